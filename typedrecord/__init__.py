@@ -41,11 +41,7 @@ __all__ = [
 if TYPE_CHECKING:
     from typedrecord import features
     from typedrecord._backend import backend
-    from typedrecord._codec.base import Codec
-    from typedrecord._codec.batch import Batch, Ragged
-    from typedrecord._codec.resolve import codec_for
-    from typedrecord._dataset.dataset import Dataset
-    from typedrecord._errors import (
+    from typedrecord._base.errors import (
         CorruptRecordError,
         DecodeError,
         EncodeError,
@@ -53,9 +49,16 @@ if TYPE_CHECKING:
         TruncatedFileError,
         TypedRecordError,
     )
+    from typedrecord._batches.batch import Batch, Ragged
+    from typedrecord._codec.base import Codec
+    from typedrecord._codec.resolve import codec_for
+    from typedrecord._dataset.dataset import Dataset
     from typedrecord._infer.inference import infer
+    from typedrecord._models.schema import Schema, schema_of
     from typedrecord._reader.reader import Reader
-    from typedrecord._schema.markers import (
+    from typedrecord._shards import ShardedWriter
+    from typedrecord._types.aliases import Array, Float32, Float64, Int64, UInt64
+    from typedrecord._types.markers import (
         AsJson,
         Image,
         Key,
@@ -65,9 +68,6 @@ if TYPE_CHECKING:
         Steps,
         Via,
     )
-    from typedrecord._schema.schema import Schema, schema_of
-    from typedrecord._schema.types import Array, Float32, Float64, Int64, UInt64
-    from typedrecord._shards import ShardedWriter
     from typedrecord._writer.writer import Writer
 else:
     # Names load on first use, so that `typedrecord --help` need not wait for NumPy and pydantic.
@@ -75,16 +75,16 @@ else:
     _HOMES = {
         "_backend": "backend",
         "_codec.base": "Codec",
-        "_codec.batch": "Batch Ragged",
+        "_batches.batch": "Batch Ragged",
         "_codec.resolve": "codec_for",
         "_dataset.dataset": "Dataset",
-        "_errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
+        "_base.errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
         "TypedRecordError",
         "_infer.inference": "infer",
         "_reader.reader": "Reader",
-        "_schema.markers": "AsJson Image Key Raw SerializedTensor Shape Steps Via",
-        "_schema.schema": "Schema schema_of",
-        "_schema.types": "Array Float32 Float64 Int64 UInt64",
+        "_types.markers": "AsJson Image Key Raw SerializedTensor Shape Steps Via",
+        "_models.schema": "Schema schema_of",
+        "_types.aliases": "Array Float32 Float64 Int64 UInt64",
         "_shards": "ShardedWriter",
         "_writer.writer": "Writer",
     }

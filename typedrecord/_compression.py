@@ -9,7 +9,7 @@ from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
-from typedrecord._errors import CorruptRecordError, TruncatedFileError, TypedRecordError
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError, TypedRecordError
 from typedrecord._framing.frames import HEADER_BYTES, declared_length, mended_length
 from typedrecord._framing.lookalikes import lookalike
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
+from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec, PackFeatures
 from typedrecord._codec.resolve import stored_schema
 from typedrecord._compression import check_level, compression_for
@@ -14,8 +15,7 @@ from typedrecord._framing.frames import OVERHEAD_BYTES, Tally
 from typedrecord._manifest.document import Manifest
 from typedrecord._manifest.naming import ShardNames, has_placeholder
 from typedrecord._manifest.publishing import publish_set
-from typedrecord._options import positive
-from typedrecord._schema.schema import Schema
+from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of

@@ -9,18 +9,18 @@ from typing import Any, Unpack, overload
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._codec.batch import Batch, Ragged, innermost, offsets_of, ragged
-from typedrecord._codec.dataframes import COMPLEX_PARTS
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.extras import needs_extra
+from typedrecord._batches.batch import Batch, Ragged, innermost, offsets_of, ragged
+from typedrecord._batches.dataframes import COMPLEX_PARTS
+from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import codec_for, required_schema
-from typedrecord._codec.tables import Table, gather
-from typedrecord._errors import SchemaError
-from typedrecord._extras import needs_extra
+from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.reader import Reader
 from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.schema import Schema
 from typedrecord._streams.sources import Source
+from typedrecord._types.elements import ELEMENTS
 
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa

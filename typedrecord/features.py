@@ -8,9 +8,9 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
-from typedrecord._errors import DecodeError, EncodeError
-from typedrecord._fault import brief
-from typedrecord._numbers import to_float32, to_int64
+from typedrecord._base.errors import DecodeError, EncodeError
+from typedrecord._base.fault import brief
+from typedrecord._base.numbers import to_float32, to_int64
 from typedrecord._protos.example_pb2 import (
     BytesList,
     Example,

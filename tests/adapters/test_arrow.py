@@ -14,7 +14,7 @@ from tests.adapters.samples import SAMPLES, Row, Sample, write
 from tests.codec.test_generated_models import without_empty_shapes
 from tests.generated import models_with_records
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._types.elements import ELEMENTS
 from typedrecord.testing import assert_equal
 
 pa = pytest.importorskip("pyarrow")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, create_model
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
 from tests.generated import models_with_records
-from typedrecord._codec.tables import Table
+from typedrecord._batches.tables import Table
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
 from typedrecord.features import pack_int64_list as ints
 from typedrecord.testing import assert_equal

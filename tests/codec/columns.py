@@ -1,8 +1,8 @@
 """Batches from payloads in memory, and a form of them to compare."""
 
 import typedrecord as tr
-from typedrecord._codec.batching import Batcher
-from typedrecord._payloads import Payloads
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.reading import Batcher
 
 
 def batches_of(model, payloads, size=1000):

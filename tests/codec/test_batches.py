@@ -16,11 +16,11 @@ import typedrecord as tr
 from tests.codec.columns import batches_of, contents
 from tests.generated import models_with_records
 from tests.payloads import NO_KIND, features_of, ints, model_of, payload_of, steps, strings
-from typedrecord._codec.batching import table_decoder
-from typedrecord._codec.tables import gather
-from typedrecord._codec.unbatching import pack_batch
-from typedrecord._payloads import Payloads
-from typedrecord._schema.rebuild import model_for
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.tables import gather
+from typedrecord._batches.writing import pack_batch
+from typedrecord._models.rebuild import model_for
 from typedrecord.features import FeatureList
 from typedrecord.testing import assert_equal
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.codec.columns import batches_of, contents
 from tests.generated import any_models, is_storable, models, models_with_records
-from typedrecord._codec.tables import gather
-from typedrecord._codec.unbatching import pack_batch
+from typedrecord._batches.tables import gather
+from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import reference
 from typedrecord.testing import assert_equal, records
 

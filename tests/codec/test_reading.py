@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 import typedrecord as tr
 from tests.codec.columns import batches_of
 from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
-from typedrecord._codec.unbatching import pack_batch
+from typedrecord._batches.writing import pack_batch
 from typedrecord.testing import assert_equal
 
 ERROR = object()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from typedrecord._equality import first_difference
-from typedrecord._payloads import Payloads
+from typedrecord._base.equality import first_difference
+from typedrecord._base.payloads import Payloads
 from typedrecord._wire import reference
 from typedrecord._wire.slots import MISSING, NO_KIND, Slot
 from typedrecord.features import SequenceExample

@@ -16,8 +16,8 @@ from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.exports import write_json_lines
 from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
 from typedrecord._infer.inference import RAISE, infer_from
+from typedrecord._models.source import source_for
 from typedrecord._reader.faults import FaultPolicy
-from typedrecord._schema.source import source_for
 from typedrecord._streams.sources import location_of
 
 

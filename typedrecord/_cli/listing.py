@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from typedrecord._base.digits import as_written
+from typedrecord._base.errors import DecodeError, locate, printable
 from typedrecord._cli.opening import opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._codec.resolve import codec_for
-from typedrecord._digits import as_written
-from typedrecord._errors import DecodeError, locate, printable
 from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text

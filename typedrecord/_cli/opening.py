@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
+from typedrecord._base.errors import printable
 from typedrecord._cli.progress import Bar
 from typedrecord._convert.formats import WrongRequestError, format_to_read
-from typedrecord._errors import printable
 from typedrecord._framing.scanner import CHUNK_BYTES
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.local import LocalPath

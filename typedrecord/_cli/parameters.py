@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import click
 
-from typedrecord._errors import SchemaError, describe, printable
+from typedrecord._base.errors import SchemaError, describe, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ def _destination(context: click.Context, parameter: click.Parameter, value: str)
 def _model(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
     if value is None:
         return None
-    from typedrecord._schema.schema import schema_of
+    from typedrecord._models.schema import schema_of
 
     home, _, name = value.rpartition(":")
     if not (home and name):
@@ -85,7 +85,7 @@ def byte_size(context: click.Context, parameter: click.Parameter, value: str | N
 
 
 def class_name(context: click.Context, parameter: click.Parameter, value: str) -> str:
-    from typedrecord._schema.names import is_identifier
+    from typedrecord._models.names import is_identifier
 
     if not is_identifier(value):
         raise click.BadParameter(f"{value!r} cannot be the name of a class")

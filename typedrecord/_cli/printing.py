@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from typedrecord._errors import printable
+from typedrecord._base.errors import printable
 
 _WIDEST_COLUMN = 48
 

@@ -13,9 +13,9 @@ from typing import NoReturn
 
 import click
 
+from typedrecord._base.errors import TypedRecordError
 from typedrecord._cli.commands import command_line
 from typedrecord._cli.printing import say
-from typedrecord._errors import TypedRecordError
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
+from typedrecord._base.errors import CorruptRecordError, TypedRecordError
 from typedrecord._cli.opening import as_usage_error, opened
 from typedrecord._cli.overwriting import is_among
 from typedrecord._cli.printing import counted, say, show, show_json
@@ -16,7 +17,6 @@ from typedrecord._codec.resolve import codec_for
 from typedrecord._convert.formats import format_to_write
 from typedrecord._convert.records import records_in
 from typedrecord._dataset.dataset import Dataset
-from typedrecord._errors import CorruptRecordError, TypedRecordError
 from typedrecord._streams.sources import location_of
 from typedrecord._writer.writer import Writer
 

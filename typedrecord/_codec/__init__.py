@@ -1,1 +1,1 @@
-"""Records to payloads and back, one at a time or in columns."""
+"""One record to one payload, and back."""

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._base.fault import Fault, as_fault, brief, each
 from typedrecord._codec.leaves import leaves_for, split
-from typedrecord._fault import Fault, as_fault, brief, each
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated, Strand
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Slot
 
 Cells = list[Any]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from typedrecord._errors import DecodeError, EncodeError, describe
+from typedrecord._base.errors import DecodeError, EncodeError, describe
 from typedrecord._wire.messages import parse_features, serialize_features
 
 T = TypeVar("T")

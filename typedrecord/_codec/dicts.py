@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from typedrecord._backend import kernel
+from typedrecord._base.errors import DecodeError, EncodeError
+from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
-from typedrecord._errors import DecodeError, EncodeError
-from typedrecord._fault import Fault
 from typedrecord._wire.learning import Learner
 from typedrecord._wire.messages import serialize_features
 from typedrecord._wire.plan import Plan

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._fault import Fault
-from typedrecord._numbers import to_array
+from typedrecord._base.fault import Fault
+from typedrecord._base.numbers import to_array
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.markers import check_shape
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.markers import check_shape
 from typedrecord._wire.images import decode_image, encode_image
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from typedrecord._base.equality import first_difference
+from typedrecord._base.errors import DecodeError, EncodeError, describe, name_model
+from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.shredding import Shred, shredder
-from typedrecord._equality import first_difference
-from typedrecord._errors import DecodeError, EncodeError, describe, name_model
-from typedrecord._fault import Entry, Fault, spell
+from typedrecord._models.schema import schema_from
+from typedrecord._models.validation import checks_only_types, explain
+from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Enter
-from typedrecord._schema.schema import schema_from
-from typedrecord._schema.validation import checks_only_types, explain
-from typedrecord._schema.walk import Walk
 from typedrecord._wire import reference
 from typedrecord._wire.plan import Plan
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, overload
 from google.protobuf.message import Message
 from pydantic import BaseModel
 
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import brief
 from typedrecord._codec.base import Codec
 from typedrecord._codec.dicts import dict_codec
 from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.untyped import bytes_codec, message_codec
-from typedrecord._errors import SchemaError
-from typedrecord._fault import brief
-from typedrecord._schema.schema import Schema
+from typedrecord._codec.passthrough import bytes_codec, message_codec
+from typedrecord._models.schema import Schema
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+from typedrecord._base.fault import Fault, as_fault
 from typedrecord._codec.leaves import leaves_for
-from typedrecord._fault import Fault, as_fault
 from typedrecord._schema.columns import Column, Enter, Level, Member, Optional, Repeated
 from typedrecord._wire.slots import MISSING, NO_KIND
 

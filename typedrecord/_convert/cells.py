@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from typedrecord._digits import Numeral
-from typedrecord._fault import Fault, brief
+from typedrecord._base.digits import Numeral
+from typedrecord._base.fault import Fault, brief
 
 NOT_AVAILABLE = frozenset(("na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n", "-", "?"))
 

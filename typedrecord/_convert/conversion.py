@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
+from typedrecord._base.errors import DecodeError, SchemaError
 from typedrecord._compression import compression_for
 from typedrecord._convert.exports import stream_into, write_delimited, write_json_lines
 from typedrecord._convert.formats import SEPARATORS, WrongRequestError, format_to_write
 from typedrecord._convert.inputs import BATCH_RECORDS, RecordFiles, TableFiles
 from typedrecord._convert.records import decoded
 from typedrecord._convert.views import View
-from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._manifest.naming import has_placeholder
 from typedrecord._manifest.publishing import old_shards
 from typedrecord._reader.decoding import batch_decoder

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.fault import brief
 from typedrecord._convert.cells import CELL_FOR, readings, restored
 from typedrecord._convert.headers import SAMPLE_LINES, IsField, find_header
 from typedrecord._convert.rows import Row, Table, remark
 from typedrecord._convert.text import TextFile
-from typedrecord._errors import DecodeError
-from typedrecord._fault import brief
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
 

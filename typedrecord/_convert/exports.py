@@ -11,12 +11,12 @@ from functools import reduce
 from operator import getitem
 from typing import IO, Any, NamedTuple
 
+from typedrecord._base.errors import SchemaError
 from typedrecord._compression import Compression, deflater
 from typedrecord._convert.cells import defused
 from typedrecord._convert.jsonlines import json_text
 from typedrecord._convert.rows import remark
 from typedrecord._convert.views import View
-from typedrecord._errors import SchemaError
 from typedrecord._schema import nodes
 from typedrecord._streams.locations import Sink
 

@@ -11,20 +11,20 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from typedrecord._base.digits import Number, Numeral, fits_float32, fits_float64
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import Fault, brief
+from typedrecord._base.numbers import INT64_MAX, INT64_MIN
 from typedrecord._convert.cells import NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._convert.rows import Row, remark
-from typedrecord._digits import Number, Numeral, fits_float32, fits_float64
-from typedrecord._errors import SchemaError
-from typedrecord._fault import Fault, brief
 from typedrecord._infer.fields import TOP_NAME, Entry, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
-from typedrecord._numbers import INT64_MAX, INT64_MIN
+from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
-from typedrecord._schema.schema import Schema
-from typedrecord._schema.types import NON_FINITE
+from typedrecord._types.aliases import NON_FINITE
 
 _DEEPEST = 8
 _MOST_MEMBERS = 200

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import codec_for, model_codec
 from typedrecord._convert.delimited import DelimitedTable
@@ -26,11 +27,10 @@ from typedrecord._convert.rows import Table
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import Run
 from typedrecord._infer.inference import RAISE, declared_schema, survey_of
-from typedrecord._payloads import Payloads
+from typedrecord._models.schema import Schema, schema_of
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
-from typedrecord._schema.schema import Schema, schema_of
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
 

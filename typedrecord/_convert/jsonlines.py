@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from typedrecord._base.digits import Numeral
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.fault import Fault, brief
 from typedrecord._convert.rows import Row, Table
 from typedrecord._convert.text import TextFile
-from typedrecord._digits import Numeral
-from typedrecord._errors import DecodeError
-from typedrecord._fault import Fault, brief
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
 

@@ -8,11 +8,11 @@ from typing import IO, Any
 
 from pydantic import BaseModel
 
-from typedrecord._codec.batch import Batch
-from typedrecord._codec.dataframes import range_indexes
+from typedrecord._base.errors import CorruptRecordError, DecodeError, describe
+from typedrecord._base.extras import needs_extra
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.dataframes import range_indexes
 from typedrecord._convert.rows import Row, Table
-from typedrecord._errors import CorruptRecordError, DecodeError, describe
-from typedrecord._extras import needs_extra
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._base.digits import fits_float32, shortest_float32
+from typedrecord._base.errors import DecodeError, EncodeError
+from typedrecord._base.fault import Fault, as_fault, brief, each, spell
+from typedrecord._base.numbers import to_array, to_float32
 from typedrecord._codec.model import ModelCodec
 from typedrecord._convert import scalars
 from typedrecord._convert.cells import NOT_AVAILABLE, Cell, loosely
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._convert.rows import Row, Table, remark
 from typedrecord._convert.scalars import Parse, mismatch
-from typedrecord._digits import fits_float32, shortest_float32
-from typedrecord._errors import DecodeError, EncodeError
-from typedrecord._fault import Fault, as_fault, brief, each, spell
-from typedrecord._numbers import to_array, to_float32
 from typedrecord._reader.faults import Report
 from typedrecord._schema import nodes
-from typedrecord._schema.markers import fit_shape
+from typedrecord._types.markers import fit_shape
 
 Path = tuple[str, ...]
 

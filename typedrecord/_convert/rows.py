@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from typedrecord._errors import DecodeError, printable
+from typedrecord._base.errors import DecodeError, printable
 from typedrecord._reader.faults import Report
 
 _log = logging.getLogger("typedrecord")

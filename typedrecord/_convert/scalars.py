@@ -14,12 +14,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from typedrecord._codec.dataframes import COMPLEX_PARTS
+from typedrecord._base.digits import Number, Numeral
+from typedrecord._base.fault import Fault, brief
+from typedrecord._batches.dataframes import COMPLEX_PARTS
 from typedrecord._convert.cells import Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._digits import Number, Numeral
-from typedrecord._fault import Fault, brief
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._types.elements import ELEMENTS
 
 Parse = Callable[[Any], Any]
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.digits import shortest_float32
 from typedrecord._convert.scalars import DURATIONS
-from typedrecord._digits import shortest_float32
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.markers import fit_shape
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.markers import fit_shape
 
 Spell = Callable[[Any], Any]
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
+from typedrecord._base.errors import CorruptRecordError, DecodeError
 from typedrecord._convert.rows import remark
-from typedrecord._errors import CorruptRecordError, DecodeError
 from typedrecord._framing.frames import mended_length
 from typedrecord._framing.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._streams.local import LocalPath

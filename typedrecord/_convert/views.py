@@ -7,17 +7,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
 from typedrecord._convert.spelling import speller
-from typedrecord._errors import DecodeError
-from typedrecord._fault import Fault
 from typedrecord._infer.fields import TOP_NAME, entry_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
+from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
-from typedrecord._schema.schema import Schema
 
 
 class View:

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, SupportsIndex, TypedDict, TypeVar
 
+from typedrecord._base.errors import TypedRecordError
+from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._dataset.table import RecordTable
-from typedrecord._errors import TypedRecordError
-from typedrecord._options import positive
 from typedrecord._reader.decoding import Groups, record_groups
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import Source, StorageOptions, find_sources

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
 from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
-from typedrecord._schema.schema import Schema
+from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import Source, StorageOptions

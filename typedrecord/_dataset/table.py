@@ -7,10 +7,10 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import TypeVar
 
+from typedrecord._base.errors import CorruptRecordError, DecodeError, TruncatedFileError, locate
 from typedrecord._codec.base import Codec
 from typedrecord._compression import CompressedFileError
 from typedrecord._dataset.pool import FilePool
-from typedrecord._errors import CorruptRecordError, DecodeError, TruncatedFileError, locate
 from typedrecord._framing.frames import (
     FOOTER_BYTES,
     OVERHEAD_BYTES,

@@ -11,7 +11,7 @@ from crc32c import crc32c
 from numpy.typing import NDArray
 
 from typedrecord._backend import kernel
-from typedrecord._payloads import Payloads
+from typedrecord._base.payloads import Payloads
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import CorruptRecordError, E, TruncatedFileError, locate
+from typedrecord._base.errors import CorruptRecordError, E, TruncatedFileError, locate
+from typedrecord._base.payloads import Payloads
 from typedrecord._framing.frames import (
     HEADER_BYTES,
     OVERHEAD_BYTES,
@@ -18,7 +19,6 @@ from typedrecord._framing.frames import (
     whole_frames,
 )
 from typedrecord._framing.lookalikes import TELLING_BYTES, doubt_about, not_a_frame
-from typedrecord._payloads import Payloads
 
 CHUNK_BYTES = 1 << 22  # Several batches of most records, so that few are joined from two chunks.
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._compression import Compression, detect
-from typedrecord._errors import CorruptRecordError
 from typedrecord._framing.frames import (
     FOOTER_BYTES,
     HEADER_BYTES,

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import numpy as np
 
-from typedrecord._errors import printable
+from typedrecord._base.errors import printable
 from typedrecord._framing.frames import HEADER_BYTES, OVERHEAD_BYTES, declared_length
 from typedrecord._index.hopping import Bounds
 from typedrecord._streams.locations import Input, Location, Sink

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from typedrecord._errors import SchemaError, printable
+from typedrecord._base.errors import SchemaError, printable
 from typedrecord._infer.survey import Profile
+from typedrecord._models.names import camel_case, class_name, field_names
 from typedrecord._schema import nodes
-from typedrecord._schema.names import camel_case, class_name, field_names
 
 TOP_NAME = "Record"
 

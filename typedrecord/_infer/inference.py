@@ -6,15 +6,15 @@ import json
 import sys
 from contextlib import closing
 
+from typedrecord._base.errors import SchemaError, locate
+from typedrecord._base.options import positive
 from typedrecord._compression import parse_compression
-from typedrecord._errors import SchemaError, locate
 from typedrecord._infer.fields import TOP_NAME, entry_for, nest, told_apart
 from typedrecord._infer.survey import Survey
 from typedrecord._manifest.catalog import Catalog
-from typedrecord._options import positive
+from typedrecord._models.schema import Schema
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
-from typedrecord._schema.schema import Schema
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
 from typedrecord._streams.sources import Source, Sources, StorageOptions, find_sources
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from typedrecord._errors import DecodeError
-from typedrecord._fault import brief
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.fault import brief
 from typedrecord._framing.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._wire.messages import delimited, parse, parse_either

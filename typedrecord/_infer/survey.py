@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import SchemaError
+from typedrecord._base.errors import SchemaError
 from typedrecord._framing.scanner import Run
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._wire.plan import Plan

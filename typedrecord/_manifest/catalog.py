@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-from typedrecord._errors import CorruptRecordError, printable
+from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._manifest.document import Manifest, ShardEntry, missing_shard, unlisted_shard
 from typedrecord._manifest.naming import counted_set, is_manifest_name, manifest_names
 from typedrecord._streams.locations import Input, Location

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from typedrecord._errors import CorruptRecordError, TruncatedFileError, describe
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError, describe
 from typedrecord._framing.frames import Tally
 
 _FORMAT = "typedrecord-manifest"

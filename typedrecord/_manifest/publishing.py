@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count, takewhile
 
-from typedrecord._errors import CorruptRecordError
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._manifest.catalog import read_manifest
 from typedrecord._manifest.document import Manifest
 from typedrecord._manifest.naming import ShardNames, manifest_names

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Generic, TypedDict, TypeVar
 
+from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
-from typedrecord._options import positive
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid
 from typedrecord._reader.plan import Plan, parse_shard
 from typedrecord._streams.locations import Input

@@ -10,10 +10,10 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
+from typedrecord._base.errors import DecodeError, TypedRecordError
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.reading import Batcher
 from typedrecord._codec.base import Codec
-from typedrecord._codec.batch import Batch
-from typedrecord._codec.batching import Batcher
-from typedrecord._errors import DecodeError, TypedRecordError
 from typedrecord._framing.scanner import Run
 from typedrecord._reader.faults import Report
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
+from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
 
 OnInvalid = Literal["raise", "skip"] | Callable[[DecodeError], object]
 OnCorrupt = Literal["raise", "skip"] | Callable[[CorruptRecordError], object]

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from typedrecord._errors import CorruptRecordError
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._framing.scanner import Damage, Run
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._index.sidecars import read_index

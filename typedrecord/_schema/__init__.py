@@ -1,1 +1,1 @@
-"""From annotations to a table of columns, and what can be done with that table alone."""
+"""A schema as pure data: its nodes, their layout as features, and its JSON form."""

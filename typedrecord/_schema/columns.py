@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import Kind
 
 # In the levels below, `ragged` is the `i` of the `ragged_row_lengths_i` that stores the level.

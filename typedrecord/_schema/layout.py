@@ -17,9 +17,9 @@ from typedrecord._schema.columns import (
     Strand,
     kind_of,
 )
-from typedrecord._schema.elements import ELEMENTS
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import Form, Slot
 
 

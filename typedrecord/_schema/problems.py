@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typedrecord._errors import SchemaError, printable
+from typedrecord._base.errors import SchemaError, printable
 
 WAY_OUT = "convert it with Via(wire_type, pack=..., unpack=...), or store it with AsJson()"
 

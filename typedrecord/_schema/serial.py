@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from typedrecord._errors import SchemaError, describe
-from typedrecord._fault import brief
+from typedrecord._base.errors import SchemaError, describe
+from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
 from typedrecord._schema.plain import freeze, from_json_value, to_json_value
+from typedrecord._types.elements import ELEMENTS
 
 FORMAT = "typedrecord.schema"
 VERSION = 1

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
+from typedrecord._base.extras import needs_extra
 from typedrecord._compression import Readable
-from typedrecord._extras import needs_extra
 from typedrecord._framing.scanner import CHUNK_BYTES
 from typedrecord._streams.locations import (
     Location,

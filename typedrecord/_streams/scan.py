@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
+from typedrecord._base.errors import CorruptRecordError, locate
 from typedrecord._compression import Compression, Inflater, Readable, Reopen, confirm, detect
-from typedrecord._errors import CorruptRecordError, locate
 from typedrecord._framing.frames import HEADER_BYTES, declared_length
 from typedrecord._framing.lookalikes import TELLING_BYTES
 from typedrecord._framing.scanner import Damage, FrameScanner, Run

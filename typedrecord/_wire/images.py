@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import describe
-from typedrecord._extras import needs_extra
+from typedrecord._base.errors import describe
+from typedrecord._base.extras import needs_extra
 
 _JPEG_QUALITY = 95
 _JPEG_MAX_SIDE = 65_500

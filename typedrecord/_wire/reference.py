@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._fault import Fault, brief, each
+from typedrecord._base.fault import Fault, brief, each
 from typedrecord._wire.messages import delimited, parse, parse_either, serialize
 from typedrecord._wire.slots import MISSING, NO_KIND, Kind, Slot
 from typedrecord.features import Example, Feature, FeatureList, SequenceExample

@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
 from numpy.typing import NDArray
 
-from typedrecord._fault import brief
-from typedrecord._numbers import to_array
+from typedrecord._base.fault import brief
+from typedrecord._base.numbers import to_array
 from typedrecord._protos import tensor_pb2 as pb
 
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.

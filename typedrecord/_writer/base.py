@@ -10,12 +10,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
+from typedrecord._base.errors import EncodeError, describe, locate, printable
+from typedrecord._base.options import positive
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.writing import pack_batch
 from typedrecord._codec.base import Codec
-from typedrecord._codec.batch import Batch
 from typedrecord._codec.resolve import stream_codec
-from typedrecord._codec.unbatching import pack_batch
-from typedrecord._errors import EncodeError, describe, locate, printable
-from typedrecord._options import positive
 from typedrecord._writer.outputs import Output
 
 T = TypeVar("T")

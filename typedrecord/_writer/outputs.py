@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Literal
 
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._compression import CompressedFileError, Compression, deflater
-from typedrecord._errors import CorruptRecordError
 from typedrecord._framing.frames import OVERHEAD_BYTES, Tally, footers, join_frames, whole_frames
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._manifest.document import ShardEntry

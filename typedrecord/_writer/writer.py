@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
 
 from typedrecord._codec.base import Codec, PackFeatures
 from typedrecord._compression import check_level, compression_for
-from typedrecord._schema.schema import Schema
+from typedrecord._models.schema import Schema
 from typedrecord._streams.objects import BinaryWriter, ObjectSink, is_file_object, name_of
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of, path_text

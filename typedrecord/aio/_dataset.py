@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
+from typedrecord._models.schema import Schema
 from typedrecord._reader.faults import FaultPolicy
-from typedrecord._schema.schema import Schema
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import Source, StorageOptions
 from typedrecord.aio._passes import Pass

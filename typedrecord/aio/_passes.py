@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from typedrecord._errors import TypedRecordError
+from typedrecord._base.errors import TypedRecordError
 from typedrecord._reader.decoding import Groups
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord.aio._jobs import Lane

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakSet
 
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
-from typedrecord._codec.batch import Batch
+from typedrecord._models.schema import Schema
 from typedrecord._reader.base import BaseReader, ReaderOptions
 from typedrecord._reader.decoding import Decoder, Groups, batch_decoder, record_groups
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
-from typedrecord._schema.schema import Schema
 from typedrecord._streams.objects import is_async
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import Source, StorageOptions

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mappin
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, PackFeatures
-from typedrecord._codec.batch import Batch
 from typedrecord._framing.frames import OVERHEAD_BYTES
-from typedrecord._schema.schema import Schema
+from typedrecord._models.schema import Schema
 from typedrecord._streams.objects import is_async
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import StorageOptions

@@ -14,8 +14,8 @@ from typing import Any
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
+from typedrecord._base.errors import describe
 from typedrecord._compression import Readable
-from typedrecord._errors import describe
 from typedrecord._streams.locations import (
     Location,
     RandomAccess,

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._compression import CompressedFileError, Readable
 from typedrecord._dataset.table import index_file
-from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._reader.parts import scan_file
 from typedrecord._streams.locations import Input

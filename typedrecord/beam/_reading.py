@@ -10,12 +10,12 @@ from typing import Any
 
 import apache_beam as beam
 
+from typedrecord._base.errors import CorruptRecordError, DecodeError
+from typedrecord._base.options import positive
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
-from typedrecord._errors import CorruptRecordError, DecodeError
 from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.catalog import Catalog
-from typedrecord._options import positive
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
 from typedrecord._streams.sources import PathLike, Sources, add_matches

@@ -12,12 +12,12 @@ import apache_beam as beam
 from apache_beam.io import iobase
 from apache_beam.io.filesystems import FileSystems
 
+from typedrecord._base.errors import EncodeError
+from typedrecord._base.options import positive
 from typedrecord._compression import Compression, check_level, compression_for
-from typedrecord._errors import EncodeError
 from typedrecord._framing.frames import Tally
 from typedrecord._manifest.document import Manifest, ShardEntry
 from typedrecord._manifest.publishing import publish_set
-from typedrecord._options import positive
 from typedrecord._shards import manifest_schema, shard_names
 from typedrecord._streams.locations import Location, staging_name
 from typedrecord._streams.scan import MAX_RECORD_BYTES

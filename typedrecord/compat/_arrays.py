@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
-from typedrecord._errors import DecodeError
-from typedrecord._fault import Fault
 from typedrecord._reader.reader import Reader
 from typedrecord._streams.sources import PathLike
 from typedrecord._wire.learning import Learner

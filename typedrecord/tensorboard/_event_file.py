@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from typedrecord._errors import EncodeError
+from typedrecord._base.errors import EncodeError
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import StorageOptions

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from typedrecord._errors import CorruptRecordError, TruncatedFileError
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._framing.scanner import Damage, Run
 from typedrecord._index.sidecars import INDEX_SUFFIXES

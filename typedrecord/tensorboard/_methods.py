@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from typedrecord._errors import EncodeError
+from typedrecord._base.errors import EncodeError
 from typedrecord._streams.objects import BinaryWriter, is_file_object
 from typedrecord._streams.sources import PathLike, StorageOptions, path_text
 from typedrecord._writer.writer import Destination

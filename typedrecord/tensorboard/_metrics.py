@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
 
-from typedrecord._errors import EncodeError
+from typedrecord._base.errors import EncodeError
 from typedrecord._protos.summary_pb2 import Summary
-from typedrecord._schema.annotations import unwrap
-from typedrecord._schema.markers import Image, Key
+from typedrecord._types.annotations import unwrap
+from typedrecord._types.markers import Image, Key
 from typedrecord.tensorboard._arrays import as_numbers
 from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._media import is_pillow_image

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import DecodeError
+from typedrecord._base.errors import DecodeError
 from typedrecord._framing.scanner import Run
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid

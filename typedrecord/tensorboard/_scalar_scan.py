@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import DecodeError
-from typedrecord._payloads import Payloads
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.payloads import Payloads
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._wire.messages import parse
 from typedrecord.tensorboard._items import SCALARS, TENSORS, Item, Selection

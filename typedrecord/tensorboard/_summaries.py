@@ -17,8 +17,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from typedrecord._fault import brief
-from typedrecord._numbers import to_float32, to_int64
+from typedrecord._base.fault import brief
+from typedrecord._base.numbers import to_float32, to_int64
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary, SummaryMetadata
 from typedrecord._wire.tensors import to_tensor_proto

@@ -11,11 +11,11 @@ from typing import Any
 import tensorflow as tf
 from pydantic import BaseModel
 
-from typedrecord._codec.tables import PRESENT, gather, mask_path
+from typedrecord._batches.tables import PRESENT, gather, mask_path
+from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.schema import Schema
 from typedrecord.tensorflow import _leaves, _rows
 from typedrecord.tensorflow._cells import Cells
 from typedrecord.tensorflow._spec import features_of, parsable_schema

@@ -7,13 +7,13 @@ from typing import Any
 import tensorflow as tf
 from pydantic import BaseModel
 
+from typedrecord._base.errors import SchemaError
 from typedrecord._codec.resolve import codec_for, required_schema
 from typedrecord._codec.shredding import shredder
-from typedrecord._errors import SchemaError
+from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Repeated, Strand
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.schema import Schema
 from typedrecord._wire.slots import Slot
 
 _DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}

@@ -10,11 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis.strategies import SearchStrategy
 from pydantic import BaseModel
 
-from typedrecord._codec.batch import Batch
+from typedrecord._base.equality import first_difference
+from typedrecord._base.errors import DecodeError, EncodeError, printable
+from typedrecord._base.fault import Fault, brief, spell
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.resolve import model_codec
-from typedrecord._equality import first_difference
-from typedrecord._errors import DecodeError, EncodeError, printable
-from typedrecord._fault import Fault, brief, spell
 from typedrecord._reader.reader import Reader
 from typedrecord._writer.writer import Writer
 from typedrecord.testing._records import records

@@ -15,12 +15,12 @@ from hypothesis.extra import numpy as numpy_strategies
 from hypothesis.strategies import SearchStrategy
 from pydantic import TypeAdapter, ValidationError
 
-from typedrecord._numbers import INT64_MAX, INT64_MIN, UINT64_MAX
+from typedrecord._base.numbers import INT64_MAX, INT64_MIN, UINT64_MAX
+from typedrecord._models.arrays import IMAGE_CHANNELS
+from typedrecord._models.constraints import BOUNDS, as_arguments
+from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
-from typedrecord._schema.arrays import IMAGE_CHANNELS
-from typedrecord._schema.constraints import BOUNDS, as_arguments
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.rebuild import annotation_for
+from typedrecord._types.elements import ELEMENTS
 
 Strategy = SearchStrategy[Any]
 

@@ -13,14 +13,14 @@ import torch.distributed
 from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
+from typedrecord._base.options import positive
+from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._codec.resolve import required_schema
-from typedrecord._codec.tables import Table
-from typedrecord._options import positive
+from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.plan import parse_shard
 from typedrecord._reader.reader import Reader
-from typedrecord._schema.schema import Schema
 from typedrecord._streams.locations import Location
 from typedrecord._streams.sources import Source
 from typedrecord.torch import _shares, _shuffling

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from typedrecord._backend import kernel
-from typedrecord._codec.batch import offsets_of, ragged
+from typedrecord._base.errors import EncodeError, name_model
+from typedrecord._base.fault import Fault, each, spell
+from typedrecord._batches.batch import offsets_of, ragged
+from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import model_codec
-from typedrecord._codec.tables import Table, gather
-from typedrecord._errors import EncodeError, name_model
-from typedrecord._fault import Fault, each, spell
 from typedrecord._schema.columns import Column
 
 _NUMBER_TYPES = {"int": int, "float": float, "float32": float}

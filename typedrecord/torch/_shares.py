@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from typedrecord._errors import TruncatedFileError
+from typedrecord._base.errors import TruncatedFileError
 from typedrecord._index.hopping import stored_compression
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.decoding import Runs

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from typedrecord._codec.tables import Table
+from typedrecord._batches.tables import Table
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from typedrecord._codec.batch import Ragged, innermost, lengths_of, ragged
-from typedrecord._codec.tables import Table
+from typedrecord._batches.batch import Ragged, innermost, lengths_of, ragged
+from typedrecord._batches.tables import Table
 from typedrecord.torch._gathering import table_of
 from typedrecord.torch._transport import for_transport
 

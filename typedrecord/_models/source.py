@@ -15,14 +15,11 @@ from uuid import UUID
 import numpy as np
 from pydantic import BaseModel, Discriminator, ValidationError
 
-from typedrecord._digits import shortest_float32
-from typedrecord._schema import markers, nodes
-from typedrecord._schema.annotations import Unwrapped, dtype_of, is_array, unwrap
-from typedrecord._schema.constraints import declared_in, holder_of
-from typedrecord._schema.names import claim, class_name, field_names
-from typedrecord._schema.plain import thaw
-from typedrecord._schema.rebuild import annotation_for, value_for
-from typedrecord._schema.syntax import (
+from typedrecord._base.digits import shortest_float32
+from typedrecord._models.constraints import declared_in, holder_of
+from typedrecord._models.names import claim, class_name, field_names
+from typedrecord._models.rebuild import annotation_for, value_for
+from typedrecord._models.syntax import (
     Expression,
     Group,
     Imports,
@@ -34,7 +31,11 @@ from typedrecord._schema.syntax import (
     subscript,
     union,
 )
-from typedrecord._schema.types import Sized
+from typedrecord._schema import nodes
+from typedrecord._schema.plain import thaw
+from typedrecord._types import markers
+from typedrecord._types.aliases import Sized
+from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
 
 _SIZED = {"float32": "Float32", "float64": "Float64", "uint64": "UInt64"}
 

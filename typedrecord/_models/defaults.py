@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from typedrecord._models.binding import Binding
 from typedrecord._schema import nodes
-from typedrecord._schema.binding import Binding
-from typedrecord._schema.elements import Unrounded
 from typedrecord._schema.plain import freeze
 from typedrecord._schema.problems import Unstorable
+from typedrecord._types.elements import Unrounded
 
 
 def with_default(

@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.errors import EncodeError, locate, name_model
+from typedrecord._base.fault import Fault, brief, each, unexpected
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.batch import Batch, Ragged, lengths_of, masks_for, take
+from typedrecord._batches.coercion import Coercion, is_row
+from typedrecord._batches.dataframes import NanForGaps, columns_of
+from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.tables import gather
 from typedrecord._codec.base import Codec
-from typedrecord._codec.batch import Batch, Ragged, lengths_of, masks_for, take
-from typedrecord._codec.batching import table_decoder
-from typedrecord._codec.coercion import Coercion, is_row
-from typedrecord._codec.dataframes import NanForGaps, columns_of
 from typedrecord._codec.leaves import split
 from typedrecord._codec.resolve import required_schema
 from typedrecord._codec.shredding import shredder
-from typedrecord._codec.tables import gather
-from typedrecord._errors import EncodeError, locate, name_model
-from typedrecord._fault import Fault, brief, each, unexpected
-from typedrecord._payloads import Payloads
+from typedrecord._models.binding import plain_order
+from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
-from typedrecord._schema.binding import plain_order
 from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.schema import Schema
 from typedrecord._wire.plan import Plan
 from typedrecord._wire.slots import MISSING
 

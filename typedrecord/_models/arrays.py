@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from typedrecord._schema import constraints, nodes
-from typedrecord._schema.annotations import Unwrapped, dtype_of
-from typedrecord._schema.binding import ArrayStepsBinding, Binding, TensorBinding
-from typedrecord._schema.markers import Image, Raw, SerializedTensor, Shape, Steps
+from typedrecord._models import constraints
+from typedrecord._models.binding import ArrayStepsBinding, Binding, TensorBinding
+from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
+from typedrecord._types.annotations import Unwrapped, dtype_of
+from typedrecord._types.markers import Image, Raw, SerializedTensor, Shape, Steps
 
 IMAGE_CHANNELS = {
     ("png", "uint8"): (1, 2, 3, 4),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._fault import Entry, Fault, Step, brief
+from typedrecord._base.fault import Entry, Fault, Step, brief
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._codec.batch import offsets_of
-from typedrecord._codec.screening import Irregular, Screen, within_lengths
-from typedrecord._codec.tables import Table, Trail, shape_leaves
-from typedrecord._payloads import Payloads
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.batch import offsets_of
+from typedrecord._batches.checking import Irregular, Screen, within_lengths
+from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from typedrecord._codec.batch import Ragged
-from typedrecord._fault import Fault, brief, each, unexpected
-from typedrecord._numbers import to_array
+from typedrecord._base.fault import Fault, brief, each, unexpected
+from typedrecord._base.numbers import to_array
+from typedrecord._batches.batch import Ragged
+from typedrecord._models.binding import BareFloatBinding
 from typedrecord._schema import nodes
-from typedrecord._schema.binding import BareFloatBinding
 from typedrecord._schema.columns import Column
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.markers import fit_shape
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.markers import fit_shape
 
 
 class Coercion:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typedrecord._errors import printable
-from typedrecord._fault import brief
+from typedrecord._base.errors import printable
+from typedrecord._base.fault import brief
+from typedrecord._models.constraints import as_arguments
+from typedrecord._models.rebuild import value_for
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Member, Optional, Repeated
-from typedrecord._schema.constraints import as_arguments
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.rebuild import value_for
 
 _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from typedrecord._errors import printable
-from typedrecord._fault import brief
+from typedrecord._base.errors import printable
+from typedrecord._base.fault import brief
+from typedrecord._models.constraints import BOUNDS, TEXT_CHANGES, as_arguments
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Level, Member, Optional, Repeated
-from typedrecord._schema.constraints import BOUNDS, TEXT_CHANGES, as_arguments
+from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.table import leaf_type_of, type_of
 
 # For each limit of the new schema: the old limits that imply it, and how they must compare.
 _IMPLIED_BY: dict[str, dict[str, Any]] = {

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from typedrecord._digits import as_written
-from typedrecord._errors import printable
-from typedrecord._fault import brief
+from typedrecord._base.digits import as_written
+from typedrecord._base.errors import printable
+from typedrecord._base.fault import brief
 
 _BOUND_PHRASES = {
     "greater_than": "is not greater than",

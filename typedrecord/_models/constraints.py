@@ -12,10 +12,10 @@ from typing import Annotated, Any, cast
 from annotated_types import BaseMetadata
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
-from typedrecord._fault import Fault
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._base.fault import Fault
 from typedrecord._schema.nodes import Constraints
-from typedrecord._schema.types import Sized
+from typedrecord._types.aliases import Sized
+from typedrecord._types.elements import ELEMENTS
 
 BOUNDS = ("gt", "ge", "lt", "le")
 LENGTHS = ("min_length", "max_length")

@@ -6,8 +6,8 @@ from functools import partial
 
 from google.protobuf.message import Message
 
+from typedrecord._base.errors import EncodeError
 from typedrecord._codec.base import Codec
-from typedrecord._errors import EncodeError
 from typedrecord._wire.messages import M, parse, parse_either, serialize
 from typedrecord.features import Example, SequenceExample
 

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from typedrecord._codec.batch import offsets_of
+from typedrecord._base.fault import Fault
+from typedrecord._batches.batch import offsets_of
+from typedrecord._batches.tables import Trail, flatten_arrays
 from typedrecord._codec.leaves import TensorLeaves
-from typedrecord._codec.tables import Trail, flatten_arrays
-from typedrecord._fault import Fault
+from typedrecord._models.constraints import BOUNDS, TEXT_CHANGES
+from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Repeated
-from typedrecord._schema.constraints import BOUNDS, TEXT_CHANGES
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.rebuild import annotation_for
+from typedrecord._types.elements import ELEMENTS
 
 # Takes one bool for each leaf, and raises `Irregular` for the records of those that are False.
 Require = Callable[[NDArray[np.bool_]], None]

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._codec.batch import offsets_of, ragged
-from typedrecord._errors import EncodeError
-from typedrecord._fault import Fault, brief, each
-from typedrecord._numbers import to_numbers
+from typedrecord._base.errors import EncodeError
+from typedrecord._base.fault import Fault, brief, each
+from typedrecord._base.numbers import to_numbers
+from typedrecord._batches.batch import offsets_of, ragged
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Optional
-from typedrecord._schema.elements import Convert
+from typedrecord._types.elements import Convert
 
 # Arrow has no complex numbers, so one is a struct of these.
 COMPLEX_PARTS = ("real", "imag")

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from typedrecord._equality import first_difference
-from typedrecord._errors import describe
-from typedrecord._fault import Fault, spell
+from typedrecord._base.equality import first_difference
+from typedrecord._base.errors import describe
+from typedrecord._base.fault import Fault, spell
+from typedrecord._models.binding import Binding
+from typedrecord._models.validation import explain
 from typedrecord._schema import nodes
-from typedrecord._schema.binding import Binding
-from typedrecord._schema.markers import Via
-from typedrecord._schema.validation import explain
+from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 

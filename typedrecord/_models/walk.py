@@ -17,23 +17,24 @@ import pydantic
 from pydantic import AliasChoices, AliasPath, BaseModel, Discriminator
 from pydantic.fields import FieldInfo
 
-from typedrecord._fault import Fault
-from typedrecord._schema import binding as b
-from typedrecord._schema import constraints, nodes
-from typedrecord._schema.annotations import (
+from typedrecord._base.fault import Fault
+from typedrecord._models import binding as b
+from typedrecord._models import constraints
+from typedrecord._models.arrays import bind_array
+from typedrecord._models.custom import JsonBinding, ViaBinding
+from typedrecord._models.defaults import with_default
+from typedrecord._schema import nodes
+from typedrecord._schema.problems import WAY_OUT, Problems, Unstorable
+from typedrecord._types.aliases import Sized
+from typedrecord._types.annotations import (
     Unwrapped,
     discriminator_of,
     is_array,
     members_of,
     unwrap,
 )
-from typedrecord._schema.arrays import bind_array
-from typedrecord._schema.custom import JsonBinding, ViaBinding
-from typedrecord._schema.defaults import with_default
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.markers import ARRAY_MARKERS, MARKERS, AsJson, Key, Steps, Via
-from typedrecord._schema.problems import WAY_OUT, Problems, Unstorable
-from typedrecord._schema.types import Sized
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.markers import ARRAY_MARKERS, MARKERS, AsJson, Key, Steps, Via
 
 _ELEMENT_OF: dict[Any, str] = {
     **{kind: kind.__name__ for kind in (int, bool, float, str, bytes, date, time, timedelta)},

@@ -14,9 +14,9 @@ from uuid import UUID
 import numpy as np
 from pydantic import NaiveDatetime
 
-from typedrecord._fault import Fault, brief, unexpected
-from typedrecord._numbers import INT64_MAX, to_float32, to_int64, to_uint64
-from typedrecord._schema.types import Float32, Float64, UInt64
+from typedrecord._base.fault import Fault, brief, unexpected
+from typedrecord._base.numbers import INT64_MAX, to_float32, to_int64, to_uint64
+from typedrecord._types.aliases import Float32, Float64, UInt64
 from typedrecord._wire.slots import Kind
 
 Convert = Callable[[Any], Any]

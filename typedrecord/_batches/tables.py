@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._codec.batch import (
+from typedrecord._batches.batch import (
     Batch,
     Ragged,
     concatenate,
@@ -22,7 +22,7 @@ from typedrecord._codec.batch import (
 from typedrecord._codec.shredding import descend
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Member, Optional, Repeated
-from typedrecord._schema.elements import ELEMENTS
+from typedrecord._types.elements import ELEMENTS
 
 # Each level above a leaf, with one length for each value that reaches it: 0 or 1 at an optional.
 Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._errors import callers_level
-from typedrecord._fault import Entry, Fault, Path, as_fault, brief, each, unexpected
+from typedrecord._base.errors import callers_level
+from typedrecord._base.fault import Entry, Fault, Path, as_fault, brief, each, unexpected
 from typedrecord._schema import nodes
-from typedrecord._schema.elements import ELEMENTS
-from typedrecord._schema.markers import check_shape
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.markers import check_shape
 
 Location = Sequence[str | int]
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._backend import kernel
-from typedrecord._fault import brief
+from typedrecord._base.fault import brief
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 

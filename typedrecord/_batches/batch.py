@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from typedrecord._errors import EncodeError
-from typedrecord._fault import brief
+from typedrecord._base.errors import EncodeError
+from typedrecord._base.fault import brief
 
 
 class Ragged:

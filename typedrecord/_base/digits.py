@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from typedrecord._numbers import to_float32
+from typedrecord._base.numbers import to_float32
 
 Number = int | float | Decimal
 

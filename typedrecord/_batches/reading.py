@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._base.errors import DecodeError, SchemaError
+from typedrecord._base.fault import Fault, spell
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.checking import Irregular
+from typedrecord._batches.columnar import Vectorized
+from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.base import Codec
-from typedrecord._codec.batch import Batch
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec, required_schema
-from typedrecord._codec.screening import Irregular
-from typedrecord._codec.tables import Table, gather
-from typedrecord._codec.vectorized import Vectorized
-from typedrecord._errors import DecodeError, SchemaError
-from typedrecord._fault import Fault, spell
-from typedrecord._payloads import Payloads
-from typedrecord._schema.rebuild import UnknownDefault, model_for
-from typedrecord._schema.schema import Schema
+from typedrecord._models.rebuild import UnknownDefault, model_for
+from typedrecord._models.schema import Schema
 from typedrecord._wire.plan import Plan
 
 # Enough rows to spread Python's cost for each column, and few enough to stay in the cache.

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from typedrecord._schema.names import claim
+from typedrecord._models.names import claim
 
 _WIDTH = 88
 _INDENT = "    "

@@ -1,0 +1,1 @@
+"""Errors, and the small pieces that every layer shares."""

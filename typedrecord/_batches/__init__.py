@@ -1,0 +1,1 @@
+"""Records as columns: reading, checking and writing them."""

@@ -1,0 +1,192 @@
+"""A schema back into pydantic models."""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import json
+import operator
+import re
+import warnings
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+import pydantic_core
+from pydantic import BaseModel, ConfigDict
+
+from typedrecord._base.errors import SchemaError, describe
+from typedrecord._models.constraints import as_arguments, holder_of
+from typedrecord._models.walk import Walk
+from typedrecord._schema import nodes
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.plain import thaw
+from typedrecord._types import markers
+from typedrecord._types.aliases import Array, Sized
+from typedrecord._types.elements import ELEMENTS
+
+# Subscripted with values, which type checkers cannot follow.
+_Annotated: Any = Annotated
+_Array: Any = Array
+_Literal: Any = Literal
+_CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_ModelMetaclass: Any = type(BaseModel)
+
+
+class _RebuiltMeta(_ModelMetaclass):  # type: ignore[misc]
+    """No module holds these classes, so they pickle as the call that makes them."""
+
+
+def _reduce(model: Any) -> tuple[Any, ...] | str:
+    recipe = vars(model).get("__recipe__")
+    return model.__qualname__ if recipe is None else (model_for, recipe)
+
+
+copyreg.pickle(_RebuiltMeta, _reduce)
+
+
+def model_for(node: nodes.Struct, closed: bool = False, parse_json: bool = True) -> type[BaseModel]:
+    """With `parse_json` off, an `AsJson` field is the text that is stored."""
+    return _model(node, closed, parse_json)
+
+
+@functools.cache
+def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel]:
+    fields: dict[str, Any] = {field.name: _field(field, parse_json) for field in node.fields}
+    config = ConfigDict(extra="forbid" if closed else "ignore", protected_namespaces=())
+    namespace = {name: info for name, (_, info) in fields.items()} | {
+        "__annotations__": {name: annotation for name, (annotation, _) in fields.items()},
+        "__module__": __name__,
+        "__recipe__": (node, closed, parse_json),
+        "model_config": config,
+    }
+    with warnings.catch_warnings():  # Of names that shadow BaseModel's: the first model was told.
+        warnings.simplefilter("ignore", UserWarning)
+        model: type[BaseModel] = _RebuiltMeta(node.name, (BaseModel,), namespace)
+    return model
+
+
+def check(root: nodes.Struct, closed: bool) -> None:
+    """Raise SchemaError unless some model has this schema. That rules out every kind of damage."""
+    try:
+        model_for(root, closed)
+        walk = Walk(model_for(root, closed, parse_json=False))
+    except Exception as error:
+        raise SchemaError(f"the schema is damaged: {describe(error)}") from error
+    Layout(walk.root.node, walk.problems)
+    for field, rebuilt in zip(root.fields, (*walk.root.node.fields, None), strict=False):
+        if field != rebuilt:
+            raise SchemaError(f"the schema is damaged: no model has a field like {field.name!r}")
+
+
+def _field(field: nodes.Field, parse_json: bool) -> tuple[Any, Any]:
+    annotation = annotation_for(field.type, parse_json)
+    if field.key != field.name:
+        annotation = _Annotated[annotation, markers.Key(field.key)]
+    if field.computed:
+        return annotation, pydantic.Field(default_factory=functools.partial(_unknown, field.name))
+    if field.default is None:
+        return annotation, pydantic.Field()
+    default = value_for(field.type, thaw(field.default), parse_json)
+    return annotation, pydantic.Field(default=default)
+
+
+class UnknownDefault(ValueError):
+    pass
+
+
+def _unknown(name: str) -> None:
+    raise UnknownDefault(
+        f"{name!r} has no value, and only the original model can compute its default"
+    )
+
+
+def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
+    match node:
+        case nodes.Scalar(choices=tuple(choices)):
+            return _Literal[choices]
+        case nodes.Scalar(element="json"):
+            return Annotated[Any, markers.AsJson()] if parse_json else Annotated[str, Sized("json")]
+        case nodes.Scalar():
+            arguments = as_arguments(node.element, node.constraints)
+            if "pattern" in arguments:
+                arguments["pattern"] = _as_pattern(arguments["pattern"])
+            return _annotate(ELEMENTS[node.element].annotation, arguments)
+        case nodes.Fixed():
+            return _CONTAINERS["tuple"][(annotation_for(node.item, parse_json),) * node.size]
+        case nodes.Tensor():
+            return _array(node, node.shape, node.constraints)
+        case nodes.Many(container="array", item=nodes.Tensor() as item):
+            lengths = nodes.UNCONSTRAINED if node.size else node.constraints
+            return _array(item, (node.size or None, *item.shape), lengths, markers.Steps())
+        case nodes.Many(container="dict", item=nodes.Struct(fields=pair)):
+            mapping: Any = dict
+            annotation = mapping[tuple(annotation_for(field.type, parse_json) for field in pair)]
+            return _annotate(annotation, node.constraints.declared())
+        case nodes.Many():
+            inner = annotation_for(node.item, parse_json)
+            held = (inner, ...) if node.container == "tuple" else inner
+            steps = [markers.Steps()] if node.steps else []
+            return _annotate(_CONTAINERS[node.container][held], node.constraints.declared(), *steps)
+        case nodes.Maybe():
+            return annotation_for(node.item, parse_json) | None
+        case nodes.Struct():
+            return model_for(node, False, parse_json)
+        case nodes.Union():
+            members = [model_for(member, False, parse_json) for member in node.members]
+            return _annotate(functools.reduce(operator.or_, members), {"discriminator": node.tag})
+
+
+def _annotate(annotation: Any, arguments: dict[str, Any], *metadata: Any) -> Any:
+    extras = [*metadata, holder_of(arguments)(**arguments)] if arguments else metadata
+    return _Annotated[annotation, *extras] if extras else annotation
+
+
+def _array(node: nodes.Tensor, dims: nodes.Shape, lengths: nodes.Constraints, *more: Any) -> Any:
+    metadata: list[Any] = []
+    if dims != (None,) or node.shape_key is not None:
+        metadata.append(markers.Shape(*dims, key=node.shape_key))
+    if node.encoding == "png" or node.encoding == "jpeg":
+        metadata.append(markers.Image(node.encoding))
+    elif node.encoding != "values":
+        metadata.append(markers.Raw() if node.encoding == "raw" else markers.SerializedTensor())
+    return _annotate(_Array[np.dtype(node.dtype).type], lengths.declared(), *metadata, *more)
+
+
+def _as_pattern(pattern: str) -> str | re.Pattern[str]:
+    """Compiled, which selects Python's engine, if it uses what pydantic's own lacks."""
+    try:
+        pydantic.TypeAdapter(_annotate(str, {"pattern": pattern}))
+    except pydantic_core.SchemaError:
+        return re.compile(pattern)
+    return pattern
+
+
+def value_for(node: nodes.Node, plain: Any, parse_json: bool = True) -> Any:
+    """A plain value as the rebuilt model holds it. Like a default, it is not validated."""
+    match node:
+        case nodes.Maybe():
+            return None if plain is None else value_for(node.item, plain, parse_json)
+        case nodes.Scalar(element="json") if parse_json:
+            return json.loads(plain)
+        case nodes.Scalar():
+            load = ELEMENTS[node.element].load
+            return load(plain) if load else plain
+        case nodes.Tensor():
+            return plain
+        case nodes.Many(container="array", item=nodes.Tensor() as item):
+            shape = (len(plain), *(plain[0].shape if plain else (dim or 0 for dim in item.shape)))
+            return np.array(plain, item.dtype).reshape(shape)
+        case nodes.Many(container="dict", item=nodes.Struct(fields=pair)):
+            return dict(
+                [value_for(field.type, entry[field.name], parse_json) for field in pair]
+                for entry in plain
+            )
+        case nodes.Many() | nodes.Fixed():
+            container = _CONTAINERS[node.container] if isinstance(node, nodes.Many) else tuple
+            return container(value_for(node.item, item, parse_json) for item in plain)
+        case nodes.Union():
+            return value_for(node.member_for(plain[node.tag]), plain, parse_json)
+        case nodes.Struct():
+            values = {f.name: value_for(f.type, plain[f.name], parse_json) for f in node.fields}
+            return model_for(node, False, parse_json).model_construct(**values)

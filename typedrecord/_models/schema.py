@@ -1,0 +1,104 @@
+"""`Schema`: what a model stores, as data."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import brief
+from typedrecord._models import rebuild, source
+from typedrecord._models.walk import Walk
+from typedrecord._schema import compatibility, display, nodes, serial
+from typedrecord._schema.columns import Column
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.problems import Problems
+
+
+@dataclass(frozen=True, repr=False)
+class Schema:
+    """How a model is stored, without its classes and functions. It prints as a table.
+
+    Get one from `schema_of`, `infer` or `Schema.from_json`.
+    """
+
+    __module__ = "typedrecord"
+
+    _root: nodes.Struct
+    _closed: bool = False  # Whether unknown keys are an error.
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return Layout(self._root, Problems(self._root.name))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """One for each leaf field, with its `key`, `path`, `section`, `kind`, `element`, `shape`
+        and whether it is `optional`."""
+        return self._layout.columns
+
+    def to_json(self) -> str:
+        """The schema as versioned JSON, which every later release reads."""
+        return serial.to_json(self._root, self._closed)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Schema:
+        """Read what `to_json` wrote. Raises SchemaError if it is damaged or from a later format."""
+        schema = cls(*serial.from_json(text))
+        rebuild.check(schema._root, schema._closed)
+        return schema
+
+    def to_model(self) -> type[BaseModel]:
+        """A model that stores the same features, with the same constraints and defaults.
+
+        Enums become Literals and `Via` fields their wire types. Python validators are gone.
+        """
+        return rebuild.model_for(self._root, self._closed)
+
+    def to_source(self) -> str:
+        """The text of a module that defines what `to_model` returns, as its last class.
+
+        A field whose name Python or pydantic would refuse gets another, and keeps its key.
+        """
+        return source.source_for(self._root, self._closed)
+
+    def problems_reading(self, old: Schema) -> list[str]:
+        """Why this schema could not read what `old` wrote. Empty if it can.
+
+        Python validators, `Via` functions and the types under `AsJson` are not compared.
+        Raises SchemaError if `old` is not a Schema.
+        """
+        if not isinstance(old, Schema):
+            raise SchemaError(f"expected a Schema, got {brief(old)}: pass schema_of(Model)")
+        return compatibility.problems(self._layout, old._layout, self._closed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self._root, self._closed)
+
+    def __str__(self) -> str:
+        return display.render(self._root.name, self._layout, self._closed)
+
+    __repr__ = __str__
+
+
+def schema_of(model: type[BaseModel]) -> Schema:
+    """Return the model's `Schema`.
+
+    Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
+    """
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
+    return schema_from(Walk(model))
+
+
+schema_of.__module__ = "typedrecord._schema.schema"  # Its released name, which pickles hold.
+
+
+def schema_from(walk: Walk) -> Schema:
+    schema = Schema(walk.root.node, walk.root.model.model_config.get("extra") == "forbid")
+    # This layout adds its problems to the walk's, and raises them all.
+    vars(schema)["_layout"] = Layout(walk.root.node, walk.problems)
+    return schema

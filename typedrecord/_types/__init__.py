@@ -1,0 +1,1 @@
+"""One object for each type: the elements, the array encodings and the markers."""

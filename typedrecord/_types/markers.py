@@ -1,0 +1,202 @@
+"""What goes in `Annotated[...]` to say how a field is stored."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import (
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    PydanticSchemaGenerationError,
+)
+from pydantic_core import CoreSchema, core_schema
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._types.annotations import unwrap
+
+Dims = tuple[int | None, ...]
+
+
+def _check_key(key: object) -> None:
+    if not isinstance(key, str):
+        raise SchemaError(f"a key is text, not {key!r}")
+
+
+@dataclass(frozen=True)
+class Key:
+    """The field's feature key, or for a nested model the prefix of its keys.
+
+    Raises SchemaError if `name` is not text.
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        _check_key(self.name)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Shape:
+    """An array's dimensions, with None for one that varies.
+
+    With `key`, the shape is stored under that key and the values under the field's own.
+    Raises SchemaError unless each dimension is None or a positive integer.
+    """
+
+    dims: Dims
+    key: str | None
+
+    def __init__(self, *dims: SupportsIndex | None, key: str | None = None) -> None:
+        for dim in dims:
+            if dim is not None and (not isinstance(dim, int | np.integer) or dim < 1):
+                raise SchemaError(
+                    f"Shape got {dim!r}: give each dimension as a positive integer, "
+                    "or None if it varies, as in Shape(None, 3)"
+                )
+        if key is not None:
+            _check_key(key)
+        sizes = tuple(None if dim is None else operator.index(dim) for dim in dims)
+        object.__setattr__(self, "dims", sizes)
+        object.__setattr__(self, "key", key)
+
+    def __repr__(self) -> str:
+        key = [] if self.key is None else [f"key={self.key!r}"]
+        return f"Shape({', '.join([*map(str, self.dims), *key])})"
+
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._validate, handler(source))
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        described = handler(schema)
+        for option in described.get("anyOf", [described]):
+            if "items" in option:
+                nested = option.pop("items")
+                del option["type"]
+                for dim in reversed(self.dims):
+                    size = {} if dim is None else {"minItems": dim, "maxItems": dim}
+                    nested = {"type": "array", "items": nested, **size}
+                option.update(nested)
+        return described
+
+    def _validate(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray) or value.shape == self.dims:
+            return value
+        return fit_shape(value, self.dims)
+
+
+def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
+    if array.size == 0:  # `[]` cannot spell the shape (0, 3).
+        array = array.reshape(array.shape + tuple(dim or 0 for dim in dims[array.ndim :]))
+    check_shape(array.shape, dims)
+    return array
+
+
+def check_shape(found: tuple[int, ...], declared: Dims) -> None:
+    if len(found) == len(declared):
+        for size, dim in zip(found, declared, strict=True):
+            if dim is not None and size != dim:
+                break
+        else:
+            return
+    hint = "; an array is 1-D unless it has a Shape" if declared == (None,) else ""
+    raise ValueError(f"expected shape {declared}, got {found}{hint}")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Store a list or array as a FeatureList, which makes the record a SequenceExample."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Store an array as one little-endian, row-major buffer."""
+
+
+@dataclass(frozen=True)
+class SerializedTensor:
+    """Store an array as `tf.io.serialize_tensor` does."""
+
+
+OTHER_COLOUR_MODES = ("RGBa", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")  # In Pillow.
+
+
+@dataclass(frozen=True)
+class Image:
+    """Store an array as a PNG, or as a JPEG, which is lossy. Needs Pillow.
+
+    Raises SchemaError for any other format.
+    """
+
+    format: Literal["png", "jpeg"] = "png"
+
+    def __post_init__(self) -> None:
+        name = str(self.format).lower().replace("jpg", "jpeg")
+        if name not in ("png", "jpeg"):
+            raise SchemaError(f"Image got {self.format!r}: the format is 'png' or 'jpeg'")
+        object.__setattr__(self, "format", name)
+
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(_check_colours, handler(source))
+
+
+def _check_colours(value: Any) -> Any:
+    if getattr(value, "mode", None) in OTHER_COLOUR_MODES:
+        raise ValueError(
+            f"a {value.mode} image's channels would be taken for RGB: call image.convert('RGB')"
+        )
+    return value
+
+
+@dataclass(frozen=True)
+class Via:
+    """Store a field as `wire_type`: `pack` converts to that type and `unpack` converts back."""
+
+    wire_type: Any
+    _: KW_ONLY
+    pack: Callable[[Any], Any]
+    unpack: Callable[[Any], Any]
+
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        try:
+            return handler(source)
+        except PydanticSchemaGenerationError:
+            return self._schema_through_wire(source, handler)
+
+    def _schema_through_wire(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """For a class that pydantic does not know: instances in Python, the wire type in JSON."""
+        parts = unwrap(source)
+        classes = tuple(getattr(option, "__origin__", option) for option in parts.options)
+        wire = handler.generate_schema(self.wire_type)
+        schema = core_schema.json_or_python_schema(
+            json_schema=core_schema.no_info_after_validator_function(self.unpack, wire),
+            python_schema=core_schema.is_instance_schema(classes),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                self.pack, return_schema=wire, when_used="json"
+            ),
+        )
+        return core_schema.nullable_schema(schema) if parts.optional else schema
+
+
+@dataclass(frozen=True)
+class AsJson:
+    """Store a field as pydantic's JSON in one bytes value. Works for recursive models too."""
+
+
+ARRAY_MARKERS = (Shape, Raw, SerializedTensor, Image)
+MARKERS = (Key, Steps, Via, AsJson, *ARRAY_MARKERS)
+
+for _marker in MARKERS:
+    _marker.__module__ = "typedrecord._schema.markers"  # Its released name, which pickles hold.
