@@ -20,12 +20,12 @@ from pydantic import BaseModel, ValidationError
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Fault, spell
 from typedrecord._codec.resolve import model_codec
+from typedrecord._models import binding as b
 from typedrecord._models.constraints import lengths_in
 from typedrecord._models.custom import JsonBinding, ViaBinding
 from typedrecord._models.schema import schema_of
 from typedrecord._models.validation import explain
 from typedrecord._models.walk import Walk
-from typedrecord._schema import binding as b
 from typedrecord._schema import nodes
 from typedrecord._types.annotations import unwrap
 from typedrecord.testing import _leaves
