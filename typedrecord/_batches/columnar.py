@@ -19,24 +19,24 @@ from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
-from typedrecord._wire.plan import Plan
+from typedrecord._wire.codec import WireCodec
 
 _MISSING = -1  # Among the kernel's counts. A Feature with no kind is -2.
 
 
 class Vectorized:
-    def __init__(self, columns: tuple[Column, ...], plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, columns: tuple[Column, ...], wire: WireCodec) -> None:
+        self._wire = wire
         self._screens = {column.path: Screen(column) for column in columns}
         self._root = _Tree(Branch(columns))
 
     def decode(self, payloads: Payloads) -> Table:
-        raw, declined = self._plan.native.decode_columns(
+        raw, declined = self._wire.native.decode_columns(
             payloads.buffer, payloads.starts, payloads.ends
         )
         if raw is None:
             raise Irregular(declined)
-        run = _Run(self._plan, self._screens, raw, Table(len(payloads)))
+        run = _Run(self._wire, self._screens, raw, Table(len(payloads)))
         run.visit(self._root, _Scope.of_units(len(payloads)))
         return run.table
 
@@ -92,7 +92,7 @@ def _sums(values: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.int64]
 
 @dataclass
 class _Run:
-    plan: Plan
+    wire: WireCodec
     screens: dict[str, Screen]
     raw: list[Any]
     table: Table
@@ -120,7 +120,7 @@ class _Run:
                     )
 
     def _state(self, slot: int, scope: _Scope) -> Any:
-        whole_list = self.plan.slots[slot].steps and scope.steps is None
+        whole_list = self.wire.slots[slot].steps and scope.steps is None
         return self.raw[slot].steps if whole_list else self.raw[slot].counts
 
     def _counts(self, slot: int, scope: _Scope) -> NDArray[np.int64]:

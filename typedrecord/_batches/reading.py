@@ -21,7 +21,7 @@ from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec, required_schema
 from typedrecord._models.rebuild import UnknownDefault, model_for
 from typedrecord._models.schema import Schema
-from typedrecord._wire.plan import Plan
+from typedrecord._wire.codec import WireCodec
 
 # Enough rows to spread Python's cost for each column, and few enough to stay in the cache.
 _ROWS_AT_ONCE = 2048
@@ -34,9 +34,9 @@ class TableDecoder:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         layout = schema._layout
-        plan = Plan(layout.slots, schema._closed)
-        usable = plan.native is not None and not layout.uneven
-        self._vectorized = Vectorized(layout.columns, plan) if usable else None
+        wire = WireCodec(layout.slots, schema._closed)
+        usable = wire.native is not None and not layout.uneven
+        self._vectorized = Vectorized(layout.columns, wire) if usable else None
 
     @functools.cached_property
     def schema_json(self) -> str:

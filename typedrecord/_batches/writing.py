@@ -28,7 +28,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
-from typedrecord._wire.plan import Plan
+from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.slots import MISSING
 
 Given = dict[str, Any]
@@ -68,7 +68,7 @@ class _Unbatcher:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._name = schema._root.name
-        self._plan = Plan(schema._layout.slots, schema._closed)
+        self._wire = WireCodec(schema._layout.slots, schema._closed)
         self._coercions = {c.path: Coercion(c, self._name) for c in schema.columns}
         self._shredders = {c.path: shredder(c, 1) for c in schema.columns}
         self._paths = {level.path for column in schema.columns for level in column.levels}
@@ -110,7 +110,7 @@ class _Unbatcher:
             for column in branch.columns:
                 cells += self._cells(column, values, items)
         rows = zip(*cells, strict=True) if cells else [()] * size
-        return [self._plan.encode(list(row)) for row in rows]
+        return [self._wire.encode(list(row)) for row in rows]
 
     def _cells(self, column: Column, values: list[Any], items: _Items) -> list[Any]:
         """One sequence of cells for each of the column's slots."""

@@ -13,9 +13,9 @@ from typedrecord._backend import kernel
 from typedrecord._base.errors import DecodeError, EncodeError
 from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
+from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.learning import Learner
 from typedrecord._wire.messages import serialize_features
-from typedrecord._wire.plan import Plan
 from typedrecord._wire.slots import NO_KIND, Form, Kind, Slot
 from typedrecord.features import Feature, pack_bytes_list, pack_float_list, pack_int64_list
 
@@ -76,7 +76,7 @@ def _native_plan(keys: tuple[Any, ...], forms: tuple[tuple[Form, Any], ...]) -> 
         if type(key) is not str or not key.isprintable() or item not in _KIND_OF:
             return None
         slots.append(Slot(key, False, _KIND_OF[item], form, text=item is str))
-    return Plan(slots, closed=False).native
+    return WireCodec(slots, closed=False).native
 
 
 def _infer_feature(value: Any) -> Feature:

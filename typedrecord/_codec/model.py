@@ -19,7 +19,7 @@ from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Enter
 from typedrecord._wire import reference
-from typedrecord._wire.plan import Plan
+from typedrecord._wire.codec import WireCodec
 
 M = TypeVar("M", bound=BaseModel)
 E = TypeVar("E", DecodeError, EncodeError)
@@ -32,7 +32,7 @@ class ModelCodec(Codec[M]):
         self._binding = walk.root
         self._model = model
         layout = self._schema._layout
-        self._plan = Plan(layout.slots, self._schema._closed)
+        self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.columns, layout.slots).read
         self._lift = walk.root.lift if walk.root.lifts else None
         self._validate = model.__pydantic_validator__.validate_python
@@ -81,7 +81,7 @@ class ModelCodec(Codec[M]):
             raise self._error(DecodeError, fault, payload) from fault.__cause__
 
     def _decode(self, payload: bytes | memoryview) -> M:
-        return self._build(self._assemble(self._plan.decode(payload)))
+        return self._build(self._assemble(self._wire.decode(payload)))
 
     def _build(self, plain: dict[str, Any]) -> M:
         """Validate a plain record, which this uses up."""
@@ -106,7 +106,7 @@ class ModelCodec(Codec[M]):
         return fault
 
     def _encode(self, record: M) -> bytes:
-        if self._plan.native is not None:
+        if self._wire.native is not None:
             values = self._binding.values_of(record)
             try:
                 cells = [*map(values.__getitem__, self._field_of_slot)]
@@ -115,13 +115,13 @@ class ModelCodec(Codec[M]):
             except (KeyError, ValueError, Fault):
                 pass  # The careful way below says what is wrong.
             else:
-                payload: bytes | None = self._plan.native.encode(cells)
+                payload: bytes | None = self._wire.native.encode(cells)
                 if payload is not None:
                     return payload
-        cells = [None] * len(self._plan.slots)
+        cells = [None] * len(self._wire.slots)
         for name, plain in self._binding.lower(record).items():
             _place(plain, self._shredders[name], cells)
-        return self._plan.encode(cells)
+        return self._wire.encode(cells)
 
     def _recheck(self, record: M, payload: bytes) -> None:
         """Read the payload as a Reader would: instances can be mutated, or never validated."""
@@ -143,7 +143,7 @@ class ModelCodec(Codec[M]):
         return difference
 
     def _error(self, kind: type[E], fault: Fault, payload: bytes | memoryview) -> E:
-        columns, slots = self._schema.columns, self._plan.slots
+        columns, slots = self._schema.columns, self._wire.slots
         field, cause = spell(fault.path), fault.cause
         if fault.key is None:
             names = ".".join(step for step in fault.path if isinstance(step, str))

@@ -25,7 +25,7 @@ from typedrecord._convert.parsing import Names, payloads_of
 from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import Table
 from typedrecord._convert.views import View
-from typedrecord._framing.scanner import Run
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.inference import RAISE, declared_schema, survey_of
 from typedrecord._models.schema import Schema, schema_of
 from typedrecord._reader.decoding import Runs
@@ -125,7 +125,9 @@ class TableFiles:
     def runs(self) -> Runs:
         payloads, count = self.payloads(), 0
         while some := list(islice(payloads, BATCH_RECORDS)):
-            yield Run(Payloads.join(some), self._tables[0].name, range(count, count + len(some)), 0)
+            yield FrameRun(
+                Payloads.join(some), self._tables[0].name, range(count, count + len(some)), 0
+            )
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ from typedrecord._framing.frames import (
     lone_payload,
     whole_frames,
 )
-from typedrecord._framing.scanner import CHUNK_BYTES, Damage, Run
+from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._index.hopping import Frames, find_frames, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
@@ -83,7 +83,7 @@ class RecordTable:
             start += len(run)
             yield run
 
-    def _fetch(self, number: int, first: int, count: int) -> Run:
+    def _fetch(self, number: int, first: int, count: int) -> FrameRun:
         """At least one and at most `count` sound records of a file."""
         name, options = self.files[number].name, self._options
         frames = self.frames[number]
@@ -102,7 +102,7 @@ class RecordTable:
             raise self._fault(name, data, first, offset, bounds.item(1) - offset)
         if sound < len(found):
             found = found.select(slice(sound))
-        return Run(found, name, range(first, first + sound), offset)
+        return FrameRun(found, name, range(first, first + sound), offset)
 
     def _fault(
         self, name: str, data: bytes, record: int, offset: int, size: int

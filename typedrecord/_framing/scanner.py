@@ -28,7 +28,7 @@ _HIGH_HALF = re.compile(rb"\x00\x00\x00\x00(?!\x00\x00\x00\x00)")
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class FrameRun:
     """Sound records from one stream. Their buffer is reused once the next chunk is read."""
 
     payloads: Payloads
@@ -45,7 +45,7 @@ class Run:
         """Where each frame starts in the uncompressed stream."""
         return self.payloads.starts + (self.buffer_offset - HEADER_BYTES)
 
-    def select(self, rows: slice) -> Run:
+    def select(self, rows: slice) -> FrameRun:
         chosen = self.payloads.select(rows)
         contiguous = map(np.ascontiguousarray, (chosen.starts, chosen.ends))
         payloads = Payloads(chosen.buffer, *contiguous)
@@ -118,7 +118,7 @@ class FrameScanner:
         """Mark the end of the stream; `cause` says why, if it came early."""
         self._ended, self._cause = True, cause
 
-    def events(self) -> Iterator[Run | Damage]:
+    def events(self) -> Iterator[FrameRun | Damage]:
         """Everything that the bytes so far decide."""
         view = self._buffer[: self._end]
         while not self.done:
@@ -131,7 +131,7 @@ class FrameScanner:
                 records = range(self._record, self._record + len(payloads))
                 self._record = records.stop
                 self._start = int(payloads.ends[-1]) + OVERHEAD_BYTES - HEADER_BYTES
-                yield Run(payloads, self._path, records, self._buffer_offset)
+                yield FrameRun(payloads, self._path, records, self._buffer_offset)
                 if not self._frame_is_incomplete(view):
                     continue
             fault = self._diagnose(view)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import SchemaError
-from typedrecord._framing.scanner import Run
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.messages import OtherMessageError, parse_example
-from typedrecord._wire.plan import Plan
+from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.reference import KIND_OF
 from typedrecord._wire.slots import Kind, Slot
 from typedrecord.features import Feature
@@ -112,14 +112,14 @@ class Survey:
     def __init__(self) -> None:
         self.records = 0
         self._profiles: dict[tuple[str, bool], Profile] = {}
-        self._plan = Plan([], closed=True)
+        self._wire = WireCodec([], closed=True)
 
     @property
     def profiles(self) -> list[Profile]:
         """The context's and then the feature lists', each by key."""
         return sorted(self._profiles.values(), key=lambda found: (found.is_steps, found.key))
 
-    def add(self, run: Run) -> None:
+    def add(self, run: FrameRun) -> None:
         """Raises OtherMessageError, and SchemaError if the keys have no end."""
         start = 0
         while start < len(run):
@@ -130,12 +130,12 @@ class Survey:
             self.records += len(part)
             start += len(part)
 
-    def _add_familiar(self, run: Run) -> Sequence[int]:
+    def _add_familiar(self, run: FrameRun) -> Sequence[int]:
         """Count the records whose keys and kinds are all known, and return the others' rows."""
-        if self._plan.native is None:
+        if self._wire.native is None:
             return range(len(run))
         payloads, others = run.payloads, []
-        decode = self._plan.native.decode_columns
+        decode = self._wire.native.decode_columns
         columns, declined = decode(payloads.buffer, payloads.starts, payloads.ends)
         if columns is None:
             payloads, others = payloads.select(~declined), np.flatnonzero(declined).tolist()
@@ -150,7 +150,7 @@ class Survey:
             profile.add_values(profile.kind, column.values)
         return others
 
-    def _add_slowly(self, run: Run, rows: Sequence[int]) -> None:
+    def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
         gathered: dict[tuple[str, bool], _Gathered] = {}
 
         def gather(key: str, is_steps: bool, features: Iterable[Feature], row: int) -> _Gathered:
@@ -186,7 +186,7 @@ class Survey:
             for kind, values in found.values.items():
                 profile.add_values(kind, values)
         if gathered:
-            self._plan = Plan(list(map(_slot, self._profiles.values())), closed=True)
+            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed=True)
 
 
 def _slot(profile: Profile) -> Slot:

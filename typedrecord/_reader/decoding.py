@@ -14,12 +14,12 @@ from typedrecord._base.errors import DecodeError, TypedRecordError
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.reading import Batcher
 from typedrecord._codec.base import Codec
-from typedrecord._framing.scanner import Run
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._reader.faults import Report
 
 T = TypeVar("T")
 
-Runs = Generator[Run | None, None, None]
+Runs = Generator[FrameRun | None, None, None]
 Groups = Generator[Iterator[T] | None, None, None]
 Decoder = Callable[[Runs, Report], Groups[T]]
 
@@ -30,7 +30,7 @@ def record_groups(codec: Codec[T], runs: Runs, report: Report) -> Groups[T]:
             yield None if run is None else _records(codec, run, report)
 
 
-def _records(codec: Codec[T], run: Run, report: Report) -> Iterator[T]:
+def _records(codec: Codec[T], run: FrameRun, report: Report) -> Iterator[T]:
     unpack, buffer = codec._unpack_view, run.payloads.buffer
     starts = run.payloads.starts
     for start, end in zip(starts.tolist(), run.payloads.ends.tolist(), strict=True):
@@ -59,7 +59,7 @@ def batch_decoder(codec: Codec[Any], size: int, drop_remainder: bool) -> Decoder
     return batch_groups
 
 
-def _batches(batcher: Batcher, run: Run, report: Report) -> Iterator[Batch]:
+def _batches(batcher: Batcher, run: FrameRun, report: Report) -> Iterator[Batch]:
     try:
         yield from batcher.feed(run.payloads, lambda row, error: report(run.locate(error, row)))
     except TypedRecordError:

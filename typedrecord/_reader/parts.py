@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from typedrecord._framing.frames import Tally, footers
-from typedrecord._framing.scanner import Damage, Run
+from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import boundary_before, stored_compression
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._streams.locations import Input, Location
@@ -64,7 +64,7 @@ def scan_range(
         if entry is not None:
             events = _verify(events, file, entry, first.tally, options)
         for event in events:
-            if isinstance(event, Run):
+            if isinstance(event, FrameRun):
                 offsets = event.offsets()
                 low = int(np.searchsorted(offsets, start))
                 high = len(event) if stop is None else int(np.searchsorted(offsets, stop))
@@ -83,7 +83,7 @@ def scan_range(
 def _deal(events: Events, part: Part) -> Events:
     with closing(events):
         for event in events:
-            if isinstance(event, Run):
+            if isinstance(event, FrameRun):
                 first = (part.index - event.records.start) % part.count
                 if first < len(event):
                     yield event.select(slice(first, None, part.count))
@@ -103,7 +103,7 @@ def _verify(
             return
     is_reported = fault is not None
     for event in events:
-        if isinstance(event, Run):
+        if isinstance(event, FrameRun):
             tally.add(footers(event.payloads))
         is_reported |= isinstance(event, Damage)
         yield event

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError
-from typedrecord._framing.scanner import Damage, Run
+from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
@@ -67,7 +67,7 @@ class Plan:
         Raises CorruptRecordError for the faults that it does meet, unless `options.recover`.
         """
         if self.options.recover:
-            return sum(len(event) for event in self.events() if isinstance(event, Run))
+            return sum(len(event) for event in self.events() if isinstance(event, FrameRun))
         catalog = Catalog(self.sources)
         for fault in catalog.faults():
             raise fault

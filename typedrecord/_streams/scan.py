@@ -11,11 +11,11 @@ from typedrecord._base.errors import CorruptRecordError, locate
 from typedrecord._compression import Compression, Inflater, Readable, Reopen, confirm, detect
 from typedrecord._framing.frames import HEADER_BYTES, declared_length
 from typedrecord._framing.lookalikes import TELLING_BYTES
-from typedrecord._framing.scanner import Damage, FrameScanner, Run
+from typedrecord._framing.scanner import Damage, FrameRun, FrameScanner
 from typedrecord._streams.locations import Input
 
 # None says that a non-blocking stream has no bytes yet. Ask again when it may have some.
-Events = Generator[Run | Damage | None, None, None]
+Events = Generator[FrameRun | Damage | None, None, None]
 
 MAX_RECORD_BYTES = 1 << 30
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from typedrecord._base.fault import Fault
 from typedrecord._wire import reference
+from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.messages import parse_either
-from typedrecord._wire.plan import Plan
 from typedrecord._wire.slots import MISSING, NO_KIND, Slot
 
-# Some files have new keys in every record. There, a plan must be neither made often nor large.
+# Some files have new keys in every record. There, a codec must be neither made often nor large.
 _EAGER_LESSONS = 64
 _SPARE_KEYS = 256
 
@@ -66,10 +66,10 @@ class Learner:
         slots = {key: _slot(key, None) for key in self._wanted} | earlier
         self._slots = slots = slots | {slot.key: slot for slot in found}
         keys = sorted(slots)
-        # An open plan would pass over a wanted feature list, so those come last to be watched.
+        # An open codec would pass over a wanted feature list, so those come last to be watched.
         lists = [Slot(key, True, "bytes", "list") for key in self._wanted]
-        plan = Plan([*map(slots.__getitem__, keys), *lists], closed=not self._wanted)
-        self._known = keys, plan.native
+        wire = WireCodec([*map(slots.__getitem__, keys), *lists], closed=not self._wanted)
+        self._known = keys, wire.native
 
 
 def _slot(key: str, found: str | None) -> Slot:

@@ -13,7 +13,7 @@ from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._framing.frames import FOOTER_BYTES
-from typedrecord._framing.scanner import Damage, Run
+from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.sidecars import INDEX_SUFFIXES
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
@@ -73,11 +73,11 @@ class Progress:
         self._size: int | None = -1
         self._unfinished: TruncatedFileError | None = None
 
-    def read_all(self) -> Iterator[Run]:
+    def read_all(self) -> Iterator[FrameRun]:
         with self._file.open() as stream:
             yield from self._sift(scan_stream(stream, self._file.name, self._options))
 
-    def read_new(self) -> Iterator[Run]:
+    def read_new(self) -> Iterator[FrameRun]:
         """What has been added since the last call."""
         try:
             size = self._file.size()
@@ -99,11 +99,11 @@ class Progress:
             cause = "so its last record is left out; the run is still going, or was killed"
             warnings.warn(f"{self._unfinished}, {cause}", stacklevel=1)
 
-    def _sift(self, events: Iterator[Run | Damage | None]) -> Iterator[Run]:
+    def _sift(self, events: Iterator[FrameRun | Damage | None]) -> Iterator[FrameRun]:
         for event in events:
             if event is None:
                 raise BlockingIOError(errno.EAGAIN, "the stream is non-blocking", self._file.name)
-            if isinstance(event, Run):
+            if isinstance(event, FrameRun):
                 self._offset = event.buffer_offset + int(event.payloads.ends[-1]) + FOOTER_BYTES
                 self._record = event.records.stop
                 yield event

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import DecodeError
-from typedrecord._framing.scanner import Run
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid
 from typedrecord._streams.locations import Input
@@ -133,7 +133,7 @@ class EventReader:
         return chain.from_iterable(self._stretches(self._chunks(), kind, tags))
 
     def _stretches(
-        self, chunks: Iterator[tuple[str, Run]], kind: Kind[V], tags: frozenset[str] | None
+        self, chunks: Iterator[tuple[str, FrameRun]], kind: Kind[V], tags: frozenset[str] | None
     ) -> Iterator[Iterable[Item[V]]]:
         scans: dict[str, ScalarScan] = {}
         for run, chunk in chunks:
@@ -143,14 +143,14 @@ class EventReader:
             for part in scan.split(chunk.payloads):
                 yield self._items_at(chunk, part, scan.selection) if isinstance(part, int) else part
 
-    def _items_at(self, chunk: Run, row: int, selection: Selection[V]) -> list[Item[V]]:
+    def _items_at(self, chunk: FrameRun, row: int, selection: Selection[V]) -> list[Item[V]]:
         try:
             return selection.items_in(_parse_event(chunk.payloads[row]))
         except DecodeError as error:
             self._faults.report(chunk.locate(error, row))
             return []
 
-    def _chunks(self) -> Iterator[tuple[str, Run]]:
+    def _chunks(self) -> Iterator[tuple[str, FrameRun]]:
         """Stretches of sound records, each with the name of its run."""
         self._faults.skipped = 0
         if self._follow:
@@ -161,7 +161,7 @@ class EventReader:
             yield from ((run, chunk) for chunk in progress.read_all())
             progress.warn_if_unfinished()
 
-    def _followed_chunks(self) -> Iterator[tuple[str, Run]]:
+    def _followed_chunks(self) -> Iterator[tuple[str, FrameRun]]:
         files: dict[str, Progress] = {}
         deadline = time.monotonic() + self._idle_timeout
         while True:

@@ -10,7 +10,7 @@ from typedrecord._wire import reference
 from typedrecord._wire.slots import MISSING, NO_KIND, Slot
 
 
-class Plan:
+class WireCodec:
     """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault."""
 
     def __init__(self, slots: Sequence[Slot], closed: bool) -> None:
