@@ -49,7 +49,7 @@ def test_lazy_names_are_the_ones_that_type_checkers_see():
         ("cat data --model no_such_module:Model", "No module named"),
         ("cat data --model absent.py:Model", "there is no file"),
         ("cat data --model json:Model", "has no 'Model'"),
-        ("cat data --model json:loads", "expected a pydantic model class"),
+        ("cat data --model json:JSONDecoder", "is not a schema"),
         ("cat data --model raising.py:Model", "ZeroDivisionError"),
         ("cat data --model unstorable:Model", "Model.x: object has no stored form"),
         ("convert data out.xlsx", "cannot write .xlsx"),

@@ -122,6 +122,31 @@ def verify(**arguments: Any) -> None:
 
 
 @command_line.command()
+@parameters.required_model
+def schema(**arguments: Any) -> None:
+    """Print a model's schema as JSON, to commit for `check`."""
+    from typedrecord._cli import gate
+
+    gate.print_schema(**arguments)
+
+
+@command_line.command()
+@parameters.files("OLD...", "olds")
+@parameters.required_model
+@parameters.as_json
+def check(**arguments: Any) -> None:
+    """Check that a model can read what older ones wrote.
+
+    OLD is a .json file that `schema` printed, - for the same on standard input, a set of shards
+    with its manifest, or a model named as for --model. The exit status is 0 if the model can read
+    them all, 1 if it cannot, and 2 if the check could not run.
+    """
+    from typedrecord._cli import gate
+
+    gate.check(**arguments)
+
+
+@command_line.command()
 @parameters.file("IN")
 @parameters.destination
 @parameters.as_json

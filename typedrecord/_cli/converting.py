@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import click
-from pydantic import BaseModel
 
 from typedrecord._cli.opening import as_usage_error, opened
 from typedrecord._cli.overwriting import check_overlap, leaves_doubles
 from typedrecord._cli.printing import counted, say, show_json
+from typedrecord._codec.base import Codec
 from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.exports import write_json_lines
 from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
@@ -21,7 +22,7 @@ from typedrecord._reader.faults import FaultPolicy
 from typedrecord._streams.sources import location_of
 
 
-def cat(paths: Sequence[str], model: type[BaseModel] | None) -> None:
+def cat(paths: Sequence[str], model: Codec[Any] | None) -> None:
     with opened(paths, rereads=model is None, prints=True) as plan:
         source = RecordFiles(plan, Reading(model))
         write_json_lines(sys.stdout.buffer, source.view().objects(source.runs(), RAISE))
@@ -47,7 +48,7 @@ def infer(
 def convert(
     paths: Sequence[str],
     destination: str,
-    model: type[BaseModel] | None,
+    model: Codec[Any] | None,
     skip_invalid: bool,
     compression: str,
     max_records: int | None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import fields, is_dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from typedrecord._base.digits import as_written
 from typedrecord._base.errors import DecodeError, locate, printable
 from typedrecord._cli.opening import opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._codec.resolve import codec_for
+from typedrecord._codec.base import Codec
 from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
@@ -57,9 +58,7 @@ class _Shortener(reprlib.Repr):
         self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = _SHOWN
 
     def repr1(self, value: Any, level: int) -> str:
-        match value:
-            case BaseModel():
-                value = dict(value)
+        match value := _members(value) or value:
             case np.ndarray() if value.ndim > 1:
                 return f"<{value.dtype} array of shape {value.shape}>"
             case np.ndarray():
@@ -74,7 +73,7 @@ class _Shortener(reprlib.Repr):
 _shortened = _Shortener().repr
 
 
-def head(paths: Sequence[str], limit: int, model: type[BaseModel] | None) -> None:
+def head(paths: Sequence[str], limit: int, model: Codec[Any] | None) -> None:
     with opened(paths, prints=True) as plan, closing(_records(plan)) as records:
         for record in islice(records, limit):
             rows = _features_with_values(record) if model is None else _fields(record, model)
@@ -140,16 +139,26 @@ def _readable(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) and is_text(value) else value
 
 
-def _fields(record: _Record, model: type[BaseModel]) -> list[tuple[str, ...]]:
+def _fields(record: _Record, model: Codec[Any]) -> list[tuple[str, ...]]:
     try:
-        return list(_leaves("", codec_for(model).unpack(record.payload)))
+        return list(_leaves("", model.unpack(record.payload)))
     except DecodeError as error:
         raise locate(error, record.path, record.record, record.offset) from None
 
 
-def _leaves(prefix: str, instance: BaseModel) -> Iterator[tuple[str, str]]:
-    for name, value in instance:
-        if isinstance(value, BaseModel):
-            yield from _leaves(f"{prefix}{name}.", value)
-        else:
-            yield prefix + name, _shortened(value)
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    members = _members(value) or (value if isinstance(value, dict) and not path else None)
+    if members is None:
+        yield path, _shortened(value)
+        return
+    for name, member in members.items():
+        yield from _leaves(f"{path}.{name}" if path else str(name), member)
+
+
+def _members(value: Any) -> dict[str, Any] | None:
+    """The fields of a model, a dataclass or a named tuple."""
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None

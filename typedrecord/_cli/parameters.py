@@ -8,7 +8,8 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import reduce
+from contextlib import redirect_stdout
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -40,9 +41,10 @@ def _destination(context: click.Context, parameter: click.Parameter, value: str)
 
 
 def _model(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    """The codec for the model, or for whatever else `codec_for` takes."""
     if value is None:
         return None
-    from typedrecord._models.schema import schema_of
+    from typedrecord._codec.resolve import codec_for
 
     home, _, name = value.rpartition(":")
     if not (home and name):
@@ -52,18 +54,20 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
         raise click.BadParameter(f"there is no file {home!r}")
     sys.path.insert(0, os.path.dirname(os.path.abspath(home)) if is_file else os.getcwd())
     try:
-        module = _run_file(home) if is_file else importlib.import_module(home)
+        with redirect_stdout(sys.stderr):  # What the module prints is not part of the result.
+            module = _run_file(home) if is_file else importlib.import_module(home)
     except (Exception, SystemExit) as error:
         raise click.BadParameter(f"importing {home!r} raised {describe(error)}") from None
     try:
         model: Any = reduce(getattr, name.split("."), module)
-        schema_of(model)
     except AttributeError:
         place = getattr(module, "__file__", None) or home
         raise click.BadParameter(f"{printable(place)} has no {name!r}") from None
-    except SchemaError as error:
-        raise click.BadParameter(str(error)) from None
-    return model
+    try:
+        return codec_for(model)
+    except Exception as error:
+        cause = str(error) if isinstance(error, SchemaError) else describe(error)
+        raise click.BadParameter(cause) from None
 
 
 def _run_file(path: str) -> ModuleType:
@@ -92,8 +96,8 @@ def class_name(context: click.Context, parameter: click.Parameter, value: str) -
     return value
 
 
-def files(metavar: str = "FILE...") -> Callable[[F], F]:
-    return click.argument("paths", metavar=metavar, nargs=-1, required=True, callback=_not_empty)
+def files(metavar: str = "FILE...", name: str = "paths") -> Callable[[F], F]:
+    return click.argument(name, metavar=metavar, nargs=-1, required=True, callback=_not_empty)
 
 
 def file(metavar: str) -> Callable[[F], F]:
@@ -101,12 +105,15 @@ def file(metavar: str) -> Callable[[F], F]:
 
 
 destination = click.argument("destination", metavar="OUT", callback=_destination)
-model = click.option(
+_model_option = partial(
+    click.option,
     "--model",
     metavar="MODULE:CLASS",
     callback=_model,
-    help="A pydantic model, as package.module:Class or path/file.py:Class.",
+    help="A model or a codec, as package.module:Class or path/file.py:Class.",
 )
+model = _model_option()
+required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 

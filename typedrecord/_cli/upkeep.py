@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 import click
-from pydantic import BaseModel
 
 from typedrecord._base.errors import CorruptRecordError, TypedRecordError
 from typedrecord._cli.opening import as_usage_error, opened
 from typedrecord._cli.overwriting import is_among
 from typedrecord._cli.printing import counted, say, show, show_json
+from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import codec_for
 from typedrecord._convert.formats import format_to_write
 from typedrecord._convert.records import records_in
@@ -66,14 +66,14 @@ def index(paths: Sequence[str], suffix: str) -> None:
             say(f"indexed {counted(len(dataset), 'record')} in {counted(len(files), 'file')}")
 
 
-def verify(paths: Sequence[str], model: type[BaseModel] | None, as_json: bool) -> None:
+def verify(paths: Sequence[str], model: Codec[Any] | None, as_json: bool) -> None:
     faults = _Faults(as_json)
     with opened(paths, recover=True) as plan:
         runs = plan.runs(faults.report)
         if model is None:
             records = sum(len(run or ()) for run in runs)
         else:
-            records = sum(1 for _ in records_in(runs, codec_for(model), faults.report))
+            records = sum(1 for _ in records_in(runs, model, faults.report))
     found = counted(faults.count, "fault") if faults.count else "no faults"
     faults.conclude(records, f"{counted(records, 'good record')}, {found}")
     if faults.count:

@@ -110,7 +110,7 @@ class Conversion:
             decoder = batch_decoder(view.codec, BATCH_RECORDS, drop_remainder=False)
             batches = decoded(decoder, source.runs(), report)
             counted = self._counted(batches, source, lambda batch: batch.size)
-            write_parquet(stream, view.model, view.labels, counted)
+            write_parquet(stream, view, counted)
             return
         objects = self._counted(view.objects(source.runs(), report), source)
         if self.format == "jsonl":

@@ -8,10 +8,9 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
-from pydantic import BaseModel
-
 from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import codec_for, model_codec
 from typedrecord._convert.delimited import DelimitedTable
 from typedrecord._convert.formats import (
@@ -27,7 +26,7 @@ from typedrecord._convert.rows import Table
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.inference import RAISE, declared_schema, survey_of
-from typedrecord._models.schema import Schema, schema_of
+from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
@@ -41,10 +40,16 @@ BATCH_RECORDS = 256
 class Reading:
     """How to take the input. `faults` says what becomes of a row or record that does not fit."""
 
-    model: type[BaseModel] | None = None
+    model: Codec[Any] | None = None
     encoding: str | None = None
     decimal: str | None = None
     faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
+
+    def typed_model(self) -> ModelCodec[Any] | None:
+        """The model, for work that goes field by field."""
+        if self.model is None or isinstance(self.model, ModelCodec):
+            return self.model
+        raise WrongRequestError("a table needs a model with fields, and this --model has none")
 
 
 class RecordFiles:
@@ -59,8 +64,8 @@ class RecordFiles:
         return self.reading.model or declared_schema(self._plan.sources) or bytes
 
     def view(self) -> View:
-        if self.reading.model is not None:
-            return View(self.reading.model)
+        if model := self.reading.typed_model():
+            return View(model)
         return View.by_key(survey_of(self._plan), declared_schema(self._plan.sources))
 
     def runs(self) -> Runs:
@@ -68,7 +73,7 @@ class RecordFiles:
 
     def payloads(self) -> Iterator[bytes]:
         """As they are, so that features which the model leaves out are kept."""
-        codec: Codec[Any] = codec_for(self.reading.model or bytes)
+        codec: Codec[Any] = self.reading.model or codec_for(bytes)
 
         def checked(payload: bytes) -> bytes:
             codec.unpack(payload)
@@ -86,8 +91,8 @@ class TableFiles:
         self._tables = [self._open(file) for file in files]
 
     @cached_property
-    def _model(self) -> type[BaseModel]:
-        return self.reading.model or self.guess().to_model()
+    def _model(self) -> ModelCodec[Any]:
+        return self.reading.typed_model() or model_codec(self.guess().to_model())
 
     def _open(self, file: Input) -> Table:
         found, reading = format_to_read(file), self.reading
@@ -100,7 +105,8 @@ class TableFiles:
             return ParquetTable(file)
         if found == "jsonl":
             return JsonTable(file, encoding=reading.encoding)
-        names = None if reading.model is None else Names(schema_of(reading.model)._root)
+        model = reading.typed_model()
+        names = None if model is None else Names(model._schema._root)
         return DelimitedTable(
             file,
             SEPARATORS[found],
@@ -116,7 +122,7 @@ class TableFiles:
         return guess_schema(islice(rows, max_rows), self._tables[0].name)
 
     def schema(self) -> Schema:
-        return schema_of(self._model)
+        return self._model._schema
 
     def view(self) -> View:
         keys = [column.key for column in self.schema()._root.fields]
@@ -131,7 +137,7 @@ class TableFiles:
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
-        codec, is_inferred = model_codec(self._model), self.reading.model is None
+        codec, is_inferred = self._model, self.reading.model is None
         for table in self._tables:
             yield from payloads_of(table, codec, self.reading.faults.report, is_inferred)
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
-
-from pydantic import BaseModel
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import range_indexes
 from typedrecord._convert.rows import Row, Table
+from typedrecord._convert.views import View
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
 
@@ -69,10 +68,9 @@ def _check_times(arrays: Iterable[pa.Array]) -> None:
             _check_times(array.flatten() if pa.types.is_struct(array.type) else [array.values])
 
 
-def write_parquet(
-    stream: IO[bytes], model: type[BaseModel], labels: Sequence[str], batches: Iterable[Batch]
-) -> None:
-    fields = zip(arrow_schema(model), labels, strict=True)
+def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch]) -> None:
+    labels = view.labels
+    fields = zip(arrow_schema(view.codec._schema), labels, strict=True)
     schema = pa.schema([_storable(field, False).with_name(label) for field, label in fields])
     with pq.ParquetWriter(stream, schema) as writer:
         held: list[Any] = []

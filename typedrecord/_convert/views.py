@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
-
 from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
 from typedrecord._convert.spelling import speller
@@ -26,9 +25,8 @@ class View:
     With them, the fields of nested models are shown by key.
     """
 
-    def __init__(self, model: type[BaseModel], labels: list[str] | None = None) -> None:
-        self.model = model
-        self.codec = model_codec(model)
+    def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
+        self.codec = codec
         self.fields = self.codec._schema._root.fields
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.fields]
@@ -44,7 +42,7 @@ class View:
             ]
         )
         model = Schema(struct_of(TOP_NAME, entries)).to_model()
-        return cls(model, [entry.label for entry in entries])
+        return cls(model_codec(model), [entry.label for entry in entries])
 
     def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
         columns = [

@@ -1,0 +1,118 @@
+"""`schema` and `check`: the gate that stops a breaking change to a model in CI."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from typedrecord._base.errors import SchemaError, TypedRecordError, describe
+from typedrecord._cli.printing import counted, show, show_json
+from typedrecord._codec.base import Codec
+from typedrecord._codec.resolve import required_schema
+from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.document import Manifest
+from typedrecord._manifest.naming import is_manifest_name
+from typedrecord._models.schema import Schema
+from typedrecord._streams.locations import Location
+from typedrecord._streams.sources import find_sources, location_of
+
+_MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
+
+
+class CouldNotRun(click.ClickException):
+    """Its exit status is not 1, which a CI step takes to mean "incompatible"."""
+
+    exit_code = 2
+
+
+def print_schema(model: Codec[Any]) -> None:
+    print(_schema_in(model).to_json())
+
+
+def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
+    new = _schema_in(model)
+    checked: list[tuple[str, list[str]]] = []
+    for old in olds:
+        try:
+            checked += [(name, new.problems_reading(schema)) for name, schema in _schemas_of(old)]
+        except Exception as error:  # Even a crash must not pass for a verdict.
+            is_expected = isinstance(error, TypedRecordError | OSError)
+            cause = error if is_expected else describe(error)
+            raise CouldNotRun(f"cannot check against {old!r}: {cause}") from None
+    count = sum(len(problems) for _, problems in checked)
+    with suppress(BrokenPipeError):  # The exit status is still owed.
+        if as_json:
+            results = [{"old": name, "problems": problems} for name, problems in checked]
+            show_json({"compatible": not count, "checked": results})
+        else:
+            for name, problems in checked:
+                verdict = counted(len(problems), "problem") if problems else "compatible"
+                show("\n  ".join([f"{name}: {verdict}", *problems]))
+    if count:
+        raise click.exceptions.Exit(1)
+
+
+def _schema_in(model: Codec[Any]) -> Schema:
+    try:
+        return required_schema(model, "this command")
+    except SchemaError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def _schemas_of(old: str) -> Iterator[tuple[str, Schema]]:
+    """Each schema that an argument stands for, with a name to report it under."""
+    if old == "-":
+        yield "standard input", Schema.from_json(sys.stdin.buffer.read())
+    elif _MODEL_NAME.fullmatch(old) and not location_of(old).is_file():
+        yield old, _schema_of_model(old)
+    elif old.lower().endswith(".json"):
+        for file in find_sources(old).files:
+            assert isinstance(file, Location)
+            yield file.name, _schema_in_file(file)
+    else:
+        yield from _schemas_of_shards(old)
+
+
+def _schema_of_model(name: str) -> Schema:
+    """Loaded in a process of its own, because two versions of a model often import a module of
+    the same name, and here they would both get the version that was imported first."""
+    command = [sys.executable, "-m", "typedrecord", "schema", f"--model={name}"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise SchemaError(done.stderr.rpartition("'--model': ")[2].strip())
+    return Schema.from_json(done.stdout)
+
+
+def _schema_in_file(file: Location) -> Schema:
+    text = file.read_sidecar(file.base_name) or b""
+    if is_manifest_name(file.base_name):
+        return _schema_in_manifest(Manifest.from_json(text, file.name), file.name)
+    return Schema.from_json(text)
+
+
+def _schemas_of_shards(pattern: str) -> list[tuple[str, Schema]]:
+    sources = find_sources(pattern)
+    catalog = Catalog(sources)
+    first_shards: dict[Manifest | None, str] = {}
+    for file in sources.files:
+        first_shards.setdefault(catalog.manifest_of(file), file.name)
+    return [
+        (pattern if len(first_shards) == 1 else name, _schema_in_manifest(manifest, name))
+        for manifest, name in first_shards.items()
+    ]
+
+
+def _schema_in_manifest(manifest: Manifest | None, name: str) -> Schema:
+    if manifest is None or manifest.schema is None:
+        raise SchemaError(
+            f"no manifest says which model wrote {name}. Give a .json file that `typedrecord "
+            "schema` printed, or check the records themselves with `typedrecord verify --model`"
+        )
+    return Schema.from_json(json.dumps(manifest.schema))
