@@ -7,11 +7,15 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, SupportsIndex, TypedDict, TypeVar
 
+import numpy as np
+
 from typedrecord._base.errors import TypedRecordError
 from typedrecord._base.options import positive
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
-from typedrecord._dataset.table import RecordTable
+from typedrecord._dataset.picking import BatchPicker
+from typedrecord._dataset.table import Positions, RecordTable
 from typedrecord._reader.decoding import Groups, record_groups
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import Source, StorageOptions, find_sources
@@ -80,13 +84,13 @@ class BaseDataset(Generic[T]):
         size = len(table)
         if isinstance(index, slice):
             return self._read(table, range(size)[index])
-        if (
-            isinstance(index, _SINGLE)
-            or not isinstance(index, Iterable)
-            or getattr(index, "ndim", 1) == 0
-        ):
+        if _is_single(index):
             return table.read_one(_position(index, size), self._codec)
         return self._read(table, [_position(each, size) for each in index])
+
+    def _batch(self, indices: Indices) -> Batch:
+        table = self._find_table()
+        return BatchPicker(table, self._codec).batch(_positions(indices, len(table)))
 
     def _read(self, table: RecordTable, positions: Iterable[int]) -> list[T]:
         records: list[T] = []
@@ -110,6 +114,25 @@ class BaseDataset(Generic[T]):
 
 def _raise(error: TypedRecordError) -> None:
     raise error
+
+
+def _is_single(index: Any) -> bool:
+    return (
+        isinstance(index, _SINGLE)
+        or not isinstance(index, Iterable)
+        or getattr(index, "ndim", 1) == 0
+    )
+
+
+def _positions(indices: Any, size: int) -> Positions:
+    if isinstance(indices, slice):
+        return np.arange(*indices.indices(size), dtype=np.int64)
+    if _is_single(indices):
+        raise TypeError(f"a batch takes a slice or several indices, not {indices!r}")
+    listed = indices.tolist() if hasattr(indices, "tolist") else list(indices)
+    if set(map(type, listed)) == {int} and -size <= min(listed) and max(listed) < size:
+        return np.array(listed, np.int64) % size
+    return np.array([_position(index, size) for index in listed], np.int64)
 
 
 def _position(index: Any, size: int) -> int:

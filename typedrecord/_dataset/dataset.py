@@ -7,6 +7,7 @@ from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
 
 from numpy.typing import NDArray
 
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
 from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
@@ -99,6 +100,14 @@ class Dataset(BaseDataset[T]):
         """PyTorch's name for fetching several records at once."""
         return self[indices]
 
+    def batch(self, indices: Indices) -> Batch:
+        """The records at a slice or several indices as columns, in the order asked for.
+
+        As in `Reader.batches`, Python validators do not run. Raises SchemaError unless the schema
+        is a model, and IndexError, DecodeError or CorruptRecordError.
+        """
+        return self._batch(indices)
+
     def __iter__(self) -> Iterator[T]:
         for group in self._groups():
             yield from group or ()
@@ -117,10 +126,10 @@ class Dataset(BaseDataset[T]):
         if suffix not in INDEX_SUFFIXES:
             raise ValueError(f"suffix is {suffix!r}; it can be '.idx' or '.tfindex'")
         table = self._find_table()
-        for file, frames in zip(table.files, table.frames, strict=True):
+        for number, file in enumerate(table.files):
             if not isinstance(file, Location):
                 raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            write_index(file.sibling(file.base_name + suffix), frames.bounds)
+            write_index(file.sibling(file.base_name + suffix), table.bounds_of(number))
 
     def close(self) -> None:
         """Close the open files. Reading again opens them again."""

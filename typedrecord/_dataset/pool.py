@@ -6,17 +6,40 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from itertools import repeat
 from typing import Any
 
+from typedrecord._dataset.changes import local_version
+from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, RandomAccess
+from typedrecord._streams.objects import SharedFile
 
 
-@dataclass(slots=True)
 class _Handle:
-    file: RandomAccess
-    users: int = 0
+    """An open file, and how many threads are reading it."""
+
+    def __init__(self, source: Input) -> None:
+        self.users = 0
+        self.file: RandomAccess
+        self._descriptor: int | None = None
+        if isinstance(source, LocalPath):
+            opened = source.open()
+            self.file, self._descriptor = SharedFile(opened, owned=True), opened.fileno()
+        else:
+            self.file = source.open_random()
+
+    def read(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        if self._descriptor is not None and hasattr(os, "pread"):
+            # With small records, a Python call for each would cost more than the reading.
+            pieces = list(map(os.pread, repeat(self._descriptor), sizes, offsets))
+            if sum(map(len, pieces)) == sum(sizes):
+                return pieces
+        return list(map(self.file.read_at, offsets, sizes))
+
+    def version(self) -> Hashable:
+        """Of the open local file, which stays readable when another one takes its name."""
+        return None if self._descriptor is None else local_version(self._descriptor)
 
 
 class FilePool:
@@ -33,13 +56,16 @@ class FilePool:
     def __reduce__(self) -> tuple[Any, ...]:
         return FilePool, (self._files, self._limit)
 
-    def read_at(self, number: int, offset: int, size: int) -> bytes:
+    def read(
+        self, number: int, offsets: Sequence[int], sizes: Sequence[int]
+    ) -> tuple[list[bytes], Hashable]:
+        """Some ranges of a file, and a local file's version once they were read."""
         with self._lock:
             handle = self._handles.get(number) or self._open(number)
             self._handles.move_to_end(number)
             handle.users += 1
         try:
-            return handle.file.read_at(offset, size)
+            return handle.read(offsets, sizes), handle.version()
         finally:
             with self._lock:
                 handle.users -= 1
@@ -54,7 +80,7 @@ class FilePool:
     def _open(self, number: int) -> _Handle:
         while number not in self._handles:
             if len(self._handles) < self._limit:
-                self._handles[number] = _Handle(self._files[number].open_random())
+                self._handles[number] = _Handle(self._files[number])
                 continue
             idle = next((n for n, handle in self._handles.items() if not handle.users), None)
             if idle is None:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
-from typedrecord._base.errors import CorruptRecordError, DecodeError, TruncatedFileError, locate
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._base.errors import CorruptRecordError, DecodeError, E, TruncatedFileError, locate
+from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
 from typedrecord._compression import CompressedFileError
+from typedrecord._dataset.changes import ChangeCheck, version_of
 from typedrecord._dataset.pool import FilePool
 from typedrecord._framing.frames import (
     FOOTER_BYTES,
@@ -19,7 +25,7 @@ from typedrecord._framing.frames import (
     whole_frames,
 )
 from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
-from typedrecord._index.hopping import Frames, find_frames, stored_compression
+from typedrecord._index.hopping import Bounds, Frames, find_frames, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import ShardEntry
@@ -30,6 +36,9 @@ from typedrecord._streams.sources import Sources
 
 T = TypeVar("T")
 
+# Records by their number in the whole dataset.
+Positions = NDArray[np.int64]
+
 
 class RecordTable:
     """Indexes the files when it is made. It pickles, and threads and forks can share it."""
@@ -39,44 +48,137 @@ class RecordTable:
         for fault in catalog.faults():
             raise fault
         self.files = sources.files
-        self.frames = [
-            index_file(file, options.max_record_bytes, catalog.entry_of(file))
-            for file in self.files
-        ]
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
-        self._firsts = [0, *accumulate(map(len, self.frames))]
+        indexed = [
+            _index_with_check(file, options.max_record_bytes, catalog.entry_of(file))
+            for file in self.files
+        ]
+        self._checks = [check for _, check in indexed]
+        self._firsts = [0, *accumulate(len(frames) for frames, _ in indexed)]
+        self._first_array = np.array(self._firsts, np.int64)
+        self._has_marks = np.array([frames.marks is not None for frames, _ in indexed])
+        # All files share two arrays, so that a batch is looked up at once. A file has one bound
+        # more than it has records, so a record's bounds start at its position + its file's number.
+        self._bounds = np.empty(len(self) + len(indexed), np.int64)
+        self._marks = np.zeros(len(self) if self._has_marks.any() else 0, np.uint8)
+        while indexed:  # Each file's own copy is freed as the shared one fills.
+            frames, number = indexed.pop()[0], len(indexed)
+            first, stop = self._firsts[number : number + 2]
+            self._bounds[first + number : stop + number + 1] = frames.bounds
+            if frames.marks:
+                self._marks[first:stop] = np.frombuffer(frames.marks, np.uint8)
 
     def __len__(self) -> int:
         return self._firsts[-1]
+
+    def counts(self) -> list[int]:
+        """Each file's number of records."""
+        return [stop - first for first, stop in pairwise(self._firsts)]
+
+    def bounds_of(self, number: int) -> Bounds:
+        return self._bounds[self._firsts[number] + number : self._firsts[number + 1] + number + 1]
+
+    def mean_frame_bytes(self) -> int:
+        return sum(check.size for check in self._checks) // max(len(self), 1)
+
+    def locate(self, error: E, position: int) -> E:
+        """Give the error the file, number and offset of the record at `position`."""
+        number, record = self._find(position)
+        return locate(error, self.files[number].name, record, self._bounds.item(position + number))
 
     def _find(self, position: int) -> tuple[int, int]:
         """The file's number, and the record's number in it."""
         number = bisect_right(self._firsts, position) - 1
         return number, position - self._firsts[number]
 
+    def _read(self, number: int, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """Every read comes through here, so that none gives bytes of a replaced file."""
+        pieces, version = self.pool.read(number, offsets, sizes)
+        if version is None:
+            if self._has_marks[number]:  # These show a replaced record, and cost no request.
+                return pieces
+            version = version_of(self.files[number])
+        if not (check := self._checks[number]).accepts(version):
+            first, stop = self._firsts[number : number + 2]
+            marks = self._marks[first:stop].tobytes() if self._has_marks[number] else None
+            check.confirm(version, Frames(self.bounds_of(number), marks))
+        return pieces
+
+    def _has_footer(self, number: int, position: int, first_byte: int) -> bool:
+        return not self._has_marks.item(number) or self._marks.item(position) == first_byte
+
     def read_one(self, position: int, codec: Codec[T]) -> T:
         """`runs` and decoding for one record, without the arrays that would double its cost."""
-        number, record = self._find(position)
-        frames = self.frames[number]
-        offset, end = frames.bounds[record : record + 2].tolist()
-        data = self.pool.read_at(number, offset, end - offset)
-        name, options = self.files[number].name, self._options
-        payload = lone_payload(data, options.max_record_bytes, options.check_payloads)
-        is_whole = len(data) == end - offset
-        if payload is None or not is_whole or not frames.has_footer(record, data[-FOOTER_BYTES]):
-            raise self._fault(name, data, record, offset, end - offset)
+        number, _ = self._find(position)
+        offset, end = self._bounds[position + number : position + number + 2].tolist()
+        (frame,) = self._read(number, (offset,), (end - offset,))
+        payload = self._payload_in(frame, end - offset, number, position)
         try:
             return codec._unpack_view(payload)
         except DecodeError as error:
-            locate(error, name, record, offset)
+            self.locate(error, position)
             raise
+
+    def _payload_in(self, frame: bytes, size: int, number: int, position: int) -> memoryview:
+        """Raises CorruptRecordError unless `frame` is the sound frame that was indexed."""
+        payload = lone_payload(frame, self._options.max_record_bytes, self._options.check_payloads)
+        is_whole = payload is not None and len(frame) == size
+        if not is_whole or not self._has_footer(number, position, frame[-FOOTER_BYTES]):
+            raise self._fault(frame, size, position)
+        assert payload is not None
+        return payload
+
+    def pick(self, positions: Positions) -> tuple[Payloads, dict[int, CorruptRecordError]]:
+        """The sound payloads at these positions in their order, and the faults by row."""
+        numbers = self._first_array.searchsorted(positions, "right") - 1
+        offsets = self._bounds[positions + numbers]
+        sizes = self._bounds[positions + numbers + 1] - offsets
+        frames = self._read_frames(positions, numbers, offsets, sizes)
+        joined, options = memoryview(b"".join(frames)), self._options
+        found = whole_frames(joined, 0, options.max_record_bytes, options.check_payloads)
+        is_whole = np.array_equal(found.ends + FOOTER_BYTES, sizes.cumsum())
+        if is_whole and self._have_footers(found, numbers, positions):
+            return found, {}
+        sound, faults = [], {}
+        places = zip(frames, sizes.tolist(), numbers.tolist(), positions.tolist(), strict=True)
+        for row, place in enumerate(places):
+            try:
+                sound.append(bytes(self._payload_in(*place)))
+            except CorruptRecordError as fault:
+                faults[row] = fault
+        return Payloads.join(sound), faults
+
+    def _read_frames(
+        self, positions: Positions, numbers: Positions, offsets: Positions, sizes: Positions
+    ) -> list[bytes]:
+        """Reads in the files' own order, so that each is opened once and a disk seeks one way."""
+        order = positions.argsort()
+        numbers, offset_list, size_list = (
+            numbers[order],
+            offsets[order].tolist(),
+            sizes[order].tolist(),
+        )
+        edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(order)]
+        frames: list[bytes] = []
+        for start, stop in pairwise(edges):
+            number = numbers.item(start)
+            frames += self._read(number, offset_list[start:stop], size_list[start:stop])
+        asked_order = np.empty_like(order)
+        asked_order[order] = np.arange(len(order))
+        return list(map(frames.__getitem__, asked_order.tolist()))
+
+    def _have_footers(self, payloads: Payloads, numbers: Positions, positions: Positions) -> bool:
+        if not len(self._marks):
+            return True
+        first_bytes = np.frombuffer(payloads.buffer, np.uint8)[payloads.ends]
+        return not (self._has_marks[numbers] & (first_bytes != self._marks[positions])).any()
 
     def runs(self, start: int, stop: int) -> Runs:
         """Records `start` to `stop`, a chunk at a time. Raises CorruptRecordError for damage."""
         while start < stop:
             number, first = self._find(start)
-            bounds = self.frames[number].bounds
+            bounds = self.bounds_of(number)
             last_in_chunk = int(bounds.searchsorted(bounds[first] + CHUNK_BYTES, "right")) - 1
             count = max(1, min(stop - start, last_in_chunk - first))
             run = self._fetch(number, first, count)
@@ -86,27 +188,25 @@ class RecordTable:
     def _fetch(self, number: int, first: int, count: int) -> FrameRun:
         """At least one and at most `count` sound records of a file."""
         name, options = self.files[number].name, self._options
-        frames = self.frames[number]
-        bounds = frames.bounds[first : first + count + 1]
+        position = self._firsts[number] + first
+        bounds = self.bounds_of(number)[first : first + count + 1]
         offset, end = bounds.item(0), bounds.item(count)
-        data = self.pool.read_at(number, offset, end - offset)
+        (data,) = self._read(number, (offset,), (end - offset,))
         found = whole_frames(memoryview(data), 0, options.max_record_bytes, options.check_payloads)
         sound = 0
         for payload_end, frame_end in zip(found.ends.tolist(), bounds[1:].tolist(), strict=False):
             if offset + payload_end + FOOTER_BYTES != frame_end:
                 break
-            if not frames.has_footer(first + sound, data[payload_end]):
+            if not self._has_footer(number, position + sound, data[payload_end]):
                 break
             sound += 1
         if not sound:
-            raise self._fault(name, data, first, offset, bounds.item(1) - offset)
+            raise self._fault(data, bounds.item(1) - offset, position)
         if sound < len(found):
             found = found.select(slice(sound))
         return FrameRun(found, name, range(first, first + sound), offset)
 
-    def _fault(
-        self, name: str, data: bytes, record: int, offset: int, size: int
-    ) -> CorruptRecordError:
+    def _fault(self, data: bytes, size: int, position: int) -> CorruptRecordError:
         error: CorruptRecordError
         if len(data) < size:
             error = TruncatedFileError("the file is shorter than when it was indexed")
@@ -116,15 +216,34 @@ class RecordTable:
                 "since it was indexed"
             )
         else:
+            number, _ = self._find(position)
+            name, offset = self.files[number].name, self._bounds.item(position + number)
             events = scan_plain(io.BytesIO(data[:size]), name, self._options, offset=offset)
             changed = CorruptRecordError("the file has changed since it was indexed")
             error = next((event.error for event in events if isinstance(event, Damage)), changed)
-        return locate(error, name, record, offset)
+        return self.locate(error, position)
 
 
 def index_file(file: Input, max_record_bytes: int, entry: ShardEntry | None = None) -> Frames:
     """From the index beside the file if that is good, and otherwise from the headers."""
+    return _index(file, file.size(), max_record_bytes, entry)[0]
+
+
+def _index_with_check(
+    file: Input, max_record_bytes: int, entry: ShardEntry | None
+) -> tuple[Frames, ChangeCheck]:
+    version = version_of(file)  # First, so that a change during the indexing shows too.
     size = file.size()
+    frames, digest = _index(file, size, max_record_bytes, entry)
+    check = ChangeCheck(file, version, size or 0, digest, max_record_bytes)
+    check.take_samples(frames.bounds)
+    return frames, check
+
+
+def _index(
+    file: Input, size: int | None, max_record_bytes: int, entry: ShardEntry | None
+) -> tuple[Frames, str | None]:
+    """The frames, and the digest of their checksums if that is known."""
     if size is None:
         raise io.UnsupportedOperation(
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
@@ -143,4 +262,4 @@ def index_file(file: Input, max_record_bytes: int, entry: ShardEntry | None = No
         digest = tally.digest
     if entry is not None and (fault := entry.mismatch(file.name, size, len(frames), digest)):
         raise fault
-    return frames
+    return frames, digest if entry is None else entry.digest

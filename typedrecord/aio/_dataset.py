@@ -8,6 +8,7 @@ from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
 
 from numpy.typing import NDArray
 
+from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
 from typedrecord._models.schema import Schema
@@ -84,6 +85,13 @@ class Dataset(BaseDataset[T]):
         Raises IndexError, DecodeError or CorruptRecordError.
         """
         return await asyncio.to_thread(self._look_up, index)
+
+    async def batch(self, indices: Indices) -> Batch:
+        """The records at a slice or several indices as columns, as `Dataset.batch` gives them.
+
+        Raises SchemaError, IndexError, DecodeError or CorruptRecordError.
+        """
+        return await asyncio.to_thread(self._batch, indices)
 
     def __aiter__(self) -> AsyncIterator[T]:
         return Pass(lambda _: self._groups(), FaultPolicy("raise", "raise"))

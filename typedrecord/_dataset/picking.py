@@ -1,0 +1,44 @@
+"""Records at any positions, decoded into columns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from typedrecord._base.errors import TypedRecordError
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.tables import Table
+from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
+from typedrecord._codec.resolve import required_schema
+from typedrecord._dataset.table import Positions, RecordTable
+
+
+class BatchPicker:
+    """Raises SchemaError unless the codec is a model's."""
+
+    def __init__(self, records: RecordTable, codec: Codec[Any]) -> None:
+        self._records = records
+        self._decoder = table_decoder(required_schema(codec, "reading batches"))
+        self._original = codec if isinstance(codec, ModelCodec) else None
+
+    def columns(self, positions: Positions) -> tuple[Table, dict[int, TypedRecordError]]:
+        """The good records in their order, and for each other one its error, by row."""
+        payloads, damaged = self._records.pick(positions)
+        table, invalid = self._decoder.decode(payloads, self._original)
+        errors: dict[int, TypedRecordError] = {**damaged}
+        if invalid:
+            sound_rows = np.delete(np.arange(len(positions)), list(damaged))
+            for index, error in invalid:
+                row = sound_rows.item(index)
+                errors[row] = self._records.locate(error, positions.item(row))
+        return table, errors
+
+    def batch(self, positions: Positions) -> Batch:
+        """Raises the error of the first record that has one."""
+        table, errors = self.columns(positions)
+        if errors:
+            raise errors[min(errors)]
+        return table.to_batch(self._decoder.schema_json)
