@@ -29,13 +29,6 @@ __all__ = ["arrow_schema", "to_table"]
 
 _CHUNK_ROWS = 8192
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
-_TIME_TYPES = {
-    "datetime": pa.timestamp("us", "UTC"),
-    "naive_datetime": pa.timestamp("us"),
-    "date": pa.date32(),
-    "time": pa.time64("us"),
-    "timedelta": pa.duration("us"),
-}
 
 
 def arrow_schema(model: type[BaseModel] | Schema) -> pa.Schema:
@@ -197,6 +190,7 @@ def _leaves(column: Column, values: Any, dims: tuple[int | None, ...], nulls: An
         if isinstance(array, pa.ChunkedArray):
             raise OverflowError("one field has more bytes than an Arrow array holds")
         return array
-    if kind := _TIME_TYPES.get(column.element):
+    if column.scalar and (arrow := column.scalar.stored_as.arrow):
+        kind = getattr(pa, arrow[0])(*arrow[1:])
         return pa.array(values.astype(f"int{kind.bit_width}"), kind, mask=nulls)
     return pa.array(values, mask=nulls)

@@ -16,7 +16,7 @@ from typedrecord._batches.batch import Ragged
 from typedrecord._models.binding import BareFloatBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.texts import store_text
 from typedrecord._types.markers import fit_shape
 
 
@@ -24,11 +24,12 @@ class Coercion:
     def __init__(self, column: Column, model: str) -> None:
         self._column = column
         self._dtype = np.dtype(column.dtype)
-        self._store = ELEMENTS[column.element].store if column.scalar else None
-        if column.scalar and column.element == "float32":
-            self._store = ELEMENTS["float"].store  # No model was built, so round here.
-        if column.scalar and column.element == "float":
-            self._store = BareFloatBinding(column.scalar, f"{model}.{column.path}").lower
+        self._element = element = column.scalar.stored_as if column.scalar else None
+        self._store = element.store if element else None
+        if column.scalar and column.kind == "float":  # No model was built, so round here.
+            rounding = BareFloatBinding(nodes.Scalar("float"), f"{model}.{column.path}")
+            rounding.warned = column.scalar.stored_as.exact
+            self._store = rounding.lower
 
     def leaves(self, values: Any) -> list[Any]:
         """A `Fault` starts its path with the index of the value."""
@@ -57,17 +58,17 @@ class Coercion:
         return plain
 
     def _scalar(self, value: Any) -> Any:
-        assert self._store is not None
+        assert self._element is not None and self._store is not None
         if isinstance(value, enum.Enum):
             value = value.value
         if isinstance(value, np.datetime64 | np.timedelta64):
             return self._ticks(value)
         if isinstance(value, np.generic):
             value = value.item()
-        if isinstance(value, str) and ELEMENTS[self._column.element].text:
-            if self._column.element == "json":
+        if isinstance(value, str) and self._element.text:
+            if self._element.notation == "json":
                 _check_json(value)
-            return ELEMENTS["str"].store(value)
+            return store_text(value)
         if self._dtype.kind in "iub" and isinstance(value, float) and value.is_integer():
             value = int(value)
         if self._dtype.kind == "b" and isinstance(value, int) and value in (0, 1):

@@ -19,6 +19,7 @@ from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Branch, Column, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.codec import WireCodec
 
 _MISSING = -1  # Among the kernel's counts. A Feature with no kind is -2.
@@ -206,6 +207,6 @@ class _Run:
     def _with_default(self, column: Column, raw: Any, scope: _Scope) -> Any:
         scope.require_units((raw.counts == 1) | (raw.counts < 0))
         values = np.empty(len(raw.counts), raw.values.dtype)
-        values.fill(thaw(column.field.default or ""))
+        values.fill(ELEMENTS[column.element].to_wire(thaw(column.field.default or "")))
         values[raw.counts == 1] = raw.values
         return values

@@ -23,6 +23,7 @@ from typedrecord._codec.shredding import descend
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Member, Optional, Repeated
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.encodings.base import flatten_arrays
 
 # Each level above a leaf, with one length for each value that reaches it: 0 or 1 at an optional.
 Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]
@@ -103,19 +104,12 @@ def gather(columns: Sequence[Column], records: list[dict[str, Any]]) -> Table:
             (level, np.array(row, np.int64)) for level, row in zip(levels, lengths, strict=True)
         ]
         if isinstance(column.leaf, nodes.Tensor):
-            leaves = shape_leaves(column, *flatten_arrays(column, items))
+            leaves = shape_leaves(column, *flatten_arrays(items, column.dtype, len(column.shape)))
         else:
             stored = np.int64 if np.dtype(column.dtype).kind in "mM" else column.dtype
             leaves = np.array(items, stored).astype(column.dtype).reshape(-1, *column.shape)
         table.add(column, trail, leaves)
     return table
-
-
-def flatten_arrays(column: Column, arrays: list[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """All the values, and one row of dimensions for each array."""
-    flat = np.concatenate([np.zeros(0, column.dtype), *(array.ravel() for array in arrays)])
-    shapes = np.array([array.shape for array in arrays], np.int64)
-    return flat, shapes.reshape(len(arrays), len(column.shape))
 
 
 def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) -> Any:

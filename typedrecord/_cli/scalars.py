@@ -11,7 +11,7 @@ from typedrecord._base.errors import printable
 from typedrecord._cli.opening import as_usage_error
 from typedrecord._cli.printing import say
 from typedrecord._convert.cells import defused
-from typedrecord._convert.spelling import spell_float
+from typedrecord._types.elements.numbers import spell_float
 from typedrecord.tensorboard import EventReader
 
 

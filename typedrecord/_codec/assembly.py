@@ -349,7 +349,7 @@ def _type_when_regular(branch: Branch) -> type | None:
     if isinstance(column.leaf, nodes.Tensor):
         return np.ndarray if column.leaf.is_feature and not levels else None
     element = ELEMENTS[column.element]
-    if isinstance(column.leaf, nodes.Fixed) or element.from_wire:
+    if isinstance(column.leaf, nodes.Fixed) or element.overrides("from_wire"):
         return None
     if not levels:
         return str if element.text else {"int64": int, "float": float, "bytes": bytes}[element.kind]

@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 from typedrecord._base.fault import Fault
 from typedrecord._base.numbers import to_array
 from typedrecord._schema import nodes
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import check_shape
-from typedrecord._wire.images import decode_image, encode_image
-from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 
 
 def split(values: Any, sizes: Sequence[int]) -> list[Any]:
@@ -26,17 +23,18 @@ def split(values: Any, sizes: Sequence[int]) -> list[Any]:
 class ScalarLeaves:
     def __init__(self, node: nodes.Scalar | nodes.Fixed) -> None:
         scalar, self._size = (node.item, node.size) if isinstance(node, nodes.Fixed) else (node, 0)
-        self._element = ELEMENTS[scalar.element]
+        self._to_wire = scalar.stored_as.overrides("to_wire")
+        self._from_wire = scalar.stored_as.overrides("from_wire")
 
     def encode(self, items: list[Any]) -> list[Any]:
         """One list or array of values for each strand."""
         values = list(chain.from_iterable(items)) if self._size else items
-        to_wire = self._element.to_wire
+        to_wire = self._to_wire
         return [list(map(to_wire, values)) if to_wire else values]
 
     def decode(self, strands: list[Any], sizes: Sequence[int] | None) -> list[Any]:
         """The items. `sizes` has each one's number of values, where that varies."""
-        from_wire = self._element.from_wire
+        from_wire = self._from_wire
         values: list[Any] = list(map(from_wire, strands[0])) if from_wire else strands[0]
         return split(values, [self._size] * (len(values) // self._size)) if self._size else values
 
@@ -45,14 +43,14 @@ class TensorLeaves:
     def __init__(self, node: nodes.Tensor) -> None:
         self._node = node
         self._dtype = np.dtype(node.dtype)
-        self._wire_dtype = np.dtype(np.float32 if self._dtype.kind == "f" else np.int64)
-        self._little = self._dtype.newbyteorder("<")
+        self._encoding = node.stored_as
+        self._wire_dtype = np.dtype("f4" if node.stored_as.kind(node.dtype) == "float" else "i8")
         self._known = math.prod(filter(None, node.shape))
 
     def encode(self, items: list[Any]) -> list[Any]:
         values: Any
-        if self._node.encoding != "values":
-            values = [self._to_bytes(item) for item in items]
+        if self._encoding.in_bytes:
+            values = list(map(self._encoding.encode, items))
         elif len(items) == 1:
             values = items[0].ravel().astype(self._wire_dtype, copy=False)
         else:
@@ -63,10 +61,10 @@ class TensorLeaves:
         return [values]
 
     def decode(self, strands: list[Any], sizes: Sequence[int] | None) -> list[Any]:
-        if self._node.encoding == "raw":
-            flats = [self._from_buffer(buffer) for buffer in strands[0]]
-        elif self._node.encoding != "values":
-            return [self.from_self_describing(data) for data in strands[0]]
+        if self._encoding.in_bytes:
+            flats = [self._encoding.read(one, self._dtype, self._node.shape) for one in strands[0]]
+            if self._encoding.holds_shape:
+                return flats
         else:
             values = self._from_numbers(np.asarray(strands[0], self._wire_dtype))
             sizes = [self._known] * (len(values) // self._known) if sizes is None else sizes
@@ -76,39 +74,10 @@ class TensorLeaves:
         shapes = split(strands[1], [len(self._node.shape)] * len(flats))
         return list(map(self._with_shape, flats, shapes))
 
-    def _to_bytes(self, array: NDArray[Any]) -> bytes:
-        encoding = self._node.encoding
-        if encoding == "png" or encoding == "jpeg":
-            return encode_image(array, encoding)
-        if self._dtype.kind == "b":  # A view of other bytes may hold more than 0 and 1.
-            array = np.asarray(array.view(np.uint8) != 0)
-        if encoding == "tensor":
-            return serialize_tensor(array)
-        return array.astype(self._little, copy=False).tobytes()
-
     def _from_numbers(self, values: NDArray[Any]) -> NDArray[Any]:
         if self._dtype == self._wire_dtype:
             return values
         return values.view(np.uint64) if self._dtype == np.uint64 else to_array(values, self._dtype)
-
-    def _from_buffer(self, buffer: bytes) -> NDArray[Any]:
-        if len(buffer) % self._dtype.itemsize:
-            raise Fault(f"{len(buffer):,} bytes are not a whole number of {self._dtype} values")
-        if self._dtype.kind == "b":
-            return to_array(np.frombuffer(buffer, np.uint8), self._dtype)
-        return np.frombuffer(buffer, self._little).astype(self._dtype)  # A copy, so writable.
-
-    def from_self_describing(self, data: bytes) -> NDArray[Any]:
-        if self._node.encoding == "tensor":
-            array = parse_tensor(data)
-        else:
-            array = decode_image(data)
-            if array.ndim == 2 and len(self._node.shape) == 3:
-                array = array[:, :, np.newaxis]
-        if array.dtype != self._dtype:
-            raise Fault(f"expected an array of {self._dtype}, found one of {array.dtype}")
-        check_shape(array.shape, self._node.shape)
-        return array
 
     def _inferring_shape(self, flat: NDArray[Any]) -> NDArray[Any]:
         rows, rest = divmod(len(flat), self._known)

@@ -40,7 +40,7 @@ class ModelCodec(Codec[M]):
         self._lossy = [
             column
             for column in layout.columns
-            if isinstance(column.leaf, nodes.Tensor) and column.leaf.encoding == "jpeg"
+            if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
         self._shredders: dict[str, list[tuple[tuple[int, ...], Shred]]] = {
             enter.field.name: [(column.slots, shredder(column, 1)) for column in branch.columns]

@@ -19,10 +19,9 @@ from typedrecord._convert.rows import remark
 from typedrecord._convert.views import View
 from typedrecord._schema import nodes
 from typedrecord._streams.locations import Sink
+from typedrecord._types.elements.base import Notation
 
 Objects = Iterable[dict[str, Any]]
-
-_NUMERIC = ("float", "float32", "float64", "decimal")
 
 
 class _SinkStream(io.RawIOBase):
@@ -63,16 +62,16 @@ def write_json_lines(stream: IO[bytes], objects: Objects) -> None:
 
 class _Column(NamedTuple):
     path: tuple[str, ...]
-    element: str | None
+    notation: Notation
     is_optional: bool
 
     def cell(self, record: dict[str, Any]) -> str:
         value: Any = reduce(getitem, self.path, record)
         if value is None and self.is_optional:
             return ""
-        if not isinstance(value, str) or self.element in (None, "json"):
+        if not isinstance(value, str) or self.notation == "json":
             return json_text(value)
-        return value if self.element in _NUMERIC else defused(value)
+        return value if self.notation == "number" else defused(value)
 
 
 def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_Column]:
@@ -83,7 +82,9 @@ def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[
     else:
         inner = node.item if isinstance(node, nodes.Maybe) else node
         yield _Column(
-            path, inner.element if isinstance(inner, nodes.Scalar) else None, inner != node
+            path,
+            inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json",
+            inner != node,
         )
 
 

@@ -124,10 +124,10 @@ class _Parsers:
         return lambda value: parse(parse_json(value) if isinstance(value, Cell) else value)
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
-        if node.element in ("float", "float32"):
+        if node.stored_as.kind == "float":
             return self._float32(path)
-        parse = scalars.parser_for(node.element, self._table.is_typed)
-        if node.element == "str" and (choices := node.choices):
+        parse = scalars.parser_for(node.stored_as, self._table.is_typed)
+        if node.stored_as.text and (choices := node.choices):
             return lambda value: parse(value) if value in choices else parse(value).strip()
         return parse
 
@@ -275,11 +275,11 @@ def _settle(field: nodes.Field, value: Any, row: dict[str, Any]) -> Any:
 def _is_nothing(value: Any, node: nodes.Node, is_optional: bool) -> bool:
     if isinstance(value, _Spread):
         return is_optional and all(item in (None, "") for item in value.values())
-    scalar = node if isinstance(node, nodes.Scalar) else nodes.Scalar("")
+    notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
     if not isinstance(value, Cell):
-        return value is None and scalar.element != "json"
-    if scalar.element in ("str", "bytes", "path"):
-        can_be_empty = scalar.choices is None or "" in scalar.choices or b"" in scalar.choices
+        return value is None and notation != "json"
+    if isinstance(node, nodes.Scalar) and notation in ("text", "bytes"):
+        can_be_empty = node.choices is None or "" in node.choices or b"" in node.choices
         return not value and (is_optional or not can_be_empty)
     word = value.strip().lower()
     return not word or (is_optional and word in NOT_AVAILABLE)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import base64
+import functools
 import json
 import math
-import re
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from typedrecord._base.digits import Number, Numeral
@@ -19,19 +18,15 @@ from typedrecord._base.fault import Fault, brief
 from typedrecord._batches.dataframes import COMPLEX_PARTS
 from typedrecord._convert.cells import Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements import Element
+from typedrecord._types.elements.base import Notation
 
 Parse = Callable[[Any], Any]
-
-DURATIONS = TypeAdapter(timedelta)
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
 }
-_BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
-# Python also takes 20240131 and any character for the T, which makes a date of many a number.
-_STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)")
 
 
 def mismatch(expected: str, value: Any) -> Fault:
@@ -123,71 +118,26 @@ def _own_json(value: Any) -> str:
     return value if isinstance(value, str) else _json(value)
 
 
-def _moment(text: str) -> datetime:
-    if not _STARTS_AS_DATE.match(text):
-        raise ValueError(text)
-    return datetime.fromisoformat(text)
+def _word(element: Element, value: Any) -> Any:
+    if isinstance(value, str):
+        try:
+            return element.parse(value.strip())
+        except ValueError:
+            raise mismatch(element.example, value) from None
+    if not isinstance(value, element.python_type | date | time | timedelta):
+        raise mismatch(element.example, value)
+    return element.store(value)
 
 
-def _date(text: str) -> date:
-    moment = _moment(text)  # Spreadsheets and pandas add a midnight.
-    if moment.time() != time.min:
-        raise ValueError(text)
-    return moment.date()
-
-
-def _time(text: str) -> time:
-    if ":" not in text:
-        raise ValueError(text)
-    return time.fromisoformat(text if text[1] != ":" else f"0{text}")
-
-
-def _duration(text: str) -> timedelta:
-    if "M" in text.upper().partition("T")[0]:  # Pydantic would take any month for 30 days.
-        raise ValueError(text)
-    try:
-        return DURATIONS.validate_python(text)
-    except ValidationError:
-        raise ValueError(text) from None
-
-
-def _temporal(element: str, read: Callable[[str], Any], expected: str) -> Parse:
-    def parse(value: Any) -> Any:
-        if isinstance(value, str):
-            if _BEYOND_MICROSECONDS.search(value):
-                raise Fault(f"{brief(value.strip())} has nanoseconds, and microseconds are stored")
-            try:
-                value = read(value.strip())
-            except ValueError:
-                raise mismatch(expected, value) from None
-        elif not isinstance(value, date | time | timedelta):
-            raise mismatch(expected, value)
-        return ELEMENTS[element].store(value)
-
-    return parse
-
-
-_PARSERS: dict[str, Parse] = {
-    "int": parse_int,
-    "uint64": parse_int,
-    "bool": parse_bool,
-    "float64": parse_float,
-    "str": _text,
-    "path": _text,
-    "bytes": _base64,
-    "json": _json,
-    "uuid": lambda value: str(value).strip(),
-    "decimal": lambda value: str(parse_number(value)),
-    "datetime": _temporal("datetime", _moment, "a time such as 2024-01-31T09:30:00Z"),
-    "naive_datetime": _temporal("naive_datetime", _moment, "a time such as 2024-01-31T09:30:00"),
-    "date": _temporal("date", _date, "a date such as 2024-01-31"),
-    "time": _temporal("time", _time, "a time of day such as 09:30:00"),
-    "timedelta": _temporal("timedelta", _duration, "a duration such as PT90S or 00:01:30"),
-}
-
-
-def parser_for(element: str, is_typed: bool) -> Parse:
-    """For any element but float32, whose rounding the caller has to report."""
-    if is_typed and element in ("bytes", "json"):
-        return _own_bytes if element == "bytes" else _own_json
-    return _PARSERS[element]
+def parser_for(element: Element, is_typed: bool) -> Parse:
+    """For any element but a float32, whose rounding the caller has to report."""
+    parsers: dict[Notation, Parse] = {
+        "whole": parse_int,
+        "number": (lambda value: str(parse_number(value))) if element.text else parse_float,
+        "truth": parse_bool,
+        "text": _text,
+        "word": functools.partial(_word, element),
+        "bytes": _own_bytes if is_typed else _base64,
+        "json": _own_json if is_typed else _json,
+    }
+    return parsers[element.notation]

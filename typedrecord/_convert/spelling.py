@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import json
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,47 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.digits import shortest_float32
-from typedrecord._convert.scalars import DURATIONS
 from typedrecord._schema import nodes
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.markers import fit_shape
 
 Spell = Callable[[Any], Any]
-
-
-def spell_float(value: float) -> float | str:
-    return value if math.isfinite(value) else json.dumps(value)
 
 
 def spell_float32(value: float) -> float | str:
     return spell_float(shortest_float32(value))
 
 
-def _moment(element: str) -> Spell:
-    load: Any = ELEMENTS[element].load
-    return lambda plain: load(plain).isoformat()
-
-
-def _duration(plain: int) -> Any:
-    load: Any = ELEMENTS["timedelta"].load
-    return DURATIONS.dump_python(load(plain), mode="json")
-
-
-_SCALARS: dict[str, Spell] = {
-    "float": spell_float32,
-    "float32": spell_float32,
-    "float64": spell_float,
-    "bytes": lambda plain: base64.b64encode(plain).decode(),
-    "json": lambda plain: json.loads(plain, parse_constant=str),
-    "timedelta": _duration,
-    **{element: _moment(element) for element in ("datetime", "naive_datetime", "date", "time")},
-}
-
-
 def speller(node: nodes.Node, by_key: bool = False) -> Spell:
     match node:
         case nodes.Scalar():
-            return _SCALARS.get(node.element, _unchanged)
+            return node.stored_as.spell
         case nodes.Tensor():
             return lambda array: _array(array, node)
         case nodes.Maybe():
@@ -63,7 +34,7 @@ def speller(node: nodes.Node, by_key: bool = False) -> Spell:
             return lambda plain: {key(entry["keys"]): value(entry["values"]) for entry in plain}
         case nodes.Many() | nodes.Fixed():
             item = speller(node.item, by_key)
-            return _unchanged if item is _unchanged else lambda plain: list(map(item, plain))
+            return lambda plain: list(map(item, plain))
         case nodes.Struct():
             fields = [
                 (field.key if by_key else field.name, field.name, speller(field.type, by_key))
@@ -73,10 +44,6 @@ def speller(node: nodes.Node, by_key: bool = False) -> Spell:
         case nodes.Union():
             by_tag = {tag: speller(one) for one in node.members for tag in node.tags_of(one)}
             return lambda plain: by_tag[plain[node.tag]](plain)
-
-
-def _unchanged(plain: Any) -> Any:
-    return plain
 
 
 def _array(array: NDArray[Any], node: nodes.Tensor) -> Any:

@@ -17,7 +17,6 @@ from pydantic import BaseModel
 from typedrecord._base.errors import callers_level
 from typedrecord._base.fault import Entry, Fault, Path, as_fault, brief, each, unexpected
 from typedrecord._schema import nodes
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import check_shape
 
 Location = Sequence[str | int]
@@ -44,10 +43,10 @@ class ScalarBinding(Binding):
 
     def __init__(self, node: nodes.Scalar, load: Callable[[Any], Any] | None = None) -> None:
         self.node = node
-        self._store = ELEMENTS[node.element].store
-        self._load = load or ELEMENTS[node.element].load
+        self._store = node.stored_as.store
+        self._load = load
         self.lifts = self._load is not None
-        self.as_is = node.element in ("int", "float", "float32", "str", "bytes")
+        self.as_is = node.stored_as.as_is
 
     def lower(self, value: Any) -> Any:
         return self._store(value)
@@ -85,7 +84,7 @@ class ChoiceBinding(Binding):
         self.node = node
         self.options = options
         self._holds_values = holds_values  # Under `use_enum_values`.
-        self._store = ELEMENTS[node.element].store
+        self._store = node.stored_as.store
 
     def lower(self, value: Any) -> Any:
         plain = self._store(value.value if isinstance(value, enum.Enum) else value)
@@ -107,14 +106,14 @@ def _check_held(read_back: Any, value: Any) -> None:
 class FlagBinding(Binding):
     """A Flag with too many combinations to list."""
 
-    node = nodes.Scalar("int")
+    node: nodes.Scalar = nodes.Scalar("int")
 
     def __init__(self, flag: type[enum.Flag], holds_values: bool) -> None:
         self.flag = flag
         self._holds_values = holds_values
 
     def lower(self, value: Any) -> Any:
-        plain = ELEMENTS["int"].store(value.value if isinstance(value, enum.Flag) else value)
+        plain = self.node.stored_as.store(value.value if isinstance(value, enum.Flag) else value)
         _check_held(plain if self._holds_values else self.flag(plain), value)
         return plain
 

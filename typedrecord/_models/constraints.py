@@ -5,32 +5,15 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Annotated, Any, cast
 
 from annotated_types import BaseMetadata
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
-from typedrecord._base.fault import Fault
 from typedrecord._schema.nodes import Constraints
 from typedrecord._types.aliases import Sized
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.base import BOUNDS, LENGTHS, NUMERIC, TEXT_CHANGES, Element
 
-BOUNDS = ("gt", "ge", "lt", "le")
-LENGTHS = ("min_length", "max_length")
-TEXT_CHANGES = ("strip_whitespace", "to_lower", "to_upper")
-
-_NUMERIC = (*BOUNDS, "multiple_of")
-_FLOATING = (*_NUMERIC, "allow_inf_nan")
-_APPLICABLE = {
-    **dict.fromkeys(("int", "uint64"), _NUMERIC),
-    **dict.fromkeys(("float", "float32", "float64"), _FLOATING),
-    **dict.fromkeys(("datetime", "naive_datetime", "date", "time", "timedelta"), BOUNDS),
-    "decimal": (*_FLOATING, "max_digits", "decimal_places"),
-    "str": (*LENGTHS, "pattern", *TEXT_CHANGES),
-    "bytes": LENGTHS,
-}
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
@@ -73,48 +56,25 @@ def allowed_among(choices: list[Any], metadata: Iterable[Any]) -> list[Any]:
     return allowed
 
 
-def for_scalar(element: str, metadata: Iterable[Any], config: Mapping[str, Any]) -> Constraints:
+def for_scalar(element: Element, metadata: Iterable[Any], config: Mapping[str, Any]) -> Constraints:
     declared = {"allow_inf_nan": config.get("allow_inf_nan")}
-    if element == "str":
+    if element.python_type is str:
         declared |= {name: config.get(f"str_{name}") for name in (*LENGTHS, *TEXT_CHANGES)}
     declared |= declared_in(metadata)
     declared |= {name: declared.get(name) or None for name in TEXT_CHANGES}
-    if bool(declared["allow_inf_nan"]) == (element != "decimal"):  # Pydantic's own default.
+    if bool(declared["allow_inf_nan"]) == element.allows_inf_nan:
         del declared["allow_inf_nan"]
-    applicable = _APPLICABLE.get(element, ())
-    kept = {k: v for k, v in declared.items() if k in applicable and v is not None}
+    kept = {k: v for k, v in declared.items() if k in element.constraints and v is not None}
     return Constraints(**{name: _plain(element, name, value) for name, value in kept.items()})
 
 
-def _plain(element: str, name: str, value: Any) -> Any:
+def _plain(element: Element, name: str, value: Any) -> Any:
     if isinstance(value, re.Pattern):
         flags = "".join(letter for flag, letter in _INLINE_FLAGS.items() if value.flags & flag)
         inline = re.match(r"\(\?[a-zA-Z]+\)", value.pattern)  # Those show among its flags too.
         flags = "".join(letter for letter in flags if not (inline and letter in inline[0]))
         return f"(?{flags}){value.pattern}" if flags else value.pattern
-    if name not in _NUMERIC:
-        return value
-    if element == "decimal":
-        return str(value)
-    if ELEMENTS[element].span is None:
-        return int(value) if element in ("int", "uint64") and value % 1 == 0 else float(value)
-    try:
-        if element.endswith("datetime"):
-            moment = TypeAdapter(datetime).validate_python(value)
-            return ELEMENTS["datetime"].store(moment.replace(tzinfo=moment.tzinfo or UTC))
-        annotation = ELEMENTS[element].annotation
-        return ELEMENTS[element].store(TypeAdapter(annotation).validate_python(value))
-    except (Fault, ValidationError):
-        return None  # Beyond anything that can be stored. The model still enforces it.
-
-
-def as_arguments(element: str, constraints: Constraints) -> dict[str, Any]:
-    """The constraints as pydantic takes them, which also makes bounds comparable."""
-    load = Decimal if element == "decimal" else ELEMENTS[element].load
-    return {
-        name: load(value) if load and name in _NUMERIC else value
-        for name, value in constraints.declared().items()
-    }
+    return element.store_bound(value) if name in NUMERIC else value
 
 
 def holder_of(arguments: Mapping[str, Any]) -> Any:

@@ -45,7 +45,11 @@ class ViaBinding(Binding):
         self.via = via
         self.wire = wire
         self._validate = TypeAdapter(via.wire_type).validate_python
-        self._forms = set(nodes.forms_in(wire.node))
+        leaves = list(nodes.leaves_in(wire.node))
+        self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
+        self._rounds = any(
+            isinstance(one, nodes.Scalar) and one.stored_as.kind == "float" for one in leaves
+        )
 
     def lower(self, value: Any) -> Any:
         packed = _run(self.via.pack, value, "Via's pack")
@@ -55,11 +59,11 @@ class ViaBinding(Binding):
             # Only now, since pydantic would round a NumPy integer: let a list become an array.
             packed = _run(self._validate, packed, "Via's packed value")
             plain = self.wire.lower(packed)
-        if "jpeg" in self._forms:
+        if self._lossy:
             again = _run(self.via.unpack, packed, "Via's unpack")
         else:  # From what is stored. A float in the value may be rounded, as a field's would be.
             again = self.lift(self.wire.lower(packed))
-        _check_undone(value, again, "Via", rounded=bool(self._forms & {"float", "float32"}))
+        _check_undone(value, again, "Via", rounded=self._rounds)
         return plain
 
     def lift(self, plain: Any) -> Any:

@@ -14,7 +14,7 @@ from typedrecord._models.binding import Binding
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.elements import Unrounded
+from typedrecord._types.elements.numbers import Unrounded
 
 
 def with_default(

@@ -16,14 +16,13 @@ import pydantic_core
 from pydantic import BaseModel, ConfigDict
 
 from typedrecord._base.errors import SchemaError, describe
-from typedrecord._models.constraints import as_arguments, holder_of
+from typedrecord._models.constraints import holder_of
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
 from typedrecord._types import markers
-from typedrecord._types.aliases import Array, Sized
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.aliases import Array
 
 # Subscripted with values, which type checkers cannot follow.
 _Annotated: Any = Annotated
@@ -105,13 +104,13 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
     match node:
         case nodes.Scalar(choices=tuple(choices)):
             return _Literal[choices]
-        case nodes.Scalar(element="json"):
-            return Annotated[Any, markers.AsJson()] if parse_json else Annotated[str, Sized("json")]
+        case nodes.Scalar() if parse_json and node.stored_as.notation == "json":
+            return Annotated[Any, markers.AsJson()]
         case nodes.Scalar():
-            arguments = as_arguments(node.element, node.constraints)
+            arguments = node.constraints.arguments(node.stored_as)
             if "pattern" in arguments:
                 arguments["pattern"] = _as_pattern(arguments["pattern"])
-            return _annotate(ELEMENTS[node.element].annotation, arguments)
+            return _annotate(node.stored_as.annotation, arguments)
         case nodes.Fixed():
             return _CONTAINERS["tuple"][(annotation_for(node.item, parse_json),) * node.size]
         case nodes.Tensor():
@@ -146,10 +145,8 @@ def _array(node: nodes.Tensor, dims: nodes.Shape, lengths: nodes.Constraints, *m
     metadata: list[Any] = []
     if dims != (None,) or node.shape_key is not None:
         metadata.append(markers.Shape(*dims, key=node.shape_key))
-    if node.encoding == "png" or node.encoding == "jpeg":
-        metadata.append(markers.Image(node.encoding))
-    elif node.encoding != "values":
-        metadata.append(markers.Raw() if node.encoding == "raw" else markers.SerializedTensor())
+    if node.stored_as.marker is not None:
+        metadata.append(node.stored_as.marker)
     return _annotate(_Array[np.dtype(node.dtype).type], lengths.declared(), *metadata, *more)
 
 
@@ -167,11 +164,10 @@ def value_for(node: nodes.Node, plain: Any, parse_json: bool = True) -> Any:
     match node:
         case nodes.Maybe():
             return None if plain is None else value_for(node.item, plain, parse_json)
-        case nodes.Scalar(element="json") if parse_json:
+        case nodes.Scalar() if parse_json and node.stored_as.notation == "json":
             return json.loads(plain)
         case nodes.Scalar():
-            load = ELEMENTS[node.element].load
-            return load(plain) if load else plain
+            return node.stored_as.load(plain)
         case nodes.Tensor():
             return plain
         case nodes.Many(container="array", item=nodes.Tensor() as item):

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import math
 import re
+import sys
 from collections.abc import Iterator
-from decimal import Decimal
-from pathlib import PurePath
 from typing import Any, Literal, get_args, get_origin
-from uuid import UUID
 
 import numpy as np
 from pydantic import BaseModel, Discriminator, ValidationError
@@ -33,11 +30,10 @@ from typedrecord._models.syntax import (
 )
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
-from typedrecord._types import markers
+from typedrecord._types import aliases, markers
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
-
-_SIZED = {"float32": "Float32", "float64": "Float64", "uint64": "UInt64"}
+from typedrecord._types.elements import ELEMENTS
 
 _COMPUTED = '''def {name}() -> {never}:
     """Replace this: a schema does not hold the function that made the default."""
@@ -108,7 +104,9 @@ class _Module:
         parts = unwrap(annotation, extras)
         options = [self._bare_type(option, parts) for option in parts.options]
         bare = union([*options, "None"] if parts.optional else options)
-        metadata = [self._marker(item) for item in parts.metadata if type(item) in markers.MARKERS]
+        metadata = [
+            self._marker(item) for item in parts.metadata if isinstance(item, markers.Marker)
+        ]
         arguments = declared_in(parts.metadata)
         if tag := parts.marker(Discriminator):
             arguments["discriminator"] = self._fields[str(tag.discriminator)]
@@ -120,7 +118,8 @@ class _Module:
     def _bare_type(self, annotation: Any, parts: Unwrapped) -> Expression:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if sized := parts.marker(Sized):
-            return self._use("typedrecord", _SIZED[sized.element])
+            alias = ELEMENTS[sized.element].annotation
+            return self._use("typedrecord", next(k for k, v in vars(aliases).items() if v is alias))
         if is_array(annotation):
             return f"{self._use('typedrecord', 'Array')}[{self._dtype(dtype_of(annotation))}]"
         if origin is Literal:
@@ -133,13 +132,13 @@ class _Module:
         return self._imported(annotation)
 
     def _imported(self, kind: Any) -> str:
-        return self._use(kind.__module__.partition(".")[0], kind.__name__)
+        return self._use(_home_of(kind), kind.__name__)
 
     def _dtype(self, dtype: Any) -> str:
         return self._use("numpy", "bool_" if dtype.name == "bool" else dtype.name)
 
     def _marker(self, marker: Any) -> Expression:
-        name = self._use("typedrecord", type(marker).__name__)
+        name = self._imported(type(marker))
         if isinstance(marker, markers.Shape):
             key = {} if marker.key is None else {"key": marker.key}
             return self._call(name, *marker.dims, **key)
@@ -159,26 +158,20 @@ class _Module:
                 return repr(value).replace("e+", "e")
             case complex():
                 return self._call(self._use("builtins", "complex"), value.real, value.imag)
-            case Decimal() | UUID():
-                return self._call(self._imported(type(value)), str(value))
-            case PurePath():
-                return self._call(self._use("pathlib", "Path"), str(value))
             case re.Pattern():
                 return self._call(self._use("re", "compile"), value.pattern)
-            case datetime.date() | datetime.time():
-                parse = f"{self._imported(type(value))}.fromisoformat"
-                return self._call(parse, value.isoformat())
-            case datetime.timedelta():
-                units = {unit: getattr(value, unit) for unit in ("days", "seconds", "microseconds")}
-                used = {unit: count for unit, count in units.items() if count}
-                return self._call(self._imported(datetime.timedelta), **used)
             case np.ndarray():
                 maker, content = ("array", value.tolist()) if value.size else ("zeros", value.shape)
                 dtype = self._dtype(value.dtype)
                 return call(self._use("numpy", maker), self._value(content), dtype)
             case BaseModel():
                 return self._instance(value)
-        return self._collection(value)
+            case dict() | set() | frozenset() | list() | tuple():
+                return self._collection(value)
+        element = next(one for one in ELEMENTS.values() if isinstance(value, one.python_type))
+        owner, method, arguments, keywords = element.literal(value)
+        function = f"{self._imported(owner)}.{method}" if method else self._imported(owner)
+        return self._call(function, *arguments, **keywords)
 
     def _collection(self, value: Any) -> Expression:
         if isinstance(value, dict):
@@ -203,11 +196,19 @@ class _Module:
         return self._call(maker, **{self._fields[name]: item for name, item in vars(value).items()})
 
 
+def _home_of(kind: type) -> str:
+    """The module to import a class from: its package, if that offers it."""
+    package = kind.__module__.partition(".")[0]
+    return (
+        package if getattr(sys.modules[package], kind.__name__, None) is kind else kind.__module__
+    )
+
+
 def _as_typed(field: nodes.Field) -> Any:
     """The default, with a float as its author would have typed it: 0.1, not 0.10000000149."""
     plain = thaw(field.default or "null")
-    match field.type:
-        # An optional Float32 does not round its default, so there every digit is needed.
-        case nodes.Scalar("float" | "float32") | nodes.Maybe(nodes.Scalar("float")):
-            return None if plain is None else shortest_float32(plain)
-    return plain
+    node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
+    if plain is None or not isinstance(node, nodes.Scalar) or node.stored_as.kind != "float":
+        return plain
+    # An optional Float32 does not round its default, so there every digit is needed.
+    return plain if node.stored_as.exact and node is not field.type else shortest_float32(plain)

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import pathlib
 from collections import abc
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
-from uuid import UUID
 
 import pydantic
 from pydantic import AliasChoices, AliasPath, BaseModel, Discriminator
@@ -33,18 +29,9 @@ from typedrecord._types.annotations import (
     members_of,
     unwrap,
 )
-from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.markers import ARRAY_MARKERS, MARKERS, AsJson, Key, Steps, Via
+from typedrecord._types.elements import ELEMENTS, element_for
+from typedrecord._types.markers import ArrayMarker, AsJson, Key, Marker, Steps, Via
 
-_ELEMENT_OF: dict[Any, str] = {
-    **{kind: kind.__name__ for kind in (int, bool, float, str, bytes, date, time, timedelta)},
-    **dict.fromkeys((datetime, pydantic.AwareDatetime), "datetime"),
-    **dict.fromkeys((pydantic.PastDatetime, pydantic.FutureDatetime), "datetime"),
-    **dict.fromkeys((pydantic.PastDate, pydantic.FutureDate), "date"),
-    pydantic.NaiveDatetime: "naive_datetime",
-    UUID: "uuid",
-    Decimal: "decimal",
-}
 _CONTAINER_OF: dict[Any, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset, dict)},
     **dict.fromkeys((abc.Sequence, abc.MutableSequence), list),
@@ -105,7 +92,7 @@ class Walk:
 
     def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
         for item in parts.metadata:
-            if isinstance(item, type) and item in MARKERS:
+            if _is_subclass(item, Marker):
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
         if parts.marker(Key):
             raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
@@ -117,7 +104,7 @@ class Walk:
         binding = self._custom(parts, site)
         if binding is None and len(parts.options) > 1:
             members = members_of(parts)
-            _refuse_markers(members, MARKERS, "one member of a union")
+            _refuse_markers(members, Marker, "one member of a union")
             parts = replace(parts, options=members.options, optional=members.optional)
         binding = binding or self._declared(parts, site)
         return b.MaybeBinding(binding) if parts.optional else binding
@@ -130,14 +117,14 @@ class Walk:
             self.converts = True
             passed_on: list[Any] = [item for item in parts.metadata if isinstance(item, Steps)]
             if not is_array(parts.options[0]):
-                passed_on += [item for item in parts.metadata if isinstance(item, ARRAY_MARKERS)]
+                passed_on += [item for item in parts.metadata if isinstance(item, ArrayMarker)]
             wire = unwrap(via.wire_type, passed_on)
             if wire.optional:
                 raise Unstorable("Via's wire type is optional", "make the field optional instead")
             return ViaBinding(via, _declared_type(parts), self._any(wire, replace(site, config={})))
         if as_json:
             self.converts = True
-            _refuse_markers(parts, (Steps, *ARRAY_MARKERS), "an AsJson field")
+            _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
             try:
                 return JsonBinding(_declared_type(parts), site.config)
             except pydantic.PydanticUserError:
@@ -152,10 +139,10 @@ class Walk:
         single = len(parts.options) == 1
         if single and is_array(annotation):
             return bind_array(parts)
-        _refuse_markers(parts, ARRAY_MARKERS, "anything but an Array")
+        _refuse_markers(parts, ArrayMarker, "anything but an Array")
         container = _CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
         if container not in (list, tuple):
-            _refuse_markers(parts, (Steps,), "anything but a list, a tuple or an Array")
+            _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
         if container is not None:
             return self._container(container, parts, site)
         if all(get_origin(option) is Literal for option in parts.options):
@@ -247,11 +234,11 @@ def _without(parts: Unwrapped, kind: type) -> Unwrapped:
     return replace(parts, metadata=[item for item in parts.metadata if not isinstance(item, kind)])
 
 
-def _refuse_markers(parts: Unwrapped, kinds: tuple[type, ...], where: str) -> None:
-    for kind in kinds:
-        if parts.marker(kind):
+def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str) -> None:
+    for item in parts.metadata:
+        if isinstance(item, kinds):
             raise Unstorable(
-                f"{kind.__name__} has no meaning on {where}",
+                f"{type(item).__name__} has no meaning on {where}",
                 "remove it, or move it to the type that it describes",
             )
 
@@ -267,7 +254,7 @@ def _declared_type(parts: Unwrapped) -> Any:
     kept = [
         item
         for item in parts.metadata
-        if not isinstance(item, MARKERS) and type(item).__module__ != validators
+        if not isinstance(item, Marker) and type(item).__module__ != validators
     ]
     return cast(Any, Annotated)[annotation, *kept] if kept else annotation
 
@@ -296,14 +283,14 @@ def _scalar(parts: Unwrapped, site: _Site) -> b.Binding:
         return _flag(annotation, parts, site)
     if _is_subclass(annotation, enum.Enum):
         return _choices(list(annotation), parts, site)
-    if _is_subclass(annotation, pathlib.PurePath):
-        return b.ScalarBinding(nodes.Scalar("path"), annotation)
-    if not isinstance(annotation, type) or annotation not in _ELEMENT_OF:
+    if (element := element_for(annotation)) is None:
         raise _unsupported(annotation)
-    sized = parts.marker(Sized)
-    element = sized.element if sized else _ELEMENT_OF[annotation]
-    node = nodes.Scalar(element, constraints.for_scalar(element, parts.metadata, site.config))
-    return b.BareFloatBinding(node, site.name) if element == "float" else b.ScalarBinding(node)
+    if sized := parts.marker(Sized):
+        element = ELEMENTS[sized.element]
+    node = nodes.Scalar(element.name, constraints.for_scalar(element, parts.metadata, site.config))
+    if element.kind == "float" and not element.exact:
+        return b.BareFloatBinding(node, site.name)
+    return b.ScalarBinding(node, element.loader(annotation))
 
 
 def _flag(flag: Any, parts: Unwrapped, site: _Site) -> b.Binding:

@@ -97,13 +97,13 @@ class Column:
     def can_be_empty(self) -> bool:
         """Whether the leaf is an array that a feature with no values can stand for."""
         leaf = self.leaf
-        flat = isinstance(leaf, nodes.Tensor) and leaf.encoding in ("values", "raw")
+        flat = isinstance(leaf, nodes.Tensor) and not leaf.stored_as.holds_shape
         return flat and None in self.shape
 
     @property
     def is_cell(self) -> bool:
         """Whether a plain leaf is already its feature's cell."""
-        return self.strands[0].bare and ELEMENTS[self.element].to_wire is None
+        return self.strands[0].bare and not ELEMENTS[self.element].overrides("to_wire")
 
     @property
     def scalar(self) -> nodes.Scalar | None:
@@ -149,10 +149,8 @@ def kind_of(leaf: nodes.Leaf) -> Kind:
     if isinstance(leaf, nodes.Fixed):
         leaf = leaf.item
     if isinstance(leaf, nodes.Scalar):
-        return ELEMENTS[leaf.element].kind
-    if leaf.encoding != "values":
-        return "bytes"
-    return "float" if leaf.dtype.startswith("float") else "int64"
+        return leaf.stored_as.kind
+    return leaf.stored_as.kind(leaf.dtype)
 
 
 @dataclass(frozen=True)

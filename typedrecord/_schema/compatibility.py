@@ -9,11 +9,12 @@ from typing import Any
 
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
-from typedrecord._models.constraints import BOUNDS, TEXT_CHANGES, as_arguments
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Enter, Level, Member, Optional, Repeated
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element
 
 # For each limit of the new schema: the old limits that imply it, and how they must compare.
 _IMPLIED_BY: dict[str, dict[str, Any]] = {
@@ -151,7 +152,7 @@ class _Comparison:
             unique = ("set", "frozenset")
             if now != was and now not in ("list", "tuple") and not {now, was} <= {*unique}:
                 yield f"{level.path} changed from {was} to {now}"
-            yield from _tighter("int", level.node.constraints, before.node.constraints)
+            yield from _tighter(None, level.node.constraints, before.node.constraints)
 
     def _absences(self, column: Column, source: Column) -> Iterator[str]:
         """Wherever the old schema could leave the value out, the new one must read that alike."""
@@ -229,11 +230,15 @@ def _stored(column: Column) -> list[Level]:
 
 
 def _form(column: Column) -> tuple[object, ...]:
-    leaf = leaf_type_of(column)
+    if isinstance(node := column.leaf, nodes.Tensor):
+        meaning, encoding = node.dtype, node.encoding if node.stored_as.in_bytes else None
+    else:
+        meaning, encoding = ELEMENTS[column.element].meaning, None
+    leaf = (meaning, encoding, None if isinstance(node, nodes.Scalar) else column.shape)
     levels = [
         (level.tag_key if isinstance(level, Member) else type(level)) for level in _stored(column)
     ]
-    return ("float32" + leaf[5:] if column.element == "float" else leaf, *levels)
+    return (leaf, *levels)
 
 
 def _tighter_leaf(column: Column, source: Column) -> Iterator[str]:
@@ -242,16 +247,18 @@ def _tighter_leaf(column: Column, source: Column) -> Iterator[str]:
         yield f"it now has to be one of {brief(list(now))}"
     elif now is not None and was is not None and (lost := [v for v in was if v not in now]):
         yield f"it can no longer be {' or '.join(map(brief, lost))}"
-    element = column.element if column.scalar else "int"
+    element = column.scalar.stored_as if column.scalar else None
     yield from _tighter(element, column.constraints, source.constraints)
 
 
-def _tighter(element: str, new: nodes.Constraints, old: nodes.Constraints) -> Iterator[str]:
-    now, was = as_arguments(element, new), {"min_length": 0} | as_arguments(element, old)
-    if element in ("int", "uint64"):  # Among integers, gt=0 is ge=1.
+def _tighter(
+    element: Element | None, new: nodes.Constraints, old: nodes.Constraints
+) -> Iterator[str]:
+    now, was = new.arguments(element), {"min_length": 0} | old.arguments(element)
+    if element and element.python_type is int:  # Among integers, gt=0 is ge=1.
         was |= {"ge": was["gt"] + 1} if "gt" in was and "ge" not in was else {}
         was |= {"le": was["lt"] - 1} if "lt" in was and "le" not in was else {}
-    usual = element != "decimal"
+    usual = element is None or element.allows_inf_nan
     if was.get("allow_inf_nan", usual) and not now.pop("allow_inf_nan", usual):
         yield "it no longer allows NaN and infinity"
     now.pop("allow_inf_nan", None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
-from typedrecord._models.constraints import as_arguments
 from typedrecord._models.rebuild import value_for
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Member, Optional, Repeated
@@ -37,12 +36,13 @@ def leaf_type_of(column: Column) -> str:
     if isinstance(column.leaf, nodes.Scalar):
         return column.element
     text = f"{column.element}({', '.join(map(str, column.shape))})"
-    encoding = column.leaf.encoding if isinstance(column.leaf, nodes.Tensor) else "values"
-    return text if encoding == "values" else f"{text} as {encoding}"
+    if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes:
+        return f"{text} as {column.leaf.encoding}"
+    return text
 
 
 def _row(column: Column) -> tuple[str, ...]:
-    limits = as_arguments(column.element if column.scalar else "int", column.constraints)
+    limits = column.constraints.arguments(column.scalar.stored_as if column.scalar else None)
     notes = [f"{name}={value}" for name, value in limits.items()]
     if column.scalar and column.scalar.choices is not None:
         notes.append(f"one of {brief(list(column.scalar.choices))}")

@@ -19,7 +19,6 @@ from typedrecord._schema.columns import (
 )
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import Form, Slot
 
 
@@ -163,20 +162,18 @@ class Layout:
         if not isinstance(leaf, nodes.Tensor):
             scalar, width = (leaf.item, leaf.size) if isinstance(leaf, nodes.Fixed) else (leaf, 1)
             form: Form = "one" if place.ragged is None and scalar is leaf else "list"
-            form = "buffer" if scalar.element == "float64" else form
-            text, exact = ELEMENTS[scalar.element].text, scalar.element == "float32"
-            strands = [self._strand(Slot(key, place.steps, kind, form, text, exact), width, place)]
+            element = scalar.stored_as
+            form = "buffer" if element.width else form
+            slot = Slot(key, place.steps, kind, form, element.text, element.exact)
+            strands = [self._strand(slot, width, place)]
         else:
             keys = (_join("/", key, "value"), _join("/", key, "shape"))
             if leaf.shape_key is not None:
                 keys = (key, _join("/", place.prefix, leaf.shape_key))
             values_key = keys[0] if leaf.stores_shape else key
-            if leaf.encoding == "values":
-                size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
-                strands = [self._strand(Slot(values_key, place.steps, kind, "array"), size, place)]
-            else:
-                form = "buffer" if leaf.encoding == "raw" else "list"
-                strands = [self._strand(Slot(values_key, place.steps, kind, form), 1, place)]
+            size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
+            slot = Slot(values_key, place.steps, kind, leaf.stored_as.form)
+            strands = [self._strand(slot, 1 if leaf.stored_as.in_bytes else size, place)]
             if leaf.stores_shape:
                 shape = Slot(keys[1], place.steps, "int64", "list")
                 strands.append(self._strand(shape, len(leaf.shape), place))
@@ -234,7 +231,7 @@ def _join(separator: str, *parts: str) -> str:
 
 def _varies(node: nodes.Node) -> bool:
     if isinstance(node, nodes.Tensor):
-        return node.encoding == "values" and None in node.shape
+        return not node.stored_as.in_bytes and None in node.shape
     return isinstance(node, nodes.Many)
 
 

@@ -11,9 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from typedrecord._types.elements import ELEMENTS, Element
+from typedrecord._types.elements.base import NUMERIC
+from typedrecord._types.encodings import ENCODINGS, Encoding
+
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
-Encoding = Literal["values", "raw", "tensor", "png", "jpeg"]
 Container = Literal["list", "tuple", "set", "frozenset", "dict", "array"]
 
 DTYPES = (
@@ -45,6 +48,13 @@ class Constraints:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
+    def arguments(self, element: Element | None = None) -> dict[str, Any]:
+        """As pydantic takes them, which also makes bounds comparable. Lengths need no element."""
+        return {
+            name: element.load_bound(value) if element and name in NUMERIC else value
+            for name, value in self.declared().items()
+        }
+
 
 UNCONSTRAINED = Constraints()
 
@@ -54,6 +64,10 @@ class Scalar:
     element: str
     constraints: Constraints = UNCONSTRAINED
     choices: tuple[Any, ...] | None = None
+
+    @property
+    def stored_as(self) -> Element:
+        return ELEMENTS[self.element]
 
 
 @dataclass(frozen=True)
@@ -68,19 +82,23 @@ class Fixed:
 class Tensor:
     dtype: str
     shape: Shape = (None,)
-    encoding: Encoding = "values"
+    encoding: str = "values"
     shape_key: str | None = None
     constraints: Constraints = UNCONSTRAINED
 
     @property
+    def stored_as(self) -> Encoding:
+        return ENCODINGS[self.encoding]
+
+    @property
     def is_feature(self) -> bool:
         """Whether the array is exactly a feature's values: flat, and of the wire's own dtype."""
-        wire = self.encoding == "values" and self.dtype in ("int64", "float32")
+        wire = not self.stored_as.in_bytes and self.dtype in ("int64", "float32")
         return wire and self.shape == (None,) and self.shape_key is None
 
     @property
     def stores_shape(self) -> bool:
-        if self.encoding not in ("values", "raw"):
+        if self.stored_as.holds_shape:
             return False
         return self.shape_key is not None or self.shape.count(None) > 1
 
@@ -163,16 +181,13 @@ Leaf = Scalar | Fixed | Tensor
 Node = Scalar | Fixed | Tensor | Many | Maybe | Struct | Union
 
 
-def forms_in(node: Node) -> Iterator[str]:
-    """The element of each scalar, and the encoding of each array."""
+def leaves_in(node: Node) -> Iterator[Scalar | Tensor]:
     match node:
-        case Scalar():
-            yield node.element
-        case Tensor():
-            yield node.encoding
+        case Scalar() | Tensor():
+            yield node
         case Fixed() | Many() | Maybe():
-            yield from forms_in(node.item)
+            yield from leaves_in(node.item)
         case Struct():
-            yield from (form for field in node.fields for form in forms_in(field.type))
+            yield from (leaf for field in node.fields for leaf in leaves_in(field.type))
         case Union():
-            yield from (form for member in node.members for form in forms_in(member))
+            yield from (leaf for member in node.members for leaf in leaves_in(member))

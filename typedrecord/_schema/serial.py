@@ -10,6 +10,7 @@ from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze, from_json_value, to_json_value
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.encodings import ENCODINGS
 
 FORMAT = "typedrecord.schema"
 VERSION = 1
@@ -82,7 +83,7 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
             return nodes.Tensor(
                 _one_of(entry["dtype"], nodes.DTYPES),
                 tuple(entry["shape"]),
-                _one_of(entry["encoding"], ("values", "raw", "tensor", "png", "jpeg")),
+                _one_of(entry["encoding"], tuple(ENCODINGS)),
                 entry.get("shape_key"),
                 constraints,
             )

@@ -22,13 +22,21 @@ from typedrecord._types.annotations import unwrap
 Dims = tuple[int | None, ...]
 
 
+class Marker:
+    """The base of what goes in `Annotated[...]`. A marker is a frozen dataclass."""
+
+
+class ArrayMarker(Marker):
+    """A marker that only an array can have. All but `Shape` choose an encoding."""
+
+
 def _check_key(key: object) -> None:
     if not isinstance(key, str):
         raise SchemaError(f"a key is text, not {key!r}")
 
 
 @dataclass(frozen=True)
-class Key:
+class Key(Marker):
     """The field's feature key, or for a nested model the prefix of its keys.
 
     Raises SchemaError if `name` is not text.
@@ -41,7 +49,7 @@ class Key:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Shape:
+class Shape(ArrayMarker):
     """An array's dimensions, with None for one that varies.
 
     With `key`, the shape is stored under that key and the values under the field's own.
@@ -112,17 +120,17 @@ def check_shape(found: tuple[int, ...], declared: Dims) -> None:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Steps(Marker):
     """Store a list or array as a FeatureList, which makes the record a SequenceExample."""
 
 
 @dataclass(frozen=True)
-class Raw:
+class Raw(ArrayMarker):
     """Store an array as one little-endian, row-major buffer."""
 
 
 @dataclass(frozen=True)
-class SerializedTensor:
+class SerializedTensor(ArrayMarker):
     """Store an array as `tf.io.serialize_tensor` does."""
 
 
@@ -130,7 +138,7 @@ OTHER_COLOUR_MODES = ("RGBa", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")  # In Pillo
 
 
 @dataclass(frozen=True)
-class Image:
+class Image(ArrayMarker):
     """Store an array as a PNG, or as a JPEG, which is lossy. Needs Pillow.
 
     Raises SchemaError for any other format.
@@ -159,7 +167,7 @@ def _check_colours(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Via:
+class Via(Marker):
     """Store a field as `wire_type`: `pack` converts to that type and `unpack` converts back."""
 
     wire_type: Any
@@ -191,12 +199,9 @@ class Via:
 
 
 @dataclass(frozen=True)
-class AsJson:
+class AsJson(Marker):
     """Store a field as pydantic's JSON in one bytes value. Works for recursive models too."""
 
 
-ARRAY_MARKERS = (Shape, Raw, SerializedTensor, Image)
-MARKERS = (Key, Steps, Via, AsJson, *ARRAY_MARKERS)
-
-for _marker in MARKERS:
+for _marker in (Key, Steps, Via, AsJson, Shape, Raw, SerializedTensor, Image):
     _marker.__module__ = "typedrecord._schema.markers"  # Its released name, which pickles hold.

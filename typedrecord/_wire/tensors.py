@@ -17,32 +17,32 @@ from typedrecord._protos import tensor_pb2 as pb
 _MAX_FILL_BYTES = 64 << 20
 
 
-class _Layout(NamedTuple):
+class _Storage(NamedTuple):
     dtype: str
     field: str  # Where the elements are when tensor_content is empty.
     field_dtype: str
 
 
-_LAYOUTS = {
-    pb.DT_BOOL: _Layout("?", "bool_val", "?"),
-    pb.DT_INT8: _Layout("i1", "int_val", "i4"),
-    pb.DT_INT16: _Layout("i2", "int_val", "i4"),
-    pb.DT_INT32: _Layout("i4", "int_val", "i4"),
-    pb.DT_INT64: _Layout("i8", "int64_val", "i8"),
-    pb.DT_UINT8: _Layout("u1", "int_val", "i4"),
-    pb.DT_UINT16: _Layout("u2", "int_val", "i4"),
-    pb.DT_UINT32: _Layout("u4", "uint32_val", "u4"),
-    pb.DT_UINT64: _Layout("u8", "uint64_val", "u8"),
-    pb.DT_HALF: _Layout("f2", "half_val", "i4"),
-    pb.DT_FLOAT: _Layout("f4", "float_val", "f4"),
-    pb.DT_DOUBLE: _Layout("f8", "double_val", "f8"),
-    pb.DT_COMPLEX64: _Layout("c8", "scomplex_val", "f4"),
-    pb.DT_COMPLEX128: _Layout("c16", "dcomplex_val", "f8"),
-    pb.DT_STRING: _Layout("O", "string_val", "O"),
+_STORAGE = {
+    pb.DT_BOOL: _Storage("?", "bool_val", "?"),
+    pb.DT_INT8: _Storage("i1", "int_val", "i4"),
+    pb.DT_INT16: _Storage("i2", "int_val", "i4"),
+    pb.DT_INT32: _Storage("i4", "int_val", "i4"),
+    pb.DT_INT64: _Storage("i8", "int64_val", "i8"),
+    pb.DT_UINT8: _Storage("u1", "int_val", "i4"),
+    pb.DT_UINT16: _Storage("u2", "int_val", "i4"),
+    pb.DT_UINT32: _Storage("u4", "uint32_val", "u4"),
+    pb.DT_UINT64: _Storage("u8", "uint64_val", "u8"),
+    pb.DT_HALF: _Storage("f2", "half_val", "i4"),
+    pb.DT_FLOAT: _Storage("f4", "float_val", "f4"),
+    pb.DT_DOUBLE: _Storage("f8", "double_val", "f8"),
+    pb.DT_COMPLEX64: _Storage("c8", "scomplex_val", "f4"),
+    pb.DT_COMPLEX128: _Storage("c16", "dcomplex_val", "f8"),
+    pb.DT_STRING: _Storage("O", "string_val", "O"),
 }
-_DATA_TYPES = {np.dtype(layout.dtype): code for code, layout in _LAYOUTS.items()}
+_DATA_TYPES = {np.dtype(storage.dtype): code for code, storage in _STORAGE.items()}
 # NumPy has no bfloat16, so it is read as bits and widened.
-_LAYOUTS[pb.DT_BFLOAT16] = _Layout("u2", "half_val", "i4")
+_STORAGE[pb.DT_BFLOAT16] = _Storage("u2", "half_val", "i4")
 
 
 def serialize_tensor(array: NDArray[Any]) -> bytes:
@@ -57,6 +57,16 @@ def parse_tensor(data: bytes) -> NDArray[Any]:
     except (ProtobufError, UnicodeDecodeError):
         raise ValueError(f"not a serialized tensor; it starts {bytes(data[:16])!r}") from None
     return from_tensor_proto(proto)
+
+
+def tensor_bytes(data: bytes) -> int:
+    """The size of the array that a serialized tensor declares, or 0 if it is damaged."""
+    try:
+        proto = pb.TensorProto.FromString(data)
+        item_size = np.dtype(_STORAGE[proto.dtype].dtype).itemsize
+    except (ProtobufError, UnicodeDecodeError, KeyError):
+        return 0
+    return item_size * math.prod(max(dim.size, 0) for dim in proto.tensor_shape.dim[:64])
 
 
 def to_tensor_proto(array: NDArray[Any]) -> pb.TensorProto:
@@ -79,8 +89,8 @@ def from_tensor_proto(proto: pb.TensorProto) -> NDArray[Any]:
     """
     if proto.dtype == pb.DT_INVALID:
         raise ValueError("not a serialized tensor: it has no dtype")
-    layout = _LAYOUTS.get(proto.dtype)
-    if layout is None:
+    storage = _STORAGE.get(proto.dtype)
+    if storage is None:
         raise ValueError(f"TensorFlow's data type {proto.dtype} has no NumPy counterpart")
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     if proto.tensor_shape.unknown_rank or min(shape, default=0) < 0:
@@ -89,9 +99,9 @@ def from_tensor_proto(proto: pb.TensorProto) -> NDArray[Any]:
         raise ValueError(f"the tensor has {len(shape)} dimensions, more than NumPy allows")
 
     if content := proto.tensor_content:
-        values = _from_content(content, np.dtype(layout.dtype), shape)
+        values = _from_content(content, np.dtype(storage.dtype), shape)
     else:
-        values = _fill(_from_field(proto, layout), shape)
+        values = _fill(_from_field(proto, storage), shape)
     if proto.dtype == pb.DT_BFLOAT16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
     try:
@@ -122,18 +132,18 @@ def _from_content(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) 
     return np.frombuffer(content, dtype.newbyteorder("<"))
 
 
-def _from_field(proto: pb.TensorProto, layout: _Layout) -> NDArray[Any]:
-    dtype = np.dtype(layout.dtype)
-    stored = np.array(list(getattr(proto, layout.field)), layout.field_dtype)
+def _from_field(proto: pb.TensorProto, storage: _Storage) -> NDArray[Any]:
+    dtype = np.dtype(storage.dtype)
+    stored = np.array(list(getattr(proto, storage.field)), storage.field_dtype)
     if not len(stored):  # That means zeros, unless the values are merely in the wrong place.
         for field, _ in proto.ListFields():
             if field.name.endswith("_val"):
-                raise ValueError(f"{dtype} values belong in {layout.field}, not {field.name}")
+                raise ValueError(f"{dtype} values belong in {storage.field}, not {field.name}")
     if dtype.kind == "c" and len(stored) % 2:
         raise ValueError("a complex tensor holds a real part with no imaginary part")
-    if layout.field == "half_val":
+    if storage.field == "half_val":
         return to_array(stored, np.dtype(np.uint16)).view(dtype)
-    return to_array(stored, dtype) if layout.field == "int_val" else stored.view(dtype)
+    return to_array(stored, dtype) if storage.field == "int_val" else stored.view(dtype)
 
 
 def _fill(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from typedrecord._base.errors import SchemaError
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column
+from typedrecord._types.elements import ELEMENTS
 from typedrecord.tensorflow._rows import after
 
 # Takes a tensor of bools and a cause, and returns an op that fails unless all are true.
@@ -23,10 +25,8 @@ def dtype_of(column: Column) -> Any:
 
 
 def scalars(column: Column, values: Any, require: Require) -> Any:
-    if column.element == "float64":
-        check = require(tf.equal(tf.strings.length(values), 8), "a Float64 is 8 bytes")
-        values = _from_buffers(after([check], values), tf.float64, require)
-    values = _cast(values, dtype_of(column), require)
+    if ELEMENTS[column.element].overrides("from_wire"):
+        values = _entry(_FROM_WIRE, column.element)(values, dtype_of(column), require)
     return tf.reshape(values, [-1, *column.shape]) if column.shape else values
 
 
@@ -36,16 +36,11 @@ def arrays(
     """All the values, and one row of dimensions for each array."""
     node, dtype, dims = column.leaf, dtype_of(column), column.shape
     assert isinstance(node, nodes.Tensor)
-    if node.encoding not in ("values", "raw"):
-        flat, shapes = _decode_each(node, values, require)
+    decode = _entry(_DECODERS, node.encoding)
+    if node.stored_as.holds_shape:
+        flat, shapes = _decode_each(node, decode, values, require)
     else:
-        if node.encoding == "raw":
-            lengths = tf.cast(tf.strings.length(values), tf.int64)
-            whole = tf.equal(lengths % dtype.size, 0)
-            values = after([require(whole, f"it is not whole {dtype.name} values")], values)
-            flat, sizes = _from_buffers(values, dtype, require), lengths // dtype.size
-        else:
-            flat = _cast(values, dtype, require)
+        flat, sizes = decode(values, sizes, dtype, require)
         if node.stores_shape:
             shapes = tf.reshape(stored_shapes, [tf.size(sizes), len(dims)])
         else:
@@ -95,11 +90,13 @@ def _from_buffers(buffers: Any, dtype: Any, require: Require) -> Any:
     return tf.bitcast(values, dtype) if signed else values
 
 
-def _decode_each(node: nodes.Tensor, encoded: Any, require: Require) -> tuple[Any, Any]:
+def _decode_each(
+    node: nodes.Tensor, decode_one: Any, encoded: Any, require: Require
+) -> tuple[Any, Any]:
     rank, dtype = len(node.shape), tf.as_dtype(node.dtype)
 
     def decode(data: Any) -> tuple[Any, Any]:
-        array = _decode_one(node, data, require)
+        array = decode_one(node, data, require)
         shape = tf.shape(array, tf.int64)
         check = require(tf.equal(tf.size(shape), rank), f"expected shape {node.shape}")
         return tf.reshape(array, [-1]), tf.reshape(after([check], shape), [rank])
@@ -119,9 +116,27 @@ def _decode_each(node: nodes.Tensor, encoded: Any, require: Require) -> tuple[An
     return flats.concat(), tf.reshape(shapes.concat(), [count, rank])
 
 
-def _decode_one(node: nodes.Tensor, data: Any, require: Require) -> Any:
-    if node.encoding == "tensor":
-        return tf.io.parse_tensor(data, node.dtype)
+def _float64(values: Any, dtype: Any, require: Require) -> Any:
+    check = require(tf.equal(tf.strings.length(values), 8), "a Float64 is 8 bytes")
+    return _from_buffers(after([check], values), dtype, require)
+
+
+def _numbers(values: Any, sizes: Any, dtype: Any, require: Require) -> tuple[Any, Any]:
+    return _cast(values, dtype, require), sizes
+
+
+def _raw(values: Any, sizes: Any, dtype: Any, require: Require) -> tuple[Any, Any]:
+    lengths = tf.cast(tf.strings.length(values), tf.int64)
+    whole = tf.equal(lengths % dtype.size, 0)
+    values = after([require(whole, f"it is not whole {dtype.name} values")], values)
+    return _from_buffers(values, dtype, require), lengths // dtype.size
+
+
+def _tensor(node: nodes.Tensor, data: Any, require: Require) -> Any:
+    return tf.io.parse_tensor(data, node.dtype)
+
+
+def _image(node: nodes.Tensor, data: Any, require: Require) -> Any:
     # TensorFlow would rescale a PNG of another depth. Byte 24 says which it has.
     is_png = tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
     depth = tf.strings.substr(data, tf.minimum(24, tf.strings.length(data)), 1)
@@ -136,3 +151,15 @@ def _decode_one(node: nodes.Tensor, data: Any, require: Require) -> Any:
         return pixels
     check = require(tf.equal(tf.shape(pixels)[2], 1), "expected a grey image")
     return after([check], pixels)[:, :, 0]
+
+
+# For each element whose wire value is not its plain value, and for each encoding. An encoding that
+# holds its shape is decoded an array at a time, and any other a column at a time.
+_FROM_WIRE = {"bool": _cast, "uint64": _cast, "float64": _float64}
+_DECODERS = {"values": _numbers, "raw": _raw, "tensor": _tensor, "png": _image, "jpeg": _image}
+
+
+def _entry(table: Mapping[str, Any], name: str) -> Any:
+    if name not in table:
+        raise SchemaError(f"TensorFlow has no operation that decodes {name!r}")
+    return table[name]

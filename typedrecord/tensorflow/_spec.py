@@ -80,7 +80,7 @@ def _fixed_feature(column: Column, strand: Strand, slot: Slot) -> Any:
 def _stored_shape(column: Column, strand: Strand) -> list[Any]:
     if strand is not column.strands[0]:
         return [len(column.shape)]
-    encoded = isinstance(column.leaf, nodes.Tensor) and column.leaf.encoding != "values"
+    encoded = isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes
     return [] if encoded else list(column.shape)
 
 

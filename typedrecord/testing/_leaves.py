@@ -15,12 +15,10 @@ from hypothesis.extra import numpy as numpy_strategies
 from hypothesis.strategies import SearchStrategy
 from pydantic import TypeAdapter, ValidationError
 
-from typedrecord._base.numbers import INT64_MAX, INT64_MIN, UINT64_MAX
-from typedrecord._models.arrays import IMAGE_CHANNELS
-from typedrecord._models.constraints import BOUNDS, as_arguments
+from typedrecord._base.errors import SchemaError
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.base import BOUNDS
 
 Strategy = SearchStrategy[Any]
 
@@ -36,16 +34,12 @@ def sizes(limits: nodes.Constraints, spare: int = _SPARE) -> dict[str, Any]:
 
 def scalars(node: nodes.Scalar, for_json: bool = False) -> Strategy:
     """Plain values. With `for_json`, only those that pydantic's JSON keeps."""
-    limits, span = node.constraints, ELEMENTS[node.element].span
+    limits, span = node.constraints, node.stored_as.span
     if node.choices is not None:
         return st.sampled_from(node.choices)
     if span is not None:
         return _integers(limits, *span)
     match node.element:
-        case "int":
-            return _integers(limits, INT64_MIN, INT64_MAX)
-        case "uint64":
-            return _integers(limits, 0, UINT64_MAX)
         case "bool":
             return st.booleans()
         case "float" | "float32" | "float64":
@@ -60,7 +54,11 @@ def scalars(node: nodes.Scalar, for_json: bool = False) -> Strategy:
             return _decimals(node).map(str)
         case "path":
             return st.lists(st.text(_CHARACTERS, max_size=6), max_size=3).map("/".join)
-    return _texts(node)
+        case "str":
+            return _texts(node)
+        case "json":
+            return st.integers().map(str)
+    raise SchemaError(f"hypothesis has no strategy for the element {node.element!r}")
 
 
 def in_any_zone(moments: SearchStrategy[datetime]) -> Strategy:
@@ -95,7 +93,7 @@ def _multiples(limits: nodes.Constraints, step: Fraction, low: Any, high: Any) -
 
 def _floats(node: nodes.Scalar, finite: bool) -> Strategy:
     limits = node.constraints
-    narrow: Any = np.float64 if node.element == "float64" else np.float32
+    narrow: Any = np.float64 if node.stored_as.dtype == "float64" else np.float32
     if limits.multiple_of:
         step = Fraction(str(limits.multiple_of))
         first, last = _multiples(limits, step, -1000 * step, 1000 * step)
@@ -126,7 +124,7 @@ def _floats(node: nodes.Scalar, finite: bool) -> Strategy:
 
 
 def _decimals(node: nodes.Scalar) -> Strategy:
-    limits = as_arguments("decimal", node.constraints)
+    limits = node.constraints.arguments(node.stored_as)
     digits, places = limits.get("max_digits"), limits.get("decimal_places")
 
     reach = max((limits[name].adjusted() for name in limits.keys() & BOUNDS), default=0)
@@ -197,13 +195,12 @@ def _valid(candidates: Strategy, node: nodes.Scalar) -> Strategy:
 
 
 def arrays(node: nodes.Tensor) -> Strategy:
-    image = node.encoding in ("png", "jpeg")
-    axes = [st.integers(int(image), _SPARE) if dim is None else st.just(dim) for dim in node.shape]
-    if node.shape[:1] == (None,) and node.constraints != nodes.UNCONSTRAINED:
-        low, high = sizes(node.constraints).values()
-        axes[0] = st.integers(max(low, int(image)), high)
-    if image and node.shape[2:] == (None,):
-        axes[2] = st.sampled_from(IMAGE_CHANNELS[node.encoding, node.dtype])
+    axes = []
+    for axis, dim in enumerate(node.shape):
+        low, high = sizes(nodes.UNCONSTRAINED if axis else node.constraints).values()
+        possible = node.stored_as.sizes(node.dtype, axis)
+        fitting = [size for size in range(low, high + 1) if size in possible]
+        axes.append(st.sampled_from(fitting) if dim is None else st.just(dim))
     return numpy_strategies.arrays(np.dtype(node.dtype), st.tuples(*axes))
 
 

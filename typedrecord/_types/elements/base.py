@@ -1,0 +1,184 @@
+"""`Element`: everything that the package knows about one scalar type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from typedrecord._base.fault import Fault, unexpected
+from typedrecord._wire.slots import Kind
+
+Convert = Callable[[Any], Any]
+# Takes one bool for each value of a column, and raises for the values that are False.
+Require = Callable[[NDArray[np.bool_]], None]
+# How a table's cell is read. Only a "word" goes through `Element.parse`.
+Notation = Literal["whole", "number", "truth", "text", "word", "bytes", "json"]
+
+BOUNDS = ("gt", "ge", "lt", "le")
+LENGTHS = ("min_length", "max_length")
+TEXT_CHANGES = ("strip_whitespace", "to_lower", "to_upper")
+NUMERIC = (*BOUNDS, "multiple_of")
+
+
+class Call(NamedTuple):
+    """A value in generated source: ``owner.method(*arguments, **keywords)``."""
+
+    owner: type
+    method: str = ""
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = {}
+
+
+class Element:
+    """A value has three forms: the user's *object*, a *plain* bool, int, float, str or bytes, and
+    a *wire* value of the feature's kind.
+
+    A subclass must give the attributes that have no default, and `store`. Every other default is
+    careful, so an element that leaves one alone may be slow but is never wrong. A conversion
+    raises Fault or ValueError for a value that it cannot take.
+    """
+
+    name: str  # Schemas store it, so it never changes.
+    python_type: type  # Of its objects.
+    kind: Kind
+    dtype: str  # Of its column in a batch.
+
+    constraints: tuple[str, ...] = ()  # Those of pydantic's that a schema keeps for it.
+    text = False  # Whether its plain value is a str, which the wire holds as UTF-8.
+    width: int | None = None  # The bytes in each wire value, if that is fixed.
+    span: tuple[int, int] | None = None  # The least and greatest plain value, of a whole number.
+    exact = False  # Whether a float is refused where float32 would round it.
+    as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
+    allows_inf_nan = True  # Pydantic's default for the type.
+    notation: Notation = "word"
+    arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
+
+    @property
+    def annotation(self) -> Any:
+        """What a model that is rebuilt from a schema declares."""
+        return self.python_type
+
+    @property
+    def meaning(self) -> str:
+        """Elements with the same meaning read each other's values."""
+        return self.name
+
+    @property
+    def example(self) -> str:
+        """What a table's cell should have held, for a message."""
+        return f"a {self.python_type.__name__}"
+
+    def stores(self, annotation: Any) -> bool:
+        return annotation is self.annotation
+
+    def overrides(self, method: str) -> Convert | None:
+        """A conversion, or None if it changes nothing, so that a loop can pass it by."""
+        inherited = getattr(type(self), method) is getattr(Element, method)
+        return None if inherited else getattr(self, method)
+
+    # One value.
+
+    def store(self, value: Any) -> Any:
+        """Check an object, and make it plain."""
+        raise NotImplementedError
+
+    def load(self, plain: Any) -> Any:
+        return plain
+
+    def loader(self, annotation: Any) -> Convert | None:
+        """`load` for a field of this annotation."""
+        return self.overrides("load")
+
+    def to_wire(self, plain: Any) -> Any:
+        return plain
+
+    def from_wire(self, value: Any) -> Any:
+        return value
+
+    def store_bound(self, bound: Any) -> Any:
+        """A bound as a schema keeps it, or None if it lies beyond all that can be stored."""
+        try:
+            return self.store(self._adapter.validate_python(bound))
+        except (Fault, ValueError):
+            return None
+
+    def load_bound(self, plain: Any) -> Any:
+        return self.load(plain)
+
+    # A column.
+
+    @property
+    def plain_dtype(self) -> np.dtype[Any]:
+        """Of a column of plain values: times are still counts."""
+        return np.dtype(np.int64 if np.dtype(self.dtype).kind in "mM" else self.dtype)
+
+    def column_from_wire(self, values: Any, require: Require) -> Any:
+        """Plain values. If the element has a `width`, `values` is all their bytes in one array."""
+        if (convert := self.overrides("from_wire")) is None:
+            return values
+        items = [*map(bytes, values.reshape(-1, self.width))] if self.width else values.tolist()
+        return convert_each(convert, items, self.plain_dtype, require)
+
+    def column_to_wire(self, values: Any) -> Any:
+        """The reverse of `column_from_wire`, for values that have been checked."""
+        if (convert := self.overrides("to_wire")) is None:
+            return values
+        items = list(map(convert, values.tolist()))
+        if self.width:
+            return np.frombuffer(b"".join(items), np.uint8)
+        return np.array(items, {"int64": np.int64, "float": np.float32, "bytes": object}[self.kind])
+
+    def check_column(
+        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
+    ) -> Any:
+        """Hold plain values to the field's `limits`, and return them as validation leaves them.
+
+        `validate` is pydantic's check of one object. An override may be quicker for the limits
+        that it knows, and must come here for any other.
+        """
+        store, load = self.store, self.load
+        items = values.tolist()
+        return convert_each(lambda v: store(validate(load(v))), items, values.dtype, require)
+
+    # As text.
+
+    def spell(self, plain: Any) -> Any:
+        """The JSON value that a table shows."""
+        if self.text or not self.overrides("load"):
+            return plain
+        return self._adapter.dump_python(self.load(plain), mode="json")
+
+    def parse(self, word: str) -> Any:
+        """The plain value that `spell` wrote."""
+        return word if self.text else self.store(self._adapter.validate_strings(word))
+
+    def literal(self, value: Any) -> Call:
+        """How source spells an object that is not one of Python's own literals."""
+        return Call(self.python_type, "", (str(value),))
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.python_type)
+
+
+def instance(value: Any, accepted: Any, name: str) -> Any:
+    if not isinstance(value, accepted):
+        raise unexpected(name, value)
+    return value
+
+
+def convert_each(convert: Convert, items: list[Any], dtype: Any, require: Require) -> Any:
+    """The converted items as an array, once `require` has been told which of them failed."""
+    results, fine = np.zeros(len(items), dtype), np.ones(len(items), bool)
+    for index, item in enumerate(items):
+        try:
+            results[index] = convert(item)
+        except (ValueError, ArithmeticError, Fault):
+            fine[index] = False
+    require(fine)
+    return results

@@ -1,0 +1,171 @@
+"""Integers, bools and floats."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from typedrecord._base.digits import shortest_float32
+from typedrecord._base.fault import Fault, brief
+from typedrecord._base.numbers import (
+    INT64_MAX,
+    INT64_MIN,
+    UINT64_MAX,
+    to_float32,
+    to_int64,
+    to_uint64,
+)
+from typedrecord._types import aliases
+from typedrecord._types.elements.base import BOUNDS, NUMERIC, Convert, Element, Require, instance
+from typedrecord._wire.slots import Kind
+
+_INTEGERS = (int, np.integer)
+_REALS = (float, int, np.floating, np.integer)
+_DOUBLE = struct.Struct("<d")
+
+
+class Ordered(Element):
+    """An element whose plain values NumPy can compare with bounds."""
+
+    def check_column(
+        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
+    ) -> Any:
+        if limits.keys() - {*BOUNDS, "allow_inf_nan"}:
+            return super().check_column(values, limits, validate, require)
+        # In float64, or NumPy would round a bound as well.
+        exact = values.astype(np.float64) if limits and values.dtype == np.float32 else values
+        for name, limit in limits.items():
+            if name in BOUNDS:
+                require(getattr(operator, name)(exact, limit))
+            elif not limit:
+                require(np.isfinite(values))
+        return values
+
+
+class Int(Ordered):
+    name, python_type, kind, dtype = "int", int, "int64", "int64"
+    constraints, span, as_is, notation = NUMERIC, (INT64_MIN, INT64_MAX), True, "whole"
+
+    def store(self, value: Any) -> int:
+        return to_int64(int(instance(value, _INTEGERS, "int")))
+
+    def store_bound(self, bound: Any) -> Any:
+        return int(bound) if bound % 1 == 0 else float(bound)
+
+
+class UInt64(Int):
+    name, annotation, dtype = "uint64", aliases.UInt64, "uint64"
+    span, as_is = (0, UINT64_MAX), False
+
+    def store(self, value: Any) -> int:
+        return to_uint64(int(instance(value, _INTEGERS, "int")))
+
+    def to_wire(self, plain: int) -> int:
+        return plain - 2**64 if plain > INT64_MAX else plain
+
+    def from_wire(self, value: int) -> int:
+        return value % 2**64
+
+    def column_from_wire(self, values: Any, require: Require) -> Any:
+        return values.view(np.uint64)
+
+    def column_to_wire(self, values: Any) -> Any:
+        return values.view(np.int64)
+
+
+class Bool(Ordered):
+    name, python_type, kind, dtype, notation = "bool", bool, "int64", "bool", "truth"
+
+    def store(self, value: Any) -> bool:
+        return bool(instance(value, (bool, np.bool_), "bool"))
+
+    def to_wire(self, plain: bool) -> int:
+        return int(plain)
+
+    def from_wire(self, value: int) -> bool:
+        if value not in (0, 1):
+            raise Fault(f"{value} is not a bool, which is stored as 0 or 1")
+        return value == 1
+
+    def column_from_wire(self, values: Any, require: Require) -> Any:
+        require((values >= 0) & (values <= 1))
+        return values.astype(bool)
+
+    def column_to_wire(self, values: Any) -> Any:
+        return values.astype(np.int64)
+
+
+class Float(Ordered):
+    """A bare `float`, which is rounded when it is written."""
+
+    name, python_type, dtype, meaning = "float", float, "float32", "float32"
+    kind: Kind = "float"
+    constraints, as_is, notation = (*NUMERIC, "allow_inf_nan"), True, "number"
+
+    def store(self, value: Any) -> float:
+        return to_float32(instance(value, _REALS, "float"))
+
+    def store_bound(self, bound: Any) -> Any:
+        return float(bound)
+
+    def spell(self, plain: float) -> float | str:
+        return spell_float(shortest_float32(plain))
+
+
+class Unrounded(Fault):
+    pass
+
+
+class Float32(Float):
+    name, annotation, exact = "float32", aliases.Float32, True
+
+    def store(self, value: Any) -> float:
+        if (rounded := super().store(value)) != value and value == value:
+            raise Unrounded(
+                f"{brief(value)} would read back as {rounded!r}. A Float32 is rounded when it is "
+                "validated: build the model again, or use validate_assignment=True"
+            )
+        return rounded
+
+
+class Float64(Float):
+    name, annotation, kind, dtype = "float64", aliases.Float64, "bytes", "float64"
+    meaning, width, as_is = "float64", 8, False
+
+    def store(self, value: Any) -> float:
+        if isinstance(instance(value, _REALS, "float"), _INTEGERS) and (
+            abs(value) > 2**1023 or float(value) != int(value)
+        ):
+            raise Fault(f"{brief(value)} would lose digits as a float64")
+        return float(value)
+
+    def to_wire(self, plain: float) -> bytes:
+        return _DOUBLE.pack(plain)
+
+    def from_wire(self, value: bytes) -> Any:
+        if len(value) != 8:
+            raise Fault(f"a Float64 is 8 bytes, found {len(value)}")
+        return _DOUBLE.unpack(value)[0]
+
+    def column_from_wire(self, values: Any, require: Require) -> Any:
+        return values.view("<f8")
+
+    def column_to_wire(self, values: Any) -> Any:
+        return np.ascontiguousarray(values, "<f8").view(np.uint8)
+
+    def spell(self, plain: float) -> float | str:
+        return spell_float(plain)
+
+
+def spell_float(value: float) -> float | str:
+    """JSON has no NaN or infinity, so those become text."""
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+FAMILY = (Int(), UInt64(), Bool(), Float(), Float32(), Float64())

@@ -1,0 +1,124 @@
+"""Text and bytes, and the types that are stored as their text."""
+
+from __future__ import annotations
+
+import base64
+import decimal
+import json
+import pathlib
+import uuid
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+from typedrecord._base.fault import Fault, brief
+from typedrecord._types.aliases import Sized
+from typedrecord._types.elements.base import (
+    LENGTHS,
+    NUMERIC,
+    TEXT_CHANGES,
+    Convert,
+    Element,
+    Notation,
+    Require,
+    instance,
+)
+
+
+def store_text(value: Any) -> str:
+    if not instance(value, str, "str").isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise Fault(f"{brief(value)} has a lone surrogate at index {error.start}") from None
+    return str.__str__(value)
+
+
+class _String(Element):
+    kind, dtype, as_is = "bytes", "object", True
+
+    def check_column(
+        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
+    ) -> Any:
+        if limits.keys() - LENGTHS:
+            return super().check_column(values, limits, validate, require)
+        if limits:
+            lengths = np.fromiter(map(len, values), np.int64, len(values))
+            low, high = limits.get("min_length", 0), limits.get("max_length", np.inf)
+            require((lengths >= low) & (lengths <= high))
+        return values
+
+
+class Str(_String):
+    name, python_type, text = "str", str, True
+    notation: Notation = "text"
+    constraints = (*LENGTHS, "pattern", *TEXT_CHANGES)
+    store = staticmethod(store_text)
+
+
+class Json(Str):
+    """The text that `AsJson` stores. Its binding does the parsing, since that knows the type."""
+
+    name, annotation, as_is, notation = "json", Annotated[str, Sized("json")], False, "json"
+
+    def spell(self, plain: str) -> Any:
+        return json.loads(plain, parse_constant=str)
+
+
+class Bytes(_String):
+    name, python_type, constraints, notation = "bytes", bytes, LENGTHS, "bytes"
+
+    def store(self, value: Any) -> bytes:
+        return bytes(instance(value, (bytes, bytearray), "bytes"))
+
+    def spell(self, plain: bytes) -> str:
+        return base64.b64encode(plain).decode()
+
+
+class Textual(Element):
+    """A type whose objects `str` turns into text, and whose class turns that back."""
+
+    kind, dtype, text = "bytes", "object", True
+
+    def store(self, value: Any) -> str:
+        return store_text(str(instance(value, self.python_type, self.python_type.__name__)))
+
+    def load(self, plain: str) -> Any:
+        return _from_text(self.python_type, plain)
+
+
+def _from_text(python_type: type, text: str) -> Any:
+    try:
+        return python_type(text)
+    except (ValueError, ArithmeticError):
+        raise Fault(f"{brief(text)} is not a {python_type.__name__}") from None
+
+
+class Uuid(Textual):
+    name, python_type = "uuid", uuid.UUID
+
+
+class Decimal(Textual):
+    name, python_type, allows_inf_nan, notation = "decimal", decimal.Decimal, False, "number"
+    constraints = (*NUMERIC, "allow_inf_nan", "max_digits", "decimal_places")
+
+    def store_bound(self, bound: Any) -> str:
+        return str(bound)
+
+
+class Path(Textual):
+    name, python_type, notation = "path", pathlib.Path, "text"
+
+    def stores(self, annotation: Any) -> bool:
+        return isinstance(annotation, type) and issubclass(annotation, pathlib.PurePath)
+
+    def store(self, value: Any) -> str:
+        return store_text(str(instance(value, pathlib.PurePath, "Path")))
+
+    def loader(self, annotation: Any) -> Convert:
+        return partial(_from_text, annotation)
+
+
+FAMILY = (Str(), Json(), Bytes(), Uuid(), Decimal(), Path())

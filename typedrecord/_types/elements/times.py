@@ -1,0 +1,189 @@
+"""Dates, times and durations. Each is stored as a count of days or microseconds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+import pydantic
+
+from typedrecord._base.fault import Fault, brief, unexpected
+from typedrecord._base.numbers import INT64_MAX
+from typedrecord._types.elements.base import BOUNDS, Call, Convert, Require, instance
+from typedrecord._types.elements.numbers import Ordered
+
+_MICROSECOND = timedelta(microseconds=1)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_EPOCH = _NAIVE_EPOCH.replace(tzinfo=UTC)
+_BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
+# Python also takes 20240131 and any character for the T, which makes a date of many a number.
+_STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)")
+
+
+class _Counted(Ordered):
+    kind, constraints = "int64", BOUNDS
+    span: tuple[int, int]
+    unit: str  # What the count is of, for a message.
+
+    def from_count(self, count: int) -> Any:
+        raise NotImplementedError
+
+    def from_word(self, word: str) -> Any:
+        raise NotImplementedError
+
+    def load(self, plain: int) -> Any:
+        if not self.span[0] <= plain <= self.span[1]:
+            raise Fault(f"{plain} is out of range for a {self.python_type.__name__}, {self.unit}")
+        return self.from_count(plain)
+
+    def check_column(
+        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
+    ) -> Any:
+        require((values >= self.span[0]) & (values <= self.span[1]))
+        return super().check_column(values, limits, validate, require)
+
+    def spell(self, plain: int) -> Any:
+        return self.load(plain).isoformat()
+
+    def parse(self, word: str) -> Any:
+        if _BEYOND_MICROSECONDS.search(word):
+            raise Fault(f"{brief(word)} has nanoseconds, and microseconds are stored")
+        return self.store(self.from_word(word))
+
+    def literal(self, value: Any) -> Call:
+        return Call(self.python_type, "fromisoformat", (value.isoformat(),))
+
+
+def _microseconds(delta: timedelta, value: Any) -> int:
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # From pandas.
+        raise Fault(f"{value} has nanoseconds, and microseconds are stored")
+    return delta // _MICROSECOND
+
+
+def _moment(word: str) -> datetime:
+    if not _STARTS_AS_DATE.match(word):
+        raise ValueError(word)
+    return datetime.fromisoformat(word)
+
+
+class Datetime(_Counted):
+    name, python_type, dtype = "datetime", datetime, "datetime64[us]"
+    span = (
+        (datetime.min - _NAIVE_EPOCH) // _MICROSECOND,
+        (datetime.max - _NAIVE_EPOCH) // _MICROSECOND,
+    )
+    unit, example = "in microseconds since 1970", "a time such as 2024-01-31T09:30:00Z"
+    arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
+    from_word = staticmethod(_moment)
+
+    def stores(self, annotation: Any) -> bool:
+        others = (pydantic.AwareDatetime, pydantic.PastDatetime, pydantic.FutureDatetime)
+        return any(annotation is option for option in (datetime, *others))
+
+    def store(self, value: Any) -> int:
+        if instance(value, datetime, "datetime").utcoffset() is None:
+            raise Fault(f"{value} has no time zone: give it one, or declare pydantic.NaiveDatetime")
+        instant = _microseconds(value - _EPOCH, value)
+        if not self.span[0] <= instant <= self.span[1]:
+            raise Fault(f"{value} is outside the years 1 to 9999 in UTC")
+        return instant
+
+    def from_count(self, count: int) -> datetime:
+        return _EPOCH + count * _MICROSECOND
+
+    def store_bound(self, bound: Any) -> Any:
+        try:
+            moment = self._adapter.validate_python(bound)
+            return Datetime.store(self, moment.replace(tzinfo=moment.tzinfo or UTC))
+        except (Fault, ValueError):
+            return None
+
+
+class NaiveDatetime(Datetime):
+    name, annotation = "naive_datetime", pydantic.NaiveDatetime
+    example, arrow = "a time such as 2024-01-31T09:30:00", ("timestamp", "us")
+
+    def stores(self, annotation: Any) -> bool:
+        return annotation is self.annotation
+
+    def store(self, value: Any) -> int:
+        if instance(value, datetime, "datetime").utcoffset() is not None:
+            raise Fault(f"{value} has a time zone, and the field is a NaiveDatetime")
+        return _microseconds(value - _NAIVE_EPOCH, value)
+
+    def from_count(self, count: int) -> datetime:
+        return _NAIVE_EPOCH + count * _MICROSECOND
+
+
+class Date(_Counted):
+    name, python_type, dtype, arrow = "date", date, "datetime64[D]", ("date32",)
+    span = ((date.min - _EPOCH.date()).days, (date.max - _EPOCH.date()).days)
+    unit, example = "in days since 1970", "a date such as 2024-01-31"
+
+    def stores(self, annotation: Any) -> bool:
+        return any(annotation is one for one in (date, pydantic.PastDate, pydantic.FutureDate))
+
+    def store(self, value: Any) -> int:
+        if isinstance(value, datetime) or not isinstance(value, date):
+            raise unexpected("date", value)
+        return (value - _EPOCH.date()).days
+
+    def from_count(self, count: int) -> date:
+        return _EPOCH.date() + timedelta(days=count)
+
+    def from_word(self, word: str) -> date:
+        moment = _moment(word)  # Spreadsheets and pandas add a midnight.
+        if moment.time() != time.min:
+            raise ValueError(word)
+        return moment.date()
+
+
+class Time(_Counted):
+    name, python_type, dtype, arrow = "time", time, "timedelta64[us]", ("time64", "us")
+    span = (0, timedelta(days=1) // _MICROSECOND - 1)
+    unit, example = "in microseconds since midnight", "a time of day such as 09:30:00"
+
+    def store(self, value: Any) -> int:
+        if instance(value, time, "time").tzinfo is not None:
+            raise Fault(f"{value} has a time zone, which a stored time cannot keep: use a datetime")
+        return (datetime.combine(_EPOCH.date(), value) - _NAIVE_EPOCH) // _MICROSECOND
+
+    def from_count(self, count: int) -> time:
+        return (_NAIVE_EPOCH + count * _MICROSECOND).time()
+
+    def from_word(self, word: str) -> time:
+        if ":" not in word[1:]:
+            raise ValueError(word)
+        return time.fromisoformat(word if word[1] != ":" else f"0{word}")
+
+
+class Timedelta(_Counted):
+    name, python_type, dtype, arrow = "timedelta", timedelta, "timedelta64[us]", ("duration", "us")
+    span = (-INT64_MAX, INT64_MAX)  # The lowest int64 is NumPy's NaT, which a batch cannot hold.
+    unit, example = "in microseconds", "a duration such as PT90S or 00:01:30"
+
+    def store(self, value: Any) -> int:
+        count = _microseconds(instance(value, timedelta, "timedelta"), value)
+        if abs(count) > INT64_MAX:
+            raise Fault(f"{value} is more microseconds than int64 holds")
+        return count
+
+    def from_count(self, count: int) -> timedelta:
+        return count * _MICROSECOND
+
+    def from_word(self, word: str) -> Any:
+        if "M" in word.upper().partition("T")[0]:  # Pydantic would take any month for 30 days.
+            raise ValueError(word)
+        return self._adapter.validate_python(word)
+
+    def spell(self, plain: int) -> Any:
+        return self._adapter.dump_python(self.load(plain), mode="json")
+
+    def literal(self, value: Any) -> Call:
+        units = {unit: getattr(value, unit) for unit in ("days", "seconds", "microseconds")}
+        return Call(timedelta, keywords={unit: count for unit, count in units.items() if count})
+
+
+FAMILY = (Datetime(), NaiveDatetime(), Date(), Time(), Timedelta())
