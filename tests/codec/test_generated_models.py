@@ -34,7 +34,7 @@ def test_tensorflow_parses_every_feature_that_generated_models_write(tf, drawn):
     codec = tr.codec_for(model)
     dtypes = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
     specs = {False: {}, True: {}}
-    for slot in codec._plan.slots:
+    for slot in codec._wire.slots:
         specs[slot.steps][slot.key] = tf.io.VarLenFeature(dtypes[slot.kind])
     for payload in map(codec.pack, instances):
         message = tf.train.SequenceExample.FromString(payload)
@@ -55,7 +55,7 @@ def values_of(feature):
 def test_the_reference_writes_the_same_bytes_as_the_backend_in_use(drawn):
     model, instances = drawn
     codec = tr.codec_for(model)
-    slots = codec._plan.slots
+    slots = codec._wire.slots
     for payload in map(codec.pack, instances):
         assert reference.encode(slots, reference.decode(slots, True, payload)) == payload
 
