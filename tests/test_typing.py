@@ -53,6 +53,26 @@ assert_type(next(iter(tr.Reader("a", dict))), dict[str, Any])
 assert_type(next(iter(tr.Reader("a", unpack))), int)
 assert_type(next(iter(tr.Reader("a", tr.features.Example))), tr.features.Example)
 assert_type(next(tr.Reader("a", Sample).batches(2))["weight"], Any)
+
+
+class Page(BaseModel):
+    first: Sample | None
+    samples: list[Sample]
+
+
+def any_batch(batch: tr.Batch) -> int:
+    assert_type(batch, tr.Batch[Any])
+    return batch.size
+
+
+for batch in tr.Reader("a", Page).batches(2):
+    assert_type(batch.take([0]), tr.Batch[Page])
+    assert_type(batch.column(lambda r: [s.weight for s in r.samples]), Any)
+    batch.column(lambda r: r.first.weight if r.first else None)
+    batch.column(lambda r: r.smaples)  # flagged
+    batch.column(lambda r: [s.wieght for s in r.samples])  # flagged
+    any_batch(batch)
+assert_type(tr.Dataset("a", Page).batch([0]), tr.Batch[Page])
 """
 ROOT = Path(__file__).parents[1]
 ARGUMENTS = {

@@ -14,6 +14,7 @@ from typedrecord._base.errors import EncodeError
 from typedrecord._base.fault import Fault, brief, each
 from typedrecord._base.numbers import to_numbers
 from typedrecord._batches.batch import offsets_of, ragged
+from typedrecord._batches.gapped import GappedArray
 from typedrecord._schema import nodes
 from typedrecord._schema.columns import Column, Optional
 from typedrecord._types.elements import Convert
@@ -97,7 +98,7 @@ def _column(column: Any) -> Any:
         return column.tolist()
     if hasattr(column, "detach"):
         column = to_numbers(column, np.dtype(float))
-    elif hasattr(column, "__array__"):
+    elif hasattr(column, "__array__") and not isinstance(column, GappedArray):
         column = np.asarray(column)
     sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
     if not sized or isinstance(column, str | bytes | Mapping | set):

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from typedrecord._base.errors import EncodeError, locate, name_model
 from typedrecord._base.fault import Fault, brief, each, unexpected
 from typedrecord._base.payloads import Payloads
-from typedrecord._batches.batch import Batch, Ragged, lengths_of, masks_for, take
+from typedrecord._batches.batch import Batch, Ragged, lengths_of, take
 from typedrecord._batches.coercion import Coercion, is_row
 from typedrecord._batches.dataframes import NanForGaps, columns_of
+from typedrecord._batches.gaps import find_gaps, without_gaps
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather
 from typedrecord._codec.base import Codec
@@ -72,6 +73,8 @@ class _Unbatcher:
         self._coercions = {c.path: Coercion(c, self._name) for c in schema.columns}
         self._shredders = {c.path: shredder(c, 1) for c in schema.columns}
         self._paths = {level.path for column in schema.columns for level in column.levels}
+        levels = [level for column in schema.columns for level in column.levels]
+        self._optional = {level.path for level in levels if isinstance(level, Optional | Member)}
         self._mask_paths = gather(schema.columns, []).masks.keys()
 
     def pack(self, batch: Any) -> list[bytes]:
@@ -99,7 +102,11 @@ class _Unbatcher:
             short, long = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
             raise EncodeError(f"{short!r} has {sizes[short]:,} rows, and {long!r} {sizes[long]:,}")
         size = batch.size if isinstance(batch, Batch) else max(sizes.values(), default=0)
-        masks = batch.present if isinstance(batch, Batch) else masks_for(given)
+        if isinstance(batch, Batch) and batch._masks is None:
+            masks = batch.present
+        else:
+            masks = find_gaps(given, self._optional).masks
+        given = {name: without_gaps(column) for name, column in given.items()}
         for path, mask in masks.items():
             if path not in self._mask_paths and not mask.all():
                 raise EncodeError("the batch has None here, and the field cannot", field=path)

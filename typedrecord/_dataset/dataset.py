@@ -100,7 +100,7 @@ class Dataset(BaseDataset[T]):
         """PyTorch's name for fetching several records at once."""
         return self[indices]
 
-    def batch(self, indices: Indices) -> Batch:
+    def batch(self, indices: Indices) -> Batch[T]:
         """The records at a slice or several indices as columns, in the order asked for.
 
         As in `Reader.batches`, Python validators do not run. Raises SchemaError unless the schema

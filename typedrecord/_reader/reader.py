@@ -100,7 +100,7 @@ class Reader(BaseReader[T]):
     def __iter__(self) -> Iterator[T]:
         return self._read(partial(record_groups, self._codec))
 
-    def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch]:
+    def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch[T]]:
         """Iterate over columns of `size` records, across files. Python validators do not run.
 
         Raises SchemaError unless the schema is a model, and ValueError if `size` is below 1.

@@ -86,7 +86,7 @@ class Dataset(BaseDataset[T]):
         """
         return await asyncio.to_thread(self._look_up, index)
 
-    async def batch(self, indices: Indices) -> Batch:
+    async def batch(self, indices: Indices) -> Batch[T]:
         """The records at a slice or several indices as columns, as `Dataset.batch` gives them.
 
         Raises SchemaError, IndexError, DecodeError or CorruptRecordError.

@@ -97,7 +97,7 @@ class Reader(BaseReader[T]):
         # A stream cannot start again, so a second loop takes over from the first.
         return self._lasting_pass() if self._inbox else self._record_pass()
 
-    def batches(self, size: int, *, drop_remainder: bool = False) -> AsyncIterator[Batch]:
+    def batches(self, size: int, *, drop_remainder: bool = False) -> AsyncIterator[Batch[T]]:
         """Iterate over columns of `size` records. Raises as `typedrecord.Reader.batches` does."""
         return self._begin(batch_decoder(self._codec, size, drop_remainder))
 

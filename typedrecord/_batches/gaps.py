@@ -1,0 +1,269 @@
+"""How a batch's masks go out with its columns, and come back from whatever a program made of them.
+
+The rule is that no None is stored as a zero, and no value that was filled in as None. Where a
+column cannot say which it holds, it is refused.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._base.errors import EncodeError
+from typedrecord._batches.gapped import (
+    LEVEL_BITS,
+    SHIFTED,
+    UNSURE,
+    VALUE,
+    GappedArray,
+    Gaps,
+    as_given_out,
+    is_blank,
+    plain,
+    source_path,
+    with_gaps,
+)
+from typedrecord._batches.ragged import Ragged, lengths_of, ragged
+
+Masks = Mapping[str, NDArray[np.bool_]]
+
+REMEDY = (
+    "To choose rows, use batch.take(rows). To say where the Nones are, give "
+    "np.ma.array(values, mask=~present) or a list with None in it. To store the zeros, give "
+    "np.where(present, column, 0)"
+)
+
+
+@dataclass
+class ColumnMasks:
+    """The masks that apply to one column of a batch.
+
+    A program may edit `Batch.present`, so `seen` has each mask as it was when the column's gaps
+    were last set from it.
+    """
+
+    path: str
+    present: Masks
+    depths: dict[str, int]  # For each mask, from the outermost in: how many lists are around it.
+    seen: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+
+    def applied_to(self, column: Any, depth: int = 0) -> Any:
+        """The column with the gaps that the masks have gained or lost since `seen`."""
+        if isinstance(column, Ragged):
+            values = self.applied_to(column.values, depth + 1)
+            gaps = self._updated(column._gaps, column, depth)
+            same = values is column.values and gaps is column._gaps
+            return column if same else ragged(values, column.offsets, gaps, column._shapes)
+        before = column.gaps if isinstance(column, GappedArray) else None
+        after = self._updated(before, column, depth)
+        return column if after is None or after is before else with_gaps(plain(column), after)
+
+    def note_seen(self) -> None:
+        self.seen = {path: np.array(self.present.get(path, True), bool) for path in self.depths}
+
+    def _updated(self, gaps: Gaps | None, column: Any, depth: int) -> Gaps | None:
+        levels = tuple(path for path, own in self.depths.items() if own == depth)
+        masks = [np.asarray(self.present.get(level, True), bool) for level in levels]
+        changed = np.zeros(len(column), bool)
+        for level, mask in zip(levels, masks, strict=True):
+            if mask.shape not in (changed.shape, ()):
+                cause = f"its mask has {mask.size:,} entries for {len(column):,}"
+                raise EncodeError(cause, field=level)
+            changed |= mask != self.seen.get(level, True)
+        if not changed.any():
+            return gaps
+        rows = np.zeros(len(column), np.uint8)
+        for number, mask in reversed(list(enumerate(masks, 1))):
+            rows[~mask] = number
+        hidden = np.flatnonzero(changed & (rows != VALUE))
+        rows[hidden[~_blank_rows(column, hidden)]] |= SHIFTED
+        shape = (len(column),) if isinstance(column, Ragged) else column.shape
+        gaps = gaps or Gaps(self.path, levels, np.zeros(shape, np.uint8))
+        gaps.codes[changed] = rows[changed].reshape(-1, *[1] * (len(shape) - 1))
+        return gaps
+
+
+# By the id of each column that a batch has given out, so that an edit of `Batch.present` reaches
+# it in another mapping too. The weak reference removes the entry when the column is freed.
+_given_out: dict[int, tuple[ColumnMasks, weakref.ref[Any]]] = {}
+_latest_with_gaps: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def give_out(column: Any, masks: ColumnMasks) -> Any:
+    """The column as a program gets it: one that knows its gaps."""
+    column = masks.applied_to(column)
+    masks.note_seen()
+    if id(column) not in _given_out:
+        _given_out[id(column)] = masks, weakref.ref(column, partial(_given_out.pop, id(column)))
+        if any(_gaps_by_depth(column)):
+            _latest_with_gaps[masks.path] = column
+    return column
+
+
+def is_out_with_gaps(path: str) -> bool:
+    """Whether the program holds a column of this path that has gaps."""
+    return path in _latest_with_gaps
+
+
+def without_gaps(column: Any) -> Any:
+    """The same memory in ordinary arrays."""
+    if not isinstance(column, Ragged):
+        return plain(column)
+    values = without_gaps(column.values)
+    if values is column.values and column._gaps is None:
+        return column
+    return ragged(values, column.offsets, shapes=column._shapes)
+
+
+class FoundGaps(NamedTuple):
+    masks: dict[str, NDArray[np.bool_]]  # For each optional value that the columns speak for.
+    informed: set[str]  # The names of the columns that know their gaps.
+
+
+class _Vote(NamedTuple):
+    """What one column says of the values at one depth."""
+
+    name: str
+    levels: tuple[str, ...]
+    codes: NDArray[np.uint8]  # One for each value.
+    offsets: tuple[NDArray[np.int64], ...]  # Of the lists around the values.
+
+    def absent(self, level: str) -> NDArray[np.bool_]:
+        return (self.codes != VALUE) & (self.codes <= self.levels.index(level) + 1)
+
+    def refuse(self, where: NDArray[np.bool_], cause: str) -> EncodeError:
+        row = int(where.argmax())
+        for offsets in reversed(self.offsets):
+            row = int(offsets.searchsorted(row, "right")) - 1
+        return EncodeError(cause, record=row, field=self.name)
+
+
+def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGaps:
+    """The masks of columns that came from batches. `optional` has the paths that may be None.
+
+    A value is None where every column inside it still has a gap. Raises EncodeError for a gap that
+    cannot be stored as None, and for a zero that may be a gap.
+    """
+    votes: list[_Vote] = []
+    doubts: list[tuple[_Vote, NDArray[np.bool_]]] = []
+    for name, column in columns.items():
+        column = as_given_out(column)
+        if id(column) in _given_out:
+            column = _given_out[id(column)][0].applied_to(column)
+        for gaps, values, offsets in _gaps_by_depth(column):
+            vote, unsure = _vote(name, gaps, values, offsets, optional)
+            if unsure.any():
+                doubts.append((vote, unsure))
+            elif vote.levels:
+                votes.append(vote)
+    masks: dict[str, NDArray[np.bool_]] = {}
+    for vote in votes:
+        for level in filter(optional.__contains__, vote.levels):
+            known = masks.setdefault(level, np.zeros(len(vote.codes), bool))
+            if known.shape != vote.codes.shape:
+                raise EncodeError("its columns are from batches that differ", field=level)
+            known |= ~vote.absent(level)
+    for vote in votes:
+        _require_stored_as_none(vote, masks)
+    for vote, unsure in doubts:
+        if max(levels_above(vote.name, optional), key=len, default=None) not in masks:
+            raise vote.refuse(
+                unsure,
+                "it was made from a batch's column that has gaps, in a way that lost track of "
+                f"them, so this zero may stand for None. {REMEDY}",
+            )
+    return FoundGaps(masks, {vote.name for vote in votes})
+
+
+def levels_above(path: str, masks: Collection[str]) -> list[str]:
+    """Those of the masks that are of this field or of one that holds it, from the outermost in."""
+    found = []
+    for end in [*(index for index, letter in enumerate(path) if letter == "."), len(path)]:
+        nested, level = [], path[:end]
+        while level in masks:  # Optionals around lists of optionals are `x`, `x?` and so on.
+            nested.append(level)
+            level += "?"
+        found += reversed(nested)
+    return found
+
+
+def _gaps_by_depth(
+    column: Any, offsets: tuple[NDArray[np.int64], ...] = ()
+) -> Iterator[tuple[Gaps, Any, tuple[NDArray[np.int64], ...]]]:
+    if isinstance(column, Ragged):
+        if column._gaps is not None:
+            yield column._gaps, column, offsets
+        yield from _gaps_by_depth(column.values, (*offsets, column.offsets))
+    elif isinstance(column, GappedArray):
+        if not column.gaps.is_condition:
+            yield column.gaps, column, offsets
+    elif type(column) is np.ndarray and (path := source_path(column)):
+        yield Gaps(path, (), np.full(column.shape, UNSURE, np.uint8)), column, offsets
+
+
+def _vote(
+    name: str,
+    gaps: Gaps,
+    values: Any,
+    offsets: tuple[NDArray[np.int64], ...],
+    optional: Collection[str],
+) -> tuple[_Vote, NDArray[np.bool_]]:
+    """What a column says, and which of its values may be gaps without its knowing."""
+    codes = gaps.codes.reshape(len(values), -1 if gaps.codes.size else 0)
+    highest = codes.max(axis=1, initial=VALUE)
+    marked = np.flatnonzero(highest)
+    blank = np.zeros(len(values), bool)
+    blank[marked] = _blank_rows(values, marked)
+    vote = _Vote(name, gaps.levels, highest & LEVEL_BITS, offsets)
+    is_gap = vote.codes != VALUE
+    if name != gaps.path:
+        if (moved := is_gap & blank).any():
+            raise vote.refuse(
+                moved,
+                f"it is a batch's {gaps.path!r}, whose mask does not follow it to another name. "
+                + REMEDY,
+            )
+        return vote._replace(levels=()), np.zeros(len(values), bool)
+    if levels_above(name, optional):  # Otherwise what was computed from a gap is plainly a value.
+        partly = is_gap & (codes.min(axis=1, initial=UNSURE) == VALUE)
+        if (unclear := partly | (is_gap & ~blank & (highest & SHIFTED == 0))).any():
+            raise vote.refuse(
+                unclear,
+                "the batch had None here, and the column has a value that was computed from the "
+                "gap or fills only part of it. To keep the None, give np.ma.array(values, "
+                "mask=~present). To store the value, assign it: column[~present] = value",
+            )
+    else:
+        vote.codes[~blank & (highest & SHIFTED == 0)] = VALUE
+    return vote, blank & (highest == UNSURE)
+
+
+def _require_stored_as_none(vote: _Vote, masks: Masks) -> None:
+    stored_as_zero = vote.codes != VALUE
+    levels = [level for level in vote.levels if level in masks]
+    for level in levels:
+        stored_as_zero &= masks[level]
+    if not stored_as_zero.any():
+        return
+    if not levels:
+        cause = f"the batch has None here, and the field cannot. {REMEDY}"
+    else:
+        cause = (
+            f"it has a gap where another column of {levels[0]!r} has a value: fill in all of "
+            "them or none, and check that they are not from batches that differ"
+        )
+    raise vote.refuse(stored_as_zero, cause)
+
+
+def _blank_rows(column: Any, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """For each of these rows, whether it holds what a gap does."""
+    if isinstance(column, Ragged):
+        return np.asarray(lengths_of(column)[rows] == 0)
+    blank = is_blank(plain(column)[rows])
+    return np.asarray(blank.all(axis=tuple(range(1, blank.ndim))))

@@ -1,0 +1,192 @@
+"""`Ragged`, and the operations that treat it and an array alike."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from typedrecord._base.fault import brief
+from typedrecord._batches.gapped import GappedArray, Gaps, as_given_out
+
+Rows = slice | ArrayLike
+
+
+class Ragged:
+    """Rows of varying length: row `i` is ``values[offsets[i]:offsets[i + 1]]``.
+
+    `values` is an array or another Ragged. `offsets` has one entry more than there are rows,
+    and runs from 0 to ``len(values)``; otherwise ValueError is raised.
+
+    An integer index gives a row. A slice, a mask or several indices give a Ragged of those rows.
+    """
+
+    __module__ = "typedrecord"
+    __slots__ = ("__dict__", "__weakref__", "offsets", "values")
+
+    values: Any
+    offsets: NDArray[np.int64]
+    _gaps: Gaps | None = None  # Which of the empty rows stand for None.
+    # Where the rows are arrays and one is empty, all their shapes: no rows show the 5 of (0, 5).
+    _shapes: NDArray[np.int64] | None = None
+
+    def __init__(self, values: Ragged | ArrayLike, offsets: ArrayLike) -> None:
+        values = as_given_out(values)
+        self.values = values if isinstance(values, Ragged | GappedArray) else np.asarray(values)
+        if isinstance(values, list | tuple) and self.values.dtype.kind in "SUf":
+            # NumPy's own strings drop trailing NULs, and it takes [2**63, 1] through float64.
+            exact = np.asarray(values, object)
+            if any(
+                isinstance(v, str | bytes) or (type(v) is int and abs(v) > 2**53)
+                for v in exact.flat
+            ):
+                self.values = exact
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            self.values = values
+        bounds = np.asarray(offsets)
+        if (
+            bounds.ndim != 1
+            or bounds.dtype.kind not in "iu"
+            or bounds[:1].tolist() != [0]
+            or bounds[-1] != len(self.values)
+            or (bounds[1:] < bounds[:-1]).any()
+        ):
+            raise ValueError(
+                f"offsets must be integers that rise from 0 to {len(self.values)}, "
+                f"the number of values; got {brief(bounds.tolist())}"
+            )
+        self.offsets = bounds.astype(np.int64, copy=False)
+        if (original := _by_offsets.get(id(offsets))) is not None:
+            self._gaps, self._shapes = original._gaps, original._shapes
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int | Rows) -> Any:
+        if isinstance(index, slice):
+            rows = range(len(self))[index]
+            if rows.step != 1 or not rows:
+                return take(self, np.array(rows, np.intp))
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            values = self.values[offsets[0] : offsets[-1]]
+            return _rows_of(self, index, values, offsets - offsets[0])
+        if np.ndim(index):
+            return take(self, row_numbers(index, len(self)))
+        row = range(len(self))[operator.index(index)]  # type: ignore[arg-type]
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
+
+    def tolist(self) -> list[Any]:
+        """The rows as nested Python lists."""
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def __repr__(self) -> str:
+        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+
+
+# By the id of their offsets, the Raggeds that know more of their rows than the offsets say, so
+# that `Ragged(column.values * 2, column.offsets)` knows it too.
+_by_offsets: weakref.WeakValueDictionary[int, Ragged] = weakref.WeakValueDictionary()
+
+
+def ragged(
+    values: Any,
+    offsets: NDArray[np.int64],
+    gaps: Gaps | None = None,
+    shapes: NDArray[np.int64] | None = None,
+) -> Ragged:
+    """Without the constructor's checks."""
+    result = Ragged.__new__(Ragged)
+    result.values, result.offsets = values, offsets
+    if gaps is not None or shapes is not None:
+        result._gaps, result._shapes = gaps, shapes
+        _by_offsets[id(offsets)] = result
+    return result
+
+
+def _rows_of(column: Ragged, rows: Any, values: Any, offsets: NDArray[np.int64]) -> Ragged:
+    gaps = column._gaps and column._gaps.moved(operator.itemgetter(rows))
+    return ragged(values, offsets, gaps, None if column._shapes is None else column._shapes[rows])
+
+
+def row_numbers(rows: Rows, size: int) -> NDArray[np.intp]:
+    """The rows that indices, a mask or a slice choose from `size`. Raises IndexError."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(size))
+    chosen = np.asarray(rows)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+        raise IndexError(f"rows are a list of indices, a mask or a slice, not {brief(rows)}")
+    if chosen.dtype.kind == "b":
+        if len(chosen) != size:
+            raise IndexError(f"the mask has {len(chosen):,} entries for {size:,} rows")
+        return np.flatnonzero(chosen)
+    if chosen.size and not -size <= int(chosen.min()) <= int(chosen.max()) < size:
+        wrong = next(row for row in chosen.tolist() if not -size <= row < size)
+        raise IndexError(f"row {wrong:,} is out of range for {size:,} rows")
+    numbers = chosen.astype(np.intp)
+    return np.where(numbers < 0, numbers + size, numbers)
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def lengths_of(column: Ragged) -> NDArray[np.int64]:
+    return column.offsets[1:] - column.offsets[:-1]
+
+
+def innermost(column: Any) -> Any:
+    return innermost(column.values) if isinstance(column, Ragged) else column
+
+
+def depth_of(column: Any) -> int:
+    """How many Raggeds are around the innermost array."""
+    return 1 + depth_of(column.values) if isinstance(column, Ragged) else 0
+
+
+def shapes_of(arrays: Ragged, rank: int) -> NDArray[np.int64]:
+    """The shape of each row, for rows that are rectangular arrays of that rank."""
+    shapes = np.zeros((len(arrays), rank), np.int64)
+    shapes[:, 0] = lengths_of(arrays)
+    filled = shapes[:, 0] > 0
+    if isinstance(arrays.values, Ragged):
+        shapes[filled, 1:] = shapes_of(arrays.values, rank - 1)[arrays.offsets[:-1][filled]]
+    else:
+        shapes[:, 1:] = arrays.values.shape[1:]
+    dense = innermost(arrays).shape[1:]
+    shapes[:, rank - len(dense) :] = dense
+    if arrays._shapes is not None and arrays._shapes.shape == shapes.shape:
+        hidden = np.logical_or.accumulate(shapes[:, :-1] == 0, axis=1)
+        shapes[:, 1:] = np.where(
+            hidden & (shapes[:, 1:] == 0), arrays._shapes[:, 1:], shapes[:, 1:]
+        )
+    return shapes
+
+
+def take(column: Any, rows: NDArray[np.intp]) -> Any:
+    if not isinstance(column, Ragged):
+        return column[rows]
+    lengths = lengths_of(column)[rows]
+    offsets = offsets_of(lengths)
+    items = np.repeat(column.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return _rows_of(column, rows, take(column.values, items), offsets)
+
+
+def concatenate(parts: list[Any]) -> Any:
+    """Always a copy, even of one part."""
+    if not isinstance(parts[0], Ragged):
+        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
+    offsets = offsets_of(np.concatenate([lengths_of(part) for part in parts]))
+    ranks = [part._shapes.shape[1] for part in parts if part._shapes is not None]
+    shapes = np.concatenate([shapes_of(part, ranks[0]) for part in parts]) if ranks else None
+    return ragged(concatenate([part.values for part in parts]), offsets, shapes=shapes)
