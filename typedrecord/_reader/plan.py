@@ -45,13 +45,19 @@ class Plan:
         """Every run and fault, those that manifests reveal included."""
         catalog = Catalog(self.sources)
         yield from map(Damage, catalog.faults())
+        yield from self._scan_parts(catalog)
+
+    def _scan_parts(self, catalog: Catalog) -> Events:
         for part in self.parts():
-            try:
-                entry = catalog.entry_of(part.file)
-            except CorruptRecordError as error:
-                entry = None
-                yield Damage(error)
-            yield from scan_part(part, self.options, entry)
+            yield from self._scan_part(part, catalog)
+
+    def _scan_part(self, part: Part, catalog: Catalog) -> Events:
+        try:
+            entry = catalog.entry_of(part.file)
+        except CorruptRecordError as error:
+            entry = None
+            yield Damage(error)
+        yield from scan_part(part, self.options, entry)
 
     def runs(self, report: Report) -> Runs:
         with closing(self.events()) as events:
@@ -74,14 +80,12 @@ class Plan:
         return sum(self._count_part(part, catalog) for part in self.parts())
 
     def _count_part(self, part: Part, catalog: Catalog) -> int:
+        if (listed := listed_count(part, catalog)) is not None:
+            return listed
         file, limit = part.file, self.options.max_record_bytes
         entry = catalog.entry_of(file)
-        size = file.size() if part.count == 1 and isinstance(file, Location) else None
-        if entry is not None and entry.size == size:
-            return entry.records
+        size = _whole_size(part)
         if entry is None and size is not None and stored_compression(file, size) == "none":
-            if (bounds := read_index(file, size)) is not None:
-                return len(bounds) - 1
             return check_rest(file, boundary_before(file, size, size, limit), limit)
         count = 0
         for event in scan_part(part, replace(self.options, check_payloads=False), entry):
@@ -89,3 +93,18 @@ class Plan:
                 raise event.error
             count += len(event or ())
         return count
+
+
+def listed_count(part: Part, catalog: Catalog) -> int | None:
+    """The part's number of records, if a manifest or an index gives it without reading them."""
+    entry, size = catalog.entry_of(part.file), _whole_size(part)
+    if entry is not None:
+        return entry.records if entry.size == size else None
+    if size is None or stored_compression(part.file, size) != "none":
+        return None
+    bounds = read_index(part.file, size)
+    return None if bounds is None else len(bounds) - 1
+
+
+def _whole_size(part: Part) -> int | None:
+    return part.file.size() if part.count == 1 and isinstance(part.file, Location) else None
