@@ -205,10 +205,9 @@ def _other_members(a: Column, b: Column) -> bool:
 
 
 def _same_members(level: Level, before: Member) -> bool:
-    if not isinstance(level, Member) or level.tag_key != before.tag_key:
+    if not isinstance(level, Member) or level.tag.key != before.tag.key:
         return False
-    written = {tag for member in before.owner.members for tag in before.owner.tags_of(member)}
-    return {*level.tags} & written <= {*before.tags}
+    return {*level.tags} & {*(_choices(before.tag.columns[0]) or ())} <= {*before.tags}
 
 
 def _shares(a: Column, b: Column, depth: int) -> bool:
@@ -236,7 +235,7 @@ def _form(column: Column) -> tuple[object, ...]:
         meaning, encoding = ELEMENTS[column.element].meaning, None
     leaf = (meaning, encoding, None if isinstance(node, nodes.Scalar) else column.shape)
     levels = [
-        (level.tag_key if isinstance(level, Member) else type(level)) for level in _stored(column)
+        (level.tag.key if isinstance(level, Member) else type(level)) for level in _stored(column)
     ]
     return (leaf, *levels)
 

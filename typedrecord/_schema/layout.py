@@ -1,25 +1,30 @@
-"""Lays a tree of nodes out as columns and feature keys, and refuses what could not be read back."""
+"""Lays nodes out as a tree of feature keys, and refuses what could not be read back."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import (
+from typedrecord._schema.plain import thaw
+from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._schema.tree import (
+    Child,
     Column,
-    Enter,
+    Group,
     Level,
+    Meaning,
     Member,
     Optional,
+    Part,
     Repeated,
     Strand,
     kind_of,
 )
-from typedrecord._schema.plain import thaw
-from typedrecord._schema.problems import Problems, Unstorable
-from typedrecord._wire.slots import Form, Slot
+from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Form, Slot
 
 
 @dataclass(frozen=True)
@@ -39,87 +44,110 @@ class _Place:
 
 
 class Layout:
-    """`variants` has a column for each member of a union that has the field; `columns` merges
-    those. If their constraints differ, the merged column has none, and `uneven` is set."""
+    """`root` is the tree, and `columns` its leaves.
+
+    If the members of a union share a field but declare it differently, its part has no
+    constraints, and `uneven` is set: only a member's own part says what is valid.
+    """
 
     def __init__(self, root: nodes.Struct, problems: Problems) -> None:
         self.slots: list[Slot] = []
-        self.variants: list[Column] = []
         self.uneven = False
         self._model = root.name
         self._problems = problems
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
-        if root.fields:
-            self._visit(root, _Place())
+        self.root = self._struct(root, _Place())
         problems.raise_if_any()
-        for column in self.variants:
+        self.columns = self.root.columns
+        for column in self.columns:
             self._watch_plain_key(column)
-        by_path: dict[str, list[Column]] = {}
-        for column in self.variants:
-            by_path.setdefault(column.path, []).append(column)
-        self.columns = tuple(map(self._merge, by_path.values()))
 
-    def _visit(self, node: nodes.Node, place: _Place) -> None:
+    @functools.cached_property
+    def variants(self) -> list[Column]:
+        """Like `columns`, but with each member's own column for a field that several share."""
+        return list(_variants(self.root))
+
+    def _visit(self, node: nodes.Node, place: _Place) -> Part:
         try:
             match node:
                 case nodes.Struct():
-                    self._struct(node, place)
+                    return self._struct(node, place)
                 case nodes.Union():
-                    self._union(node, place)
+                    return self._union(node, place)
                 case nodes.Maybe():
-                    self._maybe(node, place)
+                    return self._maybe(node, place)
                 case nodes.Many():
-                    self._many(node, place)
-                case _:
-                    self._leaf(node, place)
-        except Unstorable as problem:
+                    return self._many(node, place)
+            return self._leaf(node, place)
+        except Unstorable as problem:  # Go on, so that one error can name every field.
             self._problems.add(self._name(place), problem)
+            return Group(place.path, nodes.Struct("", ()), ())
 
     def _name(self, place: _Place) -> str:
         return _join(".", self._model, place.path)
 
-    def _struct(self, node: nodes.Struct, place: _Place) -> None:
-        if not node.fields and not self._problems.covers(self._name(place)):
+    def _struct(self, node: nodes.Struct, place: _Place) -> Group:
+        if place.path and not node.fields and not self._problems.covers(self._name(place)):
             raise Unstorable(f"{node.name} has no fields", "give it one, or use AsJson()")
-        for field in node.fields:
-            self._field(node, field, _join(".", place.path, field.name), place)
+        children = (self._child(node, field, field.name, place) for field in node.fields)
+        return Group(place.path, node, tuple(children))
 
-    def _field(
-        self, owner: nodes.Struct | nodes.Union, field: nodes.Field, path: str, place: _Place
-    ) -> None:
+    def _child(
+        self, owner: Any, field: nodes.Field, name: str, place: _Place, member: Member | None = None
+    ) -> Child:
         # If all of a model's keys can be missing at once, that must not be read as its default.
         hides = not _always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
+        child = Child(_join(".", place.path, name), _join("/", place.key, field.key), field, member)
+        child.owner = owner
         inside = replace(
             place,
-            path=path,
-            key=_join("/", place.key, field.key),
+            path=child.path,
+            key=child.key,
             prefix=place.key,
-            levels=(*place.levels, Enter(path, owner, field)),
+            levels=(*place.levels, child),
             marks_none=field.marks_none or hides or place.marks_none,
         )
-        self._visit(field.type, inside)
+        child.inner = self._visit(field.type, inside)
+        child.if_missing, child.if_no_kind = _meanings(child, place.ragged is not None)
+        return child
 
-    def _union(self, node: nodes.Union, place: _Place) -> None:
-        tags = [member.field(node.tag) for member in node.members]
-        if len(set(map(_bare_field, tags))) > 1:
+    def _union(self, node: nodes.Union, place: _Place) -> Group:
+        declared = [member.field(node.tag) for member in node.members]
+        if len(set(map(_bare_field, declared))) > 1:
             raise Unstorable("the members store their tags differently", "use one key and type")
-        assert isinstance(tags[0].type, nodes.Scalar)
-        choices = tuple(tag for member in node.members for tag in node.tags_of(member))
-        tag_path, tag_key = _join(".", place.path, node.tag), _join("/", place.key, tags[0].key)
-        tag = nodes.Field(node.tag, tags[0].key, replace(tags[0].type, choices=choices))
-        self._field(node, tag, tag_path, place)
-        for member in node.members:
-            for field in member.fields:
-                if field.name != node.tag:
-                    path = _join(".", place.path, _member_path(node, field))
-                    level = Member(
-                        path, place.ragged, node, node.tags_of(member), tag_path, tag_key
-                    )
-                    self._field(node, field, path, place.past(level))
+        assert isinstance(declared[0].type, nodes.Scalar)
+        choices = tuple(value for member in node.members for value in node.tags_of(member))
+        any_tag = nodes.Field(node.tag, declared[0].key, replace(declared[0].type, choices=choices))
+        tag = self._child(node, any_tag, node.tag, place)
 
-    def _maybe(self, node: nodes.Maybe, place: _Place) -> None:
+        def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str) -> Child:
+            member = Member(_join(".", place.path, name), place.ragged, tags, tag)
+            member.owner = node
+            child = self._child(node, field, name, place.past(member), member)
+            member.gaps = self._gaps(child.slots, place, marked=False)
+            return child
+
+        names, members = _names_in(node), dict[Any, Group]()
+        sharers: dict[str, list[tuple[tuple[Any, ...], Child]]] = {}
+        for struct in node.members:
+            tags, own = node.tags_of(struct), [tag]
+            for field in struct.fields:
+                if field.name != node.tag:
+                    name = names[field.name, _bare_field(field)]
+                    own.append(child_for(tags, field, name))
+                    sharers.setdefault(name, []).append((tags, own[-1]))
+            members |= dict.fromkeys(tags, Group(place.path, struct, tuple(own)))
+        children = [tag]
+        for name, found in sharers.items():
+            fields = [child.field for _, child in found]
+            self.uneven |= any(field != fields[0] for field in fields)
+            tags = tuple(value for values, _ in found for value in values)
+            children.append(child_for(tags, _shared(fields), name) if found[1:] else found[0][1])
+        return Group(place.path, node, tuple(children), members)
+
+    def _maybe(self, node: nodes.Maybe, place: _Place) -> Optional:
         if place.ragged is not None and _varies(node.item):
             raise Unstorable(
                 "inside a list it cannot be both optional and of varying length",
@@ -134,30 +162,38 @@ class Layout:
         # The inner mask of `list[X | None] | None` takes the path.
         item = node.item
         shadowed = isinstance(item, nodes.Many) and isinstance(item.item, nodes.Maybe)
-        level = Optional(place.path + "?" * shadowed, place.ragged, place.marks_none)
-        start = len(self.variants)
-        self._visit(item, replace(place.past(level), marks_none=False))
-        sections = {column.section for column in self.variants[start:]}
-        if place.marks_none and not place.steps and sections == {"steps"}:
+        part = Optional(place.path + "?" * shadowed, place.ragged, place.marks_none)
+        part.inner = self._visit(item, replace(place.past(part), marks_none=False))
+        part.gaps = self._gaps(part.slots, place, place.marks_none)
+        if place.marks_none and part.gaps and NO_KIND not in part.gaps:
             raise Unstorable(
                 "a missing feature list would mean both None and the default",
                 "make the default None, or drop `| None`",
             )
+        return part
 
-    def _many(self, node: nodes.Many, place: _Place) -> None:
-        inside = replace(place.past(Repeated(place.path, place.ragged, node)), marks_none=False)
-        if node.steps:
-            if place.steps or place.ragged is not None:
-                raise Unstorable("Steps is inside another list", "move it to the outermost one")
-            return self._visit(node.item, replace(inside, steps=True))
-        if isinstance(node.item, nodes.Maybe):
+    def _gaps(self, slots: range, place: _Place, marked: bool) -> tuple[Absent, ...]:
+        """A step cannot lack its Feature, and a whole feature list cannot lack a kind."""
+        blanks = (place.steps or (marked and not self.slots[slot].steps) for slot in slots)
+        return tuple(NO_KIND if blank else MISSING for blank in blanks)
+
+    def _many(self, node: nodes.Many, place: _Place) -> Repeated:
+        part = Repeated(place.path, place.ragged, node)
+        inside = replace(place.past(part), marks_none=False)
+        if node.steps and (place.steps or place.ragged is not None):
+            raise Unstorable("Steps is inside another list", "move it to the outermost one")
+        if not node.steps and isinstance(node.item, nodes.Maybe):
             raise Unstorable(
                 "a flat list cannot hold None",
                 "use Steps(), or a list of models with an optional field",
             )
-        return self._visit(node.item, replace(inside, ragged=inside.ragged or 0))
+        if node.steps:
+            part.inner = self._visit(node.item, replace(inside, steps=True))
+        else:
+            part.inner = self._visit(node.item, replace(inside, ragged=inside.ragged or 0))
+        return part
 
-    def _leaf(self, leaf: nodes.Leaf, place: _Place) -> None:
+    def _leaf(self, leaf: nodes.Leaf, place: _Place) -> Column:
         kind, key = kind_of(leaf), place.key
         if not isinstance(leaf, nodes.Tensor):
             scalar, width = (leaf.item, leaf.size) if isinstance(leaf, nodes.Fixed) else (leaf, 1)
@@ -177,7 +213,19 @@ class Layout:
             if leaf.stores_shape:
                 shape = Slot(keys[1], place.steps, "int64", "list")
                 strands.append(self._strand(shape, len(leaf.shape), place))
-        self.variants.append(Column(key, place.path, place.levels, leaf, tuple(strands)))
+        used = [slot for strand in strands for slot in (strand.values, *strand.lengths)]
+        if len(set(used)) < len(used):
+            raise self._taken(self.slots[strands[-1].values].key, place.path)
+        return Column(
+            key,
+            place.path,
+            "steps" if place.steps else "context",
+            any(isinstance(level, Optional | Member) for level in place.levels),
+            leaf,
+            tuple(strands),
+            range(used[0], used[-1] + 1),
+            place.levels,
+        )
 
     def _strand(self, slot: Slot, width: int | None, place: _Place) -> Strand:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
@@ -191,6 +239,7 @@ class Layout:
         return Strand(values, claimed, width, bare=slot.form == "one")
 
     def _claim(self, slot: Slot, place: _Place) -> int:
+        """The slot's index. Members of a union that share a field each claim its slots."""
         if any("\ud800" <= character <= "\udfff" for character in slot.key):
             raise Unstorable("its key is not valid Unicode", "remove the lone surrogate")
         index, owner = self._owners.setdefault(
@@ -198,12 +247,13 @@ class Layout:
         )
         if index == len(self.slots):
             self.slots.append(slot)
-        elif owner != place.path or not any(index in other.slots for other in self.variants):
-            raise Unstorable(
-                f"the key {slot.key!r} is taken by {self._model}.{owner}",
-                "give one of them another Key(...)",
-            )
+        elif owner != place.path:
+            raise self._taken(slot.key, owner)
         return index
+
+    def _taken(self, key: str, owner: str) -> Unstorable:
+        cause = f"the key {key!r} is taken by {self._model}.{owner}"
+        return Unstorable(cause, "give one of them another Key(...)")
 
     def _watch_plain_key(self, column: Column) -> None:
         """A file may have one feature where the field has several. That is not an absent field."""
@@ -211,18 +261,30 @@ class Layout:
         if (column.key, slot.steps) not in self._owners:
             self.slots[column.slots[0]] = slot._replace(plain_key=column.key)
 
-    def _merge(self, variants: list[Column]) -> Column:
-        first = variants[0]
-        levels = list(first.levels)
-        for index, level in enumerate(levels):
-            others = [variant.levels[index] for variant in variants]
-            if isinstance(level, Member):
-                tags = [tag for other in others if isinstance(other, Member) for tag in other.tags]
-                levels[index] = replace(level, tags=tuple(dict.fromkeys(tags)))
-            elif any(other != level for other in others):
-                self.uneven = True
-        even = all(variant.leaf == first.leaf for variant in variants)
-        return replace(first, levels=tuple(levels), leaf=first.leaf if even else _bare(first.leaf))
+
+def _variants(part: Part) -> Iterator[Column]:
+    if isinstance(part, Column):
+        yield part
+    elif isinstance(part, Group):
+        own = [child for member in part.members.values() for child in member.children]
+        for child in dict.fromkeys(own or part.children):
+            yield from _variants(child.inner)
+    else:
+        yield from _variants(part.inner)
+
+
+def _meanings(child: Child, in_list: bool) -> tuple[Meaning, Meaning]:
+    """What a field is when its keys are missing, and when its Features have no kind."""
+    inner, has_default = child.inner, child.field.has_default
+    if isinstance(inner, Optional):
+        return "default" if has_default else "none", "none"
+    is_model = isinstance(child.field.type, nodes.Struct)
+    varies = isinstance(inner, Repeated) or (isinstance(inner, Column) and inner.can_be_empty)
+    blank: Meaning = "inside" if is_model else "empty" if varies else "fault"
+    if not has_default:
+        return "inside" if is_model else "fault", blank
+    # Inside a list an empty value has row lengths, so a Feature with no kind cannot be one.
+    return "default", "default" if in_list or blank == "fault" else blank
 
 
 def _join(separator: str, *parts: str) -> str:
@@ -246,19 +308,30 @@ def _has_value(plain: Any) -> bool:
     return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
 
 
-def _member_path(union: nodes.Union, field: nodes.Field) -> str:
-    """Members share a field that they store alike. Otherwise its path has the member's name."""
-    names = [member.name for member in union.members]
-    if len(set(names)) < len(names):
-        names = [f"{name}{index}" for index, name in enumerate(names)]
-    namesakes = [
-        (name, _bare_field(other))
-        for name, member in zip(names, union.members, strict=True)
-        for other in member.fields
-        if other.name == field.name
-    ]
-    alike = [name for name, other in namesakes if other == _bare_field(field)]
-    return field.name if len(alike) == len(namesakes) else f"{alike[0]}.{field.name}"
+def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
+    """Members share a field that they store alike. Otherwise its name starts with the member's."""
+    owners = [member.name for member in union.members]
+    if len(set(owners)) < len(owners):
+        owners = [f"{name}{index}" for index, name in enumerate(owners)]
+    forms: dict[str, dict[object, str]] = {}
+    for owner, member in zip(owners, union.members, strict=True):
+        for field in member.fields:
+            forms.setdefault(field.name, {}).setdefault(_bare_field(field), owner)
+    return {
+        (name, form): name if len(found) == 1 else f"{owner}.{name}"
+        for name, found in forms.items()
+        for form, owner in found.items()
+    }
+
+
+def _shared(fields: list[nodes.Field]) -> nodes.Field:
+    """What the members that share a field agree on."""
+    shared = fields[0]
+    if any(field.type != shared.type for field in fields):
+        shared = replace(shared, type=_bare(shared.type))
+    if len({(field.default, field.computed) for field in fields}) > 1:
+        shared = replace(shared, default=None, computed=False)
+    return shared
 
 
 def _bare_field(field: nodes.Field) -> tuple[object, ...]:
