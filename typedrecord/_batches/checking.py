@@ -14,7 +14,7 @@ from typedrecord._batches.batch import offsets_of
 from typedrecord._batches.tables import Trail
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Enter, Repeated
+from typedrecord._schema.tree import Child, Column
 from typedrecord._types.elements.base import TEXT_CHANGES, Require
 
 
@@ -34,18 +34,17 @@ class Screen:
         self._dtype = np.dtype(column.dtype)
         self._width = math.prod(filter(None, column.shape))
         self._limits = column.constraints.declared()
-        lists = [level.node for level in column.levels if isinstance(level, Repeated)]
-        container = lists[-1].container if lists else None
+        container = column.lists[-1].node.container if column.lists else None
         self._sorted = container in ("set", "frozenset") or (
             container == "dict" and column.field.name == "keys"
         )
         self._same_shapes = container == "array" and None in column.shape
-        defaults = [isinstance(level, Enter) and level.field.has_default for level in column.levels]
+        *above, own = (level for level in column.levels if isinstance(level, Child))
         self.fills_default = (
             isinstance(column.leaf, nodes.Scalar)
             and not column.leaf.stored_as.width
-            and column.field.default is not None
-            and not any(defaults[:-1])
+            and own.field.default is not None
+            and all(child.if_missing == "inside" for child in above)
             and self._limits.keys().isdisjoint(TEXT_CHANGES)  # Those leave a default as it is.
         )
         self._as_stored = (

@@ -17,8 +17,8 @@ from typedrecord._batches.batch import offsets_of
 from typedrecord._batches.checking import Irregular, Screen, within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Branch, Column, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.codec import WireCodec
 
@@ -26,10 +26,10 @@ _MISSING = -1  # Among the kernel's counts. A Feature with no kind is -2.
 
 
 class Vectorized:
-    def __init__(self, columns: tuple[Column, ...], wire: WireCodec) -> None:
+    def __init__(self, root: Group, wire: WireCodec) -> None:
         self._wire = wire
-        self._screens = {column.path: Screen(column) for column in columns}
-        self._root = _Tree(Branch(columns))
+        self._screens = {column.path: Screen(column) for column in root.columns}
+        self._root = root
 
     def decode(self, payloads: Payloads) -> Table:
         raw, declined = self._wire.native.decode_columns(
@@ -37,22 +37,9 @@ class Vectorized:
         )
         if raw is None:
             raise Irregular(declined)
-        run = _Run(self._wire, self._screens, raw, Table(len(payloads)))
-        run.visit(self._root, _Scope.of_units(len(payloads)))
-        return run.table
-
-
-class _Tree:
-    """A `Branch` with its children worked out once."""
-
-    def __init__(self, branch: Branch) -> None:
-        self.level = branch.level if branch.columns else None
-        self.columns, self.slots, self.strands = branch.columns, branch.slots, branch.strands
-        self.fields: list[tuple[Member | None, _Tree]] = []
-        if isinstance(self.level, Optional | Repeated):
-            self.inner = _Tree(branch.inner)
-        elif self.level is not None:
-            self.fields = [(member, _Tree(inner)) for member, _, inner in branch.fields()]
+        decoding = _Decoding(self._wire, self._screens, raw, Table(len(payloads)))
+        decoding.visit(self._root, _Scope.of_units(len(payloads)))
+        return decoding.table
 
 
 @dataclass(frozen=True)
@@ -92,7 +79,7 @@ def _sums(values: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.int64]
 
 
 @dataclass
-class _Run:
+class _Decoding:
     wire: WireCodec
     screens: dict[str, Screen]
     raw: list[Any]
@@ -101,24 +88,22 @@ class _Run:
     def __post_init__(self) -> None:
         self._leaves: dict[str, Any] = {}
 
-    def visit(self, tree: _Tree, scope: _Scope) -> None:
-        match tree.level:
-            case None:
-                for column in tree.columns:
-                    self._leaf(column, scope)
-            case Optional() as level:
-                self.visit(tree.inner, scope.past(level, self._presence(tree, level, scope)))
-            case Repeated() as level if level.node.steps:
-                lengths = self._agreed([self._counts(slot, scope) for slot in tree.slots], scope)
-                inside = scope.past(level, lengths[scope.reached])
-                self.visit(tree.inner, _Scope.of_units(lengths.sum(), inside.trail, lengths))
-            case Repeated() as level:
-                self.visit(tree.inner, scope.past(level, self._lengths(tree, level, scope)))
-            case _:
-                for member, inner in tree.fields:
-                    self.visit(
-                        inner, scope if member is None else self._member(inner, member, scope)
-                    )
+    def visit(self, part: Part, scope: _Scope) -> None:
+        match part:
+            case Column():
+                self._leaf(part, scope)
+            case Optional():
+                self.visit(part.inner, scope.past(part, self._presence(part, scope)))
+            case Repeated() if part.node.steps:
+                lengths = self._agreed([self._counts(slot, scope) for slot in part.slots], scope)
+                inside = scope.past(part, lengths[scope.reached])
+                self.visit(part.inner, _Scope.of_units(lengths.sum(), inside.trail, lengths))
+            case Repeated():
+                self.visit(part.inner, scope.past(part, self._lengths(part, part.ragged, scope)))
+            case Group():
+                for child in part.children:
+                    inner, member = child.inner, child.member
+                    self.visit(inner, self._member(inner, member, scope) if member else scope)
 
     def _state(self, slot: int, scope: _Scope) -> Any:
         whole_list = self.wire.slots[slot].steps and scope.steps is None
@@ -146,29 +131,28 @@ class _Run:
         scope.require_values((lengths >= 0) & (lengths < 2**31))
         return lengths
 
-    def _lengths(self, tree: _Tree, level: Repeated | Optional | Member, scope: _Scope) -> Any:
-        if level.ragged is not None:
-            return self._row_lengths([s.lengths[level.ragged] for s in tree.strands], scope)
-        first = tree.strands[0]  # The others are held to it further down.
+    def _lengths(self, part: Part, ragged: int | None, scope: _Scope) -> Any:
+        if ragged is not None:
+            return self._row_lengths([s.lengths[ragged] for s in part.strands], scope)
+        first = part.strands[0]  # The others are held to it further down.
         counts = self._counts(first.lengths[0] if first.lengths else first.values, scope)
         return (counts if first.lengths else counts // (first.width or 1))[scope.reached]
 
-    def _presence(self, tree: _Tree, level: Optional, scope: _Scope) -> Any:
-        if level.ragged is not None:
-            lengths = self._lengths(tree, level, scope)
+    def _presence(self, part: Optional, scope: _Scope) -> Any:
+        if part.ragged is not None:
+            lengths = self._lengths(part, part.ragged, scope)
             scope.require_values(lengths <= 1)
             return lengths
-        states = np.array([self._state(slot, scope) for slot in tree.slots])
-        empty_is_none = tree.inner.level is None and not tree.columns[0].can_be_empty
-        if level.marks_none:
+        states = np.array([self._state(slot, scope) for slot in part.slots])
+        if part.marks_none:
             scope.require_units((states != _MISSING).any(axis=0) | ~scope.reached)
-        return states.max(axis=0)[scope.reached] >= empty_is_none
+        return states.max(axis=0)[scope.reached] >= part.empty_is_none
 
-    def _member(self, tree: _Tree, level: Member, scope: _Scope) -> _Scope:
+    def _member(self, part: Part, level: Member, scope: _Scope) -> _Scope:
         tags = self._leaves[level.tag_path]
         has_field = np.isin(tags, np.array(level.tags, tags.dtype))
         if level.ragged is not None:
-            scope.require_values(self._lengths(tree, level, scope) == has_field)
+            scope.require_values(self._lengths(part, level.ragged, scope) == has_field)
         return scope.past(level, has_field)
 
     def _leaf(self, column: Column, scope: _Scope) -> None:

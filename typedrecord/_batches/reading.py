@@ -36,7 +36,7 @@ class TableDecoder:
         layout = schema._layout
         wire = WireCodec(layout.slots, schema._closed)
         usable = wire.native is not None and not layout.uneven
-        self._vectorized = Vectorized(layout.columns, wire) if usable else None
+        self._vectorized = Vectorized(layout.root, wire) if usable else None
 
     @functools.cached_property
     def schema_json(self) -> str:

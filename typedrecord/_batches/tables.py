@@ -21,7 +21,7 @@ from typedrecord._batches.batch import (
 )
 from typedrecord._codec.shredding import descend
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Enter, Member, Optional, Repeated
+from typedrecord._schema.tree import Child, Column, Member, Optional, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings.base import flatten_arrays
 
@@ -48,7 +48,7 @@ class Table:
         for depth, (level, lengths) in enumerate(trail):
             if not isinstance(level, Repeated):
                 self.masks[level.path] = _nest(lengths.astype(bool), trail[:depth], None)
-        if trail and (path := mask_path(column)):
+        if trail and (path := mask_path(column)) in self.masks:
             self.masks[column.path] = self.masks[path]
 
     def rows(self, start: int, stop: int) -> Table:
@@ -94,12 +94,12 @@ class Table:
         return self.columns | {path + PRESENT: mask for path, mask in self.masks.items()}
 
 
-def gather(columns: Sequence[Column], records: list[dict[str, Any]]) -> Table:
-    """The table of some plain records."""
+def gather(columns: Sequence[Column], records: list[Any], depth: int = 0) -> Table:
+    """The table of some plain records, or of the plain values that lie `depth` levels down."""
     table = Table(len(records))
     for column in columns:
-        lengths, items = descend(column.levels, records)
-        levels = [level for level in column.levels if not isinstance(level, Enter)]
+        lengths, items = descend(column.levels[depth:], records)
+        levels = [level for level in column.levels[depth:] if not isinstance(level, Child)]
         trail = [
             (level, np.array(row, np.int64)) for level, row in zip(levels, lengths, strict=True)
         ]
@@ -155,6 +155,6 @@ def mask_path(column: Column) -> str | None:
     for level in reversed(column.levels):
         if isinstance(level, Optional | Member):
             return None if listed else level.path
-        entered |= isinstance(level, Enter)
+        entered |= isinstance(level, Child)
         listed |= entered and isinstance(level, Repeated)
     return None
