@@ -18,7 +18,7 @@ from typedrecord._codec.resolve import codec_for, required_schema
 from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.reader import Reader
-from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
+from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
 from typedrecord._streams.sources import Source
 from typedrecord._types.elements import ELEMENTS
 
@@ -88,53 +88,47 @@ def _chunks(schema: Schema, table: Table) -> Iterator[pa.RecordBatch]:
 def _record_batch(schema: Schema, table: Table) -> pa.RecordBatch:
     if not schema.columns:
         return pa.RecordBatch.from_struct_array(pa.array([{}] * table.size, pa.struct([])))
-    records, _ = _Builder(table).array(Branch(schema.columns), table.columns, None)
+    records, _ = _Builder(table).array(schema._layout.root, table.columns, None, False)
     return pa.RecordBatch.from_struct_array(records)
 
 
 class _Builder:
-    """`values` has each column at the branch's depth. `nulls` is None where there can be none."""
+    """`values` has each column at the part's depth. `nulls` is None where there can be none."""
 
     def __init__(self, table: Table) -> None:
         self._masks = table.masks
 
-    def array(self, branch: Branch, values: dict[str, Any], nulls: Any) -> tuple[pa.Array, bool]:
-        """The branch's array, and whether it is nullable."""
-        first = branch.columns[0]
-        match branch.level:
-            case None:
-                array = _leaves(first, values[first.path], first.shape, nulls)
-            case Optional(path=path):
-                return self.array(branch.inner, values, ~innermost(self._masks[path]))
-            case Repeated(node=node):
-                inside = {column.path: _items(values[column.path]) for column in branch.columns}
-                items, _ = self.array(branch.inner, inside, None)
-                if node.container == "dict":
-                    array = _maps(values[first.path], items, nulls)
-                else:
-                    array = _lists(values[first.path], items, nulls)
-            case _:
-                array = self._structs(branch, values, nulls)
-        if pa.types.is_fixed_size_list(array.type) and _can_be_absent(branch):
+    def array(
+        self, part: Part, values: dict[str, Any], nulls: Any, in_nullable: bool
+    ) -> tuple[pa.Array, bool]:
+        """The part's array, and whether it is nullable. So may be a struct that it is in."""
+        can_be_absent = in_nullable or nulls is not None
+        match part:
+            case Column():
+                array = _leaves(part, values[part.path], part.shape, nulls)
+            case Optional():
+                return self.array(part.inner, values, ~innermost(self._masks[part.path]), True)
+            case Repeated():
+                inside = {column.path: _items(values[column.path]) for column in part.columns}
+                items, _ = self.array(part.inner, inside, None, False)
+                nest = _maps if part.node.container == "dict" else _lists
+                array = nest(values[part.columns[0].path], items, nulls)
+            case Group():
+                array = self._structs(part, values, nulls, can_be_absent)
+        if pa.types.is_fixed_size_list(array.type) and can_be_absent:
             array = _unfixed(array)
         return array, nulls is not None
 
-    def _structs(self, branch: Branch, values: dict[str, Any], nulls: Any) -> pa.Array:
-        groups = branch.fields()
-        prefix = groups[0][1].path.removesuffix(groups[0][1].field.name)
+    def _structs(
+        self, group: Group, values: dict[str, Any], nulls: Any, can_be_absent: bool
+    ) -> pa.Array:
         arrays, fields = [], []
-        for member, enter, inner in groups:
-            array, nullable = self.array(inner, values, member and _lacking(member, values))
+        for child in group.children:
+            lacking = child.member and _lacking(child.member, values)
+            array, nullable = self.array(child.inner, values, lacking, can_be_absent)
             arrays.append(array)
-            fields.append(pa.field(enter.path.removeprefix(prefix), array.type, nullable))
+            fields.append(pa.field(child.path.removeprefix(f"{group.path}."), array.type, nullable))
         return pa.StructArray.from_arrays(arrays, fields=fields, mask=_mask(nulls))
-
-
-def _can_be_absent(branch: Branch) -> bool:
-    """Whether this value, or a struct that holds it, can be null."""
-    above = branch.columns[0].levels[: branch.depth]
-    levels = [level for level in above if not isinstance(level, Enter)]
-    return bool(levels) and not isinstance(levels[-1], Repeated)
 
 
 def _unfixed(array: pa.FixedSizeListArray) -> pa.ListArray:
