@@ -15,7 +15,7 @@ from typedrecord._base.numbers import to_array
 from typedrecord._batches.batch import Ragged
 from typedrecord._models.binding import BareFloatBinding
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column
+from typedrecord._schema.tree import Column
 from typedrecord._types.elements.texts import store_text
 from typedrecord._types.markers import fit_shape
 

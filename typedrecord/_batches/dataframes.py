@@ -16,7 +16,7 @@ from typedrecord._base.numbers import to_numbers
 from typedrecord._batches.batch import offsets_of, ragged
 from typedrecord._batches.gapped import GappedArray
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Optional
+from typedrecord._schema.tree import Column, Optional
 from typedrecord._types.elements import Convert
 
 # Arrow has no complex numbers, so one is a struct of these.

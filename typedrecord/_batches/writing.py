@@ -27,8 +27,8 @@ from typedrecord._codec.shredding import shredder
 from typedrecord._models.binding import plain_order
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.slots import MISSING
 
@@ -71,7 +71,7 @@ class _Unbatcher:
         self._name = schema._root.name
         self._wire = WireCodec(schema._layout.slots, schema._closed)
         self._coercions = {c.path: Coercion(c, self._name) for c in schema.columns}
-        self._shredders = {c.path: shredder(c, 1) for c in schema.columns}
+        self._shredders = {c.path: shredder(c.inner) for c in schema._layout.root.children}
         self._paths = {level.path for column in schema.columns for level in column.levels}
         levels = [level for column in schema.columns for level in column.levels]
         self._optional = {level.path for level in levels if isinstance(level, Optional | Member)}
@@ -112,23 +112,22 @@ class _Unbatcher:
                 raise EncodeError("the batch has None here, and the field cannot", field=path)
         items = _Items("", given, masks, np.arange(size), np.ones(size, bool))
         cells: list[Any] = []
-        for _, enter, branch in Branch(self._schema.columns).fields():
-            values = self._field(enter.field, branch, items.under(enter.path, given))
-            for column in branch.columns:
-                cells += self._cells(column, values, items)
+        for child in self._schema._layout.root.children:
+            values = self._field(child.field, child.inner, items.under(child.path, given))
+            cells += self._cells(child.inner, values, items)
         rows = zip(*cells, strict=True) if cells else [()] * size
         return [self._wire.encode(list(row)) for row in rows]
 
-    def _cells(self, column: Column, values: list[Any], items: _Items) -> list[Any]:
+    def _cells(self, column: Part, values: list[Any], items: _Items) -> list[Any]:
         """One sequence of cells for each of the column's slots."""
-        if len(column.levels) == 1 and column.is_cell:
+        if isinstance(column, Column) and column.is_cell:
             return [values]
         try:
-            return list(zip(*each(self._shredders[column.path], values), strict=True))
+            return list(zip(*each(self._shredders[column.path.rstrip("?")], values), strict=True))
         except Fault as fault:
-            raise items.refuse(fault.index, fault.cause, column.path) from None
+            raise items.refuse(fault.index, fault.cause, str(fault.path[-1])) from None
 
-    def _field(self, field: nodes.Field, branch: Branch, items: _Items) -> list[Any]:
+    def _field(self, field: nodes.Field, branch: Part, items: _Items) -> list[Any]:
         own = items.given.get(items.path)
         if isinstance(own, _Opened):
             lacking = items.live & np.array([value is MISSING for value in own], bool)
@@ -147,18 +146,17 @@ class _Unbatcher:
         values = self._values(branch, replace(items, live=items.live & ~lacking))
         return [default if gap else v for v, gap in zip(values, lacking.tolist(), strict=True)]
 
-    def _values(self, branch: Branch, items: _Items) -> list[Any]:
-        match branch.level:
-            case None:
-                return self._leaves(branch.columns[0], items)
-            case Optional() as level:
-                live = items.live & _presence(level, branch, items)
+    def _values(self, branch: Part, items: _Items) -> list[Any]:
+        match branch:
+            case Column():
+                return self._leaves(branch, items)
+            case Optional():
+                live = items.live & _presence(branch, branch, items)
                 values = self._values(branch.inner, replace(items, live=live))
                 return [v if kept else None for v, kept in zip(values, live.tolist(), strict=True)]
-            case Repeated() as level:
-                return self._lists(level.node, branch, items)
-            case Enter(owner=owner) | Member(owner=owner):
-                return self._structs(owner, branch, items)
+            case Repeated():
+                return self._lists(branch.node, branch, items)
+        return self._structs(branch, items)
 
     def _leaves(self, column: Column, items: _Items) -> list[Any]:
         values, places = items.given[column.path], np.flatnonzero(items.live)
@@ -174,7 +172,7 @@ class _Unbatcher:
         found = iter(leaves)
         return [next(found) if live else None for live in items.live] if sparse else leaves
 
-    def _lists(self, node: nodes.Many, branch: Branch, items: _Items) -> list[Any]:
+    def _lists(self, node: nodes.Many, branch: Repeated, items: _Items) -> list[Any]:
         flattened = {path: _flatten(node, items, path) for path in items.given}
         (first, (lengths, _)), *others = flattened.items()
         for path, (other, _) in others:
@@ -197,19 +195,14 @@ class _Unbatcher:
                 rows[index] = [distinct[order] for order in sorted(distinct)]
         return rows
 
-    def _structs(
-        self, owner: nodes.Struct | nodes.Union, branch: Branch, items: _Items
-    ) -> list[Any]:
-        groups = branch.fields()
-        given = _opened(items, [enter for _, enter, _ in groups])
+    def _structs(self, group: Group, items: _Items) -> list[Any]:
+        given = _opened(items, list(group.children))
         records: list[dict[str, Any]] = [{} for _ in items.live]
-        for member, enter, inner in groups:
-            own = items.under(enter.path, given)
-            shares = (
-                [(enter.field, own)] if member is None else _shares(member, enter, own, records)
-            )
+        for child in group.children:
+            own, member = items.under(child.path, given), child.member
+            shares = _shares(group, member, child, own, records) if member else [(child.field, own)]
             for field, share in shares:
-                values = self._field(field, inner, share)
+                values = self._field(field, child.inner, share)
                 for index in np.flatnonzero(share.live).tolist():
                     records[index][field.name] = values[index]
         return records
@@ -221,18 +214,19 @@ def _unbatcher(schema: Schema) -> _Unbatcher:
 
 
 def _shares(
-    level: Member, enter: Enter, items: _Items, records: list[dict[str, Any]]
+    group: Group, level: Member, enter: Child, items: _Items, records: list[dict[str, Any]]
 ) -> Iterator[tuple[nodes.Field, _Items]]:
     """Each member's own declaration of a field, and the rows that are of that member."""
-    tags = [record.get(level.owner.tag) for record in records]
+    tags = [record.get(level.tag.name) for record in records]
     others = [i for i in np.flatnonzero(items.live).tolist() if tags[i] not in level.tags]
     for column, index in product(items.given.values(), others):
         value = column[index]
         given = value is not None and value is not MISSING
         if given and (isinstance(column, _Opened) or not _holds_a_place(value)):
             raise items.refuse(index, f"it would be lost: {brief(tags[index])} has no such field")
-    for member in level.owner.members:
-        if (own_tags := level.owner.tags_of(member))[0] in level.tags:
+    assert isinstance(group.node, nodes.Union)
+    for member in group.node.members:
+        if (own_tags := group.node.tags_of(member))[0] in level.tags:
             live = items.live & np.array([tag in own_tags for tag in tags], bool)
             yield member.field(enter.field.name), replace(items, live=live)
 
@@ -248,7 +242,7 @@ def _holds_a_place(value: Any) -> bool:
     return bool(value != value or not value)
 
 
-def _presence(level: Optional, branch: Branch, items: _Items) -> Any:
+def _presence(level: Optional, branch: Part, items: _Items) -> Any:
     if level.path in items.masks:
         mask = np.asarray(items.masks[level.path], bool)
         if mask.shape != items.live.shape:
@@ -287,7 +281,7 @@ def _flatten(node: nodes.Many, items: _Items, path: str) -> tuple[NDArray[np.int
     return np.array([len(row) for row in rows], np.int64), flat
 
 
-def _opened(items: _Items, fields: list[Enter]) -> Given:
+def _opened(items: _Items, fields: list[Child]) -> Given:
     """Split a column of dicts, such as an Arrow struct, into one column for each field."""
     if items.path not in items.given:
         return items.given

@@ -1,4 +1,4 @@
-"""Cells to a plain record. The design's table of absences lives here.
+"""Cells to a plain record.
 
 Above the first list, a reader returns one value. Inside a list each feature holds every item's
 share, so a reader is told how many items there are, and returns them all.
@@ -14,7 +14,7 @@ import numpy as np
 from typedrecord._base.fault import Fault, as_fault, brief, each
 from typedrecord._codec.leaves import leaves_for, split
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated, Strand
+from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated, Strand
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Slot
 
@@ -24,11 +24,10 @@ ReadMany = Callable[[Cells, int], list[Any]]
 
 
 class Assembler:
-    """`read` returns a dict that lacks the fields which are to take their defaults."""
+    """Makes readers. A model is read as a dict that lacks the fields which take their defaults."""
 
-    def __init__(self, columns: tuple[Column, ...], slots: Sequence[Slot]) -> None:
+    def __init__(self, slots: Sequence[Slot]) -> None:
         self._slots = slots
-        self.read: ReadOne = self._one(Branch(columns)) if columns else lambda cells: {}
 
     def _fault(self, slot: int, cause: str, missing: bool = False) -> Fault:
         key, steps = self._slots[slot][:2]
@@ -45,44 +44,36 @@ class Assembler:
             return []
         return [cell] if self._slots[slot].form == "one" and type(cell) is not list else cell
 
-    def _settle(self, record: dict[str, Any], field: nodes.Field, why: Absent, slot: int) -> None:
+    def _settle(self, record: dict[str, Any], child: Child, why: Absent) -> None:
         """For a field with no value: leave it to its default, make it None, or refuse."""
-        if field.has_default:
-            return
-        if isinstance(field.type, nodes.Maybe):
-            record[field.name] = None
-            return
-        no_kind = self._fault(slot, "the feature has no kind, and so no value")
-        raise (self._missing(slot) if why is MISSING else no_kind).under(field.name)
+        meaning, slot = child.if_missing if why is MISSING else child.if_no_kind, child.slots[0]
+        if meaning == "none":
+            record[child.name] = None
+        elif meaning != "default":
+            no_kind = self._fault(slot, "the feature has no kind, and so no value")
+            raise (self._missing(slot) if why is MISSING else no_kind).under(child.name)
 
     # One value.
 
-    def _one(self, branch: Branch) -> ReadOne:
-        match branch.level:
-            case None:
-                return self._one_leaf(branch.columns[0])
+    def reader(self, part: Part) -> ReadOne:
+        match part:
+            case Column():
+                return self._one_leaf(part)
             case Optional():
-                return self._one_optional(branch)
-            case Repeated(node=node):
-                return self._steps(branch) if node.steps else self._list(branch)
-            case Enter(owner=nodes.Struct() as struct):
-                return self._one_struct(struct, branch.fields())
-            case Enter(owner=owner) | Member(owner=owner):
-                assert isinstance(owner, nodes.Union)
-                return self._one_union(owner, branch)
+                return self._one_optional(part)
+            case Repeated():
+                return self._steps(part) if part.node.steps else self._list(part)
+        return self._one_union(part) if part.members else self._one_struct(part)
 
-    def _one_struct(
-        self, struct: nodes.Struct, groups: list[tuple[Member | None, Enter, Branch]]
-    ) -> ReadOne:
-        plans = []
-        for _, enter, inner in groups:
-            field = struct.field(enter.field.name)
-            fill = self._one_field(field, inner)
-            plans.append((field.name, inner.slots[0], _type_when_regular(inner), fill))
+    def _one_struct(self, group: Group) -> ReadOne:
+        fields = [
+            (child.name, child.slots[0], _type_when_regular(child.inner), self.filler(child))
+            for child in group.children
+        ]
 
         def read(cells: Cells) -> Any:
             record: dict[str, Any] = {}
-            for name, slot, regular, fill in plans:
+            for name, slot, regular, fill in fields:
                 cell = cells[slot]
                 if type(cell) is regular:
                     record[name] = cell
@@ -92,52 +83,45 @@ class Assembler:
 
         return read
 
-    def _one_field(
-        self, field: nodes.Field, branch: Branch
-    ) -> Callable[[dict[str, Any], Cells], None]:
-        inner, slots = self._one(branch), branch.slots
-        # A model's own fields may all have defaults.
-        look_inside = isinstance(field.type, nodes.Struct) and not field.has_default
+    def filler(self, child: Child) -> Callable[[dict[str, Any], Cells], None]:
+        """A function that puts one field into a record."""
+        inner, name, slots = self.reader(child.inner), child.name, tuple(child.slots)
+        look_inside = child.if_missing == "inside"
 
         def fill(record: dict[str, Any], cells: Cells) -> None:
             if cells[slots[0]] is MISSING and not look_inside and _all(cells, slots, MISSING):
-                return self._settle(record, field, MISSING, slots[0])
+                return self._settle(record, child, MISSING)
             try:
                 value = inner(cells)
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(field.name) from None
+                raise as_fault(error).under(name) from None
             if value is NO_KIND:
-                return self._settle(record, field, NO_KIND, slots[0])
-            record[field.name] = value
+                return self._settle(record, child, NO_KIND)
+            record[name] = value
 
         return fill
 
-    def _one_union(self, union: nodes.Union, branch: Branch) -> ReadOne:
-        groups = branch.fields()
-        read_tag, tag_slot = self._one(groups[0][2]), groups[0][2].slots[0]
-        readers: dict[Any, ReadOne] = {}
-        for member in union.members:
-            tags = union.tags_of(member)
-            own = [group for group in groups if group[0] is None or tags[0] in group[0].tags]
-            readers |= dict.fromkeys(tags, self._one_struct(member, own))
+    def _one_union(self, union: Group) -> ReadOne:
+        read_tag = self.reader(union.children[0].inner)
+        readers = {member: self._one_struct(member) for member in set(union.members.values())}
 
         def read(cells: Cells) -> Any:
             tag = read_tag(cells)
-            if tag is NO_KIND:
-                return NO_KIND
-            self._check_tag(union, tag, tag_slot)
-            return readers[tag](cells)
+            return NO_KIND if tag is NO_KIND else readers[self._member(union, tag)](cells)
 
         return read
 
-    def _check_tag(self, union: nodes.Union, tag: Any, slot: int) -> None:
-        known = [tag for member in union.members for tag in union.tags_of(member)]
-        if tag not in known:
-            raise self._fault(slot, f"{brief(tag)} is not one of {brief(known)}").under(union.tag)
+    def _member(self, union: Group, value: Any) -> Group:
+        if value not in union.members:
+            cause, tag = (
+                f"{brief(value)} is not one of {brief([*union.members])}",
+                union.children[0],
+            )
+            raise self._fault(tag.slots[0], cause).under(tag.name)
+        return union.members[value]
 
-    def _one_optional(self, branch: Branch) -> ReadOne:
-        inner, slots = self._one(branch.inner), branch.slots
-        empty_is_none = branch.inner.level is None and not branch.columns[0].can_be_empty
+    def _one_optional(self, part: Optional) -> ReadOne:
+        inner, slots, empty_is_none = self.reader(part.inner), tuple(part.slots), part.empty_is_none
 
         def read(cells: Cells) -> Any:
             if all(type(cells[slot]) is Absent for slot in slots):
@@ -149,7 +133,7 @@ class Assembler:
         return read
 
     def _one_leaf(self, column: Column) -> ReadOne:
-        decode, slots, leaf = leaves_for(column.leaf).decode, column.slots, column.leaf
+        decode, slots, leaf = leaves_for(column.leaf).decode, tuple(column.slots), column.leaf
 
         def read(cells: Cells) -> Any:
             strands = [self._values(cells, slot) for slot in slots]
@@ -170,9 +154,9 @@ class Assembler:
         values = "1 value" if expected == 1 else f"{expected:,} values"
         return self._fault(slot, f"expected {values}{reason}, found {found:,}")
 
-    def _steps(self, branch: Branch) -> ReadOne:
-        inner, slots = self._one(branch.inner), branch.slots
-        regular = _type_when_regular(branch.inner)
+    def _steps(self, part: Repeated) -> ReadOne:
+        inner, slots = self.reader(part.inner), tuple(part.slots)
+        regular = _type_when_regular(part.inner)
 
         def read_step(cells: Cells) -> Any:
             if (value := inner(cells)) is NO_KIND:
@@ -201,8 +185,8 @@ class Assembler:
 
         return read
 
-    def _list(self, branch: Branch) -> ReadOne:
-        inner, strands = self._many(branch.inner), branch.strands
+    def _list(self, part: Repeated) -> ReadOne:
+        inner, strands = self._many(part.inner), part.strands
 
         def items_in(cells: Cells, strand: Strand) -> int:
             cell = cells[strand.lengths[0] if strand.lengths else strand.values]
@@ -213,19 +197,21 @@ class Assembler:
 
     # All the items of a list.
 
-    def _many(self, branch: Branch) -> ReadMany:
-        match branch.level:
-            case None:
-                return self._many_leaves(branch.columns[0])
+    def _many(self, part: Part) -> ReadMany:
+        match part:
+            case Column():
+                return self._many_leaves(part)
+            case Group():
+                return self._many_structs(part)
             case Optional(ragged=int(index)):
-                return self._sparse(branch, branch.inner, index, None)
+                return self._sparse(part.inner, index, None)
             case Repeated(ragged=int(index)):
-                return self._nested_lists(branch, index)
-            case Enter(owner=owner) | Member(owner=owner):
-                return self._many_structs(owner, branch)
+                return self._nested_lists(part, index)
         raise AssertionError("a level inside a list always has row lengths")
 
-    def _lengths(self, cells: Cells, strands: list[Strand], index: int, count: int) -> list[int]:
+    def _lengths(
+        self, cells: Cells, strands: Sequence[Strand], index: int, count: int
+    ) -> list[int]:
         """One level's row lengths, which every strand under it repeats."""
         slots = [strand.lengths[index] for strand in strands]
         first, *others = [slot for slot in slots if cells[slot] is not MISSING] or slots
@@ -242,8 +228,8 @@ class Assembler:
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
-    def _nested_lists(self, branch: Branch, index: int) -> ReadMany:
-        inner, strands = self._many(branch.inner), branch.strands
+    def _nested_lists(self, part: Repeated, index: int) -> ReadMany:
+        inner, strands = self._many(part.inner), part.strands
 
         def read(cells: Cells, count: int) -> list[Any]:
             lengths = self._lengths(cells, strands, index, count)
@@ -251,9 +237,9 @@ class Assembler:
 
         return read
 
-    def _sparse(self, branch: Branch, inside: Branch, index: int, gap: Any) -> ReadMany:
+    def _sparse(self, inside: Part, index: int, gap: Any) -> ReadMany:
         """Rows of 0 or 1 items."""
-        inner, strands = self._many(inside), branch.strands
+        inner, strands = self._many(inside), inside.strands
 
         def read(cells: Cells, count: int) -> list[Any]:
             lengths = self._lengths(cells, strands, index, count)
@@ -265,24 +251,23 @@ class Assembler:
 
         return read
 
-    def _many_structs(self, owner: nodes.Struct | nodes.Union, branch: Branch) -> ReadMany:
-        groups = branch.fields()
-        readers = [self._many_field(*group) for group in groups]
-        first_slots = [inner.slots[0] for _, _, inner in groups]
+    def _many_structs(self, group: Group) -> ReadMany:
+        readers = [self._many_field(child) for child in group.children]
+        places = {child.path: index for index, child in enumerate(group.children)}
+        fields = {
+            struct: [(places[child.path], child.name, child) for child in struct.children]
+            for struct in {*group.members.values()} or {group}
+        }
 
         def record_of(row: tuple[Any, ...]) -> dict[str, Any]:
-            struct = owner
-            if isinstance(struct, nodes.Union):
-                self._check_tag(struct, row[0], first_slots[0])
-                struct = struct.member_for(row[0])
             record: dict[str, Any] = {}
-            for (member, enter, _), slot, value in zip(groups, first_slots, row, strict=True):
-                if member is not None and row[0] not in member.tags:
-                    continue
-                if type(value) is Absent:
-                    self._settle(record, struct.field(enter.field.name), value, slot)
+            for index, name, child in fields[
+                self._member(group, row[0]) if group.members else group
+            ]:
+                if type(value := row[index]) is Absent:
+                    self._settle(record, child, value)
                 else:
-                    record[enter.field.name] = value
+                    record[name] = value
             return record
 
         def read(cells: Cells, count: int) -> list[Any]:
@@ -290,24 +275,22 @@ class Assembler:
 
         return read
 
-    def _many_field(self, member: Member | None, enter: Enter, branch: Branch) -> ReadMany:
-        field, slots = enter.field, branch.slots
+    def _many_field(self, child: Child) -> ReadMany:
+        member, slots = child.member, tuple(child.slots)
         if member is None or member.ragged is None:
-            inner = self._many(branch)
+            inner = self._many(child.inner)
         else:
-            inner = self._sparse(branch, branch, member.ragged, MISSING)
-        dispensable = field.may_be_missing or member is not None
-        optional = isinstance(field.type, nodes.Maybe)
+            inner = self._sparse(child.inner, member.ragged, MISSING)
+        # A member's field may be absent, until an item turns out to be of that member.
+        dispensable = member is not None or child.if_missing in ("default", "none")
 
         def read(cells: Cells, count: int) -> list[Any]:
-            if dispensable and _all(cells, slots, MISSING):
-                return [MISSING] * count
-            if dispensable and _all(cells, slots, NO_KIND):
-                return [None if optional else NO_KIND] * count
+            if dispensable and type(why := cells[slots[0]]) is Absent and _all(cells, slots, why):
+                return [why] * count
             try:
                 return inner(cells, count)
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(field.name) from None
+                raise as_fault(error).under(child.name) from None
 
         return read
 
@@ -340,18 +323,17 @@ def _size(cell: Any) -> int:
     return len(cell) if isinstance(cell, list | np.ndarray) else 0
 
 
-def _type_when_regular(branch: Branch) -> type | None:
-    """The type of a cell that is already the plain value, if the branch can have such a cell."""
-    column, *others = branch.columns
-    levels = [level for level in column.levels[branch.depth :] if not isinstance(level, Optional)]
-    if others or len(column.slots) > 1:
+def _type_when_regular(part: Part) -> type | None:
+    """The type of a cell that is already the plain value, if the part can have such a cell."""
+    part = part.inner if isinstance(part, Optional) else part
+    column = part.inner if isinstance(part, Repeated) and not part.node.steps else part
+    if not isinstance(column, Column) or len(part.slots) > 1:
         return None
     if isinstance(column.leaf, nodes.Tensor):
-        return np.ndarray if column.leaf.is_feature and not levels else None
+        return np.ndarray if column.leaf.is_feature and part is column else None
     element = ELEMENTS[column.element]
     if isinstance(column.leaf, nodes.Fixed) or element.overrides("from_wire"):
         return None
-    if not levels:
+    if part is column:
         return str if element.text else {"int64": int, "float": float, "bytes": bytes}[element.kind]
-    only, *deeper = levels
-    return list if isinstance(only, Repeated) and not only.node.steps and not deeper else None
+    return list

@@ -12,12 +12,12 @@ from typedrecord._base.errors import DecodeError, EncodeError, describe, name_mo
 from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
-from typedrecord._codec.shredding import Shred, shredder
+from typedrecord._codec.shredding import shredder
 from typedrecord._models.schema import schema_from
 from typedrecord._models.validation import checks_only_types, explain
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Branch, Column, Enter
+from typedrecord._schema.tree import Child, Column
 from typedrecord._wire import reference
 from typedrecord._wire.codec import WireCodec
 
@@ -33,7 +33,7 @@ class ModelCodec(Codec[M]):
         self._model = model
         layout = self._schema._layout
         self._wire = WireCodec(layout.slots, self._schema._closed)
-        self._assemble = Assembler(layout.columns, layout.slots).read
+        self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._validate = model.__pydantic_validator__.validate_python
         self._rechecks = walk.converts or not checks_only_types(model)
@@ -42,18 +42,14 @@ class ModelCodec(Codec[M]):
             for column in layout.columns
             if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
-        self._shredders: dict[str, list[tuple[tuple[int, ...], Shred]]] = {
-            enter.field.name: [(column.slots, shredder(column, 1)) for column in branch.columns]
-            for _, enter, branch in Branch(layout.columns).fields()
-        }
+        self._shred = shredder(layout.root)
         # The kernel checks exact types itself, so a field that is its own cell goes straight in.
-        self._field_of_slot = [
-            name for name, found in self._shredders.items() for _ in _slots(found)
-        ]
+        children = layout.root.children
+        self._field_of_slot = [child.name for child in children for _ in child.slots]
         self._converted = [
-            (name, field.lower, self._shredders[name])
-            for name, field in walk.root.fields.items()
-            if not field.as_is or len(_slots(self._shredders[name])) > 1
+            (child.name, field.lower, shredder(child.inner), child.slots.start, child.slots.stop)
+            for child, field in zip(children, walk.root.fields.values(), strict=True)
+            if not field.as_is or len(child.slots) > 1
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,18 +106,15 @@ class ModelCodec(Codec[M]):
             values = self._binding.values_of(record)
             try:
                 cells = [*map(values.__getitem__, self._field_of_slot)]
-                for name, lower, shredders in self._converted:
-                    _place(lower(values[name]), shredders, cells)
+                for name, lower, shred, start, stop in self._converted:
+                    cells[start:stop] = shred(lower(values[name]))
             except (KeyError, ValueError, Fault):
                 pass  # The careful way below says what is wrong.
             else:
                 payload: bytes | None = self._wire.native.encode(cells)
                 if payload is not None:
                     return payload
-        cells = [None] * len(self._wire.slots)
-        for name, plain in self._binding.lower(record).items():
-            _place(plain, self._shredders[name], cells)
-        return self._wire.encode(cells)
+        return self._wire.encode([*self._shred(self._binding.lower(record))])
 
     def _recheck(self, record: M, payload: bytes) -> None:
         """Read the payload as a Reader would: instances can be mutated, or never validated."""
@@ -161,18 +154,8 @@ class ModelCodec(Codec[M]):
         return name_model(kind(cause, field=field or None), self._model.__name__)
 
 
-def _slots(shredders: list[tuple[tuple[int, ...], Shred]]) -> list[int]:
-    return [slot for slots, _ in shredders for slot in slots]
-
-
-def _place(plain: Any, shredders: list[tuple[tuple[int, ...], Shred]], cells: list[Any]) -> None:
-    for slots, shred in shredders:
-        for slot, cell in zip(slots, shred(plain), strict=True):
-            cells[slot] = cell
-
-
 def _names(column: Column) -> str:
-    return ".".join(level.field.name for level in column.levels if isinstance(level, Enter))
+    return ".".join(level.name for level in column.levels if isinstance(level, Child))
 
 
 def _blank(column: Column, plain: dict[str, Any]) -> None:

@@ -1,26 +1,26 @@
-"""A plain record to cells, one column at a time."""
+"""A plain record to cells."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from typedrecord._base.fault import Fault, as_fault
 from typedrecord._codec.leaves import leaves_for
-from typedrecord._schema.columns import Column, Enter, Level, Member, Optional, Repeated
-from typedrecord._wire.slots import MISSING, NO_KIND
+from typedrecord._schema.tree import Child, Column, Group, Level, Member, Optional, Part, Repeated
 
-# From a plain value to the cells of `Column.slots`.
-Shred = Callable[[Any], list[Any]]
+# From a plain value to the cells of a part's slots.
+Shred = Callable[[Any], Sequence[Any]]
 
 
 def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]], list[Any]]:
-    """The leaves under `items`, and the row lengths of each level but `Enter` on the way."""
+    """The leaves under `items`, and the row lengths of each level but `Child` on the way."""
     lengths = []
     for level in levels:
-        if isinstance(level, Enter):
-            items = [item[level.field.name] for item in items]
+        if isinstance(level, Child):
+            items = list(map(itemgetter(level.name), items))
         elif isinstance(level, Repeated):
             lengths.append(list(map(len, items)))
             items = list(chain.from_iterable(items))
@@ -31,32 +31,43 @@ def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]],
 
 
 def _passes(level: Optional | Member, value: Any) -> bool:
-    return value[level.owner.tag] in level.tags if isinstance(level, Member) else value is not None
+    return value[level.tag.name] in level.tags if isinstance(level, Member) else value is not None
 
 
-def shredder(column: Column, depth: int, in_step: bool = False) -> Shred:
-    """For the value that lies below the column's first `depth` levels."""
-    level = column.levels[depth] if depth < len(column.levels) else None
-    last = depth == len(column.levels) - 1
-    if column.is_cell and (level is None or (isinstance(level, Repeated) and last)):
+def shredder(part: Part) -> Shred:
+    """For a part that is above the first list of its record or step, or is that list."""
+    leaf = part.inner if isinstance(part, Repeated) else part
+    if isinstance(leaf, Column) and leaf.is_cell:
         return lambda value: [value]
-    if level is None or (isinstance(level, Repeated) and not level.node.steps):
-        return _values(column, column.levels[depth:])
-    inner = shredder(column, depth + 1, in_step or isinstance(level, Repeated))
-    if isinstance(level, Enter):
-        name = level.field.name
-        return lambda value: inner(value[name])
-    count = len(column.slots)
-    if isinstance(level, Repeated):
+    match part:
+        case Column():
+            return _values(part, ())
+        case Group():
+            return _joined([_field(child) for child in part.children])
+        case Optional(gaps=gaps):
+            inner = shredder(part.inner)
+            return lambda value: gaps if value is None else inner(value)
+        case Repeated(node=node) if node.steps:
+            step, blank = shredder(part.inner), [()] * len(part.slots)
+            return lambda steps: [
+                *map(list, zip(*map(step, steps), strict=True) if steps else blank)
+            ]
+    depth = part.columns[0].levels.index(part)
+    return _joined([_values(column, column.levels[depth:]) for column in part.columns])
 
-        def transposed(steps: list[Any]) -> list[Any]:
-            rows = list(map(inner, steps))
-            return [[row[index] for row in rows] for index in range(count)]
 
-        return transposed
-    marked = isinstance(level, Optional) and level.marks_none and column.section == "context"
-    absent = [NO_KIND if marked or in_step else MISSING] * count
-    return lambda value: inner(value) if _passes(level, value) else absent
+def _joined(shredders: list[Shred]) -> Shred:
+    if len(shredders) == 1:
+        return shredders[0]
+    return lambda value: [cell for shred in shredders for cell in shred(value)]
+
+
+def _field(child: Child) -> Shred:
+    """From the record that has the field, or that is of a member without it."""
+    name, inner = child.name, shredder(child.inner)
+    if (member := child.member) is None:
+        return lambda record: inner(record[name])
+    return lambda record: inner(record[name]) if _passes(member, record) else member.gaps
 
 
 def _values(column: Column, levels: Sequence[Level]) -> Shred:

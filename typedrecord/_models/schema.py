@@ -13,9 +13,9 @@ from typedrecord._base.fault import brief
 from typedrecord._models import rebuild, source
 from typedrecord._models.walk import Walk
 from typedrecord._schema import compatibility, display, nodes, serial
-from typedrecord._schema.columns import Column
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
+from typedrecord._schema.tree import Column
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,9 +10,9 @@ from typing import Any
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Enter, Level, Member, Optional, Repeated
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element
 
@@ -115,7 +115,7 @@ class _Comparison:
         for depth, level in enumerate(column.levels):
             if self._written_under(column, depth):
                 continue
-            if isinstance(level, Enter) and level.field.may_be_missing:
+            if isinstance(level, Child) and level.field.may_be_missing:
                 return
             if isinstance(level, Repeated):
                 break
@@ -224,7 +224,7 @@ def _stored(column: Column) -> list[Level]:
         level
         for level in column.levels
         if isinstance(level, Repeated)
-        or (not isinstance(level, Enter) and level.ragged is not None)
+        or (not isinstance(level, Child) and level.ragged is not None)
     ]
 
 

@@ -6,9 +6,9 @@ from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
 from typedrecord._models.rebuild import value_for
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Member, Optional, Repeated
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Column, Member, Optional, Repeated
 
 _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
 

@@ -89,18 +89,17 @@ class Layout:
     def _struct(self, node: nodes.Struct, place: _Place) -> Group:
         if place.path and not node.fields and not self._problems.covers(self._name(place)):
             raise Unstorable(f"{node.name} has no fields", "give it one, or use AsJson()")
-        children = (self._child(node, field, field.name, place) for field in node.fields)
+        children = (self._child(field, field.name, place) for field in node.fields)
         return Group(place.path, node, tuple(children))
 
     def _child(
-        self, owner: Any, field: nodes.Field, name: str, place: _Place, member: Member | None = None
+        self, field: nodes.Field, name: str, place: _Place, member: Member | None = None
     ) -> Child:
         # If all of a model's keys can be missing at once, that must not be read as its default.
         hides = not _always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
         child = Child(_join(".", place.path, name), _join("/", place.key, field.key), field, member)
-        child.owner = owner
         inside = replace(
             place,
             path=child.path,
@@ -120,12 +119,11 @@ class Layout:
         assert isinstance(declared[0].type, nodes.Scalar)
         choices = tuple(value for member in node.members for value in node.tags_of(member))
         any_tag = nodes.Field(node.tag, declared[0].key, replace(declared[0].type, choices=choices))
-        tag = self._child(node, any_tag, node.tag, place)
+        tag = self._child(any_tag, node.tag, place)
 
         def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str) -> Child:
             member = Member(_join(".", place.path, name), place.ragged, tags, tag)
-            member.owner = node
-            child = self._child(node, field, name, place.past(member), member)
+            child = self._child(field, name, place.past(member), member)
             member.gaps = self._gaps(child.slots, place, marked=False)
             return child
 

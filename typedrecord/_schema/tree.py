@@ -169,7 +169,6 @@ class Member:
     tags: tuple[Any, ...]
     tag: Child
     gaps: tuple[Absent, ...] = ()  # The field's cells in other members, where `ragged` is None.
-    owner: Any = None
 
     @property
     def tag_path(self) -> str:
@@ -185,7 +184,6 @@ class Child(_Around):
     member: Member | None
     if_missing: Meaning = "fault"
     if_no_kind: Meaning = "fault"
-    owner: Any = None
 
     @property
     def name(self) -> str:

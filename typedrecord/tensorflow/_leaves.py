@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column
+from typedrecord._schema.tree import Column
 from typedrecord._types.elements import ELEMENTS
 from typedrecord.tensorflow._rows import after
 

@@ -1,10 +1,10 @@
-"""`parser`: a walk over the column table that leaves TensorFlow ops behind it."""
+"""`parser`: a walk over the laid-out tree that leaves TensorFlow ops behind it."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +13,8 @@ from pydantic import BaseModel
 
 from typedrecord._batches.tables import PRESENT, gather, mask_path
 from typedrecord._models.schema import Schema
-from typedrecord._schema import nodes
-from typedrecord._schema.columns import Branch, Column, Enter, Member, Optional, Repeated
 from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Child, Column, Member, Optional, Part, Repeated, Strand
 from typedrecord.tensorflow import _leaves, _rows
 from typedrecord.tensorflow._cells import Cells
 from typedrecord.tensorflow._spec import features_of, parsable_schema
@@ -43,12 +42,12 @@ def parser(model: type[BaseModel] | Schema) -> Callable[[Any], dict[str, Any]]:
             raise ValueError(f"expected one payload or a vector of them, got {payloads.shape}")
         is_single = payloads.shape.rank == 0
         batch = payloads[tf.newaxis] if is_single else payloads
-        walk = _Walk(schema, Cells(batch, schema._layout.slots, features))
-        tensors = walk.visit(Branch(schema.columns), _Scope(tf.ones_like(batch, tf.int64)))
+        graph = _Graph(schema, Cells(batch, schema._layout.slots, features))
+        tensors = graph.visit(schema._layout.root, _Scope(tf.ones_like(batch, tf.int64)))
         for column in schema.columns:
             if path := mask_path(column):
                 tensors[column.path + PRESENT] = tensors[path + PRESENT]
-        return walk.only_record(tensors) if is_single else tensors
+        return graph.only_record(tensors) if is_single else tensors
 
     # No Python control flow here depends on a tensor, so AutoGraph has nothing to convert.
     unconverted: Callable[[Any], Tensors] = tf.autograph.experimental.do_not_convert(parse)
@@ -74,39 +73,37 @@ class _Scope:
         return replace(self, per_unit=_rows.sums(tf.cast(lengths, tf.int64), self.per_unit))
 
 
-class _Walk:
-    """Each method returns its branch's columns and masks, with a row for each value in scope."""
+class _Graph:
+    """Each method returns its part's columns and masks, with a row for each value in scope."""
 
     def __init__(self, schema: Schema, cells: Cells) -> None:
         self._schema = schema
         self._cells = cells
         self._shapes: dict[str, Any] = {}
 
-    def visit(self, branch: Branch, scope: _Scope) -> Tensors:
-        match branch.level:
-            case None:
-                return {branch.columns[0].path: self._leaf(branch.columns[0], scope)}
-            case Optional() as level:
-                present = self._presence(branch, level, scope)
-                return _masked(level, present, self.visit(branch.inner, scope.past(present)))
-            case Repeated() as level:
-                return self._lists(branch, level, scope)
+    def visit(self, part: Part, scope: _Scope) -> Tensors:
+        match part:
+            case Column():
+                return {part.path: self._leaf(part, scope)}
+            case Optional():
+                present = self._presence(part, scope)
+                return _masked(part, present, self.visit(part.inner, scope.past(present)))
+            case Repeated():
+                return self._lists(part, scope)
         tensors: Tensors = {}
-        for member, enter, inner in branch.fields():
-            if member is None:
-                tensors |= self._field(enter.field, inner, scope)
+        for child in part.children:
+            if (member := child.member) is None:
+                tensors |= self._field(child, scope)
             else:
-                tags = tensors[member.tag_path]
-                present = _any(tf.equal(tags, tag) for tag in member.tags)
-                inside = self._field(_shared_field(member, enter), inner, scope.past(present))
-                tensors |= _masked(member, present, inside)
+                present = _any(tf.equal(tensors[member.tag_path], tag) for tag in member.tags)
+                tensors |= _masked(member, present, self._field(child, scope.past(present)))
         return tensors
 
     def only_record(self, tensors: Tensors) -> Tensors:
         """The first row of each tensor. One record's array is dense, whatever its shape."""
         record = {name: tensor[0] for name, tensor in tensors.items()}
         for column in self._schema.columns:
-            lists = [level.node for level in column.levels if isinstance(level, Repeated)]
+            lists = [part.node for part in column.lists]
             array = record[column.path]
             if isinstance(array, tf.RaggedTensor) and all(n.container == "array" for n in lists):
                 shape = array.bounding_shape()
@@ -124,47 +121,43 @@ class _Walk:
         message = f"{self._schema._root.name}.{column.path} (feature {column.key}): {cause}"
         return tf.debugging.Assert(tf.reduce_all(fine), [message])
 
-    def _field(self, field: nodes.Field, branch: Branch, scope: _Scope) -> Tensors:
-        """The design's table of absences."""
-        cells, first = self._cells, branch.columns[0]
-        optional = isinstance(field.type, nodes.Maybe)
-        default = field.default or ("null" if optional and not field.computed else None)
-        varies = isinstance(field.type, nodes.Many) or (branch.level is None and first.can_be_empty)
-        looks_inside = isinstance(field.type, nodes.Struct) and not field.has_default
-        if looks_inside or all(map(cells.is_fixed, branch.slots)):
-            return self.visit(branch, scope)
+    def _field(self, child: Child, scope: _Scope) -> Tensors:
+        cells, field, part = self._cells, child.field, child.inner
+        if child.if_missing == "inside" or all(map(cells.is_fixed, part.slots)):
+            return self.visit(part, scope)
+        default = "null" if child.if_missing == "none" else field.default
         if default is None:
-            if varies or field.computed:  # Anything else fails by its count.
-                found = _any(cells.has_key(slot, scope.steps) for slot in branch.slots)
+            if child.if_no_kind == "empty" or field.computed:  # Anything else fails by its count.
+                found = _any(cells.has_key(slot, scope.steps) for slot in part.slots)
                 cause = "the key is missing" + ", and only Python has its default" * field.computed
-                check = self._require(first, found | scope.unreached, cause)
+                check = self._require(part.columns[0], found | scope.unreached, cause)
                 scope = replace(scope, per_unit=_rows.after([check], scope.per_unit))
-            return self.visit(branch, scope)
-        if default == ("null" if optional else "[]") and not scope.in_list:
-            return self.visit(branch, scope)  # A missing key reads as that anyway.
-        needs_kind = not (field.marks_none or varies or isinstance(field.type, nodes.Struct))
-        has = cells.has_kind if needs_kind else cells.has_key
-        given = scope.for_each_value(_any(has(slot, scope.steps) for slot in branch.slots))
-        fillers = _default_row(branch, default)
-        tensors = self.visit(branch, scope.past(given))
+            return self.visit(part, scope)
+        if default == ("null" if isinstance(part, Optional) else "[]") and not scope.in_list:
+            return self.visit(part, scope)  # A missing key reads as that anyway.
+        same = child.if_no_kind == "default" or (child.if_no_kind, default) == ("none", "null")
+        has = cells.has_kind if same else cells.has_key
+        given = scope.for_each_value(_any(has(slot, scope.steps) for slot in part.slots))
+        fillers = _default_row(child, default)
+        tensors = self.visit(part, scope.past(given))
         return {name: _rows.fill(rows, given, fillers[name]) for name, rows in tensors.items()}
 
-    def _presence(self, branch: Branch, level: Optional, scope: _Scope) -> Any:
-        first = branch.columns[0]
-        if level.ragged is not None:
-            lengths = self._row_lengths(branch, level.ragged, scope)
+    def _presence(self, part: Optional, scope: _Scope) -> Any:
+        first = part.columns[0]
+        if part.ragged is not None:
+            lengths = self._row_lengths(part, part.strands, part.ragged, scope)
             check = self._require(first, lengths <= 1, "an optional value is a row of 0 or 1")
             return _rows.after([check], lengths > 0)
-        if branch.inner.level is None and not first.can_be_empty:
-            found = _any(self._cells.counts(slot, scope.steps) > 0 for slot in branch.slots)
+        if part.empty_is_none:
+            found = _any(self._cells.counts(slot, scope.steps) > 0 for slot in part.slots)
         else:
-            found = _any(self._cells.has_kind(slot, scope.steps) for slot in branch.slots)
+            found = _any(self._cells.has_kind(slot, scope.steps) for slot in part.slots)
         return scope.for_each_value(found)
 
-    def _lists(self, branch: Branch, level: Repeated, scope: _Scope) -> Tensors:
-        cells, first, size = self._cells, branch.columns[0], level.node.size
-        if level.node.steps:
-            counts = [cells.counts(slot) for slot in branch.slots]
+    def _lists(self, part: Repeated, scope: _Scope) -> Tensors:
+        cells, first, size = self._cells, part.columns[0], part.node.size
+        if part.node.steps:
+            counts = [cells.counts(slot) for slot in part.slots]
             steps = functools.reduce(tf.maximum, counts) * scope.per_unit
             agree = [tf.equal(count, steps) | tf.equal(count, 0) for count in counts]
             cause = "the feature lists have different numbers of steps"
@@ -172,16 +165,16 @@ class _Walk:
             lengths = scope.for_each_value(steps)
             inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps)
         else:
-            if level.ragged is None:
+            if part.ragged is None:
                 counts = [
                     cells.counts(strand.lengths[0], scope.steps)
                     if strand.lengths
                     else cells.counts(strand.values, scope.steps) // (strand.width or 1)
-                    for strand in branch.strands
+                    for strand in part.strands
                 ]
                 lengths = scope.for_each_value(functools.reduce(tf.maximum, counts))
             else:
-                lengths = self._row_lengths(branch, level.ragged, scope)
+                lengths = self._row_lengths(part, part.strands, part.ragged, scope)
             inside = replace(scope.past(lengths), in_list=True)
         checks = []
         if size:
@@ -194,12 +187,12 @@ class _Walk:
                 items, _rows.after(checks, lengths), validate=False
             )
 
-        return {name: grouped(items) for name, items in self.visit(branch.inner, inside).items()}
+        return {name: grouped(items) for name, items in self.visit(part.inner, inside).items()}
 
-    def _row_lengths(self, branch: Branch, index: int, scope: _Scope) -> Any:
+    def _row_lengths(self, part: Part, strands: Sequence[Strand], index: int, scope: _Scope) -> Any:
         """One level's row lengths. Each strand under it repeats them, unless it is missing."""
-        first, copies = branch.columns[0], []
-        for strand in branch.strands:
+        first, copies = part.columns[0], []
+        for strand in strands:
             counts = self._cells.counts(strand.lengths[index], scope.steps)
             whole = tf.equal(counts, scope.per_unit) | tf.equal(counts, 0)
             check = self._require(first, whole, "expected one row length for each item")
@@ -207,7 +200,7 @@ class _Walk:
             values = self._cells.values(strand.lengths[index])
             copies.append((given, _rows.fill(values, given, tf.constant([-1], tf.int64))))
         lengths = functools.reduce(tf.maximum, [values for _, values in copies])
-        most = tf.reduce_max([tf.size(self._cells.values(slot), tf.int64) for slot in branch.slots])
+        most = tf.reduce_max([tf.size(self._cells.values(slot), tf.int64) for slot in part.slots])
         possible = (lengths >= 0) & (lengths <= most)
         agree = [tf.equal(values, lengths) | ~given for given, values in copies]
         checks = [
@@ -226,8 +219,7 @@ class _Walk:
             if strand.width is not None:
                 expected = scope.per_unit * strand.width
             elif strand.lengths:
-                own = replace(column, strands=(strand,))
-                sizes = self._row_lengths(Branch((own,)), -1, scope)
+                sizes = self._row_lengths(column, [strand], -1, scope)
                 expected = _rows.sums(sizes, scope.per_unit)
             else:
                 sizes, expected = scope.for_each_value(counts), counts * scope.per_unit
@@ -254,15 +246,6 @@ def _masked(level: Optional | Member, present: Any, inside: Tensors) -> Tensors:
     return {level.path + PRESENT: present} | spread
 
 
-def _shared_field(member: Member, enter: Enter) -> nodes.Field:
-    """If the members that share a field disagree on its default, none is applied."""
-    fields = [member.owner.member_for(tag).field(enter.field.name) for tag in member.tags]
-    if len({(field.default, field.computed) for field in fields}) == 1:
-        return enter.field
-    return replace(enter.field, default=None, computed=any(f.marks_none for f in fields))
-
-
-def _default_row(branch: Branch, default: str) -> Tensors:
-    columns = [replace(column, levels=column.levels[branch.depth :]) for column in branch.columns]
-    table = gather(columns, [thaw(default)])
+def _default_row(child: Child, default: str) -> Tensors:
+    table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
     return {name: _rows.constant(column) for name, column in table.with_masks().items()}

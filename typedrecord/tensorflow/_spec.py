@@ -1,4 +1,4 @@
-"""The column table as TensorFlow's feature configurations."""
+"""A schema's slots as TensorFlow's feature configurations."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typedrecord._codec.resolve import codec_for, required_schema
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
-from typedrecord._schema.columns import Column, Enter, Repeated, Strand
 from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Child, Column, Strand
 from typedrecord._wire.slots import Slot
 
 _DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
@@ -61,8 +61,8 @@ def ragged_feature(slot: Slot) -> Any:
 
 def _fixed_feature(column: Column, strand: Strand, slot: Slot) -> Any:
     """None unless every record, or every step, has these values or a default that stands in."""
-    fields = [level.field for level in column.levels if isinstance(level, Enter)]
-    lists = [level for level in column.levels if isinstance(level, Repeated)]
+    fields = [level.field for level in column.levels if isinstance(level, Child)]
+    lists = column.lists
     if column.optional or not all(level.node.steps for level in lists):
         return None
     shape, dtype = _stored_shape(column, strand), _DTYPES[slot.kind]
@@ -73,7 +73,7 @@ def _fixed_feature(column: Column, strand: Strand, slot: Slot) -> Any:
     is_own = defaults[0] is fields[-1] and not lists and len(column.strands) == 1
     if default is None or not is_own or column.can_be_empty:
         return None
-    (cell,) = shredder(column, len(column.levels))(thaw(default))
+    (cell,) = shredder(column)(thaw(default))
     return tf.io.FixedLenFeature(shape, dtype, _shaped(cell, shape))
 
 

@@ -16,7 +16,7 @@ from typedrecord._base.fault import Fault, each, spell
 from typedrecord._batches.batch import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import model_codec
-from typedrecord._schema.columns import Column
+from typedrecord._schema.tree import Column
 
 _NUMBER_TYPES = {"int": int, "float": float, "float32": float}
 
