@@ -16,7 +16,7 @@ with atheris.instrument_imports(
 ):
     import typedrecord as tr
     from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
-    from tests.wire.differential import agrees, native_plan
+    from tests.wire.differential import agrees, shortcut_for
     from typedrecord._backend import kernel
     from typedrecord._framing import frames, scanner
     from typedrecord._wire.slots import Slot
@@ -35,8 +35,8 @@ SLOT_SETS = [
     for form in ("one", "list", None)
 ]
 SLOT_SETS.append([Slot("i/values", False, "int64", "list", plain_key="i")])
-PLANS = [(native_plan(slots), slots, False) for slots in [*SLOT_SETS, []]]
-PLANS.append((native_plan(SLOT_SETS[0], closed=True), SLOT_SETS[0], True))
+SHORTCUTS = [(shortcut_for(slots), slots, False) for slots in [*SLOT_SETS, []]]
+SHORTCUTS.append((shortcut_for(SLOT_SETS[0], closed=True), SLOT_SETS[0], True))
 
 
 def seeds(target):
@@ -76,10 +76,10 @@ def exactly(data):
 
 def try_payload(data):
     exact = exactly(data)
-    plan, slots, closed = PLANS[sum(data[-4:]) % len(PLANS)]
-    if plan.decode(exact) is not None:
-        plan.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
-        assert agrees(plan, slots, closed, data)
+    shortcut, slots, closed = SHORTCUTS[sum(data[-4:]) % len(SHORTCUTS)]
+    if shortcut.decode(exact) is not None:
+        shortcut.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
+        assert agrees(shortcut, slots, closed, data)
 
 
 def try_file(data):

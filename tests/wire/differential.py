@@ -3,18 +3,21 @@
 import numpy as np
 
 from typedrecord._base.equality import first_difference
+from typedrecord._base.fault import Fault
 from typedrecord._base.payloads import Payloads
+from typedrecord._wire import columns as reference_columns
 from typedrecord._wire import reference
-from typedrecord._wire.slots import MISSING, NO_KIND, Slot
+from typedrecord._wire.slots import MISSING, NO_KIND, Slot, SlotColumn
 from typedrecord.features import SequenceExample
 
 KINDS = {"int64_list": "int64", "float_list": "float", "bytes_list": "bytes", None: "int64"}
 
 
-def native_plan(slots, closed=False):
+def shortcut_for(slots, closed=False):
     from typedrecord import _kernel  # Directly, so that this is tested whatever the backend.
 
-    return _kernel.Plan(slots, closed, MISSING, NO_KIND)
+    watched = [(slot.plain_key, slot.steps) for slot in slots if slot.plain_key is not None]
+    return _kernel.Shortcut(slots, watched, closed, MISSING, NO_KIND)
 
 
 def slots_in(payload):
@@ -29,40 +32,42 @@ def slots_in(payload):
     ]
 
 
-def agrees(plan, slots, closed, payload):
+def agrees(shortcut, slots, closed, payload):
     """True if the kernel took the payload and False if it declined. Anything else fails."""
-    cells = plan.decode(payload)
+    cells = shortcut.decode(payload)
     run = Payloads.join([payload])
-    columns, _ = plan.decode_columns(run.buffer, run.starts, run.ends)
+    columns, _ = shortcut.decode_columns(run.buffer, run.starts, run.ends)
     assert (cells is None) == (columns is None)
     if cells is None:
         return False
     expected = reference.decode(slots, closed, payload)
     assert first_difference(cells, expected) is None, (cells, expected)
-    for slot, column, cell in zip(slots, columns, expected, strict=True):
-        check_column(slot, column, cell)
-    encoded = plan.encode(cells)
+    columns = list(map(SlotColumn._make, columns))
+    assert_same_columns(columns, reference_columns.decode(slots, closed, run))
+    encoded = shortcut.encode(cells)
     if encoded is not None:
         assert encoded == reference.encode(slots, cells)
+    assert encodes_columns_alike(shortcut, slots, columns, 1)
     return True
 
 
-def check_column(slot, column, cell):
-    cells = [cell]
-    if slot.steps:
-        assert column.steps.tolist() == [-1 if cell is MISSING else len(cell)]
-        cells = [] if cell is MISSING else cell
-    counts, values = [], []
-    for found in cells:
-        if found is MISSING or found is NO_KIND:
-            counts.append(-1 if found is MISSING else -2)
-        else:
-            items = list(found) if isinstance(found, list | np.ndarray) else [found]
-            counts.append(len(items))
-            values += items
-    assert column.counts.tolist() == counts
-    if slot.kind == "bytes" and slot.form == "buffer":
-        assert column.values.tobytes() == b"".join(values)
-        assert column.sizes.tolist() == [len(value) for value in values]
-    else:
-        assert first_difference(column.values.tolist(), values) is None
+def assert_same_columns(found, expected):
+    def plain(column):
+        return [(m.dtype, m.tolist()) if isinstance(m, np.ndarray) else m for m in column]
+
+    found, expected = list(map(plain, found)), list(map(plain, expected))
+    assert repr(found) == repr(expected)  # As text, so that NaN equals NaN.
+
+
+def encodes_columns_alike(shortcut, slots, columns, rows):
+    """True if both backends give the same payloads, and False if both refuse."""
+    encoded = shortcut.encode_columns(columns, rows)
+    try:
+        expected = reference_columns.encode(slots, columns, rows)
+    except (ValueError, Fault):
+        assert encoded is None
+        return False
+    data, offsets = encoded
+    assert data.tobytes() == expected.buffer.tobytes()
+    assert offsets.tolist() == [0, *expected.ends.tolist()]
+    return True

@@ -1,4 +1,5 @@
 import os
+import platform
 import random
 
 import crc32c
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
-from tests.wire.differential import agrees, native_plan, slots_in
+from tests.wire.differential import agrees, shortcut_for, slots_in
 from typedrecord._wire import reference
 from typedrecord._wire.slots import Slot
 
@@ -51,7 +52,7 @@ def test_the_backend_is_the_kernel_unless_the_environment_says_otherwise():
 @given(PAYLOADS)
 def test_it_takes_what_protobuf_writes(payload):
     slots = slots_in(payload)
-    assert agrees(native_plan(slots, closed=True), slots, True, payload)
+    assert agrees(shortcut_for(slots, closed=True), slots, True, payload)
 
 
 def test_it_declines_or_agrees_on_mutated_payloads():
@@ -61,14 +62,16 @@ def test_it_declines_or_agrees_on_mutated_payloads():
     @given(PAYLOADS, st.data(), st.booleans(), st.integers())
     def check(payload, data, closed, seed):
         slots, chance = data.draw(some_slots(payload)), random.Random(seed)
-        plan = native_plan(slots, closed)
-        agrees(plan, slots, closed, payload)
+        shortcut = shortcut_for(slots, closed)
+        agrees(shortcut, slots, closed, payload)
         for _ in range(50):
             start = chance.randrange(len(payload))
             byte = bytes([chance.choice([0, 1, 2, 0x0A, 0x12, 0x1A, 0x7F, 0x80, 0xED, 0xFF])])
             patch = chance.choice([byte, byte, byte * 9, b"", payload[start:]])
             end = start + chance.choice([len(patch), len(patch), 0, 1])
-            outcomes.append(agrees(plan, slots, closed, payload[:start] + patch + payload[end:]))
+            outcomes.append(
+                agrees(shortcut, slots, closed, payload[:start] + patch + payload[end:])
+            )
 
     check()
     assert 1000 < sum(outcomes) < len(outcomes) - 1000
@@ -79,20 +82,20 @@ def test_a_varint_beyond_64_bits_is_declined_at_any_position(before):
     slots = [Slot("x", False, "int64", "array")]
     for after in range(9):
         payload = payload_of({"x": ints(*[1] * before, -1, *[1] * after)})
-        assert agrees(native_plan(slots), slots, False, payload)
+        assert agrees(shortcut_for(slots), slots, False, payload)
         too_long = payload.replace(b"\xff" * 9 + b"\x01", b"\xff" * 9 + b"\x02")
-        assert not agrees(native_plan([]), [], False, too_long)
+        assert not agrees(shortcut_for([]), [], False, too_long)
 
 
 def test_text_is_declined_exactly_when_it_is_not_utf8():
     slots = [Slot("x", False, "bytes", "one", text=True)]
-    plan, edges = native_plan(slots), [0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0]
+    shortcut, edges = shortcut_for(slots), [0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0]
     for lead in range(0x80, 0x100):
         for second in edges:
             for tail in (b"", b"\x80", b"\xbf\xbf", b"\x80a"):
                 value = bytes([lead, second]) + tail
                 valid = value.decode(errors="ignore").encode() == value
-                assert agrees(plan, slots, False, payload_of({"x": strings(value)})) == valid
+                assert agrees(shortcut, slots, False, payload_of({"x": strings(value)})) == valid
 
 
 def test_it_declines_no_example_or_sequence_example_in_the_corpus(corpus, corpus_manifest):
@@ -101,20 +104,21 @@ def test_it_declines_no_example_or_sequence_example_in_the_corpus(corpus, corpus
     for entry in entries:
         for payload in tr.Reader(corpus / entry["path"], bytes):
             slots = slots_in(payload)
-            assert agrees(native_plan(slots, closed=True), slots, True, payload)
+            assert agrees(shortcut_for(slots, closed=True), slots, True, payload)
 
 
 @given(PAYLOADS)
 def test_it_declines_nothing_that_tensorflow_wrote(tf, payload):
     by_python = tf.train.SequenceExample.FromString(payload).SerializeToString()
     slots = slots_in(payload)
-    assert agrees(native_plan(slots), slots, False, by_python)
+    assert agrees(shortcut_for(slots), slots, False, by_python)
 
 
 @pytest.mark.parametrize("instruction", [True, False])
 def test_its_checksums_are_the_crc32c_packages_at_every_length(instruction):
     data = random.Random(0).randbytes(20_000)
-    kernel.use_crc_instruction(instruction)
+    has_instruction = platform.machine().lower() in ("x86_64", "amd64", "aarch64", "arm64")
+    assert kernel.use_crc_instruction(instruction) == (instruction and has_instruction)
     try:
         for size in [*range(8500), 12_288, 13_057, 20_000]:  # Two rounds of the widest lanes.
             framed, crc = kernel.join_frames([data[:size]]), crc32c.crc32c(data[:size])
@@ -128,13 +132,13 @@ def test_its_checksums_are_the_crc32c_packages_at_every_length(instruction):
 
 def test_its_output_is_the_same_on_either_side_of_each_size_at_which_it_grows():
     slots = [Slot("b", False, "bytes", "one"), Slot("i", False, "int64", "array")]
-    plan = native_plan(slots)
+    shortcut = shortcut_for(slots)
     for size in [*range(16_300, 16_400), *range(33_700, 33_900), 1 << 21]:
         for cells in ([bytes(size), np.int64([-1])], [b"", np.full(size // 10, -1)]):
-            assert plan.encode(cells) == reference.encode(slots, cells)
+            assert shortcut.encode(cells) == reference.encode(slots, cells)
 
 
 def test_bounds_outside_the_buffer_are_declined():
     starts, ends = np.int64([-1, 0, 2, 0]), np.int64([0, 3, 1, 2])
-    _, declined = native_plan([]).decode_columns(b"\x0a\x00", starts, ends)
+    _, declined = shortcut_for([]).decode_columns(b"\x0a\x00", starts, ends)
     assert declined.tolist() == [True, True, True, False]

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._backend import kernel
 from typedrecord._base.errors import DecodeError, EncodeError
 from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
@@ -44,7 +43,7 @@ def _unpack(learner: Learner, payload: bytes) -> dict[str, Any]:
 def _pack(record: dict[str, Any]) -> bytes:
     if not isinstance(record, Mapping):
         raise EncodeError(f"expected a dict, got {type(record).__name__}")
-    if kernel is not None and (payload := _pack_natively(record)) is not None:
+    if (payload := _pack_exact(record)) is not None:
         return payload
     features = {}
     for key, value in record.items():
@@ -55,12 +54,13 @@ def _pack(record: dict[str, Any]) -> bytes:
     return serialize_features(features)
 
 
-def _pack_natively(record: Mapping[str, Any]) -> bytes | None:
-    """A first value gives each kind, and the kernel declines if the others do not bear it out."""
+def _pack_exact(record: Mapping[str, Any]) -> bytes | None:
+    """A first value gives each kind, and the wire declines if the others do not bear it out."""
     values = list(record.values())
-    native = _native_plan(tuple(record), tuple(map(_form_of, values)))
-    payload: bytes | None = native and native.encode([NO_KIND if v is None else v for v in values])
-    return payload
+    wire = _wire_for(tuple(record), tuple(map(_form_of, values)))
+    return (
+        None if wire is None else wire.encode_exact([NO_KIND if v is None else v for v in values])
+    )
 
 
 def _form_of(value: Any) -> tuple[Form, Any]:
@@ -70,13 +70,13 @@ def _form_of(value: Any) -> tuple[Form, Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _native_plan(keys: tuple[Any, ...], forms: tuple[tuple[Form, Any], ...]) -> Any:
+def _wire_for(keys: tuple[Any, ...], forms: tuple[tuple[Form, Any], ...]) -> WireCodec | None:
     slots = []
     for key, (form, item) in zip(keys, forms, strict=True):
         if type(key) is not str or not key.isprintable() or item not in _KIND_OF:
             return None
         slots.append(Slot(key, False, _KIND_OF[item], form, text=item is str))
-    return WireCodec(slots, closed=False).native
+    return WireCodec(slots, closed=False)
 
 
 def _infer_feature(value: Any) -> Feature:

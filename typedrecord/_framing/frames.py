@@ -46,6 +46,14 @@ def join_frames(payloads: list[bytes]) -> bytes:
     return b"".join(parts)
 
 
+def frame_payloads(payloads: Payloads) -> bytes:
+    """`join_frames` for payloads that lie in one buffer."""
+    if kernel is not None:
+        joined: bytes = kernel.frame_payloads(payloads.buffer, payloads.starts, payloads.ends)
+        return joined
+    return join_frames([bytes(payloads[row]) for row in range(len(payloads))])
+
+
 def declared_length(data: bytes | memoryview, position: int = 0) -> int | None:
     """The payload length in the header at `position`, or None if no valid header is there."""
     if len(data) - position < HEADER_BYTES:

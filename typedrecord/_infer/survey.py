@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import SchemaError
+from typedrecord._base.payloads import Payloads
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.reference import KIND_OF
-from typedrecord._wire.slots import Kind, Slot
+from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot, SlotColumn
 from typedrecord.features import Feature
 
 MAX_KEYS = 20_000
 
 _CELLS_AT_ONCE = 1 << 17
-_MISSING, _NO_KIND = -1, -2  # As the kernel counts them.
 # Arrays of small numbers are valid UTF-8 too. Text has no controls but those for layout and colour.
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
@@ -70,11 +70,11 @@ class Profile:
         lengths = counts[counts >= 0]
         self.cells += len(lengths)
         self.lengths.add(lengths)
-        self.has_gaps |= bool((counts == _NO_KIND).any())
+        self.has_gaps |= bool((counts == NO_KIND_COUNT).any())
         if steps is None:
             self.records += len(lengths)
         else:
-            self.records += len(found := steps[steps != _MISSING])
+            self.records += len(found := steps[steps != MISSING_COUNT])
             self.steps.add(found)
 
     def add_values(self, kind: Kind, values: Any) -> None:
@@ -123,7 +123,7 @@ class Survey:
         """Raises OtherMessageError, and SchemaError if the keys have no end."""
         start = 0
         while start < len(run):
-            # Few at first, since nothing can go through the kernel until its keys are known.
+            # Few at first, since a record can go into columns only once its keys are known.
             count = min(self.records + 16, _CELLS_AT_ONCE // max(len(self._profiles), 16))
             part = run.select(slice(start, start + count))
             self._add_slowly(part, self._add_familiar(part))
@@ -132,14 +132,13 @@ class Survey:
 
     def _add_familiar(self, run: FrameRun) -> Sequence[int]:
         """Count the records whose keys and kinds are all known, and return the others' rows."""
-        if self._wire.native is None:
-            return range(len(run))
-        payloads, others = run.payloads, []
-        decode = self._wire.native.decode_columns
-        columns, declined = decode(payloads.buffer, payloads.starts, payloads.ends)
-        if columns is None:
-            payloads, others = payloads.select(~declined), np.flatnonzero(declined).tolist()
-            columns, _ = decode(payloads.buffer, payloads.starts, payloads.ends)
+        familiar = np.arange(len(run))
+        while True:
+            try:
+                columns = self._columns(run.payloads.select(familiar))
+                break
+            except Irregular as irregular:
+                familiar = familiar[~irregular.rows]
         profiles = list(self._profiles.values())
         # An empty list shows a kind too, and the slow way notes where.
         pairs = list(zip(profiles, columns, strict=True))
@@ -148,7 +147,16 @@ class Survey:
         for profile, column in pairs:
             profile.add_counts(column.counts, column.steps)
             profile.add_values(profile.kind, column.values)
-        return others
+        return list(map(int, np.delete(np.arange(len(run)), familiar)))
+
+    def _columns(self, payloads: Payloads) -> list[SlotColumn]:
+        columns = self._wire.decode_columns(payloads)
+        featureless = np.ones(len(payloads), bool)  # Such a record may be some other message.
+        for column in columns:
+            featureless &= (column.counts if column.steps is None else column.steps) < 0
+        if featureless.any():
+            raise Irregular(featureless)
+        return columns
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
         gathered: dict[tuple[str, bool], _Gathered] = {}
@@ -158,7 +166,7 @@ class Survey:
                 found = gathered[key, is_steps] = _Gathered([], [], {})
                 self._profiles.setdefault((key, is_steps), Profile(key, is_steps))
             for kind, values in map(content_of, features):
-                found.counts.append(_NO_KIND if kind is None else len(values))
+                found.counts.append(NO_KIND_COUNT if kind is None else len(values))
                 if kind in found.values:
                     found.values[kind] += values
                 elif kind is not None:

@@ -36,8 +36,8 @@ class Learner:
 
         Raises a Fault that has the key of a feature list.
         """
-        keys, native = self._known
-        cells = native and native.decode(payload)
+        keys, shortcut = self._known
+        cells = shortcut and shortcut.decode(payload)
         if cells is None or (self._wanted and any(c is not MISSING for c in cells[len(keys) :])):
             keys, cells = self._decode_slowly(payload)
         return {
@@ -69,7 +69,7 @@ class Learner:
         # An open codec would pass over a wanted feature list, so those come last to be watched.
         lists = [Slot(key, True, "bytes", "list") for key in self._wanted]
         wire = WireCodec([*map(slots.__getitem__, keys), *lists], closed=not self._wanted)
-        self._known = keys, wire.native
+        self._known = keys, wire.shortcut
 
 
 def _slot(key: str, found: str | None) -> Slot:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from typedrecord._base.fault import Fault, brief, each
+from typedrecord._base.numbers import to_float32
 from typedrecord._wire.messages import delimited, parse, parse_either, serialize
 from typedrecord._wire.slots import MISSING, NO_KIND, Kind, Slot
 from typedrecord.features import Example, Feature, FeatureList, SequenceExample
 
 _LIST_OF: dict[Kind, str] = {"int64": "int64_list", "float": "float_list", "bytes": "bytes_list"}
 KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
+DTYPE_OF = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
+_TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 
 
@@ -66,7 +69,7 @@ def cell_of(slot: Slot, feature: Feature) -> Any:
         raise Fault(f"expected {_LIST_OF[slot.kind]}, found {found}")
     values = getattr(feature, found).value[:]
     if slot.form == "array":
-        return np.array(values, np.int64 if slot.kind == "int64" else np.float32)
+        return np.array(values, DTYPE_OF[slot.kind])
     if slot.text:
         values = [_text(value) for value in values]
     return values[0] if slot.form == "one" and len(values) == 1 else values
@@ -92,6 +95,28 @@ def encode(slots: Sequence[Slot], cells: Sequence[Any]) -> bytes:
     if len(payload) >= _MESSAGE_LIMIT:
         raise Fault(f"the record is {len(payload):,} bytes, and protobuf's limit is 2 GiB")
     return payload
+
+
+def is_exact(slot: Slot, cell: Any) -> bool:
+    """Whether the cell has exactly its slot's types, and can be stored without a warning."""
+    if not slot.steps:
+        return cell is MISSING or _is_exact_feature(slot, cell)
+    return cell is MISSING or (type(cell) is list and all(_is_exact_feature(slot, s) for s in cell))
+
+
+def _is_exact_feature(slot: Slot, cell: Any) -> bool:
+    if cell is NO_KIND:
+        return True
+    if slot.form == "array":
+        return type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype == DTYPE_OF[slot.kind]
+    values = [cell] if slot.form == "one" else cell
+    expected = str if slot.text else _TYPE_OF[slot.kind]
+    if type(values) is not list or not set(map(type, values)) <= {expected}:
+        return False
+    # Beyond 2**24, rounding to float32 loses whole digits.
+    return slot.kind != "float" or all(
+        to_float32(value) == value for value in values if slot.exact or abs(value) > 2**24
+    )
 
 
 def _feature(slot: Slot, cell: Any) -> Feature:

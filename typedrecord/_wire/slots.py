@@ -2,12 +2,16 @@
 
 A *slot* is one feature of a record, and a *cell* is its content: `MISSING`, `NO_KIND`, or its
 values in the slot's form. The cell of a feature list is `MISSING` or a list of cells, one a step.
+A `SlotColumn` is one slot's content in many records.
 """
 
 from __future__ import annotations
 
 import enum
-from typing import Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 Kind = Literal["int64", "float", "bytes"]
 
@@ -22,7 +26,7 @@ class Slot(NamedTuple):
     kind: Kind
     form: Form
     text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
-    exact: bool = False  # The kernel declines to round its floats.
+    exact: bool = False  # `encode_exact` declines to round its floats.
     plain_key: str | None = None  # Its field's own key, if that is to hold no feature.
 
 
@@ -33,3 +37,25 @@ class Absent(enum.Enum):
 
 MISSING: Final = Absent.MISSING
 NO_KIND: Final = Absent.NO_KIND
+
+MISSING_COUNT, NO_KIND_COUNT, VARIES = -1, -2, -3
+
+
+class SlotColumn(NamedTuple):
+    values: Any
+    """All of them end to end: int64, float32, `bytes` or `str` objects, or uint8 with `sizes`."""
+    counts: NDArray[np.int64]
+    """For each Feature its number of values, MISSING_COUNT or NO_KIND_COUNT."""
+    steps: NDArray[np.int64] | None = None
+    """For a feature list, each record's number of Features, or MISSING_COUNT."""
+    sizes: NDArray[np.int64] | None = None
+    """The length of each value, if `values` is one run of bytes."""
+    uniform: int = VARIES
+    """The count, if decoding found that they all agree."""
+
+
+class Irregular(Exception):
+    """Columns cannot vouch for the `rows` in this mask, which are to be decoded one by one."""
+
+    def __init__(self, rows: NDArray[np.bool_]) -> None:
+        self.rows = rows

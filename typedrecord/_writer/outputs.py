@@ -7,9 +7,19 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Literal
 
+import numpy as np
+
 from typedrecord._base.errors import CorruptRecordError
+from typedrecord._base.payloads import Payloads
 from typedrecord._compression import CompressedFileError, Compression, deflater
-from typedrecord._framing.frames import OVERHEAD_BYTES, Tally, footers, join_frames, whole_frames
+from typedrecord._framing.frames import (
+    OVERHEAD_BYTES,
+    Tally,
+    footers,
+    frame_payloads,
+    join_frames,
+    whole_frames,
+)
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._streams.locations import Location, Sink
@@ -29,6 +39,11 @@ class Output(ABC):
 
     @abstractmethod
     def add(self, payload: bytes) -> None: ...
+
+    def add_many(self, payloads: Payloads) -> None:
+        """`add` for each in turn."""
+        for row in range(len(payloads)):
+            self.add(bytes(payloads[row]))
 
     @abstractmethod
     def flush(self) -> None: ...
@@ -67,6 +82,7 @@ class FileOutput(Output):
         self.sink = sink
         self._keeps_partial = keeps_partial
         self._deflater = deflater(compression, level)
+        self._frames: list[bytes] = []  # Gathered, and followed by the payloads not yet framed.
         self._payloads: list[bytes] = []
         self._gathered_bytes = 0
         self._stored_bytes = 0
@@ -80,9 +96,31 @@ class FileOutput(Output):
         if self._gathered_bytes >= GATHER_BYTES:
             self._drain()
 
+    def add_many(self, payloads: Payloads) -> None:
+        totals = np.cumsum(payloads.ends - payloads.starts + OVERHEAD_BYTES)
+        first = 0
+        while first < len(payloads):
+            # Cut where `add` would, so that the sink is given the same pieces either way.
+            before = int(totals[first - 1]) if first else 0
+            filling = int(totals.searchsorted(before + GATHER_BYTES - self._gathered_bytes))
+            some = payloads.select(slice(first, filling + 1))
+            frames = frame_payloads(some)
+            self._join_payloads()
+            self._frames.append(frames)
+            self.records += len(some)
+            self._gathered_bytes += len(frames)
+            if self._gathered_bytes >= GATHER_BYTES:
+                self._drain()
+            first += len(some)
+
+    def _join_payloads(self) -> None:
+        if self._payloads:
+            self._frames, self._payloads = [*self._frames, join_frames(self._payloads)], []
+
     def _drain(self, deflate_flush: int | None = None) -> None:
-        data = join_frames(self._payloads)
-        self._payloads, self._gathered_bytes = [], 0
+        self._join_payloads()
+        data = b"".join(self._frames)
+        self._frames, self._gathered_bytes = [], 0
         if self._tally is not None and data:
             self._tally.add(footers(whole_frames(memoryview(data), 0, len(data), False)))
         if self._deflater is not None:
@@ -102,7 +140,7 @@ class FileOutput(Output):
     def seal(self) -> None:
         """Finish the file without publishing it."""
         # An owner's `__del__` closes its writer only after the writer has been abandoned.
-        if self._payloads or not self._is_sealed:
+        if self._frames or self._payloads or not self._is_sealed:
             self._drain(zlib.Z_FINISH)
             self.sink.seal()
             self._is_sealed = True
@@ -118,7 +156,7 @@ class FileOutput(Output):
 
     def discard(self) -> None:
         # A failure in storing leaves no payloads, so Ctrl-C left these, and the file is sound.
-        if self._keeps_partial and self._payloads:
+        if self._keeps_partial and (self._frames or self._payloads):
             with suppress(Exception):
                 self.commit()
         self.sink.discard()

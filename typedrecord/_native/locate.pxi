@@ -1,0 +1,246 @@
+# Checking a payload, and finding where the features of each slot lie in it.
+
+cdef enum:  # The field numbers in a Feature.
+    BYTES = 1, FLOAT = 2, INT = 3
+cdef enum:
+    ONE, LIST, ARRAY, BUFFER
+cdef enum:
+    MISSING = -1, NO_KIND = -2, VARIES = -3
+
+cdef struct Slot:
+    Bytes key
+    Py_ssize_t key_size
+    uint64_t key_tail
+    int kind, form
+    bint steps, text, exact
+
+cdef struct Slots:
+    Slot* each
+    int32_t* table  # Open addressing; each entry is a slot's index plus one.
+    int32_t* order  # The slots as they are written: by section, then by key.
+    uint64_t mask
+    Py_ssize_t count
+    bint closed, sequence
+    PyObject* missing  # The two cells that stand for no values.
+    PyObject* no_kind
+
+# A Feature's packed values and their count, or a FeatureList's body and its steps.
+cdef struct Span:
+    Bytes p
+    int32_t size, count
+
+
+cdef inline Bytes open_field(Bytes* cursor, Bytes end, int number) noexcept nogil:
+    """Step into a length-delimited field and return its end, or NULL."""
+    cdef Bytes p = cursor[0]
+    cdef uint64_t size
+    cdef int shift = 7
+    if end - p < 2 or p[0] != (number << 3 | 2):
+        return NULL
+    size = p[1] & 0x7F
+    p += 2
+    while (p - 1)[0] & 0x80:
+        if p == end or shift > 28:
+            return NULL
+        size |= <uint64_t>(p[0] & 0x7F) << shift
+        shift += 7
+        p += 1
+    if size > <uint64_t>(end - p):
+        return NULL
+    cursor[0] = p
+    return p + size
+
+
+cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
+    cdef uint32_t point
+    cdef int more, i
+    while p < end:
+        if end - p >= 8 and not load64(p) & 0x8080808080808080ULL:
+            p += 8
+        elif p[0] < 0x80:
+            p += 1
+        else:
+            more = 1 if p[0] < 0xE0 else 2 if p[0] < 0xF0 else 3
+            if p[0] < 0xC2 or p[0] > 0xF4 or end - p <= more:
+                return False
+            point = p[0] & (0x3F >> more)
+            for i in range(1, more + 1):
+                if p[i] & 0xC0 != 0x80:
+                    return False
+                point = point << 6 | (p[i] & 0x3F)
+            if more == 2 and (point < 0x800 or 0xD800 <= point <= 0xDFFF):
+                return False
+            if more == 3 and not 0x10000 <= point <= 0x10FFFF:
+                return False
+            p += more + 1
+    return True
+
+
+cdef inline uint64_t load_short(Bytes p, Py_ssize_t size) noexcept nogil:
+    """1 to 8 bytes of values. Their key and headers come before them, so reading back is safe."""
+    return load64(p + size - 8) >> (64 - 8 * size)
+
+
+cdef int32_t count_varints(Bytes p, Py_ssize_t size) noexcept nogil:
+    """How many there are, or -1 if one is unfinished or longer than 64 bits."""
+    cdef Py_ssize_t i, words = size // 8
+    cdef int32_t count = 0, run = 0
+    cdef uint64_t stops
+    cdef bint has_long = False
+    if size and p[size - 1] & 0x80:
+        return -1
+    for i in range(words):
+        stops = ~load64(p + 8 * i) & 0x8080808080808080ULL
+        count += ((stops >> 7) * 0x0101010101010101ULL) >> 56
+        has_long |= (<uint32_t>stops == 0) | (stops >> 32 == 0)
+    for i in range(8 * words, size):
+        count += p[i] < 0x80
+    # Nine unfinished bytes in a row cover an aligned four, in the words or after them.
+    if has_long or (words and size % 8 > 4):
+        for i in range(0 if has_long else 8 * words - 4, size):
+            if run == 9 and p[i] > 1:
+                return -1
+            run = run + 1 if p[i] & 0x80 else 0
+    return count
+
+
+cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+    """Check one Feature and find its values. `slot` is NULL for a feature that nobody wants."""
+    cdef Py_ssize_t size = end - p - 4
+    cdef uint32_t headers
+    if not 0 < size <= 8:
+        return read_any_feature(p, end, slot, span)
+    # Most features are one number, behind four bytes of tags and lengths.
+    headers, span.p, span.size, span.count = load32(p) - size * 0x01000100, p + 4, size, 1
+    if headers == 0x000A021A and (slot == NULL or slot.kind == INT):
+        if ~load_short(p + 4, size) << (64 - 8 * size) & 0x8080808080808080ULL == 1ULL << 63:
+            return True
+    elif headers == 0x000A0212 and size == 4 and (slot == NULL or slot.kind == FLOAT):
+        return True
+    return read_any_feature(p, end, slot, span)
+
+
+cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+    cdef Bytes stop
+    span.p, span.size, span.count = p, 0, NO_KIND
+    if p == end:
+        return True
+    cdef int kind = p[0] >> 3
+    if not BYTES <= kind <= INT or (slot != NULL and kind != slot.kind):
+        return False
+    if open_field(&p, end, kind) != end:
+        return False
+    if kind != BYTES and p != end and open_field(&p, end, 1) != end:
+        return False
+    span.p, span.size, span.count = p, end - p, 0
+    if kind == INT:
+        span.count = count_varints(p, end - p)
+        return span.count >= 0
+    if kind == FLOAT:
+        span.count = span.size // 4
+        return span.size % 4 == 0
+    while p < end:
+        stop = open_field(&p, end, 1)
+        if stop == NULL or (slot != NULL and slot.text and not is_utf8(p, stop)):
+            return False
+        p = stop
+        span.count += 1
+    return True
+
+
+cdef inline bint next_step(Bytes* cursor, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+    cdef Bytes stop = open_field(cursor, end, 1)
+    if stop == NULL or not read_feature(cursor[0], stop, slot, span):
+        return False
+    cursor[0] = stop
+    return True
+
+
+cdef bint read_feature_list(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+    cdef Span step
+    span.p, span.size, span.count = p, end - p, 0
+    while p < end:
+        if not next_step(&p, end, slot, &step):
+            return False
+        span.count += 1
+    return True
+
+
+cdef inline uint64_t tail_of(Bytes p, Py_ssize_t size) noexcept nogil:
+    """A key's last 8 bytes. Among shorter keys of one size, it tells all apart."""
+    if size >= 8:
+        return load64(p + size - 8)
+    if size >= 4:
+        return load32(p) | <uint64_t>load32(p + size - 4) << 32
+    return p[0] | p[size // 2] << 8 | p[size - 1] << 16 if size else 0
+
+
+cdef inline uint64_t hash_key(Bytes p, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t mixed = 0
+    cdef Py_ssize_t i = 0
+    while size - i > 8:
+        mixed = (mixed ^ load64(p + i)) * 0x9E3779B97F4A7C15ULL
+        i += 8
+    mixed ^= tail_of(p, size)
+    return ((mixed ^ mixed >> 29) * 0x9E3779B97F4A7C15ULL) >> 40
+
+
+cdef inline int find(const Slots* slots, Bytes key, Py_ssize_t size, bint steps) noexcept nogil:
+    cdef uint64_t place = hash_key(key, size) & slots.mask
+    cdef const Slot* slot
+    while slots.table[place]:
+        slot = &slots.each[slots.table[place] - 1]
+        if slot.key_size == size and slot.key_tail == tail_of(key, size):
+            if slot.steps == steps and (size <= 8 or memcmp(slot.key, key, size - 8) == 0):
+                return slots.table[place] - 1
+        place = (place + 1) & slots.mask
+    return -1
+
+
+cdef bint locate(
+    const Slots* slots, Bytes p, Bytes end, Span* spans, Py_ssize_t stride
+) noexcept nogil:
+    """Check a whole payload, and put slot `i`'s span at `spans[i * stride]`."""
+    cdef Bytes section_end, entry_end, key, key_end
+    cdef const Slot* slot
+    cdef Span* span
+    cdef Span unwanted
+    cdef Py_ssize_t index
+    cdef bint steps
+    for index in range(slots.count):
+        spans[index * stride].count = MISSING
+    if end - p >= INT32_MAX:
+        return False
+    while p < end:
+        steps = p[0] == 0x12
+        section_end = open_field(&p, end, 2 if steps else 1)
+        if section_end == NULL:
+            return False
+        while p < section_end:
+            entry_end = open_field(&p, section_end, 1)
+            if entry_end == NULL:
+                return False
+            key_end = open_field(&p, entry_end, 1)
+            if key_end == NULL:
+                return False
+            key, p = p, key_end
+            if open_field(&p, entry_end, 2) != entry_end:
+                return False
+            index = find(slots, key, key_end - key, steps)
+            if index < 0:
+                if slots.closed or not is_utf8(key, key_end):
+                    return False
+                slot, span = NULL, &unwanted
+            elif index >= slots.count:
+                return False
+            else:
+                slot, span = &slots.each[index], &spans[index * stride]
+                if span.count != MISSING:
+                    return False
+            if steps:
+                if not read_feature_list(p, entry_end, slot, span):
+                    return False
+            elif not read_feature(p, entry_end, slot, span):
+                return False
+            p = entry_end
+    return True
