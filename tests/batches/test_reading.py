@@ -174,10 +174,8 @@ Floats = model_of(set[float])
 def test_the_vectorized_path_takes_whatever_we_write(drawn):
     model, instances = drawn
     vectorized = table_decoder(tr.schema_of(model))._vectorized
-    assert (vectorized is not None) == (tr.backend() == "native")
-    if vectorized:
-        payloads = Payloads.join([tr.codec_for(model).pack(record) for record in instances])
-        assert vectorized.decode(payloads).size == len(instances)
+    payloads = Payloads.join([tr.codec_for(model).pack(record) for record in instances])
+    assert vectorized.decode(payloads).size == len(instances)
 
 
 def test_memory_stays_flat_when_batching_a_file_ten_times_longer(tmp_path):

@@ -2,7 +2,7 @@
 
 import typedrecord as tr
 from typedrecord._base.payloads import Payloads
-from typedrecord._batches.reading import Batcher
+from typedrecord._batches.batcher import Batcher
 
 
 def batches_of(model, payloads, size=1000):

@@ -18,11 +18,6 @@ from typedrecord._schema.tree import Child, Column
 from typedrecord._types.elements.base import TEXT_CHANGES, Require
 
 
-class Irregular(Exception):
-    def __init__(self, rows: NDArray[np.bool_]) -> None:
-        self.rows = rows
-
-
 def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[np.bool_]:
     fine: NDArray[np.bool_] = lengths >= (limits.min_length or 0)
     return fine if limits.max_length is None else fine & (lengths <= limits.max_length)

@@ -1,4 +1,4 @@
-"""Payloads to columns through the kernel, with no Python object for a record.
+"""Payloads to columns, checked a column at a time.
 
 This path only vouches for records. Whatever it doubts, it names in `Irregular`, and the record
 codec decides what that record means or why it is invalid.
@@ -14,15 +14,14 @@ from numpy.typing import NDArray
 
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import offsets_of
-from typedrecord._batches.checking import Irregular, Screen, within_lengths
+from typedrecord._batches.checking import Screen, within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.codec import WireCodec
-
-_MISSING = -1  # Among the kernel's counts. A Feature with no kind is -2.
+from typedrecord._wire.slots import MISSING_COUNT, Irregular
 
 
 class Vectorized:
@@ -32,11 +31,7 @@ class Vectorized:
         self._root = root
 
     def decode(self, payloads: Payloads) -> Table:
-        raw, declined = self._wire.native.decode_columns(
-            payloads.buffer, payloads.starts, payloads.ends
-        )
-        if raw is None:
-            raise Irregular(declined)
+        raw = self._wire.decode_columns(payloads)
         decoding = _Decoding(self._wire, self._screens, raw, Table(len(payloads)))
         decoding.visit(self._root, _Scope.of_units(len(payloads)))
         return decoding.table
@@ -114,7 +109,7 @@ class _Decoding:
         state: NDArray[np.int64] = self._state(slot, scope)
         if scope.one_each and len(state) and state.min() >= 0:
             return state
-        scope.require_units(np.where(scope.reached, state != _MISSING, state <= 0))
+        scope.require_units(np.where(scope.reached, state != MISSING_COUNT, state <= 0))
         counts: NDArray[np.int64] = np.maximum(state, 0)
         return counts
 
@@ -145,7 +140,7 @@ class _Decoding:
             return lengths
         states = np.array([self._state(slot, scope) for slot in part.slots])
         if part.marks_none:
-            scope.require_units((states != _MISSING).any(axis=0) | ~scope.reached)
+            scope.require_units((states != MISSING_COUNT).any(axis=0) | ~scope.reached)
         return states.max(axis=0)[scope.reached] >= part.empty_is_none
 
     def _member(self, part: Part, level: Member, scope: _Scope) -> _Scope:

@@ -43,7 +43,7 @@ class ModelCodec(Codec[M]):
             if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
         self._shred = shredder(layout.root)
-        # The kernel checks exact types itself, so a field that is its own cell goes straight in.
+        # The wire checks exact types itself, so a field that is its own cell goes straight in.
         children = layout.root.children
         self._field_of_slot = [child.name for child in children for _ in child.slots]
         self._converted = [
@@ -102,18 +102,16 @@ class ModelCodec(Codec[M]):
         return fault
 
     def _encode(self, record: M) -> bytes:
-        if self._wire.native is not None:
-            values = self._binding.values_of(record)
-            try:
-                cells = [*map(values.__getitem__, self._field_of_slot)]
-                for name, lower, shred, start, stop in self._converted:
-                    cells[start:stop] = shred(lower(values[name]))
-            except (KeyError, ValueError, Fault):
-                pass  # The careful way below says what is wrong.
-            else:
-                payload: bytes | None = self._wire.native.encode(cells)
-                if payload is not None:
-                    return payload
+        values = self._binding.values_of(record)
+        try:
+            cells = [*map(values.__getitem__, self._field_of_slot)]
+            for name, lower, shred, start, stop in self._converted:
+                cells[start:stop] = shred(lower(values[name]))
+        except (KeyError, ValueError, Fault):
+            pass  # The careful way below says what is wrong.
+        else:
+            if (payload := self._wire.encode_exact(cells)) is not None:
+                return payload
         return self._wire.encode([*self._shred(self._binding.lower(record))])
 
     def _recheck(self, record: M, payload: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, TypedRecordError
 from typedrecord._batches.batch import Batch
-from typedrecord._batches.reading import Batcher
+from typedrecord._batches.batcher import Batcher
 from typedrecord._codec.base import Codec
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._reader.faults import Report

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 from typedrecord._backend import kernel
@@ -63,15 +61,3 @@ class WireCodec:
             data, offsets = encoded
             return Payloads(data.data, offsets[:-1], offsets[1:])
         return reference_columns.encode(self.slots, columns, rows)
-
-    @cached_property
-    def native(self) -> Any:
-        """For the callers that have yet to move to the methods above."""
-
-        def decode_columns(*bounds: Any) -> Any:
-            found, declined = self.shortcut.decode_columns(*bounds)
-            return found and list(map(SlotColumn._make, found)), declined
-
-        return self.shortcut and SimpleNamespace(
-            encode=self.shortcut.encode, decode_columns=decode_columns
-        )

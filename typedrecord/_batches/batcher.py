@@ -1,0 +1,84 @@
+"""Runs of payloads to batches of a fixed size."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from typedrecord._base.errors import DecodeError
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.tables import Table
+from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
+from typedrecord._codec.resolve import required_schema
+
+# Enough rows to spread Python's cost for each column, and few enough to stay in the cache.
+_ROWS_AT_ONCE = 2048
+_WIDE_COLUMN_BYTES = 1 << 16
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Glibc returns freed memory to the system, and each batch would then fault its pages in
+    again, until it has once seen a large block freed. This one is never touched."""
+    np.empty(31 << 20, np.uint8)
+
+
+class Batcher:
+    def __init__(self, codec: Codec[Any], size: int, drop_remainder: bool) -> None:
+        self._size = operator.index(size)
+        if self._size < 1:
+            raise ValueError(f"a batch's size must be at least 1, not {size}")
+        schema = required_schema(codec, "reading batches")
+        self._decoder = table_decoder(schema)
+        self._original = codec if isinstance(codec, ModelCodec) else None
+        self._columns = len(schema.columns)
+        self._drop_remainder = drop_remainder
+        self._pending: list[Table] = []
+        self._held = 0
+        _keep_freed_memory()
+
+    def feed(
+        self, payloads: Payloads, reject: Callable[[int, DecodeError], None]
+    ) -> Iterator[Batch]:
+        """Yield each batch that these payloads complete. Errors go to `reject`, in order."""
+        first = 0
+        while first < len(payloads):
+            part = payloads.select(slice(first, first + self._rows_at_once(payloads)))
+            table, errors = self._decoder.decode(part, self._original)
+            start = 0
+            for dropped, (row, error) in enumerate(errors):
+                yield from self._add(table, start, row - dropped)
+                start = row - dropped
+                reject(first + row, error)
+            yield from self._add(table, start, table.size)
+            first += len(part)
+
+    def _rows_at_once(self, payloads: Payloads) -> int:
+        """Wide columns are decoded a batch at a time, which saves copying them into one."""
+        record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
+        wide = record_bytes * self._size > _WIDE_COLUMN_BYTES * self._columns
+        return min(self._size - self._held, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
+
+    def finish(self) -> Iterator[Batch]:
+        if self._pending and not self._drop_remainder:
+            yield self._emit()
+
+    def _add(self, table: Table, start: int, stop: int) -> Iterator[Batch]:
+        while start < stop:
+            end = min(stop, start + self._size - self._held)
+            self._pending.append(table.rows(start, end))
+            self._held += end - start
+            start = end
+            if self._held == self._size:
+                yield self._emit()
+
+    def _emit(self) -> Batch:
+        pending, self._pending, self._held = self._pending, [], 0
+        return Table.join(pending).to_batch(self._decoder.schema_json)
