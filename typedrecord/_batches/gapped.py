@@ -138,7 +138,8 @@ class GappedArray(np.ndarray[Any, Any]):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _MAKE_NEW:
-            return function(*map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
+            new = function(*map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
+            return with_gaps(new, self.gaps._replace(codes=np.zeros(new.shape, np.uint8)))
         if function not in _PARAMETERS or "out" in kwargs:
             return super().__array_function__(function, types, args, kwargs)
         names = _PARAMETERS[function]
