@@ -43,6 +43,10 @@ COMPATIBLE = {
     "added in a list": (model_of(list[inner(a=INT)]), model_of(list[inner(a=INT, b=(int, 0))])),
     "dropped": (model_of(int, y=INT), model_of(int)),
     "renamed": (model_of(int), create_model("New", y=(Annotated[int, tr.Key("x")], ...))),
+    "renamed, and the name used again": (
+        model_of(int),
+        model_of(Annotated[int, tr.Key("new")], 0, y=(Annotated[int, tr.Key("x")], ...)),
+    ),
     "flattened": (model_of(inner(a=INT)), model_of(Annotated[int, tr.Key("x/a")])),
     "made optional": (model_of(int), model_of(int | None)),
     "an unused default": (model_of(int, 1), model_of(int, 2)),
@@ -79,6 +83,12 @@ INCOMPATIBLE = {
         model_of(list[list[int]] | None, y=(Annotated[int, tr.Key("x")], ...)),
         model_of(list[list[int]] | None),
     ),
+    "values would all vanish: it was stored in ['x'], and is looked for in ['x/a']": (
+        model_of(list[int]),
+        model_of(list[inner(a=INT)], []),
+    ),
+    "is looked for in ['x']": (model_of(inner(a=INT)), model_of(int | None)),
+    "is looked for in ['other']": (model_of(int), model_of(Annotated[int, tr.Key("other")], 0)),
     "lengths may differ": (
         model_of(inner(a=(list[int], ...), b=(list[int], ...))),
         model_of(list[inner(a=INT, b=INT)]),

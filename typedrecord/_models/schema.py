@@ -79,7 +79,7 @@ class Schema:
         return Schema, (self._root, self._closed)
 
     def __str__(self) -> str:
-        return display.render(self._root.name, self._layout, self._closed)
+        return display.render(self._layout, self._root.name, self._closed, rebuild.value_for)
 
     __repr__ = __str__
 

@@ -2,133 +2,118 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
-from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout
+from typedrecord._schema.matching import Features, can_meet, unfound_fields
+from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
+from typedrecord._schema.type_names import leaf_type_of, type_of
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element
-
-# For each limit of the new schema: the old limits that imply it, and how they must compare.
-_IMPLIED_BY: dict[str, dict[str, Any]] = {
-    "gt": {"gt": operator.ge, "ge": operator.gt},
-    "ge": {"gt": operator.ge, "ge": operator.ge},
-    "lt": {"lt": operator.le, "le": operator.lt},
-    "le": {"lt": operator.le, "le": operator.le},
-    "multiple_of": {"multiple_of": lambda old, new: Fraction(old) % Fraction(new) == 0},
-    "min_length": {"min_length": operator.ge},
-    "max_length": {"max_length": operator.le},
-    "pattern": {"pattern": operator.eq},
-    "max_digits": {"max_digits": operator.le},
-    "decimal_places": {"decimal_places": operator.le},
-}
 
 
 def problems(new: Layout, old: Layout, closed: bool) -> list[str]:
-    comparison = _Comparison(new, old)
+    now, was = Features(new), Features(old)
+    comparison = _Comparison(now, was)
     found = [
-        f"{column.path} (feature {column.key!r}): {problem}"
+        (column, problem)
         for column in new.variants
         for problem in [*comparison.problems_of(column)] or comparison.plain_form_of(column)
     ]
     if closed:
-        known = {(slot.key, slot.steps) for slot in new.slots}
         found += [
-            f'{column.path} (feature {column.key!r}): it was dropped, and extra="forbid" refuses it'
+            (column, 'it was dropped, and extra="forbid" refuses it')
             for column in old.columns
-            if not _features(old, column) <= known
+            if not all(map(now.has, was.of(column)))
         ]
-    return [printable(problem) for problem in dict.fromkeys(found)]
+    lines = [f"{column.path} (feature {column.key!r}): {problem}" for column, problem in found]
+    reported = {level for column, _ in found for level in column.levels}
+    lines += [
+        f"{child.path} (feature {child.key!r}): its values would all vanish: {cause}"
+        for child, before, cause in unfound_fields(now, was)
+        if child not in reported and not any(map(now.has, was.of(before)))
+    ]
+    return [printable(line) for line in dict.fromkeys(lines)]
 
 
 class _Comparison:
-    def __init__(self, new: Layout, old: Layout) -> None:
-        self._new, self._old = new, old
-        self._sources = {id(column): self._sources_of(column) for column in new.variants}
-        self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
+    """A column's *sources* are the old columns that wrote what it will read."""
 
-    def _sources_of(self, column: Column) -> list[Column]:
-        """The old columns that wrote what this one will read."""
-        features = _features(self._new, column)
-        return [
-            source
-            for source in self._old.variants
-            if source.key == column.key and source.section == column.section
-            if features == _features(self._old, source) and not _other_members(column, source)
-        ]
+    def __init__(self, new: Features, old: Features) -> None:
+        self._new, self._old = new, old
+        self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
+        # For each new level with sources under it, the old levels that are above all of those.
+        self._written: dict[Level, set[Level]] = {}
+        for column in new.layout.variants:
+            for source in self._sources(column):
+                for level in column.levels:
+                    above = self._written.setdefault(level, set(source.levels))
+                    above.intersection_update(source.levels)
+
+    def _sources(self, column: Column) -> list[Column]:
+        features = self._new.of(column)
+        return [source for source in self._namesakes(column) if self._old.of(source) == features]
+
+    def _namesakes(self, column: Column) -> list[Column]:
+        return [other for other in self._old.named(column.key) if can_meet(column, other)]
 
     def problems_of(self, column: Column) -> Iterator[str]:
         if self._is_in_added_member(column):
             return
-        sources = self._sources[id(column)]
+        sources = self._sources(column)
         for source in sources:
             yield from self._changes(column, source)
         if not sources:
             yield from self._as_added(column)
 
     def plain_form_of(self, column: Column) -> Iterator[str]:
-        slot = self._new.slots[column.slots[0]]
-        if any((old.key, old.steps) == (slot.plain_key, slot.steps) for old in self._old.slots):
+        slot = self._new.layout.slots[column.slots[0]]
+        if slot.plain_key is not None and self._old.has((slot.plain_key, slot.steps)):
             yield "its key held one plain feature, which a reader would refuse: give it another Key"
 
     def _is_in_added_member(self, column: Column) -> bool:
         for level in column.levels:
             if isinstance(level, Member):
-                tag = next(other for other in self._new.variants if other.path == level.tag_path)
-                written = [_choices(source) for source in self._sources[id(tag)]]
+                written = [source.choices for source in self._sources(level.tag.columns[0])]
                 if written and all(tags and not {*tags} & {*level.tags} for tags in written):
                     return not self._clashes(column)
         return False
 
     def _clashes(self, column: Column) -> list[Column]:
         """Old columns that hold this one's features in another form."""
-        features = _features(self._new, column)
+        features = self._new.of(column)
         return [
             other
-            for other in self._old.variants
-            if features & _features(self._old, other)
-            if features != _features(self._old, other) or _form(other) != _form(column)
+            for feature in features
+            for other in self._old.users(feature)
+            if features != self._old.of(other) or _form(other) != _form(column)
         ]
 
+    def _is_read(self, source: Column) -> bool:
+        features = self._old.of(source)
+        return any(self._new.of(column) == features for column in self._new.users(features[0]))
+
     def _as_added(self, column: Column) -> Iterator[str]:
-        own_features = [_features(self._new, other) for other in self._new.variants]
-        namesakes = [
-            other
-            for other in self._old.variants
-            if other.key == column.key and not _other_members(column, other)
-            if _features(self._old, other) not in own_features
-        ]
+        namesakes = [other for other in self._namesakes(column) if not self._is_read(other)]
         for other in (*namesakes, *self._clashes(column)):
             if other.section != column.section:
                 yield f"its section changed from {other.section} to {column.section}"
             else:
-                was = sorted(key for key, _ in _features(self._old, other))
+                was = sorted(key for key, _ in self._old.of(other))
                 yield f"its features changed: it was {type_of(other)}, stored in {brief(was)}"
             return
-        for depth, level in enumerate(column.levels):
-            if self._written_under(column, depth):
+        for level in column.levels:
+            if level in self._written:
                 continue
-            if isinstance(level, Child) and level.field.may_be_missing:
+            if isinstance(level, Child) and level.if_missing in ("default", "none"):
                 return
             if isinstance(level, Repeated):
                 break
         yield "it is new and required: give it a default"
-
-    def _written_under(self, column: Column, depth: int) -> list[Column]:
-        """The old columns behind everything that lies under this level of a new one."""
-        return [
-            source
-            for other in self._new.variants
-            if _shares(other, column, depth)
-            for source in self._sources[id(other)]
-        ]
 
     def _changes(self, column: Column, source: Column) -> Iterator[str]:
         if column.kind != source.kind:
@@ -138,7 +123,7 @@ class _Comparison:
         elif _form(column) != _form(source):
             yield f"it changed from {type_of(source)} to {type_of(column)}"
         else:
-            yield from _tighter_leaf(column, source)
+            yield from tighter_leaf(column, source)
             for level, before in zip(_stored(column), _stored(source), strict=True):
                 yield from self._level_changes(level, before)
             yield from self._absences(column, source)
@@ -152,7 +137,7 @@ class _Comparison:
             unique = ("set", "frozenset")
             if now != was and now not in ("list", "tuple") and not {now, was} <= {*unique}:
                 yield f"{level.path} changed from {was} to {now}"
-            yield from _tighter(None, level.node.constraints, before.node.constraints)
+            yield from tighter(None, level.node.constraints, before.node.constraints)
 
     def _absences(self, column: Column, source: Column) -> Iterator[str]:
         """Wherever the old schema could leave the value out, the new one must read that alike."""
@@ -168,9 +153,7 @@ class _Comparison:
                 for index, level in enumerate(column.levels)
                 if isinstance(level, Optional) and level.ragged is None
                 if _in_steps(column, index) == _in_steps(source, depth)
-                if all(
-                    _shares(other, source, depth) for other in self._written_under(column, index)
-                )
+                if before in self._written[level]
             ]
             written_down = _in_steps(source, depth) or (
                 isinstance(before, Optional) and before.marks_none and source.section == "context"
@@ -186,32 +169,10 @@ def _is_marked(before: Level, level: Optional) -> bool:
     return isinstance(before, Optional) and before.marks_none and before.path == level.path
 
 
-def _features(layout: Layout, column: Column) -> set[tuple[str, bool]]:
-    return {(layout.slots[slot].key, layout.slots[slot].steps) for slot in column.slots}
-
-
-def _choices(column: Column) -> tuple[Any, ...] | None:
-    return column.scalar.choices if column.scalar else None
-
-
-def _members(column: Column) -> list[Member]:
-    return [level for level in column.levels if isinstance(level, Member)]
-
-
-def _other_members(a: Column, b: Column) -> bool:
-    """Whether the two belong to different members of a union, and so never meet."""
-    pairs = zip(_members(a), _members(b), strict=False)
-    return any(not {*first.tags} & {*second.tags} for first, second in pairs)
-
-
 def _same_members(level: Level, before: Member) -> bool:
     if not isinstance(level, Member) or level.tag.key != before.tag.key:
         return False
-    return {*level.tags} & {*(_choices(before.tag.columns[0]) or ())} <= {*before.tags}
-
-
-def _shares(a: Column, b: Column, depth: int) -> bool:
-    return a.levels[: depth + 1] == b.levels[: depth + 1]
+    return {*level.tags} & {*(before.tag.columns[0].choices or ())} <= {*before.tags}
 
 
 def _in_steps(column: Column, depth: int) -> bool:
@@ -238,38 +199,3 @@ def _form(column: Column) -> tuple[object, ...]:
         (level.tag.key if isinstance(level, Member) else type(level)) for level in _stored(column)
     ]
     return (leaf, *levels)
-
-
-def _tighter_leaf(column: Column, source: Column) -> Iterator[str]:
-    now, was = _choices(column), _choices(source)
-    if now is not None and was is None:
-        yield f"it now has to be one of {brief(list(now))}"
-    elif now is not None and was is not None and (lost := [v for v in was if v not in now]):
-        yield f"it can no longer be {' or '.join(map(brief, lost))}"
-    element = column.scalar.stored_as if column.scalar else None
-    yield from _tighter(element, column.constraints, source.constraints)
-
-
-def _tighter(
-    element: Element | None, new: nodes.Constraints, old: nodes.Constraints
-) -> Iterator[str]:
-    now, was = new.arguments(element), {"min_length": 0} | old.arguments(element)
-    if element and element.python_type is int:  # Among integers, gt=0 is ge=1.
-        was |= {"ge": was["gt"] + 1} if "gt" in was and "ge" not in was else {}
-        was |= {"le": was["lt"] - 1} if "lt" in was and "le" not in was else {}
-    usual = element is None or element.allows_inf_nan
-    if was.get("allow_inf_nan", usual) and not now.pop("allow_inf_nan", usual):
-        yield "it no longer allows NaN and infinity"
-    now.pop("allow_inf_nan", None)
-    for name in TEXT_CHANGES:
-        if now.pop(name, None) != was.get(name):
-            yield f"{name} was {'removed' if name in was else 'added'}, which changes what is read"
-    for name, limit in now.items():
-        implied = _IMPLIED_BY[name]
-        if not any(key in was and holds(was[key], limit) for key, holds in implied.items()):
-            shown = limit if name in BOUNDS else brief(limit)
-            yield f"the constraint {name}={shown} is tighter than before"
-    if "max_digits" in now and "decimal_places" in now:  # Together they limit the whole digits.
-        whole = was.get("max_digits", now["max_digits"] + 1) - was.get("decimal_places", 0)
-        if whole > now["max_digits"] - now["decimal_places"]:
-            yield "it allows fewer digits before the point"

@@ -106,6 +106,10 @@ class Column:
         return (self.leaf.size,) if isinstance(self.leaf, nodes.Fixed) else self.leaf.shape
 
     @property
+    def choices(self) -> tuple[Any, ...] | None:
+        return self.scalar.choices if self.scalar else None
+
+    @property
     def constraints(self) -> nodes.Constraints:
         return (self.leaf.item if isinstance(self.leaf, nodes.Fixed) else self.leaf).constraints
 

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.01  # For a non-blocking file, which cannot say when it has by
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _QueuedError:
     """Queued between the records, to be handled on the loop and in its turn."""
 
     error: TypedRecordError
@@ -40,14 +40,14 @@ class Pass(AsyncIterator[T]):
         self._faults = faults
         self._inbox = inbox
         self._lane = Lane()
-        self._ready: deque[T | _Fault] = deque()
+        self._ready: deque[T | _QueuedError] = deque()
         self._ending: BaseException | None = None
 
     async def __anext__(self) -> T:
         while True:
             if self._ready:
                 item = self._ready.popleft()
-                if not isinstance(item, _Fault):
+                if not isinstance(item, _QueuedError):
                     return item
                 self._faults.report(item.error)
             elif isinstance(self._ending, StopAsyncIteration):
@@ -84,19 +84,19 @@ class _Fetcher(Generic[T]):
     """The half that runs in threads."""
 
     def __init__(self, make_groups: Callable[[Report], Groups[T]], faults: FaultPolicy) -> None:
-        items: list[T | _Fault] = []
+        items: list[T | _QueuedError] = []
 
         def report(error: TypedRecordError) -> None:
             if faults.is_fatal(error):
                 raise error
-            items.append(_Fault(error))
+            items.append(_QueuedError(error))
 
         self.is_starved = False
         self._items = items
         self._groups = make_groups(report)
         self._lock = threading.Lock()
 
-    def fetch(self) -> tuple[list[T | _Fault], BaseException | None]:
+    def fetch(self) -> tuple[list[T | _QueuedError], BaseException | None]:
         """What the next chunk gives, and what to raise after that, if anything."""
         ending: BaseException | None = None
         with self._lock:

@@ -1,0 +1,87 @@
+from datetime import date, datetime, timedelta
+from typing import Annotated, Literal
+from uuid import UUID
+
+import numpy as np
+import pytest
+from hypothesis import given
+from pydantic import NaiveDatetime
+
+import typedrecord as tr
+from tests.generated import models
+from tests.payloads import model_of
+from tests.schema.test_evolution import INT, Stepped, array, inner, limited, union
+from typedrecord._schema.misreading import misreadings
+
+
+def raw(dtype, *shape):
+    return Annotated[array(dtype, *shape), tr.Raw()]
+
+
+def image(kind):
+    return Annotated[tr.Array[np.uint8], tr.Image(kind)]
+
+
+def found(written, read):
+    return misreadings(*(tr.schema_of(model_of(x))._layout for x in (read, written)))
+
+
+ANOTHER_MEANING = [
+    (date, datetime),
+    (datetime, NaiveDatetime),
+    (list[date], list[timedelta]),
+    (raw(np.uint16, None), raw(np.int32, None)),
+    (raw(np.uint8, None), image("png")),
+    (array(np.int8, 2, 3), array(np.int8, 3, 2)),
+    (raw(np.int8, 2, None), raw(np.int8, None, 2)),
+    (array(np.int8, 2, 3, 4), array(np.int8, 6, 4)),
+    (list[tuple[int, int, int]], list[tuple[int, int]]),
+    (str, tr.Float64),
+    (tr.Float64, str),
+    (union(a={"n": (date, ...)}, b={}), union(a={"n": (datetime, ...)}, b={})),
+]
+A_MEANING_GIVEN = [(int, timedelta), (bytes, image("png")), (bytes, tr.Float64), (int, tr.UInt64)]
+NO_KEY_FOUND = [
+    (list[str], list[inner(name=(str, ...))]),
+    (list[int], Stepped),
+    (inner(a=INT), inner(b=(int, 0), c=(int, 0))),
+]
+LEFT_TO_THE_RECORDS = [
+    *((date, int), (tr.Float64, bytes), (image("png"), bytes), (UUID, str), (tr.UInt64, int)),
+    *((array(np.int8, 2, 3), array(np.int8, None)), (array(np.int8, 2, 3), list[int])),
+    *((raw(np.int8, 2, 3), raw(np.int8, None)), (array(np.int8, 2, 3), array(np.int32, None, 3))),
+    *((array(np.int8, 2, 3, 1), array(np.int8, 2, 3)), (image("png"), image("jpeg"))),
+    *((bool, int), (limited(int, ge=0), tr.UInt64), (array(np.uint8, 2), array(np.uint64, 2))),
+    *((int, limited(int, ge=3)), (str, Literal["a"]), (str, UUID), (bytes, str), (int, str)),
+    (inner(a=INT, b=INT), inner(a=INT, c=(int, 0))),
+    (union(a={"n": (date, ...)}, b={}), union(a={}, b={"n": (datetime, ...)})),
+]
+
+
+@pytest.mark.parametrize(("written", "read"), ANOTHER_MEANING)
+def test_another_meaning_for_the_same_bytes_is_an_error(written, read):
+    (misreading,) = found(written, read)
+    assert misreading.is_error
+
+
+def test_a_misreading_names_the_field_and_both_types():
+    ((path, _, message),) = found(inner(day=(date, ...)), inner(day=(datetime, ...)))
+    assert path == "x.day"
+    assert "written as date, and is read as datetime" in message
+
+
+@pytest.mark.parametrize(("written", "read"), A_MEANING_GIVEN + NO_KEY_FOUND)
+def test_a_meaning_that_the_writer_did_not_give_or_a_field_without_keys_is_a_warning(written, read):
+    (misreading,) = found(written, read)
+    assert (misreading.path, misreading.is_error) == ("x", False)
+
+
+@pytest.mark.parametrize(("written", "read"), LEFT_TO_THE_RECORDS)
+def test_a_change_that_keeps_the_meaning_is_left_to_the_checks_of_each_record(written, read):
+    assert found(written, read) == []
+
+
+@given(models())
+def test_no_schema_misreads_itself(model):
+    layout = tr.schema_of(model)._layout
+    assert misreadings(layout, layout) == []

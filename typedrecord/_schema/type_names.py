@@ -1,0 +1,26 @@
+"""A column's type as messages and tables spell it. No decision may rest on this text."""
+
+from __future__ import annotations
+
+from typedrecord._schema import nodes
+from typedrecord._schema.tree import Column, Optional, Repeated
+
+
+def type_of(column: Column) -> str:
+    """Such as `list[float32(3) | None]`."""
+    text = leaf_type_of(column)
+    for level in reversed(column.levels):
+        if isinstance(level, Repeated):
+            text = f"{'steps' if level.node.steps else level.node.container}[{text}]"
+        elif isinstance(level, Optional):
+            text += " | None"
+    return text
+
+
+def leaf_type_of(column: Column) -> str:
+    if isinstance(column.leaf, nodes.Scalar):
+        return column.element
+    text = f"{column.element}({', '.join(map(str, column.shape))})"
+    if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes:
+        return f"{text} as {column.leaf.encoding}"
+    return text
