@@ -11,14 +11,9 @@ import stat
 from contextlib import suppress
 from pathlib import PurePath
 
-from typedrecord._streams.locations import (
-    Location,
-    RandomAccess,
-    Sink,
-    staging_name,
-    strays_into_hidden,
-)
-from typedrecord._streams.objects import SharedFile, read_only_once
+from typedrecord._streams.locations import Location, RandomAccess, Sink, staging_name
+from typedrecord._streams.objects import OpenFile, SharedFile, read_only_once
+from typedrecord._streams.status import Status
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
 
@@ -47,9 +42,16 @@ class LocalPath(Location):
     def is_file(self) -> bool:
         return os.path.lexists(self.path) and not self.is_folder()
 
-    def file_names(self) -> list[str]:
+    def file_names(self, prefix: str = "") -> list[str]:
         with os.scandir(self.path) as entries:
-            return [entry.name for entry in entries if not entry.is_dir()]
+            return [e.name for e in entries if e.name.startswith(prefix) and not e.is_dir()]
+
+    def listing(self, prefix: str = "") -> dict[str, Status]:
+        found = {}
+        for name in self.file_names(prefix):
+            with suppress(FileNotFoundError):  # A broken link, or a file that has just gone.
+                found[name] = self.child(name).status()
+        return found
 
     def matching_folders(self) -> list[Location]:
         found = glob.glob(os.path.join(self.name, ""), recursive=True)
@@ -57,30 +59,30 @@ class LocalPath(Location):
             found.append("")  # The glob module leaves the working directory out.
         # A link such as `latest`, or a second `**`, leads to the same folder again.
         folders: dict[str, Location] = {}
-        for name in sorted(found):
-            if not strays_into_hidden(self.name, name):
-                folders.setdefault(os.path.realpath(name), LocalPath(name))
+        for name in sorted(found, key=lambda name: (name.count(f"{os.sep}_"), name)):
+            folders.setdefault(os.path.realpath(name), LocalPath(name))
         return list(folders.values())
 
     def size(self) -> int | None:
-        status = os.stat(self.path)
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
+        return self.status().size
 
-    def modified(self) -> float | None:
-        return os.stat(self.path).st_mtime
+    def status(self) -> Status:
+        found = os.stat(self.path)
+        return Status(found.st_size if stat.S_ISREG(found.st_mode) else None, found.st_mtime)
 
-    def open(self, offset: int = 0) -> io.FileIO:
+    def open(self, offset: int = 0) -> OpenFile:
+        return OpenFile(self._open(), self.name, offset)
+
+    def _open(self) -> io.FileIO:
         if self._was_drained:
             raise read_only_once(self.name)
         file = io.FileIO(self.path)
         # A named pipe waits for its next writer, but this kind would just be empty.
         self._was_drained = not file.seekable() and bool(_DESCRIPTOR.fullmatch(self.path))
-        if offset:
-            file.seek(offset)
         return file
 
     def open_random(self) -> RandomAccess:
-        return SharedFile(self.open(), owned=True)
+        return SharedFile(self._open(), owned=True)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         sidecar = self.sibling(base_name)
@@ -91,6 +93,16 @@ class LocalPath(Location):
 
     def remove(self) -> None:
         os.remove(self.path)
+
+    def move_to(self, target: Location) -> None:
+        os.replace(self.path, target.path)
+
+    def sync_folder(self) -> None:
+        _sync_folder(self.path)
+
+    def open_direct(self, *, fsync: bool) -> Sink:
+        self._prepare_to_write()
+        return _NewFile(self.path, "wb", fsync=fsync)
 
     def open_staged(self, *, fsync: bool) -> Sink:
         is_special = os.path.exists(self.path) and self.size() is None
@@ -111,6 +123,16 @@ class LocalPath(Location):
 
 def _in_cwd(name: str) -> PurePath:
     return PurePath(os.getcwd(), name)  # Not abspath, which misreads `..` after a symlink.
+
+
+def _sync_folder(path: str) -> None:
+    # Some systems cannot sync a folder, and its files are in place either way.
+    with suppress(OSError):
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 class _LocalFile(Sink):
@@ -141,20 +163,21 @@ class _LocalFile(Sink):
 
     def publish(self, base_name: str | None = None) -> None:
         if self._fsync:
-            # Some systems cannot sync a folder, and the file is in place either way.
-            with suppress(OSError):
-                folder = os.open(os.path.dirname(self.holder), os.O_RDONLY)
-                try:
-                    os.fsync(folder)
-                finally:
-                    os.close(folder)
+            _sync_folder(os.path.dirname(self.holder))
 
     def discard(self) -> None:
         with suppress(OSError):
             self._file.close()
 
 
-class _StagedFile(_LocalFile):
+class _NewFile(_LocalFile):
+    def discard(self) -> None:
+        super().discard()
+        with suppress(OSError):
+            os.remove(self.holder)
+
+
+class _StagedFile(_NewFile):
     is_staged = True
 
     def __init__(self, target: str, *, fsync: bool) -> None:
@@ -172,8 +195,3 @@ class _StagedFile(_LocalFile):
         self._inherit_permissions(target)
         os.replace(self.holder, target)
         super().publish()
-
-    def discard(self) -> None:
-        super().discard()
-        with suppress(OSError):
-            os.remove(self.holder)

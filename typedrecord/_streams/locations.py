@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from fnmatch import fnmatchcase
-from pathlib import PurePath
-from typing import Protocol
+from typing import Protocol, Self
 
 from typedrecord._compression import Readable
+from typedrecord._streams.status import Status
 
 
 class RandomAccess(Protocol):
@@ -25,7 +25,7 @@ class RandomAccess(Protocol):
 
 
 class Sink(ABC):
-    """Takes the bytes of one file. It ends in `seal` and then `publish`, or in `discard`."""
+    """Takes the bytes of one file. It ends in `commit`, `seal` and `publish`, or `discard`."""
 
     holder: str
     """The name of whatever holds the bytes so far."""
@@ -49,6 +49,20 @@ class Sink(ABC):
     def publish(self, base_name: str | None = None) -> None:  # noqa: B027
         """Make a staged file visible, under another name in its folder if one is given."""
 
+    def commit(self) -> None:
+        """`seal` and `publish`, in one step where the store has one."""
+        self.seal()
+        self.publish()
+
+    def fill(self, write: Callable[[Sink], object]) -> None:
+        """Commit all that `write` puts in the sink, or nothing."""
+        try:
+            write(self)
+            self.commit()
+        except BaseException:
+            self.discard()
+            raise
+
 
 class Input(ABC):
     """Something to read: a `Location`, or a file object."""
@@ -57,6 +71,8 @@ class Input(ABC):
     """What errors call it."""
     seek_bytes = 1 << 14
     """Reading this many bytes costs about as much as jumping over them."""
+    is_remote = False
+    """Whether each request waits for a network, so that it pays to make many at once."""
 
     @abstractmethod
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]: ...
@@ -67,6 +83,17 @@ class Input(ABC):
     @abstractmethod
     def size(self) -> int | None:
         """The stored size, or None for a pipe or anything else that cannot seek."""
+
+    def status(self) -> Status:
+        return Status(self.size())
+
+    def pinned(self, status: Status | None = None) -> Self:
+        """The file as it is now, or as `status` describes it, so that no store is asked again.
+
+        If a remote file is replaced, random access raises FileChangedError, and a stream goes on
+        only if what it has given so far is unchanged. A local file is held by opening it.
+        """
+        return self
 
     def can_reread(self) -> bool:
         return self.size() is not None
@@ -100,15 +127,32 @@ class Location(Input):
         """Whether anything but a folder is there."""
 
     @abstractmethod
-    def file_names(self) -> list[str]:
-        """The base names of all that this folder holds, except folders."""
+    def file_names(self, prefix: str = "") -> list[str]:
+        """The base names of all in this folder that starts with `prefix`, except folders."""
+
+    @abstractmethod
+    def listing(self, prefix: str = "") -> dict[str, Status]:
+        """`file_names`, each with its status. A store gives these in the same request."""
 
     @abstractmethod
     def matching_folders(self) -> list[Location]:
-        """The folders that this name matches as a glob, except hidden ones."""
+        """The folders that this name matches as a glob. No wildcard matches a leading dot."""
 
     @abstractmethod
-    def remove(self) -> None: ...
+    def remove(self) -> None:
+        """Raises OSError if that is refused. Not every store minds a file that is not there."""
+
+    @abstractmethod
+    def move_to(self, target: Location) -> None:
+        """Put this file in the place of `target`, which is in the same file system.
+
+        It returns once the target is whole. If it fails or is stopped, the file is under its old
+        name, its new one, or both.
+        """
+
+    @abstractmethod
+    def open_direct(self, *, fsync: bool) -> Sink:
+        """Write a new file that nobody looks for yet. Sealing stores it, discarding removes it."""
 
     @abstractmethod
     def open_staged(self, *, fsync: bool) -> Sink:
@@ -120,7 +164,14 @@ class Location(Input):
 
     def modified(self) -> float | None:
         """When the file last changed, in seconds, if the file system says."""
-        return None
+        return self.status().modified
+
+    def sync_folder(self) -> None:
+        """Wait until the disk has the names in this folder, if it has a disk to wait for."""
+
+    @property
+    def is_glob(self) -> bool:
+        return glob.has_magic(self.name)
 
     def sibling(self, base_name: str) -> Location:
         return self.parent().child(base_name)
@@ -133,29 +184,15 @@ class Location(Input):
 
     def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
         """Publish all that `write` puts in the sink, or nothing."""
-        sink = self.open_staged(fsync=fsync)
-        try:
-            write(sink)
-            sink.seal()
-            sink.publish()
-        except BaseException:
-            sink.discard()
-            raise
+        self.open_staged(fsync=fsync).fill(write)
+
+    def write_bytes(self, data: bytes, *, fsync: bool) -> None:
+        """Replace the file with `data`, all at once."""
+        self.replace_contents(lambda sink: sink.write(data), fsync=fsync)
 
 
 def staging_name(base_name: str) -> str:
     """A unique name that globs pass over, and that fits a file system's limit of 255 bytes."""
-    return f".{base_name[:50]}.{secrets.token_hex(6)}.tmp"
-
-
-def is_hidden(base_name: str) -> bool:
-    return base_name.startswith((".", "_"))
-
-
-def strays_into_hidden(pattern: str, match: str) -> bool:
-    """Whether a wildcard led through a hidden folder, such as Spark's ``_temporary``."""
-    asked_for = [part for part in PurePath(pattern).parts if is_hidden(part)]
-    return any(
-        is_hidden(part) and not any(fnmatchcase(part, asked) for asked in asked_for)
-        for part in PurePath(match).parts
-    )
+    # TensorBoard loads every file that has this word in its name, hidden or not.
+    stem = base_name.replace("tfevents", "tf-events")[:50]
+    return f".{stem}.{secrets.token_hex(6)}.tmp"

@@ -7,7 +7,8 @@ import inspect
 import io
 import os
 import threading
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Protocol
 
 from typedrecord._compression import Readable
@@ -79,14 +80,24 @@ class FileObject(Input):
         self._file = file
         self._origin = _position(file)
         self._was_opened = False
+        self._reading: list[int] = []  # The process of each pass that is under way.
 
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        if self._origin is not None:
-            return nullcontext(Cursor(self._file, self._origin + offset))
-        if self._was_opened:
-            raise read_only_once(self.name)
-        self._was_opened = True
-        return nullcontext(Cursor(self._file))
+        if self._origin is None:
+            if self._was_opened:
+                raise read_only_once(self.name)
+            self._was_opened = True
+        process = self._reading[0] if self._reading else os.getpid()
+        position = None if self._origin is None else self._origin + offset
+        return self._pass(Cursor(self._file, position, self.name, process))
+
+    @contextmanager
+    def _pass(self, cursor: Cursor) -> Iterator[Readable]:
+        self._reading.append(process := os.getpid())
+        try:
+            yield cursor
+        finally:
+            self._reading.remove(process)
 
     def open_random(self) -> RandomAccess:
         return SharedFile(self._file, origin=self._origin or 0)
@@ -111,21 +122,93 @@ def _position(file: Any) -> int | None:
         return None
 
 
+def _is_positional(file: Any) -> bool:
+    """Forked processes share a file's position, which `pread` leaves alone."""
+    raw = file.raw if isinstance(file, io.BufferedReader | io.BufferedRandom) else file
+    return isinstance(raw, io.FileIO) and hasattr(os, "pread")
+
+
+def _refuse_shared_position(file: Any, name: str, process: int) -> None:
+    """Raises ValueError in a forked child whose reading would take bytes from its parent."""
+    if process == os.getpid():
+        return
+    try:
+        file.fileno()
+    except (AttributeError, OSError):
+        return  # The child has a copy of its own, as of a BytesIO.
+    raise ValueError(
+        f"{name!r} is being read by the parent process, whose place in it would be lost: "
+        "give a path, or open it again here"
+    )
+
+
+def _read_at_into(descriptor: int, buffer: memoryview, position: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [buffer], position)
+    data = os.pread(descriptor, len(buffer), position)
+    buffer[: len(data)] = data
+    return len(data)
+
+
 class Cursor:
     """Reads any file object. Given a position, it keeps its place while others read too."""
 
-    def __init__(self, file: Any, position: int | None = None) -> None:
+    def __init__(
+        self, file: Any, position: int | None = None, name: str = "", process: int | None = None
+    ) -> None:
+        self.position = position
         self._file = file
-        self._position = position
+        self._name = name
+        self._process = process or os.getpid()
+        self._is_positional = position is not None and _is_positional(file)
 
     def readinto(self, buffer: memoryview, /) -> int | None:
-        if self._position is None:
+        if not self._is_positional:
+            _refuse_shared_position(self._file, self._name, self._process)
+        if self.position is None:
             return read_into(self._file, buffer)
-        if self._file.tell() != self._position:
-            self._file.seek(self._position)
-        count = read_into(self._file, buffer)
-        self._position += count or 0
+        count: int | None
+        if self._is_positional:
+            self._file.flush()
+            count = _read_at_into(self._file.fileno(), buffer, self.position)
+            if self._process == os.getpid():  # The file's owner may watch how far it is read.
+                self._file.seek(self.position + count)
+        else:
+            if self._file.tell() != self.position:
+                self._file.seek(self.position)
+            count = read_into(self._file, buffer)
+        self.position += count or 0
         return count
+
+
+class OpenFile(io.RawIOBase):
+    """A local file whose position no forked process can move."""
+
+    def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
+        self._file = file
+        self._cursor = Cursor(file, offset if file.seekable() else None, name)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        return self._cursor.readinto(memoryview(buffer))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if whence == os.SEEK_CUR and self._cursor.position is not None:
+            offset, whence = self._cursor.position + offset, os.SEEK_SET
+        self._cursor.position = self._file.seek(offset, whence)
+        return self._cursor.position
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 class SharedFile:
@@ -136,9 +219,8 @@ class SharedFile:
         self._origin = origin
         self._owned = owned
         self._lock = threading.Lock()
-        # Forked processes share a file's position, which pread leaves alone.
-        raw = file.raw if isinstance(file, io.BufferedReader | io.BufferedRandom) else file
-        self._is_positional = isinstance(raw, io.FileIO) and hasattr(os, "pread")
+        self._is_positional = _is_positional(file)
+        self._process = os.getpid()
 
     def read_at(self, offset: int, size: int) -> bytes:
         data = b""
@@ -149,6 +231,7 @@ class SharedFile:
     def _read(self, offset: int, size: int) -> bytes:
         if self._is_positional:
             return os.pread(self._file.fileno(), size, self._origin + offset)
+        _refuse_shared_position(self._file, name_of(self._file), self._process)
         with self._lock:
             self._file.seek(self._origin + offset)
             return bytes(self._file.read(size))

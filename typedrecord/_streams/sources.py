@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import errno
-import glob
+import logging
 import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
-from typedrecord._compression import split_suffix
+from typedrecord._base.errors import CorruptRecordError, printable
+from typedrecord._compression import detect, split_suffix
+from typedrecord._framing.frames import HEADER_BYTES, declared_length
+from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input, Location, is_hidden
+from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
+from typedrecord._streams.redaction import redacted
+from typedrecord._streams.status import Status
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | BinaryReader | Iterable[PathLike | BinaryReader]
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_FILE_URL = re.compile(r"\Afile://(localhost(?=/))?")
 _COLLAPSED_URL = re.compile(r"[A-Za-z][\w+.-]+:/(?!/)")
 _SIDECAR_SUFFIXES = (
     *(".idx", ".tfindex", ".crc", ".json", ".yaml", ".yml"),
     *(".txt", ".md", ".pb", ".pbtxt", ".spec"),
 )
+_TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
+
+_log = logging.getLogger("typedrecord")
 
 
 def path_text(path: object) -> str:
@@ -38,17 +48,18 @@ def path_text(path: object) -> str:
     if not name:
         raise ValueError("the path is empty")
     if isinstance(path, PurePath) and _COLLAPSED_URL.match(name):
-        raise ValueError(f"pathlib has turned a URL into {name!r}: give the URL as a str")
+        shown = redacted(name.replace(":/", "://", 1)).replace("://", ":/", 1)
+        raise ValueError(f"pathlib has turned a URL into {shown!r}: give the URL as a str")
     return name
 
 
 def location_of(path: PathLike, storage_options: StorageOptions = None) -> Location:
     name = path_text(path)
     if name.startswith("file://") or not _URL.match(name):
-        return LocalPath(os.path.expanduser(name.removeprefix("file://")))
-    from typedrecord._streams.remote import Url
+        return LocalPath(os.path.expanduser(_FILE_URL.sub("", name)))
+    from typedrecord._streams.remote.parsing import parse_url
 
-    return Url.parse(name, storage_options or {})
+    return parse_url(name, storage_options or {})
 
 
 @dataclass(frozen=True)
@@ -58,13 +69,17 @@ class Search:
     folder: Location
     pattern: str
     names: frozenset[str]
+    statuses: Mapping[str, Status] = field(default_factory=dict)
+    """What a remote store said of the files as it listed them."""
 
     def would_match(self, name: str) -> bool:
         if not fnmatchcase(name, self.pattern) and name != self.pattern:
             return False
-        if is_hidden(name) and name[0] != self.pattern[0]:
-            return False
         suffix = os.path.splitext(name)[1].lower()
+        if name.startswith((".", "_")) and name[0] != self.pattern[0]:
+            # Tools keep their own notes under such names, but some data sets have them too.
+            is_asked_for = name[0] == "_" and not _is_bare(self.pattern)
+            return is_asked_for and suffix not in _SIDECAR_SUFFIXES
         return suffix not in _SIDECAR_SUFFIXES or self.pattern.lower().rstrip("*").endswith(suffix)
 
     def matches(self) -> list[str]:
@@ -89,14 +104,25 @@ def find_sources(source: Source | Input, storage_options: StorageOptions = None)
     if not items:
         raise FileNotFoundError("the list of files to read is empty")
     sources = Sources()
-    for item in items:
-        if isinstance(item, Input):
-            sources.files.append(item)
-        elif is_file_object(item, "read"):
-            sources.files.append(FileObject(item))
-        else:
-            add_matches(location_of(item, storage_options), sources)
+    given = [
+        item if isinstance(item, Input) else _input_of(item, storage_options) for item in items
+    ]
+    named = {id(file) for file, item in zip(given, items, strict=True) if file is not item}
+
+    def find(file: Input) -> Sources:
+        if not isinstance(file, Location) or id(file) not in named:
+            return Sources([file])
+        add_matches(file, found := Sources())
+        return found
+
+    for found in map_files(find, given):
+        sources.files += found.files
+        sources.searches += found.searches
     return sources
+
+
+def _input_of(item: Any, storage_options: StorageOptions) -> Input:
+    return FileObject(item) if is_file_object(item, "read") else location_of(item, storage_options)
 
 
 def add_matches(location: Location, sources: Sources) -> None:
@@ -108,7 +134,7 @@ def add_matches(location: Location, sources: Sources) -> None:
     if not files:
         if location.is_folder():
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
-        elif glob.has_magic(location.name):
+        elif location.is_glob:
             problem = "No record file matches"
         else:
             problem = os.strerror(errno.ENOENT) + _shards_hint(location)
@@ -128,13 +154,68 @@ def _shards_hint(location: Location) -> str:
 
 
 def _search(location: Location) -> list[Search]:
-    folder, pattern = location.parent(), location.base_name
+    folder_pattern, pattern = location.parent(), location.base_name
     if location.is_folder():
-        folders, pattern = [location], "*"
-    elif not glob.has_magic(location.name):
+        folder_pattern, pattern = location, "*"
+        folders = [location]
+    elif not location.is_glob:
         return []
     elif pattern == "**":
-        folders, pattern = location.matching_folders(), "*"
+        folder_pattern, pattern = location, "*"
+        folders = location.matching_folders()
     else:
-        folders = [folder] if folder.is_folder() else folder.matching_folders()
-    return [Search(folder, pattern, frozenset(folder.file_names())) for folder in folders]
+        is_plain = folder_pattern.is_folder()
+        folders = [folder_pattern] if is_plain else folder_pattern.matching_folders()
+    searches = []
+    for folder in folders:
+        if _strays(folder_pattern.path, folder.path):
+            with suppress(OSError):
+                search = _look_in(folder, pattern)
+                _warn_if_records(search, search.matches())
+        else:
+            searches.append(folder)
+    found = map_files(lambda folder: _look_in(folder, pattern), searches)
+    for search in found if _is_bare(pattern) else ():
+        _warn_if_records(search, replace(search, pattern="_*").matches())
+    return found
+
+
+def _look_in(folder: Location, pattern: str) -> Search:
+    if folder.is_remote:
+        statuses = folder.listing()
+        return Search(folder, pattern, frozenset(statuses), statuses)
+    return Search(folder, pattern, frozenset(folder.file_names()))
+
+
+def _is_bare(pattern: str) -> bool:
+    return not pattern.strip("*")
+
+
+def _strays(pattern: str, match: str) -> bool:
+    """Whether only a bare wildcard led through a folder such as Spark's ``_temporary``."""
+    asked_for = [part for part in PurePath(pattern).parts if not _is_bare(part)]
+    return any(
+        part.startswith("_") and not any(part == p or fnmatchcase(part, p) for p in asked_for)
+        for part in PurePath(match).parts
+    )
+
+
+def _warn_if_records(search: Search, passed_over: list[str]) -> None:
+    files = (search.folder.child(name).pinned(search.statuses.get(name)) for name in passed_over)
+    if file := next(filter(_holds_records, files), None):
+        _log.warning(
+            "%s holds records, but is passed over, since a folder or a bare * leaves out names "
+            "that start with _: to read it, use a glob that says more, such as *.tfrecord or _*",
+            printable(file.name),
+        )
+
+
+def _holds_records(file: Input) -> bool:
+    with suppress(OSError, CorruptRecordError, zlib.error):
+        if file.size():
+            with closing(file.open_random()) as opened:
+                head = opened.read_at(0, _TELLING_BYTES)
+            if detect(head) != "none":
+                head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, HEADER_BYTES)
+            return declared_length(head) is not None
+    return False

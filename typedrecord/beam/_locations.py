@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import io
 import os
 import posixpath
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from typedrecord._base.errors import describe
-from typedrecord._compression import Readable
-from typedrecord._streams.locations import (
-    Location,
-    RandomAccess,
-    Sink,
-    staging_name,
-    strays_into_hidden,
-)
-from typedrecord._streams.objects import Cursor, SharedFile
+from typedrecord._streams.locations import Location, Sink
+from typedrecord._streams.redaction import redacted
+from typedrecord._streams.remote.base import Contents, RemoteLocation
+from typedrecord._streams.remote.downloads import RangeSource
+from typedrecord._streams.remote.errors import translated
+from typedrecord._streams.remote.uploads import Outlet
 from typedrecord._streams.sources import PathLike, location_of, path_text
+from typedrecord._streams.status import Status
+
+Result = TypeVar("Result")
+
+# Beam makes a client for each request, and boto3 cannot make two at once.
+_connecting = threading.RLock()
 
 
 def beam_location(path: PathLike) -> Location:
@@ -39,125 +43,177 @@ def clear_away(folder: Location) -> None:
     """Remove a folder and all that is in it, as far as that is possible."""
     with suppress(OSError):
         if isinstance(folder, BeamUrl):
-            FileSystems.delete([f"{folder.path}/"])
+            folder.ask(lambda files: files.delete([f"{folder.path}/"]))
         else:
             shutil.rmtree(folder.path)
 
 
-class BeamUrl(Location):
-    """Beam lists only files, so a folder is whatever has some under it."""
+class BeamUrl(RemoteLocation):
+    """Beam has two kinds of store.
 
-    seek_bytes = 1 << 21
+    One with folders, such as HDFS, lists a level at a time, and does not say which entries are
+    folders. An object store lists every file below a prefix, and a folder is whatever has some.
+    """
 
     def __init__(self, url: str) -> None:
-        self.name = url
-        self.path = url.rstrip("/")
+        self.name = redacted(url)
+        self.path = url if url.endswith("://") else url.rstrip("/")
+
+    def ask(self, request: Callable[[Any], Result]) -> Result:
+        """Call `request` with the file system."""
+        return translated(
+            self.path, self.name, lambda: request(FileSystems.get_filesystem(self.path))
+        )
+
+    @property
+    def _has_folders(self) -> bool:
+        return bool(self.ask(lambda files: files.has_dirs()))
+
+    @property
+    def uploads_whole(self) -> bool:
+        return not self._has_folders
+
+    @property
+    def can_rename(self) -> bool:
+        return self._has_folders
+
+    @property
+    def takes_concurrent_requests(self) -> bool:
+        return False
 
     @property
     def base_name(self) -> str:
-        return posixpath.basename(self.path)
+        return self.path.rpartition("/")[2]
 
     def child(self, base_name: str) -> BeamUrl:
-        return BeamUrl(f"{self.path}/{base_name}")
+        return BeamUrl(posixpath.join(self.path, base_name))
 
     def parent(self) -> BeamUrl:
-        return BeamUrl(posixpath.dirname(self.path))
+        scheme, _, path = self.path.partition("://")
+        return BeamUrl(f"{scheme}://{posixpath.dirname(path)}")
 
-    def is_folder(self) -> bool:
-        return bool(_matches(f"{glob.escape(self.path)}/**", limit=1))
+    def _matches(self, pattern: str, limit: int | None = None) -> list[Any]:
+        below = posixpath.join(glob.escape(self.path), pattern)
+        with _connecting:
+            (result,) = self.ask(lambda files: files.match([below], [limit]))
+        return list(result.metadata_list)
 
-    def is_file(self) -> bool:
-        is_bucket = "/" not in self.path.partition("://")[2]
-        return not is_bucket and FileSystems.exists(self.path) and not self.is_folder()
+    def look(self) -> Status:
+        if "/" not in self.path.partition("://")[2] and not self._has_folders:
+            return Status(is_folder=True)  # A bucket.
+        with _connecting:
+            if self.ask(lambda files: files.exists(self.path)):
+                return self._status(self.ask(lambda files: files.metadata(self.path)))
+        if not self._has_folders and not self.is_glob and self._matches("**", limit=1):
+            return Status(is_folder=True)
+        if self.is_glob and self._is_folder_named_like_a_glob():
+            return Status(is_folder=True)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
 
-    def file_names(self) -> list[str]:
-        names = map(posixpath.basename, _matches(f"{glob.escape(self.path)}/*"))
-        return [name for name in names if name]  # Some stores list a folder's own marker.
+    def _is_folder_named_like_a_glob(self) -> bool:
+        # Beam lists all that lies before the first wildcard, so ask only about brackets.
+        has_wildcard = "*" in self.path or "?" in self.path
+        return not has_wildcard and not self._has_folders and bool(self._matches("**", limit=1))
 
-    def matching_folders(self) -> list[Location]:
-        # To Beam `**/` is at least one folder, and to a Reader it may be none.
-        patterns = {f"{self.path}/*", f"{self.path}/*".replace("/**/", "/")}
-        found = [path for pattern in patterns for path in _matches(pattern)]
-        folders = sorted({posixpath.dirname(path) for path in found})
-        return [BeamUrl(path) for path in folders if not strays_into_hidden(self.path, path)]
+    def _status(self, metadata: Any) -> Status:
+        if self._has_folders and not metadata.size_in_bytes:
+            with suppress(OSError):  # Only a folder can be listed.
+                BeamUrl(metadata.path)._matches("*", limit=1)
+                return Status(is_folder=True)
+        # A listing gives the time more exactly than a look at one file does.
+        time = metadata.last_updated_in_seconds
+        return Status(metadata.size_in_bytes, time, {"time": str(int(time))} if time else {})
 
-    def size(self) -> int:
-        return int(FileSystems.get_filesystem(self.path).size(self.path))
+    def contents(self, prefix: str = "") -> Contents:
+        found, has_folders = Contents(), self._has_folders
+        for metadata in self._matches(glob.escape(prefix) + ("*" if has_folders else "**")):
+            name, slash, _ = metadata.path.removeprefix(self.path).lstrip("/").partition("/")
+            status = Status(is_folder=True) if slash else self._status(metadata)
+            if status.is_folder:
+                found.folders.add(name)
+            elif name:  # Some stores list a folder's own marker.
+                found.files[name] = status
+        return found
 
-    def _open(self) -> Any:
-        return FileSystems.open(self.path, compression_type=CompressionTypes.UNCOMPRESSED)
+    def open_ranges(self, version: Status | None) -> RangeSource:
+        return _Ranges(self)
 
-    @contextmanager
-    def open(self, offset: int = 0) -> Iterator[Readable]:
-        with self._open() as file:
-            if offset:
-                file.seek(offset)
-            yield Cursor(file)
-
-    def open_random(self) -> RandomAccess:
-        file = self._open()
-        # Its buffer would fetch megabytes for each header.
-        return SharedFile(
-            file.detach() if isinstance(file, io.BufferedReader) else file, owned=True
-        )
-
-    def read_sidecar(self, base_name: str) -> bytes | None:
-        sidecar = self.parent().child(base_name)
-        if not FileSystems.exists(sidecar.path):
-            return None
-        with sidecar._open() as file:
-            return bytes(file.read())
-
-    def remove(self) -> None:
-        FileSystems.delete([self.path])
-
-    def open_staged(self, *, fsync: bool) -> Sink:
-        return _Upload(self.parent().child(staging_name(self.base_name)), self)
+    def create(self) -> Outlet:
+        return _OpenUpload(self)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         if append:
             raise io.UnsupportedOperation(f"Beam's file systems cannot append to {self.name!r}")
-        return _Upload(self, self)
+        return self.open_direct(fsync=fsync)
+
+    def _copy_to(self, target: Location) -> None:
+        def copy(files: Any) -> None:
+            # The S3 and Azure clients return their errors.
+            for *_, error in files.copy([self.path], [target.path]) or ():
+                if error is not None:
+                    raise error
+
+        with _connecting:
+            self.ask(copy)
+
+    def _rename_to(self, target: Location) -> None:
+        self.ask(lambda files: files.rename([self.path], [target.path]))
+
+    def remove(self) -> None:
+        takes_a_glob = FileSystems.get_scheme(self.path) == "gs"
+        path = glob.escape(self.path) if takes_a_glob else self.path
+        with _connecting:
+            self.ask(lambda files: files.delete([path]))
 
 
-def _matches(pattern: str, limit: int | None = None) -> list[str]:
-    (result,) = FileSystems.match([pattern], [limit])
-    return [metadata.path for metadata in result.metadata_list]
+class _Ranges:
+    checks_version = False
+
+    def __init__(self, url: BeamUrl) -> None:
+        self._url = url
+        with _connecting:
+            file = url.ask(
+                lambda files: files.open(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
+            )
+        # Its buffer would fetch megabytes for each header.
+        self._file = file.detach() if isinstance(file, io.BufferedReader) else file
+        self._lock = threading.Lock()
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        def read(_: Any) -> bytes:
+            self._file.seek(start)
+            return bytes(self._file.read(stop - start))
+
+        with self._lock:
+            return self._url.ask(read)
+
+    def close(self) -> None:
+        self._url.ask(lambda _: self._file.close())
 
 
-class _Upload(Sink):
-    def __init__(self, holder: BeamUrl, target: BeamUrl) -> None:
-        self.holder = holder.path
-        self.is_staged = holder is not target
-        self._target = target
+class _OpenUpload:
+    def __init__(self, url: BeamUrl) -> None:
+        self._url = url
         self._is_empty = True
-        self._file = FileSystems.create(holder.path, compression_type=CompressionTypes.UNCOMPRESSED)
+        with _connecting:
+            self._file = url.ask(
+                lambda files: files.create(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
+            )
 
     def write(self, data: bytes) -> None:
-        self._file.write(data)
         self._is_empty = False
+        self._url.ask(lambda _: self._file.write(data))
 
-    def flush(self) -> None:
-        pass
-
-    def seal(self) -> None:
+    def finish(self) -> None:
         try:
-            self._file.close()
-        except Exception as error:
+            self._url.ask(lambda _: self._file.close())
+        except OSError as error:
             if not self._is_empty:
                 raise
             raise OSError(
-                f"{self.holder}: an empty shard could not be stored, and Beam's S3 client never "
-                f"can: compress the shards, or ask for fewer ({describe(error)})"
-            ) from error
+                f"{self._url.name}: an empty shard could not be stored, and Beam's S3 client never "
+                f"can: compress the shards, or ask for fewer ({error.strerror})"
+            ) from None
 
-    def publish(self, base_name: str | None = None) -> None:
-        if self.is_staged:
-            target = self._target.sibling(base_name) if base_name else self._target
-            FileSystems.rename([self.holder], [target.path])
-
-    def discard(self) -> None:
-        with suppress(Exception):
-            self._file.close()
-        with suppress(Exception):
-            FileSystems.delete([self.holder])
+    def abort(self) -> None:
+        self.finish()  # Beam's files cannot be abandoned. Even collecting one stores it.

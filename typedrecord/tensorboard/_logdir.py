@@ -9,15 +9,14 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.sidecars import INDEX_SUFFIXES
 from typedrecord._reader.faults import Report
-from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.remote.base import RemoteLocation
 from typedrecord._streams.scan import ScanOptions, scan_plain, scan_stream
 
 
@@ -38,11 +37,9 @@ def _padded(name: str) -> str:
     return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
 
 
-def _paths_under(folder: Any) -> Iterator[str]:
-    if not isinstance(folder, LocalPath):
-        folder.filesystem.invalidate_cache()
-        for path in folder.filesystem.find(folder.path):
-            yield posixpath.relpath(path, folder.path)
+def _paths_under(folder: Location) -> Iterator[str]:
+    if isinstance(folder, RemoteLocation):
+        yield from folder.paths_below()
         return
     root, visited = os.path.realpath(folder.path), set()
     for parent, children, names in os.walk(folder.path, onerror=_unless_gone, followlinks=True):

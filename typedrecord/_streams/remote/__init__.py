@@ -1,0 +1,1 @@
+"""Files behind URLs. `base`, `downloads`, `uploads` and `errors` need no fsspec."""

@@ -1,0 +1,21 @@
+"""From a URL to the kind of location that serves it. This is imported only when one is used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from typedrecord._streams.remote.cached import CachedUrl, CachedWebAddress
+from typedrecord._streams.remote.client import Client
+from typedrecord._streams.remote.url import Url
+from typedrecord._streams.remote.web import WebAddress
+
+
+def parse_url(url: str, options: Mapping[str, Any]) -> Url:
+    client = Client(url, options)
+    connection = client.connect()
+    is_web = connection.path.startswith(("http://", "https://"))
+    is_web = is_web and hasattr(connection.files, "encode_url")
+    if connection.cache is None:
+        return (WebAddress if is_web else Url)(client, connection.path, url)
+    return (CachedWebAddress if is_web else CachedUrl)(client, connection.path, url)

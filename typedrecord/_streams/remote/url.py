@@ -1,0 +1,235 @@
+"""URLs, through fsspec."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar
+
+from typedrecord._streams.locations import Location, Sink
+from typedrecord._streams.redaction import redacted
+from typedrecord._streams.remote.base import Contents, RemoteLocation
+from typedrecord._streams.remote.client import Client, Connection
+from typedrecord._streams.remote.downloads import RangeSource
+from typedrecord._streams.remote.errors import PAST_THE_END, retried, translated
+from typedrecord._streams.remote.uploads import Outlet, RepeatedUpload
+from typedrecord._streams.status import Status
+
+Result = TypeVar("Result")
+
+# What the clients call a file's version and its time. A time is the weakest kind of version.
+_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC")
+_TIME_KEYS = ("LastModified", "last_modified", "mtime", "modificationTime", "modified", "created")
+
+
+class Url(RemoteLocation):
+    def __init__(self, client: Client, path: str, name: str) -> None:
+        self._client = client
+        self.path = path
+        self.name = redacted(name)
+
+    @property
+    def connection(self) -> Connection:
+        return self._client.connect()
+
+    def ask(self, request: Callable[[Any], Result]) -> Result:
+        """Call `request` with the file system."""
+        connection = self.connection
+        with connection.lock:
+            return translated(self._client.url, self.name, lambda: request(connection.files))
+
+    @property
+    def uploads_whole(self) -> bool:
+        return self.connection.is_object_store
+
+    @property
+    def can_rename(self) -> bool:
+        return self.connection.can_rename
+
+    @property
+    def takes_concurrent_requests(self) -> bool:
+        return self.connection.is_thread_safe
+
+    @property
+    def base_name(self) -> str:
+        return posixpath.basename(self.path)
+
+    def _at(self, path: str) -> Url:
+        return type(self)(self._client, path, self.connection.files.unstrip_protocol(path))
+
+    def child(self, base_name: str) -> Url:
+        return self._at(posixpath.join(self.path, base_name))
+
+    def parent(self) -> Url:
+        return self._at(posixpath.dirname(self.path))
+
+    def forget(self) -> None:
+        """Drop the listings that the client may answer from. Not all drop a path's parent too."""
+        self.ask(lambda files: files.invalidate_cache(self.path))
+        self.ask(lambda files: files.invalidate_cache(posixpath.dirname(self.path)))
+
+    def look(self) -> Status:
+        # Not isfile or isdir, which report a refusal or an outage as "nothing there".
+        refresh = self.connection.refresh
+        if not refresh:
+            self.forget()
+        return status_of(self.ask(lambda files: files.info(self.path, **refresh)))
+
+    def contents(self, prefix: str = "") -> Contents:
+        self.forget()
+        found = Contents()
+        for entry in self.ask(lambda files: files.ls(self.path, detail=True)):
+            path, status = entry["name"].strip("/"), status_of(entry)
+            if path == self.path.strip("/"):  # A folder's own marker, or a file listed as itself.
+                continue
+            if status.is_folder:
+                found.folders.add(posixpath.basename(path))
+            else:
+                found.files[posixpath.basename(path)] = status
+        return found
+
+    def paths_below(self) -> Iterator[str]:
+        self.ask(lambda files: files.invalidate_cache())
+        for path in self.ask(lambda files: files.find(self.path)):
+            yield posixpath.relpath(path, self.path)
+
+    def open_ranges(self, version: Status | None) -> RangeSource:
+        connection = self.connection
+        if connection.is_s3 and version is not None and "ETag" in version.versions:
+            return _MatchedRanges(self, version)
+        return _RequestedRanges(self) if connection.fetches_ranges else _OpenedRanges(self, version)
+
+    def read_bytes(self) -> bytes:
+        if not self.connection.is_async:
+            return super().read_bytes()
+        try:
+            # With a start, s3fs does not ask for the size first. One request gives one version.
+            return retried(lambda: self.ask(lambda files: files.cat_file(self.path, start=0)))
+        except OSError as error:
+            if error.errno == PAST_THE_END:
+                return b""
+            raise
+
+    def create(self) -> Outlet:
+        # Object stores have no folders, and would take this as leave to create a bucket.
+        if not self.connection.is_async:
+            self.ask(lambda files: files.makedirs(self.parent().path, exist_ok=True))
+        return _OpenUpload(self)
+
+    def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
+        self._refuse_folder()
+        return RepeatedUpload(self, append=append)
+
+    def _copy_to(self, target: Location) -> None:
+        # Not `copy` or `mv`, which take a name for a glob, and pass over a refusal to delete.
+        self.ask(lambda files: files.cp_file(self.path, target.path))
+
+    def _rename_to(self, target: Location) -> None:
+        self.ask(lambda files: files.mv(self.path, target.path))
+
+    def remove(self) -> None:
+        self.ask(lambda files: files.rm_file(self.path))
+
+
+def status_of(entry: Mapping[str, Any]) -> Status:
+    if entry["type"] == "directory":
+        return Status(is_folder=True)
+    versions = {key: str(entry[key]) for key in _VERSION_KEYS if entry.get(key)}
+    time = next((entry[key] for key in _TIME_KEYS if entry.get(key)), None)
+    if time is not None and not versions:
+        versions["time"] = str(time)
+    seconds = time.timestamp() if isinstance(time, datetime) else time
+    return Status(
+        entry.get("size"), seconds if isinstance(seconds, int | float) else None, versions
+    )
+
+
+class _RequestedRanges:
+    """For a client that makes one request for exactly the range."""
+
+    checks_version = False
+
+    def __init__(self, url: Url) -> None:
+        self._url = url
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        path = self._url.path
+        return bytes(self._url.ask(lambda files: files.cat_file(path, start=start, end=stop)))
+
+    def close(self) -> None:
+        pass
+
+
+class _OpenedRanges:
+    """For a client that gives ranges only of an open file."""
+
+    checks_version = False
+
+    def __init__(self, url: Url, version: Status | None) -> None:
+        self._url = url
+        self._file = url.ask(lambda files: self._open(files, version))
+
+    def _open(self, files: Any, version: Status | None) -> Any:
+        # Opening takes the file's size from the client's listing, which may be out of date.
+        with suppress(FileNotFoundError):
+            file = files.open(self._url.path, "rb")
+            if version is not None and getattr(file, "size", version.size) == version.size:
+                return file
+            file.close()
+        self._url.forget()
+        return files.open(self._url.path, "rb")
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        return bytes(self._url.ask(lambda _: self._read(start, stop)))
+
+    def _read(self, start: int, stop: int) -> Any:
+        if hasattr(self._file, "_fetch_range"):  # What `read` calls, with megabytes added.
+            return self._file._fetch_range(start, stop)
+        if self._file.tell() != start:
+            self._file.seek(start)
+        return self._file.read(stop - start)
+
+    def close(self) -> None:
+        self._url.ask(lambda _: self._file.close())
+
+
+class _MatchedRanges(_OpenedRanges):
+    """For S3, which refuses a request that names another ETag than the object's."""
+
+    def _open(self, files: Any, version: Status | None) -> Any:
+        assert version is not None
+        tag = version.versions["ETag"]
+        # Given the size, s3fs makes no request of its own, and leaves the ETag to us.
+        file = files.open(self._url.path, "rb", cache_type="none", size=version.size)
+        file.details = {"name": self._url.path, "size": version.size, "ETag": tag}
+        conditions = "read_kw" if hasattr(file, "read_kw") else "req_kw"
+        self.checks_version = hasattr(file, conditions)
+        if self.checks_version and not getattr(file.fs, "local_expiry_check", False):
+            setattr(file, conditions, getattr(file, conditions) | {"IfMatch": tag})
+        return file
+
+
+class _OpenUpload:
+    def __init__(self, url: Url) -> None:
+        self._url = url
+        self._file = url.ask(lambda files: files.open(url.path, "wb"))
+        # Some S3 stores want all parts of one size, and their users tell s3fs so.
+        has_fixed_parts = getattr(url.connection.files, "fixed_upload_size", False)
+        self._sets_parts = url.connection.is_s3 and not has_fixed_parts
+
+    def write(self, data: bytes) -> None:
+        if self._sets_parts:
+            self._file.blocksize = max(self._file.blocksize, len(data))
+        self._url.ask(lambda _: self._file.write(data))
+
+    def finish(self) -> None:
+        self._url.ask(lambda _: self._file.close())
+
+    def abort(self) -> None:
+        if hasattr(self._file, "_upload_chunk"):
+            self._file.closed = True  # Or closing, or collecting it, would upload the rest.
+            self._url.ask(lambda _: self._file.discard())
+        else:
+            self.finish()

@@ -1,0 +1,43 @@
+"""What a file system says about a file, and telling from it that the file has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    size: int | None = None
+    modified: float | None = None
+    """When the file last changed, in seconds."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Values that change with the contents, such as an ETag, the most telling first."""
+    is_folder: bool = False
+
+    def differs_from(self, other: Status) -> bool:
+        # A listing and a look at one file do not always report the same kinds of version.
+        if self.size is not None and other.size is not None and self.size != other.size:
+            return True
+        shared = next((kind for kind in self.versions if kind in other.versions), None)
+        return shared is not None and self.versions[shared] != other.versions[shared]
+
+    def is_larger_than(self, other: Status) -> bool:
+        return self.size is not None and other.size is not None and self.size > other.size
+
+
+class FileChangedError(CorruptRecordError):
+    """The file is no longer the one that was opened."""
+
+
+class FileShrankError(FileChangedError, TruncatedFileError):
+    """The file that took the place of the opened one is shorter."""
+
+
+def file_changed(name: str, then: Status, now: Status) -> FileChangedError:
+    if then.is_larger_than(now):
+        cause = "the file has changed since it was opened, and is shorter: open it again"
+        return FileShrankError(cause, path=name)
+    return FileChangedError("the file has changed since it was opened: open it again", path=name)
