@@ -14,13 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from typedrecord._base.errors import CorruptRecordError
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._index.hopping import Bounds, Frames, find_frames
 from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.locations import Input
+from typedrecord._streams.remote.base import RemoteLocation
+from typedrecord._streams.status import Status
 
 _SAMPLED_RECORDS = 8
+_CHANGED = (
+    "the file has changed since it was indexed, and its records may not belong with those that "
+    "were read before: open the dataset again"
+)
 
 
 class LocalVersion(NamedTuple):
@@ -36,9 +42,8 @@ def local_version(path_or_descriptor: str | int) -> tuple[int, int, int]:
 
 
 def version_of(file: Input) -> Hashable:
-    if isinstance(file, LocalPath):
-        return local_version(file.path)
-    return (file.size(), file.modified()) if isinstance(file, Location) else None
+    """Of a local file. A remote one is pinned to its version, and checks that by itself."""
+    return local_version(file.path) if isinstance(file, LocalPath) else None
 
 
 @dataclass
@@ -54,7 +59,7 @@ class ChangeCheck:
 
     def __post_init__(self) -> None:
         self._accepted = self.version
-        self._refused: Hashable = None
+        self._refused: Hashable | Status = None
         self._samples: list[bytes] | None = None
 
     def take_samples(self, bounds: Bounds) -> None:
@@ -70,32 +75,42 @@ class ChangeCheck:
         """Raises CorruptRecordError unless that version of the file holds the indexed records."""
         if version == self._refused or not self._holds(version, frames):
             self._refused = version
-            raise CorruptRecordError(
-                "the file has changed since it was indexed, and its records may not belong with "
-                "those that were read before: open the dataset again",
-                path=self.file.name,
-            )
+            raise CorruptRecordError(_CHANGED, path=self.file.name)
         self._accepted = version
 
+    def follow(self, frames: Frames) -> Input:
+        """The remote file as it is now. Raises CorruptRecordError unless it holds the records."""
+        assert isinstance(self.file, RemoteLocation)
+        now = self.file.look()
+        if (now.size or 0) < self.size:
+            raise TruncatedFileError(_CHANGED, path=self.file.name)
+        file = self.file.pinned(now)
+        if (
+            now == self._refused
+            or self.digest is None
+            or not self._has_same_checksums(file, frames)
+        ):
+            self._refused = now
+            raise CorruptRecordError(_CHANGED, path=file.name)
+        return file
+
     def _holds(self, version: Hashable, frames: Frames) -> bool:
-        is_copy = is_longer = False
-        if isinstance(self.file, LocalPath):
-            old, new = (LocalVersion(*each) for each in (self.version, version))  # type: ignore[misc]
-            if new.inode == old.inode and frames.marks is not None:
-                return True  # Damage in place spoils single records, and each read checks its own.
-            is_copy = (new.size, new.modified) == (old.size, old.modified)
-            is_longer = new.inode == old.inode and new.size > old.size
+        old, new = (LocalVersion(*each) for each in (self.version, version))  # type: ignore[misc]
+        if new.inode == old.inode and frames.marks is not None:
+            return True  # Damage in place spoils single records, and each read checks its own.
+        is_copy = (new.size, new.modified) == (old.size, old.modified)
+        is_longer = new.inode == old.inode and new.size > old.size
         if self.digest is None:
             holds = (is_copy or is_longer) and self._read_samples(frames.bounds) == self._samples
         else:
-            holds = self._has_same_checksums(frames)
+            holds = self._has_same_checksums(self.file, frames)
         # The contents were read by name, which may have led to a later version still.
         return holds and version_of(self.file) == version
 
-    def _has_same_checksums(self, frames: Frames) -> bool:
-        size = self.file.size() or 0
+    def _has_same_checksums(self, file: Input, frames: Frames) -> bool:
+        size = file.size() or 0
         try:
-            found, tally = find_frames(self.file, size, self.max_record_bytes)
+            found, tally = find_frames(file, size, self.max_record_bytes)
         except CorruptRecordError:
             return False
         if size <= self.size or frames.marks is None:

@@ -13,7 +13,6 @@ from typing import Any
 from typedrecord._dataset.changes import local_version
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, RandomAccess
-from typedrecord._streams.objects import SharedFile
 
 
 class _Handle:
@@ -24,8 +23,8 @@ class _Handle:
         self.file: RandomAccess
         self._descriptor: int | None = None
         if isinstance(source, LocalPath):
-            opened = source.open()
-            self.file, self._descriptor = SharedFile(opened, owned=True), opened.fileno()
+            self.file = source.open_random()
+            self._descriptor = self.file.fileno()
         else:
             self.file = source.open_random()
 
@@ -70,6 +69,12 @@ class FilePool:
             with self._lock:
                 handle.users -= 1
                 self._changed.notify_all()
+
+    def forget(self, number: int) -> None:
+        """Open a remote file afresh for the next read. Reads under way keep the old handle."""
+        with self._lock:
+            self._handles.pop(number, None)
+            self._changed.notify_all()
 
     def close(self) -> None:
         """Close every file, once its reads are over. Later reads open files again."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import TypeVar
 
 import numpy as np
@@ -30,9 +30,12 @@ from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._reader.decoding import Runs
+from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Input
+from typedrecord._streams.ranges import ByteRange, read_ranges
 from typedrecord._streams.scan import ScanOptions, scan_plain
 from typedrecord._streams.sources import Sources
+from typedrecord._streams.status import CHANGES_FOLLOWED, FileChangedError
 
 T = TypeVar("T")
 
@@ -47,9 +50,10 @@ class RecordTable:
         catalog = Catalog(sources)
         for fault in catalog.faults():
             raise fault
-        self.files = sources.files
+        self.files = map_files(lambda file: file.pinned(), sources.files)
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
+        self._has_remote_files = any(file.is_remote for file in self.files)
         indexed = [
             _index_with_check(file, options.max_record_bytes, catalog.entry_of(file))
             for file in self.files
@@ -94,16 +98,40 @@ class RecordTable:
 
     def _read(self, number: int, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """Every read comes through here, so that none gives bytes of a replaced file."""
+        if self.files[number].is_remote:
+            return self._read_remote(list(zip(repeat(number), offsets, sizes)))
         pieces, version = self.pool.read(number, offsets, sizes)
-        if version is None:
-            if self._has_marks[number]:  # These show a replaced record, and cost no request.
-                return pieces
-            version = version_of(self.files[number])
         if not (check := self._checks[number]).accepts(version):
-            first, stop = self._firsts[number : number + 2]
-            marks = self._marks[first:stop].tobytes() if self._has_marks[number] else None
-            check.confirm(version, Frames(self.bounds_of(number), marks))
+            check.confirm(version, self._frames_of(number))
         return pieces
+
+    def _read_remote(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """A remote file refuses reads once it is replaced, as even an append does to it."""
+        replaced: dict[int, FileChangedError] = {}
+
+        def read_at(number: int, offset: int, size: int) -> bytes:
+            if not self.files[number].is_remote:
+                return self._read(number, (offset,), (size,))[0]
+            try:
+                return self.pool.read(number, (offset,), (size,))[0][0]
+            except FileChangedError as error:
+                replaced[number] = error
+                return b""
+
+        for _ in range(CHANGES_FOLLOWED):
+            for number in replaced:
+                self.files[number] = self._checks[number].follow(self._frames_of(number))
+                self.pool.forget(number)
+            replaced.clear()
+            pieces = read_ranges(read_at, self.files, ranges)
+            if not replaced:
+                return pieces
+        raise replaced.popitem()[1]
+
+    def _frames_of(self, number: int) -> Frames:
+        first, stop = self._firsts[number : number + 2]
+        marks = self._marks[first:stop].tobytes() if self._has_marks[number] else None
+        return Frames(self.bounds_of(number), marks)
 
     def _has_footer(self, number: int, position: int, first_byte: int) -> bool:
         return not self._has_marks.item(number) or self._marks.item(position) == first_byte
@@ -153,6 +181,9 @@ class RecordTable:
         self, positions: Positions, numbers: Positions, offsets: Positions, sizes: Positions
     ) -> list[bytes]:
         """Reads in the files' own order, so that each is opened once and a disk seeks one way."""
+        if self._has_remote_files:
+            ranges = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)
+            return self._read_remote(list(ranges))
         order = positions.argsort()
         numbers, offset_list, size_list = (
             numbers[order],

@@ -11,7 +11,7 @@ import stat
 from contextlib import suppress
 from pathlib import PurePath
 
-from typedrecord._streams.locations import Location, RandomAccess, Sink, staging_name
+from typedrecord._streams.locations import Location, Sink, staging_name
 from typedrecord._streams.objects import OpenFile, SharedFile, read_only_once
 from typedrecord._streams.status import Status
 
@@ -81,7 +81,7 @@ class LocalPath(Location):
         self._was_drained = not file.seekable() and bool(_DESCRIPTOR.fullmatch(self.path))
         return file
 
-    def open_random(self) -> RandomAccess:
+    def open_random(self) -> SharedFile:
         return SharedFile(self._open(), owned=True)
 
     def read_sidecar(self, base_name: str) -> bytes | None:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 
+CHANGES_FOLLOWED = 3
+"""How often one read goes on to a later version of a file, before it gives up."""
+
 
 @dataclass(frozen=True, slots=True)
 class Status:

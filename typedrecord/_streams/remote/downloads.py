@@ -14,11 +14,10 @@ from crc32c import crc32c
 
 from typedrecord._streams.concurrent import Threads
 from typedrecord._streams.remote.errors import OTHER_VERSION, PAST_THE_END, Patience, retried
-from typedrecord._streams.status import FileChangedError, Status, file_changed
+from typedrecord._streams.status import CHANGES_FOLLOWED, FileChangedError, Status, file_changed
 
 _BLOCK_BYTES = 1 << 22
 _BLOCKS_AHEAD = 4
-_CHANGES_FOLLOWED = 3
 
 # What a forked child inherited. Closing or collecting it would break the parent's connections.
 inherited: list[object] = []
@@ -219,7 +218,7 @@ class Download:
                 return read()
             except FileChangedError:
                 self._changes += 1
-                if self._changes > _CHANGES_FOLLOWED:
+                if self._changes > CHANGES_FOLLOWED:
                     raise
             if read == self._receive:
                 read = self._catching_up()
@@ -239,7 +238,7 @@ class Download:
                 seen = len(chunk) - max(0, self._offset - offset)
                 found, rest = crc32c(chunk[:seen], found), chunk[seen:]
             if self._offset < offset or found != checksum:
-                self._changes = _CHANGES_FOLLOWED
+                self._changes = CHANGES_FOLLOWED
                 raise file_changed(self._name, version, self.version)
             return rest or self._receive()
 
