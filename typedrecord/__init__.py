@@ -12,6 +12,7 @@ __all__ = [
     "Dataset",
     "DecodeError",
     "EncodeError",
+    "EncodedImage",
     "Float32",
     "Float64",
     "Image",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from typedrecord._reader.reader import Reader
     from typedrecord._shards import ShardedWriter
     from typedrecord._types.aliases import Array, Float32, Float64, Int64, UInt64
+    from typedrecord._types.encoded_image import EncodedImage
     from typedrecord._types.markers import (
         AsJson,
         Image,
@@ -82,6 +84,7 @@ else:
         "TypedRecordError",
         "_infer.inference": "infer",
         "_reader.reader": "Reader",
+        "_types.encoded_image": "EncodedImage",
         "_types.markers": "AsJson Image Key Raw SerializedTensor Shape Steps Via",
         "_models.schema": "Schema schema_of",
         "_types.aliases": "Array Float32 Float64 Int64 UInt64",

@@ -218,7 +218,6 @@ def png(dtype, *shape):
             {"x": steps([1])},
             "2 steps",
         ),
-        (GREY, {"x": png(np.uint8, 1, 1, 3)}, "a grey image"),
         (GREY, {"x": png(np.uint16, 1, 1)}, "not of uint8"),
     ],
 )

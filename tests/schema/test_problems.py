@@ -97,7 +97,7 @@ class Unfit(BaseModel):
     longdouble: tr.Array[np.longdouble]
     bounded_array: Annotated[Bytes, Field(ge=1)]
     two_encodings: Annotated[Bytes, tr.Raw(), tr.SerializedTensor()]
-    float_image: Annotated[tr.Array[np.float32], tr.Image("png")]
+    float_image: Annotated[tr.Array[np.float16], tr.Image("png")]
     alpha_jpeg: Annotated[Bytes, tr.Shape(None, None, 4), tr.Image("jpeg")]
     keyed_image: Annotated[Bytes, tr.Shape(None, None, key="size"), tr.Image("png")]
     no_axis: Annotated[Bytes, tr.Shape(), tr.Steps()]

@@ -110,7 +110,8 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
             arguments = node.constraints.arguments(node.stored_as)
             if "pattern" in arguments:
                 arguments["pattern"] = _as_pattern(arguments["pattern"])
-            return _annotate(node.stored_as.annotation, arguments)
+            shape = [markers.Shape(*arguments.pop("shape"))] if "shape" in arguments else []
+            return _annotate(node.stored_as.annotation, arguments, *shape)
         case nodes.Fixed():
             return _CONTAINERS["tuple"][(annotation_for(node.item, parse_json),) * node.size]
         case nodes.Tensor():

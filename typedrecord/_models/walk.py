@@ -19,6 +19,7 @@ from typedrecord._models import constraints
 from typedrecord._models.arrays import bind_array
 from typedrecord._models.custom import JsonBinding, ViaBinding
 from typedrecord._models.defaults import with_default
+from typedrecord._models.encoded_images import bind_encoded_image
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import WAY_OUT, Problems, Unstorable
 from typedrecord._types.aliases import Sized
@@ -30,7 +31,8 @@ from typedrecord._types.annotations import (
     unwrap,
 )
 from typedrecord._types.elements import ELEMENTS, element_for
-from typedrecord._types.markers import ArrayMarker, AsJson, Key, Marker, Steps, Via
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._types.markers import ArrayMarker, AsJson, Key, Marker, Shape, Steps, Via
 
 _CONTAINER_OF: dict[Any, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset, dict)},
@@ -139,6 +141,9 @@ class Walk:
         single = len(parts.options) == 1
         if single and is_array(annotation):
             return bind_array(parts)
+        if single and annotation is EncodedImage:
+            _refuse_markers(_without(parts, Shape), (ArrayMarker, Steps), "an EncodedImage")
+            return bind_encoded_image(parts)
         _refuse_markers(parts, ArrayMarker, "anything but an Array")
         container = _CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
         if container not in (list, tuple):

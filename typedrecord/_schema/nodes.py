@@ -43,6 +43,7 @@ class Constraints:
     strip_whitespace: bool | None = None
     to_lower: bool | None = None
     to_upper: bool | None = None
+    shape: Shape | None = None  # Ours, not pydantic's: the `Shape` of an `EncodedImage`.
 
     def declared(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -75,7 +75,10 @@ def _dump_field(field: nodes.Field) -> dict[str, Any]:
 
 def _load(entry: dict[str, Any]) -> nodes.Node:
     kind = entry["type"]
-    constraints = nodes.Constraints(**from_json_value(entry.get("constraints", {})))
+    limits = from_json_value(entry.get("constraints", {}))
+    if "shape" in limits:
+        limits["shape"] = tuple(limits["shape"])
+    constraints = nodes.Constraints(**limits)
     match kind:
         case "fixed":
             return nodes.Fixed(_expect(_load(entry["item"]), nodes.Scalar), entry["size"])

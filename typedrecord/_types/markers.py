@@ -18,6 +18,8 @@ from pydantic_core import CoreSchema, core_schema
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._types.annotations import unwrap
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._wire.image_headers import ImageHeader
 
 Dims = tuple[int | None, ...]
 
@@ -50,7 +52,7 @@ class Key(Marker):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Shape(ArrayMarker):
-    """An array's dimensions, with None for one that varies.
+    """The dimensions of an array or an `EncodedImage`, with None for one that varies.
 
     With `key`, the shape is stored under that key and the values under the field's own.
     Raises SchemaError unless each dimension is None or a positive integer.
@@ -96,6 +98,8 @@ class Shape(ArrayMarker):
         return described
 
     def _validate(self, value: Any) -> Any:
+        if isinstance(value, EncodedImage):
+            check_image_shape(value._header, self.dims)
         if not isinstance(value, np.ndarray) or value.shape == self.dims:
             return value
         return fit_shape(value, self.dims)
@@ -106,6 +110,12 @@ def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
         array = array.reshape(array.shape + tuple(dim or 0 for dim in dims[array.ndim :]))
     check_shape(array.shape, dims)
     return array
+
+
+def check_image_shape(header: ImageHeader, declared: Dims) -> None:
+    """Two axes suit a grey image, and one whose pixels are indices into a palette."""
+    is_flat = len(declared) == 2 and (header.channels == 1 or header.has_palette)
+    check_shape(header[1:3] if is_flat else header[1:4], declared)
 
 
 def check_shape(found: tuple[int, ...], declared: Dims) -> None:
@@ -141,6 +151,7 @@ OTHER_COLOUR_MODES = ("RGBa", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")  # In Pillo
 class Image(ArrayMarker):
     """Store an array as a PNG, or as a JPEG, which is lossy. Needs Pillow.
 
+    Reading takes PNG, JPEG, WebP, BMP and GIF, and converts to the channels in the field's `Shape`.
     Raises SchemaError for any other format.
     """
 

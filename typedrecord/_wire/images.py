@@ -1,19 +1,28 @@
-"""Arrays as PNG or JPEG, through Pillow."""
+"""Arrays as image files, through Pillow. Channels are converted as `tf.io.decode_image` does."""
 
 from __future__ import annotations
 
 import io
-from typing import Any, Literal
+import struct
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import describe
 from typedrecord._base.extras import needs_extra
+from typedrecord._wire.deep_png import decode_deep_png, encode_deep_png
+from typedrecord._wire.image_headers import ImageHeader, read_header
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 _JPEG_QUALITY = 95
 _JPEG_MAX_SIDE = 65_500
-_PNG_BIT_DEPTH = 24  # Its offset: the header chunk always comes first.
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# How libpng weighs red, green and blue for TensorFlow, in parts of 2**15.
+_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)
+_SRGB_GAMMA = 0.45455
 
 
 def encode_image(array: NDArray[Any], format: Literal["png", "jpeg"]) -> bytes:
@@ -27,35 +36,113 @@ def encode_image(array: NDArray[Any], format: Literal["png", "jpeg"]) -> bytes:
     _check_fits(array, format)
     if array.shape[2:] == (1,):
         array = array[:, :, 0]
+    if array.ndim == 3 and array.dtype != np.uint8:
+        return encode_deep_png(array)
     options: dict[str, Any] = {"quality": _JPEG_QUALITY} if format == "jpeg" else {}
     encoded = io.BytesIO()
     Image.fromarray(array).save(encoded, format, **options)
     return encoded.getvalue()
 
 
-def decode_image(data: bytes) -> NDArray[Any]:
-    """Decode a PNG or JPEG to a new array: (H, W) if grey, else (H, W, channels).
+def decode_image(
+    data: bytes,
+    header: ImageHeader | None = None,
+    channels: int | None = None,
+    *,
+    keep_indices: bool = False,
+) -> NDArray[Any]:
+    """Decode to a new array of the header's size and dtype: (H, W) if grey, else (H, W, channels).
 
-    Raises ValueError for any other data, or a damaged image.
+    Args:
+        channels: convert to so many, and not to the number in the header.
+        keep_indices: a PNG with a palette gives its indices, and not its colours.
+
+    Raises ValueError for data that is no image, a damaged image, or an animation.
     """
+    header = header or read_header(data)
     with needs_extra("image", "decoding an image"):
         from PIL import Image, UnidentifiedImageError
 
     try:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG")) as image:
-            deep = image.format == "PNG" and data[_PNG_BIT_DEPTH] == 16
-            palette = "RGBA" if "transparency" in image.info else "RGB"
-            mode = {"1": "L", "P": palette, "CMYK": "RGB"}.get(image.mode)
-            pixels = np.array(image.convert(mode) if mode else image)
+        with Image.open(io.BytesIO(data), formats=(header.format.upper(),)) as picture:
+            if picture.size != (header.width, header.height):
+                cause = "its header gives two different sizes"
+            elif header.format in ("gif", "webp") and getattr(picture, "is_animated", False):
+                cause = "it is an animation. Read it as an EncodedImage, or as bytes"
+            elif keep_indices and header.has_palette:
+                return np.array(picture)
+            else:
+                return _pixels(picture, data, header, channels or header.channels)
     except UnidentifiedImageError:
-        raise ValueError(f"not a PNG or JPEG image; it starts {bytes(data[:16])!r}") from None
+        cause = f"its {header.format.upper()} header is damaged, or of a kind that Pillow lacks"
     except MemoryError:
         raise
     except Exception as error:  # Pillow reports damage with many types, SyntaxError among them.
         raise ValueError(f"the image cannot be decoded: {describe(error)}") from error
-    if deep and pixels.dtype == np.uint8:
-        raise ValueError("Pillow would cut this 16-bit PNG to 8 bits: read it as bytes instead")
-    return pixels
+    raise ValueError(f"the image cannot be decoded: {cause}")
+
+
+def _pixels(picture: Picture, data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]:
+    if header.dtype == "uint16":
+        deep = np.array(picture) if header.channels == 1 else decode_deep_png(data, header)
+        return _convert_deep(np.atleast_3d(deep), channels, picture.info.get("transparency"))
+    if header.format == "jpeg" and channels == 1:
+        picture.draft("L", None)  # The file's own brightness channel, with no trip through RGB.
+    elif header.format == "png" and channels == 1 and header.channels > 2:
+        gamma = _SRGB_GAMMA if "srgb" in picture.info else picture.info.get("gamma")
+        return _grey(_in_mode(picture, "RGB"), gamma)
+    elif header.format == "gif" and channels == 3 and "transparency" in picture.info:
+        rgba = _in_mode(picture, "RGBA")
+        return np.where(rgba[:, :, 3:] > 0, rgba[:, :, :3], np.uint8(0))
+    elif header.format == "bmp" and channels == header.channels == 4 and picture.mode == "RGB":
+        return np.dstack([_in_mode(picture, "RGB"), _fourth_bytes_of_bmp(data, header)])
+    return _in_mode(picture, _MODES[channels])
+
+
+def _in_mode(picture: Picture, mode: str) -> NDArray[Any]:
+    if "A" not in mode:
+        picture.load()
+        picture.info.pop("transparency", None)  # Or Pillow warns that it is lost.
+    return np.array(picture if picture.mode == mode else picture.convert(mode))
+
+
+def _grey(rgb: NDArray[np.uint8], gamma: float | None) -> NDArray[np.uint8]:
+    """As libpng computes it: in linear light, if the file has a gamma that is not close to 1."""
+    if not gamma or abs(gamma - 1) <= 0.05:
+        return (rgb @ _GREY_WEIGHTS >> 15).astype(np.uint8)
+    levels = np.arange(256) / 255
+    to_linear, from_linear = (
+        (255 * levels**power + 0.5).astype(np.uint8) for power in (1 / gamma, gamma)
+    )
+    mixed = from_linear[to_linear[rgb] @ _GREY_WEIGHTS + (1 << 14) >> 15]
+    return np.where((rgb == rgb[:, :, :1]).all(axis=2), rgb[:, :, 0], mixed)
+
+
+def _convert_deep(pixels: NDArray[Any], channels: int, transparent: Any) -> NDArray[np.uint16]:
+    """Pillow converts only 8-bit channels. `transparent` is the colour that stands for that."""
+    pixels = pixels.astype(np.uint16, copy=False)
+    if pixels.shape[2] != channels:
+        has_alpha = pixels.shape[2] in (2, 4)
+        colour = pixels[:, :, :-1] if has_alpha else pixels
+        if has_alpha:
+            alpha = pixels[:, :, -1]
+        else:
+            is_opaque = (colour != (-1 if transparent is None else transparent)).any(axis=2)
+            alpha = is_opaque * np.uint16(0xFFFF)
+        if channels > 2:
+            colour = np.broadcast_to(colour, (*colour.shape[:2], 3))
+        elif colour.shape[2] == 3:
+            colour = (colour @ _GREY_WEIGHTS + (1 << 14) >> 15).astype(np.uint16)
+        pixels = np.dstack([colour, alpha] if channels in (2, 4) else [colour])
+    return np.ascontiguousarray(pixels[:, :, 0] if channels == 1 else pixels)
+
+
+def _fourth_bytes_of_bmp(data: bytes, header: ImageHeader) -> NDArray[np.uint8]:
+    """Pillow takes them for padding, and TensorFlow for alpha."""
+    start, _, _, signed_height = struct.unpack_from("<IIii", data, 10)
+    pixels = np.frombuffer(data, np.uint8, header.height * header.width * 4, start)
+    alpha = pixels[3::4].reshape(header.height, header.width)
+    return alpha if signed_height < 0 else alpha[::-1]
 
 
 def _check_fits(array: NDArray[Any], format: str) -> None:
@@ -66,9 +153,8 @@ def _check_fits(array: NDArray[Any], format: str) -> None:
         raise ValueError(
             f"an image has shape (H, W) or (H, W, 1 to 4) and some pixels, not shape {array.shape}"
         )
-    deep_grey = array.dtype.name == "uint16" and channels == 1
-    if array.dtype != np.uint8 and not (format == "png" and deep_grey):
-        raise ValueError(f"an image is uint8, or uint16 for a grey PNG, not {array.dtype}")
+    if array.dtype != np.uint8 and (format, array.dtype.name) != ("png", "uint16"):
+        raise ValueError(f"an image is uint8, or uint16 for a PNG, not {array.dtype}")
     if format == "jpeg" and channels in (2, 4):
         raise ValueError(f"JPEG has no alpha, so it cannot hold {channels} channels: use PNG")
     if format == "jpeg" and max(array.shape[:2]) > _JPEG_MAX_SIDE:

@@ -13,6 +13,7 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import ELEMENTS
+from typedrecord.tensorflow._images import decode_image
 from typedrecord.tensorflow._rows import after
 
 # Takes a tensor of bools and a cause, and returns an op that fails unless all are true.
@@ -136,27 +137,16 @@ def _tensor(node: nodes.Tensor, data: Any, require: Require) -> Any:
     return tf.io.parse_tensor(data, node.dtype)
 
 
-def _image(node: nodes.Tensor, data: Any, require: Require) -> Any:
-    # TensorFlow would rescale a PNG of another depth. Byte 24 says which it has.
-    is_png = tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
-    depth = tf.strings.substr(data, tf.minimum(24, tf.strings.length(data)), 1)
-    is_deep = is_png & tf.equal(depth, b"\x10")
-    check = require(tf.equal(is_deep, node.dtype == "uint16"), f"the image is not of {node.dtype}")
-    data = after([check], data)
-    if node.dtype == "uint16":
-        pixels = tf.io.decode_png(data, dtype=tf.uint16)
-    else:  # This op goes by content, so it takes a PNG too. The method is the one Pillow uses.
-        pixels = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE")
-    if len(node.shape) == 3:
-        return pixels
-    check = require(tf.equal(tf.shape(pixels)[2], 1), "expected a grey image")
-    return after([check], pixels)[:, :, 0]
-
-
 # For each element whose wire value is not its plain value, and for each encoding. An encoding that
 # holds its shape is decoded an array at a time, and any other a column at a time.
 _FROM_WIRE = {"bool": _cast, "uint64": _cast, "float64": _float64}
-_DECODERS = {"values": _numbers, "raw": _raw, "tensor": _tensor, "png": _image, "jpeg": _image}
+_DECODERS = {
+    "values": _numbers,
+    "raw": _raw,
+    "tensor": _tensor,
+    "png": decode_image,
+    "jpeg": decode_image,
+}
 
 
 def _entry(table: Mapping[str, Any], name: str) -> Any:

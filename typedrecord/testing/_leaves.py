@@ -48,6 +48,9 @@ def scalars(node: nodes.Scalar, for_json: bool = False) -> Strategy:
             return _padded(st.text, "\0", limits, alphabet="ab\0").map(str.encode)
         case "bytes":
             return _padded(st.binary, b"\0", limits)
+        case "encoded_image":
+            pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
+            return _valid(arrays(pixels).map(pixels.stored_as.encode), node)
         case "uuid":
             return st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
         case "decimal":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._types.encodings.base import Dtype, Encoding
-from typedrecord._types.markers import Dims, Image
+from typedrecord._types.markers import Dims, Image, check_shape
+from typedrecord._wire.image_headers import ImageHeader, read_header
 from typedrecord._wire.images import decode_image, encode_image
 
 
 class ImageFile(Encoding):
+    """The marker's format is the one to write. Any format is read, whatever the marker says.
+
+    A float32 image has one channel, and each float's four bytes are stored as an RGBA pixel.
+    """
+
     holds_shape, rank = True, 3
     marker: Image
 
@@ -36,14 +43,57 @@ class ImageFile(Encoding):
         return self._channels[dtype] if axis == 2 else range(1, 2**31)
 
     def encode(self, array: NDArray[Any]) -> bytes:
+        if array.dtype == np.float32:
+            if array.shape[2:] not in [(), (1,)]:
+                raise ValueError(f"a float32 image has one channel, not shape {array.shape}")
+            array = np.ascontiguousarray(np.atleast_3d(array), "<f4").view(np.uint8)
         return encode_image(array, self.marker.format)
 
     def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
-        pixels = decode_image(data)
-        return pixels[:, :, np.newaxis] if pixels.ndim == 2 and len(dims) == 3 else pixels
+        header = read_header(data)
+        shape = _decoded_shape(header, dtype, dims)
+        if dtype == np.float32:
+            return decode_image(data, header).view("<f4").astype(dtype, copy=False).reshape(shape)
+        if len(shape) == 2:
+            return decode_image(data, header, 1, keep_indices=True)
+        return decode_image(data, header, shape[2]).reshape(shape)
+
+    def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
+        try:
+            shape = _decoded_shape(read_header(data), dtype, dims)
+        except ValueError:
+            return 0
+        return math.prod(shape) * dtype.itemsize
+
+
+def _decoded_shape(header: ImageHeader, dtype: Dtype, dims: Dims) -> tuple[int, ...]:
+    """Raises ValueError if the image does not fit the field, before any pixel is decoded."""
+    channels = header.channels
+    if dtype == np.float32:
+        if (header.format, header.dtype, channels, header.has_palette) != (
+            "png",
+            "uint8",
+            4,
+            False,
+        ):
+            raise ValueError(
+                "a float32 image is a PNG with four channels of 8 bits, and this is a "
+                f"{header.format.upper()} with {channels} of {header.dtype}"
+            )
+        channels = 1
+    elif dtype != header.dtype:  # TensorFlow would rescale the values, which changes them.
+        raise ValueError(
+            f"expected an array of {dtype}, found one of {header.dtype}: declare that dtype, "
+            "or EncodedImage if the files differ"
+        )
+    shape = (header.height, header.width, *(dim or channels for dim in dims[2:]))
+    check_shape(shape, dims)
+    return shape
 
 
 FAMILY = (
-    ImageFile(Image("png"), {"uint8": (1, 2, 3, 4), "uint16": (1,)}, lossy=False),
+    ImageFile(
+        Image("png"), {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}, lossy=False
+    ),
     ImageFile(Image("jpeg"), {"uint8": (1, 3)}, lossy=True),
 )
