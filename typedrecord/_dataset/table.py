@@ -89,7 +89,8 @@ class RecordTable:
     def locate(self, error: E, position: int) -> E:
         """Give the error the file, number and offset of the record at `position`."""
         number, record = self._find(position)
-        return locate(error, self.files[number].name, record, self._bounds.item(position + number))
+        file, offset = self.files[number], self._bounds.item(position + number)
+        return locate(error, file.name, first_selected(file) + record, offset)
 
     def _find(self, position: int) -> tuple[int, int]:
         """The file's number, and the record's number in it."""
@@ -235,7 +236,8 @@ class RecordTable:
             raise self._fault(data, bounds.item(1) - offset, position)
         if sound < len(found):
             found = found.select(slice(sound))
-        return FrameRun(found, name, range(first, first + sound), offset)
+        record = first_selected(self.files[number]) + first
+        return FrameRun(found, name, range(record, record + sound), offset)
 
     def _fault(self, data: bytes, size: int, position: int) -> CorruptRecordError:
         error: CorruptRecordError
@@ -253,6 +255,11 @@ class RecordTable:
             changed = CorruptRecordError("the file has changed since it was indexed")
             error = next((event.error for event in events if isinstance(event, Damage)), changed)
         return self.locate(error, position)
+
+
+def first_selected(file: Input) -> int:
+    """The number in the file of the first record that its `Frames` cover."""
+    return 0 if file.selection is None else file.selection.records.start
 
 
 def index_file(file: Input, max_record_bytes: int, entry: ShardEntry | None = None) -> Frames:
@@ -293,4 +300,8 @@ def _index(
         digest = tally.digest
     if entry is not None and (fault := entry.mismatch(file.name, size, len(frames), digest)):
         raise fault
+    if (selection := file.selection) is not None:
+        if fault := selection.mismatch(file.name, len(frames)):
+            raise fault
+        frames = frames.select(selection.records)
     return frames, digest if entry is None else entry.digest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
 from collections.abc import Iterator
 from contextlib import closing
@@ -37,6 +38,11 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
+
+    def select(self, records: range) -> Frames:
+        first, stop = records.start, records.start + len(records)
+        marks = None if self.marks is None else self.marks[first:stop]
+        return Frames(self.bounds[first : stop + 1], marks)
 
     def has_footer(self, record: int, first_byte: int) -> bool:
         return self.marks is None or self.marks[record] == first_byte
@@ -84,9 +90,12 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
                 block, offset = block[FOOTER_BYTES:], end
 
 
-def boundary_before(file: Input, size: int, target: int, max_record_bytes: int) -> Boundary:
-    """The last sound frame that ends by `target`. A scan from it goes as one from 0 would.
+def boundary_before(
+    file: Input, size: int, target: int, max_record_bytes: int, records: int = sys.maxsize
+) -> Boundary:
+    """The last sound frame that ends by `target`, among the first so many `records`.
 
+    A scan from it goes as one from 0 would.
     Searching for a header near `target` would be quicker, but a payload may hold frames.
     """
     tally = Tally()
@@ -94,7 +103,8 @@ def boundary_before(file: Input, size: int, target: int, max_record_bytes: int) 
     last_footer = b""
     if target > 0:
         for ends, found in _hop(file, size, max_record_bytes):
-            count = int(np.searchsorted(ends, target, "right"))
+            count = min(int(np.searchsorted(ends, target, "right")), records)
+            records -= count
             if count:
                 start, end = (int(ends[count - 2]) if count > 1 else end), int(ends[count - 1])
                 passed = last_footer + found[: count * FOOTER_BYTES]

@@ -10,10 +10,12 @@ import numpy as np
 
 from typedrecord._framing.frames import Tally, footers
 from typedrecord._framing.scanner import Damage, FrameRun
-from typedrecord._index.hopping import boundary_before, stored_compression
+from typedrecord._index.hopping import Boundary, boundary_before, stored_compression
 from typedrecord._manifest.document import ShardEntry
+from typedrecord._reader.selections import keep_selected
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.scan import Events, ScanOptions, scan_input, scan_plain
+from typedrecord._streams.selections import Selection
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ def divide(files: Sequence[Input], index: int, count: int) -> list[Part]:
 def scan_part(part: Part, options: ScanOptions, entry: ShardEntry | None = None) -> Events:
     """A plain file is divided by bytes. Any other is read whole, and its records dealt out."""
     file = part.file
+    if file.selection is not None:
+        return _scan_selection(file, file.selection.part(part.index, part.count), options, entry)
     if part.count == 1:
         return scan_file(file, options, entry)
     size = file.size() if isinstance(file, Location) else None
@@ -50,6 +54,28 @@ def scan_part(part: Part, options: ScanOptions, entry: ShardEntry | None = None)
 def scan_file(file: Input, options: ScanOptions, entry: ShardEntry | None = None) -> Events:
     with closing(scan_input(file, options)) as events:
         yield from events if entry is None else _verify(events, file, entry, Tally(), options)
+
+
+def _scan_selection(
+    file: Input, selection: Selection, options: ScanOptions, entry: ShardEntry | None
+) -> Events:
+    """The records before the selected ones are hopped over, unless the file is compressed."""
+    wanted = selection.records
+    if not wanted and selection.total:
+        return
+    first = Boundary(0, Tally())
+    if wanted.start:
+        size = file.size() or 0
+        first = boundary_before(file, size, size, options.max_record_bytes, wanted.start + 1)
+    if not first.offset:
+        yield from keep_selected(scan_file(file, options, entry), file.name, selection, 0)
+        return
+    record = first.tally.records
+    with file.open(first.offset) as stream:
+        events = scan_plain(stream, file.name, options, offset=first.offset, record=record)
+        if entry is not None:
+            events = _verify(events, file, entry, first.tally, options)
+        yield from keep_selected(events, file.name, selection, record)
 
 
 def scan_range(

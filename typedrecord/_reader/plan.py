@@ -96,7 +96,9 @@ class Plan:
 
 
 def listed_count(part: Part, catalog: Catalog) -> int | None:
-    """The part's number of records, if a manifest or an index gives it without reading them."""
+    """The part's number of records, if metadata or an index gives it without reading them."""
+    if (selection := part.file.selection) is not None:
+        return len(selection.part(part.index, part.count).records)
     entry, size = catalog.entry_of(part.file), _whole_size(part)
     if entry is not None:
         return entry.records if entry.size == size else None

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,21 @@ from typedrecord._streams.redaction import redacted
 from typedrecord._streams.status import Status
 
 PathLike = str | os.PathLike[str]
-Source = PathLike | BinaryReader | Iterable[PathLike | BinaryReader]
+
+
+class Listing(ABC):
+    """A source whose own metadata names its files, and gives each of them a `selection`."""
+
+    @abstractmethod
+    def add_to(self, sources: Sources) -> None:
+        """Add the files that are there, and a fault for each that is not. Raises if none is."""
+
+    @abstractmethod
+    def schema(self) -> Any:
+        """The `Schema` that the metadata declares."""
+
+
+Source = PathLike | BinaryReader | Listing | Iterable[PathLike | BinaryReader | Listing]
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
@@ -92,6 +107,9 @@ class Sources:
 
     files: list[Input] = field(default_factory=list)
     searches: list[Search] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
+    faults: list[CorruptRecordError] = field(default_factory=list)
+    """One for each file that a listing names, and that is not there."""
 
 
 def find_sources(source: Source | Input, storage_options: StorageOptions = None) -> Sources:
@@ -104,10 +122,18 @@ def find_sources(source: Source | Input, storage_options: StorageOptions = None)
     if not items:
         raise FileNotFoundError("the list of files to read is empty")
     sources = Sources()
-    given = [
-        item if isinstance(item, Input) else _input_of(item, storage_options) for item in items
-    ]
-    named = {id(file) for file, item in zip(given, items, strict=True) if file is not item}
+    given: list[Input] = []
+    named = set()  # Those that may stand for other files, as a glob does.
+    for item in items:
+        if isinstance(item, Listing):
+            sources.listings.append(item)
+            item.add_to(listed := Sources(faults=sources.faults))
+            given += listed.files
+        elif isinstance(item, Input):
+            given.append(item)
+        else:
+            given.append(_input_of(item, storage_options))
+            named.add(id(given[-1]))
 
     def find(file: Input) -> Sources:
         if not isinstance(file, Location) or id(file) not in named:

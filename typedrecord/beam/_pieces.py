@@ -10,9 +10,9 @@ import numpy as np
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._compression import CompressedFileError, Readable
-from typedrecord._dataset.table import index_file
+from typedrecord._dataset.table import first_selected, index_file
 from typedrecord._manifest.document import ShardEntry
-from typedrecord._reader.parts import scan_file
+from typedrecord._reader.parts import Part, scan_part
 from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import Events, ScanOptions, scan_plain
 
@@ -23,7 +23,7 @@ class WholeFile:
     entry: ShardEntry | None
 
     def scan(self, options: ScanOptions) -> Events:
-        return scan_file(self.file, options, self.entry)
+        return scan_part(Part(self.file), options, self.entry)
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,10 @@ def split(whole: WholeFile, options: ScanOptions, split_bytes: int) -> Iterator[
         yield whole
         return
     count = min(-(-size // split_bytes), len(bounds) - 1)
-    records = np.unique(bounds.searchsorted(np.linspace(0, size, count + 1))).tolist()
+    records = np.unique(bounds.searchsorted(np.linspace(bounds[0], bounds[-1], count + 1))).tolist()
     for first, last in pairwise(records):
-        yield Stretch(whole.file, bounds.item(first), bounds.item(last), first)
+        record = first_selected(whole.file) + first
+        yield Stretch(whole.file, bounds.item(first), bounds.item(last), record)
 
 
 class _Limited:

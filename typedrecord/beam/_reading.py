@@ -18,7 +18,7 @@ from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import PathLike, Sources, add_matches
+from typedrecord._streams.sources import Listing, PathLike, Sources, add_matches
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 from typedrecord.beam._pieces import Piece, WholeFile, split
@@ -30,7 +30,8 @@ class ReadRecords(beam.PTransform[Any, Any]):
     The files are looked for, and held to their manifest's list, when the transform is applied.
 
     Args:
-        pattern: a path, glob, directory or URL of one of Beam's file systems, or a list of these.
+        pattern: a path, glob, directory or URL of one of Beam's file systems, a `tfds.split`, or a
+            list of these.
         schema: as for `Reader`.
         dead_letter: a transform that is given ``(payload, DecodeError)`` for each record that does
             not fit the schema. Without it such a record fails the pipeline.
@@ -48,7 +49,7 @@ class ReadRecords(beam.PTransform[Any, Any]):
 
     def __init__(
         self,
-        pattern: PathLike | Iterable[PathLike],
+        pattern: PathLike | Listing | Iterable[PathLike | Listing],
         schema: Any,
         *,
         dead_letter: beam.PTransform[Any, Any] | None = None,
@@ -63,7 +64,7 @@ class ReadRecords(beam.PTransform[Any, Any]):
         check_dead_letter(dead_letter)
         is_list = isinstance(pattern, Iterable) and not isinstance(pattern, str | bytes | io.IOBase)
         patterns: Any = pattern if is_list else [pattern]
-        self._patterns = list(map(beam_location, patterns))
+        self._patterns = [p if isinstance(p, Listing) else beam_location(p) for p in patterns]
         if not self._patterns:
             raise FileNotFoundError("the list of files to read is empty")
         self._schema = schema
@@ -91,7 +92,10 @@ class ReadRecords(beam.PTransform[Any, Any]):
     def _files(self) -> list[WholeFile]:
         sources = Sources()
         for pattern in self._patterns:
-            add_matches(pattern, sources)
+            if isinstance(pattern, Listing):
+                pattern.add_to(sources)
+            else:
+                add_matches(pattern, sources)
         catalog = Catalog(sources)
         for fault in catalog.faults():
             self._faults.report(fault)
