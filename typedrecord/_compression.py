@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import zlib
 from collections.abc import Callable
 from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError, TypedRecordError
+from typedrecord._base.errors import (
+    CorruptRecordError,
+    TruncatedFileError,
+    TypedRecordError,
+    printable,
+)
 from typedrecord._framing.frames import HEADER_BYTES, declared_length, mended_length
 from typedrecord._framing.lookalikes import lookalike
 
@@ -23,6 +29,7 @@ _SUFFIXES: dict[str, Compression] = {
     ".zz": "zlib",
     ".deflate": "zlib",
 }
+_UNSUPPORTED_SUFFIXES = (".zst", ".zstd", ".bz2", ".xz", ".lzma", ".lz4", ".snappy", ".br", ".zip")
 _CHOICES: dict[str, Compression | Literal["auto"]] = {
     "auto": "auto",
     "gzip": "gzip",
@@ -61,8 +68,14 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 
 def compression_for(name: str, option: str | None) -> Compression:
-    """How to write the file with that name."""
+    """How to write the file with that name. Warns if the name promises another compression."""
     chosen = parse_compression(option)
+    if chosen == "auto" and name.lower().endswith(_UNSUPPORTED_SUFFIXES):
+        logging.getLogger("typedrecord").warning(
+            "%s is written uncompressed, since TFRecord allows only gzip and zlib: end the name "
+            "with .gz, or pass compression=None if this is meant",
+            printable(name.partition("?")[0].rpartition("/")[2]),
+        )
     return _SUFFIXES.get(split_suffix(name)[1].lower(), "none") if chosen == "auto" else chosen
 
 

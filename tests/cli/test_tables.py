@@ -241,7 +241,7 @@ class Order(BaseModel):
         ("count", "-1", "-1 is less than 0"),
         ("count", "1.23457E+15", "may have lost its last digits"),
         ("count", "9" * 20, "out of range for int64"),
-        ("day", "01/02/2024", "expected a date such as 2024-01-31"),
+        ("day", "01/02/2024", "say which with --date-format"),
         ("day", "45323", "expected a date such as 2024-01-31"),
         ("day", "2024-01-31 09:30", "expected a date such as 2024-01-31"),
         ("size", "XL", "'XL' is not one of ['S', 'M']"),

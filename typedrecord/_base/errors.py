@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from typing import TypeVar
+import pickle
+import reprlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
 
 
 class TypedRecordError(Exception):
@@ -54,16 +57,83 @@ class SchemaError(TypedRecordError):
     __module__ = "typedrecord"
 
 
-class EncodeError(TypedRecordError):
+class FaultDetails(TypedDict):
+    """One item of `errors()`."""
+
+    field: str | None
+    key: str | None
+    type: str
+    msg: str
+    input: Any
+
+
+class _ListsFaults:
+    """What the errors about one record share."""
+
+    if TYPE_CHECKING:
+        args: tuple[Any, ...]
+        field: str | None
+
+    # A function until it is needed, since whoever skips bad records seldom asks for it.
+    _faults: list[FaultDetails] | Callable[[], list[FaultDetails]] | None = None
+
+    def errors(self) -> list[FaultDetails]:
+        """Return every fault of the record, where the message gives only the first.
+
+        Each is a dict of `field` (a path such as ``boxes[2].xmin``), `key` (the feature), `type`
+        (the rule, by pydantic's name if it has one), `msg` and `input` (the bad value). `field`,
+        `key` and `input` are None where they do not apply. The model's validators may run again.
+        """
+        if callable(self._faults):
+            self._faults = self._faults()
+        only = FaultDetails(
+            field=self.field, key=None, type="value_error", msg=self.args[0], input=None
+        )
+        return [fault.copy() for fault in self._faults or [only]]
+
+    def _explained_by(self, faults: Callable[[], list[FaultDetails]]) -> Self:
+        self._faults = faults
+        return self
+
+    def _because(self, rule: str, msg: str | None = None, key: str | None = None) -> Self:
+        """For an error with one fault."""
+        msg = self.args[0] if msg is None else msg
+        self._faults = [FaultDetails(field=self.field, key=key, type=rule, msg=msg, input=None)]
+        return self
+
+    def _reduced(self) -> tuple[Any, ...]:
+        """With the faults worked out, since the codec that finds them may not pickle."""
+        faults = [fault | {"input": _picklable(fault["input"])} for fault in self.errors()]
+        return type(self), self.args, vars(self) | {"_faults": faults}
+
+
+def _picklable(value: Any) -> Any:
+    try:
+        pickle.dumps(value)
+    except Exception:  # An object's own `__reduce__` can raise anything.
+        return reprlib.repr(value)
+    return value
+
+
+class EncodeError(TypedRecordError, _ListsFaults):
     """A record was refused because it would not read back equal. Nothing of it was written."""
 
     __module__ = "typedrecord"
+    __reduce__ = _ListsFaults._reduced
 
 
-class DecodeError(TypedRecordError):
-    """A record's bytes are intact, but do not fit the schema."""
+class DecodeError(TypedRecordError, _ListsFaults):
+    """A record's bytes are intact, but do not fit the schema.
+
+    Attributes:
+        payload: the record's bytes, which a handler can write elsewhere. None if the error is not
+            about one record.
+    """
 
     __module__ = "typedrecord"
+    __reduce__ = _ListsFaults._reduced
+
+    payload: bytes | None = None
 
 
 class CorruptRecordError(TypedRecordError):

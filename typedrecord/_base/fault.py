@@ -23,12 +23,24 @@ _brief.maxstring = _brief.maxother = 60
 
 
 class Fault(Exception):
-    """`key` and `steps` name the feature and its section. `missing` says that it was not there."""
+    """`key` and `steps` name the feature and its section. `missing` says that it was not there.
+
+    `rule` and `input` become the `type` and `input` of an error's `errors()`.
+    """
 
     def __init__(
-        self, cause: str, *, key: str | None = None, steps: bool = False, missing: bool = False
+        self,
+        cause: str,
+        *,
+        key: str | None = None,
+        steps: bool = False,
+        missing: bool = False,
+        rule: str = "value_error",
+        input: Any = None,
     ) -> None:
         self.cause = cause
+        self.rule = "missing" if missing else rule
+        self.input = input
         self.key = key
         self.steps = steps
         self.missing = missing
@@ -38,6 +50,11 @@ class Fault(Exception):
         """Each enclosing field or list adds itself as the fault passes through."""
         self.path[:0] = steps
         return self
+
+    def copy(self) -> Fault:
+        twin = Fault(self.cause)
+        vars(twin).update(vars(self), path=list(self.path))
+        return twin
 
     @property
     def index(self) -> int:
@@ -81,4 +98,4 @@ def brief(value: object) -> str:
 
 def unexpected(expected: str, value: object) -> Fault:
     found = "None" if value is None else f"{type(value).__name__} {brief(value)}"
-    return Fault(f"expected {expected}, got {found}")
+    return Fault(f"expected {expected}, got {found}", rule="wrong_type", input=value)

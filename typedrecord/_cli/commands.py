@@ -113,12 +113,18 @@ def infer(**arguments: Any) -> None:
 @command_line.command()
 @parameters.files()
 @parameters.model
+@click.option("--summary", is_flag=True, help="Print only the count for each field and rule.")
+@parameters.table_options
 @parameters.as_json
 def verify(**arguments: Any) -> None:
-    """Check checksums, manifests and, with --model, records."""
-    from typedrecord._cli import upkeep
+    """Check checksums, manifests and, with --model, records.
 
-    upkeep.verify(**arguments)
+    With --model it also takes tables, as a dry run of convert, and it ends with the count of
+    faults for each field and rule.
+    """
+    from typedrecord._cli import verifying
+
+    verifying.verify(**arguments)
 
 
 @command_line.command()
@@ -162,6 +168,7 @@ def repair(**arguments: Any) -> None:
 @parameters.destination
 @parameters.model
 @click.option("--skip-invalid", is_flag=True, help="Report bad rows and go on without them.")
+@parameters.rejects
 @click.option(
     "--compression",
     type=click.Choice(["auto", "gzip", "zlib", "none"], case_sensitive=False),
@@ -175,8 +182,7 @@ def repair(**arguments: Any) -> None:
     callback=parameters.byte_size,
     help="Write shards of at most this size before compression, such as 200MB.",
 )
-@parameters.encoding
-@parameters.decimal
+@parameters.table_options
 @parameters.as_json
 def convert(**arguments: Any) -> None:
     """Convert between TFRecord, CSV, TSV, JSON Lines and Parquet.

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from datetime import tzinfo
+from functools import partial
 from typing import Any
 
 import click
 
+from typedrecord._base.errors import DecodeError
 from typedrecord._cli.opening import as_usage_error, opened
-from typedrecord._cli.overwriting import check_overlap, leaves_doubles
+from typedrecord._cli.overwriting import check_overlap, check_rejects, leaves_doubles
 from typedrecord._cli.printing import counted, say, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._convert.conversion import Conversion
+from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.exports import write_json_lines
 from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
+from typedrecord._convert.rejects import rejects_file
 from typedrecord._infer.inference import RAISE, infer_from
 from typedrecord._models.source import source_for
 from typedrecord._reader.faults import FaultPolicy
@@ -38,7 +44,7 @@ def infer(
     with opened(paths, rereads=True) as plan:
         source = open_input(plan, Reading(encoding=encoding, decimal=decimal))
         if isinstance(source, TableFiles):
-            schema = source.guess(max_records)
+            schema, _ = source.guess(max_records)
         else:
             schema = infer_from(plan, max_records)
     # As bytes, since Python reads source as UTF-8 whatever the locale.
@@ -50,11 +56,14 @@ def convert(
     destination: str,
     model: Codec[Any] | None,
     skip_invalid: bool,
+    rejects: str | None,
     compression: str,
     max_records: int | None,
     max_bytes: int | None,
     encoding: str | None,
     decimal: str | None,
+    date_format: str | None,
+    timezone: tzinfo | None,
     as_json: bool,
 ) -> None:
     with as_usage_error():
@@ -62,15 +71,28 @@ def convert(
     if len(paths) > 1 and location_of(destination).is_file():
         # With `convert data-*` and no OUT, the last input would be taken for it.
         raise click.UsageError(f"{destination!r} exists: with several inputs, OUT must be new")
+    skip_invalid = skip_invalid or rejects is not None
     faults = FaultPolicy("skip" if skip_invalid else "raise", "raise")
-    with opened(paths, rereads=True) as plan:
+    reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
+    with opened(paths, rereads=True) as plan, ExitStack() as stack:
         check_overlap(conversion, plan.sources, skip_invalid)
         is_doubled = leaves_doubles(conversion, paths, plan.sources)
-        conversion.run(open_input(plan, Reading(model, encoding, decimal, faults)))
+        if rejects is not None:
+            check_rejects(rejects, conversion, plan.sources)
+        source = open_input(plan, reading)
+        if rejects is not None:
+            faults.on_invalid = partial(_reject, stack.enter_context(rejects_file(rejects, source)))
+        conversion.run(source)
     if is_doubled:
         say("warning: the input is still in OUT's folder, which now holds each record twice")
     if as_json:
         show_json({"records": conversion.written, "skipped": faults.skipped})
     else:
         skipped = f", and skipped {faults.skipped:,}" * bool(faults.skipped)
+        skipped += f", which {rejects} keeps" * bool(faults.skipped and rejects)
         say(f"wrote {counted(conversion.written, 'record')} to {destination}{skipped}")
+
+
+def _reject(keep: Callable[[DecodeError], None], error: DecodeError) -> None:
+    say(f"warning: skipped: {error}")
+    keep(error)

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import click
 
 from typedrecord._base.errors import printable
 from typedrecord._cli.progress import Bar
-from typedrecord._convert.formats import WrongRequestError, format_to_read
+from typedrecord._convert.formats import (
+    HEAD_BYTES,
+    WrongRequestError,
+    format_of_content,
+    format_to_read,
+    table_named,
+)
+from typedrecord._framing.frames import mended_length
 from typedrecord._framing.scanner import CHUNK_BYTES
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input
+from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import find_sources
 
@@ -30,7 +38,7 @@ def opened(
         with as_usage_error():
             sources = find_sources([sys.stdin.buffer if path == "-" else path for path in paths])
         if rereads:
-            sources.files = [_rereadable(file, stack) for file in sources.files]
+            sources.files = [rereadable(file, stack) for file in sources.files]
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
             bar = Bar()
             stack.callback(bar.close)
@@ -55,7 +63,24 @@ def as_usage_error() -> Iterator[None]:
         raise click.UsageError(printable(str(error))) from None
 
 
-def _rereadable(file: Input, stack: ExitStack) -> Input:
+def seems_a_table(file: Input) -> bool:
+    """Found without using up a pipe, and without a request for each remote shard."""
+    if file.name == "<stdin>" and isinstance(stdin := sys.stdin.buffer, io.BufferedReader):
+        head = stdin.peek(HEAD_BYTES)
+    elif file.can_reread() and (isinstance(file, LocalPath) or not isinstance(file, Location)):
+        try:
+            with closing(file.open_random()) as opened:
+                head = opened.read_at(0, HEAD_BYTES)
+        except OSError:
+            return False  # Reading it will say why.
+    else:
+        return table_named(file.name) is not None
+    if mended_length(head) is not None:
+        return False
+    return table_named(file.name) is not None or format_of_content(head) != "tfrecord"
+
+
+def rereadable(file: Input, stack: ExitStack) -> Input:
     """A pipe, or a table that is not on this machine, is copied to a temporary file."""
     can_seek = file.size() is not None
     if can_seek and (isinstance(file, LocalPath) or format_to_read(file) == "tfrecord"):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from typedrecord._cli.opening import as_usage_error
 from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.formats import format_to_read
 from typedrecord._manifest.catalog import Catalog
@@ -41,6 +42,15 @@ def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> None
     else:
         return
     raise click.UsageError(f"OUT would replace the input {shared[0]!r}, {cause}: give another name")
+
+
+def check_rejects(rejects: str, conversion: Conversion, sources: Sources) -> None:
+    with as_usage_error():
+        is_input = is_among(rejects, sources.files)
+    if is_input or is_among(rejects, [location_of(conversion.destination), *conversion.replaces()]):
+        raise click.UsageError(
+            f"--rejects is {'an input' if is_input else 'OUT'}: give another name"
+        )
 
 
 def leaves_doubles(conversion: Conversion, paths: Sequence[str], sources: Sources) -> bool:

@@ -8,10 +8,12 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from datetime import UTC, datetime, time
 from functools import partial, reduce
 from types import ModuleType
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -34,10 +36,10 @@ def _not_empty(context: click.Context, parameter: click.Parameter, value: Any) -
     return value
 
 
-def _destination(context: click.Context, parameter: click.Parameter, value: str) -> str:
+def _destination(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
     if value == "-":
         raise click.BadParameter("give a file's name; `typedrecord cat` prints records")
-    return str(_not_empty(context, parameter, value))
+    return _not_empty(context, parameter, value)
 
 
 def _model(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
@@ -133,6 +135,62 @@ decimal = click.option(
     type=click.Choice(["point", "comma"]),
     callback=lambda context, parameter, value: {"point": ".", "comma": ","}.get(value),
     help="The decimal mark of a CSV or TSV file, if it can't be told.",
+)
+
+
+def _date_format(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    sample = datetime(2024, 12, 31, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        # Without a year every date would be in 1900, and %Z reads a zone only to drop it.
+        if datetime.strptime(sample.strftime(value), value).year == 2024 and "%Z" not in value:
+            return value
+    raise click.BadParameter(
+        f"{value!r} is not a strptime format with a year and without %Z, such as %d/%m/%Y"
+    )
+
+
+def _timezone(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    if value.upper() in ("UTC", "Z"):
+        return UTC
+    try:
+        return (
+            time.fromisoformat(f"00:00{value}").tzinfo
+            if value[:1] in ("+", "-")
+            else ZoneInfo(value)
+        )
+    except (ValueError, LookupError, OSError):
+        raise click.BadParameter(
+            f"{value!r} is not a time zone such as UTC, +02:00 or Europe/Berlin. "
+            "On Windows, names need `pip install tzdata`"
+        ) from None
+
+
+def table_options(command: F) -> F:
+    """How to read the cells of a table."""
+    date_format = click.option(
+        "--date-format",
+        metavar="FORMAT",
+        callback=_date_format,
+        help="For dates that the table does not settle, such as %d/%m/%Y.",
+    )
+    timezone = click.option(
+        "--timezone",
+        metavar="ZONE",
+        callback=_timezone,
+        help="For a table's times that have no zone, such as UTC or Europe/Berlin.",
+    )
+    return encoding(decimal(date_format(timezone(command))))
+
+
+rejects = click.option(
+    "--rejects",
+    metavar="FILE",
+    callback=_destination,
+    help="Skip bad rows or records, and keep them here, in the format of IN.",
 )
 
 

@@ -10,6 +10,9 @@ from typedrecord._base.fault import Fault, brief
 
 NOT_AVAILABLE = frozenset(("na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n", "-", "?"))
 
+# Postcodes, account numbers, telephone numbers, and part numbers such as 12E3.
+CODE = re.compile(r"\s*(-?0[0-9]|\+[0-9]{7,}\s*$|[0-9]{2,}E[0-9])")
+
 _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
 _SIMPLE = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?")
 NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
@@ -56,7 +59,8 @@ def number_in(text: str, marks: str) -> int | Numeral | None:
     if len(found) > 1 and str(found[0]) != str(found[1]):
         raise AmbiguousNumber(
             f"{brief(text)} could be {found[0]} or {found[1]}: "
-            "say which with --decimal point or --decimal comma"
+            "say which with --decimal point or --decimal comma",
+            rule="decimal_mark",
         )
     return found[0] if found else None
 

@@ -10,8 +10,13 @@ from typing import IO, Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, SchemaError
 from typedrecord._compression import compression_for
-from typedrecord._convert.exports import stream_into, write_delimited, write_json_lines
-from typedrecord._convert.formats import SEPARATORS, WrongRequestError, format_to_write
+from typedrecord._convert.exports import table_stream, write_delimited, write_json_lines
+from typedrecord._convert.formats import (
+    SEPARATORS,
+    WrongRequestError,
+    format_to_write,
+    table_compression,
+)
 from typedrecord._convert.inputs import BATCH_RECORDS, RecordFiles, TableFiles
 from typedrecord._convert.records import decoded
 from typedrecord._convert.views import View
@@ -20,7 +25,7 @@ from typedrecord._manifest.publishing import old_shards
 from typedrecord._reader.decoding import batch_decoder
 from typedrecord._reader.reader import Reader
 from typedrecord._shards import ShardedWriter, shard_names
-from typedrecord._streams.locations import Location, Sink
+from typedrecord._streams.locations import Location
 from typedrecord._streams.sources import location_of
 from typedrecord._writer.base import BaseWriter
 from typedrecord._writer.writer import Writer
@@ -46,11 +51,8 @@ class Conversion:
         self.is_sharded = bool(limit or has_placeholder(self._location.base_name))
         if self.format != "tfrecord" and self.is_sharded:
             raise WrongRequestError("only TFRecord output can be split into shards")
-        allowed = {"parquet": ["none"], "tfrecord": ["none", "gzip", "zlib"]}
-        if self._compression not in allowed.get(self.format, ["none", "gzip"]):
-            raise WrongRequestError(
-                f"{self.format} output cannot be {self._compression}-compressed"
-            )
+        if self.format != "tfrecord":
+            self._compression = table_compression(self.destination, self.compression)
         if self.is_sharded:
             self._names = shard_names(self._location)
 
@@ -66,17 +68,16 @@ class Conversion:
     def run(self, source: RecordFiles | TableFiles) -> None:
         if self.format == "tfrecord":
             self._write_records(source.schema(), self._counted(source.payloads(), source))
+            if isinstance(source, TableFiles) and not self.is_sharded:
+                source.remark_on_bare_times(self.destination)
             return
-
         view = source.view()
-
-        def write(sink: Sink) -> None:
-            with stream_into(sink, self._compression) as stream:
-                self._export(source, view, stream)
+        with table_stream(self._location, self._compression) as stream:
+            self._export(source, view, stream)
             if self.written and not view.fields and self.format != "jsonl":
                 raise SchemaError("the records have no features, and a table needs a column")
-
-        self._location.replace_contents(write, fsync=True)
+        if self.format != "parquet" and isinstance(source, RecordFiles):
+            view.remark_on_feature_lists(self.destination)
 
     def _write_records(self, schema: Any, payloads: Iterable[bytes]) -> None:
         with ExitStack() as stack:

@@ -6,24 +6,32 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from contextlib import contextmanager
+from itertools import islice
+from typing import IO
 
 from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import brief
-from typedrecord._convert.cells import CELL_FOR, readings, restored
+from typedrecord._convert import numerals
+from typedrecord._convert.cells import CELL_FOR, defused, readings, restored
+from typedrecord._convert.csv_writing import row_writer
+from typedrecord._convert.formats import SEPARATORS, format_to_write
 from typedrecord._convert.headers import SAMPLE_LINES, IsField, find_header
-from typedrecord._convert.rows import Row, Table, remark
+from typedrecord._convert.matching import FieldFinder
+from typedrecord._convert.rows import CopyRow, Row, TableFile, remark
 from typedrecord._convert.text import TextFile
 from typedrecord._reader.faults import Report
+from typedrecord._schema import nodes
 from typedrecord._streams.local import LocalPath
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
 _LINE_END = re.compile(r"[\r\n]")
-_MARKED_NUMBER = re.compile(r"\s*[^\w.,]?[\d'\s]*[.,][\d.,]+([eE][+-]?\d+)?\s*")
+# Labels, and then pairs such as 3:0.5. A line may have no pairs.
+_LIBSVM = re.compile(r"[-+0-9.,eE]*+(?P<pairs>(?:\s++(?:qid|[0-9]++):[-+0-9.eE]++)++)?")
 
 
-class DelimitedTable(Table):
-    """`is_field` tells a model's columns, and `decimal` is the mark if the user gave it."""
+class DelimitedTable(TableFile):
+    """`fields` finds a model's columns, and `decimal` is the mark if the user gave it."""
 
     def __init__(
         self,
@@ -32,12 +40,20 @@ class DelimitedTable(Table):
         *,
         encoding: str | None,
         decimal: str | None,
-        is_field: IsField | None,
+        fields: FieldFinder | None,
     ) -> None:
         csv.field_size_limit(2**31 - 1)
         self.name = file.name
         self._text = TextFile(file, encoding)
         sample = list(islice(self._text.lines(), SAMPLE_LINES))
+        if _is_libsvm(sample):
+            raise DecodeError(
+                "this is not a table; it looks like libsvm text, with a label and index:value "
+                "pairs on each line. Load it with sklearn.datasets.load_svmlight_file, and write "
+                "its rows with typedrecord.Writer",
+                path=self.name,
+            )
+        is_field = None if fields is None else fields.has
         header = find_header(sample, usual_separator, is_field)
         if header is None:
             raise DecodeError("the file is empty: it has not even a header", path=self.name)
@@ -54,11 +70,16 @@ class DelimitedTable(Table):
             first = next(line.strip() for line in sample if line.strip())
             above = f"what is above it is left out, starting with {brief(first)}"
             remark(self.name, f"line {header.line} is taken as the header, and {above}")
-        used, marks = self._survey()
+        numbers = self._number_columns(fields)
+        names = self._column_names(self._survey(numbers), is_field)
+        numerals.settle_marks(list(numbers.values()), decimal)
         self._columns = [
-            (index, name, CELL_FOR[decimal or marks[index]])
-            for index, name in self._column_names(used, is_field).items()
+            (index, name, CELL_FOR[numbers[index].marks if index in numbers else "."])
+            for index, name in names.items()
         ]
+        numbers = {at: column for at, column in numbers.items() if column.holds_numbers}
+        self._has_decimal_commas = any(column.marks == "," for column in numbers.values())
+        self._remark_on_numbers(numbers, fields is None, decimal is None)
 
     def rows(self, report: Report) -> Iterator[Row]:
         width, needed = len(self._header.cells), self._columns[-1][0] + 1
@@ -67,7 +88,23 @@ class DelimitedTable(Table):
                 report(self._misshapen(line, cells))
             else:
                 values = {name: cell(restored(cells[at])) for at, name, cell in self._columns}
-                yield Row(self, line, values)
+                yield Row(self, line, values, cells)
+
+    def heading(self) -> object:
+        return self._header.cells
+
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+        separator = SEPARATORS[format_to_write(name)]
+        if self._has_decimal_commas or self._header.separator == ";":
+            # It tells the spreadsheet that saved them, and our reader, to expect such commas.
+            separator = ";" if separator == "," else separator
+        with row_writer(stream, separator, list(map(restored, self._header.cells))) as write:
+            yield lambda cells: write(
+                [c if readings(c, ".,") else defused(restored(c)) for c in cells]
+            )
+        if self._has_decimal_commas:
+            remark(name, "its numbers have decimal commas: convert it with --decimal comma")
 
     def _table_lines(self) -> Iterator[str]:
         return islice(self._text.lines(), self._header.line - 1, None)
@@ -122,24 +159,49 @@ class DelimitedTable(Table):
         stop = line + len(_LINE_END.findall(quoted))
         return "".join(islice(self._text.lines(), line - 1, stop)).startswith(quoted)
 
-    def _survey(self) -> tuple[set[int], list[str]]:
-        """Which columns hold anything, and the decimal marks that each may use."""
+    def _number_columns(self, fields: FieldFinder | None) -> dict[int, numerals.NumberColumn]:
+        """By index, all the columns but those that a model declares as something else."""
+        columns, expects_comma = {}, self._header.separator == ";"
+        for index, cell in enumerate(self._header.cells):
+            name = restored(cell.strip()) or f"column_{index + 1}"
+            node = None if fields is None else fields.type_of(name)
+            element = node.stored_as if isinstance(node, nodes.Scalar) else None
+            if node is None or (element is not None and element.notation in ("whole", "number")):
+                columns[index] = numerals.NumberColumn(name, element, expects_comma)
+        return columns
+
+    def _remark_on_numbers(
+        self, columns: dict[int, numerals.NumberColumn], is_inferred: bool, is_guessed: bool
+    ) -> None:
+        stored = {at: one for at, one in columns.items() if is_inferred or one.element is not None}
+        for column in stored.values():
+            doubt = numerals.doubt_about(column, list(columns.values())) if is_guessed else None
+            if said := doubt or (is_inferred and numerals.unusual_number(column)):
+                remark(self.name, f"column {column.name!r} {said}")
+        suspects = {at: column for at, column in stored.items() if column.may_merge_codes}
+        for column, merge in numerals.merged_codes(suspects, self._records()):
+            remark(self.name, f"column {column.name!r} {merge}")
+
+    def _survey(self, numbers: dict[int, numerals.NumberColumn]) -> set[int]:
+        """Shows each number column its cells, and returns the columns that hold anything."""
         width = len(self._header.cells)
         unused = set(range(width))
-        marks = _DecimalMarks(width, self._header.separator)
         line, cells = 0, [""]
         for line, cells in self._records():
             if cells == self._header.cells:
                 remark(self.name, f"line {line} repeats the header: if it is no record, remove it")
+                continue
             if unused:
                 unused -= {at for at, cell in enumerate(cells) if cell.strip()}
-            marks.add(cells)
+            for at, column in numbers.items():
+                if at < len(cells):
+                    column.add(restored(cells[at]), line)
         if label := next(filter(_TOTAL.fullmatch, cells[:2]), None):
             remark(
                 self.name,
                 f"line {line} looks like a row of totals ({brief(label)}): if it is, remove it",
             )
-        return set(range(width)) - unused, marks.decide()
+        return set(range(width)) - unused
 
     def _column_names(self, used: set[int], is_field: IsField | None) -> dict[int, str]:
         line, given = self._header.line, [restored(cell.strip()) for cell in self._header.cells]
@@ -169,43 +231,11 @@ class DelimitedTable(Table):
             cause += f". A value with {separator!r} in it needs quotes"
             if line == self._header.line + 1:
                 cause += f"; if line {line - 1} is a title, put an empty line under it"
-            return self.error(line, cause)
+            return self.error(line, cause, original=cells)
         missing = next(name for at, name, _ in self._columns if at >= len(cells))
-        return self.error(line, cause, missing)
+        return self.error(line, cause, missing, cells)
 
 
-class _DecimalMarks:
-    """1,234 and 1.234 read both ways, so they go by the numbers that read only one."""
-
-    def __init__(self, width: int, separator: str) -> None:
-        self._expects_comma = separator == ";"
-        self._certain: list[set[str]] = [set() for _ in range(width)]
-        self._doubtful: list[set[str]] = [set() for _ in range(width)]
-
-    def add(self, cells: list[str]) -> None:
-        for cell, certain, doubtful in zip(cells, self._certain, self._doubtful, strict=False):
-            if ("," in cell or ("." in cell and "." not in certain)) and _MARKED_NUMBER.fullmatch(
-                cell
-            ):
-                fitting = readings(cell, ".,")
-                if len(fitting) > 1:
-                    doubtful.add("," if "," in cell else ".")
-                # Elsewhere 192.168.100.200 is more likely an address.
-                elif "," in cell or "." in fitting or self._expects_comma:
-                    certain.update(fitting)
-
-    def decide(self) -> list[str]:
-        in_file = set(chain.from_iterable(self._certain))
-        return [
-            self._marks(certain, doubtful, in_file)
-            for certain, doubtful in zip(self._certain, self._doubtful, strict=True)
-        ]
-
-    def _marks(self, certain: set[str], doubtful: set[str], in_file: set[str]) -> str:
-        if certain:
-            return ".," if len(certain) > 1 else min(certain)
-        if not doubtful or in_file == {"."}:
-            return "."
-        if self._expects_comma:
-            return "," if in_file == {","} else ".,"
-        return "." if doubtful == {"."} and not in_file else ".,"
+def _is_libsvm(lines: list[str]) -> bool:
+    matches = [_LIBSVM.fullmatch(line.partition("#")[0].strip()) for line in lines]
+    return all(matches) and any(match and match["pairs"] for match in matches)

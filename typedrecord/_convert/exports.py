@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,11 +13,12 @@ from typing import IO, Any, NamedTuple
 from typedrecord._base.errors import SchemaError
 from typedrecord._compression import Compression, deflater
 from typedrecord._convert.cells import defused
+from typedrecord._convert.csv_writing import row_writer
 from typedrecord._convert.jsonlines import json_text
 from typedrecord._convert.rows import remark
 from typedrecord._convert.views import View
 from typedrecord._schema import nodes
-from typedrecord._streams.locations import Sink
+from typedrecord._streams.locations import Location, Sink
 from typedrecord._types.elements.base import Notation
 
 Objects = Iterable[dict[str, Any]]
@@ -44,15 +44,21 @@ class _SinkStream(io.RawIOBase):
 
 
 @contextmanager
-def stream_into(sink: Sink, compression: Compression) -> Iterator[IO[bytes]]:
+def table_stream(location: Location, compression: Compression) -> Iterator[IO[bytes]]:
+    """A stream whose file appears only if the block ends well."""
+    sink = location.open_staged(fsync=True)
     raw = _SinkStream(sink, compression)
     stream = io.BufferedWriter(raw, 1 << 18)
     try:
         yield stream
         stream.flush()
         raw.end(is_complete=True)
-    finally:
+        sink.seal()
+        sink.publish()
+    except BaseException:
         raw.end(is_complete=False)  # Or the buffer would be flushed to a sink that is gone.
+        sink.discard()
+        raise
 
 
 def write_json_lines(stream: IO[bytes], objects: Objects) -> None:
@@ -60,7 +66,7 @@ def write_json_lines(stream: IO[bytes], objects: Objects) -> None:
         stream.write(f"{json_text(value)}\n".encode())
 
 
-class _Column(NamedTuple):
+class _OutputColumn(NamedTuple):
     path: tuple[str, ...]
     notation: Notation
     is_optional: bool
@@ -74,14 +80,14 @@ class _Column(NamedTuple):
         return value if self.notation == "number" else defused(value)
 
 
-def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_Column]:
+def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_OutputColumn]:
     """A nested model has a column for each field. Anything else that is not a scalar is JSON."""
     if isinstance(node, nodes.Struct):
         for field in node.fields:
             yield from _columns((*path, field.key if by_key else field.name), field.type, by_key)
     else:
         inner = node.item if isinstance(node, nodes.Maybe) else node
-        yield _Column(
+        yield _OutputColumn(
             path,
             inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json",
             inner != node,
@@ -96,25 +102,15 @@ def write_delimited(
         for label, field in zip(view.labels, view.fields, strict=True)
         for column in _columns((label,), field.type, view.shows_keys)
     ]
-    text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
-    plainly = csv.writer(text, delimiter=separator)
-    in_quotes = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
     header = [".".join(column.path) for column in columns]
     if repeated := [label for label, count in Counter(header).items() if count > 1]:
         raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")
-    if columns:
-        plainly.writerow(map(defused, header))
     doubtful = {at for at, column in enumerate(columns) if column.is_optional}
-    for record in objects:
-        cells = [column.cell(record) for column in columns]
-        # Unquoted, blank cells would pass for an empty row, and a lone cell's text for several.
-        is_plain = len(cells) > 1 and any(map(str.strip, cells))
-        if separator == "\t" and not {"\r", "\n"}.isdisjoint("".join(cells)):
-            is_plain = False  # Many TSV files know no quoting, so show that this one does.
-        (plainly if is_plain else in_quotes).writerow(cells)
-        for at in [at for at in doubtful if not cells[at]]:
-            if reduce(getitem, columns[at].path, record) is not None:
-                doubtful.remove(at)
-                cause = "empty text looks like null; JSON Lines keeps both"
-                remark(name, f"in column {header[at]!r} {cause}")
-    text.detach()
+    with row_writer(stream, separator, header) as write:
+        for record in objects:
+            write(cells := [column.cell(record) for column in columns])
+            for at in [at for at in doubtful if not cells[at]]:
+                if reduce(getitem, columns[at].path, record) is not None:
+                    doubtful.remove(at)
+                    cause = "empty text looks like null; JSON Lines keeps both"
+                    remark(name, f"in column {header[at]!r} {cause}")

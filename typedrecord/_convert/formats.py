@@ -8,7 +8,7 @@ import zlib
 from contextlib import closing, suppress
 from typing import Literal
 
-from typedrecord._compression import detect, split_suffix
+from typedrecord._compression import Compression, compression_for, detect, split_suffix
 from typedrecord._framing.frames import mended_length
 from typedrecord._framing.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._streams.locations import Input
@@ -19,7 +19,7 @@ SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 _GZIP = 16 + zlib.MAX_WBITS
 # Enough for a gzip header with a file's name in it, and the start of the text.
-_PACKED_BYTES = 4096
+HEAD_BYTES = 4096
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -52,12 +52,27 @@ def format_to_write(name: str) -> Format:
     return _SUFFIXES.get(suffix, "tfrecord")
 
 
+def table_compression(name: str, option: str) -> Compression:
+    """How to compress a table of this name. Raises WrongRequestError if it cannot be so."""
+    found, compression = format_to_write(name), compression_for(name, option)
+    if compression not in (("none",) if found == "parquet" else ("none", "gzip")):
+        raise WrongRequestError(f"{found} output cannot be {compression}-compressed")
+    return compression
+
+
 def format_to_read(file: Input) -> Format:
     """By the suffix if that is a table's, and otherwise by the first bytes."""
-    if named := _SUFFIXES.get(_suffix(file.name)):
+    if named := table_named(file.name):
         return named
     with closing(file.open_random()) as opened:
-        head = opened.read_at(0, _PACKED_BYTES)
+        return format_of_content(opened.read_at(0, HEAD_BYTES))
+
+
+def table_named(name: str) -> Format | None:
+    return _SUFFIXES.get(_suffix(name))
+
+
+def format_of_content(head: bytes) -> Format:
     if head.startswith(b"PAR1"):
         return "parquet"
     compression = detect(head)

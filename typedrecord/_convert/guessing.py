@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from typedrecord._base.digits import Number, Numeral, fits_float32, fits_float64
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import Fault, brief
 from typedrecord._base.numbers import INT64_MAX, INT64_MIN
-from typedrecord._convert.cells import NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
+from typedrecord._convert.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._convert.rows import Row, remark
+from typedrecord._convert.matching import required
+from typedrecord._convert.rows import Row, Storage, StorageByPath, remark
 from typedrecord._infer.fields import TOP_NAME, Entry, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._models.schema import Schema
@@ -28,8 +30,6 @@ from typedrecord._types.aliases import NON_FINITE
 
 _DEEPEST = 8
 _MOST_MEMBERS = 200
-# Postcodes, account numbers, telephone numbers, and part numbers such as 12E3.
-_CODE = re.compile(r"\s*(-?0[0-9]|\+[0-9]{7,}\s*$|[0-9]{2,}E[0-9])")
 _AMOUNT = re.compile(
     r"-?[$\u00a3\u00a5\u20ac] ?-?[0-9][0-9.,]*"
     r"|-?[0-9][0-9.,]*(\s?[%$\u00a3\u00a5\u20ac]|\s[a-z\u00b0\u00b5/]{1,4})"
@@ -87,7 +87,7 @@ class _Seen:
 
     def _keep(self, reason: str, row: Row, value: Any) -> None:
         if reason not in self.examples:
-            self.examples[reason] = _Example(row._replace(values={}), value)
+            self.examples[reason] = _Example(row._replace(values={}, original=None), value)
 
     def _kind_of_cell(self, cell: Cell, row: Row) -> str | None:
         word = cell.strip().lower()
@@ -106,10 +106,8 @@ class _Seen:
             return "float"  # Reading the row will ask which is meant.
         if number is None:
             return "amount" if _AMOUNT.fullmatch(word) else "str"
-        if _CODE.match(cell):
+        if CODE.match(cell):
             return "code"
-        if "," in cell or ("." in cell and cell.marks == ","):
-            self._keep("comma", row, cell)
         return self._kind_of_number(number, row) if word[-1] not in "nfy" else "nan"
 
     def _kind_of(self, value: Any, row: Row) -> str | None:
@@ -197,8 +195,6 @@ class _Seen:
 
     def _number(self, kinds: set[str], remarks: list[str]) -> nodes.Scalar:
         examples, is_whole = self.examples, kinds == {"int"}
-        if comma := examples.get("comma"):
-            remarks.append(f"has {comma}, read as {number_in(comma.value, comma.value.marks)}")
         if example := examples.get("huge" if is_whole else "exact"):
             limit = "int64" if is_whole else "float64"
             remarks.append(f"is stored as decimal text, since {limit} cannot hold {example}")
@@ -216,8 +212,13 @@ class _Seen:
         return _IrregularError(f"it has both {first} and {second}")
 
 
-def guess_schema(rows: Iterable[Row], path: str) -> Schema:
-    """Raises SchemaError if there are no rows, or if the columns' keys collide."""
+def guess_schema(
+    rows: Iterable[Row], path: str, storage: StorageByPath
+) -> tuple[Schema, list[str]]:
+    """The schema, and the column that each of its fields stands for.
+
+    Raises SchemaError if there are no rows, or if the columns' keys collide.
+    """
     table, count = _Seen(), 0
     for count, row in enumerate(rows, 1):  # noqa: B007
         table.add_members(row.values, row)
@@ -225,16 +226,16 @@ def guess_schema(rows: Iterable[Row], path: str) -> Schema:
             raise SchemaError(f"there are over {MAX_KEYS:,} columns", path=path)
     if not count:
         raise SchemaError("there are no rows to infer a model from", path=path)
-    entries = [_entry(name, column, count, path) for name, column in table.members.items()]
+    entries = [_entry(name, column, count, path, storage) for name, column in table.members.items()]
     root = struct_of(TOP_NAME, entries)
     Layout(root, Problems(path))
-    return Schema(root)
+    return Schema(root), list(table.members)
 
 
-def _entry(name: str, column: _Seen, rows: int, path: str) -> Entry:
+def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPath) -> Entry:
     remarks: list[str] = []
     try:
-        node = column.node(name, rows, remarks)
+        node = _as_stored(column.node(name, rows, remarks), (name,), storage)
         Layout(struct_of(TOP_NAME, [Entry(name, "key", node)]), Problems(TOP_NAME))
     except (_IrregularError, SchemaError) as error:
         cause = (
@@ -246,6 +247,36 @@ def _entry(name: str, column: _Seen, rows: int, path: str) -> Entry:
         remarks = [f"is stored as {form}, since {cause}"]
         node = nodes.Scalar(element)
         node = nodes.Maybe(node) if column.count < rows else node
+    if isinstance(required(node), nodes.Tensor):
+        remarks = []  # They are about the type of its items, which the file declares.
     for text in remarks:
         remark(path, f"column {name!r} {text}")
-    return Entry(name, name, node)
+    key = storage.get((name,), Storage()).key
+    return Entry(name, name if key is None else key, node)
+
+
+def _as_stored(
+    node: nodes.Node, path: tuple[str, ...], storage: StorageByPath, lists_above: int = 0
+) -> nodes.Node:
+    """With the feature lists and tensors that the file declares in place of plain lists."""
+    declared = storage.get(path, Storage())
+    match node:
+        case nodes.Maybe():
+            return nodes.Maybe(_as_stored(node.item, path, storage, lists_above))
+        case nodes.Many() if (
+            declared.tensor and declared.lists_above == lists_above and _is_dense(node)
+        ):
+            return declared.tensor
+        case nodes.Many():
+            item = _as_stored(node.item, path, storage, lists_above + 1)
+            return replace(node, item=item, steps=declared.is_steps and not lists_above)
+        case nodes.Struct():
+            fields = (
+                replace(f, type=_as_stored(f.type, (*path, f.key), storage)) for f in node.fields
+            )
+            return replace(node, fields=tuple(fields))
+    return node
+
+
+def _is_dense(node: nodes.Node) -> bool:
+    return _is_dense(node.item) if isinstance(node, nodes.Many) else isinstance(node, nodes.Scalar)

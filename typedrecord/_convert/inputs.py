@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -12,17 +13,20 @@ from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import codec_for, model_codec
+from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.delimited import DelimitedTable
 from typedrecord._convert.formats import (
     SEPARATORS,
+    Format,
     WrongRequestError,
     format_to_read,
 )
 from typedrecord._convert.guessing import guess_schema
+from typedrecord._convert.importing import Importer
 from typedrecord._convert.jsonlines import JsonTable
-from typedrecord._convert.parsing import Names, payloads_of
+from typedrecord._convert.matching import FieldFinder
 from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import Table
+from typedrecord._convert.rows import Storage, StorageByPath, TableFile, remark
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.inference import RAISE, declared_schema, survey_of
@@ -30,8 +34,10 @@ from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
+from typedrecord._schema import nodes
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
+from typedrecord._types.elements import Element
 
 BATCH_RECORDS = 256
 
@@ -43,6 +49,7 @@ class Reading:
     model: Codec[Any] | None = None
     encoding: str | None = None
     decimal: str | None = None
+    dates: DateOptions = field(default_factory=DateOptions)
     faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
 
     def typed_model(self) -> ModelCodec[Any] | None:
@@ -51,9 +58,20 @@ class Reading:
             return self.model
         raise WrongRequestError("a table needs a model with fields, and this --model has none")
 
+    def remark_on_unused_options(self, path: str, parsed: Collection[Element]) -> None:
+        """`parsed` has the elements that cells are read as."""
+        if self.dates.format and not any(e.python_type in (date, datetime) for e in parsed):
+            remark(path, "--date-format changes nothing: it is for a table whose --model has dates")
+        if self.dates.zone and not any(element.has_zone for element in parsed):
+            remark(
+                path, "--timezone changes nothing: it is for a table whose --model has a datetime"
+            )
+
 
 class RecordFiles:
     """TFRecord input."""
+
+    format: Format = "tfrecord"
 
     def __init__(self, plan: Plan, reading: Reading) -> None:
         self._plan = plan
@@ -88,13 +106,18 @@ class TableFiles:
 
     def __init__(self, files: list[Input], reading: Reading) -> None:
         self.reading = reading
-        self._tables = [self._open(file) for file in files]
+        self.format = format_to_read(files[0])
+        self.tables = [self._open(file) for file in files]
 
     @cached_property
-    def _model(self) -> ModelCodec[Any]:
-        return self.reading.typed_model() or model_codec(self.guess().to_model())
+    def _typing(self) -> tuple[ModelCodec[Any], list[str] | None]:
+        """The model, and the columns that it was inferred from, if it was."""
+        if model := self.reading.typed_model():
+            return model, None
+        schema, labels = self.guess()
+        return model_codec(schema.to_model()), labels
 
-    def _open(self, file: Input) -> Table:
+    def _open(self, file: Input) -> TableFile:
         found, reading = format_to_read(file), self.reading
         if found == "tfrecord":
             raise WrongRequestError(f"{file.name} is not a table, as the other inputs are")
@@ -106,44 +129,72 @@ class TableFiles:
         if found == "jsonl":
             return JsonTable(file, encoding=reading.encoding)
         model = reading.typed_model()
-        names = None if model is None else Names(model._schema._root)
         return DelimitedTable(
             file,
             SEPARATORS[found],
             encoding=reading.encoding,
             decimal=reading.decimal,
-            is_field=None if names is None else lambda cell: names.find(cell) is not None,
+            fields=None if model is None else FieldFinder(model._schema._root),
         )
 
-    def guess(self, max_rows: int | None = None) -> Schema:
+    def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
         # Rows that are to be skipped are reported when they are converted, not twice.
         report: Report = RAISE if self.reading.faults.on_invalid == "raise" else lambda error: None
-        rows = chain.from_iterable(table.rows(report) for table in self._tables)
-        return guess_schema(islice(rows, max_rows), self._tables[0].name)
+        rows = chain.from_iterable(table.rows(report) for table in self.tables)
+        return guess_schema(islice(rows, max_rows), self.tables[0].name, self._storage())
+
+    def _storage(self) -> StorageByPath:
+        agreed: dict[tuple[str, ...], Storage] = {}
+        for table in self.tables:
+            for path, storage in table.storage().items():
+                if agreed.setdefault(path, storage) not in (storage, Storage()):
+                    agreed[path] = Storage()
+                    cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
+                    remark(
+                        table.name, f"{cause}, so it is stored as a list; a --model can say more"
+                    )
+        return agreed
 
     def schema(self) -> Schema:
-        return self._model._schema
+        return self._typing[0]._schema
 
     def view(self) -> View:
-        keys = [column.key for column in self.schema()._root.fields]
-        return View(self._model, None if self.reading.model else keys)
+        return View(*self._typing)
 
     def runs(self) -> Runs:
         payloads, count = self.payloads(), 0
         while some := list(islice(payloads, BATCH_RECORDS)):
             yield FrameRun(
-                Payloads.join(some), self._tables[0].name, range(count, count + len(some)), 0
+                Payloads.join(some), self.tables[0].name, range(count, count + len(some)), 0
             )
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
-        codec, is_inferred = self._model, self.reading.model is None
-        for table in self._tables:
-            yield from payloads_of(table, codec, self.reading.faults.report, is_inferred)
+        codec, labels = self._typing
+        self.reading.remark_on_unused_options(self.tables[0].name, self._elements().values())
+        for table in self.tables:
+            importer = Importer(table, codec, labels, self.reading.dates)
+            yield from importer.payloads(self.reading.faults.report)
+
+    def remark_on_bare_times(self, destination: str) -> None:
+        """For a file with no manifest, where nothing but an inferred model knows their meaning."""
+        for key, element in self._elements().items() if self.reading.model is None else ():
+            if element.python_type in (date, datetime, time, timedelta):
+                remark(
+                    destination,
+                    f"column {key!r} is stored as a bare number, and this file has no manifest to "
+                    f"say that it is a {element.python_type.__name__}: read it with the model that "
+                    "`typedrecord infer` prints for the table, or write shards with --max-records",
+                )
+
+    def _elements(self) -> dict[str, Element]:
+        columns = self.schema().columns
+        return {c.key: c.leaf.stored_as for c in columns if isinstance(c.leaf, nodes.Scalar)}
 
 
 def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
     files = plan.sources.files
     if all(format_to_read(file) == "tfrecord" for file in files):
+        reading.remark_on_unused_options(files[0].name, ())
         return RecordFiles(plan, reading)
     return TableFiles(files, reading)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from typedrecord._base.digits import Numeral
 from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import Fault, brief
-from typedrecord._convert.rows import Row, Table
+from typedrecord._convert.rows import CopyRow, Row, TableFile
 from typedrecord._convert.text import TextFile
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
@@ -35,7 +36,9 @@ def parse_json(text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, " * ("\n" in text.strip()) + f"character {error.colno}"
-        raise Fault(f"not JSON ({error.msg}, at {where}): {brief(text.strip())}") from None
+        raise Fault(
+            f"not JSON ({error.msg}, at {where}): {brief(text.strip())}", rule="json_invalid"
+        ) from None
     except (ValueError, ArithmeticError, RecursionError):
         raise Fault("the JSON is nested too deeply, or has too large a number") from None
 
@@ -48,7 +51,7 @@ def json_text(value: Any) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
-class JsonTable(Table):
+class JsonTable(TableFile):
     """One object a line. A file that is one array of objects will do too, and is read whole."""
 
     def __init__(self, file: LocalPath, *, encoding: str | None) -> None:
@@ -73,8 +76,28 @@ class JsonTable(Table):
                 if not isinstance(value, dict):
                     raise Fault(f"found {brief(value)}")
             except Fault as fault:
-                report(
-                    self.error(number, f"{fault.cause}. Each {self.unit} must be one JSON object")
-                )
+                cause = f"{fault.cause}. Each {self.unit} must be one JSON object"
+                report(self.error(number, cause, original=item))
             else:
-                yield Row(self, number, value)
+                yield Row(self, number, value, item)
+
+    def heading(self) -> object:
+        return self.unit
+
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+        def copy(original: Any) -> None:
+            line = original.rstrip("\r\n") if self._items is None else _with_digits(original)
+            stream.write(f"{line}\n".encode())
+
+        yield copy
+
+
+def _with_digits(value: Any) -> str:
+    """As `json_text`, for a value from `parse_json`, whose floats must keep all their digits."""
+    if isinstance(value, dict):
+        members = (f"{json_text(key)}: {_with_digits(item)}" for key, item in value.items())
+        return f"{{{', '.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_with_digits, value))}]"
+    return str(value) if isinstance(value, Numeral) else json_text(value)

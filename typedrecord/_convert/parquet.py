@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import range_indexes
-from typedrecord._convert.rows import Row, Table
+from typedrecord._convert.rows import CopyRow, Row, StorageByPath, TableFile
 from typedrecord._convert.views import View
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
@@ -19,12 +20,18 @@ with needs_extra("arrow", "Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from typedrecord._convert.parquet_storage import (
+        has_tensors,
+        metadata_for,
+        storage_in,
+        with_shapes,
+    )
     from typedrecord.arrow import arrow_schema, to_table
 
 _ROW_GROUP_BYTES = 64 << 20
 
 
-class ParquetTable(Table):
+class ParquetTable(TableFile):
     unit = "row"
     is_typed = True
 
@@ -34,21 +41,43 @@ class ParquetTable(Table):
 
     def rows(self, report: Report) -> Iterator[Row]:
         number = 0
-        with self._file.open() as stream, self._reading():
-            parquet = pq.ParquetFile(stream)
-            indexes = {
-                name: index
-                for name, index in range_indexes(parquet.schema_arrow).items()
-                if len(index) == parquet.metadata.num_rows  # As pandas decides.
-            }
+        with self._opened() as parquet:
+            indexes = _stored_indexes(parquet)
             for batch in parquet.iter_batches(256):
                 if len(set(batch.schema.names)) < batch.num_columns:
                     raise DecodeError("two columns have the same name", path=self.name)
                 _check_times(batch.columns)
-                for values in batch.to_pylist():
-                    values = {name: index[number] for name, index in indexes.items()} | values
+                for at, (name, index) in enumerate(indexes.items()):
+                    labels = pa.array(index[number : number + len(batch)], pa.int64())
+                    batch = batch.add_column(at, name, labels)
+                tensors = [field for field in batch.schema if has_tensors(field.type)]
+                for at, values in enumerate(batch.to_pylist()):
+                    for field in tensors:
+                        values[field.name] = with_shapes(values[field.name], field.type)
                     number += 1
-                    yield Row(self, number, values)
+                    yield Row(self, number, values, (batch, at))
+
+    def storage(self) -> StorageByPath:
+        with self._opened() as parquet:
+            return storage_in(parquet.schema_arrow)
+
+    def heading(self) -> pa.Schema:
+        with self._opened() as parquet:
+            schema = parquet.schema_arrow
+            indexes = [pa.field(name, pa.int64()) for name in _stored_indexes(parquet)]
+        # Pandas's metadata describes the index of all the rows, not of some.
+        metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
+        return pa.schema([*indexes, *schema], metadata)
+
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+        with _row_groups(stream, self.heading(), most_parts=4096) as add:
+            yield lambda original: add(pa.table(original[0].take([original[1]])))
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        with self._file.open() as stream, self._reading():
+            yield pq.ParquetFile(stream)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -68,21 +97,47 @@ def _check_times(arrays: Iterable[pa.Array]) -> None:
             _check_times(array.flatten() if pa.types.is_struct(array.type) else [array.values])
 
 
+def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
+    """The named indexes that pandas kept only as ranges, if they fit the rows, as it decides."""
+    indexes, schema = range_indexes(parquet.schema_arrow).items(), parquet.schema_arrow
+    rows = parquet.metadata.num_rows
+    return {
+        name: index for name, index in indexes if len(index) == rows and name not in schema.names
+    }
+
+
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch]) -> None:
-    labels = view.labels
-    fields = zip(arrow_schema(view.codec._schema), labels, strict=True)
-    schema = pa.schema([_storable(field, False).with_name(label) for field, label in fields])
-    with pq.ParquetWriter(stream, schema) as writer:
-        held: list[Any] = []
-        size = 0
+    fields = zip(arrow_schema(view.codec._schema), view.labels, strict=True)
+    columns = [_storable(field, False).with_name(label) for field, label in fields]
+    schema = pa.schema(columns, metadata_for(view))
+    with _row_groups(stream, schema) as add:
         for batch in batches:
-            held.append(to_table(batch).rename_columns(labels).cast(schema))
-            size += held[-1].nbytes
-            if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.concat_tables(held))
-                held, size = [], 0
+            add(to_table(batch).rename_columns(view.labels).cast(schema))
+
+
+@contextmanager
+def _row_groups(
+    stream: IO[bytes], schema: pa.Schema, most_parts: float = math.inf
+) -> Iterator[Callable[[pa.Table], None]]:
+    """Gives a function that takes small tables, which are written as large row groups."""
+    held: list[pa.Table] = []
+    size = 0
+
+    def write_held() -> None:
         if held:
             writer.write_table(pa.concat_tables(held))
+            held.clear()
+
+    def add(part: pa.Table) -> None:
+        nonlocal size
+        size = part.nbytes + (size if held else 0)
+        held.append(part)
+        if size >= _ROW_GROUP_BYTES or len(held) >= most_parts:
+            write_held()
+
+    with pq.ParquetWriter(stream, schema) as writer:
+        yield add
+        write_held()
 
 
 def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:

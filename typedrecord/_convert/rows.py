@@ -4,26 +4,70 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from typedrecord._base.errors import DecodeError, printable
 from typedrecord._reader.faults import Report
+from typedrecord._schema import nodes
 
 _log = logging.getLogger("typedrecord")
 
+CopyRow = Callable[[Any], object]
+"""Writes the `original` of a row to another table."""
+
 
 class Row(NamedTuple):
-    table: Table
+    table: TableFile
     number: int
     values: dict[str, Any]
+    original: Any
+    """The row as the file has it, in the form that the table's `copier` takes."""
 
     @property
     def place(self) -> str:
         return self.table.place(self.number)
 
+    def error(self, cause: str, column: str | None = None) -> RowError:
+        return self.table.error(self.number, cause, column, self.original)
 
-class Table(ABC):
+
+class RowError(DecodeError):
+    """A row that is malformed, or that does not fit the model."""
+
+    number: int
+    unit: str
+    original: Any
+
+
+class Storage(NamedTuple):
+    """What a file says about how a column was stored, which its values cannot show."""
+
+    key: str | None = None
+    is_steps: bool = False
+    tensor: nodes.Tensor | None = None
+    lists_above: int = 0
+    """How many levels of lists there are around each tensor."""
+
+
+StorageByPath = Mapping[tuple[str, ...], Storage]
+
+
+class FlatTensor(list[Any]):
+    """A tensor that a table holds flat. A list field takes it so, and an array field in shape."""
+
+    shape: list[int]
+    axes: list[int] | None
+
+    def in_shape(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return np.transpose(flat.reshape(self.shape), self.axes)
+
+
+class TableFile(ABC):
     """One file, which can be read many times."""
 
     name: str
@@ -36,12 +80,27 @@ class Table(ABC):
     def rows(self, report: Report) -> Iterator[Row]:
         """A malformed row goes to `report`. Raises DecodeError if no more can be read."""
 
+    @abstractmethod
+    def heading(self) -> object:
+        """Equal for two files whose rows can be copied into one."""
+
+    @abstractmethod
+    def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
+        """Starts a table like this one in the stream, to copy some of these rows to."""
+
+    def storage(self) -> StorageByPath:
+        return {}
+
     def place(self, number: int) -> str:
         return f"{self.unit} {number}"
 
-    def error(self, number: int, cause: str, column: str | None = None) -> DecodeError:
+    def error(
+        self, number: int, cause: str, column: str | None = None, original: Any = None
+    ) -> RowError:
         where = self.place(number) + ("" if column is None else f", column {column!r}")
-        return DecodeError(f"{where}: {cause}", path=self.name)
+        error = RowError(f"{where}: {cause}", path=self.name)
+        error.number, error.unit, error.original = number, self.unit, original
+        return error._because("malformed_row", cause, key=column)
 
 
 def remark(path: str, message: str) -> None:

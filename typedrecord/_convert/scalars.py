@@ -22,6 +22,7 @@ from typedrecord._types.elements import Element
 from typedrecord._types.elements.base import Notation
 
 Parse = Callable[[Any], Any]
+Round = Callable[[Number], float]
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
@@ -29,16 +30,16 @@ _TRUTHS = {
 }
 
 
-def mismatch(expected: str, value: Any) -> Fault:
+def mismatch(expected: str, value: Any, rule: str) -> Fault:
     shown = (
         value
         if isinstance(value, Decimal)
         else brief(str(value) if isinstance(value, str) else value)
     )
-    return Fault(f"expected {expected}, found {'null' if value is None else shown}")
+    return Fault(f"expected {expected}, found {'null' if value is None else shown}", rule=rule)
 
 
-def parse_number(value: Any) -> Number:
+def parse_number(value: Any, rule: str = "float_parsing") -> Number:
     if isinstance(value, str):
         # Text in JSON has no column to go by, and 1,234 is too doubtful to guess.
         marks = value.marks if isinstance(value, Cell) else "" if "," in value else "."
@@ -46,19 +47,20 @@ def parse_number(value: Any) -> Number:
             return number
     elif isinstance(value, Number) and not isinstance(value, bool):
         return value
-    raise mismatch("a number", value)
+    raise mismatch("a number", value, rule)
 
 
 def parse_int(value: Any) -> int:
-    number = value if type(value) is int else parse_number(value)
+    number = value if type(value) is int else parse_number(value, "int_parsing")
     if isinstance(number, int):
         return number
     if not math.isfinite(number) or number != int(number):
-        raise mismatch("a whole number", value)
+        raise mismatch("a whole number", value, "int_from_float")
     # A spreadsheet shows a long number as 1.23457E+15, and saves what it shows.
     size = abs(int(number))
     if size >= 2**53 or (size >= 10**11 and "E" in str(number)):
-        raise Fault(f"{number} is written as a float, and may have lost its last digits")
+        cause = f"{number} is written as a float, and may have lost its last digits"
+        raise Fault(cause, rule="int_from_float")
     return int(number)
 
 
@@ -75,7 +77,7 @@ def as_float(number: Number) -> float:
 
 def parse_bool(value: Any) -> bool:
     if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
-        raise mismatch("true or false", value)
+        raise mismatch("true or false", value, "bool_parsing")
     return truth
 
 
@@ -85,12 +87,12 @@ def parse_complex(value: Any) -> complex:
     try:
         return complex(value) if isinstance(value, str) else complex(parse_float(value))
     except ValueError:
-        raise mismatch("a complex number such as (1+2j)", value) from None
+        raise mismatch("a complex number such as (1+2j)", value, "complex_str_parsing") from None
 
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
-        raise mismatch("text", value)
+        raise mismatch("text", value, "string_type")
     return str(value)
 
 
@@ -98,46 +100,49 @@ def _base64(value: Any) -> bytes:
     try:
         return base64.b64decode(_text(value).strip(), validate=True)
     except ValueError:
-        raise mismatch("bytes in base64", value) from None
+        raise mismatch("bytes in base64", value, "bytes_invalid_encoding") from None
 
 
 def _own_bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else _text(value).encode()
 
 
-def _json(value: Any) -> str:
+def _json(rounded: Round, value: Any) -> str:
     def plainer(item: Any) -> Any:
         if isinstance(item, Numeral):
-            return as_float(item)
+            return rounded(item)
         return to_jsonable_python(item, bytes_mode="base64")
 
     return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=plainer)
 
 
-def _own_json(value: Any) -> str:
-    return value if isinstance(value, str) else _json(value)
+def _own_json(rounded: Round, value: Any) -> str:
+    return value if isinstance(value, str) else _json(rounded, value)
 
 
 def _word(element: Element, value: Any) -> Any:
+    name = element.python_type.__name__.lower().replace("timedelta", "time_delta")
     if isinstance(value, str):
         try:
             return element.parse(value.strip())
         except ValueError:
-            raise mismatch(element.example, value) from None
+            raise mismatch(element.example, value, f"{name}_parsing") from None
     if not isinstance(value, element.python_type | date | time | timedelta):
-        raise mismatch(element.example, value)
+        raise mismatch(element.example, value, f"{name}_type")
     return element.store(value)
 
 
-def parser_for(element: Element, is_typed: bool) -> Parse:
-    """For any element but a float32, whose rounding the caller has to report."""
+def parser_for(element: Element, is_typed: bool, rounded: Round) -> Parse:
+    """`rounded` makes the float that is stored for a number, and warns if that changes it."""
+    if element.notation == "number" and element.text:
+        return lambda value: str(parse_number(value, "decimal_parsing"))
     parsers: dict[Notation, Parse] = {
         "whole": parse_int,
-        "number": (lambda value: str(parse_number(value))) if element.text else parse_float,
+        "number": lambda value: rounded(parse_number(value)),
         "truth": parse_bool,
         "text": _text,
         "word": functools.partial(_word, element),
         "bytes": _own_bytes if is_typed else _base64,
-        "json": _own_json if is_typed else _json,
+        "json": functools.partial(_own_json if is_typed else _json, rounded),
     }
     return parsers[element.notation]

@@ -10,6 +10,7 @@ TELLING_BYTES = 64
 
 _BOM = rb"(\xef\xbb\xbf)?"
 _UNPACK = "decompress it first, since TFRecord allows only gzip and zlib"
+_RECIPE = ' (see "Snappy" in typedrecord\'s docs/recipes.md)'
 _SIGNATURES = (
     (rb"version https://git-lfs", "a Git LFS pointer: fetch the real file with `git lfs pull`"),
     (
@@ -25,7 +26,7 @@ _SIGNATURES = (
     (rb"\x93NUMPY", "a NumPy array file"),
     (rb"\x89PNG|\xff\xd8\xff", "an image"),
     (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file"),
-    (rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00", f"Snappy data: {_UNPACK}"),
+    (rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00", f"Snappy data: {_UNPACK}{_RECIPE}"),
     (rb"\x28\xb5\x2f\xfd", f"Zstandard data: {_UNPACK}"),
     (rb"BZh[1-9]", f"bzip2 data: {_UNPACK}"),
     (rb"\xfd7zXZ\x00", f"xz data: {_UNPACK}"),
@@ -33,7 +34,7 @@ _SIGNATURES = (
     (rb"\x1f\x8b\x08", "gzip data"),
     (rb"\x00{12}", "zero padding"),
     # Hadoop and TensorFlow put only big-endian block sizes before a raw Snappy block.
-    (rb"(?s)\x00(?!\x00{3})...(?!.?\x00{3}\x00)(?=.{8})", f"Snappy blocks: {_UNPACK}"),
+    (rb"(?s)\x00(?!\x00{3})...(?!.?\x00{3}\x00)(?=.{8})", f"Snappy blocks: {_UNPACK}{_RECIPE}"),
 )
 
 

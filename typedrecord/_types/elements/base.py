@@ -55,6 +55,7 @@ class Element:
     exact = False  # Whether a float is refused where float32 would round it.
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
+    has_zone = False  # Whether its objects need a time zone.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
 

@@ -17,7 +17,7 @@ from typedrecord._types.elements.numbers import Ordered
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _NAIVE_EPOCH.replace(tzinfo=UTC)
-_BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
+BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 # Python also takes 20240131 and any character for the T, which makes a date of many a number.
 _STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)")
 
@@ -48,7 +48,7 @@ class _Counted(Ordered):
         return self.load(plain).isoformat()
 
     def parse(self, word: str) -> Any:
-        if _BEYOND_MICROSECONDS.search(word):
+        if BEYOND_MICROSECONDS.search(word):
             raise Fault(f"{brief(word)} has nanoseconds, and microseconds are stored")
         return self.store(self.from_word(word))
 
@@ -62,7 +62,7 @@ def _microseconds(delta: timedelta, value: Any) -> int:
     return delta // _MICROSECOND
 
 
-def _moment(word: str) -> datetime:
+def iso_moment(word: str) -> datetime:
     if not _STARTS_AS_DATE.match(word):
         raise ValueError(word)
     return datetime.fromisoformat(word)
@@ -76,7 +76,8 @@ class Datetime(_Counted):
     )
     unit, example = "in microseconds since 1970", "a time such as 2024-01-31T09:30:00Z"
     arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
-    from_word = staticmethod(_moment)
+    has_zone = True
+    from_word = staticmethod(iso_moment)
 
     def stores(self, annotation: Any) -> bool:
         others = (pydantic.AwareDatetime, pydantic.PastDatetime, pydantic.FutureDatetime)
@@ -104,6 +105,7 @@ class Datetime(_Counted):
 class NaiveDatetime(Datetime):
     name, annotation = "naive_datetime", pydantic.NaiveDatetime
     example, arrow = "a time such as 2024-01-31T09:30:00", ("timestamp", "us")
+    has_zone = False
 
     def stores(self, annotation: Any) -> bool:
         return annotation is self.annotation
@@ -134,7 +136,7 @@ class Date(_Counted):
         return _EPOCH.date() + timedelta(days=count)
 
     def from_word(self, word: str) -> date:
-        moment = _moment(word)  # Spreadsheets and pandas add a midnight.
+        moment = iso_moment(word)  # Spreadsheets and pandas add a midnight.
         if moment.time() != time.min:
             raise ValueError(word)
         return moment.date()

@@ -1,0 +1,168 @@
+"""`verify`, and the report of faults that `repair` shares."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import IO, Any
+
+import click
+
+from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
+from typedrecord._base.fault import brief
+from typedrecord._cli.opening import opened, rereadable, seems_a_table
+from typedrecord._cli.printing import aligned, counted, show
+from typedrecord._codec.base import Codec
+from typedrecord._convert.dates import DateOptions
+from typedrecord._convert.inputs import Reading, TableFiles
+from typedrecord._convert.records import records_in
+from typedrecord._convert.rows import RowError
+from typedrecord._reader.faults import FaultPolicy
+from typedrecord._streams.locations import Input
+
+# An index or a dict's key, which may itself hold brackets inside its quotes.
+_SUBSCRIPT = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]])*\]""")
+# A schema has few fields and rules, but a validator can make up a rule's name for each value.
+_MOST_RULES = 10_000
+
+
+@dataclass
+class _RuleCount:
+    """How often one field breaks one rule, and where it first does."""
+
+    field: str | None
+    type: str
+    count: int
+    first: dict[str, Any]
+
+
+class FaultReport:
+    """Prints each fault as it is found. JSON waits in a temporary file, so memory stays flat."""
+
+    def __init__(self, as_json: bool, lists_faults: bool = True) -> None:
+        self._as_json = as_json
+        self._lists_faults = lists_faults
+        self._listed: IO[str] | None = None
+        self._rules: dict[tuple[str | None, str], _RuleCount] = {}
+        self.count = 0
+
+    def add(self, error: TypedRecordError) -> None:
+        self.count += 1
+        place = {"path": error.path, "record": error.record, "offset": error.offset}
+        place |= {error.unit: error.number} if isinstance(error, RowError) else {}
+        details = _details(error)
+        for detail in details:
+            field, rule = detail["field"] and _SUBSCRIPT.sub("[]", detail["field"]), detail["type"]
+            if (field, rule) not in self._rules and len(self._rules) >= _MOST_RULES:
+                field, rule = None, "other"
+            first = place | {"msg": detail["msg"]}
+            self._rules.setdefault((field, rule), _RuleCount(field, rule, 0, first)).count += 1
+        if self._lists_faults and self._as_json:
+            kind = "corrupt" if isinstance(error, CorruptRecordError) else "invalid"
+            shown = [detail | {"input": _for_json(detail["input"])} for detail in details]
+            entry = {"kind": kind, **place, "field": error.field, "message": error.args[0]}
+            self._listed = self._listed or tempfile.TemporaryFile("w+")  # noqa: SIM115
+            self._listed.write(", " * (self.count > 1) + json.dumps(entry | {"errors": shown}))
+        elif self._lists_faults:
+            with suppress(BrokenPipeError):  # The exit status is still owed.
+                show(str(error))
+
+    def conclude(self, records: int, verdict: str, summarizes: bool = False) -> None:
+        counts = sorted(self._rules.values(), key=lambda rule: -rule.count)
+        with suppress(BrokenPipeError):
+            if self._as_json:
+                self._show_json(records, counts if summarizes else None)
+                return
+            if summarizes and counts:
+                rows = [(c.field or "-", c.type, f"{c.count:,}", _where(c.first)) for c in counts]
+                table = aligned([("field", "rule", "count", "first at"), *rows])
+                show("\n" * self._lists_faults + "\n".join(table))
+            show(verdict)
+
+    def _show_json(self, records: int, counts: list[_RuleCount] | None) -> None:
+        sys.stdout.write(f'{{"records": {records}')
+        if self._lists_faults:
+            sys.stdout.write(', "faults": [')
+            if self._listed is not None:
+                self._listed.seek(0)
+                shutil.copyfileobj(self._listed, sys.stdout)
+            sys.stdout.write("]")
+        if counts is not None:
+            sys.stdout.write(f', "summary": {json.dumps(list(map(asdict, counts)))}')
+        sys.stdout.write("}\n")
+
+    def close(self) -> None:
+        if self._listed is not None:
+            self._listed.close()
+
+
+def _details(error: TypedRecordError) -> list[dict[str, Any]]:
+    if isinstance(error, DecodeError):
+        return list(map(dict, error.errors()))
+    rule = "corrupt" if isinstance(error, CorruptRecordError) else "schema"
+    return [{"field": error.field, "key": None, "type": rule, "msg": error.args[0], "input": None}]
+
+
+def _for_json(value: Any) -> Any:
+    """A short value as it is, and anything else as a short text."""
+    text = brief(value)
+    is_plain = value is None or type(value) in (bool, int, float, str)
+    return value if is_plain and text not in ("nan", "inf", "-inf") and len(text) < 40 else text
+
+
+def _where(place: dict[str, Any]) -> str:
+    units = ("record", "line", "row", "item")
+    numbers = [f"{unit} {place[unit]}" for unit in units if place.get(unit) is not None]
+    return ", ".join([place["path"] or "", *numbers])
+
+
+def verify(
+    paths: Sequence[str],
+    model: Codec[Any] | None,
+    summary: bool,
+    encoding: str | None,
+    decimal: str | None,
+    date_format: str | None,
+    timezone: Any,
+    as_json: bool,
+) -> None:
+    report, records = FaultReport(as_json, lists_faults=not summary), 0
+    with ExitStack() as stack:
+        stack.callback(report.close)
+        plan = stack.enter_context(opened(paths, recover=True))
+        files = plan.sources.files
+        tables = [file for file in files if model is not None and seems_a_table(file)]
+        if tables:
+            others = [file for file in files if file not in tables]
+            plan = replace(plan, sources=replace(plan.sources, files=others))
+        runs = plan.runs(report.add) if plan.sources.files else None
+        if runs is not None and model is None:
+            records = sum(len(run or ()) for run in runs)
+        elif runs is not None and model is not None:
+            records = sum(1 for _ in records_in(runs, model, report.add))
+        faults = FaultPolicy(report.add, report.add)
+        reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
+        for file in tables:
+            records += _good_rows(rereadable(file, stack), reading)
+        found = counted(report.count, "fault") if report.count else "no faults"
+        verdict = f"{counted(records, 'good record')}, {found}"
+        report.conclude(records, verdict, summarizes=summary or as_json or model is not None)
+    if report.count:
+        raise click.exceptions.Exit(1)
+
+
+def _good_rows(file: Input, reading: Reading) -> int:
+    """A dry run of `convert`. A fault that ends one table does not end the others."""
+    count = 0
+    try:
+        for _ in TableFiles([file], reading).payloads():
+            count += 1
+    except (DecodeError, CorruptRecordError) as error:
+        reading.faults.report(error)
+    return count

@@ -1,0 +1,60 @@
+"""Which field of a model a table's column stands for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from typedrecord._convert.cells import loosely
+from typedrecord._schema import nodes
+
+FieldPath = tuple[str, ...]
+
+
+class FieldFinder:
+    """Finds the field that a column stands for: by its dotted path or its key, then loosely.
+
+    An inferred model has a field for each column, so `labels` names them and nothing else counts.
+    """
+
+    def __init__(self, struct: nodes.Struct, labels: Sequence[str] | None = None) -> None:
+        self._struct = struct
+        if labels is None:
+            found = list(_paths(struct, (), ""))
+            spellings = [(key, path) for path, key in found] + [(".".join(p), p) for p, _ in found]
+        else:
+            spellings = [(label, (f.name,)) for label, f in zip(labels, struct.fields, strict=True)]
+        self._exact = dict(spellings)
+        self._loose: dict[str, set[FieldPath]] = {}
+        for spelling, path in spellings:
+            self._loose.setdefault(loosely(spelling), set()).add(path)
+        self.find = functools.lru_cache(maxsize=1 << 15)(self._find)
+
+    def _find(self, label: str) -> FieldPath | None:
+        similar = self._loose.get(loosely(label), ())
+        return self._exact.get(label) or (min(similar) if len(similar) == 1 else None)
+
+    def has(self, label: str) -> bool:
+        return self.find(label) is not None
+
+    def type_of(self, label: str) -> nodes.Node | None:
+        """What the column's field holds when it is not None."""
+        if (path := self.find(label)) is None:
+            return None
+        node: nodes.Node = self._struct
+        for name in path:
+            assert isinstance(node, nodes.Struct)
+            node = required(node.field(name).type)
+        return node
+
+
+def _paths(struct: nodes.Struct, above: FieldPath, prefix: str) -> Iterator[tuple[FieldPath, str]]:
+    for field in struct.fields:
+        path, key = (*above, field.name), "/".join(filter(None, (prefix, field.key)))
+        yield path, key
+        if isinstance(inner := required(field.type), nodes.Struct):
+            yield from _paths(inner, path, key)
+
+
+def required(node: nodes.Node) -> nodes.Node:
+    return node.item if isinstance(node, nodes.Maybe) else node
