@@ -13,7 +13,6 @@ from typedrecord._base.payloads import Payloads
 from typedrecord._batches.columnar import Vectorized
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import model_codec
 from typedrecord._models.rebuild import UnknownDefault, model_for
 from typedrecord._models.schema import Schema
 from typedrecord._wire.codec import WireCodec
@@ -26,8 +25,8 @@ class TableDecoder:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         layout = schema._layout
-        wire = WireCodec(layout.slots, schema._closed)
-        self._vectorized = None if layout.uneven else Vectorized(layout.root, wire)
+        self.wire = WireCodec(layout.slots, schema._closed)
+        self._vectorized = None if layout.uneven else Vectorized(layout.root, self.wire)
 
     @functools.cached_property
     def schema_json(self) -> str:
@@ -35,7 +34,9 @@ class TableDecoder:
 
     @functools.cached_property
     def _codec(self) -> ModelCodec[Any]:
-        return model_codec(model_for(self._schema._root, self._schema._closed, parse_json=False))
+        codec = ModelCodec(model_for(self._schema._root, self._schema._closed, parse_json=False))
+        codec._wire = self.wire  # Or each would warn of the same stray key.
+        return codec
 
     def decode(
         self, payloads: Payloads, original: ModelCodec[Any] | None = None
@@ -84,6 +85,10 @@ class TableDecoder:
             ) from fault.__cause__
 
 
-@functools.lru_cache(maxsize=64)
+_cached_decoder = functools.lru_cache(maxsize=64)(TableDecoder)
+
+
 def table_decoder(schema: Schema) -> TableDecoder:
-    return TableDecoder(schema)
+    decoder = _cached_decoder(schema)
+    decoder.wire.warn_afresh()
+    return decoder

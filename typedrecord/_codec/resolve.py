@@ -61,7 +61,10 @@ def stream_codec(schema: Any) -> Codec[Any]:
     """`codec_for`, plus the lone function that a reader or writer uses in its one direction."""
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
-    return codec_for(schema)
+    codec = codec_for(schema)
+    if isinstance(codec, ModelCodec):
+        codec._wire.warn_afresh()
+    return codec
 
 
 def stored_schema(codec: Codec[Any]) -> Schema | None:

@@ -60,7 +60,7 @@ class Layout:
         problems.raise_if_any()
         self.columns = self.root.columns
         for column in self.columns:
-            self._watch_plain_key(column)
+            self._watch_other_keys(column)
 
     @functools.cached_property
     def variants(self) -> list[Column]:
@@ -253,11 +253,17 @@ class Layout:
         cause = f"the key {key!r} is taken by {self._model}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)")
 
-    def _watch_plain_key(self, column: Column) -> None:
-        """A file may have one feature where the field has several. That is not an absent field."""
+    def _watch_other_keys(self, column: Column) -> None:
+        """A file may have one feature where the field has several, or have it in the record's
+        other half. Neither is an absent field."""
         slot = self.slots[column.slots[0]]
         if (column.key, slot.steps) not in self._owners:
-            self.slots[column.slots[0]] = slot._replace(plain_key=column.key)
+            slot = slot._replace(plain_key=column.key)
+        if any(isinstance(level, Child) and level.field.may_be_missing for level in column.levels):
+            keys = dict.fromkeys((column.key, slot.key))
+            strays = tuple(key for key in keys if (key, not slot.steps) not in self._owners)
+            slot = slot._replace(stray_keys=strays)
+        self.slots[column.slots[0]] = slot
 
 
 def _variants(part: Part) -> Iterator[Column]:

@@ -24,6 +24,12 @@ _IMPLIED_BY: dict[str, dict[str, Any]] = {
     "pattern": {"pattern": operator.eq},
     "max_digits": {"max_digits": operator.le},
     "decimal_places": {"decimal_places": operator.le},
+    "shape": {
+        "shape": lambda old, new: (
+            len(old) == len(new)
+            and all(now in (None, was) for was, now in zip(old, new, strict=True))
+        )
+    },
 }
 
 

@@ -9,7 +9,7 @@ from typedrecord._backend import kernel
 from typedrecord._base.fault import Fault
 from typedrecord._base.payloads import Payloads
 from typedrecord._wire import columns as reference_columns
-from typedrecord._wire import reference
+from typedrecord._wire import reference, strays
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 
 
@@ -19,12 +19,33 @@ class WireCodec:
     def __init__(self, slots: Sequence[Slot], closed: bool) -> None:
         self.slots = slots
         self._closed = closed
+        self._all_strays = {} if closed else strays.strays_of(slots)
+        self._watch(dict(self._all_strays))
+
+    def warn_afresh(self) -> None:
+        """Each stray key is reported once. A new reader of this cached codec hears of it again."""
+        if len(self._strays) < len(self._all_strays):
+            self._watch(dict(self._all_strays))
+
+    def _watch(self, unreported: strays.Strays) -> None:
+        """The kernel declines a payload that has a watched key, so the others cost nothing."""
+        self._strays, slots = unreported, self.slots
         watched = [(slot.plain_key, slot.steps) for slot in slots if slot.plain_key is not None]
-        self.shortcut: Any = kernel and kernel.Shortcut(slots, watched, closed, MISSING, NO_KIND)
+        self.shortcut: Any = kernel and kernel.Shortcut(
+            slots, [*watched, *unreported], self._closed, MISSING, NO_KIND
+        )
+
+    def _report_strays(self, payload: bytes | memoryview) -> bool:
+        if found := bool(self._strays) and strays.report(self._strays, payload):
+            self._watch(self._strays)
+        return found
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
-        return reference.decode(self.slots, self._closed, payload) if cells is None else cells
+        if cells is None:
+            cells = reference.decode(self.slots, self._closed, payload)
+            self._report_strays(payload)
+        return cells
 
     def encode(self, cells: list[Any]) -> bytes:
         payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
@@ -43,11 +64,15 @@ class WireCodec:
     def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
         if not self.shortcut:
+            for row in range(len(payloads)) if self._strays else ():
+                self._report_strays(payloads[row])
             return reference_columns.decode(self.slots, self._closed, payloads)
         found, declined = self.shortcut.decode_columns(
             payloads.buffer, payloads.starts, payloads.ends
         )
         if found is None:
+            if sum(self._report_strays(payloads[row]) for row in declined.nonzero()[0]):
+                return self.decode_columns(payloads)
             raise Irregular(declined)
         return list(map(SlotColumn._make, found))
 

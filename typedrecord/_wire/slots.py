@@ -28,6 +28,7 @@ class Slot(NamedTuple):
     text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
     exact: bool = False  # `encode_exact` declines to round its floats.
     plain_key: str | None = None  # Its field's own key, if that is to hold no feature.
+    stray_keys: tuple[str, ...] = ()  # Those that earn a warning in the record's other half.
 
 
 class Absent(enum.Enum):
