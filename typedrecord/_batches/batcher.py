@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,13 @@ from typedrecord._batches.batch import Batch
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
+from typedrecord._codec.compressed import has_compressed_arrays
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import required_schema
+from typedrecord._models.rebuild import UnknownDefault
+
+Decoded = tuple[Table, list[tuple[int, DecodeError]]]
+Reject = Callable[[int, DecodeError], None]
 
 # Enough rows to spread Python's cost for each column, and few enough to stay in the cache.
 _ROWS_AT_ONCE = 2048
@@ -39,32 +45,53 @@ class Batcher:
         self._decoder = table_decoder(schema)
         self._original = codec if isinstance(codec, ModelCodec) else None
         self._columns = len(schema.columns)
+        self._inflates = has_compressed_arrays(schema)
         self._drop_remainder = drop_remainder
         self._pending: list[Table] = []
-        self._held = 0
+        self._held = self._cut = self._rejected = 0  # Counts of records.
         _keep_freed_memory()
 
     def feed(
-        self, payloads: Payloads, reject: Callable[[int, DecodeError], None]
+        self, payloads: Payloads, reject: Reject, prepared: Decoded | None = None
     ) -> Iterator[Batch]:
         """Yield each batch that these payloads complete. Errors go to `reject`, in order."""
         first = 0
         while first < len(payloads):
-            part = payloads.select(slice(first, first + self._rows_at_once(payloads)))
-            table, errors = self._decoder.decode(part, self._original)
+            count = len(payloads) if prepared else self._rows_at_once(payloads, self._held)
+            part = payloads.select(slice(first, first + count))
+            table, errors = prepared or self._decoder.decode(part, self._original)
             start = 0
             for dropped, (row, error) in enumerate(errors):
                 yield from self._add(table, start, row - dropped)
                 start = row - dropped
+                self._rejected += 1
                 reject(first + row, error)
             yield from self._add(table, start, table.size)
             first += len(part)
 
-    def _rows_at_once(self, payloads: Payloads) -> int:
+    def cut(self, payloads: Payloads) -> Iterator[slice]:
+        """Divide payloads for `prepare`, ahead of `feed`, at the likely ends of batches."""
+        first = 0
+        while first < len(payloads):
+            held = (self._cut - self._rejected) % self._size
+            count = min(self._rows_at_once(payloads, held), len(payloads) - first)
+            yield slice(first, first + count)
+            first += count
+            self._cut += count
+
+    def prepare(self, payloads: Payloads) -> Decoded | None:
+        """Decode for `feed`, on any thread. None leaves it to `feed`, which may run model code."""
+        with suppress(Exception):
+            table, errors = self._decoder.decode(payloads)
+            if not any(isinstance(error.__cause__, UnknownDefault) for _, error in errors):
+                return table, errors
+        return None
+
+    def _rows_at_once(self, payloads: Payloads, held: int) -> int:
         """Wide columns are decoded a batch at a time, which saves copying them into one."""
         record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
-        wide = record_bytes * self._size > _WIDE_COLUMN_BYTES * self._columns
-        return min(self._size - self._held, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
+        wide = self._inflates or record_bytes * self._size > _WIDE_COLUMN_BYTES * self._columns
+        return min(self._size - held, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
 
     def finish(self) -> Iterator[Batch]:
         if self._pending and not self._drop_remainder:

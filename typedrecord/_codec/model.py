@@ -70,6 +70,17 @@ class ModelCodec(Codec[M]):
         except Fault as fault:
             raise self._error(DecodeError, fault, payload) from fault.__cause__
 
+    def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
+        """`_unpack_view`, given what `_assembled` has made of the payload."""
+        try:
+            return self._build(plain)
+        except Fault as fault:
+            raise self._error(DecodeError, fault, payload) from fault.__cause__
+
+    def _assembled(self, payload: bytes | memoryview) -> Any:
+        """The first half of decoding, which runs none of the model's own code. Raises Fault."""
+        return self._assemble(self._wire.decode(payload))
+
     def _unpack_plain(self, payload: bytes | memoryview) -> Any:
         try:
             return self._binding.lower(self._decode(payload))

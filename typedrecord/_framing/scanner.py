@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ _HIGH_HALF = re.compile(rb"\x00\x00\x00\x00(?!\x00\x00\x00\x00)")
 
 @dataclass(frozen=True, slots=True)
 class FrameRun:
-    """Sound records from one stream. Their buffer is reused once the next chunk is read."""
+    """Sound records from one stream. Unless `keeps_runs` is set, the next chunk replaces them."""
 
     payloads: Payloads
     path: str | None
@@ -37,6 +38,8 @@ class FrameRun:
     """Each payload's number in the stream."""
     buffer_offset: int
     """Where the buffer's first byte lies in the uncompressed stream."""
+    prepared: Any = None
+    """What another thread has already made of the payloads, if anything."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -49,7 +52,7 @@ class FrameRun:
         chosen = self.payloads.select(rows)
         contiguous = map(np.ascontiguousarray, (chosen.starts, chosen.ends))
         payloads = Payloads(chosen.buffer, *contiguous)
-        return replace(self, payloads=payloads, records=self.records[rows])
+        return replace(self, payloads=payloads, records=self.records[rows], prepared=None)
 
     def locate(self, error: E, row: int) -> E:
         offset = int(self.payloads.starts[row]) + self.buffer_offset - HEADER_BYTES
@@ -78,6 +81,7 @@ class FrameScanner:
         max_record_bytes: int,
         check_payloads: bool = True,
         recover: bool = False,
+        keeps_runs: bool = False,
         offset: int = 0,
         record: int = 0,
     ) -> None:
@@ -86,6 +90,7 @@ class FrameScanner:
         self._max_record_bytes = max_record_bytes
         self._check_payloads = check_payloads
         self._recover = recover
+        self._keeps_runs = keeps_runs
         self._record = record
         self._buffer = _allocate(CHUNK_BYTES)
         self._buffer_offset = offset
@@ -98,13 +103,15 @@ class FrameScanner:
         self._resume_at: int | None = None  # where it ends, unless that must be searched for.
 
     def space(self) -> memoryview:
-        """Where the next chunk goes. This invalidates the runs given out so far."""
+        """Where the next chunk goes. This overwrites the earlier runs, unless `keeps_runs`."""
         held = self._buffer[self._start : self._end]
         if len(held) == len(self._buffer):
             # Grow as the bytes arrive, so that a header alone cannot claim much memory.
             self._buffer = _allocate(min(4 * len(held), self._awaited + CHUNK_BYTES))
         elif not self._start:
             return self._buffer[self._end : self._end + CHUNK_BYTES]
+        elif self._keeps_runs:
+            self._buffer = _allocate(len(self._buffer))
         self._buffer[: len(held)] = held
         self._buffer_offset += self._start
         self._start, self._end = 0, len(held)

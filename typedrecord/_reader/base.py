@@ -9,7 +9,9 @@ from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
-from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid
+from typedrecord._reader.ahead import Preparer, runs_ahead
+from typedrecord._reader.decoding import Runs
+from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._reader.plan import Plan, parse_shard
 from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import ScanOptions
@@ -17,7 +19,7 @@ from typedrecord._streams.sources import Source, StorageOptions, find_sources
 
 T = TypeVar("T")
 
-_PICKLED = ("_source", "_storage_options", "_schema", "_options", "_shard", "_plan")
+_PICKLED = ("_source", "_storage_options", "_schema", "_options", "_shard", "_threads", "_plan")
 
 
 class ReaderOptions(TypedDict, total=False):
@@ -28,9 +30,12 @@ class ReaderOptions(TypedDict, total=False):
     shard: tuple[int, int] | None
     max_record_bytes: int
     storage_options: StorageOptions
+    threads: int
 
 
 class BaseReader(Generic[T]):
+    _threads = 1  # For readers that were pickled before there was such an option.
+
     def __init__(
         self,
         source: Source | Input,
@@ -42,17 +47,20 @@ class BaseReader(Generic[T]):
         shard: tuple[int, int] | None,
         max_record_bytes: int,
         storage_options: StorageOptions,
+        threads: int,
     ) -> None:
         self._source = source
         self._storage_options = storage_options
         self._schema = schema
         self._faults = faults
         self._shard = parse_shard(shard)
+        self._threads = positive("threads", threads)
         self._options = ScanOptions(
             compression=parse_compression(compression),
             check_payloads=bool(check_integrity),
             recover=faults.on_corrupt != "raise",
             max_record_bytes=positive("max_record_bytes", max_record_bytes),
+            keeps_runs=self._threads > 1,
         )
         self._plan: Plan | None = None
         self._start_afresh()
@@ -80,3 +88,8 @@ class BaseReader(Generic[T]):
             self._plan = Plan(sources, self._options, self._shard)
             self._source = ()  # It may have been a generator, which would not pickle.
         return self._plan
+
+    def _runs_of(self, plan: Plan, report: Report, preparer: Preparer | None) -> Runs:
+        if self._threads == 1:
+            return plan.runs(report)
+        return runs_ahead(plan, report, preparer, self._threads)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, TypedRecordError
@@ -31,9 +33,9 @@ def record_groups(codec: Codec[T], runs: Runs, report: Report) -> Groups[T]:
 
 
 def _records(codec: Codec[T], run: FrameRun, report: Report) -> Iterator[T]:
-    unpack, buffer = codec._unpack_view, run.payloads.buffer
-    starts = run.payloads.starts
-    for start, end in zip(starts.tolist(), run.payloads.ends.tolist(), strict=True):
+    buffer, starts, ends = run.payloads.buffer, run.payloads.starts, run.payloads.ends
+    unpackers = run.prepared or repeat(codec._unpack_view, len(run))
+    for unpack, start, end in zip(unpackers, starts.tolist(), ends.tolist(), strict=True):
         try:
             record = unpack(buffer[start:end])
         except DecodeError as error:
@@ -44,24 +46,26 @@ def _records(codec: Codec[T], run: FrameRun, report: Report) -> Iterator[T]:
 
 def batch_decoder(codec: Codec[Any], size: int, drop_remainder: bool) -> Decoder[Batch]:
     """Good for one pass. Raises at once for a bad size, or a codec that is not a model's."""
-    batcher = Batcher(codec, size, drop_remainder)
+    return partial(batch_groups, Batcher(codec, size, drop_remainder))
 
-    def batch_groups(runs: Runs, report: Report) -> Groups[Batch]:
-        with closing(runs):
-            try:
-                for run in runs:
-                    yield None if run is None else _batches(batcher, run, report)
-            except TypedRecordError:
-                yield iter(batcher.finish())  # The good records before a fault are delivered.
-                raise
-            yield iter(batcher.finish())
 
-    return batch_groups
+def batch_groups(batcher: Batcher, runs: Runs, report: Report) -> Groups[Batch]:
+    with closing(runs):
+        try:
+            for run in runs:
+                yield None if run is None else _batches(batcher, run, report)
+        except TypedRecordError:
+            yield iter(batcher.finish())  # The good records before a fault are delivered.
+            raise
+        yield iter(batcher.finish())
 
 
 def _batches(batcher: Batcher, run: FrameRun, report: Report) -> Iterator[Batch]:
+    def reject(row: int, error: DecodeError) -> None:
+        report(run.locate(error, row))
+
     try:
-        yield from batcher.feed(run.payloads, lambda row, error: report(run.locate(error, row)))
+        yield from batcher.feed(run.payloads, reject, run.prepared)
     except TypedRecordError:
         yield from batcher.finish()
         raise

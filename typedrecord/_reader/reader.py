@@ -10,10 +10,13 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
+from typedrecord._batches.batcher import Batcher
 from typedrecord._codec.base import Codec, UnpackFeatures
+from typedrecord._codec.compressed import RecordPreparer
 from typedrecord._models.schema import Schema
+from typedrecord._reader.ahead import Preparer
 from typedrecord._reader.base import BaseReader, ReaderOptions
-from typedrecord._reader.decoding import Decoder, Runs, batch_decoder, record_groups
+from typedrecord._reader.decoding import Decoder, Runs, batch_groups, record_groups
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import Source, StorageOptions
@@ -39,6 +42,8 @@ class Reader(BaseReader[T]):
         shard: ``(index, count)``, to read one of `count` disjoint parts.
         max_record_bytes: a larger record counts as damage.
         storage_options: passed to fsspec for URLs.
+        threads: above 1, so many threads read ahead, inflate, verify, and decode batches and
+            images. The order, the results and the errors are the same.
 
     Raises:
         FileNotFoundError: a path, glob or directory gives no file.
@@ -79,6 +84,7 @@ class Reader(BaseReader[T]):
         shard: tuple[int, int] | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
+        threads: int = 1,
     ) -> None:
         super().__init__(
             source,
@@ -89,6 +95,7 @@ class Reader(BaseReader[T]):
             shard=shard,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
+            threads=threads,
         )
         self._find_plan()
 
@@ -98,14 +105,15 @@ class Reader(BaseReader[T]):
         self._samples: Iterator[T] | None = None
 
     def __iter__(self) -> Iterator[T]:
-        return self._read(partial(record_groups, self._codec))
+        return self._read(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch[T]]:
         """Iterate over columns of `size` records, across files. Python validators do not run.
 
         Raises SchemaError unless the schema is a model, and ValueError if `size` is below 1.
         """
-        return self._read(batch_decoder(self._codec, size, drop_remainder))
+        batcher = Batcher(self._codec, size, drop_remainder)
+        return self._read(partial(batch_groups, batcher), batcher)
 
     def read_sample(self) -> T | None:
         """Return the next record, or None at the end. Raises as iterating does."""
@@ -130,9 +138,11 @@ class Reader(BaseReader[T]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _read(self, decode: Decoder[Item]) -> Generator[Item, None, None]:
+    def _read(
+        self, decode: Decoder[Item], preparer: Preparer | None = None
+    ) -> Generator[Item, None, None]:
         self._faults.skipped = 0
-        with closing(decode(self._runs(), self._faults.report)) as groups:
+        with closing(decode(self._runs(preparer), self._faults.report)) as groups:
             for group in groups:
                 if group is None:
                     raise BlockingIOError(
@@ -140,8 +150,8 @@ class Reader(BaseReader[T]):
                     )
                 yield from group
 
-    def _runs(self) -> Runs:
-        runs = self._find_plan().runs(self._faults.report)
+    def _runs(self, preparer: Preparer | None = None) -> Runs:
+        runs = self._runs_of(self._find_plan(), self._faults.report, preparer)
         self._open_passes.add(runs)
         yield from runs
         if runs not in self._open_passes:

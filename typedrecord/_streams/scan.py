@@ -27,6 +27,8 @@ class ScanOptions:
     recover: bool = False
     """Whether to go on after damage. Otherwise the first `Damage` is the last event."""
     max_record_bytes: int = MAX_RECORD_BYTES
+    keeps_runs: bool = False
+    """Whether a run stays valid after the next event, at the price of a buffer for each chunk."""
 
 
 def scan_input(file: Input, options: ScanOptions) -> Events:
@@ -44,7 +46,7 @@ def scan_input(file: Input, options: ScanOptions) -> Events:
 def scan_stream(
     stream: Readable, name: str, options: ScanOptions, reopen: Reopen | None = None
 ) -> Events:
-    """The runs and faults of a whole stream. Each run is valid until the next event."""
+    """The runs and faults of a whole stream."""
     head = yield from _read_head(stream)
     if not head:
         return
@@ -89,6 +91,7 @@ def scan_plain(
         max_record_bytes=options.max_record_bytes,
         check_payloads=options.check_payloads,
         recover=options.recover,
+        keeps_runs=options.keeps_runs,
         offset=offset,
         record=record,
     )

@@ -9,10 +9,13 @@ from typing import Any, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
+from typedrecord._batches.batcher import Batcher
 from typedrecord._codec.base import Codec, UnpackFeatures
+from typedrecord._codec.compressed import RecordPreparer
 from typedrecord._models.schema import Schema
+from typedrecord._reader.ahead import Preparer
 from typedrecord._reader.base import BaseReader, ReaderOptions
-from typedrecord._reader.decoding import Decoder, Groups, batch_decoder, record_groups
+from typedrecord._reader.decoding import Decoder, Groups, batch_groups, record_groups
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._streams.objects import is_async
 from typedrecord._streams.scan import MAX_RECORD_BYTES
@@ -74,6 +77,7 @@ class Reader(BaseReader[T]):
         shard: tuple[int, int] | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
+        threads: int = 1,
     ) -> None:
         super().__init__(
             Inbox(source) if is_async(source, "read") else cast(Source, source),
@@ -84,6 +88,7 @@ class Reader(BaseReader[T]):
             shard=shard,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
+            threads=threads,
         )
 
     def _start_afresh(self) -> None:
@@ -99,7 +104,8 @@ class Reader(BaseReader[T]):
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> AsyncIterator[Batch[T]]:
         """Iterate over columns of `size` records. Raises as `typedrecord.Reader.batches` does."""
-        return self._begin(batch_decoder(self._codec, size, drop_remainder))
+        batcher = Batcher(self._codec, size, drop_remainder)
+        return self._begin(partial(batch_groups, batcher), batcher)
 
     async def read_sample(self) -> T | None:
         """Return the next record, or None at the end. Raises as iterating does."""
@@ -122,13 +128,13 @@ class Reader(BaseReader[T]):
         return self._samples
 
     def _record_pass(self) -> Pass[T]:
-        return self._begin(partial(record_groups, self._codec))
+        return self._begin(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
 
-    def _begin(self, decode: Decoder[Item]) -> Pass[Item]:
+    def _begin(self, decode: Decoder[Item], preparer: Preparer | None = None) -> Pass[Item]:
         def groups(report: Report) -> Groups[Item]:
             with self._planning:
                 plan = self._find_plan()
-            yield from decode(plan.runs(report), report)
+            yield from decode(self._runs_of(plan, report, preparer), report)
 
         self._faults.skipped = 0
         begun = Pass(groups, self._faults, self._inbox)

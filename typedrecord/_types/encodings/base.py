@@ -26,6 +26,7 @@ class Encoding:
     marker: ArrayMarker | None  # What a model declares, with its options.
 
     lossy = False
+    compresses = False  # Then decoding is slow and releases the GIL, so threads can share it.
     holds_shape = False  # If not, `decode` gives a flat array, and the layout keeps the shape.
     in_bytes = True
     rank = 1  # Of an array that has no `Shape`.

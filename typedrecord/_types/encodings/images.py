@@ -21,7 +21,7 @@ class ImageFile(Encoding):
     A float32 image has one channel, and each float's four bytes are stored as an RGBA pixel.
     """
 
-    holds_shape, rank = True, 3
+    holds_shape, compresses, rank = True, True, 3
     marker: Image
 
     def __init__(self, marker: Image, channels: Mapping[str, tuple[int, ...]], lossy: bool) -> None:

@@ -1,0 +1,50 @@
+"""Records whose arrays are worth decoding on other threads: images, and compressed buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from typedrecord._base.payloads import Payloads
+from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
+from typedrecord._models.schema import Schema
+from typedrecord._schema import nodes
+
+# Decoded arrays can be far larger than their records, so a task takes few.
+_RECORDS_A_TASK = 8
+
+
+def has_compressed_arrays(schema: Schema) -> bool:
+    leaves = (column.leaf for column in schema.columns)
+    return any(isinstance(leaf, nodes.Tensor) and leaf.stored_as.compresses for leaf in leaves)
+
+
+class RecordPreparer:
+    """Does all of decoding but the validation, which may run the caller's code."""
+
+    def __init__(self, codec: ModelCodec[Any]) -> None:
+        self._codec = codec
+
+    @staticmethod
+    def of(codec: Codec[Any]) -> RecordPreparer | None:
+        """None if decoding holds the GIL throughout, so that threads would only slow it down."""
+        if isinstance(codec, ModelCodec) and has_compressed_arrays(codec._schema):
+            return RecordPreparer(codec)
+        return None
+
+    def cut(self, payloads: Payloads) -> Iterator[slice]:
+        starts = range(0, len(payloads), _RECORDS_A_TASK)
+        return (slice(start, start + _RECORDS_A_TASK) for start in starts)
+
+    def prepare(self, payloads: Payloads) -> list[Any]:
+        """For each payload, a function from it to its record."""
+        return [self._finisher(payloads[row]) for row in range(len(payloads))]
+
+    def _finisher(self, payload: memoryview) -> Any:
+        # If this fails, the record is decoded again in its turn, and raises the usual error then.
+        with suppress(Exception):
+            return partial(self._codec._unpack_assembled, self._codec._assembled(payload))
+        return self._codec._unpack_view

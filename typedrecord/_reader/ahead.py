@@ -1,0 +1,92 @@
+"""Reading with threads: the same runs and faults in the same order, but fetched ahead of time.
+
+The threads run none of the caller's code. Validators, default factories and the functions given as
+`on_invalid` and `on_corrupt` run on the thread that iterates, when their record's turn comes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+from typedrecord._base.errors import TypedRecordError
+from typedrecord._base.payloads import Payloads
+from typedrecord._base.workers import Tasks, Workers
+from typedrecord._framing.scanner import FrameRun
+from typedrecord._reader.decoding import Runs
+from typedrecord._reader.faults import Report
+from typedrecord._reader.plan import Plan
+from typedrecord._streams.locations import Input, Location
+
+
+class Preparer(Protocol):
+    """The part of decoding that any thread can do."""
+
+    def cut(self, payloads: Payloads) -> Iterator[slice]:
+        """Divide a run into tasks. This is called for one run after another."""
+
+    def prepare(self, payloads: Payloads) -> Any:
+        """A task's result, which becomes its run's `prepared`."""
+
+
+def runs_ahead(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
+    """`plan.runs`, cut up and prepared. The plan's options must have `keeps_runs`."""
+    if not any(_is_stream(part.file) for part in plan.parts()):
+        yield from _read_and_prepare(plan, report, preparer, threads)
+    else:
+        yield from _only_prepare(plan.runs(report), preparer, threads)
+
+
+def _is_stream(file: Input) -> bool:
+    try:
+        return not (isinstance(file, Location) and file.can_reread())
+    except OSError:
+        return False  # Opening it raises this again, after the records that come before it.
+
+
+def _read_and_prepare(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
+    # A file is read from start to end, so with nothing to prepare there is work for only one.
+    workers: Workers[FrameRun | TypedRecordError] = Workers(threads if preparer else 1)
+
+    def tasks() -> Tasks[FrameRun]:
+        with closing(plan.runs(workers.post)) as runs:
+            for run in runs:
+                assert run is not None  # Only a stream waits, and these are files.
+                yield from _tasks(_pieces(run, preparer), preparer)
+
+    with closing(workers.results(tasks())) as results:
+        for result in results:
+            if isinstance(result, FrameRun):
+                yield result
+            else:
+                report(result)
+
+
+def _only_prepare(runs: Runs, preparer: Preparer | None, threads: int) -> Runs:
+    """For pipes and the caller's own file objects, which the calling thread reads.
+
+    A thread that waited on a pipe could not be stopped, and a file object may be in other use.
+    """
+    with closing(runs):
+        for run in runs:
+            pieces = [] if run is None else _pieces(run, preparer)
+            if len(pieces) > 1:
+                workers: Workers[FrameRun] = Workers(min(threads, len(pieces)))
+                yield from workers.results(_tasks(pieces, preparer))
+            else:
+                yield run
+
+
+def _pieces(run: FrameRun, preparer: Preparer | None) -> list[FrameRun]:
+    return [run] if preparer is None else list(map(run.select, preparer.cut(run.payloads)))
+
+
+def _tasks(pieces: Iterable[FrameRun], preparer: Preparer | None) -> Tasks[FrameRun]:
+    return (partial(_prepared, piece, preparer) for piece in pieces)
+
+
+def _prepared(run: FrameRun, preparer: Preparer | None) -> FrameRun:
+    return run if preparer is None else replace(run, prepared=preparer.prepare(run.payloads))
