@@ -1,4 +1,8 @@
-"""Runs typedrecord and its peers, each in its own process, and prints Markdown tables."""
+"""Times typedrecord and its peers, each in its own process, and prints Markdown tables.
+
+The contenders take turns, round after round, so that a slow moment falls on all of them. A time
+is the median of the rounds, and so is a ratio.
+"""
 
 import argparse
 import json
@@ -6,76 +10,89 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 from tests.benchmarks import events, loader, scaling
 from tests.benchmarks.contenders import CONTENDERS
-from tests.benchmarks.layouts import COUNTS
+from tests.benchmarks.inputs import Inputs
+from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
+from tests.benchmarks.layouts import COUNTS, FLAT
 
-OURS = "typedrecord"
 HEADLINE = ("batches", "records", "writing")
-PASSES = 3  # Over all contenders in turn, so that a slow minute does not fall on one alone.
+QUICK = (OURS, "TensorFlow", "pydantic alone")  # These need nothing beyond the test environment.
 
 
-def run_contender(name, python, folder):
-    print(f"running {name}", file=sys.stderr)
-    backend = "python" if name.endswith("no kernel") else "native"
-    done = subprocess.run(
-        [python, "-m", "tests.benchmarks.contenders", name, folder],
-        env=os.environ | {"TYPEDRECORD_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(f"{name} failed:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+class Processes(ExitStack):
+    """One process for each contender, started when it is first needed."""
+
+    def __init__(self, tfx_python):
+        super().__init__()
+        self._tfx_python = tfx_python
+        self._started = {}
+
+    def ask(self, name, request):
+        if name not in self._started:
+            self._started[name] = self.enter_context(self._start(name))
+        process = self._started[name]
+        print(json.dumps(request), file=process.stdin, flush=True)
+        return json.loads(process.stdout.readline() or sys.exit(f"{name} failed"))
+
+    def _start(self, name):
+        python = self._tfx_python if name == "tfx-bsl" else sys.executable
+        backend = "python" if name == NO_KERNEL else "native"
+        return subprocess.Popen(
+            [python, "-m", "tests.benchmarks.contenders", name],
+            env=os.environ | {"TYPEDRECORD_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
 
 
-def measure(folder, tfx_python):
-    """Row -> contender -> workload -> microseconds a record."""
-    figures = defaultdict(lambda: defaultdict(dict))
-    prepare, *names = CONTENDERS
-    for name in [prepare, *names * PASSES]:
-        python = tfx_python if name == "tfx-bsl" else sys.executable
-        for row, workload, time in run_contender(name, python, folder):
-            found = figures[row][name]
-            found[workload] = min(time, found.get(workload, time))
-    return figures
+def measure(processes, job, inputs, chosen, rounds):
+    """Contender -> microseconds a record in each round. Setting up runs one round to warm up."""
+    inputs.prepare(JOBS[job].variant)
+    request = [str(inputs.folder), inputs.workload, inputs.divisor, job]
+    names = [OURS, *(name for name in JOBS[job].others if name in chosen)]
+    times = {name: [] for name in names if processes.ask(name, request)}
+    for _ in range(rounds):
+        for name, found in times.items():
+            found.append(processes.ask(name, None))
+    return times
 
 
-def ratios(contenders):
-    """How many times faster we are than the fastest peer, for each workload that has one."""
-    peers = [times for name, times in contenders.items() if not name.startswith(OURS)]
-    return {
-        workload: min(rivals) / ours
-        for workload, ours in contenders[OURS].items()
-        if (rivals := [times[workload] for times in peers if workload in times])
-    }
+def times_faster(times):
+    """How many times faster we are than the fastest peer, or None if there is no peer."""
+    ratios = [
+        median(theirs / ours for theirs, ours in zip(found, times[OURS], strict=True))
+        for name, found in times.items()
+        if not name.startswith(OURS)
+    ]
+    return min(ratios, default=None)
 
 
 def rounded(number):
-    return f"{number:.0f}" if number >= 20 else f"{number:.1f}" if number >= 1 else f"{number:.2f}"
+    return f"{number:.0f}" if number >= 20 else f"{number:.1f}" if number >= 2 else f"{number:.2f}"
 
 
 def print_table(header, rows):
     for cells in [header, ["---"] * len(header), *rows]:
         print("|", " | ".join(cells), "|")
-    print()
+    print(flush=True)
 
 
-def by_workload(label, values, style="{}"):
-    return [label, *(style.format(rounded(values[w])) if w in values else "" for w in COUNTS)]
-
-
-def print_rows(figures, names):
-    rows = []
-    for name in names:
-        rows.append(by_workload(f"**{name}**", {}))
-        rows += [by_workload(contender, times) for contender, times in figures[name].items()]
-        if found := ratios(figures[name]):
-            rows.append(by_workload("times faster", found, "**{}x**"))
-    print_table(["µs a record", *COUNTS], rows)
+def print_job(job, by_workload):
+    columns = by_workload.values()
+    rows = [
+        [name, *(rounded(median(times[name])) if name in times else "" for times in columns)]
+        for name in CONTENDERS
+        if any(name in times for times in columns)
+    ]
+    if any(ratios := list(map(times_faster, columns))):
+        rows.append(["times faster", *(f"**{rounded(r)}x**" if r else "" for r in ratios)])
+    print_table([f"**{job}**, µs a record", *by_workload], rows)
 
 
 def print_pairs(figures):
@@ -91,29 +108,65 @@ def draw(figures, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 2.6), layout="constrained")
-    for axes, row in zip(figure.subplots(1, 3, sharey=True), HEADLINE, strict=True):
-        found = ratios(figures[row])
-        bars = axes.barh(list(found), list(found.values()), color="#2b6cb0")
-        axes.bar_label(bars, [f"{rounded(ratio)}x" for ratio in found.values()], padding=3)
+    for axes, job in zip(figure.subplots(1, 3, sharey=True), HEADLINE, strict=True):
+        ratios = [times_faster(figures[job][workload]) for workload in FLAT]
+        bars = axes.barh(FLAT, ratios, color="#2b6cb0")
+        axes.bar_label(bars, [f"{rounded(ratio)}x" for ratio in ratios], padding=3)
         axes.axvline(1, color="#555555", linestyle=":")
-        axes.set(title=row, xscale="log", xlim=(0.7, 120), ylim=(len(found) - 0.4, -0.6))
+        axes.set(title=job, xscale="log", xlim=(0.7, 120), ylim=(len(FLAT) - 0.4, -0.6))
         axes.set_xticks([1, 10, 100], ["1", "10", "100"])
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("times faster than the fastest peer", fontsize="medium")
     figure.savefig(path, dpi=110)
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tfx-python", required=True, help="a Python that has tfx-bsl")
+    jobs = [*JOBS, "memory", "loader", "events"]
+    parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
+    parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
+    parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")
+    parser.add_argument("--rounds", type=int, help="7, or 3 with --quick")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="a quarter of the records, and fewer peers",
+    )
+    parser.add_argument("--folder", type=Path, help="keep the input files here, and reuse them")
+    parser.add_argument("--tfx-python", help="a Python that has tfx-bsl, to include it")
     parser.add_argument("--save", action="store_true", help="redraw docs/images/performance.png")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        figures = measure(folder, arguments.tfx_python)
-        print_rows(figures, HEADLINE)
-        print_rows(figures, [row for row in figures if row not in HEADLINE])
-        print_table(["reading", "records", "µs a record", "peak MB"], scaling.measure(Path(folder)))
-    print_pairs(loader.measure() | events.measure())
+    if arguments.against is None:
+        available = [name for name in CONTENDERS if name != "tfx-bsl" or arguments.tfx_python]
+        arguments.against = QUICK if arguments.quick else available
+    arguments.rounds = arguments.rounds or (3 if arguments.quick else 7)
+    return arguments
+
+
+def main():
+    arguments, figures = parse_arguments(), {}
+    with tempfile.TemporaryDirectory() as scratch, Processes(arguments.tfx_python) as processes:
+        folder = arguments.folder or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        chosen = [Inputs(folder, name, 4 if arguments.quick else 1) for name in arguments.workloads]
+        for job in filter(JOBS.__contains__, arguments.jobs):
+            figures[job] = {
+                inputs.workload: measure(
+                    processes, job, inputs, arguments.against, arguments.rounds
+                )
+                for inputs in chosen
+                if inputs.workload in JOBS[job].workloads
+            }
+            if figures[job]:
+                print_job(job, figures[job])
+        if "memory" in arguments.jobs:
+            for inputs in chosen:
+                inputs.prepare("plain")
+            rows = [row for inputs in chosen for row in scaling.measure(inputs)]
+            print_table(["workload", "reading", "records", "µs a record", "peak MB"], rows)
+    for name, module in {"loader": loader, "events": events}.items():
+        if name in arguments.jobs:
+            print_pairs(module.measure())
     if arguments.save:
         draw(figures, Path(__file__).parents[2] / "docs/images/performance.png")
 

@@ -1,284 +1,286 @@
-"""What each library does with a workload: `python -m tests.benchmarks.contenders NAME FOLDER`.
+"""How each library does a job: `python -m tests.benchmarks.contenders NAME` serves the driver.
 
-A contender yields (row, workload, job), and each job returns the number of records it handled.
-Imports are inside the functions, since some of these libraries cannot share a process.
+A method of a contender gets ready, untimed, and returns the function to time, or None if the
+library cannot do that job. The function returns the number of records that it handled.
+Imports are inside the methods, since some of these libraries cannot share a process.
 """
 
 import gc
 import json
-import random
-import struct
+import os
 import sys
 import time
 from functools import partial
 from pathlib import Path
 
-from tests.benchmarks.layouts import BATCH, COUNTS, FEATURES, STEPS
-
-ROUNDS = 5
-TWO_FIELDS = ("i00", "f00")
-EXAMPLES = [workload for workload in COUNTS if workload != "sequence"]
+from tests.benchmarks.inputs import Inputs
+from tests.benchmarks.jobs import JOBS, NO_ISAL, NO_KERNEL, ONE_THREAD, OURS
+from tests.benchmarks.layouts import FEATURES, OPTIONAL, STEPS, batch_size
 
 
 def count(items):
     return sum(1 for _ in items)
 
 
-def typedrecord(folder, reference=False):
-    import typedrecord as tr
-    from tests.benchmarks.workloads import MODELS, TwoFields, values
-
-    assert tr.backend() == ("python" if reference else "native")
-
-    def batches(name, model):
-        return sum(batch.size for batch in tr.Reader(folder / name, model).batches(BATCH))
-
-    def records(name, model):
-        return count(tr.Reader(folder / name, model))
-
-    def write(model, rows):
-        with tr.Writer(folder / "out", model, fsync=False) as writer:
-            for row in rows:
-                writer.write(model(**row))
-        return len(rows)
-
-    def write_batches(model, parts):
-        with tr.Writer(folder / "out", model, fsync=False) as writer:
-            for part in parts:
-                writer.write_batch(part)
-        return sum(part.size for part in parts)
-
-    def limit(name):
-        return sum(map(len, tr.Reader(folder / name, bytes)._runs()))
-
-    for workload, model in MODELS.items():
-        yield "batches", workload, partial(batches, workload, model)
-        yield "records", workload, partial(records, workload, model)
-        yield "writing", workload, partial(write, model, values(workload, COUNTS[workload] // 4))
-        if not reference:
-            yield "read and checksum only", workload, partial(limit, workload)
-            yield "gzip batches", workload, partial(batches, f"{workload}.gz", model)
-            if workload in EXAMPLES:
-                yield "records as dicts", workload, partial(records, workload, dict)
-            parts = list(tr.Reader(folder / workload, model).batches(BATCH))
-            yield "write_batch", workload, partial(write_batches, model, parts[: len(parts) // 4])
-            del parts
-    if not reference:
-        yield "batches, 2 of 40 fields", "tabular", partial(batches, "tabular", TwoFields)
-        yield "records, 2 of 40 fields", "tabular", partial(records, "tabular", TwoFields)
-        yield "batches, keys shuffled", "tabular", partial(batches, "shuffled", MODELS["tabular"])
-        yield "records, keys shuffled", "tabular", partial(records, "shuffled", MODELS["tabular"])
+class Contender:
+    def __init__(self, inputs, job):
+        self.inputs, self.workload, self.job = inputs, inputs.workload, job
+        self.path, self.out = inputs.path(job.variant), inputs.path(f"out-{os.getpid()}")
+        self.size = batch_size(self.workload)
+        self.keys = job.keys and list(job.keys)
+        self.steps = STEPS if self.workload == "sequence" else ()
+        declared = FEATURES[self.workload]
+        self.features = {key: declared[key] for key in self.keys or declared}
 
 
-def without_isal(folder):
-    sys.modules["isal"] = None
-    return (job for job in typedrecord(folder) if job[0] == "gzip batches")
+class Typedrecord(Contender):
+    def __init__(self, inputs, job, threads=2, backend="native", isal=True):
+        if not isal:
+            sys.modules["isal"] = None
+        import typedrecord as tr
+        from tests.benchmarks import workloads
+
+        assert tr.backend() == backend
+        super().__init__(inputs, job)
+        self.model = workloads.TwoFields if self.keys else workloads.MODELS[self.workload]
+        self.values = partial(workloads.values, self.workload, inputs.written)
+        self.reader = partial(tr.Reader, self.path)
+        self.writer = partial(tr.Writer, self.out, self.model, fsync=False)
+        self.threads = threads
+
+    def batches(self):
+        reader = partial(self.reader, self.model, threads=self.threads)
+        return lambda: sum(batch.size for batch in reader().batches(self.size))
+
+    def records(self):
+        return lambda: count(self.reader(self.model))
+
+    def dicts(self):
+        return lambda: count(self.reader(dict))
+
+    def checksum_only(self):
+        return lambda: sum(map(len, self.reader(bytes)._runs()))
+
+    def writing(self):
+        model, rows = self.model, self.values()
+
+        def run():
+            with self.writer() as writer:
+                for row in rows:
+                    writer.write(model(**row))
+            return len(rows)
+
+        return run
+
+    def write(self):
+        return self._write_each("write", [self.model(**row) for row in self.values()])
+
+    def write_batch(self):
+        return self._write_each("write_batch", self._first_batches())
+
+    def write_arrow(self):
+        import pyarrow as pa
+
+        from typedrecord.arrow import to_table
+
+        self._write_each("write_batch", self._first_batches())()
+        table = to_table(self.out, self.model).combine_chunks()
+        parts = [pa.Table.from_batches([part]) for part in table.to_batches(self.size)]
+        return self._write_each("write_batch", parts)
+
+    def _first_batches(self):
+        batches = self.reader(self.model).batches(self.size)
+        return [next(batches) for _ in range(-(-self.inputs.written // self.size))]
+
+    def _write_each(self, method, items):
+        def run():
+            with self.writer() as writer:
+                write = getattr(writer, method)
+                for item in items:
+                    write(item)
+                return writer._output.records
+
+        return run
 
 
-def tensorflow_message(tf, workload, row):
-    def feature(kind, value):
-        value = value if isinstance(value, list) else [value]
-        if kind == "int":
-            return tf.train.Feature(int64_list=tf.train.Int64List(value=value))
-        if kind == "float":
-            return tf.train.Feature(float_list=tf.train.FloatList(value=value))
-        return tf.train.Feature(bytes_list=tf.train.BytesList(value=value))
+class PydanticAlone(Contender):
+    def records(self):
+        from tests.benchmarks.workloads import PLAIN_MODELS, values
 
-    kinds = FEATURES[workload].items()
-    features = tf.train.Features(feature={key: feature(kind, row[key]) for key, (kind, _) in kinds})
-    if workload != "sequence":
-        return tf.train.Example(features=features)
-    lists = {
-        key: tf.train.FeatureList(feature=[feature("int", value) for value in row[key]])
-        for key in STEPS
-    }
-    return tf.train.SequenceExample(
-        context=features, feature_lists=tf.train.FeatureLists(feature_list=lists)
-    )
+        validate = PLAIN_MODELS[self.workload].__pydantic_validator__.validate_python
+        rows = values(self.workload, self.inputs.written)
+        return lambda: count(map(validate, rows))
 
 
-def prepare(folder):
-    """TensorFlow writes the files that everyone reads."""
-    import tensorflow as tf
+class TensorFlow(Contender):
+    def batches(self):
+        import tensorflow as tf
 
-    from tests.benchmarks.workloads import values
+        dtypes = {"int": tf.int64, "float": tf.float32, "byte": tf.string}
 
-    def save(name, payloads, options=None):
-        with tf.io.TFRecordWriter(str(folder / name), options) as writer:
-            for payload in payloads:
-                writer.write(payload)
+        def declared(key, kind, size):
+            if size is None:
+                return tf.io.RaggedFeature(dtypes[kind])
+            default = 0 if key in OPTIONAL else None
+            return tf.io.FixedLenFeature([size] if size > 1 else [], dtypes[kind], default)
 
-    def shuffled(payload, chance):
-        features = tf.train.Example.FromString(payload).features.feature
-        entries = [
-            tf.train.Features(feature={key: features[key]}).SerializeToString()
-            for key in chance.sample(sorted(features), len(features))
-        ]
-        return tf.train.BytesList(value=[b"".join(entries)]).SerializeToString()  # Field 1.
-
-    for workload in COUNTS:
-        messages = (tensorflow_message(tf, workload, row) for row in values(workload))
-        payloads = [message.SerializeToString() for message in messages]
-        save(workload, payloads)
-        save(f"{workload}.gz", payloads, "GZIP")
-        if workload == "tabular":
-            save("shuffled", map(partial(shuffled, chance=random.Random(0)), payloads))
-    return ()
-
-
-def tensorflow(folder):
-    import tensorflow as tf
-
-    from tests.benchmarks.workloads import values
-
-    dtypes = {"int": tf.int64, "float": tf.float32, "byte": tf.string}
-
-    def batches(name, workload, keys=None):
-        spec = {
-            key: tf.io.FixedLenFeature([size] if size > 1 else [], dtypes[kind])
-            for key, (kind, size) in FEATURES[workload].items()
-            if keys is None or key in keys
-        }
-        steps = {key: tf.io.FixedLenSequenceFeature([], tf.int64) for key in STEPS}
+        spec = {key: declared(key, *layout) for key, layout in self.features.items()}
+        steps = {key: tf.io.FixedLenSequenceFeature([], tf.int64) for key in self.steps}
 
         def parse(payloads):
-            if workload == "sequence":
+            if steps:
                 return tf.size(payloads), tf.io.parse_sequence_example(payloads, spec, steps)
             return tf.size(payloads), tf.io.parse_example(payloads, spec)
 
-        compression = "GZIP" if name.endswith(".gz") else ""
-        dataset = tf.data.TFRecordDataset(str(folder / name), compression).batch(BATCH)
-        dataset = dataset.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+        def decode(payload):
+            record = tf.io.parse_single_example(payload, spec)
+            return record["label"], tf.io.decode_jpeg(record["photo"], channels=3)
+
+        dataset = tf.data.TFRecordDataset(self.path, "GZIP" if self.job.variant == "gzip" else "")
+        if self.workload == "photos":
+            dataset = dataset.map(decode, tf.data.AUTOTUNE).batch(self.size)
+            dataset = dataset.map(lambda labels, photos: (tf.size(labels), (labels, photos)))
+        else:
+            dataset = dataset.batch(self.size).map(parse, tf.data.AUTOTUNE)
+        dataset = dataset.prefetch(tf.data.AUTOTUNE)
         return lambda: sum(int(size) for size, _ in dataset)
 
-    def write(workload, rows):
-        with tf.io.TFRecordWriter(str(folder / "out")) as writer:
-            for row in rows:
-                writer.write(tensorflow_message(tf, workload, row).SerializeToString())
-        return len(rows)
+    def writing(self):
+        import tensorflow as tf
 
-    for workload in COUNTS:
-        yield "batches", workload, batches(workload, workload)
-        yield "gzip batches", workload, batches(f"{workload}.gz", workload)
-        yield "writing", workload, partial(write, workload, values(workload, COUNTS[workload] // 4))
-    yield "batches, 2 of 40 fields", "tabular", batches("tabular", "tabular", TWO_FIELDS)
-    yield "batches, keys shuffled", "tabular", batches("shuffled", "tabular")
+        train, rows = tf.train, self.inputs.ready_lists()
+        feature_of = {
+            "int": lambda values: train.Feature(int64_list=train.Int64List(value=values)),
+            "float": lambda values: train.Feature(float_list=train.FloatList(value=values)),
+            "byte": lambda values: train.Feature(bytes_list=train.BytesList(value=values)),
+        }
+        makers = [(key, feature_of[kind]) for key, (kind, _) in self.features.items()]
+
+        def message(row):
+            features = {key: make(row[key]) for key, make in makers if key in row}
+            if not self.steps:
+                return train.Example(features=train.Features(feature=features))
+            lists = {
+                key: train.FeatureList(feature=[feature_of["int"]([step]) for step in row[key]])
+                for key in self.steps
+            }
+            return train.SequenceExample(
+                context=train.Features(feature=features),
+                feature_lists=train.FeatureLists(feature_list=lists),
+            )
+
+        def run():
+            with tf.io.TFRecordWriter(self.out) as writer:
+                for row in rows:
+                    writer.write(message(row).SerializeToString())
+            return len(rows)
+
+        return run
+
+    write = write_batch = write_arrow = writing
 
 
-def tfx_bsl(folder):
-    from tensorflow_metadata.proto.v0 import schema_pb2
-    from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
-    from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
+class TfxBsl(Contender):
+    def batches(self):
+        from tensorflow_metadata.proto.v0 import schema_pb2
+        from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+        from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
 
-    types = {"int": schema_pb2.INT, "float": schema_pb2.FLOAT, "byte": schema_pb2.BYTES}
-
-    def batches(name, workload, keys=None):
+        if self.workload == "photos":
+            return None
+        types = {"int": schema_pb2.INT, "float": schema_pb2.FLOAT, "byte": schema_pb2.BYTES}
         schema = schema_pb2.Schema()
-        for key, (kind, _) in FEATURES[workload].items():
-            if keys is None or key in keys:
-                schema.feature.add(name=key, type=types[kind])
-        if workload == "sequence":
+        for key, (kind, _) in self.features.items():
+            schema.feature.add(name=key, type=types[kind])
+        if self.steps:
             lists = schema.feature.add(name="steps", type=schema_pb2.STRUCT).struct_domain
-            for key in STEPS:
+            for key in self.steps:
                 lists.feature.add(name=key, type=schema_pb2.INT)
             decoder = SequenceExamplesToRecordBatchDecoder("steps", schema.SerializeToString())
         else:
             decoder = ExamplesToRecordBatchDecoder(schema.SerializeToString())
-        data, position, payloads = (folder / name).read_bytes(), 0, []
-        while position < len(data):
-            (size,) = struct.unpack_from("<Q", data, position)
-            payloads.append(data[position + 12 : position + 12 + size])
-            position += size + 16
-        parts = [payloads[start : start + BATCH] for start in range(0, len(payloads), BATCH)]
+        payloads = list(self.inputs.payloads(self.job.variant))
+        parts = [payloads[at : at + self.size] for at in range(0, len(payloads), self.size)]
         return lambda: sum(decoder.DecodeBatch(part).num_rows for part in parts)
 
-    for workload in COUNTS:
-        yield "batches", workload, batches(workload, workload)
-    yield "batches, 2 of 40 fields", "tabular", batches("tabular", "tabular", TWO_FIELDS)
-    yield "batches, keys shuffled", "tabular", batches("shuffled", "tabular")
+
+class Rustfrecord(Contender):
+    def records(self):
+        from rustfrecord import Reader
+
+        return None if self.steps else lambda: count(Reader(self.path, False, self.keys))
 
 
-def example_rows(read):
-    """The rows of a peer that reads only Examples, one at a time."""
-    for workload in EXAMPLES:
-        yield "records", workload, partial(read, workload, None)
-    yield "records, 2 of 40 fields", "tabular", partial(read, "tabular", list(TWO_FIELDS))
-    yield "records, keys shuffled", "tabular", partial(read, "shuffled", None)
+class TfrecordLite(Contender):
+    def records(self):
+        from tfrecord_lite import tf_record_iterator
+
+        return None if self.steps else lambda: count(tf_record_iterator(self.path, self.keys or []))
 
 
-def rustfrecord(folder):
-    from rustfrecord import Reader
+class Tfrecord(Contender):
+    def records(self):
+        from tfrecord.reader import tfrecord_loader
 
-    return example_rows(lambda name, keys: count(Reader(str(folder / name), False, keys)))
+        keys, steps = (["length"], list(STEPS)) if self.steps else (self.keys, None)
+        return lambda: count(tfrecord_loader(self.path, None, keys, sequence_description=steps))
 
+    def writing(self):
+        from tfrecord import TFRecordWriter
 
-def tfrecord_lite(folder):
-    from tfrecord_lite import tf_record_iterator
+        rows = self.inputs.ready_lists()
 
-    return example_rows(
-        lambda name, keys: count(tf_record_iterator(str(folder / name), keys or []))
-    )
+        def run():
+            writer = TFRecordWriter(self.out)
+            for row in rows:
+                context = {key: (row[key], kind) for key, (kind, _) in self.features.items()}
+                writer.write(context, {key: (row[key], "int") for key in self.steps} or None)
+            writer.close()
+            return len(rows)
 
-
-def tfrecord(folder):
-    from tfrecord import TFRecordWriter
-    from tfrecord.reader import tfrecord_loader
-
-    from tests.benchmarks.workloads import values
-
-    def read(name, keys, steps=None):
-        return count(tfrecord_loader(str(folder / name), None, keys, sequence_description=steps))
-
-    def write(workload, rows):
-        writer = TFRecordWriter(str(folder / "out"))
-        for row in rows:
-            context = {key: (row[key], kind) for key, (kind, _) in FEATURES[workload].items()}
-            steps = {key: (row[key], "int") for key in STEPS} if workload == "sequence" else None
-            writer.write(context, steps)
-        writer.close()
-        return len(rows)
-
-    yield from example_rows(read)
-    yield "records", "sequence", partial(read, "sequence", ["length"], list(STEPS))
-    for workload in COUNTS:
-        yield "writing", workload, partial(write, workload, values(workload, COUNTS[workload] // 4))
+        return run
 
 
 CONTENDERS = {
-    "prepare": prepare,
-    "typedrecord": typedrecord,
-    "typedrecord, no kernel": partial(typedrecord, reference=True),
-    "typedrecord, no isal": without_isal,
-    "TensorFlow": tensorflow,
-    "tfx-bsl": tfx_bsl,
-    "rustfrecord": rustfrecord,
-    "tfrecord-lite": tfrecord_lite,
-    "tfrecord": tfrecord,
+    OURS: Typedrecord,
+    ONE_THREAD: partial(Typedrecord, threads=1),
+    NO_KERNEL: partial(Typedrecord, threads=1, backend="python"),
+    NO_ISAL: partial(Typedrecord, isal=False),
+    "pydantic alone": PydanticAlone,
+    "TensorFlow": TensorFlow,
+    "tfx-bsl": TfxBsl,
+    "rustfrecord": Rustfrecord,
+    "tfrecord-lite": TfrecordLite,
+    "tfrecord": Tfrecord,
 }
 
 
-def microseconds(job, folder, expected):
-    """The best of several rounds. A slow job gets fewer, and never under two."""
-    gc.collect()
-    gc.freeze()  # Or collections would walk the benchmark's own inputs.
-    times = []
-    while len(times) < 2 or (len(times) < ROUNDS and sum(times) < 4) or sum(times) < 0.5:
-        (folder / "out").unlink(missing_ok=True)
-        start = time.perf_counter()
-        handled = job()
-        times.append(time.perf_counter() - start)
-        assert handled == expected, (handled, expected)
-    return min(times) / expected * 1e6
+def serve(name):
+    """Answer lines of JSON. A list sets up a job, and null asks for the time of one round."""
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Whatever a library prints must not be taken for an answer.
+    contender = run = None
+    for request in map(json.loads, sys.stdin):
+        if request is not None:
+            folder, workload, divisor, job = request
+            contender = run = None
+            gc.unfreeze()
+            contender = CONTENDERS[name](Inputs(Path(folder), workload, divisor), JOBS[job])
+            run = getattr(contender, JOBS[job].action)()
+            gc.collect()
+            gc.freeze()  # Or collections would walk the benchmark's own inputs.
+        print(json.dumps(run and _microseconds(run, contender)), file=answers)
 
 
-def main(contender, folder, only=""):
-    figures = []
-    for row, workload, job in CONTENDERS[contender](Path(folder)):
-        if only in f"{row} {workload}":
-            expected = COUNTS[workload] // (4 if row.startswith("writ") else 1)
-            figures.append((row, workload, microseconds(job, Path(folder), expected)))
-    print(json.dumps(figures))
+def _microseconds(run, contender):
+    start = time.perf_counter()
+    handled = run()
+    elapsed = time.perf_counter() - start
+    inputs = contender.inputs
+    assert handled == inputs.count or 0 <= handled - inputs.written < contender.size, handled
+    Path(contender.out).unlink(missing_ok=True)
+    return elapsed / handled * 1e6
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(sys.argv[1])
