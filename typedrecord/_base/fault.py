@@ -18,6 +18,17 @@ class Entry:
 Step = str | int | Entry
 Path = list[Step]
 
+# Pydantic's names for a value of another type than the one expected.
+_TYPE_RULES = {
+    **{
+        name: f"{name}_type"
+        for name in ("int", "float", "bool", "bytes", "date", "time", "datetime")
+    },
+    **{f"a {name}": f"{name}_type" for name in ("list", "tuple", "set", "dict")},
+    **{name: f"{name.lower()}_type" for name in ("UUID", "Decimal", "Path")},
+    **{"str": "string_type", "timedelta": "time_delta_type", "a frozenset": "frozen_set_type"},
+}
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 
@@ -98,4 +109,5 @@ def brief(value: object) -> str:
 
 def unexpected(expected: str, value: object) -> Fault:
     found = "None" if value is None else f"{type(value).__name__} {brief(value)}"
-    return Fault(f"expected {expected}, got {found}", rule="wrong_type", input=value)
+    rule = _TYPE_RULES.get(expected, "wrong_type")
+    return Fault(f"expected {expected}, got {found}", rule=rule, input=value)

@@ -29,12 +29,12 @@ class Assembler:
     def __init__(self, slots: Sequence[Slot]) -> None:
         self._slots = slots
 
-    def _fault(self, slot: int, cause: str, missing: bool = False) -> Fault:
+    def _fault(self, slot: int, cause: str, rule: str = "wrong_length") -> Fault:
         key, steps = self._slots[slot][:2]
-        return Fault(cause, key=key, steps=steps, missing=missing)
+        return Fault(cause, key=key, steps=steps, missing=rule == "missing", rule=rule)
 
     def _missing(self, slot: int) -> Fault:
-        return self._fault(slot, "the key is missing", missing=True)
+        return self._fault(slot, "the key is missing", "missing")
 
     def _values(self, cells: Cells, slot: int) -> Any:
         cell = cells[slot]
@@ -50,7 +50,7 @@ class Assembler:
         if meaning == "none":
             record[child.name] = None
         elif meaning != "default":
-            no_kind = self._fault(slot, "the feature has no kind, and so no value")
+            no_kind = self._fault(slot, "the feature has no kind, and so no value", "no_kind")
             raise (self._missing(slot) if why is MISSING else no_kind).under(child.name)
 
     # One value.
@@ -117,7 +117,7 @@ class Assembler:
                 f"{brief(value)} is not one of {brief([*union.members])}",
                 union.children[0],
             )
-            raise self._fault(tag.slots[0], cause).under(tag.name)
+            raise self._fault(tag.slots[0], cause, "union_tag_invalid").under(tag.name)
         return union.members[value]
 
     def _one_optional(self, part: Optional) -> ReadOne:
@@ -160,7 +160,7 @@ class Assembler:
 
         def read_step(cells: Cells) -> Any:
             if (value := inner(cells)) is NO_KIND:
-                raise self._fault(slots[0], "the step has no kind, and so no value")
+                raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
             return value
 
         def read(cells: Cells) -> Any:

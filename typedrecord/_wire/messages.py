@@ -28,7 +28,7 @@ def parse(message_class: type[M], payload: bytes | memoryview) -> M:
         raise DecodeError(
             f"the payload is not a valid {message_class.DESCRIPTOR.name} message; "
             f"it starts {bytes(payload[:16])!r}"
-        ) from None
+        )._because("malformed_message") from None
 
 
 def parse_either(payload: bytes | memoryview) -> SequenceExample:

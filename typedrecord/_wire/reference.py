@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,17 @@ _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 
 
-def decode(slots: Sequence[Slot], closed: bool, payload: bytes | memoryview) -> list[Any]:
+def _raise(fault: Fault) -> NoReturn:
+    raise fault from None
+
+
+def decode(
+    slots: Sequence[Slot],
+    closed: bool,
+    payload: bytes | memoryview,
+    refuse: Callable[[Fault], Any] = _raise,
+) -> list[Any]:
+    """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
     lists: Any = {}
     if closed or any(slot.steps for slot in slots):
         message = parse(SequenceExample, payload)
@@ -29,8 +39,9 @@ def decode(slots: Sequence[Slot], closed: bool, payload: bytes | memoryview) -> 
         context = parse(Example, payload).features.feature
     if closed:
         found = {(key, False) for key in context} | {(key, True) for key in lists}
-        if unknown := sorted(found - {(slot.key, slot.steps) for slot in slots}):
-            raise Fault("the model forbids keys that it does not declare", key=unknown[0][0])
+        for key, _ in sorted(found - {(slot.key, slot.steps) for slot in slots}):
+            cause = "the model forbids keys that it does not declare"
+            refuse(Fault(cause, key=key, rule="extra_forbidden"))
     cells: list[Any] = []
     for slot in slots:
         try:
@@ -41,13 +52,15 @@ def decode(slots: Sequence[Slot], closed: bool, payload: bytes | memoryview) -> 
                 raise Fault(
                     f"the key is missing, but {slot.plain_key!r} is there. To read that, declare "
                     "no list or `| None` inside a list, and give Shape a key= if several "
-                    "dimensions are unknown"
+                    "dimensions are unknown",
+                    rule="missing",
                 )
             else:
                 cells.append(MISSING)
         except Fault as fault:
-            step = "".join(f" in step {index}" for index in fault.path)
-            raise Fault(fault.cause + step, key=slot.key, steps=slot.steps) from None
+            fault.cause += "".join(f" in step {index}" for index in fault.path)
+            fault.key, fault.steps, fault.path = slot.key, slot.steps, []
+            cells.append(refuse(fault))
     return cells
 
 
@@ -66,7 +79,8 @@ def cell_of(slot: Slot, feature: Feature) -> Any:
     if found is None:
         return NO_KIND
     if found != _LIST_OF[slot.kind]:
-        raise Fault(f"expected {_LIST_OF[slot.kind]}, found {found}")
+        cause = f"expected {_LIST_OF[slot.kind]}, found {found}"
+        raise Fault(cause, rule="wrong_kind", input=getattr(feature, found).value[:])
     values = getattr(feature, found).value[:]
     if slot.form == "array":
         return np.array(values, DTYPE_OF[slot.kind])
@@ -79,7 +93,8 @@ def _text(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        raise Fault(f"{brief(value)} is not UTF-8 text; declare bytes to read it") from None
+        cause = f"{brief(value)} is not UTF-8 text; declare bytes to read it"
+        raise Fault(cause, rule="string_unicode", input=value) from None
 
 
 def encode(slots: Sequence[Slot], cells: Sequence[Any]) -> bytes:

@@ -90,7 +90,11 @@ class Bool(Ordered):
 
     def from_wire(self, value: int) -> bool:
         if value not in (0, 1):
-            raise Fault(f"{value} is not a bool, which is stored as 0 or 1")
+            raise Fault(
+                f"{value} is not a bool, which is stored as 0 or 1",
+                rule="bool_parsing",
+                input=value,
+            )
         return value == 1
 
     def column_from_wire(self, values: Any, require: Require) -> Any:

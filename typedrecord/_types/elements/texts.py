@@ -32,7 +32,8 @@ def store_text(value: Any) -> str:
         try:
             value.encode()
         except UnicodeEncodeError as error:
-            raise Fault(f"{brief(value)} has a lone surrogate at index {error.start}") from None
+            cause = f"{brief(value)} has a lone surrogate at index {error.start}"
+            raise Fault(cause, rule="string_unicode") from None
     return str.__str__(value)
 
 
@@ -93,7 +94,8 @@ def _from_text(python_type: type, text: str) -> Any:
     try:
         return python_type(text)
     except (ValueError, ArithmeticError):
-        raise Fault(f"{brief(text)} is not a {python_type.__name__}") from None
+        name = python_type.__name__
+        raise Fault(f"{brief(text)} is not a {name}", rule=f"{name.lower()}_parsing") from None
 
 
 class Uuid(Textual):

@@ -35,7 +35,8 @@ class _Counted(Ordered):
 
     def load(self, plain: int) -> Any:
         if not self.span[0] <= plain <= self.span[1]:
-            raise Fault(f"{plain} is out of range for a {self.python_type.__name__}, {self.unit}")
+            cause = f"{plain} is out of range for a {self.python_type.__name__}, {self.unit}"
+            raise Fault(cause, rule="out_of_range")
         return self.from_count(plain)
 
     def check_column(
@@ -85,7 +86,8 @@ class Datetime(_Counted):
 
     def store(self, value: Any) -> int:
         if instance(value, datetime, "datetime").utcoffset() is None:
-            raise Fault(f"{value} has no time zone: give it one, or declare pydantic.NaiveDatetime")
+            cause = f"{value} has no time zone: give it one, or declare pydantic.NaiveDatetime"
+            raise Fault(cause, rule="timezone_aware")
         instant = _microseconds(value - _EPOCH, value)
         if not self.span[0] <= instant <= self.span[1]:
             raise Fault(f"{value} is outside the years 1 to 9999 in UTC")
@@ -112,7 +114,8 @@ class NaiveDatetime(Datetime):
 
     def store(self, value: Any) -> int:
         if instance(value, datetime, "datetime").utcoffset() is not None:
-            raise Fault(f"{value} has a time zone, and the field is a NaiveDatetime")
+            cause = f"{value} has a time zone, and the field is a NaiveDatetime"
+            raise Fault(cause, rule="timezone_naive")
         return _microseconds(value - _NAIVE_EPOCH, value)
 
     def from_count(self, count: int) -> datetime:
