@@ -106,3 +106,12 @@ def test_the_level_is_used(tmp_path):
         with tr.Writer(tmp_path / f"{level}.gz", bytes, compression_level=level) as writer:
             writer.write(bytes(10_000))
     assert (tmp_path / "9.gz").stat().st_size < 200 < 10_000 < (tmp_path / "0.gz").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["a.zst", "a.tfrecord.BZ2", "a.snappy"])
+def test_plain_records_under_a_compressed_name_get_a_warning(name, tmp_path, caplog):
+    tr.Writer(tmp_path / name, bytes, compression=None).close()
+    assert not caplog.messages
+    tr.Writer(tmp_path / name, bytes).close()
+    tr.ShardedWriter(tmp_path / "set" / name, bytes).close()
+    assert [f"{name} is written uncompressed" in said for said in caplog.messages] == [True] * 2

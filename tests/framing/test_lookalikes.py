@@ -60,7 +60,7 @@ def test_a_file_that_tensorflow_compressed_with_snappy_is_named(tf, tmp_path):
         filename=str(tmp_path / "data"),
         compression_type="SNAPPY",
     )
-    with pytest.raises(CorruptRecordError, match="Snappy"):
+    with pytest.raises(CorruptRecordError, match=r"Snappy.*docs/recipes\.md"):
         read(tmp_path / "data")
 
 

@@ -26,7 +26,9 @@ _TYPE_RULES = {
     },
     **{f"a {name}": f"{name}_type" for name in ("list", "tuple", "set", "dict")},
     **{name: f"{name.lower()}_type" for name in ("UUID", "Decimal", "Path")},
-    **{"str": "string_type", "timedelta": "time_delta_type", "a frozenset": "frozen_set_type"},
+    "str": "string_type",
+    "timedelta": "time_delta_type",
+    "a frozenset": "frozen_set_type",
 }
 
 _brief = reprlib.Repr()

@@ -56,10 +56,15 @@ class Codec(Generic[T]):
         """`unpack` for readers, whose buffer is reused: the record must not refer to it."""
         try:
             return self._unpack(bytes(payload))
-        except (DecodeError, MemoryError):
+        except DecodeError as error:
+            error.payload = bytes(payload)
+            raise
+        except MemoryError:
             raise
         except Exception as error:
-            raise DecodeError(f"unpacking raised {describe(error)}") from error
+            refusal = DecodeError(f"unpacking raised {describe(error)}")
+            refusal.payload = bytes(payload)
+            raise refusal from error
 
 
 def _pack_features(pack: PackFeatures[T], record: T) -> bytes:
