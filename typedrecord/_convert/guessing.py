@@ -20,7 +20,7 @@ from typedrecord._convert.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cel
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._convert.matching import required
 from typedrecord._convert.rows import Row, Storage, StorageByPath, remark
-from typedrecord._infer.fields import TOP_NAME, Entry, nested_name, struct_of
+from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
@@ -188,7 +188,7 @@ class _Seen:
         if "object" not in kinds:
             return nodes.Scalar(min(kinds))
         entries = [
-            Entry(name, name, member.node(name, self.count, remarks))
+            Finding(name, name, member.node(name, self.count, remarks))
             for name, member in self.members.items()
         ]
         return struct_of(nested_name(key), entries)
@@ -232,11 +232,11 @@ def guess_schema(
     return Schema(root), list(table.members)
 
 
-def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPath) -> Entry:
+def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPath) -> Finding:
     remarks: list[str] = []
     try:
         node = _as_stored(column.node(name, rows, remarks), (name,), storage)
-        Layout(struct_of(TOP_NAME, [Entry(name, "key", node)]), Problems(TOP_NAME))
+        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
     except (_IrregularError, SchemaError) as error:
         cause = (
             error
@@ -252,7 +252,7 @@ def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPat
     for text in remarks:
         remark(path, f"column {name!r} {text}")
     key = storage.get((name,), Storage()).key
-    return Entry(name, name if key is None else key, node)
+    return Finding(name, name if key is None else key, node)
 
 
 def _as_stored(

@@ -13,11 +13,12 @@ from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import remark
 from typedrecord._convert.spelling import speller
-from typedrecord._infer.fields import TOP_NAME, entry_for, struct_of, told_apart
+from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
+from typedrecord._schema import nodes
 
 
 class View:
@@ -35,10 +36,10 @@ class View:
     @classmethod
     def by_key(cls, survey: Survey, declared: Schema | None) -> View:
         """A `declared` schema knows what features cannot show, such as that one is a Float64."""
-        elements = {} if declared is None else _elements(declared)
+        scalars = {} if declared is None else _scalars(declared)
         entries = told_apart(
             [
-                entry_for(profile, survey.records, elements.get((profile.key, profile.is_steps)))
+                finding_for(profile, survey.records, scalars.get((profile.key, profile.is_steps)))
                 for profile in survey.profiles
             ]
         )
@@ -70,7 +71,7 @@ class View:
             raise self.codec._error(DecodeError, fault, payload) from None
 
 
-def _elements(schema: Schema) -> dict[tuple[str, bool], str]:
+def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:
     slots = schema._layout.slots
     scalars = (column for column in schema.columns if column.scalar and column.element != "json")
-    return {slots[column.slots[0]][:2]: column.element for column in scalars}
+    return {slots[column.slots[0]][:2]: nodes.Scalar(column.element) for column in scalars}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
+from typedrecord._index.hopping import find_frames
 from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
 from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
@@ -129,7 +130,11 @@ class Dataset(BaseDataset[T]):
         for number, file in enumerate(table.files):
             if not isinstance(file, Location):
                 raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            write_index(file.sibling(file.base_name + suffix), table.bounds_of(number))
+            bounds = table.bounds_of(number)
+            if file.selection is not None:  # An index covers the whole file.
+                limit = self._options.max_record_bytes
+                bounds = find_frames(file, file.size() or 0, limit)[0].bounds
+            write_index(file.sibling(file.base_name + suffix), bounds)
 
     def close(self) -> None:
         """Close the open files. Reading again opens them again."""

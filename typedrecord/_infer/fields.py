@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from typedrecord._base.errors import SchemaError, printable
@@ -15,7 +16,7 @@ TOP_NAME = "Record"
 _DEEPEST = 6
 
 
-class Entry(NamedTuple):
+class Finding(NamedTuple):
     """A field that has no name yet. `label` is what to name it after."""
 
     label: str
@@ -23,35 +24,56 @@ class Entry(NamedTuple):
     type: nodes.Node
 
 
-def struct_of(name: str, entries: Sequence[Entry]) -> nodes.Struct:
-    names = field_names([entry.label for entry in entries])
+def struct_of(name: str, findings: Sequence[Finding]) -> nodes.Struct:
+    names = field_names([finding.label for finding in findings])
+    name_of = {finding.key: name for name, finding in zip(names[::-1], findings[::-1], strict=True)}
+    typed = (_renamed(finding.type, str, name_of.__getitem__) for finding in findings)
     fields = (
-        nodes.Field(name, key, node, "null" if isinstance(node, nodes.Maybe) else None)
-        for name, (_, key, node) in zip(names, entries, strict=True)
+        nodes.Field(name, finding.key, node, "null" if isinstance(node, nodes.Maybe) else None)
+        for name, finding, node in zip(names, findings, typed, strict=True)
     )
     return nodes.Struct(name, tuple(fields))
+
+
+def _renamed(
+    node: nodes.Node, shape_key: Callable[[str], str], dimension: Callable[[str], str]
+) -> nodes.Node:
+    """An array can refer to the features beside it, whose keys and names are not yet settled."""
+    if isinstance(node, nodes.Maybe):
+        return nodes.Maybe(_renamed(node.item, shape_key, dimension))
+    if not isinstance(node, nodes.Tensor):
+        return node
+    shape = tuple(dimension(dim) if isinstance(dim, str) else dim for dim in node.shape)
+    return replace(node, shape=shape, shape_key=node.shape_key and shape_key(node.shape_key))
 
 
 def nested_name(key: str) -> str:
     return class_name(camel_case(key))
 
 
-def entry_for(profile: Profile, records: int, element: str | None = None) -> Entry:
-    """Raises SchemaError if the feature has two kinds."""
-    _check_one_kind(profile)
+def scalar_for(profile: Profile) -> nodes.Scalar:
     text = "str" if profile.is_text and profile.kinds else "bytes"
-    scalar = nodes.Scalar(element or {"int64": "int", "float": "float32"}.get(profile.kind, text))
+    return nodes.Scalar({"int64": "int", "float": "float32"}.get(profile.kind, text))
+
+
+def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> Finding:
+    """`item` is what each value is, if that is known. Raises SchemaError for two kinds."""
+    _check_one_kind(profile)
+    leaf = item or scalar_for(profile)
     low, high = profile.lengths.low, profile.lengths.high
-    node: nodes.Node = scalar
+    node: nodes.Node = leaf
     # One cell alone cannot show that a length is fixed.
-    if low == high and profile.cells > 1 and high > 1 and profile.kind != "bytes" and not element:
+    if low == high and profile.cells > 1 and high > 1 and profile.kind != "bytes" and not item:
         node = nodes.Tensor("int64" if profile.kind == "int64" else "float32", (high,))
     elif profile.cells and (low, high) != (1, 1):
-        node = nodes.Many(scalar)
+        node = nodes.Many(leaf)
     if profile.is_steps:
         node = nodes.Maybe(node) if profile.has_gaps else node
-        node = nodes.Many(node, "array" if isinstance(node, nodes.Tensor) else "list", steps=True)
-    return Entry(profile.key, profile.key, nodes.Maybe(node) if profile.records < records else node)
+        stacks = isinstance(node, nodes.Tensor) and not item
+        node = nodes.Many(node, "array" if stacks else "list", steps=True)
+    return Finding(
+        profile.key, profile.key, nodes.Maybe(node) if profile.records < records else node
+    )
 
 
 def _check_one_kind(profile: Profile) -> None:
@@ -65,32 +87,38 @@ def _check_one_kind(profile: Profile) -> None:
         )
 
 
-def told_apart(entries: Sequence[Entry]) -> list[Entry]:
+def told_apart(findings: Sequence[Finding]) -> list[Finding]:
     """A feature list can share the key of a context feature, but not its label."""
-    keys, seen, result = {entry.key for entry in entries}, set(), []
-    for entry in entries:
-        label = entry.label
-        while label in seen or (label != entry.key and label in keys):
+    keys, seen, result = {finding.key for finding in findings}, set(), []
+    for finding in findings:
+        label = finding.label
+        while label in seen or (label != finding.key and label in keys):
             label += "[steps]"
         seen.add(label)
-        result.append(entry._replace(label=label))
+        result.append(finding._replace(label=label))
     return result
 
 
-def nest(name: str, entries: Sequence[Entry], depth: int = 0) -> nodes.Struct:
+def _under(prefix: str, finding: Finding) -> Finding:
+    def cut(key: str) -> str:
+        return key[len(prefix) + 1 :]
+
+    return Finding(cut(finding.label), cut(finding.key), _renamed(finding.type, cut, cut))
+
+
+def nest(name: str, findings: Sequence[Finding], depth: int = 0) -> nodes.Struct:
     """Keys that share a prefix become a model, unless that prefix is itself a key."""
-    leaves = {entry.key for entry in entries}
-    groups: dict[str | int, list[Entry]] = {}
-    for index, entry in enumerate(entries):
-        prefix, _, rest = entry.key.partition("/")
+    leaves = {finding.key for finding in findings}
+    groups: dict[str | int, list[Finding]] = {}
+    for index, finding in enumerate(findings):
+        prefix, _, rest = finding.key.partition("/")
         is_safe = prefix and rest and prefix not in leaves and depth < _DEEPEST
-        groups.setdefault(prefix if is_safe else index, []).append(entry)
+        groups.setdefault(prefix if is_safe else index, []).append(finding)
     fields = []
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
-            cut = len(shared) + 1
-            inner = [Entry(label[cut:], key[cut:], node) for label, key, node in group]
-            fields.append(Entry(shared, shared, nest(nested_name(shared), inner, depth + 1)))
+            inner = [_under(shared, finding) for finding in group]
+            fields.append(Finding(shared, shared, nest(nested_name(shared), inner, depth + 1)))
         else:
             fields += group
     return struct_of(name, fields)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 from typedrecord._base.errors import SchemaError, locate
 from typedrecord._base.options import positive
 from typedrecord._compression import parse_compression
-from typedrecord._infer.fields import TOP_NAME, entry_for, nest, told_apart
+from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart
+from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._models.schema import Schema
@@ -20,10 +21,13 @@ from typedrecord._streams.sources import Source, Sources, StorageOptions, find_s
 
 RAISE: Report = FaultPolicy("raise", "raise").report
 
+_GLIMPSED_RECORDS = 100
+
 
 def infer(
     source: Source,
     *,
+    decode: bool = False,
     max_records: int | None = None,
     compression: str | None = "auto",
     max_record_bytes: int = MAX_RECORD_BYTES,
@@ -31,9 +35,12 @@ def infer(
 ) -> Schema:
     """Return a `Schema` that reads every record of `source`.
 
-    If the files' manifests hold a schema, that is the answer and no record is read.
+    If the files' manifests hold a schema, that is the answer and no record is read. So is the
+    schema in the folder of a `tfds.split`.
 
     Args:
+        decode: also recognise images, serialized tensors, arrays beside their shape, ragged lists,
+            and lists that make one list of models. It is slower, since every image is decoded.
         max_records: judge by only so many. A later record may then not fit.
 
     The other arguments are those of `Reader`.
@@ -49,22 +56,39 @@ def infer(
         max_record_bytes=positive("max_record_bytes", max_record_bytes),
     )
     limit = None if max_records is None else positive("max_records", max_records)
-    return infer_from(Plan(find_sources(source, storage_options), options), limit)
+    return infer_from(Plan(find_sources(source, storage_options), options), limit, decode)
 
 
-def infer_from(plan: Plan, max_records: int | None = None) -> Schema:
-    if (schema := declared_schema(plan.sources)) is not None:
-        return schema
-    survey = survey_of(plan, max_records)
+def infer_from(plan: Plan, max_records: int | None = None, decode: bool = False) -> Schema:
+    return declared_schema(plan.sources) or schema_from_records(plan, max_records, decode)
+
+
+def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Schema:
+    recogniser = Recogniser() if decode else None
+    survey = survey_of(plan, max_records, recogniser)
     if not survey.records:
         path = plan.sources.files[0].name
         raise SchemaError("there are no records to infer a schema from", path=path)
-    entries = [entry_for(profile, survey.records) for profile in survey.profiles]
-    return Schema(nest(TOP_NAME, told_apart(entries)))
+    if recogniser is None:
+        findings = [finding_for(profile, survey.records) for profile in survey.profiles]
+    else:
+        findings = recogniser.findings(survey)
+    return Schema(nest(TOP_NAME, told_apart(findings)))
 
 
-def survey_of(plan: Plan, max_records: int | None = None) -> Survey:
-    survey, limit = Survey(), max_records or sys.maxsize
+def recognised_in(plan: Plan) -> dict[str, str]:
+    """What `decode` would be likely to find, by key, from a quick look at the first records."""
+    recogniser = Recogniser(decodes_images=False)
+    with suppress(SchemaError):  # A key of two kinds has no field, and is shown for what it is.
+        recogniser.findings(survey_of(plan, _GLIMPSED_RECORDS, recogniser))
+    return dict(sorted(recogniser.notes.items()))
+
+
+def survey_of(
+    plan: Plan, max_records: int | None = None, recogniser: Recogniser | None = None
+) -> Survey:
+    survey = Survey(None if recogniser is None else recogniser.observe)
+    limit = max_records or sys.maxsize
     with closing(plan.runs(RAISE)) as runs:
         for run in runs:
             if run is None:
@@ -76,7 +100,10 @@ def survey_of(plan: Plan, max_records: int | None = None) -> Survey:
 
 
 def declared_schema(sources: Sources) -> Schema | None:
-    """The schema in the manifests, if every file has one and they agree."""
+    """The schema in the listings or the manifests, if every file has one and they agree."""
+    if sources.listings and all(file.selection for file in sources.files):
+        listed: set[Schema] = {listing.schema() for listing in sources.listings}
+        return listed.pop() if len(listed) == 1 else None
     catalog = Catalog(sources)
     manifests = [catalog.manifest_of(file) for file in sources.files]
     first, *others = (manifest and manifest.schema for manifest in manifests)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from typedrecord.features import Feature
 MAX_KEYS = 20_000
 
 _CELLS_AT_ONCE = 1 << 17
+_SPARSEST = 32  # If records have less than one in so many of the keys, they are read one by one.
+_SPARSE_RECORDS = 1024
 # Arrays of small numbers are valid UTF-8 too. Text has no controls but those for layout and colour.
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
@@ -102,17 +104,43 @@ def content_of(feature: Feature) -> tuple[Kind | None, list[Any]]:
     return (None, []) if found is None else (KIND_OF[found], getattr(feature, found).value[:])
 
 
+class Sighting(NamedTuple):
+    """One feature in some records."""
+
+    rows: NDArray[np.int64]
+    """The records that `steps` speaks of, or `counts` if it is not a feature list."""
+    counts: NDArray[np.int64]
+    steps: NDArray[np.int64] | None
+    kind: Kind | None
+    values: Any
+
+    def by_row(self) -> dict[int, Any]:
+        """The values in each record that has a list of them. Not for a feature list."""
+        ends = np.maximum(self.counts, 0).cumsum().tolist()
+        spans = zip(self.rows.tolist(), self.counts.tolist(), ends, strict=True)
+        return {row: self.values[end - count : end] for row, count, end in spans if count >= 0}
+
+
+# A key, and whether it is a feature list's.
+FeatureId = tuple[str, bool]
+# Is given the features of some records, and a number above that of any of their rows.
+Observer = Callable[[Mapping[FeatureId, Sighting], int], None]
+
+
 class _Gathered(NamedTuple):
+    rows: list[int]
     counts: list[int]
     steps: list[int]
     values: dict[Kind, list[Any]]
 
 
 class Survey:
-    def __init__(self) -> None:
+    def __init__(self, observe: Observer | None = None) -> None:
         self.records = 0
-        self._profiles: dict[tuple[str, bool], Profile] = {}
-        self._wire = WireCodec([], closed=True)
+        self._observe = observe
+        self._profiles: dict[FeatureId, Profile] = {}
+        self._features_seen = 0
+        self._wire: WireCodec | None = None
 
     @property
     def profiles(self) -> list[Profile]:
@@ -123,10 +151,13 @@ class Survey:
         """Raises OtherMessageError, and SchemaError if the keys have no end."""
         start = 0
         while start < len(run):
+            # Columns cost as much for a key that a record lacks as for one that it has.
+            keys = max(len(self._profiles), 16)
+            is_sparse = keys * self.records > _SPARSEST * self._features_seen
             # Few at first, since a record can go into columns only once its keys are known.
-            count = min(self.records + 16, _CELLS_AT_ONCE // max(len(self._profiles), 16))
+            count = _SPARSE_RECORDS if is_sparse else min(self.records + 16, _CELLS_AT_ONCE // keys)
             part = run.select(slice(start, start + count))
-            self._add_slowly(part, self._add_familiar(part))
+            self._add_slowly(part, range(len(part)) if is_sparse else self._add_familiar(part))
             self.records += len(part)
             start += len(part)
 
@@ -139,17 +170,22 @@ class Survey:
                 break
             except Irregular as irregular:
                 familiar = familiar[~irregular.rows]
-        profiles = list(self._profiles.values())
         # An empty list shows a kind too, and the slow way notes where.
-        pairs = list(zip(profiles, columns, strict=True))
+        pairs = list(zip(self._profiles.values(), columns, strict=True))
         if any(not profile.kinds and (column.counts >= 0).any() for profile, column in pairs):
             return range(len(run))
+        sightings = {}
         for profile, column in pairs:
-            profile.add_counts(column.counts, column.steps)
             profile.add_values(profile.kind, column.values)
+            kind = profile.kind if profile.kinds else None
+            seen = Sighting(familiar, column.counts, column.steps, kind, column.values)
+            sightings[profile.key, profile.is_steps] = seen
+        self._count(sightings, len(run))
         return list(map(int, np.delete(np.arange(len(run)), familiar)))
 
     def _columns(self, payloads: Payloads) -> list[SlotColumn]:
+        if self._wire is None:
+            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed=True)
         columns = self._wire.decode_columns(payloads)
         featureless = np.ones(len(payloads), bool)  # Such a record may be some other message.
         for column in columns:
@@ -159,12 +195,27 @@ class Survey:
         return columns
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
-        gathered: dict[tuple[str, bool], _Gathered] = {}
+        sightings = {}
+        for feature, found in self._gather(run, rows).items():
+            for kind, values in found.values.items():
+                self._profiles[feature].add_values(kind, values)
+            # A feature of two kinds gets no field, so it need not be looked into.
+            content = [*found.values.items()] if len(found.values) == 1 else [(None, [])]
+            steps = np.array(found.steps, np.int64) if feature[1] else None
+            counts = np.array(found.counts, np.int64)
+            sightings[feature] = Sighting(np.array(found.rows), counts, steps, *content[0])
+        if sightings:
+            self._wire = None
+            self._count(sightings, len(run))
+
+    def _gather(self, run: FrameRun, rows: Sequence[int]) -> dict[FeatureId, _Gathered]:
+        gathered: dict[FeatureId, _Gathered] = {}
 
         def gather(key: str, is_steps: bool, features: Iterable[Feature], row: int) -> _Gathered:
             if (found := gathered.get((key, is_steps))) is None:
-                found = gathered[key, is_steps] = _Gathered([], [], {})
+                found = gathered[key, is_steps] = _Gathered([], [], [], {})
                 self._profiles.setdefault((key, is_steps), Profile(key, is_steps))
+            found.rows.append(row)
             for kind, values in map(content_of, features):
                 found.counts.append(NO_KIND_COUNT if kind is None else len(values))
                 if kind in found.values:
@@ -187,14 +238,16 @@ class Survey:
             if len(self._profiles) > MAX_KEYS:
                 cause = f"there are over {MAX_KEYS:,} keys, too many for a model: read with `dict`"
                 raise run.locate(SchemaError(cause), row)
-        for (key, is_steps), found in gathered.items():
-            profile = self._profiles[key, is_steps]
-            step_counts = np.array(found.steps, np.int64) if is_steps else None
-            profile.add_counts(np.array(found.counts, np.int64), step_counts)
-            for kind, values in found.values.items():
-                profile.add_values(kind, values)
-        if gathered:
-            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed=True)
+        return gathered
+
+    def _count(self, sightings: Mapping[FeatureId, Sighting], rows: int) -> None:
+        for feature, seen in sightings.items():
+            profile = self._profiles[feature]
+            before = profile.records
+            profile.add_counts(seen.counts, seen.steps)
+            self._features_seen += profile.records - before
+        if self._observe is not None:
+            self._observe(sightings, rows)
 
 
 def _slot(profile: Profile) -> Slot:

@@ -1,0 +1,94 @@
+"""Recognising bytes values that say what they are: images and serialized tensors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from typedrecord._schema import nodes
+from typedrecord._wire.image_headers import read_header
+from typedrecord._wire.images import decode_image
+from typedrecord._wire.tensors import parse_tensor, tensor_bytes
+
+_TENSOR_START = b"\x08"  # The tag of the dtype, which every writer puts first.
+_WIDEST_NUMBER = 16
+
+
+class Content(ABC):
+    """A guess at what one key's values hold. It is dropped once a value contradicts it."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._dtype = ""
+        self._dims: nodes.Shape = ()
+
+    @abstractmethod
+    def add(self, value: bytes) -> None:
+        """Raises ValueError if the value contradicts the guess."""
+
+    @abstractmethod
+    def node(self) -> nodes.Leaf: ...
+
+    @abstractmethod
+    def description(self) -> str: ...
+
+    def _add_shape(self, shape: tuple[int, ...]) -> None:
+        dims = self._dims if self._values else shape
+        pairs = zip(dims, shape, strict=True)  # Another rank raises ValueError.
+        self._dims = tuple(size if size == dim and size else None for dim, size in pairs)
+        self._values += 1
+
+    def _shape(self) -> nodes.Shape:
+        """One value alone cannot show that a size is fixed."""
+        return self._dims if self._values > 1 else (None,) * len(self._dims)
+
+
+class Images(Content):
+    def __init__(self, *, decodes: bool) -> None:
+        """Without `decodes` only headers are read, which is quick but misses damage."""
+        super().__init__()
+        self._decodes = decodes
+        self._fits_an_array = True
+        self._formats: set[str] = set()
+        self._channels: set[int] = set()
+
+    def add(self, value: bytes) -> None:
+        header = read_header(value)
+        self._add_shape((header.height, header.width))
+        self._formats.add(header.format)
+        self._channels.add(header.channels)
+        self._dtype = self._dtype or header.dtype
+        self._fits_an_array &= self._dtype == header.dtype
+        if self._decodes and self._fits_an_array:
+            try:
+                decode_image(value, header)
+            except (ValueError, ImportError):
+                self._fits_an_array = False
+
+    def node(self) -> nodes.Leaf:
+        if not self._fits_an_array:
+            return nodes.Scalar("encoded_image")
+        # The fewest channels that lose nothing of any file.
+        channels = (3 if self._channels & {3, 4} else 1) + bool(self._channels & {2, 4})
+        format = "jpeg" if self._formats == {"jpeg"} else "png"
+        return nodes.Tensor(self._dtype, (*self._shape(), channels), format)
+
+    def description(self) -> str:
+        return f"{' and '.join(sorted(self._formats)).upper().replace('AND', 'and')} images"
+
+
+class SerializedTensors(Content):
+    def add(self, value: bytes) -> None:
+        # A few stray bytes can parse as a tensor that is all one repeated value.
+        if not value.startswith(_TENSOR_START) or tensor_bytes(value) > _WIDEST_NUMBER * len(value):
+            raise ValueError("not a tensor")
+        array = parse_tensor(value)
+        self._dtype = self._dtype or array.dtype.name
+        if array.dtype.name != self._dtype or self._dtype not in nodes.DTYPES or len(value) < 5:
+            raise ValueError("not a tensor of the same numbers")
+        self._add_shape(array.shape)
+
+    def node(self) -> nodes.Leaf:
+        return nodes.Tensor(self._dtype, self._shape(), "tensor")
+
+    def description(self) -> str:
+        return f"serialized tensors of {self._dtype}"
