@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import operator
-import random
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, Unpack, overload
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import torch
 import torch.distributed
@@ -14,7 +13,6 @@ from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
 from typedrecord._base.options import positive
-from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._codec.resolve import required_schema
 from typedrecord._models.schema import Schema
@@ -23,9 +21,13 @@ from typedrecord._reader.plan import parse_shard
 from typedrecord._reader.reader import Reader
 from typedrecord._streams.locations import Location
 from typedrecord._streams.sources import Source
-from typedrecord.torch import _shares, _shuffling
-from typedrecord.torch._shares import Place, Share
+from typedrecord.torch import _trainers
+from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
+from typedrecord.torch._progress import Progress
+from typedrecord.torch._shares import Place
+from typedrecord.torch._states import States
 from typedrecord.torch._tensors import tensors_of
+from typedrecord.torch._trainers import Advice
 from typedrecord.torch._transport import for_transport
 
 T = TypeVar("T")
@@ -36,6 +38,9 @@ class _Options(ReaderOptions, total=False):
     shuffle_buffer: int
     seed: int | None
     even_batches: bool
+    global_shuffle: bool
+    interleave: int
+    resumable: bool
 
 
 class RecordDataset(IterableDataset[T]):
@@ -55,12 +60,18 @@ class RecordDataset(IterableDataset[T]):
             than there are ranks are left out of each epoch. The files are counted first.
         transform: applied to each record, or to each batch, in the worker.
         shard: ``(rank, ranks)``, in place of those of the default process group.
+        global_shuffle: make each epoch one permutation of all records. It needs plain files, which
+            are indexed first, and the same `seed` on every rank.
+        interleave: read this many files at a time in each worker, a record from each in turn.
+        resumable: give the dataset `state_dict` and `load_state_dict`, which torchdata's
+            `StatefulDataLoader` uses. `global_shuffle` implies it.
 
     The other options are those of `Reader`.
 
     Raises:
         FileNotFoundError, SchemaError: as `Reader` does.
-        TypeError, ValueError: an option is wrong, or `source` is a file object.
+        TypeError, ValueError: an option is wrong, `source` is a file object, or a file is
+            compressed and `global_shuffle` is set.
         DecodeError, CorruptRecordError: while iterating, from workers too.
     """
 
@@ -130,110 +141,158 @@ class RecordDataset(IterableDataset[T]):
         even_batches: bool = False,
         transform: Callable[[Any], Any] | None = None,
         shard: tuple[int, int] | None = None,
+        global_shuffle: bool = False,
+        interleave: int = 1,
+        resumable: bool = False,
         **options: Any,
     ) -> None:
-        self._reader: Reader[Any] = Reader(source, schema, **options)
-        self._buffer = 0 if shuffle_buffer == 0 else positive("shuffle_buffer", shuffle_buffer)
-        self._seed = None if seed is None else operator.index(seed)
-        self._batch_size = None if batch_size is None else positive("batch_size", batch_size)
-        self._drop_remainder = drop_remainder
+        reader: Reader[Any] = Reader(source, schema, **options)
+        self._ordering = Ordering(
+            seed=None if seed is None else operator.index(seed),
+            shuffle_buffer=0 if shuffle_buffer == 0 else positive("shuffle_buffer", shuffle_buffer),
+            global_shuffle=bool(global_shuffle),
+            interleave=positive("interleave", interleave),
+            batch_size=None if batch_size is None else positive("batch_size", batch_size),
+            drop_remainder=bool(drop_remainder),
+            even_batches=bool(even_batches),
+            skips_records=(reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise",) * 2,
+        )
         self._transform = transform
         self._shard = None if shard is None else parse_shard(shard)
         self._last_known_rank = (0, 1)
-        # Shared, so that `set_epoch` reaches workers that are already running.
-        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._share_epoch()
-        self._check(even_batches)
-        self._counts = _shares.count_each(self._reader._find_plan()) if even_batches else None
+        _check_options(reader, self._ordering)
+        self._epochs = Epochs(reader, self._ordering)
+        self._progress = Progress()
+        self._files_to_agree_on: str | None = None
+        if resumable or global_shuffle:
+            states = States(reader._find_plan().sources, self._ordering, self._progress)
+            # On the instance only: StatefulDataLoader stops replaying any dataset that has these.
+            for method in (states.state_dict, states.load_state_dict):
+                if not hasattr(type(self), method.__name__):
+                    setattr(self, method.__name__, method)
+            self._files_to_agree_on = states.files_digest if global_shuffle else None
+        self._check_ranks()
 
-    def _check(self, even_batches: bool) -> None:
-        reader = self._reader
-        if not all(isinstance(file, Location) for file in reader._find_plan().sources.files):
-            raise TypeError("workers cannot share an open file: give its path or URL")
-        if self._batch_size is not None:
-            required_schema(reader._codec, "batch_size")
-        elif self._drop_remainder:
-            raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
-        if (
-            even_batches
-            and (reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise",) * 2
-        ):
-            raise ValueError(
-                "even_batches cannot go with on_invalid or on_corrupt: "
-                "a skipped record would leave its rank short"
-            )
+    if TYPE_CHECKING:
 
-    def set_epoch(self, epoch: int) -> None:
+        def state_dict(self) -> dict[str, Any]: ...
+
+        def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+    else:
+
+        def __getattr__(self, name):
+            if name in ("state_dict", "load_state_dict"):
+                raise AttributeError(f"{name} needs a RecordDataset with resumable=True")
+            return object.__getattribute__(self, name)
+
+    def set_epoch(self, epoch: int, *, start: int = 0) -> None:
         """Set the order of the passes that start from now on, in persistent workers too.
 
-        Call it on every rank with the same number. Raises TypeError unless that is an integer.
+        Call it on every rank with the same numbers. With `global_shuffle`, those passes leave out
+        the first `start` records, which is how many all ranks together have consumed.
+
+        Raises TypeError unless both are integers, and ValueError for a `start` that cannot be used.
         """
-        self._epoch.fill_(operator.index(epoch))
+        epoch, start = operator.index(epoch), operator.index(start)
+        self._epochs.check_start(start)
+        self._check_ranks()
+        self._progress.set_epoch(epoch, start, order_matters=self._ordering.shuffles)
+
+    def __len__(self) -> int:
+        """How many records or batches this rank's next pass yields.
+
+        Raises TypeError if that depends on the workers, or is not known without reading the data.
+        """
+        if _trainers.is_measured_by_loader_that_batches_in_workers():
+            raise TypeError(
+                "the DataLoader has no length, since each worker ends with a short batch of its "
+                "own: give batch_size to RecordDataset, and batch_size=None to the DataLoader"
+            )
+        mark, ordering = self._next_bookmark((0, 1)), self._ordering
+        is_even = mark.ranks == 1 or ordering.even_batches or not ordering.shuffle_buffer
+        if (mark.start or mark.yielded or not is_even) and _trainers.is_called_by_lightning():
+            raise TypeError("Lightning would end every epoch at a length that only this one has")
+        return self._epochs.length(mark)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Iterator[T]:
         info = get_worker_info()
         worker = (0, 1) if info is None else (info.id, info.num_workers)
-        rank, epoch = self._rank(), int(self._epoch)
-        seed = self._own_seed(epoch, rank, worker)
-        reader = copy.copy(self._reader)
-        reader._plan = self._share(epoch, rank, worker, seed)
-        items: Iterator[Any]
-        if self._batch_size is not None:
-            items = map(tensors_of, self._tables(reader, self._batch_size, seed))
-        elif self._buffer:
-            items = _shuffling.shuffled_records(reader, self._buffer, seed)
-        else:
-            items = iter(reader)
-        # Not `map`, under which a StopIteration from the transform would pass for the end.
-        transform = self._transform or (lambda item: item)
-        return (for_transport(transform(item)) for item in items)
+        # StatefulDataLoader may resume a finished pass only to drop it, so that one is not counted.
+        counts_pass = worker[0] == 0 and not self._progress.is_loaded_in_worker
+        is_new = not self._progress.upcoming().workers
+        mark = self._next_bookmark(worker)
+        if is_new and self._ordering.shuffle_buffer and self._ordering.seed is None:
+            mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
+        if info is None:
+            self._check_ranks()
+        elif mark.start and self._ordering.batch_size is None and worker[0] == 1 and is_new:
+            self._progress.warn(Advice.START_WITHOUT_BATCHES)
+        self._progress.begin(mark)
+        return self._pass(mark, counts_pass)
+
+    def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
+        ordering, progress, transform = self._ordering, self._progress, self._transform
+        if counts_pass:
+            progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
+            self._check_accelerate()
+        for found, read in self._epochs.items(replace(mark)):
+            item = found if ordering.batch_size is None else tensors_of(found)
+            item = for_transport(item if transform is None else transform(item))
+            mark.yielded += 1
+            mark.read, progress.latest = read, mark
+            yield item
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_known_rank": self._rank()}  # A spawned worker has no group.
+        # A spawned worker has no process group, and knows nothing of Accelerate.
+        self._check_accelerate()
+        return vars(self) | {"_last_known_rank": self._rank()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._share_epoch()
-
-    def _share_epoch(self) -> None:
-        if not self._epoch.is_shared():  # type: ignore[no-untyped-call]
-            self._epoch.share_memory_()  # type: ignore[no-untyped-call]
+    def _next_bookmark(self, worker: Place) -> Bookmark:
+        mark = self._progress.upcoming()
+        if mark.workers:
+            return self._epochs.moved(mark, self._rank(), worker)
+        return mark.at(self._rank(), worker)
 
     def _rank(self) -> Place:
         if self._shard is not None:
             return self._shard
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if _trainers.has_process_group():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self._last_known_rank if get_worker_info() else (0, 1)
 
-    def _own_seed(self, epoch: int, rank: Place, worker: Place) -> int:
-        if not self._buffer:
-            return 0
-        base = int(torch.randint(2**62, (), device="cpu")) if self._seed is None else self._seed
-        return random.Random(repr((base, epoch, rank, worker))).getrandbits(63)
+    def _check_ranks(self) -> None:
+        """Scripts often make the dataset before the process group, so this is tried repeatedly."""
+        self._check_accelerate()
+        files = self._files_to_agree_on
+        if files and get_worker_info() is None and _trainers.has_process_group():
+            self._files_to_agree_on = None
+            if self._rank()[1] > 1 and not _trainers.ranks_agree_on(self._ordering.seed, files):
+                self._progress.warn(Advice.SEEDS_DIFFER)
 
-    def _share(self, epoch: int, rank: Place, worker: Place, own_seed: int) -> Share:
-        plan = self._reader._find_plan()
-        order = list(range(len(plan.sources.files)))
-        if self._buffer:
-            # Every worker of every rank must arrive at this order, and ranks often differ in seed.
-            common_seed = self._seed if rank[1] == 1 else None
-            random.Random(repr((common_seed, epoch))).shuffle(order)
-        files = [plan.sources.files[number] for number in order]
-        if self._counts is not None:
-            counts = [self._counts[number] for number in order]
-            span = _shares.even_span(sum(counts), rank, worker, self._batch_size or 1)
-            parts, span = _shares.parts_holding(span, files, counts)
-            return Share(plan.sources, plan.options, chosen=parts, span=span)
-        parts = _shares.parts_for(files, rank, worker)
-        if self._buffer:
-            random.Random(own_seed).shuffle(parts)
-        return Share(plan.sources, plan.options, chosen=parts)
+    def _check_accelerate(self) -> None:
+        if self._shard is None and _trainers.accelerate_runs_several_processes():
+            self._progress.warn(Advice.ACCELERATE_DIVIDES)
 
-    def _tables(self, reader: Reader[Any], size: int, seed: int) -> Iterator[Table]:
-        if self._buffer:
-            blocks = map(Table.of, reader.batches(_shuffling.block_size(self._buffer, size)))
-            tables = _shuffling.shuffled_tables(blocks, self._buffer, size, seed)
-        else:
-            tables = map(Table.of, reader.batches(size))
-        return (table for table in tables if table.size == size or not self._drop_remainder)
+
+def _check_options(reader: Reader[Any], ordering: Ordering) -> None:
+    if not all(isinstance(file, Location) for file in reader._find_plan().sources.files):
+        raise TypeError("workers cannot share an open file: give its path or URL")
+    if ordering.batch_size is not None:
+        required_schema(reader._codec, "batch_size")
+    elif ordering.drop_remainder:
+        raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
+    if ordering.even_batches and ordering.skips_records:
+        raise ValueError(
+            "even_batches cannot go with on_invalid or on_corrupt: "
+            "a skipped record would leave its rank short"
+        )
+    if ordering.global_shuffle and ordering.seed is None:
+        raise ValueError("global_shuffle needs a seed, which gives all ranks and workers one order")
+    if ordering.global_shuffle and (ordering.shuffle_buffer or ordering.interleave > 1):
+        raise ValueError(
+            "global_shuffle mixes all records by itself: leave out shuffle_buffer and interleave"
+        )

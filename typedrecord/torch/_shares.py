@@ -1,52 +1,119 @@
-"""Which records each worker of each rank reads."""
+"""Which records each worker of each rank reads, when it reads files from start to end."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain
 
-from typedrecord._base.errors import TruncatedFileError
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._index.hopping import stored_compression
 from typedrecord._manifest.catalog import Catalog
-from typedrecord._reader.decoding import Runs
-from typedrecord._reader.faults import Report
 from typedrecord._reader.parts import Part, divide
-from typedrecord._reader.plan import Plan
+from typedrecord._reader.plan import Plan, listed_count
 from typedrecord._streams.locations import Input
+from typedrecord._streams.scan import Events
+from typedrecord.torch._interleaving import fast_forward, interleaved
+from typedrecord.torch._runs import mixed_run
 
 # An index, and how many there are.
 Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Share(Plan):
-    """A plan over the `chosen` parts and, if `span` is set, over only those of their records."""
+class Stretch:
+    """The records of a part from `first` to `stop`, or to its end."""
 
-    chosen: list[Part] = field(default_factory=list)
-    span: range | None = None
+    part: Part
+    first: int = 0
+    stop: int | None = None
+
+    def known_count(self, catalog: Catalog) -> int | None:
+        """The number of records, unless it would take reading them."""
+        try:
+            stop = listed_count(self.part, catalog) if self.stop is None else self.stop
+        except CorruptRecordError:  # Reading will report it.
+            return None
+        return None if stop is None else stop - self.first
+
+    def cut_from(self, events: Events, gone: int) -> Events:
+        """From the whole part's events, those of the stretch less the first `gone` records."""
+        seen = 0
+        with closing(events):
+            for event in events:
+                if not isinstance(event, FrameRun):
+                    yield event
+                    continue
+                stop = None if self.stop is None else self.stop - seen
+                if wanted := event.select(slice(max(self.first + gone - seen, 0), stop)):
+                    yield wanted
+                seen += len(event)
+                # Not when they are equal, so that a file's last reader checks its end.
+                if self.stop is not None and seen > self.stop:
+                    return
+        if seen < (self.first + gone if self.stop is None else self.stop):
+            cause = "the file holds fewer records than when the dataset counted them"
+            raise TruncatedFileError(cause, path=self.part.file.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share(Plan):
+    """A plan over some stretches, `interleave` at a time.
+
+    To resume a pass, it leaves out the first `read` records, except the `waiting` ones, which the
+    shuffle buffer still held.
+    """
+
+    stretches: list[Stretch]
+    interleave: int
+    read: int = 0
+    waiting: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def parts(self) -> list[Part]:
-        return self.chosen
+        return [stretch.part for stretch in self.stretches]
 
-    def runs(self, report: Report) -> Runs:
-        runs = super().runs(report)
-        return runs if self.span is None else self._within(runs, self.span)
+    def _scan_parts(self, catalog: Catalog) -> Events:
+        oldest = self.waiting.item(0) if len(self.waiting) else self.read
+        # Files that are over need not be opened again, if their counts are known.
+        counts = (stretch.known_count(catalog) if oldest else None for stretch in self.stretches)
+        begun, following, left = fast_forward(counts, self.interleave, oldest)
+        untouched = ((index, 0) for index in range(following, len(self.stretches)))
+        files = (self._scan(index, gone, catalog) for index, gone in chain(begun, untouched))
+        events = _one_by_one(files) if self.interleave == 1 else interleaved(files, self.interleave)
+        return self._unread(events, oldest - left)
 
-    def _within(self, runs: Runs, span: range) -> Runs:
-        seen = 0
-        with closing(runs):
-            for run in runs:
-                assert run is not None  # Only a stream waits, and these are files.
-                if part := run.select(slice(max(span.start - seen, 0), span.stop - seen)):
-                    yield part
-                seen += len(run)
-                if seen > span.stop:  # Not before, so that a file's last reader checks its end.
-                    return
-        if seen < span.stop:
-            cause = "the files hold fewer records than when the dataset counted them"
-            raise TruncatedFileError(cause, path=self.chosen[-1].file.name)
+    def _scan(self, index: int, gone: int, catalog: Catalog) -> Events:
+        stretch = self.stretches[index]
+        return stretch.cut_from(self._scan_part(stretch.part, catalog), gone)
+
+    def _unread(self, events: Events, seen: int) -> Events:
+        with closing(events):
+            for event in events:
+                if seen >= self.read or not isinstance(event, FrameRun):
+                    yield event
+                    continue
+                low, high = self.waiting.searchsorted([seen, seen + len(event)])
+                if low < high:
+                    yield _rows_of(event, self.waiting[low:high] - seen)
+                if unread := event.select(slice(self.read - seen, None)):
+                    yield unread
+                seen += len(event)
+        if seen < self.read:
+            raise TruncatedFileError("the files hold fewer records than when the state was saved")
+
+
+def _one_by_one(files: Iterable[Events]) -> Events:
+    for events in files:
+        yield from events
+
+
+def _rows_of(run: FrameRun, rows: NDArray[np.int64]) -> FrameRun:
+    return mixed_run(run.payloads.select(rows), lambda error, n: run.locate(error, rows.item(n)))
 
 
 def count_each(plan: Plan) -> list[int]:
@@ -62,8 +129,9 @@ def parts_for(files: Sequence[Input], rank: Place, worker: Place) -> list[Part]:
         return divide([part.file for part in parts], *worker)
     (part,), (index, count) = parts, worker
     size = part.file.size()
-    # Parts of a plain file are stretches of it, and those of any other are dealt in turn.
-    if size is not None and stored_compression(part.file, size) == "none":
+    is_plain = size is not None and stored_compression(part.file, size) == "none"
+    # Parts of a plain file or a selection are stretches of it. Any other's are dealt in turn.
+    if is_plain or part.file.selection is not None:
         return [Part(part.file, part.index * count + index, part.count * count)]
     return [Part(part.file, part.index + part.count * index, part.count * count)]
 
@@ -76,16 +144,10 @@ def even_span(total: int, rank: Place, worker: Place, batch_size: int) -> range:
     return range(total)[each * rank[0] :][:each][start:stop]
 
 
-def parts_holding(
-    span: range, files: Sequence[Input], counts: Sequence[int]
-) -> tuple[list[Part], range]:
-    """The files that a span of all the records touches, and that span within just those."""
-    touched = [
-        (file, end - count)
+def stretches_of(span: range, files: Sequence[Input], counts: Sequence[int]) -> list[Stretch]:
+    """What a span of all the records covers of each file that it touches."""
+    return [
+        Stretch(Part(file), max(span.start - (end - count), 0), min(span.stop, end) - (end - count))
         for file, count, end in zip(files, counts, accumulate(counts), strict=True)
         if max(span.start, end - count) < min(span.stop, end)
     ]
-    if not touched:
-        return [], range(0)
-    before = touched[0][1]
-    return [Part(file) for file, _ in touched], range(span.start - before, span.stop - before)

@@ -1,0 +1,84 @@
+"""A dataset's `state_dict` and `load_state_dict`."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import asdict
+from typing import Any
+
+from typedrecord._base.errors import CorruptRecordError
+from typedrecord._manifest.catalog import Catalog
+from typedrecord._streams.locations import Input
+from typedrecord._streams.sources import Sources
+from typedrecord.torch._epochs import Bookmark, Ordering
+from typedrecord.torch._progress import Progress
+
+_VERSION = 1
+_TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
+
+
+class States:
+    def __init__(self, sources: Sources, ordering: Ordering, progress: Progress) -> None:
+        catalog = Catalog(sources)
+        described = repr([(_identity(file, catalog), _selected(file)) for file in sources.files])
+        self.files_digest = hashlib.sha256(described.encode()).hexdigest()[:32]
+        self._fixed = {"version": _VERSION, "files": self.files_digest, **asdict(ordering)}
+        self._progress = progress
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far this process has come in its pass, as a small dict of plain values.
+
+        Raises RuntimeError in the main process if a DataLoader's workers did the reading.
+        """
+        return self._fixed | vars(self._progress.current())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass finish the one in which `state` was saved.
+
+        Raises ValueError if it is no such state, or was saved with other files or options.
+        """
+        names = vars(Bookmark(0))
+        if isinstance(state, Mapping) and state.get("version", _VERSION) != _VERSION:
+            raise ValueError(f"a state of version {state['version']!r} needs a newer typedrecord")
+        if (
+            not isinstance(state, Mapping)
+            or any(name not in state for name in self._fixed)
+            or any(type(state.get(name)) is not int for name in names)
+            or any(state[name] < 0 for name in names if name != "epoch")
+        ):
+            raise ValueError(
+                "this is not what a RecordDataset's state_dict returned. "
+                "The state of a StatefulDataLoader goes to that loader's load_state_dict"
+            )
+        if state["files"] != self.files_digest:
+            raise ValueError(
+                "the state was saved with other files: their names, order or contents differ. "
+                "Restore the files, or start the epoch again without the state"
+            )
+        for name, value in self._fixed.items():
+            if state[name] != value:
+                option = "skipping by on_invalid or on_corrupt" if name == "skips_records" else name
+                raise ValueError(
+                    f"the state was saved with other options: {option} was {state[name]!r}, "
+                    f"and this dataset's is {value!r}"
+                )
+        self._progress.load(Bookmark(**{name: state[name] for name in names}))
+
+
+def _selected(file: Input) -> range | None:
+    return None if file.selection is None else file.selection.records
+
+
+def _identity(file: Input, catalog: Catalog) -> tuple[Any, ...]:
+    """What tells one file from another. The folder is left out, since data is often moved."""
+    size = file.size() or 0
+    with suppress(CorruptRecordError):  # Reading will report it.
+        if (entry := catalog.entry_of(file)) is not None:
+            return file.base_name, size, entry.digest
+    if not size:
+        return (file.base_name,)
+    with closing(file.open_random()) as opened:
+        tail = opened.read_at(max(size - _TAIL_BYTES, 0), min(size, _TAIL_BYTES))
+    return file.base_name, size, bytes(tail).hex()
