@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import events, loader, scaling
+from tests.benchmarks import events, loader, scaling, verifying
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
@@ -122,7 +122,7 @@ def draw(figures, path):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    jobs = [*JOBS, "memory", "loader", "events"]
+    jobs = [*JOBS, "verify", "memory", "loader", "events"]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")
@@ -159,6 +159,10 @@ def main():
             }
             if figures[job]:
                 print_job(job, figures[job])
+        if "verify" in arguments.jobs:
+            print_table(
+                verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in chosen]
+            )
         if "memory" in arguments.jobs:
             for inputs in chosen:
                 inputs.prepare("plain")
