@@ -43,4 +43,4 @@ def decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
     # Pillow keeps each sample's high byte. Told the wrong byte order, it keeps the low one.
     mode = "RGB" if header.channels == 3 else "RGBA"
     high, low = unpack(mode, f"{mode};16B"), unpack(mode, f"{mode};16L")
-    return high.astype(np.uint16) << 8 | low
+    return np.asarray(high.astype(np.uint16) << 8 | low, np.uint16)

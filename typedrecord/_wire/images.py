@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import describe
 from typedrecord._base.extras import needs_extra
+from typedrecord._wire import jpeg
 from typedrecord._wire.deep_png import decode_deep_png, encode_deep_png
 from typedrecord._wire.image_headers import ImageHeader, read_header
 
@@ -50,16 +51,24 @@ def decode_image(
     channels: int | None = None,
     *,
     keep_indices: bool = False,
+    out: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
     """Decode to a new array of the header's size and dtype: (H, W) if grey, else (H, W, channels).
 
     Args:
         channels: convert to so many, and not to the number in the header.
         keep_indices: a PNG with a palette gives its indices, and not its colours.
+        out: an array of the result's size, which is returned if the decoder can fill it in place.
 
     Raises ValueError for data that is no image, a damaged image, or an animation.
     """
     header = header or read_header(data)
+    channels = channels or header.channels
+    if jpeg.takes(header, channels):
+        shape = (header.height, header.width, channels)[: 2 if channels == 1 else 3]
+        pixels = np.empty(shape, np.uint8) if out is None else out
+        if jpeg.decode_into(pixels, data, header, channels):
+            return pixels
     with needs_extra("image", "decoding an image"):
         from PIL import Image, UnidentifiedImageError
 
@@ -72,7 +81,7 @@ def decode_image(
             elif keep_indices and header.has_palette:
                 return np.array(picture)
             else:
-                return _pixels(picture, data, header, channels or header.channels)
+                return _pixels(picture, data, header, channels)
     except UnidentifiedImageError:
         cause = f"its {header.format.upper()} header is damaged, or of a kind that Pillow lacks"
     except MemoryError:

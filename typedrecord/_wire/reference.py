@@ -15,7 +15,7 @@ from typedrecord.features import Example, Feature, FeatureList, SequenceExample
 
 _LIST_OF: dict[Kind, str] = {"int64": "int64_list", "float": "float_list", "bytes": "bytes_list"}
 KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
-DTYPE_OF = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
+DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 

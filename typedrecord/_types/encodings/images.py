@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._types.elements.base import Require, convert_each
 from typedrecord._types.encodings.base import Dtype, Encoding
 from typedrecord._types.markers import Dims, Image, check_shape
 from typedrecord._wire.image_headers import ImageHeader, read_header
@@ -49,14 +50,31 @@ class ImageFile(Encoding):
             array = np.ascontiguousarray(np.atleast_3d(array), "<f4").view(np.uint8)
         return encode_image(array, self.marker.format)
 
-    def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
+    def decode(self, data: bytes, dtype: Dtype, dims: Dims, out: Any = None) -> NDArray[Any]:
         header = read_header(data)
         shape = _decoded_shape(header, dtype, dims)
         if dtype == np.float32:
             return decode_image(data, header).view("<f4").astype(dtype, copy=False).reshape(shape)
         if len(shape) == 2:
-            return decode_image(data, header, 1, keep_indices=True)
-        return decode_image(data, header, shape[2]).reshape(shape)
+            return decode_image(data, header, 1, keep_indices=True, out=out)
+        return decode_image(data, header, shape[2], out=out).reshape(shape)
+
+    def read_column(
+        self, values: Any, sizes: Any, dtype: Dtype, dims: Dims, require: Require
+    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        shape = tuple(dim for dim in dims if dim is not None)
+        if shape != dims:
+            return super().read_column(values, sizes, dtype, dims, require)
+        pixels = np.empty((len(values), *shape), dtype)
+
+        def fill(row: int) -> bool:
+            decoded = self.decode(values[row], dtype, dims, pixels[row])
+            if decoded.base is not pixels:
+                pixels[row] = decoded
+            return True
+
+        convert_each(fill, list(range(len(values))), bool, require)
+        return pixels.reshape(-1), np.full((len(values), len(shape)), shape, np.int64)
 
     def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
         try:
