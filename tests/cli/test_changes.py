@@ -153,12 +153,15 @@ def test_a_parquet_date_is_not_left_as_a_bare_number_without_a_word(save_parquet
     assert run("cat set").objects == [{"day": "2024-01-02"}]
 
 
-@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
 def test_a_parquet_tensor_keeps_its_shape_dtype_and_order(save_parquet, axes):
     import pyarrow as pa
 
-    arrays = (np.arange(48).reshape(2, 2, 3, 4) / 7).transpose(axes)
-    column = pa.FixedShapeTensorArray.from_numpy_ndarray(arrays)
+    # As Arrow's specification has it. PyArrow's from_numpy_ndarray inverts this permutation.
+    rows = np.arange(48).reshape(2, 24) / 7
+    arrays = np.array([row.reshape(2, 3, 4).transpose(axes) for row in rows])
+    kind = pa.fixed_shape_tensor(pa.float64(), [2, 3, 4], permutation=axes)
+    column = pa.ExtensionArray.from_storage(kind, pa.array(rows.tolist(), kind.storage_type))
     save_parquet(x=column, inner=pa.StructArray.from_arrays([column], ["x"]))
     assert "warning" not in run("convert t.parquet set/a --max-records 9").err
     records = list(tr.Reader("set", tr.infer("set")))

@@ -25,7 +25,7 @@ from typedrecord._reader.plan import Plan
 _SHOWN = 8
 
 
-class _Record(NamedTuple):
+class _LocatedPayload(NamedTuple):
     path: str | None
     record: int
     offset: int
@@ -37,7 +37,7 @@ class _Record(NamedTuple):
         return f"{file}record {self.record} ({size} at byte {self.offset:,})"
 
 
-class _Feature(NamedTuple):
+class _ShownFeature(NamedTuple):
     key: str
     is_steps: bool
     kind: str | None
@@ -93,7 +93,7 @@ def list_features(paths: Sequence[str], as_json: bool) -> None:
                 show("\n".join([record.heading(plan), *aligned(rows, "  ")]))
 
 
-def _described(feature: _Feature) -> dict[str, Any]:
+def _described(feature: _ShownFeature) -> dict[str, Any]:
     section = "steps" if feature.is_steps else "context"
     return {
         "key": feature.key,
@@ -103,29 +103,29 @@ def _described(feature: _Feature) -> dict[str, Any]:
     }
 
 
-def _records(plan: Plan) -> Generator[_Record, None, None]:
+def _records(plan: Plan) -> Generator[_LocatedPayload, None, None]:
     with closing(plan.runs(RAISE)) as runs:
         for run in filter(None, runs):
             for row, offset in enumerate(run.offsets().tolist()):
-                yield _Record(run.path, run.records[row], offset, bytes(run.payloads[row]))
+                yield _LocatedPayload(run.path, run.records[row], offset, bytes(run.payloads[row]))
 
 
-def _features(payload: bytes) -> list[_Feature] | None:
+def _features(payload: bytes) -> list[_ShownFeature] | None:
     """None for some other message."""
     try:
         message = parse_example(payload)
     except OtherMessageError:
         return None
     context, lists = message.context.feature, message.feature_lists.feature_list
-    features = [_Feature(key, False, *content_of(context[key])) for key in sorted(context)]
+    features = [_ShownFeature(key, False, *content_of(context[key])) for key in sorted(context)]
     for key in sorted(lists):
         steps = list(map(content_of, lists[key].feature))
         kinds = ", ".join(sorted({kind for kind, _ in steps if kind})) or None
-        features.append(_Feature(key, True, kinds, [values for _, values in steps]))
+        features.append(_ShownFeature(key, True, kinds, [values for _, values in steps]))
     return features
 
 
-def _features_with_values(record: _Record) -> list[tuple[str, ...]]:
+def _features_with_values(record: _LocatedPayload) -> list[tuple[str, ...]]:
     features = _features(record.payload)
     if features is None:
         return [("not an Example:", _shortened(_readable(record.payload)))]
@@ -139,7 +139,7 @@ def _readable(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) and is_text(value) else value
 
 
-def _fields(record: _Record, model: Codec[Any]) -> list[tuple[str, ...]]:
+def _fields(record: _LocatedPayload, model: Codec[Any]) -> list[tuple[str, ...]]:
     try:
         return list(_leaves("", model.unpack(record.payload)))
     except DecodeError as error:

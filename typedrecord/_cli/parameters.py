@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from datetime import UTC, datetime, time
-from functools import partial, reduce
+from functools import partial
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -61,7 +62,7 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
     except (Exception, SystemExit) as error:
         raise click.BadParameter(f"importing {home!r} raised {describe(error)}") from None
     try:
-        model: Any = reduce(getattr, name.split("."), module)
+        model: Any = attrgetter(name)(module)
     except AttributeError:
         place = getattr(module, "__file__", None) or home
         raise click.BadParameter(f"{printable(place)} has no {name!r}") from None

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from typedrecord._base.fault import Fault, brief
 from typedrecord._base.numbers import INT64_MAX, INT64_MIN
 from typedrecord._convert.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._convert.matching import required
 from typedrecord._convert.rows import Row, Storage, StorageByPath, remark
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
@@ -46,7 +44,7 @@ _ELEMENT_OF: dict[type, str] = {
 _NUMBERS = {"int", "float", "nan"}
 
 
-class _Example(NamedTuple):
+class _FirstValue(NamedTuple):
     row: Row
     value: Any
 
@@ -62,12 +60,16 @@ class _IrregularError(Exception):
 class _Seen:
     """The values in one column, or at one place inside it."""
 
-    def __init__(self, depth: int = 0) -> None:
-        self._depth = depth
+    def __init__(
+        self, storage: StorageByPath, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0
+    ) -> None:
+        self._storage, self._path, self._depth = storage, path, depth
+        self._lists_above = lists
+        """Since the nearest object around these values."""
         self.count = 0
         """Of the values that are not null."""
         self.kinds: Counter[str] = Counter()
-        self.examples: dict[str, _Example] = {}
+        self.examples: dict[str, _FirstValue] = {}
         """The first of each kind, and of each thing that deserves a remark."""
         self.is_cells = False
         self.item: _Seen | None = None
@@ -87,7 +89,7 @@ class _Seen:
 
     def _keep(self, reason: str, row: Row, value: Any) -> None:
         if reason not in self.examples:
-            self.examples[reason] = _Example(row._replace(values={}, original=None), value)
+            self.examples[reason] = _FirstValue(row._replace(values={}, original=None), value)
 
     def _kind_of_cell(self, cell: Cell, row: Row) -> str | None:
         word = cell.strip().lower()
@@ -122,7 +124,9 @@ class _Seen:
         if isinstance(value, tuple) and len(value) == 2:  # An entry of a Parquet map.
             value = {"keys": value[0], "values": value[1]}
         if isinstance(value, list) and self._depth < _DEEPEST:
-            self.item = self.item or _Seen(self._depth + 1)
+            self.item = self.item or _Seen(
+                self._storage, self._path, self._depth + 1, self._lists_above + 1
+            )
             self.items += len(value)
             for item in value:
                 self.item.add(item, row)
@@ -136,7 +140,7 @@ class _Seen:
     def add_members(self, values: dict[str, Any], row: Row) -> None:
         for key, value in values.items():
             if key not in self.members:
-                self.members[key] = _Seen(self._depth + 1)
+                self.members[key] = _Seen(self._storage, (*self._path, key), self._depth + 1)
             self.members[key].add(value, row)
 
     def _kind_of_number(self, number: Number, row: Row) -> str:
@@ -184,7 +188,12 @@ class _Seen:
         if "json" in kinds:
             raise _IrregularError("it is nested too deeply, or has too many keys")
         if self.item is not None:
-            return nodes.Many(self.item.node(key, self.items, remarks))
+            declared = self._storage.get(self._path, Storage())
+            tensor = declared.tensor if declared.lists_above == self._lists_above else None
+            if tensor and _is_dense(self.item.node(key, self.items, [])):
+                return tensor
+            is_steps = declared.is_steps and not self._lists_above
+            return nodes.Many(self.item.node(key, self.items, remarks), steps=is_steps)
         if "object" not in kinds:
             return nodes.Scalar(min(kinds))
         entries = [
@@ -219,7 +228,7 @@ def guess_schema(
 
     Raises SchemaError if there are no rows, or if the columns' keys collide.
     """
-    table, count = _Seen(), 0
+    table, count = _Seen(storage), 0
     for count, row in enumerate(rows, 1):  # noqa: B007
         table.add_members(row.values, row)
         if len(table.members) > MAX_KEYS:
@@ -235,7 +244,7 @@ def guess_schema(
 def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPath) -> Finding:
     remarks: list[str] = []
     try:
-        node = _as_stored(column.node(name, rows, remarks), (name,), storage)
+        node = column.node(name, rows, remarks)
         Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
     except (_IrregularError, SchemaError) as error:
         cause = (
@@ -247,35 +256,10 @@ def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPat
         remarks = [f"is stored as {form}, since {cause}"]
         node = nodes.Scalar(element)
         node = nodes.Maybe(node) if column.count < rows else node
-    if isinstance(required(node), nodes.Tensor):
-        remarks = []  # They are about the type of its items, which the file declares.
     for text in remarks:
         remark(path, f"column {name!r} {text}")
     key = storage.get((name,), Storage()).key
     return Finding(name, name if key is None else key, node)
-
-
-def _as_stored(
-    node: nodes.Node, path: tuple[str, ...], storage: StorageByPath, lists_above: int = 0
-) -> nodes.Node:
-    """With the feature lists and tensors that the file declares in place of plain lists."""
-    declared = storage.get(path, Storage())
-    match node:
-        case nodes.Maybe():
-            return nodes.Maybe(_as_stored(node.item, path, storage, lists_above))
-        case nodes.Many() if (
-            declared.tensor and declared.lists_above == lists_above and _is_dense(node)
-        ):
-            return declared.tensor
-        case nodes.Many():
-            item = _as_stored(node.item, path, storage, lists_above + 1)
-            return replace(node, item=item, steps=declared.is_steps and not lists_above)
-        case nodes.Struct():
-            fields = (
-                replace(f, type=_as_stored(f.type, (*path, f.key), storage)) for f in node.fields
-            )
-            return replace(node, fields=tuple(fields))
-    return node
 
 
 def _is_dense(node: nodes.Node) -> bool:

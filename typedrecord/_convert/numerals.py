@@ -19,7 +19,7 @@ _MARK_NAMES = {".": "point", ",": "comma"}
 _MOST_REMEMBERED = 500_000
 
 
-class _Sighting(NamedTuple):
+class _CellAt(NamedTuple):
     cell: str
     line: int
 
@@ -34,11 +34,11 @@ class NumberColumn:
         self.name = name
         self.element = element
         self._expects_comma = expects_comma
-        self.certain: dict[str, _Sighting] = {}
+        self.certain: dict[str, _CellAt] = {}
         """For each decimal mark, the first number that can be read only with it."""
-        self.doubtful: dict[str, _Sighting] = {}
+        self.doubtful: dict[str, _CellAt] = {}
         """For each mark, the first number like 1,234 that has it, and so reads both ways."""
-        self.unusual: _Sighting | None = None
+        self.unusual: _CellAt | None = None
         """The first certain number that Python would not read, such as 12,5."""
         self.marks = "."
         """What it may use as the decimal mark, once `settle_marks` has run."""
@@ -55,11 +55,11 @@ class NumberColumn:
             self._has_text |= CODE.match(cell) is not None and self.element is None
             self._count_decimals(match[1] if (match := _DECIMALS.search(cell)) else "")
             if _MARKED.fullmatch(cell):
-                self._add_marked(_Sighting(cell, line), list(fitting))
+                self._add_marked(_CellAt(cell, line), list(fitting))
         elif (word := cell.strip().lower()) and word not in NOT_AVAILABLE:
             self._has_text = self.element is None
 
-    def _add_marked(self, number: _Sighting, fitting: list[str]) -> None:
+    def _add_marked(self, number: _CellAt, fitting: list[str]) -> None:
         has_comma = "," in number.cell
         if len(fitting) > 1:
             self.doubtful.setdefault("," if has_comma else ".", number)
@@ -139,14 +139,14 @@ def merged_codes(
 ) -> Iterator[tuple[NumberColumn, str]]:
     """A warning for each column in which two spellings, such as 250.1 and 250.10, become one."""
     room = _MOST_REMEMBERED // max(len(columns), 1)
-    watched: dict[int, dict[object, tuple[str, _Sighting]]] = {at: {} for at in columns}
+    watched: dict[int, dict[object, tuple[str, _CellAt]]] = {at: {} for at in columns}
     for line, cells in rows if watched else ():
         for at, seen in list(watched.items()):
             with suppress(AmbiguousNumber, IndexError):  # Reading the row will report these.
                 number = number_in(cells[at], columns[at].marks)
                 if number is None or number != number:
                     continue
-                here = _Sighting(cells[at], line)
+                here = _CellAt(cells[at], line)
                 digits, first = seen.setdefault(number, (str(number), here))
                 if digits != str(number):
                     remedy = "if they are codes, declare the field as str in a --model"
