@@ -318,3 +318,45 @@ async def test_a_dataset_has_a_length_once_awaited_and_serves_many_tasks(tmp_pat
         assert (len(dataset), await dataset.get(slice(-2, None))) == (50, numbered(2, 48))
         with pytest.raises(IndexError):
             await dataset.get(50)
+
+
+@pytest.mark.parametrize("mode", ["replace", "live"])
+@pytest.mark.parametrize("is_repeated", [False, True], ids=["once", "again and again"])
+def test_a_block_that_is_cancelled_at_any_wait_leaves_no_hidden_file(tmp_path, mode, is_repeated):
+    class OneJobAtATime(ThreadPoolExecutor):
+        """Holds each job until it is let go, so that the task is cancelled while it waits."""
+
+        def __init__(self):
+            super().__init__()
+            self.turns, self.jobs = threading.Semaphore(0), 0
+
+        def submit(self, job, *arguments):
+            self.jobs += 1
+            return super().submit(lambda: (self.turns.acquire(), job(*arguments))[1])
+
+    async def write(path, taken):
+        async with aio.Writer(path, bytes, mode=mode) as writer:
+            for payload in (bytes(1 << 18), b"a", bytes(1 << 18), b"b"):
+                await writer.write(payload)
+                taken.append(payload)
+
+    async def cancel_in_job(number, path, taken):
+        asyncio.get_running_loop().set_default_executor(executor := OneJobAtATime())
+        task = asyncio.ensure_future(write(path, taken))
+        for _ in range(number):
+            executor.turns.release()
+        while executor.jobs <= number:
+            await asyncio.sleep(0.001)
+        for _ in range(5 if is_repeated else 1):
+            task.cancel()
+            await asyncio.sleep(0)
+        executor.turns.release(5)
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    for number in range(4):
+        folder, taken = tmp_path / str(number), []
+        asyncio.run(cancel_in_job(number, folder / "a", taken))
+        is_kept = mode == "live" or number == 3  # The last job is the one that publishes.
+        assert names_in(folder) == ["a"] * is_kept
+        assert not is_kept or read(folder) == taken

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import weakref
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from typedrecord._batches.batch import Batch
@@ -89,6 +90,8 @@ class Writer(Generic[T]):
         self._gathered_bytes = 0
         self._records = 0
         self._is_closed = False
+        self._stored: threading.Event | None = None
+        """Set when the latest job has left its thread."""
 
     async def write(self, record: T) -> None:
         """Write one record. Raises as `typedrecord.Writer.write` does."""
@@ -128,20 +131,41 @@ class Writer(Generic[T]):
             await self._end(BaseWriter.close)
 
     async def __aenter__(self) -> Self:
-        await self._make_room()
+        with self._interrupting_if_cancelled():
+            await self._make_room()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            await self.close()
-            return
-        if self._outbox is not None:
-            self._lane.cancel()  # The peer may never read again.
-        # The block's own exception is the one to see.
-        with suppress(Exception):
-            await self._lane.settle()
-        with suppress(Exception):
-            await self._end(BaseWriter._interrupt)
+        with self._interrupting_if_cancelled():
+            if kind is None:
+                await self.close()
+                return
+            if self._outbox is not None:
+                self._lane.cancel()  # The peer may never read again.
+            # The block's own exception is the one to see.
+            with suppress(Exception):
+                await self._lane.settle()
+            with suppress(Exception):
+                await self._end(BaseWriter._interrupt)
+
+    @contextmanager
+    def _interrupting_if_cancelled(self) -> Iterator[None]:
+        """No later call would remove the hidden file, so a thread does, with nobody waiting."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self._is_closed and self._outbox is None and self._stored is not None:
+                self._is_closed = True
+                asyncio.get_running_loop().run_in_executor(
+                    None, self._interrupt_after, self._stored
+                )
+            raise
+
+    def _interrupt_after(self, stored: threading.Event) -> None:
+        stored.wait()
+        if self._writer is not None:
+            with suppress(Exception):
+                self._store(self._take_gathered(), BaseWriter._interrupt)
 
     def _gather(self, payload: bytes) -> None:
         self._gathered.append(payload)
@@ -173,12 +197,24 @@ class Writer(Generic[T]):
         self._start(step)
         await self._lane.settle()
 
-    def _start(self, step: _Step | None) -> None:
+    def _take_gathered(self) -> list[bytes]:
         payloads = self._gathered.copy()
         self._gathered.clear()
         self._gathered_bytes = 0
+        return payloads
+
+    def _start(self, step: _Step | None) -> None:
+        payloads = self._take_gathered()
+        self._stored = stored = threading.Event()
+
+        def store() -> BaseWriter[T]:
+            try:
+                return self._store(payloads, step)
+            finally:
+                stored.set()
+
         # No task, since a loop that is ending cancels them all, and these records would be lost.
-        job = asyncio.get_running_loop().run_in_executor(None, self._store, payloads, step)
+        job = asyncio.get_running_loop().run_in_executor(None, store)
         if self._outbox is None or step is BaseWriter._interrupt:
             self._lane.start(job)
         else:
