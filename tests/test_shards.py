@@ -1,13 +1,19 @@
 import gc
 import json
-import os
+import tempfile
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.framing.samples import names_in, numbered, read, saved
 from tests.reader.test_reader import Count
-from typedrecord import CorruptRecordError, Schema
+from typedrecord import Schema
+from typedrecord._base.payloads import Payloads
+from typedrecord._shards.output import ShardOptions, ShardSet
+from typedrecord._streams.sources import location_of
 
 
 def write_shards(pattern, payloads, **options):
@@ -55,7 +61,7 @@ def test_no_records_give_one_empty_shard(tmp_path, pattern):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("a", "a"), ("a", "a.gz"), ("a-{}", "a-{}"), ("a-{:03d}", "a-{}.gz")]
+    ("old", "new"), [("a", "a"), ("a.gz", "a.gz"), ("a-{}", "a-{}"), ("a-{:03d}", "a-{}")]
 )
 def test_writing_fewer_shards_removes_the_old_ones_and_no_other_file(tmp_path, old, new):
     others = [saved(tmp_path / name, []) for name in ("a-2024", "ab-00000-of-00001", "a")]
@@ -70,9 +76,60 @@ def test_shards_left_by_a_failed_run_are_removed_by_the_next(tmp_path):
     with pytest.raises(KeyError), tr.ShardedWriter(tmp_path / "{}", bytes, max_records=2) as writer:
         writer.write_many(numbered(7))
         raise KeyError
-    assert names_in(tmp_path) == ["0", "1", "2"]
+    assert visible(tmp_path) == ["0", "1", "2"]
     write_shards(tmp_path / "{}", [b"new"])
-    assert read(tmp_path) == [b"new"]
+    assert (names_in(tmp_path), read(tmp_path)) == (["0", "_N.manifest.json"], [b"new"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("a", "a.gz"), ("a.gz", "a"), ("a.gz", "a.zlib"), ("a-{:03d}", "a-{}.gz")]
+)
+@pytest.mark.parametrize("part", [None, (0, 1)])
+def test_a_set_with_another_compression_suffix_is_not_replaced(tmp_path, old, new, part):
+    write_shards(tmp_path / old, numbered(2), max_records=1)
+    before = names_in(tmp_path)
+    with pytest.raises(FileExistsError, match=r"compression suffix.*typedrecord convert"):
+        tr.ShardedWriter(tmp_path / new, bytes, part=part)
+    assert (names_in(tmp_path), read(tmp_path)) == (before, numbered(2))
+
+
+@pytest.mark.parametrize("name", ["t", "t-{}"])
+def test_a_new_shard_keeps_the_permissions_of_the_one_it_replaces(tmp_path, name):
+    write_shards(tmp_path / name, [b"old"])
+    for path in tmp_path.iterdir():
+        path.chmod(0o600)
+    write_shards(tmp_path / name, [b"new"])
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 2
+
+
+def test_flushing_does_not_change_the_bytes_of_a_compressed_shard(tmp_path):
+    write_shards(tmp_path / "a.gz", numbered(2))
+    with tr.ShardedWriter(tmp_path / "b.gz", bytes) as writer:
+        for payload in numbered(2):
+            writer.write(payload)
+            writer.flush()
+    first, second = sorted(tmp_path.glob("*.gz"))
+    assert first.read_bytes() == second.read_bytes()
+
+
+@settings(max_examples=40)
+@given(
+    batches=st.lists(st.lists(st.binary(max_size=60), max_size=6), max_size=4),
+    max_records=st.none() | st.integers(1, 5),
+    max_bytes=st.none() | st.integers(1, 150),
+)
+def test_batches_are_divided_among_shards_as_records_are(batches, max_records, max_bytes):
+    def files_from(add):
+        with tempfile.TemporaryDirectory() as folder:
+            options = ShardOptions(max_records, max_bytes, fsync=False)
+            output = ShardSet(location_of(f"{folder}/t"), tr.codec_for(bytes), options)
+            for batch in batches:
+                add(output, batch)
+            output.commit()
+            return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+    at_once = files_from(lambda output, batch: output.add_many(Payloads.join(batch)))
+    assert at_once == files_from(lambda output, batch: list(map(output.add, batch)))
 
 
 def test_a_shard_that_another_set_lists_is_not_removed(tmp_path):
@@ -97,26 +154,16 @@ def test_an_exception_leaves_the_old_set_whole(tmp_path):
     assert (names_in(tmp_path), read(tmp_path)) == (before, numbered(4))
 
 
-@pytest.mark.parametrize(("new_count", "renamed"), [(3, 1), (2, 2)])
-def test_a_set_that_was_half_replaced_is_never_read_as_whole(
-    tmp_path, monkeypatch, new_count, renamed
-):
-    write_shards(tmp_path / "a", numbered(3), max_records=1)
-    renames = [os.replace] * renamed
-    monkeypatch.setattr(os, "replace", lambda *paths: renames.pop()(*paths))
-    with pytest.raises(IndexError):
-        write_shards(tmp_path / "a", numbered(new_count, 5), max_records=1)
-    with pytest.raises(CorruptRecordError):
-        read(tmp_path)
-
-
 def test_a_writer_that_is_never_closed_names_its_unpublished_shards(tmp_path):
     writer = tr.ShardedWriter(tmp_path / "a", bytes, max_records=2)
     writer.write_many(numbered(3))
     with pytest.warns(ResourceWarning, match="never closed") as caught:
         del writer
         gc.collect()
-    assert read(str(caught[0].message).rpartition(" in ")[2].split(", ")) == numbered(3)
+    holders = str(caught[0].message).rpartition(" in ")[2].split(", ")
+    with tr.ShardedWriter(tmp_path / "a", bytes) as rescuer:
+        rescuer.write_many(tr.Reader(holders, bytes))
+    assert (len(names_in(tmp_path)), read(tmp_path)) == (2, numbered(3))
 
 
 def test_the_manifest_holds_a_schema_that_reads_the_shards(tmp_path):

@@ -149,27 +149,18 @@ def test_a_set_that_another_client_rewrote_is_read_at_its_new_size(s3):
 
 
 @pytest.mark.parametrize("old", [[], [b"old"]])
-@pytest.mark.parametrize(("step", "name"), [("mv", "00002-of-00003"), ("close", "manifest")])
-def test_a_set_whose_upload_fails_near_the_end_publishes_nothing(monkeypatch, old, step, name):
+def test_a_set_whose_upload_fails_near_the_end_publishes_nothing(monkeypatch, old):
     store = new_store("memory", {})
     if old:
         store.write("train", old, tr.ShardedWriter)
-    before, move = store.names(), store.files.mv
-
-    def move_or_fail(source, target):
-        if name in target:
-            raise ConnectionError
-        move(source, target)
+    before = store.names()
 
     def close_or_fail(file):
-        if name in file.path:
+        if b"typedrecord-manifest" in file.getvalue():
             raise ConnectionError
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):
-        if step == "mv":
-            patch.setattr(store.files, "mv", move_or_fail)
-        else:
-            patch.setattr("fsspec.implementations.memory.MemoryFile.close", close_or_fail)
+        patch.setattr("fsspec.implementations.memory.MemoryFile.close", close_or_fail)
         store.write("train", numbered(3), tr.ShardedWriter, max_records=1)
     assert store.names() == before
 

@@ -75,14 +75,14 @@ def convert(
     faults = FaultPolicy("skip" if skip_invalid else "raise", "raise")
     reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
     with opened(paths, rereads=True) as plan, ExitStack() as stack:
-        check_overlap(conversion, plan.sources, skip_invalid)
+        in_place = check_overlap(conversion, plan.sources, skip_invalid)
         is_doubled = leaves_doubles(conversion, paths, plan.sources)
         if rejects is not None:
             check_rejects(rejects, conversion, plan.sources)
         source = open_input(plan, reading)
         if rejects is not None:
             faults.on_invalid = partial(_reject, stack.enter_context(rejects_file(rejects, source)))
-        conversion.run(source)
+        conversion.run(source, in_place=in_place)
     if is_doubled:
         say("warning: the input is still in OUT's folder, which now holds each record twice")
     if as_json:

@@ -18,9 +18,9 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import required_schema
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import Manifest
-from typedrecord._manifest.naming import is_manifest_name
 from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
+from typedrecord._streams.shard_names import is_manifest_name
 from typedrecord._streams.sources import find_sources, location_of
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")

@@ -24,12 +24,12 @@ def is_among(path: str, files: Iterable[Input]) -> bool:
     return _places([location_of(path)]).keys() <= _places(files).keys()
 
 
-def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> None:
-    """OUT may replace its inputs only if it replaces just those, and keeps every record."""
+def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> bool:
+    """Whether OUT replaces its inputs. It may if it replaces just those, and keeps every record."""
     read, replaced = _places(sources.files), _places(conversion.replaces())
     shared = [name for path, name in read.items() if path in replaced]
     if not shared:
-        return
+        return False
     unread = sorted(name for path, name in replaced.items() if path not in read)
     if unread:
         cause = f"and also {unread[0]!r}, whose records would be lost"
@@ -40,7 +40,7 @@ def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> None
     elif not conversion.is_sharded and Catalog(sources).manifest_of(sources.files[0]):
         cause = "which would then not match its manifest"
     else:
-        return
+        return True
     raise click.UsageError(f"OUT would replace the input {shared[0]!r}, {cause}: give another name")
 
 

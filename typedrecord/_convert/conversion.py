@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, SchemaError
+from typedrecord._codec.base import Codec
 from typedrecord._compression import compression_for
 from typedrecord._convert.exports import table_stream, write_delimited, write_json_lines
 from typedrecord._convert.formats import (
@@ -20,17 +20,21 @@ from typedrecord._convert.formats import (
 from typedrecord._convert.inputs import BATCH_RECORDS, RecordFiles, TableFiles
 from typedrecord._convert.records import decoded
 from typedrecord._convert.views import View
-from typedrecord._manifest.naming import has_placeholder
-from typedrecord._manifest.publishing import old_shards
+from typedrecord._manifest.replaced import old_shards
+from typedrecord._manifest.staging import shard_names
 from typedrecord._reader.decoding import batch_decoder
-from typedrecord._reader.reader import Reader
-from typedrecord._shards import ShardedWriter, shard_names
+from typedrecord._shards.output import ShardOptions, ShardSet
 from typedrecord._streams.locations import Location
+from typedrecord._streams.scan import MAX_RECORD_BYTES
+from typedrecord._streams.settled import settled
+from typedrecord._streams.shard_names import has_placeholder
 from typedrecord._streams.sources import location_of
-from typedrecord._writer.base import BaseWriter
+from typedrecord._writer.base import BaseWriter, Packer
 from typedrecord._writer.writer import Writer
 
 T = TypeVar("T")
+
+_log = logging.getLogger("typedrecord")
 
 
 @dataclass
@@ -63,11 +67,14 @@ class Conversion:
         folder = self._location.parent()
         if not folder.is_folder():
             return []
-        return list(map(folder.child, old_shards(folder, self._names, 0)))
+        folder = settled(folder)
+        old = old_shards(folder, self._names, set(folder.file_names()))
+        return list(map(folder.child, sorted(old)))
 
-    def run(self, source: RecordFiles | TableFiles) -> None:
+    def run(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:
+        """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
-            self._write_records(source.schema(), self._counted(source.payloads(), source))
+            self._write_records(source, in_place)
             if isinstance(source, TableFiles) and not self.is_sharded:
                 source.remark_on_bare_times(self.destination)
             return
@@ -79,29 +86,23 @@ class Conversion:
         if self.format != "parquet" and isinstance(source, RecordFiles):
             view.remark_on_feature_lists(self.destination)
 
-    def _write_records(self, schema: Any, payloads: Iterable[bytes]) -> None:
-        with ExitStack() as stack:
-            if has_placeholder(self._location.base_name):
-                # These shards appear as they fill: too soon if a bad row follows, or if they
-                # replace the very files that are being read.
-                spool = stack.enter_context(tempfile.TemporaryFile())
-                with Writer(spool, bytes) as spooler:
-                    spooler.write_many(payloads)
-                spool.seek(0)
-                payloads = Reader(spool, bytes)
-            with self._writer(schema) as writer:
-                writer._add_payloads(payloads)
-
-    def _writer(self, schema: Any) -> BaseWriter[Any]:
+    def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
+        payloads = self._counted(source.payloads(), source)
         if not self.is_sharded:
-            return Writer(self.destination, schema, compression=self._compression)
-        return ShardedWriter(
-            self.destination,
-            schema,
-            compression=self._compression,
-            max_records=self.max_records,
-            max_bytes=self.max_bytes,
+            with Writer(self.destination, bytes, compression=self._compression) as file:
+                file._add_payloads(payloads)
+            return
+        # Shards that appeared as they filled would stay if a bad row followed.
+        options = ShardOptions(
+            self.max_records, self.max_bytes, self._compression, early=False, recompress=in_place
         )
+        packer: Packer[Any] = Packer(source.schema(), MAX_RECORD_BYTES)
+        is_unchecked = isinstance(source, RecordFiles) and not source.vouches_for_schema()
+        shards = ShardSet(self._location, packer.codec, options)
+        with BaseWriter(packer, shards) as writer:
+            writer._add_payloads(
+                _held_to(packer.codec, payloads, shards) if is_unchecked else payloads
+            )
 
     def _export(self, source: RecordFiles | TableFiles, view: View, stream: IO[bytes]) -> None:
         report = source.reading.faults.report
@@ -130,3 +131,19 @@ class Conversion:
             yield item
         if source.reading.faults.skipped and not self.written:
             raise DecodeError("every record was skipped, so nothing is written")
+
+
+def _held_to(codec: Codec[Any], payloads: Iterator[bytes], shards: ShardSet) -> Iterator[bytes]:
+    """The same payloads. If one does not fit the codec, the manifest will not name its schema."""
+    for payload in payloads:
+        yield payload
+        try:
+            codec.unpack(payload)
+        except DecodeError as error:
+            _log.warning(
+                "the copy's manifest names no schema, since a record does not fit the one in the "
+                "input's manifest. Give --model to name another. %s",
+                error,
+            )
+            shards.forget_schema()
+            yield from payloads

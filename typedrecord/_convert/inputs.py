@@ -29,7 +29,8 @@ from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import Storage, StorageByPath, TableFile, remark
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
-from typedrecord._infer.inference import RAISE, declared_schema, survey_of
+from typedrecord._infer.inference import RAISE, survey_of
+from typedrecord._manifest.schemas import declared_schema, declares_verified
 from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, Report
@@ -80,6 +81,10 @@ class RecordFiles:
     def schema(self) -> Any:
         """What a manifest of the copies should say."""
         return self.reading.model or declared_schema(self._plan.sources) or bytes
+
+    def vouches_for_schema(self) -> bool:
+        """Whether `schema` has checked the payloads, or does as they are read."""
+        return self.reading.model is not None or declares_verified(self._plan.sources)
 
     def view(self) -> View:
         if model := self.reading.typed_model():

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from contextlib import closing, suppress
 
-from typedrecord._base.errors import SchemaError, locate
+from typedrecord._base.errors import SchemaError
 from typedrecord._base.options import positive
 from typedrecord._compression import parse_compression
 from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
-from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.schema import Schema
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Source, Sources, StorageOptions, find_sources
+from typedrecord._streams.sources import Source, StorageOptions, find_sources
 
 RAISE: Report = FaultPolicy("raise", "raise").report
 
@@ -97,20 +96,3 @@ def survey_of(
             if survey.records == limit:
                 break
     return survey
-
-
-def declared_schema(sources: Sources) -> Schema | None:
-    """The schema in the listings or the manifests, if every file has one and they agree."""
-    if sources.listings and all(file.selection for file in sources.files):
-        listed: set[Schema] = {listing.schema() for listing in sources.listings}
-        return listed.pop() if len(listed) == 1 else None
-    catalog = Catalog(sources)
-    manifests = [catalog.manifest_of(file) for file in sources.files]
-    first, *others = (manifest and manifest.schema for manifest in manifests)
-    if not first or any(other != first for other in others):
-        return None
-    try:
-        return Schema.from_json(json.dumps(first))
-    except SchemaError as error:
-        error.args = (f"in its manifest, {error.args[0]}",)
-        raise locate(error, sources.files[0].name, None, None) from None

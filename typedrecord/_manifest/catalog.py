@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 from typedrecord._base.errors import CorruptRecordError, printable
-from typedrecord._manifest.document import Manifest, ShardEntry, missing_shard, unlisted_shard
-from typedrecord._manifest.naming import counted_set, is_manifest_name, manifest_names
+from typedrecord._manifest.document import (
+    Manifest,
+    ShardEntry,
+    missing_shard,
+    replaced_set,
+    unlisted_shard,
+)
 from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.settled import by_folder, can_be_written, names_beside
+from typedrecord._streams.shard_names import (
+    HiddenNames,
+    counted_set,
+    is_manifest_name,
+    manifest_names,
+)
 from typedrecord._streams.sources import Search, Sources
+
+# Names with several numbers could belong to many sets, and each costs requests on every pass.
+_MOST_WATCHED = 8
 
 _log = logging.getLogger("typedrecord")
 
@@ -19,26 +35,89 @@ class Catalog:
 
     def __init__(self, sources: Sources) -> None:
         self._searches = sources.searches
-        self._listings = {search.folder.path: search.names for search in sources.searches}
+        self._listings: dict[str, frozenset[str] | None] = {
+            search.folder.path: search.names for search in sources.searches
+        }
         self._manifests: dict[str, Manifest | CorruptRecordError | None] = {}
 
     def manifest_of(self, file: Input) -> Manifest | None:
         """The manifest that lists the file. Raises CorruptRecordError, once, for a bad one."""
+        for place, manifest in self._candidates(file):
+            if isinstance(manifest, CorruptRecordError):
+                self._manifests[place.path] = None
+                raise manifest
+            if file.base_name in manifest.shards:
+                return manifest
+        return None
+
+    def manifests_of(self, files: Sequence[Input]) -> list[Manifest]:
+        """Each manifest that lists one of the files. A bad one is left to `manifest_of`."""
+        self._list_folders(files)
+        found = (
+            manifest
+            for file in files
+            for _, manifest in self._candidates(file)
+            if isinstance(manifest, Manifest) and file.base_name in manifest.shards
+        )
+        return list(dict.fromkeys(found))
+
+    def _list_folders(self, files: Sequence[Input]) -> None:
+        for folder, names in by_folder(files):
+            if folder.path not in self._listings:
+                self._listings[folder.path] = names_beside(folder, names)
+
+    def _candidates(self, file: Input) -> Iterator[tuple[Location, Manifest | CorruptRecordError]]:
+        """The manifests that could list the file, up to the first that does."""
         if not isinstance(file, Location):
-            return None
+            return
         folder = file.parent()
         listing = self._listings.get(folder.path)
         for name in manifest_names(file.base_name):
             if listing is not None and name not in listing:
                 continue
-            place = folder.child(name)
-            manifest = self._load(place)
-            if isinstance(manifest, CorruptRecordError):
-                self._manifests[place.path] = None
-                raise manifest
-            if manifest is not None and file.base_name in manifest.shards:
-                return manifest
-        return None
+            if (manifest := self._load(place := folder.child(name))) is not None:
+                yield place, manifest
+                if isinstance(manifest, Manifest) and file.base_name in manifest.shards:
+                    return
+
+    def watch(self, files: Sequence[Input]) -> Callable[[], Iterator[CorruptRecordError]]:
+        """Call this before reading the files, and the function that it returns afterwards.
+
+        Files with a manifest are held to it. The function finds any other set that a writer has
+        replaced meanwhile, by the journal or the manifest that has appeared.
+        """
+        self._list_folders(files)
+        watched = [
+            (folder, manifest)
+            for folder, names in by_folder(files)
+            if can_be_written(folder)
+            for manifest in self._absent_manifests(folder, names)
+        ]
+
+        def faults() -> Iterator[CorruptRecordError]:
+            for folder, manifest in watched:
+                # In this order, since the journal goes only once the manifest is there.
+                names = HiddenNames(manifest).journal, manifest
+                if any(folder.child(name).read_sidecar(name) is not None for name in names):
+                    yield replaced_set(folder.child(manifest).name)
+
+        return faults
+
+    def _absent_manifests(self, folder: Location, names: set[str]) -> Iterator[str]:
+        """The manifests that several of the files would have if they were a set."""
+        listing = self._listings.get(folder.path)
+
+        def is_there(name: str) -> bool:
+            return name in listing if listing else folder.child(name).read_sidecar(name) is not None
+
+        unlisted = (n for n in names if not any(self._candidates(folder.child(n))))
+        shared = Counter(manifest for name in unlisted for manifest in manifest_names(name))
+        for manifest, count in shared.most_common(_MOST_WATCHED):
+            # A file that was named alone is no mix, but one that a search found may be a part.
+            could_be_set = count > 1 or (len(names) == 1 and listing is not None)
+            # A first set keeps the shards that it has shown, so closing it changes nothing.
+            if could_be_set and not is_there(HiddenNames(manifest).unfinished):
+                yield manifest
 
     def entry_of(self, file: Input) -> ShardEntry | None:
         """What the file should hold, if a manifest says. Raises as `manifest_of` does."""

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError, describe
-from typedrecord._framing.frames import Tally
+from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
+from typedrecord._framing.frames import OVERHEAD_BYTES, Tally
+from typedrecord._streams.documents import (
+    check_format,
+    count_in,
+    member,
+    name_in,
+    parse_document,
+)
 
 _FORMAT = "typedrecord-manifest"
 _VERSION = 1
 _REMEDY = "restore the file, or delete the manifest if the change was meant"
+_BEST_DEFLATE_RATIO = 1032
 
 
 @dataclass(frozen=True)
@@ -63,60 +70,67 @@ def unlisted_shard(path: str, manifest_name: str) -> CorruptRecordError:
     )
 
 
+def replaced_set(path: str) -> CorruptRecordError:
+    return CorruptRecordError(
+        "the set was replaced after the reader had found its files, so the records may be a mix "
+        "of the old and the new: open a new reader",
+        path=path,
+    )
+
+
 class Manifest:
-    def __init__(self, shards: Iterable[ShardEntry], schema: dict[str, Any] | None) -> None:
+    def __init__(
+        self,
+        shards: Iterable[ShardEntry],
+        schema: dict[str, Any] | None,
+        *,
+        schema_verified: bool = True,
+    ) -> None:
+        self.path: str | None = None
+        """Where it was read from."""
         self.shards = {shard.name: shard for shard in shards}
         self.schema = schema
-        """`Schema.to_json()` as an object, if a model wrote the shards."""
+        """`Schema.to_json()` as an object, if a model wrote or checked the shards."""
+        self.schema_verified = schema_verified and schema is not None
+        """False for a manifest from before this was recorded, which may name a wrong schema."""
 
-    def to_json(self) -> bytes:
-        document = {
+    def to_document(self) -> dict[str, Any]:
+        return {
             "format": _FORMAT,
             "version": _VERSION,
             "schema": self.schema,
+            **({"schema_verified": True} if self.schema_verified else {}),
             "shards": [asdict(shard) for shard in self.shards.values()],
         }
-        return json.dumps(document, indent=2).encode() + b"\n"
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.to_document(), indent=2).encode() + b"\n"
 
     @classmethod
     def from_json(cls, text: bytes, path: str) -> Manifest:
         """Raises CorruptRecordError, naming `path`, for anything but a manifest of version 1."""
-        try:
-            return cls._from_document(json.loads(text))
-        except (ValueError, RecursionError) as error:
-            cause = str(error) if type(error) is ValueError else describe(error)
-            raise CorruptRecordError(
-                f"the manifest cannot be read: {cause}. Delete it to read the shards unchecked",
-                path=path,
-            ) from None
+        problem = "the manifest cannot be read: {}. Delete it to read the shards unchecked"
+        manifest = parse_document(text, cls.from_document, path, problem)
+        manifest.path = path
+        return manifest
 
     @classmethod
-    def _from_document(cls, document: Any) -> Manifest:
-        if _member(document, "format", str) != _FORMAT:
-            raise ValueError(f"its format is not {_FORMAT!r}")
-        if (version := _member(document, "version", int)) != _VERSION:
-            raise ValueError(f"version {version} needs a newer typedrecord")
-        schema = None if document.get("schema") is None else _member(document, "schema", dict)
-        shards = [_entry(item) for item in _member(document, "shards", list)]
-        manifest = cls(shards, schema)
+    def from_document(cls, document: Any) -> Manifest:
+        """Raises ValueError where `from_json` raises."""
+        check_format(document, _FORMAT, _VERSION)
+        schema = None if document.get("schema") is None else member(document, "schema", dict)
+        is_verified = "schema_verified" in document and member(document, "schema_verified", bool)
+        shards = [_entry(item) for item in member(document, "shards", list)]
+        manifest = cls(shards, schema, schema_verified=is_verified)
         if len(manifest.shards) != len(shards):
             raise ValueError("it lists a shard twice")
         return manifest
 
 
 def _entry(item: Any) -> ShardEntry:
-    name, digest = _member(item, "name", str), _member(item, "digest", str).lower()
-    if not name or re.search("[/\0]", name):
-        raise ValueError(f"{name!r} is not the name of a file in the manifest's folder")
-    return ShardEntry(name, _member(item, "records", int), _member(item, "size", int), digest)
-
-
-def _member(parent: Any, key: str, kind: type) -> Any:
-    if not isinstance(parent, dict) or key not in parent:
-        raise ValueError(f"{key!r} is missing")
-    value = parent[key]
-    if kind is int and isinstance(value, float) and value.is_integer():
-        value = int(value)  # JSON has one kind of number.
-    if type(value) is not kind:
-        raise ValueError(f"{key!r} is {value!r:.60}, which is not of type {kind.__name__}")
-    return value
+    name, digest = name_in(item, "name"), member(item, "digest", str).lower()
+    records, size = count_in(item, "records"), count_in(item, "size")
+    # Counting trusts these numbers, so those that no file could have are refused here.
+    if records * OVERHEAD_BYTES > size * _BEST_DEFLATE_RATIO:
+        raise ValueError(f"{records:,} records cannot fit in the {size:,} bytes of {name!r:.100}")
+    return ShardEntry(name, records, size, digest)

@@ -1,77 +1,196 @@
-"""Makes a new set of shards take the place of an older one."""
+"""Makes a new set of shards take the place of an older one, as one transaction."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import count, takewhile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from typedrecord._base.errors import CorruptRecordError
-from typedrecord._manifest.catalog import read_manifest
+from typedrecord._base.errors import printable
+from typedrecord._compression import split_suffix
 from typedrecord._manifest.document import Manifest
-from typedrecord._manifest.naming import ShardNames, manifest_names
-from typedrecord._streams.locations import Location, Sink
+from typedrecord._manifest.replaced import old_shards, refuse_other_compression
+from typedrecord._manifest.staging import WHOLE_SET, Sizes, Staging
+from typedrecord._streams.journal import Journal, Rename, read_journal, remove_all
+from typedrecord._streams.locations import Location
+from typedrecord._streams.shard_names import is_journal_name
+
+Companions = Callable[[Location, Manifest], Mapping[str, bytes | None]]
+"""Given the folder and the new manifest, the other files to publish, in order. None removes one.
+
+Sets in one folder may share such files. While the function runs they are up to date, and on a
+local disk no other writer changes them before the transaction is over.
+"""
+
+_COMPANIONS_LOCK = ".typedrecord.lock"
 
 
-def publish_set(
-    folder: Location,
-    names: ShardNames,
-    manifest: Manifest,
-    staged: Mapping[str, Sink],
-    *,
-    fsync: bool,
-) -> None:
-    """Publish the `staged` shards by name, remove the old set's others, and last the manifest.
+class Publication(Staging):
+    """The staging of a whole set, which `commit` publishes.
 
-    Until that last step the old manifest stands, so readers notice a set that is half replaced.
+    Args:
+        early: whether a first set with a ``{}`` pattern shows each shard as soon as it is written.
+        recompress: whether to replace a set that has another compression suffix, and not refuse.
     """
-    manifest_sink = folder.child(names.manifest).open_staged(fsync=fsync)
-    try:
-        # Stored first, so that a full disk stops the work while the old set is whole.
-        manifest_sink.write(manifest.to_json())
-        manifest_sink.seal()
-        old = set(old_shards(folder, names, len(manifest.shards)))
-        _publish_shards(folder, staged, old)
-        for name in old - manifest.shards.keys():
-            with suppress(FileNotFoundError):
-                folder.child(name).remove()
-        manifest_sink.publish()
-    except BaseException:
-        manifest_sink.discard()
-        raise
+
+    def __init__(
+        self,
+        pattern: Location,
+        *,
+        fsync: bool,
+        companions: Companions | None = None,
+        early: bool = False,
+        recompress: bool = False,
+    ) -> None:
+        super().__init__(pattern, WHOLE_SET, fsync=fsync)
+        self._companions = companions
+        self._is_early = early and not self.names.need_total
+        self._recompress = recompress
+        self._kept = self._hidden.name(WHOLE_SET, "kept")
+        self._found_at_start: Sizes = {}
+        self.resumed: Journal | None = None
+        """The transaction of an earlier writer, if this one had to finish it."""
+
+    def begin(self) -> None:
+        with self._holding_companions():
+            present = self.take_over()
+        old = self.check_compression(present)
+        self._is_early &= not old and self.names.manifest not in present
+        self._found_at_start = present if self._is_early else {}
+        # Without a lock these files may be a live writer's, and kept ones may be our very input.
+        # Either kind waits until this set is published.
+        if self._lock is not None and self._lock.is_held and self._kept not in present:
+            remove_all(self.folder, self._leftovers(present, WHOLE_SET))
+
+    def take_over(self) -> Sizes:
+        """Take the lock, finish a transaction that was stopped, and list the folder."""
+        self._take_lock()
+        present = self._listing()
+        for name in present:
+            owner = self._hidden.owner_of(name) or WHOLE_SET
+            is_parts_lock = owner != WHOLE_SET and name == self._hidden.lock(owner)
+            if is_parts_lock and (lock := self._lock_file(name)):
+                lock.acquire()  # Which raises if that part is still being written.
+                lock.release()
+        for name in list(filter(is_journal_name, present)):
+            is_ours = name == self._hidden.journal
+            place = self.folder.child(name)
+            journal = read_journal(place, is_listed=True) if is_ours or self._companions else None
+            if journal is not None and (is_ours or journal.companions):
+                journal.carry_out(place, present, fsync=self._fsync)
+                self.resumed = journal if is_ours else self.resumed
+                present = self._listing()
+        return present
+
+    def check_compression(self, present: Sizes | None = None) -> set[str]:
+        """Return the older set's shards. Raises FileExistsError if they are not ours to replace."""
+        old = old_shards(self.folder, self.names, self._listing() if present is None else present)
+        if not self._recompress:
+            refuse_other_compression(self.folder, self.names, old)
+        return old
+
+    def shard_is_stored(self, index: int, staged: str) -> str:
+        name = self.names.shard(index)
+        self._is_early &= name not in self._found_at_start
+        if not self._is_early:
+            return staged
+        if index == 0:
+            self._store(self.folder.child(self._hidden.unfinished), b"")
+            if self._fsync:
+                self.folder.sync_folder()
+        self.folder.child(staged).move_to(self.folder.child(name))
+        self._staged.remove(staged)
+        if self._fsync:
+            self.folder.sync_folder()
+        return name
+
+    def keep(self) -> str:
+        if self._staged:
+            self._store(self.folder.child(self._kept), b"")
+        return super().keep()
+
+    def commit(self, written: Manifest) -> None:
+        with self._holding_companions():
+            self.publish(written, self.take_over())
+
+    def publish(self, written: Manifest, present: Sizes, run: str | None = None) -> None:
+        """The transaction itself, given what `take_over` returned."""
+        self.check_compression(present)
+        journal = self._prepare(written, present, run)
+        present |= {rename.staged: rename.size for rename in journal.renames()}
+        place = self.folder.child(self._hidden.journal)
+        staged, self._staged = self._staged, []  # They may be published whatever is raised.
+        try:
+            place.write_bytes(journal.to_json(), fsync=self._fsync)
+        except BaseException:
+            # A store can still carry out a request that seemed to fail, but a disk cannot.
+            with suppress(OSError):
+                if self._lock is not None and place.base_name not in self._listing():
+                    self._staged = staged
+            raise
+        try:
+            journal.carry_out(place, present, fsync=self._fsync)
+        except BaseException as error:
+            error.add_note(printable(_still_to_finish(self.name)))
+            raise
+
+    def final_manifest(self, written: Manifest) -> Manifest:
+        total = len(written.shards)
+        entries = (
+            replace(entry, name=self.names.shard(index, total))
+            for index, entry in enumerate(written.shards.values())
+        )
+        return Manifest(entries, written.schema, schema_verified=written.schema_verified)
+
+    def _prepare(self, written: Manifest, present: Sizes, run: str | None) -> Journal:
+        """Store every other new file, and work out what is to be renamed and removed."""
+        self._check_stored(written, present)
+        manifest = self.final_manifest(written)
+        shards = [
+            Rename(staged, entry.name, entry.size)
+            for staged, entry in zip(written.shards, manifest.shards.values(), strict=True)
+            if staged != entry.name
+        ]
+        others = self._companions(self.folder, manifest) if self._companions else {}
+        companions = [self._stage_bytes(n, data) for n, data in others.items() if data is not None]
+        old = old_shards(self.folder, self.names, present, len(manifest.shards))
+        removals = {
+            *(n for n in old if self._recompress or split_suffix(n)[1] == self.names.suffix),
+            *(name for name, data in others.items() if data is None),
+            *self._leftovers(present),
+        }
+        journal = Journal(
+            shards,
+            companions,
+            sorted(removals - manifest.shards.keys() - written.shards.keys()),
+            self._stage_bytes(self.names.manifest, manifest.to_json()),
+            run,
+        )
+        if self._fsync:
+            self.folder.sync_folder()
+        return journal
+
+    def _stage_bytes(self, name: str, data: bytes) -> Rename:
+        staged = self.stage()
+        self._store(staged, data)
+        return Rename(staged.base_name, name, len(data))
+
+    @contextmanager
+    def _holding_companions(self) -> Iterator[None]:
+        lock = self._lock_file(_COMPANIONS_LOCK) if self._companions else None
+        if lock is None:
+            yield
+            return
+        self._take_lock()
+        try:
+            lock.acquire(wait=True)
+            yield
+        finally:
+            lock.release()
 
 
-def _publish_shards(folder: Location, staged: Mapping[str, Sink], old: set[str]) -> None:
-    """A failure takes back the new names, since a first set has no manifest to show the gap."""
-    begun = set()
-    try:
-        for name, sink in staged.items():
-            begun.add(name)
-            sink.publish(name)
-    except BaseException:
-        for name in begun - old:
-            with suppress(Exception):
-                folder.child(name).remove()
-        raise
-
-
-def old_shards(folder: Location, names: ShardNames, new_total: int) -> Iterator[str]:
-    present = {name for name in folder.file_names() if names.manifest in manifest_names(name)}
-    with suppress(CorruptRecordError):
-        if old := read_manifest(folder.child(names.manifest)):
-            yield from present & old.shards.keys()
-    if names.need_total:
-        yield from (name for name in present if manifest_names(name)[0] == names.manifest)
-    else:
-        # `data-{}` also fits somebody's `data-2024`, so take only what continues the numbering.
-        following = takewhile(present.__contains__, map(names.shard, count(new_total)))
-        yield from (name for name in following if not _is_in_another_set(folder, names, name))
-
-
-def _is_in_another_set(folder: Location, names: ShardNames, shard: str) -> bool:
-    for other in manifest_names(shard):
-        with suppress(CorruptRecordError):
-            manifest = None if other == names.manifest else read_manifest(folder.child(other))
-            if manifest is not None and shard in manifest.shards:
-                return True
-    return False
+def _still_to_finish(pattern: str) -> str:
+    return (
+        "The new set is stored, and typedrecord's readers give it. Some of its files still have "
+        f"hidden names: for other tools, finish with typedrecord.commit_parts({pattern!r})"
+    )

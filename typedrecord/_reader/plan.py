@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError
+from typedrecord._base.options import index_and_count
+from typedrecord._framing.frames import OVERHEAD_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._reader.parts import Part, divide, scan_part
@@ -21,15 +23,7 @@ from typedrecord._streams.sources import Sources
 
 
 def parse_shard(shard: Any) -> tuple[int, int]:
-    if shard is None:
-        return 0, 1
-    try:
-        index, count = map(operator.index, shard)
-    except (TypeError, ValueError):
-        raise TypeError(f"shard is {shard!r}; it must be two integers, (index, count)") from None
-    if not 0 <= index < count:
-        raise ValueError(f"shard is {shard!r}; in (index, count), 0 <= index < count must hold")
-    return index, count
+    return (0, 1) if shard is None else index_and_count("shard", shard)
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,12 @@ class Plan:
     sources: Sources
     options: ScanOptions
     shard: tuple[int, int] = (0, 1)
+    schema_check: SchemaCheck | None = field(default=None, kw_only=True)
+
+    def check_schema(self) -> None:
+        """Raises SchemaError now, as each pass does before its first record."""
+        if self.schema_check is not None:
+            self.schema_check.run(Catalog(self.sources), self.sources.files)
 
     def parts(self) -> list[Part]:
         return divide(self.sources.files, *self.shard)
@@ -44,8 +44,12 @@ class Plan:
     def events(self) -> Events:
         """Every run and fault, those that manifests reveal included."""
         catalog = Catalog(self.sources)
+        if self.schema_check is not None:
+            self.schema_check.run(catalog, self.sources.files)
         yield from map(Damage, catalog.faults())
+        later_faults = catalog.watch(self.sources.files)
         yield from self._scan_parts(catalog)
+        yield from map(Damage, later_faults())
 
     def _scan_parts(self, catalog: Catalog) -> Events:
         for part in self.parts():
@@ -101,7 +105,12 @@ def listed_count(part: Part, catalog: Catalog) -> int | None:
         return len(selection.part(part.index, part.count).records)
     entry, size = catalog.entry_of(part.file), _whole_size(part)
     if entry is not None:
-        return entry.records if entry.size == size else None
+        if size is None or entry.size != size:
+            return None
+        # Only compression can fit so many records in so few bytes.
+        is_dense = entry.records * OVERHEAD_BYTES > size or (size > 0 and not entry.records)
+        is_possible = not is_dense or stored_compression(part.file, size) != "none"
+        return entry.records if is_possible else None
     if size is None or stored_compression(part.file, size) != "none":
         return None
     bounds = read_index(part.file, size)

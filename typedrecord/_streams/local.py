@@ -8,10 +8,12 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
 from typedrecord._streams.locations import Location, Sink, staging_name
+from typedrecord._streams.locks import close_locked, lock_file
 from typedrecord._streams.objects import OpenFile, SharedFile, read_only_once
 from typedrecord._streams.status import Status
 
@@ -95,6 +97,8 @@ class LocalPath(Location):
         os.remove(self.path)
 
     def move_to(self, target: Location) -> None:
+        with suppress(OSError):
+            shutil.copymode(target.path, self.path)
         os.replace(self.path, target.path)
 
     def sync_folder(self) -> None:
@@ -105,16 +109,21 @@ class LocalPath(Location):
         return _NewFile(self.path, "wb", fsync=fsync)
 
     def open_staged(self, *, fsync: bool) -> Sink:
-        is_special = os.path.exists(self.path) and self.size() is None
         # Renaming would destroy a pipe or a device, and would miss a file that is already open.
-        if is_special or _DESCRIPTOR.fullmatch(self.path):
+        if self._is_special():
             return self.open_in_place(append=False, fsync=fsync)
         self._prepare_to_write()
         return _StagedFile(os.path.realpath(self.path), fsync=fsync)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         self._prepare_to_write()
-        return _LocalFile(self.path, "ab" if append else "wb", fsync=fsync)
+        if self._is_special():
+            return _LocalFile(self.path, "ab" if append else "wb", fsync=fsync)
+        return _LockedFile(self, append=append, fsync=fsync)
+
+    def _is_special(self) -> bool:
+        is_pipe_or_device = os.path.exists(self.path) and self.size() is None
+        return is_pipe_or_device or bool(_DESCRIPTOR.fullmatch(self.path))
 
     def _prepare_to_write(self) -> None:
         self._refuse_folder()
@@ -136,9 +145,11 @@ def _sync_folder(path: str) -> None:
 
 
 class _LocalFile(Sink):
-    def __init__(self, path: str, mode: str, *, fsync: bool) -> None:
+    def __init__(
+        self, path: str, mode: str, *, fsync: bool, opener: Callable[[str, int], int] | None = None
+    ) -> None:
         self.holder = path
-        self._file = io.FileIO(path, mode)
+        self._file = io.FileIO(path, mode, opener=opener)
         self._fsync = fsync and stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
 
     def write(self, data: bytes) -> None:
@@ -159,7 +170,7 @@ class _LocalFile(Sink):
 
     def seal(self) -> None:
         self.flush()
-        self._file.close()
+        close_locked(self._file)
 
     def publish(self, base_name: str | None = None) -> None:
         if self._fsync:
@@ -167,10 +178,31 @@ class _LocalFile(Sink):
 
     def discard(self) -> None:
         with suppress(OSError):
-            self._file.close()
+            close_locked(self._file)
+
+
+class _LockedFile(_LocalFile):
+    """Written in place. Writers that append may share it, as each adds whole records at its end."""
+
+    def __init__(self, path: LocalPath, *, append: bool, fsync: bool) -> None:
+        super().__init__(path.path, "ab" if append else "wb", fsync=fsync, opener=_open_uncut)
+        try:
+            lock_file(self._file, path.name, shared=append)
+            if not append and os.fstat(self._file.fileno()).st_size:
+                self._file.truncate(0)
+        except BaseException:
+            self.discard()
+            raise
+
+
+def _open_uncut(path: str, flags: int) -> int:
+    """Until the lock is taken, the contents may be another writer's."""
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 class _NewFile(_LocalFile):
+    is_staged = True
+
     def discard(self) -> None:
         super().discard()
         with suppress(OSError):
@@ -178,8 +210,6 @@ class _NewFile(_LocalFile):
 
 
 class _StagedFile(_NewFile):
-    is_staged = True
-
     def __init__(self, target: str, *, fsync: bool) -> None:
         self._folder, self._base_name = os.path.split(target)
         staged = os.path.join(self._folder, staging_name(self._base_name))

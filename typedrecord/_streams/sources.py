@@ -23,6 +23,8 @@ from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
 from typedrecord._streams.redaction import redacted
+from typedrecord._streams.settled import can_be_written, settled, settled_files, settled_listing
+from typedrecord._streams.shard_names import manifest_names
 from typedrecord._streams.status import Status
 
 PathLike = str | os.PathLike[str]
@@ -111,6 +113,10 @@ class Sources:
     faults: list[CorruptRecordError] = field(default_factory=list)
     """One for each file that a listing names, and that is not there."""
 
+    def extend(self, more: Sources) -> None:
+        self.files += more.files
+        self.searches += more.searches
+
 
 def find_sources(source: Source | Input, storage_options: StorageOptions = None) -> Sources:
     """Raises FileNotFoundError if any path, glob or directory gives no file."""
@@ -135,15 +141,10 @@ def find_sources(source: Source | Input, storage_options: StorageOptions = None)
             given.append(_input_of(item, storage_options))
             named.add(id(given[-1]))
 
-    def find(file: Input) -> Sources:
-        if not isinstance(file, Location) or id(file) not in named:
-            return Sources([file])
-        add_matches(file, found := Sources())
-        return found
-
-    for found in map_files(find, given):
-        sources.files += found.files
-        sources.searches += found.searches
+    paths = [file for file in given if isinstance(file, Location) and id(file) in named]
+    matches = dict(zip(map(id, paths), find_matches(paths), strict=True))
+    for file in given:
+        sources.extend(matches.get(id(file)) or Sources([file]))
     return sources
 
 
@@ -151,10 +152,21 @@ def _input_of(item: Any, storage_options: StorageOptions) -> Input:
     return FileObject(item) if is_file_object(item, "read") else location_of(item, storage_options)
 
 
-def add_matches(location: Location, sources: Sources) -> None:
+def find_matches(paths: list[Location]) -> list[Sources]:
+    """What each path, glob or directory stands for. Raises FileNotFoundError if that is nothing."""
+    found = map_files(_matches_of, paths)
+    by_name = [(p, each) for p, each in zip(paths, found, strict=True) if not each.searches]
+    views = settled_files([path for path, _ in by_name])
+    for (path, each), view in zip(by_name, views, strict=True):
+        if view is not path and not view.is_file():
+            raise FileNotFoundError(errno.ENOENT, "The shard's set has been replaced", path.name)
+        each.files = [view]
+    return found
+
+
+def _matches_of(location: Location) -> Sources:
     if location.is_file():
-        sources.files.append(location)
-        return
+        return Sources([location])
     searches = _search(location)
     files = [search.folder.child(name) for search in searches for name in search.matches()]
     if not files:
@@ -162,11 +174,20 @@ def add_matches(location: Location, sources: Sources) -> None:
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
         elif location.is_glob:
             problem = "No record file matches"
+        elif _is_arriving(location):
+            return Sources([location])
         else:
             problem = os.strerror(errno.ENOENT) + _shards_hint(location)
         raise FileNotFoundError(errno.ENOENT, problem, location.name)
-    sources.files += sorted(files, key=lambda file: file.path)
-    sources.searches += searches
+    return Sources(sorted(files, key=lambda file: file.path), searches)
+
+
+def _is_arriving(location: Location) -> bool:
+    """Whether the name is that of a shard which is published, but still under its hidden name."""
+    if can_be_written(location) and manifest_names(location.base_name):
+        folder = location.parent()
+        return (view := settled(folder)) is not folder and view.child(location.base_name).is_file()
+    return False
 
 
 def _shards_hint(location: Location) -> str:
@@ -207,10 +228,12 @@ def _search(location: Location) -> list[Search]:
 
 
 def _look_in(folder: Location, pattern: str) -> Search:
-    if folder.is_remote:
-        statuses = folder.listing()
-        return Search(folder, pattern, frozenset(statuses), statuses)
-    return Search(folder, pattern, frozenset(folder.file_names()))
+    def look() -> Mapping[str, Status | None]:
+        return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
+
+    view, found = settled_listing(folder, look, Search(folder, pattern, frozenset()).would_match)
+    statuses = {name: status for name, status in found.items() if status is not None}
+    return Search(view, pattern, frozenset(found), statuses)
 
 
 def _is_bare(pattern: str) -> bool:

@@ -7,7 +7,6 @@ import glob
 import io
 import os
 import posixpath
-import shutil
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,15 +36,6 @@ def beam_location(path: PathLike) -> Location:
     name = path_text(path)
     is_local = FileSystems.get_scheme(name) in (None, "file")
     return location_of(name) if is_local else BeamUrl(name)
-
-
-def clear_away(folder: Location) -> None:
-    """Remove a folder and all that is in it, as far as that is possible."""
-    with suppress(OSError):
-        if isinstance(folder, BeamUrl):
-            folder.ask(lambda files: files.delete([f"{folder.path}/"]))
-        else:
-            shutil.rmtree(folder.path)
 
 
 class BeamUrl(RemoteLocation):

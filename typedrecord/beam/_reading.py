@@ -18,7 +18,7 @@ from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Listing, PathLike, Sources, add_matches
+from typedrecord._streams.sources import Listing, PathLike, Sources, find_matches
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 from typedrecord.beam._pieces import Piece, WholeFile, split
@@ -95,7 +95,7 @@ class ReadRecords(beam.PTransform[Any, Any]):
             if isinstance(pattern, Listing):
                 pattern.add_to(sources)
             else:
-                add_matches(pattern, sources)
+                sources.extend(*find_matches([pattern]))
         catalog = Catalog(sources)
         for fault in catalog.faults():
             self._faults.report(fault)

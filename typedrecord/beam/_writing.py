@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
+import secrets
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.io import iobase
-from apache_beam.io.filesystems import FileSystems
 
 from typedrecord._base.errors import EncodeError
 from typedrecord._base.options import positive
 from typedrecord._compression import Compression, check_level, compression_for
 from typedrecord._framing.frames import Tally
 from typedrecord._manifest.document import Manifest, ShardEntry
-from typedrecord._manifest.publishing import publish_set
-from typedrecord._shards import manifest_schema, shard_names
-from typedrecord._streams.locations import Location, staging_name
+from typedrecord._manifest.publishing import Publication
+from typedrecord._manifest.staging import Sizes, shard_names
+from typedrecord._shards.output import manifest_schema
+from typedrecord._streams.journal import is_stored, remove_all
+from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike
 from typedrecord._writer.base import Packer
 from typedrecord._writer.outputs import FileOutput
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
-from typedrecord.beam._locations import beam_location, clear_away
+from typedrecord.beam._locations import beam_location
 
 
 class WriteRecords(beam.PTransform[Any, Any]):
     """Writes a bounded PCollection as shards and a manifest, and gives the shards' paths.
 
     Shards are written under hidden names, and only those of bundles that succeeded are published,
-    once all are done. What is left of an older set of the same name is then removed.
+    once all are done. They replace an older set of the same name in one transaction.
 
     Args:
         prefix: a path or URL, as for `ShardedWriter`: ``train.tfrecord.gz`` gives
@@ -106,19 +107,20 @@ class _ShardSink(iobase.Sink):
         level: int | None,
     ) -> None:
         self.num_shards = num_shards
-        self._folder = prefix.parent()
+        self._prefix = prefix
         self._names = shard_names(prefix)
         self._schema = schema
         self._compression = compression
         self._level = level
 
     def initialize_write(self) -> str:
-        """The name of the hidden folder in which shards wait."""
-        return staging_name(self._names.manifest)
+        """Return what this run's hidden names start with. Fails now if publishing would."""
+        _Publication(self._prefix, fsync=True).check_compression()
+        return self._names.hidden.name("beam", secrets.token_hex(6))
 
     def open_writer(self, init_result: str, uid: str) -> _ShardWriter:
-        shard = self._folder.child(init_result).child(uuid.uuid4().hex)
-        sink = shard.open_in_place(append=False, fsync=True)
+        shard = self._prefix.sibling(f"{init_result}.{uuid.uuid4().hex}")
+        sink = shard.open_direct(fsync=True)
         output = FileOutput(sink, shard.base_name, self._compression, self._level, tally=Tally())
         return _ShardWriter(output)
 
@@ -129,31 +131,40 @@ class _ShardSink(iobase.Sink):
         self, init_result: str, writer_results: Iterable[ShardEntry], pre_finalize_result: None
     ) -> list[str]:
         # Each attempt makes its own empty shards. With those last, the others keep their numbers.
-        written = sorted(writer_results, key=lambda entry: (not entry.records, entry.name))
-        shards = {
-            entry.name: replace(entry, name=self._names.shard(index, len(written)))
-            for index, entry in enumerate(written)
-        }
-        staging = self._folder.child(init_result)
-        waiting = set(staging.file_names() if staging.is_folder() else ())
-        moves = {}
-        for name, entry in shards.items():
-            source, target = staging.child(name), self._folder.child(entry.name)
-            if name in waiting:
-                moves[source.path] = target.path
-            elif not (target.is_file() and target.size() == entry.size):  # Not moved earlier.
-                raise FileNotFoundError(f"the finished shard {source.name!r} has disappeared")
-        _rename(list(moves), list(moves.values()))
-        manifest = Manifest(shards.values(), self._schema)
-        publish_set(self._folder, self._names, manifest, {}, fsync=True)
-        clear_away(staging)  # All that it holds now is the work of failed attempts.
-        return [self._folder.child(entry.name).name for entry in shards.values()]
+        entries = sorted(writer_results, key=lambda entry: (not entry.records, entry.name))
+        publication = _Publication(self._prefix, fsync=True)
+        try:
+            names = publication.commit_once(Manifest(entries, self._schema))
+        except BaseException:
+            publication.discard()  # Of its own files only: the shards stay, for another attempt.
+            raise
+        finally:
+            publication.unlock()
+        return [self._prefix.sibling(name).name for name in names]
 
 
-def _rename(sources: list[str], targets: list[str]) -> None:
-    size = FileSystems.get_chunk_size(sources[0]) if sources else 1
-    for start in range(0, len(sources), size):
-        FileSystems.rename(sources[start : start + size], targets[start : start + size])
+class _Publication(Publication):
+    def commit_once(self, written: Manifest) -> list[str]:
+        """Publish, unless an earlier attempt did, and return the shards' names."""
+        present = self.take_over()
+        manifest = self.final_manifest(written)
+        place = self.folder.child(self.names.manifest)
+        if (
+            not written.shards.keys() <= present.keys()
+            and all(is_stored(e.name, e.size, present) for e in manifest.shards.values())
+            and place.read_sidecar(place.base_name) == manifest.to_json()
+        ):
+            remove_all(self.folder, [name for name in written.shards if name in present])
+        else:
+            self.publish(written, present)
+        return list(manifest.shards)
+
+    def _listing(self, prefix: str = "") -> Sizes:
+        """Only what can concern this set, since Beam lists all that is below a folder too."""
+        present: Sizes = {}
+        for start in (".", self.names.manifest, self.names.start):
+            present |= super()._listing(start)
+        return present
 
 
 class _ShardWriter(iobase.Writer):
@@ -164,5 +175,5 @@ class _ShardWriter(iobase.Writer):
         self._output.add(payload)
 
     def close(self) -> ShardEntry:
-        self._output.commit()
+        self._output.seal()
         return self._output.entry(self._output.name)

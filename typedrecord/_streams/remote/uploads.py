@@ -43,7 +43,7 @@ class DirectUpload(Sink):
         self.holder = target.name
         self.size = 0
         self._target = target
-        self._is_new_name = is_new_name
+        self._is_new_name = self.is_staged = is_new_name
         self._outlet: Outlet | None = target.create()
         self._part = bytearray()
 

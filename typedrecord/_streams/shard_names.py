@@ -1,7 +1,8 @@
-"""How shards are named, and how a shard's name leads to its manifest."""
+"""How a set's files are named, and how a shard's name leads to the others."""
 
 from __future__ import annotations
 
+import hashlib
 import re
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ _COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
 _NUMBER = re.compile(r"[0-9]+")
 _PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
 _MANIFEST = "_{}.manifest.json"
+_HIDDEN = re.compile(r"\.\w*-[0-9a-f]{16}\.\w+")
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,60 @@ class ShardNames:
     def manifest(self) -> str:
         return _MANIFEST.format(_PLACEHOLDER.sub("N", split_suffix(self.pattern)[0]))
 
+    @property
+    def start(self) -> str:
+        """What the name of every shard starts with."""
+        return split_suffix(self.pattern)[0].partition("{")[0]
+
+    @property
+    def suffix(self) -> str:
+        """The compression suffix, which is no part of the manifest's name."""
+        return split_suffix(self.pattern)[1]
+
+    @property
+    def hidden(self) -> HiddenNames:
+        return HiddenNames(self.manifest)
+
     def shard(self, index: int, total: int = 0) -> str:
         if self.need_total:
             stem, suffix = split_suffix(self.pattern)
             return f"{stem}-{index:05d}-of-{total:05d}{suffix}"
         return self.pattern.format(index, shard=index)
+
+
+class HiddenNames:
+    """The files that exist only while the set with this manifest is being written.
+
+    Each has an owner: "set" for a writer of the whole set, "part-3" for that of a part, and so on.
+    """
+
+    def __init__(self, manifest_name: str) -> None:
+        # Short, and with nothing that a glob would expand, whatever the set is called.
+        hint = re.sub(r"\W", "_", manifest_name[1:].partition(".")[0][:12], flags=re.ASCII)
+        digest = hashlib.sha256(manifest_name.encode(errors="surrogatepass")).hexdigest()
+        self.start = f".{hint}-{digest[:16]}."
+        self.journal = f"{self.start}journal"
+        self.unfinished = f"{self.start}unfinished"
+        """Marks a first set whose shards appear as they fill."""
+
+    def name(self, owner: str, rest: str) -> str:
+        return f"{self.start}{owner}.{rest}"
+
+    def lock(self, owner: str) -> str:
+        return self.name(owner, "lock")
+
+    def owner_of(self, name: str) -> str | None:
+        """None for a file that is not this set's. A temporary copy counts as its original does."""
+        before, start, rest = name.partition(self.start)
+        return rest.partition(".")[0] if start and before in ("", ".") else None
+
+
+def is_journal_name(name: str) -> bool:
+    return name.endswith(".journal") and _HIDDEN.fullmatch(name) is not None
+
+
+def is_unfinished_name(name: str) -> bool:
+    return name.endswith(".unfinished") and _HIDDEN.fullmatch(name) is not None
 
 
 def manifest_names(shard_name: str) -> list[str]:

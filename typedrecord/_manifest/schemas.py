@@ -1,0 +1,127 @@
+"""The schema that manifests name: what `infer` returns, and what a reader's model is held to."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from typedrecord._base.errors import SchemaError, locate, name_model, printable
+from typedrecord._base.fault import brief
+from typedrecord._codec.base import Codec
+from typedrecord._codec.resolve import stored_schema
+from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.document import Manifest
+from typedrecord._manifest.patterns import may_hang
+from typedrecord._models.schema import Schema
+from typedrecord._schema import serial
+from typedrecord._schema.misreading import Misreading, misreadings
+from typedrecord._streams.locations import Input
+from typedrecord._streams.sources import Sources
+
+_log = logging.getLogger("typedrecord")
+
+
+def declared_schema(sources: Sources) -> Schema | None:
+    """The schema in the listings or the manifests, if every file has one and they agree."""
+    if sources.listings and all(file.selection for file in sources.files):
+        listed: set[Schema] = {listing.schema() for listing in sources.listings}
+        return listed.pop() if len(listed) == 1 else None
+    catalog = Catalog(sources)
+    manifests = [catalog.manifest_of(file) for file in sources.files]
+    first, *others = (manifest and manifest.schema for manifest in dict.fromkeys(manifests))
+    if not first or any(other != first for other in others):
+        return None
+    path = sources.files[0].name
+    try:
+        return Schema.from_json(json.dumps(_without_slow_patterns(first, path)))
+    except SchemaError as error:
+        error.args = (f"in its manifest, {error.args[0]}",)
+        raise locate(error, path, None, None) from None
+
+
+def declares_verified(sources: Sources) -> bool:
+    """Whether every file's manifest vouches for its schema."""
+    manifests = map(Catalog(sources).manifest_of, sources.files)
+    return all(manifest is not None and manifest.schema_verified for manifest in manifests)
+
+
+def _without_slow_patterns(schema: dict[str, Any], path: str) -> Any:
+    """A manifest comes with the data, so it must not be able to stop a program that reads it."""
+
+    def tamed(entry: dict[str, Any]) -> dict[str, Any]:
+        rules = entry.get("constraints")
+        pattern = rules.get("pattern") if isinstance(rules, dict) else None
+        if isinstance(pattern, str) and may_hang(pattern):
+            _log.warning(
+                "%s: the inferred schema leaves out the manifest's pattern %s, since matching it "
+                "could take for ever. To apply it, read with a model that has it",
+                printable(path),
+                brief(pattern),
+            )
+            del entry["constraints"]["pattern"]
+        return entry
+
+    try:
+        return json.loads(json.dumps(schema), object_hook=tamed)
+    except RecursionError:
+        raise SchemaError("the schema is nested too deeply") from None
+
+
+class SchemaCheck:
+    """Holds a reader's schema to the writer's, as each manifest gives it. It pickles."""
+
+    def __init__(self, schema: Schema, opt_out: str = "check_schema=False") -> None:
+        self._schema = schema
+        self._opt_out = opt_out
+        self._found: dict[str, list[Misreading]] = {}
+        self._warnings: set[str] = set()
+
+    @classmethod
+    def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
+        """None if there is nothing to check: only a model gives the bytes a meaning."""
+        schema = stored_schema(codec) if is_wanted else None
+        return None if schema is None else cls(schema, **options)
+
+    def run(
+        self,
+        catalog: Catalog,
+        files: Sequence[Input],
+        report: Callable[[SchemaError], None] | None = None,
+    ) -> None:
+        """Raises SchemaError for a field that would be misread, or gives each to `report`.
+
+        What is only suspect gets a warning, once in the life of this object.
+        """
+        for manifest in catalog.manifests_of(files):
+            for path, is_error, message in self._misreadings(manifest):
+                remedy = f"If that is meant, pass {self._opt_out}"
+                error = SchemaError(f"{message}. {remedy}", path=manifest.path, field=path or None)
+                name_model(error, self._schema._root.name)
+                if is_error and manifest.schema_verified:
+                    if report is None:
+                        raise error
+                    report(error)
+                elif (cause := f"{path}: {message}") not in self._warnings:
+                    self._warnings.add(cause)
+                    _log.warning("%s", error)
+
+    def _misreadings(self, manifest: Manifest) -> list[Misreading]:
+        if manifest.schema is None:
+            return []
+        text = json.dumps(manifest.schema)
+        if text not in self._found:
+            self._found[text] = self._compare(text)
+        return self._found[text]
+
+    def _compare(self, text: str) -> list[Misreading]:
+        try:
+            # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
+            written = Schema(*serial.from_json(text))
+            if written == self._schema:
+                return []
+            return misreadings(self._schema._layout, written._layout)
+        except SchemaError as error:
+            # The records may be fine, and a later release's schema must not lock them away.
+            return [Misreading("", False, f"it cannot be held to the writer's: {error.args[0]}")]

@@ -1,0 +1,149 @@
+"""Locks that keep writers on one machine apart, and that die with their process."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import sys
+import time
+import weakref
+from contextlib import suppress
+
+_BUSY = (errno.EAGAIN, errno.EACCES, errno.EDEADLK)
+_RETRY_SECONDS = 0.02
+
+if sys.platform == "win32":
+    import msvcrt
+
+    # Windows keeps readers out of a locked range, so the lock lies far beyond any data.
+    _FAR_BYTE = 1 << 60
+
+    def _at_far_byte(file: io.FileIO, action: int) -> None:
+        position = file.tell()
+        file.seek(_FAR_BYTE)
+        try:
+            msvcrt.locking(file.fileno(), action, 1)
+        finally:
+            file.seek(position)
+
+    def _lock(file: io.FileIO, shared: bool) -> None:
+        _at_far_byte(file, msvcrt.LK_NBLCK)
+        if shared:  # Windows has no such lock here, so this only looks for an exclusive one.
+            _unlock(file)
+
+    def _unlock(file: io.FileIO) -> None:
+        _at_far_byte(file, msvcrt.LK_UNLCK)
+else:
+    import fcntl
+
+    def _lock(file: io.FileIO, shared: bool) -> None:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+
+    def _unlock(file: io.FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_UN)
+
+
+class NameInUseError(OSError):
+    """Another writer holds the lock."""
+
+
+def lock_file(file: io.FileIO, name: str, *, shared: bool = False) -> bool:
+    """Lock an open file until `close_locked`. False if its file system has no locks.
+
+    Raises NameInUseError, which speaks of `name`, if another writer holds the lock.
+    """
+    try:
+        _lock(file, shared)
+    except OSError as error:
+        if error.errno not in _BUSY:
+            return False
+        problem = "Another writer is writing this name: close that one first, or use another name"
+        raise NameInUseError(errno.EBUSY, problem, name) from None
+    _locked.add(file)
+    return True
+
+
+def close_locked(file: io.FileIO) -> None:
+    # Closing alone would leave the lock to a child that was forked a moment ago.
+    if file in _locked and not file.closed:
+        with suppress(OSError):
+            _unlock(file)
+    file.close()
+
+
+class LockFile:
+    """An empty file that is there only to be locked, and is removed on release."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self._path = path
+        self._name = name
+        self._file: io.FileIO | None = None
+        self.is_held = False
+        """False after `acquire` too, on a file system that has no locks."""
+
+    def acquire(self, *, wait: bool = False) -> None:
+        """Raises NameInUseError if another writer holds the lock, unless `wait`."""
+        while self._file is None:
+            try:
+                self._try_once()
+            except NameInUseError:
+                if not wait:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
+    def _try_once(self) -> None:
+        file = self._open()
+        try:
+            is_held = lock_file(file, self._name)
+            # The last holder may have removed this file between the opening and the locking.
+            with suppress(FileNotFoundError):
+                if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self._path)):
+                    self._file, self.is_held = file, is_held
+        finally:
+            if self._file is None:
+                close_locked(file)
+
+    def _open(self) -> io.FileIO:
+        try:
+            return io.FileIO(self._path, "a")
+        except PermissionError:
+            if not os.path.exists(self._path):
+                raise
+            return io.FileIO(self._path)  # Another user's, in a shared folder.
+
+    def refuse_if_held(self) -> None:
+        """Raises NameInUseError if a writer holds the lock. Many can ask at once."""
+        with suppress(FileNotFoundError):
+            file = io.FileIO(self._path)
+            try:
+                lock_file(file, self._name, shared=True)
+            finally:
+                close_locked(file)
+
+    def release(self) -> None:
+        """Raises nothing: a file that stays behind does no harm, and the next holder removes it."""
+        file, self._file, self.is_held = self._file, None, False
+        if file is None or file.closed:
+            return
+        try:
+            if sys.platform == "win32":  # There, only a file that nobody has open can be removed.
+                close_locked(file)
+            with suppress(OSError):
+                os.remove(self._path)
+        finally:
+            close_locked(file)
+
+
+_locked: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    """A forked child shares its parent's locks, and would keep them after the parent died."""
+    for file in list(_locked):
+        with suppress(OSError):
+            file.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
