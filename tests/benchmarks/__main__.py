@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import events, loader, scaling, verifying
+from tests.benchmarks import events, loader, scaling, shuffling, verifying
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
@@ -122,7 +122,7 @@ def draw(figures, path):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    jobs = [*JOBS, "verify", "memory", "loader", "events"]
+    jobs = [*JOBS, "verify", "memory", "loader", "shuffling", "events"]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")
@@ -168,7 +168,7 @@ def main():
                 inputs.prepare("plain")
             rows = [row for inputs in chosen for row in scaling.measure(inputs)]
             print_table(["workload", "reading", "records", "µs a record", "peak MB"], rows)
-    for name, module in {"loader": loader, "events": events}.items():
+    for name, module in {"loader": loader, "shuffling": shuffling, "events": events}.items():
         if name in arguments.jobs:
             print_pairs(module.measure())
     if arguments.save:

@@ -37,6 +37,17 @@ def to_float32(value: float) -> float:
     return rounded
 
 
+def plain_integers(values: list[Any]) -> NDArray[np.int64] | None:
+    """The list as int64, or None unless it holds only objects of type `int` that fit."""
+    if kernel is not None:
+        quick: NDArray[np.int64] | None = kernel.list_to_array(values, np.dtype(np.int64))
+        return quick
+    try:
+        return np.array(values, np.int64) if set(map(type, values)) <= {int} else None
+    except OverflowError:
+        return None
+
+
 def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Convert an array, list, tensor or image. Only rounding to a float dtype may change it."""
     if type(value) is list and kernel is not None:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._backend import kernel
 from typedrecord._base.errors import EncodeError, name_model
 from typedrecord._base.fault import Fault, each, spell
-from typedrecord._batches.batch import offsets_of, ragged
+from typedrecord._base.numbers import plain_integers
+from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import model_codec
 from typedrecord._schema.tree import Column
 
-_NUMBER_TYPES = {"int": int, "float": float, "float32": float}
+_PLAIN_NUMBERS = ("int", "float", "float32")
 
 
 def table_of(records: Sequence[BaseModel]) -> Table:
@@ -30,7 +30,7 @@ def table_of(records: Sequence[BaseModel]) -> Table:
     quick = {}
     for column in columns:
         field = binding.fields.get(column.path)
-        if field is not None and field.as_is and column.scalar and column.element in _NUMBER_TYPES:
+        if field is not None and field.as_is and column.scalar and column.element in _PLAIN_NUMBERS:
             numbers = _numbers(column, [*map(dict.get, rows, repeat(column.path))])
             if numbers is not None:
                 quick[column.path] = numbers
@@ -50,19 +50,14 @@ def table_of(records: Sequence[BaseModel]) -> Table:
 def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
     """Numbers, or lists of them, all at once. None if one may need an error or a warning."""
     is_leaf = depth == len(column.levels)
-    if is_leaf and column.element == "int" and kernel is not None:
-        return kernel.list_to_array(values, np.dtype(np.int64))
-    if not set(map(type, values)) <= {_NUMBER_TYPES[column.element] if is_leaf else list}:
+    if is_leaf and column.element == "int":
+        return plain_integers(values)
+    if not set(map(type, values)) <= {float if is_leaf else list}:
         return None
     if not is_leaf:
         items = _numbers(column, list(chain.from_iterable(values)), depth + 1)
         lengths = np.fromiter(map(len, values), np.int64)
         return None if items is None else ragged(items, offsets_of(lengths))
-    if column.element == "int":
-        try:
-            return np.array(values, np.int64)
-        except OverflowError:
-            return None
     exact = np.array(values, np.float64)
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)

@@ -8,15 +8,15 @@ import numpy as np
 
 from typedrecord._compression import CompressedFileError
 from typedrecord._dataset.table import Positions, RecordTable
-from typedrecord._framing.scanner import CHUNK_BYTES, Damage
+from typedrecord._framing.scanner import Damage
 from typedrecord._reader.plan import Plan
-from typedrecord._streams.local import LocalPath
 from typedrecord._streams.scan import Events
 from typedrecord.torch._permutation import Permutation
 from typedrecord.torch._runs import mixed_run
 from typedrecord.torch._shares import Place
 
 _MAX_OPEN_FILES = 64
+_BYTES_AT_ONCE = 1 << 23
 _LOCAL_RECORDS_AT_ONCE = 1 << 13
 _REMOTE_RECORDS_AT_ONCE = 64  # Each may take a request, and the first must wait for them all.
 
@@ -103,9 +103,9 @@ class GlobalShare(Plan):
             self.table.pool.close()
 
     def _records_at_once(self) -> int:
-        is_local = all(isinstance(file, LocalPath) for file in self.sources.files)
-        records = _LOCAL_RECORDS_AT_ONCE if is_local else _REMOTE_RECORDS_AT_ONCE
-        records = min(records, CHUNK_BYTES // max(self.table.mean_frame_bytes(), 1))
+        is_remote = any(file.is_remote for file in self.sources.files)
+        records = _REMOTE_RECORDS_AT_ONCE if is_remote else _LOCAL_RECORDS_AT_ONCE
+        records = min(records, _BYTES_AT_ONCE // max(self.table.mean_frame_bytes(), 1))
         return max(records // self.deal.batch_size, 1) * self.deal.batch_size
 
     def _fetch(self, positions: Positions) -> Events:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from typedrecord._batches.batch import Ragged, innermost, lengths_of, ragged
+from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
 from typedrecord._batches.tables import Table
 from typedrecord.torch._gathering import table_of
 from typedrecord.torch._transport import for_transport
