@@ -137,6 +137,7 @@ def test_a_format_settles_the_order_and_adds_its_own_form(form, cells):
     [
         (Day, "12/31/2024", "--date-format %d/%m/%Y", "month first, and --date-format says"),
         (Day, "31/12/24", "", "found '31/12/24'; --date-format"),
+        (Day, "45293", "", "a spreadsheet's count of days"),
         (Day, "30/02/2024", "", "expected a date"),
         (Day, "31/12/2024 9:30", "", "expected a date"),
         (Local, "31/12/2024 13:00 PM", "", "expected a time"),

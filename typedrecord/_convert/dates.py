@@ -176,6 +176,13 @@ def readings(text: str) -> dict[Order, datetime]:
     return found
 
 
+def remedy_for(text: str) -> str:
+    """For text that is no date in any form known here."""
+    if re.fullmatch(r"\s*[0-9]{5}([.,][0-9]+)?\s*", text):
+        return "if that is a spreadsheet's count of days, format the column as dates and save again"
+    return "--date-format names another way to write it"
+
+
 def time_of_day(text: str) -> time | None:
     """For a time such as 9:30 PM."""
     with suppress(ValueError):

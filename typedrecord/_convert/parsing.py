@@ -127,7 +127,7 @@ class Parsers:
                 return parse_iso(value if moment is None else moment)
             except Fault as fault:
                 if moment is None and fault.rule.endswith("parsing"):
-                    fault.cause += "; --date-format names another way to write it"
+                    fault.cause += f"; {dates.remedy_for(value)}"
                 raise
 
         return parse
