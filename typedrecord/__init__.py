@@ -52,10 +52,10 @@ if TYPE_CHECKING:
     )
     from typedrecord._batches.batch import Batch, Ragged
     from typedrecord._codec.base import Codec
-    from typedrecord._codec.resolve import codec_for
+    from typedrecord._codec.resolve import codec_for, schema_of
     from typedrecord._dataset.dataset import Dataset
     from typedrecord._infer.inference import infer
-    from typedrecord._models.schema import Schema, schema_of
+    from typedrecord._models.schema import Schema
     from typedrecord._reader.reader import Reader
     from typedrecord._shards import ShardedWriter
     from typedrecord._types.aliases import Array, Float32, Float64, Int64, UInt64
@@ -78,7 +78,7 @@ else:
         "_backend": "backend",
         "_codec.base": "Codec",
         "_batches.batch": "Batch Ragged",
-        "_codec.resolve": "codec_for",
+        "_codec.resolve": "codec_for schema_of",
         "_dataset.dataset": "Dataset",
         "_base.errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
         "TypedRecordError",
@@ -86,7 +86,7 @@ else:
         "_reader.reader": "Reader",
         "_types.encoded_image": "EncodedImage",
         "_types.markers": "AsJson Image Key Raw SerializedTensor Shape Steps Via",
-        "_models.schema": "Schema schema_of",
+        "_models.schema": "Schema",
         "_types.aliases": "Array Float32 Float64 Int64 UInt64",
         "_shards": "ShardedWriter",
         "_writer.writer": "Writer",

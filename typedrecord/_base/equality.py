@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
+from collections import deque
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -18,20 +20,32 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Parts = list[tuple[Step, Any, Any]]
 
 
-def first_difference(a: Any, b: Any, *, rounded: bool = False) -> Fault | None:
+def first_difference(
+    a: Any, b: Any, *, rounded: bool = False, same_types: bool = False
+) -> Fault | None:
     """Where two values first differ, or None.
 
     Models compare by their fields, NaN equals NaN, aware datetimes compare by instant, and
     arrays need the same dtype, shape and values. With `rounded`, floats compare as float32.
+    With `same_types`, `b` must also be of a type that `a` is, or the float that an int stands for.
     """
     try:
         parts = _parts(a, b, rounded)
     except Fault as difference:
         return difference
+    if same_types and not _passes_for(a, b):
+        return Fault(f"{brief(a)} and {brief(b)} are of different types")
     for step, left, right in parts:
-        if inner := first_difference(left, right, rounded=rounded):
+        if inner := first_difference(left, right, rounded=rounded, same_types=same_types):
             return inner.under(step)
     return None
+
+
+def _passes_for(a: Any, b: Any) -> bool:
+    if isinstance(a, enum.Enum | bool):
+        return type(a) is type(b)
+    widened = isinstance(a, int) and type(b) is float
+    return widened or isinstance(a, (type(b), BaseModel, tzinfo))
 
 
 def _parts(a: Any, b: Any, rounded: bool) -> Parts:
@@ -47,7 +61,7 @@ def _parts(a: Any, b: Any, rounded: bool) -> Parts:
         if len(a) != len(b) or any(_canonical(key, rounded) not in others for key in a):
             raise Fault(f"keys differ: {brief(list(a))} != {brief(list(b))}")
         return [(Entry(key), a[key], others[_canonical(key, rounded)]) for key in a]
-    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple)):
+    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, deque)):
         if len(a) != len(b):
             raise Fault(f"lengths differ: {len(a)} != {len(b)}")
         return list(zip(range(len(a)), a, b, strict=True))

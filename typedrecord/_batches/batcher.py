@@ -18,7 +18,7 @@ from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
 from typedrecord._codec.compressed import has_compressed_arrays
 from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import required_schema
+from typedrecord._codec.resolve import checked_schema
 from typedrecord._models.rebuild import UnknownDefault
 
 Decoded = tuple[Table, list[tuple[int, DecodeError]]]
@@ -41,7 +41,7 @@ class Batcher:
         self._size = operator.index(size)
         if self._size < 1:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
-        schema = required_schema(codec, "reading batches")
+        schema = checked_schema(codec, "reading batches")
         self._decoder = table_decoder(schema)
         self._original = codec if isinstance(codec, ModelCodec) else None
         self._columns = len(schema.columns)

@@ -22,7 +22,7 @@ from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather
 from typedrecord._codec.base import Codec
 from typedrecord._codec.leaves import split
-from typedrecord._codec.resolve import required_schema
+from typedrecord._codec.resolve import checked_schema
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.binding import plain_order
 from typedrecord._models.schema import Schema
@@ -39,7 +39,7 @@ _CHECKED_BYTES = 1 << 20  # At a time, so that checking a large batch does not d
 
 def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
     """Every row's payload, or an EncodeError whose `record` is the first bad row."""
-    return _unbatcher(required_schema(codec, "writing batches")).pack(batch)
+    return _unbatcher(checked_schema(codec, "writing batches")).pack(batch)
 
 
 class _Opened(list[Any]):

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from typedrecord._base.errors import FaultDetails
 from typedrecord._base.fault import Entry, Fault, Step, as_fault, spell
 from typedrecord._models import binding as bindings
+from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._models.validation import explain
 
 if TYPE_CHECKING:
@@ -45,19 +47,19 @@ def faults_in_plain(codec: ModelCodec[Any], plain: Any) -> list[Fault]:
     try:
         codec._validate(data)
     except ValidationError as error:
-        return [*faults, *_independent(error, codec._binding, faults)]
+        return [*faults, *_independent(codec._details(error), codec._binding, faults)]
     except Exception:  # A validator broke, perhaps on a field that was left out for its fault.
         pass
     return faults
 
 
 def _independent(
-    error: ValidationError, root: bindings.Binding, known: list[Fault]
+    details: list[ErrorDetails], root: bindings.Binding, known: list[Fault]
 ) -> Iterator[Fault]:
     """Pydantic's errors, without those that only follow from leaving the known faults out."""
     bad = {tuple(fault.path) for fault in known if fault.path}
     around = {tuple(fault.path[:depth]) for fault in known for depth in range(len(fault.path))}
-    for detail in error.errors(include_url=False):
+    for detail in details:
         path = tuple(root.trace(detail["loc"]))
         is_inside = any(path[: depth + 1] in bad for depth in range(len(path)))
         is_misled = path in around and not detail["type"].startswith("too_")
@@ -73,12 +75,12 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
     match binding:
         case bindings.MaybeBinding() if plain is not None:
             return _lifted(binding.item, plain, place, faults)
-        case bindings.UnionBinding() if not isinstance(plain.get(binding.node.tag), Fault):
+        case UnionBinding() if not isinstance(plain.get(binding.node.tag), Fault):
             member = binding.node.member_for(plain[binding.node.tag])
             return _lifted(
                 binding.members[binding.node.members.index(member)], plain, place, faults
             )
-        case bindings.ModelBinding():
+        case StructBinding():
             values = {}
             for name, value in plain.items():
                 if name not in binding.fields:  # A fault of the whole model, such as an extra key.
@@ -135,10 +137,10 @@ def lowered(binding: bindings.Binding, value: Any) -> Any:
     match binding:  # The fault is in a part of the value, and other parts may have more.
         case bindings.MaybeBinding():
             return lowered(binding.item, value)
-        case bindings.UnionBinding():
-            own = (member for member in binding.members if type(value) is member.model)
+        case UnionBinding():
+            own = (member for member in binding.members if type(value) is member.declared.cls)
             return next((lowered(member, value) for member in own), plain)
-        case bindings.ModelBinding():
+        case StructBinding():
             values, absent = (
                 binding.values_of(value),
                 Fault("the field has no value", rule="missing"),

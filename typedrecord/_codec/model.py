@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import DecodeError, EncodeError, describe, name_model
@@ -13,30 +16,34 @@ from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.shredding import shredder
-from typedrecord._models.schema import schema_from
-from typedrecord._models.validation import checks_only_types, explain
+from typedrecord._models.schema import CheckedSchema, Schema, schema_from
+from typedrecord._models.validation import checks_only_types, explain, of_the_stored_members
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column
 from typedrecord._wire import reference
 from typedrecord._wire.codec import WireCodec
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M")
 E = TypeVar("E", DecodeError, EncodeError)
 
 
 class ModelCodec(Codec[M]):
-    def __init__(self, model: type[M]) -> None:
-        walk = Walk(model)
+    def __init__(self, model: type[M], overrides: Mapping[Any, Any] | None = None) -> None:
+        walk = Walk(model, overrides)
         self._schema = schema_from(walk)
         self._binding = walk.root
-        self._model = model
+        self._model, self._overrides = model, dict(overrides or {})
+        self._needs_rules, self._has_smart_union = walk.needs_rules, walk.has_smart_union
         layout = self._schema._layout
         self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
-        self._validate = model.__pydantic_validator__.validate_python
-        self._rechecks = walk.converts or not checks_only_types(model)
+        adapter = walk.root.declared.adapter
+        self._validate: Callable[[Any], Any] = adapter.validator.validate_python
+        if walk.needs_lax:  # Each value already has its exact type, so no more is let through.
+            self._validate = functools.partial(self._validate, strict=False)
+        self._rechecks = walk.converts or not checks_only_types(adapter)
         self._lossy = [
             column
             for column in layout.columns
@@ -53,7 +60,13 @@ class ModelCodec(Codec[M]):
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelCodec, (self._model,)
+        return ModelCodec, (self._model, self._overrides)
+
+    @functools.cached_property
+    def _checked_schema(self) -> Schema:
+        if not self._needs_rules:
+            return self._schema
+        return CheckedSchema(Walk(self._model, self._overrides, with_rules=True), self._schema)
 
     def pack(self, record: M) -> bytes:
         try:
@@ -103,8 +116,12 @@ class ModelCodec(Codec[M]):
             raise Fault(f"validation raised {describe(error)}") from error
         return record
 
+    def _details(self, error: ValidationError) -> list[ErrorDetails]:
+        details = error.errors(include_url=False)
+        return of_the_stored_members(details) if self._has_smart_union else details
+
     def _invalid(self, error: ValidationError) -> Fault:
-        first, *others = error.errors(include_url=False)
+        first, *others = self._details(error)
         fault = Fault(explain(first)).under(*self._binding.trace(first["loc"]))
         if others:
             places = dict.fromkeys(spell(self._binding.trace(other["loc"])) for other in others)
@@ -160,7 +177,7 @@ class ModelCodec(Codec[M]):
                 cause += _hint(fault.key, fault.steps, payload, {slot.key for slot in slots})
         if keys:
             cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
-        return name_model(kind(cause, field=field or None), self._model.__name__)
+        return name_model(kind(cause, field=field or None), self._schema._root.name)
 
 
 def _names(column: Column) -> str:

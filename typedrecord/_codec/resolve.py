@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from google.protobuf.message import Message
@@ -14,6 +15,7 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.dicts import dict_codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.passthrough import bytes_codec, message_codec
+from typedrecord._models.classes import record_class
 from typedrecord._models.schema import Schema
 
 T = TypeVar("T")
@@ -22,14 +24,27 @@ T = TypeVar("T")
 @overload
 def codec_for(schema: type[dict[Any, Any]]) -> Codec[dict[str, Any]]: ...
 @overload
+def codec_for(schema: type[T], *, overrides: Mapping[Any, Any] | None = None) -> Codec[T]: ...
+@overload
+def codec_for(schema: Codec[T]) -> Codec[T]: ...
+@overload
 def codec_for(schema: type[T] | Codec[T]) -> Codec[T]: ...
 @overload
 def codec_for(schema: Schema) -> Codec[Any]: ...
-def codec_for(schema: Any) -> Codec[Any]:
+def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Codec[Any]:
     """Return the codec for a model class, `bytes`, `dict`, a protobuf class, a Schema or a Codec.
 
-    Raises SchemaError for anything else, and for a model that could not be read back equal.
+    A model is a pydantic model, a dataclass, a TypedDict or a NamedTuple. `overrides` says how to
+    store parts of one that you cannot edit: it maps a type, or a field's dotted path, to the
+    annotation to store it by, or to a marker to add. The codec goes wherever a model goes.
+
+    Raises SchemaError for any other schema, for a model that could not be read back equal, and
+    for an override whose path matches no field.
     """
+    if record_class(schema) is not None:
+        return model_codec(schema) if overrides is None else ModelCodec(schema, overrides)
+    if overrides is not None:
+        raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
         return schema
     if isinstance(schema, Schema):
@@ -38,22 +53,34 @@ def codec_for(schema: Any) -> Codec[Any]:
         return bytes_codec()
     if schema is dict:
         return dict_codec()
-    if isinstance(schema, type) and issubclass(schema, BaseModel):
-        return model_codec(schema)
     if isinstance(schema, type) and issubclass(schema, Message):
         return message_codec(schema)
-    if isinstance(schema, BaseModel | Message):
+    if isinstance(schema, BaseModel | Message) or record_class(type(schema)):
         raise SchemaError(f"the schema is the class, {type(schema).__name__}, not an instance")
     if _is_function(schema):
         raise SchemaError("a function goes one way: use Codec.from_features(pack=..., unpack=...)")
     raise SchemaError(
-        f"{brief(schema)} is not a schema: give a pydantic model class, bytes, dict, "
-        "a protobuf message class, a Schema or a Codec"
+        f"{brief(schema)} is not a schema: give a pydantic model class, a dataclass, a TypedDict, "
+        "a NamedTuple, bytes, dict, a protobuf message class, a Schema or a Codec"
     )
 
 
+def schema_of(model: type[Any] | Codec[Any]) -> Schema:
+    """Return the `Schema` of a model, or of a model's codec.
+
+    Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
+    """
+    codec = model_codec(model) if record_class(model) else model
+    if not isinstance(codec, ModelCodec):
+        raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
+    return codec._schema
+
+
+schema_of.__module__ = "typedrecord._schema.schema"  # Its released name, which pickles hold.
+
+
 @functools.lru_cache(maxsize=256)
-def model_codec(model: type[BaseModel]) -> ModelCodec[Any]:
+def model_codec(model: Any) -> ModelCodec[Any]:
     return ModelCodec(model)
 
 
@@ -77,6 +104,12 @@ def required_schema(codec: Codec[Any], purpose: str) -> Schema:
             f"{purpose} needs a pydantic model or a Schema; typedrecord.infer(source) finds one"
         )
     return schema
+
+
+def checked_schema(codec: Codec[Any], purpose: str) -> Schema:
+    """The schema that batches check by. It has a `Rule` for what the model's own cannot say."""
+    schema = required_schema(codec, purpose)
+    return codec._checked_schema if isinstance(codec, ModelCodec) else schema
 
 
 def _is_function(schema: Any) -> bool:

@@ -17,11 +17,14 @@ from typedrecord._types.markers import ArrayMarker, Shape, Steps
 def bind_array(parts: Unwrapped) -> Binding:
     dtype = dtype_of(parts.options[0])
     if dtype is None:
-        raise Unstorable("the array has no dtype", "name one, as in Array[np.float32]")
+        remedy, override = "name one, as in Array[np.float32]", "{path}: tr.Array[np.float32]"
+        raise Unstorable("the array has no dtype", remedy, override)
     if dtype.name not in nodes.DTYPES or dtype.char in "gG":
         raise Unstorable(
             f"an array of {dtype.type.__name__} cannot be stored",
-            "use bool, an integer, or a float or complex of at most 64 bits a part",
+            "use nested lists of str or bytes"
+            if dtype.kind in "SUO"
+            else "use bool, an integer, or a float or complex of at most 64 bits a part",
         )
     if others := constraints.declared_in(parts.metadata).keys() - LENGTHS:
         raise Unstorable(

@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from typedrecord._base.errors import callers_level
-from typedrecord._base.fault import Entry, Fault, Path, as_fault, brief, each, unexpected
+from typedrecord._base.fault import Entry, Fault, Path, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.markers import check_shape
 
@@ -173,7 +172,7 @@ def _check_distinct(plain: list[Any], noun: str) -> None:
 
 
 class CollectionBinding(Binding):
-    """A list, tuple or set."""
+    """A list, tuple, deque or set."""
 
     node: nodes.Many | nodes.Fixed
 
@@ -210,6 +209,7 @@ class DictBinding(Binding):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, keys: Binding, values: Binding) -> None:
+        """An OrderedDict's node is a list, since its order counts and must not be sorted away."""
         self.node = node
         self.keys = keys
         self.values = values
@@ -220,8 +220,10 @@ class DictBinding(Binding):
         keys = each(self.keys.lower, value)
         _check_distinct(keys, "keys")
         pairs = zip(keys, _each_value(self.values.lower, list(value), value.values()), strict=True)
-        ordered = sorted(pairs, key=lambda pair: plain_order(pair[0]))
-        return [{"keys": key, "values": item} for key, item in ordered]
+        entries = [{"keys": key, "values": item} for key, item in pairs]
+        if self.node.container == "dict":
+            entries.sort(key=lambda entry: plain_order(entry["keys"]))
+        return entries
 
     def lift(self, plain: Any) -> Any:
         keys = each(self.keys.lift, (entry["keys"] for entry in plain))
@@ -232,7 +234,7 @@ class DictBinding(Binding):
         return result
 
     def trace(self, location: Location) -> Path:
-        return [Entry(key) for key in location[:1]]
+        return [Entry(location[0]), *self.values.trace(location[1:])] if location else []
 
 
 def _each_value(convert: Callable[[Any], Any], keys: list[Any], values: Iterable[Any]) -> list[Any]:
@@ -259,110 +261,3 @@ class MaybeBinding(Binding):
 
     def trace(self, location: Location) -> Path:
         return self.item.trace(location)
-
-
-class ModelBinding(Binding):
-    """`inputs` says where the model looks for each field in its input. Going by that, and not by
-    `by_name=True`, works for a model with its own `__init__` too."""
-
-    node: nodes.Struct
-
-    def __init__(
-        self,
-        node: nodes.Struct,
-        model: type[BaseModel],
-        fields: Mapping[str, Binding],
-        inputs: Mapping[str, Location],
-    ) -> None:
-        self.node = node
-        self.model = model
-        self.fields = fields
-        self.inputs = inputs
-        self._classes = (model, model.__pydantic_generic_metadata__["origin"])
-        self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
-        self._renames = any(tuple(where) != (name,) for name, where in inputs.items())
-        self._is_root = model.__pydantic_root_model__
-        self.lifts = bool(self._lifted) or self._renames or self._is_root
-
-    def values_of(self, value: Any) -> dict[str, Any]:
-        """An instance's attributes, once it is known that the rest of it would not be lost."""
-        if type(value) not in self._classes:
-            name = self.model.__name__
-            if isinstance(value, self.model):
-                raise Fault(f"{type(value).__name__} is a subclass, and would read back as {name}")
-            raise unexpected(name, value)
-        if extra := value.__pydantic_extra__:
-            raise Fault(f"the extra fields {brief(sorted(extra))} would be lost: declare them")
-        values: dict[str, Any] = value.__dict__
-        return values
-
-    def lower(self, value: Any) -> Any:
-        values = self.values_of(value)
-        plain = {}
-        for name, field in self.fields.items():
-            if name not in values:
-                raise Fault("the field has no value").under(name)
-            try:
-                plain[name] = field.lower(values[name])
-            except (ValueError, Fault) as error:
-                raise as_fault(error).under(name) from error.__cause__
-        return plain
-
-    def lift(self, plain: Any) -> Any:
-        """Uses up `plain`. A field that it lacks takes its default."""
-        for name, field in self._lifted:
-            if name in plain:
-                try:
-                    plain[name] = field.lift(plain[name])
-                except (ValueError, Fault) as error:
-                    raise as_fault(error).under(name) from error.__cause__
-        return self.as_input(plain)
-
-    def as_input(self, values: dict[str, Any]) -> Any:
-        if self._is_root:
-            return values["root"] if values else self.model()
-        if not self._renames:
-            return values
-        data: dict[Any, Any] = {}
-        for name, value in values.items():
-            *parents, last = self.inputs[name]
-            holder = data
-            for parent in parents:
-                holder = holder.setdefault(parent, {})
-            holder[last] = value
-        return data
-
-    def trace(self, location: Location) -> Path:
-        if self._is_root:
-            return ["root", *self.fields["root"].trace(location)]
-        by_alias = self.model.model_config.get("loc_by_alias", True)
-        for name, field in self.fields.items():
-            where = tuple(self.inputs[name]) if by_alias else (name,)
-            if tuple(location[: len(where)]) == where:
-                return [name, *field.trace(location[len(where) :])]
-        return []
-
-
-class UnionBinding(Binding):
-    node: nodes.Union
-
-    def __init__(self, tag: str, members: Sequence[ModelBinding]) -> None:
-        self.node = nodes.Union(tag, tuple(member.node for member in members))
-        self.members = members
-        self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
-
-    def lower(self, value: Any) -> Any:
-        exact = [member for member in self.members if type(value) is member.model]
-        for member in exact or self.members:
-            if isinstance(value, member.model):
-                return member.lower(value)
-        raise unexpected(" or ".join(member.model.__name__ for member in self.members), value)
-
-    def lift(self, plain: Any) -> Any:
-        return self._by_tag[plain[self.node.tag]].lift(plain)
-
-    def trace(self, location: Location) -> Path:
-        # Pydantic puts its own spelling of the tag first.
-        named = [self._by_tag[location[0]]] if location and location[0] in self._by_tag else []
-        paths = (member.trace(location[1:]) for member in named or self.members)
-        return next(filter(None, paths), [])

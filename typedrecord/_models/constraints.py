@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, cast
 
 from annotated_types import BaseMetadata
-from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, functional_validators
 
 from typedrecord._schema.nodes import Constraints
 from typedrecord._types.aliases import Sized
@@ -17,26 +17,30 @@ from typedrecord._types.elements.base import BOUNDS, LENGTHS, NUMERIC, TEXT_CHAN
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
-def declared_in(metadata: Iterable[Any]) -> dict[str, Any]:
+def declared_in(metadata: Iterable[Any], all_hold: bool = False) -> dict[str, Any]:
     """The constraints among an annotation's metadata.
 
     As in pydantic, a later one replaces an earlier, except behind a validator, where both hold.
+    Schemas count only the validator of a sized number, and `all_hold` counts the user's too.
     """
     found: dict[str, Any] = {}
     stacked = False
     for item in metadata:
         stacked |= isinstance(item, Sized) and item.narrow is not None
+        stacked |= all_hold and type(item).__module__ == functional_validators.__name__
         if isinstance(item, BaseMetadata) or type(item).__module__.startswith("pydantic."):
             for field in dataclasses.fields(Constraints):
                 if (value := getattr(item, field.name, None)) is not None:
-                    if stacked and field.name in BOUNDS and field.name in found:
-                        value = (max if field.name[0] == "g" else min)(value, found[field.name])
+                    if stacked and field.name in (*BOUNDS, *LENGTHS) and field.name in found:
+                        value = (max if field.name.startswith(("g", "min")) else min)(
+                            value, found[field.name]
+                        )
                     found[field.name] = value
     return found
 
 
-def lengths_in(metadata: Iterable[Any]) -> Constraints:
-    return Constraints(**{k: v for k, v in declared_in(metadata).items() if k in LENGTHS})
+def lengths_in(metadata: Iterable[Any], all_hold: bool = False) -> Constraints:
+    return Constraints(**{k: v for k, v in declared_in(metadata, all_hold).items() if k in LENGTHS})
 
 
 def allowed_among(choices: list[Any], metadata: Iterable[Any]) -> list[Any]:

@@ -1,41 +1,46 @@
-"""Bindings that run the user's conversions, `Via` and `AsJson`, and check that they are undone."""
+"""Bindings that run conversions, the user's or pydantic's, and check that they are undone."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Fault, spell
 from typedrecord._models.binding import Binding
+from typedrecord._models.classes import adapter_for
 from typedrecord._models.validation import explain
 from typedrecord._schema import nodes
 from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
+_TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
+MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
 
 
 def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
     try:
         return function(value)
-    except ValidationError as error:
-        detail = error.errors()[0]
-        inside = f" at {spell(detail['loc'])!r}" if detail["loc"] else ""
-        raise Fault(f"{name}{inside}: {explain(detail)}") from None
     except MemoryError:
         raise
     except Exception as error:
+        detail = error.errors()[0] if isinstance(error, ValidationError) else None
+        if any(sign in (detail["msg"] if detail else str(error)) for sign in _TOO_DEEP):
+            raise Fault(f"the value is nested more than {MAX_JSON_DEPTH} levels deep") from None
+        if detail:
+            inside = f" at {spell(detail['loc'])!r}" if detail["loc"] else ""
+            raise Fault(f"{name}{inside}: {explain(detail)}") from None
         raise Fault(f"{name} raised {describe(error)}") from error
 
 
-def _check_undone(value: Any, again: Any, marker: str, rounded: bool = False) -> None:
-    if difference := first_difference(value, again, rounded=rounded):
+def _check_undone(value: Any, again: Any, claim: str, **tolerance: bool) -> None:
+    if difference := first_difference(value, again, **tolerance):
         where = f" at {spell(difference.path)!r}" if difference.path else ""
-        raise Fault(f"{marker} unpacks a different value{where}: {difference.cause}")
+        raise Fault(f"{claim} a different value{where}: {difference.cause}")
 
 
 class ViaBinding(Binding):
@@ -44,7 +49,7 @@ class ViaBinding(Binding):
         self.node = wire.node
         self.via = via
         self.wire = wire
-        self._validate = TypeAdapter(via.wire_type).validate_python
+        self._validate = adapter_for(via.wire_type, {}).validate_python
         leaves = list(nodes.leaves_in(wire.node))
         self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
         self._rounds = any(
@@ -63,7 +68,7 @@ class ViaBinding(Binding):
             again = _run(self.via.unpack, packed, "Via's unpack")
         else:  # From what is stored. A float in the value may be rounded, as a field's would be.
             again = self.lift(self.wire.lower(packed))
-        _check_undone(value, again, "Via", rounded=self._rounds)
+        _check_undone(value, again, "Via unpacks", rounded=self._rounds)
         return plain
 
     def lift(self, plain: Any) -> Any:
@@ -72,30 +77,82 @@ class ViaBinding(Binding):
 
 
 class JsonBinding(Binding):
+    """Unless it `is_declared` with `AsJson`, the value had no other form."""
+
     node = nodes.Scalar("json")
 
-    def __init__(self, annotation: Any, config: Mapping[str, Any]) -> None:
+    def __init__(self, annotation: Any, config: Mapping[str, Any], is_declared: bool) -> None:
         self.annotation = annotation
-        options: Any = {k: v for k, v in config.items() if k.startswith(_JSON_OPTIONS)}
-        try:
-            self._adapter = TypeAdapter(annotation, config=options or None)
-        except PydanticUserError:  # A model or dataclass has options of its own.
-            self._adapter = TypeAdapter(annotation)
+        self.adapter = adapter_for(annotation, _json_options(config))
+        self._is_declared = is_declared
 
     def lower(self, value: Any) -> Any:
-        text = _run(self._dump, value, "AsJson")
-        _check_undone(value, self.lift(text), "AsJson")
+        text = _run(self._dump, value, "AsJson" if self._is_declared else "writing it as JSON")
+        if self._is_declared:
+            _check_undone(value, self.lift(text), "AsJson unpacks")
+        else:
+            _check_undone(value, self.lift(text), "its JSON would read back as", same_types=True)
+        return text
+
+    def check(self, text: str) -> str:
+        self.lift(text)
         return text
 
     def lift(self, plain: Any) -> Any:
         return _run(self._load, plain, "the JSON")
 
     def _dump(self, value: Any) -> str:
-        data = self._adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+        data = self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
         return to_json(_ordered(value, data)).decode()
 
     def _load(self, text: str) -> Any:
-        return self._adapter.validate_json(text, by_name=True)
+        return self.adapter.validate_json(text, by_name=True)
+
+
+def _json_options(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if name.startswith(_JSON_OPTIONS)}
+
+
+class SerializedBinding(Binding):
+    """A type that pydantic serializes as one string or integer, such as a URL.
+
+    If its validation `decodes` the text, the model is given the text and not the object.
+    """
+
+    node: nodes.Scalar
+
+    def __init__(self, element: str, annotation: Any, adapter: TypeAdapter[Any], decodes: bool):
+        self.node = nodes.Scalar(element)
+        self.annotation = annotation
+        self.adapter = adapter
+        self._decodes = decodes
+
+    def lower(self, value: Any) -> Any:
+        plain = self.node.stored_as.store(_run(self._dump, value, "serializing it"))
+        _check_undone(value, self.load(plain), "it would read back as")
+        return plain
+
+    def lift(self, plain: Any) -> Any:
+        return plain if self._decodes else self.load(plain)
+
+    def load(self, plain: Any) -> Any:
+        try:
+            if self._decodes:
+                return self.adapter.validate_python(plain, strict=False)
+            return self.adapter.validate_json(to_json(plain), strict=False)
+        except ValidationError as error:
+            raise Fault(explain(error.errors()[0])) from None
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Fault(f"validation raised {describe(error)}") from error
+
+    def check(self, plain: Any) -> Any:
+        """The plain value as a record would store it: a URL is normalised, for one."""
+        return self.lower(self.load(plain))
+
+    def _dump(self, value: Any) -> Any:
+        return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
 
 
 def _ordered(value: Any, data: Any) -> Any:
@@ -111,6 +168,9 @@ def _ordered(value: Any, data: Any) -> Any:
             items = map(_ordered, value.values(), data.values())
             return dict(sorted(zip(data, items, strict=True)))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
-            fields = getattr(value, "__dict__", {})
+            slots = () if hasattr(value, "__dict__") else value.__dataclass_fields__
+            fields = {name: getattr(value, name) for name in slots} or getattr(
+                value, "__dict__", {}
+            )
             return {name: _ordered(fields.get(name), item) for name, item in data.items()}
     return data

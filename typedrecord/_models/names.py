@@ -32,6 +32,19 @@ def field_names(texts: Sequence[str]) -> list[str]:
     return names
 
 
+def storable_names(texts: Sequence[str]) -> list[str]:
+    """What a schema calls a class's fields: their own names, where a model could have those."""
+    own = [
+        (text.isidentifier() or text.isdecimal()) and text[0] != "_" and text != "model_config"
+        for text in texts
+    ]
+    taken = set(itertools.compress(texts, own))
+    return [
+        text if is_own else claim(_field_name(text), taken)
+        for text, is_own in zip(texts, own, strict=True)
+    ]
+
+
 def class_name(text: str) -> str:
     if is_identifier(text):
         return text

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict
 
 from typedrecord._base.errors import SchemaError, describe
 from typedrecord._models.constraints import holder_of
+from typedrecord._models.rules import Rule
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -102,6 +103,8 @@ def _unknown(name: str) -> None:
 
 def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
     match node:
+        case nodes.Scalar(constraints=Rule() as rule):
+            return _Annotated[node.stored_as.annotation, rule]
         case nodes.Scalar(choices=tuple(choices)):
             return _Literal[choices]
         case nodes.Scalar() if parse_json and node.stored_as.notation == "json":
@@ -121,10 +124,11 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
             return _array(item, (node.size or None, *item.shape), lengths, markers.Steps())
         case nodes.Many(container="dict", item=nodes.Struct(fields=pair)):
             mapping: Any = dict
-            annotation = mapping[tuple(annotation_for(field.type, parse_json) for field in pair)]
+            keys, values = (field.type for field in pair)
+            annotation = mapping[annotation_for(keys, False), annotation_for(values, parse_json)]
             return _annotate(annotation, node.constraints.declared())
         case nodes.Many():
-            inner = annotation_for(node.item, parse_json)
+            inner = annotation_for(node.item, parse_json and not _is_hashed(node))
             held = (inner, ...) if node.container == "tuple" else inner
             steps = [markers.Steps()] if node.steps else []
             return _annotate(_CONTAINERS[node.container][held], node.constraints.declared(), *steps)
@@ -135,6 +139,11 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
         case nodes.Union():
             members = [model_for(member, False, parse_json) for member in node.members]
             return _annotate(functools.reduce(operator.or_, members), {"discriminator": node.tag})
+
+
+def _is_hashed(node: nodes.Many | nodes.Fixed) -> bool:
+    """JSON stays text in a set, as in a dict's key: parsed, it may be a list, which has no hash."""
+    return isinstance(node, nodes.Many) and node.container in ("set", "frozenset")
 
 
 def _annotate(annotation: Any, arguments: dict[str, Any], *metadata: Any) -> Any:
@@ -176,12 +185,12 @@ def value_for(node: nodes.Node, plain: Any, parse_json: bool = True) -> Any:
             return np.array(plain, item.dtype).reshape(shape)
         case nodes.Many(container="dict", item=nodes.Struct(fields=pair)):
             return dict(
-                [value_for(field.type, entry[field.name], parse_json) for field in pair]
+                [value_for(f.type, entry[f.name], parse_json and f is pair[1]) for f in pair]
                 for entry in plain
             )
         case nodes.Many() | nodes.Fixed():
             container = _CONTAINERS[node.container] if isinstance(node, nodes.Many) else tuple
-            return container(value_for(node.item, item, parse_json) for item in plain)
+            return container(value_for(node.item, item, parse_json and not _is_hashed(node)) for item in plain)
         case nodes.Union():
             return value_for(node.member_for(plain[node.tag]), plain, parse_json)
         case nodes.Struct():

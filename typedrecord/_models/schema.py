@@ -84,21 +84,20 @@ class Schema:
     __repr__ = __str__
 
 
-def schema_of(model: type[BaseModel]) -> Schema:
-    """Return the model's `Schema`.
-
-    Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
-    """
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
-    return schema_from(Walk(model))
-
-
-schema_of.__module__ = "typedrecord._schema.schema"  # Its released name, which pickles hold.
-
-
 def schema_from(walk: Walk) -> Schema:
-    schema = Schema(walk.root.node, walk.root.model.model_config.get("extra") == "forbid")
+    schema = Schema(walk.root.node, walk.root.declared.config.get("extra") == "forbid")
     # This layout adds its problems to the walk's, and raises them all.
     vars(schema)["_layout"] = Layout(walk.root.node, walk.problems)
     return schema
+
+
+class CheckedSchema(Schema):
+    """A model's schema with a `Rule` on each value that needs one. Batches check by it."""
+
+    def __init__(self, walk: Walk, plain: Schema) -> None:
+        super().__init__(walk.root.node, plain._closed)
+        vars(self)["_plain"] = plain
+
+    def to_json(self) -> str:
+        plain: Schema = vars(self)["_plain"]
+        return plain.to_json()

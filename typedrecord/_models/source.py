@@ -56,6 +56,8 @@ def _structs(node: nodes.Node) -> Iterator[nodes.Struct]:
                 yield from _structs(member)
         case nodes.Maybe() | nodes.Many(container="list" | "tuple"):
             yield from _structs(node.item)
+        case nodes.Many(container="dict", item=nodes.Struct(fields=(_, values))):
+            yield from _structs(values.type)
 
 
 class _Module:
@@ -117,7 +119,7 @@ class _Module:
 
     def _bare_type(self, annotation: Any, parts: Unwrapped) -> Expression:
         origin, arguments = get_origin(annotation), get_args(annotation)
-        if sized := parts.marker(Sized):
+        if (sized := parts.marker(Sized)) and annotation is not str:
             alias = ELEMENTS[sized.element].annotation
             return self._use("typedrecord", next(k for k, v in vars(aliases).items() if v is alias))
         if is_array(annotation):
@@ -142,7 +144,9 @@ class _Module:
         if isinstance(marker, markers.Shape):
             key = {} if marker.key is None else {"key": marker.key}
             return self._call(name, *marker.dims, **key)
-        return self._call(name, *dataclasses.astuple(marker))
+        given = [(field, getattr(marker, field.name)) for field in dataclasses.fields(marker)]
+        keywords = {f.name: value for f, value in given if f.kw_only and value != f.default}
+        return self._call(name, *(value for f, value in given if not f.kw_only), **keywords)
 
     def _call(self, function: str, /, *arguments: Any, **keywords: Any) -> Expression:
         named = [prefixed(f"{name}=", self._value(value)) for name, value in keywords.items()]

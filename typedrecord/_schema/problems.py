@@ -4,30 +4,43 @@ from __future__ import annotations
 
 from typedrecord._base.errors import SchemaError, printable
 
-WAY_OUT = "convert it with Via(wire_type, pack=..., unpack=...), or store it with AsJson()"
-
 
 class Unstorable(Exception):
-    def __init__(self, cause: str, remedy: str) -> None:
+    """`override` is the source of an entry of `overrides` that would mend the field, if one is
+    known. ``{path}`` in it stands for the field's path."""
+
+    def __init__(self, cause: str, remedy: str, override: str | None = None) -> None:
         super().__init__(f"{cause}: {remedy}")
+        self.override = override
 
 
 class Problems:
     def __init__(self, model: str) -> None:
-        self._model = model
-        self._found: dict[tuple[str, str], None] = {}
+        self.model = model
+        self._found: dict[tuple[str, str], str | None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._found)
 
     def add(self, field: str, problem: Unstorable) -> None:
-        self._found[field, str(problem)] = None
+        """`field` is a dotted path that starts with the model's name."""
+        self._found[field, str(problem)] = problem.override
 
     def covers(self, field: str) -> bool:
         """Whether something in this field was refused already, and so left out of the tree."""
         return any(f"{name}.".startswith(f"{field}.") for name, _ in self._found)
 
     def raise_if_any(self) -> None:
-        if self._found:
-            lines = "".join(f"\n  {printable(f'{name}: {text}')}" for name, text in self._found)
-            raise SchemaError(f"{printable(self._model)} cannot be stored:{lines}")
+        if not self._found:
+            return
+        lines = [f"{self.model} cannot be stored:"]
+        lines += [f"  {name}: {text}" for name, text in self._found]
+        offers = dict.fromkeys(
+            f"    {override.replace('{path}', repr(name.removeprefix(f'{self.model}.')))},"
+            for (name, _), override in self._found.items()
+            if override
+        )
+        if offers:
+            lines += ["If you cannot edit the class, use this codec in its place:"]
+            lines += [f"  tr.codec_for({self.model}, overrides={{", *offers, "  })"]
+        raise SchemaError("\n".join(map(printable, lines)))

@@ -1,5 +1,5 @@
-"""Pickles name this module. The code is in `_models.schema`."""
+"""Pickles name this module. The code is in `_codec.resolve`."""
 
-from typedrecord._models.schema import schema_of
+from typedrecord._codec.resolve import schema_of
 
 __all__ = ["schema_of"]

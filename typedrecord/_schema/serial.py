@@ -106,7 +106,7 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
 
 def _load_field(entry: dict[str, Any]) -> nodes.Field:
     name = entry["name"]
-    if not name.isidentifier() or name.startswith("_"):
+    if not (name.isidentifier() or name.isdecimal()) or name.startswith("_"):
         raise ValueError(f"{brief(name)} cannot be a field's name")
     default = freeze(from_json_value(entry["default"])) if "default" in entry else None
     key, computed = _expect(entry["key"], str), entry.get("computed_default", False)

@@ -152,6 +152,8 @@ class _RoundsItsDefault(FieldInfo):  # type: ignore[misc]
         return copy.deepcopy(self)
 
 
+CHECKS = (_exact_integer, _validate)  # The validators that this module gives to pydantic.
+
 S = TypeVar("S", bound=np.generic)
 
 Array: TypeAlias = Annotated[NDArray[S], ArrayHook()]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -27,8 +28,10 @@ class Unwrapped:
     metadata: list[Any] = field(default_factory=list)
     optional: bool = False
     aliases: list[Any] = field(default_factory=list)
+    names: list[Any] = field(default_factory=list)  # The aliases and NewTypes, outermost first.
+    is_overridden: bool = False
 
-    def marker(self, kind: type[M]) -> M | None:
+    def marker(self, kind: type[M] | tuple[type[M], ...]) -> M | None:
         return next((item for item in reversed(self.metadata) if isinstance(item, kind)), None)
 
 
@@ -41,8 +44,10 @@ def unwrap(annotation: Any, metadata: Iterable[Any] = ()) -> Unwrapped:
             annotation = arguments[0]
         elif _is_alias(origin or annotation) and annotation not in result.aliases:
             result.aliases.append(annotation)
+            result.names.append(annotation)
             annotation = _expand(origin or annotation, arguments)
         elif isinstance(annotation, typing.NewType):
+            result.names.append(annotation)
             annotation = annotation.__supertype__
         elif isinstance(annotation, TypeVar) and getattr(annotation, "has_default", bool)():
             annotation = annotation.__default__  # type: ignore[attr-defined]
@@ -107,13 +112,30 @@ def _expand(alias: Any, arguments: tuple[Any, ...]) -> Any:
         hints = typing.get_type_hints(holder, scope, names, include_extras=True)
     except NameError:
         return alias.__value__
-    value = hints["value"]
-    bound = dict(zip(alias.__type_params__, arguments, strict=False))
+    return substituted(hints["value"], dict(zip(alias.__type_params__, arguments, strict=False)))
+
+
+def substituted(value: Any, bound: Mapping[Any, Any]) -> Any:
+    """An annotation with its type variables replaced."""
     if isinstance(value, TypeVar):
         return bound.get(value, value)
+    if isinstance(value, type) and not hasattr(value, "__pydantic_generic_metadata__"):
+        return value  # A generic class that is named bare has variables of its own.
     if bound and (parameters := getattr(value, "__parameters__", ())):
         return value[tuple(bound.get(parameter, parameter) for parameter in parameters)]
     return value
+
+
+def annotated(annotation: Any, metadata: Sequence[Any]) -> Any:
+    return typing.cast(Any, Annotated)[annotation, *metadata] if metadata else annotation
+
+
+def with_arguments(annotation: Any, arguments: tuple[Any, ...]) -> Any:
+    """The same generic, union or `Annotated`, of other arguments."""
+    if all(map(operator.is_, arguments, get_args(annotation))):
+        return annotation
+    origin: Any = get_origin(annotation)
+    return (typing.Union if origin in _UNIONS else origin)[arguments]
 
 
 def is_array(annotation: Any) -> bool:

@@ -134,9 +134,21 @@ class Steps(Marker):
     """Store a list or array as a FeatureList, which makes the record a SequenceExample."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Raw(ArrayMarker):
-    """Store an array as one little-endian, row-major buffer."""
+    """Store an array as one little-endian, row-major buffer, or as that buffer's zlib stream.
+
+    Raises SchemaError for any other `compression`.
+    """
+
+    compression: Literal["zlib"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.compression not in (None, "zlib"):
+            raise SchemaError(f"Raw got {self.compression!r}: the compression is 'zlib' or None")
+
+    def __repr__(self) -> str:
+        return f"Raw(compression={self.compression!r})" if self.compression else "Raw()"
 
 
 @dataclass(frozen=True)
@@ -213,6 +225,8 @@ class Via(Marker):
 class AsJson(Marker):
     """Store a field as pydantic's JSON in one bytes value. Works for recursive models too."""
 
+
+CHECKS = (Shape._validate, _check_colours)  # The validators that this module gives to pydantic.
 
 for _marker in (Key, Steps, Via, AsJson, Shape, Raw, SerializedTensor, Image):
     _marker.__module__ = "typedrecord._schema.markers"  # Its released name, which pickles hold.

@@ -19,11 +19,11 @@ from pydantic import BaseModel, ValidationError
 
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Fault, spell
-from typedrecord._codec.resolve import model_codec
+from typedrecord._codec.resolve import model_codec, schema_of
 from typedrecord._models import binding as b
 from typedrecord._models.constraints import lengths_in
-from typedrecord._models.custom import JsonBinding, ViaBinding
-from typedrecord._models.schema import schema_of
+from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
+from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._models.validation import explain
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
@@ -98,9 +98,9 @@ def _values(binding: b.Binding, site: _Site) -> Strategy:
     match binding:
         case b.MaybeBinding():
             return st.none() | _values(binding.item, site)
-        case b.ModelBinding():
+        case StructBinding():
             return _model(binding, site, {})
-        case b.UnionBinding():
+        case UnionBinding():
             return st.one_of([_values(member, site) for member in binding.members])
         case b.CollectionBinding():
             return _collection(binding, site)
@@ -150,7 +150,7 @@ def _collection(binding: b.CollectionBinding, site: _Site) -> Strategy:
     return st.lists(items, unique_by=unique_by, **sizes).map(binding.container)
 
 
-def _model(binding: b.ModelBinding, site: _Site, overrides: Mapping[str, Strategy]) -> Strategy:
+def _model(binding: StructBinding, site: _Site, overrides: Mapping[str, Strategy]) -> Strategy:
     fields = {
         name: overrides[name] if name in overrides else _values(inner, site.at(name))
         for name, inner in binding.fields.items()
@@ -169,7 +169,7 @@ def _model(binding: b.ModelBinding, site: _Site, overrides: Mapping[str, Strateg
         for _ in range(_TRIES):
             values |= {name: draw(strategy) for name, strategy in fields.items() if name in stale}
             try:
-                record = binding.model.model_validate(binding.as_input(dict(values)))
+                record = binding.declared.adapter.validate_python(binding.as_input(dict(values)))
             except ValidationError as error:
                 paths = [binding.trace(detail["loc"]) for detail in error.errors()]
                 stale = {str(path[0]) for path in paths} if all(paths) else set(fields)
@@ -218,7 +218,11 @@ def _bound(annotation: Any) -> b.Binding | None:
         walk = Walk(pydantic.create_model("Value", value=(annotation, ...)))
     except pydantic.PydanticUserError:
         return None
-    return None if walk.problems else walk.root.fields["value"]
+    inner = walk.root.fields.get("value")
+    is_new_json = any(
+        leaf.stored_as.name == "json" for leaf in nodes.leaves_in(walk.root.node)
+    ) and "AsJson" not in repr(annotation)
+    return None if walk.problems or is_new_json or isinstance(inner, SerializedBinding) else inner
 
 
 def _if_known(annotation: Any, site: _Site) -> Strategy | None:

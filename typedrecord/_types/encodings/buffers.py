@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import Fault
+from typedrecord._base.fault import Fault, brief
 from typedrecord._base.numbers import to_array
 from typedrecord._types import markers
 from typedrecord._types.elements.base import Require
 from typedrecord._types.encodings.base import Dtype, Encoding
 from typedrecord._types.markers import Dims
-from typedrecord._wire.slots import Kind
+from typedrecord._wire.slots import Form, Kind
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor, tensor_bytes
+
+_INFLATED_AT_ONCE = 4096  # Bytes of a zlib stream. They give at most about 4 MiB.
 
 
 class Values(Encoding):
@@ -49,7 +54,8 @@ def _tidy(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class Raw(Encoding):
-    name, marker, form = "raw", markers.Raw(), "buffer"
+    name, marker = "raw", markers.Raw()
+    form: Form = "buffer"
 
     def encode(self, array: NDArray[Any]) -> bytes:
         return _tidy(array).astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
@@ -69,6 +75,39 @@ class Raw(Encoding):
         return flat, sizes[:, np.newaxis] // dtype.itemsize
 
 
+class Zlib(Raw):
+    name, marker, form = "zlib", markers.Raw(compression="zlib"), "list"
+    compresses, read_column = True, Encoding.read_column
+
+    def encode(self, array: NDArray[Any]) -> bytes:
+        return zlib.compress(super().encode(array))
+
+    def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
+        most = 0 if None in dims else dtype.itemsize * math.prod(filter(None, dims))
+        inflater = zlib.decompressobj()
+        try:
+            buffer = inflater.decompress(data, most and most + 1)
+        except zlib.error as error:
+            raise Fault(f"{brief(data)} is not a whole zlib stream: {error}") from None
+        if 0 < most < len(buffer):
+            raise Fault(f"it inflates to more than the {most:,} bytes of the shape {dims}")
+        if not inflater.eof or inflater.unused_data:
+            raise Fault(f"the zlib stream {'has bytes after it' if inflater.eof else 'ends early'}")
+        return super().decode(buffer, dtype, dims)
+
+    def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
+        if None not in dims:
+            return dtype.itemsize * math.prod(filter(None, dims))
+        # Only inflating tells the size, so do that a piece at a time and keep nothing.
+        inflater, size = zlib.decompressobj(), 0
+        with suppress(zlib.error):
+            for start in range(0, len(data), _INFLATED_AT_ONCE):
+                size += len(inflater.decompress(data[start : start + _INFLATED_AT_ONCE]))
+                if size > limit or inflater.eof:
+                    break
+        return size
+
+
 class SerializedTensor(Encoding):
     name, marker, holds_shape = "tensor", markers.SerializedTensor(), True
 
@@ -82,4 +121,4 @@ class SerializedTensor(Encoding):
         return tensor_bytes(data)
 
 
-FAMILY = (Values(), Raw(), SerializedTensor())
+FAMILY = (Values(), Raw(), Zlib(), SerializedTensor())

@@ -1,0 +1,276 @@
+"""The kinds of class that have fields: models, dataclasses, TypedDicts and NamedTuples.
+
+Each kind says what its fields are, and how to get their values from an instance. Everything else
+treats them alike.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Final, get_args, get_origin
+
+import pydantic
+import typing_extensions
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic.fields import FieldInfo
+
+from typedrecord._base.fault import Fault, brief, unexpected
+from typedrecord._schema.problems import Unstorable
+from typedrecord._types.annotations import substituted, with_arguments
+
+Config = Mapping[str, Any]
+
+
+class _Omitted(enum.Enum):
+    OMITTED = "no value"
+
+
+OMITTED: Final = _Omitted.OMITTED  # The value of a TypedDict's key that is not there.
+
+
+class RecordClass:
+    """`outer` is the config of the enclosing class, which applies if this one has none."""
+
+    is_root = False
+    omittable: frozenset[str] = frozenset()  # Fields that an instance may lack.
+    derived: frozenset[str] = frozenset()  # Fields that the class sets itself, and takes no input.
+
+    def __init__(self, annotation: Any, outer: Config) -> None:
+        self.annotation = annotation
+        self.cls: Any = get_origin(annotation) or annotation
+        self.name: str = self.cls.__name__
+        self.config: Config = getattr(self.cls, "__pydantic_config__", None) or outer
+
+    @functools.cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        """Raises Unstorable if they cannot be known."""
+        raise NotImplementedError
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        """An instance's values by field, once it is known that the rest would not be lost."""
+        raise NotImplementedError
+
+    def takes(self, value: Any) -> bool:
+        return isinstance(value, self.cls)
+
+    @functools.cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        """Validates the class as a whole record. A class that `Via` stores needs no schema."""
+        # A class takes the config only from a type around it.
+        around = _known_to_pydantic(self.annotation, ()) | None
+        return TypeAdapter(around, config=ConfigDict(arbitrary_types_allowed=True))
+
+    def _check_class(self, value: Any, *accepted: Any) -> None:
+        if type(value) not in accepted:
+            if isinstance(value, self.cls):
+                name = type(value).__name__
+                raise Fault(f"{name} is a subclass, and would read back as {self.name}")
+            raise unexpected(self.name, value)
+
+    def _hints(self) -> dict[str, Any]:
+        try:
+            hints = typing_extensions.get_type_hints(
+                self.cls, localns={self.name: self.cls}, include_extras=True
+            )
+        except NameError as error:
+            remedy = "define it at the top level of the class's module"
+            raise Unstorable(f"{error.name!r} is not defined", remedy) from None
+        bound = _type_arguments(self.annotation)
+        return {name: substituted(hint, bound) for name, hint in hints.items()}
+
+
+def _type_arguments(annotation: Any) -> dict[Any, Any]:
+    """What each type variable stands for, in a generic class and in its bases."""
+    cls = get_origin(annotation) or annotation
+    own = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
+    bound: dict[Any, Any] = {}
+    for base in getattr(cls, "__orig_bases__", ()):
+        if get_origin(base) not in (None, typing.Generic, typing.Protocol):
+            bound |= _type_arguments(substituted(base, own))
+    return bound | own
+
+
+class Model(RecordClass):
+    def __init__(self, annotation: Any, outer: Config) -> None:
+        super().__init__(annotation, outer)
+        if not annotation.__pydantic_complete__:
+            # With its own name in scope: a local model may refer to itself.
+            annotation.model_rebuild(raise_errors=False, _types_namespace={self.name: annotation})
+        self.config, self.fields = annotation.model_config, annotation.model_fields
+        self.is_root = annotation.__pydantic_root_model__
+        self._classes = (annotation, annotation.__pydantic_generic_metadata__["origin"])
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        if type(value) not in self._classes:
+            self._check_class(value)
+        if extra := value.__pydantic_extra__:
+            raise _extra_fields(extra)
+        values: dict[str, Any] = value.__dict__
+        return values
+
+    @functools.cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.cls)
+
+
+def _extra_fields(names: Any) -> Fault:
+    shown = brief(sorted(names, key=str))
+    return Fault(
+        f"the extra fields {shown} would be lost: declare them, or keep them in a "
+        "dict[str, Any] field"
+    )
+
+
+class Dataclass(RecordClass):
+    def __init__(self, annotation: Any, outer: Config) -> None:
+        super().__init__(annotation, outer)
+        self._declared = {field.name: field for field in dataclasses.fields(self.cls)}
+        self.derived = frozenset(name for name, field in self._declared.items() if not field.init)
+        if pydantic.dataclasses.is_pydantic_dataclass(self.cls):
+            self.config = self.cls.__pydantic_config__
+
+    @functools.cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        has_only_fields = self.cls.__dataclass_fields__.keys() == self._declared.keys()
+        if has_only_fields and vars(self.annotation).get("__pydantic_complete__"):
+            return dict(self.cls.__pydantic_fields__)  # Pydantic has resolved local names too.
+        hints = self._hints()
+        for name, hint in hints.items():
+            if isinstance(hint, dataclasses.InitVar) and not hasattr(self.cls, name):
+                cause = f"an instance does not keep its InitVar {name!r}"
+                raise Unstorable(cause, "give that a default, or make it a field")
+        return {
+            name: FieldInfo.from_annotated_attribute(hints[name], field)
+            for name, field in self._declared.items()
+        }
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        self._check_class(value, self.cls)
+        has_extras = self.config.get("extra") == "allow" and hasattr(value, "__dict__")
+        if has_extras and (extra := vars(value).keys() - self._declared.keys()):
+            raise _extra_fields(extra)
+        return {name: getattr(value, name) for name in self._declared if hasattr(value, name)}
+
+
+class TypedDict(RecordClass):
+    @functools.cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        fields, omittable = {}, set()
+        for name, hint in self._hints().items():
+            hint, qualifiers = _unqualified(hint)
+            fields[name] = FieldInfo.from_annotation(hint)
+            # With postponed annotations, the class itself does not know of its qualifiers.
+            optional = name in self.cls.__optional_keys__ and "Required" not in qualifiers
+            if optional or "NotRequired" in qualifiers:
+                omittable.add(name)
+        self.omittable = frozenset(omittable)
+        return fields
+
+    def takes(self, value: Any) -> bool:
+        return isinstance(value, dict)
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise unexpected(f"a {self.name} dict", value)
+        if extra := value.keys() - self.fields.keys():
+            raise _extra_fields(extra)
+        return dict.fromkeys(self.omittable, OMITTED) | value
+
+
+def _unqualified(hint: Any) -> tuple[Any, set[str]]:
+    """A TypedDict's annotation without `Required` and the like, and the names of those."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    name = getattr(origin, "_name", None)
+    if origin is not Annotated and name not in ("Required", "NotRequired", "ReadOnly"):
+        return hint, set()
+    inner, found = _unqualified(arguments[0])
+    if origin is Annotated:
+        return with_arguments(hint, (inner, *arguments[1:])), found
+    return inner, found | {str(name)}
+
+
+def _known_to_pydantic(annotation: Any, within: tuple[Any, ...]) -> Any:
+    """Before Python 3.12, pydantic takes only typing_extensions' TypedDict. Give it a twin."""
+    cls = get_origin(annotation) or annotation
+    if not typing_extensions.is_typeddict(cls):
+        arguments = get_args(annotation)
+        mapped = tuple(_known_to_pydantic(argument, within) for argument in arguments)
+        return with_arguments(annotation, mapped)
+    if cls in within:  # Its JSON binding validates what lies deeper.
+        return dict
+    if type(cls).__module__ != "typing" or typing_extensions.TypedDict is typing.TypedDict:
+        return annotation
+    hints, declared = TypedDict(annotation, {})._hints(), TypedDict(annotation, {})
+    special: Any = typing_extensions
+    fields = {
+        name: (special.NotRequired if name in declared.omittable else special.Required)[
+            _known_to_pydantic(_unqualified(hints[name])[0], (*within, cls))
+        ]
+        for name in declared.fields
+    }
+    twin = special.TypedDict(declared.name, fields)
+    return pydantic.with_config(declared.config)(twin) if declared.config else twin  # type: ignore[call-overload]
+
+
+class NamedTuple(RecordClass):
+    @functools.cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        hints, defaults = self._hints(), self.cls._field_defaults
+        return {
+            name: FieldInfo.from_annotated_attribute(hints.get(name, Any), defaults[name])
+            if name in defaults
+            else FieldInfo.from_annotation(hints.get(name, Any))
+            for name in self.cls._fields
+        }
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        self._check_class(value, self.cls)
+        return dict(zip(self.fields, value, strict=True))
+
+
+class MixedTuple(RecordClass):
+    """``tuple[int, str]``, whose fields are named by their places."""
+
+    def __init__(self, annotation: Any, outer: Config) -> None:
+        super().__init__(annotation, outer)
+        self.name = "Tuple"
+        items = map(FieldInfo.from_annotation, get_args(annotation))
+        self.fields = {str(place): info for place, info in enumerate(items)}
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, tuple):
+            raise unexpected("a tuple", value)
+        if len(value) != len(self.fields):
+            raise Fault(f"expected {len(self.fields)} items, got {len(value)}")
+        return dict(zip(self.fields, value, strict=True))
+
+
+def record_class(annotation: Any, outer: Config | None = None) -> RecordClass | None:
+    """None if the annotation is not a class that has fields."""
+    cls, config = get_origin(annotation) or annotation, outer or {}
+    if not isinstance(cls, type):
+        return None
+    if issubclass(cls, BaseModel):
+        return Model(annotation, config)
+    if dataclasses.is_dataclass(cls):
+        return Dataclass(annotation, config)
+    if typing_extensions.is_typeddict(cls):
+        return TypedDict(annotation, config)
+    if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
+        return NamedTuple(annotation, config)
+    return None
+
+
+def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
+    """Raises PydanticUserError if pydantic does not know the type."""
+    annotation = _known_to_pydantic(annotation, ())
+    try:
+        return TypeAdapter(annotation, config=typing.cast(Any, dict(config) or None))
+    except pydantic.PydanticUserError as error:
+        if error.code != "type-adapter-config-unused":  # A class has options of its own.
+            raise
+    return TypeAdapter(annotation)

@@ -1,0 +1,76 @@
+"""How to store a type or a field of a class that the user cannot edit."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import brief
+from typedrecord._models.constraints import declared_in
+from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._types.aliases import Sized
+from typedrecord._types.annotations import Unwrapped, unwrap
+from typedrecord._types.markers import AsJson, Marker, Via
+
+_WAYS_TO_STORE = (Sized, Via, AsJson)
+
+
+class Overrides:
+    """An override is an annotation, or a lone marker to add to the annotation that is there."""
+
+    def __init__(self, given: Mapping[Any, Any]) -> None:
+        if not isinstance(given, Mapping):
+            raise SchemaError(f"overrides maps types or dotted paths to types, not {brief(given)}")
+        self._by_path = {key: value for key, value in given.items() if isinstance(key, str)}
+        self._by_type = [entry for entry in given.items() if not isinstance(entry[0], str)]
+        self._paths_seen: set[str] = set()
+
+    def at_path(self, parts: Unwrapped, path: str) -> Unwrapped:
+        self._paths_seen.add(path)
+        return _overridden(parts, self._by_path[path]) if path in self._by_path else parts
+
+    def of_type(self, parts: Unwrapped, used: tuple[Any, ...]) -> tuple[Unwrapped, tuple[Any, ...]]:
+        """The parts to store, and the types that must not be overridden again inside them.
+
+        A field that says how it is stored, as a `Float32` does, keeps its own way.
+        """
+        if self._by_type and not parts.is_overridden and not parts.marker(_WAYS_TO_STORE):
+            for declared in (*parts.names, *parts.options[:1] * (len(parts.options) == 1)):
+                for key, override in self._by_type:
+                    if key == declared and key not in used:
+                        return _overridden(parts, override), (*used, key)
+            for key, override in self._by_type:
+                if len(parts.options) > 1 and unwrap(key).options == parts.options:
+                    return _overridden(parts, override), used
+        return parts, used
+
+    def report_unused(self, problems: Problems, model: str) -> None:
+        for path in self._by_path:
+            if path not in self._paths_seen:
+                near = difflib.get_close_matches(path, self._paths_seen, 1)
+                remedy = (
+                    f"did you mean {near[0]!r}?" if near else "join its fields' names with dots"
+                )
+                problems.add(model, Unstorable(f"the override {path!r} matches no field", remedy))
+
+
+def _overridden(parts: Unwrapped, override: Any) -> Unwrapped:
+    if isinstance(override, Marker):
+        replaced = _WAYS_TO_STORE if isinstance(override, _WAYS_TO_STORE) else ()
+        kept = [item for item in parts.metadata if not isinstance(item, replaced)]
+        return replace(parts, metadata=[*kept, override])
+    new = unwrap(override)
+    if added := declared_in(new.metadata).items() - declared_in(parts.metadata).items():
+        raise Unstorable(
+            f"its override has the constraint {min(added)[0]}, which the class would not check",
+            "say only how it is stored",
+        )
+    kept = [item for item in parts.metadata if not isinstance(item, _WAYS_TO_STORE)]
+    # The field's constraints come after a `Sized`, and the override's markers after the field's.
+    markers = [item for item in new.metadata if isinstance(item, Marker)]
+    others = [item for item in new.metadata if not isinstance(item, Marker)]
+    metadata = [*others, *kept, *markers]
+    return replace(new, metadata=metadata, optional=parts.optional, is_overridden=True)

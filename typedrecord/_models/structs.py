@@ -1,0 +1,140 @@
+"""The bindings of classes that have fields, and of unions of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from typedrecord._base.fault import Fault, Path, as_fault, unexpected
+from typedrecord._models.binding import Binding, Location, MaybeBinding
+from typedrecord._models.classes import OMITTED, RecordClass
+from typedrecord._schema import nodes
+
+
+class StructBinding(Binding):
+    """`fields` and `inputs` go by the schema's names for the fields, and `attributes` has the
+    class's own name for each one that a schema could not spell.
+
+    `inputs` says where the class looks for each field in its input. Going by that, and not by
+    `by_name=True`, works for a model with its own `__init__` too.
+    """
+
+    node: nodes.Struct
+
+    def __init__(
+        self,
+        node: nodes.Struct,
+        declared: RecordClass,
+        fields: Mapping[str, Binding],
+        inputs: Mapping[str, Location],
+        attributes: Mapping[str, str],
+    ) -> None:
+        self.node = node
+        self.declared = declared
+        self.fields = fields
+        self.inputs = inputs
+        self.attributes = attributes
+        self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
+        renames = any(tuple(where) != (name,) for name, where in inputs.items())
+        self._rearranges = renames or bool(declared.omittable or declared.derived)
+        self.lifts = bool(self._lifted) or self._rearranges or declared.is_root
+
+    def values_of(self, value: Any) -> dict[str, Any]:
+        """An instance's values, once it is known that the rest of it would not be lost."""
+        values = self.declared.values_of(value)
+        if not self.attributes:
+            return values
+        names = {attribute: name for name, attribute in self.attributes.items()}
+        return {names.get(attribute, attribute): item for attribute, item in values.items()}
+
+    def lower(self, value: Any) -> Any:
+        values = self.values_of(value)
+        plain = {}
+        for name, field in self.fields.items():
+            if name not in values:
+                raise Fault("the field has no value").under(name)
+            try:
+                plain[name] = field.lower(values[name])
+            except (ValueError, Fault) as error:
+                raise as_fault(error).under(name) from error.__cause__
+        return plain
+
+    def lift(self, plain: Any) -> Any:
+        """Uses up `plain`. A field that it lacks takes its default."""
+        for name, field in self._lifted:
+            if name in plain:
+                try:
+                    plain[name] = field.lift(plain[name])
+                except (ValueError, Fault) as error:
+                    raise as_fault(error).under(name) from error.__cause__
+        return self.as_input(plain)
+
+    def as_input(self, values: dict[str, Any]) -> Any:
+        """What pydantic builds an instance from, given its fields' objects."""
+        if self.declared.is_root:
+            return values["root"] if values else self.declared.cls()
+        if not self._rearranges:
+            return values
+        data: dict[Any, Any] = {}
+        for name, value in values.items():
+            if value is OMITTED or self.attributes.get(name, name) in self.declared.derived:
+                continue
+            *parents, last = self.inputs[name]
+            holder = data
+            for parent in parents:
+                holder = holder.setdefault(parent, {})
+            holder[last] = value
+        return tuple(data.values()) if self.declared.cls is tuple else data
+
+    def trace(self, location: Location) -> Path:
+        if self.declared.is_root:
+            return ["root", *self.fields["root"].trace(location)]
+        by_alias = self.declared.config.get("loc_by_alias", True)
+        for name, field in self.fields.items():
+            where = tuple(self.inputs[name]) if by_alias else (self.attributes.get(name, name),)
+            if tuple(location[: len(where)]) == where:
+                return [name, *field.trace(location[len(where) :])]
+        return []
+
+
+class OmittableBinding(MaybeBinding):
+    """A key that a TypedDict may lack. It is stored as an optional value is."""
+
+    def __init__(self, item: Binding) -> None:
+        super().__init__(item)
+        self.lifts = True
+
+    def lower(self, value: Any) -> Any:
+        return None if value is OMITTED else self.item.lower(value)
+
+    def lift(self, plain: Any) -> Any:
+        return OMITTED if plain is None else self.item.lift(plain)
+
+
+class UnionBinding(Binding):
+    node: nodes.Union
+
+    def __init__(self, tag: str, members: Sequence[StructBinding]) -> None:
+        self.node = nodes.Union(tag, tuple(member.node for member in members))
+        self.members = members
+        self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
+
+    def lower(self, value: Any) -> Any:
+        exact = [member for member in self.members if type(value) is member.declared.cls]
+        if isinstance(value, dict):  # Only its tag says which TypedDict it is.
+            tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
+            tag = getattr(tag, "value", tag)
+            exact = [member for known, member in self._by_tag.items() if known == tag]
+        for member in exact or self.members:
+            if member.declared.takes(value):
+                return member.lower(value)
+        raise unexpected(" or ".join(member.node.name for member in self.members), value)
+
+    def lift(self, plain: Any) -> Any:
+        return self._by_tag[plain[self.node.tag]].lift(plain)
+
+    def trace(self, location: Location) -> Path:
+        # Pydantic puts its own spelling of the tag first, or else the member's name.
+        named = [self._by_tag[location[0]]] if location and location[0] in self._by_tag else []
+        paths = (member.trace(location[1:]) for member in named or self.members)
+        return next(filter(None, paths), [])
