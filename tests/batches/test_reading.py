@@ -155,7 +155,8 @@ def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):
     schema = tr.schema_of(model)
     sound = [tr.codec_for(model).pack(record) for record in instances]
     payloads = data.draw(st.permutations(sound + [mutated(data, p) for p in sound * 2]))
-    codec, plain, refused = tr.codec_for(model_for(schema._root, parse_json=False)), [], []
+    checked = tr.codec_for(model)._checked_schema
+    codec, plain, refused = tr.codec_for(model_for(checked._root, parse_json=False)), [], []
     for index, payload in enumerate(payloads):
         try:
             plain.append(codec._binding.lower(codec.unpack(payload)))

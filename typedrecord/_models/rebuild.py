@@ -190,7 +190,9 @@ def value_for(node: nodes.Node, plain: Any, parse_json: bool = True) -> Any:
             )
         case nodes.Many() | nodes.Fixed():
             container = _CONTAINERS[node.container] if isinstance(node, nodes.Many) else tuple
-            return container(value_for(node.item, item, parse_json and not _is_hashed(node)) for item in plain)
+            return container(
+                value_for(node.item, item, parse_json and not _is_hashed(node)) for item in plain
+            )
         case nodes.Union():
             return value_for(node.member_for(plain[node.tag]), plain, parse_json)
         case nodes.Struct():
