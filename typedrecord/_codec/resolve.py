@@ -70,7 +70,7 @@ def schema_of(model: type[Any] | Codec[Any]) -> Schema:
 
     Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
     """
-    codec = model_codec(model) if record_class(model) else model
+    codec = codec_for(model) if record_class(model) else model
     if not isinstance(codec, ModelCodec):
         raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
     return codec._schema

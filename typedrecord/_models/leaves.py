@@ -106,7 +106,7 @@ def _types_within(parts: Unwrapped, seen: list[Any]) -> Iterator[Unwrapped]:
         if option in seen or get_origin(option) is type:
             continue
         seen.append(option)
-        inside = [(argument, []) for argument in get_args(option)]
+        inside: list[tuple[Any, list[Any]]] = [(argument, []) for argument in get_args(option)]
         if declared := record_class(option):
             inside = [(info.annotation, info.metadata) for info in declared.fields.values()]
         elif len(parts.options) > 1:
@@ -127,7 +127,7 @@ def refuse_unsafe(parts: Unwrapped, offer: bool = True) -> None:
                 f"if you mean that, annotate it with {via}" if offer else _INSIDE_JSON,
                 f"{_spelled(option)}: tr.{via}" if offer else None,
             )
-    if pydantic.ImportString in parts.options or parts.marker(pydantic.ImportString):  # type: ignore[arg-type]
+    if pydantic.ImportString in parts.options or parts.marker(pydantic.ImportString):
         via = "Via(str, pack=NAMES.__getitem__, unpack=OBJECTS.__getitem__)"
         raise Unstorable(
             "an ImportString would let a file import code",

@@ -93,7 +93,8 @@ def schema_says_all(element: Element, parts: Unwrapped, config: Mapping[str, Any
     given: Counter[str] = Counter()
     for item in parts.metadata:
         if isinstance(item, _CONSTRAINTS):
-            settings = dataclasses.asdict(item) if dataclasses.is_dataclass(item) else vars(item)
+            marker: Any = item
+            settings = dataclasses.asdict(marker) if dataclasses.is_dataclass(item) else vars(item)
             given.update(name for name, value in settings.items() if value is not None)
             if not isinstance(getattr(item, "pattern", None), str | None):
                 return False  # A compiled pattern has flags, and runs on Python's engine.
