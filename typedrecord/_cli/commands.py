@@ -38,6 +38,7 @@ def info(paths: tuple[str, ...], records: bool, as_json: bool) -> None:
     "-n", "limit", type=parameters.Count(min=0), default=5, help="How many.  [default: 5]"
 )
 @parameters.model
+@parameters.check_schema
 def head(**arguments: Any) -> None:
     """Show the first records, with long values shortened."""
     from typedrecord._cli import listing
@@ -48,6 +49,7 @@ def head(**arguments: Any) -> None:
 @command_line.command()
 @parameters.files()
 @parameters.model
+@parameters.check_schema
 def cat(**arguments: Any) -> None:
     """Print every record as a line of JSON.
 
@@ -113,6 +115,7 @@ def infer(**arguments: Any) -> None:
 @command_line.command()
 @parameters.files()
 @parameters.model
+@parameters.check_schema
 @click.option("--summary", is_flag=True, help="Print only the count for each field and rule.")
 @parameters.table_options
 @parameters.as_json
@@ -167,6 +170,7 @@ def repair(**arguments: Any) -> None:
 @parameters.files("IN...")
 @parameters.destination
 @parameters.model
+@parameters.check_schema
 @click.option("--skip-invalid", is_flag=True, help="Report bad rows and go on without them.")
 @parameters.rejects
 @click.option(

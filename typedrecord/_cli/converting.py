@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from typedrecord._base.errors import DecodeError
-from typedrecord._cli.opening import as_usage_error, opened
+from typedrecord._cli.opening import as_usage_error, hold_to_writers_schema, opened
 from typedrecord._cli.overwriting import check_overlap, check_rejects, leaves_doubles
 from typedrecord._cli.printing import counted, say, show_json
 from typedrecord._codec.base import Codec
@@ -28,8 +28,10 @@ from typedrecord._reader.faults import FaultPolicy
 from typedrecord._streams.sources import location_of
 
 
-def cat(paths: Sequence[str], model: Codec[Any] | None) -> None:
+def cat(paths: Sequence[str], model: Codec[Any] | None, check_schema: bool) -> None:
     with opened(paths, rereads=model is None, prints=True) as plan:
+        if check_schema:
+            hold_to_writers_schema(plan, model)
         source = RecordFiles(plan, Reading(model))
         write_json_lines(sys.stdout.buffer, source.view().objects(source.runs(), RAISE))
 
@@ -55,6 +57,7 @@ def convert(
     paths: Sequence[str],
     destination: str,
     model: Codec[Any] | None,
+    check_schema: bool,
     skip_invalid: bool,
     rejects: str | None,
     compression: str,
@@ -75,6 +78,8 @@ def convert(
     faults = FaultPolicy("skip" if skip_invalid else "raise", "raise")
     reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
     with opened(paths, rereads=True) as plan, ExitStack() as stack:
+        if check_schema:
+            hold_to_writers_schema(plan, model)
         in_place = check_overlap(conversion, plan.sources, skip_invalid)
         is_doubled = leaves_doubles(conversion, paths, plan.sources)
         if rejects is not None:

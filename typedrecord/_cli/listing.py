@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from typedrecord._base.digits import as_written
 from typedrecord._base.errors import DecodeError, locate, printable
-from typedrecord._cli.opening import opened
+from typedrecord._cli.opening import hold_to_writers_schema, opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._infer.inference import RAISE
@@ -73,8 +73,10 @@ class _Shortener(reprlib.Repr):
 _shortened = _Shortener().repr
 
 
-def head(paths: Sequence[str], limit: int, model: Codec[Any] | None) -> None:
+def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schema: bool) -> None:
     with opened(paths, prints=True) as plan, closing(_records(plan)) as records:
+        if check_schema:
+            hold_to_writers_schema(plan, model)
         for record in islice(records, limit):
             rows = _features_with_values(record) if model is None else _fields(record, model)
             show("\n".join([record.heading(plan), *aligned(rows, "  ")]))

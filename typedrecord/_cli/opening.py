@@ -6,13 +6,15 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from typing import Any
 
 import click
 
-from typedrecord._base.errors import printable
+from typedrecord._base.errors import SchemaError, printable
 from typedrecord._cli.progress import Bar
+from typedrecord._codec.base import Codec
 from typedrecord._convert.formats import (
     HEAD_BYTES,
     WrongRequestError,
@@ -22,6 +24,8 @@ from typedrecord._convert.formats import (
 )
 from typedrecord._framing.frames import mended_length
 from typedrecord._framing.scanner import CHUNK_BYTES
+from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
@@ -52,6 +56,14 @@ def opened(
                 raise
             # A named pipe or a connection: unlike a reader that has seen enough, it is a failure.
             raise OSError(str(error)) from None
+
+
+def hold_to_writers_schema(
+    plan: Plan, model: Codec[Any] | None, report: Callable[[SchemaError], None] | None = None
+) -> None:
+    """Raises SchemaError for a field that the model would misread, or gives each to `report`."""
+    if model is not None and (check := SchemaCheck.of(model, opt_out="--no-check-schema")):
+        check.run(Catalog(plan.sources), plan.sources.files, report)
 
 
 @contextmanager

@@ -116,6 +116,13 @@ _model_option = partial(
     help="A model or a codec, as package.module:Class or path/file.py:Class.",
 )
 model = _model_option()
+check_schema = click.option(
+    "--no-check-schema",
+    "check_schema",
+    flag_value=False,
+    default=True,
+    help="Use --model even where the manifest says that the values mean something else.",
+)
 required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 

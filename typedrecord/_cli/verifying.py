@@ -16,7 +16,7 @@ import click
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._base.fault import brief
-from typedrecord._cli.opening import opened, rereadable, seems_a_table
+from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
 from typedrecord._codec.base import Codec
 from typedrecord._convert.dates import DateOptions
@@ -125,6 +125,7 @@ def _where(place: dict[str, Any]) -> str:
 def verify(
     paths: Sequence[str],
     model: Codec[Any] | None,
+    check_schema: bool,
     summary: bool,
     encoding: str | None,
     decimal: str | None,
@@ -136,6 +137,8 @@ def verify(
     with ExitStack() as stack:
         stack.callback(report.close)
         plan = stack.enter_context(opened(paths, recover=True))
+        if check_schema:
+            hold_to_writers_schema(plan, model, report.add)
         files = plan.sources.files
         tables = [file for file in files if model is not None and seems_a_table(file)]
         if tables:

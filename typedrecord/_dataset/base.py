@@ -16,6 +16,7 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._dataset.picking import BatchPicker
 from typedrecord._dataset.table import Positions, RecordTable
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Groups, record_groups
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import Source, StorageOptions, find_sources
@@ -31,11 +32,14 @@ _REBUILT = ("_codec", "_indexing")
 class DatasetOptions(TypedDict, total=False):
     max_open_files: int
     check_integrity: bool
+    check_schema: bool
     max_record_bytes: int
     storage_options: StorageOptions
 
 
 class BaseDataset(Generic[T]):
+    _checks_schema = True  # For datasets that were pickled before there was such an option.
+
     def __init__(
         self,
         source: Source,
@@ -43,12 +47,14 @@ class BaseDataset(Generic[T]):
         *,
         max_open_files: int,
         check_integrity: bool,
+        check_schema: bool,
         max_record_bytes: int,
         storage_options: StorageOptions,
     ) -> None:
         self._source = source
         self._storage_options = storage_options
         self._schema = schema
+        self._checks_schema = bool(check_schema)
         self._max_open_files = positive("max_open_files", max_open_files)
         self._options = ScanOptions(
             check_payloads=bool(check_integrity),
@@ -75,7 +81,8 @@ class BaseDataset(Generic[T]):
         with self._indexing:
             if self._table is None:
                 sources = find_sources(self._source, self._storage_options)
-                self._table = RecordTable(sources, self._options, self._max_open_files)
+                check = SchemaCheck.of(self._codec, self._checks_schema)
+                self._table = RecordTable(sources, self._options, self._max_open_files, check)
                 self._source = ()  # It may have been a generator, which would not pickle.
             return self._table
 

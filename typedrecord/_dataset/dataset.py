@@ -33,7 +33,7 @@ class Dataset(BaseDataset[T]):
 
     Raises:
         FileNotFoundError: a path, glob or directory gives no file.
-        SchemaError: `schema` cannot be used.
+        SchemaError: as for `Reader`.
         ValueError: a file is compressed, or cannot seek.
         CorruptRecordError: a header is damaged, a file is cut short, or a shard contradicts its
             manifest.
@@ -67,6 +67,7 @@ class Dataset(BaseDataset[T]):
         *,
         max_open_files: int = 64,
         check_integrity: bool = True,
+        check_schema: bool = True,
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
     ) -> None:
@@ -75,6 +76,7 @@ class Dataset(BaseDataset[T]):
             schema,
             max_open_files=max_open_files,
             check_integrity=check_integrity,
+            check_schema=check_schema,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )

@@ -29,6 +29,7 @@ from typedrecord._index.hopping import Bounds, Frames, find_frames, stored_compr
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import ShardEntry
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Runs
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Input
@@ -46,10 +47,19 @@ Positions = NDArray[np.int64]
 class RecordTable:
     """Indexes the files when it is made. It pickles, and threads and forks can share it."""
 
-    def __init__(self, sources: Sources, options: ScanOptions, max_open_files: int) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        options: ScanOptions,
+        max_open_files: int,
+        schema_check: SchemaCheck | None = None,
+    ) -> None:
         catalog = Catalog(sources)
+        if schema_check is not None:
+            schema_check.run(catalog, sources.files)
         for fault in catalog.faults():
             raise fault
+        later_faults = catalog.watch(sources.files)
         self.files = map_files(lambda file: file.pinned(), sources.files)
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
@@ -58,6 +68,8 @@ class RecordTable:
             _index_with_check(file, options.max_record_bytes, catalog.entry_of(file))
             for file in self.files
         ]
+        for fault in later_faults():
+            raise fault
         self._checks = [check for _, check in indexed]
         self._firsts = [0, *accumulate(len(frames) for frames, _ in indexed)]
         self._first_array = np.array(self._firsts, np.int64)

@@ -9,6 +9,7 @@ from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.ahead import Preparer, runs_ahead
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
@@ -19,12 +20,22 @@ from typedrecord._streams.sources import Source, StorageOptions, find_sources
 
 T = TypeVar("T")
 
-_PICKLED = ("_source", "_storage_options", "_schema", "_options", "_shard", "_threads", "_plan")
+_PICKLED = (
+    "_source",
+    "_storage_options",
+    "_schema",
+    "_options",
+    "_shard",
+    "_threads",
+    "_checks_schema",
+    "_plan",
+)
 
 
 class ReaderOptions(TypedDict, total=False):
     compression: str | None
     check_integrity: bool
+    check_schema: bool
     on_invalid: OnInvalid
     on_corrupt: OnCorrupt
     shard: tuple[int, int] | None
@@ -34,7 +45,9 @@ class ReaderOptions(TypedDict, total=False):
 
 
 class BaseReader(Generic[T]):
-    _threads = 1  # For readers that were pickled before there was such an option.
+    # For readers that were pickled before there were such options.
+    _threads = 1
+    _checks_schema = True
 
     def __init__(
         self,
@@ -43,6 +56,7 @@ class BaseReader(Generic[T]):
         *,
         compression: str | None,
         check_integrity: bool,
+        check_schema: bool,
         faults: FaultPolicy,
         shard: tuple[int, int] | None,
         max_record_bytes: int,
@@ -52,6 +66,7 @@ class BaseReader(Generic[T]):
         self._source = source
         self._storage_options = storage_options
         self._schema = schema
+        self._checks_schema = bool(check_schema)
         self._faults = faults
         self._shard = parse_shard(shard)
         self._threads = positive("threads", threads)
@@ -85,7 +100,8 @@ class BaseReader(Generic[T]):
         """The first call looks for the files, and fixes them for every pass and every copy."""
         if self._plan is None:
             sources = find_sources(self._source, self._storage_options)
-            self._plan = Plan(sources, self._options, self._shard)
+            check = SchemaCheck.of(self._codec, self._checks_schema)
+            self._plan = Plan(sources, self._options, self._shard, schema_check=check)
             self._source = ()  # It may have been a generator, which would not pickle.
         return self._plan
 

@@ -36,6 +36,7 @@ class Reader(BaseReader[T]):
             function from ``{key: Feature}`` to a record.
         compression: "auto" (by content), "gzip", "zlib" or None.
         check_integrity: whether to verify each payload's checksum.
+        check_schema: whether to hold a model to the writer's schema, where a manifest names one.
         on_invalid: for a record that does not fit the schema: "raise", "skip", or a function that
             is given the error, after which reading goes on.
         on_corrupt: the same, for damaged bytes and for shards that contradict their manifest.
@@ -47,7 +48,8 @@ class Reader(BaseReader[T]):
 
     Raises:
         FileNotFoundError: a path, glob or directory gives no file.
-        SchemaError: `schema` cannot be used.
+        SchemaError: `schema` cannot be used, or gives the stored values another meaning than the
+            writer's did.
         DecodeError, CorruptRecordError: while iterating, after the good records before the fault.
     """
 
@@ -79,6 +81,7 @@ class Reader(BaseReader[T]):
         *,
         compression: str | None = "auto",
         check_integrity: bool = True,
+        check_schema: bool = True,
         on_invalid: OnInvalid = "raise",
         on_corrupt: OnCorrupt = "raise",
         shard: tuple[int, int] | None = None,
@@ -91,13 +94,14 @@ class Reader(BaseReader[T]):
             schema,
             compression=compression,
             check_integrity=check_integrity,
+            check_schema=check_schema,
             faults=FaultPolicy(on_invalid, on_corrupt),
             shard=shard,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
             threads=threads,
         )
-        self._find_plan()
+        self._find_plan().check_schema()
 
     def _start_afresh(self) -> None:
         super()._start_afresh()

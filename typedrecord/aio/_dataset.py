@@ -55,6 +55,7 @@ class Dataset(BaseDataset[T]):
         *,
         max_open_files: int = 64,
         check_integrity: bool = True,
+        check_schema: bool = True,
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
     ) -> None:
@@ -63,6 +64,7 @@ class Dataset(BaseDataset[T]):
             schema,
             max_open_files=max_open_files,
             check_integrity=check_integrity,
+            check_schema=check_schema,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )

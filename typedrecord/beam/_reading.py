@@ -16,6 +16,7 @@ from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
 from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
 from typedrecord._streams.sources import Listing, PathLike, Sources, find_matches
@@ -27,7 +28,8 @@ from typedrecord.beam._pieces import Piece, WholeFile, split
 class ReadRecords(beam.PTransform[Any, Any]):
     """Reads TFRecord files into a PCollection of validated records.
 
-    The files are looked for, and held to their manifest's list, when the transform is applied.
+    The files are looked for, and held to their manifest's list and schema, when the transform is
+    applied.
 
     Args:
         pattern: a path, glob, directory or URL of one of Beam's file systems, a `tfds.split`, or a
@@ -56,11 +58,12 @@ class ReadRecords(beam.PTransform[Any, Any]):
         split_bytes: int = 64 << 20,
         compression: str | None = "auto",
         check_integrity: bool = True,
+        check_schema: bool = True,
         on_corrupt: OnCorrupt = "raise",
         max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
         super().__init__()
-        stream_codec(schema)
+        self._schema_check = SchemaCheck.of(stream_codec(schema), check_schema)
         check_dead_letter(dead_letter)
         is_list = isinstance(pattern, Iterable) and not isinstance(pattern, str | bytes | io.IOBase)
         patterns: Any = pattern if is_list else [pattern]
@@ -97,6 +100,8 @@ class ReadRecords(beam.PTransform[Any, Any]):
             else:
                 sources.extend(*find_matches([pattern]))
         catalog = Catalog(sources)
+        if self._schema_check is not None:
+            self._schema_check.run(catalog, sources.files)
         for fault in catalog.faults():
             self._faults.report(fault)
         files = []

@@ -218,7 +218,12 @@ class Epochs:
                 random.Random(self._own_seed(mark)).shuffle(stretches)
         interleave = self.ordering.interleave
         return Share(
-            plan.sources, plan.options, stretches=stretches, interleave=interleave, read=mark.read
+            plan.sources,
+            plan.options,
+            stretches=stretches,
+            interleave=interleave,
+            read=mark.read,
+            schema_check=plan.schema_check,
         )
 
 
