@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
+from typedrecord._streams.objects import OpenFile
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -64,22 +65,16 @@ class _WatchedPath(LocalPath):
         super().__init__(file.name, file.path)
         self._on_read = on_read
 
-    def open(self, offset: int = 0) -> io.FileIO:
-        file = _WatchedFile(self.path)
+    def open(self, offset: int = 0) -> OpenFile:
+        file = _WatchedFile(io.FileIO(self.path), self.name, offset)
         file.on_read = self._on_read
-        file.seek(offset)
         return file
 
 
-class _WatchedFile(io.FileIO):
+class _WatchedFile(OpenFile):
     on_read: Callable[[int], None]
 
-    def readinto(self, buffer: Any, /) -> int:
+    def readinto(self, buffer: Any, /) -> int | None:
         count = super().readinto(buffer)
         self.on_read(self.tell())
         return count
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        self.on_read(self.tell())
-        return data

@@ -6,12 +6,12 @@ import re
 from urllib.parse import quote, unquote
 
 # A password may hold a slash, so only digits after the colon make it a port instead.
-_PASSWORD = re.compile(r"(?<=://)[^/:@\s]*:(?![0-9]*/)(?P<secret>[^@]*(?:@[^/@\s]*)*)@")
+_PASSWORD = re.compile(r"(?<=://)[^/:@\s\[]*:(?![0-9]*/)(?P<secret>[^@]*(?:@[^/@\s]*)*)@")
 _WEB_TOKEN = re.compile(r"(?:(?<=http://)|(?<=https://))(?P<secret>[^/@\s]+)@", re.IGNORECASE)
 _WEB_QUERY = re.compile(r"(?P<kept>https?://[^?\s]*(?: [^?\s]*)*)\?(?P<secret>\S*)", re.IGNORECASE)
 # Outside web addresses a question mark is a wildcard, unless a credential follows it.
 _SIGNED_QUERY = re.compile(
-    r"\?(?P<secret>(?:[^/?\s]*&)?[\w.-]*"
+    r"\?(?P<secret>(?:[^/?\s]*&)?(?:\w[\w.-]*)?"
     r"(?:sig|sign|signature|token|key|secret|password|credential)=\S*)",
     re.IGNORECASE,
 )

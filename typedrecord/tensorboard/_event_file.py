@@ -15,15 +15,16 @@ from contextlib import suppress
 from typedrecord._base.errors import EncodeError
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import StorageOptions
+from typedrecord._streams.sources import StorageOptions, location_of
 from typedrecord._writer.outputs import GATHER_BYTES
 from typedrecord._writer.writer import Destination, Writer
+from typedrecord.tensorboard._remote_log import RemoteLog
 
 _FLUSH_SECONDS = 1.0
 
 
 class EventFile:
-    """`append` never does I/O, so an event loop can call it. `flush` and `close` do it all.
+    """`append` never does I/O, so an event loop can call it. The other methods do it all.
 
     The first flush opens the file. It is closed at exit, or soon after `owner` is collected.
     """
@@ -37,6 +38,7 @@ class EventFile:
         self._storage_options = storage_options
         self._process = os.getpid()
         self._writer: Writer[bytes] | None = None
+        self._remote: RemoteLog | None = None
         self._flusher = threading.Thread(target=self._flush_often, name=__name__, daemon=True)
         self._queue = deque([_version_record()])
         self._queued_bytes = 0
@@ -47,7 +49,7 @@ class EventFile:
         self._io_lock = threading.RLock()
 
     def append(self, payload: bytes) -> bool:
-        """Queue an event. Returns whether the caller must now flush."""
+        """Queue an event. Returns whether the caller must now empty the queue."""
         if len(payload) > MAX_RECORD_BYTES:
             raise EncodeError(f"the event takes {len(payload):,} bytes, more than 1 GiB")
         self._check_process()
@@ -58,11 +60,19 @@ class EventFile:
             # Flushing again after a failure in the background brings that error to the caller.
             return self._queued_bytes >= GATHER_BYTES or not self._is_sound
 
-    def flush(self) -> None:
+    def empty_queue(self) -> None:
+        """`flush`, but a remote file's events go only to its local copy, for the thread to send."""
         self._check_process()
         with self._io_lock:
             self._check_open()
             self._drain()
+
+    def flush(self) -> None:
+        self._check_process()
+        with self._io_lock:
+            self.empty_queue()
+            if self._remote is not None:
+                self._remote.upload()
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -75,6 +85,8 @@ class EventFile:
             with self._writer or self._open():
                 atexit.unregister(self.close)
                 self._drain()
+            if self._remote is not None:
+                self._remote.close()
 
     def _drain(self) -> None:
         writer = self._writer or self._open()
@@ -91,14 +103,9 @@ class EventFile:
     def _open(self) -> Writer[bytes]:
         destination = self._claim()
         self.path = destination if isinstance(destination, str) else None
-        self._writer = Writer(
-            destination,
-            bytes,
-            compression=None,
-            mode="live",
-            fsync=False,
-            storage_options=self._storage_options,
-        )
+        if self.path and (location := location_of(self.path, self._storage_options)).is_remote:
+            destination = self._remote = RemoteLog(location)
+        self._writer = Writer(destination, bytes, compression=None, mode="live", fsync=False)
         atexit.register(self.close)
         if multiprocessing.parent_process():  # Its workers end without running atexit.
             multiprocessing.util.Finalize(None, self.close, exitpriority=0)
@@ -109,9 +116,13 @@ class EventFile:
         while not self._closed.wait(_FLUSH_SECONDS):
             if self._owner() is None:
                 self.close()
-            elif self._queue and self._is_sound:
-                with suppress(Exception):  # The writer keeps the error for the next caller.
-                    self.flush()
+            elif self._is_sound:
+                # The writer keeps an error for the next caller.
+                with suppress(Exception), self._io_lock:
+                    if self._queue:
+                        self.empty_queue()
+                    if self._remote is not None and not self._closed.is_set():
+                        self._remote.upload_if_due()
 
     def _check_open(self) -> None:
         if self._closed.is_set():

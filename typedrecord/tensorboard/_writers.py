@@ -16,7 +16,8 @@ class EventWriter(WriterMethods[None]):
 
     Events reach the file within about a second, and when the program exits. Each write takes a
     `step` and a `wall_time`, in seconds since the epoch, whose default is now. A value that is
-    refused raises EncodeError, writes nothing, and leaves the writer usable.
+    refused raises EncodeError, writes nothing, and leaves the writer usable. An upload that fails
+    loses nothing: its events are sent with the next one, and only `flush` and `close` raise.
 
     Args:
         logdir: a folder's path or URL, created if need be, or a binary file object, which the
@@ -50,7 +51,7 @@ class EventWriter(WriterMethods[None]):
 
     def _write(self, build: Callable[[], bytes], slow: bool = True) -> None:
         if self._file.append(build()):
-            self.flush()
+            self._file.empty_queue()
 
 
 class AsyncEventWriter(WriterMethods[Coroutine[Any, Any, None]]):
@@ -79,4 +80,4 @@ class AsyncEventWriter(WriterMethods[Coroutine[Any, Any, None]]):
 
     async def _write(self, build: Callable[[], bytes], slow: bool = True) -> None:
         if self._file.append(await asyncio.to_thread(build) if slow else build()):
-            await self.flush()
+            await asyncio.to_thread(self._file.empty_queue)

@@ -205,13 +205,17 @@ class RemoteLocation(Location):
 
     def move_to(self, target: Location) -> None:
         assert isinstance(target, RemoteLocation)
+        if leftover := self.take_place_of(target):
+            leftover.remove()
+
+    def take_place_of(self, target: RemoteLocation) -> RemoteLocation | None:
+        """A move, all but the removal of the file that it returns."""
         if self.can_rename:
-            self._rename_over(target)
-            return
+            return self._rename_over(target)
         size = self.look().size
         self._copy_to(target)
         target._await_copy(size)
-        self.remove()
+        return self
 
     def _await_copy(self, size: int | None) -> None:
         """Azure answers at once, and fills the target later from a source that must still exist."""
@@ -224,9 +228,9 @@ class RemoteLocation(Location):
             time.sleep(pause)
             pause = min(2 * pause, 5.0)
 
-    def _rename_over(self, target: RemoteLocation) -> None:
+    def _rename_over(self, target: RemoteLocation) -> RemoteLocation | None:
         if self._try_renaming(target):
-            return
+            return None
         # Some stores never rename onto a file. The old one steps aside, and is back on a failure.
         aside = target.sibling(staging_name(target.base_name))
         try:
@@ -239,7 +243,7 @@ class RemoteLocation(Location):
                 if not target.is_file():
                     aside._rename_to(target)
             raise
-        aside.remove()
+        return aside
 
     def _try_renaming(self, target: RemoteLocation) -> bool:
         """HDFS refuses by an answer that fsspec drops, so this looks at what became of the file."""

@@ -39,6 +39,7 @@ _ERRNO_OF_CLASS: dict[type[BaseException], int] = {
     NotADirectoryError: errno.ENOTDIR,
     TimeoutError: errno.ETIMEDOUT,
 }
+_CONNECTION_ERRORS = (ConnectionRefusedError, ConnectionResetError, ConnectionError)
 # A wrong option or a missing package, which no store is to blame for.
 _MISTAKES = (ImportError, NotImplementedError, TypeError, ValueError)
 _LASTING = {*_ERRNO_OF_STATUS.values(), *_ERRNO_OF_CLASS.values(), errno.ENOTSUP} - {
@@ -77,7 +78,8 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
     elif type(error).__name__ == "FileExpired":  # s3fs, when it compares versions by itself.
         number = OTHER_VERSION
     elif isinstance(error, ConnectionError):
-        return ConnectionError(error.errno or errno.EIO, cause, redacted(name))
+        builtin = next(kind for kind in _CONNECTION_ERRORS if isinstance(error, kind))
+        return builtin(error.errno or errno.EIO, cause, redacted(name))
     else:
         has_number = isinstance(error, OSError) and error.errno in errno.errorcode
         number = getattr(error, "errno", errno.EIO) if has_number else errno.EIO

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -140,12 +141,14 @@ class StagedUpload(Sink):
                 raise OSError(
                     errno.EIO, f"the store holds {size:,} of {written:,} bytes", self.holder
                 )
-            self._staged.move_to(target)
+            leftover = self._staged.take_place_of(target)
         except OSError as error:
             if self._is_only_copy and base_name is None:
                 self._must_keep = True
                 error.strerror = f"{error.strerror} (the upload is kept as {self.holder})"
             raise
+        if leftover is not None:
+            _remove_leftover(leftover)
 
     def discard(self) -> None:
         self._held.clear()
@@ -172,7 +175,7 @@ class RepeatedUpload(Sink):
                     self._copy.write(buffer[:count])
 
     def write(self, data: bytes) -> None:
-        self._copy.seek(0, 2)  # A failed upload has left off in the middle.
+        self._copy.seek(0, os.SEEK_END)  # A failed upload has left off in the middle.
         self._copy.write(data)
         self._is_uploaded = False
 
@@ -193,8 +196,8 @@ class RepeatedUpload(Sink):
 
     def discard(self) -> None:
         with suppress(OSError), self._copy:
-            if self._has_failed:
-                self._has_failed = False
+            has_failed, self._has_failed = self._has_failed, False
+            if has_failed and self._copy.seek(0, os.SEEK_END):
                 self._keep_copy()
 
     def _keep_copy(self) -> None:
