@@ -50,7 +50,8 @@ class Moto:
         if status := self.refuse(request):
             environment["wsgi.input"].read(int(environment.get("CONTENT_LENGTH") or 0))
             start_response(f"{status} Refused", [])
-            return [b"<Error><Code>AccessDenied</Code><Message>Refused</Message></Error>"]
+            body = b"<Error><Code>AccessDenied</Code><Message>Refused</Message></Error>"
+            return [] if request.method == "HEAD" else [body]
         body = b"".join(self._application(environment, start_response))
         request.sent = len(body)
         return [body]

@@ -83,6 +83,7 @@ def test_a_followed_file_may_be_replaced_in_the_middle_of_a_read(moto, small_blo
     assert seen == list(range(105))
 
 
+@pytest.mark.slow
 def test_tensorboard_takes_no_hidden_copy_for_an_event_file():
     wrapper = pytest.importorskip("tensorboard.backend.event_processing.io_wrapper")
     pytest.importorskip("fsspec")

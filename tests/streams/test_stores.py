@@ -1,5 +1,6 @@
 """Stores and clients that do not behave as a local disk does."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -147,6 +148,7 @@ def test_an_unclosed_writer_keeps_its_records_under_a_hidden_name(moto):
     bucket = moto.new_bucket()
     with pytest.warns(ResourceWarning, match="unpublished"):
         tr.Writer(f"{bucket}/a", bytes, storage_options=moto.options).write(b"kept")
+        gc.collect()
     (hidden,) = names(moto, bucket)
     assert hidden.startswith(".a.")
     assert read(f"{bucket}/{hidden}", storage_options=moto.options) == [b"kept"]
