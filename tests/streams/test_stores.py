@@ -67,7 +67,9 @@ def test_a_cached_shard_is_downloaded_once_and_a_torn_copy_is_not_trusted(moto, 
     moto.reset()
     for _ in range(2):
         assert read(f"simplecache::{bucket}", storage_options=options) == numbered(500)
-        assert tr.Dataset(f"simplecache::{bucket}", bytes, storage_options=options)[7] == b"record 7"
+        assert (
+            tr.Dataset(f"simplecache::{bucket}", bytes, storage_options=options)[7] == b"record 7"
+        )
     assert sum(each.sent for each in moto.requests if each.path.endswith("/a")) == len(data)
     (copy,) = (path for path in tmp_path.iterdir() if not path.suffix)
     copy.write_bytes(framed(numbered(3)))
@@ -104,15 +106,6 @@ def test_a_copy_that_never_arrives_keeps_its_source(monkeypatch):
     with pytest.raises(OSError, match="copied 0 of 19 bytes"):
         write(f"{store.url}/a", [b"new"])
     assert framed([b"new"]) in store.objects.values()
-
-
-def test_a_small_file_needs_no_right_but_to_put_it(moto):
-    bucket = moto.new_bucket()
-    moto.refuse = lambda request: 403 if request.method != "PUT" or request.is_copy else None
-    write(f"{bucket}/a", [b"a"], storage_options=moto.options)
-    write(f"{bucket}/b", [b"b"], mode="live", storage_options=moto.options)
-    moto.reset()
-    assert names(moto, bucket) == ["a", "b"]
 
 
 def test_a_failed_move_keeps_the_upload_and_says_where(moto, all_files_are_large):

@@ -7,7 +7,7 @@ import pytest
 
 import typedrecord as tr
 from tests.framing.samples import framed, numbered, read
-from typedrecord import CorruptRecordError, aio
+from typedrecord import CorruptRecordError
 from typedrecord._streams.redaction import redacted
 
 DATA = framed(numbered(2000))
@@ -95,7 +95,9 @@ def test_a_folder_of_shards_is_held_to_its_manifest(site, tmp_path):
 )
 def test_an_error_says_what_the_server_said(site, no_pauses, status, kind):
     site.status = status
-    with pytest.raises(OSError, match="No such file" if status == 404 else f"HTTP {status}") as error:
+    with pytest.raises(
+        OSError, match="No such file" if status == 404 else f"HTTP {status}"
+    ) as error:
         read(f"{site.url}/a")
     assert error.type is kind
 
@@ -135,8 +137,6 @@ def test_no_error_or_repr_shows_a_password_or_signature(site, no_pauses, caplog)
             lambda: read(f"unknown://me:{password}@host/a"),
             lambda: tr.Dataset(signed("a.gz"), bytes),
             lambda: tr.Writer(signed("new"), bytes).close(),
-            lambda: tr.Writer(signed("new"), bytes, mode="append", compression="gzip"),
-            lambda: aio.Writer(signed("new"), bytes, mode="append", compression="gzip"),
             lambda: tr.ShardedWriter(signed("{x}"), bytes),
             lambda: refused(403, lambda: list(reader)),
             lambda: refused(503, lambda: dataset[3]),

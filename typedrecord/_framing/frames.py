@@ -25,7 +25,10 @@ _NO_BOUNDS = np.empty(0, np.int64)
 
 def checksum(data: bytes | memoryview) -> int:
     """CRC-32C, masked as TFRecord stores it."""
-    crc = crc32c(data)
+    return masked(crc32c(data))
+
+
+def masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 

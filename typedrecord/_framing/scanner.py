@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import CorruptRecordError, E, TruncatedFileError, locate
 from typedrecord._base.payloads import Payloads
+from typedrecord._framing.caution import CautiousFinder
 from typedrecord._framing.frames import (
     HEADER_BYTES,
     OVERHEAD_BYTES,
@@ -101,6 +102,7 @@ class FrameScanner:
         self._fault: CorruptRecordError | None = None  # What is being passed over, and
         self._fault_offset = 0  # where it began, and
         self._resume_at: int | None = None  # where it ends, unless that must be searched for.
+        self._cautious: CautiousFinder | None = None  # From the first fault on.
 
     def space(self) -> memoryview:
         """Where the next chunk goes. This overwrites the earlier runs, unless `keeps_runs`."""
@@ -110,6 +112,11 @@ class FrameScanner:
             self._buffer = _allocate(min(4 * len(held), self._awaited + CHUNK_BYTES))
         elif not self._start:
             return self._buffer[self._end : self._end + CHUNK_BYTES]
+        elif self._cautious is not None and len(held) > self._start:
+            # Amid damage a long frame may be awaited every few bytes. Moving it would free little.
+            if self._end < len(self._buffer):
+                return self._buffer[self._end : self._end + CHUNK_BYTES]
+            self._buffer = _allocate(len(held) + max(len(held), CHUNK_BYTES))
         elif self._keeps_runs:
             self._buffer = _allocate(len(self._buffer))
         self._buffer[: len(held)] = held
@@ -133,7 +140,7 @@ class FrameScanner:
                 if not self._pass_over(view):
                     return
                 yield self._close_fault(self._fault)
-            payloads = whole_frames(view, self._start, self._max_record_bytes, self._check_payloads)
+            payloads = self._sound_frames(view)
             if len(payloads):
                 records = range(self._record, self._record + len(payloads))
                 self._record = records.stop
@@ -150,6 +157,11 @@ class FrameScanner:
             if not self._recover:
                 self.done = True
                 yield Damage(fault)
+
+    def _sound_frames(self, view: memoryview) -> Payloads:
+        if self._cautious is not None:
+            return self._cautious.find(view, self._start, self._buffer_offset)
+        return whole_frames(view, self._start, self._max_record_bytes, self._check_payloads)
 
     def _frame_is_incomplete(self, view: memoryview) -> bool:
         length = declared_length(view, self._start)
@@ -223,6 +235,10 @@ class FrameScanner:
         if size:
             fault.args = (f"{fault.args[0]} (passed over {size:,} bytes)",)
         self._fault = None
+        self._cautious = self._cautious or CautiousFinder(
+            self._max_record_bytes, self._check_payloads
+        )
+        self._cautious.note_fault()
         self._record += 1
         return Damage(fault, size)
 

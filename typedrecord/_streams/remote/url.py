@@ -106,7 +106,9 @@ class Url(RemoteLocation):
             return super().read_bytes()
         try:
             # With a start, s3fs does not ask for the size first. One request gives one version.
-            return retried(lambda: self.ask(lambda files: bytes(files.cat_file(self.path, start=0))))
+            return retried(
+                lambda: self.ask(lambda files: bytes(files.cat_file(self.path, start=0)))
+            )
         except OSError as error:
             if error.errno == PAST_THE_END:
                 return b""
