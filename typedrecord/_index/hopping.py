@@ -29,6 +29,9 @@ from typedrecord._streams.scan import ScanOptions, scan_plain
 # Where each frame starts, and last where the file ends.
 Bounds = NDArray[np.int64]
 
+_BLOCK_BYTES = 1 << 18
+_REMOTE_BLOCK_BYTES = 1 << 24
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -65,7 +68,9 @@ def stored_compression(file: Input, size: int) -> Compression:
 
 def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds, bytes]]:
     """The ends and the footers of frames, some at a time, as far as the headers are sound."""
-    block_bytes = max(1 << 18, 4 * file.seek_bytes)
+    block_bytes = _REMOTE_BLOCK_BYTES if file.is_remote else _BLOCK_BYTES
+    # A request costs more than many megabytes, so only a record that fills a block is jumped.
+    large_bytes = block_bytes if file.is_remote else file.seek_bytes
     offset = 0
     with closing(file.open_random()) as opened:
         block = opened.read_at(0, file.seek_bytes) if size else b""
@@ -84,7 +89,7 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
                     block = opened.read_at(offset, block_bytes)
             else:
                 # After a large record expect another, and read no more than its header.
-                ahead = HEADER_BYTES if length > file.seek_bytes else block_bytes
+                ahead = HEADER_BYTES if length > large_bytes else block_bytes
                 block = opened.read_at(end - FOOTER_BYTES, FOOTER_BYTES + ahead)
                 yield np.array([end], np.int64), block[:FOOTER_BYTES]
                 block, offset = block[FOOTER_BYTES:], end

@@ -7,55 +7,81 @@ import io
 import os
 import warnings
 from contextlib import closing
+from itertools import chain, dropwhile
 
 import numpy as np
 
 from typedrecord._base.errors import printable
 from typedrecord._framing.frames import HEADER_BYTES, OVERHEAD_BYTES, declared_length
 from typedrecord._index.hopping import Bounds
+from typedrecord._streams.listings import Statuses
 from typedrecord._streams.locations import Input, Location, Sink
+from typedrecord._streams.ranges import read_ranges
 
 INDEX_SUFFIXES = (".idx", ".tfindex")
 
 _RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
+_LINE = np.dtype([("offset", np.int64), ("size", np.int64)])
 _SPOT_CHECKS = 8
 _LINES_A_WRITE = 1 << 16
 
 
-def read_index(file: Input, size: int, *, unless_older: bool = False) -> Bounds | None:
-    """The bounds in the index beside the file, if any. One that does not fit gets a warning."""
+def read_index(
+    file: Input, size: int, *, unless_older: bool = False, beside: Statuses | None = None
+) -> Bounds | None:
+    """The bounds in the index beside the file, if any. One that does not fit gets a warning.
+
+    `beside` is the listing of a remote file's folder, which saves asking what is there.
+    """
     stem, suffix = os.path.splitext(file.base_name)
     stems = [file.base_name, stem] if suffix.lower() in _RECORD_SUFFIXES else [file.base_name]
     for name in (stem + suffix for stem in stems for suffix in INDEX_SUFFIXES):
-        text = file.read_sidecar(name)
+        text = file.read_sidecar(name) if beside is None or name in beside else None
         if text is None:
             continue
+        is_older = _is_older(name, file, beside)
+        checks = _SPOT_CHECKS
+        if file.is_remote and not is_older:
+            # Each check costs a request, and reading a record checks its header anyway.
+            checks = 0 if unless_older else 1
         try:
             bounds = _parse(text)
-            _check_against(file, size, bounds)
+            _check_against(file, size, bounds, checks)
         except ValueError as problem:
-            message = (
-                f"{file.name}: ignoring the index {name}, which {problem}. "
-                "Delete it, or replace it with `typedrecord index` or Dataset.write_index()"
-            )
-            warnings.warn(printable(message), stacklevel=2)
-        else:
-            return None if unless_older and _changed_after(file, name) else bounds
+            _warn_of_index(file, name, str(problem))
+            continue
+        if not (is_older and unless_older):
+            return bounds
+        # The index may fit a shard that was replaced since, which only the digest can show.
+        if file.is_remote:
+            _warn_of_index(file, name, "is older than the file, so all of the file is downloaded")
+        return None
     return None
 
 
-def _changed_after(file: Input, index_name: str) -> bool:
+def _warn_of_index(file: Input, name: str, problem: str) -> None:
+    message = (
+        f"{file.name}: ignoring the index {name}, which {problem}. "
+        "Delete it, or replace it with `typedrecord index` or Dataset.write_index()"
+    )
+    warnings.warn(printable(message), stacklevel=3)
+
+
+def _is_older(index_name: str, file: Input, beside: Statuses | None) -> bool:
     if not isinstance(file, Location):
         return False
-    return (file.modified() or 0) > (file.sibling(index_name).modified() or 0)
+    index = beside[index_name] if beside else file.sibling(index_name).status()
+    return (file.modified() or 0) > (index.modified or 0)
 
 
 def _parse(text: bytes) -> Bounds:
     is_utf16 = text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-16" if is_utf16 else "utf-8-sig")
     try:
-        with warnings.catch_warnings(action="ignore"):  # About an empty index, which is valid.
-            table = np.loadtxt(lines, [("offset", np.int64), ("size", np.int64)], ndmin=1)
+        rows = dropwhile(lambda line: not line.partition("#")[0].strip(), lines)
+        if (first := next(rows, None)) is None:
+            return np.zeros(1, np.int64)  # An empty index is valid, and NumPy would warn.
+        table = np.loadtxt(chain([first], rows), _LINE, ndmin=1)
     except ValueError as error:
         cause = str(error).partition(";")[0].rstrip(".")
         raise ValueError(f"is not lines of 'offset size' ({cause})") from None
@@ -66,15 +92,20 @@ def _parse(text: bytes) -> Bounds:
     return bounds
 
 
-def _check_against(file: Input, size: int, bounds: Bounds) -> None:
+def _check_against(file: Input, size: int, bounds: Bounds, checks: int) -> None:
     if bounds[-1] != size:
         raise ValueError(f"is stale: it covers {bounds[-1]:,} bytes, and the file has {size:,}")
     count = len(bounds) - 1
+    # A single check goes to the last record, whose place depends on all the others.
+    records = np.sort(np.linspace(count - 1, 0, min(count, checks)).astype(np.int64)).tolist()
+    if not records:
+        return
+    ranges = [(0, bounds.item(record), HEADER_BYTES) for record in records]
     with closing(file.open_random()) as opened:
-        for record in np.linspace(0, count - 1, min(count, _SPOT_CHECKS), dtype=np.int64):
-            start, end = bounds[record : record + 2].tolist()
-            if declared_length(opened.read_at(start, HEADER_BYTES)) != end - start - OVERHEAD_BYTES:
-                raise ValueError(f"is stale: record {record} is not where it says")
+        headers = read_ranges(lambda _, offset, size: opened.read_at(offset, size), [file], ranges)
+    for record, header in zip(records, headers, strict=True):
+        if declared_length(header) != bounds[record + 1] - bounds[record] - OVERHEAD_BYTES:
+            raise ValueError(f"is stale: record {record} is not where it says")
 
 
 def write_index(destination: Location, bounds: Bounds) -> None:
