@@ -85,16 +85,17 @@ class Blobs(AbstractFileSystem):
 class SlowCopies(Blobs):
     """As Azure: a copy leaves an empty target at first, and fails if its source goes."""
 
-    pending = None
+    def __init__(self):
+        super().__init__()
+        self._pending = {}
 
     def cp_file(self, source, target):
         self.store(target, b"")
-        self.pending = source, target, iter(range(2))
+        self._pending[target] = source, iter(range(2))
 
     def info(self, path):
-        if self.pending and next(self.pending[2], None) is None:
-            (source, target, _), self.pending = self.pending, None
-            self.store(target, self.objects.get(source, b""))
+        if path in self._pending and next(self._pending[path][1], None) is None:
+            self.store(path, self.objects.get(self._pending.pop(path)[0], b""))
         return super().info(path)
 
 

@@ -57,7 +57,7 @@ def test_a_child_is_refused_a_stream_that_its_parent_is_reading(tmp_path):
             assert next(records) == RECORDS[0]
             assert "being read by the parent" in in_a_child(lambda: list(records))  # noqa: B023
             if source is file:
-                assert "being read by the parent" in in_a_child(lambda: list(reader))  # noqa: B023
+                assert "being read by the parent" in in_a_child(lambda: list(reader))
             assert list(records) == RECORDS[1:]
 
 

@@ -108,6 +108,15 @@ def test_a_copy_that_never_arrives_keeps_its_source(monkeypatch):
     assert framed([b"new"]) in store.objects.values()
 
 
+def test_a_small_file_needs_no_right_but_to_put_it(moto):
+    bucket = moto.new_bucket()
+    moto.refuse = lambda request: 403 if request.method != "PUT" or request.is_copy else None
+    write(f"{bucket}/a", [b"a"], storage_options=moto.options)
+    write(f"{bucket}/b", [b"b"], mode="live", storage_options=moto.options)
+    moto.reset()
+    assert names(moto, bucket) == ["a", "b"]
+
+
 def test_a_failed_move_keeps_the_upload_and_says_where(moto, all_files_are_large):
     bucket = moto.new_bucket()
     moto.refuse = lambda request: 403 if request.is_copy else None

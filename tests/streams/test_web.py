@@ -7,7 +7,7 @@ import pytest
 
 import typedrecord as tr
 from tests.framing.samples import framed, numbered, read
-from typedrecord import CorruptRecordError
+from typedrecord import CorruptRecordError, aio
 from typedrecord._streams.redaction import redacted
 
 DATA = framed(numbered(2000))
@@ -137,6 +137,8 @@ def test_no_error_or_repr_shows_a_password_or_signature(site, no_pauses, caplog)
             lambda: read(f"unknown://me:{password}@host/a"),
             lambda: tr.Dataset(signed("a.gz"), bytes),
             lambda: tr.Writer(signed("new"), bytes).close(),
+            lambda: tr.Writer(signed("new"), bytes, mode="append", compression="gzip"),
+            lambda: aio.Writer(signed("new"), bytes, mode="append", compression="gzip"),
             lambda: tr.ShardedWriter(signed("{x}"), bytes),
             lambda: refused(403, lambda: list(reader)),
             lambda: refused(503, lambda: dataset[3]),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._manifest.document import (
@@ -14,8 +15,10 @@ from typedrecord._manifest.document import (
     replaced_set,
     unlisted_shard,
 )
+from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.listings import RemoteFolders, Statuses
 from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.settled import by_folder, can_be_written, names_beside
+from typedrecord._streams.settled import by_folder, can_be_written
 from typedrecord._streams.shard_names import (
     HiddenNames,
     counted_set,
@@ -38,7 +41,24 @@ class Catalog:
         self._listings: dict[str, frozenset[str] | None] = {
             search.folder.path: search.names for search in sources.searches
         }
-        self._manifests: dict[str, Manifest | CorruptRecordError | None] = {}
+        self._manifests: dict[str, Manifest | CorruptRecordError | None] = dict(
+            sources.manifests or {}
+        )
+        self._is_fixed = sources.manifests is not None
+        self._folders = sources.folders if self._is_fixed else RemoteFolders()
+        self._pins: dict[int, Input] = {}
+
+    def pin(self, files: Sequence[Input]) -> None:
+        """Learn the sizes and versions of remote files all at once, for `pinned` to give."""
+        if not self._is_fixed and (remote := [file for file in files if file.is_remote]):
+            self._pins |= zip(map(id, remote), self._folders.pinned(remote), strict=True)
+
+    def pinned(self, file: Input) -> Input:
+        return self._pins.get(id(file), file)
+
+    def beside(self, file: Input) -> Statuses | None:
+        """The listing of a remote file's folder, if one was made."""
+        return self._folders.beside(file)
 
     def manifest_of(self, file: Input) -> Manifest | None:
         """The manifest that lists the file. Raises CorruptRecordError, once, for a bad one."""
@@ -62,9 +82,21 @@ class Catalog:
         return list(dict.fromkeys(found))
 
     def _list_folders(self, files: Sequence[Input]) -> None:
-        for folder, names in by_folder(files):
+        """Find and read the manifests of remote files, with as few waits as may be."""
+        remote = [file for file in files if file.is_remote and isinstance(file, Location)]
+        self._folders.list_around(f for f in remote if f.parent().path not in self._listings)
+        places = []
+        for folder, names in by_folder(remote):
             if folder.path not in self._listings:
-                self._listings[folder.path] = names_beside(folder, names)
+                listed = self._folders.beside(folder.child(min(names)))
+                self._listings[folder.path] = None if listed is None else frozenset(listed)
+            listing = self._listings[folder.path]
+            manifests = {manifest for name in names for manifest in manifest_names(name)}
+            places += map(folder.child, manifests if listing is None else manifests & listing)
+        self._load_all(places)
+
+    def _load_all(self, places: list[Location]) -> None:
+        map_files(self._load, [place for place in places if place.path not in self._manifests])
 
     def _candidates(self, file: Input) -> Iterator[tuple[Location, Manifest | CorruptRecordError]]:
         """The manifests that could list the file, up to the first that does."""
@@ -126,9 +158,19 @@ class Catalog:
 
     def faults(self) -> Iterator[CorruptRecordError]:
         """Shards that a glob or directory should have found and did not, and the reverse."""
+        self._load_all(self._listed_manifests())
         for search in self._searches:
             yield from self._faults_in(search)
             _warn_of_gaps(search)
+
+    def _listed_manifests(self) -> list[Location]:
+        places = {
+            place.path: place
+            for search in self._searches
+            if search.folder.is_remote
+            for place in map(search.folder.child, filter(is_manifest_name, search.names))
+        }
+        return list(places.values())
 
     def _faults_in(self, search: Search) -> Iterator[CorruptRecordError]:
         folder = search.folder
@@ -152,6 +194,17 @@ class Catalog:
             except CorruptRecordError as error:
                 self._manifests[place.path] = error
         return self._manifests[place.path]
+
+
+def fixed(sources: Sources) -> Sources:
+    """Remote files and their manifests as they were found, so that no pass or worker asks again."""
+    if sources.manifests is not None or not any(file.is_remote for file in sources.files):
+        return sources
+    sources = replace(sources, files=sources.folders.pinned(sources.files), manifests={})
+    catalog = Catalog(sources)
+    catalog._load_all(catalog._listed_manifests())
+    catalog._list_folders(sources.files)
+    return replace(sources, manifests=catalog._manifests)
 
 
 def _warn_of_gaps(search: Search) -> None:

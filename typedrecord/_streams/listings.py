@@ -30,9 +30,6 @@ class RemoteFolders:
         """Note the listing that `file` was found in."""
         self._listed[file.parent().name] = statuses
 
-    def update(self, other: RemoteFolders) -> None:
-        self._listed |= other._listed
-
     def list_around(self, files: Iterable[Input]) -> None:
         """List each folder that holds many of the files, if that is allowed."""
         wanted: dict[str, list[Location]] = defaultdict(list)
@@ -56,7 +53,7 @@ class RemoteFolders:
         return None if status is None or status.size is None else statuses
 
     def pinned(self, files: Sequence[File]) -> list[File]:
-        """Each file as it is listed, or as it is now. One that fails is left for reading to report."""
+        """Each file as it is listed, or else as it is now. Reading reports one that is missing."""
         if not any(file.is_remote for file in files):
             return list(files)
         self.list_around(files)

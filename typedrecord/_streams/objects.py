@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from typedrecord._compression import Readable
 from typedrecord._streams.locations import Input, RandomAccess, Sink
+from typedrecord._streams.redaction import redacted
 
 
 class BinaryReader(Protocol):
@@ -25,7 +26,7 @@ class BinaryWriter(Protocol):
 
 def name_of(file: object) -> str:
     name = getattr(file, "name", None)
-    return name if isinstance(name, str) else f"<{type(file).__name__}>"
+    return redacted(name) if isinstance(name, str) else f"<{type(file).__name__}>"
 
 
 def is_file_object(candidate: object, method: str) -> bool:

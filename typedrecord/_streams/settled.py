@@ -14,6 +14,7 @@ from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._compression import Readable
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.journal import Journal, read_journal
+from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.locations import Input, Location, RandomAccess, Sink
 from typedrecord._streams.shard_names import (
     HiddenNames,
@@ -24,9 +25,6 @@ from typedrecord._streams.shard_names import (
 from typedrecord._streams.status import Status
 
 T = TypeVar("T")
-
-# With more named files than this in a remote folder, listing it takes fewer requests than asking.
-_FEW_FILES = 8
 
 _log = logging.getLogger("typedrecord")
 
@@ -103,20 +101,23 @@ def _warn_of_journal(folder: Location, journal: Journal) -> None:
     )
 
 
-def settled_files(files: Sequence[Location]) -> list[Location]:
+def settled_files(files: Sequence[Location], listed: RemoteFolders) -> list[Location]:
     """Files that were asked for by name, each as the journal of its set, if any, will leave it."""
-    views = {}
+    views, possible = {}, []
     numbered = [file for file in files if can_be_written(file) and manifest_names(file.base_name)]
     for folder, names in by_folder(numbered):
         manifests = {manifest for name in names for manifest in manifest_names(name)}
-        possible = {HiddenNames(manifest).journal for manifest in manifests}
-        if (present := names_beside(folder, names)) is not None:
-            possible &= present
-        places = [folder.child(name) for name in sorted(possible)]
-        if journals := list(filter(None, map_files(read_journal, places))):
-            views[folder.path] = _through(folder, journals)
-            for journal in journals:
-                _warn_of_journal(folder, journal)
+        present = listed.beside(folder.child(min(names)))
+        for name in sorted(HiddenNames(manifest).journal for manifest in manifests):
+            if present is None or name in present:
+                possible.append(folder.child(name))
+    journals: dict[str, list[Journal]] = {}
+    for place, journal in zip(possible, map_files(read_journal, possible), strict=True):
+        if journal is not None:
+            folder = place.parent()
+            journals.setdefault(folder.path, []).append(journal)
+            views[folder.path] = _through(folder, journals[folder.path])
+            _warn_of_journal(folder, journal)
     folders = (views.get(file.parent().path) if views else None for file in files)
     return [
         folder.child(file.base_name) if folder else file
@@ -137,16 +138,6 @@ def by_folder(files: Iterable[Input]) -> Iterable[tuple[Location, set[str]]]:
 def can_be_written(place: Location) -> bool:
     """False for a web address, where no set is ever under way, so no hidden file is asked for."""
     return not place.name.startswith(("http://", "https://"))
-
-
-def names_beside(folder: Location, wanted: Collection[str]) -> frozenset[str] | None:
-    """A remote folder's files, if listing them is allowed and beats a few requests for each."""
-    if folder.is_remote and len(wanted) > _FEW_FILES:
-        with suppress(OSError):
-            names = frozenset(folder.file_names())
-            # Some servers answer with a page that does not show the folder.
-            return names if names.issuperset(wanted) else None
-    return None
 
 
 def _through(folder: Location, journals: list[Journal]) -> Location:

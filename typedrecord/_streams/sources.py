@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -19,6 +20,7 @@ from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._compression import detect, split_suffix
 from typedrecord._framing.frames import HEADER_BYTES, declared_length
 from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
@@ -112,6 +114,10 @@ class Sources:
     listings: list[Listing] = field(default_factory=list)
     faults: list[CorruptRecordError] = field(default_factory=list)
     """One for each file that a listing names, and that is not there."""
+    folders: RemoteFolders = field(default_factory=RemoteFolders)
+    """The remote listings that were made to find the files."""
+    manifests: dict[str, Any] | None = None
+    """If set, the files are pinned, and these manifests, by path, serve every pass."""
 
     def extend(self, more: Sources) -> None:
         self.files += more.files
@@ -142,7 +148,7 @@ def find_sources(source: Source | Input, storage_options: StorageOptions = None)
             named.add(id(given[-1]))
 
     paths = [file for file in given if isinstance(file, Location) and id(file) in named]
-    matches = dict(zip(map(id, paths), find_matches(paths), strict=True))
+    matches = dict(zip(map(id, paths), find_matches(paths, sources.folders), strict=True))
     for file in given:
         sources.extend(matches.get(id(file)) or Sources([file]))
     return sources
@@ -152,11 +158,13 @@ def _input_of(item: Any, storage_options: StorageOptions) -> Input:
     return FileObject(item) if is_file_object(item, "read") else location_of(item, storage_options)
 
 
-def find_matches(paths: list[Location]) -> list[Sources]:
+def find_matches(paths: list[Location], folders: RemoteFolders | None = None) -> list[Sources]:
     """What each path, glob or directory stands for. Raises FileNotFoundError if that is nothing."""
-    found = map_files(_matches_of, paths)
+    folders = folders or RemoteFolders()
+    folders.list_around(path for path in paths if not path.is_glob)
+    found = map_files(partial(_matches_of, folders), paths)
     by_name = [(p, each) for p, each in zip(paths, found, strict=True) if not each.searches]
-    views = settled_files([path for path, _ in by_name])
+    views = settled_files([path for path, _ in by_name], folders)
     for (path, each), view in zip(by_name, views, strict=True):
         if view is not path and not view.is_file():
             raise FileNotFoundError(errno.ENOENT, "The shard's set has been replaced", path.name)
@@ -164,10 +172,14 @@ def find_matches(paths: list[Location]) -> list[Sources]:
     return found
 
 
-def _matches_of(location: Location) -> Sources:
-    if location.is_file():
+def _matches_of(folders: RemoteFolders, location: Location) -> Sources:
+    listed = folders.beside(location)
+    if (listed and listed[location.base_name].size) or location.is_file():
         return Sources([location])
     searches = _search(location)
+    for search in searches:
+        if search.statuses:
+            folders.add(search.folder.child(next(iter(search.statuses))), search.statuses)
     files = [search.folder.child(name) for search in searches for name in search.matches()]
     if not files:
         if location.is_folder():

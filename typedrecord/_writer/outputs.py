@@ -151,8 +151,13 @@ class FileOutput(Output):
         return ShardEntry(base_name, self._tally.records, self._stored_bytes, self._tally.digest)
 
     def commit(self) -> None:
-        self.seal()
-        self.sink.publish()
+        if self._is_sealed:
+            self.seal()
+            self.sink.publish()
+        else:
+            self._drain(zlib.Z_FINISH)
+            self.sink.commit()
+            self._is_sealed = True
 
     def discard(self) -> None:
         # A failure in storing leaves no payloads, so Ctrl-C left these, and the file is sound.

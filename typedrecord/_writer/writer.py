@@ -10,6 +10,7 @@ from typedrecord._codec.base import Codec, PackFeatures
 from typedrecord._compression import check_level, compression_for
 from typedrecord._models.schema import Schema
 from typedrecord._streams.objects import BinaryWriter, ObjectSink, is_file_object, name_of
+from typedrecord._streams.redaction import redacted
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of, path_text
 from typedrecord._writer.base import BaseWriter, Packer
@@ -130,7 +131,7 @@ def output_opener(
         sink = ObjectSink(cast(BinaryWriter, destination))
         return partial(FileOutput, sink, name, chosen, level, keeps_partial=mode != "replace")
     return lambda: open_file(
-        location_of(name, storage_options),
+        location_of(cast(PathLike, destination), storage_options),
         chosen,
         level,
         mode=mode,
@@ -140,4 +141,5 @@ def output_opener(
 
 
 def destination_name(destination: object) -> str:
-    return name_of(destination) if is_file_object(destination, "write") else path_text(destination)
+    is_object = is_file_object(destination, "write")
+    return name_of(destination) if is_object else redacted(path_text(destination))

@@ -9,7 +9,6 @@ import os
 import posixpath
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from apache_beam.io.filesystem import CompressionTypes
@@ -88,34 +87,51 @@ class BeamUrl(RemoteLocation):
             (result,) = self.ask(lambda files: files.match([below], [limit]))
         return list(result.metadata_list)
 
+    def _exists(self) -> bool:
+        with _connecting:
+            return bool(self.ask(lambda files: files.exists(self.path)))
+
+    def _absent(self) -> FileNotFoundError:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
+
     def look(self) -> Status:
         if "/" not in self.path.partition("://")[2] and not self._has_folders:
             return Status(is_folder=True)  # A bucket.
-        with _connecting:
-            if self.ask(lambda files: files.exists(self.path)):
-                return self._status(self.ask(lambda files: files.metadata(self.path)))
-        if not self._has_folders and not self.is_glob and self._matches("**", limit=1):
+        try:
+            with _connecting:
+                metadata = self.ask(lambda files: files.metadata(self.path))
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) and self._exists():
+                raise
+        else:
+            return self._status(metadata)
+        # For a name with a wildcard, Beam would list all that lies before that.
+        could_be_folder = not self._has_folders and not {"*", "?"} & set(self.path)
+        if could_be_folder and self._matches("**", limit=1):
             return Status(is_folder=True)
-        if self.is_glob and self._is_folder_named_like_a_glob():
-            return Status(is_folder=True)
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
-
-    def _is_folder_named_like_a_glob(self) -> bool:
-        # Beam lists all that lies before the first wildcard, so ask only about brackets.
-        has_wildcard = "*" in self.path or "?" in self.path
-        return not has_wildcard and not self._has_folders and bool(self._matches("**", limit=1))
+        raise self._absent()
 
     def _status(self, metadata: Any) -> Status:
-        if self._has_folders and not metadata.size_in_bytes:
-            with suppress(OSError):  # Only a folder can be listed.
-                BeamUrl(metadata.path)._matches("*", limit=1)
-                return Status(is_folder=True)
+        is_empty = not metadata.size_in_bytes
+        if is_empty and self._has_folders and BeamUrl(metadata.path)._can_be_listed():
+            return Status(is_folder=True)
         # A listing gives the time more exactly than a look at one file does.
         time = metadata.last_updated_in_seconds
         return Status(metadata.size_in_bytes, time, {"time": str(int(time))} if time else {})
 
+    def _can_be_listed(self) -> bool:
+        try:
+            self._matches("*", limit=1)
+        except OSError as error:
+            if "not a directory" not in str(error).lower():
+                raise
+            return False
+        return True
+
     def contents(self, prefix: str = "") -> Contents:
         found, has_folders = Contents(), self._has_folders
+        if has_folders and not self._exists():
+            raise self._absent()
         for metadata in self._matches(glob.escape(prefix) + ("*" if has_folders else "**")):
             name, slash, _ = metadata.path.removeprefix(self.path).lstrip("/").partition("/")
             status = Status(is_folder=True) if slash else self._status(metadata)
@@ -150,10 +166,14 @@ class BeamUrl(RemoteLocation):
         self.ask(lambda files: files.rename([self.path], [target.path]))
 
     def remove(self) -> None:
-        takes_a_glob = FileSystems.get_scheme(self.path) == "gs"
-        path = glob.escape(self.path) if takes_a_glob else self.path
+        path = name_to_delete(FileSystems.get_scheme(self.path), self.path)
         with _connecting:
             self.ask(lambda files: files.delete([path]))
+
+
+def name_to_delete(scheme: str, path: str) -> str:
+    """On Google Cloud Storage, Beam deletes all that a name matches as a glob."""
+    return glob.escape(path) if scheme == "gs" else path
 
 
 class _Ranges:

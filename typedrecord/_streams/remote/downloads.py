@@ -152,7 +152,9 @@ class BlockTransfer:
         self._blocks_given += 1
         if self._ahead:
             return self._ahead.popleft().result()
-        data = self._file.read_once(self._offset, _BLOCK_BYTES)
+        # A client that takes one request at a time gets larger ones instead.
+        size = _BLOCK_BYTES * min(self._blocks_given, _BLOCKS_AHEAD)
+        data = self._file.read_once(self._offset, size)
         self._offset += len(data)
         return data
 
