@@ -65,7 +65,7 @@ class Fault(Exception):
         return self
 
     def copy(self) -> Fault:
-        twin = Fault(self.cause)
+        twin = type(self).__new__(type(self))
         vars(twin).update(vars(self), path=list(self.path))
         return twin
 

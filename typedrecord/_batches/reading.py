@@ -73,7 +73,10 @@ class TableDecoder:
         try:
             return self._codec._unpack_plain(payload)
         except DecodeError as error:
-            if original is None or not isinstance(error.__cause__, UnknownDefault):
+            if original is None:
+                raise
+            if not isinstance(error.__cause__, UnknownDefault):
+                original._reporter.explain(error, payload)  # As reading the record would.
                 raise
         record = original._unpack_view(payload)
         try:

@@ -58,7 +58,7 @@ class FaultReport:
         place |= {error.unit: error.number} if isinstance(error, RowError) else {}
         details = _details(error)
         for detail in details:
-            field, rule = detail["field"] and _SUBSCRIPT.sub("[]", detail["field"]), detail["type"]
+            field, rule = detail["field"] and _SUBSCRIPT.sub("", detail["field"]), detail["type"]
             if (field, rule) not in self._rules and len(self._rules) >= _MOST_RULES:
                 field, rule = None, "other"
             first = place | {"msg": detail["msg"]}

@@ -85,9 +85,9 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
             for name, value in plain.items():
                 if name not in binding.fields:  # A fault of the whole model, such as an extra key.
                     _note(value, place, faults)
-                elif (
-                    data := _lifted(binding.fields[name], value, (*place, name), faults)
-                ) is not _SPOILT:
+                    continue
+                data = _lifted(binding.fields[name], value, (*place, name), faults)
+                if data is not _SPOILT or binding.declared.cls is tuple:  # Its items go by place.
                     values[name] = data
             return _SPOILT if plain and not values else binding.as_input(values)
         case bindings.CollectionBinding():
@@ -141,10 +141,8 @@ def lowered(binding: bindings.Binding, value: Any) -> Any:
             own = (member for member in binding.members if type(value) is member.declared.cls)
             return next((lowered(member, value) for member in own), plain)
         case StructBinding():
-            values, absent = (
-                binding.values_of(value),
-                Fault("the field has no value", rule="missing"),
-            )
+            values = binding.values_of(value)
+            absent = Fault("the field has no value", rule="missing")
             return {
                 name: lowered(field, values[name]) if name in values else absent
                 for name, field in binding.fields.items()

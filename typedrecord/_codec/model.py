@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -11,21 +10,20 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from typedrecord._base.equality import first_difference
-from typedrecord._base.errors import DecodeError, EncodeError, describe, name_model
+from typedrecord._base.errors import DecodeError, describe
 from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
+from typedrecord._codec.reporting import Reporter, field_names
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
 from typedrecord._models.validation import checks_only_types, explain, of_the_stored_members
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column
-from typedrecord._wire import reference
+from typedrecord._schema.tree import Column
 from typedrecord._wire.codec import WireCodec
 
 M = TypeVar("M")
-E = TypeVar("E", DecodeError, EncodeError)
 
 
 class ModelCodec(Codec[M]):
@@ -68,27 +66,34 @@ class ModelCodec(Codec[M]):
             return self._schema
         return CheckedSchema(Walk(self._model, self._overrides, with_rules=True), self._schema)
 
+    @functools.cached_property
+    def _reporter(self) -> Reporter:
+        return Reporter(self)
+
     def pack(self, record: M) -> bytes:
         try:
             payload = self._encode(record)
             if self._rechecks:
                 self._recheck(record, payload)
         except Fault as fault:
-            raise self._error(EncodeError, fault, b"") from fault.__cause__
+            raise self._reporter.encode_error(fault, record) from fault.__cause__
         return payload
 
     def _unpack_view(self, payload: bytes | memoryview) -> M:
         try:
             return self._decode(payload)
         except Fault as fault:
-            raise self._error(DecodeError, fault, payload) from fault.__cause__
+            raise self._reporter.decode_error(fault, payload) from fault.__cause__
+        except DecodeError as error:  # It is not a message at all.
+            error.payload = bytes(payload)
+            raise
 
     def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
         """`_unpack_view`, given what `_assembled` has made of the payload."""
         try:
             return self._build(plain)
         except Fault as fault:
-            raise self._error(DecodeError, fault, payload) from fault.__cause__
+            raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
     def _assembled(self, payload: bytes | memoryview) -> Any:
         """The first half of decoding, which runs none of the model's own code. Raises Fault."""
@@ -96,9 +101,9 @@ class ModelCodec(Codec[M]):
 
     def _unpack_plain(self, payload: bytes | memoryview) -> Any:
         try:
-            return self._binding.lower(self._decode(payload))
+            return self._binding.lower(self._unpack_view(payload))
         except Fault as fault:
-            raise self._error(DecodeError, fault, payload) from fault.__cause__
+            raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
     def _decode(self, payload: bytes | memoryview) -> M:
         return self._build(self._assemble(self._wire.decode(payload)))
@@ -122,7 +127,9 @@ class ModelCodec(Codec[M]):
 
     def _invalid(self, error: ValidationError) -> Fault:
         first, *others = self._details(error)
-        fault = Fault(explain(first)).under(*self._binding.trace(first["loc"]))
+        fault = Fault(explain(first), rule=first["type"], input=first["input"]).under(
+            *self._binding.trace(first["loc"])
+        )
         if others:
             places = dict.fromkeys(spell(self._binding.trace(other["loc"])) for other in others)
             shown = ", ".join([*places][:3]) + ", ..." * (len(places) > 3)
@@ -161,28 +168,6 @@ class ModelCodec(Codec[M]):
             difference.path = [str(s.key) if isinstance(s, Entry) else s for s in difference.path]
         return difference
 
-    def _error(self, kind: type[E], fault: Fault, payload: bytes | memoryview) -> E:
-        columns, slots = self._schema.columns, self._wire.slots
-        field, cause = spell(fault.path), fault.cause
-        if fault.key is None:
-            names = ".".join(step for step in fault.path if isinstance(step, str))
-            names += ".values" * any(isinstance(step, Entry) for step in fault.path[-1:])
-            keys = [column.key for column in columns if _names(column) == names]
-        else:
-            keys = [fault.key]
-            feature = (fault.key, fault.steps)
-            owners = (c.path for c in columns if any(slots[s][:2] == feature for s in c.slots))
-            field = field or next(owners, "")
-            if fault.missing:
-                cause += _hint(fault.key, fault.steps, payload, {slot.key for slot in slots})
-        if keys:
-            cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
-        return name_model(kind(cause, field=field or None), self._schema._root.name)
-
-
-def _names(column: Column) -> str:
-    return ".".join(level.name for level in column.levels if isinstance(level, Child))
-
 
 def _blank(column: Column, plain: dict[str, Any]) -> None:
     """Replace a column's arrays by zeros, so that only their shapes are compared."""
@@ -194,23 +179,4 @@ def _blank(column: Column, plain: dict[str, Any]) -> None:
             value[names[0]] = blanked(value[names[0]], names[1:])
         return value * 0 if hasattr(value, "shape") else value
 
-    blanked(plain, _names(column).split("."))
-
-
-def _hint(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:
-    if not payload:
-        return "; the record is empty"
-    context, lists = reference.keys_of(payload)
-    if key in (context if steps else lists):
-        if steps:
-            return "; it is in the context, not a feature list: remove Steps()"
-        return "; it is a feature list, not in the context: add Steps()"
-    found = sorted({*context, *lists})
-    if not found:
-        return "; the record has no features, so it may be some other message"
-    spare = {other.lower(): other for other in found if other not in declared}
-    near = [spare[match] for match in difflib.get_close_matches(key.lower(), spare)]
-    near += [other for other in spare.values() if other.endswith(f"/{key}") and other not in near]
-    if near:
-        return f"; did you mean {' or '.join(map(repr, near[:3]))}?"
-    return f"; the record has {', '.join(map(repr, found[:8]))}{', ...' * (len(found) > 8)}"
+    blanked(plain, field_names(column).split("."))

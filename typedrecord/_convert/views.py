@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import Fault, brief
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
@@ -68,7 +67,7 @@ class View:
         try:
             return self.codec._binding.lower(self.codec.unpack(payload))
         except Fault as fault:  # A default or a validator gave a value of another type.
-            raise self.codec._error(DecodeError, fault, payload) from None
+            raise self.codec._reporter.decode_error(fault, payload) from None
 
 
 def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:

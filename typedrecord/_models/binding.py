@@ -93,7 +93,9 @@ class ChoiceBinding(Binding):
 
     def lift(self, plain: Any) -> Any:
         if plain not in self.options:
-            raise Fault(f"{brief(plain)} is not one of {brief(list(self.options))}")
+            is_enum = all(isinstance(option, enum.Enum) for option in self.options.values())
+            cause = f"{brief(plain)} is not one of {brief(list(self.options))}"
+            raise Fault(cause, rule="enum" if is_enum else "literal_error", input=plain)
         return self.options[plain]
 
 

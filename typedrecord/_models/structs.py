@@ -52,7 +52,7 @@ class StructBinding(Binding):
         plain = {}
         for name, field in self.fields.items():
             if name not in values:
-                raise Fault("the field has no value").under(name)
+                raise Fault("the field has no value", rule="missing").under(name)
             try:
                 plain[name] = field.lower(values[name])
             except (ValueError, Fault) as error:
