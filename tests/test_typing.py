@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 PROGRAM = """\
-from typing import Annotated, Any, assert_type
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, TypedDict, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +74,32 @@ for batch in tr.Reader("a", Page).batches(2):
     batch.column(lambda r: [s.wieght for s in r.samples])  # flagged
     any_batch(batch)
 assert_type(tr.Dataset("a", Page).batch([0]), tr.Batch[Page])
+
+
+@dataclass
+class Point:
+    x: float
+
+
+class Movie(TypedDict):
+    title: str
+
+
+class Pair(NamedTuple):
+    left: int
+
+
+assert_type(next(iter(tr.Reader("a", Point))), Point)
+assert_type(next(iter(tr.Reader("a", Movie))), Movie)
+assert_type(tr.Dataset("a", Movie)[0], Movie)
+assert_type(tr.Dataset("a", Pair)[0], Pair)
+assert_type(tr.codec_for(Movie).unpack(b""), Movie)
+assert_type(tr.Writer("a", Movie), tr.Writer[Movie])
+tr.Writer("a", Movie).write({"titel": "a"})  # flagged
+tr.Writer("a", Point).write(Pair(1))  # flagged
+exact = tr.codec_for(Point, overrides={float: tr.Float64, "x": tr.Key("y")})
+assert_type(next(iter(tr.Reader("a", exact))), Point)
+tr.schema_of(exact)
 """
 ROOT = Path(__file__).parents[1]
 ARGUMENTS = {

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._backend import kernel
+from typedrecord._base.extras import needs_extra
 from typedrecord._base.fault import brief
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
@@ -48,6 +49,23 @@ def plain_integers(values: list[Any]) -> NDArray[np.int64] | None:
         return None
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":  # NumPy knows the name once that package is imported.
+        with needs_extra("bfloat16", "an array of bfloat16"):
+            import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """NumPy does not count it among the floats: its kind is "V", as for opaque bytes."""
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """bfloat16 as float32, which holds it exactly, for the code that does not know it."""
+    return array.astype(np.float32) if is_bfloat16(array.dtype) else array
+
+
 def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Convert an array, list, tensor or image. Only rounding to a float dtype may change it."""
     if type(value) is list and kernel is not None:
@@ -57,7 +75,7 @@ def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     source = to_numbers(value, dtype)
     if source.dtype == dtype:
         return source
-    if np.can_cast(source.dtype, dtype):
+    if np.can_cast(source.dtype, dtype) and not is_bfloat16(dtype):
         return source.astype(dtype)
     if source.dtype.kind == "c" and dtype.kind != "c":
         if source.imag.any():
@@ -66,7 +84,7 @@ def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
         with np.errstate(all="ignore"):
             result = source.astype(dtype)
-            changed = _changed(source, result)
+            changed = _changed(source, widened(result))
     except (OverflowError, TypeError, ValueError):
         raise ValueError(f"{brief(value)} does not fit in {dtype}") from None
     if changed.any():
@@ -88,6 +106,8 @@ def to_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"not a rectangular array of numbers: {error}") from None
+    if is_bfloat16(array.dtype):
+        return array if array.dtype == dtype else widened(array)
     floated = array.dtype.kind == "f" and dtype.kind in "iu" and isinstance(value, list | tuple)
     if floated and (np.abs(array) >= 2**53).any():
         return np.asarray(value, object)  # NumPy takes [2**63, 1] through float64.

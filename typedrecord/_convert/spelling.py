@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.digits import shortest_float32
+from typedrecord._base.numbers import widened
 from typedrecord._schema import nodes
 from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.markers import fit_shape
@@ -49,6 +50,7 @@ def speller(node: nodes.Node, by_key: bool = False) -> Spell:
 def _array(array: NDArray[Any], node: nodes.Tensor) -> Any:
     if not array.size and fit_shape(np.array(array.tolist()), node.shape).shape != array.shape:
         return {"shape": list(array.shape)}  # No list can spell the shape (0, 5).
+    array = widened(array)
     if array.dtype.kind not in "fc":
         return array.tolist()
     spell: Spell = spell_float32 if array.dtype == np.float32 else spell_float

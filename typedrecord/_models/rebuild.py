@@ -16,6 +16,7 @@ import pydantic_core
 from pydantic import BaseModel, ConfigDict
 
 from typedrecord._base.errors import SchemaError, describe
+from typedrecord._base.numbers import dtype_named
 from typedrecord._models.constraints import holder_of
 from typedrecord._models.rules import Rule
 from typedrecord._models.walk import Walk
@@ -157,7 +158,7 @@ def _array(node: nodes.Tensor, dims: nodes.Shape, lengths: nodes.Constraints, *m
         metadata.append(markers.Shape(*dims, key=node.shape_key))
     if node.stored_as.marker is not None:
         metadata.append(node.stored_as.marker)
-    return _annotate(_Array[np.dtype(node.dtype).type], lengths.declared(), *metadata, *more)
+    return _annotate(_Array[dtype_named(node.dtype).type], lengths.declared(), *metadata, *more)
 
 
 def _as_pattern(pattern: str) -> str | re.Pattern[str]:

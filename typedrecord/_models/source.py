@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Discriminator, ValidationError
 
 from typedrecord._base.digits import shortest_float32
+from typedrecord._base.numbers import widened
 from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import claim, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, value_for
@@ -137,7 +138,7 @@ class _Module:
         return self._use(_home_of(kind), kind.__name__)
 
     def _dtype(self, dtype: Any) -> str:
-        return self._use("numpy", "bool_" if dtype.name == "bool" else dtype.name)
+        return self._use(dtype.type.__module__, "bool_" if dtype.name == "bool" else dtype.name)
 
     def _marker(self, marker: Any) -> Expression:
         name = self._imported(type(marker))
@@ -165,7 +166,9 @@ class _Module:
             case re.Pattern():
                 return self._call(self._use("re", "compile"), value.pattern)
             case np.ndarray():
-                maker, content = ("array", value.tolist()) if value.size else ("zeros", value.shape)
+                maker, content = (
+                    ("array", widened(value).tolist()) if value.size else ("zeros", value.shape)
+                )
                 dtype = self._dtype(value.dtype)
                 return call(self._use("numpy", maker), self._value(content), dtype)
             case BaseModel():

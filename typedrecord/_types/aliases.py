@@ -17,7 +17,7 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
-from typedrecord._base.numbers import to_array, to_float32, to_int64, to_uint64
+from typedrecord._base.numbers import to_array, to_float32, to_int64, to_uint64, widened
 from typedrecord._types.annotations import dtype_of
 
 NON_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -117,7 +117,7 @@ def _validate(dtype: np.dtype[Any] | None, value: Any) -> NDArray[Any]:
 
 
 def _to_json(array: Any) -> Any:
-    array = np.asarray(array)
+    array = widened(np.asarray(array))
     if array.dtype.kind == "c":
         return array.astype(np.complex128).astype(str).tolist()
     if array.dtype.kind != "f" or np.isfinite(array).all():

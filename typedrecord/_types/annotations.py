@@ -148,4 +148,7 @@ def dtype_of(annotation: Any) -> np.dtype[Any] | None:
     scalar = next(iter(get_args(arguments[1])), None) if len(arguments) == 2 else None
     scalar = unwrap(scalar).options[0]
     concrete = {*np.sctypeDict.values(), bool, int, float, complex}
-    return np.dtype(scalar) if isinstance(scalar, type) and scalar in concrete else None
+    is_concrete = isinstance(scalar, type) and (
+        scalar in concrete or scalar.__module__ == "ml_dtypes"
+    )
+    return np.dtype(scalar) if is_concrete else None

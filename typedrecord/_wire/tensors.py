@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError as ProtobufError
 from numpy.typing import NDArray
 
 from typedrecord._base.fault import brief
-from typedrecord._base.numbers import to_array
+from typedrecord._base.numbers import is_bfloat16, to_array
 from typedrecord._protos import tensor_pb2 as pb
 
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.
@@ -50,13 +50,19 @@ def serialize_tensor(array: NDArray[Any]) -> bytes:
     return to_tensor_proto(array).SerializeToString()
 
 
-def parse_tensor(data: bytes) -> NDArray[Any]:
-    """The reverse of `serialize_tensor`. Raises ValueError as `from_tensor_proto`."""
+def parse_tensor(data: bytes, wanted: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """The reverse of `serialize_tensor`. bfloat16 is widened, unless that dtype is `wanted`.
+
+    Raises ValueError as `from_tensor_proto`.
+    """
     try:
         proto = pb.TensorProto.FromString(data)
     except (ProtobufError, UnicodeDecodeError):
         raise ValueError(f"not a serialized tensor; it starts {bytes(data[:16])!r}") from None
-    return from_tensor_proto(proto)
+    array = from_tensor_proto(proto)
+    if wanted is not None and is_bfloat16(wanted) and proto.dtype == pb.DT_BFLOAT16:
+        return np.asarray(array.view(np.uint32) >> 16, np.uint16).view(wanted)
+    return array
 
 
 def tensor_bytes(data: bytes) -> int:
@@ -75,6 +81,9 @@ def to_tensor_proto(array: NDArray[Any]) -> pb.TensorProto:
     if array.dtype.kind in "OSUT":
         strings = [_as_bytes(item) for item in array.ravel().tolist()]
         return pb.TensorProto(dtype=pb.DT_STRING, tensor_shape=shape, string_val=strings)
+    if is_bfloat16(array.dtype):
+        bits = array.view(np.uint16).astype("<u2").tobytes()
+        return pb.TensorProto(dtype=pb.DT_BFLOAT16, tensor_shape=shape, tensor_content=bits)
     data_type = _DATA_TYPES.get(array.dtype.newbyteorder("="))
     if data_type is None:
         raise ValueError(f"a tensor cannot hold {array.dtype} values")

@@ -8,7 +8,6 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from typedrecord._base.errors import EncodeError, name_model
 from typedrecord._base.fault import Fault, each, spell
@@ -21,7 +20,7 @@ from typedrecord._schema.tree import Column
 _PLAIN_NUMBERS = ("int", "float", "float32")
 
 
-def table_of(records: Sequence[BaseModel]) -> Table:
+def table_of(records: Sequence[Any]) -> Table:
     """Raises EncodeError for a record that does not fit the first one's model."""
     model = type(records[0])
     codec = model_codec(model)

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
+from typedrecord._base.numbers import is_bfloat16
 from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
 from typedrecord._batches.tables import Table
+from typedrecord._models.classes import record_class
 from typedrecord.torch._gathering import table_of
 from typedrecord.torch._transport import for_transport
 
 
-def collate(records: Sequence[BaseModel]) -> dict[str, Any]:
+def collate(records: Sequence[Any]) -> dict[str, Any]:
     """Batch instances of one model as tensors, keyed by dotted field path: a `collate_fn`.
 
     A scalar is ``(B,)``. What varies in length is padded with zeros, and has ``path:lengths``,
@@ -33,8 +34,11 @@ def collate(records: Sequence[BaseModel]) -> dict[str, Any]:
         )
     if not records:
         raise ValueError("collate needs at least one record")
-    if not isinstance(records[0], BaseModel):
-        raise TypeError(f"collate takes pydantic models, got {type(records[0]).__name__}")
+    if record_class(type(records[0])) is None:
+        raise TypeError(
+            f"collate takes pydantic models, got {type(records[0]).__name__}. It takes dataclasses "
+            "and NamedTuples too; for a TypedDict, use RecordDataset(batch_size=...)"
+        )
     tensors: dict[str, Any] = for_transport(tensors_of(table_of(records)))
     return tensors
 
@@ -51,6 +55,8 @@ def _tensor(column: Any) -> Any:
     if innermost(column).dtype.kind == "O":
         return column.tolist()
     array = _padded(column)
+    if is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
 
 

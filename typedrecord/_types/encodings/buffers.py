@@ -115,7 +115,7 @@ class SerializedTensor(Encoding):
         return serialize_tensor(_tidy(array))
 
     def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
-        return parse_tensor(data)
+        return parse_tensor(data, dtype)
 
     def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
         return tensor_bytes(data)
