@@ -2,6 +2,8 @@
 
 import csv
 import gzip
+import subprocess
+import sys
 import tracemalloc
 from datetime import date
 from pathlib import Path
@@ -54,6 +56,29 @@ def test_verify_counts_every_fault_by_field_and_rule():
     assert report["summary"][0]["first"]["offset"] == report["faults"][0]["offset"]
     (short,) = run(f"verify data {MODEL} --json --summary", status=1).objects
     assert short == {"records": 1, "summary": report["summary"]}
+
+
+def test_the_audit_example_counts_five_planted_faults_exactly_and_loses_nothing():
+    example = Path(__file__).parents[2] / "examples" / "audit.py"
+    lines = subprocess.check_output(
+        [sys.executable, "-W", "error", example], text=True
+    ).splitlines()
+    planted = {
+        ("quantity", "greater_than"): 10,
+        ("price", "wrong_kind"): 25,
+        ("size", "literal_error"): 40,
+        ("email", "value_error"): 50,
+        ("id", "missing"): 125,
+    }
+    assert [line.split()[:3] for line in lines[1:6]] == [
+        [field, rule, str(1000 // every)] for (field, rule), every in planted.items()
+    ]
+    bad = sum(any(n % every == 0 for every in planted.values()) for n in range(1, 1001))
+    assert lines[6] == f"{1000 - bad} good records, {bad} faults"
+    assert lines[8:10] == [
+        f"kept {1000 - bad} and set aside {bad}",
+        "together they are the input: True",
+    ]
 
 
 def test_the_items_of_a_list_or_dict_count_as_one_field():
