@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import pickle
 import shutil
 from functools import cache
@@ -186,6 +187,42 @@ def test_a_loaded_state_serves_one_pass_and_only_its_own_epoch(rows):
         dataset.load_state_dict(state)
         dataset.set_epoch(epoch)
         assert [len(ids_of(dataset)), len(ids_of(dataset))] == [first_pass, 60]
+
+
+def test_a_state_that_the_main_process_loaded_serves_one_pass_of_a_worker(rows):
+    dataset = RecordDataset(rows, Row, resumable=True)
+    dataset.load_state_dict(state_after(dataset, 50)[1])
+    loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork")
+    assert [len(ids_of(loader)), len(ids_of(loader))] == [10, 60]
+
+
+def test_ranks_that_inherit_one_dataset_do_not_disturb_each_other(rows, caplog):
+    dataset = RecordDataset(rows, Row, **GLOBAL)
+    dataset.load_state_dict(state_after(dataset, 50)[1])
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+
+    def rank():
+        resumed = ids_of(dataset)
+        loader = DataLoader(
+            dataset,
+            30,
+            num_workers=1,
+            collate_fn=ids_of,
+            persistent_workers=True,
+            multiprocessing_context="fork",
+        )
+        dataset.set_epoch(1, start=5)
+        first = sum(map(len, loader))
+        dataset.set_epoch(2, start=7)
+        results.put((len(resumed), first, sum(map(len, loader)), caplog.messages))
+
+    for _ in range(2):
+        (process := context.Process(target=rank)).start()
+        process.join()
+        assert process.exitcode == 0
+        assert results.get() == (10, 55, 53, [])
+    assert len(dataset) == 10
 
 
 def test_a_state_follows_its_files_to_another_folder_and_is_refused_for_others(rows, tmp_path):

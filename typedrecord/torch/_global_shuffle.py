@@ -93,14 +93,13 @@ class GlobalShare(Plan):
     def events(self) -> Events:
         first, stop = self.read, self.deal.count(self.worker)
         size, most = self.deal.batch_size, self._records_at_once()
-        try:
-            while first < stop:
-                end = min(first + size, stop)
-                yield from self._fetch(self.order.at(self.deal.places(self.worker, first, end)))
-                # The first batch comes at once. Later ones share the cost of a fetch.
-                first, size = end, min(4 * size, most)
-        finally:
-            self.table.pool.close()
+        while first < stop:
+            end = min(first + size, stop)
+            yield from self._fetch(self.order.at(self.deal.places(self.worker, first, end)))
+            # The first batch comes at once. Later ones share the cost of a fetch.
+            first, size = end, min(4 * size, most)
+        # Not in a `finally`: this waits for reads, and the garbage collector may run inside one.
+        self.table.pool.close()
 
     def _records_at_once(self) -> int:
         is_remote = any(file.is_remote for file in self.sources.files)

@@ -3,82 +3,104 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from itertools import islice, repeat
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, takewhile
 
-from typedrecord._base.errors import TypedRecordError, locate
+import numpy as np
+
+from typedrecord._base.errors import TypedRecordError
 from typedrecord._base.payloads import Payloads
-from typedrecord._framing.scanner import CHUNK_BYTES, Damage
+from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._streams.scan import Events
 from typedrecord.torch._runs import mixed_run
 
 _RECORDS_AT_ONCE = 2048
 
-# A payload, and its file, number and offset.
-_Record = tuple[bytes, str | None, int, int]
-_Stream = Generator[_Record | Damage, None, None]
+
+class _OpenFile:
+    """A file's events, and the rows of its latest run that are not yet taken."""
+
+    def __init__(self, events: Events) -> None:
+        self.events = events
+        self.run: FrameRun
+        self.rows = range(0)
+
+
+class _Mixture:
+    """Copies of payloads from several runs. Decoding each few by themselves would be slow."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._sizes: list[np.typing.NDArray[np.int64]] = []
+        # For each addition: its first row here, and each file's run and first row in that.
+        self._origins: list[tuple[int, list[tuple[FrameRun, int]]]] = []
+        self._count = self._bytes = 0
+
+    def is_full(self) -> bool:
+        return self._count >= _RECORDS_AT_ONCE or self._bytes >= CHUNK_BYTES
+
+    def add(self, files: list[_OpenFile], rounds: int) -> None:
+        """Take one record from each file, so many times over."""
+        self._origins.append((self._count, [(file.run, file.rows.start) for file in files]))
+        views, sizes = [], []
+        for file in files:
+            taken = file.run.payloads.select(slice(file.rows.start, file.rows.start + rounds))
+            file.rows = file.rows[rounds:]
+            spans = map(slice, taken.starts.tolist(), taken.ends.tolist())
+            views.append(map(taken.buffer.__getitem__, spans))
+            sizes.append(taken.ends - taken.starts)
+        self._chunks.append(b"".join(chain.from_iterable(zip(*views, strict=True))))
+        self._sizes.append(np.array(sizes).T.ravel())
+        self._count += rounds * len(files)
+        self._bytes += len(self._chunks[-1])
+
+    def as_events(self) -> Events:
+        if self._count:
+            sizes = np.concatenate(self._sizes)
+            joined, ends = memoryview(b"".join(self._chunks)), sizes.cumsum()
+            self._chunks.clear()
+            yield mixed_run(Payloads(joined, ends - sizes, ends), self._locate)
+
+    def _locate(self, error: TypedRecordError, row: int) -> None:
+        first, runs = next(origin for origin in reversed(self._origins) if origin[0] <= row)
+        rounds, turn = divmod(row - first, len(runs))
+        run, start = runs[turn]
+        run.locate(error, start + rounds)
 
 
 def interleaved(files: Iterator[Events], width: int) -> Events:
     """Reads `width` files at a time. When one ends, the next takes over its turn."""
-    held: list[_Record] = []
-    held_bytes = 0
-    with closing(_in_turn(map(_records_of, files), width)) as items:
-        try:
-            for item in items:
-                if isinstance(item, Damage):
-                    yield from _flush(held)
-                    yield item
-                    continue
-                held.append(item)
-                held_bytes += len(item[0])
-                if len(held) == _RECORDS_AT_ONCE or held_bytes >= CHUNK_BYTES:
-                    yield from _flush(held)
-                    held_bytes = 0
-        except TypedRecordError:
-            yield from _flush(held)  # The good records before a fault are delivered.
-            raise
-        yield from _flush(held)
-
-
-def _in_turn(streams: Iterator[_Stream], width: int) -> _Stream:
-    turns = deque(islice(streams, width))
+    unopened = map(_OpenFile, files)
+    turns, mixture = deque(islice(unopened, width)), _Mixture()
     try:
         while turns:
-            item = next(turns[0], None)
-            if item is None:
+            # Whole rounds if every file has records at hand, else up to the first that has none.
+            if ready := list(takewhile(lambda file: file.rows, turns)):
+                rounds = min(len(file.rows) for file in ready) if len(ready) == len(turns) else 1
+                mixture.add(ready, min(rounds, _RECORDS_AT_ONCE // len(ready) + 1))
+                turns.rotate(-len(ready))
+                if mixture.is_full():
+                    yield from mixture.as_events()
+                    mixture = _Mixture()
+                continue
+            try:
+                event = next(turns[0].events, None)
+            except (TypedRecordError, OSError):
+                yield from mixture.as_events()  # The good records before a fault are delivered.
+                raise
+            if event is None:
                 turns.popleft()
-                turns.extendleft(islice(streams, 1))
-            else:
-                turns.rotate(-1)
-                yield item
-    finally:
-        for stream in turns:
-            stream.close()
-
-
-def _records_of(events: Events) -> _Stream:
-    with closing(events):
-        for event in events:
-            if isinstance(event, Damage):
+                turns.extendleft(islice(unopened, 1))
+            elif isinstance(event, Damage):
+                yield from mixture.as_events()
+                mixture = _Mixture()
                 yield event
-            elif event is not None:
-                found = event.payloads
-                spans = map(slice, found.starts.tolist(), found.ends.tolist())
-                payloads = map(bytes, map(found.buffer.__getitem__, spans))
-                yield from zip(
-                    payloads, repeat(event.path), event.records, event.offsets().tolist()
-                )
-
-
-def _flush(held: list[_Record]) -> Events:
-    """Empties `held` into one run, since decoding many short runs would be slow."""
-    if held:
-        records = held.copy()
-        held.clear()
-        payloads = Payloads.join([record[0] for record in records])
-        yield mixed_run(payloads, lambda error, row: locate(error, *records[row][1:]))
+            else:
+                turns[0].run, turns[0].rows = event, range(len(event))
+        yield from mixture.as_events()
+    finally:
+        for file in turns:
+            file.events.close()
 
 
 def fast_forward(

@@ -4,35 +4,15 @@ from __future__ import annotations
 
 import logging
 from dataclasses import astuple, fields
-from typing import Any
 
-import torch
 from torch.utils.data import get_worker_info
 
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark
+from typedrecord.torch._sharing import SharedIntegers
 from typedrecord.torch._trainers import Advice
 
 _log = logging.getLogger("typedrecord")
-
-
-class _SharedIntegers:
-    """Integers in shared memory, which reach workers that are running. A copy has its own."""
-
-    def __init__(self, count: int) -> None:
-        self.__setstate__({"_values": torch.zeros(count, dtype=torch.int64, device="cpu")})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._values: Any = state["_values"]
-        if not self._values.is_shared():
-            self._values.share_memory_()
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return self._values.numpy()[index].tolist()
-
-    def __setitem__(self, index: int | slice, value: Any) -> None:
-        self._values.numpy()[index] = value
-
 
 # One block of shared memory holds all of these, since each block takes a file descriptor.
 _EPOCH, _START = 0, 1  # As `set_epoch` left them.
@@ -51,7 +31,7 @@ class Progress:
     def __init__(self) -> None:
         self.latest: Bookmark | None = None
         """Of the pass that this process is in."""
-        self._shared = _SharedIntegers(_LOADED.stop + len(_WARNED))
+        self._shared = SharedIntegers(_LOADED.stop + len(_WARNED))
         self._loaded_in_worker: Bookmark | None = None
 
     def warn(self, advice: Advice) -> None:
@@ -62,6 +42,7 @@ class Progress:
 
     def set_epoch(self, epoch: int, start: int, *, order_matters: bool) -> None:
         shared = self._shared
+        shared.take_own_row()
         is_unused = not shared[_PASSES]
         by_accelerate = _trainers.is_called_by_accelerate()
         was_by_user, shared[_SET_BY_USER] = shared[_SET_BY_USER], not by_accelerate
@@ -86,6 +67,7 @@ class Progress:
         if get_worker_info() is not None:
             self._loaded_in_worker = mark
         else:
+            self._shared.take_own_row()
             self._shared[_LOADED], self._shared[_IS_LOADED] = astuple(mark), True
             self._shared[_PASSES] = self._shared[_RAN_IN_WORKERS] = 0
 
@@ -98,13 +80,16 @@ class Progress:
         return Bookmark(self._shared[_EPOCH], self._shared[_START])
 
     def begin(self, mark: Bookmark) -> None:
-        """A loaded state serves one pass. Workers leave a shared one, since each must see it."""
+        """A loaded state serves one pass. Several workers leave it, since each must see it."""
         self.latest, self._loaded_in_worker = mark, None
-        if get_worker_info() is None:
-            self._shared[_IS_LOADED] = False
+        if mark.workers == 1 and self._shared[_IS_LOADED]:
+            self._shared.take_own_row()
+            self._shared[_IS_LOADED] = not self._shared.has_own_row
 
     def count_pass(self, *, order_repeats: bool) -> None:
         """One process calls this in each pass."""
+        if not self._shared.has_own_row:
+            return  # Other ranks would count in the same row.
         if order_repeats and self._shared[_PASSES] > self._shared[_SPARE_PASSES]:
             self.warn(Advice.ORDER_REPEATS)
         self._shared[_PASSES] += 1

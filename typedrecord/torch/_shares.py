@@ -16,8 +16,10 @@ from typedrecord._index.hopping import stored_compression
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.parts import Part, divide
 from typedrecord._reader.plan import Plan, listed_count
+from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import Events
+from typedrecord._streams.sources import Sources
 from typedrecord.torch._interleaving import fast_forward, interleaved
 from typedrecord.torch._runs import mixed_run
 
@@ -116,10 +118,17 @@ def _rows_of(run: FrameRun, rows: NDArray[np.int64]) -> FrameRun:
     return mixed_run(run.payloads.select(rows), lambda error, n: run.locate(error, rows.item(n)))
 
 
+def loaded_catalog(sources: Sources) -> Catalog:
+    """One that has read its manifests, so that the threads of `map_files` do not each ask."""
+    catalog = Catalog(sources)
+    catalog.manifests_of(sources.files)
+    return catalog
+
+
 def count_each(plan: Plan) -> list[int]:
     """Each file's number of records."""
-    catalog = Catalog(plan.sources)
-    return [plan._count_part(Part(file), catalog) for file in plan.sources.files]
+    catalog = loaded_catalog(plan.sources)
+    return map_files(lambda file: plan._count_part(Part(file), catalog), plan.sources.files)
 
 
 def parts_for(files: Sequence[Input], rank: Place, worker: Place) -> list[Part]:

@@ -10,10 +10,12 @@ from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError
 from typedrecord._manifest.catalog import Catalog
+from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Input
 from typedrecord._streams.sources import Sources
 from typedrecord.torch._epochs import Bookmark, Ordering
 from typedrecord.torch._progress import Progress
+from typedrecord.torch._shares import loaded_catalog
 
 _VERSION = 1
 _TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
@@ -21,8 +23,9 @@ _TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed on
 
 class States:
     def __init__(self, sources: Sources, ordering: Ordering, progress: Progress) -> None:
-        catalog = Catalog(sources)
-        described = repr([(_identity(file, catalog), _selected(file)) for file in sources.files])
+        catalog = loaded_catalog(sources)
+        identities = map_files(lambda file: _identity(file, catalog), sources.files)
+        described = repr([*zip(identities, map(_selected, sources.files), strict=True)])
         self.files_digest = hashlib.sha256(described.encode()).hexdigest()[:32]
         self._fixed = {"version": _VERSION, "files": self.files_digest, **asdict(ordering)}
         self._progress = progress
@@ -46,7 +49,8 @@ class States:
             not isinstance(state, Mapping)
             or any(name not in state for name in self._fixed)
             or any(type(state.get(name)) is not int for name in names)
-            or any(state[name] < 0 for name in names if name != "epoch")
+            or not all(0 <= state[name] < 2**63 for name in names if name != "epoch")
+            or state["rank"] >= state["ranks"]
         ):
             raise ValueError(
                 "this is not what a RecordDataset's state_dict returned. "
