@@ -6,54 +6,53 @@ import functools
 from collections.abc import Iterator
 from typing import Any, Unpack, overload
 
-import numpy as np
-from pydantic import BaseModel
-
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.extras import needs_extra
-from typedrecord._batches.batch import Batch, Ragged, innermost, offsets_of, ragged
-from typedrecord._batches.dataframes import COMPLEX_PARTS
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.batcher import SizingBatcher
+from typedrecord._batches.gaps import find_gaps, optional_paths, without_gaps
 from typedrecord._batches.tables import Table, gather
+from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import codec_for, required_schema
 from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.reader import Reader
-from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
 from typedrecord._streams.sources import Source
-from typedrecord._types.elements import ELEMENTS
 
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa
 
-__all__ = ["arrow_schema", "to_table"]
+    from typedrecord._batches.to_arrow import record_batch, record_batches
+
+__all__ = ["arrow_schema", "scan", "to_table"]
+
+_Model = type[Any] | Schema | Codec[Any]
 
 _CHUNK_ROWS = 8192
-_MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
+_CHUNK_BYTES = 8 << 20
 
 
-def arrow_schema(model: type[BaseModel] | Schema) -> pa.Schema:
+def arrow_schema(model: _Model) -> pa.Schema:
     """Return the Arrow schema of the model's tables: one column for each top-level field.
 
     Raises SchemaError if the model cannot be stored.
     """
     schema = required_schema(codec_for(model), "an Arrow table")
-    return _record_batch(schema, gather(schema.columns, [])).schema
+    return record_batch(schema, gather(schema.columns, [])).schema
 
 
 @overload
 def to_table(source: Batch) -> pa.Table: ...
 @overload
-def to_table(
-    source: Source, model: type[BaseModel] | Schema, **options: Unpack[ReaderOptions]
-) -> pa.Table: ...
+def to_table(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> pa.Table: ...
 def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     """Return all the records of `source`, or those of one `Batch`, as an Arrow table.
 
     `source` and `options` are those of `Reader`. Records are checked as batches are, so Python
     validators do not run. A batch's table may share its memory.
 
-    Raises what `Reader.batches` does, and TypeError unless files come with a model and a batch
-    comes alone.
+    Raises what `Reader.batches` does, TypeError unless files come with a model and a batch comes
+    alone, and EncodeError for a batch that was edited so that its gaps are unclear.
     """
     if isinstance(source, Batch):
         if model is not None or options:
@@ -61,130 +60,55 @@ def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
         if source._schema_json is None:
             raise SchemaError("this batch has no schema, since no reader made it")
         schema = _parsed_schema(source._schema_json)
-        return pa.Table.from_batches(list(_chunks(schema, Table.of(source))))
+        return pa.Table.from_batches(list(record_batches(schema, _as_edited(source, schema))))
     if model is None:
         raise TypeError("to_table(source, model) needs a model; typedrecord.infer finds a schema")
     columns = arrow_schema(model)
     with Reader(source, model, **options) as reader:
-        schema = required_schema(reader._codec, "an Arrow table")
-        tables = map(Table.of, reader.batches(_CHUNK_ROWS))
-        chunks = [chunk for table in tables for chunk in _chunks(schema, table)]
-    return pa.Table.from_batches(chunks, columns)
+        return pa.Table.from_batches(list(_chunks(reader, reader.batches(_CHUNK_ROWS))), columns)
+
+
+def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> _Scan:
+    """Return the records of `source` as something that DuckDB, Polars and PyArrow can query.
+
+    It has `__arrow_c_stream__`. Each query reads the files afresh, a piece at a time, so they need
+    not fit in memory. `source` and `options` are those of `Reader`, and records are checked as
+    batches are.
+
+    Raises at once what `Reader` does. An error in the records comes during a query, as the
+    querying library's own exception with our message in it.
+    """
+    return _Scan(Reader(source, model, **options))
+
+
+class _Scan:
+    def __init__(self, reader: Reader[Any]) -> None:
+        self._reader = reader
+        self._schema = arrow_schema(reader._codec)
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = self._reader
+        batches = reader._batches(SizingBatcher(reader._codec, _CHUNK_ROWS, _CHUNK_BYTES))
+        stream = pa.RecordBatchReader.from_batches(self._schema, _chunks(reader, batches))
+        return stream.__arrow_c_stream__(requested_schema)
+
+
+def _chunks(reader: Reader[Any], batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
+    schema = required_schema(reader._codec, "an Arrow table")
+    for batch in batches:
+        yield from record_batches(schema, Table.of(batch))
+
+
+def _as_edited(batch: Batch, schema: Schema) -> Table:
+    """The batch with a mask that is True wherever a gap has been filled in."""
+    if not batch._given_out:
+        return Table.of(batch)
+    columns = batch._with_gaps()
+    masks = batch._nested_masks() | find_gaps(columns, optional_paths(schema.columns)).masks
+    return Table(batch.size, {path: without_gaps(c) for path, c in columns.items()}, masks)
 
 
 _parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)
-
-
-def _chunks(schema: Schema, table: Table) -> Iterator[pa.RecordBatch]:
-    try:
-        yield _record_batch(schema, table)
-    except OverflowError:
-        if table.size < 2:
-            raise
-        yield from _chunks(schema, table.rows(0, table.size // 2))
-        yield from _chunks(schema, table.rows(table.size // 2, table.size))
-
-
-def _record_batch(schema: Schema, table: Table) -> pa.RecordBatch:
-    if not schema.columns:
-        return pa.RecordBatch.from_struct_array(pa.array([{}] * table.size, pa.struct([])))
-    records, _ = _Builder(table).array(schema._layout.root, table.columns, None, False)
-    return pa.RecordBatch.from_struct_array(records)
-
-
-class _Builder:
-    """`values` has each column at the part's depth. `nulls` is None where there can be none."""
-
-    def __init__(self, table: Table) -> None:
-        self._masks = table.masks
-
-    def array(
-        self, part: Part, values: dict[str, Any], nulls: Any, in_nullable: bool
-    ) -> tuple[pa.Array, bool]:
-        """The part's array, and whether it is nullable. So may be a struct that it is in."""
-        can_be_absent = in_nullable or nulls is not None
-        match part:
-            case Column():
-                array = _leaves(part, values[part.path], part.shape, nulls)
-            case Optional():
-                return self.array(part.inner, values, ~innermost(self._masks[part.path]), True)
-            case Repeated():
-                inside = {column.path: _items(values[column.path]) for column in part.columns}
-                items, _ = self.array(part.inner, inside, None, False)
-                nest = _maps if part.node.container == "dict" else _lists
-                array = nest(values[part.columns[0].path], items, nulls)
-            case Group():
-                array = self._structs(part, values, nulls, can_be_absent)
-        if pa.types.is_fixed_size_list(array.type) and can_be_absent:
-            array = _unfixed(array)
-        return array, nulls is not None
-
-    def _structs(
-        self, group: Group, values: dict[str, Any], nulls: Any, can_be_absent: bool
-    ) -> pa.Array:
-        arrays, fields = [], []
-        for child in group.children:
-            lacking = child.member and _lacking(child.member, values)
-            array, nullable = self.array(child.inner, values, lacking, can_be_absent)
-            arrays.append(array)
-            fields.append(pa.field(child.path.removeprefix(f"{group.path}."), array.type, nullable))
-        return pa.StructArray.from_arrays(arrays, fields=fields, mask=_mask(nulls))
-
-
-def _unfixed(array: pa.FixedSizeListArray) -> pa.ListArray:
-    """PyArrow cannot read an absent list of fixed size back from Parquet."""
-    lengths = array.value_lengths().fill_null(0).to_numpy()
-    items = array.flatten()
-    return _lists(ragged(items, offsets_of(lengths)), items, array.is_null())
-
-
-def _lacking(member: Member, values: dict[str, Any]) -> Any:
-    tags = values[member.tag_path]
-    return ~np.isin(tags, np.array(member.tags, tags.dtype))
-
-
-def _mask(nulls: Any) -> pa.Array | None:
-    return None if nulls is None else pa.array(nulls, pa.bool_())
-
-
-def _items(rows: Any) -> Any:
-    """A column without its outermost level of rows."""
-    return rows.values if isinstance(rows, Ragged) else rows.reshape(-1, *rows.shape[2:])
-
-
-def _offsets(rows: Ragged) -> pa.Array:
-    if rows.offsets[-1] > _MAX_OFFSET:
-        raise OverflowError("one field has more items than an Arrow list holds")
-    return pa.array(rows.offsets, pa.int32())
-
-
-def _lists(rows: Any, items: pa.Array, nulls: Any) -> pa.Array:
-    # Items are always declared nullable, as those of pa.list_ and of other libraries are.
-    if isinstance(rows, Ragged):
-        return pa.ListArray.from_arrays(_offsets(rows), items, mask=_mask(nulls))
-    return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=_mask(nulls))
-
-
-def _maps(rows: Ragged, entries: pa.StructArray, nulls: Any) -> pa.Array:
-    offsets = _offsets(rows)
-    if nulls is not None:  # A null offset makes a null map.
-        offsets = pa.array(offsets.to_numpy(), mask=np.append(nulls, False))
-    return pa.MapArray.from_arrays(offsets, entries.field(0), entries.field(1))
-
-
-def _leaves(column: Column, values: Any, dims: tuple[int | None, ...], nulls: Any) -> pa.Array:
-    if dims:
-        return _lists(values, _leaves(column, _items(values), dims[1:], None), nulls)
-    if values.dtype.kind == "c":
-        parts = [pa.array(values.real), pa.array(values.imag)]
-        return pa.StructArray.from_arrays(parts, COMPLEX_PARTS, mask=_mask(nulls))
-    if values.dtype == object:
-        kind = pa.string() if ELEMENTS[column.element].text else pa.binary()
-        array = pa.array(values, kind, mask=nulls)
-        if isinstance(array, pa.ChunkedArray):
-            raise OverflowError("one field has more bytes than an Arrow array holds")
-        return array
-    if column.scalar and (arrow := column.scalar.stored_as.arrow):
-        kind = getattr(pa, arrow[0])(*arrow[1:])
-        return pa.array(values.astype(f"int{kind.bit_width}"), kind, mask=nulls)
-    return pa.array(values, mask=nulls)

@@ -3,13 +3,13 @@ import pickle
 import warnings
 import weakref
 from datetime import date, timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, SAMPLES, Sample
@@ -295,3 +295,41 @@ def test_a_column_with_gaps_behaves_as_an_ordinary_array(tmp_path):
     with warnings.catch_warnings(action="error"):
         np.save(tmp_path / "a.npy", column)
     assert_equal(np.load(tmp_path / "a.npy"), same)
+
+
+def test_a_new_column_must_not_have_values_where_the_others_say_none():
+    batch = batch_of([Gappy(user=User(id=1)), Gappy()])
+    assert pack_batch(GAPPY, {**batch, "user.id": np.array([1, 0])}) == pack_batch(GAPPY, batch)
+    with pytest.raises(tr.EncodeError, match="other columns say that 'user' is None") as caught:
+        pack_batch(GAPPY, {**batch, "user.id": [1, 2]})
+    assert (caught.value.record, caught.value.field) == (1, "user.id")
+
+
+def test_a_list_of_a_columns_rows_is_refused_if_they_have_gaps():
+    with pytest.raises(tr.EncodeError, match="whose gaps a list does not keep") as caught:
+        written(lambda x, present: list(x), [(1, 2), None], tuple[int, int] | None)
+    assert caught.value.record == 1
+
+
+def test_zeros_that_may_have_come_from_a_column_with_gaps_are_warned_of(caplog):
+    codec = tr.codec_for(model := model_of(int, warned_of=(int | None, None)))
+    whole, gappy = (batch_of([model(x=1, warned_of=value)], codec) for value in (0, None))
+    held = gappy["warned_of"]
+    pack_batch(codec, {"x": [1], "warned_of": whole["warned_of"].tolist()})
+    assert not caplog.records
+    for _ in range(2):
+        pack_batch(codec, {"x": [1], "warned_of": gappy["warned_of"].tolist()})
+    assert held is gappy["warned_of"]
+    assert ["each None is stored as a zero" in r.message for r in caplog.records] == [True]
+
+
+def test_a_member_that_an_edited_tag_gives_a_field_needs_its_value():
+    cat = model_of(Literal["cat"])
+    bird = model_of(Literal["bird"], wings=(int, ...))
+    codec = tr.codec_for(model := model_of(Annotated[cat | bird, Field(discriminator="x")]))
+    batch = batch_of([model(x=cat(x="cat"))], codec)
+    batch["x.x"][0] = "bird"
+    with pytest.raises(tr.EncodeError, match="this member needs one"):
+        pack_batch(codec, batch)
+    batch["x.wings"][0] = 0
+    assert codec.unpack(pack_batch(codec, batch)[0]).x == bird(x="bird", wings=0)

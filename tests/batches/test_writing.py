@@ -1,15 +1,21 @@
 import enum
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, Literal
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import typedrecord as tr
-from tests.batches.samples import PAYLOADS, Sample
+from tests.batches.samples import PAYLOADS, Box, Sample
+from tests.codec.columns import batches_of
+from tests.generated import models_with_records
 from tests.payloads import model_of
+from typedrecord._batches.reading import TableDecoder
 from typedrecord._batches.writing import pack_batch
+from typedrecord.testing import assert_equal
 
 
 @pytest.mark.parametrize(
@@ -118,3 +124,135 @@ def test_write_batch_warns_when_a_bare_float_loses_whole_digits():
     model = model_of(float, unique_to_this_test=(int, 0))
     with pytest.warns(UserWarning, match="1700000001.0 is stored as"):
         pack_batch(tr.codec_for(model), {"x": np.array([1700000001.0])})
+
+
+def stored(annotation, column):
+    codec = tr.codec_for(model_of(annotation))
+    return [codec.unpack(payload).x for payload in pack_batch(codec, {"x": column})]
+
+
+@settings(max_examples=100)
+@given(models_with_records(most=5), st.data())
+def test_write_batch_gives_the_bytes_of_write_for_any_rows_of_a_batch(drawn, data):
+    model, instances = drawn
+    codec = tr.codec_for(model)
+    payloads = [codec.pack(record) for record in instances]
+    (batch,), _ = batches_of(model, payloads)
+    rows = data.draw(st.lists(st.integers(0, batch.size - 1), min_size=1, max_size=6))
+    expected = [payloads[row] for row in rows]
+    assert pack_batch(codec, batch.take(rows)) == expected
+    assert pack_batch(codec, {path: column[rows] for path, column in batch.items()}) == expected
+
+
+def test_valid_columns_are_not_read_back(monkeypatch):
+    (batch,), _ = batches_of(Sample, PAYLOADS)
+    monkeypatch.setattr(TableDecoder, "decode", lambda *_: pytest.fail("a record was read back"))
+    assert pack_batch(tr.codec_for(Sample), batch) == PAYLOADS
+
+
+def test_columns_need_not_be_contiguous_or_in_native_byte_order():
+    grid = np.arange(12, dtype=">i4").reshape(2, 6)
+    assert stored(int, grid[:, 1]) == [1, 7]
+    assert stored(list[int], grid.T[::-3]) == [[5, 11], [2, 8]]
+    raw = Annotated[tr.Array[np.int32], tr.Shape(3), tr.Raw()]
+    assert_equal(stored(raw, grid[:, ::2]), list(np.int32([[0, 2, 4], [6, 8, 10]])))
+
+
+def test_sets_and_dicts_are_stored_in_order_whatever_order_they_come_in():
+    codec = tr.codec_for(model := model_of(set[str], y=(dict[int, Box], ...)))
+    boxes = {2: {"label": "a"}, 1: {"label": "b", "score": 0.5}}
+    payloads = pack_batch(codec, {"x": [["b", "a", "b"], []], "y": [boxes, {}]})
+    assert payloads == [codec.pack(model(x={"a", "b"}, y=boxes)), codec.pack(model(x=[], y={}))]
+
+
+def test_a_dict_whose_keys_are_edited_in_a_batch_keeps_each_gap_with_its_key():
+    codec = tr.codec_for(model := model_of(dict[int, Box]))
+    none, half = Box(label="a"), Box(label="b", score=0.5)
+    (batch,), _ = batches_of(model, [codec.pack(model(x={1: none, 2: half}))])
+    batch["x.keys"].values[:] = [5, 4]
+    assert codec.unpack(pack_batch(codec, batch)[0]).x == {4: half, 5: none}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "column", "cause"),
+    [
+        (set[float], [[], [0.1, 0.1 + 1e-12]], "two items are the same when stored"),
+        (set[tr.Float32], np.array([[1, 1], [2**24, 2**24 + 1]]), "two items are the same"),
+        (dict[float, int], [{}, {0.1: 1, 0.1 + 1e-12: 2}], "a key is repeated"),
+        (timedelta, [np.timedelta64(1, "D"), np.timedelta64(1, "M")], "not a fixed number"),
+        (datetime, np.array([0, 2**62], "datetime64[s]"), "does not fit"),
+        (date, np.array(["2020-01-01", "2020-01-01T12"], "datetime64[h]"), "does not fit"),
+        (tr.Float64, np.array([1, 2**53 + 1]), "would lose digits"),
+        (float, np.array([1, 1e39]), "too large for float32"),
+        (tr.Array[np.float16], np.array([[1], [1e5]]), "does not fit in float16"),
+        (tr.Array[np.int8], tr.Ragged([1, 128], [0, 1, 2]), "128 does not fit in int8"),
+        (tr.Array[np.bool_], tr.Ragged([1, 2], [0, 1, 2]), "2 does not fit in bool"),
+        (tr.Array[np.float32], np.array([[1], [1j]]), "complex values"),
+        (list[int], tr.Ragged(np.ma.masked_equal([1, 2], 2), [0, 1, 2]), "got None"),
+        (str, np.array(["a", "\ud800"], object), "lone surrogate"),
+    ],
+)
+def test_a_cast_that_would_change_a_value_is_refused_at_its_row(annotation, column, cause):
+    with pytest.raises(tr.EncodeError, match=cause) as caught:
+        stored(annotation, column)
+    assert caught.value.record == 1
+
+
+@pytest.mark.parametrize(
+    ("annotation", "column", "message"),
+    [
+        (tr.Float32, np.array([2**24 + 1]), "16777217 loses digits as float32"),
+        (tr.Float32, [2**24 + 1, 0.5], "16777217 loses digits as float32"),
+        (tr.Array[np.float16], np.array([[2049]]), "2049 loses digits as float16"),
+        (tr.Array[np.float64], [[2**53 + 1]], "9007199254740993 loses digits as float64"),
+        (float, np.array([1e-60]), "1e-60 is too small as float32, and is stored as 0.0"),
+        (float, [1, 1e-60], "1e-60 is too small"),
+        (tr.Array[np.float16], [[1e-9]], "1e-09 is too small as float16"),
+    ],
+)
+def test_rounding_that_does_more_than_drop_decimals_warns_once(annotation, column, message, caplog):
+    codec = tr.codec_for(model_of(annotation, **{f"only_{id(column)}": (int, 0)}))
+    for _ in range(2):
+        pack_batch(codec, {"x": column})
+    assert [message in record.message for record in caplog.records] == [True]
+
+
+def test_ordinary_rounding_is_silent(caplog):
+    assert stored(float, np.array([0.1, 0])) == [np.float32(0.1), 0]
+    assert stored(tr.Float32, np.array([2**30])) == [2**30]
+    assert not caplog.records
+
+
+def test_a_masked_array_of_nanoseconds_keeps_its_unit():
+    column = np.ma.array(np.array([1000, 5], "timedelta64[ns]"), mask=[False, True])
+    assert stored(timedelta | None, column) == [timedelta(microseconds=1), None]
+
+
+@pytest.mark.parametrize("encoding", [(), (tr.Raw(),), (tr.SerializedTensor(),)])
+def test_an_empty_array_keeps_its_whole_shape(encoding):
+    array = Annotated[tr.Array[np.int8], tr.Shape(None, None, None), *encoding]
+    codec = tr.codec_for(model := model_of(array | None))
+    shapes = [(0, 5, 2), (1, 1, 1), (2, 0, 3), (0, 0, 4)]
+    payloads = [
+        codec.pack(model(x=None)),
+        *(codec.pack(model(x=np.ones(shape, np.int8))) for shape in shapes),
+    ]
+    batches, _ = batches_of(model, payloads, size=3)
+    assert [payload for batch in batches for payload in pack_batch(codec, batch)] == payloads
+    assert pack_batch(codec, {"x": list(batches[1]["x"])}) == payloads[3:]
+    assert pack_batch(codec, {"x": np.ones((1, 0, 5, 2), np.int8)}) == payloads[1:2]
+
+
+def test_a_batch_that_a_program_makes_is_written_by_its_masks():
+    batch = tr.Batch({"x": np.array([5, 6])}, 2, {"x": np.array([False, True])})
+    codec = tr.codec_for(model_of(int | None))
+    assert [codec.unpack(payload).x for payload in pack_batch(codec, batch)] == [None, 6]
+    assert pack_batch(codec, batch.take([0])) == pack_batch(codec, {"x": [None]})
+
+
+def test_a_row_past_max_record_bytes_is_refused(tmp_path):
+    with tr.Writer(tmp_path / "a", model_of(bytes), max_record_bytes=50) as writer:
+        writer.write_batch({"x": [b"a"] * 9})
+        with pytest.raises(tr.EncodeError, match="more than max_record_bytes") as caught:
+            writer.write_batch({"x": [b"a", bytes(50)]})
+    assert caught.value.record == 1

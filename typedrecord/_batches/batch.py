@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
-from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above
+from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above, note_latest
 from typedrecord._batches.ragged import (
     Ragged,
     Rows,
@@ -76,16 +76,25 @@ class Batch(Mapping[str, Any], Generic[T]):
         vars(self).update({"_given_out": {}} | state)  # An older pickle lacks it.
 
     def __getitem__(self, path: str) -> Any:
-        try:
-            column = self._columns[path]
-        except KeyError:
-            raise KeyError(f"no column {path!r}; there are {brief(list(self))}") from None
+        if path not in self._columns:
+            raise KeyError(f"no column {path!r}; there are {brief(list(self))}")
         if not self._masks:
-            return column
+            return self._columns[path]
+        note_latest(path, column := self._column_with_gaps(path, self._masks))
+        return column
+
+    def _with_gaps(self) -> dict[str, Any]:
+        """All the columns, each knowing its gaps."""
+        if not self._masks:
+            return dict(self._columns)
+        return {path: self._column_with_gaps(path, self._masks) for path in self._columns}
+
+    def _column_with_gaps(self, path: str, nested: dict[str, Any]) -> Any:
+        column = self._columns[path]
         if (masks := self._given_out.get(path)) is None:
-            if not (levels := levels_above(path, self._masks)):
+            if not (levels := levels_above(path, nested)):
                 return column
-            depths = {level: depth_of(self._masks[level]) for level in levels}
+            depths = {level: depth_of(nested[level]) for level in levels}
             masks = self._given_out[path] = ColumnMasks(path, self.present, depths)
         masks.present = self.present
         column = self._columns[path] = give_out(column, masks)

@@ -13,6 +13,7 @@ import numpy as np
 from typedrecord._base.errors import DecodeError
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import Batch
+from typedrecord._batches.ragged import bytes_in
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
@@ -109,3 +110,20 @@ class Batcher:
     def _emit(self) -> Batch:
         pending, self._pending, self._held = self._pending, [], 0
         return Table.join(pending).to_batch(self._decoder.schema_json)
+
+
+class SizingBatcher(Batcher):
+    """Chooses each batch's size from the one before, to hold about so many bytes."""
+
+    def __init__(self, codec: Codec[Any], most_rows: int, target_bytes: int) -> None:
+        super().__init__(codec, 1, drop_remainder=False)
+        self._most_rows, self._target_bytes = most_rows, target_bytes
+
+    def _emit(self) -> Batch:
+        batch = super()._emit()
+        fitting = (
+            self._target_bytes * batch.size // (1 + sum(map(bytes_in, batch._columns.values())))
+        )
+        # It grows by steps, since a few small records say little about the next.
+        self._size = max(1, min(fitting, self._most_rows, 16 * batch.size))
+        return batch

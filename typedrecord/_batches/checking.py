@@ -1,26 +1,18 @@
-"""A column's values, checked all at once. A check may doubt a valid value, never pass a bad one."""
+"""A leaf's column from the wire's values to checked ones, for reading."""
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
-from typedrecord._batches.batch import offsets_of
+from typedrecord._batches.rules import LeafRules
 from typedrecord._batches.tables import Trail
-from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column
 from typedrecord._types.elements.base import TEXT_CHANGES, Require
-
-
-def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[np.bool_]:
-    fine: NDArray[np.bool_] = lengths >= (limits.min_length or 0)
-    return fine if limits.max_length is None else fine & (lengths <= limits.max_length)
 
 
 class Screen:
@@ -28,58 +20,28 @@ class Screen:
         self._column = column
         self._dtype = np.dtype(column.dtype)
         self._width = math.prod(filter(None, column.shape))
-        self._limits = column.constraints.declared()
-        container = column.lists[-1].node.container if column.lists else None
-        self._sorted = container in ("set", "frozenset") or (
-            container == "dict" and column.field.name == "keys"
-        )
-        self._same_shapes = container == "array" and None in column.shape
+        self._rules = LeafRules(column)
         *above, own = (level for level in column.levels if isinstance(level, Child))
         self.fills_default = (
             isinstance(column.leaf, nodes.Scalar)
             and not column.leaf.stored_as.width
             and own.field.default is not None
             and all(child.if_missing == "inside" for child in above)
-            and self._limits.keys().isdisjoint(TEXT_CHANGES)  # Those leave a default as it is.
-        )
-        self._as_stored = (
-            isinstance(column.leaf, nodes.Scalar)
-            and column.leaf.stored_as.as_is
-            and not (self._limits or self._sorted or column.leaf.choices)
+            # Those leave a default as it is.
+            and column.constraints.declared().keys().isdisjoint(TEXT_CHANGES)
         )
 
     def scalars(self, values: Any, byte_sizes: Any, trail: Trail, require: Require) -> Any:
-        if self._as_stored:
+        if self._rules.take_anything and not self._column.shape:
             return values
-
-        def require_each(fine: Any) -> None:
-            require(fine.reshape(-1, self._width).all(axis=1))
-
+        require_each = self._rules.for_each_item(require)
         assert self._column.scalar is not None
         element = self._column.scalar.stored_as
         if element.width:
             require_each(byte_sizes == element.width)
         values = element.column_from_wire(values, require_each)
-        if choices := self._column.scalar.choices:
-            allowed = frozenset(choices).__contains__
-            if values.dtype == object:
-                require_each(np.fromiter(map(allowed, values), bool, len(values)))
-            else:
-                require_each(np.isin(values, choices))
-        values = element.check_column(values, self._limits, self._validate, require_each)
-        if self._sorted:
-            before, after = values[:-1], values[1:]
-            nan_comes_last = (after != after) & (before == before)
-            _require_of_neighbours((after > before) | nan_comes_last, trail, require)
+        values = self._rules.check_scalars(values, _list_lengths(trail), require)
         return values.astype(self._dtype, copy=False).reshape(-1, *self._column.shape)
-
-    def _validate(self, value: Any) -> Any:
-        return self._validator.validate_python(value)
-
-    @functools.cached_property
-    def _validator(self) -> Any:
-        assert self._column.scalar is not None
-        return TypeAdapter(annotation_for(self._column.scalar, parse_json=False)).validator
 
     def arrays(
         self, raw: Any, sizes: Any, stored_shapes: Any, trail: Trail, require: Require
@@ -96,10 +58,7 @@ class Screen:
         if not encoding.holds_shape:
             stored = stored_shapes if node.stores_shape else None
             shapes = self._shapes(shapes[:, 0], stored, require)
-        if self._limits:
-            require(within_lengths(shapes[:, 0], node.constraints))
-        if self._same_shapes:
-            _require_of_neighbours((shapes[1:] == shapes[:-1]).all(axis=1), trail, require)
+        self._rules.check_shapes(shapes, _list_lengths(trail), require)
         return flat, shapes
 
     def _shapes(self, sizes: Any, stored: Any, require: Require) -> Any:
@@ -120,10 +79,5 @@ class Screen:
         return shapes
 
 
-def _require_of_neighbours(with_previous: Any, trail: Trail, require: Require) -> None:
-    """Of every leaf but the first in each row of the innermost list."""
-    starts = offsets_of(trail[-1][1])
-    fine = np.ones(starts[-1] + 1, bool)
-    fine[1:-1] = with_previous
-    fine[starts] = True
-    require(fine[:-1])
+def _list_lengths(trail: Trail) -> Any:
+    return trail[-1][1] if trail else None

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.payloads import Payloads
-from typedrecord._batches.batch import offsets_of
-from typedrecord._batches.checking import Screen, within_lengths
+from typedrecord._batches.checking import Screen
+from typedrecord._batches.ragged import sums_of
+from typedrecord._batches.rules import within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
@@ -53,24 +54,19 @@ class _Scope:
 
     def require_units(self, fine: NDArray[np.bool_]) -> None:
         if not fine.all():
-            raise Irregular(~fine if self.steps is None else _sums(~fine, self.steps) > 0)
+            raise Irregular(~fine if self.steps is None else sums_of(~fine, self.steps) > 0)
 
     def require_values(self, fine: NDArray[np.bool_]) -> None:
         if not fine.all():
-            self.require_units(_sums(~fine, self.per_unit) == 0)
+            self.require_units(sums_of(~fine, self.per_unit) == 0)
 
     def past(self, level: Optional | Member | Repeated, lengths: NDArray[Any]) -> _Scope:
         if isinstance(level, Repeated):
             self.require_values(within_lengths(lengths, level.node.constraints))
-        per_unit = lengths.astype(np.int64) if self.one_each else _sums(lengths, self.per_unit)
+        per_unit = lengths.astype(np.int64) if self.one_each else sums_of(lengths, self.per_unit)
         drops_keys = not isinstance(level, Repeated) and level.ragged is None
         reached = per_unit > 0 if drops_keys else self.reached
         return _Scope(per_unit, reached, (*self.trail, (level, lengths)), self.steps)
-
-
-def _sums(values: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    totals = offsets_of(values)[offsets_of(lengths)]
-    return totals[1:] - totals[:-1]
 
 
 @dataclass
@@ -178,7 +174,7 @@ class _Decoding:
                 scope.require_units(counts == scope.per_unit * strand.width)
             elif strand.lengths:
                 sizes = self._row_lengths([strand.lengths[-1]], scope)
-                scope.require_units(counts == _sums(sizes, scope.per_unit))
+                scope.require_units(counts == sums_of(sizes, scope.per_unit))
             else:
                 sizes = counts if scope.one_each else counts[scope.reached]
         return sizes

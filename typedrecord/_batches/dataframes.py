@@ -1,72 +1,102 @@
-"""Arrow tables and data frames as plain mappings of columns, without importing their libraries."""
+"""Mappings, Arrow tables and data frames as named columns, without importing their libraries."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from datetime import timedelta
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from typedrecord._base.errors import EncodeError
+from typedrecord._base.extras import needs_extra
 from typedrecord._base.fault import Fault, brief, each
 from typedrecord._base.numbers import to_numbers
-from typedrecord._batches.batch import offsets_of, ragged
-from typedrecord._batches.gapped import GappedArray
+from typedrecord._batches.given import Given, GivenArray, Indices, Mask
+from typedrecord._batches.ragged import Ragged
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column, Optional
-from typedrecord._types.elements import Convert
+from typedrecord._types.elements import Convert, Element
 
-# Arrow has no complex numbers, so one is a struct of these.
-COMPLEX_PARTS = ("real", "imag")
 
-_ARROW_NUMBERS = frozenset({*nodes.DTYPES, "halffloat", "float", "double"})
-_CUT_TIMES = ("time32", "time64", "date64")
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class DataFrame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Columns = Mapping[str, Any] | ArrowStream | DataFrame  # What `write_batch` takes.
+# For each path, the columns that are at it or inside it.
+ColumnsUnder = Mapping[str, Sequence[Column]]
+
 _PANDAS_INDEX = "__index_level_"  # What Arrow calls a frame's unnamed index.
+_PIECE_ROWS = 1 << 14  # Of an Arrow table, so that what is made of its columns stays small.
 
 
-class NanForGaps(list[Any]):
-    """A column from pandas in which NaN may mean that there is no value."""
-
-
-def columns_of(batch: Any, fields: Sequence[Column]) -> dict[str, Any]:
+def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
+    """The rows in order, as one or more mappings of names to columns."""
     if isinstance(batch, Mapping):
-        entries = list(batch.items())
-    elif hasattr(batch, "column_names"):  # Arrow.
-        named = zip(batch.column_names, batch.columns, strict=True)
-        entries = [entry for entry in named if not entry[0].startswith(_PANDAS_INDEX)]
-        if unstored := {f.path for f in fields} & range_indexes(batch.schema).keys():
-            raise EncodeError(
-                "the table has this pandas index only as a range in its metadata, which may no "
-                "longer fit its rows: call reset_index() on the frame first, or write the frame",
-                field=min(unstored),
-            )
+        yield batch
     elif hasattr(batch, "iloc") and hasattr(batch, "columns"):  # pandas.
-        paths = {field.path for field in fields}.difference(batch.columns)
-        levels = [name for name in batch.index.names if name in paths]
-        entries = list((batch.reset_index(levels) if levels else batch).items())
-    elif hasattr(batch, "to_arrow") and hasattr(batch, "columns"):  # Polars.
-        entries = list(batch.to_dict().items())
+        levels = [n for n in batch.index.names if n in fields and n not in batch.columns]
+        yield _named(list((batch.reset_index(levels) if levels else batch).items()), len(batch))
+    elif hasattr(batch, "to_arrow") and hasattr(batch, "to_dict"):  # Polars.
+        yield _named(list(batch.to_dict().items()), len(batch))
+    elif hasattr(batch, "column_names") and hasattr(_schema_of(batch), "pandas_metadata"):
+        yield from _arrow_pieces(batch, fields)
+    elif hasattr(batch, "__arrow_c_stream__"):
+        yield from _stream_pieces(batch, fields)
     else:
         raise EncodeError(
             "expected a Batch, a mapping of columns, an Arrow table or a data frame, got "
             f"{type(batch).__name__}; write_many takes a list of records"
         )
-    if not entries and len(batch):
-        raise EncodeError(f"the table has {len(batch):,} rows and no columns")
-    columns = {name: _named_column(name, column) for name, column in entries}
+
+
+def _schema_of(table: Any) -> Any:
+    return getattr(table, "schema", None)
+
+
+def _arrow_pieces(table: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
+    schema = table.schema
+    if schema.metadata and (unstored := [n for n in range_indexes(schema) if n in fields]):
+        raise EncodeError(
+            "the table has this pandas index only as a range in its metadata, which may no "
+            "longer fit its rows: call reset_index() on the frame first, or write the frame",
+            field=min(unstored),
+        )
+    names = schema.names
+    for first in range(0, len(table) or 1, _PIECE_ROWS):
+        piece = table if len(table) <= _PIECE_ROWS else table.slice(first, _PIECE_ROWS)
+        if hasattr(piece, "to_batches") and len(whole := piece.to_batches()) == 1:
+            piece = whole[0]  # Its columns are plain arrays, which cost less to take.
+        named = zip(names, piece.columns, strict=True)
+        yield _named([e for e in named if not e[0].startswith(_PANDAS_INDEX)], len(table))
+
+
+def _stream_pieces(stream: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
+    with needs_extra("arrow", "writing an Arrow stream"):
+        import pyarrow as pa
+    try:
+        reader = pa.RecordBatchReader.from_stream(stream)
+    except pa.ArrowInvalid as error:
+        raise EncodeError(f"the Arrow stream is not of a table: {error}") from None
+    with reader:
+        for rows in reader:
+            yield from _arrow_pieces(rows, fields)
+
+
+def _named(entries: list[tuple[Any, Any]], rows: int) -> dict[Any, Any]:
+    if not entries and rows:
+        raise EncodeError(f"the table has {rows:,} rows and no columns")
+    columns = dict(entries)
     if len(columns) != len(entries):
         raise EncodeError(f"a column's name is repeated in {brief([name for name, _ in entries])}")
-    by_numpy = [name for name, column in entries if _is_numpy_series(column)]
-    for field in fields:
-        if field.dtype.startswith("complex"):
-            _mend(columns, list(columns), field, _joined_complex)
-        elif _may_have_gaps(field):
-            _mend(columns, by_numpy, field, partial(_restored_gaps, field))
-            if field.path in by_numpy:
-                columns[field.path] = NanForGaps(columns[field.path])
     return columns
 
 
@@ -80,144 +110,107 @@ def range_indexes(arrow_schema: Any) -> dict[str, range]:
     }
 
 
-def _named_column(name: Any, column: Any) -> Any:
+def given_of(name: Any, column: Any, under: ColumnsUnder) -> Given:
+    """One column, from whichever library. Raises EncodeError if it is not one."""
+    if type(column) is Ragged or (type(column) is np.ndarray and column.ndim):
+        return GivenArray(column)
+    if hasattr(kind := type(column), "null_count"):
+        if not hasattr(kind, "to_arrow"):
+            return _from_arrow(column, name)
+        # Polars. Arrow has no 128-bit integers, and would be given the addresses of objects.
+        if column.dtype.is_object() or "Int128" in str(column.dtype):
+            return Given(column.to_list())
+        return _from_arrow(column.to_arrow(), name)
+    if hasattr(column, "isna") and hasattr(column, "dtype") and column.ndim == 1:
+        return _from_pandas(name, column, under.get(name, ()))
     try:
-        return _column(column)
-    except Fault as fault:
-        raise EncodeError(fault.cause, record=fault.index, field=str(name)) from None
+        if hasattr(column, "detach"):
+            column = to_numbers(column, np.dtype(float))
+        elif hasattr(column, "__array__") and not isinstance(column, np.ma.MaskedArray):
+            column = np.asarray(column)
     except ValueError as error:
         raise EncodeError(str(error), field=str(name)) from None
-
-
-def _column(column: Any) -> Any:
-    if _is_pandas(column) and column.ndim == 1:
-        return _from_pandas(column)
-    if hasattr(column, "null_count"):
-        return _from_polars(column) if hasattr(column, "to_arrow") else _from_arrow(column)
-    if isinstance(column, np.ma.MaskedArray):
-        return column.tolist()
-    if hasattr(column, "detach"):
-        column = to_numbers(column, np.dtype(float))
-    elif hasattr(column, "__array__") and not isinstance(column, GappedArray):
-        column = np.asarray(column)
     sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
     if not sized or isinstance(column, str | bytes | Mapping | set):
-        raise ValueError(f"a column has one value a record, got {brief(column)}")
-    return column
+        raise EncodeError(f"a column has one value a record, got {brief(column)}", field=str(name))
+    return GivenArray(column) if isinstance(column, np.ndarray | Ragged) else Given(column)
 
 
-def _is_pandas(column: Any) -> bool:
+def _from_arrow(array: Any, name: Any) -> Given:
+    return _arrow_class()(array, str(name))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _arrow_class() -> Any:
+    from typedrecord._batches.given_arrow import GivenArrow
+
+    return GivenArrow
+
+
+class GivenSeries(Given):
+    """The array behind a pandas Series of times, or of a dtype that NumPy lacks."""
+
+    def objects(self) -> Sequence[Any]:
+        pairs = zip(self.values.tolist(), self.values.isna(), strict=True)
+        return [None if gap else value for value, gap in pairs]
+
+    def take(self, indices: Indices) -> Given:
+        return GivenSeries(self.values.take(indices))
+
+    def nulls(self, part: Optional) -> Mask:
+        return np.asarray(self.values.isna())
+
+    def array(self, element: Element | None) -> Any:
+        array = self.values
+        if element is None or array.isna().any():
+            return None
+        if hasattr(array.dtype, "numpy_dtype"):  # Nullable numbers.
+            return array.to_numpy(array.dtype.numpy_dtype)
+        python_type = {"M": datetime, "m": timedelta}.get(array.dtype.kind)
+        is_aware = getattr(array, "tz", None) is not None
+        if element.python_type is not python_type or is_aware != ("UTC" in element.arrow):
+            return None
+        times = array.asi8.view(f"{array.dtype.kind}8[{array.unit}]")
+        exact = (times.astype(element.dtype) == times).all()
+        return times if exact else None
+
+
+def _from_pandas(name: Any, series: Any, columns: Sequence[Column]) -> Given:
     """A Series, an Index, or the array behind one."""
-    return hasattr(column, "isna") and hasattr(column, "dtype")
+    array, dtype = getattr(series, "array", series), series.dtype
+    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
+        return _from_arrow(array.__arrow_array__(), name)
+    by_numpy = isinstance(dtype, np.dtype) or type(series).__name__ == "NumpyExtensionArray"
+    if not by_numpy or dtype.kind in "mM":
+        return GivenSeries(array)
+    gappy = [column for column in columns if _may_have_gaps(column)]
+    nan_is_gap = any(column.path == name for column in gappy)
+    if dtype.kind in "biuf":
+        numbers = series.to_numpy()
+        if nan_is_gap and dtype.kind == "f" and "int" in gappy[0].dtype:
+            with np.errstate(invalid="ignore"):
+                if (np.abs(np.spacing(numbers)) > 1).any():
+                    _with_gaps_restored(name, numbers, gappy[0])
+        return GivenArray(numbers, nan_is_gap)
+    values = GivenSeries(array).objects()
+    for column in gappy:
+        values = _with_gaps_restored(name, values, column)
+    given = Given(values)
+    given.nan_is_gap = nan_is_gap
+    return given
 
 
-def _is_numpy_series(column: Any) -> bool:
-    if not _is_pandas(column):
-        return False
-    return isinstance(column.dtype, np.dtype) or type(column).__name__ == "NumpyExtensionArray"
+def _may_have_gaps(column: Column) -> bool:
+    return column.optional and column.scalar is not None and np.dtype(column.dtype).kind in "iufmM"
 
 
-def _from_pandas(series: Any) -> Any:
-    if hasattr(series.dtype, "pyarrow_dtype"):
-        return _from_arrow(getattr(series, "array", series).__arrow_array__())
-    if _is_numpy_series(series) and series.dtype.kind in "biuf":
-        return series.to_numpy()
-    return [None if gap else v for v, gap in zip(series.tolist(), series.isna(), strict=True)]
-
-
-def _from_polars(series: Any) -> Any:
-    # Arrow has no 128-bit integers, and would be given the addresses of Python objects.
-    if series.dtype.is_object() or "Int128" in str(series.dtype):
-        return series.to_list()
-    return _from_arrow(series.to_arrow())
-
-
-def _from_arrow(array: Any) -> Any:
-    """Numbers, and lists of them, stay in arrays. Anything else becomes Python objects."""
-    if not _holds_numbers(array.type):
-        return _objects(array)
-    if hasattr(array, "chunks"):
-        array = array.combine_chunks()
-    if hasattr(array, "to_numpy_ndarray"):  # As Python objects, tensors would lose their shape.
-        if not array.null_count:
-            return array.to_numpy_ndarray()
-        tensors = iter(array.drop_null().to_numpy_ndarray())
-        return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
-    if array.null_count:
-        return array.to_pylist()
-    if str(array.type) in _ARROW_NUMBERS:
-        return array.to_numpy(zero_copy_only=False)
-    if isinstance(values := _from_arrow(array.flatten()), list):
-        return array.to_pylist()
-    fixed = getattr(array.type, "list_size", None)
-    lengths = array.value_lengths().to_numpy() if fixed is None else np.full(len(array), fixed)
-    return ragged(values, offsets_of(lengths))
-
-
-def _objects(array: Any) -> Any:
-    with suppress(ValueError):
-        return _exact_objects(array)
-    # Again by rows, to say which one fails.
-    return each(lambda row: _exact_objects(array.slice(row, 1))[0], range(len(array)))
-
-
-def _exact_objects(array: Any) -> Any:
+def _with_gaps_restored(name: str, values: Any, column: Column) -> list[Any]:
+    """The values of the frame's column `name`, with None where pandas put NaN in `column`."""
+    restore = partial(_converted, partial(_restored_gaps, column), column.path[len(name) + 1 :])
     try:
-        for chunk in getattr(array, "chunks", [array]):
-            _check_times(chunk)
-        values = array.to_pylist()
-        return _with_timedeltas(values) if "_interval" in str(array.type) else values
-    except OverflowError as error:
-        raise ValueError(f"a {array.type} is beyond Python's range: {error}") from None
-
-
-def _with_timedeltas(value: Any) -> Any:
-    """DuckDB gives a duration back as months, days and nanoseconds."""
-    if hasattr(value, "months"):
-        if value.months or value.nanoseconds % 1000:
-            raise ValueError(f"{value} is not a fixed number of microseconds")
-        return timedelta(days=value.days, microseconds=value.nanoseconds // 1000)
-    if isinstance(value, dict):
-        return {name: _with_timedeltas(item) for name, item in value.items()}
-    return type(value)(map(_with_timedeltas, value)) if isinstance(value, list | tuple) else value
-
-
-def _check_times(array: Any) -> None:
-    """On the way to Python, Arrow silently cuts off what a `time` or a `date` cannot hold."""
-    kind = str(array.type)
-    if not any(name in kind for name in _CUT_TIMES):
-        return
-    if kind.startswith(_CUT_TIMES):
-        array.validate(full=True)
-        if kind == "time64[ns]":
-            array.cast("time64[us]")
-    elif kind.startswith("struct<"):
-        for child in array.flatten():
-            _check_times(child)
-    elif kind.startswith("map<"):
-        _check_times(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
-    elif kind.startswith("dictionary<"):
-        _check_times(array.dictionary_decode())
-    elif hasattr(array, "flatten"):
-        _check_times(array.flatten())
-
-
-def _holds_numbers(arrow_type: Any) -> bool:
-    kind = str(arrow_type)
-    lists = ("list<", "large_list<", "fixed_size_list<", "extension<arrow.fixed_shape_tensor")
-    if kind.startswith(lists):
-        return _holds_numbers(arrow_type.value_type)
-    return kind in _ARROW_NUMBERS
-
-
-def _mend(columns: dict[str, Any], names: list[Any], field: Column, convert: Convert) -> None:
-    """Convert the field's values, in whichever of the named columns holds them."""
-    for name in names:
-        if (path := _below(name, field.path)) is not None:
-            try:
-                columns[name] = each(partial(_converted, convert, path), columns[name])
-            except Fault as fault:
-                raise EncodeError(fault.cause, record=fault.index, field=field.path) from None
+        return each(restore, values)
+    except Fault as fault:
+        raise EncodeError(fault.cause, record=fault.index, field=column.path) from None
 
 
 def _below(name: Any, path: str) -> str | None:
@@ -236,17 +229,6 @@ def _converted(convert: Convert, path: str, value: Any) -> Any:
         name: item if (rest := _below(name, path)) is None else _converted(convert, rest, item)
         for name, item in value.items()
     }
-
-
-def _joined_complex(value: Any) -> Any:
-    if not isinstance(value, Mapping) or len(value) != len(COMPLEX_PARTS):
-        return value
-    parts: list[Any] = [value.get(part) for part in COMPLEX_PARTS]
-    return complex(*parts) if all(isinstance(p, float | np.floating) for p in parts) else value
-
-
-def _may_have_gaps(field: Column) -> bool:
-    return field.optional and field.scalar is not None and np.dtype(field.dtype).kind in "iufmM"
 
 
 def _restored_gaps(field: Column, value: Any) -> Any:

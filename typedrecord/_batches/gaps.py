@@ -7,7 +7,7 @@ column cannot say which it holds, it is refused.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,8 +30,11 @@ from typedrecord._batches.gapped import (
     with_gaps,
 )
 from typedrecord._batches.ragged import Ragged, lengths_of, ragged
+from typedrecord._schema.tree import Column, Member, Optional
 
 Masks = Mapping[str, NDArray[np.bool_]]
+
+_MAY_HAVE_GAPS = (GappedArray, Ragged, list, tuple)
 
 REMEDY = (
     "To choose rows, use batch.take(rows). To say where the Nones are, give "
@@ -101,13 +104,18 @@ def give_out(column: Any, masks: ColumnMasks) -> Any:
     masks.note_seen()
     if id(column) not in _given_out:
         _given_out[id(column)] = masks, weakref.ref(column, partial(_given_out.pop, id(column)))
-        if any(_gaps_by_depth(column)):
-            _latest_with_gaps[masks.path] = column
     return column
 
 
+def note_latest(path: str, column: Any) -> None:
+    if any(_gaps_by_depth(column)):
+        _latest_with_gaps[path] = column
+    else:
+        _latest_with_gaps.pop(path, None)
+
+
 def is_out_with_gaps(path: str) -> bool:
-    """Whether the program holds a column of this path that has gaps."""
+    """Whether the latest column that the program took by this path has gaps, and is still held."""
     return path in _latest_with_gaps
 
 
@@ -122,8 +130,8 @@ def without_gaps(column: Any) -> Any:
 
 
 class FoundGaps(NamedTuple):
-    masks: dict[str, NDArray[np.bool_]]  # For each optional value that the columns speak for.
-    informed: set[str]  # The names of the columns that know their gaps.
+    masks: dict[str, Any]  # Of each optional value that the columns speak for, inside its lists.
+    informed: Collection[str]  # The names of the columns that know their gaps.
 
 
 class _Vote(NamedTuple):
@@ -153,6 +161,13 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
     votes: list[_Vote] = []
     doubts: list[tuple[_Vote, NDArray[np.bool_]]] = []
     for name, column in columns.items():
+        if type(column) is np.ndarray:
+            if not (column.dtype.metadata or id(column) in _given_out):
+                continue
+        elif not isinstance(column, _MAY_HAVE_GAPS):
+            continue
+        if type(column) in (list, tuple) and isinstance(name, str) and levels_above(name, optional):
+            _require_no_gap_in_rows(name, column)
         column = as_given_out(column)
         if id(column) in _given_out:
             column = _given_out[id(column)][0].applied_to(column)
@@ -178,7 +193,26 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
                 "it was made from a batch's column that has gaps, in a way that lost track of "
                 f"them, so this zero may stand for None. {REMEDY}",
             )
-    return FoundGaps(masks, {vote.name for vote in votes})
+    lists = {level: vote.offsets for vote in votes for level in vote.levels}
+    nested: dict[str, Any] = dict(masks)
+    for level in masks:
+        for offsets in reversed(lists[level]):
+            nested[level] = ragged(nested[level], offsets)
+    return FoundGaps(nested, {vote.name for vote in votes})
+
+
+def _require_no_gap_in_rows(name: str, rows: Sequence[Any]) -> None:
+    """A list of a column's rows, as `list(column)` gives, does not keep its gaps."""
+    for index, row in enumerate(rows if set(map(type, rows)) & {GappedArray, Ragged} else ()):
+        if any(gaps.path == name and gaps.codes.any() for gaps, *_ in _gaps_by_depth(row)):
+            cause = f"it is a row of a batch's column, whose gaps a list does not keep. {REMEDY}"
+            raise EncodeError(cause, record=index, field=name)
+
+
+def optional_paths(columns: Iterable[Column]) -> set[str]:
+    """The names of the masks of all that may be None, or absent from a union's member."""
+    levels = (level for column in columns for level in column.levels)
+    return {level.path for level in levels if isinstance(level, Optional | Member)}
 
 
 def levels_above(path: str, masks: Collection[str]) -> list[str]:

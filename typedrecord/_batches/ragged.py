@@ -34,6 +34,7 @@ class Ragged:
     _gaps: Gaps | None = None  # Which of the empty rows stand for None.
     # Where the rows are arrays and one is empty, all their shapes: no rows show the 5 of (0, 5).
     _shapes: NDArray[np.int64] | None = None
+    _empty_shape: tuple[int, ...] | None = None  # Its own shape, if it is such an empty array.
 
     def __init__(self, values: Ragged | ArrayLike, offsets: ArrayLike) -> None:
         values = as_given_out(values)
@@ -78,9 +79,14 @@ class Ragged:
         if np.ndim(index):
             return take(self, row_numbers(index, len(self)))
         row = range(len(self))[operator.index(index)]  # type: ignore[arg-type]
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
+        values = self.values[self.offsets[row] : self.offsets[row + 1]]
+        if self._shapes is not None and isinstance(values, Ragged) and not innermost(values).size:
+            values._empty_shape = tuple(shapes_of(self[row : row + 1], self._shapes.shape[1])[0])
+        return values
 
     def __iter__(self) -> Iterator[Any]:
+        if self._shapes is not None:
+            return map(self.__getitem__, range(len(self)))
         return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
 
     def tolist(self) -> list[Any]:
@@ -141,6 +147,12 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
     return offsets
 
 
+def sums_of(values: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The sum of each run of values, for runs of these lengths."""
+    totals = offsets_of(values)[offsets_of(lengths)]
+    return totals[1:] - totals[:-1]
+
+
 def lengths_of(column: Ragged) -> NDArray[np.int64]:
     return column.offsets[1:] - column.offsets[:-1]
 
@@ -152,6 +164,16 @@ def innermost(column: Any) -> Any:
 def depth_of(column: Any) -> int:
     """How many Raggeds are around the innermost array."""
     return 1 + depth_of(column.values) if isinstance(column, Ragged) else 0
+
+
+def bytes_in(column: Any) -> int:
+    """About how much memory a column takes. Of text and bytes, only some are measured."""
+    if isinstance(column, Ragged):
+        return column.offsets.nbytes + bytes_in(column.values)
+    if column.dtype != object or not column.size:
+        return int(column.nbytes)
+    some = column.ravel()[:: 1 + column.size // 256].tolist()
+    return int(column.nbytes + sum(map(len, some)) * column.size // len(some))
 
 
 def shapes_of(arrays: Ragged, rank: int) -> NDArray[np.int64]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.batch import (
-    Batch,
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.ragged import (
     Ragged,
     concatenate,
     innermost,
@@ -87,7 +87,7 @@ class Table:
 
     @staticmethod
     def of(batch: Batch) -> Table:
-        return Table(batch.size, batch._columns, batch._masks)
+        return Table(batch.size, batch._columns, batch._nested_masks())
 
     def with_masks(self) -> dict[str, Any]:
         """Columns and masks in one dict, as training frameworks take them."""
@@ -121,7 +121,8 @@ def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) 
         lengths = (
             np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0]
         )
-        leaves = ragged(leaves, offsets_of(lengths))
+        hides_a_length = axis == 0 and depth > 1 and not shapes[:, : depth - 1].all()
+        leaves = ragged(leaves, offsets_of(lengths), shapes=shapes if hides_a_length else None)
     return leaves
 
 
@@ -141,7 +142,9 @@ def _spread(values: Any, present: NDArray[np.bool_], blank: Any) -> Any:
     if len(values) == len(present):
         return values
     if isinstance(values, Ragged):
-        return ragged(values.values, offsets_of(_spread(lengths_of(values), present, None)))
+        shapes = None if values._shapes is None else _spread(values._shapes, present, None)
+        offsets = offsets_of(_spread(lengths_of(values), present, None))
+        return ragged(values.values, offsets, shapes=shapes)
     spread = np.zeros((len(present), *values.shape[1:]), values.dtype)
     if blank is not None:
         spread.fill(blank)

@@ -116,7 +116,9 @@ class Reader(BaseReader[T]):
 
         Raises SchemaError unless the schema is a model, and ValueError if `size` is below 1.
         """
-        batcher = Batcher(self._codec, size, drop_remainder)
+        return self._batches(Batcher(self._codec, size, drop_remainder))
+
+    def _batches(self, batcher: Batcher) -> Iterator[Batch[T]]:
         return self._read(partial(batch_groups, batcher), batcher)
 
     def read_sample(self) -> T | None:

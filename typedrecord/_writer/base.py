@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Self, TypeVar
 
 from typedrecord._base.errors import EncodeError, describe, locate, printable
 from typedrecord._base.options import positive
-from typedrecord._batches.batch import Batch
-from typedrecord._batches.writing import pack_batch
+from typedrecord._base.payloads import Payloads
+from typedrecord._batches.dataframes import Columns
+from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._writer.outputs import Output
@@ -40,18 +42,29 @@ class Packer(Generic[T]):
             raise
         return payload
 
-    def pack_batch(self, batch: Batch | Mapping[str, Any], path: str) -> list[bytes]:
+    def pack_batch(self, batch: Columns, path: str) -> list[bytes]:
+        runs = self.encode_batch(batch, path)
+        return [bytes(run[row]) for run in runs for row in range(len(run))]
+
+    def encode_batch(self, batch: Columns, path: str) -> list[Payloads]:
         try:
-            payloads = pack_batch(self.codec, batch)
-            for row, payload in enumerate(payloads):
-                if len(payload) > self.max_record_bytes:
-                    raise locate(self._too_large(payload), path, row, None)
+            runs, first = self._batch_encoder.encode(batch), 0
+            for run in runs:
+                if len(run.buffer) > self.max_record_bytes:
+                    too_large = run.ends - run.starts > self.max_record_bytes
+                    if too_large[row := int(too_large.argmax())]:
+                        raise locate(self._too_large(run[row]), path, first + row, None)
+                first += len(run)
         except EncodeError as error:
             error.path = path
             raise
-        return payloads
+        return runs
 
-    def _too_large(self, payload: bytes) -> EncodeError:
+    @functools.cached_property
+    def _batch_encoder(self) -> BatchEncoder:
+        return batch_encoder(self.codec)
+
+    def _too_large(self, payload: bytes | memoryview) -> EncodeError:
         return EncodeError(
             f"the record takes {len(payload):,} bytes, more than max_record_bytes "
             f"({self.max_record_bytes:,})"
@@ -96,13 +109,22 @@ class BaseWriter(Generic[T]):
         for record in records:
             self.write(record)
 
-    def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
-        """Write a `Batch`, or a mapping of columns, as records. Python validators do not run.
+    def write_batch(self, batch: Columns) -> None:
+        """Write columns as records. Python validators do not run.
+
+        `batch` is a `Batch`, a mapping of paths to columns, a data frame, or anything that has
+        `__arrow_c_stream__`.
 
         Raises as `write` does. If a row is refused none is written, and the error's `record` is
         that row. Raises SchemaError unless the schema is a model.
         """
-        self._add_payloads(self._packer.pack_batch(batch, self._output.name))
+        runs = self._packer.encode_batch(batch, self._output.name)
+
+        def add_all() -> None:
+            for run in runs:
+                self._output.add_many(run)
+
+        self._store(add_all)
 
     def flush(self) -> None:
         """Store the records so far. In live and append modes readers then see them.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.fault import each
 from typedrecord._types.elements.base import Require, convert_each
 from typedrecord._types.markers import ArrayMarker, Dims, check_shape
 from typedrecord._wire.slots import Form, Kind
@@ -77,6 +78,21 @@ class Encoding:
         """
         arrays = convert_each(lambda v: self.read(v, dtype, dims), values.tolist(), object, require)
         return flatten_arrays(list(arrays), dtype, len(dims) if self.holds_shape else 1)
+
+    def write_column(
+        self, flat: NDArray[Any], shapes: NDArray[np.int64]
+    ) -> tuple[Any, NDArray[np.int64] | None]:
+        """The wire's column for arrays whose values are end to end in `flat`.
+
+        Also returns each array's bytes, if the column is one run of them. Raises a Fault whose
+        index is that of an array which it cannot take.
+        """
+        if not self.in_bytes:
+            return flat.astype(
+                np.int64 if flat.dtype.kind in "biu" else np.float32, copy=False
+            ), None
+        parts = np.split(flat, shapes.prod(axis=1).cumsum())
+        return each(self.encode, map(np.reshape, parts, shapes.tolist())), None
 
 
 def flatten_arrays(

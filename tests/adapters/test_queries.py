@@ -1,0 +1,164 @@
+"""`arrow.scan`, and the Arrow stream of a batch, against DuckDB and Polars."""
+
+import io
+import subprocess
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+import numpy as np
+import pytest
+
+import typedrecord as tr
+from tests.adapters.samples import SAMPLES, Row, Sample, write
+from tests.payloads import model_of
+from typedrecord.testing import assert_equal
+
+pa = pytest.importorskip("pyarrow")
+pl = pytest.importorskip("polars")
+duckdb = pytest.importorskip("duckdb")
+
+from typedrecord._batches.given_arrow import GivenArrow  # noqa: E402
+from typedrecord.arrow import scan, to_table  # noqa: E402
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write(tmp_path / "samples", Sample, SAMPLES)
+
+
+def written(model, columns):
+    with tr.Writer(file := io.BytesIO(), model) as writer:
+        writer.write_batch(columns)
+    return list(tr.Reader(io.BytesIO(file.getvalue()), model))
+
+
+def numbered(path, count):
+    with tr.Writer(path, Row, fsync=False) as writer:
+        writer.write_batch({"id": np.arange(count)})
+    return path
+
+
+def test_duckdb_queries_a_scan_again_and_again(path):
+    samples = scan(path, Sample)  # noqa: F841
+    query = "select id, len(boxes), caption is null from samples order by id"
+    for _ in range(2):
+        assert duckdb.sql(query).fetchall() == [(1, 2, False), (2, 0, True)]
+    joined = "select count(*) from samples a join samples b using (id)"
+    assert duckdb.sql(joined).fetchall() == [(2,)]
+
+
+def test_polars_queries_a_scan_eagerly_and_lazily(path):
+    samples = scan(path, Sample)
+    assert pl.DataFrame(samples).equals(pl.from_arrow(to_table(path, Sample)))
+    lazy = pl.scan_arrow_c_stream(samples).filter(pl.col("id") > 1).select("id")
+    assert lazy.collect()["id"].to_list() == [2]
+    assert pl.scan_arrow_c_stream(samples).select(pl.len()).collect().item() == 2
+
+
+def test_a_scan_reads_only_what_is_asked_for_and_takes_the_readers_options(tmp_path):
+    with tr.Writer(tmp_path / "a", dict) as writer:
+        writer.write_many({"id": n} for n in [*range(20_000), -1])
+    errors = []
+    rows = scan(tmp_path / "a", Row, on_invalid=errors.append)
+    assert pa.RecordBatchReader.from_stream(rows).read_next_batch()["id"][0].as_py() == 0
+    assert not errors
+    assert pa.table(rows).num_rows == 20_000
+    assert [error.record for error in errors] == [20_000]
+
+
+def test_a_scan_cuts_large_records_into_small_pieces(tmp_path):
+    with tr.Writer(tmp_path / "a", model := model_of(bytes), fsync=False) as writer:
+        writer.write_batch({"x": [bytes(1 << 20)] * 48})
+    sizes = [piece.num_rows for piece in pa.RecordBatchReader.from_stream(scan(tmp_path, model))]
+    assert sum(sizes) == 48
+    assert max(sizes) <= 16
+
+
+def test_a_bad_record_ends_the_query_with_its_place(tmp_path):
+    with tr.Writer(tmp_path / "a", dict) as writer:
+        writer.write_many({"id": n} for n in [1, -1])
+    rows = scan(tmp_path / "a", Row)
+    with pytest.raises(duckdb.Error, match="record 1"):
+        duckdb.sql("select sum(id) from rows").fetchall()
+    with pytest.raises(BaseException, match="record 1"):
+        pl.DataFrame(rows)
+
+
+def test_a_missing_file_or_model_is_an_error_before_any_query(path):
+    with pytest.raises(FileNotFoundError):
+        scan(f"{path}-not", Sample)
+    with pytest.raises(tr.SchemaError, match="needs a pydantic model"):
+        scan(path, dict)
+
+
+def test_a_query_that_stops_early_lets_the_program_end(tmp_path):
+    program = (
+        "import sys, duckdb\n"
+        "from tests.adapters.samples import Row; from typedrecord import arrow\n"
+        "rows = arrow.scan(sys.argv[1], Row)\n"
+        "print(duckdb.sql('select id from rows limit 1').fetchall())"
+    )
+    command = [sys.executable, "-c", program, numbered(tmp_path / "a", 500_000)]
+    assert subprocess.check_output(command, text=True, timeout=120) == "[(0,)]\n"
+
+
+def test_a_batch_is_an_arrow_stream_and_a_reader_is_not(path):
+    (batch,) = (reader := tr.Reader(path, Sample)).batches(2)
+    assert pa.table(batch).equals(to_table(path, Sample))
+    assert duckdb.sql("select count(caption) from batch").fetchall() == [(1,)]
+    assert pl.scan_arrow_c_stream(batch).collect()["caption"].null_count() == 1
+    assert not hasattr(reader, "__arrow_c_stream__")
+
+
+def test_a_batchs_stream_has_the_gaps_as_they_were_edited(path):
+    (batch,) = tr.Reader(path, Sample).batches(2)
+    batch["caption"][1] = ""
+    batch.present["caption"][0] = False
+    assert pa.table(batch)["caption"].to_pylist() == [None, ""]
+    assert pa.table(batch.take([1, 0]))["caption"].to_pylist() == ["", None]
+
+
+class OnlyAStream:
+    def __init__(self, table):
+        self.__arrow_c_stream__ = table.__arrow_c_stream__
+
+
+def test_write_batch_takes_any_arrow_stream(path):
+    samples = scan(path, Sample)
+    assert_equal(written(Sample, samples), SAMPLES)
+    assert_equal(written(Sample, OnlyAStream(pl.DataFrame(samples))), SAMPLES)
+    assert_equal(written(Sample, duckdb.sql("select * from samples where id = 2")), SAMPLES[1:])
+
+
+def test_a_bad_row_late_in_a_stream_is_named_and_none_is_written(tmp_path):
+    with tr.Writer(tmp_path / "a", Row) as writer:
+        table = pa.table({"id": [*range(40_000), -1]})
+        for stream in (table, table.to_reader(max_chunksize=7_000)):
+            with pytest.raises(tr.EncodeError, match="-1 is less than 0") as caught:
+                writer.write_batch(stream)
+            assert caught.value.record == 40_000
+    assert (tmp_path / "a").read_bytes() == b""
+
+
+def test_a_stream_that_is_not_of_a_table_is_refused():
+    with pytest.raises(tr.EncodeError, match="not of a table"):
+        written(Row, pa.chunked_array([[1]]))
+
+
+def test_arrow_columns_are_written_without_python_objects(path, monkeypatch):
+    box = model_of(str, score=(float | None, None))
+    model = model_of(list[box], tag=(str | None, None), at=(datetime, ...), raw=(bytes, b""))
+    moment = datetime(2020, 1, 2, tzinfo=UTC)
+    rows = [{"x": [{"x": "é", "score": None}], "tag": None, "at": moment}] * 2
+    table = pa.Table.from_pylist([*rows, {"x": [], "tag": "a", "at": moment}])
+    table = table.set_column(1, "tag", table["tag"].dictionary_encode()).slice(1)
+    monkeypatch.setattr(GivenArrow, "objects", lambda _: pytest.fail("objects were made"))
+    assert written(model, table) == [model(**row) for row in table.to_pylist()]
+
+
+def test_an_empty_array_whose_shape_arrow_cannot_hold_is_warned_of(tmp_path, caplog):
+    model = model_of(int, grid=(Annotated[tr.Array[np.int8], tr.Shape(None, None)], ...))
+    write(tmp_path / "a", model, [model(x=1, grid=np.zeros((0, 5), np.int8))])
+    assert to_table(tmp_path / "a", model)["grid"].to_pylist() == [[]]
+    assert ["the shape (0, 5)" in record.message for record in caplog.records] == [True]

@@ -1,0 +1,258 @@
+"""An Arrow array as a column for `write_batch`. Imported only once a program gives one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from typedrecord._base.fault import Fault, each
+from typedrecord._batches.given import Given, Indices, Lists, Live, Mask, Strings
+from typedrecord._batches.ragged import offsets_of, ragged
+from typedrecord._schema.tree import Child, Group, Optional, Repeated
+from typedrecord._types.elements import Element
+
+_NUMBERS = frozenset(
+    getattr(pa, f"{kind}{bits}")().id
+    for kind in ("int", "uint", "float")
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("float", 8)
+) | {pa.bool_().id}
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+# For each kind of string: what it holds, and the type of its offsets.
+_STRINGS: dict[int, tuple[type, Any]] = {
+    pa.string().id: (str, np.int32),
+    pa.large_string().id: (str, np.int64),
+    pa.binary().id: (bytes, np.int32),
+    pa.large_binary().id: (bytes, np.int64),
+}
+# Forms that have no buffer of offsets, with the form that does.
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_CUT_TIMES = ("time32", "time64", "date64")
+
+
+class BeyondPython(Fault):
+    """An Arrow value that no Python object can stand for. Its `key` is the table's column."""
+
+
+class GivenArrow(Given):
+    def __init__(self, array: Any, name: str, in_struct: bool = False) -> None:
+        if isinstance(array, pa.ChunkedArray):
+            array = array.chunk(0) if array.num_chunks == 1 else _combined(array)
+        if isinstance(array, pa.DictionaryArray):
+            array = _decoded(array)
+        self._type_id = array.type.id
+        if self._type_id in _VIEWS:
+            array = array.cast(_VIEWS[self._type_id])
+            self._type_id = array.type.id
+        self.values = array
+        self._name = name
+        self.in_struct = in_struct
+
+    def objects(self) -> Sequence[Any]:
+        array = self.values
+        if isinstance(array, pa.FixedShapeTensorArray):  # As lists, they would lose their shape.
+            tensors = iter(_numbers(array.drop_null()) if array.null_count < len(array) else ())
+            return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
+        if (numbers := _numbers(array)) is not None:
+            rows: Sequence[Any] = numbers
+            return rows
+        try:
+            return _objects(array)
+        except Fault as fault:
+            raise BeyondPython(fault.cause, key=self._name).under(fault.index) from None
+
+    def take(self, indices: Indices) -> Given:
+        try:
+            return GivenArrow(self.values.take(indices), self._name, self.in_struct)
+        except pa.ArrowNotImplementedError:  # As for a list of string views.
+            return super().take(indices)
+
+    def array(self, element: Element | None) -> Any:
+        if element is None or not element.arrow:
+            return _numbers(self.values)
+        if isinstance(self.values, _LISTS):
+            return None
+        return _times(self.values, element)
+
+    def strings(self, element: Element) -> Strings | None:
+        array = self.values
+        holds, offset_type = _STRINGS.get(self._type_id, (None, None))
+        if holds is not element.python_type or array.null_count or not len(array):
+            return None
+        try:
+            array.validate(full=True)
+        except ValueError:
+            return None
+        _, offset_buffer, data = array.buffers()
+        offsets = np.frombuffer(offset_buffer, offset_type, array.offset + len(array) + 1)
+        offsets = offsets[array.offset :].astype(np.int64)
+        values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+        return Strings(values, offsets[1:] - offsets[:-1])
+
+    def distinct(self) -> list[Any]:
+        return list(self.values.unique().to_pylist())
+
+    def nulls(self, part: Optional) -> Mask:
+        array = self.values
+        if pa.types.is_floating(array.type) and self.nan_is_none(part):
+            return np.asarray(np.isnan(array.to_numpy(zero_copy_only=False)))
+        if pa.types.is_union(array.type) or pa.types.is_run_end_encoded(array.type):
+            return super().nulls(part)  # Their nulls are not in `null_count`.
+        return _nulls(array)
+
+    def first_value(self, among: Mask) -> int | None:
+        return super().first_value(among & ~_nulls(self.values))
+
+    def has_blank(self) -> bool:
+        return False  # Arrow has nulls of its own, so its zeros are meant.
+
+    def lists(self, part: Repeated, live: Live, whole: bool) -> Lists:
+        array = self.values
+        if isinstance(array, pa.MapArray):
+            if part.node.container != "dict" or not whole:
+                return super().lists(part, live, whole)
+            entry = [("keys", array.type.key_type), ("values", array.type.item_type)]
+            entries = array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()]
+            items = pa.StructArray.from_arrays(entries.flatten(), fields=[*pa.struct(entry)])
+            lengths = np.diff(array.offsets.to_numpy()).astype(np.int64)
+        elif isinstance(array, _LISTS):
+            lengths, items = _lengths(array), array.flatten()
+        else:
+            return super().lists(part, live, whole)
+        if _has_null_among(array, live):
+            return super().lists(part, live, whole)
+        return lengths, GivenArrow(items, self._name)
+
+    def fields(self, group: Group, names: Mapping[str, Child], live: Live) -> dict[str, Given]:
+        array = self.values
+        if isinstance(array, pa.StructArray) and not _has_null_among(array, live):
+            found = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+            if len(found) != array.type.num_fields:
+                raise Fault(f"a field's name is repeated in {array.type}").under(0)
+            if found.keys() <= names.keys():
+                return {name: GivenArrow(own, self._name, True) for name, own in found.items()}
+        return super().fields(group, names, live)
+
+
+def _combined(array: pa.ChunkedArray) -> Any:
+    try:
+        return array.combine_chunks()
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):  # More than one array's offsets can count.
+        return array
+
+
+def _decoded(array: pa.DictionaryArray) -> Any:
+    values = array.dictionary
+    if values.type.id in _VIEWS:
+        values = values.cast(_VIEWS[values.type.id])
+    return values.take(array.indices)
+
+
+def _nulls(array: Any) -> Mask:
+    if not array.null_count:
+        return np.zeros(len(array), bool)
+    return np.asarray(array.is_null().to_numpy(zero_copy_only=False))
+
+
+def _has_null_among(array: Any, live: Live) -> bool:
+    return bool(array.null_count) and (live is None or bool(_nulls(array)[live].any()))
+
+
+def _lengths(array: Any) -> Any:
+    if array.null_count:
+        return array.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+    if isinstance(array, pa.FixedSizeListArray):
+        return np.full(len(array), array.type.list_size, np.int64)
+    offsets = array.offsets.to_numpy().astype(np.int64)
+    return offsets[1:] - offsets[:-1]
+
+
+def _numbers(array: Any) -> Any:
+    """An array or a Ragged, for numbers and lists of numbers that have no null."""
+    if array.null_count:
+        return None
+    if array.type.id in _NUMBERS:
+        return array.to_numpy(zero_copy_only=False)
+    if isinstance(array, pa.FixedShapeTensorArray):
+        return array.to_numpy_ndarray() if len(array) else None
+    if not isinstance(array, _LISTS) or isinstance(array, pa.MapArray):
+        return None
+    if (items := _numbers(array.flatten())) is None:
+        return None
+    if isinstance(array, pa.FixedSizeListArray) and isinstance(items, np.ndarray):
+        return items.reshape(len(array), array.type.list_size, *items.shape[1:])
+    return ragged(items, offsets_of(_lengths(array)))
+
+
+def _times(array: Any, element: Element) -> Any:
+    """The times in the element's dtype, if they are of its kind and it holds them all."""
+    wanted, found = getattr(pa, element.arrow[0])(*element.arrow[1:]), array.type
+    same_kind = found.id == wanted.id and pa.types.is_temporal(found)
+    if array.null_count or not same_kind or _is_aware(found) != _is_aware(wanted):
+        return None
+    try:
+        if getattr(found, "unit", None) != getattr(wanted, "unit", None):
+            array = array.cast(wanted)
+    except ValueError:
+        return None
+    counts = array.view(f"int{wanted.bit_width}").to_numpy().astype(np.int64, copy=False)
+    low, high = element.span or (0, -1)
+    fits = not len(counts) or low <= counts.min() <= counts.max() <= high
+    return counts.view(element.dtype) if fits else None
+
+
+def _is_aware(kind: Any) -> bool:
+    return getattr(kind, "tz", None) is not None
+
+
+def _objects(array: Any) -> Sequence[Any]:
+    with suppress(ValueError):
+        return _exact_objects(array)
+    # Again by rows, to say which one fails.
+    return each(lambda row: _exact_objects(array.slice(row, 1))[0], range(len(array)))
+
+
+def _exact_objects(array: Any) -> Sequence[Any]:
+    try:
+        for chunk in getattr(array, "chunks", [array]):
+            _check_times(chunk)
+        values: list[Any] = array.to_pylist()
+        return [*map(_with_timedeltas, values)] if "_interval" in str(array.type) else values
+    except OverflowError as error:
+        raise ValueError(f"a {array.type} is beyond Python's range: {error}") from None
+
+
+def _with_timedeltas(value: Any) -> Any:
+    """DuckDB gives a duration back as months, days and nanoseconds."""
+    if hasattr(value, "months"):
+        if value.months or value.nanoseconds % 1000:
+            raise ValueError(f"{value} is not a fixed number of microseconds")
+        return timedelta(days=value.days, microseconds=value.nanoseconds // 1000)
+    if isinstance(value, dict):
+        return {name: _with_timedeltas(item) for name, item in value.items()}
+    return type(value)(map(_with_timedeltas, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_times(array: Any) -> None:
+    """On the way to Python, Arrow silently cuts off what a `time` or a `date` cannot hold."""
+    kind = str(array.type)
+    if not any(name in kind for name in _CUT_TIMES):
+        return
+    if kind.startswith(_CUT_TIMES):
+        array.validate(full=True)
+        if kind == "time64[ns]":
+            array.cast("time64[us]")
+    elif kind.startswith("struct<"):
+        for child in array.flatten():
+            _check_times(child)
+    elif kind.startswith("map<"):
+        _check_times(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
+    elif kind.startswith("dictionary<"):
+        _check_times(array.dictionary_decode())
+    elif hasattr(array, "flatten"):
+        _check_times(array.flatten())

@@ -1,0 +1,85 @@
+"""One leaf's column: converted, checked and put into its slots."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from typedrecord._base.fault import Fault
+from typedrecord._batches.coercion import ArrayCoercion, ScalarCoercion
+from typedrecord._batches.given import Given, Mask, Strings
+from typedrecord._batches.places import Places
+from typedrecord._batches.rules import LeafRules
+from typedrecord._schema import nodes
+from typedrecord._schema.tree import Column
+
+
+class ScalarWriter:
+    def __init__(self, column: Column, model: str) -> None:
+        assert column.scalar is not None
+        self._column = column
+        self._path, self._strand = column.path, column.strands[0]
+        self._element = element = column.scalar.stored_as
+        self._coercion = ScalarCoercion(column, model)
+        self._rules = LeafRules(column)
+        is_string = element.as_is and element.kind == "bytes"
+        self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
+
+    def plain(self, places: Places, given: Given) -> Any:
+        """The live values, unchecked."""
+        return _coerced(self._coercion, self._column, places, places.live_values(given))
+
+    def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
+        given = places.live_values(columns[self._path])
+        if self._takes_strings and (strings := self._checked_strings(given)):
+            return places.fill(self._strand, strings.data, strings.sizes)
+        values = _coerced(self._coercion, self._column, places, given)
+        if not self._rules.take_anything:
+            self._rules.check_scalars(values, places.list_lengths, places.require)
+        element = self._element
+        sizes = np.full(len(values), element.width, np.int64) if element.width else None
+        places.fill(self._strand, element.column_to_wire(values), sizes)
+
+    def _checked_strings(self, given: Given) -> Strings | None:
+        """Text that needs no Python object, but for one of each value if it has to be checked."""
+        strings = given.strings(self._element)
+        if strings is None or self._rules.take_anything:
+            return strings
+        verdicts: list[Mask] = []
+        self._rules.check_scalars(np.array(given.distinct(), object), None, verdicts.append)
+        return strings if all(fine.all() for fine in verdicts) else None
+
+
+class ArrayWriter:
+    def __init__(self, column: Column, model: str) -> None:
+        assert isinstance(column.leaf, nodes.Tensor)
+        self._column = column
+        self._encoding = column.leaf.stored_as
+        self._coercion = ArrayCoercion(column, model)
+        self._rules = LeafRules(column)
+
+    def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
+        column = self._column
+        given = places.live_values(columns[column.path])
+        flat, shapes = _coerced(self._coercion, column, places, given)
+        self._rules.check_shapes(shapes, places.list_lengths, places.require)
+        try:
+            values, byte_sizes = self._encoding.write_column(flat, shapes)
+        except Fault as fault:
+            raise places.refuse(places.place_of(fault.index), fault.cause, column.path) from None
+        first, *others = column.strands
+        places.fill(first, values, byte_sizes, None if first.width else shapes.prod(axis=1))
+        for strand in others:
+            places.fill(strand, shapes.ravel())
+
+
+def _coerced(
+    coercion: ScalarCoercion | ArrayCoercion, column: Column, places: Places, live: Given
+) -> Any:
+    try:
+        return coercion.plain(live)
+    except Fault as fault:
+        if fault.key is None:
+            fault.cause = f"feature {column.key!r}: {fault.cause}"
+        raise places.refuse_fault(places.place_of(fault.index), fault, column.path) from None

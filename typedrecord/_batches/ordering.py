@@ -1,0 +1,35 @@
+"""The order in which the items of sets, and the keys of dicts, are stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def stored_order(
+    keys: NDArray[Any], lengths: NDArray[np.int64], live: NDArray[np.bool_] | None
+) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
+    """The places in their sorted order within each list, or None if they are in it already.
+
+    `keys` has the live items. Also returns the places that, once sorted, equal the next one.
+    """
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    places = np.arange(len(owners))
+    chosen = places.copy() if live is None else places[live]
+    owners = owners[chosen]
+    same_list = owners[1:] == owners[:-1]
+    if (rises(keys) | ~same_list).all():
+        return None, places[:0]
+    by_key = keys.argsort(kind="stable")  # NaN comes last.
+    order = by_key[owners[by_key].argsort(kind="stable")]
+    places[chosen] = chosen[order]
+    return places, chosen[:-1][same_list & ~rises(keys[order])]
+
+
+def rises(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each value but the last, whether the next comes after it in stored order."""
+    before, after = values[:-1], values[1:]
+    nan_comes_last = (after != after) & (before == before)
+    return np.asarray((after > before) | nan_comes_last)

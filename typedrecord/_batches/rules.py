@@ -1,0 +1,88 @@
+"""What a leaf's plain values must satisfy, checked a column at a time, in reading and in writing.
+
+A check may doubt a valid value, and never passes a bad one.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from typedrecord._batches.ordering import rises
+from typedrecord._batches.ragged import offsets_of
+from typedrecord._models.rebuild import annotation_for
+from typedrecord._schema import nodes
+from typedrecord._schema.tree import Column
+from typedrecord._types.elements.base import Require
+
+
+def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[np.bool_]:
+    fine: NDArray[np.bool_] = lengths >= (limits.min_length or 0)
+    return fine if limits.max_length is None else fine & (lengths <= limits.max_length)
+
+
+class LeafRules:
+    """`list_lengths` has the lengths of the innermost lists that the leaves are in, if any."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._limits = column.constraints.declared()
+        self._choices = frozenset(column.choices or ())
+        self._element = element = column.scalar and column.scalar.stored_as
+        self._tuple_size = column.shape[0] if element and column.shape else None
+        inner_list = column.lists[-1] if column.lists else None
+        container = inner_list and inner_list.node.container
+        self.are_sorted = container in ("set", "frozenset") or (
+            container == "dict" and inner_list is not None and inner_list.columns[0] is column
+        )
+        self._same_shapes = container == "array" and None in column.shape
+        self.take_anything = bool(element and element.as_is) and not (
+            self._limits or self._choices or self.are_sorted
+        )
+
+    def check_scalars(self, values: Any, list_lengths: Any, require: Require) -> Any:
+        """Returns the values as validation leaves them."""
+        assert self._element is not None
+        require_each = self.for_each_item(require)
+        if self._choices and values.dtype == object:
+            if not self._choices.issuperset(items := values.tolist()):
+                require_each(np.array([item in self._choices for item in items], bool))
+        elif self._choices:
+            require_each(np.isin(values, list(self._choices)))
+        values = self._element.check_column(values, self._limits, self._validate, require_each)
+        if self.are_sorted:
+            _require_of_neighbours(rises(values), list_lengths, require)
+        return values
+
+    def for_each_item(self, require: Require) -> Require:
+        """`require` for one bool for each item of a tuple, in place of one for each leaf."""
+        if (size := self._tuple_size) is None:
+            return require
+        return lambda fine: require(np.asarray(fine.reshape(-1, size).all(axis=1)))
+
+    def check_shapes(self, shapes: NDArray[np.int64], list_lengths: Any, require: Require) -> None:
+        if self._limits:
+            require(within_lengths(shapes[:, 0], self._column.constraints))
+        if self._same_shapes:
+            _require_of_neighbours((shapes[1:] == shapes[:-1]).all(axis=1), list_lengths, require)
+
+    def _validate(self, value: Any) -> Any:
+        return self._validator.validate_python(value)
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        assert self._column.scalar is not None
+        return TypeAdapter(annotation_for(self._column.scalar, parse_json=False)).validator
+
+
+def _require_of_neighbours(with_previous: Any, list_lengths: Any, require: Require) -> None:
+    """Require something of each leaf and the one before it, where both are in the same list."""
+    starts = offsets_of(list_lengths)
+    fine = np.ones(starts[-1] + 1, bool)
+    fine[1:-1] = with_previous
+    fine[starts] = True
+    require(fine[:-1])

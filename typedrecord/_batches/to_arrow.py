@@ -1,0 +1,155 @@
+"""A table of columns as Arrow record batches. Imported only by those who need pyarrow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from typedrecord._base.errors import printable
+from typedrecord._base.numbers import widened
+from typedrecord._batches.coercion import COMPLEX_PARTS
+from typedrecord._batches.ragged import Ragged, innermost, offsets_of, ragged
+from typedrecord._batches.tables import Table
+from typedrecord._models.schema import Schema
+from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
+from typedrecord._types.elements import ELEMENTS
+
+_MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
+
+_log = logging.getLogger("typedrecord")
+_warned: set[Column] = set()
+
+
+def record_batches(schema: Schema, table: Table) -> Iterator[pa.RecordBatch]:
+    try:
+        yield record_batch(schema, table)
+    except OverflowError:
+        if table.size < 2:
+            raise
+        yield from record_batches(schema, table.rows(0, table.size // 2))
+        yield from record_batches(schema, table.rows(table.size // 2, table.size))
+
+
+def record_batch(schema: Schema, table: Table) -> pa.RecordBatch:
+    if not schema.columns:
+        return pa.RecordBatch.from_struct_array(pa.array([{}] * table.size, pa.struct([])))
+    records, _ = _Builder(table).array(schema._layout.root, table.columns, None, False)
+    return pa.RecordBatch.from_struct_array(records)
+
+
+class _Builder:
+    """`values` has each column at the part's depth. `nulls` is None where there can be none."""
+
+    def __init__(self, table: Table) -> None:
+        self._masks = table.masks
+
+    def array(
+        self, part: Part, values: dict[str, Any], nulls: Any, in_nullable: bool
+    ) -> tuple[pa.Array, bool]:
+        """The part's array, and whether it is nullable. So may be a struct that it is in."""
+        can_be_absent = in_nullable or nulls is not None
+        match part:
+            case Column():
+                array = _leaves(part, values[part.path], part.shape, nulls)
+            case Optional():
+                return self.array(part.inner, values, ~innermost(self._masks[part.path]), True)
+            case Repeated():
+                inside = {column.path: _items(values[column.path]) for column in part.columns}
+                items, _ = self.array(part.inner, inside, None, False)
+                nest = _maps if part.node.container == "dict" else _lists
+                array = nest(values[part.columns[0].path], items, nulls)
+            case Group():
+                array = self._structs(part, values, nulls, can_be_absent)
+        if pa.types.is_fixed_size_list(array.type) and can_be_absent:
+            array = _unfixed(array)
+        return array, nulls is not None
+
+    def _structs(
+        self, group: Group, values: dict[str, Any], nulls: Any, can_be_absent: bool
+    ) -> pa.Array:
+        arrays, fields = [], []
+        for child in group.children:
+            lacking = child.member and _lacking(child.member, values)
+            array, nullable = self.array(child.inner, values, lacking, can_be_absent)
+            arrays.append(array)
+            fields.append(pa.field(child.path.removeprefix(f"{group.path}."), array.type, nullable))
+        return pa.StructArray.from_arrays(arrays, fields=fields, mask=_mask(nulls))
+
+
+def _unfixed(array: pa.FixedSizeListArray) -> pa.ListArray:
+    """PyArrow cannot read an absent list of fixed size back from Parquet."""
+    lengths = array.value_lengths().fill_null(0).to_numpy()
+    items = array.flatten()
+    return _lists(ragged(items, offsets_of(lengths)), items, array.is_null())
+
+
+def _lacking(member: Member, values: dict[str, Any]) -> Any:
+    tags = values[member.tag_path]
+    return ~np.isin(tags, np.array(member.tags, tags.dtype))
+
+
+def _mask(nulls: Any) -> pa.Array | None:
+    return None if nulls is None else pa.array(nulls, pa.bool_())
+
+
+def _items(rows: Any) -> Any:
+    """A column without its outermost level of rows."""
+    return rows.values if isinstance(rows, Ragged) else rows.reshape(-1, *rows.shape[2:])
+
+
+def _offsets(rows: Ragged) -> pa.Array:
+    if rows.offsets[-1] > _MAX_OFFSET:
+        raise OverflowError("one field has more items than an Arrow list holds")
+    return pa.array(rows.offsets, pa.int32())
+
+
+def _lists(rows: Any, items: pa.Array, nulls: Any) -> pa.Array:
+    # Items are always declared nullable, as those of pa.list_ and of other libraries are.
+    if isinstance(rows, Ragged):
+        return pa.ListArray.from_arrays(_offsets(rows), items, mask=_mask(nulls))
+    return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=_mask(nulls))
+
+
+def _maps(rows: Ragged, entries: pa.StructArray, nulls: Any) -> pa.Array:
+    offsets = _offsets(rows)
+    if nulls is not None:  # A null offset makes a null map.
+        offsets = pa.array(offsets.to_numpy(), mask=np.append(nulls, False))
+    return pa.MapArray.from_arrays(offsets, entries.field(0), entries.field(1))
+
+
+def _leaves(column: Column, values: Any, dims: tuple[int | None, ...], nulls: Any) -> pa.Array:
+    if dims:
+        if isinstance(values, Ragged) and values._shapes is not None:
+            _warn_of_hidden_lengths(column, values._shapes)
+        return _lists(values, _leaves(column, _items(values), dims[1:], None), nulls)
+    if values.dtype.kind == "c":
+        parts = [pa.array(values.real), pa.array(values.imag)]
+        return pa.StructArray.from_arrays(parts, COMPLEX_PARTS, mask=_mask(nulls))
+    if values.dtype == object:
+        kind = pa.string() if ELEMENTS[column.element].text else pa.binary()
+        array = pa.array(values, kind, mask=nulls)
+        if isinstance(array, pa.ChunkedArray):
+            raise OverflowError("one field has more bytes than an Arrow array holds")
+        return array
+    if column.scalar and (arrow := column.scalar.stored_as.arrow):
+        kind = getattr(pa, arrow[0])(*arrow[1:])
+        return pa.array(values.astype(f"int{kind.bit_width}"), kind, mask=nulls)
+    return pa.array(widened(values), mask=nulls)
+
+
+def _warn_of_hidden_lengths(column: Column, shapes: NDArray[np.int64]) -> None:
+    after_empty_axis = np.logical_or.accumulate(shapes[:, :-1] == 0, axis=1)
+    varies = np.array([dim is None for dim in column.shape[1:]])
+    lost = (after_empty_axis & varies & (shapes[:, 1:] > 0)).any(axis=1)
+    if lost.any() and column not in _warned:
+        _warned.add(column)
+        _log.warning(
+            "%s: an empty Arrow list has no rows to show the rest of the shape %s, which becomes "
+            "0. Declare that length in Shape(...), or keep it in a field of its own",
+            *(printable(column.path), tuple(shapes[lost][0].tolist())),
+        )
