@@ -1,16 +1,13 @@
 """Every SchemaError, word for word: see schema_errors.txt. UPDATE_SNAPSHOTS=1 rewrites that."""
 
-import dataclasses
-import enum
 import os
-from ipaddress import IPv4Address
+import re
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 import numpy as np
 import pytest
-from pydantic import AliasChoices, Base64Bytes, BaseModel, Field
-from typing_extensions import TypeAliasType
+from pydantic import AliasChoices, BaseModel, Field, SecretStr
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -19,7 +16,6 @@ T = TypeVar("T")
 SNAPSHOT = Path(__file__).with_name("schema_errors.txt")
 Bytes = tr.Array[np.uint8]
 Stepped = Annotated[list[int], tr.Steps()]
-Nested = TypeAliasType("Nested", "list[Nested]")
 
 
 class Cat(BaseModel):
@@ -32,42 +28,16 @@ class Dog(BaseModel):
     size: str
 
 
-class Fish(BaseModel):
-    kind: Annotated[Literal["fish"], tr.Key("species")]
-
-
-class Tree(BaseModel):
-    children: list["Tree"]
-
-
 class Holder(BaseModel, Generic[T]):
     item: T
 
 
-class AllOptional(BaseModel):
-    note: str | None = None
-
-
-class Empty(BaseModel):
-    pass
-
-
-class Both(BaseModel):
-    tags: list[str] | None
+class Witnessed(BaseModel):
+    note: Annotated[str | None, tr.Key("_present")] = None
 
 
 class Sequence(BaseModel):
     words: Stepped
-
-
-class Mixed(enum.Enum):
-    A = 1
-    B = "b"
-
-
-@dataclasses.dataclass
-class Plain:
-    n: int
 
 
 class Undefined(BaseModel):
@@ -79,18 +49,11 @@ class Unfit(BaseModel):
     colliding: Annotated[int, tr.Key("same")]
     aliased: int = Field(alias="first", validation_alias="first")
     reads_another: int = Field(validation_alias=AliasChoices("own", "first"))
-    encoded: Base64Bytes
     unrounded: tr.Float32 | None = 0.1
     keyed_member: Annotated[Cat, tr.Key("cat")] | Dog
     shape: Annotated[int, tr.Key("grid/shape")]
     grid: Annotated[Bytes, tr.Shape(None, None)]
     surrogate: Annotated[int, tr.Key("\ud800")]
-    scalars: int | str
-    untagged: Cat | Dog
-    clashing: Annotated[Cat | Dog, Field(discriminator="kind")]
-    tags_differ: Annotated[Cat | Fish, Field(discriminator="kind")]
-    recursive: Tree
-    recursive_alias: Nested
     unbound: Holder
     no_dtype: tr.Array
     abstract_dtype: tr.Array[np.floating]
@@ -101,25 +64,18 @@ class Unfit(BaseModel):
     alpha_jpeg: Annotated[Bytes, tr.Shape(None, None, 4), tr.Image("jpeg")]
     keyed_image: Annotated[Bytes, tr.Shape(None, None, key="size"), tr.Image("png")]
     no_axis: Annotated[Bytes, tr.Shape(), tr.Steps()]
-    none_in_list: list[int | None]
-    none_or_empty: AllOptional | None
+    witness_taken: Witnessed | None
+    unknown_dimension: Annotated[Bytes, tr.Shape("height")]
+    array_dimension: Annotated[Bytes, tr.Shape("grid")]
+    counter: int = Field(default_factory=lambda: 1)
+    computed_dimension: Annotated[Bytes, tr.Shape("counter")]
     steps_default: Stepped | None = [1]
-    both: list[Both]
     steps_in_list: list[Sequence]
     steps_on_scalar: Annotated[int, tr.Steps()]
     shape_on_list: Annotated[list[int], tr.Shape(3)]
     key_on_item: list[Annotated[int, tr.Key("item")]]
     uncalled: Annotated[list[int], tr.Steps]
-    no_fields: Empty
-    bare_list: list
-    mixed_tuple: tuple[int, str]
-    dict_of_lists: dict[str, list[int]]
-    mixed_enum: Mixed
-    huge_literal: Literal[18446744073709551616]
     ruled_out: Annotated[Literal[1], Field(ge=2)]
-    anything: Any
-    address: IPv4Address
-    plain: Plain
     two_ways: Annotated[int, tr.AsJson(), tr.Via(int, pack=int, unpack=int)]
     optional_wire: Annotated[int, tr.Via(int | None, pack=int, unpack=int)]
 
@@ -135,13 +91,13 @@ def test_one_error_names_every_offending_field_and_its_remedy():
     if os.environ.get("UPDATE_SNAPSHOTS"):
         SNAPSHOT.write_text(text)
     assert text == SNAPSHOT.read_text()
-    named = {line.split(":")[0].split(".")[1] for line in message_for(Unfit).splitlines()[1:]}
-    assert named == Unfit.model_fields.keys() - {"first", "shape"}
+    named = set(re.findall(r"^  Unfit\.(\w+)", message_for(Unfit), re.MULTILINE))
+    assert named == Unfit.model_fields.keys() - {"first", "shape", "counter"}
 
 
 def test_a_writer_refuses_the_model_before_it_creates_a_file(tmp_path):
     with pytest.raises(tr.SchemaError):
-        tr.Writer(tmp_path / "a", model_of(Any))
+        tr.Writer(tmp_path / "a", model_of(SecretStr))
     assert not list(tmp_path.iterdir())
 
 

@@ -122,12 +122,15 @@ class Assembler:
 
     def _one_optional(self, part: Optional) -> ReadOne:
         inner, slots, empty_is_none = self.reader(part.inner), tuple(part.slots), part.empty_is_none
+        witness = part.witness
 
         def read(cells: Cells) -> Any:
             if all(type(cells[slot]) is Absent for slot in slots):
                 return None
             if empty_is_none and not any(len(self._values(cells, slot)) for slot in slots):
                 return None
+            if witness is not None and type(found := cells[witness]) is list and found != [1]:
+                raise self._fault(witness, f"expected [1], found {brief(found)}", "literal_error")
             return inner(cells)
 
         return read

@@ -83,7 +83,9 @@ class TensorLeaves:
         rows, rest = divmod(len(flat), self._known)
         if rest or (rows != 1 and None not in self._node.shape):
             raise Fault(f"{len(flat):,} values do not fill the shape {self._node.shape}")
-        return flat.reshape([dim or rows for dim in self._node.shape])
+        # The first axis that varies takes all the rows. If any is named, `dimensions.py` follows.
+        varying = iter([rows])
+        return flat.reshape([dim or next(varying, 1) for dim in self._node.shape])
 
     def _with_shape(self, flat: NDArray[Any], shape: list[int]) -> NDArray[Any]:
         check_shape(tuple(shape), self._node.shape)

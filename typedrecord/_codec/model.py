@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import DecodeError, describe
 from typedrecord._base.fault import Entry, Fault, spell
+from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.reporting import Reporter, field_names
@@ -48,6 +49,11 @@ class ModelCodec(Codec[M]):
             if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
         self._shred = shredder(layout.root)
+        self._check_dimensions = None
+        if layout.size_paths:
+            flat, shaped = self._assemble, dimensions.shaper(layout.root)
+            self._assemble = lambda cells: shaped(flat(cells))
+            self._check_dimensions = dimensions.checker(layout.root)
         # The wire checks exact types itself, so a field that is its own cell goes straight in.
         children = layout.root.children
         self._field_of_slot = [child.name for child in children for _ in child.slots]
@@ -137,6 +143,9 @@ class ModelCodec(Codec[M]):
         return fault
 
     def _encode(self, record: M) -> bytes:
+        if self._check_dimensions:
+            plain = self._check_dimensions(self._binding.lower(record))
+            return self._wire.encode([*self._shred(plain)])
         values = self._binding.values_of(record)
         try:
             cells = [*map(values.__getitem__, self._field_of_slot)]

@@ -82,8 +82,8 @@ class Reporter:
         field = spell(fault.path)
         if fault.key is not None:
             return field or self._owners.get((fault.key, fault.steps)), [fault.key]
-        names = ".".join(step for step in fault.path if isinstance(step, str))
-        names += ".values" * any(isinstance(step, Entry) for step in fault.path[-1:])
+        steps = ("values" if isinstance(step, Entry) else step for step in fault.path)
+        names = ".".join(step for step in steps if isinstance(step, str))
         return field or None, self._keys.get(names, [])
 
 

@@ -46,6 +46,8 @@ def shredder(part: Part) -> Shred:
             return _joined([_field(child) for child in part.children])
         case Optional(gaps=gaps):
             inner = shredder(part.inner)
+            if part.witness is not None:
+                inner = _joined([lambda value: [[1]], inner])
             return lambda value: gaps if value is None else inner(value)
         case Repeated(node=node) if node.steps:
             step, blank = shredder(part.inner), [()] * len(part.slots)

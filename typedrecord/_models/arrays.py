@@ -39,15 +39,19 @@ def bind_array(parts: Unwrapped) -> Binding:
     if steps and not shape.dims:
         raise Unstorable("Steps needs an axis", "give Shape at least one dimension")
     lengths = constraints.lengths_in(parts.metadata)
-    whole = nodes.Tensor(dtype.name, shape.dims, encoding.name, shape.key, lengths)
-    stored = replace(whole, shape=whole.shape[1:], constraints=nodes.UNCONSTRAINED)
+    names, step_names = nodes.names_among(shape.dims), nodes.names_among(shape.dims[1:])
+    whole = nodes.Tensor(dtype.name, shape._sizes, encoding.name, shape.key, lengths, names)
+    stored = replace(
+        whole, shape=whole.shape[1:], constraints=nodes.UNCONSTRAINED, names=step_names
+    )
     if objection := encoding.objection(dtype.name, (stored if steps else whole).shape):
         raise Unstorable(*objection)
     if not steps:
         return TensorBinding(whole)
-    if (count := shape.dims[0]) is not None:
+    if (count := whole.shape[0]) is not None:
         lengths = nodes.Constraints(min_length=count, max_length=count)
-    return ArrayStepsBinding(nodes.Many(stored, "array", True, lengths), TensorBinding(whole))
+    node = nodes.Many(stored, "array", True, lengths, whole.names[0] if whole.names else None)
+    return ArrayStepsBinding(node, TensorBinding(whole))
 
 
 def _encoding(parts: Unwrapped, dtype: str) -> Encoding:

@@ -141,6 +141,13 @@ class TensorBinding(Binding):
         return np.asarray(value)
 
 
+class NoSteps(list[Any]):
+    """The plain form of an array with no steps, whose named axes still have their lengths."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+
+
 class ArrayStepsBinding(Binding):
     """An array whose first axis is the steps."""
 
@@ -153,6 +160,8 @@ class ArrayStepsBinding(Binding):
 
     def lower(self, value: Any) -> Any:
         array = self._whole.lower(value)
+        if len(array) == 0 and any(self._whole.node.names[1:]):
+            return NoSteps(array.shape)
         if len(array) == 0 and array.shape != self._empty:
             raise Fault(f"with no steps, shape {array.shape} would read back as {self._empty}")
         return [array[step, ...] for step in range(len(array))]
@@ -160,7 +169,8 @@ class ArrayStepsBinding(Binding):
     def lift(self, plain: Any) -> Any:
         if len(shapes := {step.shape for step in plain}) > 1:
             raise Fault(f"the steps have different shapes: {brief(sorted(shapes))}")
-        return np.array(plain) if plain else np.zeros(self._empty, self._whole.node.dtype)
+        empty = plain.shape if isinstance(plain, NoSteps) else self._empty
+        return np.array(plain) if plain else np.zeros(empty, self._whole.node.dtype)
 
 
 def plain_order(plain: Any) -> Any:

@@ -27,10 +27,12 @@ class EncodedImageBinding(ScalarBinding):
 
 def bind_encoded_image(parts: Unwrapped) -> EncodedImageBinding:
     shape = parts.marker(Shape)
-    if shape and (shape.key is not None or len(shape.dims) not in (2, 3)):
+    if shape and (
+        shape.key is not None or shape.dims != shape._sizes or len(shape.dims) not in (2, 3)
+    ):
         raise Unstorable(
             f"an EncodedImage cannot have {shape!r}",
-            "use Shape(height, width) or Shape(height, width, channels), with no key",
+            "use Shape(height, width) or Shape(height, width, channels), with no key or names",
         )
-    limits = replace(constraints.lengths_in(parts.metadata), shape=shape.dims if shape else None)
+    limits = replace(constraints.lengths_in(parts.metadata), shape=shape._sizes if shape else None)
     return EncodedImageBinding(nodes.Scalar(ImageBytes.name, limits))

@@ -119,10 +119,10 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
         case nodes.Fixed():
             return _CONTAINERS["tuple"][(annotation_for(node.item, parse_json),) * node.size]
         case nodes.Tensor():
-            return _array(node, node.shape, node.constraints)
+            return _array(node, node.dims, node.constraints)
         case nodes.Many(container="array", item=nodes.Tensor() as item):
             lengths = nodes.UNCONSTRAINED if node.size else node.constraints
-            return _array(item, (node.size or None, *item.shape), lengths, markers.Steps())
+            return _array(item, (node.size or node.size_name, *item.dims), lengths, markers.Steps())
         case nodes.Many(container="dict", item=nodes.Struct(fields=pair)):
             mapping: Any = dict
             keys, values = (field.type for field in pair)
@@ -152,7 +152,9 @@ def _annotate(annotation: Any, arguments: dict[str, Any], *metadata: Any) -> Any
     return _Annotated[annotation, *extras] if extras else annotation
 
 
-def _array(node: nodes.Tensor, dims: nodes.Shape, lengths: nodes.Constraints, *more: Any) -> Any:
+def _array(
+    node: nodes.Tensor, dims: tuple[Any, ...], lengths: nodes.Constraints, *more: Any
+) -> Any:
     metadata: list[Any] = []
     if dims != (None,) or node.shape_key is not None:
         metadata.append(markers.Shape(*dims, key=node.shape_key))

@@ -144,7 +144,8 @@ class _Module:
         name = self._imported(type(marker))
         if isinstance(marker, markers.Shape):
             key = {} if marker.key is None else {"key": marker.key}
-            return self._call(name, *marker.dims, **key)
+            dims = (self._fields[dim] if isinstance(dim, str) else dim for dim in marker.dims)
+            return self._call(name, *dims, **key)
         given = [(field, getattr(marker, field.name)) for field in dataclasses.fields(marker)]
         keywords = {f.name: value for f, value in given if f.kw_only and value != f.default}
         return self._call(name, *(value for f, value in given if not f.kw_only), **keywords)

@@ -26,7 +26,7 @@ from typedrecord._models.structs import OmittableBinding, StructBinding, UnionBi
 from typedrecord._models.validation import runs_python
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._schema.problems import Problems, Unstorable, too_deep
 from typedrecord._types.annotations import (
     Unwrapped,
     discriminator_of,
@@ -86,7 +86,7 @@ class Walk:
             self.problems.add(declared.name, problem)
             self.problems.raise_if_any()
         except RecursionError:
-            raise SchemaError(f"{declared.name} is nested too deeply to be stored") from None
+            raise too_deep(declared.name) from None
         self._overrides.report_unused(self.problems, declared.name)
         for binding in self._floats:
             binding.warned = False  # Lowering a default must not use up the one warning.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.matching import Features, can_meet, unfound_fields
+from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields
 from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
 from typedrecord._schema.type_names import leaf_type_of, type_of
@@ -46,6 +47,7 @@ class _Comparison:
     def __init__(self, new: Features, old: Features) -> None:
         self._new, self._old = new, old
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
+        self._left_a_trace = functools.cache(self._has_required_source)
         # For each new level with sources under it, the old levels that are above all of those.
         self._written: dict[Level, set[Level]] = {}
         for column in new.layout.variants:
@@ -127,6 +129,24 @@ class _Comparison:
             for level, before in zip(_stored(column), _stored(source), strict=True):
                 yield from self._level_changes(level, before)
             yield from self._absences(column, source)
+            yield from self._witnesses(column, source)
+
+    def _witnesses(self, column: Column, source: Column) -> Iterator[str]:
+        """Only `_present` tells None from a model whose fields are all None."""
+        now, was = _witnessed(self._new, column), _witnessed(self._old, source)
+        added = (now[feature] for feature in now.keys() - was.keys())
+        if was.keys() - now.keys() or not all(map(self._left_a_trace, added)):
+            yield "a model whose fields are all None could no longer be told from None"
+
+    def _has_required_source(self, part: Optional) -> bool:
+        """Whether the old schema wrote something under this model whenever it was there."""
+        levels = part.columns[0].levels
+        outer = {level.path for level in levels[: levels.index(part) + 1]}
+        return any(
+            all(level.path in outer for level in source.levels if isinstance(level, Optional))
+            for column in part.columns
+            for source in self._sources(column)
+        )
 
     def _level_changes(self, level: Any, before: Any) -> Iterator[str]:
         lengths = (before.path, before.ragged)
@@ -137,6 +157,8 @@ class _Comparison:
             unique = ("set", "frozenset")
             if now != was and now not in ("list", "tuple") and not {now, was} <= {*unique}:
                 yield f"{level.path} changed from {was} to {now}"
+            if level.node.size_name not in (None, before.node.size_name):
+                yield f"its number of steps now has to equal {level.named}"
             yield from tighter(None, level.node.constraints, before.node.constraints)
 
     def _absences(self, column: Column, source: Column) -> Iterator[str]:
@@ -162,6 +184,11 @@ class _Comparison:
                 yield "it could be absent, and now cannot be None"
             elif ready[0].marks_none and not written_down and not _is_marked(before, ready[0]):
                 yield "None was stored as no key, which would now take the new default"
+
+
+def _witnessed(features: Features, column: Column) -> dict[Feature, Optional]:
+    optionals = (level for level in column.levels if isinstance(level, Optional))
+    return {features.at(part.witness): part for part in optionals if part.witness is not None}
 
 
 def _is_marked(before: Level, level: Optional) -> bool:
@@ -194,7 +221,11 @@ def _form(column: Column) -> tuple[object, ...]:
         meaning, encoding = node.dtype, node.encoding if node.stored_as.in_bytes else None
     else:
         meaning, encoding = ELEMENTS[column.element].meaning, None
-    leaf = (meaning, encoding, None if isinstance(node, nodes.Scalar) else column.shape)
+    leaf = (
+        meaning,
+        encoding,
+        None if isinstance(node, nodes.Scalar) else column.dims or column.shape,
+    )
     levels = [
         (level.tag.key if isinstance(level, Member) else type(level)) for level in _stored(column)
     ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._schema.problems import Problems, Unstorable, check_depth
 from typedrecord._schema.tree import (
     Child,
     Column,
@@ -27,6 +27,14 @@ from typedrecord._schema.tree import (
 from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Form, Slot
 
 
+class _Model(NamedTuple):
+    """Where to find the field that a dimension is named after."""
+
+    path: str
+    key: str
+    fields: Mapping[str, tuple[str, nodes.Field]]  # By name, with its name in the tree.
+
+
 @dataclass(frozen=True)
 class _Place:
     path: str = ""
@@ -36,21 +44,39 @@ class _Place:
     steps: bool = False
     ragged: int | None = None  # The next row-lengths index; None until inside a list.
     marks_none: bool = False
+    models: tuple[_Model, ...] = ()  # Those around it, from the outermost in.
 
     def past(self, level: Level) -> _Place:
         """Beyond a level, which uses up a row-lengths feature if it is inside a list."""
         ragged = None if self.ragged is None else self.ragged + 1
         return replace(self, levels=(*self.levels, level), ragged=ragged)
 
+    def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Place:
+        return replace(self, models=(*self.models, _Model(self.path, self.key, fields)))
+
+    def size_field(self, name: str) -> tuple[str, str]:
+        """The path and key of the nearest field of this name, which is to give a length."""
+        model = next((model for model in reversed(self.models) if name in model.fields), None)
+        if model is None:
+            raise Unstorable(f"Shape names {name!r}, which is no field", "add it, as an int")
+        placed, field = model.fields[name]
+        node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
+        if not isinstance(node, nodes.Scalar) or node.stored_as.python_type is not int:
+            raise Unstorable(f"Shape names {name!r}, which is not an int", "name an int field")
+        if field.computed:
+            raise Unstorable(f"Shape names {name!r}, whose default is computed", "drop the default")
+        return _join(".", model.path, placed), _join("/", model.key, field.key)
+
 
 class Layout:
-    """`root` is the tree, and `columns` its leaves.
+    """`root` is the tree, and `columns` its leaves. The fields at `size_paths` name dimensions.
 
     If the members of a union share a field but declare it differently, its part has no
     constraints, and `uneven` is set: only a member's own part says what is valid.
     """
 
     def __init__(self, root: nodes.Struct, problems: Problems) -> None:
+        check_depth(root)
         self.slots: list[Slot] = []
         self.uneven = False
         self._model = root.name
@@ -59,6 +85,7 @@ class Layout:
         self.root = self._struct(root, _Place())
         problems.raise_if_any()
         self.columns = self.root.columns
+        self.size_paths = {path for column in self.columns for path in column.size_paths}
         for column in self.columns:
             self._watch_other_keys(column)
 
@@ -89,6 +116,7 @@ class Layout:
     def _struct(self, node: nodes.Struct, place: _Place) -> Group:
         if place.path and not node.fields and not self._problems.covers(self._name(place)):
             raise Unstorable(f"{node.name} has no fields", "give it one, or use AsJson()")
+        place = place.among({field.name: (field.name, field) for field in node.fields})
         children = (self._child(field, field.name, place) for field in node.fields)
         return Group(place.path, node, tuple(children))
 
@@ -121,47 +149,42 @@ class Layout:
         any_tag = nodes.Field(node.tag, declared[0].key, replace(declared[0].type, choices=choices))
         tag = self._child(any_tag, node.tag, place)
 
-        def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str) -> Child:
-            member = Member(_join(".", place.path, name), place.ragged, tags, tag)
-            child = self._child(field, name, place.past(member), member)
-            member.gaps = self._gaps(child.slots, place, marked=False)
+        def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str, at: _Place) -> Child:
+            member = Member(_join(".", at.path, name), at.ragged, tags, tag)
+            child = self._child(field, name, at.past(member), member)
+            member.gaps = self._gaps(child.slots, at, marked=False)
             return child
 
         names, members = _names_in(node), dict[Any, Group]()
-        sharers: dict[str, list[tuple[tuple[Any, ...], Child]]] = {}
+        sharers: dict[str, list[tuple[tuple[Any, ...], Child, _Place]]] = {}
         for struct in node.members:
             tags, own = node.tags_of(struct), [tag]
-            for field in struct.fields:
+            placed = {f.name: (names[f.name, _bare_field(f)], f) for f in struct.fields}
+            inside = place.among(placed)
+            for name, field in placed.values():
                 if field.name != node.tag:
-                    name = names[field.name, _bare_field(field)]
-                    own.append(child_for(tags, field, name))
-                    sharers.setdefault(name, []).append((tags, own[-1]))
+                    own.append(child_for(tags, field, name, inside))
+                    sharers.setdefault(name, []).append((tags, own[-1], inside))
             members |= dict.fromkeys(tags, Group(place.path, struct, tuple(own)))
         children = [tag]
         for name, found in sharers.items():
-            fields = [child.field for _, child in found]
+            tag_sets, variants, (inside, *others) = zip(*found, strict=True)
+            if len({str([c.size_paths for c in child.columns]) for child in variants}) > 1:
+                raise Unstorable(f"the members size {name} by unlike fields", "store those alike")
+            fields = [child.field for child in variants]
             self.uneven |= any(field != fields[0] for field in fields)
-            tags = tuple(value for values, _ in found for value in values)
-            children.append(child_for(tags, _shared(fields), name) if found[1:] else found[0][1])
+            tags = tuple(value for values in tag_sets for value in values)
+            children.append(
+                child_for(tags, _shared(fields), name, inside) if others else variants[0]
+            )
         return Group(place.path, node, tuple(children), members)
 
     def _maybe(self, node: nodes.Maybe, place: _Place) -> Optional:
-        if place.ragged is not None and _varies(node.item):
-            raise Unstorable(
-                "inside a list it cannot be both optional and of varying length",
-                "drop `| None` and let empty stand for it",
-            )
-        told = place.ragged is not None or _always_stored(node.item)
-        if not told and not self._problems.covers(self._name(place)):
-            raise Unstorable(
-                "None cannot be told from a model whose fields are all None",
-                "give the model a field that is never None, or drop `| None`",
-            )
-        # The inner mask of `list[X | None] | None` takes the path.
-        item = node.item
-        shadowed = isinstance(item, nodes.Many) and isinstance(item.item, nodes.Maybe)
-        part = Optional(place.path + "?" * shadowed, place.ragged, place.marks_none)
-        part.inner = self._visit(item, replace(place.past(part), marks_none=False))
+        part = Optional(place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none)
+        if place.ragged is None and not _always_stored(node.item):
+            witness = Slot(_join("/", place.key, "_present"), place.steps, "int64", "list")
+            part.witness = self._claim(witness, place)
+        part.inner = self._visit(node.item, replace(place.past(part), marks_none=False))
         part.gaps = self._gaps(part.slots, place, place.marks_none)
         if place.marks_none and part.gaps and NO_KIND not in part.gaps:
             raise Unstorable(
@@ -176,15 +199,11 @@ class Layout:
         return tuple(NO_KIND if blank else MISSING for blank in blanks)
 
     def _many(self, node: nodes.Many, place: _Place) -> Repeated:
-        part = Repeated(place.path, place.ragged, node)
+        named = node.size_name and place.size_field(node.size_name)[0]
+        part = Repeated(place.path, place.ragged, node, named)
         inside = replace(place.past(part), marks_none=False)
         if node.steps and (place.steps or place.ragged is not None):
             raise Unstorable("Steps is inside another list", "move it to the outermost one")
-        if not node.steps and isinstance(node.item, nodes.Maybe):
-            raise Unstorable(
-                "a flat list cannot hold None",
-                "use Steps(), or a list of models with an optional field",
-            )
         if node.steps:
             part.inner = self._visit(node.item, replace(inside, steps=True))
         else:
@@ -193,6 +212,8 @@ class Layout:
 
     def _leaf(self, leaf: nodes.Leaf, place: _Place) -> Column:
         kind, key = kind_of(leaf), place.key
+        dims = leaf.dims if isinstance(leaf, nodes.Tensor) else ()
+        givers = {dim: place.size_field(dim) for dim in dims if isinstance(dim, str)}
         if not isinstance(leaf, nodes.Tensor):
             scalar, width = (leaf.item, leaf.size) if isinstance(leaf, nodes.Fixed) else (leaf, 1)
             form: Form = "one" if place.ragged is None and scalar is leaf else "list"
@@ -223,6 +244,8 @@ class Layout:
             tuple(strands),
             range(used[0], used[-1] + 1),
             place.levels,
+            tuple((axis, givers[dim][0]) for axis, dim in enumerate(dims) if dim in givers),
+            tuple(givers[dim][1] if dim in givers else dim for dim in dims),
         )
 
     def _strand(self, slot: Slot, width: int | None, place: _Place) -> Strand:
@@ -251,7 +274,7 @@ class Layout:
 
     def _taken(self, key: str, owner: str) -> Unstorable:
         cause = f"the key {key!r} is taken by {self._model}.{owner}"
-        return Unstorable(cause, "give one of them another Key(...)")
+        return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
 
     def _watch_other_keys(self, column: Column) -> None:
         """A file may have one feature where the field has several, or have it in the record's
@@ -295,10 +318,12 @@ def _join(separator: str, *parts: str) -> str:
     return separator.join(filter(None, parts))
 
 
-def _varies(node: nodes.Node) -> bool:
-    if isinstance(node, nodes.Tensor):
-        return not node.stored_as.in_bytes and None in node.shape
-    return isinstance(node, nodes.Many)
+def _optionals_in(node: nodes.Node) -> int:
+    """Those of `list[X | None] | None` share a path. The innermost's mask takes it, and each one
+    further out adds a question mark."""
+    if isinstance(node, nodes.Many | nodes.Maybe):
+        return isinstance(node, nodes.Maybe) + _optionals_in(node.item)
+    return 0
 
 
 def _always_stored(node: nodes.Node) -> bool:

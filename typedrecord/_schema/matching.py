@@ -28,6 +28,9 @@ class Features:
     def of(self, part: Part | Child) -> list[Feature]:
         return self._of_slot[part.slots.start : part.slots.stop]
 
+    def at(self, slot: int) -> Feature:
+        return self._of_slot[slot]
+
     def has(self, feature: Feature) -> bool:
         return feature in self._users
 

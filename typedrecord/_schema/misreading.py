@@ -128,7 +128,7 @@ def _dims(column: Column) -> _Dims:
     is_packed = isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes
     in_list = any(not level.node.steps for level in column.lists)
     is_axis = in_list and not is_packed and column.strands[0].width is not None
-    return (None,) * is_axis + column.shape
+    return (None,) * is_axis + (column.dims or column.shape)
 
 
 def _spellings(dims: _Dims) -> list[_Dims]:

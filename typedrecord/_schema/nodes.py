@@ -7,8 +7,9 @@ for a `Tensor`, None for an absent `Maybe`, and a bool, int, float, str or bytes
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import zip_longest
 from typing import Any, Literal
 
 from typedrecord._types.elements import ELEMENTS, Element
@@ -17,11 +18,12 @@ from typedrecord._types.encodings import ENCODINGS, Encoding
 
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
+MAX_DEPTH = 64  # Of models and lists inside each other. Most walks of the tree are recursive.
 Container = Literal["list", "tuple", "set", "frozenset", "dict", "array"]
 
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
 )
 
 
@@ -81,11 +83,20 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Tensor:
+    """`shape` has None for each axis that varies. If any of those is named after the field that
+    gives its length, `names` has a name or None for every axis."""
+
     dtype: str
     shape: Shape = (None,)
     encoding: str = "values"
     shape_key: str | None = None
     constraints: Constraints = UNCONSTRAINED
+    names: tuple[str | None, ...] = ()
+
+    @property
+    def dims(self) -> tuple[int | str | None, ...]:
+        """As `Shape` takes them."""
+        return tuple(name or dim for dim, name in zip_longest(self.shape, self.names))
 
     @property
     def stored_as(self) -> Encoding:
@@ -95,13 +106,13 @@ class Tensor:
     def is_feature(self) -> bool:
         """Whether the array is exactly a feature's values: flat, and of the wire's own dtype."""
         wire = not self.stored_as.in_bytes and self.dtype in ("int64", "float32")
-        return wire and self.shape == (None,) and self.shape_key is None
+        return wire and self.dims == (None,) and self.shape_key is None
 
     @property
     def stores_shape(self) -> bool:
         if self.stored_as.holds_shape:
             return False
-        return self.shape_key is not None or self.shape.count(None) > 1
+        return self.shape_key is not None or self.dims.count(None) > 1
 
 
 @dataclass(frozen=True)
@@ -109,13 +120,14 @@ class Many:
     """Any number of items.
 
     A dict's item is a `Struct` of `keys` and `values`. The container "array" is an array under
-    `Steps()`, whose items are the slices along its first axis.
+    `Steps()`, whose items are the slices along its first axis, which may have a `size_name`.
     """
 
     item: Node
     container: Container = "list"
     steps: bool = False
     constraints: Constraints = UNCONSTRAINED
+    size_name: str | None = None
 
     @property
     def size(self) -> int | None:
@@ -182,13 +194,28 @@ Leaf = Scalar | Fixed | Tensor
 Node = Scalar | Fixed | Tensor | Many | Maybe | Struct | Union
 
 
-def leaves_in(node: Node) -> Iterator[Scalar | Tensor]:
-    match node:
-        case Scalar() | Tensor():
-            yield node
-        case Fixed() | Many() | Maybe():
-            yield from leaves_in(node.item)
-        case Struct():
-            yield from (leaf for field in node.fields for leaf in leaves_in(field.type))
-        case Union():
-            yield from (leaf for member in node.members for leaf in leaves_in(member))
+def names_among(dims: Iterable[int | str | None]) -> tuple[str | None, ...]:
+    """A `Tensor`'s `names`, given its dimensions as `Shape` takes them."""
+    names = tuple(dim if isinstance(dim, str) else None for dim in dims)
+    return names if any(names) else ()
+
+
+def nodes_in(root: Node) -> Iterator[tuple[Node, int]]:
+    """Each node in order, with the number of models and lists that it is in."""
+    pending = [(root, 0)]
+    while pending:
+        node, depth = pending.pop()
+        yield node, depth
+        inside: Sequence[Node] = ()
+        match node:
+            case Fixed() | Many() | Maybe():
+                inside = [node.item]
+            case Struct():
+                inside = [field.type for field in node.fields]
+            case Union():
+                inside = node.members
+        pending += [(item, depth + isinstance(node, Many | Struct)) for item in reversed(inside)]
+
+
+def leaves_in(root: Node) -> Iterator[Scalar | Tensor]:
+    return (node for node, _ in nodes_in(root) if isinstance(node, Scalar | Tensor))

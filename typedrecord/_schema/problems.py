@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typedrecord._base.errors import SchemaError, printable
+from typedrecord._schema.nodes import MAX_DEPTH, Struct, nodes_in
 
 
 class Unstorable(Exception):
@@ -12,6 +13,18 @@ class Unstorable(Exception):
     def __init__(self, cause: str, remedy: str, override: str | None = None) -> None:
         super().__init__(f"{cause}: {remedy}")
         self.override = override
+
+
+def too_deep(model: str) -> SchemaError:
+    return SchemaError(
+        f"{printable(model)} cannot be stored: it is nested too deeply. The limit is {MAX_DEPTH} "
+        "models and lists inside each other: put AsJson() on a field that holds the inner ones"
+    )
+
+
+def check_depth(root: Struct) -> None:
+    if any(depth > MAX_DEPTH for _, depth in nodes_in(root)):
+        raise too_deep(root.name)
 
 
 class Problems:

@@ -7,40 +7,60 @@ from typing import Any
 
 from typedrecord._base.errors import SchemaError, describe
 from typedrecord._base.fault import brief
-from typedrecord._schema import nodes
+from typedrecord._schema import nodes, version1
 from typedrecord._schema.plain import freeze, from_json_value, to_json_value
+from typedrecord._schema.problems import check_depth, too_deep
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings import ENCODINGS
 
 FORMAT = "typedrecord.schema"
-VERSION = 1
+VERSIONS = (1, 2)
+_MAX_TUPLE_ITEMS = 100_000
 
 
 def to_json(root: nodes.Struct, closed: bool) -> str:
     unknown_keys = "forbid" if closed else "ignore"
-    document = {"format": FORMAT, "version": VERSION, "unknown_keys": unknown_keys}
-    return json.dumps(document | {"record": _dump(root)}, indent=2)
+    record = _dump(root)
+    version = 1 if version1.can_express(record) else 2
+    document = {"format": FORMAT, "version": version, "unknown_keys": unknown_keys}
+    return json.dumps(document | {"record": record}, indent=2)
 
 
 def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
     try:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-    except (ValueError, TypeError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep("the schema") from None
+    except (ValueError, TypeError) as error:
         raise SchemaError(f"the schema is not JSON: {describe(error)}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise SchemaError(f'this JSON is not a schema: it lacks "format": "{FORMAT}"')
-    if document.get("version") != VERSION:
+    if document.get("version") not in VERSIONS:
         raise SchemaError(
             f"the schema's format version is {brief(document.get('version'))}, and this release "
-            f"reads version {VERSION}: upgrade typedrecord"
+            f"reads up to version {VERSIONS[-1]}: upgrade typedrecord"
         )
     try:
         policy = _one_of(document["unknown_keys"], ("forbid", "ignore"))
-        return _expect(_load(document["record"]), nodes.Struct), policy == "forbid"
+        root = _expect(_load(document["record"]), nodes.Struct)
+        check_depth(root)
+        _check_tuples(root)
+        return root, policy == "forbid"
     except KeyError as error:
         raise SchemaError(f"the schema is damaged: an entry lacks {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep("the schema") from None
+    except SchemaError:
+        raise
+    except (ValueError, TypeError, AttributeError) as error:
         raise SchemaError(f"the schema is damaged: {describe(error)}") from None
+
+
+def _check_tuples(root: nodes.Struct) -> None:
+    """A size takes a few bytes to write down, and a model has an annotation for each item."""
+    sizes = [node.size for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Fixed)]
+    if sum(map(abs, sizes)) > _MAX_TUPLE_ITEMS:
+        raise ValueError(f"its tuples have more than {_MAX_TUPLE_ITEMS:,} items in all")
 
 
 def _dump(node: nodes.Node) -> dict[str, Any]:
@@ -51,10 +71,11 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
         case nodes.Fixed():
             entry = {"type": "fixed", "size": node.size, "item": _dump(node.item)}
         case nodes.Tensor():
-            entry = {"type": "tensor", "dtype": node.dtype, "shape": node.shape}
+            entry = {"type": "tensor", "dtype": node.dtype, "shape": node.dims}
             entry |= {"encoding": node.encoding, "shape_key": node.shape_key}
         case nodes.Many():
             entry = {"type": node.container, "steps": node.steps or None, "item": _dump(node.item)}
+            entry["size_name"] = node.size_name
         case nodes.Maybe():
             entry = {"type": "optional", "item": _dump(node.item)}
         case nodes.Struct():
@@ -85,13 +106,15 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
         case "tensor":
             return nodes.Tensor(
                 _one_of(entry["dtype"], nodes.DTYPES),
-                tuple(entry["shape"]),
+                tuple(None if isinstance(dim, str) else dim for dim in entry["shape"]),
                 _one_of(entry["encoding"], tuple(ENCODINGS)),
                 entry.get("shape_key"),
                 constraints,
+                nodes.names_among(entry["shape"]),
             )
         case "list" | "tuple" | "set" | "frozenset" | "dict" | "array":
-            return nodes.Many(_load(entry["item"]), kind, entry.get("steps", False), constraints)
+            steps, size_name = entry.get("steps", False), entry.get("size_name")
+            return nodes.Many(_load(entry["item"]), kind, steps, constraints, size_name)
         case "optional":
             return nodes.Maybe(_load(entry["item"]))
         case "model":

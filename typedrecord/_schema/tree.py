@@ -11,6 +11,7 @@ first list's length is the number of values.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -42,7 +43,8 @@ class Strand:
 class Column:
     """A leaf. `strands` has its values and then, for an array that stores one, its shape.
 
-    `levels` is the way down to it, for code that takes one column at a time.
+    `levels` is the way down to it, for code that takes one column at a time. `named` has each
+    axis whose length another field gives, with that field's path. `dims` has its key instead.
     """
 
     key: str
@@ -53,10 +55,24 @@ class Column:
     strands: tuple[Strand, ...]
     slots: range
     levels: tuple[Level, ...] = dataclasses.field(compare=False, repr=False)
+    named: tuple[tuple[int, str], ...] = ()
+    dims: tuple[int | str | None, ...] = ()
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return (self,)
+
+    @functools.cached_property
+    def size_paths(self) -> list[str]:
+        """Of the fields that give the lengths of its axes, and its number of steps."""
+        steps = [level.named for level in self.lists if level.named is not None]
+        return steps + [path for _, path in self.named]
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether an array's shape is stored with it, whole."""
+        leaf = self.leaf
+        return isinstance(leaf, nodes.Tensor) and (leaf.stores_shape or leaf.stored_as.holds_shape)
 
     @property
     def field(self) -> nodes.Field:
@@ -144,11 +160,21 @@ class _Around:
 
 @dataclass(eq=False)
 class Optional(_Around):
-    """A value that may be None. `path` names its mask in `Batch.present`."""
+    """A value that may be None. `path` names its mask in `Batch.present`.
+
+    A model whose fields can all be None could leave no trace. Its `witness` is a slot that holds
+    the value 1 wherever the model is there.
+    """
 
     ragged: int | None
     marks_none: bool  # Whether None is written down, since no key would mean a default.
     gaps: tuple[Absent, ...] = ()  # The cells that stand for None, where `ragged` is None.
+    witness: int | None = None
+
+    @property
+    def slots(self) -> range:
+        inside = self.inner.slots
+        return inside if self.witness is None else range(self.witness, inside.stop)
 
     @property
     def empty_is_none(self) -> bool:
@@ -162,6 +188,7 @@ class Repeated(_Around):
 
     ragged: int | None
     node: nodes.Many
+    named: str | None = None  # The path of the field that gives the number of steps.
 
 
 @dataclass(eq=False)
@@ -211,7 +238,14 @@ class Group:
         self.columns = tuple(column for child in self.children for column in child.columns)
         self.strands = tuple(strand for column in self.columns for strand in column.strands)
         spans = [child.slots for child in self.children] or [range(0)]
+        # The fields that name dimensions come before the arrays, wherever they are declared.
+        self.sizes_first = sorted(self.children, key=_needs_sizes)
+        self.is_sized = any(map(_needs_sizes, self.children))
         self.slots = range(spans[0].start, max(span.stop for span in spans))
+
+
+def _needs_sizes(child: Child) -> bool:
+    return any(column.size_paths for column in child.columns)
 
 
 Part = Group | Optional | Repeated | Column

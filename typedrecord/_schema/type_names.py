@@ -20,7 +20,8 @@ def type_of(column: Column) -> str:
 def leaf_type_of(column: Column) -> str:
     if isinstance(column.leaf, nodes.Scalar):
         return column.element
-    text = f"{column.element}({', '.join(map(str, column.shape))})"
+    dims = column.leaf.dims if isinstance(column.leaf, nodes.Tensor) else column.shape
+    text = f"{column.element}({', '.join(map(repr, dims))})"
     if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes:
         return f"{text} as {column.leaf.encoding}"
     return text

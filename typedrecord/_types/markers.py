@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -54,29 +55,39 @@ class Key(Marker):
 class Shape(ArrayMarker):
     """The dimensions of an array or an `EncodedImage`, with None for one that varies.
 
+    A name, as in ``Shape("height", "width", 3)``, is that of an `int` field of the same model or of
+    one around it. That field gives the dimension, so no shape is stored, and it must agree with the
+    array when the record is written.
+
     With `key`, the shape is stored under that key and the values under the field's own.
-    Raises SchemaError unless each dimension is None or a positive integer.
+    Raises SchemaError unless each dimension is None, a positive integer or a field's name.
     """
 
-    dims: Dims
+    dims: tuple[int | str | None, ...]
     key: str | None
 
-    def __init__(self, *dims: SupportsIndex | None, key: str | None = None) -> None:
+    def __init__(self, *dims: SupportsIndex | str | None, key: str | None = None) -> None:
         for dim in dims:
-            if dim is not None and (not isinstance(dim, int | np.integer) or dim < 1):
+            is_name = isinstance(dim, str) and dim.isidentifier()
+            if not (dim is None or is_name or (isinstance(dim, int | np.integer) and dim >= 1)):
                 raise SchemaError(
                     f"Shape got {dim!r}: give each dimension as a positive integer, "
-                    "or None if it varies, as in Shape(None, 3)"
+                    "the name of an int field, or None if it varies, as in Shape(None, 3)"
                 )
         if key is not None:
             _check_key(key)
-        sizes = tuple(None if dim is None else operator.index(dim) for dim in dims)
-        object.__setattr__(self, "dims", sizes)
+        given = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+        object.__setattr__(self, "dims", given)
         object.__setattr__(self, "key", key)
+
+    @functools.cached_property
+    def _sizes(self) -> Dims:
+        """The dimensions, with None for each name."""
+        return tuple(None if isinstance(dim, str) else dim for dim in self.dims)
 
     def __repr__(self) -> str:
         key = [] if self.key is None else [f"key={self.key!r}"]
-        return f"Shape({', '.join([*map(str, self.dims), *key])})"
+        return f"Shape({', '.join([*map(repr, self.dims), *key])})"
 
     def __get_pydantic_core_schema__(
         self, source: Any, handler: GetCoreSchemaHandler
@@ -91,7 +102,7 @@ class Shape(ArrayMarker):
             if "items" in option:
                 nested = option.pop("items")
                 del option["type"]
-                for dim in reversed(self.dims):
+                for dim in reversed(self._sizes):
                     size = {} if dim is None else {"minItems": dim, "maxItems": dim}
                     nested = {"type": "array", "items": nested, **size}
                 option.update(nested)
@@ -99,10 +110,10 @@ class Shape(ArrayMarker):
 
     def _validate(self, value: Any) -> Any:
         if isinstance(value, EncodedImage):
-            check_image_shape(value._header, self.dims)
+            check_image_shape(value._header, self._sizes)
         if not isinstance(value, np.ndarray) or value.shape == self.dims:
             return value
-        return fit_shape(value, self.dims)
+        return fit_shape(value, self._sizes)
 
 
 def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:

@@ -32,9 +32,17 @@ def scalars(column: Column, values: Any, require: Require) -> Any:
 
 
 def arrays(
-    column: Column, values: Any, sizes: Any, stored_shapes: Any, require: Require
+    column: Column,
+    values: Any,
+    sizes: Any,
+    stored_shapes: Any,
+    named: dict[int, Any],
+    require: Require,
 ) -> tuple[Any, Any]:
-    """All the values, and one row of dimensions for each array."""
+    """All the values, and one row of dimensions for each array.
+
+    `named` has, for each axis that another field sizes, that field's value for each array.
+    """
     node, dtype, dims = column.leaf, dtype_of(column), column.shape
     assert isinstance(node, nodes.Tensor)
     decode = _entry(_DECODERS, node.encoding)
@@ -45,13 +53,17 @@ def arrays(
         if node.stores_shape:
             shapes = tf.reshape(stored_shapes, [tf.size(sizes), len(dims)])
         else:
-            is_known = tf.constant([dim is not None for dim in dims], tf.bool)
-            inferred = sizes[:, tf.newaxis] // math.prod(filter(None, dims))
-            shapes = tf.where(is_known, _known(dims), inferred)
+            known = [named.get(axis, dim) for axis, dim in enumerate(dims)]
+            others = math.prod(dim for dim in known if dim is not None)
+            rest = sizes // tf.maximum(tf.cast(others, tf.int64), 1)
+            axes = [rest if dim is None else tf.zeros_like(sizes) + dim for dim in known]
+            shapes = tf.stack(axes, axis=1) if axes else tf.zeros([tf.size(sizes), 0], tf.int64)
         fills = tf.equal(tf.reduce_prod(shapes, axis=1), sizes) & tf.reduce_all(shapes >= 0, axis=1)
         shapes = after([require(fills, "the values do not fill the shape")], shapes)
     as_declared = tf.equal(shapes, _known(dims)) | tf.equal(_known(dims), 0)
     checks = [require(as_declared, f"expected shape {dims}")]
+    for axis, path in column.named:
+        checks.append(require(tf.equal(shapes[:, axis], named[axis]), f"it disagrees with {path}"))
     return after(checks, flat), after(checks, shapes)
 
 
@@ -133,6 +145,10 @@ def _raw(values: Any, sizes: Any, dtype: Any, require: Require) -> tuple[Any, An
     return _from_buffers(values, dtype, require), lengths // dtype.size
 
 
+def _zlib(values: Any, sizes: Any, dtype: Any, require: Require) -> tuple[Any, Any]:
+    return _raw(tf.io.decode_compressed(values, "ZLIB"), sizes, dtype, require)
+
+
 def _tensor(node: nodes.Tensor, data: Any, require: Require) -> Any:
     return tf.io.parse_tensor(data, node.dtype)
 
@@ -143,6 +159,7 @@ _FROM_WIRE = {"bool": _cast, "uint64": _cast, "float64": _float64}
 _DECODERS = {
     "values": _numbers,
     "raw": _raw,
+    "zlib": _zlib,
     "tensor": _tensor,
     "png": decode_image,
     "jpeg": decode_image,

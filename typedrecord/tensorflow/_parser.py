@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 from typedrecord._batches.tables import PRESENT, gather, mask_path
 from typedrecord._models.schema import Schema
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Child, Column, Member, Optional, Part, Repeated, Strand
+from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand
 from typedrecord.tensorflow import _leaves, _rows
 from typedrecord.tensorflow._cells import Cells
 from typedrecord.tensorflow._spec import features_of, parsable_schema
@@ -61,6 +62,8 @@ class _Scope:
     per_unit: Any
     steps: Any = None
     in_list: bool = False
+    # For each field that names a dimension, by path: what it is for each of these values.
+    sizes: Tensors = dataclasses.field(default_factory=dict)
 
     @property
     def unreached(self) -> Any:
@@ -70,7 +73,9 @@ class _Scope:
         return tf.repeat(of_units, self.per_unit)
 
     def past(self, lengths: Any) -> _Scope:
-        return replace(self, per_unit=_rows.sums(tf.cast(lengths, tf.int64), self.per_unit))
+        lengths = tf.cast(lengths, tf.int64)
+        sizes = {path: tf.repeat(values, lengths) for path, values in self.sizes.items()}
+        return replace(self, per_unit=_rows.sums(lengths, self.per_unit), sizes=sizes)
 
 
 class _Graph:
@@ -90,14 +95,23 @@ class _Graph:
                 return _masked(part, present, self.visit(part.inner, scope.past(present)))
             case Repeated():
                 return self._lists(part, scope)
-        tensors: Tensors = {}
-        for child in part.children:
+        return self._group(part, scope)
+
+    def _group(self, group: Group, scope: _Scope) -> Tensors:
+        found: dict[str, Tensors] = {}
+        for child in group.sizes_first:
             if (member := child.member) is None:
-                tensors |= self._field(child, scope)
+                tensors = self._field(child, scope)
             else:
-                present = _any(tf.equal(tensors[member.tag_path], tag) for tag in member.tags)
-                tensors |= _masked(member, present, self._field(child, scope.past(present)))
-        return tensors
+                tags = found[member.tag_path][member.tag_path]
+                present = _any(tf.equal(tags, tag) for tag in member.tags)
+                tensors = _masked(member, present, self._field(child, scope.past(present)))
+            found[child.path] = tensors
+            if child.path in self._schema._layout.size_paths:
+                size = tf.cast(tensors[child.path], tf.int64)
+                size = tf.where(tensors.get(child.path + PRESENT, True), size, -1)
+                scope = replace(scope, sizes=scope.sizes | {child.path: size})
+        return {name: rows for child in group.children for name, rows in found[child.path].items()}
 
     def only_record(self, tensors: Tensors) -> Tensors:
         """The first row of each tensor. One record's array is dense, whatever its shape."""
@@ -152,6 +166,9 @@ class _Graph:
             found = _any(self._cells.counts(slot, scope.steps) > 0 for slot in part.slots)
         else:
             found = _any(self._cells.has_kind(slot, scope.steps) for slot in part.slots)
+        if part.witness is not None:
+            is_one = tf.equal(self._cells.values(part.witness), 1)
+            found = _rows.after([self._require(first, is_one, "_present must be 1")], found)
         return scope.for_each_value(found)
 
     def _lists(self, part: Repeated, scope: _Scope) -> Tensors:
@@ -163,7 +180,10 @@ class _Graph:
             cause = "the feature lists have different numbers of steps"
             steps = _rows.after([self._require(first, agree, cause)], steps)
             lengths = scope.for_each_value(steps)
-            inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps)
+            each_step = tf.ones([tf.reduce_sum(steps)], tf.int64)
+            inside = _Scope(
+                each_step, steps, sizes=scope.past(lengths).sizes if scope.sizes else {}
+            )
         else:
             if part.ragged is None:
                 counts = [
@@ -177,6 +197,9 @@ class _Graph:
                 lengths = self._row_lengths(part, part.strands, part.ragged, scope)
             inside = replace(scope.past(lengths), in_list=True)
         checks = []
+        if part.named is not None:
+            agrees = tf.equal(lengths, scope.sizes[part.named])
+            checks.append(self._require(first, agrees, f"its steps disagree with {part.named}"))
         if size:
             checks.append(self._require(first, tf.equal(lengths, size), f"expected {size} steps"))
 
@@ -231,7 +254,8 @@ class _Graph:
             width = tf.constant(column.strands[0].width, tf.int64)
             sizes = tf.fill([tf.reduce_sum(scope.per_unit)], width)
         stored_shapes = _rows.after(checks, cells.values(column.strands[-1].values))
-        flat, shapes = _leaves.arrays(column, values, sizes, stored_shapes, require)
+        named = {axis: scope.sizes[path] for axis, path in column.named}
+        flat, shapes = _leaves.arrays(column, values, sizes, stored_shapes, named, require)
         self._shapes[column.path] = shapes
         return _leaves.nested(column.shape, flat, shapes)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -197,9 +198,33 @@ def _valid(candidates: Strategy, node: nodes.Scalar) -> Strategy:
     return candidates if candidates.is_empty else likely_valid()
 
 
-def arrays(node: nodes.Tensor) -> Strategy:
+def dimension_names(root: nodes.Node) -> set[object]:
+    found: set[object] = set()
+    for node, _ in nodes.nodes_in(root):
+        found.update(node.names if isinstance(node, nodes.Tensor) else ())
+        found.update([node.size_name] if isinstance(node, nodes.Many) else ())
+    return found
+
+
+def axis_lengths(node: nodes.Node) -> Strategy:
+    """The few smallest values that a field allows which an axis of any encoding can have."""
+    scalar = next(nodes.leaves_in(node))
+    assert isinstance(scalar, nodes.Scalar)
+    limits: dict[str, Any] = scalar.constraints.declared()
+    step, low = limits.get("multiple_of", 1), max(1, limits.get("ge", 0), limits.get("gt", 0) + 1)
+    high = min(limits.get("le", math.inf), limits.get("lt", math.inf) - 1)
+    candidates = scalar.choices or range(low + -low % step, low + 3 * step, step)
+    return st.sampled_from([length for length in candidates if low <= length <= high])
+
+
+def _dims(node: nodes.Tensor, lengths: Mapping[str, int]) -> list[int | None]:
+    return [lengths.get(dim) if isinstance(dim, str) else dim for dim in node.dims]
+
+
+def arrays(node: nodes.Tensor, lengths: Mapping[str, int]) -> Strategy:
+    """`lengths` has those of the named dimensions."""
     axes = []
-    for axis, dim in enumerate(node.shape):
+    for axis, dim in enumerate(_dims(node, lengths)):
         low, high = sizes(nodes.UNCONSTRAINED if axis else node.constraints).values()
         possible = node.stored_as.sizes(node.dtype, axis)
         fitting = [size for size in range(low, high + 1) if size in possible]
@@ -207,14 +232,16 @@ def arrays(node: nodes.Tensor) -> Strategy:
     return numpy_strategies.arrays(np.dtype(node.dtype), st.tuples(*axes))
 
 
-def stacked(node: nodes.Many) -> Strategy:
+def stacked(node: nodes.Many, lengths: Mapping[str, int]) -> Strategy:
     """An array whose first axis is the steps."""
     assert isinstance(node.item, nodes.Tensor)
-    no_steps = (0, *(dim or 0 for dim in node.item.shape))
+    no_steps = (0, *(dim or 0 for dim in _dims(node.item, lengths)))
 
     def like(step: Any, count: int) -> Strategy:
         shape = (count, *step.shape) if count else no_steps
         return numpy_strategies.arrays(step.dtype, shape)
 
     counts = st.integers(*sizes(node.constraints).values())
-    return st.tuples(arrays(node.item), counts).flatmap(lambda drawn: like(*drawn))
+    if node.size_name in lengths:
+        counts = st.just(lengths[node.size_name])
+    return st.tuples(arrays(node.item, lengths), counts).flatmap(lambda drawn: like(*drawn))

@@ -69,6 +69,7 @@ class _Site:
     model: str
     path: tuple[str, ...] = ()
     for_json: bool = False
+    lengths: Mapping[str, int] = field(default_factory=dict)  # Of the named dimensions.
 
     def at(self, *names: str) -> _Site:
         return replace(self, path=(*self.path, *names))
@@ -110,9 +111,9 @@ def _values(binding: b.Binding, site: _Site) -> Strategy:
             key_of = _identity_of(binding.keys)
             return st.lists(pairs, unique_by=lambda pair: key_of(pair[0]), **sizes).map(dict)
         case b.TensorBinding():
-            return _leaves.arrays(binding.node)
+            return _leaves.arrays(binding.node, site.lengths)
         case b.ArrayStepsBinding():
-            return _leaves.stacked(binding.node)
+            return _leaves.stacked(binding.node, site.lengths)
         case b.FlagBinding():
             flags = st.lists(st.sampled_from(list(binding.flag)))
             return flags.map(lambda some: functools.reduce(operator.or_, some, binding.flag(0)))
@@ -151,6 +152,26 @@ def _collection(binding: b.CollectionBinding, site: _Site) -> Strategy:
 
 
 def _model(binding: StructBinding, site: _Site, overrides: Mapping[str, Strategy]) -> Strategy:
+    """The fields that name dimensions are drawn first, so that the arrays can agree with them."""
+    named = _leaves.dimension_names(binding.node)
+    givers = {
+        name: overrides.get(name, _leaves.axis_lengths(inner.node).map(inner.lift))
+        for name, inner in binding.fields.items()
+        if name in named
+    }
+
+    @functools.cache
+    def given(*values: Any) -> Strategy:
+        drawn = dict(zip(givers, values, strict=True))
+        lengths = {name: binding.fields[name].lower(value) for name, value in drawn.items()}
+        fixed = {name: st.just(value) for name, value in drawn.items()}
+        inside = replace(site, lengths={**site.lengths, **lengths})
+        return _instances(binding, inside, {**overrides, **fixed})
+
+    return st.tuples(*givers.values()).flatmap(lambda drawn: given(*drawn)) if givers else given()
+
+
+def _instances(binding: StructBinding, site: _Site, overrides: Mapping[str, Strategy]) -> Strategy:
     fields = {
         name: overrides[name] if name in overrides else _values(inner, site.at(name))
         for name, inner in binding.fields.items()
