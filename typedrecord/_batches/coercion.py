@@ -77,7 +77,7 @@ class ScalarCoercion:
             self._bare_float = BareFloatBinding(nodes.Scalar("float"), f"{model}.{column.path}")
             self._bare_float.warned = element.exact
             self._store = self._bare_float.lower
-        self._string_type = None  # The Python type whose objects are plain values as they are.
+        self._string_type: type | None = None  # Its objects are plain values as they are.
         if element.text and element.notation != "json":
             self._string_type = str
         elif element.as_is and element.kind == "bytes":
@@ -90,7 +90,7 @@ class ScalarCoercion:
         if isinstance(given, GivenRepeats):
             used, picks = np.unique(given.picks, return_inverse=True)
             few = self.plain(given.few.take(used))
-            return few.reshape(len(used), *self._shape)[picks].ravel()  # type: ignore[arg-type]
+            return few.reshape(len(used), *self._shape)[picks].ravel()
         array = given.array(self._element)
         if self._shape:
             array = self._items_of_tuples(array)

@@ -70,7 +70,7 @@ class GappedArray(np.ndarray[Any, Any]):
             self._gaps = Gaps(path, (), np.full(self.shape, UNSURE, np.uint8))
         return self._gaps
 
-    @property  # type: ignore[misc]
+    @property
     def dtype(self) -> Any:
         """Without the path, which must not pass to an array that only borrows this dtype."""
         return _unmarked(np.asarray(self).dtype)
@@ -271,7 +271,8 @@ def as_given_out(array: Any) -> Any:
 
 def source_path(array: NDArray[Any]) -> str | None:
     """For an ordinary array, the path of the column with gaps that it was copied from, if any."""
-    return (array.dtype.metadata or {}).get(_PATH_KEY)
+    marks: Any = array.dtype.metadata
+    return marks.get(_PATH_KEY) if marks else None
 
 
 def plain(value: Any) -> Any:

@@ -143,7 +143,7 @@ class _Vote(NamedTuple):
     offsets: tuple[NDArray[np.int64], ...]  # Of the lists around the values.
 
     def absent(self, level: str) -> NDArray[np.bool_]:
-        return (self.codes != VALUE) & (self.codes <= self.levels.index(level) + 1)
+        return np.asarray((self.codes != VALUE) & (self.codes <= self.levels.index(level) + 1))
 
     def refuse(self, where: NDArray[np.bool_], cause: str) -> EncodeError:
         row = int(where.argmax())
@@ -196,8 +196,8 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
     lists = {level: vote.offsets for vote in votes for level in vote.levels}
     nested: dict[str, Any] = dict(masks)
     for level in masks:
-        for offsets in reversed(lists[level]):
-            nested[level] = ragged(nested[level], offsets)
+        for around in reversed(lists[level]):
+            nested[level] = ragged(nested[level], around)
     return FoundGaps(nested, {vote.name for vote in votes})
 
 
@@ -217,7 +217,7 @@ def optional_paths(columns: Iterable[Column]) -> set[str]:
 
 def levels_above(path: str, masks: Collection[str]) -> list[str]:
     """Those of the masks that are of this field or of one that holds it, from the outermost in."""
-    found = []
+    found: list[str] = []
     for end in [*(index for index, letter in enumerate(path) if letter == "."), len(path)]:
         nested, level = [], path[:end]
         while level in masks:  # Optionals around lists of optionals are `x`, `x?` and so on.

@@ -193,15 +193,15 @@ class GivenArray(Given):
             return np.zeros(len(values), bool)
         if values.dtype == object and values.ndim == 1:
             return super().nulls(part)
-        nulls = np.zeros(len(values), bool)
+        nulls: Any = np.zeros(len(values), bool)
         if isinstance(values, np.ma.MaskedArray) and values.size:
             # In a list of optionals, it is the items that are masked.
             if values.ndim == 1 or not _has_optional_items(part):
                 nulls = np.ma.getmaskarray(values).reshape(len(values), -1).all(axis=1)
             values = values.data
         if values.ndim == 1 and values.dtype.kind == "f" and self.nan_is_none(part):
-            return np.asarray(nulls | np.isnan(values))
-        return nulls
+            nulls = nulls | np.isnan(values)
+        return np.asarray(nulls)
 
     def first_value(self, among: Mask) -> int | None:
         if type(values := self.values) is not np.ndarray or values.dtype.kind not in "biufcmM":

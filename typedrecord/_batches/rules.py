@@ -32,7 +32,7 @@ class LeafRules:
         self._column = column
         self._limits = column.constraints.declared()
         self._choices = frozenset(column.choices or ())
-        self._element = element = column.scalar and column.scalar.stored_as
+        self._element = element = column.scalar.stored_as if column.scalar else None
         self._tuple_size = column.shape[0] if element and column.shape else None
         inner_list = column.lists[-1] if column.lists else None
         container = inner_list and inner_list.node.container
