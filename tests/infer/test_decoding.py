@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -71,6 +73,30 @@ def test_a_buffer_beside_its_shape_is_an_array(decoded, dtype, values, shape, pa
     _, records = decoded(*({values: a.tobytes(), shape: list(a.shape)} for a in arrays))
     for record, array in zip(records, arrays, strict=True):
         np.testing.assert_array_equal(getattr(record, path), array, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "last_axis", "sizes"),
+    [
+        ("u1", (), {}),
+        ("u1", (3,), {}),
+        ("u1", (4,), {}),
+        ("f4", (), {}),
+        ("f4", (2,), {"depth": 2}),
+    ],
+)
+def test_a_buffer_beside_its_height_and_width_is_an_array(decoded, dtype, last_axis, sizes):
+    arrays = [(noise((height, 5, *last_axis)) | 128).astype(dtype) for height in (3, 4)]
+    found = [{"raw": a.tobytes(), "height": len(a), "width": 5} | sizes for a in arrays]
+    _, records = decoded(*({f"my image/{key}": v for key, v in each.items()} for each in found))
+    for record, array in zip(records, arrays, strict=True):
+        np.testing.assert_array_equal(record.my_image.raw, array, strict=True)
+
+
+def test_a_zlib_stream_beside_its_shape_is_an_array(decoded):
+    array = np.linspace(1, 2, 6).reshape(2, 3)
+    _, (record,) = decoded({"x/value": zlib.compress(array.tobytes()), "x/shape": [2, 3]})
+    np.testing.assert_array_equal(record.x, array, strict=True)
 
 
 def test_numbers_beside_their_shape_are_an_array_under_any_prefix(decoded):

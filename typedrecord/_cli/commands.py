@@ -23,10 +23,14 @@ def command_line() -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @click.option("--records", is_flag=True, help="List each record's features instead.")
 @parameters.as_json
 def info(paths: tuple[str, ...], records: bool, as_json: bool) -> None:
-    """Describe the files and each of their features."""
+    """Describe the files and each of their features.
+
+    For a TensorFlow Datasets folder, show the splits and fields that its metadata lists.
+    """
     from typedrecord._cli import listing, summary
 
     (listing.list_features if records else summary.summarize)(paths, as_json)
@@ -34,6 +38,7 @@ def info(paths: tuple[str, ...], records: bool, as_json: bool) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @click.option(
     "-n", "limit", type=parameters.Count(min=0), default=5, help="How many.  [default: 5]"
 )
@@ -48,6 +53,7 @@ def head(**arguments: Any) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @parameters.model
 @parameters.check_schema
 def cat(**arguments: Any) -> None:
@@ -63,6 +69,7 @@ def cat(**arguments: Any) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @parameters.as_json
 def count(**arguments: Any) -> None:
     """Print the number of records.
@@ -76,6 +83,7 @@ def count(**arguments: Any) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @click.option(
     "--suffix",
     type=click.Choice([".idx", ".tfindex"]),
@@ -92,6 +100,7 @@ def index(**arguments: Any) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @click.option(
     "--name",
     default="Record",
@@ -99,6 +108,7 @@ def index(**arguments: Any) -> None:
     callback=parameters.class_name,
     help="The name of the top class.",
 )
+@click.option("--decode", is_flag=True, help="Recognise images, arrays and lists of models too.")
 @click.option("--max-records", type=_COUNT, help="Judge by only so many records, not by all.")
 @parameters.encoding
 @parameters.decimal
@@ -114,6 +124,7 @@ def infer(**arguments: Any) -> None:
 
 @command_line.command()
 @parameters.files()
+@parameters.split
 @parameters.model
 @parameters.check_schema
 @click.option("--summary", is_flag=True, help="Print only the count for each field and rule.")
@@ -158,6 +169,7 @@ def check(**arguments: Any) -> None:
 @command_line.command()
 @parameters.file("IN")
 @parameters.destination
+@parameters.split
 @parameters.as_json
 def repair(**arguments: Any) -> None:
     """Copy every intact record, and say what was lost."""
@@ -169,6 +181,7 @@ def repair(**arguments: Any) -> None:
 @command_line.command()
 @parameters.files("IN...")
 @parameters.destination
+@parameters.split
 @parameters.model
 @parameters.check_schema
 @click.option("--skip-invalid", is_flag=True, help="Report bad rows and go on without them.")

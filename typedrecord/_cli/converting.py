@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import tzinfo
@@ -12,7 +12,8 @@ from typing import Any
 
 import click
 
-from typedrecord._base.errors import DecodeError
+from typedrecord._base.errors import DecodeError, printable
+from typedrecord._cli.folders import declared_model
 from typedrecord._cli.opening import as_usage_error, hold_to_writers_schema, opened
 from typedrecord._cli.overwriting import check_overlap, check_rejects, leaves_doubles
 from typedrecord._cli.printing import counted, say, show_json
@@ -22,7 +23,8 @@ from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.exports import write_json_lines
 from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
 from typedrecord._convert.rejects import rejects_file
-from typedrecord._infer.inference import RAISE, infer_from
+from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
+from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.source import source_for
 from typedrecord._reader.faults import FaultPolicy
 from typedrecord._streams.sources import location_of
@@ -32,25 +34,36 @@ def cat(paths: Sequence[str], model: Codec[Any] | None, check_schema: bool) -> N
     with opened(paths, rereads=model is None, prints=True) as plan:
         if check_schema:
             hold_to_writers_schema(plan, model)
-        source = RecordFiles(plan, Reading(model))
+        source = RecordFiles(plan, Reading(model or declared_model(plan)))
         write_json_lines(sys.stdout.buffer, source.view().objects(source.runs(), RAISE))
 
 
 def infer(
     paths: Sequence[str],
     name: str,
+    decode: bool,
     max_records: int | None,
     encoding: str | None,
     decimal: str | None,
 ) -> None:
     with opened(paths, rereads=True) as plan:
-        source = open_input(plan, Reading(encoding=encoding, decimal=decimal))
+        source, recognised = open_input(plan, Reading(encoding=encoding, decimal=decimal)), {}
         if isinstance(source, TableFiles):
             schema, _ = source.guess(max_records)
+        elif (declared := declared_schema(plan.sources)) is not None:
+            schema = declared
         else:
-            schema = infer_from(plan, max_records)
+            schema = schema_from_records(plan, max_records, decode)
+            recognised = {} if decode else recognised_in(plan, max_records)
+    module = source_for(replace(schema._root, name=name), schema._closed)
     # As bytes, since Python reads source as UTF-8 whatever the locale.
-    sys.stdout.buffer.write(source_for(replace(schema._root, name=name), schema._closed).encode())
+    sys.stdout.buffer.write((module + _comment_on(recognised)).encode())
+
+
+def _comment_on(recognised: Mapping[str, str]) -> str:
+    """It goes last, since Python would take a key like ``coding: x`` on the top lines for code."""
+    lines = [f"#   {key!r}: {printable(found)}\n" for key, found in recognised.items()]
+    return "".join(["\n\n# With --decode, these would be recognised:\n", *lines]) if lines else ""
 
 
 def convert(
@@ -84,7 +97,7 @@ def convert(
         is_doubled = leaves_doubles(conversion, paths, plan.sources)
         if rejects is not None:
             check_rejects(rejects, conversion, plan.sources)
-        source = open_input(plan, reading)
+        source = open_input(plan, replace(reading, model=model or declared_model(plan)))
         if rejects is not None:
             faults.on_invalid = partial(_reject, stack.enter_context(rejects_file(rejects, source)))
         conversion.run(source, in_place=in_place)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, is_dataclass
+from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from pydantic import BaseModel
 
 from typedrecord._base.digits import as_written
 from typedrecord._base.errors import DecodeError, locate, printable
+from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._codec.base import Codec
@@ -21,8 +24,14 @@ from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
 from typedrecord._reader.plan import Plan
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord.tfds._schema import labels_of_folder
 
 _SHOWN = 8
+_LINE = 72
+
+# Given a field's path and its value, the lines to show for it.
+_Leaves = Callable[[str, Any], Iterator[tuple[str, str]]]
 
 
 class _LocatedPayload(NamedTuple):
@@ -63,6 +72,8 @@ class _Shortener(reprlib.Repr):
                 return f"<{value.dtype} array of shape {value.shape}>"
             case np.ndarray():
                 value = (value[: _SHOWN + 1] if value.ndim else value).tolist()
+            case EncodedImage():
+                return f"<{value.format} of shape {value.shape}>"
             case bytes() if len(value) > 16:
                 return f"{value[:16]!r}... ({len(value):,} bytes)"
             case float():
@@ -74,11 +85,20 @@ _shortened = _Shortener().repr
 
 
 def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schema: bool) -> None:
-    with opened(paths, prints=True) as plan, closing(_records(plan)) as records:
+    whole = "all" if model is None and tfds_folder(paths) else None
+    with (
+        opened(paths, prints=True, default_split=whole) as plan,
+        closing(_records(plan)) as records,
+    ):
         if check_schema:
             hold_to_writers_schema(plan, model)
+        leaves: _Leaves = _leaves
+        if model is None and (folder := folder_of(plan)):
+            model, leaves = declared_model(plan), partial(_columns, labels_of_folder(folder))
         for record in islice(records, limit):
-            rows = _features_with_values(record) if model is None else _fields(record, model)
+            rows = (
+                _features_with_values(record) if model is None else _fields(record, model, leaves)
+            )
             show("\n".join([record.heading(plan), *aligned(rows, "  ")]))
 
 
@@ -141,9 +161,9 @@ def _readable(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) and is_text(value) else value
 
 
-def _fields(record: _LocatedPayload, model: Codec[Any]) -> list[tuple[str, ...]]:
+def _fields(record: _LocatedPayload, model: Codec[Any], leaves: _Leaves) -> list[tuple[str, ...]]:
     try:
-        return list(_leaves("", model.unpack(record.payload)))
+        return list(leaves("", model.unpack(record.payload)))
     except DecodeError as error:
         raise locate(error, record.path, record.record, record.offset) from None
 
@@ -155,6 +175,45 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
         return
     for name, member in members.items():
         yield from _leaves(f"{path}.{name}" if path else str(name), member)
+
+
+def _columns(labels: Mapping[str, list[str]], path: str, value: Any) -> Iterator[tuple[str, str]]:
+    """`_leaves`, with class names, and with a line for each field of a list of models."""
+    first = value
+    while isinstance(first, list) and first:
+        first = next(filter(None, first), first[0]) if isinstance(first[0], list) else first[0]
+    if not isinstance(first, BaseModel):
+        names = labels.get(path)
+        yield path, _first_items(_each(value, partial(_named, names)) if names else value)
+        return
+    for name in type(first).model_fields:
+        inner = f"{path}.{name}" if path else name
+        yield from _columns(labels, inner, _each(value, attrgetter(name)))
+
+
+def _first_items(value: Any) -> str:
+    """As many of a list's items as fit on a line, since each may be long."""
+    if not isinstance(value, list):
+        return _shortened(value)
+    items = list(map(_shortened, value[:_SHOWN]))
+    while len(items) > 1 and len(", ".join(items)) > _LINE:
+        items.pop()
+    rest = [f"... {len(value):,} in all"] if len(items) < len(value) else []
+    return f"[{', '.join(items + rest)}]"
+
+
+def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
+    return [_each(item, convert) for item in value] if isinstance(value, list) else convert(value)
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _named(names: list[str], value: Any) -> Any:
+    is_class = isinstance(value, int) and 0 <= value < len(names)
+    return _Verbatim(f"{value} ({names[value]})") if is_class else value
 
 
 def _members(value: Any) -> dict[str, Any] | None:

@@ -12,7 +12,9 @@ from typing import Any
 
 import click
 
+from typedrecord import tfds
 from typedrecord._base.errors import SchemaError, printable
+from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.progress import Bar
 from typedrecord._codec.base import Codec
 from typedrecord._convert.formats import (
@@ -35,12 +37,18 @@ from typedrecord._streams.sources import find_sources
 
 @contextmanager
 def opened(
-    paths: Sequence[str], *, rereads: bool = False, recover: bool = False, prints: bool = False
+    paths: Sequence[str],
+    *,
+    rereads: bool = False,
+    recover: bool = False,
+    prints: bool = False,
+    default_split: str | None = None,
 ) -> Iterator[Plan]:
     """`rereads` if the work takes several passes, and `prints` if it has output all the while."""
     with ExitStack() as stack:
         with as_usage_error():
-            sources = find_sources([sys.stdin.buffer if path == "-" else path for path in paths])
+            split = default_split if chosen_split() is None else chosen_split()
+            sources = find_sources([_source_at(path, split) for path in paths])
         if rereads:
             sources.files = [rereadable(file, stack) for file in sources.files]
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
@@ -56,6 +64,14 @@ def opened(
                 raise
             # A named pipe or a connection: unlike a reader that has seen enough, it is a failure.
             raise OSError(str(error)) from None
+
+
+def _source_at(path: str, split: str | None) -> Any:
+    if split is None:
+        return sys.stdin.buffer if path == "-" else path
+    if path == "-":
+        raise ValueError("--split goes with a TensorFlow Datasets folder, not with standard input")
+    return tfds.split(path, split)
 
 
 def hold_to_writers_schema(

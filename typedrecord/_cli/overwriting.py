@@ -33,6 +33,8 @@ def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> bool
     unread = sorted(name for path, name in replaced.items() if path not in read)
     if unread:
         cause = f"and also {unread[0]!r}, whose records would be lost"
+    elif sources.listings:
+        cause = "which would then not match its folder's metadata"
     elif len(shared) < len(read):
         cause = "but not the other inputs, whose records would be there twice"
     elif skips or any(format_to_read(file) != "tfrecord" for file in sources.files):

@@ -126,6 +126,22 @@ check_schema = click.option(
 required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
+_SPLIT = "typedrecord.split"
+# It says what the paths stand for, so it goes to the code that opens them and not to the command.
+split = click.option(
+    "--split",
+    metavar="NAME",
+    expose_value=False,
+    callback=lambda context, parameter, value: context.meta.update({_SPLIT: value}),
+    help="Read this split of a TensorFlow Datasets folder, such as train or 'train[:10%]'.",
+)
+
+
+def chosen_split() -> str | None:
+    """The value of --split in the command that is running."""
+    context = click.get_current_context(silent=True)
+    return None if context is None else context.meta.get(_SPLIT)
+
 
 def _encoding(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     try:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from typedrecord._cli.folders import describe_folder, tfds_folder
 from typedrecord._cli.opening import opened
+from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._convert.spelling import spell_float32
 from typedrecord._index.hopping import stored_compression
-from typedrecord._infer.inference import RAISE, survey_of
+from typedrecord._infer.inference import RAISE, recognised_in, survey_of
 from typedrecord._infer.messages import OtherMessageError
 from typedrecord._infer.survey import Profile, Span
 from typedrecord._reader.plan import Plan
@@ -24,8 +26,13 @@ _FORMATS = {
 
 
 def summarize(paths: Sequence[str], as_json: bool) -> None:
+    if chosen_split() is None and (folder := tfds_folder(paths)):
+        describe_folder(folder, as_json)
+        return
     with opened(paths, rereads=True) as plan:
         report = _report(plan)
+        if report["features"] and (recognised := recognised_in(plan)):
+            report["recognised"] = recognised
     if as_json:
         show_json(report)
         return
@@ -38,6 +45,8 @@ def summarize(paths: Sequence[str], as_json: bool) -> None:
     show("\n".join(aligned(facts)))
     if rows := [_row(feature, report["records"]) for feature in report["features"]]:
         show("\n".join(["", *aligned([("feature", "kind", "present", "length", "range"), *rows])]))
+    if found := report.get("recognised"):
+        show("\n".join(["", "`infer --decode` would recognise:", *aligned([*found.items()], "  ")]))
 
 
 def _report(plan: Plan) -> dict[str, Any]:

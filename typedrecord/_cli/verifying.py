@@ -16,6 +16,7 @@ import click
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._base.fault import brief
+from typedrecord._cli.folders import declared_model
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
 from typedrecord._codec.base import Codec
@@ -139,6 +140,7 @@ def verify(
         plan = stack.enter_context(opened(paths, recover=True))
         if check_schema:
             hold_to_writers_schema(plan, model, report.add)
+        model = model or declared_model(plan, decode_images=True)
         files = plan.sources.files
         tables = [file for file in files if model is not None and seems_a_table(file)]
         if tables:

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from typedrecord._base.digits import Number, Numeral
 from typedrecord._base.fault import Fault, brief
-from typedrecord._batches.dataframes import COMPLEX_PARTS
+from typedrecord._batches.coercion import COMPLEX_PARTS
 from typedrecord._convert.cells import Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._types.elements import Element

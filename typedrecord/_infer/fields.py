@@ -43,8 +43,8 @@ def _renamed(
         return nodes.Maybe(_renamed(node.item, shape_key, dimension))
     if not isinstance(node, nodes.Tensor):
         return node
-    shape = tuple(dimension(dim) if isinstance(dim, str) else dim for dim in node.shape)
-    return replace(node, shape=shape, shape_key=node.shape_key and shape_key(node.shape_key))
+    names = tuple(name and dimension(name) for name in node.names)
+    return replace(node, names=names, shape_key=node.shape_key and shape_key(node.shape_key))
 
 
 def nested_name(key: str) -> str:

@@ -55,11 +55,8 @@ def infer(
         max_record_bytes=positive("max_record_bytes", max_record_bytes),
     )
     limit = None if max_records is None else positive("max_records", max_records)
-    return infer_from(Plan(find_sources(source, storage_options), options), limit, decode)
-
-
-def infer_from(plan: Plan, max_records: int | None = None, decode: bool = False) -> Schema:
-    return declared_schema(plan.sources) or schema_from_records(plan, max_records, decode)
+    plan = Plan(find_sources(source, storage_options), options)
+    return declared_schema(plan.sources) or schema_from_records(plan, limit, decode)
 
 
 def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Schema:
@@ -75,11 +72,12 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
     return Schema(nest(TOP_NAME, told_apart(findings)))
 
 
-def recognised_in(plan: Plan) -> dict[str, str]:
+def recognised_in(plan: Plan, max_records: int | None = None) -> dict[str, str]:
     """What `decode` would be likely to find, by key, from a quick look at the first records."""
     recogniser = Recogniser(decodes_images=False)
+    limit = min(max_records or _GLIMPSED_RECORDS, _GLIMPSED_RECORDS)
     with suppress(SchemaError):  # A key of two kinds has no field, and is shown for what it is.
-        recogniser.findings(survey_of(plan, _GLIMPSED_RECORDS, recogniser))
+        recogniser.findings(survey_of(plan, limit, recogniser))
     return dict(sorted(recogniser.notes.items()))
 
 

@@ -22,7 +22,11 @@ RAGGED_VALUES = "/ragged_flat_values"
 
 _ROW_LENGTHS = "/ragged_row_lengths_{}"
 _VALUES_SUFFIX = re.compile(r"(^|_)(raw|data|bytes|buffer|encoded|values?)$")
-_DIMENSION_NAMES: list[tuple[str, ...]] = []
+_DIMENSION_NAMES = [
+    *(("height", "width", channels) for channels in ("channels", "depth", "channel")),
+    ("height", "width"),
+    ("rows", "cols"),
+]
 _MAX_RANK = 32
 _MAX_INFLATED_BYTES = 1 << 28
 _SAMPLED_BYTES = 1 << 14
@@ -94,14 +98,15 @@ class Shaped(Relation):
         return inflated if stream.eof and not stream.unused_data else None
 
     def node(self) -> nodes.Tensor | None:
-        """Its `shape_key`, or the names in its shape, are whole keys. None if no dtype fits."""
+        """Its `shape_key`, or its `names`, are whole keys. None if no dtype fits."""
         if (found := self._dtype_and_channels()) is None:
             return None
         dtype, channels = found
         encoding = "values" if self._kind != "bytes" else "zlib" if self._inflates else "raw"
         if self.has_shape_key:
             return nodes.Tensor(dtype, (None,) * self._rank, encoding, self.others[0])
-        return nodes.Tensor(dtype, (*self.others, *[channels] * (channels > 1)), encoding)
+        shape = (*[None] * self._rank, *[channels] * (channels > 1))
+        return nodes.Tensor(dtype, shape, encoding, names=(*self.others, None)[: len(shape)])
 
     def _dtype_and_channels(self) -> tuple[str, int] | None:
         # A height and a width alone may leave out a last axis of colours.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,7 @@ class Catalog:
 
     def __init__(self, sources: Sources) -> None:
         self._searches = sources.searches
+        self._missing = sources.faults
         self._listings: dict[str, frozenset[str] | None] = {
             search.folder.path: search.names for search in sources.searches
         }
@@ -157,7 +159,8 @@ class Catalog:
         return None if manifest is None else manifest.shards[file.base_name]
 
     def faults(self) -> Iterator[CorruptRecordError]:
-        """Shards that a glob or directory should have found and did not, and the reverse."""
+        """Shards that a source should have found and did not, and the reverse."""
+        yield from map(copy.copy, self._missing)  # Each pass raises its own.
         self._load_all(self._listed_manifests())
         for search in self._searches:
             yield from self._faults_in(search)

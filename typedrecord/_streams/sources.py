@@ -28,6 +28,7 @@ from typedrecord._streams.redaction import redacted
 from typedrecord._streams.settled import can_be_written, settled, settled_files, settled_listing
 from typedrecord._streams.shard_names import manifest_names
 from typedrecord._streams.status import Status
+from typedrecord._streams.tfds_info import INFO_NAME, warn_if_splits_are_mixed
 
 PathLike = str | os.PathLike[str]
 
@@ -177,6 +178,9 @@ def _matches_of(folders: RemoteFolders, location: Location) -> Sources:
     if (listed and listed[location.base_name].size) or location.is_file():
         return Sources([location])
     searches = _search(location)
+    for search in searches:
+        if INFO_NAME in search.names:
+            warn_if_splits_are_mixed(search.folder, search.matches())
     for search in searches:
         if search.statuses:
             folders.add(search.folder.child(next(iter(search.statuses))), search.statuses)

@@ -1,0 +1,176 @@
+"""From a model to the TFDS features that read its records back equal, where there are any."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import replace
+
+from typedrecord._models import binding as b
+from typedrecord._models.custom import ViaBinding
+from typedrecord._models.structs import StructBinding
+from typedrecord._schema import nodes
+from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord.tfds._features import (
+    ClassLabel,
+    Feature,
+    Group,
+    Image,
+    Sequence,
+    Tensor,
+    Text,
+    leaves,
+)
+from typedrecord.tfds._mapping import ENCODINGS
+
+_SCALARS: dict[str, Feature] = {
+    "bool": Tensor("bool"),
+    "int": Tensor("int64"),
+    "uint64": Tensor("uint64"),
+    "float": Tensor("float32"),
+    "float32": Tensor("float32"),
+    "float64": Tensor("float64", encoding="bytes"),
+    "str": Text(),
+    "bytes": Tensor("string"),
+}
+_TFDS_ENCODINGS = {ours: theirs for theirs, ours in ENCODINGS.items()}
+
+
+def describe_model(root: StructBinding) -> Group:
+    """Raises SchemaError, naming every field that TFDS would misread and its remedy."""
+    problems = Problems(f"In TensorFlow Datasets, {root.node.name}")
+    group = _Describer(problems).group(root, root.node.name, 0)
+    if not root.node.fields:
+        problems.add(root.node.name, Unstorable("it has no fields", "give it one"))
+    problems.raise_if_any()
+    steps = group.children.get("steps")
+    if isinstance(steps, Sequence) and isinstance(steps.item, Group):  # As RLDS has it.
+        group.children["steps"] = replace(steps, is_dataset=True)
+    return group
+
+
+class _Describer:
+    """`depth` is the number of lists that a field lies in."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+
+    def group(self, struct: StructBinding, path: str, depth: int) -> Group:
+        children: dict[str, Feature] = {}
+        for field in struct.node.fields:
+            here = f"{path}.{field.name}"
+            try:
+                feature = self._feature(struct.fields[field.name], here, depth)
+                info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
+                feature = replace(feature, description=info.description or "")
+                named = {field.key: feature}
+                if isinstance(feature, Group) and not field.key:
+                    named = feature.children
+                for name, child in named.items():
+                    _check_name(name, children)
+                    children[name] = child
+            except Unstorable as problem:
+                self._problems.add(here, problem)
+        return Group(children)
+
+    def _feature(self, binding: b.Binding, path: str, depth: int) -> Feature:
+        match binding:
+            case ViaBinding():
+                return self._feature(binding.wire, path, depth)
+            case StructBinding():
+                return self.group(binding, path, depth)
+            case b.ChoiceBinding() if label := _class_label(binding):
+                return label
+        match node := binding.node:
+            case nodes.Scalar():
+                return _scalar(node)
+            case nodes.Tensor():
+                return _tensor(node, depth)
+            case nodes.Maybe():
+                raise Unstorable(
+                    "TFDS has no way to give None",
+                    "drop `| None` and store a stand-in, such as -1, or use a list of 0 or 1 items",
+                )
+            case nodes.Union():
+                raise Unstorable("TFDS has no unions", "use one model with all the fields")
+            case nodes.Many(steps=True):
+                raise Unstorable("TFDS reads no feature lists", "remove Steps()")
+            case nodes.Many() if isinstance(binding, b.CollectionBinding):
+                return _sequence(self._feature(binding.item, path, depth + 1))
+            case nodes.Fixed() if isinstance(binding, b.CollectionBinding):
+                return _tuple(self._feature(binding.item, path, depth), node.size, depth)
+        raise Unstorable("TFDS has nothing like it", "use a model, or a list of models")
+
+
+def _check_name(name: str, siblings: dict[str, Feature]) -> None:
+    if not all(name.split("/")):
+        raise Unstorable(f"TFDS cannot name a feature {name!r}", "give it another Key(...)")
+    first = name.partition("/")[0]
+    if name in siblings or first in siblings or any(key.startswith(f"{name}/") for key in siblings):
+        raise Unstorable(
+            f"TFDS would mix up {name!r} with a field beside it", "change its Key(...)"
+        )
+
+
+def _class_label(binding: b.ChoiceBinding) -> ClassLabel | None:
+    kind = type(next(iter(binding.options.values())))
+    if not issubclass(kind, enum.IntEnum) or sorted(kind) != list(range(len(kind))):
+        return None
+    names = tuple(member.name for member in sorted(kind))
+    if any([name] != name.strip().splitlines() for name in names):
+        raise Unstorable(
+            "TFDS keeps one class name a line, trimmed", "rename the members that would change"
+        )
+    return ClassLabel(len(names), names)
+
+
+def _scalar(node: nodes.Scalar) -> Feature:
+    if node.element == "encoded_image":
+        return _image("uint8", node.constraints.shape or (None, None, None), "")
+    if node.element not in _SCALARS:
+        stored = "int" if node.stored_as.kind == "int64" else "str"
+        raise Unstorable(
+            f"TFDS would give the {stored} that stores it",
+            f"declare {stored}, or say so with Via({stored}, pack=..., unpack=...)",
+        )
+    return _SCALARS[node.element]
+
+
+def _tensor(node: nodes.Tensor, depth: int) -> Feature:
+    shape = node.shape
+    if format := getattr(node.stored_as.marker, "format", None):
+        return _image(node.dtype, shape, format)
+    if (encoding := _TFDS_ENCODINGS.get(node.encoding)) is None:
+        raise Unstorable("TFDS cannot decode it", "use Raw()")
+    if node.shape_key is not None or (shape.count(None) > 1 and not node.stores_shape):
+        raise Unstorable("TFDS would not find its shape", "give Shape only numbers and None")
+    if encoding == "none" and None in shape and shape.count(None) + depth > 1:
+        raise Unstorable("TFDS keeps such a varying shape only beside a buffer", "add Raw()")
+    if encoding != "none" and node.dtype == "uint32":
+        raise Unstorable("TensorFlow cannot decode a buffer of uint32", "use np.int64")
+    return Tensor(node.dtype, shape, encoding)
+
+
+def _image(dtype: str, shape: nodes.Shape, format: str) -> Image:
+    if len(shape) == 2:
+        raise Unstorable("TFDS would give it a third axis", f"declare Shape{(*shape, 1)}")
+    if shape[2] == 2 or (shape[2] is None and dtype == "float32"):
+        allowed = "1" if dtype == "float32" else "1, 3 or 4"
+        raise Unstorable("TFDS cannot read those channels", f"declare {allowed} in its Shape")
+    # TFDS refuses a format beside channels that vary, and needs none to read.
+    return Image(dtype, shape, format if shape[2] else "")
+
+
+def _sequence(item: Feature) -> Sequence:
+    """TFDS stacks the items of a Sequence into one tensor, so arrays that vary need a Dataset."""
+    shapes = (leaf.shape for _, leaf in leaves(item) if isinstance(leaf, Tensor | Image))
+    return Sequence(item, is_dataset=any(None in shape for shape in shapes))
+
+
+def _tuple(item: Feature, size: int, depth: int) -> Feature:
+    if isinstance(item, Tensor) and item.encoding == "none":
+        return replace(item, shape=(size,))
+    if not depth:
+        return replace(_sequence(item), length=size)
+    if isinstance(item, Text | ClassLabel):
+        return Tensor("string" if isinstance(item, Text) else "int64", (size,))
+    raise Unstorable("inside a list, TFDS has no such tuple", "use a list, or an Array")

@@ -1,0 +1,167 @@
+"""One version of a dataset: the folder, and the metadata in it."""
+
+from __future__ import annotations
+
+import errno
+import json
+import logging
+import posixpath
+from contextlib import suppress
+from functools import cached_property, reduce
+
+from typedrecord._base.errors import CorruptRecordError, SchemaError, printable
+from typedrecord._index.hopping import boundary_before, check_rest
+from typedrecord._streams.locations import Location
+from typedrecord._streams.scan import MAX_RECORD_BYTES
+from typedrecord._streams.settled import settled
+from typedrecord._streams.sources import PathLike, StorageOptions, location_of
+from typedrecord._streams.tfds_info import INFO_NAME, DatasetInfo, SplitInfo, stays_in_folder
+from typedrecord.tfds import _features
+from typedrecord.tfds._features import FEATURES_NAME, Feature
+
+_FORMAT_NAMES = {"array_record": "ArrayRecord", "parquet": "Parquet", "riegeli": "Riegeli"}
+
+_log = logging.getLogger("typedrecord")
+
+
+class Folder:
+    """Each metadata file is read once, when it is first needed. A folder pickles."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._warnings: set[str] = set()
+
+    @classmethod
+    def at(cls, path: PathLike, storage_options: StorageOptions) -> Folder:
+        return cls(settled(location_of(path, storage_options)))
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            _log.warning("%s", printable(f"{self.location.name}: {message}"))
+
+    def file(self, relative_name: str) -> Location:
+        return reduce(
+            lambda place, name: place.child(name), relative_name.split("/"), self.location
+        )
+
+    def read(self, base_name: str) -> bytes | None:
+        if not stays_in_folder(base_name):
+            return None
+        return self.location.child(base_name).read_sidecar(base_name)
+
+    @cached_property
+    def _info_text(self) -> bytes | None:
+        return self.read(INFO_NAME)
+
+    @property
+    def has_info(self) -> bool:
+        return self._info_text is not None
+
+    @cached_property
+    def info(self) -> DatasetInfo:
+        """Raises FileNotFoundError if there is none, and CorruptRecordError if it is damaged."""
+        if (text := self._info_text) is None:
+            problem = f"There is no {INFO_NAME}, so this is not a TFDS folder{self._hint()}"
+            raise FileNotFoundError(errno.ENOENT, problem, self.location.name)
+        return DatasetInfo.from_json(text, self.file(INFO_NAME).name)
+
+    def _hint(self) -> str:
+        """People often stop at the dataset's name, or go on to one of its files."""
+        with suppress(Exception):  # The folder may be missing, or not to be listed.
+            if self.location.is_file():
+                return " (give the folder that holds this file)"
+            for pattern in ("*.*.*", "*/*.*.*", "*/*/*.*.*"):
+                if versions := self.file(pattern).matching_folders():
+                    return f" (give a version's own folder, such as {versions[-1].name!r})"
+        return ""
+
+    @cached_property
+    def features_text(self) -> bytes | None:
+        """None for a folder that is too old to record its features. Raises as `info` does."""
+        if (text := self.read(FEATURES_NAME)) is not None:
+            return text
+        embedded = self.info.document.get("features")
+        return json.dumps(embedded).encode() if embedded else None
+
+    @cached_property
+    def features(self) -> Feature | None:
+        """Raises SchemaError if they are damaged."""
+        text = self.features_text
+        return None if text is None else _features.from_json(text, self.file(FEATURES_NAME).name)
+
+    def class_names(self, names: tuple[str, ...], count: int | None) -> list[str] | None:
+        """Those of the feature that `names` lead to. Raises SchemaError for a bad file."""
+        base_name = _features.labels_name(names)
+        if (text := self.read(base_name)) is None:
+            return None
+        path = self.file(base_name).name
+        try:
+            found = _features.class_names_in(text)
+        except UnicodeDecodeError as error:
+            raise SchemaError(f"the class names are not UTF-8: {error}", path=path) from None
+        if count is not None and len(found) != count:
+            cause = f"it has {len(found):,} class names, but the feature has {count:,} classes"
+            raise SchemaError(cause, path=path)
+        return found
+
+    def lists_splits(self) -> bool:
+        """Other tools write a file of the same name, and a folder of theirs is not TFDS's."""
+        with suppress(CorruptRecordError):
+            return self.has_info and bool(self.info.splits)
+        return False
+
+    @property
+    def format_name(self) -> str:
+        formats = self.info.file_formats
+        return "TFRecord" if "tfrecord" in formats else _FORMAT_NAMES.get(formats[0], formats[0])
+
+    def require_tfrecord(self) -> None:
+        """Raises CorruptRecordError, naming the format, if the shards are in another."""
+        if "tfrecord" not in self.info.file_formats:
+            raise CorruptRecordError(
+                f"the dataset is stored as {printable(self.format_name)}, not TFRecord: read it "
+                "with TFDS's as_data_source(), or prepare it again with file_format='tfrecord'",
+                path=self.location.name,
+            )
+
+    def shard_lengths(self, split: SplitInfo) -> tuple[int, ...]:
+        """As listed. Where a very old folder does not list them, the records are counted."""
+        if split.shard_lengths is not None:
+            return split.shard_lengths
+        names = self.info.shard_names(split)
+        if missing := self.missing(names):
+            raise self.missing_shard(next(filter(missing.__contains__, names)))
+        lengths = tuple(_count_records(self.file(name)) for name in names)
+        if split.records not in (None, sum(lengths)):
+            raise CorruptRecordError(
+                f"it gives the split {split.name!r} {split.records:,} records, but the shards "
+                f"have {sum(lengths):,}: fetch them again",
+                path=self.info.path,
+            )
+        return lengths
+
+    def missing(self, relative_names: list[str]) -> set[str]:
+        """Those that are not there. Where a folder cannot be listed, opening a file will tell."""
+        absent = set(relative_names)
+        for parent in {posixpath.dirname(name) for name in relative_names}:
+            place = self.file(parent) if parent else self.location
+            try:
+                absent -= {posixpath.join(parent, name) for name in place.file_names()}
+            except (OSError, NotImplementedError):
+                if not parent:
+                    return set()
+        # A web server's listing can leave files out.
+        return {name for name in absent if not self.file(name).is_file()}
+
+    def missing_shard(self, relative_name: str) -> CorruptRecordError:
+        return CorruptRecordError(
+            f"the shard is missing, though {INFO_NAME} lists it: fetch it, or ask for only the "
+            "shards that are here, as in 'train[:4shard]'",
+            path=self.file(relative_name).name,
+        )
+
+
+def _count_records(file: Location) -> int:
+    size = file.size() or 0
+    return check_rest(file, boundary_before(file, size, size, MAX_RECORD_BYTES), MAX_RECORD_BYTES)

@@ -1,0 +1,182 @@
+"""From a TFDS feature tree to the nodes of a schema that reads its records."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
+from typedrecord._schema import nodes
+from typedrecord._schema.plain import freeze
+from typedrecord.tfds._features import (
+    ClassLabel,
+    Feature,
+    Group,
+    Image,
+    Sequence,
+    Shape,
+    Tensor,
+    Text,
+    Unknown,
+)
+
+# Given a feature's key and why it cannot be typed, the fields that hold its wire values.
+WireFields = Callable[[str, str], list[Finding]]
+
+ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
+_BYTES = nodes.Scalar("bytes")
+_LONGEST_TUPLE = 256
+
+
+class _Untyped(Exception):
+    """The feature has no type of ours. The argument says why."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    names: tuple[str, ...] = ()
+    lengths: Shape = ()
+    """Of the sequences that the feature lies in."""
+
+    @property
+    def key(self) -> str:
+        return "/".join(self.names)
+
+
+class Mapper:
+    def __init__(self, wire_fields: WireFields, *, decode_images: bool) -> None:
+        self._wire_fields = wire_fields
+        self._decode_images = decode_images
+        self._loose: list[Finding] = []  # What cannot be divided among the items of its sequence.
+
+    def root(self, feature: Feature) -> nodes.Struct:
+        self._loose = []
+        if isinstance(feature, Group):
+            findings = self._entries(feature, _Place())
+        else:
+            node = self._node(feature, _Place())
+            findings = [] if node is None else [Finding("items", "", node)]
+        return _struct(TOP_NAME, findings + self._loose, _Place())
+
+    def _entries(self, group: Group, place: _Place) -> list[Finding]:
+        return [
+            Finding(name, name, node)
+            for name, child in group.children.items()
+            if (node := self._node(child, replace(place, names=(*place.names, name)))) is not None
+        ]
+
+    def _node(self, feature: Feature, place: _Place) -> nodes.Node | None:
+        """None if the feature leaves nothing at this place, as an empty dict does."""
+        if isinstance(feature, Group):
+            findings = self._entries(feature, place)
+            name = nested_name(place.names[-1] if place.names else "item")
+            return _struct(name, findings, place) if findings else None
+        if isinstance(feature, Sequence):
+            inside = replace(place, lengths=(*place.lengths, feature.length))
+            item = self._node(feature.item, inside)
+            return None if item is None else nodes.Many(item)
+        try:
+            return self._leaf(feature, place)
+        except _Untyped as why:
+            return self._wire_values(place, str(why))
+
+    def _wire_values(self, place: _Place, why: str) -> nodes.Node | None:
+        findings = self._wire_fields(place.key, why)
+        if place.lengths or any(finding.key == place.key for finding in findings[1:]):
+            self._loose += findings
+        elif [finding.key for finding in findings] == [place.key]:
+            return findings[0].type
+        elif findings:
+            keys = [finding.key.removeprefix(place.key).removeprefix("/") for finding in findings]
+            inner = [Finding(k or "value", k, e.type) for k, e in zip(keys, findings, strict=True)]
+            return struct_of(nested_name(place.key), inner)
+        return None
+
+    def _leaf(self, feature: Feature, place: _Place) -> nodes.Node:
+        match feature:
+            case Text():
+                is_optional = feature.may_be_optional and not place.lengths
+                return nodes.Maybe(nodes.Scalar("str")) if is_optional else nodes.Scalar("str")
+            case ClassLabel():
+                return nodes.Scalar("int")
+            case Image():
+                return self._image(feature)
+            case Tensor():
+                node = _tensor(feature, in_sequence=bool(place.lengths))
+                return nodes.Maybe(node) if feature.optional and not place.lengths else node
+        assert isinstance(feature, Unknown)
+        raise _Untyped(f"only the code of {feature.class_name} knows how it is stored")
+
+    def _image(self, image: Image) -> nodes.Node:
+        height, width, channels = image.shape
+        if not self._decode_images:
+            # A file's own channels need not be the declared ones, which TFDS converts it to.
+            shape = (height or None, width or None, None) if height or width else None
+            return nodes.Scalar("encoded_image", nodes.Constraints(shape=shape))
+        if image.dtype not in ("uint8", "uint16", "float32") or 0 in image.shape:
+            raise _Untyped(f"an image cannot be {image.dtype} of shape {image.shape}")
+        is_jpeg = image.format == "jpeg" and image.dtype == "uint8" and channels in (1, 3)
+        return nodes.Tensor(image.dtype, image.shape, "jpeg" if is_jpeg else "png")
+
+
+def _tensor(tensor: Tensor, in_sequence: bool) -> nodes.Node:
+    dtype, shape, encoding = tensor.dtype, tensor.shape, ENCODINGS.get(tensor.encoding)
+    if encoding is None or (dtype == "string" and encoding != "values"):
+        raise _Untyped(f"{dtype} has no known encoding {tensor.encoding!r}")
+    if 0 in shape:
+        raise _Untyped(f"its shape, {shape}, has no room for a value")
+    if encoding == "values" and shape.count(None) + in_sequence > 1 and None in shape:
+        raise _Untyped("TFDS stores it flat, without the lengths that would give it its shape")
+    if dtype == "string":
+        return _strings(shape, in_sequence)
+    if encoding == "values" and (dtype == "float64" or (dtype == "bfloat16" and _lacks_bfloat16())):
+        dtype = "float32"  # Which is all that TFDS stored.
+    is_storable = dtype in nodes.DTYPES and not (encoding == "values" and "complex" in dtype)
+    if not is_storable or (dtype == "bfloat16" and _lacks_bfloat16()):
+        raise _Untyped(f"NumPy cannot hold it as {dtype}")
+    if not shape and encoding == "values":
+        wide = "float32" if "float" in dtype else "int"
+        return nodes.Scalar(dtype if dtype in ("bool", "uint64") else wide)
+    if not shape and (dtype, encoding) == ("float64", "raw"):
+        return nodes.Scalar("float64")
+    return nodes.Tensor(dtype, shape, encoding)
+
+
+def _lacks_bfloat16() -> bool:
+    return importlib.util.find_spec("ml_dtypes") is None
+
+
+def _strings(shape: Shape, in_sequence: bool) -> nodes.Node:
+    """An array cannot hold bytes, so the outermost axis is a list and the others are one tuple."""
+    if not shape:
+        return _BYTES
+    row = shape if in_sequence else shape[1:]
+    size = math.prod(filter(None, row))
+    if None in row or size > _LONGEST_TUPLE:
+        raise _Untyped(f"strings of shape {shape} fit neither a list nor a tuple")
+    if in_sequence:
+        return nodes.Fixed(_BYTES, size)
+    return nodes.Many(nodes.Fixed(_BYTES, size) if row else _BYTES)
+
+
+def _struct(name: str, findings: list[Finding], place: _Place) -> nodes.Struct:
+    """TFDS takes a missing key for an empty list, and other writers of its folders rely on that."""
+    struct = struct_of(name, findings)
+    if place.lengths:
+        return struct
+    fields = (
+        replace(field, default=field.default or _empty(field.type)) for field in struct.fields
+    )
+    return replace(struct, fields=tuple(fields))
+
+
+def _empty(node: nodes.Node) -> str | None:
+    if isinstance(node, nodes.Many):
+        return freeze([])
+    if isinstance(node, nodes.Tensor) and node.encoding == "values" and None in node.shape:
+        return freeze(np.zeros([size or 0 for size in node.shape], node.dtype))
+    return None

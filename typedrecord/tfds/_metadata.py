@@ -1,0 +1,115 @@
+"""Adding a split to a folder's metadata, and keeping the splits that are there."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._manifest.document import Manifest
+from typedrecord._models.schema import Schema
+from typedrecord._streams.locations import Location
+from typedrecord._streams.tfds_info import INFO_NAME, DatasetInfo, stays_in_folder
+from typedrecord.tfds import _documents, _features
+from typedrecord.tfds._features import FEATURES_NAME, Feature, labelled
+from typedrecord.tfds._folder import Folder
+from typedrecord.tfds._mapping import Mapper
+
+_VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
+_FIRST_VERSION = "1.0.0"
+
+
+@dataclass(frozen=True)
+class SplitMetadata:
+    """`files` holds ``features.json`` and the files of class names."""
+
+    dataset: str
+    split: str
+    files: dict[str, bytes]
+
+    def check(self, folder: Folder) -> None:
+        """Raises ValueError or SchemaError if the split does not belong with those in `folder`."""
+        if not all(map(stays_in_folder, self.files)):
+            raise SchemaError("a label's key cannot be part of a file's name: change its Key(...)")
+        if not folder.has_info:
+            return
+        info, place = folder.info, folder.location.name
+        if info.name != self.dataset:
+            raise ValueError(
+                f"{place!r} holds the dataset {info.name!r}, not {self.dataset!r}: "
+                "give that name, or another folder"
+            )
+        if info.file_formats != ("tfrecord",):
+            formats = " and ".join(map(repr, info.file_formats))
+            raise ValueError(f"{place!r} holds a dataset in {formats}: give another folder")
+        if self._has_others(info) and (difference := self._difference(folder)):
+            raise SchemaError(
+                f"all splits share one {FEATURES_NAME}, and {difference}. Use the model that "
+                "wrote the others or their tfds.schema, or write to a new version's folder",
+                path=place,
+            )
+
+    def _has_others(self, info: DatasetInfo) -> bool:
+        return bool(info.splits.keys() - {self.split})
+
+    def _difference(self, folder: Folder) -> str | None:
+        if folder.features is None:
+            return "the folder's other splits have none"
+        ours = _features.from_json(self.files[FEATURES_NAME], FEATURES_NAME)
+        if ours != folder.features:
+            old, new = _stored_forms(folder.features), _stored_forms(ours)
+            if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
+                return f"this model differs from it at {', '.join(map(repr, keys[:5]))}"
+        for names, count in labelled(ours):
+            text = self.files.get(_features.labels_name(names))
+            theirs = folder.class_names(names, None)
+            if text is not None and theirs != _features.class_names_in(text):
+                return f"{'/'.join(names)!r} has other class names there than these {count}"
+        return None
+
+    def companions(self, location: Location, manifest: Manifest) -> dict[str, bytes | None]:
+        """What to publish with the shards. None removes a file."""
+        folder = Folder(location)
+        self.check(folder)  # Another split may have arrived since the writer was opened.
+        files: dict[str, bytes | None] = {}
+        document = dict(folder.info.document) if folder.has_info else self._new_document(location)
+        if not folder.has_info or not self._has_others(folder.info):
+            stale = labelled(folder.features) if folder.has_info and folder.features else []
+            files |= dict.fromkeys(
+                filter(stays_in_folder, (_features.labels_name(n) for n, _ in stale))
+            )
+            files |= self.files
+            for outdated in ("features", "schema"):
+                document.pop(outdated, None)
+        if folder.has_info and (old := folder.info.splits.get(self.split)):
+            names = folder.info.shard_names(old)
+            files |= dict.fromkeys(n for n in names if "/" not in n and n not in manifest.shards)
+        splits = {entry["name"]: entry for entry in document.get("splits") or ()}
+        splits[self.split] = _documents.split_entry(self.split, manifest)
+        files[INFO_NAME] = _documents.to_bytes(document | {"splits": list(splits.values())})
+        return files
+
+    def _new_document(self, location: Location) -> dict[str, Any]:
+        """TFDS lays datasets out as ``name/version`` or ``name/config/version``."""
+        is_versioned = _VERSION.fullmatch(location.base_name)
+        version = location.base_name if is_versioned else _FIRST_VERSION
+        document = {"name": self.dataset, "version": version, "fileFormat": "tfrecord"}
+        above = location.parent()
+        if is_versioned and above.base_name != self.dataset == above.parent().base_name:
+            document["configName"] = above.base_name
+        return document
+
+
+def default_name(folder: Folder) -> str:
+    """That in the folder's metadata, or else that of the folder above the version's."""
+    if folder.has_info:
+        return folder.info.name
+    location = folder.location
+    return (location.parent() if _VERSION.fullmatch(location.base_name) else location).base_name
+
+
+def _stored_forms(features: Feature) -> dict[str, Any]:
+    """What decides how each feature is read, by its first key on the wire."""
+    layout = Schema(Mapper(lambda key, why: [], decode_images=True).root(features))._layout
+    return {layout.slots[column.slots[0]].key: column.leaf for column in layout.columns}

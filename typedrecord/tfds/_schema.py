@@ -1,0 +1,156 @@
+"""`schema` and `labels`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._infer.fields import Finding
+from typedrecord._infer.inference import schema_from_records, survey_of
+from typedrecord._infer.survey import Profile
+from typedrecord._models import rebuild
+from typedrecord._models.schema import Schema
+from typedrecord._reader.plan import Plan
+from typedrecord._schema import nodes
+from typedrecord._streams.scan import ScanOptions
+from typedrecord._streams.sources import PathLike, Sources, StorageOptions
+from typedrecord.tfds._features import FEATURES_NAME, Feature, labelled, labels_name, leaves
+from typedrecord.tfds._folder import Folder
+from typedrecord.tfds._mapping import Mapper
+
+_SAMPLED_RECORDS = 1000
+_ORIGIN = "_tfds_folder"
+
+
+def schema(
+    folder: PathLike, *, decode_images: bool = True, storage_options: StorageOptions = None
+) -> Schema:
+    """Return the `Schema` that a TFDS folder's ``features.json`` describes.
+
+    A feature that only its author's code can interpret is given as its wire values, with a
+    warning. A folder that is too old to have that file is inferred from some of its records.
+
+    Args:
+        folder: the path or URL of one version of a dataset.
+        decode_images: if False, an image is an `EncodedImage` and not an array.
+        storage_options: passed to fsspec for URLs.
+
+    Raises:
+        FileNotFoundError: the folder has no TFDS metadata.
+        SchemaError: ``features.json`` is damaged, or two of its features have the same key.
+        CorruptRecordError: ``dataset_info.json`` or a shard was needed, and is damaged.
+    """
+    return schema_of_folder(Folder.at(folder, storage_options), decode_images=decode_images)
+
+
+def labels(folder: PathLike, *, storage_options: StorageOptions = None) -> dict[str, list[str]]:
+    """Return the class names of each label in a TFDS folder, by the field's dotted path.
+
+    A label that has only a count of classes is left out. Raises as `schema` does, and SchemaError
+    if a file of names does not have one for each class.
+    """
+    return labels_of_folder(Folder.at(folder, storage_options))
+
+
+def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
+    if (features := folder.features) is None:
+        folder.warn(
+            f"there is no {FEATURES_NAME}, so the schema is inferred from the "
+            f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
+        )
+        return _inferred(folder, decode_images)
+    mapper = Mapper(_WireValues(folder, features).fields, decode_images=decode_images)
+    result = _checked(mapper.root(features), folder)
+    vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
+    return result
+
+
+def feature_files_behind(schema: object) -> dict[str, bytes] | None:
+    """For a schema that came from a folder, its ``features.json`` and files of class names.
+
+    They say more than a schema can, such as that a field is a ClassLabel or a Video.
+    """
+    folder = vars(schema).get(_ORIGIN) if isinstance(schema, Schema) else None
+    if folder is None:
+        return None
+    label_files = [labels_name(names) for names, _ in labelled(folder.features)]
+    found = {FEATURES_NAME: folder.features_text} | {n: folder.read(n) for n in label_files}
+    return {name: text for name, text in found.items() if text is not None}
+
+
+def labels_of_folder(folder: Folder) -> dict[str, list[str]]:
+    found: list[tuple[tuple[str, ...], int | None]] = []
+    if (features := folder.features) is None:
+        columns = _inferred(folder, decode=True).columns
+        for key in (column.key for column in columns if column.kind == "int64"):
+            found += [(names, None) for names in {(key,), tuple(key.split("/"))}]
+    else:
+        root = Mapper(lambda key, why: [], decode_images=False).root(features)
+        columns = _checked(root, folder).columns
+        found += labelled(features)
+    paths = {column.key: column.path for column in columns}
+    return {
+        paths["/".join(names)]: class_names
+        for names, count in found
+        if (class_names := folder.class_names(names, count))
+    }
+
+
+def _checked(root: nodes.Struct, folder: Folder) -> Schema:
+    try:
+        rebuild.check(root, closed=False)
+    except SchemaError as error:
+        error.path = folder.file(FEATURES_NAME).name
+        raise
+    return Schema(root)
+
+
+def _inferred(folder: Folder, decode: bool) -> Schema:
+    return schema_from_records(_sample(folder), _SAMPLED_RECORDS, decode)
+
+
+def _sample(folder: Folder) -> Plan:
+    """Every shard that is there, the largest split's first."""
+    folder.require_tfrecord()
+    splits = sorted(folder.info.splits.values(), key=lambda split: -(split.records or 0))
+    names = [name for split in splits for name in folder.info.shard_names(split)]
+    missing = folder.missing(names)
+    files = [folder.file(name) for name in names if name not in missing]
+    if not files:
+        cause = "its metadata does not say how it is stored, and it has no shard to tell from"
+        raise SchemaError(cause, path=folder.location.name)
+    return Plan(Sources(list(files)), ScanOptions())
+
+
+class _WireValues:
+    """The metadata gives neither the keys nor the kinds of such a feature, so records are read."""
+
+    def __init__(self, folder: Folder, features: Feature) -> None:
+        self._folder = folder
+        self._feature_keys = {"/".join(names) for names, _ in leaves(features)}
+
+    @cached_property
+    def _profiles(self) -> dict[str, list[Profile]]:
+        """By the key of the feature that each belongs to."""
+        owned: dict[str, list[Profile]] = {}
+        for profile in survey_of(_sample(self._folder), _SAMPLED_RECORDS).profiles:
+            owner = profile.key
+            while owner and owner not in self._feature_keys:
+                owner = owner.rpartition("/")[0]
+            owned.setdefault(owner, []).append(profile)
+        return owned
+
+    def fields(self, key: str, why: str) -> list[Finding]:
+        profiles = self._profiles.get(key, [])
+        outcome = "is given as its wire values" if profiles else "is left out, having no values"
+        self._folder.warn(
+            f"the feature {key!r} {outcome}, since {why}. "
+            "If you know its type, edit the model that to_source() gives"
+        )
+        return [Finding(each.key, each.key, nodes.Maybe(_values(each))) for each in profiles]
+
+
+def _values(profile: Profile) -> nodes.Node:
+    if profile.kind == "bytes":
+        return nodes.Many(nodes.Scalar("bytes"))
+    return nodes.Tensor("int64" if profile.kind == "int64" else "float32")
