@@ -19,7 +19,6 @@ from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._index.hopping import Bounds, Frames, find_frames
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
-from typedrecord._streams.remote.base import RemoteLocation
 from typedrecord._streams.status import Status
 
 _SAMPLED_RECORDS = 8
@@ -80,11 +79,10 @@ class ChangeCheck:
 
     def follow(self, frames: Frames) -> Input:
         """The remote file as it is now. Raises CorruptRecordError unless it holds the records."""
-        assert isinstance(self.file, RemoteLocation)
-        now = self.file.look()
+        file = self.file.pinned()
+        now = file.status()
         if (now.size or 0) < self.size:
             raise TruncatedFileError(_CHANGED, path=self.file.name)
-        file = self.file.pinned(now)
         if (
             now == self._refused
             or self.digest is None

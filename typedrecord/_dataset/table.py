@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise, repeat
 from typing import TypeVar
 
@@ -27,11 +28,12 @@ from typedrecord._framing.frames import (
 from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._index.hopping import Bounds, Frames, find_frames, stored_compression
 from typedrecord._index.sidecars import read_index
-from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.catalog import Catalog, fixed
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Runs
 from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.listings import Statuses
 from typedrecord._streams.locations import Input
 from typedrecord._streams.ranges import ByteRange, read_ranges
 from typedrecord._streams.scan import ScanOptions, scan_plain
@@ -54,20 +56,18 @@ class RecordTable:
         max_open_files: int,
         schema_check: SchemaCheck | None = None,
     ) -> None:
+        sources = fixed(sources)
         catalog = Catalog(sources)
         if schema_check is not None:
             schema_check.run(catalog, sources.files)
         for fault in catalog.faults():
             raise fault
         later_faults = catalog.watch(sources.files)
-        self.files = map_files(lambda file: file.pinned(), sources.files)
+        self.files = list(sources.files)
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
         self._has_remote_files = any(file.is_remote for file in self.files)
-        indexed = [
-            _index_with_check(file, options.max_record_bytes, catalog.entry_of(file))
-            for file in self.files
-        ]
+        indexed = map_files(partial(_index_with_check, catalog, options), self.files)
         for fault in later_faults():
             raise fault
         self._checks = [check for _, check in indexed]
@@ -276,37 +276,44 @@ def first_selected(file: Input) -> int:
 
 def index_file(file: Input, max_record_bytes: int, entry: ShardEntry | None = None) -> Frames:
     """From the index beside the file if that is good, and otherwise from the headers."""
-    return _index(file, file.size(), max_record_bytes, entry)[0]
+    file = file.pinned()
+    return _index(file, file.size(), max_record_bytes, entry, None)[0]
 
 
 def _index_with_check(
-    file: Input, max_record_bytes: int, entry: ShardEntry | None
+    catalog: Catalog, options: ScanOptions, file: Input
 ) -> tuple[Frames, ChangeCheck]:
     version = version_of(file)  # First, so that a change during the indexing shows too.
-    size = file.size()
-    frames, digest = _index(file, size, max_record_bytes, entry)
-    check = ChangeCheck(file, version, size or 0, digest, max_record_bytes)
+    size, limit = file.size(), options.max_record_bytes
+    frames, digest = _index(file, size, limit, catalog.entry_of(file), catalog.beside(file))
+    check = ChangeCheck(file, version, size or 0, digest, limit)
     check.take_samples(frames.bounds)
     return frames, check
 
 
 def _index(
-    file: Input, size: int | None, max_record_bytes: int, entry: ShardEntry | None
+    file: Input,
+    size: int | None,
+    max_record_bytes: int,
+    entry: ShardEntry | None,
+    beside: Statuses | None,
 ) -> tuple[Frames, str | None]:
     """The frames, and the digest of their checksums if that is known."""
     if size is None:
         raise io.UnsupportedOperation(
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
         )
-    if (compression := stored_compression(file, size)) != "none":
+    # An index that fits shows that the file is plain, which saves a request.
+    if (
+        bounds := read_index(file, size, has_manifest=entry is not None, beside=beside)
+    ) is not None:
+        frames, digest = Frames(bounds), None
+    elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
             f"random access needs a plain file, and this one is {compression}-compressed: "
             "decompress it, or go through it in order with a Reader",
             path=file.name,
         )
-    # An index may fit a shard that was replaced since, which only the manifest's digest shows.
-    if (bounds := read_index(file, size, unless_older=entry is not None)) is not None:
-        frames, digest = Frames(bounds), None
     else:
         frames, tally = find_frames(file, size, max_record_bytes)
         digest = tally.digest

@@ -27,7 +27,7 @@ _LINES_A_WRITE = 1 << 16
 
 
 def read_index(
-    file: Input, size: int, *, unless_older: bool = False, beside: Statuses | None = None
+    file: Input, size: int, *, has_manifest: bool = False, beside: Statuses | None = None
 ) -> Bounds | None:
     """The bounds in the index beside the file, if any. One that does not fit gets a warning.
 
@@ -43,14 +43,14 @@ def read_index(
         checks = _SPOT_CHECKS
         if file.is_remote and not is_older:
             # Each check costs a request, and reading a record checks its header anyway.
-            checks = 0 if unless_older else 1
+            checks = 0 if has_manifest else 1
         try:
             bounds = _parse(text)
             _check_against(file, size, bounds, checks)
         except ValueError as problem:
             _warn_of_index(file, name, str(problem))
             continue
-        if not (is_older and unless_older):
+        if not (is_older and has_manifest):
             return bounds
         # The index may fit a shard that was replaced since, which only the digest can show.
         if file.is_remote:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError
@@ -17,6 +18,7 @@ from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._reader.parts import Part, divide, scan_part
+from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once
 from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import Events, ScanOptions
 from typedrecord._streams.sources import Sources
@@ -41,9 +43,14 @@ class Plan:
     def parts(self) -> list[Part]:
         return divide(self.sources.files, *self.shard)
 
+    def _catalog(self) -> Catalog:
+        catalog = Catalog(self.sources)
+        catalog.pin([part.file for part in self.parts()])
+        return catalog
+
     def events(self) -> Events:
         """Every run and fault, those that manifests reveal included."""
-        catalog = Catalog(self.sources)
+        catalog = self._catalog()
         if self.schema_check is not None:
             self.schema_check.run(catalog, self.sources.files)
         yield from map(Damage, catalog.faults())
@@ -61,7 +68,7 @@ class Plan:
         except CorruptRecordError as error:
             entry = None
             yield Damage(error)
-        yield from scan_part(part, self.options, entry)
+        yield from scan_part(_pinned(part, catalog), self.options, entry)
 
     def runs(self, report: Report) -> Runs:
         with closing(self.events()) as events:
@@ -78,10 +85,15 @@ class Plan:
         """
         if self.options.recover:
             return sum(len(event) for event in self.events() if isinstance(event, FrameRun))
-        catalog = Catalog(self.sources)
+        catalog = self._catalog()
         for fault in catalog.faults():
             raise fault
-        return sum(self._count_part(part, catalog) for part in self.parts())
+        parts = [_pinned(part, catalog) for part in self.parts()]
+        if any(part.file.is_remote for part in parts):
+            return sum(
+                map_at_once(partial(self._count_part, catalog=catalog), parts, FILES_AT_ONCE)
+            )
+        return sum(self._count_part(part, catalog) for part in parts)
 
     def _count_part(self, part: Part, catalog: Catalog) -> int:
         if (listed := listed_count(part, catalog)) is not None:
@@ -113,8 +125,12 @@ def listed_count(part: Part, catalog: Catalog) -> int | None:
         return entry.records if is_possible else None
     if size is None or stored_compression(part.file, size) != "none":
         return None
-    bounds = read_index(part.file, size)
+    bounds = read_index(part.file, size, beside=catalog.beside(part.file))
     return None if bounds is None else len(bounds) - 1
+
+
+def _pinned(part: Part, catalog: Catalog) -> Part:
+    return replace(part, file=catalog.pinned(part.file))
 
 
 def _whole_size(part: Part) -> int | None:

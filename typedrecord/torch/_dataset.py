@@ -15,6 +15,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._codec.resolve import required_schema
+from typedrecord._manifest.catalog import fixed
 from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.plan import parse_shard
@@ -161,6 +162,8 @@ class RecordDataset(IterableDataset[T]):
         self._shard = None if shard is None else parse_shard(shard)
         self._last_known_rank = (0, 1)
         _check_options(reader, self._ordering)
+        plan = reader._find_plan()
+        reader._plan = replace(plan, sources=fixed(plan.sources))  # So that no worker asks again.
         self._epochs = Epochs(reader, self._ordering)
         self._progress = Progress()
         self._files_to_agree_on: str | None = None

@@ -94,7 +94,7 @@ class RemoteLocation(Location):
 
     def pinned(self, status: Status | None = None) -> Self:
         fixed = copy.copy(self)
-        fixed._pin = status or self.status()
+        fixed._pin = status or self.look()
         return fixed
 
     def status(self) -> Status:
