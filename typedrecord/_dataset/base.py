@@ -100,6 +100,9 @@ class BaseDataset(Generic[T]):
         return BatchPicker(table, self._codec).batch(_positions(indices, len(table)))
 
     def _read(self, table: RecordTable, positions: Iterable[int]) -> list[T]:
+        is_one_stretch = isinstance(positions, range) and positions.step == 1
+        if table.has_remote_files and not is_one_stretch:
+            return table.read_together(list(positions), self._codec)
         records: list[T] = []
         for start, stop in _stretches(positions):
             if stop - start == 1:

@@ -66,7 +66,7 @@ class RecordTable:
         self.files = list(sources.files)
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
-        self._has_remote_files = any(file.is_remote for file in self.files)
+        self.has_remote_files = any(file.is_remote for file in self.files)
         indexed = map_files(partial(_index_with_check, catalog, options), self.files)
         for fault in later_faults():
             raise fault
@@ -154,7 +154,23 @@ class RecordTable:
         number, _ = self._find(position)
         offset, end = self._bounds[position + number : position + number + 2].tolist()
         (frame,) = self._read(number, (offset,), (end - offset,))
-        payload = self._payload_in(frame, end - offset, number, position)
+        return self._decode(frame, end - offset, number, position, codec)
+
+    def read_together(self, positions: list[int], codec: Codec[T]) -> list[T]:
+        """`read_one` for each position, but with all the requests to a store made at once."""
+        ranges = []
+        for position in positions:
+            number, _ = self._find(position)
+            offset, end = self._bounds[position + number : position + number + 2].tolist()
+            ranges.append((number, offset, end - offset))
+        fetched = zip(self._read_remote(ranges), ranges, positions, strict=True)
+        return [
+            self._decode(frame, size, number, position, codec)
+            for frame, (number, _, size), position in fetched
+        ]
+
+    def _decode(self, frame: bytes, size: int, number: int, position: int, codec: Codec[T]) -> T:
+        payload = self._payload_in(frame, size, number, position)
         try:
             return codec._unpack_view(payload)
         except DecodeError as error:
@@ -194,7 +210,7 @@ class RecordTable:
         self, positions: Positions, numbers: Positions, offsets: Positions, sizes: Positions
     ) -> list[bytes]:
         """Reads in the files' own order, so that each is opened once and a disk seeks one way."""
-        if self._has_remote_files:
+        if self.has_remote_files:
             ranges = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)
             return self._read_remote(list(ranges))
         order = positions.argsort()

@@ -165,6 +165,12 @@ class Location(Input):
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         """Write so that readers see each flush."""
 
+    def find(self) -> Status | None:
+        """None if nothing is there. Only `is_folder` need be filled in."""
+        if self.is_file():
+            return Status()
+        return Status(is_folder=True) if self.is_folder() else None
+
     def modified(self) -> float | None:
         """When the file last changed, in seconds, if the file system says."""
         return self.status().modified
