@@ -21,11 +21,15 @@ class Status:
     is_folder: bool = False
 
     def differs_from(self, other: Status) -> bool:
-        # A listing and a look at one file do not always report the same kinds of version.
+        """A listing and a look at one file may not tell the same things, or tell them alike."""
         if self.size is not None and other.size is not None and self.size != other.size:
             return True
-        shared = next((kind for kind in self.versions if kind in other.versions), None)
-        return shared is not None and self.versions[shared] != other.versions[shared]
+        if shared := next((kind for kind in self.versions if kind in other.versions), None):
+            return self.versions[shared].strip('"') != other.versions[shared].strip('"')
+        if self.modified is None or other.modified is None:
+            return False
+        is_rounded = not (self.modified % 1 and other.modified % 1)
+        return abs(self.modified - other.modified) >= (1 if is_rounded else 1e-5)
 
     def is_larger_than(self, other: Status) -> bool:
         return self.size is not None and other.size is not None and self.size > other.size

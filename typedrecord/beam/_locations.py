@@ -115,9 +115,7 @@ class BeamUrl(RemoteLocation):
         is_empty = not metadata.size_in_bytes
         if is_empty and self._has_folders and BeamUrl(metadata.path)._can_be_listed():
             return Status(is_folder=True)
-        # A listing gives the time more exactly than a look at one file does.
-        time = metadata.last_updated_in_seconds
-        return Status(metadata.size_in_bytes, time, {"time": str(int(time))} if time else {})
+        return Status(metadata.size_in_bytes, metadata.last_updated_in_seconds or None)
 
     def _can_be_listed(self) -> bool:
         try:

@@ -19,7 +19,7 @@ from typedrecord._streams.status import Status
 
 Result = TypeVar("Result")
 
-# What the clients call a file's version and its time. A time is the weakest kind of version.
+# What the clients call a file's version and its time.
 _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC")
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modificationTime", "modified", "created")
 
@@ -140,8 +140,6 @@ def status_of(entry: Mapping[str, Any]) -> Status:
         return Status(is_folder=True)
     versions = {key: str(entry[key]) for key in _VERSION_KEYS if entry.get(key)}
     time = next((entry[key] for key in _TIME_KEYS if entry.get(key)), None)
-    if time is not None and not versions:
-        versions["time"] = str(time)
     seconds = time.timestamp() if isinstance(time, datetime) else time
     return Status(
         entry.get("size"), seconds if isinstance(seconds, int | float) else None, versions
