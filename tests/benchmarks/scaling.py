@@ -1,10 +1,12 @@
-"""Time and peak memory for a workload's file, and for one several times longer."""
+"""Time and peak memory for a longer file, and time for ten times the damage or the files."""
 
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 TIMES_LONGER = 4
@@ -31,6 +33,99 @@ def measure(inputs):
         ]
     finally:
         Path(long).unlink()
+
+
+GROWTH_HEADER = ["ten times the", "seconds", "then", "ratio"]
+
+
+def growth(rounds):
+    """Processor time for each case at its size, and at ten times that. Linear work gives 10."""
+    rows = []
+    for name, (prepare, size) in GROWTH.items():
+        with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+            tasks = prepare(Path(small), size), prepare(Path(large), 10 * size)
+            times = [[processor_seconds(task) for task in tasks] for _ in range(rounds)]
+        before, after = map(min, zip(*times, strict=True))
+        rows.append([name, f"{before:.3f}", f"{after:.3f}", f"{after / before:.1f}"])
+    return rows
+
+
+def processor_seconds(task):
+    start = time.process_time()
+    task()
+    return time.process_time() - start
+
+
+def reading(source, **options):
+    import typedrecord as tr
+
+    return lambda: sum(1 for _ in tr.Reader(source, bytes, **options))
+
+
+def false_headers(folder, count):
+    from tests.framing.samples import header
+
+    # Each claims half of the file.
+    (folder / "a").write_bytes(b"\xff" * 13 + (header(count * 13 // 2) + b"x") * count)
+    return reading(folder, on_corrupt=lambda error: None)
+
+
+def damaged_payloads(folder, count):
+    from tests.framing.samples import flipped, framed
+
+    (folder / "a").write_bytes((flipped(framed([b"bad"]), 13) + framed([b"good"])) * count)
+    return reading(folder, on_corrupt=lambda error: None)
+
+
+def write_shards(pattern, count):
+    import typedrecord as tr
+
+    with tr.ShardedWriter(pattern, bytes, max_records=1, fsync=False) as writer:
+        writer.write_many([b"a"] * count)
+
+
+def shards_written(folder, count):
+    write_shards(folder / "a", count)
+    return partial(write_shards, folder / "a", count)
+
+
+def shards_in_a_folder(folder, count):
+    write_shards(folder / "a", count)
+    return reading(folder)
+
+
+def shards_in_a_list(folder, count):
+    write_shards(folder / "a", count)
+    return reading(sorted(folder.glob("a-*")))
+
+
+def shards_indexed(folder, count):
+    import typedrecord as tr
+
+    write_shards(folder / "a", count)
+    return lambda: tr.Dataset(folder, bytes)[:]
+
+
+def many_sets(folder, count, *, by_glob=False):
+    write_shards(folder / "model" / "NAME", 1)
+    for path in (folder / "model").iterdir():
+        for name in (f"set{number}" for number in range(count)):
+            contents = path.read_bytes().replace(b"NAME", name.encode())
+            (folder / path.name.replace("NAME", name)).write_bytes(contents)
+    return reading([folder / f"set{number}-*" for number in range(count)] if by_glob else folder)
+
+
+# What grows: a function of a folder and a size that returns the task, and the smaller size.
+GROWTH = {
+    "false headers skipped": (false_headers, 5000),
+    "damaged payloads skipped": (damaged_payloads, 2000),
+    "shards written over as many": (shards_written, 200),
+    "shards read from a folder": (shards_in_a_folder, 300),
+    "shards read from a list": (shards_in_a_list, 300),
+    "shards in a Dataset": (shards_indexed, 300),
+    "sets in one folder": (many_sets, 200),
+    "globs in one folder": (partial(many_sets, by_glob=True), 100),
+}
 
 
 def main(workload, way, path):
