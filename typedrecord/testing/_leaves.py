@@ -51,7 +51,7 @@ def scalars(node: nodes.Scalar, for_json: bool = False) -> Strategy:
             return _padded(st.binary, b"\0", limits)
         case "encoded_image":
             pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
-            return _valid(arrays(pixels).map(pixels.stored_as.encode), node)
+            return _valid(arrays(pixels, {}).map(pixels.stored_as.encode), node)
         case "uuid":
             return st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
         case "decimal":
@@ -242,6 +242,6 @@ def stacked(node: nodes.Many, lengths: Mapping[str, int]) -> Strategy:
         return numpy_strategies.arrays(step.dtype, shape)
 
     counts = st.integers(*sizes(node.constraints).values())
-    if node.size_name in lengths:
+    if node.size_name is not None and node.size_name in lengths:
         counts = st.just(lengths[node.size_name])
     return st.tuples(arrays(node.item, lengths), counts).flatmap(lambda drawn: like(*drawn))
