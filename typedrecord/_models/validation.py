@@ -76,7 +76,19 @@ def checks_only_types(adapter: TypeAdapter[Any]) -> bool:
 
     Anything in pydantic's schema that is not known to be harmless counts against it.
     """
-    return _only_types(adapter.core_schema)
+    pending: list[Any] = [adapter.core_schema]
+    while pending:
+        schema = pending.pop()
+        if schema["type"] not in _CONTAINERS | _TYPES | _OUR_HOOKS:
+            return False
+        for key, value in schema.items():
+            if key in _CHILDREN:
+                pending.append(value)
+            elif key in ("fields", "definitions"):
+                pending += value.values() if key == "fields" else value
+            elif not _harmless(key, value):
+                return False
+    return True
 
 
 def runs_python(adapter: TypeAdapter[Any]) -> bool:
@@ -102,20 +114,8 @@ def of_the_stored_members(details: list[ErrorDetails]) -> list[ErrorDetails]:
     return own or details
 
 
-def _only_types(schema: Any) -> bool:
-    if schema["type"] not in _CONTAINERS | _TYPES | _OUR_HOOKS:
-        return False
-    return all(_harmless(key, value) for key, value in schema.items())
-
-
 def _harmless(key: str, value: Any) -> bool:
-    if key in _CHILDREN:
-        return _only_types(value)
     match key:
-        case "fields":
-            return all(map(_only_types, value.values()))
-        case "definitions":
-            return all(map(_only_types, value))
         case "function":
             function = getattr(value["function"], "func", value["function"])
             return getattr(function, "__func__", function) in _OUR_CHECKS

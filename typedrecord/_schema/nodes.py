@@ -18,7 +18,6 @@ from typedrecord._types.encodings import ENCODINGS, Encoding
 
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
-MAX_DEPTH = 64  # Of models and lists inside each other. Most walks of the tree are recursive.
 Container = Literal["list", "tuple", "set", "frozenset", "dict", "array"]
 
 DTYPES = (

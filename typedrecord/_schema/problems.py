@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+
 from typedrecord._base.errors import SchemaError, printable
-from typedrecord._schema.nodes import MAX_DEPTH, Struct, nodes_in
+from typedrecord._schema.nodes import Struct, nodes_in
 
 
 class Unstorable(Exception):
@@ -15,15 +17,24 @@ class Unstorable(Exception):
         self.override = override
 
 
+def max_depth() -> int:
+    """Of models and lists inside each other: 64, unless Python's own limit has been changed.
+
+    Most walks of a schema are recursive, and this leaves the deepest of them room to spare.
+    """
+    return sys.getrecursionlimit() * 64 // 1000
+
+
 def too_deep(model: str) -> SchemaError:
     return SchemaError(
-        f"{printable(model)} cannot be stored: it is nested too deeply. The limit is {MAX_DEPTH} "
-        "models and lists inside each other: put AsJson() on a field that holds the inner ones"
+        f"{printable(model)} cannot be stored: it is nested too deeply. The limit is {max_depth()} "
+        "models and lists inside each other: put AsJson() on a field that holds the inner ones, "
+        "or raise the limit with sys.setrecursionlimit"
     )
 
 
 def check_depth(root: Struct) -> None:
-    if any(depth > MAX_DEPTH for _, depth in nodes_in(root)):
+    if max(depth for _, depth in nodes_in(root)) > max_depth():
         raise too_deep(root.name)
 
 
