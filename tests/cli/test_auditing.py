@@ -5,11 +5,13 @@ import gzip
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, Field, PositiveFloat, field_validator
+from typing_extensions import TypedDict
 
 import typedrecord as tr
 from tests.cli.running import files, option_for, run, spawn, write
@@ -31,7 +33,7 @@ class Order(BaseModel):
 
 
 MODEL = option_for(Order)
-TABLE = "Count,name,day\n1,a,\n-1,b c,soon\nx,d,\n2,e,31/12/2024\n-2,=f,,extra\n"
+TABLE = "Count,name,day\n1,a,\n-1,b c,soon\nx,d,\n2,e,31/12/2024\n-2,=f,,+49151\n"
 
 
 def counts_in(report):
@@ -161,10 +163,10 @@ def test_rejected_rows_can_be_mended_and_converted_again_and_run_no_formula():
             ["Count", "name", "day"],
             ["-1", "b c", "soon"],
             ["x", "d", ""],
-            ["-2", "'=f", "", "extra"],
+            ["-2", "'=f", "", "'+49151"],
         ]
     mended = Path("bad.csv").read_text().replace("-1,b c,soon", "1,b,").replace("x,d", "3,d")
-    Path("bad.csv").write_text(mended.replace("-2", "2").replace(",extra", ""))
+    Path("bad.csv").write_text(mended.replace("-2", "2").replace(",'+49151", ""))
     run(f"convert bad.csv again {MODEL} --rejects worse.csv")
     assert [order.name for order in tr.Reader("again", Order)] == ["b", "d", "=f"]
     assert Path("worse.csv").read_text() == "Count,name,day\n"
@@ -222,3 +224,33 @@ def test_a_failed_conversion_leaves_no_rejects():
     Path("t.csv").write_text("count,name\n-1,a\n")
     assert "every record" in run(f"convert t.csv out {MODEL} --rejects bad.csv", status=1).err
     assert files() == ["t.csv"]
+
+
+@dataclass
+class Sale:
+    day: date
+    price: float
+    pair: tuple[int, str]
+
+
+class SaleDict(TypedDict):
+    day: date
+    price: float
+    pair: tuple[int, str]
+
+
+@pytest.mark.parametrize("declared", [Sale, SaleDict])
+def test_tables_go_with_any_class_of_record_and_with_overrides(declared):
+    codec = tr.codec_for(declared, overrides={float: tr.Float64})
+    Path("t.csv").write_text("day,price,pair.0,pair.1\n31/12/2024,1234567.88,1,a\nx,1,y,b\n")
+    (report,) = run(f"verify t.csv {option_for(codec)} --json", status=1).objects
+    assert [rule for _, rule in counts_in(report)] == ["date_parsing", "int_parsing"]
+    said = run(f"convert t.csv out {option_for(codec)} --skip-invalid").err
+    assert "rounded" not in said
+    expected = declared(day=date(2024, 12, 31), price=1234567.88, pair=(1, "a"))
+    assert list(tr.Reader("out", codec)) == [expected]
+    assert "1234567.88" in run(f"head out {option_for(codec)}").out
+    for name in ("again.csv", "again.jsonl"):
+        run(f"convert out {name} {option_for(codec)}")
+        run(f"convert {name} back {option_for(codec)}")
+        assert Path("back").read_bytes() == Path("out").read_bytes()

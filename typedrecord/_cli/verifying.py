@@ -134,7 +134,7 @@ def verify(
     timezone: Any,
     as_json: bool,
 ) -> None:
-    report, records = FaultReport(as_json, lists_faults=not summary), 0
+    report = FaultReport(as_json, lists_faults=not summary)
     with ExitStack() as stack:
         stack.callback(report.close)
         plan = stack.enter_context(opened(paths, recover=True))
@@ -146,10 +146,10 @@ def verify(
         if tables:
             others = [file for file in files if file not in tables]
             plan = replace(plan, sources=replace(plan.sources, files=others))
-        runs = plan.runs(report.add) if plan.sources.files else None
-        if runs is not None and model is None:
+        runs = plan.runs(report.add)
+        if model is None:
             records = sum(len(run or ()) for run in runs)
-        elif runs is not None and model is not None:
+        else:
             records = sum(1 for _ in records_in(runs, model, report.add))
         faults = FaultPolicy(report.add, report.add)
         reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)

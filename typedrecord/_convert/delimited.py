@@ -25,6 +25,7 @@ from typedrecord._schema import nodes
 from typedrecord._streams.local import LocalPath
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
+_NEGATIVE = re.compile(r"-[0-9.,]+([eE][+-]?[0-9]+)?")
 _LINE_END = re.compile(r"[\r\n]")
 # Labels, and then pairs such as 3:0.5. A line may have no pairs.
 _LIBSVM = re.compile(r"[-+0-9.,eE]*+(?P<pairs>(?:\s++(?:qid|[0-9]++):[-+0-9.eE]++)++)?")
@@ -100,9 +101,7 @@ class DelimitedTable(TableFile):
             # It tells the spreadsheet that saved them, and our reader, to expect such commas.
             separator = ";" if separator == "," else separator
         with row_writer(stream, separator, list(map(restored, self._header.cells))) as write:
-            yield lambda cells: write(
-                [c if readings(c, ".,") else defused(restored(c)) for c in cells]
-            )
+            yield lambda cells: write(list(map(_for_a_spreadsheet, cells)))
         if self._has_decimal_commas:
             remark(name, "its numbers have decimal commas: convert it with --decimal comma")
 
@@ -234,6 +233,11 @@ class DelimitedTable(TableFile):
             return self.error(line, cause, original=cells)
         missing = next(name for at, name, _ in self._columns if at >= len(cells))
         return self.error(line, cause, missing, cells)
+
+
+def _for_a_spreadsheet(cell: str) -> str:
+    """A cell that starts like a formula is kept as text, unless it is just a negative number."""
+    return cell if _NEGATIVE.fullmatch(cell) else defused(restored(cell))
 
 
 def _is_libsvm(lines: list[str]) -> bool:

@@ -17,7 +17,7 @@ from typedrecord._base.fault import Fault, brief
 from typedrecord._base.numbers import INT64_MAX, INT64_MIN
 from typedrecord._convert.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._convert.rows import Row, Storage, StorageByPath, remark
+from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, remark
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._models.schema import Schema
@@ -61,9 +61,9 @@ class _Seen:
     """The values in one column, or at one place inside it."""
 
     def __init__(
-        self, storage: StorageByPath, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0
+        self, hints: HintsByPath, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0
     ) -> None:
-        self._storage, self._path, self._depth = storage, path, depth
+        self._hints, self._path, self._depth = hints, path, depth
         self._lists_above = lists
         """Since the nearest object around these values."""
         self.count = 0
@@ -125,7 +125,7 @@ class _Seen:
             value = {"keys": value[0], "values": value[1]}
         if isinstance(value, list) and self._depth < _DEEPEST:
             self.item = self.item or _Seen(
-                self._storage, self._path, self._depth + 1, self._lists_above + 1
+                self._hints, self._path, self._depth + 1, self._lists_above + 1
             )
             self.items += len(value)
             for item in value:
@@ -140,7 +140,7 @@ class _Seen:
     def add_members(self, values: dict[str, Any], row: Row) -> None:
         for key, value in values.items():
             if key not in self.members:
-                self.members[key] = _Seen(self._storage, (*self._path, key), self._depth + 1)
+                self.members[key] = _Seen(self._hints, (*self._path, key), self._depth + 1)
             self.members[key].add(value, row)
 
     def _kind_of_number(self, number: Number, row: Row) -> str:
@@ -188,7 +188,7 @@ class _Seen:
         if "json" in kinds:
             raise _IrregularError("it is nested too deeply, or has too many keys")
         if self.item is not None:
-            declared = self._storage.get(self._path, Storage())
+            declared = self._hints.get(self._path, ColumnHint())
             tensor = declared.tensor if declared.lists_above == self._lists_above else None
             if tensor and _is_dense(self.item.node(key, self.items, [])):
                 return tensor
@@ -221,27 +221,25 @@ class _Seen:
         return _IrregularError(f"it has both {first} and {second}")
 
 
-def guess_schema(
-    rows: Iterable[Row], path: str, storage: StorageByPath
-) -> tuple[Schema, list[str]]:
+def guess_schema(rows: Iterable[Row], path: str, hints: HintsByPath) -> tuple[Schema, list[str]]:
     """The schema, and the column that each of its fields stands for.
 
     Raises SchemaError if there are no rows, or if the columns' keys collide.
     """
-    table, count = _Seen(storage), 0
+    table, count = _Seen(hints), 0
     for count, row in enumerate(rows, 1):  # noqa: B007
         table.add_members(row.values, row)
         if len(table.members) > MAX_KEYS:
             raise SchemaError(f"there are over {MAX_KEYS:,} columns", path=path)
     if not count:
         raise SchemaError("there are no rows to infer a model from", path=path)
-    entries = [_entry(name, column, count, path, storage) for name, column in table.members.items()]
+    entries = [_entry(name, column, count, path, hints) for name, column in table.members.items()]
     root = struct_of(TOP_NAME, entries)
     Layout(root, Problems(path))
     return Schema(root), list(table.members)
 
 
-def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPath) -> Finding:
+def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -> Finding:
     remarks: list[str] = []
     try:
         node = column.node(name, rows, remarks)
@@ -258,7 +256,7 @@ def _entry(name: str, column: _Seen, rows: int, path: str, storage: StorageByPat
         node = nodes.Maybe(node) if column.count < rows else node
     for text in remarks:
         remark(path, f"column {name!r} {text}")
-    key = storage.get((name,), Storage()).key
+    key = hints.get((name,), ColumnHint()).key
     return Finding(name, name if key is None else key, node)
 
 

@@ -26,7 +26,7 @@ from typedrecord._convert.importing import Importer
 from typedrecord._convert.jsonlines import JsonTable
 from typedrecord._convert.matching import FieldFinder
 from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import Storage, StorageByPath, TableFile, remark
+from typedrecord._convert.rows import ColumnHint, HintsByPath, TableFile, remark
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.inference import RAISE, survey_of
@@ -146,14 +146,14 @@ class TableFiles:
         # Rows that are to be skipped are reported when they are converted, not twice.
         report: Report = RAISE if self.reading.faults.on_invalid == "raise" else lambda error: None
         rows = chain.from_iterable(table.rows(report) for table in self.tables)
-        return guess_schema(islice(rows, max_rows), self.tables[0].name, self._storage())
+        return guess_schema(islice(rows, max_rows), self.tables[0].name, self._hints())
 
-    def _storage(self) -> StorageByPath:
-        agreed: dict[tuple[str, ...], Storage] = {}
+    def _hints(self) -> HintsByPath:
+        agreed: dict[tuple[str, ...], ColumnHint] = {}
         for table in self.tables:
-            for path, storage in table.storage().items():
-                if agreed.setdefault(path, storage) not in (storage, Storage()):
-                    agreed[path] = Storage()
+            for path, hint in table.hints().items():
+                if agreed.setdefault(path, hint) not in (hint, ColumnHint()):
+                    agreed[path] = ColumnHint()
                     cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
                     remark(
                         table.name, f"{cause}, so it is stored as a list; a --model can say more"

@@ -18,10 +18,11 @@ class FieldFinder:
     """
 
     def __init__(self, struct: nodes.Struct, labels: Sequence[str] | None = None) -> None:
-        self._struct = struct
+        found = list(_paths(struct, (), ""))
+        self._types = {path: node for path, _, node in found}
         if labels is None:
-            found = list(_paths(struct, (), ""))
-            spellings = [(key, path) for path, key in found] + [(".".join(p), p) for p, _ in found]
+            spellings = [(key, path) for path, key, _ in found]
+            spellings += [(".".join(path), path) for path in self._types]
         else:
             spellings = [(label, (f.name,)) for label, f in zip(labels, struct.fields, strict=True)]
         self._exact = dict(spellings)
@@ -39,20 +40,16 @@ class FieldFinder:
 
     def type_of(self, label: str) -> nodes.Node | None:
         """What the column's field holds when it is not None."""
-        if (path := self.find(label)) is None:
-            return None
-        node: nodes.Node = self._struct
-        for name in path:
-            assert isinstance(node, nodes.Struct)
-            node = required(node.field(name).type)
-        return node
+        return self._types.get(self.find(label) or ())
 
 
-def _paths(struct: nodes.Struct, above: FieldPath, prefix: str) -> Iterator[tuple[FieldPath, str]]:
+def _paths(
+    struct: nodes.Struct, above: FieldPath, prefix: str
+) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
     for field in struct.fields:
         path, key = (*above, field.name), "/".join(filter(None, (prefix, field.key)))
-        yield path, key
-        if isinstance(inner := required(field.type), nodes.Struct):
+        yield path, key, (inner := required(field.type))
+        if isinstance(inner, nodes.Struct):
             yield from _paths(inner, path, key)
 
 

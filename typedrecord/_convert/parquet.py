@@ -11,7 +11,7 @@ from typedrecord._base.errors import CorruptRecordError, DecodeError, describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import range_indexes
-from typedrecord._convert.rows import CopyRow, Row, StorageByPath, TableFile
+from typedrecord._convert.rows import CopyRow, HintsByPath, Row, TableFile
 from typedrecord._convert.views import View
 from typedrecord._reader.faults import Report
 from typedrecord._streams.local import LocalPath
@@ -20,10 +20,10 @@ with needs_extra("arrow", "Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from typedrecord._convert.parquet_storage import (
+    from typedrecord._convert.parquet_hints import (
         has_tensors,
+        hints_in,
         metadata_for,
-        storage_in,
         with_shapes,
     )
     from typedrecord.arrow import arrow_schema, to_table
@@ -57,9 +57,9 @@ class ParquetTable(TableFile):
                     number += 1
                     yield Row(self, number, values, (batch, at))
 
-    def storage(self) -> StorageByPath:
+    def hints(self) -> HintsByPath:
         with self._opened() as parquet:
-            return storage_in(parquet.schema_arrow)
+            return hints_in(parquet.schema_arrow)
 
     def heading(self) -> pa.Schema:
         with self._opened() as parquet:

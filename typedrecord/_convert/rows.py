@@ -44,7 +44,7 @@ class RowError(DecodeError):
     original: Any
 
 
-class Storage(NamedTuple):
+class ColumnHint(NamedTuple):
     """What a file says about how a column was stored, which its values cannot show."""
 
     key: str | None = None
@@ -54,7 +54,7 @@ class Storage(NamedTuple):
     """How many levels of lists there are around each tensor."""
 
 
-StorageByPath = Mapping[tuple[str, ...], Storage]
+HintsByPath = Mapping[tuple[str, ...], ColumnHint]
 
 
 class FlatTensor(list[Any]):
@@ -88,7 +88,7 @@ class TableFile(ABC):
     def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
         """Starts a table like this one in the stream, to copy some of these rows to."""
 
-    def storage(self) -> StorageByPath:
+    def hints(self) -> HintsByPath:
         return {}
 
     def place(self, number: int) -> str:

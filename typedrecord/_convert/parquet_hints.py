@@ -8,13 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from typedrecord._convert.rows import FlatTensor, Storage, StorageByPath
+from typedrecord._convert.rows import ColumnHint, FlatTensor, HintsByPath
 from typedrecord._convert.views import View
 from typedrecord._schema import nodes
 
 _METADATA_KEY = b"typedrecord.columns"
 
-_Found = Iterator[tuple[tuple[str, ...], Storage]]
+_Found = Iterator[tuple[tuple[str, ...], ColumnHint]]
 
 
 def metadata_for(view: View) -> dict[bytes, str] | None:
@@ -23,23 +23,23 @@ def metadata_for(view: View) -> dict[bytes, str] | None:
         {
             "path": path,
             "key": field.key if view.shows_keys and path == (label,) else None,
-            "steps": storage.is_steps,
-            "lists": storage.lists_above,
-            "dtype": storage.tensor and storage.tensor.dtype,
-            "shape": storage.tensor and storage.tensor.shape,
+            "steps": hint.is_steps,
+            "lists": hint.lists_above,
+            "dtype": hint.tensor and hint.tensor.dtype,
+            "shape": hint.tensor and hint.tensor.shape,
         }
         for label, field in zip(view.labels, view.fields, strict=True)
-        for path, storage in _in_node(field.type, (label,), Storage())
+        for path, hint in _in_node(field.type, (label,), ColumnHint())
     ]
     return {_METADATA_KEY: json.dumps(entries)} if entries else None
 
 
-def _in_node(node: nodes.Node, path: tuple[str, ...], above: Storage) -> _Found:
+def _in_node(node: nodes.Node, path: tuple[str, ...], above: ColumnHint) -> _Found:
     match node:
         case nodes.Maybe():
             yield from _in_node(node.item, path, above)
         case nodes.Many():
-            inside = Storage(None, above.is_steps or node.steps, None, above.lists_above + 1)
+            inside = ColumnHint(None, above.is_steps or node.steps, None, above.lists_above + 1)
             yield from _in_node(node.item, path, inside)
         case nodes.Tensor() if len(node.shape) > 1:
             yield path, above._replace(tensor=node)
@@ -47,10 +47,10 @@ def _in_node(node: nodes.Node, path: tuple[str, ...], above: Storage) -> _Found:
             yield path, above
     if isinstance(node, nodes.Struct):
         for field in node.fields:
-            yield from _in_node(field.type, (*path, field.name), Storage())
+            yield from _in_node(field.type, (*path, field.name), ColumnHint())
 
 
-def storage_in(schema: pa.Schema) -> StorageByPath:
+def hints_in(schema: pa.Schema) -> HintsByPath:
     """Raises ValueError if the footer's entries are damaged."""
     try:
         entries = json.loads((schema.metadata or {}).get(_METADATA_KEY, "[]"))
@@ -64,13 +64,13 @@ def storage_in(schema: pa.Schema) -> StorageByPath:
     return found
 
 
-def _loaded(entry: dict[str, Any]) -> Storage:
+def _loaded(entry: dict[str, Any]) -> ColumnHint:
     tensor = None
     if entry["dtype"] in nodes.DTYPES:
         shape = tuple(None if size is None else int(size) for size in entry["shape"])
         tensor = nodes.Tensor(entry["dtype"], shape)
     key = None if entry["key"] is None else str(entry["key"])
-    return Storage(key, bool(entry["steps"]), tensor, int(entry["lists"]))
+    return ColumnHint(key, bool(entry["steps"]), tensor, int(entry["lists"]))
 
 
 def _in_type(kind: pa.DataType, path: tuple[str, ...], lists: int) -> _Found:
@@ -78,7 +78,7 @@ def _in_type(kind: pa.DataType, path: tuple[str, ...], lists: int) -> _Found:
         dtype = pa.array([], kind.value_type).to_numpy(zero_copy_only=False).dtype.name
         if dtype in nodes.DTYPES:
             shape = tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
-            yield path, Storage(tensor=nodes.Tensor(dtype, shape), lists_above=lists)
+            yield path, ColumnHint(tensor=nodes.Tensor(dtype, shape), lists_above=lists)
     elif pa.types.is_struct(kind):
         for field in kind:
             yield from _in_type(field.type, (*path, field.name), 0)
