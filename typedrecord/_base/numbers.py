@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +68,17 @@ def is_bfloat16(dtype: np.dtype[Any]) -> bool:
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """bfloat16 as float32, which holds it exactly, for the code that does not know it."""
     return array.astype(np.float32) if is_bfloat16(array.dtype) else array
+
+
+def array_bytes(shape: Sequence[int], item_size: int, dims: Sequence[int | None]) -> int:
+    """The memory that an array takes in a batch, where its field declares the shape `dims`.
+
+    Up to the last axis that varies, each row has an offset, even a row with nothing in it.
+    """
+    varying = max((axis for axis, dim in enumerate(dims) if dim is None), default=0)
+    lengths = [max(length, 0) for length in shape]
+    rows = max(itertools.accumulate(lengths[:varying], operator.mul), default=0)
+    return max(item_size * math.prod(lengths), 8 * rows)
 
 
 def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

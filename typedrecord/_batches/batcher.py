@@ -19,7 +19,7 @@ from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
 from typedrecord._codec.compressed import has_compressed_arrays
 from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import checked_schema
+from typedrecord._codec.resolve import checked_schema, expansion_limit
 from typedrecord._models.rebuild import UnknownDefault
 
 Decoded = tuple[Table, list[tuple[int, DecodeError]]]
@@ -43,10 +43,10 @@ class Batcher:
         if self._size < 1:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
         schema = checked_schema(codec, "reading batches")
-        self._decoder = table_decoder(schema)
+        self._decoder = table_decoder(schema, expansion_limit(codec))
         self._original = codec if isinstance(codec, ModelCodec) else None
         self._columns = len(schema.columns)
-        self._inflates = has_compressed_arrays(schema)
+        self._inflates = has_compressed_arrays(schema) or self._decoder.expansion is not None
         self._drop_remainder = drop_remainder
         self._pending: list[Table] = []
         self._held = self._cut = self._rejected = 0  # Counts of records.

@@ -17,6 +17,7 @@ from typedrecord._batches.checking import Screen
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.rules import within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
+from typedrecord._codec.expansion import Expansion
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
@@ -26,13 +27,18 @@ from typedrecord._wire.slots import MISSING_COUNT, Irregular
 
 
 class Vectorized:
-    def __init__(self, root: Group, wire: WireCodec) -> None:
+    def __init__(self, root: Group, wire: WireCodec, expansion: Expansion | None) -> None:
+        self._expansion = expansion
         self._wire = wire
         self._screens = {column.path: Screen(column) for column in root.columns}
         self._root = root
 
     def decode(self, payloads: Payloads) -> Table:
         raw = self._wire.decode_columns(payloads)
+        if self._expansion:
+            too_large = self._expansion.too_large(self._wire, raw, payloads)
+            if too_large.any():
+                raise Irregular(too_large)
         decoding = _Decoding(self._wire, self._screens, raw, Table(len(payloads)))
         decoding.visit(self._root, _Scope.of_units(len(payloads)))
         return decoding.table

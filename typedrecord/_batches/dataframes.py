@@ -14,7 +14,6 @@ from typedrecord._base.errors import EncodeError
 from typedrecord._base.extras import needs_extra
 from typedrecord._base.fault import Fault, brief, each
 from typedrecord._base.numbers import to_numbers
-from typedrecord._batches.coercion import COMPLEX_PARTS as COMPLEX_PARTS
 from typedrecord._batches.given import Given, GivenArray, Indices, Mask
 from typedrecord._batches.ragged import Ragged
 from typedrecord._schema import nodes

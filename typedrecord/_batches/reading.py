@@ -12,6 +12,7 @@ from typedrecord._base.fault import Fault, spell
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.columnar import Vectorized
 from typedrecord._batches.tables import Table, gather
+from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models.rebuild import UnknownDefault, model_for
 from typedrecord._models.schema import Schema
@@ -22,11 +23,15 @@ from typedrecord._wire.slots import Irregular
 class TableDecoder:
     """Decodes by the schema alone, so none of the model's Python validators run."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, max_record_bytes: int | None) -> None:
         self._schema = schema
         layout = schema._layout
         self.wire = WireCodec(layout.slots, schema._closed)
-        self._vectorized = None if layout.uneven else Vectorized(layout.root, self.wire)
+        self._max_record_bytes = max_record_bytes
+        self.expansion = Expansion.of(layout, max_record_bytes)
+        self._vectorized = (
+            None if layout.uneven else Vectorized(layout.root, self.wire, self.expansion)
+        )
 
     @functools.cached_property
     def schema_json(self) -> str:
@@ -36,7 +41,7 @@ class TableDecoder:
     def _codec(self) -> ModelCodec[Any]:
         codec = ModelCodec(model_for(self._schema._root, self._schema._closed, parse_json=False))
         codec._wire = self.wire  # Or each would warn of the same stray key.
-        return codec
+        return codec._limited(self._max_record_bytes)
 
     def decode(
         self, payloads: Payloads, original: ModelCodec[Any] | None = None
@@ -91,7 +96,7 @@ class TableDecoder:
 _cached_decoder = functools.lru_cache(maxsize=64)(TableDecoder)
 
 
-def table_decoder(schema: Schema) -> TableDecoder:
-    decoder = _cached_decoder(schema)
+def table_decoder(schema: Schema, max_record_bytes: int | None = None) -> TableDecoder:
+    decoder = _cached_decoder(schema, max_record_bytes)
     decoder.wire.warn_afresh()
     return decoder

@@ -22,7 +22,8 @@ from typedrecord._batches.nesting import GroupWriter
 from typedrecord._batches.places import Places
 from typedrecord._batches.reading import table_decoder
 from typedrecord._codec.base import Codec
-from typedrecord._codec.resolve import checked_schema
+from typedrecord._codec.expansion import Expansion
+from typedrecord._codec.resolve import checked_schema, expansion_limit
 from typedrecord._models.schema import Schema
 from typedrecord._schema.tree import Child, Column
 from typedrecord._wire.codec import WireCodec
@@ -32,7 +33,7 @@ _CHECKED_BYTES = 1 << 20  # Read back at a time, so that doubting a large batch 
 
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
     """Raises SchemaError unless the codec is a model's."""
-    return _batch_encoder(checked_schema(codec, "writing batches"))
+    return _batch_encoder(checked_schema(codec, "writing batches"), expansion_limit(codec))
 
 
 def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
@@ -42,13 +43,15 @@ def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
 
 
 class BatchEncoder:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, max_record_bytes: int | None) -> None:
         layout = schema._layout
         self._schema = schema
         self._schema_json = schema.to_json()
         self._name = schema._root.name
         self._wire = WireCodec(layout.slots, schema._closed)
         self._root = GroupWriter(layout.root, self._name)
+        self._max_record_bytes = max_record_bytes
+        self._expansion = Expansion.of(layout, max_record_bytes)
         self._fields = {column.path for column in layout.columns}
         self._optional = optional_paths(layout.columns)
         self._under: dict[str, list[Column]] = {}
@@ -83,6 +86,8 @@ class BatchEncoder:
             payloads = self._wire.encode_columns(places.slots, places.count)
         except Fault as fault:
             raise EncodeError(fault.cause, record=fault.index) from None
+        if self._expansion:
+            places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
         # Where members of a union constrain a field differently, its column has no constraints.
         doubted = np.flatnonzero(places.doubted | self._schema._layout.uneven)
         if len(doubted):
@@ -123,15 +128,17 @@ class BatchEncoder:
         return next(iter(sizes.values()), 0)
 
     def _read_back(self, payloads: Payloads, rows: Any) -> None:
-        decoder = table_decoder(self._schema)
+        decoder = table_decoder(self._schema, self._max_record_bytes)
         step = 1 + _CHECKED_BYTES * len(payloads) // (1 + len(payloads.buffer))
         for first in range(0, len(rows), step):
             some = rows[first : first + step]
             for index, failure in decoder.decode(payloads.select(some))[1]:
-                refusal = EncodeError(failure.args[0], field=failure.field)
+                refusal = EncodeError(failure.args[0], field=failure.field)._explained_by(
+                    failure.errors
+                )
                 raise locate(refusal, None, int(some[index]), None)
 
 
 @functools.lru_cache(maxsize=64)
-def _batch_encoder(schema: Schema) -> BatchEncoder:
-    return BatchEncoder(schema)
+def _batch_encoder(schema: Schema, max_record_bytes: int | None) -> BatchEncoder:
+    return BatchEncoder(schema, max_record_bytes)

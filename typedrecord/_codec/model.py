@@ -15,6 +15,7 @@ from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
+from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.reporting import Reporter, field_names
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
@@ -28,6 +29,9 @@ M = TypeVar("M")
 
 
 class ModelCodec(Codec[M]):
+    _max_record_bytes: int | None = None
+    _expansion: Expansion | None = None
+
     def __init__(self, model: type[M], overrides: Mapping[Any, Any] | None = None) -> None:
         walk = Walk(model, overrides)
         self._schema = schema_from(walk)
@@ -76,9 +80,28 @@ class ModelCodec(Codec[M]):
     def _reporter(self) -> Reporter:
         return Reporter(self)
 
+    def _limited(self, max_record_bytes: int | None) -> ModelCodec[M]:
+        """This codec, refusing in both directions a record that expands to more bytes."""
+        expansion = Expansion.of(self._schema._layout, max_record_bytes)
+        if expansion is None:
+            return self
+        limited: ModelCodec[M] = object.__new__(type(self))
+        vars(limited).update(vars(self), _max_record_bytes=max_record_bytes, _expansion=expansion)
+        vars(limited).pop("_reporter", None)
+        assemble = self._assemble
+
+        def checked(cells: list[Any]) -> Any:
+            expansion.check(cells)
+            return assemble(cells)
+
+        limited._assemble = checked
+        return limited
+
     def pack(self, record: M) -> bytes:
         try:
             payload = self._encode(record)
+            if self._expansion:
+                self._expansion.check(self._wire.decode(payload))
             if self._rechecks:
                 self._recheck(record, payload)
         except Fault as fault:

@@ -54,7 +54,7 @@ class Reporter:
     def _payload_faults(self, payload: bytes, known: Any) -> list[FaultDetails]:
         """`known` is what the error had, for a fault that a second look cannot find."""
         try:
-            plain, faults = self._salvager.salvage(payload)
+            plain, faults = self._salvager.salvage(payload, self._codec._expansion)
         except DecodeError as error:  # It is not a message at all.
             return error.errors()
         faults += faults_in_plain(self._codec, plain)

@@ -84,14 +84,20 @@ def model_codec(model: Any) -> ModelCodec[Any]:
     return ModelCodec(model)
 
 
-def stream_codec(schema: Any) -> Codec[Any]:
+def stream_codec(schema: Any, max_record_bytes: int | None = None) -> Codec[Any]:
     """`codec_for`, plus the lone function that a reader or writer uses in its one direction."""
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
     codec = codec_for(schema)
     if isinstance(codec, ModelCodec):
         codec._wire.warn_afresh()
+        return codec._limited(max_record_bytes)
     return codec
+
+
+def expansion_limit(codec: Codec[Any]) -> int | None:
+    """The `max_record_bytes` that a reader's or writer's codec checks, if it has need to."""
+    return codec._max_record_bytes if isinstance(codec, ModelCodec) else None
 
 
 def stored_schema(codec: Codec[Any]) -> Schema | None:

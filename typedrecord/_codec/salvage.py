@@ -7,6 +7,7 @@ from typing import Any
 
 from typedrecord._base.fault import Fault, as_fault
 from typedrecord._codec.assembly import Assembler, Cells, ReadMany
+from typedrecord._codec.expansion import Expansion
 from typedrecord._models.schema import Schema
 from typedrecord._schema.tree import Child, Group
 from typedrecord._wire import reference
@@ -37,7 +38,7 @@ class Salvager(Assembler):
         self._closed = schema._closed
         self._read = self.reader(schema._layout.root)
 
-    def salvage(self, payload: bytes) -> tuple[Any, list[Fault]]:
+    def salvage(self, payload: bytes, expansion: Expansion | None) -> tuple[Any, list[Fault]]:
         """The plain record with faults in it, and the faults of whole features."""
         faults: list[Fault] = []
 
@@ -49,6 +50,11 @@ class Salvager(Assembler):
             return [_Unreadable()] * len(lists[fault.key or ""].feature) or _Unreadable()
 
         cells = reference.decode(self._slots, self._closed, payload, unreadable)
+        try:
+            if expansion:
+                expansion.check(cells)
+        except Fault as too_large:  # Looking further would fill that memory.
+            return too_large, faults
         return self._read([*cells, faults]), faults
 
     def filler(self, child: Child) -> Callable[[dict[str, Any], Cells], None]:

@@ -12,7 +12,7 @@ from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import checked_schema
+from typedrecord._codec.resolve import checked_schema, expansion_limit
 from typedrecord._dataset.table import Positions, RecordTable
 
 
@@ -21,7 +21,9 @@ class BatchPicker:
 
     def __init__(self, records: RecordTable, codec: Codec[Any]) -> None:
         self._records = records
-        self._decoder = table_decoder(checked_schema(codec, "reading batches"))
+        self._decoder = table_decoder(
+            checked_schema(codec, "reading batches"), expansion_limit(codec)
+        )
         self._original = codec if isinstance(codec, ModelCodec) else None
 
     def columns(self, positions: Positions) -> tuple[Table, dict[int, TypedRecordError]]:

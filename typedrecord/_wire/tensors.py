@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError as ProtobufError
 from numpy.typing import NDArray
 
 from typedrecord._base.fault import brief
-from typedrecord._base.numbers import is_bfloat16, to_array
+from typedrecord._base.numbers import array_bytes, is_bfloat16, to_array
 from typedrecord._protos import tensor_pb2 as pb
 
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.
@@ -65,14 +66,14 @@ def parse_tensor(data: bytes, wanted: np.dtype[Any] | None = None) -> NDArray[An
     return array
 
 
-def tensor_bytes(data: bytes) -> int:
+def tensor_bytes(data: bytes, dims: Sequence[int | None]) -> int:
     """The size of the array that a serialized tensor declares, or 0 if it is damaged."""
     try:
         proto = pb.TensorProto.FromString(data)
         item_size = np.dtype(_STORAGE[proto.dtype].dtype).itemsize
     except (ProtobufError, UnicodeDecodeError, KeyError):
         return 0
-    return item_size * math.prod(max(dim.size, 0) for dim in proto.tensor_shape.dim[:64])
+    return array_bytes([dim.size for dim in proto.tensor_shape.dim[:64]], item_size, dims)
 
 
 def to_tensor_proto(array: NDArray[Any]) -> pb.TensorProto:

@@ -29,8 +29,8 @@ class Packer(Generic[T]):
     """Turns records into payloads that a reader with the same limit accepts."""
 
     def __init__(self, schema: Any, max_record_bytes: int) -> None:
-        self.codec: Codec[T] = stream_codec(schema)
         self.max_record_bytes = positive("max_record_bytes", max_record_bytes)
+        self.codec: Codec[T] = stream_codec(schema, self.max_record_bytes)
 
     def pack(self, record: T, path: str, number: int) -> bytes:
         try:

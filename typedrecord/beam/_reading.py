@@ -117,7 +117,7 @@ class ReadRecords(beam.PTransform[Any, Any]):
 def _read(
     schema: Any, options: ScanOptions, faults: FaultPolicy, piece: Piece, refuse: Refuse
 ) -> Iterator[Any]:
-    unpack = stream_codec(schema)._unpack_view
+    unpack = stream_codec(schema, options.max_record_bytes)._unpack_view
     with closing(piece.scan(options)) as events:
         for event in events:
             if isinstance(event, Damage):

@@ -33,6 +33,11 @@ class Encoding:
     rank = 1  # Of an array that has no `Shape`.
     form: Form = "list"
 
+    @property
+    def may_expand(self) -> bool:
+        """Whether a few bytes can stand for a large array, whose size `decoded_bytes` tells."""
+        return type(self).decoded_bytes is not Encoding.decoded_bytes
+
     def kind(self, dtype: str) -> Kind:
         return "bytes"
 
@@ -87,10 +92,6 @@ class Encoding:
         Also returns each array's bytes, if the column is one run of them. Raises a Fault whose
         index is that of an array which it cannot take.
         """
-        if not self.in_bytes:
-            return flat.astype(
-                np.int64 if flat.dtype.kind in "biu" else np.float32, copy=False
-            ), None
         parts = np.split(flat, shapes.prod(axis=1).cumsum())
         return each(self.encode, map(np.reshape, parts, shapes.tolist())), None
 

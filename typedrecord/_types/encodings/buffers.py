@@ -37,6 +37,10 @@ class Values(Encoding):
         flat = values.view(dtype) if same_bits else _narrow(values, sizes, dtype, require)
         return flat, sizes[:, np.newaxis]
 
+    def write_column(self, flat: NDArray[Any], shapes: NDArray[np.int64]) -> tuple[Any, Any]:
+        wire_dtype = np.int64 if flat.dtype.kind in "biu" else np.float32
+        return _tidy(flat).astype(wire_dtype, copy=False), None
+
 
 def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
     with np.errstate(all="ignore"):
@@ -74,10 +78,14 @@ class Raw(Encoding):
         flat = _narrow(values, sizes, dtype, require) if dtype.kind == "b" else values.view(dtype)
         return flat, sizes[:, np.newaxis] // dtype.itemsize
 
+    def write_column(self, flat: NDArray[Any], shapes: NDArray[np.int64]) -> tuple[Any, Any]:
+        little = np.ascontiguousarray(_tidy(flat), flat.dtype.newbyteorder("<"))
+        return little.view(np.uint8), shapes.prod(axis=1) * flat.dtype.itemsize
+
 
 class Zlib(Raw):
     name, marker, form = "zlib", markers.Raw(compression="zlib"), "list"
-    compresses, read_column = True, Encoding.read_column
+    compresses, read_column, write_column = True, Encoding.read_column, Encoding.write_column
 
     def encode(self, array: NDArray[Any]) -> bytes:
         return zlib.compress(super().encode(array))
@@ -118,7 +126,7 @@ class SerializedTensor(Encoding):
         return parse_tensor(data, dtype)
 
     def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
-        return tensor_bytes(data)
+        return tensor_bytes(data, dims)
 
 
 FAMILY = (Values(), Raw(), Zlib(), SerializedTensor())
