@@ -62,7 +62,7 @@ def test_opening_takes_one_request_for_each_index_and_makes_them_together(moto, 
     assert len(tr.Dataset(given, bytes, **stored.options)) == len(RECORDS)
     requests = asked(moto)
     assert (requests.pop("index"), requests.pop("manifest"), requests["data"]) == (SHARDS, 1, 0)
-    assert requests.total() <= 7
+    assert requests.total() <= 5
     assert moto.most_at_once >= 4
 
 

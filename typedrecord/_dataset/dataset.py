@@ -13,7 +13,8 @@ from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
 from typedrecord._index.hopping import find_frames
 from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
 from typedrecord._models.schema import Schema
-from typedrecord._streams.locations import Location
+from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import Source, StorageOptions
 
@@ -129,14 +130,18 @@ class Dataset(BaseDataset[T]):
         if suffix not in INDEX_SUFFIXES:
             raise ValueError(f"suffix is {suffix!r}; it can be '.idx' or '.tfindex'")
         table = self._find_table()
-        for number, file in enumerate(table.files):
+        numbers = {id(file): number for number, file in enumerate(table.files)}
+
+        def write(file: Input) -> None:
             if not isinstance(file, Location):
                 raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            bounds = table.bounds_of(number)
+            bounds = table.bounds_of(numbers[id(file)])
             if file.selection is not None:  # An index covers the whole file.
                 limit = self._options.max_record_bytes
                 bounds = find_frames(file, file.size() or 0, limit)[0].bounds
             write_index(file.sibling(file.base_name + suffix), bounds)
+
+        map_files(write, list(table.files))
 
     def close(self) -> None:
         """Close the open files. Reading again opens them again."""

@@ -6,7 +6,7 @@ import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._manifest.document import (
@@ -19,6 +19,7 @@ from typedrecord._manifest.document import (
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.listings import RemoteFolders, Statuses
 from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.searches import Search
 from typedrecord._streams.settled import by_folder, can_be_written
 from typedrecord._streams.shard_names import (
     HiddenNames,
@@ -26,12 +27,30 @@ from typedrecord._streams.shard_names import (
     is_manifest_name,
     manifest_names,
 )
-from typedrecord._streams.sources import Search, Sources
+from typedrecord._streams.sources import Sources
 
 # Names with several numbers could belong to many sets, and each costs requests on every pass.
 _MOST_WATCHED = 8
 
 _log = logging.getLogger("typedrecord")
+
+
+@dataclass(frozen=True)
+class _FolderSets:
+    """A folder's manifests by name, and each absent shard with the name of its manifest."""
+
+    manifests: dict[str, Manifest]
+    missing: list[tuple[str, str]]
+
+    def faults_of(self, search: Search) -> Iterator[CorruptRecordError]:
+        folder, manifests = search.folder, self.manifests
+        for shard, name in self.missing:
+            if search.would_match(shard):
+                yield missing_shard(folder.child(shard).name, name)
+        for shard in search.matches() if manifests else ():
+            owners = [name for name in manifest_names(shard) if name in manifests]
+            if owners and not any(shard in manifests[name].shards for name in owners):
+                yield unlisted_shard(folder.child(shard).name, owners[0])
 
 
 class Catalog:
@@ -162,33 +181,34 @@ class Catalog:
         """Shards that a source should have found and did not, and the reverse."""
         yield from map(copy.copy, self._missing)  # Each pass raises its own.
         self._load_all(self._listed_manifests())
+        by_listing: dict[int, _FolderSets] = {}  # Many globs may share one listing.
         for search in self._searches:
-            yield from self._faults_in(search)
+            if id(search.names) not in by_listing:
+                by_listing[id(search.names)] = self._sets_in(search)
+            yield from by_listing[id(search.names)].faults_of(search)
             _warn_of_gaps(search)
 
     def _listed_manifests(self) -> list[Location]:
-        places = {
-            place.path: place
-            for search in self._searches
+        by_listing = {id(search.names): search for search in self._searches}
+        return [
+            search.folder.child(name)
+            for search in by_listing.values()
             if search.folder.is_remote
-            for place in map(search.folder.child, filter(is_manifest_name, search.names))
-        }
-        return list(places.values())
+            for name in filter(is_manifest_name, search.names)
+        ]
 
-    def _faults_in(self, search: Search) -> Iterator[CorruptRecordError]:
-        folder = search.folder
+    def _sets_in(self, search: Search) -> _FolderSets:
         names = sorted(filter(is_manifest_name, search.names))
-        loaded = {name: self._load(folder.child(name)) for name in names}
+        loaded = {name: self._load(search.folder.child(name)) for name in names}
         # An unreadable manifest matters only once one of its shards is read.
         manifests = {name: found for name, found in loaded.items() if isinstance(found, Manifest)}
-        for name, manifest in manifests.items():
-            for shard in manifest.shards:
-                if shard not in search.names and search.would_match(shard):
-                    yield missing_shard(folder.child(shard).name, name)
-        for shard in search.matches() if manifests else ():
-            owners = [name for name in manifest_names(shard) if name in manifests]
-            if owners and not any(shard in manifests[name].shards for name in owners):
-                yield unlisted_shard(folder.child(shard).name, owners[0])
+        missing = [
+            (shard, name)
+            for name, manifest in manifests.items()
+            for shard in manifest.shards
+            if shard not in search.names
+        ]
+        return _FolderSets(manifests, missing)
 
     def _load(self, place: Location) -> Manifest | CorruptRecordError | None:
         if place.path not in self._manifests:

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import errno
-import logging
 import os
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from typedrecord._base.errors import CorruptRecordError, printable
-from typedrecord._compression import detect, split_suffix
-from typedrecord._framing.frames import HEADER_BYTES, declared_length
+from typedrecord._base.errors import CorruptRecordError
+from typedrecord._compression import split_suffix
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
 from typedrecord._streams.redaction import redacted
-from typedrecord._streams.settled import can_be_written, settled, settled_files, settled_listing
+from typedrecord._streams.searches import Search, search_for
+from typedrecord._streams.settled import can_be_written, settled, settled_files
 from typedrecord._streams.shard_names import manifest_names
-from typedrecord._streams.status import Status
 from typedrecord._streams.tfds_info import INFO_NAME, warn_if_splits_are_mixed
 
 PathLike = str | os.PathLike[str]
@@ -51,13 +48,6 @@ StorageOptions = Mapping[str, Any] | None
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _FILE_URL = re.compile(r"\Afile://(localhost(?=/))?")
 _COLLAPSED_URL = re.compile(r"[A-Za-z][\w+.-]+:/(?!/)")
-_SIDECAR_SUFFIXES = (
-    *(".idx", ".tfindex", ".crc", ".json", ".yaml", ".yml"),
-    *(".txt", ".md", ".pb", ".pbtxt", ".spec"),
-)
-_TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
-
-_log = logging.getLogger("typedrecord")
 
 
 def path_text(path: object) -> str:
@@ -80,30 +70,6 @@ def location_of(path: PathLike, storage_options: StorageOptions = None) -> Locat
     from typedrecord._streams.remote.parsing import parse_url
 
     return parse_url(name, storage_options or {})
-
-
-@dataclass(frozen=True)
-class Search:
-    """One folder that a glob or a directory looked in, and all the files that were there."""
-
-    folder: Location
-    pattern: str
-    names: frozenset[str]
-    statuses: Mapping[str, Status] = field(default_factory=dict)
-    """What a remote store said of the files as it listed them."""
-
-    def would_match(self, name: str) -> bool:
-        if not fnmatchcase(name, self.pattern) and name != self.pattern:
-            return False
-        suffix = os.path.splitext(name)[1].lower()
-        if name.startswith((".", "_")) and name[0] != self.pattern[0]:
-            # Tools keep their own notes under such names, but some data sets have them too.
-            is_asked_for = name[0] == "_" and not _is_bare(self.pattern)
-            return is_asked_for and suffix not in _SIDECAR_SUFFIXES
-        return suffix not in _SIDECAR_SUFFIXES or self.pattern.lower().rstrip("*").endswith(suffix)
-
-    def matches(self) -> list[str]:
-        return sorted(filter(self.would_match, self.names))
 
 
 @dataclass
@@ -163,7 +129,7 @@ def find_matches(paths: list[Location], folders: RemoteFolders | None = None) ->
     """What each path, glob or directory stands for. Raises FileNotFoundError if that is nothing."""
     folders = folders or RemoteFolders()
     folders.list_around(path for path in paths if not path.is_glob)
-    found = map_files(partial(_matches_of, folders), paths)
+    found = map_files(partial(_matches_of, folders, {}), paths)
     by_name = [(p, each) for p, each in zip(paths, found, strict=True) if not each.searches]
     views = settled_files([path for path, _ in by_name], folders)
     for (path, each), view in zip(by_name, views, strict=True):
@@ -173,20 +139,22 @@ def find_matches(paths: list[Location], folders: RemoteFolders | None = None) ->
     return found
 
 
-def _matches_of(folders: RemoteFolders, location: Location) -> Sources:
+def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Location) -> Sources:
     listed = folders.beside(location)
-    if (listed and listed[location.base_name].size) or location.is_file():
+    status = listed[location.base_name] if listed else None
+    if status is None or not status.size:  # An empty object may only mark a folder.
+        status = location.find()
+    if status is not None and not status.is_folder:
         return Sources([location])
-    searches = _search(location)
+    searches = search_for(location, earlier, is_folder=status is not None)
     for search in searches:
         if INFO_NAME in search.names:
             warn_if_splits_are_mixed(search.folder, search.matches())
-    for search in searches:
         if search.statuses:
             folders.add(search.folder.child(next(iter(search.statuses))), search.statuses)
     files = [search.folder.child(name) for search in searches for name in search.matches()]
     if not files:
-        if location.is_folder():
+        if status is not None:
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
         elif location.is_glob:
             problem = "No record file matches"
@@ -214,73 +182,3 @@ def _shards_hint(location: Location) -> str:
         if any(fnmatchcase(name, pattern) for name in location.parent().file_names()):
             return f" (for its shards, read {pattern!r})"
     return ""
-
-
-def _search(location: Location) -> list[Search]:
-    folder_pattern, pattern = location.parent(), location.base_name
-    if location.is_folder():
-        folder_pattern, pattern = location, "*"
-        folders = [location]
-    elif not location.is_glob:
-        return []
-    elif pattern == "**":
-        folder_pattern, pattern = location, "*"
-        folders = location.matching_folders()
-    else:
-        is_plain = folder_pattern.is_folder()
-        folders = [folder_pattern] if is_plain else folder_pattern.matching_folders()
-    searches = []
-    for folder in folders:
-        if _strays(folder_pattern.path, folder.path):
-            with suppress(OSError):
-                search = _look_in(folder, pattern)
-                _warn_if_records(search, search.matches())
-        else:
-            searches.append(folder)
-    found = map_files(lambda folder: _look_in(folder, pattern), searches)
-    for search in found if _is_bare(pattern) else ():
-        _warn_if_records(search, replace(search, pattern="_*").matches())
-    return found
-
-
-def _look_in(folder: Location, pattern: str) -> Search:
-    def look() -> Mapping[str, Status | None]:
-        return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
-
-    view, found = settled_listing(folder, look, Search(folder, pattern, frozenset()).would_match)
-    statuses = {name: status for name, status in found.items() if status is not None}
-    return Search(view, pattern, frozenset(found), statuses)
-
-
-def _is_bare(pattern: str) -> bool:
-    return not pattern.strip("*")
-
-
-def _strays(pattern: str, match: str) -> bool:
-    """Whether only a bare wildcard led through a folder such as Spark's ``_temporary``."""
-    asked_for = [part for part in PurePath(pattern).parts if not _is_bare(part)]
-    return any(
-        part.startswith("_") and not any(part == p or fnmatchcase(part, p) for p in asked_for)
-        for part in PurePath(match).parts
-    )
-
-
-def _warn_if_records(search: Search, passed_over: list[str]) -> None:
-    files = (search.folder.child(name).pinned(search.statuses.get(name)) for name in passed_over)
-    if file := next(filter(_holds_records, files), None):
-        _log.warning(
-            "%s holds records, but is passed over, since a folder or a bare * leaves out names "
-            "that start with _: to read it, use a glob that says more, such as *.tfrecord or _*",
-            printable(file.name),
-        )
-
-
-def _holds_records(file: Input) -> bool:
-    with suppress(OSError, CorruptRecordError, zlib.error):
-        if file.size():
-            with closing(file.open_random()) as opened:
-                head = opened.read_at(0, _TELLING_BYTES)
-            if detect(head) != "none":
-                head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, HEADER_BYTES)
-            return declared_length(head) is not None
-    return False

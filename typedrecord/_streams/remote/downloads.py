@@ -159,7 +159,8 @@ class BlockTransfer:
         return data
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        # With no waiting: the garbage collector may call this in the very thread that fetches.
+        self._threads.shutdown(wait=False, cancel_futures=True)
         self._ahead.clear()
         self._file.close()
 

@@ -1,0 +1,144 @@
+"""Looking in folders for the files that a glob or a directory stands for."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import zlib
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import PurePath
+
+from typedrecord._base.errors import CorruptRecordError, printable
+from typedrecord._compression import detect
+from typedrecord._framing.frames import HEADER_BYTES, declared_length
+from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.settled import settled_listing
+from typedrecord._streams.shard_names import is_journal_name, is_unfinished_name
+from typedrecord._streams.status import Status
+
+_LITERAL_START = re.compile(r"[^*?[]*")
+_SIDECAR_SUFFIXES = (
+    *(".idx", ".tfindex", ".crc", ".json", ".yaml", ".yml"),
+    *(".txt", ".md", ".pb", ".pbtxt", ".spec"),
+)
+_TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
+
+_log = logging.getLogger("typedrecord")
+
+
+@dataclass(frozen=True)
+class Search:
+    """One folder that a glob or a directory looked in, and all the files that were there."""
+
+    folder: Location
+    pattern: str
+    names: frozenset[str]
+    statuses: Mapping[str, Status] = field(default_factory=dict)
+    """What a remote store said of the files as it listed them."""
+    in_order: Sequence[str] = ()
+    """The names again, sorted. Searches of one folder share both."""
+
+    def would_match(self, name: str) -> bool:
+        if not fnmatchcase(name, self.pattern) and name != self.pattern:
+            return False
+        suffix = os.path.splitext(name)[1].lower()
+        if name.startswith((".", "_")) and name[0] != self.pattern[0]:
+            # Tools keep their own notes under such names, but some data sets have them too.
+            is_asked_for = name[0] == "_" and not _is_bare(self.pattern)
+            return is_asked_for and suffix not in _SIDECAR_SUFFIXES
+        return suffix not in _SIDECAR_SUFFIXES or self.pattern.lower().rstrip("*").endswith(suffix)
+
+    def matches(self) -> list[str]:
+        start, names = _LITERAL_START.findall(self.pattern)[0], self.in_order
+        following = (names[i] for i in range(bisect_left(names, start), len(names)))
+        candidates = takewhile(lambda name: name.startswith(start), following)
+        return list(filter(self.would_match, candidates))
+
+
+def search_for(location: Location, earlier: dict[str, Search], *, is_folder: bool) -> list[Search]:
+    """`earlier` keeps a search of each folder, so that many globs in one list it only once."""
+    folder_pattern, pattern = location.parent(), location.base_name
+    if is_folder:
+        folder_pattern, pattern = location, "*"
+        folders = [location]
+    elif not location.is_glob:
+        return []
+    elif pattern == "**":
+        folder_pattern, pattern = location, "*"
+        folders = location.matching_folders()
+    elif folder_pattern.is_glob and not folder_pattern.is_folder():
+        folders = folder_pattern.matching_folders()
+    else:
+        folders = [folder_pattern]
+    searches = []
+    for folder in folders:
+        if _strays(folder_pattern.path, folder.path):
+            with suppress(OSError):
+                search = _look_in(folder, pattern, earlier)
+                _warn_if_records(search, search.matches())
+        else:
+            searches.append(folder)
+    found = map_files(lambda folder: _look_in(folder, pattern, earlier), searches)
+    for search in found if _is_bare(pattern) else ():
+        _warn_if_records(search, replace(search, pattern="_*").matches())
+    return found
+
+
+def _look_in(folder: Location, pattern: str, earlier: dict[str, Search]) -> Search:
+    if folder.name in earlier:
+        return replace(earlier[folder.name], pattern=pattern)
+
+    def look() -> Mapping[str, Status | None]:
+        try:
+            return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    view, found = settled_listing(folder, look, Search(folder, pattern, frozenset()).would_match)
+    statuses = {name: status for name, status in found.items() if status is not None}
+    search = Search(view, pattern, frozenset(found), statuses, sorted(found))
+    # A set that is under way concerns some patterns and not others.
+    if not any(is_journal_name(name) or is_unfinished_name(name) for name in found):
+        earlier[folder.name] = search
+    return search
+
+
+def _is_bare(pattern: str) -> bool:
+    return not pattern.strip("*")
+
+
+def _strays(pattern: str, match: str) -> bool:
+    """Whether only a bare wildcard led through a folder such as Spark's ``_temporary``."""
+    asked_for = [part for part in PurePath(pattern).parts if not _is_bare(part)]
+    return any(
+        part.startswith("_") and not any(part == p or fnmatchcase(part, p) for p in asked_for)
+        for part in PurePath(match).parts
+    )
+
+
+def _warn_if_records(search: Search, passed_over: list[str]) -> None:
+    files = (search.folder.child(name).pinned(search.statuses.get(name)) for name in passed_over)
+    if file := next(filter(_holds_records, files), None):
+        _log.warning(
+            "%s holds records, but is passed over, since a folder or a bare * leaves out names "
+            "that start with _: to read it, use a glob that says more, such as *.tfrecord or _*",
+            printable(file.name),
+        )
+
+
+def _holds_records(file: Input) -> bool:
+    with suppress(OSError, CorruptRecordError, zlib.error):
+        if file.size():
+            with closing(file.open_random()) as opened:
+                head = opened.read_at(0, _TELLING_BYTES)
+            if detect(head) != "none":
+                head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, HEADER_BYTES)
+            return declared_length(head) is not None
+    return False
