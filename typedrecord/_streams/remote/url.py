@@ -104,10 +104,11 @@ class Url(RemoteLocation):
     def read_bytes(self) -> bytes:
         if not self.connection.is_async:
             return super().read_bytes()
+        # One request gives one version. Given no start, s3fs would ask for the size first.
+        start = 0 if self.connection.is_s3 else None
         try:
-            # With a start, s3fs does not ask for the size first. One request gives one version.
             return retried(
-                lambda: self.ask(lambda files: bytes(files.cat_file(self.path, start=0)))
+                lambda: self.ask(lambda files: bytes(files.cat_file(self.path, start=start)))
             )
         except OSError as error:
             if error.errno == PAST_THE_END:
