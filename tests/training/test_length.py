@@ -73,3 +73,13 @@ def test_a_loader_that_batches_in_several_workers_gets_no_length_that_is_too_sho
     assert len(DataLoader(dataset, batch_size=None, num_workers=2)) == 53
     with pytest.raises(TypeError, match="give batch_size to RecordDataset"):
         len(DataLoader(dataset, batch_size=10, num_workers=2))
+
+
+def test_a_subclass_that_yields_other_items_inherits_no_length(listed):
+    class Doubled(RecordDataset):
+        def __iter__(self):
+            return (row for row in super().__iter__() for _ in range(2))
+
+    with pytest.raises(TypeError, match="Doubled has an __iter__ of its own"):
+        len(Doubled(listed, Row))
+    assert len(list(Doubled(listed, Row))) == 106

@@ -207,6 +207,9 @@ class RecordDataset(IterableDataset[T]):
 
         Raises TypeError if that depends on the workers, or is not known without reading the data.
         """
+        cls = type(self)
+        if cls.__iter__ is not RecordDataset.__iter__ and cls.__len__ is RecordDataset.__len__:
+            raise TypeError(f"{cls.__name__} has an __iter__ of its own, and no __len__")
         if _trainers.is_measured_by_loader_that_batches_in_workers():
             raise TypeError(
                 "the DataLoader has no length, since each worker ends with a short batch of its "

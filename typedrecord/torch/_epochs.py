@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any
 
 from typedrecord._batches.tables import Table
-from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.parts import divide
 from typedrecord._reader.reader import Reader
 from typedrecord.torch import _shares
@@ -139,7 +138,7 @@ class Epochs:
 
     def _listed_records(self, mark: Bookmark) -> int:
         files = [self._plan.sources.files[number] for number in self._file_order(mark)]
-        catalog, total = Catalog(self._plan.sources), 0
+        catalog, total = _shares.loaded_catalog(self._plan.sources), 0
         for part in divide(files, mark.rank, mark.ranks):
             if (count := Stretch(part).known_count(catalog)) is None:
                 raise _no_length(f"only reading {part.file.name!r} would give its count")

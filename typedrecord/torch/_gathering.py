@@ -22,7 +22,7 @@ _PLAIN_NUMBERS = ("int", "float", "float32")
 
 def table_of(records: Sequence[Any]) -> Table:
     """Raises EncodeError for a record that does not fit the first one's model."""
-    model = type(records[0])
+    model: type = type(records[0])
     codec = model_codec(model)
     columns, binding = codec._schema.columns, copy.copy(codec._binding)
     rows = [getattr(record, "__dict__", {}) for record in records]
