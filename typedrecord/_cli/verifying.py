@@ -25,6 +25,7 @@ from typedrecord._convert.inputs import Reading, TableFiles
 from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import RowError
 from typedrecord._reader.faults import FaultPolicy
+from typedrecord._reader.plan import Plan
 from typedrecord._streams.locations import Input
 
 # An index or a dict's key, which may itself hold brackets inside its quotes.
@@ -143,14 +144,9 @@ def verify(
         model = model or declared_model(plan, decode_images=True)
         files = plan.sources.files
         tables = [file for file in files if model is not None and seems_a_table(file)]
-        if tables:
-            others = [file for file in files if file not in tables]
+        if others := [file for file in files if file not in tables]:
             plan = replace(plan, sources=replace(plan.sources, files=others))
-        runs = plan.runs(report.add)
-        if model is None:
-            records = sum(len(run or ()) for run in runs)
-        else:
-            records = sum(1 for _ in records_in(runs, model, report.add))
+        records = _good_records(plan, model, report) if others or not tables else 0
         faults = FaultPolicy(report.add, report.add)
         reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
         for file in tables:
@@ -160,6 +156,13 @@ def verify(
         report.conclude(records, verdict, summarizes=summary or as_json or model is not None)
     if report.count:
         raise click.exceptions.Exit(1)
+
+
+def _good_records(plan: Plan, model: Codec[Any] | None, report: FaultReport) -> int:
+    runs = plan.runs(report.add)
+    if model is None:
+        return sum(len(run or ()) for run in runs)
+    return sum(1 for _ in records_in(runs, model, report.add))
 
 
 def _good_rows(file: Input, reading: Reading) -> int:

@@ -84,6 +84,8 @@ def _comes_back(number: Number, stored: float, dtype: np.dtype[Any]) -> bool:
         return True  # Six digits always survive.
     if not Decimal(number).is_finite() or Decimal(repr(_printed(stored, dtype))) == number:
         return True
+    if dtype.itemsize == 2 and float(number) == shortest_float32(stored):
+        return True  # Most programs print such a value through float32.
     return float(number) == stored and fits_float64(number)
 
 

@@ -33,7 +33,7 @@ def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
             raise Fault(f"the value is nested more than {MAX_JSON_DEPTH} levels deep") from None
         if detail:
             inside = f" at {spell(detail['loc'])!r}" if detail["loc"] else ""
-            raise Fault(f"{name}{inside}: {explain(detail)}") from None
+            raise Fault(f"{name}{inside}: {explain(detail)}", rule=detail["type"]) from None
         raise Fault(f"{name} raised {describe(error)}") from error
 
 
@@ -141,7 +141,8 @@ class SerializedBinding(Binding):
                 return self.adapter.validate_python(plain, strict=False)
             return self.adapter.validate_json(to_json(plain), strict=False)
         except ValidationError as error:
-            raise Fault(explain(error.errors()[0])) from None
+            first = error.errors()[0]
+            raise Fault(explain(first), rule=first["type"]) from None
         except MemoryError:
             raise
         except Exception as error:
