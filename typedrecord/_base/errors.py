@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import inspect
 import pickle
+import re
 import reprlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
+
+_LONGEST_WORD, _LONGEST_LINE = 500, 2000
 
 
 class TypedRecordError(Exception):
@@ -44,11 +47,12 @@ class TypedRecordError(Exception):
             place.append(f"record {self.record}{byte}")
         elif self.offset is not None:
             place.append(f"byte {self.offset:,}")
-        subject = printable(".".join(filter(None, (self._model, self.field))))
+        subject = shortened(printable(".".join(filter(None, (self._model, self.field)))))
         heading = ": ".join(filter(None, (", ".join(place), subject)))
+        cause = shortened(str(self.args[0]))
         if not heading:
-            return str(self.args[0])
-        return f"{heading}\n  {self.args[0]}" if subject else f"{heading}: {self.args[0]}"
+            return cause
+        return f"{heading}\n  {cause}" if subject else f"{heading}: {cause}"
 
 
 class SchemaError(TypedRecordError):
@@ -168,6 +172,20 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(message: str) -> str:
+    """Cut the middle out of each very long word or line, such as a value quoted from a file."""
+    if len(message) <= _LONGEST_WORD:
+        return message
+    message = re.sub(r"\S+", lambda word: _cut(word[0], _LONGEST_WORD, 40), message)
+    return "\n".join(_cut(line, _LONGEST_LINE, 600) for line in message.split("\n"))
+
+
+def _cut(text: str, longest: int, kept: int) -> str:
+    if len(text) <= longest:
+        return text
+    return f"{text[:kept]}...({len(text) - 2 * kept:,} more characters)...{text[-kept:]}"
 
 
 def callers_level() -> int:

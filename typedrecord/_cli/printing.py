@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from typedrecord._base.errors import printable
+from typedrecord._base.errors import printable, shortened
 
 _WIDEST_COLUMN = 48
 
@@ -21,7 +21,7 @@ def show(text: str = "") -> None:
 def say(text: str) -> None:
     """To standard error, which is for everything else. The work goes on if nobody listens."""
     with suppress(OSError):
-        print(_safe(text), file=sys.stderr)
+        print(shortened(_safe(text)), file=sys.stderr)
 
 
 def show_json(report: Any) -> None:
