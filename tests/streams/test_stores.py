@@ -320,3 +320,19 @@ def test_a_forked_child_goes_on_with_a_download_of_its_own(one_file):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert first + list(records) == numbered(300)
+
+
+def test_a_file_that_grows_with_every_request_can_be_indexed_and_divided():
+    store = Blobs.install()
+    store.store("box/a", framed(numbered(100)))
+
+    def grow():
+        store.counts["growths"] += 1
+        store.store("box/a", framed(numbered(100 + store.counts["growths"])))
+
+    store.on_fetch = grow
+    dataset = tr.Dataset(f"{store.url}/a", bytes)
+    assert dataset[[3, 99]] + [dataset[50]] == [b"record 3", b"record 99", b"record 50"]
+    share = read(f"{store.url}/a", shard=(1, 2))
+    assert len(share) >= 50
+    assert share == numbered(len(share), start=int(share[0].split()[1]))

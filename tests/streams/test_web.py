@@ -7,6 +7,7 @@ import pytest
 
 import typedrecord as tr
 from tests.framing.samples import framed, numbered, read
+from tests.streams.test_forks import in_a_child
 from typedrecord import CorruptRecordError, aio
 from typedrecord._streams.redaction import redacted
 
@@ -166,3 +167,13 @@ def test_no_error_or_repr_shows_a_password_or_signature(site, no_pauses, caplog)
 )
 def test_a_name_loses_its_secrets_and_nothing_else(url, expected):
     assert redacted(url) == (expected or url)
+
+
+def test_a_forked_child_leaves_its_parents_download_alone(site, monkeypatch):
+    monkeypatch.setattr("typedrecord._streams.remote.web._CHUNK_BYTES", 1000)
+    site.files["/a"], site.pause = DATA, 0.3
+    records = iter(tr.Reader(f"{site.url}/a", bytes))
+    assert next(records) == b"record 0"
+    assert in_a_child(lambda: list(records) == numbered(1999, start=1)) == "True"
+    assert list(records) == numbered(1999, start=1)
+    assert [method for method, *_ in site.requests].count("GET") == 2

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ class ChangeCheck:
         ):
             self._refused = now
             raise CorruptRecordError(_CHANGED, path=file.name)
-        return file
+        return file.pinned(replace(now, is_growing=(now.size or 0) > self.size))
 
     def _holds(self, version: Hashable, frames: Frames) -> bool:
         old, new = (LocalVersion(*each) for each in (self.version, version))  # type: ignore[misc]

@@ -101,7 +101,7 @@ def _check_against(file: Input, size: int, bounds: Bounds, checks: int) -> None:
     if not records:
         return
     ranges = [(0, bounds.item(record), HEADER_BYTES) for record in records]
-    with closing(file.open_random()) as opened:
+    with closing(file.open_headers()) as opened:
         headers = read_ranges(lambda _, offset, size: opened.read_at(offset, size), [file], ranges)
     for record, header in zip(records, headers, strict=True):
         if declared_length(header) != bounds[record + 1] - bounds[record] - OVERHEAD_BYTES:

@@ -87,6 +87,10 @@ class Input(ABC):
     def size(self) -> int | None:
         """The stored size, or None for a pipe or anything else that cannot seek."""
 
+    def open_headers(self) -> RandomAccess:
+        """`open_random` for finding frames and not for reading them, so the file may grow."""
+        return self.open_random()
+
     def status(self) -> Status:
         return Status(self.size())
 

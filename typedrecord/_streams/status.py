@@ -19,6 +19,8 @@ class Status:
     versions: Mapping[str, str] = field(default_factory=dict)
     """Values that change with the contents, such as an ETag, the most telling first."""
     is_folder: bool = False
+    is_growing: bool = False
+    """Whether the file has proved to be a log, so that any larger version holds the same bytes."""
 
     def differs_from(self, other: Status) -> bool:
         """A listing and a look at one file may not tell the same things, or tell them alike."""

@@ -9,7 +9,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -169,8 +169,12 @@ class RemoteLocation(Location):
         self, offset: int, version: Status | None, outgrown: Status | None
     ) -> Transfer:
         version = version or self.look()
-        is_growing = outgrown is not None and version.is_larger_than(outgrown)
-        return BlockTransfer(RemoteFile(self, version, is_growing=is_growing), offset)
+        if outgrown is not None and version.is_larger_than(outgrown):
+            version = replace(version, is_growing=True)
+        return BlockTransfer(RemoteFile(self, version), offset)
+
+    def open_headers(self) -> RandomAccess:
+        return RemoteFile(self, self.status(), may_grow=True)
 
     def open_random(self) -> RandomAccess:
         return RemoteFile(self, self.status())

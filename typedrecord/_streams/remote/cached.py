@@ -47,6 +47,11 @@ class CachedUrl(Url):
             return self._local_copy(self.status(), insists=True).open_random()
         return SharedFile(self._open_in_cache(), owned=True)
 
+    def open_headers(self) -> RandomAccess:
+        if self._keeps_whole_files:
+            return self._local_copy(self.status(), insists=False).open_random()
+        return self.open_random()
+
     def read_bytes(self) -> bytes:
         return self._uncached.read_bytes()
 
@@ -73,7 +78,8 @@ class CachedUrl(Url):
         with closing(download):
             LocalPath(paths[-1]).replace_contents(copy, fsync=False)
         _note_version(paths[-1], download.version)
-        if insists and download.version.differs_from(version):
+        has_grown = version.is_growing and download.version.is_larger_than(version)
+        if insists and not has_grown and download.version.differs_from(version):
             raise file_changed(self.name, version, download.version)
         return LocalPath(self.name, paths[-1])
 

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Protocol
 
 from crc32c import crc32c
@@ -46,21 +47,26 @@ class _RangedLocation(Protocol):
 class RemoteFile:
     """Random access to one version. Reading raises FileChangedError once that is replaced.
 
-    A file that `is_growing` is a log that is stored again with each addition, so any larger
-    version holds the same bytes.
+    A larger version is read all the same if the file `may_grow`, or is known to be growing.
     """
 
     def __init__(
-        self, location: _RangedLocation, version: Status, *, is_growing: bool = False
+        self, location: _RangedLocation, version: Status, *, may_grow: bool = False
     ) -> None:
         self.location = location
         self.version = version
-        self._is_growing = is_growing
+        self._may_grow = may_grow
         self._source: RangeSource | None = None
         self._lock = threading.Lock()
         self._process = os.getpid()
 
     def read_at(self, offset: int, size: int) -> bytes:
+        try:
+            return retried(lambda: self.read_once(offset, size))
+        except FileChangedError:
+            if not self._may_grow:
+                raise
+        self.version, self._source = replace(self.version, is_growing=True), None
         return retried(lambda: self.read_once(offset, size))
 
     def read_once(self, offset: int, size: int) -> bytes:
@@ -79,7 +85,7 @@ class RemoteFile:
                 raise
             data = b""
         is_short = known is not None and len(data) < stop - offset
-        if is_short or not source.checks_version:
+        if is_short or self.version.is_growing or not source.checks_version:
             self._confirm_version()
         if is_short:
             raise OSError(errno.EIO, "the store sent fewer bytes than asked", self.location.name)
@@ -93,12 +99,14 @@ class RemoteFile:
             self._source, self._lock, self._process = None, threading.Lock(), os.getpid()
         with self._lock:
             if self._source is None:
-                self._source = self.location.open_ranges(None if self._is_growing else self.version)
+                self._source = self.location.open_ranges(
+                    None if self.version.is_growing else self.version
+                )
             return self._source
 
     def _confirm_version(self) -> None:
         now = self.location.look()
-        if self._is_growing and now.is_larger_than(self.version):
+        if self.version.is_growing and now.is_larger_than(self.version):
             return
         if now.differs_from(self.version):
             raise self._changed(now)

@@ -109,7 +109,11 @@ class StagedUpload(Sink):
 
     def _begin(self) -> DirectUpload:
         if self._upload is None:
-            self._upload = DirectUpload(self._staged, is_new_name=True)
+            try:
+                self._upload = DirectUpload(self._staged, is_new_name=True)
+            except OSError as error:
+                error.filename = self._target.name  # The hidden name would mean nothing yet.
+                raise
             held, self._held = bytes(self._held), bytearray()
             self._upload.write(held)
         return self._upload
