@@ -36,14 +36,9 @@ class Store:
         return read(f"{self.url}/{name}", **self.options, **options)
 
 
-@pytest.fixture(scope="module")
-def s3_options():
-    pytest.importorskip("s3fs")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    yield {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
-    server.stop()
+@pytest.fixture
+def s3_options(moto):
+    return moto.options
 
 
 def new_store(protocol, options):

@@ -207,3 +207,15 @@ def test_plain_use_loads_no_optional_dependency(tmp_path):
     )
     assert result.stdout == "[b'a'] set()\n"
     assert "pip install 'typedrecord[cloud]'" in result.stderr
+
+
+def test_a_subclass_of_a_file_is_read_through_its_own_methods(tmp_path):
+    class Inverted(io.FileIO):
+        def readinto(self, buffer):
+            count = super().readinto(buffer)
+            buffer[:count] = bytes(byte ^ 0xFF for byte in buffer[:count])
+            return count
+
+    (tmp_path / "a").write_bytes(bytes(byte ^ 0xFF for byte in framed([b"a"])))
+    with Inverted(tmp_path / "a") as file:
+        assert read(file) == [b"a"]

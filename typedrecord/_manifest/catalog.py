@@ -106,7 +106,7 @@ class Catalog:
         """Find and read the manifests of remote files, with as few waits as may be."""
         remote = [file for file in files if file.is_remote and isinstance(file, Location)]
         self._folders.list_around(f for f in remote if f.parent().path not in self._listings)
-        places = []
+        places: list[Location] = []
         for folder, names in by_folder(remote):
             if folder.path not in self._listings:
                 listed = self._folders.beside(folder.child(min(names)))

@@ -125,8 +125,9 @@ def _position(file: Any) -> int | None:
 
 def _is_positional(file: Any) -> bool:
     """Forked processes share a file's position, which `pread` leaves alone."""
-    raw = file.raw if isinstance(file, io.BufferedReader | io.BufferedRandom) else file
-    return isinstance(raw, io.FileIO) and hasattr(os, "pread")
+    # Exact types only, since a subclass may count or change the bytes that it reads.
+    raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
+    return type(raw) is io.FileIO and hasattr(os, "pread")
 
 
 def _refuse_shared_position(file: Any, name: str, process: int) -> None:
@@ -187,7 +188,7 @@ class OpenFile(io.RawIOBase):
 
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
         self._file = file
-        self._cursor = Cursor(file, offset if file.seekable() else None, name)
+        self._cursor = Cursor(file, (offset or file.tell()) if file.seekable() else None, name)
 
     def readable(self) -> bool:
         return True

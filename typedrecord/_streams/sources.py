@@ -163,7 +163,8 @@ def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Lo
         else:
             problem = os.strerror(errno.ENOENT) + _shards_hint(location)
         raise FileNotFoundError(errno.ENOENT, problem, location.name)
-    return Sources(sorted(files, key=lambda file: file.path), searches)
+    files.sort(key=lambda file: file.path)
+    return Sources(list(files), searches)
 
 
 def _is_arriving(location: Location) -> bool:
