@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
+from tests.codec.test_nesting import MISFITS, ROWS
 from tests.generated import models_with_records
+from tests.payloads import payload_of
 from typedrecord._batches.tables import Table
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
 from typedrecord.features import pack_int64_list as ints
@@ -70,6 +72,25 @@ def test_a_traced_parser_gives_one_record_the_values_that_it_has_in_a_batch(draw
     assert single.keys() == batch.keys()
     for name, tensor in single.items():
         assert_equal(np.ravel(layers(tensor)[-1]), np.ravel(layers(batch[name])[-1]))
+
+
+@pytest.mark.parametrize(("annotation", "value", "features"), ROWS.values(), ids=ROWS)
+def test_parser_agrees_with_the_reader_on_nested_optionals_and_named_dimensions(
+    annotation, value, features
+):
+    assert_parser_agrees_with_reader(one_field(annotation), [payload_of(features)] * 2)
+
+
+@pytest.mark.parametrize(("annotation", "features"), MISFITS.values(), ids=MISFITS)
+def test_parser_refuses_features_that_disagree(annotation, features):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Model\.x"):
+        parser(one_field(annotation))([payload_of(features)])
+
+
+def test_one_records_array_is_dense_in_a_graph_where_its_dimensions_are_named():
+    annotation, value, features = ROWS["named dimensions"]
+    parsed = traced(one_field(annotation), 0)(payload_of(features))
+    assert parsed["x.a"].numpy().tolist() == value["a"]
 
 
 def test_a_dataset_is_parsed_to_the_declared_dtypes_and_shapes(tmp_path):

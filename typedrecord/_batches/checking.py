@@ -44,9 +44,18 @@ class Screen:
         return values.astype(self._dtype, copy=False).reshape(-1, *self._column.shape)
 
     def arrays(
-        self, raw: Any, sizes: Any, stored_shapes: Any, trail: Trail, require: Require
+        self,
+        raw: Any,
+        sizes: Any,
+        stored_shapes: Any,
+        named: dict[int, Any],
+        trail: Trail,
+        require: Require,
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """All the values, and one row of dimensions for each array."""
+        """All the values, and one row of dimensions for each array.
+
+        `named` has, for each axis that another field sizes, that field's value for each array.
+        """
         node = self._column.leaf
         assert isinstance(node, nodes.Tensor)
         encoding = node.stored_as
@@ -57,24 +66,28 @@ class Screen:
         flat, shapes = encoding.read_column(raw.values, sizes, self._dtype, node.shape, require)
         if not encoding.holds_shape:
             stored = stored_shapes if node.stores_shape else None
-            shapes = self._shapes(shapes[:, 0], stored, require)
+            shapes = self._shapes(shapes[:, 0], stored, named, require)
+        for axis, lengths in named.items():
+            require(shapes[:, axis] == lengths)
         self._rules.check_shapes(shapes, _list_lengths(trail), require)
         return flat, shapes
 
-    def _shapes(self, sizes: Any, stored: Any, require: Require) -> Any:
+    def _shapes(self, sizes: Any, stored: Any, named: dict[int, Any], require: Require) -> Any:
         dims = self._column.shape
         if stored is None and dims == (None,):
             return sizes[:, np.newaxis]
         shapes = np.empty((len(sizes), len(dims)), np.int64)
         if stored is not None:
             shapes[:] = stored.reshape(shapes.shape)
-            bounded = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) < 2**40
-            require((shapes >= 0).all(axis=1) & bounded)
+        known = math.prod(named.values(), start=self._width)
         for axis, dim in enumerate(dims):
             if stored is None:
-                shapes[:, axis] = sizes // self._width if dim is None else dim
+                shapes[:, axis] = dim or named.get(axis, sizes // np.maximum(known, 1))
             elif dim is not None:
                 require(shapes[:, axis] == dim)
+        if stored is not None or named:
+            bounded = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) < 2**40
+            require((shapes >= 0).all(axis=1) & bounded)
         require(shapes.prod(axis=1) == sizes)
         return shapes
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.checking import Screen
+from typedrecord._batches.dimensions import NamedLengths
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.rules import within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
@@ -41,6 +42,9 @@ class Vectorized:
                 raise Irregular(too_large)
         decoding = _Decoding(self._wire, self._screens, raw, Table(len(payloads)))
         decoding.visit(self._root, _Scope.of_units(len(payloads)))
+        if self._root.is_sized:
+            found = decoding.table.columns
+            decoding.table.columns = {c.path: found[c.path] for c in self._root.columns}
         return decoding.table
 
 
@@ -84,6 +88,7 @@ class _Decoding:
 
     def __post_init__(self) -> None:
         self._leaves: dict[str, Any] = {}
+        self._named = NamedLengths()
 
     def visit(self, part: Part, scope: _Scope) -> None:
         match part:
@@ -94,11 +99,14 @@ class _Decoding:
             case Repeated() if part.node.steps:
                 lengths = self._agreed([self._counts(slot, scope) for slot in part.slots], scope)
                 inside = scope.past(part, lengths[scope.reached])
+                if part.named is not None:
+                    expected = self._named.along(part.named, scope.trail)
+                    scope.require_values(lengths[scope.reached] == expected)
                 self.visit(part.inner, _Scope.of_units(lengths.sum(), inside.trail, lengths))
             case Repeated():
                 self.visit(part.inner, scope.past(part, self._lengths(part, part.ragged, scope)))
             case Group():
-                for child in part.children:
+                for child in part.sizes_first:
                     inner, member = child.inner, child.member
                     self.visit(inner, self._member(inner, member, scope) if member else scope)
 
@@ -141,6 +149,10 @@ class _Decoding:
             scope.require_values(lengths <= 1)
             return lengths
         states = np.array([self._state(slot, scope) for slot in part.slots])
+        if part.witness is not None:
+            counts, values = self.raw[part.witness].counts, self.raw[part.witness].values
+            ones = sums_of(values == 1, np.maximum(counts, 0))
+            scope.require_units((counts < 0) | ((counts == 1) & (ones == 1)))
         if part.marks_none:
             scope.require_units((states != MISSING_COUNT).any(axis=0) | ~scope.reached)
         return states.max(axis=0)[scope.reached] >= part.empty_is_none
@@ -164,10 +176,12 @@ class _Decoding:
         require = scope.require_values
         if isinstance(column.leaf, nodes.Tensor):
             stored = self.raw[column.strands[-1].values].values
-            flat, shapes = screen.arrays(raw, sizes, stored, scope.trail, require)
+            named = {axis: self._named.along(path, scope.trail) for axis, path in column.named}
+            flat, shapes = screen.arrays(raw, sizes, stored, named, scope.trail, require)
             leaves = shape_leaves(column, flat, shapes)
         else:
             leaves = screen.scalars(values, raw.sizes, scope.trail, require)
+            self._named.note(column.path, leaves, scope.trail)
         self._leaves[column.path] = leaves
         self.table.add(column, scope.trail, leaves)
 

@@ -37,6 +37,7 @@ class ScalarWriter:
         values = _coerced(self._coercion, self._column, places, given)
         if not self._rules.take_anything:
             self._rules.check_scalars(values, places.list_lengths, places.require)
+        places.named.note(self._path, values, places.trail)
         element = self._element
         sizes = np.full(len(values), element.width, np.int64) if element.width else None
         places.fill(self._strand, element.column_to_wire(values), sizes)
@@ -63,6 +64,8 @@ class ArrayWriter:
         column = self._column
         given = places.live_values(columns[column.path])
         flat, shapes = _coerced(self._coercion, column, places, given)
+        if column.named:
+            _hold_to_names(column, shapes, places)
         self._rules.check_shapes(shapes, places.list_lengths, places.require)
         try:
             values, byte_sizes = self._encoding.write_column(flat, shapes)
@@ -72,6 +75,27 @@ class ArrayWriter:
         places.fill(first, values, byte_sizes, None if first.width else shapes.prod(axis=1))
         for strand in others:
             places.fill(strand, shapes.ravel())
+
+
+def _hold_to_names(column: Column, shapes: Any, places: Places) -> None:
+    """Reading back cannot check these: an array of the right size would take any shape."""
+
+    def require(fine: Mask, cause: str, lengths: Any) -> None:
+        if not fine.all():
+            index = int(fine.argmin())
+            found = f"the array has shape {tuple(shapes[index].tolist())}"
+            cause = f"{found}, {cause} {None if lengths[index] == -1 else lengths[index]}"
+            raise places.refuse(places.place_of(index), cause, column.path)
+
+    for axis, path in column.named:
+        lengths = places.named.along(path, places.trail)
+        # A Ragged has no rows in which to keep the later dimensions of an empty array.
+        unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1) & (lengths > 0)
+        shapes[unknown, axis] = lengths[unknown]
+        require(shapes[:, axis] == lengths, f"but {path} is", lengths)
+        if None in column.dims and not column.keeps_shape:
+            keeps = (lengths > 0) | (shapes[:, column.dims.index(None)] == 0)
+            require(keeps, f"which would be lost where {path} is", lengths)
 
 
 def _coerced(

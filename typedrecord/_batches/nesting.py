@@ -86,7 +86,10 @@ class OptionalWriter:
                     raise places.refuse_fault(fault.index, fault, path) from None
             if not self._warned and any(map(is_out_with_gaps, own)) and present.all():
                 self._warn_of_lost_gaps(own)
-        self._inner.write(places.where(part, self._slots, present), columns, masks)
+        inside = places.where(part, self._slots, present)
+        if part.witness is not None:
+            inside.fill_ones(part.witness)
+        self._inner.write(inside, columns, masks)
 
     def _require_nothing_lost(self, places: Places, own: Givens, absent: Mask) -> None:
         for path, given in own.items():
@@ -133,6 +136,8 @@ class ListWriter:
         if self._limits:
             assert items.list_lengths is not None
             places.require(within_lengths(items.list_lengths, self._limits))
+        if part.named is not None:
+            places.require(items.list_lengths == places.named.along(part.named, places.trail))
         self._inner.write(items, inside, masks)
 
     def _flattened(self, places: Places, columns: Givens) -> tuple[Any, Givens]:
@@ -186,7 +191,7 @@ class GroupWriter:
     def __init__(self, group: Group, model: str) -> None:
         self._group = group
         self._names = {c.path.removeprefix(f"{group.path}."): c for c in group.children}
-        self.children = [FieldWriter(child, group, model) for child in group.children]
+        self.children = [FieldWriter(child, group, model) for child in group.sizes_first]
 
     def write(self, places: Places, columns: Givens, masks: Masks) -> None:
         self.open(places, columns)

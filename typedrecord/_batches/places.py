@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import EncodeError
 from typedrecord._base.fault import Fault
+from typedrecord._batches.dimensions import NamedLengths
 from typedrecord._batches.given import Given, Live, Mask
 from typedrecord._batches.ragged import sums_of
+from typedrecord._batches.tables import Trail
 from typedrecord._schema.tree import Member, Optional, Repeated, Strand
 from typedrecord._wire.slots import MISSING, MISSING_COUNT, NO_KIND_COUNT, SlotColumn
 
@@ -31,6 +33,8 @@ class Places:
         self.slots: list[Any] = [None] * slot_count
         self.doubted = np.zeros(rows, bool)  # The records that a check could not vouch for.
         self.informed = informed  # The columns that know their own gaps.
+        self.named = NamedLengths()
+        self.trail: Trail = ()  # In live values.
         self.count = rows
         self.live: Live = None
         self.list_lengths: Counts | None = None  # Of the innermost list, in live items.
@@ -111,6 +115,7 @@ class Places:
     def _past(self, level: Optional | Member | Repeated, lengths: Counts) -> Places:
         inside = self._copy()
         inside._per_unit, inside._one_each = self._sums(lengths), False
+        inside.trail = (*self.trail, (level, lengths))
         if level.ragged is not None:
             inside._row_lengths += ((lengths, self._per_unit),)
         return inside
@@ -122,6 +127,10 @@ class Places:
 
     def _sums(self, lengths: Counts) -> Counts:
         return lengths if self._one_each else sums_of(lengths, self._per_unit)
+
+    def fill_ones(self, slot: int) -> None:
+        """Store the value 1 for each live place."""
+        self.fill_slot(slot, np.ones(self._per_unit.sum(), np.int64), self._per_unit)
 
     def fill(self, strand: Strand, values: Any, byte_sizes: Any = None, sizes: Any = None) -> None:
         """Store the live leaves. `sizes` has each one's number of values, if that varies."""
