@@ -11,6 +11,7 @@ EXPECTED = {
     "quickstart": ("Review.stars\n  feature 'stars': 11 is greater than 5", None),
     "object_detection": ("(32, 32, 3) [0.0, 0.25]", "PIL"),
     "parsed_sentences": ("sleeps/VERB -> ROOT\nfeature lists: ['tokens/head', 'tokens/tag'", None),
+    "parallel_shards": ("4 parts, 12 shards, 10,000 records in order", None),
     "transitions": ("10 episodes", None),
     "csv_to_records": (
         "line 7: more cells than the header has\nkept: ['setosa', 'virginica']",

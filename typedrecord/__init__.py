@@ -34,6 +34,7 @@ __all__ = [
     "Writer",
     "backend",
     "codec_for",
+    "commit_parts",
     "features",
     "infer",
     "schema_of",
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
     from typedrecord._infer.inference import infer
     from typedrecord._models.schema import Schema
     from typedrecord._reader.reader import Reader
-    from typedrecord._shards import ShardedWriter
+    from typedrecord._shards.writer import ShardedWriter, commit_parts
     from typedrecord._types.aliases import Array, Float32, Float64, Int64, UInt64
     from typedrecord._types.encoded_image import EncodedImage
     from typedrecord._types.markers import (
@@ -88,7 +89,7 @@ else:
         "_types.markers": "AsJson Image Key Raw SerializedTensor Shape Steps Via",
         "_models.schema": "Schema",
         "_types.aliases": "Array Float32 Float64 Int64 UInt64",
-        "_shards": "ShardedWriter",
+        "_shards.writer": "ShardedWriter commit_parts",
         "_writer.writer": "Writer",
     }
 

@@ -22,7 +22,10 @@ class Request:
 
 
 class Moto:
-    """S3. `refuse` takes a `Request`, and gives a status to answer with instead, or None."""
+    """S3. `refuse` takes a `Request`, and gives a status to answer with instead, or None.
+
+    `lose_answer` does the same for a request that has taken effect.
+    """
 
     def __init__(self):
         from moto.server import DomainDispatcherApplication, create_backend_app
@@ -33,6 +36,7 @@ class Moto:
 
     def reset(self):
         self.requests, self.delay, self.refuse = [], 0, lambda request: None
+        self.lose_answer = lambda request: None
         self._waiting = self.most_at_once = 0
 
     def __call__(self, environment, start_response):
@@ -49,6 +53,9 @@ class Moto:
             self._waiting -= 1
         if status := self.refuse(request):
             environment["wsgi.input"].read(int(environment.get("CONTENT_LENGTH") or 0))
+        elif status := self.lose_answer(request):
+            b"".join(self._application(environment, lambda *answer: None))
+        if status:
             start_response(f"{status} Refused", [])
             body = b"<Error><Code>AccessDenied</Code><Message>Refused</Message></Error>"
             return [] if request.method == "HEAD" else [body]

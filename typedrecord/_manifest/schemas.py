@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from typedrecord._base.errors import SchemaError, locate, name_model, printable
+from typedrecord._base.errors import SchemaError, describe, locate, name_model, printable
 from typedrecord._base.fault import brief
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stored_schema
@@ -96,7 +96,7 @@ class SchemaCheck:
         """
         for manifest in catalog.manifests_of(files):
             for path, is_error, message in self._misreadings(manifest):
-                remedy = f"If that is meant, pass {self._opt_out}"
+                remedy = f"If the model is right, pass {self._opt_out}"
                 error = SchemaError(f"{message}. {remedy}", path=manifest.path, field=path or None)
                 name_model(error, self._schema._root.name)
                 if is_error and manifest.schema_verified:
@@ -122,6 +122,8 @@ class SchemaCheck:
             if written == self._schema:
                 return []
             return misreadings(self._schema._layout, written._layout)
-        except SchemaError as error:
+        except Exception as error:  # Damage of any kind, since no model was built to rule it out.
+            cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.
-            return [Misreading("", False, f"it cannot be held to the writer's: {error.args[0]}")]
+            problem = f"the model cannot be held to the writer's schema: {cause}"
+            return [Misreading("", False, problem)]

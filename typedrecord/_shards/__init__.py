@@ -1,3 +1,1 @@
 """Writing records to a set of shards."""
-
-from typedrecord._shards.writer import ShardedWriter as ShardedWriter

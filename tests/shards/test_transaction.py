@@ -1,0 +1,332 @@
+import itertools
+import os
+import pickle
+import shutil
+import sys
+from functools import partial
+
+import pytest
+
+import typedrecord as tr
+from tests.framing.samples import names_in, numbered, read, saved, until_error
+from tests.shards.stopping import WAYS, by_os_error, by_sigkill
+from tests.test_shards import write_shards
+from typedrecord._codec.resolve import codec_for
+from typedrecord._convert.conversion import Conversion
+from typedrecord._convert.inputs import Reading, RecordFiles
+from typedrecord._reader.plan import Plan
+from typedrecord._shards.output import ShardOptions, ShardSet
+from typedrecord._streams.scan import ScanOptions
+from typedrecord._streams.settled import settled
+from typedrecord._streams.sources import find_sources, location_of
+
+OLD, NEXT = numbered(3, 100), numbered(2, 300)
+
+each_way = pytest.mark.parametrize("stop", WAYS.values(), ids=WAYS)
+each_pattern = pytest.mark.parametrize("pattern", ["t", "t-{}"])
+
+
+def write(pattern, payloads):
+    write_shards(pattern, payloads, max_records=1)
+
+
+def new_records(count):
+    """They have the sizes of the old ones, so that only their content tells the shards apart."""
+    return numbered(count, 200)
+
+
+def found_in(folder):
+    """What every kind of reader agrees on, which is nothing if there is no set."""
+    try:
+        records = read(folder)
+    except FileNotFoundError:
+        return []
+    assert read(folder / "t-*") == list(tr.Dataset(folder, bytes)) == records
+    return records
+
+
+def stopped_folders(tmp_path, stop, prepare, work):
+    """A folder for each step, in which the work was stopped at that step."""
+    for step in itertools.count():
+        folder = tmp_path / str(step)
+        prepare(folder)
+        if not stop(partial(work, folder), step):
+            return
+        yield folder
+
+
+def assert_next_writer_clears_up(folder, pattern):
+    write(folder / pattern, NEXT)
+    assert (found_in(folder), len(names_in(folder))) == (NEXT, len(NEXT) + 1)
+
+
+@each_way
+@each_pattern
+@pytest.mark.parametrize("count", [2, 3, 5], ids=["fewer", "as many", "more"])
+def test_a_writer_stopped_at_any_step_leaves_the_old_set_or_the_new(tmp_path, stop, pattern, count):
+    new, outcomes = new_records(count), []
+    for folder in stopped_folders(
+        tmp_path, stop, lambda f: write(f / pattern, OLD), lambda f: write(f / pattern, new)
+    ):
+        outcomes.append(found_in(folder))
+        assert_next_writer_clears_up(folder, pattern)
+    olds = outcomes.count(OLD)
+    assert outcomes == [OLD] * olds + [new] * (len(outcomes) - olds)
+    assert len(outcomes) - olds > count
+
+
+@each_way
+@each_pattern
+def test_a_first_set_that_was_stopped_is_whole_absent_or_warned_of(tmp_path, caplog, stop, pattern):
+    new, counts = new_records(3), set()
+    for folder in stopped_folders(tmp_path, stop, os.mkdir, lambda f: write(f / pattern, new)):
+        caplog.clear()
+        records = found_in(folder)
+        counts.add(len(records))
+        assert records == new[: len(records)]
+        if 0 < len(records) < len(new):
+            assert "is not finished" in caplog.text
+        assert_next_writer_clears_up(folder, pattern)
+    assert counts - {0} == ({3} if pattern == "t" else {1, 2, 3})
+
+
+@each_way
+@each_pattern
+def test_a_recovery_that_is_stopped_too_loses_nothing(tmp_path, stop, pattern):
+    new, pending = new_records(2), tmp_path / "pending"
+    write(pending / pattern, OLD)
+    assert by_sigkill(lambda: write(pending / pattern, new), 2)
+    outcomes = []
+    for folder in stopped_folders(
+        tmp_path, stop, partial(shutil.copytree, pending), lambda f: write(f / pattern, NEXT)
+    ):
+        outcomes.append(found_in(folder))
+        assert_next_writer_clears_up(folder, pattern)
+    news = outcomes.count(new)
+    assert 3 < news < len(outcomes)
+    assert outcomes[news:] == [NEXT] * (len(outcomes) - news)
+
+
+@each_way
+@pytest.mark.parametrize(("before", "after"), [("t", "t"), ("t-{}", "t-{}"), ("t", "t.gz")])
+def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, before, after):
+    def convert(folder):
+        plan = Plan(find_sources(folder), ScanOptions())
+        conversion = Conversion(str(folder / after), max_records=2)
+        conversion.run(RecordFiles(plan, Reading()), in_place=True)
+
+    for folder in stopped_folders(tmp_path, stop, lambda f: write(f / before, OLD), convert):
+        assert read(folder) == OLD
+        convert(folder)
+        assert (read(folder), len(names_in(folder))) == (OLD, 3)
+
+
+@each_pattern
+def test_ctrl_c_between_any_two_lines_of_publishing_loses_nothing(tmp_path, pattern):
+    def by_ctrl_c_at_line(work, step):
+        lines = set()
+
+        def trace(frame, event, argument):
+            if not frame.f_code.co_filename.endswith(("publishing.py", "journal.py", "output.py")):
+                return None
+            if event == "line":
+                lines.add((frame.f_code, frame.f_lineno))
+                if len(lines) == step + 1:
+                    raise KeyboardInterrupt
+            return trace
+
+        tracer = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            work()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(tracer)
+        return False
+
+    new, outcomes = new_records(2), set()
+    for folder in stopped_folders(
+        tmp_path,
+        by_ctrl_c_at_line,
+        lambda f: write(f / pattern, OLD),
+        lambda f: write(f / pattern, new),
+    ):
+        outcomes.add(tuple(read(folder)))
+        write(folder / pattern, NEXT)
+        assert len(names_in(folder)) == 3
+    assert outcomes == {tuple(OLD), tuple(new)}
+
+
+@each_pattern
+@pytest.mark.parametrize("count", [2, 3, 5], ids=["fewer", "as many", "more"])
+@pytest.mark.parametrize("has_manifest", [True, False], ids=["ours", "with no manifest"])
+@pytest.mark.parametrize("taken", [0, 1], ids=["opened", "half read"])
+def test_a_reader_that_is_open_meanwhile_gives_one_set_or_an_error(
+    tmp_path, pattern, count, has_manifest, taken
+):
+    new, passes = new_records(count), []
+
+    def prepare(folder):
+        write(folder / pattern, OLD)
+        if not has_manifest:
+            next(folder.glob("_*")).unlink()
+        readers = [iter(tr.Reader(s, bytes)) for s in (folder, sorted(folder.glob("t-*")))]
+        passes[:] = [(list(itertools.islice(records, taken)), records) for records in readers]
+
+    for _ in stopped_folders(tmp_path, by_os_error, prepare, lambda f: write(f / pattern, new)):
+        # A list of names may choose some of a set, so the new one's first shards will do there.
+        for (first, records), whole in zip(passes, (new, new[: len(OLD)]), strict=True):
+            try:
+                rest, error = until_error(records)
+            except FileNotFoundError:
+                continue
+            assert error or first + rest in (OLD, whole)
+
+
+@pytest.fixture(params=["t", "t-{}"])
+def pending(tmp_path, request):
+    """The pattern of a set of two that was stopped after one shard had replaced one of three."""
+    write(tmp_path / request.param, OLD)
+    assert by_os_error(lambda: write(tmp_path / request.param, new_records(2)), 2)
+    return tmp_path / request.param
+
+
+def test_a_reader_of_a_pending_set_goes_on_when_the_renames_are_finished(tmp_path, caplog, pending):
+    reader, dataset = tr.Reader(tmp_path, bytes), tr.Dataset(tmp_path, bytes)
+    copy = pickle.loads(pickle.dumps(reader))
+    assert "commit_parts" in caplog.text
+    tr.commit_parts(pending)
+    assert len(names_in(tmp_path)) == 3
+    assert list(reader) == list(copy) == list(dataset) == new_records(2)
+
+
+def test_the_shards_of_a_pending_set_can_be_read_by_name(tmp_path, pending):
+    names = (
+        ["t-0", "t-1", "t-2"]
+        if "{" in pending.name
+        else ["t-00000-of-00002", "t-00001-of-00002", "t-00002-of-00003"]
+    )
+    assert read([tmp_path / name for name in names[:2]]) == new_records(2)
+    assert (tmp_path / names[2]).exists()
+    with pytest.raises(FileNotFoundError):
+        read(tmp_path / names[2])
+
+
+def test_an_error_after_the_commit_says_that_the_set_is_stored(tmp_path):
+    write(tmp_path / "t", OLD)
+    (tmp_path / "t-00000-of-00001").mkdir()
+    with pytest.raises(OSError) as caught:
+        write(tmp_path / "t", [b"new"])
+    assert "The new set is stored" in caught.value.__notes__[0]
+    assert read(tmp_path) == [b"new"]
+
+
+@pytest.mark.parametrize("pending", ["t"], indirect=True)
+def test_a_transaction_that_lost_a_file_removes_nothing_more(tmp_path, pending):
+    min(tmp_path.glob(".*.set.*")).unlink()
+    before = names_in(tmp_path)
+    with pytest.raises(tr.CorruptRecordError):
+        read(tmp_path)
+    with pytest.raises(FileNotFoundError, match="was removed or changed"):
+        write(pending, NEXT)
+    assert names_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"removals": ["', '"removals": ["../', "not the name of a file"),
+        ('"version": 1', '"version": 2', "needs a newer typedrecord"),
+        ('"size": ', '"size": -', "negative"),
+        ("}", "", "JSONDecodeError"),
+    ],
+)
+def test_a_journal_that_was_edited_stops_readers_and_writers(tmp_path, pending, old, new, cause):
+    [journal] = tmp_path.glob(".*.journal")
+    journal.write_text(journal.read_text().replace(old, new))
+    before = names_in(tmp_path)
+    for use in (lambda: read(tmp_path), lambda: write(pending, NEXT)):
+        with pytest.raises(tr.CorruptRecordError, match=cause):
+            use()
+    saved(tmp_path / "other", [b"other"])
+    assert read(tmp_path / "o*") == [b"other"]
+    assert names_in(tmp_path) == sorted([*before, "other"])
+
+
+def test_a_first_set_warns_until_it_is_closed_and_the_next_waits_for_closing(tmp_path, caplog):
+    with tr.ShardedWriter(tmp_path / "t-{}", bytes, max_records=1) as writer:
+        writer.write(b"first")
+        reader = tr.Reader(tmp_path, bytes)
+        assert list(reader) == list(reader) == [b"first"]
+        assert ["is not finished" in message for message in caplog.messages] == [True]
+    caplog.clear()
+    with tr.ShardedWriter(tmp_path / "t-{}", bytes, max_records=1) as writer:
+        writer.write_many(NEXT)
+        assert read(tmp_path) == [b"first"]
+    assert (read(tmp_path), caplog.messages) == (NEXT, [])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_files_from_another_tool_are_an_older_set_too(tmp_path, first):
+    for number, payload in enumerate(OLD, first):
+        saved(tmp_path / f"t-{number}", [payload])
+    write(tmp_path / "t-{}", (payload for payload in tr.Reader(tmp_path, bytes) for _ in "ab"))
+    assert read(tmp_path) == sorted(OLD * 2)
+
+
+def test_every_file_reaches_the_disk_before_the_step_that_depends_on_it(tmp_path, monkeypatch):
+    write(tmp_path / "t", OLD)
+    steps = []
+
+    def noting(name, describe):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *a: (steps.append(describe(*a)), real(*a))[1])
+
+    def kind(path):
+        return next((word for word in ("journal", "manifest", "lock") if word in path), "shard")
+
+    folder = tmp_path.stat()
+    noting("fsync", lambda f: "sync folder" if os.path.samestat(os.fstat(f), folder) else "sync")
+    noting("replace", lambda _, target: f"rename {kind(os.path.basename(target))}")
+    noting("remove", lambda path: f"remove {kind(os.path.basename(path))}")
+    with tr.ShardedWriter(tmp_path / "t", bytes) as writer:
+        writer.write(b"new")
+    assert steps == [
+        *("sync", "sync", "sync folder", "sync", "rename journal", "sync folder"),
+        *("rename shard", "remove shard", "remove shard", "remove shard", "rename manifest"),
+        *("sync folder", "remove journal", "remove lock"),
+    ]
+
+
+@each_way
+def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_path, stop):
+    def write_listed(folder, name, count):
+        def companions(place, manifest):
+            listed = place.child("all.txt").read_sidecar("all.txt") or b""
+            return {"all.txt": listed + " ".join([*manifest.shards, ""]).encode(), "old.txt": None}
+
+        pattern, options = location_of(folder / name), ShardOptions(max_records=1, fsync=False)
+        output = ShardSet(pattern, codec_for(bytes), options, companions=companions)
+        try:
+            for payload in numbered(count):
+                output.add(payload)
+            output.commit()
+        except BaseException:
+            output.discard()
+            raise
+
+    def assert_lists_every_shard(folder):
+        place = settled(location_of(folder))
+        listed = place.child("all.txt").read_sidecar("all.txt").decode().split()
+        assert listed == sorted(name for name in place.file_names() if name[1] == "-")
+        assert place.child("old.txt").is_file() == (len(listed) == 1)
+
+    def prepare(folder):
+        write_listed(folder, "a", 1)
+        (folder / "old.txt").touch()
+
+    for folder in stopped_folders(tmp_path, stop, prepare, lambda f: write_listed(f, "b", 2)):
+        assert_lists_every_shard(folder)
+        write_listed(folder, "c", 1)
+        assert_lists_every_shard(folder)
