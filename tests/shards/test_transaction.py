@@ -4,6 +4,7 @@ import pickle
 import shutil
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -214,12 +215,44 @@ def test_the_shards_of_a_pending_set_can_be_read_by_name(tmp_path, pending):
 
 
 def test_an_error_after_the_commit_says_that_the_set_is_stored(tmp_path):
+    def write_new():
+        with pytest.raises(OSError) as caught:
+            write(tmp_path / "t", [b"new"])
+        assert "The new set is stored" in caught.value.__notes__[0]
+
+    write(tmp_path / "t", OLD)
+    assert by_os_error(write_new, 1)
+    assert read(tmp_path) == [b"new"]
+
+
+def test_a_rename_that_is_bound_to_fail_is_refused_before_the_commit(tmp_path):
     write(tmp_path / "t", OLD)
     (tmp_path / "t-00000-of-00001").mkdir()
-    with pytest.raises(OSError) as caught:
+    before = names_in(tmp_path)
+    with pytest.raises(IsADirectoryError):
         write(tmp_path / "t", [b"new"])
-    assert "The new set is stored" in caught.value.__notes__[0]
-    assert read(tmp_path) == [b"new"]
+    with pytest.raises(OSError, match="too long"):
+        tr.ShardedWriter(tmp_path / ("t" * 250), bytes)
+    assert (names_in(tmp_path), read(tmp_path)) == (before, OLD)
+
+
+def test_a_shard_of_another_set_is_not_overwritten(tmp_path):
+    write(tmp_path / "fold1-{}", OLD)
+    write(tmp_path / "fold{}-1", NEXT[:1])
+    with pytest.raises(FileExistsError, match="would replace one of another set"):
+        write(tmp_path / "fold{}-1", NEXT)
+    assert read(tmp_path) == NEXT[:1] + OLD
+
+
+@pytest.mark.parametrize("name", ["é" * 110, "a b[1]*?", ".t", "_t", "tfevents", "t\udcff", "-{}"])
+def test_a_set_of_any_name_is_recovered(tmp_path, name):
+    write(tmp_path / name, OLD)
+    assert by_sigkill(lambda: write(tmp_path / name, NEXT), 0)
+    assert by_sigkill(lambda: write(tmp_path / name, NEXT), 6)
+    assert list(tmp_path.glob(".*.journal"))
+    assert read(tmp_path / f"{name[0]}*[0-9]") == NEXT
+    tr.commit_parts(tmp_path / name)
+    assert len(names_in(tmp_path)) == 3
 
 
 @pytest.mark.parametrize("pending", ["t"], indirect=True)
@@ -330,3 +363,14 @@ def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_pat
         assert_lists_every_shard(folder)
         write_listed(folder, "c", 1)
         assert_lists_every_shard(folder)
+
+
+def test_a_stored_journal_and_stored_parts_can_still_be_published(tmp_path):
+    golden = Path(__file__).parents[1] / "golden"
+    pending = shutil.copytree(golden / "journal-v1", tmp_path / "pending")
+    assert read(pending) == NEXT
+    tr.commit_parts(pending / "t-{}")
+    assert (read(pending), names_in(pending)) == (NEXT, ["_t-N.manifest.json", "t-0", "t-1"])
+    parts = shutil.copytree(golden / "parts-v1", tmp_path / "parts")
+    tr.commit_parts(parts / "t", run="job")
+    assert [record.n for record in tr.Reader(parts, tr.infer(parts))] == [0, 1]

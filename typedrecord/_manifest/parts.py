@@ -73,7 +73,7 @@ class PartStaging(Staging):
         self._take_lock()
         if whole_set := self._lock_file(self._hidden.lock(WHOLE_SET)):
             whole_set.refuse_if_held()
-        present = self._listing()
+        present = self._names_present()
         leftovers = set(self._leftovers(present, self._owner))
         place = self.folder.child(self._hidden.journal)
         if place.base_name in present and (journal := read_journal(place, is_listed=True)):

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import errno
+import os
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from typedrecord._base.errors import printable
-from typedrecord._compression import split_suffix
 from typedrecord._manifest.document import Manifest
-from typedrecord._manifest.replaced import old_shards, refuse_other_compression
+from typedrecord._manifest.replaced import (
+    following_shards,
+    is_in_another_set,
+    old_shards,
+    refuse_other_compression,
+)
 from typedrecord._manifest.staging import WHOLE_SET, Sizes, Staging
 from typedrecord._streams.journal import Journal, Rename, read_journal, remove_all
 from typedrecord._streams.locations import Location
@@ -54,6 +61,7 @@ class Publication(Staging):
     def begin(self) -> None:
         with self._holding_companions():
             present = self.take_over()
+        self._check_name(self.names.manifest)
         old = self.check_compression(present)
         self._is_early &= not old and self.names.manifest not in present
         self._found_at_start = present if self._is_early else {}
@@ -115,7 +123,6 @@ class Publication(Staging):
 
     def publish(self, written: Manifest, present: Sizes, run: str | None = None) -> None:
         """The transaction itself, given what `take_over` returned."""
-        self.check_compression(present)
         journal = self._prepare(written, present, run)
         present |= {rename.staged: rename.size for rename in journal.renames()}
         place = self.folder.child(self._hidden.journal)
@@ -146,6 +153,8 @@ class Publication(Staging):
         """Store every other new file, and work out what is to be renamed and removed."""
         self._check_stored(written, present)
         manifest = self.final_manifest(written)
+        old = self.check_compression(present)
+        self._check_targets(manifest, old, present)
         shards = [
             Rename(staged, entry.name, entry.size)
             for staged, entry in zip(written.shards, manifest.shards.values(), strict=True)
@@ -153,9 +162,9 @@ class Publication(Staging):
         ]
         others = self._companions(self.folder, manifest) if self._companions else {}
         companions = [self._stage_bytes(n, data) for n, data in others.items() if data is not None]
-        old = old_shards(self.folder, self.names, present, len(manifest.shards))
         removals = {
-            *(n for n in old if self._recompress or split_suffix(n)[1] == self.names.suffix),
+            *old,
+            *following_shards(self.folder, self.names, present, len(manifest.shards)),
             *(name for name, data in others.items() if data is None),
             *self._leftovers(present),
         }
@@ -169,6 +178,23 @@ class Publication(Staging):
         if self._fsync:
             self.folder.sync_folder()
         return journal
+
+    def _check_targets(self, manifest: Manifest, old: set[str], present: Sizes) -> None:
+        """After the commit there is no way back, so a rename that is bound to fail raises now."""
+        for name in (*manifest.shards, self.names.manifest):
+            if name not in present:
+                self._check_name(name)
+            elif name not in old and is_in_another_set(self.folder, self.names, name, present):
+                problem = f"A shard of {self.names.pattern!r} would replace one of another set"
+                raise FileExistsError(errno.EEXIST, problem, self.folder.child(name).name)
+
+    def _check_name(self, name: str) -> None:
+        """Raises OSError if the name is too long for the disk, or is a folder's."""
+        if not self.folder.is_remote:
+            place = self.folder.child(name)
+            with suppress(FileNotFoundError):
+                if stat.S_ISDIR(os.lstat(place.path).st_mode):
+                    raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
 
     def _stage_bytes(self, name: str, data: bytes) -> Rename:
         staged = self.stage()

@@ -14,39 +14,44 @@ from typedrecord._streams.locations import Location
 from typedrecord._streams.shard_names import ShardNames, counted_set, manifest_names
 
 
-def old_shards(
-    folder: Location, names: ShardNames, present: Collection[str], new_total: int = 0
-) -> set[str]:
-    """The shards among `present` that a set of `new_total` shards overwrites or removes.
+def old_shards(folder: Location, names: ShardNames, present: Collection[str]) -> set[str]:
+    """The shards among `present` of the set that has the same manifest name.
 
-    They may have another compression suffix than `names` has, since the manifest is the same.
+    They may have another compression suffix than `names` has.
     """
     start, manifest_name = names.start, names.manifest
     alike = {n for n in present if n.startswith(start) and manifest_name in manifest_names(n)}
     old: set[str] = set()
     with suppress(CorruptRecordError):
-        if alike and (manifest := read_manifest(folder.child(names.manifest))):
+        if alike and (manifest := read_manifest(folder.child(manifest_name))):
             old = alike & manifest.shards.keys()
     if names.need_total:
         sets = {name: counted_set(name) for name in alike}
         return old | {
-            n for n, found in sets.items() if found and found[0].manifest == names.manifest
+            n for n, found in sets.items() if found and found[0].manifest == manifest_name
         }
-    # `data-{}` also fits somebody's `data-2024`, so take only what continues the numbering.
     stem = split_suffix(names.pattern)[0]
     for suffix in {split_suffix(name)[1] for name in alike}:
-        shard = ShardNames(stem + suffix).shard
-        overwritten = max(new_total, 1)  # Some people number their files from 1.
-        numbered = [
-            *filter(alike.__contains__, map(shard, range(overwritten))),
-            *takewhile(alike.__contains__, map(shard, count(overwritten))),
-        ]
-        unlisted = [name for name in numbered if name not in old]
-        old.update(n for n in unlisted if not _is_in_another_set(folder, names, n, present))
+        spelled = ShardNames(stem + suffix)
+        first = 0 if spelled.shard(0) in alike else 1  # Some people number their files from 1.
+        old.update(following_shards(folder, spelled, present, first))
     return old
 
 
-def _is_in_another_set(
+def following_shards(
+    folder: Location, names: ShardNames, present: Collection[str], first: int
+) -> list[str]:
+    """The files that continue a ``{}`` pattern's numbering from `first`, with no gap.
+
+    No others count as its shards, since ``data-{}`` also fits somebody's ``data-2024``.
+    """
+    if names.need_total:
+        return []
+    numbered = takewhile(present.__contains__, map(names.shard, count(first)))
+    return [name for name in numbered if not is_in_another_set(folder, names, name, present)]
+
+
+def is_in_another_set(
     folder: Location, names: ShardNames, shard: str, present: Collection[str]
 ) -> bool:
     for other in manifest_names(shard):

@@ -97,6 +97,12 @@ class Staging(ABC):
         is_local = isinstance(self.folder, LocalPath)
         return LockFile(self.folder.child(name).path, self.name) if is_local else None
 
+    def _names_present(self) -> set[str]:
+        try:
+            return set(self.folder.file_names())
+        except FileNotFoundError:
+            return set()
+
     def _listing(self, prefix: str = "") -> Sizes:
         try:
             if self.folder.is_remote:

@@ -58,13 +58,12 @@ def settled_listing(
     for journal in journals:
         if any(matches(rename.final) for rename in journal.shards):
             _warn_of_journal(folder, journal)
-    for marker in filter(is_unfinished_name, found):
-        if shard := _first_shard(marker, found, matches):
-            _log.warning(
-                "the set of %s is not finished: it is still being written, or its writer was "
-                "stopped. Only the shards so far are read. Wait for the writer, or run it again",
-                printable(folder.child(shard).name),
-            )
+    for shard in _first_shards(filter(is_unfinished_name, found), found, matches):
+        _log.warning(
+            "the set of %s is not finished: it is still being written, or its writer was "
+            "stopped. Only the shards so far are read. Wait for the writer, or run it again",
+            printable(folder.child(shard).name),
+        )
     return _through(folder, journals), found
 
 
@@ -76,7 +75,7 @@ def _listed_journals(
         try:
             journal = read_journal(folder.child(name), is_listed=True)
         except (CorruptRecordError, PermissionError):
-            if _first_shard(name, names, matches):
+            if _first_shards([name], names, matches):
                 raise
         else:
             journals += [journal] if journal else []
@@ -84,12 +83,17 @@ def _listed_journals(
     return journals, gone
 
 
-def _first_shard(hidden: str, names: Iterable[str], matches: Callable[[str], bool]) -> str | None:
-    """A wanted name that could be a shard of the set which the hidden file belongs to."""
-    for name in sorted(filter(matches, names)):
-        if any(HiddenNames(manifest).owner_of(hidden) for manifest in manifest_names(name)):
-            return name
-    return None
+def _first_shards(
+    hidden: Iterable[str], names: Iterable[str], matches: Callable[[str], bool]
+) -> list[str]:
+    """For each journal or marker, a wanted name that could be a shard of its set, if any is."""
+    starts = {name.rpartition(".")[0] + "." for name in hidden}
+    first: dict[str, str] = {}
+    for name in sorted(filter(matches, names)) if starts else ():
+        for manifest in manifest_names(name):
+            if (start := HiddenNames(manifest).start) in starts:
+                first.setdefault(start, name)
+    return list(first.values())
 
 
 def _warn_of_journal(folder: Location, journal: Journal) -> None:

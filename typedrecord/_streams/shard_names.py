@@ -66,7 +66,9 @@ class HiddenNames:
 
     def __init__(self, manifest_name: str) -> None:
         # Short, and with nothing that a glob would expand, whatever the set is called.
-        hint = re.sub(r"\W", "_", manifest_name[1:].partition(".")[0][:12], flags=re.ASCII)
+        # Nor may it hold the word by which TensorBoard finds its files.
+        stem = manifest_name[1:].partition(".")[0].replace("tfevents", "tf_events")
+        hint = re.sub(r"\W", "_", stem[:12], flags=re.ASCII)
         digest = hashlib.sha256(manifest_name.encode(errors="surrogatepass")).hexdigest()
         self.start = f".{hint}-{digest[:16]}."
         self.journal = f"{self.start}journal"
