@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -17,13 +18,17 @@ from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.reporting import Reporter, field_names
+from typedrecord._codec.routing import Unroutable, route_for
 from typedrecord._codec.shredding import shredder
+from typedrecord._models.demands import Demand, Demands
+from typedrecord._models.lean import calls_the_user, lean_validator
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
-from typedrecord._models.validation import checks_only_types, explain, of_the_stored_members
+from typedrecord._models.validation import explain, of_the_stored_members
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.slots import MISSING
 
 M = TypeVar("M")
 
@@ -42,11 +47,10 @@ class ModelCodec(Codec[M]):
         self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
-        adapter = walk.root.declared.adapter
-        self._validate: Callable[[Any], Any] = adapter.validator.validate_python
-        if walk.needs_lax:  # Each value already has its exact type, so no more is let through.
-            self._validate = functools.partial(self._validate, strict=False)
-        self._rechecks = walk.converts or not checks_only_types(adapter)
+        self._has_via = walk.has_via
+        # Each lifted value already has its exact type, so lax mode lets no more through.
+        self._options = {"strict": False} if walk.needs_lax else {}
+        self._validate = self._validating(walk.root.declared.adapter.validator)
         self._lossy = [
             column
             for column in layout.columns
@@ -58,14 +62,6 @@ class ModelCodec(Codec[M]):
             flat, shaped = self._assemble, dimensions.shaper(layout.root)
             self._assemble = lambda cells: shaped(flat(cells))
             self._check_dimensions = dimensions.checker(layout.root)
-        # The wire checks exact types itself, so a field that is its own cell goes straight in.
-        children = layout.root.children
-        self._field_of_slot = [child.name for child in children for _ in child.slots]
-        self._converted = [
-            (child.name, field.lower, shredder(child.inner), child.slots.start, child.slots.stop)
-            for child, field in zip(children, walk.root.fields.values(), strict=True)
-            if not field.as_is or len(child.slots) > 1
-        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelCodec, (self._model, self._overrides)
@@ -75,6 +71,46 @@ class ModelCodec(Codec[M]):
         if not self._needs_rules:
             return self._schema
         return CheckedSchema(Walk(self._model, self._overrides, with_rules=True), self._schema)
+
+    def _validating(self, validator: Any) -> Callable[[Any], Any]:
+        validate: Callable[[Any], Any] = validator.validate_python
+        return functools.partial(validate, **self._options) if self._options else validate
+
+    @functools.cached_property
+    def _demand(self) -> Demand:
+        return Demands(self._binding, bool(self._overrides), **self._options).root
+
+    @functools.cached_property
+    def _rechecks(self) -> bool:
+        """Whether validation may refuse or change a record whose values are of the right types."""
+        return not self._demand.is_type_only
+
+    @functools.cached_property
+    def _route(self) -> tuple[Any, bool] | None:
+        """The kernel's route, and whether a record that takes it must still be read back."""
+        layout = self._schema._layout
+        if layout.size_paths:
+            return None
+        # A validator must see a lossy image as it is stored.
+        is_lossy = bool(self._lossy) and self._calls_the_user
+        for demand in [Demand()] if is_lossy else [self._demand, Demand()]:
+            with suppress(Unroutable):
+                route = self._wire.route(
+                    route_for(self._binding, layout.root, layout.slots, demand)
+                )
+                return route and (route, demand is not self._demand)
+        raise AssertionError("a route that checks nothing can always be planned")
+
+    @functools.cached_property
+    def _calls_the_user(self) -> bool:
+        return calls_the_user(self._binding.declared.adapter.core_schema)
+
+    @functools.cached_property
+    def _lean_validate(self) -> Callable[[Any], Any] | None:
+        if self._has_via or self._overrides:  # Then a value may not be of the wire's making.
+            return None
+        validator = lean_validator(self._binding.declared.adapter.core_schema)
+        return None if validator is None else self._validating(validator)
 
     @functools.cached_property
     def _reporter(self) -> Reporter:
@@ -98,11 +134,21 @@ class ModelCodec(Codec[M]):
         return limited
 
     def pack(self, record: M) -> bytes:
+        payload = None
+        if routed := self._route:
+            route, rechecks = routed
+            try:
+                payload = route.encode(record)
+            except MemoryError:
+                raise
+            except Exception:
+                pass  # The careful way below says what is wrong.
         try:
-            payload = self._encode(record)
+            if payload is None:
+                payload, rechecks = self._encode(record), self._rechecks
             if self._expansion:
                 self._expansion.check(self._wire.decode(payload))
-            if self._rechecks:
+            if rechecks:
                 self._recheck(record, payload)
         except Fault as fault:
             raise self._reporter.encode_error(fault, record) from fault.__cause__
@@ -135,20 +181,39 @@ class ModelCodec(Codec[M]):
             raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
     def _decode(self, payload: bytes | memoryview) -> M:
-        return self._build(self._assemble(self._wire.decode(payload)))
+        cells, data = self._wire.decode(payload), MISSING
+        if routed := self._route:
+            if self._expansion:
+                self._expansion.check(cells)
+            try:
+                data = routed[0].build(cells)
+            except (ValueError, Fault):
+                data = MISSING
+        if data is MISSING:
+            plain = self._assemble(cells)
+            data = self._lift(plain) if self._lift else plain
+        if self._lean_validate is None:
+            return self._validated(self._validate, data)
+        try:
+            return self._validated(self._lean_validate, data)
+        except Fault:
+            if self._calls_the_user:  # The user's validators must not run twice.
+                raise
+        return self._validated(self._validate, data)  # For the model's own words.
 
     def _build(self, plain: dict[str, Any]) -> M:
         """Validate a plain record, which this uses up."""
-        data = self._lift(plain) if self._lift else plain
+        return self._validated(self._validate, self._lift(plain) if self._lift else plain)
+
+    def _validated(self, validate: Callable[[Any], M], data: Any) -> M:
         try:
-            record: M = self._validate(data)
+            return validate(data)
         except ValidationError as error:
             raise self._invalid(error) from None
         except MemoryError:
             raise
         except Exception as error:
             raise Fault(f"validation raised {describe(error)}") from error
-        return record
 
     def _details(self, error: ValidationError) -> list[ErrorDetails]:
         details = error.errors(include_url=False)
@@ -166,29 +231,26 @@ class ModelCodec(Codec[M]):
         return fault
 
     def _encode(self, record: M) -> bytes:
+        plain = self._binding.lower(record)
         if self._check_dimensions:
-            plain = self._check_dimensions(self._binding.lower(record))
-            return self._wire.encode([*self._shred(plain)])
-        values = self._binding.values_of(record)
-        try:
-            cells = [*map(values.__getitem__, self._field_of_slot)]
-            for name, lower, shred, start, stop in self._converted:
-                cells[start:stop] = shred(lower(values[name]))
-        except (KeyError, ValueError, Fault):
-            pass  # The careful way below says what is wrong.
-        else:
-            if (payload := self._wire.encode_exact(cells)) is not None:
-                return payload
-        return self._wire.encode([*self._shred(self._binding.lower(record))])
+            plain = self._check_dimensions(plain)
+        return self._wire.encode([*self._shred(plain)])
 
     def _recheck(self, record: M, payload: bytes) -> None:
         """Read the payload as a Reader would: instances can be mutated, or never validated."""
         again = self._decode(payload)
-        if not self._lossy and self._encode(again) == payload:
+        if not self._lossy and self._encode_again(again) == payload:
             return
         if difference := self._stored_difference(record, again):
             difference.cause = f"validation changes the value on reading: {difference.cause}"
             raise difference
+
+    def _encode_again(self, record: M) -> bytes:
+        """A record that validation has just made, as quickly as may be."""
+        with suppress(ValueError, TypeError, KeyError, Fault):
+            if (routed := self._route) and routed[1] and (payload := routed[0].encode(record)):
+                return cast(bytes, payload)
+        return self._encode(record)
 
     def _stored_difference(self, a: M, b: M) -> Fault | None:
         """Where two records differ in a way that storing them does not already blur."""

@@ -32,6 +32,10 @@ class Binding:
     def lift(self, plain: Any) -> Any:
         return plain
 
+    def options_as_held(self) -> Mapping[Any, Any]:
+        """Each plain value with its object, if there are few and the objects are of one type."""
+        return {}
+
     def trace(self, location: Location) -> Path:
         """The path of fields and indexes for the location in one of pydantic's errors."""
         return []
@@ -52,6 +56,9 @@ class ScalarBinding(Binding):
 
     def lift(self, plain: Any) -> Any:
         return self._load(plain) if self._load else plain
+
+    def options_as_held(self) -> Mapping[Any, Any]:
+        return {False: False, True: True} if self.node.stored_as.python_type is bool else {}
 
 
 class BareFloatBinding(ScalarBinding):
@@ -97,6 +104,10 @@ class ChoiceBinding(Binding):
             cause = f"{brief(plain)} is not one of {brief(list(self.options))}"
             raise Fault(cause, rule="enum" if is_enum else "literal_error", input=plain)
         return self.options[plain]
+
+    def options_as_held(self) -> Mapping[Any, Any]:
+        is_one_type = len(set(map(type, self.options.values()))) == 1
+        return self.options if is_one_type and not self._holds_values else {}
 
 
 def _check_held(read_back: Any, value: Any) -> None:

@@ -102,10 +102,10 @@ class Model(RecordClass):
             annotation.model_rebuild(raise_errors=False, _types_namespace={self.name: annotation})
         self.config, self.fields = annotation.model_config, annotation.model_fields
         self.is_root = annotation.__pydantic_root_model__
-        self._classes = (annotation, annotation.__pydantic_generic_metadata__["origin"])
+        self.classes = (annotation, annotation.__pydantic_generic_metadata__["origin"])
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        if type(value) not in self._classes:
+        if type(value) not in self.classes:
             self._check_class(value)
         if extra := value.__pydantic_extra__:
             raise _extra_fields(extra)

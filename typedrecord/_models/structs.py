@@ -36,8 +36,10 @@ class StructBinding(Binding):
         self.attributes = attributes
         self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
         renames = any(tuple(where) != (name,) for name, where in inputs.items())
-        self._rearranges = renames or bool(declared.omittable or declared.derived)
-        self.lifts = bool(self._lifted) or self._rearranges or declared.is_root
+        self.rearranges = (
+            renames or declared.is_root or bool(declared.omittable or declared.derived)
+        )
+        self.lifts = bool(self._lifted) or self.rearranges
 
     def values_of(self, value: Any) -> dict[str, Any]:
         """An instance's values, once it is known that the rest of it would not be lost."""
@@ -73,7 +75,7 @@ class StructBinding(Binding):
         """What pydantic builds an instance from, given its fields' objects."""
         if self.declared.is_root:
             return values["root"] if values else self.declared.cls()
-        if not self._rearranges:
+        if not self.rearranges:
             return values
         data: dict[Any, Any] = {}
         for name, value in values.items():

@@ -20,10 +20,10 @@ from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBindin
 from typedrecord._models.defaults import with_default
 from typedrecord._models.encoded_images import bind_encoded_image
 from typedrecord._models.inputs import Inputs
+from typedrecord._models.lean import calls_the_user
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.structs import OmittableBinding, StructBinding, UnionBinding
-from typedrecord._models.validation import runs_python
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
@@ -72,7 +72,7 @@ class Walk:
         declared = record_class(model)
         assert declared is not None
         self.problems = Problems(declared.name)
-        self.converts = False  # Whether any field runs a conversion that is not ours.
+        self.has_via = False
         self.needs_rules = False
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
@@ -156,9 +156,10 @@ class Walk:
         if isinstance(binding, b.BareFloatBinding):
             self._floats.append(binding)
         if isinstance(binding, SerializedBinding | JsonBinding):
-            self.converts = True
             is_json = isinstance(binding, JsonBinding)
-            if not is_json or not (binding.annotation is Any or runs_python(binding.adapter)):
+            if not is_json or not (
+                binding.annotation is Any or calls_the_user(binding.adapter.core_schema)
+            ):
                 check = binding.check
         elif isinstance(binding, b.ScalarBinding) and not rules.schema_says_all(
             binding.node.stored_as, parts, site.config
@@ -190,7 +191,7 @@ class Walk:
                 raise Unstorable("its validation decodes text", "remove Via or AsJson")
             return leaves.serialized(parts, site.config)
         if via:
-            self.converts = True
+            self.has_via = True
             passed_on: list[Any] = [item for item in parts.metadata if isinstance(item, Steps)]
             if not is_array(parts.options[0]):
                 passed_on += [item for item in parts.metadata if isinstance(item, ArrayMarker)]

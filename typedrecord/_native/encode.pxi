@@ -35,10 +35,8 @@ cdef inline int put_value(Output* out, value, const Slot* slot) except -1:
         if type(value) is not float:
             return False
         number = PyFloat_AS_DOUBLE(<PyObject*>value)
-        # Losing whole digits earns a warning and overflow an error, and both are Python's.
-        if isfinite(number) and (slot.exact or fabs(number) > 16777216):
-            if fabs(number) > FLT_MAX or <double><float>number != number:
-                return False
+        if rounds_badly(number) or (slot.exact and <double><float>number != number == number):
+            return False
         narrow = <float>number
         put(out, &narrow, 4)
     else:
@@ -112,3 +110,6 @@ cdef bytes encode_cells(const Slots* slots, list cells):
     if not put_section(&out, slots, cells, False) or out.end - out.p >= INT32_MAX:
         return None
     return PyBytes_FromStringAndSize(<char*>out.p, out.end - out.p)
+
+
+include "routes.pxi"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -103,6 +103,11 @@ class ArrayHook:
 
     def __repr__(self) -> str:
         return "Array"
+
+
+def is_array_schema(schema: Mapping[str, Any]) -> bool:
+    """Whether a node of a core schema is the one that converts a value to an `Array`."""
+    return schema["type"] == "lax-or-strict" and "typedrecord_dtype" in schema.get("metadata", ())
 
 
 def _length_check(low: int | None, high: int | None) -> Callable[[Any], Any]:

@@ -10,6 +10,7 @@ from typedrecord._base.fault import Fault
 from typedrecord._base.payloads import Payloads
 from typedrecord._wire import columns as reference_columns
 from typedrecord._wire import reference, strays
+from typedrecord._wire.routes import Stop
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 
 
@@ -50,6 +51,14 @@ class WireCodec:
     def encode(self, cells: list[Any]) -> bytes:
         payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
         return reference.encode(self.slots, cells) if payload is None else payload
+
+    def route(self, first: Stop) -> Any:
+        """The kernel's way along a route, or None without a kernel.
+
+        Its `encode(record)` gives a payload or None, and its `build(cells)` gives what pydantic
+        makes the record from, or `MISSING`. Both raise whatever the route's functions do.
+        """
+        return kernel and kernel.Route(self.shortcut, first)
 
     def encode_exact(self, cells: list[Any]) -> bytes | None:
         """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""

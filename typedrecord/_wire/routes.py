@@ -1,0 +1,102 @@
+"""A *route* tells the kernel how to go between a user's object and its cells, in one pass.
+
+It is a tree of *stops*, one for each part of the record. Like the rest of the kernel it reports
+no errors: on anything unusual, or if one of its functions raises, the careful code takes over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from typedrecord._wire.slots import Absent
+
+Convert = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stop:
+    check: Callable[[Any], bool] | None = None  # An object that fails it is not written.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounded(Stop):
+    """`low` and `high` are inclusive. A "float32" is rounded before it is compared."""
+
+    measure: Literal["nothing", "int", "float32", "float64", "length"] = "nothing"
+    low: float = 0
+    high: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Value(Bounded):
+    """One value of a slot: the cell itself, a cell's only item, or the next item of a cell.
+
+    An object of exactly the type `exact` is its own wire value, or has one in `table`. Any other
+    goes through `lower`, the bounds, and then `to_wire`.
+    """
+
+    slot: int
+    place: Literal["cell", "only", "next"]
+    exact: type | None
+    table: Mapping[Any, Any] | None
+    lower: Convert
+    to_wire: Convert | None
+    load: Convert | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Items(Bounded):
+    """A list or a tuple.
+
+    The outermost list has `slots`, whose cells its items fill. Its length is that of the cell in
+    `counter`, over `width`. One inside it keeps its length in `lengths`, or has a fixed one.
+    With `is_cell`, the list is its slot's cell as it stands.
+    """
+
+    container: type
+    item: Stop
+    is_cell: bool = False
+    slots: Sequence[int] = ()
+    counter: int = -1
+    width: int = 1
+    lengths: Sequence[int] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice(Stop):
+    """A value, or the object `absent`. That is `gaps` in `slots`, or in a list a 0 in `lengths`."""
+
+    absent: Any
+    item: Stop
+    slots: Sequence[int]
+    gaps: Sequence[Absent]
+    lengths: Sequence[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fields(Stop):
+    """A class's fields. A pydantic model of one of `models` is read without calling `values_of`.
+
+    A field takes its default if it has slots in `defaulted` and all of those are missing.
+    """
+
+    names: Sequence[str]
+    stops: Sequence[Stop]
+    defaulted: Sequence[Sequence[int]]
+    models: tuple[type, ...]
+    values_of: Convert
+    as_input: Convert | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detour(Stop):
+    """A field that Python converts. `write` gives its cells, and None means that it is one.
+
+    `read` is given all the cells, and returns `MISSING` if the field takes its default.
+    """
+
+    slots: Sequence[int]
+    write: Callable[[Any], Sequence[Any]] | None
+    read: Callable[[list[Any]], Any]
