@@ -22,7 +22,7 @@ cdef class Waypoint:
     cdef Py_ssize_t slot, width
     cdef bint is_cell
     cdef object check, exact, lower, to_wire, load, absent
-    cdef dict table, reverse
+    cdef dict table, reverse, blank
     cdef tuple slots, lengths, gaps, names, stops, defaulted, models
     cdef Waypoint item
 
@@ -54,6 +54,9 @@ cdef class Waypoint:
             self.names, self.models = tuple(stop.names), stop.models
             self.stops = tuple([Waypoint(inner, slot_count) for inner in stop.stops])
             self.defaulted = tuple(map(tuple, stop.defaulted))
+            self.blank = dict.fromkeys(self.names)  # A copy of it never has to grow.
+            if not len(self.blank) == len(self.names) == len(self.stops) == len(self.defaulted):
+                raise ValueError("each field needs one name, one stop and its defaulted slots")
             self.lower, self.load = stop.values_of, stop.as_input
         else:
             self.lower, self.load = stop.write, stop.read
@@ -146,7 +149,7 @@ cdef int gather(Waypoint stop, value, list cells) except -1:
             values = value.__dict__
         else:
             values = stop.lower(value)
-        for i in range(min(len(stop.names), len(stop.stops))):
+        for i in range(len(stop.stops)):
             if not gather(<Waypoint>stop.stops[i], values[stop.names[i]], cells):
                 return False
         return True
@@ -262,14 +265,17 @@ cdef object build(Waypoint stop, list cells, Reading* reading):
         if count == 1:
             return build(stop.item, cells, reading)
         return stop.absent if count == 0 else DECLINED
-    values = {}
-    for i in range(min(len(stop.names), len(stop.stops), len(stop.defaulted))):
+    values = stop.blank.copy()
+    for i in range(len(stop.stops)):
         if all_absent(<tuple>stop.defaulted[i], cells, reading.missing, reading.missing):
-            continue
-        value = build(<Waypoint>stop.stops[i], cells, reading)
+            value = <object>reading.missing
+        else:
+            value = build(<Waypoint>stop.stops[i], cells, reading)
         if value is DECLINED:
             return DECLINED
-        if <PyObject*>value != reading.missing:
+        if <PyObject*>value == reading.missing:
+            del values[stop.names[i]]
+        else:
             values[stop.names[i]] = value
     return values if stop.load is None else stop.load(values)
 
