@@ -11,7 +11,6 @@ import random
 import signal
 import threading
 import time
-import tracemalloc
 from typing import Annotated
 
 import numpy as np
@@ -217,20 +216,16 @@ print(os.wait()[1])
 
 
 @pytest.mark.parametrize("damage", [False, True])
-def test_threads_read_only_a_little_ahead_of_a_caller_who_waits(tmp_path, damage):
+def test_threads_read_only_a_little_ahead_of_a_caller_who_waits(tmp_path, monkeypatch, damage):
     frame = join_frames([payload_of({"id": ints(1), "words": strings(bytes(100))})])
-    (tmp_path / "a").write_bytes(frame + (frame[:-1] + b"?" if damage else frame) * 50_000)
-    reader = tr.Reader(tmp_path / "a", Plain, threads=2, on_corrupt="skip")
-    with reader:
-        next(reader.batches(1))  # So that nothing below is imported or compiled.
-        tracemalloc.start()
-        try:
-            batches = reader.batches(1)
-            next(batches)
-            time.sleep(0.2)
-            assert tracemalloc.get_traced_memory()[1] < 200_000
-        finally:
-            tracemalloc.stop()
+    (tmp_path / "a").write_bytes(frame + (frame[:-1] + b"?" if damage else frame) * 5000)
+    chunks, feed = [], scanner.FrameScanner.feed
+    monkeypatch.setattr(scanner.FrameScanner, "feed", lambda *given: chunks.append(feed(*given)))
+    with tr.Reader(tmp_path / "a", Plain, threads=2, on_corrupt="skip") as reader:
+        batches = reader.batches(1)
+        next(batches)
+        time.sleep(0.2)
+        assert 2 <= len(chunks) <= 8  # Of more than 300.
 
 
 def test_the_option_is_checked_is_pickled_and_serves_the_async_reader(sound):

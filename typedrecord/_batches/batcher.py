@@ -47,6 +47,7 @@ class Batcher:
         self._original = codec if isinstance(codec, ModelCodec) else None
         self._columns = len(schema.columns)
         self._inflates = has_compressed_arrays(schema) or self._decoder.expansion is not None
+        self.records_a_task = 1 if self._inflates else 8 * _ROWS_AT_ONCE
         self._drop_remainder = drop_remainder
         self._pending: list[Table] = []
         self._held = self._cut = self._rejected = 0  # Counts of records.
@@ -74,8 +75,9 @@ class Batcher:
         """Divide payloads for `prepare`, ahead of `feed`, at the likely ends of batches."""
         first = 0
         while first < len(payloads):
-            held = (self._cut - self._rejected) % self._size
-            count = min(self._rows_at_once(payloads, held), len(payloads) - first)
+            count = min(
+                self._rows_at_once(payloads, self._cut - self._rejected), len(payloads) - first
+            )
             yield slice(first, first + count)
             first += count
             self._cut += count
@@ -88,11 +90,12 @@ class Batcher:
                 return table, errors
         return None
 
-    def _rows_at_once(self, payloads: Payloads, held: int) -> int:
+    def _rows_at_once(self, payloads: Payloads, before: int) -> int:
         """Wide columns are decoded a batch at a time, which saves copying them into one."""
         record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
-        wide = self._inflates or record_bytes * self._size > _WIDE_COLUMN_BYTES * self._columns
-        return min(self._size - held, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
+        size = self._size  # Read once, since another thread may be changing it.
+        wide = self._inflates or record_bytes * size > _WIDE_COLUMN_BYTES * self._columns
+        return min(size - before % size, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
 
     def finish(self) -> Iterator[Batch]:
         if self._pending and not self._drop_remainder:

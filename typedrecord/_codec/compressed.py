@@ -13,9 +13,6 @@ from typedrecord._codec.model import ModelCodec
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 
-# Decoded arrays can be far larger than their records, so a task takes few.
-_RECORDS_A_TASK = 8
-
 
 def has_compressed_arrays(schema: Schema) -> bool:
     leaves = (column.leaf for column in schema.columns)
@@ -24,6 +21,8 @@ def has_compressed_arrays(schema: Schema) -> bool:
 
 class RecordPreparer:
     """Does all of decoding but the validation, which may run the caller's code."""
+
+    records_a_task = 8  # Few, since decoded arrays can be far larger than their records.
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
@@ -36,8 +35,8 @@ class RecordPreparer:
         return None
 
     def cut(self, payloads: Payloads) -> Iterator[slice]:
-        starts = range(0, len(payloads), _RECORDS_A_TASK)
-        return (slice(start, start + _RECORDS_A_TASK) for start in starts)
+        starts = range(0, len(payloads), self.records_a_task)
+        return (slice(start, start + self.records_a_task) for start in starts)
 
     def prepare(self, payloads: Payloads) -> list[Any]:
         """For each payload, a function from it to its record."""

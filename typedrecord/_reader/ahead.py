@@ -6,10 +6,11 @@ The threads run none of the caller's code. Validators, default factories and the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 from typedrecord._base.errors import TypedRecordError
@@ -25,11 +26,14 @@ from typedrecord._streams.locations import Input, Location
 class Preparer(Protocol):
     """The part of decoding that any thread can do."""
 
+    records_a_task: int
+    """A thread takes pieces of one run until it has this many records, or the run ends."""
+
     def cut(self, payloads: Payloads) -> Iterator[slice]:
-        """Divide a run into tasks. This is called for one run after another."""
+        """Divide a run into pieces. This is called for one run after another."""
 
     def prepare(self, payloads: Payloads) -> Any:
-        """A task's result, which becomes its run's `prepared`."""
+        """What becomes a piece's `prepared`."""
 
 
 def runs_ahead(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
@@ -49,18 +53,18 @@ def _is_stream(file: Input) -> bool:
 
 def _read_and_prepare(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
     # A file is read from start to end, so with nothing to prepare there is work for only one.
-    workers: Workers[FrameRun | TypedRecordError] = Workers(threads if preparer else 1)
+    workers: Workers[list[FrameRun] | TypedRecordError] = Workers(threads if preparer else 1)
 
-    def tasks() -> Tasks[FrameRun]:
+    def tasks() -> Tasks[list[FrameRun]]:
         with closing(plan.runs(workers.post)) as runs:
             for run in runs:
                 assert run is not None  # Only a stream waits, and these are files.
-                yield from _tasks(_pieces(run, preparer), preparer)
+                yield from _tasks(run, preparer)
 
     with closing(workers.results(tasks())) as results:
         for result in results:
-            if isinstance(result, FrameRun):
-                yield result
+            if isinstance(result, list):
+                yield from result
             else:
                 report(result)
 
@@ -72,21 +76,28 @@ def _only_prepare(runs: Runs, preparer: Preparer | None, threads: int) -> Runs:
     """
     with closing(runs):
         for run in runs:
-            pieces = [] if run is None else _pieces(run, preparer)
-            if len(pieces) > 1:
-                workers: Workers[FrameRun] = Workers(min(threads, len(pieces)))
-                yield from workers.results(_tasks(pieces, preparer))
-            else:
+            tasks = [] if run is None else list(_tasks(run, preparer))
+            if len(tasks) < 2:
                 yield run
+                continue
+            workers: Workers[list[FrameRun]] = Workers(min(threads, len(tasks)))
+            with closing(workers.results(task for task in tasks)) as results:
+                yield from chain.from_iterable(results)
 
 
-def _pieces(run: FrameRun, preparer: Preparer | None) -> list[FrameRun]:
-    return [run] if preparer is None else list(map(run.select, preparer.cut(run.payloads)))
+def _tasks(run: FrameRun, preparer: Preparer | None) -> Tasks[list[FrameRun]]:
+    """A task is mostly a whole run, so that one thread decodes it while another reads the next."""
+    if preparer is None:
+        yield lambda: [run]
+        return
+    pieces, first = [], 0
+    for rows in preparer.cut(run.payloads):
+        pieces.append(rows)
+        if rows.stop >= min(first + preparer.records_a_task, len(run)):
+            yield partial(_prepared, run, pieces, preparer)
+            pieces, first = [], rows.stop
 
 
-def _tasks(pieces: Iterable[FrameRun], preparer: Preparer | None) -> Tasks[FrameRun]:
-    return (partial(_prepared, piece, preparer) for piece in pieces)
-
-
-def _prepared(run: FrameRun, preparer: Preparer | None) -> FrameRun:
-    return run if preparer is None else replace(run, prepared=preparer.prepare(run.payloads))
+def _prepared(run: FrameRun, pieces: list[slice], preparer: Preparer) -> list[FrameRun]:
+    runs = map(run.select, pieces)
+    return [replace(piece, prepared=preparer.prepare(piece.payloads)) for piece in runs]
