@@ -1,9 +1,10 @@
-"""The two fuzz targets, which `tests/fuzz/run` drives: `payloads` and `files`."""
+"""The fuzz targets, which `tests/fuzz/run` drives: `payloads`, `files` and `columns`."""
 
 import contextlib
 import gc
 import gzip
 import io
+import random
 import sys
 import zlib
 from pathlib import Path
@@ -15,11 +16,19 @@ with atheris.instrument_imports(
     include=["typedrecord._framing.scanner", "typedrecord._compression"]
 ):
     import typedrecord as tr
+    from tests.fuzz.columns import HOSTILE, draw_columns
     from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
-    from tests.wire.differential import agrees, shortcut_for
+    from tests.wire.differential import (
+        agrees,
+        assert_same_columns,
+        encodes_columns_alike,
+        shortcut_for,
+    )
     from typedrecord._backend import kernel
+    from typedrecord._base.payloads import Payloads
     from typedrecord._framing import frames, scanner
-    from typedrecord._wire.slots import Slot
+    from typedrecord._wire import columns as reference_columns
+    from typedrecord._wire.slots import Slot, SlotColumn
 
     Reader = tr.Reader
 
@@ -52,7 +61,8 @@ def seeds(target):
     ]
     file = frames.join_frames([*payloads, b""])
     files = [file, gzip.compress(file) * 2, zlib.compress(file)]
-    return payloads if target == "payloads" else files
+    noise = [random.Random(seed).randbytes(300) for seed in range(20)]
+    return {"payloads": payloads, "files": files, "columns": noise}[target]
 
 
 def read(file):
@@ -93,11 +103,33 @@ def try_file(data):
     assert found[0][0] == data
 
 
+def try_columns(data):
+    source = atheris.FuzzedDataProvider(data)
+    slots, columns, rows = draw_columns(source)
+    shortcut = shortcut_for(slots, closed=True)
+    if not encodes_columns_alike(shortcut, slots, columns, rows):
+        return
+    buffer, offsets = shortcut.encode_columns(columns, rows)
+    written = Payloads(exactly(buffer).data, offsets[:-1], offsets[1:])
+    found, _ = shortcut.decode_columns(written.buffer, written.starts, written.ends)
+    expected = reference_columns.decode(slots, True, written)
+    assert_same_columns(list(map(SlotColumn._make, found)), expected)
+    framed = frames.frame_payloads(written)
+    with without_the_kernel():
+        assert frames.frame_payloads(written) == framed
+    offsets[source.ConsumeIntInRange(0, rows)] = source.PickValueInList(list(HOSTILE))
+    shortcut.decode_columns(written.buffer, written.starts, written.ends)
+    with contextlib.suppress(ValueError):
+        frames.frame_payloads(written)
+
+
 if __name__ == "__main__":
     target = sys.argv[1]  # Also the folder of its inputs.
     Path(target).mkdir()
     for index, seed in enumerate(seeds(target)):
         Path(target, f"seed{index}").write_bytes(seed)
     gc.freeze()
-    atheris.Setup(sys.argv, {"payloads": try_payload, "files": try_file}[target])
+    atheris.Setup(
+        sys.argv, {"payloads": try_payload, "files": try_file, "columns": try_columns}[target]
+    )
     atheris.Fuzz()

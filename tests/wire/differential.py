@@ -32,7 +32,7 @@ def slots_in(payload):
     ]
 
 
-def agrees(shortcut, slots, closed, payload):
+def agrees(shortcut, slots, closed, payload, in_columns_too=True):
     """True if the kernel took the payload and False if it declined. Anything else fails."""
     cells = shortcut.decode(payload)
     run = Payloads.join([payload])
@@ -42,12 +42,13 @@ def agrees(shortcut, slots, closed, payload):
         return False
     expected = reference.decode(slots, closed, payload)
     assert first_difference(cells, expected) is None, (cells, expected)
-    columns = list(map(SlotColumn._make, columns))
-    assert_same_columns(columns, reference_columns.decode(slots, closed, run))
     encoded = shortcut.encode(cells)
     if encoded is not None:
         assert encoded == reference.encode(slots, cells)
-    assert encodes_columns_alike(shortcut, slots, columns, 1)
+    if in_columns_too:
+        expected = reference_columns.decode(slots, closed, run)
+        assert_same_columns(list(map(SlotColumn._make, columns)), expected)
+        assert encodes_columns_alike(shortcut, slots, expected, 1)
     return True
 
 

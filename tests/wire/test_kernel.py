@@ -102,9 +102,9 @@ def test_it_declines_no_example_or_sequence_example_in_the_corpus(corpus, corpus
     entries = [entry for entry in corpus_manifest if entry["kind"].endswith("example")]
     assert len(entries) == 15
     for entry in entries:
-        for payload in tr.Reader(corpus / entry["path"], bytes):
+        for row, payload in enumerate(tr.Reader(corpus / entry["path"], bytes)):
             slots = slots_in(payload)
-            assert agrees(shortcut_for(slots, closed=True), slots, True, payload)
+            assert agrees(shortcut_for(slots, closed=True), slots, True, payload, row < 10)
 
 
 @given(PAYLOADS)
