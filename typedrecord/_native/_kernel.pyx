@@ -1,15 +1,19 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: freethreading_compatible=True
 """A shortcut past protobuf for frames and Examples in their usual form.
 
 The kernel knows only sections, keys, kinds and counts, and reports no errors. On anything unusual
 it declines, by returning None or stopping short, and the Python code takes that record.
 Whatever it accepts, protobuf accepts with the same meaning, so even skipped features are checked.
+
+It is safe without the GIL, because a Shortcut never changes once it is made.
 """
 
 import sys
 
 import numpy as np
 
+cimport cython
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 )

@@ -107,9 +107,13 @@ CRC_TARGET static ALWAYS_INLINE uint64_t
 crc_of_lanes(uint64_t crc, const uint8_t *p, const int tier, const int count) {
   uint64_t lanes[8] = {0};
   lanes[0] = crc;
-  for (size_t i = 0; i < lane_sizes[tier]; i += 8)
+  for (size_t i = 0; i < lane_sizes[tier]; i += 8) {
+    /* Reading in lanes hides from the processor what comes next, so ask for the next stretch.
+       A prefetch beyond the end of the data is harmless. */
+    if (tier == 0) prefetch((const void *)((uintptr_t)p + count * (lane_sizes[tier] + i)));
     UNROLLED for (int n = 0; n < count; n++)
       lanes[n] = crc_word(lanes[n], load64(p + n * lane_sizes[tier] + i));
+  }
   crc = lanes[0];
   UNROLLED for (int n = 1; n < count; n++) crc = advanced(tier, crc) ^ lanes[n];
   return crc;
