@@ -1,6 +1,7 @@
 """What the real TensorFlow Datasets reads, and comparing our records with that."""
 
 import enum
+from unittest import mock
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,23 +13,17 @@ def examples(tfds, builder, split):
     """In the order of the shards, as nested dicts and lists of NumPy values."""
     import tensorflow as tf
 
-    def exact(encoded, feature):
-        # TensorFlow's default JPEG decoder is a fast one that is not exact.
-        channels = feature.shape[-1]
+    decode_image = tf.image.decode_image
+
+    def exact(encoded, channels, dtype):
+        """TensorFlow's default JPEG decoder is a fast one that is not exact."""
+        if dtype != tf.uint8 or channels == 4:
+            return decode_image(encoded, channels, dtype)
         return tf.cond(
             tf.io.is_jpeg(encoded),
             lambda: tf.io.decode_jpeg(encoded, channels or 0, dct_method="INTEGER_ACCURATE"),
-            lambda: feature.decode_example(encoded),
+            lambda: decode_image(encoded, channels, dtype),
         )
-
-    def decoders(feature):
-        if isinstance(feature, tfds.features.Sequence):
-            return decoders(feature.feature)
-        if isinstance(feature, tfds.features.FeaturesDict):
-            found = {name: decoders(child) for name, child in feature.items()}
-            return {name: decoder for name, decoder in found.items() if decoder}
-        is_photo = isinstance(feature, tfds.features.Image) and feature.encoding_format == "jpeg"
-        return tfds.decode.make_decoder()(exact)() if is_photo else None
 
     def plain(feature, value):
         if isinstance(feature, tfds.features.FeaturesDict):
@@ -46,7 +41,8 @@ def examples(tfds, builder, split):
 
     features = builder.info.features
     config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
-    dataset = builder.as_dataset(split, read_config=config, decoders=decoders(features) or None)
+    with mock.patch.object(tf.image, "decode_image", exact):
+        dataset = builder.as_dataset(split, read_config=config)
     return [plain(features, example) for example in dataset]
 
 

@@ -10,7 +10,7 @@ from typedrecord._cli.printing import aligned, show, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import codec_for
 from typedrecord._reader.plan import Plan
-from typedrecord._schema.display import type_of
+from typedrecord._schema.type_names import type_of
 from typedrecord._streams.sources import location_of
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
@@ -54,7 +54,11 @@ def describe_folder(folder: Folder, as_json: bool) -> None:
     ]
     splits = [(s["name"], _number(s["records"]), _number(s["shards"])) for s in report["splits"]]
     features = [(f["path"], f["type"], _classes(f["classes"])) for f in report["features"]]
-    tables = [facts, [("split", "records", "shards"), *splits], [("field", "type", ""), *features]]
+    tables: list[Sequence[Sequence[str]]] = [
+        facts,
+        [("split", "records", "shards"), *splits],
+        [("field", "type", ""), *features],
+    ]
     show("\n\n".join("\n".join(aligned(table)) for table in tables))
 
 

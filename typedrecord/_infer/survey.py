@@ -200,10 +200,11 @@ class Survey:
             for kind, values in found.values.items():
                 self._profiles[feature].add_values(kind, values)
             # A feature of two kinds gets no field, so it need not be looked into.
-            content = [*found.values.items()] if len(found.values) == 1 else [(None, [])]
+            only = next(iter(found.values)) if len(found.values) == 1 else None
+            values = [] if only is None else found.values[only]
             steps = np.array(found.steps, np.int64) if feature[1] else None
             counts = np.array(found.counts, np.int64)
-            sightings[feature] = Sighting(np.array(found.rows), counts, steps, *content[0])
+            sightings[feature] = Sighting(np.array(found.rows), counts, steps, only, values)
         if sightings:
             self._wire = None
             self._count(sightings, len(run))

@@ -13,7 +13,8 @@ from typedrecord._wire.image_headers import read_header
 
 
 class ImageBytes(Bytes):
-    name, python_type, as_is = "encoded_image", EncodedImage, False
+    name, as_is = "encoded_image", False
+    python_type: Any = EncodedImage
 
     def store(self, value: Any) -> bytes:
         return bytes(value if isinstance(value, EncodedImage) else EncodedImage(value))
