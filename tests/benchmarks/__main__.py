@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import events, loader, remote, scaling, shuffling, verifying
+from tests.benchmarks import events, loader, queries, remote, scaling, shuffling, verifying
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
@@ -123,6 +123,7 @@ def draw(figures, path):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = [*JOBS, "verify", "memory", "growth", "remote", "loader", "shuffling", "events"]
+    jobs.append("queries")
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")
@@ -173,6 +174,8 @@ def main():
             print_pairs(module.measure())
     if "growth" in arguments.jobs:
         print_table(scaling.GROWTH_HEADER, scaling.growth(arguments.rounds))
+    if "queries" in arguments.jobs:
+        print_table(queries.HEADER, queries.measure())
     if "remote" in arguments.jobs:
         print_table(remote.HEADER, remote.measure(arguments.rounds))
     if arguments.save:

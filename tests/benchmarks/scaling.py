@@ -115,6 +115,23 @@ def many_sets(folder, count, *, by_glob=False):
     return reading([folder / f"set{number}-*" for number in range(count)] if by_glob else folder)
 
 
+def wide_batch(folder, count):
+    from pydantic import create_model
+
+    import typedrecord as tr
+
+    model = create_model("Wide", **{f"f{n}": (int | None, None) for n in range(count)})
+    columns = {name: [1, None] for name in model.model_fields}
+
+    def write():
+        with tr.Writer(folder / "a", model, fsync=False) as writer:
+            for _ in range(5):
+                writer.write_batch(columns)
+
+    write()
+    return write
+
+
 # What grows: a function of a folder and a size that returns the task, and the smaller size.
 GROWTH = {
     "false headers skipped": (false_headers, 5000),
@@ -123,6 +140,7 @@ GROWTH = {
     "shards read from a folder": (shards_in_a_folder, 300),
     "shards read from a list": (shards_in_a_list, 300),
     "shards in a Dataset": (shards_indexed, 300),
+    "fields in a write_batch call": (wide_batch, 200),
     "sets in one folder": (many_sets, 200),
     "globs in one folder": (partial(many_sets, by_glob=True), 100),
 }

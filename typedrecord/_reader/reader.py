@@ -41,7 +41,8 @@ class Reader(BaseReader[T]):
             is given the error, after which reading goes on.
         on_corrupt: the same, for damaged bytes and for shards that contradict their manifest.
         shard: ``(index, count)``, to read one of `count` disjoint parts.
-        max_record_bytes: a larger record counts as damage.
+        max_record_bytes: a larger record counts as damage, and one whose arrays would take more
+            once decoded is invalid.
         storage_options: passed to fsspec for URLs.
         threads: above 1, so many threads read ahead, inflate, verify, and decode batches and
             images. The order, the results and the errors are the same.

@@ -48,7 +48,7 @@ class Writer(BaseWriter[T]):
         mode: "replace" publishes the file on closing, and not if the ``with`` block raises.
             "live" writes in place, readable after each `flush`. "append" adds to a plain file.
         fsync: whether flushing and closing wait for the disk.
-        max_record_bytes: a larger record is refused.
+        max_record_bytes: a larger record is refused, as is one whose arrays take more decoded.
         storage_options: passed to fsspec for URLs.
 
     Raises:
