@@ -234,7 +234,7 @@ class Demands:
     def _checker(self, binding: b.Binding, schema: Any, config: Any) -> Callable[[Any], bool]:
         if self._definitions:
             schema = core_schema.definitions_schema(schema, list(self._definitions.values()))
-        validate = functools.partial(
+        validate: Any = functools.partial(
             SchemaValidator(schema, config).validate_python, **self._options
         )
         lower, lift = binding.lower, binding.lift
