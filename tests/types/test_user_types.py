@@ -296,6 +296,26 @@ def test_each_type_has_its_form_and_comes_back(annotation, values, form):
     check_everywhere(model, [model(value=value) for value in values])
 
 
+def test_nan_and_infinity_stay_themselves_in_json():
+    model = holder(dict[str, Any])
+    record = model(value={"loss": float("nan"), "bound": [float("inf")]})
+    payload = tr.codec_for(model).pack(record)
+    assert_equal(tr.codec_for(model).unpack(payload), record)
+    rebuilt = tr.codec_for(tr.schema_of(model))
+    assert rebuilt.pack(rebuilt.unpack(payload)) == payload
+
+
+def test_a_default_that_pydantic_left_as_text_gets_the_remedy():
+    model = create_model("Site", url=(pydantic.HttpUrl, "https://example.com/"))
+    with pytest.raises(tr.EncodeError, match="validate_default=True"):
+        tr.codec_for(model).pack(model())
+
+
+def test_an_iterable_is_refused_before_it_is_used_up():
+    with pytest.raises(tr.SchemaError, match="declare a list"):
+        tr.codec_for(holder(typing.Iterable[int]))
+
+
 def test_an_ordered_dict_keeps_its_order():
     model = holder(collections.OrderedDict[str, int])
     (record,) = through_batches(model, [model(value={"b": 1, "a": 2})])
@@ -317,7 +337,6 @@ def test_none_under_any_is_null_and_an_optional_omits_the_key():
         (Any, (1, 2)),
         (Any, {1: "a"}),
         (Any, b"bytes"),
-        (Any, float("nan")),
         (Any, datetime(2020, 1, 1)),
         (Any, pydantic.SecretStr("s")),
         (Any, object()),
@@ -402,6 +421,8 @@ def offered_codec(model, **names):
         (list[pydantic.SecretBytes] | None, [b"s"]),
         (pydantic.ImportString, "math.cos"),
         (Oid, Oid("a")),
+        (np.int32, np.int32(7)),
+        (bytearray, bytearray(b"a")),
         (dict[str, Oid], {"k": Oid("a")}),
         (np.ndarray, np.ones(2, np.float32)),
     ],

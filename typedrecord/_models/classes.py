@@ -18,6 +18,7 @@ import typing_extensions
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from typedrecord._base.errors import SchemaError, printable
 from typedrecord._base.fault import Fault, brief, unexpected
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import substituted, with_arguments
@@ -62,7 +63,11 @@ class RecordClass:
         """Validates the class as a whole record. A class that `Via` stores needs no schema."""
         # A class takes the config only from a type around it.
         around = _known_to_pydantic(self.annotation, ()) | None
-        return TypeAdapter(around, config=ConfigDict(arbitrary_types_allowed=True))
+        try:
+            return TypeAdapter(around, config=ConfigDict(arbitrary_types_allowed=True))
+        except pydantic.PydanticUserError as error:
+            cause = printable(error.message)
+            raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
 
     def _check_class(self, value: Any, *accepted: Any) -> None:
         if type(value) not in accepted:

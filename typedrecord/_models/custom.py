@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
-from typedrecord._base.fault import Fault, spell
+from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._models.binding import Binding
 from typedrecord._models.classes import adapter_for
 from typedrecord._models.validation import explain
@@ -19,6 +19,7 @@ from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
+KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
 MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
 
 
@@ -83,7 +84,8 @@ class JsonBinding(Binding):
 
     def __init__(self, annotation: Any, config: Mapping[str, Any], is_declared: bool) -> None:
         self.annotation = annotation
-        self.adapter = adapter_for(annotation, _json_options(config))
+        keeps_nan = {} if is_declared else KEEPS_NAN
+        self.adapter = adapter_for(annotation, keeps_nan | _json_options(config))
         self._is_declared = is_declared
 
     def lower(self, value: Any) -> Any:
@@ -129,7 +131,13 @@ class SerializedBinding(Binding):
 
     def lower(self, value: Any) -> Any:
         plain = self.node.stored_as.store(_run(self._dump, value, "serializing it"))
-        _check_undone(value, self.load(plain), "it would read back as")
+        again = self.load(plain)
+        if type(value) is type(plain) and not isinstance(again, type(plain)):
+            raise Fault(
+                f"{brief(value)} would read back as {brief(again)}. Pydantic converts a default "
+                "only under validate_default=True, and an assignment under validate_assignment=True"
+            )
+        _check_undone(value, again, "it would read back as")
         return plain
 
     def lift(self, plain: Any) -> Any:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+from collections import abc
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, Union, get_args, get_origin
 
+import numpy as np
 import pydantic
 
 from typedrecord._base.fault import Fault
@@ -25,6 +27,11 @@ Config = Mapping[str, Any]
 DECODES: Any = (pydantic.EncodedBytes, pydantic.EncodedStr, pydantic.Json)
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 _INSIDE_JSON = "it lies in a value that is stored as JSON, so give that whole value a Via(...)"
+_LIKELY_WIRES = (
+    ((int, np.integer), "int"),
+    ((float, np.floating), "float"),
+    ((bytes, bytearray), "bytes"),
+)
 _LISTED_FLAGS = 8  # A Flag with more members has too many combinations to list as choices.
 
 
@@ -148,6 +155,8 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
         )
     if name := getattr(annotation, "__forward_arg__", isinstance(annotation, str) and annotation):
         raise Unstorable(f"{name!r} is not defined", "define it, then call model_rebuild()")
+    if (get_origin(annotation) or annotation) in (abc.Iterable, abc.Generator, abc.Iterator):
+        raise Unstorable("writing it would use it up", "declare a list or a Sequence")
     # A class that pydantic does not know may get its form from validators and a serializer.
     whole = annotated(annotation, [item for item in parts.metadata if not isinstance(item, Marker)])
     for candidate, has_validators in ((declared_type(parts), False), (whole, True)):
@@ -168,7 +177,9 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
 
 def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
     cls = parts.options[0]
-    via = f"Via(str, pack=str, unpack={_spelled(cls) if len(parts.options) == 1 else '...'})"
+    wire = next((name for base, name in _LIKELY_WIRES if is_subclass(cls, base)), "str")
+    unpack = _spelled(cls) if len(parts.options) == 1 else "..."
+    via = f"Via({wire}, pack={wire}, unpack={unpack})"
     remedy = f"annotate it with the functions that convert it to a type that has one, as in {via}"
     return Unstorable(
         cause, remedy, f"{_spelled(cls) if len(parts.options) == 1 else '{path}'}: tr.{via}"
@@ -177,5 +188,6 @@ def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
 
 def _spelled(annotation: Any) -> str:
     name = getattr(annotation, "__name__", repr(annotation))
+    name = f"np.{name}" if is_subclass(annotation, np.generic) else name
     arguments = get_args(annotation)
     return f"{name}[{', '.join(map(_spelled, arguments))}]" if arguments else str(name)

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from typedrecord._base.errors import SchemaError, describe
 from typedrecord._base.numbers import dtype_named
 from typedrecord._models.constraints import holder_of
+from typedrecord._models.custom import KEEPS_NAN
 from typedrecord._models.rules import Rule
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
@@ -59,7 +60,7 @@ def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel
         "__annotations__": {name: annotation for name, (annotation, _) in fields.items()},
         "__module__": __name__,
         "__recipe__": (node, closed, parse_json),
-        "model_config": config,
+        "model_config": config | KEEPS_NAN,
     }
     with warnings.catch_warnings():  # Of names that shadow BaseModel's: the first model was told.
         warnings.simplefilter("ignore", UserWarning)
