@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, remark
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._models.schema import Schema
-from typedrecord._schema import nodes
+from typedrecord._schema import nodes, serial
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._types.aliases import NON_FINITE
@@ -243,13 +244,8 @@ def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -
     remarks: list[str] = []
     try:
         node = column.node(name, rows, remarks)
-        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
-    except (_IrregularError, SchemaError) as error:
-        cause = (
-            error
-            if isinstance(error, _IrregularError)
-            else "features cannot hold its nulls or empty objects"
-        )
+        _check_storable(name, node, is_declared=any(where[0] == name for where in hints))
+    except _IrregularError as cause:
         element, form = ("str", "text") if column.is_cells else ("json", "JSON text")
         remarks = [f"is stored as {form}, since {cause}"]
         node = nodes.Scalar(element)
@@ -258,6 +254,17 @@ def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -
         remark(path, f"column {name!r} {text}")
     key = hints.get((name,), ColumnHint()).key
     return Finding(name, name if key is None else key, node)
+
+
+def _check_storable(name: str, node: nodes.Node, is_declared: bool) -> None:
+    """A table must keep giving the same features, so a guess uses only the layouts of the schema's
+    first version. Later ones, such as None inside a list, need a model or the file's own word."""
+    alone = struct_of(TOP_NAME, [Finding(name, "key", node)])
+    with suppress(SchemaError):
+        Layout(alone, Problems(TOP_NAME))
+        if is_declared or json.loads(serial.to_json(alone, closed=False))["version"] == 1:
+            return
+    raise _IrregularError("plain features cannot hold its nulls or empty objects")
 
 
 def _is_dense(node: nodes.Node) -> bool:

@@ -37,6 +37,9 @@ class Importer:
         self._codec = codec
         self._finder = FieldFinder(codec._schema._root, labels)
         self._changes = Changes(partial(remark, table.name), labels is not None)
+        lists = (part.node for column in codec._schema.columns for part in column.lists)
+        has_sets = any(node.container in ("set", "frozenset") for node in lists)
+        self._may_change_values = codec._rechecks or has_sets
         self._settings = (codec._schema, labels, table.is_typed, date_options, self._date_orders)
 
     def payloads(self, report: Report) -> Iterator[bytes]:
@@ -56,7 +59,7 @@ class Importer:
 
     def _pack(self, plain: dict[str, Any]) -> bytes:
         codec = self._codec
-        if not codec._rechecks:
+        if not self._may_change_values:
             return codec.pack(codec._build(plain))
         record = codec._build(copied(plain))
         payload = codec.pack(record)
