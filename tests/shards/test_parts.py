@@ -61,6 +61,8 @@ def test_parts_give_the_files_that_one_writer_would(tmp_path):
         with tr.ShardedWriter(tmp_path / "parts" / "t.gz", Count, part=(index, 12)) as writer:
             writer.write(records[index])
     assert visible(tmp_path / "parts") == []
+    with pytest.raises(FileNotFoundError, match="waiting for commit_parts"):
+        read(tmp_path / "parts")
     tr.commit_parts(tmp_path / "parts" / "t.gz")
     whole, joined = (
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}

@@ -293,10 +293,15 @@ def test_a_first_set_warns_until_it_is_closed_and_the_next_waits_for_closing(tmp
         reader = tr.Reader(tmp_path, bytes)
         assert list(reader) == list(reader) == [b"first"]
         assert ["is not finished" in message for message in caplog.messages] == [True]
+        writer.write(b"second")
+        read(tmp_path / "t-1")
+        assert len(caplog.messages) == 1
+        read([tmp_path / "t-0", tmp_path / "t-1"])
+        assert ["is not finished" in message for message in caplog.messages] == [True, True]
     caplog.clear()
     with tr.ShardedWriter(tmp_path / "t-{}", bytes, max_records=1) as writer:
         writer.write_many(NEXT)
-        assert read(tmp_path) == [b"first"]
+        assert read(tmp_path) == [b"first", b"second"]
     assert (read(tmp_path), caplog.messages) == (NEXT, [])
 
 

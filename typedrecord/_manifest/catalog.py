@@ -139,6 +139,8 @@ class Catalog:
         Files with a manifest are held to it. The function finds any other set that a writer has
         replaced meanwhile, by the journal or the manifest that has appeared.
         """
+        if len(files) == 1 and not self._searches:
+            files = ()  # A file that was named alone is no mix.
         self._list_folders(files)
         watched = [
             (folder, manifest)
@@ -166,7 +168,7 @@ class Catalog:
         unlisted = (n for n in names if not any(self._candidates(folder.child(n))))
         shared = Counter(manifest for name in unlisted for manifest in manifest_names(name))
         for manifest, count in shared.most_common(_MOST_WATCHED):
-            # A file that was named alone is no mix, but one that a search found may be a part.
+            # If a search found just one file, the new set may have more.
             could_be_set = count > 1 or (len(names) == 1 and listing is not None)
             # A first set keeps the shards that it has shown, so closing it changes nothing.
             if could_be_set and not is_there(HiddenNames(manifest).unfinished):

@@ -18,9 +18,9 @@ from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.documents import count_in, member, parse_document
 from typedrecord._streams.journal import read_journal, remove_all
 from typedrecord._streams.locations import Location
+from typedrecord._streams.shard_names import is_receipt_name
 
 _OWNER = "part-"
-_RECEIPT = ".json"
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class PartStaging(Staging):
             old = old_shards(self.folder, self.names, present)
         refuse_other_compression(self.folder, self.names, old)
         # Receipts first, so that none outlives the shards that it lists.
-        receipts = set(filter(_is_receipt, leftovers))
+        receipts = set(filter(is_receipt_name, leftovers))
         remove_all(self.folder, sorted(receipts))
         remove_all(self.folder, sorted(leftovers - receipts))
 
@@ -94,12 +94,8 @@ class PartStaging(Staging):
             self.folder.sync_folder()
         receipt = _Receipt(self._label, time.time_ns(), written)
         self._staged = []  # The receipt may be stored whatever is raised.
-        place = self.folder.child(self._hidden.name(self._owner, self._token + _RECEIPT))
+        place = self.folder.child(self._hidden.name(self._owner, f"{self._token}.json"))
         place.write_bytes(receipt.to_json(), fsync=self._fsync)
-
-
-def _is_receipt(name: str) -> bool:
-    return name.endswith(_RECEIPT)
 
 
 def publish_parts(pattern: Location, run: str | None) -> None:
@@ -111,7 +107,7 @@ def publish_parts(pattern: Location, run: str | None) -> None:
         present = publication.take_over()
         owner_of = publication.names.hidden.owner_of
         names = [name for name in present if (owner_of(name) or "").startswith(_OWNER)]
-        places = [publication.folder.child(name) for name in names if _is_receipt(name)]
+        places = [publication.folder.child(name) for name in names if is_receipt_name(name)]
         receipts = [receipt for receipt in map_files(_read_receipt, places) if receipt]
         if publication.resumed and not names and run in (None, publication.resumed.run):
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -58,12 +59,7 @@ def settled_listing(
     for journal in journals:
         if any(matches(rename.final) for rename in journal.shards):
             _warn_of_journal(folder, journal)
-    for shard in _first_shards(filter(is_unfinished_name, found), found, matches):
-        _log.warning(
-            "the set of %s is not finished: it is still being written, or its writer was "
-            "stopped. Only the shards so far are read. Wait for the writer, or run it again",
-            printable(folder.child(shard).name),
-        )
+    _warn_of_unfinished(folder, filter(is_unfinished_name, found), filter(matches, found))
     return _through(folder, journals), found
 
 
@@ -75,7 +71,7 @@ def _listed_journals(
         try:
             journal = read_journal(folder.child(name), is_listed=True)
         except (CorruptRecordError, PermissionError):
-            if _first_shards([name], names, matches):
+            if _first_shards([name], filter(matches, names)):
                 raise
         else:
             journals += [journal] if journal else []
@@ -83,17 +79,24 @@ def _listed_journals(
     return journals, gone
 
 
-def _first_shards(
-    hidden: Iterable[str], names: Iterable[str], matches: Callable[[str], bool]
-) -> list[str]:
+def _first_shards(hidden: Iterable[str], wanted: Iterable[str]) -> list[str]:
     """For each journal or marker, a wanted name that could be a shard of its set, if any is."""
     starts = {name.rpartition(".")[0] + "." for name in hidden}
     first: dict[str, str] = {}
-    for name in sorted(filter(matches, names)) if starts else ():
+    for name in sorted(wanted) if starts else ():
         for manifest in manifest_names(name):
             if (start := HiddenNames(manifest).start) in starts:
                 first.setdefault(start, name)
     return list(first.values())
+
+
+def _warn_of_unfinished(folder: Location, markers: Iterable[str], wanted: Iterable[str]) -> None:
+    for shard in _first_shards(markers, wanted):
+        _log.warning(
+            "the set of %s is not finished: it is still being written, or its writer was "
+            "stopped. Only the shards so far are read. Wait for the writer, or run it again",
+            printable(folder.child(shard).name),
+        )
 
 
 def _warn_of_journal(folder: Location, journal: Journal) -> None:
@@ -110,11 +113,16 @@ def settled_files(files: Sequence[Location], listed: RemoteFolders) -> list[Loca
     views, possible = {}, []
     numbered = [file for file in files if can_be_written(file) and manifest_names(file.base_name)]
     for folder, names in by_folder(numbered):
-        manifests = {manifest for name in names for manifest in manifest_names(name)}
+        manifests = Counter(manifest for name in names for manifest in manifest_names(name))
         present = listed.beside(folder.child(min(names)))
         for name in sorted(HiddenNames(manifest).journal for manifest in manifests):
             if present is None or name in present:
                 possible.append(folder.child(name))
+        # One shard that is named alone is whole, but several may be meant as their whole set.
+        markers = [HiddenNames(name).unfinished for name, count in manifests.items() if count > 1]
+        if present is None:
+            markers = [name for name in markers if folder.child(name).read_sidecar(name) == b""]
+        _warn_of_unfinished(folder, [m for m in markers if present is None or m in present], names)
     journals: dict[str, list[Journal]] = {}
     for place, journal in zip(possible, map_files(read_journal, possible), strict=True):
         if journal is not None:

@@ -13,6 +13,7 @@ _NUMBER = re.compile(r"[0-9]+")
 _PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
 _MANIFEST = "_{}.manifest.json"
 _HIDDEN = re.compile(r"\.\w*-[0-9a-f]{16}\.\w+")
+_RECEIPT = re.compile(r"\.\w*-[0-9a-f]{16}\.part-[0-9]+\.\w+\.json")
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,11 @@ def is_journal_name(name: str) -> bool:
 
 def is_unfinished_name(name: str) -> bool:
     return name.endswith(".unfinished") and _HIDDEN.fullmatch(name) is not None
+
+
+def is_receipt_name(name: str) -> bool:
+    """Whether it is the file that a writer leaves when it has finished its part of a set."""
+    return _RECEIPT.fullmatch(name) is not None
 
 
 def manifest_names(shard_name: str) -> list[str]:

@@ -24,7 +24,7 @@ from typedrecord._streams.objects import BinaryReader, FileObject, is_file_objec
 from typedrecord._streams.redaction import redacted
 from typedrecord._streams.searches import Search, search_for
 from typedrecord._streams.settled import can_be_written, settled, settled_files
-from typedrecord._streams.shard_names import manifest_names
+from typedrecord._streams.shard_names import is_receipt_name, manifest_names
 from typedrecord._streams.tfds_info import INFO_NAME, warn_if_splits_are_mixed
 
 PathLike = str | os.PathLike[str]
@@ -154,7 +154,9 @@ def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Lo
             folders.add(search.folder.child(next(iter(search.statuses))), search.statuses)
     files = [search.folder.child(name) for search in searches for name in search.matches()]
     if not files:
-        if status is not None:
+        if any(is_receipt_name(name) for search in searches for name in search.names):
+            problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
+        elif status is not None:
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
         elif location.is_glob:
             problem = "No record file matches"
