@@ -61,32 +61,44 @@ DTYPES = [
     *(np.uint32, np.uint64, np.float16, np.float64, np.complex64, np.complex128),
 ]
 SHAPES = [(None,), (2,), (), (None, 2), (2, None), (2, 3), (None, None), (None, None, 2)]
+NAMED_SHAPES = [("h",), ("h", "w"), ("w", "w", 2), (None, "h"), ("h", None, None)]
 NO_DEFAULT = object()
 
 
 @st.composite
-def arrays(draw, steps):
+def arrays(draw, steps, shapes=SHAPES):
     marks = [tr.Steps()] if steps else []
-    if draw(st.integers(0, 9)) == 9:
+    if shapes is SHAPES and draw(st.integers(0, 9)) == 9:
         shape = tr.Shape(*[None] * steps, None, None, 3)
         return Annotated[tr.Array[np.uint8], shape, tr.Image("png"), *marks]
     marks += draw(st.sampled_from([[], [], [tr.Raw()], [tr.SerializedTensor()]]))
-    dtype, shape = draw(st.sampled_from(DTYPES)), draw(st.sampled_from(SHAPES))
+    dtype, shape = draw(st.sampled_from(DTYPES)), draw(st.sampled_from(shapes))
     return Annotated[tr.Array[dtype], tr.Shape(*shape), *marks]
+
+
+@st.composite
+def sized_models(draw, steps):
+    """A model with an array whose dimensions are named after its other fields."""
+    array = draw(arrays(steps, NAMED_SHAPES))
+    holders = [array, array | None, create_model("Holder", array=(array, ...))]
+    if not steps:
+        holders += [list[array], list[array | None], dict[int, array]]
+    width = draw(st.sampled_from([(int, ...), (int | None, None), (Literal[2, 3], 2)]))
+    return create_model("Sized", h=(int, ...), a=(draw(st.sampled_from(holders)), ...), w=width)
 
 
 @st.composite
 def annotations(draw, depth, steps):
     """An annotation and a default for it. `steps` allows `Steps()` here."""
     forms = ["scalar", "scalar", "list", "array", "tuple", "set", "dict", "json"]
-    forms += ["model", "model", "list", "union"] * (depth > 0)
+    forms += ["model", "model", "list", "union", "sized"] * (depth > 0)
     form = draw(st.sampled_from(forms))
     scalar, default = draw(st.sampled_from(SCALARS))
     stepped = steps and draw(st.integers(0, 2)) == 2
     match form:
         case "list":
             item = draw(annotations(depth - 1, False))[0] if depth > 0 else scalar
-            if stepped and draw(st.booleans()):
+            if draw(st.integers(0, 1 if stepped else 2)) == 1:
                 item = item | None
             return (Annotated[list[item], tr.Steps()] if stepped else list[item]), []
         case "array":
@@ -98,11 +110,18 @@ def annotations(draw, depth, steps):
         case "set":
             return set[scalar], {default}
         case "dict":
-            return dict[draw(st.sampled_from([str, int, Colour, date])), scalar], {}
+            value = draw(annotations(depth - 1, False))[0] if depth > 0 else scalar
+            value = value | None if draw(st.integers(0, 3)) == 3 else value
+            return dict[draw(st.sampled_from([str, int, Colour, date])), value], {}
+        case "sized":
+            return draw(sized_models(stepped)), NO_DEFAULT
         case "json":
             return Annotated[dict[str, list[int | str]], tr.AsJson()], {"a": [1]}
         case "model":
-            model = create_model("Inner", **draw(fields(depth - 1, steps)))
+            found = draw(fields(depth - 1, steps))
+            if draw(st.integers(0, 3)) == 3:
+                found = {name: (kind | None, None) for name, (kind, _) in found.items()}
+            model = create_model("Inner", **found)
             has_defaults = not any(info.is_required() for info in model.model_fields.values())
             return model, model() if has_defaults else NO_DEFAULT
         case "union":

@@ -13,7 +13,7 @@ import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Sample
 from tests.codec.columns import batches_of, contents
 from tests.generated import models_with_records
-from tests.payloads import NO_KIND, features_of, ints, model_of, payload_of, steps, strings
+from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather
@@ -168,6 +168,12 @@ def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):
 
 
 Floats = model_of(set[float])
+
+
+def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
+    payload = payload_of({"x": floats(float("nan"), float("nan"))})
+    (batch,), errors = batches_of(Floats, [payload])
+    assert (len(tr.codec_for(Floats).unpack(payload).x), len(batch["x"][0]), errors) == (1, 1, [])
 
 
 @given(models_with_records())

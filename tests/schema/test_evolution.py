@@ -54,6 +54,14 @@ COMPATIBLE = {
     "looser": (model_of(limited(int, gt=0, le=5)), model_of(limited(int, ge=1, lt=9))),
     "more choices": (model_of(Literal["a"]), model_of(Literal["a", "b"])),
     "float to Float32": (model_of(float), model_of(tr.Float32)),
+    "a model's last required field made optional": (
+        model_of(inner(a=INT) | None),
+        model_of(inner(a=OPTIONAL) | None),
+    ),
+    "a dimension's field renamed": (
+        model_of(array(np.int8, "h", 2), h=INT),
+        model_of(array(np.int8, "rows", 2), rows=(Annotated[int, tr.Key("h")], ...)),
+    ),
     "set to list": (model_of(set[int]), model_of(list[int])),
     "a new member": (
         model_of(list[union(a={"n": INT}, b={})]),
@@ -89,6 +97,22 @@ INCOMPATIBLE = {
     ),
     "is looked for in ['x']": (model_of(inner(a=INT)), model_of(int | None)),
     "is looked for in ['other']": (model_of(int), model_of(Annotated[int, tr.Key("other")], 0)),
+    "could no longer be told from None": (
+        model_of(inner(a=OPTIONAL)),
+        model_of(inner(a=OPTIONAL) | None),
+    ),
+    "all None could no longer be told": (
+        model_of(inner(a=OPTIONAL) | None),
+        model_of(inner(a=OPTIONAL, b=(int, 0)) | None),
+    ),
+    "from int8('h', 'w') to int8('w', 'h')": (
+        model_of(array(np.int8, "h", "w"), h=INT, w=INT),
+        model_of(array(np.int8, "w", "h"), h=INT, w=INT),
+    ),
+    "steps now has to equal h": (
+        model_of(Annotated[array(np.int8, None), tr.Steps()], h=INT),
+        model_of(Annotated[array(np.int8, "h"), tr.Steps()], h=INT),
+    ),
     "lengths may differ": (
         model_of(inner(a=(list[int], ...), b=(list[int], ...))),
         model_of(list[inner(a=INT, b=INT)]),
@@ -128,7 +152,7 @@ def fields_of(shapes):
 SHAPES = st.recursive(
     st.tuples(st.just("leaf"), st.sampled_from(LEAVES)),
     lambda shapes: st.one_of(
-        st.tuples(st.sampled_from(["list", "short list", "steps"]), shapes),
+        st.tuples(st.sampled_from(["list", "short list", "steps", "gaps", "dict"]), shapes),
         st.tuples(st.just("model"), fields_of(shapes)),
         st.tuples(st.just("union"), st.fixed_dictionaries({t: fields_of(shapes) for t in "pq"})),
     ),
@@ -144,6 +168,10 @@ def annotation_of(shape):
             return list[annotation_of(item)]
         case "short list", item:
             return limited(list[annotation_of(item)], max_length=1)
+        case "gaps", item:
+            return list[annotation_of(item) | None]
+        case "dict", item:
+            return dict[int, annotation_of(item)]
         case "steps", item:
             return Annotated[list[annotation_of(item)], tr.Steps()]
         case "model", fields:

@@ -36,6 +36,12 @@ ANOTHER_MEANING = [
     (raw(np.int8, 2, None), raw(np.int8, None, 2)),
     (array(np.int8, 2, 3, 4), array(np.int8, 6, 4)),
     (list[tuple[int, int, int]], list[tuple[int, int]]),
+    (raw(np.uint8, None), Annotated[tr.Array[np.uint8], tr.Raw(compression="zlib")]),
+    (image("png"), Annotated[array(np.float32, None, None), tr.Image("png")]),
+    (
+        inner(a=(array(np.int8, "h", "w"), ...), h=INT, w=INT),
+        inner(a=(array(np.int8, "w", "h"), ...), h=INT, w=INT),
+    ),
     (str, tr.Float64),
     (tr.Float64, str),
     (union(a={"n": (date, ...)}, b={}), union(a={"n": (datetime, ...)}, b={})),
@@ -53,6 +59,7 @@ LEFT_TO_THE_RECORDS = [
     *((array(np.int8, 2, 3, 1), array(np.int8, 2, 3)), (image("png"), image("jpeg"))),
     *((bool, int), (limited(int, ge=0), tr.UInt64), (array(np.uint8, 2), array(np.uint64, 2))),
     *((int, limited(int, ge=3)), (str, Literal["a"]), (str, UUID), (bytes, str), (int, str)),
+    *((image("png"), tr.EncodedImage), (tr.EncodedImage, image("jpeg"))),
     (inner(a=INT, b=INT), inner(a=INT, c=(int, 0))),
     (union(a={"n": (date, ...)}, b={}), union(a={}, b={"n": (datetime, ...)})),
 ]

@@ -220,6 +220,8 @@ class CollectionBinding(Binding):
         return plain
 
     def lift(self, plain: Any) -> Any:
+        if self._unordered:  # A set keeps one of each repeated item, but would keep every NaN.
+            plain = {plain_order(item): item for item in plain}.values()
         return self.container(each(self.item.lift, plain) if self.item.lifts else plain)
 
     def trace(self, location: Location) -> Path:
