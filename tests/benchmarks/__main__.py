@@ -14,7 +14,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import events, loader, queries, remote, scaling, shuffling, verifying
+from tests.benchmarks import (
+    episodes,
+    events,
+    loader,
+    queries,
+    remote,
+    scaling,
+    shuffling,
+    verifying,
+)
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
@@ -122,7 +131,17 @@ def draw(figures, path):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    jobs = [*JOBS, "verify", "memory", "growth", "remote", "loader", "shuffling", "events"]
+    jobs = [
+        *JOBS,
+        "verify",
+        "memory",
+        "growth",
+        "episodes",
+        "remote",
+        "loader",
+        "shuffling",
+        "events",
+    ]
     jobs.append("queries")
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
@@ -174,6 +193,8 @@ def main():
             print_pairs(module.measure())
     if "growth" in arguments.jobs:
         print_table(scaling.GROWTH_HEADER, scaling.growth(arguments.rounds))
+    if "episodes" in arguments.jobs:
+        print_table(episodes.HEADER, episodes.measure(rounds=arguments.rounds))
     if "queries" in arguments.jobs:
         print_table(queries.HEADER, queries.measure())
     if "remote" in arguments.jobs:

@@ -86,7 +86,11 @@ def our_ways(folder, decodes):
         reader = tr.Reader(source, schema, threads=threads)
         return lambda: (len(episode.steps) for episode in reader)
 
-    return {OURS: way(1), f"{OURS}, 2 threads": way(2)}
+    def stacked():
+        """Each episode's steps as arrays, with no object for a step."""
+        return (len(batch["steps.is_last"][0]) for batch in tr.Reader(source, schema).batches(1))
+
+    return {OURS: way(1), f"{OURS}, 2 threads": way(2), f"{OURS}, batches of one": stacked}
 
 
 def their_ways(folder, decodes):

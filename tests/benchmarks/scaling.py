@@ -133,6 +133,14 @@ def wide_batch(folder, count):
 
 
 # What grows: a function of a folder and a size that returns the task, and the smaller size.
+def one_hot_keys(folder, count):
+    import typedrecord as tr
+
+    with tr.Writer(folder / "a", dict, fsync=False) as writer:
+        writer.write_many({f"k{number}": 1} for number in range(count))
+    return partial(tr.infer, folder / "a")
+
+
 GROWTH = {
     "false headers skipped": (false_headers, 5000),
     "damaged payloads skipped": (damaged_payloads, 2000),
@@ -143,6 +151,7 @@ GROWTH = {
     "fields in a write_batch call": (wide_batch, 200),
     "sets in one folder": (many_sets, 200),
     "globs in one folder": (partial(many_sets, by_glob=True), 100),
+    "one-hot keys, inferred": (one_hot_keys, 1000),
 }
 
 

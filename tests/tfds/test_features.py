@@ -120,6 +120,7 @@ def test_nothing_that_a_folder_names_is_imported_or_run(tmp_path, monkeypatch, c
     ("tensor", "values"),
     [
         ({"dtype": "float8", "encoding": "bytes"}, [b"\x01"]),
+        ({"dtype": "int8", "shape": {"dimensions": [-1, 10**17, 10**17]}}, [b"\x01"]),
         ({"dtype": "int8", "encoding": "lz4"}, [b"\x01"]),
         ({"dtype": "string", "shape": {"dimensions": ["2", "-1"]}}, [b"a", b"b"]),
     ],

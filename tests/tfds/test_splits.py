@@ -173,6 +173,15 @@ def test_a_very_old_folder_is_counted_and_held_to_its_total(tmp_path):
         tfds.split(with_total("13"), "train")
 
 
+def test_a_split_that_has_records_but_lists_no_shards_does_not_pass_for_empty(tmp_path):
+    splits = [
+        {"name": "test", "shardLengths": [2]},
+        {"name": "train", "statistics": {"numExamples": 12}},
+    ]
+    with pytest.raises(tr.CorruptRecordError, match="12 records, but the shards have 0"):
+        tfds.split(numbered(tmp_path, splits=splits), "all")
+
+
 def with_template(folder, template, **members):
     split = {"name": "train", "shardLengths": [1, 1], "filepathTemplate": template}
     return numbered(folder, splits=[split], **members)
@@ -194,6 +203,7 @@ def test_a_template_names_the_shards(tmp_path):
         ),
         ("{DATASET}/{SHARD_INDEX}", "..", "outside the folder"),
         ("{DATASET.__class__}{SHARD_INDEX}", "toy", "unknown placeholder"),
+        ("{DATASET}" * 100, "long" * 100, "over 1,024 characters"),
         ("{DATASET}", "toy", "every shard the same name"),
     ],
 )

@@ -7,6 +7,7 @@ share, so a reader is told how many items there are, and returns them all.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -256,6 +257,7 @@ class Assembler:
 
     def _many_structs(self, group: Group) -> ReadMany:
         readers = [self._many_field(child) for child in group.children]
+        names = [child.name for child in group.children]
         places = {child.path: index for index, child in enumerate(group.children)}
         fields = {
             struct: [(places[child.path], child.name, child) for child in struct.children]
@@ -274,7 +276,11 @@ class Assembler:
             return record
 
         def read(cells: Cells, count: int) -> list[Any]:
-            return each(record_of, zip(*[read(cells, count) for read in readers], strict=True))
+            columns = [read(cells, count) for read in readers]
+            rows = zip(*columns, strict=True)
+            if group.members or any(Absent in map(type, column) for column in columns):
+                return each(record_of, rows)
+            return list(map(dict, map(zip, repeat(names), rows)))
 
         return read
 

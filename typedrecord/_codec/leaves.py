@@ -46,6 +46,8 @@ class TensorLeaves:
         self._encoding = node.stored_as
         self._wire_dtype = np.dtype("f4" if node.stored_as.kind(node.dtype) == "float" else "i8")
         self._known = math.prod(filter(None, node.shape))
+        # Whether several arrays' values are just one array with an axis more.
+        self._is_stacked = bool(node.shape) and None not in node.shape and not node.stores_shape
 
     def encode(self, items: list[Any]) -> list[Any]:
         values: Any
@@ -67,6 +69,8 @@ class TensorLeaves:
                 return flats
         else:
             values = self._from_numbers(np.asarray(strands[0], self._wire_dtype))
+            if sizes is None and self._is_stacked and len(values) > self._known:
+                return [array.copy() for array in values.reshape(-1, *self._node.shape)]
             sizes = [self._known] * (len(values) // self._known) if sizes is None else sizes
             flats = [values] if len(sizes) == 1 else [part.copy() for part in split(values, sizes)]
         if not self._node.stores_shape:

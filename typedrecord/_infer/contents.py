@@ -79,7 +79,9 @@ class Images(Content):
 class SerializedTensors(Content):
     def add(self, value: bytes) -> None:
         # A few stray bytes can parse as a tensor that is all one repeated value.
-        if not value.startswith(_TENSOR_START) or tensor_bytes(value) > _WIDEST_NUMBER * len(value):
+        if not value.startswith(_TENSOR_START) or tensor_bytes(value, ()) > _WIDEST_NUMBER * len(
+            value
+        ):
             raise ValueError("not a tensor")
         array = parse_tensor(value)
         self._dtype = self._dtype or array.dtype.name

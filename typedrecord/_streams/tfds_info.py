@@ -17,7 +17,9 @@ from typedrecord._streams.locations import Location
 INFO_NAME = "dataset_info.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
-_MAX_SHARDS = 1_000_000
+# These two keep a small file from naming more than memory holds.
+_MAX_UNLISTED_SHARDS = 100_000
+_LONGEST_NAME = 1024
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _REQUIRED: Any = object()
 
@@ -83,9 +85,14 @@ class DatasetInfo:
             splits = list(map(_split_info, member(document, "splits", list, [])))
             if len({split.name for split in splits}) < len(splits):
                 raise ValueError("it lists a split twice")
+            if sum(s.shard_count for s in splits if not s.shard_lengths) > _MAX_UNLISTED_SHARDS:
+                raise ValueError(f"it has over {_MAX_UNLISTED_SHARDS:,} shards with no lengths")
             formats = [member(document, "file_format", str, "") or "tfrecord"]
             formats += map(str, member(document, "alternative_file_formats", list, []))
             name = member(document, "name", str, "")
+            texts = (name, *(text for split in splits for text in (split.name, split.template)))
+            if max(map(len, texts)) > _LONGEST_NAME:
+                raise ValueError(f"a name or a template has over {_LONGEST_NAME:,} characters")
         except (ValueError, RecursionError) as error:
             cause = str(error) if type(error) is ValueError else describe(error)
             raise CorruptRecordError(f"the metadata cannot be read: {cause}", path=path) from None
@@ -124,6 +131,8 @@ class DatasetInfo:
             name = _PLACEHOLDER.sub(lambda found: values[found[1]], split.template)
         except KeyError as unknown:
             raise ValueError(f"has the unknown placeholder {unknown}") from None
+        if len(name) > _LONGEST_NAME:
+            raise ValueError(f"gives a name of over {_LONGEST_NAME:,} characters")
         if not stays_in_folder(name):
             raise ValueError(f"gives {name!r}, which is outside the folder")
         return name
@@ -134,11 +143,11 @@ def _split_info(item: Any) -> SplitInfo:
     template = member(item, "filepath_template", str, "") or DEFAULT_TEMPLATE
     lengths = tuple(integer(n, "shardLengths") for n in member(item, "shard_lengths", list, []))
     count = len(lengths) or member(item, "num_shards", int, 0)
-    if min(lengths, default=0) < 0 or not 0 <= count <= _MAX_SHARDS:
-        raise ValueError(f"the split {name!r} has a count below 0, or over {_MAX_SHARDS:,} shards")
-    if lengths or not count:
-        return SplitInfo(name, template, count, lengths, sum(lengths))
+    if min(lengths, default=0) < 0 or count < 0:
+        raise ValueError(f"the split {name!r} has a count below 0")
     records = member(member(item, "statistics", dict, {}), "num_examples", int, None)
+    if lengths or not (count or records):
+        return SplitInfo(name, template, count, lengths, sum(lengths))
     return SplitInfo(name, template, count, None, records)
 
 

@@ -29,7 +29,7 @@ class EncodedImage(bytes):
     _header: ImageHeader
 
     def __new__(cls, data: bytes | bytearray | memoryview) -> Self:
-        if not isinstance(data, bytes | bytearray | memoryview):
+        if not isinstance(data, (bytes, bytearray, memoryview)):
             raise ValueError(f"expected the bytes of an image file, got {brief(data)}")
         image = bytes.__new__(cls, data)
         image._header = read_header(image)

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
@@ -111,6 +112,7 @@ class Shape(ArrayMarker):
     def _validate(self, value: Any) -> Any:
         if isinstance(value, EncodedImage):
             check_image_shape(value._header, self._sizes)
+            return value
         if not isinstance(value, np.ndarray) or value.shape == self.dims:
             return value
         return fit_shape(value, self._sizes)
@@ -123,6 +125,7 @@ def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
     return array
 
 
+@lru_cache(maxsize=64)  # A dataset's images mostly have the same header.
 def check_image_shape(header: ImageHeader, declared: Dims) -> None:
     """Two axes suit a grey image, and one whose pixels are indices into a palette."""
     is_flat = len(declared) == 2 and (header.channels == 1 or header.has_palette)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 ImageFormat = Literal["png", "jpeg", "webp", "bmp", "gif"]
@@ -14,6 +15,7 @@ _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: 1, 2: 3, _PNG_PALETTE: 3, 4: 2, 6: 4}  # By colour type.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xDA)})  # No length follows these.
+_USUAL_JPEG_BYTES = 192  # With no metadata before it, the frame's header ends within so many.
 _BMP_HEADER_SIZES = (12, 40, 52, 56, 64, 108, 124)
 
 
@@ -32,7 +34,7 @@ def read_header(data: bytes) -> ImageHeader:
     """Raises ValueError unless `data` starts as a PNG, JPEG, WebP, BMP or GIF file does."""
     try:
         if data.startswith(b"\xff\xd8\xff"):
-            header = _jpeg_header(data)
+            header = _usual_jpeg_header(data[:_USUAL_JPEG_BYTES]) or _jpeg_header(data)
         elif data.startswith(PNG_SIGNATURE):
             header = _png_header(data)
         elif data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
@@ -71,6 +73,15 @@ def _png_header(data: bytes) -> ImageHeader:
         channels = 4
     dtype: Literal["uint8", "uint16"] = "uint16" if bits == 16 else "uint8"
     return ImageHeader("png", height, width, channels, dtype, has_palette)
+
+
+@lru_cache(maxsize=64)
+def _usual_jpeg_header(start: bytes) -> ImageHeader | None:
+    """Files of one size from one encoder start alike, so a dataset has few such starts."""
+    try:
+        return _jpeg_header(start)
+    except (struct.error, LookupError):
+        return None
 
 
 def _jpeg_header(data: bytes) -> ImageHeader:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from typedrecord._base.fault import brief
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze
@@ -30,6 +31,8 @@ WireFields = Callable[[str, str], list[Finding]]
 ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
 _BYTES = nodes.Scalar("bytes")
 _LONGEST_TUPLE = 256
+_MAX_RANK = 32
+_MAX_VALUES = 1 << 40
 
 
 class _Untyped(Exception):
@@ -127,8 +130,8 @@ def _tensor(tensor: Tensor, in_sequence: bool) -> nodes.Node:
     dtype, shape, encoding = tensor.dtype, tensor.shape, ENCODINGS.get(tensor.encoding)
     if encoding is None or (dtype == "string" and encoding != "values"):
         raise _Untyped(f"{dtype} has no known encoding {tensor.encoding!r}")
-    if 0 in shape:
-        raise _Untyped(f"its shape, {shape}, has no room for a value")
+    if 0 in shape or len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > _MAX_VALUES:
+        raise _Untyped(f"no record can hold values in its shape, {brief(shape)}")
     if encoding == "values" and shape.count(None) + in_sequence > 1 and None in shape:
         raise _Untyped("TFDS stores it flat, without the lengths that would give it its shape")
     if dtype == "string":
