@@ -90,6 +90,11 @@ def test_a_folder_can_be_a_url(folder):
     assert tfds.schema(url) == tfds.schema(folder)
 
 
+def test_two_slices_of_one_shard_are_told_apart_by_the_repr_that_grain_checks(folder):
+    first, second = (tr.Dataset(tfds.split(folder, s), Row) for s in ("train[:2]", "train[2:4]"))
+    assert repr(first) != repr(second)
+
+
 def test_the_length_needs_no_shard(folder):
     for path in folder.glob("toy-*"):
         path.unlink()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
+from typedrecord._dataset.table import first_selected
 from typedrecord._index.hopping import find_frames
 from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
 from typedrecord._models.schema import Schema
@@ -120,7 +121,8 @@ class Dataset(BaseDataset[T]):
         # Grain compares this between runs to validate a checkpoint, so it holds no address.
         files = self._find_table().files
         more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-        return f"<Dataset of {len(self):,} records in {files[0].name!r}{more}>"
+        start = f" from record {first:,}" if (first := first_selected(files[0])) else ""
+        return f"<Dataset of {len(self):,} records in {files[0].name!r}{start}{more}>"
 
     def write_index(self, *, suffix: str = ".idx") -> None:
         """Save an index beside each file, named by adding ".idx" or ".tfindex".
