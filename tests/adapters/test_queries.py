@@ -8,10 +8,16 @@ from typing import Annotated
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from pydantic import Field
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
+from tests.codec.columns import batches_of
+from tests.generated import models_with_records
 from tests.payloads import model_of
+from typedrecord._batches.writing import pack_batch
 from typedrecord.testing import assert_equal
 
 pa = pytest.importorskip("pyarrow")
@@ -162,3 +168,24 @@ def test_an_empty_array_whose_shape_arrow_cannot_hold_is_warned_of(tmp_path, cap
     write(tmp_path / "a", model, [model(x=1, grid=np.zeros((0, 5), np.int8))])
     assert to_table(tmp_path / "a", model)["grid"].to_pylist() == [[]]
     assert ["the shape (0, 5)" in record.message for record in caplog.records] == [True]
+
+
+@settings(max_examples=60)
+@given(models_with_records(most=11), st.data())
+def test_any_slice_of_a_table_gives_the_bytes_of_write(drawn, data):
+    model, records = drawn
+    codec = tr.codec_for(model)
+    payloads = [codec.pack(record) for record in records]
+    (batch,), _ = batches_of(codec, payloads)
+    # Arrow cannot hold the shape (0, 5), which the test above covers.
+    assume(not any(column.shape[1:].count(None) for column in codec._schema.columns))
+    first = data.draw(st.integers(0, batch.size - 1))
+    assert pack_batch(codec, pa.table(batch).slice(first)) == payloads[first:]
+
+
+@pytest.mark.parametrize(("texts", "row"), [(["ab", "abc"], 1), (["é", "ab"], 0), (["éé", "a"], 1)])
+def test_the_length_of_arrow_text_is_counted_in_characters(texts, row):
+    model = model_of(Annotated[str, Field(min_length=2, max_length=2)])
+    with pytest.raises(tr.EncodeError, match="character") as caught:
+        written(model, pa.table({"x": texts}))
+    assert caught.value.record == row

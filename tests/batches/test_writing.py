@@ -256,3 +256,12 @@ def test_a_row_past_max_record_bytes_is_refused(tmp_path):
         with pytest.raises(tr.EncodeError, match="more than max_record_bytes") as caught:
             writer.write_batch({"x": [b"a", bytes(50)]})
     assert caught.value.record == 1
+
+
+def test_an_array_of_objects_may_hold_more_than_plain_strings():
+    colour = enum.Enum("Colour", {"RED": "red"})
+    assert stored(colour, np.array(["red", colour.RED, np.str_("red")], object)) == [colour.RED] * 3
+    assert stored(bytes, np.array([b"a", bytearray(b"b")], object)) == [b"a", b"b"]
+    with pytest.raises(tr.EncodeError, match="expected str, got int 5") as caught:
+        stored(Annotated[str, Field(max_length=1)], np.array(["a", 5], object))
+    assert caught.value.record == 1

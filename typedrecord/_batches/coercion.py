@@ -70,6 +70,7 @@ class ScalarCoercion:
         self._element = element = column.scalar.stored_as
         self._shape = column.shape
         self._dtype = np.dtype(column.dtype)
+        self._plain_number = self._dtype if self._dtype.kind in "biuf" else None
         self._rounding = _Rounding(f"{model}.{column.path}")
         self._store = element.store
         self._bare_float: BareFloatBinding | None = None
@@ -95,6 +96,8 @@ class ScalarCoercion:
         if self._shape:
             array = self._items_of_tuples(array)
         if type(array) is np.ndarray and array.ndim == 1:
+            if array.dtype is self._plain_number:
+                return array
             quick = self._array(array)
         else:
             quick = None if self._shape else self._list(given.objects())
@@ -157,6 +160,8 @@ class ScalarCoercion:
         return cast
 
     def _counts(self, values: NDArray[Any]) -> NDArray[Any] | None:
+        if values.dtype == self._dtype:
+            return None if np.count_nonzero(np.isnat(values)) else values.view(np.int64)
         if _is_in_months(values):
             return None
         try:

@@ -47,7 +47,7 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]
         yield _named(list((batch.reset_index(levels) if levels else batch).items()), len(batch))
     elif hasattr(batch, "to_arrow") and hasattr(batch, "to_dict"):  # Polars.
         yield _named(list(batch.to_dict().items()), len(batch))
-    elif hasattr(batch, "column_names") and hasattr(_schema_of(batch), "pandas_metadata"):
+    elif _is_arrow_table(batch):
         yield from _arrow_pieces(batch, fields)
     elif hasattr(batch, "__arrow_c_stream__"):
         yield from _stream_pieces(batch, fields)
@@ -58,8 +58,10 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]
         )
 
 
-def _schema_of(table: Any) -> Any:
-    return getattr(table, "schema", None)
+def _is_arrow_table(table: Any) -> bool:
+    """PyArrow's, or a wrapper of one. Types are asked, since these properties are slow to get."""
+    schema = getattr(table, "schema", None) if hasattr(type(table), "column_names") else None
+    return hasattr(type(schema), "pandas_metadata")
 
 
 def _arrow_pieces(table: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
@@ -137,7 +139,8 @@ def given_of(name: Any, column: Any, under: ColumnsUnder) -> Given:
 
 
 def _from_arrow(array: Any, name: Any) -> Given:
-    return _arrow_class()(array, str(name))  # type: ignore[no-any-return]
+    given: Given = _arrow_class()(array, name)
+    return given
 
 
 @functools.cache

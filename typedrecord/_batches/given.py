@@ -78,6 +78,12 @@ class Given:
         """The values of a `str` or `bytes` element, if they are at hand as one run of bytes."""
         return None
 
+    def object_array(self) -> NDArray[np.object_] | None:
+        """The values, if they are in a flat array of Python objects."""
+        values = self.values
+        is_flat = type(values) is np.ndarray and values.ndim == 1
+        return values if is_flat and values.dtype.kind == "O" else None
+
     def distinct(self) -> list[Any]:
         """Each of `strings` once."""
         return list(set(self.objects()))
@@ -185,7 +191,7 @@ class GivenArray(Given):
         return GivenArray(take(self.values, indices), self.nan_is_gap)
 
     def array(self, element: Element | None) -> Any:
-        return _unmasked(self.values)
+        return self.values if type(self.values) is np.ndarray else _unmasked(self.values)
 
     def nulls(self, part: Optional) -> Mask:
         values = self.values
@@ -239,6 +245,9 @@ class GivenRepeats(Given):
 
     def objects(self) -> Sequence[Any]:
         return self.few.take(self.picks).objects()
+
+    def object_array(self) -> None:
+        return None
 
     def take(self, indices: Indices) -> Given:
         return GivenRepeats(self.few, self.picks[indices])

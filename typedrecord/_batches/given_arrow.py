@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -11,17 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from typedrecord._base.fault import Fault, each
-from typedrecord._batches.given import Given, Indices, Lists, Live, Mask, Strings
+from typedrecord._batches.given import Given, GivenArray, Indices, Lists, Live, Mask, Strings
 from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._schema.tree import Child, Group, Optional, Repeated
 from typedrecord._types.elements import Element
 
-_NUMBERS = frozenset(
-    getattr(pa, f"{kind}{bits}")().id
-    for kind in ("int", "uint", "float")
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("float", 8)
-) | {pa.bool_().id}
+# The dtype of each type of number that is laid out as NumPy lays it out.
+_NUMBERS = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+}
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 # For each kind of string: what it holds, and the type of its offsets.
 _STRINGS: dict[int, tuple[type, Any]] = {
@@ -53,6 +53,10 @@ class GivenArrow(Given):
         self._name = name
         self.in_struct = in_struct
 
+    @functools.cached_property
+    def _nulls(self) -> Mask:
+        return _nulls(self.values)
+
     def objects(self) -> Sequence[Any]:
         array = self.values
         if isinstance(array, pa.FixedShapeTensorArray):  # As lists, they would lose their shape.
@@ -64,9 +68,15 @@ class GivenArrow(Given):
         try:
             return _objects(array)
         except Fault as fault:
-            raise BeyondPython(fault.cause, key=self._name).under(fault.index) from None
+            raise BeyondPython(fault.cause, key=str(self._name)).under(fault.index) from None
 
     def take(self, indices: Indices) -> Given:
+        array = self.values
+        if self._type_id in _NUMBERS and len(indices) and not self._nulls[indices].any():
+            # Arrow's own `take` costs many times as much to call.
+            numbers = GivenArray(_buffer(array, _NUMBERS[self._type_id])[indices])
+            numbers.in_struct = self.in_struct
+            return numbers
         try:
             return GivenArrow(self.values.take(indices), self._name, self.in_struct)
         except pa.ArrowNotImplementedError:  # As for a list of string views.
@@ -84,29 +94,25 @@ class GivenArrow(Given):
         holds, offset_type = _STRINGS.get(self._type_id, (None, None))
         if holds is not element.python_type or array.null_count or not len(array):
             return None
-        try:
-            array.validate(full=True)
-        except ValueError:
-            return None
-        _, offset_buffer, data = array.buffers()
-        offsets = np.frombuffer(offset_buffer, offset_type, array.offset + len(array) + 1)
-        offsets = offsets[array.offset :].astype(np.int64)
-        values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-        return Strings(values, offsets[1:] - offsets[:-1])
+        offsets = _buffer(array, offset_type, len(array) + 1).astype(np.int64)
+        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+        return Strings(data, offsets[1:] - offsets[:-1])
 
     def distinct(self) -> list[Any]:
         return list(self.values.unique().to_pylist())
 
     def nulls(self, part: Optional) -> Mask:
         array = self.values
+        if self._type_id in _NUMBERS and _NUMBERS[self._type_id].kind != "f":
+            return self._nulls
         if pa.types.is_floating(array.type) and self.nan_is_none(part):
             return np.asarray(np.isnan(array.to_numpy(zero_copy_only=False)))
         if pa.types.is_union(array.type) or pa.types.is_run_end_encoded(array.type):
             return super().nulls(part)  # Their nulls are not in `null_count`.
-        return _nulls(array)
+        return self._nulls
 
     def first_value(self, among: Mask) -> int | None:
-        return super().first_value(among & ~_nulls(self.values))
+        return super().first_value(among & ~self._nulls)
 
     def has_blank(self) -> bool:
         return False  # Arrow has nulls of its own, so its zeros are meant.
@@ -121,7 +127,7 @@ class GivenArrow(Given):
             items = pa.StructArray.from_arrays(entries.flatten(), fields=[*pa.struct(entry)])
             lengths = np.diff(array.offsets.to_numpy()).astype(np.int64)
         elif isinstance(array, _LISTS):
-            lengths, items = _lengths(array), array.flatten()
+            lengths, items = _lengths_and_items(array)
         else:
             return super().lists(part, live, whole)
         if _has_null_among(array, live):
@@ -156,54 +162,75 @@ def _decoded(array: pa.DictionaryArray) -> Any:
 def _nulls(array: Any) -> Mask:
     if not array.null_count:
         return np.zeros(len(array), bool)
-    return np.asarray(array.is_null().to_numpy(zero_copy_only=False))
+    if not isinstance(array, pa.Array) or (bitmap := array.buffers()[0]) is None:
+        return np.asarray(array.is_null().to_numpy(zero_copy_only=False))
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(bitmap, np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:] == 0
+
+
+def _buffer(array: Any, dtype: Any, count: int | None = None) -> Any:
+    """An array's numbers, or its offsets, with whatever lies under its nulls."""
+    count = len(array) if count is None else count
+    if not len(array):  # It need not have a buffer at all.
+        return np.zeros(count, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
 
 
 def _has_null_among(array: Any, live: Live) -> bool:
     return bool(array.null_count) and (live is None or bool(_nulls(array)[live].any()))
 
 
-def _lengths(array: Any) -> Any:
+def _lengths_and_items(array: Any) -> tuple[Any, Any]:
+    """Of an array of lists. A null has no items."""
     if array.null_count:
-        return array.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        return array.value_lengths().fill_null(0).to_numpy().astype(np.int64), array.flatten()
     if isinstance(array, pa.FixedSizeListArray):
-        return np.full(len(array), array.type.list_size, np.int64)
-    offsets = array.offsets.to_numpy().astype(np.int64)
-    return offsets[1:] - offsets[:-1]
+        return np.full(len(array), array.type.list_size, np.int64), array.flatten()
+    offset_type = np.int64 if isinstance(array, pa.LargeListArray) else np.int32
+    offsets = _buffer(array, offset_type, len(array) + 1).astype(np.int64)
+    return offsets[1:] - offsets[:-1], array.values.slice(offsets[0], offsets[-1] - offsets[0])
 
 
 def _numbers(array: Any) -> Any:
     """An array or a Ragged, for numbers and lists of numbers that have no null."""
     if array.null_count:
         return None
-    if array.type.id in _NUMBERS:
+    if array.type.id in _NUMBERS or isinstance(array, pa.BooleanArray):
         return array.to_numpy(zero_copy_only=False)
     if isinstance(array, pa.FixedShapeTensorArray):
         return array.to_numpy_ndarray() if len(array) else None
     if not isinstance(array, _LISTS) or isinstance(array, pa.MapArray):
         return None
-    if (items := _numbers(array.flatten())) is None:
+    lengths, flat = _lengths_and_items(array)
+    if (items := _numbers(flat)) is None:
         return None
     if isinstance(array, pa.FixedSizeListArray) and isinstance(items, np.ndarray):
         return items.reshape(len(array), array.type.list_size, *items.shape[1:])
-    return ragged(items, offsets_of(_lengths(array)))
+    return ragged(items, offsets_of(lengths))
 
 
 def _times(array: Any, element: Element) -> Any:
     """The times in the element's dtype, if they are of its kind and it holds them all."""
-    wanted, found = getattr(pa, element.arrow[0])(*element.arrow[1:]), array.type
-    same_kind = found.id == wanted.id and pa.types.is_temporal(found)
-    if array.null_count or not same_kind or _is_aware(found) != _is_aware(wanted):
+    wanted, found = _arrow_type(element), array.type
+    if array.null_count or not isinstance(array, pa.Array) or element.span is None:
         return None
-    try:
-        if getattr(found, "unit", None) != getattr(wanted, "unit", None):
+    if found != wanted:
+        if found.id != wanted.id or _is_aware(found) != _is_aware(wanted):
+            return None
+        try:
             array = array.cast(wanted)
-    except ValueError:
+        except ValueError:
+            return None
+    counts = _buffer(array, f"i{wanted.bit_width // 8}").astype(np.int64, copy=False)
+    if np.count_nonzero((counts < element.span[0]) | (counts > element.span[1])):
         return None
-    counts = array.view(f"int{wanted.bit_width}").to_numpy().astype(np.int64, copy=False)
-    low, high = element.span or (0, -1)
-    fits = not len(counts) or low <= counts.min() <= counts.max() <= high
-    return counts.view(element.dtype) if fits else None
+    return counts.view(element.dtype)
+
+
+@functools.cache
+def _arrow_type(element: Element) -> Any:
+    return getattr(pa, element.arrow[0])(*element.arrow[1:])
 
 
 def _is_aware(kind: Any) -> bool:

@@ -32,9 +32,13 @@ class ScalarWriter:
 
     def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
         given = places.live_values(columns[self._path])
-        if self._takes_strings and (strings := self._checked_strings(given)):
-            return places.fill(self._strand, strings.data, strings.sizes)
-        values = _coerced(self._coercion, self._column, places, given)
+        values = None
+        if self._takes_strings and places.trusts_strings:
+            if strings := self._checked_strings(given):
+                return places.fill(self._strand, strings.data, strings.sizes)
+            values = given.object_array()
+        if values is None:
+            values = _coerced(self._coercion, self._column, places, given)
         if not self._rules.take_anything:
             self._rules.check_scalars(values, places.list_lengths, places.require)
         places.named.note(self._path, values, places.trail)
@@ -45,11 +49,11 @@ class ScalarWriter:
     def _checked_strings(self, given: Given) -> Strings | None:
         """Text that needs no Python object, but for one of each value if it has to be checked."""
         strings = given.strings(self._element)
-        if strings is None or self._rules.take_anything:
+        if strings is None or self._rules.take_anything or self._rules.are_met_by_sizes(*strings):
             return strings
         verdicts: list[Mask] = []
         self._rules.check_scalars(np.array(given.distinct(), object), None, verdicts.append)
-        return strings if all(fine.all() for fine in verdicts) else None
+        return strings if all(all(fine.tolist()) for fine in verdicts) else None
 
 
 class ArrayWriter:

@@ -76,7 +76,7 @@ class OptionalWriter:
     def write(self, places: Places, columns: Givens, masks: Masks) -> None:
         part, own = self._part, _own(self._paths, columns)
         if (present := _mask_of(part.path, places, masks)) is not None:
-            self._require_nothing_lost(places, own, ~present)
+            self._require_nothing_lost(places, own, present)
         else:
             present = np.zeros(places.count, bool)
             for path, given in own.items():
@@ -91,10 +91,10 @@ class OptionalWriter:
             inside.fill_ones(part.witness)
         self._inner.write(inside, columns, masks)
 
-    def _require_nothing_lost(self, places: Places, own: Givens, absent: Mask) -> None:
+    def _require_nothing_lost(self, places: Places, own: Givens, present: Mask) -> None:
         for path, given in own.items():
             place = (
-                None if path in places.informed else given.first_value(places.among_live(absent))
+                None if path in places.informed else given.first_value(places.among_live(~present))
             )
             if place is not None:
                 cause = (
@@ -129,7 +129,7 @@ class ListWriter:
         if masks:
             own = _own(self._paths, masks).items()
             masks = {path: m.values if isinstance(m, Ragged) else m for path, m in own}
-        items = places.items(lengths)
+        items = places.items(lengths, len(next(iter(inside.values()))))
         if part.node.container == "dict" or part.node.container in SETS:
             inside, masks = self._sorted(items, lengths, inside, masks)
         items = places.stored_items(part, items)

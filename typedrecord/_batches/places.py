@@ -29,10 +29,14 @@ class Places:
     Going down the tree makes new `Places`, which all fill the same `slots` and `doubted`.
     """
 
-    def __init__(self, rows: int, slot_count: int, informed: Collection[str]) -> None:
+    def __init__(
+        self, rows: int, slot_count: int, informed: Collection[str], trusts_strings: bool
+    ) -> None:
         self.slots: list[Any] = [None] * slot_count
         self.doubted = np.zeros(rows, bool)  # The records that a check could not vouch for.
         self.informed = informed  # The columns that know their own gaps.
+        # Whether text and bytes go to the wire unexamined, which refuses what is neither.
+        self.trusts_strings = trusts_strings
         self.named = NamedLengths()
         self.trail: Trail = ()  # In live values.
         self.count = rows
@@ -47,7 +51,7 @@ class Places:
         self._absences_above_steps: tuple[Absence, ...] = ()
 
     def live_values(self, given: Given) -> Given:
-        return given if self.live is None else given.take(np.flatnonzero(self.live))
+        return given if self.live is None else given.take(self.live.nonzero()[0])
 
     def among_live(self, mask: Mask) -> Mask:
         return mask if self.live is None else mask & self.live
@@ -78,22 +82,23 @@ class Places:
     def where(self, level: Optional | Member, slots: range, present: Mask) -> Places:
         """The places inside an optional value, or a field that only some members have."""
         kept = present if self.live is None else present[self.live]
-        if np.count_nonzero(kept) == len(kept) and level.ragged is None:
+        has_gaps = np.count_nonzero(kept) != len(kept)
+        if not has_gaps and level.ragged is None:
             return self
         inside = self._past(level, kept.astype(np.int64))
-        if not kept.all():
+        if has_gaps:
             inside.live = self.among_live(present)
         if level.ragged is None:
             counts = [MISSING_COUNT if gap is MISSING else NO_KIND_COUNT for gap in level.gaps]
-            absent = inside._per_unit != self._per_unit
+            absent = ~kept if self._one_each else inside._per_unit != self._per_unit
             inside._absences += ((absent, dict(zip(slots, counts, strict=True))),)
         return inside
 
-    def items(self, lengths: Counts) -> Places:
+    def items(self, lengths: Counts, count: int) -> Places:
         """The places of the items of lists, enough to check them and to word an error."""
         inside = self._copy()
         inside._lists += (lengths,)
-        inside.count = int(lengths.sum())
+        inside.count = count
         inside.live = None if self.live is None else np.repeat(self.live, lengths)
         return inside
 
@@ -155,5 +160,6 @@ class Places:
 
 def _with_absences(counts: Counts, slot: int, absences: tuple[Absence, ...]) -> Counts:
     for absent, by_slot in absences:
-        counts = np.where(absent, by_slot[slot], counts)
+        counts = counts.copy()
+        counts[absent] = by_slot[slot]
     return counts

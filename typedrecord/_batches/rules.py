@@ -17,7 +17,7 @@ from typedrecord._batches.ragged import offsets_of
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
-from typedrecord._types.elements.base import Require
+from typedrecord._types.elements.base import LENGTHS, Require
 
 
 def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[np.bool_]:
@@ -57,6 +57,13 @@ class LeafRules:
         if self.are_sorted:
             _require_of_neighbours(rises(values), list_lengths, require)
         return values
+
+    def are_met_by_sizes(self, data: NDArray[np.uint8], sizes: NDArray[np.int64]) -> bool:
+        """Whether strings are known to pass from their sizes in bytes alone."""
+        if self._choices or not self._limits.keys() <= set(LENGTHS):
+            return False
+        counts_bytes = not (self._element and self._element.text) or data.max(initial=0) < 0x80
+        return bool(counts_bytes and within_lengths(sizes, self._column.constraints).all())
 
     def for_each_item(self, require: Require) -> Require:
         """`require` for one bool for each item of a tuple, in place of one for each leaf."""

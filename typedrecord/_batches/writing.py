@@ -18,6 +18,7 @@ from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import given_of, pieces_of
 from typedrecord._batches.gaps import FoundGaps, find_gaps, optional_paths, without_gaps
+from typedrecord._batches.given import Given
 from typedrecord._batches.nesting import GroupWriter
 from typedrecord._batches.places import Places
 from typedrecord._batches.reading import table_decoder
@@ -78,21 +79,30 @@ class BatchEncoder:
         given = {name: given_of(name, column, self._under) for name, column in bare.items()}
         rows = self._count_rows(given)
         size = columns.size if isinstance(columns, Batch) else rows
-        places = Places(size, len(self._wire.slots), informed)
-        if given and rows != places.count:
-            raise EncodeError(f"the batch's size is {places.count:,}, and it has {rows:,} rows")
-        self._root.write(places, given, masks)
+        if given and rows != size:
+            raise EncodeError(f"the batch's size is {size:,}, and it has {rows:,} rows")
+        places = Places(size, len(self._wire.slots), informed, trusts_strings=True)
         try:
-            payloads = self._wire.encode_columns(places.slots, places.count)
-        except Fault as fault:
-            raise EncodeError(fault.cause, record=fault.index) from None
+            payloads = self._fill(places, given, masks)
+        except (EncodeError, TypeError, ValueError):
+            # Perhaps a column of text holds something else. Convert it, or say which value it is.
+            places = Places(size, len(self._wire.slots), informed, trusts_strings=False)
+            payloads = self._fill(places, given, masks)
         if self._expansion:
             places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
         # Where members of a union constrain a field differently, its column has no constraints.
-        doubted = np.flatnonzero(places.doubted | self._schema._layout.uneven)
-        if len(doubted):
-            self._read_back(payloads, doubted)
+        if self._schema._layout.uneven:
+            self._read_back(payloads, np.arange(size))
+        elif np.count_nonzero(places.doubted):
+            self._read_back(payloads, np.flatnonzero(places.doubted))
         return payloads
+
+    def _fill(self, places: Places, given: dict[str, Given], masks: dict[str, Any]) -> Payloads:
+        self._root.write(places, given.copy(), masks)
+        try:
+            return self._wire.encode_columns(places.slots, places.count)
+        except Fault as fault:
+            raise EncodeError(fault.cause, record=fault.index) from None
 
     def _columns_and_gaps(self, batch: Mapping[Any, Any]) -> tuple[dict[Any, Any], FoundGaps]:
         """The columns as ordinary arrays, and the masks of those that came from batches."""
