@@ -51,7 +51,8 @@ if TYPE_CHECKING:
         TruncatedFileError,
         TypedRecordError,
     )
-    from typedrecord._batches.batch import Batch, Ragged
+    from typedrecord._batches.batch import Batch
+    from typedrecord._batches.ragged import Ragged
     from typedrecord._codec.base import Codec
     from typedrecord._codec.resolve import codec_for, schema_of
     from typedrecord._dataset.dataset import Dataset
@@ -78,7 +79,8 @@ else:
     _HOMES = {
         "_backend": "backend",
         "_codec.base": "Codec",
-        "_batches.batch": "Batch Ragged",
+        "_batches.batch": "Batch",
+        "_batches.ragged": "Ragged",
         "_codec.resolve": "codec_for schema_of",
         "_dataset.dataset": "Dataset",
         "_base.errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "

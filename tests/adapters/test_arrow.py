@@ -11,7 +11,6 @@ from pydantic import BaseModel, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
-from tests.codec.test_generated_models import without_empty_shapes
 from tests.generated import models_with_records
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
@@ -63,6 +62,19 @@ def assert_same_value(node, plain, found):
         case nodes.Scalar():
             element = ELEMENTS[node.element]
             assert_equal(found, element.load(plain) if element.span else plain)
+
+
+def without_empty_shapes(codec, record):
+    """An Arrow list has no rows in which to keep the later dimensions of an empty array."""
+
+    def cleaned(plain):
+        if isinstance(plain, dict):
+            return {name: cleaned(value) for name, value in plain.items()}
+        if isinstance(plain, list):
+            return [cleaned(item) for item in plain]
+        return plain.shape[: plain.shape.index(0)] if getattr(plain, "size", 1) == 0 else plain
+
+    return cleaned(codec._binding.lower(record))
 
 
 def as_python(found):

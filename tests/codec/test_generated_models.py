@@ -72,22 +72,7 @@ def test_batches_equal_the_records_they_stand_for(drawn, size):
         plain = [codec._binding.lower(record) for record in instances[index * size :][:size]]
         assert_equal(contents(batch), contents(gather(codec._schema.columns, plain).to_batch()))
     written = [payload for batch in batches for payload in pack_batch(codec, batch)]
-    assert len(written) == len(payloads)
-    for again, record in zip(map(codec.unpack, written), instances, strict=True):
-        assert_equal(without_empty_shapes(codec, again), without_empty_shapes(codec, record))
-
-
-def without_empty_shapes(codec, record):
-    """A Ragged has no rows in which to keep the later dimensions of an empty array."""
-
-    def cleaned(plain):
-        if isinstance(plain, dict):
-            return {name: cleaned(value) for name, value in plain.items()}
-        if isinstance(plain, list):
-            return [cleaned(item) for item in plain]
-        return plain.shape[: plain.shape.index(0)] if getattr(plain, "size", 1) == 0 else plain
-
-    return cleaned(codec._binding.lower(record))
+    assert written == payloads
 
 
 @given(models(), st.data())

@@ -16,27 +16,13 @@ from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above, note_
 from typedrecord._batches.ragged import (
     Ragged,
     Rows,
-    concatenate,
     depth_of,
     innermost,
-    lengths_of,
-    offsets_of,
     ragged,
     row_numbers,
     take,
 )
 from typedrecord._batches.selectors import path_of
-
-__all__ = [
-    "Batch",
-    "Ragged",
-    "concatenate",
-    "innermost",
-    "lengths_of",
-    "offsets_of",
-    "ragged",
-    "take",
-]
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from typedrecord._batches.batch import Ragged
+from typedrecord._batches.ragged import Ragged
 
 
 def after(checks: list[Any], tensor: Any) -> Any:
