@@ -200,7 +200,10 @@ def s3_options(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # Beam finishes a failed upload when collected.
-    boto3.client("s3", **options).create_bucket(Bucket="beam")
+    # Beam makes a session for each request, and each would load S3's description again.
+    session = boto3.session.Session()
+    monkeypatch.setattr(boto3.session, "Session", lambda: session)
+    session.client("s3", **options).create_bucket(Bucket="beam")
     yield {f"s3_{name}": value for name, value in options.items()}
     server.stop()
 
