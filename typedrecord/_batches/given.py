@@ -197,7 +197,7 @@ class GivenArray(Given):
         values = self.values
         if isinstance(values, Ragged):
             return np.zeros(len(values), bool)
-        if values.dtype == object and values.ndim == 1:
+        if values.dtype.kind in "OT" and values.ndim == 1:
             return super().nulls(part)
         nulls: Any = np.zeros(len(values), bool)
         if isinstance(values, np.ma.MaskedArray) and values.size:

@@ -166,7 +166,8 @@ def _nulls(array: Any) -> Mask:
         return np.asarray(array.is_null().to_numpy(zero_copy_only=False))
     first, skipped = divmod(array.offset, 8)
     packed = np.frombuffer(bitmap, np.uint8, offset=first)
-    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:] == 0
+    valid = np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
+    return ~valid.view(bool)
 
 
 def _buffer(array: Any, dtype: Any, count: int | None = None) -> Any:

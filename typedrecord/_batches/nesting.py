@@ -137,7 +137,7 @@ class ListWriter:
             assert items.list_lengths is not None
             places.require(within_lengths(items.list_lengths, self._limits))
         if part.named is not None:
-            places.require(items.list_lengths == places.named.along(part.named, places.trail))
+            places.require(places.named.along(part.named, places.trail) == items.list_lengths)
         self._inner.write(items, inside, masks)
 
     def _flattened(self, places: Places, columns: Givens) -> tuple[Any, Givens]:

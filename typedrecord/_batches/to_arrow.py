@@ -144,8 +144,9 @@ def _leaves(column: Column, values: Any, dims: tuple[int | None, ...], nulls: An
 
 def _warn_of_hidden_lengths(column: Column, shapes: NDArray[np.int64]) -> None:
     after_empty_axis = np.logical_or.accumulate(shapes[:, :-1] == 0, axis=1)
-    varies = np.array([dim is None for dim in column.shape[1:]])
-    lost = (after_empty_axis & varies & (shapes[:, 1:] > 0)).any(axis=1)
+    unknown = np.array([dim is None for dim in column.shape])
+    unknown[[axis for axis, _ in column.named]] = False  # Another field keeps those.
+    lost = (after_empty_axis & unknown[1:] & (shapes[:, 1:] > 0)).any(axis=1)
     if lost.any() and column not in _warned:
         _warned.add(column)
         _log.warning(

@@ -111,7 +111,7 @@ class Expansion:
 def _listed(cell: Any) -> Sequence[Any]:
     if isinstance(cell, Absent):
         return ()
-    return [cell] if isinstance(cell, int) else cell  # type: ignore[no-any-return]
+    return [cell] if isinstance(cell, int) else cell
 
 
 class _Measure:
