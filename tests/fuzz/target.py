@@ -1,4 +1,4 @@
-"""The fuzz targets, which `tests/fuzz/run` drives: `payloads`, `files` and `columns`."""
+"""The fuzz targets, which `tests/fuzz/run` drives: `payloads`, `files`, `columns`, `records`."""
 
 import contextlib
 import gc
@@ -17,6 +17,7 @@ with atheris.instrument_imports(
 ):
     import typedrecord as tr
     from tests.fuzz.columns import HOSTILE, draw_columns
+    from tests.fuzz.records import Scene, draw_payload, draw_record
     from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
     from tests.wire.differential import (
         agrees,
@@ -25,7 +26,9 @@ with atheris.instrument_imports(
         shortcut_for,
     )
     from typedrecord._backend import kernel
+    from typedrecord._base.equality import first_difference
     from typedrecord._base.payloads import Payloads
+    from typedrecord._codec.model import ModelCodec
     from typedrecord._framing import frames, scanner
     from typedrecord._wire import columns as reference_columns
     from typedrecord._wire.slots import Slot, SlotColumn
@@ -62,7 +65,10 @@ def seeds(target):
     file = frames.join_frames([*payloads, b""])
     files = [file, gzip.compress(file) * 2, zlib.compress(file)]
     noise = [random.Random(seed).randbytes(300) for seed in range(20)]
-    return {"payloads": payloads, "files": files, "columns": noise}[target]
+    return {
+        "payloads": payloads,
+        "files": files,
+    }.get(target, noise)
 
 
 def read(file):
@@ -123,13 +129,41 @@ def try_columns(data):
         frames.frame_payloads(written)
 
 
+ROUTED, CAREFUL = ModelCodec(Scene), ModelCodec(Scene)
+vars(CAREFUL).update(_route=None, _rechecks=True, _lean_validate=None)
+assert ROUTED._route
+
+
+def outcome(function, argument):
+    try:
+        return function(argument)
+    except (tr.EncodeError, tr.DecodeError) as error:
+        return str(error)
+
+
+def try_record(data):
+    source = atheris.FuzzedDataProvider(data)
+    if source.ConsumeBool():
+        record = draw_record(source)
+        assert outcome(ROUTED.pack, record) == outcome(CAREFUL.pack, record), vars(record)
+    else:
+        payload = draw_payload(source)
+        found, expected = outcome(ROUTED.unpack, payload), outcome(CAREFUL.unpack, payload)
+        assert first_difference(found, expected) is None, (found, expected)
+
+
+TARGETS = {
+    "payloads": try_payload,
+    "files": try_file,
+    "columns": try_columns,
+    "records": try_record,
+}
+
 if __name__ == "__main__":
     target = sys.argv[1]  # Also the folder of its inputs.
     Path(target).mkdir()
     for index, seed in enumerate(seeds(target)):
         Path(target, f"seed{index}").write_bytes(seed)
     gc.freeze()
-    atheris.Setup(
-        sys.argv, {"payloads": try_payload, "files": try_file, "columns": try_columns}[target]
-    )
+    atheris.Setup(sys.argv, TARGETS[target])
     atheris.Fuzz()

@@ -82,6 +82,7 @@ include "output.pxi"
 include "encode.pxi"
 include "encode_columns.pxi"
 include "lists.pxi"
+include "routes.pxi"
 
 
 cdef class Shortcut:

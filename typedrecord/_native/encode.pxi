@@ -110,6 +110,3 @@ cdef bytes encode_cells(const Slots* slots, list cells):
     if not put_section(&out, slots, cells, False) or out.end - out.p >= INT32_MAX:
         return None
     return PyBytes_FromStringAndSize(<char*>out.p, out.end - out.p)
-
-
-include "routes.pxi"

@@ -1,7 +1,5 @@
 # A user's object to cells and back, along a route; see `_wire/routes.py`.
 
-cimport cython
-
 cdef enum:
     VALUE, ITEMS, CHOICE, FIELDS, DETOUR
 cdef enum:

@@ -1,0 +1,91 @@
+"""Records for the kernel's routes, made from a fuzzer's bytes: a sound one, spoilt a little."""
+
+import copy
+import enum
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+import typedrecord as tr
+from tests.fuzz.columns import HOSTILE
+from tests.payloads import NO_KIND, features_of, floats, ints, payload_of, strings
+
+JUNK = (None, True, 1, -1, 2**63, 0.5, 1e39, "a", "\ud800", b"a", [], [None], [[1]], (1, 2), {})
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Point:
+    at: tuple[float, float]
+    note: str | None = None
+
+
+class Box(BaseModel):
+    edge: Annotated[tr.Float32, Field(ge=0, le=1)]
+    colour: Colour
+    points: list[Point]
+    tags: Annotated[list[bytes], Field(max_length=2)] | None
+
+
+class Scene(BaseModel):
+    count: int = Field(7, ge=0)
+    boxes: list[Box]
+    rows: list[list[Annotated[int, Field(lt=9)] | None]]
+    main: Point | None
+    weights: Annotated[tr.Array[np.float32], tr.Shape(2)]
+    names: dict[str, int]
+
+
+def sound_record():
+    points = [{"at": (1, 2)}, {"at": (3, 4), "note": "é"}]
+    boxes = [
+        {"edge": 0.5, "colour": "red", "points": points[:n], "tags": [b""] * n or None}
+        for n in range(3)
+    ]
+    rows = [[1, None], [], [2]]
+    return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1})
+
+
+FEATURES = features_of(tr.codec_for(Scene).pack(sound_record()))
+
+
+def draw_payload(source):
+    features = dict(FEATURES)
+    for _ in range(source.ConsumeIntInRange(0, 4)):
+        key = source.PickValueInList(sorted(FEATURES))
+        kind = FEATURES[key].WhichOneof("kind")
+        values = getattr(FEATURES[key], kind).value[:]
+        way, place = source.ConsumeIntInRange(0, 4), source.ConsumeIntInRange(0, len(values) - 1)
+        if way == 0 and kind == "int64_list":
+            values[place] = source.PickValueInList(list(HOSTILE))
+        else:
+            values[place : place + 1] = [values[place]] * source.ConsumeIntInRange(0, 3)
+        make = {"int64_list": ints, "float_list": floats, "bytes_list": strings}[kind]
+        features[key] = NO_KIND if way == 3 else make(*values)
+        if way == 4:
+            del features[key]
+    return payload_of(features)
+
+
+def draw_record(source):
+    """An instance that was changed after it was validated."""
+    record = sound_record()
+    for _ in range(source.ConsumeIntInRange(0, 2)):
+        holder, key = source.PickValueInList(list(_places(vars(record))))
+        if source.ConsumeIntInRange(0, 7) == 7:
+            del holder[key]
+        else:
+            holder[key] = copy.deepcopy(source.PickValueInList(list(JUNK)))
+    return record
+
+
+def _places(holder):
+    for key, value in enumerate(holder) if type(holder) is list else holder.items():
+        yield holder, key
+        if isinstance(value, BaseModel | Point | list):
+            yield from _places(value if type(value) is list else vars(value))
