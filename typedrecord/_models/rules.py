@@ -32,7 +32,8 @@ PYTHON_VALIDATORS = (
 )
 _CHECK_NOTHING = (
     *(Marker, Sized, str, pydantic.Strict, pydantic.WithJsonSchema, pydantic.json_schema.Examples),
-    *(pydantic.PlainSerializer, pydantic.WrapSerializer, annotated_types.Unit),
+    *(pydantic.PlainSerializer, pydantic.WrapSerializer),
+    getattr(annotated_types, "Unit", str),  # New in version 0.7.
 )
 _CONSTRAINTS = (
     *(annotated_types.Gt, annotated_types.Ge, annotated_types.Lt, annotated_types.Le),
