@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
 
 import click
 
@@ -15,9 +16,19 @@ from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.sources import Sources, location_of
 
 
-def _places(files: Iterable[Input]) -> dict[str, str]:
-    """Each file's name, by a path that is the same however it was spelled."""
-    return {os.path.realpath(f.path): f.name for f in files if isinstance(f, Location)}
+def _places(files: Iterable[Input]) -> dict[Hashable, str]:
+    """Each file's name, by a key that is the same however it was spelled."""
+    return {_place(file): file.name for file in files if isinstance(file, Location)}
+
+
+def _place(file: Location) -> Hashable:
+    path = os.path.realpath(file.path)
+    try:
+        found = os.stat(path)
+    except OSError:
+        return path
+    # macOS and Windows ignore case. The inode alone would make one file of two hard links.
+    return found.st_dev, found.st_ino, unicodedata.normalize("NFC", path).casefold()
 
 
 def is_among(path: str, files: Iterable[Input]) -> bool:

@@ -16,6 +16,7 @@ import click
 from typedrecord._base.errors import TypedRecordError
 from typedrecord._cli.commands import command_line
 from typedrecord._cli.printing import say
+from typedrecord._streams.system import is_closed_pipe
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -61,7 +62,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _status_after(error: Exception) -> int:
-    if isinstance(error, BrokenPipeError):
+    if is_closed_pipe(error):
         return 0  # Whoever was reading has all that they want.
     with suppress(OSError):
         sys.stdout.flush()  # What came before the fault should show before it.

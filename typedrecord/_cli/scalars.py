@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,8 @@ from typedrecord.tensorboard import EventReader
 def print_scalars(path: str, tags: Sequence[str]) -> None:
     with as_usage_error():
         reader = EventReader(sys.stdin.buffer if path == "-" else path)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As every table that we write, in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow(["run", "tag", "step", "wall_time", "value"])
     seen = set()

@@ -21,6 +21,7 @@ from typedrecord._manifest.staging import WHOLE_SET, Sizes, Staging
 from typedrecord._streams.journal import Journal, Rename, read_journal, remove_all
 from typedrecord._streams.locations import Location
 from typedrecord._streams.shard_names import is_journal_name
+from typedrecord._streams.system import refuse_reserved_name
 
 Companions = Callable[[Location, Manifest], Mapping[str, bytes | None]]
 """Given the folder and the new manifest, the other files to publish, in order. None removes one.
@@ -189,12 +190,20 @@ class Publication(Staging):
                 raise FileExistsError(errno.EEXIST, problem, self.folder.child(name).name)
 
     def _check_name(self, name: str) -> None:
-        """Raises OSError if the name is too long for the disk, or is a folder's."""
-        if not self.folder.is_remote:
-            place = self.folder.child(name)
-            with suppress(FileNotFoundError):
-                if stat.S_ISDIR(os.lstat(place.path).st_mode):
-                    raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
+        """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""
+        if self.folder.is_remote:
+            return
+        place = self.folder.child(name)
+        refuse_reserved_name(place.path)
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(place.path).st_mode):
+                raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
+            if name not in self._names_present():
+                problem = (
+                    "This disk does not tell the name from another file's, which differs in case "
+                    "or in how an accent is encoded: spell it as that one, or choose another"
+                )
+                raise FileExistsError(errno.EEXIST, problem, place.name)
 
     def _stage_bytes(self, name: str, data: bytes) -> Rename:
         staged = self.stage()

@@ -27,7 +27,7 @@ Sizes = dict[str, int | None]
 def shard_names(pattern: Location) -> ShardNames:
     """Raises ValueError unless the pattern ends in a file name, with any placeholder in that."""
     names = ShardNames(pattern.base_name)
-    if pattern.name.endswith("/") or pattern.is_folder():
+    if pattern.name.endswith(("/", os.sep)) or pattern.is_folder():
         raise ValueError(f"{pattern.name!r} is a folder: add a name for the shards to start with")
     if names.need_total and has_placeholder(pattern.parent().name):
         raise ValueError(f"the placeholder in {pattern.name!r} must be in the file's own name")

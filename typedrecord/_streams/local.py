@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
+from typedrecord._streams import system
 from typedrecord._streams.locations import Location, Sink, staging_name
 from typedrecord._streams.locks import close_locked, lock_file
 from typedrecord._streams.objects import OpenFile, SharedFile, read_only_once
@@ -80,7 +81,7 @@ class LocalPath(Location):
             raise read_only_once(self.name)
         file = io.FileIO(self.path)
         # A named pipe waits for its next writer, but this kind would just be empty.
-        self._was_drained = not file.seekable() and bool(_DESCRIPTOR.fullmatch(self.path))
+        self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
         return file
 
     def open_random(self) -> SharedFile:
@@ -94,15 +95,15 @@ class LocalPath(Location):
             return file.read()
 
     def remove(self) -> None:
-        os.remove(self.path)
+        system.remove_file(self.path)
 
     def move_to(self, target: Location) -> None:
         with suppress(OSError):
             shutil.copymode(target.path, self.path)
-        os.replace(self.path, target.path)
+        system.replace_file(self.path, target.path)
 
     def sync_folder(self) -> None:
-        _sync_folder(self.path)
+        system.sync_folder(self.path)
 
     def open_direct(self, *, fsync: bool) -> Sink:
         self._prepare_to_write()
@@ -127,21 +128,15 @@ class LocalPath(Location):
 
     def _prepare_to_write(self) -> None:
         self._refuse_folder()
+        if not self._is_special():
+            system.refuse_reserved_name(self.path)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
 
 
 def _in_cwd(name: str) -> PurePath:
+    if name.startswith("{:"):  # A pattern such as {:05d}, which Windows would take for a drive.
+        name = os.curdir + os.sep + name
     return PurePath(os.getcwd(), name)  # Not abspath, which misreads `..` after a symlink.
-
-
-def _sync_folder(path: str) -> None:
-    # Some systems cannot sync a folder, and its files are in place either way.
-    with suppress(OSError):
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 class _LocalFile(Sink):
@@ -166,7 +161,7 @@ class _LocalFile(Sink):
 
     def flush(self) -> None:
         if self._fsync:
-            os.fsync(self._file.fileno())
+            system.sync_file(self._file.fileno())
 
     def seal(self) -> None:
         self.flush()
@@ -174,7 +169,7 @@ class _LocalFile(Sink):
 
     def publish(self, base_name: str | None = None) -> None:
         if self._fsync:
-            _sync_folder(os.path.dirname(self.holder))
+            system.sync_folder(os.path.dirname(self.holder))
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -187,7 +182,8 @@ class _LockedFile(_LocalFile):
     def __init__(self, path: LocalPath, *, append: bool, fsync: bool) -> None:
         super().__init__(path.path, "ab" if append else "wb", fsync=fsync, opener=_open_uncut)
         try:
-            lock_file(self._file, path.name, shared=append)
+            # Windows appends by a seek and a write, so two writers could overwrite each other.
+            lock_file(self._file, path.name, shared=append and not system.IS_WINDOWS)
             if not append and os.fstat(self._file.fileno()).st_size:
                 self._file.truncate(0)
         except BaseException:
@@ -202,11 +198,13 @@ def _open_uncut(path: str, flags: int) -> int:
 
 class _NewFile(_LocalFile):
     is_staged = True
+    _is_kept = False
 
     def discard(self) -> None:
         super().discard()
-        with suppress(OSError):
-            os.remove(self.holder)
+        if not self._is_kept:
+            with suppress(OSError):
+                system.remove_file(self.holder)
 
 
 class _StagedFile(_NewFile):
@@ -223,5 +221,10 @@ class _StagedFile(_NewFile):
     def publish(self, base_name: str | None = None) -> None:
         target = os.path.join(self._folder, base_name or self._base_name)
         self._inherit_permissions(target)
-        os.replace(self.holder, target)
+        try:
+            system.replace_file(self.holder, target)
+        except system.FileInUseError as error:
+            self._is_kept = True  # The file is whole, and may have taken hours to write.
+            error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
+            raise
         super().publish()

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from typedrecord._compression import Readable
 from typedrecord._streams.locations import Input, RandomAccess, Sink
 from typedrecord._streams.redaction import redacted
+from typedrecord._streams.system import can_read_at, can_seek, read_at, read_at_into
 
 
 class BinaryReader(Protocol):
@@ -53,7 +54,7 @@ def _check_usable(file: object, method: str) -> None:
 
 def read_into(file: Any, buffer: memoryview) -> int | None:
     """Read by the best means that the object has, without waiting for a pipe to fill `buffer`."""
-    if isinstance(file, io.BufferedReader) and not file.seekable():
+    if isinstance(file, io.BufferedReader) and not can_seek(file):
         data = file.read1(len(buffer))
         if not data:  # Only this call tells the end from a non-blocking stream's pause.
             return file.readinto1(buffer)
@@ -118,16 +119,9 @@ def _position(file: Any) -> int | None:
     # A GzipFile claims to seek even over a pipe.
     inner = getattr(file, "fileobj", None) or file
     try:
-        return int(file.tell()) if file.seekable() and inner.seekable() else None
+        return int(file.tell()) if can_seek(file) and can_seek(inner) else None
     except (AttributeError, OSError):
         return None
-
-
-def _is_positional(file: Any) -> bool:
-    """Forked processes share a file's position, which `pread` leaves alone."""
-    # Exact types only, since a subclass may count or change the bytes that it reads.
-    raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
-    return type(raw) is io.FileIO and hasattr(os, "pread")
 
 
 def _refuse_shared_position(file: Any, name: str, process: int) -> None:
@@ -144,14 +138,6 @@ def _refuse_shared_position(file: Any, name: str, process: int) -> None:
     )
 
 
-def _read_at_into(descriptor: int, buffer: memoryview, position: int) -> int:
-    if hasattr(os, "preadv"):
-        return os.preadv(descriptor, [buffer], position)
-    data = os.pread(descriptor, len(buffer), position)
-    buffer[: len(data)] = data
-    return len(data)
-
-
 class Cursor:
     """Reads any file object. Given a position, it keeps its place while others read too."""
 
@@ -162,7 +148,7 @@ class Cursor:
         self._file = file
         self._name = name
         self._process = process or os.getpid()
-        self._is_positional = position is not None and _is_positional(file)
+        self._is_positional = position is not None and can_read_at(file)
 
     def readinto(self, buffer: memoryview, /) -> int | None:
         if not self._is_positional:
@@ -172,7 +158,7 @@ class Cursor:
         count: int | None
         if self._is_positional:
             self._file.flush()
-            count = _read_at_into(self._file.fileno(), buffer, self.position)
+            count = read_at_into(self._file.fileno(), buffer, self.position)
             if self._process == os.getpid():  # The file's owner may watch how far it is read.
                 self._file.seek(self.position + count)
         else:
@@ -188,13 +174,13 @@ class OpenFile(io.RawIOBase):
 
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
         self._file = file
-        self._cursor = Cursor(file, (offset or file.tell()) if file.seekable() else None, name)
+        self._cursor = Cursor(file, (offset or file.tell()) if can_seek(file) else None, name)
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return self._file.seekable()
+        return can_seek(self._file)
 
     def fileno(self) -> int:
         return self._file.fileno()
@@ -221,7 +207,7 @@ class SharedFile:
         self._origin = origin
         self._owned = owned
         self._lock = threading.Lock()
-        self._is_positional = _is_positional(file)
+        self._is_positional = can_read_at(file)
         self._process = os.getpid()
 
     def read_at(self, offset: int, size: int) -> bytes:
@@ -232,7 +218,7 @@ class SharedFile:
 
     def _read(self, offset: int, size: int) -> bytes:
         if self._is_positional:
-            return os.pread(self._file.fileno(), size, self._origin + offset)
+            return read_at(self._file.fileno(), size, self._origin + offset)
         _refuse_shared_position(self._file, name_of(self._file), self._process)
         with self._lock:
             self._file.seek(self._origin + offset)

@@ -25,6 +25,7 @@ from typedrecord._streams.redaction import redacted
 from typedrecord._streams.searches import Search, search_for
 from typedrecord._streams.settled import can_be_written, settled, settled_files
 from typedrecord._streams.shard_names import is_receipt_name, manifest_names
+from typedrecord._streams.system import without_file_scheme
 from typedrecord._streams.tfds_info import INFO_NAME, warn_if_splits_are_mixed
 
 PathLike = str | os.PathLike[str]
@@ -46,7 +47,6 @@ Source = PathLike | BinaryReader | Listing | Iterable[PathLike | BinaryReader | 
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_FILE_URL = re.compile(r"\Afile://(localhost(?=/))?")
 _COLLAPSED_URL = re.compile(r"[A-Za-z][\w+.-]+:/(?!/)")
 
 
@@ -66,7 +66,7 @@ def path_text(path: object) -> str:
 def location_of(path: PathLike, storage_options: StorageOptions = None) -> Location:
     name = path_text(path)
     if name.startswith("file://") or not _URL.match(name):
-        return LocalPath(os.path.expanduser(_FILE_URL.sub("", name)))
+        return LocalPath(os.path.expanduser(without_file_scheme(name)))
     from typedrecord._streams.remote.parsing import parse_url
 
     return parse_url(name, storage_options or {})
