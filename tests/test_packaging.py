@@ -29,7 +29,8 @@ def test_the_source_archive_lists_every_source_of_the_kernel():
 def test_every_imported_package_is_a_dependency_or_in_an_extra_for_users():
     project = SETTINGS["project"]
     extras = project["optional-dependencies"]
-    for_users = [line for name in extras.keys() - {"test", "test-all"} for line in extras[name]]
+    ours = {"docs", "test", "test-all"}
+    for_users = [line for name in extras.keys() - ours for line in extras[name]]
     declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"] + for_users}
     outside = set(imported_packages()) - sys.stdlib_module_names - {"typedrecord"}
     needed = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside}
