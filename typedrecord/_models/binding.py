@@ -72,12 +72,12 @@ class BareFloatBinding(ScalarBinding):
     def lower(self, value: Any) -> Any:
         rounded = self._store(value)
         if not self.warned and abs(rounded) >= 2**24 and rounded != value:
-            self.warned = True
             warnings.warn(
                 f"{self._name}: {value!r} is stored as {rounded!r}, since a float is stored as "
                 "float32. Declare Float64 to keep every digit, or Float32 to accept the rounding.",
                 stacklevel=callers_level(),
             )
+            self.warned = True  # Not reached if warnings are errors, so each such write is refused.
         return rounded
 
 
