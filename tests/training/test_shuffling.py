@@ -136,7 +136,7 @@ def test_bad_records_are_named_by_their_place_and_can_be_skipped(flawed, size, o
         ({"global_shuffle": True}, "needs a seed"),
         (GLOBAL | {"shuffle_buffer": 4}, "leave out shuffle_buffer"),
         (GLOBAL | {"interleave": 4}, "leave out shuffle_buffer and interleave"),
-        (GLOBAL, r"rows-0.*needs plain files.*interleave"),
+        (GLOBAL, r"rows-0.*needs uncompressed files.*interleave"),
         ({"interleave": 0}, "interleave is 0"),
     ],
 )

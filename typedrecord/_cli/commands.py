@@ -184,7 +184,7 @@ def repair(**arguments: Any) -> None:
 @parameters.split
 @parameters.model
 @parameters.check_schema
-@click.option("--skip-invalid", is_flag=True, help="Report bad rows and go on without them.")
+@click.option("--skip-invalid", is_flag=True, help="Report invalid rows and go on without them.")
 @parameters.rejects
 @click.option(
     "--compression",

@@ -214,7 +214,7 @@ rejects = click.option(
     "--rejects",
     metavar="FILE",
     callback=_destination,
-    help="Skip bad rows or records, and keep them here, in the format of IN.",
+    help="Skip invalid rows or records, and keep them here, in the format of IN.",
 )
 
 

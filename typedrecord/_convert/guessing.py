@@ -264,7 +264,7 @@ def _check_storable(name: str, node: nodes.Node, is_declared: bool) -> None:
         Layout(alone, Problems(TOP_NAME))
         if is_declared or json.loads(serial.to_json(alone, closed=False))["version"] == 1:
             return
-    raise _IrregularError("plain features cannot hold its nulls or empty objects")
+    raise _IrregularError("features cannot hold its nulls or empty objects")
 
 
 def _is_dense(node: nodes.Node) -> bool:

@@ -326,7 +326,7 @@ def _index(
         frames, digest = Frames(bounds), None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
-            f"random access needs a plain file, and this one is {compression}-compressed: "
+            f"random access needs an uncompressed file, and this one is {compression}-compressed: "
             "decompress it, or go through it in order with a Reader",
             path=file.name,
         )

@@ -160,7 +160,7 @@ def warn_if_splits_are_mixed(folder: Location, names: Collection[str]) -> None:
         mixed = [s.name for s in info.splits.values() if not wanted.isdisjoint(info.shard_names(s))]
         if len(mixed) > 1:
             _log.warning(
-                "%s is a TensorFlow Datasets folder, and reading it as plain files mixes the "
+                "%s is a TensorFlow Datasets folder, and reading it as a directory mixes the "
                 "splits %s: choose one with typedrecord.tfds.split(folder, name), or with --split",
                 printable(folder.name),
                 " and ".join(map(repr, mixed)),

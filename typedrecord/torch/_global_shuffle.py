@@ -27,8 +27,8 @@ def index_records(plan: Plan) -> RecordTable:
         return RecordTable(plan.sources, plan.options, _MAX_OPEN_FILES)
     except CompressedFileError as error:
         raise CompressedFileError(
-            "global_shuffle needs plain files, and this one is compressed: decompress it, or "
-            "shuffle with shuffle_buffer and interleave",
+            "global_shuffle needs uncompressed files, and this one is compressed: decompress it, "
+            "or shuffle with shuffle_buffer and interleave",
             path=error.path,
         ) from None
 
