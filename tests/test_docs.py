@@ -15,6 +15,8 @@ BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Text in a page, and the optional package that it implies.
 NEEDS = {
     **{name: name for name in ("torch", "tensorflow", "pandas", "polars", "duckdb", "grain")},
+    "cramjam": "cramjam",
+    "PIL": "PIL",
     "beam": "apache_beam",
     "arrow": "pyarrow",
     "parquet": "pyarrow",
