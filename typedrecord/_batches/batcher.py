@@ -25,8 +25,10 @@ from typedrecord._models.rebuild import UnknownDefault
 Decoded = tuple[Table, list[tuple[int, DecodeError]]]
 Reject = Callable[[int, DecodeError], None]
 
-# Enough rows to spread Python's cost for each column, and few enough to stay in the cache.
-_ROWS_AT_ONCE = 2048
+# Many rows spread Python's cost for each column, and threads then pass the GIL around less often.
+# A model with many columns gets fewer, since even an absent value takes memory.
+_ROWS_AT_ONCE = 8192
+_CELLS_AT_ONCE = 1 << 20
 _WIDE_COLUMN_BYTES = 1 << 16
 
 
@@ -47,7 +49,8 @@ class Batcher:
         self._original = codec if isinstance(codec, ModelCodec) else None
         self._columns = len(schema.columns)
         self._inflates = has_compressed_arrays(schema) or self._decoder.expansion is not None
-        self.records_a_task = 1 if self._inflates else 8 * _ROWS_AT_ONCE
+        self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
+        self.records_a_task = 1 if self._inflates else 2 * self._most_at_once
         self._drop_remainder = drop_remainder
         self._pending: list[Table] = []
         self._held = self._cut = self._rejected = 0  # Counts of records.
@@ -95,7 +98,7 @@ class Batcher:
         record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
         size = self._size  # Read once, since another thread may be changing it.
         wide = self._inflates or record_bytes * size > _WIDE_COLUMN_BYTES * self._columns
-        return min(size - before % size, _ROWS_AT_ONCE) if wide else _ROWS_AT_ONCE
+        return min(size - before % size, self._most_at_once) if wide else self._most_at_once
 
     def finish(self) -> Iterator[Batch]:
         if self._pending and not self._drop_remainder:
@@ -104,7 +107,8 @@ class Batcher:
     def _add(self, table: Table, start: int, stop: int) -> Iterator[Batch]:
         while start < stop:
             end = min(stop, start + self._size - self._held)
-            self._pending.append(table.rows(start, end))
+            is_whole_batch = end - start == self._size < table.size
+            self._pending.append((table.copied_rows if is_whole_batch else table.rows)(start, end))
             self._held += end - start
             start = end
             if self._held == self._size:

@@ -204,6 +204,15 @@ def take(column: Any, rows: NDArray[np.intp]) -> Any:
     return _rows_of(column, rows, take(column.values, items), offsets)
 
 
+def copied_rows(column: Any, start: int, stop: int) -> Any:
+    """``column[start:stop]`` in memory of its own, so that it does not keep the rest alive."""
+    if not isinstance(column, Ragged):
+        return column[start:stop].copy()
+    offsets = column.offsets[start : stop + 1]
+    values = copied_rows(column.values, offsets[0], offsets[-1])
+    return _rows_of(column, slice(start, stop), values, offsets - offsets[0])
+
+
 def concatenate(parts: list[Any]) -> Any:
     """Always a copy, even of one part."""
     if not isinstance(parts[0], Ragged):

@@ -13,6 +13,7 @@ from typedrecord._batches.batch import Batch
 from typedrecord._batches.ragged import (
     Ragged,
     concatenate,
+    copied_rows,
     innermost,
     lengths_of,
     offsets_of,
@@ -59,6 +60,14 @@ class Table:
             {path: column[start:stop] for path, column in self.columns.items()},
             {path: mask[start:stop] for path, mask in self.masks.items()},
             is_view=True,
+        )
+
+    def copied_rows(self, start: int, stop: int) -> Table:
+        """What joining `rows` alone would give, in half the time."""
+        return Table(
+            stop - start,
+            {path: copied_rows(column, start, stop) for path, column in self.columns.items()},
+            {path: copied_rows(mask, start, stop) for path, mask in self.masks.items()},
         )
 
     def take(self, rows: NDArray[np.intp]) -> Table:
