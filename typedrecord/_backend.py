@@ -25,5 +25,9 @@ kernel: Any = _load()
 
 
 def backend() -> Literal["native", "python"]:
-    """Say whether the compiled kernel is in use. ``TYPEDRECORD_BACKEND=python`` turns it off."""
+    """Return "native" if the compiled kernel is in use, and otherwise "python".
+
+    The environment variable ``TYPEDRECORD_BACKEND=python`` turns the kernel off, and ``native``
+    makes its absence an error.
+    """
     return "python" if kernel is None else "native"

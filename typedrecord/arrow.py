@@ -72,11 +72,11 @@ def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> _Sc
     """Return the records of `source` as something that DuckDB, Polars and PyArrow can query.
 
     It has `__arrow_c_stream__`. Each query reads the files afresh, a piece at a time, so they need
-    not fit in memory. `source` and `options` are those of `Reader`, and records are checked as
-    batches are.
+    not fit in memory. `source`, `model` and `options` are those of `Reader`, and records are
+    checked as batches are.
 
-    Raises at once what `Reader` does. An error in the records comes during a query, as the
-    querying library's own exception with our message in it.
+    Raises at once what `Reader` does. An error in the records comes during a query, as the querying
+    library's own exception with our message in it.
     """
     return _Scan(Reader(source, model, **options))
 

@@ -43,7 +43,7 @@ __all__ = [
 
 
 def pack_int64_list(values: Iterable[SupportsIndex]) -> Feature:
-    """Make a Feature of integers. Raises EncodeError for any other value, or one beyond int64."""
+    """Make a Feature of `values`. Raises EncodeError unless each is an integer within int64."""
     items = _items(values, numbers.Integral, "an integer")
     try:
         return Feature(int64_list=Int64List(value=[to_int64(int(item)) for item in items]))
@@ -52,7 +52,10 @@ def pack_int64_list(values: Iterable[SupportsIndex]) -> Feature:
 
 
 def pack_float_list(values: Iterable[SupportsFloat]) -> Feature:
-    """Make a Feature of numbers, rounded to float32. Raises EncodeError if one overflows."""
+    """Make a Feature of `values`, which are rounded to float32.
+
+    Raises EncodeError if one is not a number, or is too large for float32.
+    """
     items = _items(values, numbers.Real, "a number")
     try:
         return Feature(float_list=FloatList(value=[to_float32(item) for item in items]))
@@ -61,7 +64,7 @@ def pack_float_list(values: Iterable[SupportsFloat]) -> Feature:
 
 
 def pack_bytes_list(values: Iterable[bytes | str]) -> Feature:
-    """Make a Feature of byte strings; text becomes UTF-8. Raises EncodeError for anything else."""
+    """Make a Feature of `values`, with text as UTF-8. Raises EncodeError unless bytes or text."""
     items = _items(values, (bytes, bytearray, memoryview, str), "bytes or text")
     try:
         encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
@@ -71,17 +74,17 @@ def pack_bytes_list(values: Iterable[bytes | str]) -> Feature:
 
 
 def unpack_int64_list(feature: Feature) -> list[int]:
-    """Return a Feature's integers. Raises DecodeError if it holds another kind."""
+    """Return the integers in `feature`. Raises DecodeError if it holds another kind."""
     return _values(feature, "int64_list")
 
 
 def unpack_float_list(feature: Feature) -> list[float]:
-    """Return a Feature's floats. Raises DecodeError if it holds another kind."""
+    """Return the floats in `feature`. Raises DecodeError if it holds another kind."""
     return _values(feature, "float_list")
 
 
 def unpack_bytes_list(feature: Feature) -> list[bytes]:
-    """Return a Feature's byte strings. Raises DecodeError if it holds another kind."""
+    """Return the byte strings in `feature`. Raises DecodeError if it holds another kind."""
     return _values(feature, "bytes_list")
 
 

@@ -15,7 +15,10 @@ _LONGEST_WORD, _LONGEST_LINE = 500, 2000
 class TypedRecordError(Exception):
     """The base of every error that typedrecord raises about data or schemas.
 
-    Attributes, each None where it does not apply:
+    `message` is the cause, and printing the error puts its place before that. Each attribute is
+    also a keyword argument, and is None where it does not apply.
+
+    Attributes:
         path: the file.
         record: the record's number in that file, from 0.
         offset: where the record's frame starts in the uncompressed stream.

@@ -35,13 +35,16 @@ else:  # Only type checkers need the default, and Python's own TypeVar has none 
 
 
 class Batch(Mapping[str, Any], Generic[T]):
-    """Records of type `T` as columns, by dotted field path. Each is an array or a `Ragged`.
+    """Records of type `T` as a mapping from dotted field paths to columns.
+
+    Each column is a NumPy array or a `Ragged`. Get a batch from `Reader.batches` or
+    `Dataset.batch`, since the constructor is private.
 
     Attributes:
-        size: the number of records.
-        present: for each optional field, a bool mask that is False where the value was None.
-            There the column holds a zero, empty text or an empty row. The column remembers
-            those gaps when it is sliced, copied or edited, so `write_batch` stores them as None.
+        size: the number of records. `len` gives the number of columns, as for any mapping.
+        present: for each optional field, a bool mask that is False where the value was None. There
+            the column holds a zero, empty text or an empty row. The column remembers those gaps
+            when it is sliced, copied or edited, so `write_batch` stores them as None.
     """
 
     __module__ = "typedrecord"
@@ -62,6 +65,7 @@ class Batch(Mapping[str, Any], Generic[T]):
         vars(self).update({"_given_out": {}} | state)  # An older pickle lacks it.
 
     def __getitem__(self, path: str) -> Any:
+        """Return the column at a dotted `path`. Raises KeyError if there is none."""
         if path not in self._columns:
             raise KeyError(f"no column {path!r}; there are {brief(list(self))}")
         if not self._masks:
@@ -99,10 +103,11 @@ class Batch(Mapping[str, Any], Generic[T]):
         return f"Batch(size={self.size}, columns={list(self)})"
 
     def column(self, field: Callable[[T], object]) -> Any:
-        """Return the column that a function names, so that type checkers can check the name.
+        """Return the column that the function `field` names, so that type checkers can check the
+        name.
 
-        ``batch.column(lambda r: r.user.age)`` is ``batch["user.age"]``, and
-        ``batch.column(lambda r: [b.xmin for b in r.boxes])`` is ``batch["boxes.xmin"]``.
+        ``batch.column(lambda r: r.user.age)`` is ``batch["user.age"]``, and ``batch.column(lambda
+        r: [b.xmin for b in r.boxes])`` is ``batch["boxes.xmin"]``.
 
         Raises KeyError if that is no column, and TypeError if the function does more than name one.
         """

@@ -18,12 +18,15 @@ Rows = slice | ArrayLike
 
 
 class Ragged:
-    """Rows of varying length: row `i` is ``values[offsets[i]:offsets[i + 1]]``.
+    """A column whose rows vary in length: row `i` is ``values[offsets[i]:offsets[i + 1]]``.
 
-    `values` is an array or another Ragged. `offsets` has one entry more than there are rows,
-    and runs from 0 to ``len(values)``; otherwise ValueError is raised.
+    Args:
+        values: the items of all the rows, as an array or another Ragged.
+        offsets: where each row starts, and then where the last one ends. So there is one more than
+            there are rows, and they rise from 0 to ``len(values)``.
 
-    An integer index gives a row. A slice, a mask or several indices give a Ragged of those rows.
+    Raises:
+        ValueError: the offsets do not fit the values.
     """
 
     __module__ = "typedrecord"
@@ -69,6 +72,10 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int | Rows) -> Any:
+        """Return the row at an integer `index`, or a Ragged for a slice, a mask or a list of them.
+
+        Raises IndexError for a row that is out of range.
+        """
         if isinstance(index, slice):
             rows = range(len(self))[index]
             if rows.step != 1 or not rows:

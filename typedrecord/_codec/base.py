@@ -17,9 +17,13 @@ UnpackFeatures = Callable[[dict[str, Any]], T]
 
 
 class Codec(Generic[T]):
-    """Turns a record into a payload and back. `codec_for` makes one from any schema.
+    """Turns a record into a payload and back. Any reader or writer takes one as its schema.
 
-    `pack` takes a record and returns bytes; `unpack` is given bytes and returns a record.
+    `codec_for` makes the codec of a model. Make your own for a layout that no model describes.
+
+    Args:
+        pack: takes a record, and returns its bytes.
+        unpack: takes bytes, and returns the record.
     """
 
     __module__ = "typedrecord"
@@ -32,7 +36,10 @@ class Codec(Generic[T]):
     def from_features(*, pack: PackFeatures[T], unpack: UnpackFeatures[T]) -> Codec[T]:
         """Make a codec from functions between a record and ``{key: Feature}``.
 
-        A `FeatureList` among the values makes the payload a SequenceExample.
+        Args:
+            pack: takes a record, and returns its features by key. A `FeatureList` among them makes
+                the payload a SequenceExample.
+            unpack: takes the features by key, and returns the record.
         """
         return Codec(pack=partial(_pack_features, pack), unpack=partial(_unpack_features, unpack))
 

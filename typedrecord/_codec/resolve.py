@@ -32,14 +32,18 @@ def codec_for(schema: type[T] | Codec[T]) -> Codec[T]: ...
 @overload
 def codec_for(schema: Schema) -> Codec[Any]: ...
 def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Codec[Any]:
-    """Return the codec for a model class, `bytes`, `dict`, a protobuf class, a Schema or a Codec.
+    """Return the `Codec` that turns a schema's records into payloads and back.
 
-    A model is a pydantic model, a dataclass, a TypedDict or a NamedTuple. `overrides` says how to
-    store parts of one that you cannot edit: it maps a type, or a field's dotted path, to the
-    annotation to store it by, or to a marker to add. The codec goes wherever a model goes.
+    Args:
+        schema: a model, `bytes`, `dict`, a protobuf class, a `Schema` or a `Codec`. A model is a
+            pydantic model, a dataclass, a TypedDict or a NamedTuple.
+        overrides: how to store parts of a model that you cannot edit. It maps a type, or a field's
+            dotted path, to the annotation to store it by, or to a marker to add. The codec goes
+            wherever a model goes.
 
-    Raises SchemaError for any other schema, for a model that could not be read back equal, and
-    for an override whose path matches no field.
+    Raises:
+        SchemaError: `schema` is anything else, the model could not be read back equal, or an
+            override's path matches no field.
     """
     if record_class(schema) is not None:
         return model_codec(schema) if overrides is None else ModelCodec(schema, overrides)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Dataset(BaseDataset[T]):
-    """The records of plain TFRecord files, by number.
+    """The records of uncompressed TFRecord files, by number.
 
     The files are indexed at once, from ``.idx`` or ``.tfindex`` files where those fit. A dataset
     pickles with its index, and threads and forked processes can share it.
@@ -95,7 +95,7 @@ class Dataset(BaseDataset[T]):
     @overload
     def __getitem__(self, index: Indices) -> list[T]: ...
     def __getitem__(self, index: SupportsIndex | Indices) -> T | list[T]:
-        """One record, or a list of them for a slice or several indices.
+        """Return the record at `index`, or a list of them for a slice or several indices.
 
         Raises IndexError, DecodeError or CorruptRecordError.
         """
@@ -125,7 +125,7 @@ class Dataset(BaseDataset[T]):
         return f"<Dataset of {len(self):,} records in {files[0].name!r}{start}{more}>"
 
     def write_index(self, *, suffix: str = ".idx") -> None:
-        """Save an index beside each file, named by adding ".idx" or ".tfindex".
+        """Save an index beside each file, named by adding `suffix`: ".idx" or ".tfindex".
 
         Raises ValueError for another suffix or a file object, and OSError if writing fails.
         """

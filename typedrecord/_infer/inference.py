@@ -40,7 +40,7 @@ def infer(
     Args:
         decode: also recognise images, serialized tensors, arrays beside their shape, ragged lists,
             and lists that make one list of models. It is slower, since every image is decoded.
-        max_records: judge by only so many. A later record may then not fit.
+        max_records: read only this many records. A later record may then not fit.
 
     The other arguments are those of `Reader`.
 

@@ -22,7 +22,8 @@ from typedrecord._schema.tree import Column
 class Schema:
     """How a model is stored, without its classes and functions. It prints as a table.
 
-    Get one from `schema_of`, `infer` or `Schema.from_json`.
+    Get one from `schema_of`, `infer` or `Schema.from_json`, since the constructor is private. A
+    reader or writer takes one in place of a model.
     """
 
     __module__ = "typedrecord"
@@ -36,8 +37,12 @@ class Schema:
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        """One for each leaf field, with its `key`, `path`, `section`, `kind`, `element`, `shape`
-        and whether it is `optional`."""
+        """A description of each leaf field.
+
+        Each has the feature's `key`, the field's dotted `path`, the `section` ("context" or
+        "steps"), the `kind` ("int64", "float" or "bytes"), the name of its `element`, its `shape`,
+        and whether it is `optional`. Its other attributes are private.
+        """
         return self._layout.columns
 
     def to_json(self) -> str:
@@ -46,7 +51,10 @@ class Schema:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Schema:
-        """Read what `to_json` wrote. Raises SchemaError if it is damaged or from a later format."""
+        """Return the schema in `text`, which `to_json` wrote.
+
+        Raises SchemaError if it is damaged, or is in a later version of the format.
+        """
         schema = cls(*serial.from_json(text))
         rebuild.check(schema._root, schema._closed)
         return schema

@@ -32,19 +32,21 @@ class Reader(BaseReader[T]):
 
     Args:
         source: a path, glob, directory or URL, a binary file object, or a list of these.
-        schema: a pydantic model, `bytes`, `dict`, a protobuf class, a `Schema`, a `Codec`, or a
-            function from ``{key: Feature}`` to a record.
+        schema: a model, `bytes`, `dict`, a protobuf class, a `Schema`, a `Codec`, or a function
+            from ``{key: Feature}`` to a record.
         compression: "auto" (by content), "gzip", "zlib" or None.
         check_integrity: whether to verify each payload's checksum.
-        check_schema: whether to hold a model to the writer's schema, where a manifest names one.
+        check_schema: whether to compare a model with the writer's schema, where a manifest names
+            one.
         on_invalid: for a record that does not fit the schema: "raise", "skip", or a function that
             is given the error, after which reading goes on.
         on_corrupt: the same, for damaged bytes and for shards that contradict their manifest.
-        shard: ``(index, count)``, to read one of `count` disjoint parts.
+        shard: ``(index, count)``, to read one of `count` shares, which together hold every record
+            once.
         max_record_bytes: a larger record counts as damage, and one whose arrays would take more
             once decoded is invalid.
         storage_options: passed to fsspec for URLs.
-        threads: above 1, so many threads read ahead, inflate, verify, and decode batches and
+        threads: if above 1, this many threads read ahead, inflate, verify, and decode batches and
             images. The order, the results and the errors are the same.
 
     Raises:
@@ -113,9 +115,17 @@ class Reader(BaseReader[T]):
         return self._read(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch[T]]:
-        """Iterate over columns of `size` records, across files. Python validators do not run.
+        """Iterate over the records as batches of columns. Python validators do not run.
 
-        Raises SchemaError unless the schema is a model, and ValueError if `size` is below 1.
+        Args:
+            size: the number of records in a batch. Batches run across files, so only the last can
+                be short.
+            drop_remainder: leave out the last batch if it is short.
+
+        Raises:
+            SchemaError: the schema is not a model.
+            ValueError: `size` is below 1.
+            DecodeError, CorruptRecordError: while iterating, as for records.
         """
         return self._batches(Batcher(self._codec, size, drop_remainder))
 

@@ -21,7 +21,7 @@ class EncodedImage(bytes):
     A field of this type takes any such bytes. Only the header is read, so an image can be checked
     and copied without loss, and without Pillow. A `Shape` on the field holds `shape` to it.
 
-    Raises ValueError if the bytes do not start as an image does.
+    Raises ValueError if the bytes in `data` do not start as an image does.
     """
 
     __module__ = "typedrecord"

@@ -41,9 +41,14 @@ def _check_key(key: object) -> None:
 
 @dataclass(frozen=True)
 class Key(Marker):
-    """The field's feature key, or for a nested model the prefix of its keys.
+    """A marker that gives the key under which a field is stored, in place of its name.
 
-    Raises SchemaError if `name` is not text.
+    Args:
+        name: the key. For a nested model it is the prefix of its fields' keys, and ``""`` adds
+            none.
+
+    Raises:
+        SchemaError: `name` is not text.
     """
 
     name: str
@@ -54,14 +59,17 @@ class Key(Marker):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Shape(ArrayMarker):
-    """The dimensions of an array or an `EncodedImage`, with None for one that varies.
+    """A marker that gives the dimensions of an array or an `EncodedImage`.
 
-    A name, as in ``Shape("height", "width", 3)``, is that of an `int` field of the same model or of
-    one around it. That field gives the dimension, so no shape is stored, and it must agree with the
-    array when the record is written.
+    Args:
+        *dims: the length of each axis, or None for one that varies. A name, as in ``Shape("height",
+            "width", 3)``, is that of an `int` field of the same model or of one around it. That
+            field gives the length, so no shape is stored, and it must agree with the array when the
+            record is written.
+        key: store the shape under this key, and the values under the field's own.
 
-    With `key`, the shape is stored under that key and the values under the field's own.
-    Raises SchemaError unless each dimension is None, a positive integer or a field's name.
+    Raises:
+        SchemaError: a dimension is not None, a positive integer or a field's name.
     """
 
     dims: tuple[int | str | None, ...]
@@ -127,7 +135,10 @@ def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
 
 @lru_cache(maxsize=64)  # A dataset's images mostly have the same header.
 def check_image_shape(header: ImageHeader, declared: Dims) -> None:
-    """Two axes suit a grey image, and one whose pixels are indices into a palette."""
+    """Raise ValueError unless an image with this header has the declared shape.
+
+    A shape of two axes fits a grey image, or one whose pixels are indices into a palette.
+    """
     is_flat = len(declared) == 2 and (header.channels == 1 or header.has_palette)
     check_shape(header[1:3] if is_flat else header[1:4], declared)
 
@@ -145,14 +156,21 @@ def check_shape(found: tuple[int, ...], declared: Dims) -> None:
 
 @dataclass(frozen=True)
 class Steps(Marker):
-    """Store a list or array as a FeatureList, which makes the record a SequenceExample."""
+    """A marker that stores a list or an array as a feature list, with a step for each item.
+
+    A record that has such a field is a SequenceExample, and its other fields are the context.
+    """
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Raw(ArrayMarker):
-    """Store an array as one little-endian, row-major buffer, or as that buffer's zlib stream.
+    """A marker that stores an array as one little-endian, row-major buffer.
 
-    Raises SchemaError for any other `compression`.
+    Args:
+        compression: "zlib" to store the buffer as one zlib stream.
+
+    Raises:
+        SchemaError: `compression` is neither "zlib" nor None.
     """
 
     compression: Literal["zlib"] | None = None
@@ -167,7 +185,7 @@ class Raw(ArrayMarker):
 
 @dataclass(frozen=True)
 class SerializedTensor(ArrayMarker):
-    """Store an array as `tf.io.serialize_tensor` does."""
+    """A marker that stores an array, with its dtype and shape, as `tf.io.serialize_tensor` does."""
 
 
 OTHER_COLOUR_MODES = ("RGBa", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")  # In Pillow.
@@ -175,10 +193,15 @@ OTHER_COLOUR_MODES = ("RGBa", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")  # In Pillo
 
 @dataclass(frozen=True)
 class Image(ArrayMarker):
-    """Store an array as a PNG, or as a JPEG, which is lossy. Needs Pillow.
+    """A marker that stores an array of pixels as an image file. It needs the `image` extra.
 
     Reading takes PNG, JPEG, WebP, BMP and GIF, and converts to the channels in the field's `Shape`.
-    Raises SchemaError for any other format.
+
+    Args:
+        format: what to write: "png", or "jpeg", which is lossy.
+
+    Raises:
+        SchemaError: `format` is anything else.
     """
 
     format: Literal["png", "jpeg"] = "png"
@@ -205,7 +228,16 @@ def _check_colours(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Via(Marker):
-    """Store a field as `wire_type`: `pack` converts to that type and `unpack` converts back."""
+    """A marker that stores a field of any type by converting it to one that can be stored.
+
+    A writer refuses a value that does not come back equal from the two functions. An exception from
+    either of them becomes an `EncodeError` or a `DecodeError` that names the field.
+
+    Args:
+        wire_type: the annotation of what is stored, such as `int` or ``list[str]``.
+        pack: converts the field's value to `wire_type`.
+        unpack: converts it back.
+    """
 
     wire_type: Any
     _: KW_ONLY
@@ -237,7 +269,10 @@ class Via(Marker):
 
 @dataclass(frozen=True)
 class AsJson(Marker):
-    """Store a field as pydantic's JSON in one bytes value. Works for recursive models too."""
+    """A marker that stores a whole field as pydantic's JSON, in one bytes value.
+
+    A writer refuses a value that would come back from its JSON as another.
+    """
 
 
 CHECKS = (Shape._validate, _check_colours)  # The validators that this module gives to pydantic.

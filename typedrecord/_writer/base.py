@@ -101,11 +101,14 @@ class BaseWriter(Generic[T]):
                 raise
 
     def write_sample(self, sample: T) -> None:
-        """The same as `write`, for code written around pack and unpack functions."""
+        """Write `sample` as `write` does, for code that is built around pack functions."""
         self.write(sample)
 
     def write_many(self, records: Iterable[T]) -> None:
-        """Write each record in turn. Raises as `write` does; the earlier ones stay written."""
+        """Write each of `records` in turn.
+
+        Raises as `write` does, and the records before the one that failed stay written.
+        """
         for record in records:
             self.write(record)
 

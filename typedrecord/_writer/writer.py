@@ -41,20 +41,22 @@ class Writer(BaseWriter[T]):
     Args:
         destination: a path or URL, whose folders are created, or a binary file object, which the
             caller closes.
-        schema: a pydantic model, `bytes`, `dict`, a protobuf class, a `Schema`, a `Codec`, or a
-            function from a record to ``{key: Feature}``.
+        schema: a model, `bytes`, `dict`, a protobuf class, a `Schema`, a `Codec`, or a function
+            from a record to ``{key: Feature}``.
         compression: "auto" (by the path's suffix), "gzip", "zlib" or None.
         compression_level: from 0 to 9.
-        mode: "replace" publishes the file on closing, and not if the ``with`` block raises.
-            "live" writes in place, readable after each `flush`. "append" adds to a plain file.
+        mode: "replace" publishes the file on closing, and not if the ``with`` block raises. "live"
+            writes in place, readable after each `flush`. "append" adds to an uncompressed file.
         fsync: whether flushing and closing wait for the disk.
-        max_record_bytes: a larger record is refused, as is one whose arrays take more decoded.
+        max_record_bytes: a larger record is refused, as is one whose arrays would take more once
+            decoded.
         storage_options: passed to fsspec for URLs.
 
     Raises:
         SchemaError: `schema` cannot be stored.
         ValueError: an option is wrong, or the file to append to is compressed.
-        CorruptRecordError: the file to append to has a torn tail or a damaged header.
+        CorruptRecordError: the file to append to ends in the middle of a record, or has a damaged
+            header.
         OSError: the file cannot be created.
     """
 

@@ -82,7 +82,7 @@ class Dataset(BaseDataset[T]):
     @overload
     async def get(self, index: Indices) -> list[T]: ...
     async def get(self, index: SupportsIndex | Indices) -> T | list[T]:
-        """One record, or a list of them for a slice or several indices.
+        """Return the record at `index`, or a list of them for a slice or several indices.
 
         Raises IndexError, DecodeError or CorruptRecordError.
         """

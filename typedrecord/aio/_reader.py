@@ -105,7 +105,10 @@ class Reader(BaseReader[T]):
         return self._lasting_pass() if self._inbox else self._record_pass()
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> AsyncIterator[Batch[T]]:
-        """Iterate over columns of `size` records. Raises as `typedrecord.Reader.batches` does."""
+        """Iterate over batches. The arguments are those of `typedrecord.Reader.batches`.
+
+        Raises as that does.
+        """
         batcher = Batcher(self._codec, size, drop_remainder)
         return self._begin(partial(batch_groups, batcher), batcher)
 

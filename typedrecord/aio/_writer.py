@@ -100,11 +100,14 @@ class Writer(Generic[T]):
             self._gather(self._packer.pack(record, self._name, self._records))
 
     async def write_sample(self, sample: T) -> None:
-        """The same as `write`, for code written around pack and unpack functions."""
+        """Write `sample` as `write` does, for code that is built around pack functions."""
         await self.write(sample)
 
     async def write_many(self, records: Iterable[T] | AsyncIterable[T]) -> None:
-        """Write each record in turn. Raises as `write` does; the earlier ones stay written."""
+        """Write each of `records` in turn.
+
+        Raises as `write` does, and the records before the one that failed stay written.
+        """
         if isinstance(records, AsyncIterable):
             async for record in records:
                 await self.write(record)
@@ -113,7 +116,7 @@ class Writer(Generic[T]):
                 await self.write(record)
 
     async def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
-        """Write columns as records. Raises as `typedrecord.Writer.write_batch` does."""
+        """Write the columns of `batch`. Raises as `typedrecord.Writer.write_batch` does."""
         async with self._turn:
             payloads = await asyncio.to_thread(self._packer.pack_batch, batch, self._name)
             await self._make_room()

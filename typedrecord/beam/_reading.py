@@ -37,7 +37,7 @@ class ReadRecords(beam.PTransform[Any, Any]):
         schema: as for `Reader`.
         dead_letter: a transform that is given ``(payload, DecodeError)`` for each record that does
             not fit the schema. Without it such a record fails the pipeline.
-        split_bytes: a larger plain file is read in pieces of about this size.
+        split_bytes: a larger uncompressed file is read in pieces of about this size.
 
     The other options are those of `Reader`.
 
@@ -82,7 +82,9 @@ class ReadRecords(beam.PTransform[Any, Any]):
         )
 
     def expand(self, start: Any) -> Any:
-        """Add the reading steps to the pipeline; Beam calls this. Raises as the class says."""
+        """Add the reading steps to the pipeline at `start`; Beam calls this. Raises as the class
+        says.
+        """
         pieces = (
             start
             | "Files" >> beam.Create(self._files())

@@ -75,7 +75,9 @@ class WriteRecords(beam.PTransform[Any, Any]):
         self._level = compression_level
 
     def expand(self, records: Any) -> Any:
-        """Add the writing steps to the pipeline; Beam calls this. Raises as the class says."""
+        """Add the steps that write `records` to the pipeline; Beam calls this. Raises as the class
+        says.
+        """
         if not records.is_bounded:
             raise ValueError("WriteRecords needs a bounded input: a manifest lists a finished set")
         schema = manifest_schema(self._packer.codec)

@@ -39,8 +39,8 @@ class TFRecordOptions:
     """The arguments of `tf.io.TFRecordOptions`.
 
     `compression_type` and `compression_level` apply, and `window_bits` chooses between zlib and
-    gzip as it does in TensorFlow. The others only tune the compressor, and have no effect here.
-    Raises ValueError for an unknown `compression_type`.
+    gzip as it does in TensorFlow. The other arguments only tune the compressor, and have no effect
+    here. Raises ValueError for an unknown `compression_type`.
     """
 
     compression_type: str | int | TFRecordOptions | None = None
@@ -85,10 +85,10 @@ def _compression(options: TFRecordOptions) -> str:
 
 
 class TFRecordWriter:
-    """Writes raw records in place, as `tf.io.TFRecordWriter` does.
+    """Writes payloads straight to `path`, as `tf.io.TFRecordWriter` does.
 
-    Only `options` decides on compression; the file's suffix does not.
-    Raises ValueError for a wrong option, and OSError if the file cannot be created.
+    Only `options` decides on compression; the file's suffix does not. Raises ValueError for a wrong
+    option, and OSError if the file cannot be created.
     """
 
     __module__ = "typedrecord.compat"
@@ -135,7 +135,9 @@ class TFRecordWriter:
 def tf_record_iterator(
     path: AnyPath, options: str | int | TFRecordOptions | None = None
 ) -> Iterator[bytes]:
-    """Iterate over a file's raw records. Without `options`, compression is told by content.
+    """Iterate over the payloads of the file at `path`.
+
+    `options` gives the compression, and without it that is found from the content.
 
     Raises FileNotFoundError or ValueError at once, and CorruptRecordError while iterating.
     """

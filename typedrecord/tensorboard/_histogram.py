@@ -46,7 +46,7 @@ class Histogram:
         self.sum_squares = 0.0
 
     def add(self, values: ArrayLike) -> None:
-        """Count a number, or an array or tensor of any shape.
+        """Count `values`: a number, or an array or tensor of any shape.
 
         Raises ValueError, and counts nothing, if any value is not a finite number.
         """

@@ -45,8 +45,8 @@ class WriterMethods(ABC, Generic[Done]):
     ) -> Self:
         """Write to ``{prefix}.out.tfevents.{seconds}.{host}.{pid}.{n}{suffix}``.
 
-        A prefix that ends in a slash is a log directory. Raises ValueError if the suffix has a
-        slash, and otherwise as the constructor does.
+        A prefix that ends in a slash is a log directory. `storage_options` are passed to fsspec for
+        a URL. Raises ValueError if the suffix has a slash, and otherwise as the constructor does.
         """
         if os.path.basename(suffix) != suffix:
             raise ValueError(f"suffix is {suffix!r}; it cannot name a folder")
@@ -84,7 +84,7 @@ class WriterMethods(ABC, Generic[Done]):
         step: SupportsIndex,
         wall_time: float | None = None,
     ) -> Done:
-        """Write the distribution of an array or tensor of any shape, or a `Histogram`.
+        """Write the distribution of `values`: an array or tensor of any shape, or a `Histogram`.
 
         Raises EncodeError if any value is not a finite number.
         """
@@ -121,7 +121,7 @@ class WriterMethods(ABC, Generic[Done]):
     ) -> Done:
         """Write a batch or list of images under one tag. Each is as for `write_image`.
 
-        Raises EncodeError if any of them is refused.
+        `channels` applies to each image. Raises EncodeError if any of them is refused.
         """
         build = partial(_build, summaries.add_images, tag, step, wall_time, images, channels)
         return self._write(build)
@@ -138,8 +138,9 @@ class WriterMethods(ABC, Generic[Done]):
     ) -> Done:
         """Write floats from -1 to 1, or int16 samples, as a 16-bit WAV.
 
-        With two axes, `channels` is "first" or "last"; by default it is the shorter one.
-        Raises EncodeError for any other shape or dtype, or a value out of range.
+        `sample_rate` is the number of samples in a second. With two axes, `channels` is "first" or
+        "last"; by default it is the shorter one. Raises EncodeError for any other shape or dtype,
+        or a value out of range.
         """
         add = summaries.add_audio
         return self._write(
@@ -171,19 +172,19 @@ class WriterMethods(ABC, Generic[Done]):
         wall_time: float | None = None,
         prefix: str = "",
     ) -> Done:
-        """Write each field of a pydantic model under its own tag, as one event.
+        """Write each field of `record`, a pydantic model, under its own tag, as one event.
 
         The tag is the field's `Key`, alias or name, joined with "/" to `prefix` and to the tags of
         enclosing models and dicts. A number is a scalar and a str is text. A `Histogram`, an array
-        or a list of numbers is a histogram. Bytes, or an array marked `Image`, is an image.
-        None is left out.
+        or a list of numbers is a histogram. Bytes, or an array marked `Image`, is an image. None is
+        left out.
 
         Raises EncodeError if any field is refused, or if two have the same tag.
         """
         return self._write(partial(_build, add_metrics, prefix, step, wall_time, record))
 
     def write_event(self, event: Message) -> Done:
-        """Write an `Event` as it is, whether ours, TensorFlow's or TensorBoard's.
+        """Write `event` as it is, whether its class is our `Event`, TensorFlow's or TensorBoard's.
 
         Raises EncodeError for anything else.
         """

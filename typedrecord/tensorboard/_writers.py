@@ -15,9 +15,11 @@ class EventWriter(WriterMethods[None]):
     """Writes a new event file for TensorBoard. Threads can share a writer.
 
     Events reach the file within about a second, and when the program exits. Each write takes a
-    `step` and a `wall_time`, in seconds since the epoch, whose default is now. A value that is
-    refused raises EncodeError, writes nothing, and leaves the writer usable. An upload that fails
-    loses nothing: its events are sent with the next one, and only `flush` and `close` raise.
+    `tag`, which is the name that TensorBoard shows, and a `step`, which is the value's place on the
+    horizontal axis. Its `wall_time` is in seconds since the epoch, and is by default the present. A
+    value that is refused raises EncodeError, writes nothing, and leaves the writer usable. An
+    upload that fails loses nothing: its events are sent with the next one, and only `flush` and
+    `close` raise.
 
     Args:
         logdir: a folder's path or URL, created if need be, or a binary file object, which the

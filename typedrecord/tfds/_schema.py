@@ -46,8 +46,9 @@ def schema(
 def labels(folder: PathLike, *, storage_options: StorageOptions = None) -> dict[str, list[str]]:
     """Return the class names of each label in a TFDS folder, by the field's dotted path.
 
-    A label that has only a count of classes is left out. Raises as `schema` does, and SchemaError
-    if a file of names does not have one for each class.
+    `folder` and `storage_options` are as for `schema`. A label that has only a count of classes is
+    left out. Raises as `schema` does, and SchemaError if a file of names does not have one for each
+    class.
     """
     return labels_of_folder(Folder.at(folder, storage_options))
 
