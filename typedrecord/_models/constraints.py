@@ -18,10 +18,11 @@ _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBO
 
 
 def declared_in(metadata: Iterable[Any], all_hold: bool = False) -> dict[str, Any]:
-    """The constraints among an annotation's metadata.
+    """Return the constraints among an annotation's metadata, by name.
 
-    As in pydantic, a later one replaces an earlier, except behind a validator, where both hold.
-    Schemas count only the validator of a sized number, and `all_hold` counts the user's too.
+    In pydantic a later constraint replaces an earlier one of its name, unless a validator stands
+    between them, in which case both hold. By default only a sized number's own validator counts as
+    one here. With `all_hold`, the user's validators count too.
     """
     found: dict[str, Any] = {}
     stacked = False
@@ -82,5 +83,5 @@ def _plain(element: Element, name: str, value: Any) -> Any:
 
 
 def holder_of(arguments: Mapping[str, Any]) -> Any:
-    """What takes these arguments in pydantic: `Field` lacks those that change text."""
+    """Return `Field` for these arguments, or `StringConstraints` if any of them changes text."""
     return Field if arguments.keys().isdisjoint(TEXT_CHANGES) else StringConstraints

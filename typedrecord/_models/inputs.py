@@ -26,7 +26,10 @@ class Inputs:
         return name if alias is None else alias
 
     def place_of(self, name: str) -> _Place:
-        """Raises Unstorable if the field would also find another field's value."""
+        """Return where in its input the class looks for a field, as a path of keys and indices.
+
+        Raises Unstorable if the field would also find another field's value.
+        """
         places = self._places[name]
         for place in places if places != [(name,)] else ():
             for other in self._starting_with.get(place[0], ()):
@@ -46,7 +49,7 @@ class Inputs:
         return alias, validation_alias or alias
 
     def _places_of(self, name: str) -> list[_Place]:
-        """In the order in which they are tried."""
+        """Return every place where the class looks for a field, in the order that it tries them."""
         alias, config = self._aliases(name)[1], self._declared.config
         if alias is None or config.get("validate_by_alias") is False:
             return [(name,)]

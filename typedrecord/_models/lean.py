@@ -1,4 +1,4 @@
-"""A reader's validator, without the checks that reading has already made.
+"""Builds a faster validator for readers, without the checks that reading has already made.
 
 `Float32`, `Int64` and `Array` each give pydantic a Python function to call for every value, and a
 bound behind such a function needs one more. A value that comes from the wire has its type, dtype
@@ -16,7 +16,7 @@ from typedrecord._models.demands import is_ours, limit_of, nodes_in
 from typedrecord._types.aliases import is_array_schema
 from typedrecord._types.elements.base import BOUNDS
 
-# The nodes that hand on to their children just what they were given.
+# The nodes of a core schema that pass their input on unchanged, and where their children are.
 _CHILDREN = {
     **dict.fromkeys(("model", "dataclass", "nullable", "default", "function-after"), ("schema",)),
     **dict.fromkeys(("model-field", "dataclass-field", "typed-dict-field"), ("schema",)),
@@ -28,16 +28,19 @@ _CHILDREN = {
 
 
 def lean_validator(schema: Any) -> SchemaValidator | None:
-    """None if there is nothing to leave out. Each value must come straight from the wire."""
+    """Return a validator for values that come straight from the wire.
+
+    Returns None if nothing can be left out of the core schema, or if this pydantic cannot do it.
+    """
     definitions = {each["ref"]: each for each in schema.get("definitions", ())}
     root = schema["schema"] if definitions else schema
     lean = _lean(root, definitions, ())
     validates_defaults = any(n.get("config", {}).get("validate_default") for n in nodes_in(schema))
     if lean is root or validates_defaults:
         return None
-    try:  # Otherwise pydantic would use each class's own validator.
+    try:  # The last argument stops pydantic from using each class's own full validator.
         return SchemaValidator(schema | {"schema": lean} if definitions else lean, None, False)
-    except TypeError:  # An older pydantic always does.
+    except TypeError:  # An older pydantic has no such argument.
         return None
 
 
@@ -51,7 +54,7 @@ def calls_the_user(schema: Any) -> bool:
 
 
 def _lean(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...]) -> Any:
-    """The same object if nothing in it changes."""
+    """Return a core schema without our own checks, or the very same object if it has none."""
     if isinstance(schema, list) or not isinstance(schema.get("type"), str):
         items = list(schema.values()) if isinstance(schema, dict) else schema
         lean = [_lean(item, definitions, within) for item in items]

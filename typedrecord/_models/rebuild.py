@@ -62,14 +62,18 @@ def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel
         "__recipe__": (node, closed, parse_json),
         "model_config": config | KEEPS_NAN,
     }
-    with warnings.catch_warnings():  # Of names that shadow BaseModel's: the first model was told.
+    # Pydantic warns of field names that shadow BaseModel's, and it already did for the original.
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         model: type[BaseModel] = _RebuiltMeta(node.name, (BaseModel,), namespace)
     return model
 
 
 def check(root: nodes.Struct, closed: bool) -> None:
-    """Raise SchemaError unless some model has this schema. That rules out every kind of damage."""
+    """Raise SchemaError unless a model that is built from this schema gives the schema back.
+
+    That one test covers every way in which a schema's JSON could be damaged.
+    """
     try:
         model_for(root, closed)
         walk = Walk(model_for(root, closed, parse_json=False))
@@ -144,7 +148,7 @@ def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
 
 
 def _is_hashed(node: nodes.Many | nodes.Fixed) -> bool:
-    """JSON stays text in a set, as in a dict's key: parsed, it may be a list, which has no hash."""
+    """Whether the items must be hashable. JSON stays text there, since parsed it may be a list."""
     return isinstance(node, nodes.Many) and node.container in ("set", "frozenset")
 
 
@@ -165,7 +169,10 @@ def _array(
 
 
 def _as_pattern(pattern: str) -> str | re.Pattern[str]:
-    """Compiled, which selects Python's engine, if it uses what pydantic's own lacks."""
+    """Return the pattern as text if pydantic's own engine can run it, and otherwise compiled.
+
+    Pydantic runs a compiled pattern on Python's engine, which has more features.
+    """
     try:
         pydantic.TypeAdapter(_annotate(str, {"pattern": pattern}))
     except pydantic_core.SchemaError:

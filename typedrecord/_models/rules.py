@@ -1,8 +1,8 @@
-"""What a model asks of a value beyond what its schema can say.
+"""Finds what a model asks of a value beyond what its schema can say.
 
-Batches check by the schema's constraints. That is right only where those are all that pydantic
-would check, so this module lists what is known to be so. Anything else, such as `UUID4` or another
-package's marker, gives the value a `Rule`, which sends it through pydantic.
+Batches check values against the schema's constraints, which is enough only if pydantic would check
+nothing else. This module lists the markers and settings for which that is known. Any other, such as
+`UUID4` or another package's marker, gives the value a `Rule`, which sends it through pydantic.
 """
 
 from __future__ import annotations
@@ -109,7 +109,8 @@ def schema_says_all(element: Element, parts: Unwrapped, config: Mapping[str, Any
 
 def own_check(parts: Unwrapped, config: Mapping[str, Any]) -> Callable[[Any], Any]:
     """Pydantic's validation of a scalar, with the Python validators left out."""
-    # Each leaves a stand-in, since a constraint behind a validator is applied differently.
+    # A validator that does nothing takes the place of each, because pydantic applies a constraint
+    # differently when it comes after a validator.
     metadata = [
         pydantic.AfterValidator(_unchanged) if isinstance(item, PYTHON_VALIDATORS) else item
         for item in parts.metadata

@@ -42,7 +42,10 @@ def problems(new: Layout, old: Layout, closed: bool) -> list[str]:
 
 
 class _Comparison:
-    """A column's *sources* are the old columns that wrote what it will read."""
+    """Compares each column of a new schema with the old schema.
+
+    A column's *sources* are the old columns that wrote the features which it will read.
+    """
 
     def __init__(self, new: Features, old: Features) -> None:
         self._new, self._old = new, old
@@ -86,7 +89,7 @@ class _Comparison:
         return False
 
     def _clashes(self, column: Column) -> list[Column]:
-        """Old columns that hold this one's features in another form."""
+        """Return the old columns that wrote any of this column's features in another form."""
         features = self._new.of(column)
         return [
             other
@@ -100,6 +103,7 @@ class _Comparison:
         return any(self._new.of(column) == features for column in self._new.users(features[0]))
 
     def _as_added(self, column: Column) -> Iterator[str]:
+        """Report on a column that has no source, because it is new or is stored differently."""
         namesakes = [other for other in self._namesakes(column) if not self._is_read(other)]
         for other in (*namesakes, *self._clashes(column)):
             if other.section != column.section:
@@ -132,7 +136,10 @@ class _Comparison:
             yield from self._witnesses(column, source)
 
     def _witnesses(self, column: Column, source: Column) -> Iterator[str]:
-        """Only `_present` tells None from a model whose fields are all None."""
+        """Report if an optional model loses or gains its `_present` key.
+
+        Without that key, a model whose fields are all None looks the same as no model.
+        """
         now, was = _witnessed(self._new, column), _witnessed(self._old, source)
         added = (now[feature] for feature in now.keys() - was.keys())
         if was.keys() - now.keys() or not all(map(self._left_a_trace, added)):
@@ -162,7 +169,7 @@ class _Comparison:
             yield from tighter(None, level.node.constraints, before.node.constraints)
 
     def _absences(self, column: Column, source: Column) -> Iterator[str]:
-        """Wherever the old schema could leave the value out, the new one must read that alike."""
+        """Report each way of leaving a value out that the new schema would read differently."""
         for depth, before in enumerate(source.levels):
             if not isinstance(before, Optional | Member) or before.ragged is not None:
                 continue
@@ -192,7 +199,10 @@ def _witnessed(features: Features, column: Column) -> dict[Feature, Optional]:
 
 
 def _is_marked(before: Level, level: Optional) -> bool:
-    """A feature list has no mark of its own: its model's context features carry it."""
+    """Whether the old schema already wrote this optional model's None down.
+
+    A feature list cannot be marked as None itself, so the model's context features carry the mark.
+    """
     return isinstance(before, Optional) and before.marks_none and before.path == level.path
 
 
@@ -207,7 +217,7 @@ def _in_steps(column: Column, depth: int) -> bool:
 
 
 def _stored(column: Column) -> list[Level]:
-    """The levels that leave a trace on the wire, other than a missing feature."""
+    """Return the column's lists, and its other levels that store row lengths of their own."""
     return [
         level
         for level in column.levels
@@ -217,6 +227,7 @@ def _stored(column: Column) -> list[Level]:
 
 
 def _form(column: Column) -> tuple[object, ...]:
+    """Return a value that is equal for two columns if they store their values in the same way."""
     if isinstance(node := column.leaf, nodes.Tensor):
         meaning, encoding = node.dtype, node.encoding if node.stored_as.in_bytes else None
     else:

@@ -37,6 +37,8 @@ class _Model(NamedTuple):
 
 @dataclass(frozen=True)
 class _Place:
+    """Where a node stands in the tree that is being built."""
+
     path: str = ""
     key: str = ""
     prefix: str = ""  # The key of the enclosing model.
@@ -47,7 +49,7 @@ class _Place:
     models: tuple[_Model, ...] = ()  # Those around it, from the outermost in.
 
     def past(self, level: Level) -> _Place:
-        """Beyond a level, which uses up a row-lengths feature if it is inside a list."""
+        """Return the place inside a level. Within a list, the level takes the next row lengths."""
         ragged = None if self.ragged is None else self.ragged + 1
         return replace(self, levels=(*self.levels, level), ragged=ragged)
 
@@ -69,10 +71,13 @@ class _Place:
 
 
 class Layout:
-    """`root` is the tree, and `columns` its leaves. The fields at `size_paths` name dimensions.
+    """A schema laid out as features. `root` is the tree, and `columns` are its leaves.
 
-    If the members of a union share a field but declare it differently, its part has no
-    constraints, and `uneven` is set: only a member's own part says what is valid.
+    `size_paths` are the paths of the fields that give an array's dimensions.
+
+    The members of a union may share a field, but give it different constraints or defaults. The
+    shared part then leaves those out, and `uneven` is True: a reader must look at each member's own
+    part to know what is valid.
     """
 
     def __init__(self, root: nodes.Struct, problems: Problems) -> None:
@@ -123,7 +128,8 @@ class Layout:
     def _child(
         self, field: nodes.Field, name: str, place: _Place, member: Member | None = None
     ) -> Child:
-        # If all of a model's keys can be missing at once, that must not be read as its default.
+        # A model whose fields are all None would store no keys, and a reader would then take the
+        # field's default. If that default is something else, those Nones must be written down.
         hides = not _always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
@@ -194,7 +200,11 @@ class Layout:
         return part
 
     def _gaps(self, slots: range, place: _Place, marked: bool) -> tuple[Absent, ...]:
-        """A step cannot lack its Feature, and a whole feature list cannot lack a kind."""
+        """Return what to store in each slot for None: a missing key, or a Feature with no kind.
+
+        A step always has a Feature, so it must be one with no kind. A whole feature list has no
+        kind to leave out, so it must be missing.
+        """
         blanks = (place.steps or (marked and not self.slots[slot].steps) for slot in slots)
         return tuple(NO_KIND if blank else MISSING for blank in blanks)
 
@@ -260,7 +270,10 @@ class Layout:
         return Strand(values, claimed, width, bare=slot.form == "one")
 
     def _claim(self, slot: Slot, place: _Place) -> int:
-        """The slot's index. Members of a union that share a field each claim its slots."""
+        """Return the slot's index, and refuse it if another field has its key.
+
+        The members of a union that share a field have one path, so each may claim the same slots.
+        """
         if any("\ud800" <= character <= "\udfff" for character in slot.key):
             raise Unstorable("its key is not valid Unicode", "remove the lone surrogate")
         index, owner = self._owners.setdefault(
@@ -277,8 +290,11 @@ class Layout:
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
 
     def _watch_other_keys(self, column: Column) -> None:
-        """A file may have one feature where the field has several, or have it in the record's
-        other half. Neither is an absent field."""
+        """Note the other keys under which a file might hold this column, so that readers can tell.
+
+        A file may have one flat feature where the field takes several, or have it in the other
+        section of the record. Neither should pass for a field that is simply absent.
+        """
         slot = self.slots[column.slots[0]]
         if (column.key, slot.steps) not in self._owners:
             slot = slot._replace(plain_key=column.key)
@@ -319,8 +335,11 @@ def _join(separator: str, *parts: str) -> str:
 
 
 def _optionals_in(node: nodes.Node) -> int:
-    """Those of `list[X | None] | None` share a path. The innermost's mask takes it, and each one
-    further out adds a question mark."""
+    """Count the optionals inside a node that have the same path, as in `list[X | None] | None`.
+
+    Each needs a name for its mask. The innermost takes the path, and each one further out adds a
+    question mark.
+    """
     if isinstance(node, nodes.Many | nodes.Maybe):
         return isinstance(node, nodes.Maybe) + _optionals_in(node.item)
     return 0
@@ -338,7 +357,11 @@ def _has_value(plain: Any) -> bool:
 
 
 def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
-    """Members share a field that they store alike. Otherwise its name starts with the member's."""
+    """Return the name in the tree of each field of a union's members.
+
+    Members that store a field in the same way share it under its own name. Otherwise each name
+    starts with its member's, as in `Cat.size`.
+    """
     owners = [member.name for member in union.members]
     if len(set(owners)) < len(owners):
         owners = [f"{name}{index}" for index, name in enumerate(owners)]
@@ -354,7 +377,7 @@ def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
 
 
 def _shared(fields: list[nodes.Field]) -> nodes.Field:
-    """What the members that share a field agree on."""
+    """Return the field that several members share, without what they declare differently."""
     shared = fields[0]
     if any(field.type != shared.type for field in fields):
         shared = replace(shared, type=_bare(shared.type))
@@ -370,7 +393,7 @@ def _bare_field(field: nodes.Field) -> tuple[object, ...]:
 
 
 def _bare(node: Any) -> Any:
-    """A node without what makes no difference to its features."""
+    """Return the node without its constraints and choices, which do not change its features."""
     match node:
         case nodes.Scalar():
             return nodes.Scalar(node.element)

@@ -1,4 +1,4 @@
-"""Pickles name this module. The code is in `_types.markers`."""
+"""Keeps a module name that stored pickles refer to. The code is in `_types.markers`."""
 
 from typedrecord._types.markers import AsJson, Image, Key, Raw, SerializedTensor, Shape, Steps, Via
 

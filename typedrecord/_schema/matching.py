@@ -13,7 +13,10 @@ Feature = tuple[str, bool]
 
 
 class Features:
-    """An index of a layout's features. Its columns are the members' own, where a union has any."""
+    """An index between a layout's features and its columns.
+
+    Where the members of a union share a field, each member's own column is listed.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -48,8 +51,11 @@ def can_meet(a: Column, b: Column) -> bool:
 
 
 def unfound_fields(read: Features, written: Features) -> Iterator[tuple[Child, Child, str]]:
-    """Each outermost field that finds none of its keys, though the writer had a field of its path
-    or its key. With it come that field of the writer's, and the cause in words."""
+    """Yield the outermost fields that find none of their keys, though the writer had that field.
+
+    The writer's field is the one with the same path or key. Each item is the reader's field, the
+    writer's field, and the cause in words.
+    """
     theirs = _fields(written.layout)
     by_path, by_key = {c.path: c for c in theirs}, {c.key: c for c in theirs}
     covered = 0  # The slots before this one belong to fields that were already given.

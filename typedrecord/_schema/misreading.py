@@ -26,7 +26,7 @@ _PLAIN = ("number", "bytes")
 
 
 class Misreading(NamedTuple):
-    path: str  # Of the reading model's field.
+    path: str  # The path of the field in the model that reads.
     is_error: bool  # If not, the model may well be right, and a warning will do.
     message: str
 
@@ -59,7 +59,10 @@ def _compare(column: Column, source: Column) -> Iterator[Misreading]:
 
 
 def _meaning(column: Column) -> object:
-    """Columns with the same meaning make the same of each stored value, or refuse it."""
+    """Return a value that is equal for two columns if a stored value means the same to both.
+
+    One of them may still refuse a value that the other accepts.
+    """
     leaf = column.scalar or column.leaf
     if isinstance(leaf, nodes.Tensor) and leaf.stored_as.in_bytes:
         # An encoding that describes its own data reads whatever options it was written with.
@@ -106,7 +109,7 @@ def _holds_shape(column: Column) -> bool:
 
 
 def _keeps_shape(column: Column, source: Column) -> bool:
-    """Whether each value lands in the row that it came from, if the record is accepted."""
+    """Whether the reader would put each value of an array in the row that the writer had it in."""
     if _holds_shape(column) or _holds_shape(source):
         return True
     now, was = _dims(column), _dims(source)
@@ -132,7 +135,7 @@ def _dims(column: Column) -> _Dims:
 
 
 def _spellings(dims: _Dims) -> list[_Dims]:
-    """Axes of length 1 move no value."""
+    """Return shapes that order the values as `dims` does, with axes of length 1 added or removed."""
     return [dims, (1, *dims), tuple(dim for dim in dims if dim != 1)]
 
 

@@ -1,8 +1,10 @@
-"""The closed data model between Python types and features. Pure data: no classes, no functions.
+"""The nodes that a schema is made of, which stand between Python types and features.
 
-A value of a node has a *plain* form, which the binding makes from a user's object and the codec
-turns into features: a dict for a `Struct` or `Union`, a list for `Many` or `Fixed`, an ndarray
-for a `Tensor`, None for an absent `Maybe`, and a bool, int, float, str or bytes for a `Scalar`.
+They are pure data, and refer to none of the user's classes or functions, so they can be saved.
+
+A node's value has a *plain* form, which the binding makes from a user's object and the codec turns
+into features. It is a dict for a `Struct` or `Union`, a list for `Many` or `Fixed`, an ndarray for
+a `Tensor`, None for an absent `Maybe`, and a bool, int, float, str or bytes for a `Scalar`.
 """
 
 from __future__ import annotations
@@ -28,7 +30,10 @@ DTYPES = (
 
 @dataclass(frozen=True)
 class Constraints:
-    """Named as in pydantic. Bounds are in plain form: microseconds for a datetime."""
+    """A value's constraints, under pydantic's names.
+
+    Bounds are plain values, such as microseconds for a datetime.
+    """
 
     gt: Bound = None
     ge: Bound = None
@@ -51,7 +56,10 @@ class Constraints:
         return {name: value for name, value in values.items() if value is not None}
 
     def arguments(self, element: Element | None = None) -> dict[str, Any]:
-        """As pydantic takes them, which also makes bounds comparable. Lengths need no element."""
+        """Return the constraints as pydantic takes them, with each bound as an object.
+
+        That also makes the bounds comparable. `element` is needed only if there are bounds.
+        """
         return {
             name: element.load_bound(value) if element and name in NUMERIC else value
             for name, value in self.declared().items()
@@ -74,7 +82,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Fixed:
-    """A tuple of so many scalars."""
+    """A tuple of `size` scalars of one type."""
 
     item: Scalar
     size: int
@@ -82,8 +90,11 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Tensor:
-    """`shape` has None for each axis that varies. If any of those is named after the field that
-    gives its length, `names` has a name or None for every axis."""
+    """An array. `shape` has None for each axis that varies.
+
+    If another field gives the length of such an axis, `names` has that field's name there, and None
+    for the other axes. Otherwise it is empty.
+    """
 
     dtype: str
     shape: Shape = (None,)
@@ -94,7 +105,7 @@ class Tensor:
 
     @property
     def dims(self) -> tuple[int | str | None, ...]:
-        """As `Shape` takes them."""
+        """The dimensions as `Shape` takes them: a length, a field's name or None for each axis."""
         return tuple(name or dim for dim, name in zip_longest(self.shape, self.names))
 
     @property
@@ -142,8 +153,11 @@ class Maybe:
 
 @dataclass(frozen=True)
 class Field:
-    """`default` is the JSON text of a plain value (see `plain.py`), so that fields compare and
-    hash. `computed` marks a default that only the user's code can give, such as `uuid4`."""
+    """A model's field.
+
+    `default` is the JSON text of a plain value (see `plain.py`), because text can be compared and
+    hashed. `computed` marks a default that only the user's code can give, such as `uuid4`.
+    """
 
     name: str
     key: str
@@ -161,7 +175,7 @@ class Field:
 
     @property
     def marks_none(self) -> bool:
-        """Whether None must be written down, since no key would mean the default."""
+        """Whether None is stored as a Feature with no kind, since no key means the default."""
         return isinstance(self.type, Maybe) and self.has_default and self.default != "null"
 
 

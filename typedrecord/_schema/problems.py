@@ -9,8 +9,11 @@ from typedrecord._schema.nodes import Struct, nodes_in
 
 
 class Unstorable(Exception):
-    """`override` is the source of an entry of `overrides` that would mend the field, if one is
-    known. ``{path}`` in it stands for the field's path."""
+    """Raised for one field that cannot be stored, with the cause and the remedy.
+
+    `override` is the source text of an entry of `overrides` that would mend the field, if one is
+    known. ``{path}`` in it stands for the field's path.
+    """
 
     def __init__(self, cause: str, remedy: str, override: str | None = None) -> None:
         super().__init__(f"{cause}: {remedy}")
@@ -18,7 +21,7 @@ class Unstorable(Exception):
 
 
 def max_depth() -> int:
-    """Of models and lists inside each other: 64, unless Python's own limit has been changed.
+    """Return how many models and lists may be inside each other: 64 at Python's default limit.
 
     Most walks of a schema are recursive, and this leaves the deepest of them room to spare.
     """

@@ -1,4 +1,4 @@
-"""Pickles name this module. The code is in `_models.rebuild`."""
+"""Keeps a module name that stored pickles refer to. The code is in `_models.rebuild`."""
 
 from typedrecord._models.rebuild import model_for
 

@@ -1,4 +1,4 @@
-"""Pickles name this module. The code is in `_codec.resolve`."""
+"""Keeps a module name that stored pickles refer to. The code is in `_codec.resolve`."""
 
 from typedrecord._codec.resolve import schema_of
 

@@ -57,7 +57,7 @@ def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
 
 
 def _check_tuples(root: nodes.Struct) -> None:
-    """A size takes a few bytes to write down, and a model has an annotation for each item."""
+    """Refuse huge tuples, which take a few bytes of JSON but an annotation for every item."""
     sizes = [node.size for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Fixed)]
     if sum(map(abs, sizes)) > _MAX_TUPLE_ITEMS:
         raise ValueError(f"its tuples have more than {_MAX_TUPLE_ITEMS:,} items in all")

@@ -12,7 +12,8 @@ from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element
 
-# For each limit of the new schema: the old limits that imply it, and how they must compare.
+# A new limit is no tighter if an old one implies it. For each new limit, this gives the old limits
+# that can, and the test of (old, new) that says whether they do.
 _IMPLIED_BY: dict[str, dict[str, Any]] = {
     "gt": {"gt": operator.ge, "ge": operator.gt},
     "ge": {"gt": operator.ge, "ge": operator.ge},

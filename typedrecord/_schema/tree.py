@@ -1,11 +1,13 @@
-"""The laid-out tree: a schema's nodes, with slots at the leaves and every absence settled.
+"""The laid-out tree, which says where each value is stored and what its absence means.
 
-`layout.py` builds it once for a schema, and every reader and writer walks it. Each *part* stands
-for one value, and the slots under a part are consecutive.
+`layout.py` builds it once for a schema, and every reader and writer walks it. Each *part* of the
+tree stands for one value. A *slot* is the number of one feature, and the slots under a part are
+consecutive.
 
-A part's `ragged` is the `i` of the `ragged_row_lengths_i` that stores it. It is None where nothing
-more is stored: above the first list of a record or step, absence is a missing feature, and that
-first list's length is the number of values.
+A part inside a list needs row lengths, and its `ragged` is the `i` of the feature
+`ragged_row_lengths_i` that holds them. Outside lists, `ragged` is None because nothing more need be
+stored: an absent value is a missing feature, and the outermost list is as long as its feature. In
+this respect each step counts as a record of its own.
 """
 
 from __future__ import annotations
@@ -20,17 +22,18 @@ from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.slots import Absent, Kind
 
-# What a field is when its features are absent: its default, None, an empty list or array,
-# whatever the parts inside it make of that, or a fault in the record.
+# What a reader makes of a field whose features are absent. It gives the default, None, or an empty
+# list or array; or it lets the fields inside decide; or it reports a fault in the record.
 Meaning = Literal["default", "none", "empty", "inside", "fault"]
 
 
 @dataclass(frozen=True)
 class Strand:
-    """One run of values: its slot, and the slots of its row lengths from the outermost in.
+    """The features that store one series of values: the values, and their row lengths.
 
-    `width` is the values to an item. If None it varies, and in a list the last of `lengths`
-    counts each item's values.
+    `values` is a slot, and `lengths` has the slots of the row lengths from the outermost in.
+    `width` is the number of values in each item, or None if that varies. In a list, the last of
+    `lengths` then gives each item's number of values.
     """
 
     values: int
@@ -41,10 +44,11 @@ class Strand:
 
 @dataclass(frozen=True)
 class Column:
-    """A leaf. `strands` has its values and then, for an array that stores one, its shape.
+    """A leaf of the tree. It has one strand for its values, and a second if it stores a shape.
 
-    `levels` is the way down to it, for code that takes one column at a time. `named` has each
-    axis whose length another field gives, with that field's path. `dims` has its key instead.
+    `levels` lists the parts from the root down to it, for code that takes one column at a time.
+    Where another field gives the length of an axis, `named` has that axis and that field's path,
+    and `dims` has that field's key in the axis's place.
     """
 
     key: str
@@ -64,7 +68,7 @@ class Column:
 
     @functools.cached_property
     def size_paths(self) -> list[str]:
-        """Of the fields that give the lengths of its axes, and its number of steps."""
+        """The paths of the fields that give the lengths of its axes, or its number of steps."""
         steps = [level.named for level in self.lists if level.named is not None]
         return steps + [path for _, path in self.named]
 
@@ -91,7 +95,7 @@ class Column:
 
     @property
     def is_cell(self) -> bool:
-        """Whether a plain leaf is already its feature's cell."""
+        """Whether the leaf's plain value can be given to the wire with no conversion."""
         return self.strands[0].bare and not ELEMENTS[self.element].overrides("to_wire")
 
     @property
@@ -108,7 +112,7 @@ class Column:
 
     @property
     def dtype(self) -> str:
-        """Of the column's values in a batch."""
+        """The dtype of the column's values in a batch."""
         return ELEMENTS[self.element].dtype if self.scalar else self.element
 
     @property
@@ -140,7 +144,7 @@ def kind_of(leaf: nodes.Leaf) -> Kind:
 
 @dataclass(eq=False)
 class _Around:
-    """What has one part inside it."""
+    """The base of the parts that wrap one other part, which is `inner`."""
 
     path: str
     inner: Part = dataclasses.field(init=False, repr=False)
@@ -162,12 +166,12 @@ class _Around:
 class Optional(_Around):
     """A value that may be None. `path` names its mask in `Batch.present`.
 
-    A model whose fields can all be None could leave no trace. Its `witness` is a slot that holds
-    the value 1 wherever the model is there.
+    A model whose fields are all None would store nothing, and so look like None itself. If that can
+    happen, `witness` is the slot of one more feature, which holds 1 wherever the model is there.
     """
 
     ragged: int | None
-    marks_none: bool  # Whether None is written down, since no key would mean a default.
+    marks_none: bool  # Whether None is a Feature with no kind, since no key means a default.
     gaps: tuple[Absent, ...] = ()  # The cells that stand for None, where `ragged` is None.
     witness: int | None = None
 
@@ -178,7 +182,10 @@ class Optional(_Around):
 
     @property
     def empty_is_none(self) -> bool:
-        """Other writers store None as a list with no values, where that can mean nothing else."""
+        """Whether a feature with no values is read as None.
+
+        Other programs store None that way, so it is, unless the value could be an empty array.
+        """
         return isinstance(self.inner, Column) and not self.inner.can_be_empty
 
 
@@ -208,7 +215,11 @@ class Member:
 
 @dataclass(eq=False)
 class Child(_Around):
-    """A field, with its meaning when all of its keys are missing, and when none has a kind."""
+    """A field of a model.
+
+    `if_missing` is what a reader makes of it when all of its keys are missing, and `if_no_kind`
+    when they are all Features with no kind.
+    """
 
     key: str
     field: nodes.Field

@@ -1,4 +1,4 @@
-"""A column's type as messages and tables spell it. No decision may rest on this text."""
+"""A column's type as text for people. The wording may change, so code must not compare it."""
 
 from __future__ import annotations
 

@@ -32,7 +32,10 @@ _JSON_KEYWORDS = {
 
 @dataclass(frozen=True)
 class Sized:
-    """Says which element a number is, and narrows it when the model is built."""
+    """A marker that names a number's element.
+
+    `narrow` rounds the value, or checks its range, when the model is built.
+    """
 
     element: str
     narrow: Callable[[Any], Any] | None = None
@@ -50,7 +53,7 @@ class Sized:
     def __get_pydantic_json_schema__(
         self, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> dict[str, Any]:
-        # Behind a validator, pydantic leaves constraints under its own names.
+        # When a validator wraps the type, pydantic leaves `ge` and the like untranslated.
         return {_JSON_KEYWORDS.get(name, name): value for name, value in handler(schema).items()}
 
     def __repr__(self) -> str:
@@ -78,11 +81,13 @@ class ArrayHook:
                 _to_json, when_used="json"
             ),
         )
-        # Pydantic puts `strict` only on a schema like this. No cast changes a value in either mode.
+        # Pydantic can apply `strict` only to a lax-or-strict schema. Both modes are the same here,
+        # because the conversion never changes a value.
         schema = core_schema.lax_or_strict_schema(
             convert, convert, metadata={"typedrecord_dtype": dtype}
         )
-        # Pydantic applies `= Field(max_length=...)` before this hook. A list shows what it said.
+        # Pydantic applies `= Field(max_length=...)` before this hook, where we cannot see it. So
+        # ask for a list's schema, and read the lengths from that.
         earlier = handler(list)
         low, high = earlier.get("min_length"), earlier.get("max_length")
         if low is None and high is None:
@@ -117,7 +122,8 @@ def _length_check(low: int | None, high: int | None) -> Callable[[Any], Any]:
 def _validate(dtype: np.dtype[Any] | None, value: Any) -> NDArray[Any]:
     if type(value) is np.ndarray and value.dtype is dtype:
         return value
-    # With no dtype the model still builds: its codec reports that with its other problems.
+    # An Array with no dtype must still validate, so that the codec can report it together with the
+    # model's other problems.
     return np.asarray(value) if dtype is None else to_array(value, dtype)
 
 
@@ -147,7 +153,10 @@ def _from_json(dtype: np.dtype[Any] | None, value: Any) -> NDArray[Any]:
 
 
 class _RoundsItsDefault(FieldInfo):  # type: ignore[misc]
-    """A subclass, since pydantic warns of a `Field(validate_default=True)` inside a list."""
+    """Makes pydantic validate a Float32's default, and so round it.
+
+    It is a subclass because pydantic warns of a `Field(validate_default=True)` inside a list.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"validate_default": True, **options})

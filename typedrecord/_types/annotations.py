@@ -22,7 +22,11 @@ _UNIONS = (typing.Union, types.UnionType)
 
 @dataclass
 class Unwrapped:
-    """`options` has one type, or a union's several. `metadata` runs from innermost to outermost."""
+    """An annotation with its wrappers taken off.
+
+    `options` has the one type that is left, or a union's several. `metadata` has the items of every
+    `Annotated`, from the innermost to the outermost.
+    """
 
     options: list[Any] = field(default_factory=list)
     metadata: list[Any] = field(default_factory=list)
@@ -73,7 +77,7 @@ def unwrap(annotation: Any, metadata: Iterable[Any] = ()) -> Unwrapped:
 
 
 def members_of(parts: Unwrapped) -> Unwrapped:
-    """A union with the unions inside it opened up, and all of its members' metadata."""
+    """Flatten the unions inside a union, and gather the metadata of all its members."""
     result = Unwrapped(optional=parts.optional)
     for option in parts.options:
         member = unwrap(option)
@@ -131,7 +135,7 @@ def annotated(annotation: Any, metadata: Sequence[Any]) -> Any:
 
 
 def with_arguments(annotation: Any, arguments: tuple[Any, ...]) -> Any:
-    """The same generic, union or `Annotated`, of other arguments."""
+    """Return the same generic, union or `Annotated`, with these arguments in place of its own."""
     if all(map(operator.is_, arguments, get_args(annotation))):
         return annotation
     origin: Any = get_origin(annotation)

@@ -79,7 +79,7 @@ class Bytes(_String):
 
 
 class Textual(Element):
-    """A type whose objects `str` turns into text, and whose class turns that back."""
+    """A type that is stored as ``str(value)``, and read back by calling its class on that text."""
 
     kind, dtype, text = "bytes", "object", True
 

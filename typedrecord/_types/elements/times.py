@@ -18,7 +18,8 @@ _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _NAIVE_EPOCH.replace(tzinfo=UTC)
 BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
-# Python also takes 20240131 and any character for the T, which makes a date of many a number.
+# Python's parser takes 20240131, and any character in place of the T, so it would read many a long
+# number as a date. This pattern rules those out.
 _STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)")
 
 

@@ -17,10 +17,10 @@ Dtype = np.dtype[Any]
 
 
 class Encoding:
-    """Unless `in_bytes` is off, each array is one bytes value.
+    """One way to store an array. Each array is one bytes value, unless `in_bytes` is False.
 
-    A subclass must give `name`, `marker`, `encode` and `decode`. Those two raise Fault or
-    ValueError for what they cannot take.
+    A subclass must give `name`, `marker`, `encode` and `decode`. The two methods raise Fault or
+    ValueError for an array or bytes that they cannot take.
     """
 
     name: str  # Schemas store it, so it never changes.
@@ -30,7 +30,7 @@ class Encoding:
     compresses = False  # Then decoding is slow and releases the GIL, so threads can share it.
     holds_shape = False  # If not, `decode` gives a flat array, and the layout keeps the shape.
     in_bytes = True
-    rank = 1  # Of an array that has no `Shape`.
+    rank = 1  # The number of axes of an array that declares no `Shape`.
     form: Form = "list"
 
     @property
@@ -42,7 +42,7 @@ class Encoding:
         return "bytes"
 
     def objection(self, dtype: str, dims: Dims) -> tuple[str, str] | None:
-        """The cause and the remedy, if it cannot hold arrays that are declared like this."""
+        """Return a cause and a remedy if arrays of this dtype and shape cannot be stored."""
         return None
 
     def sizes(self, dtype: str, axis: int) -> Sequence[int]:
@@ -53,18 +53,19 @@ class Encoding:
         raise NotImplementedError
 
     def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
-        """A new, writable array."""
+        """Return the array in `data`. It must be writable, and share no memory with `data`."""
         raise NotImplementedError
 
     def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
-        """How much memory `decode` would fill, found without filling it.
+        """Return how much memory `decode` would fill, without filling it.
 
-        Any answer above `limit` will do if the true one is. Damaged data is left to `decode`.
+        Once the size is known to pass `limit`, any number above that will do. This does not raise
+        for damaged data, since `decode` will.
         """
         return len(data)
 
     def read(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
-        """`decode`, held to what the field declares."""
+        """Decode an array, and check that it has the dtype and shape that the field declares."""
         array = self.decode(data, dtype, dims)
         if array.dtype != dtype:
             raise ValueError(f"expected an array of {dtype}, found one of {array.dtype}")
@@ -75,11 +76,13 @@ class Encoding:
     def read_column(
         self, values: Any, sizes: Any, dtype: Dtype, dims: Dims, require: Require
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """All the arrays' values end to end, and a row for each array: its shape if the encoding
-        holds that, and otherwise its one count of values.
+        """Decode a column of arrays, and return all their values end to end, and their shapes.
 
-        `values` is the wire's column in this encoding's `form`. `sizes` has each array's share of
-        it, where one array takes more than one entry.
+        The shapes have a row for each array. If the encoding does not hold shapes, that row is just
+        the array's number of values.
+
+        `values` is the wire's column in this encoding's `form`. Where one array takes several of
+        its entries, `sizes` says how many each takes.
         """
         arrays = convert_each(lambda v: self.read(v, dtype, dims), values.tolist(), object, require)
         return flatten_arrays(list(arrays), dtype, len(dims) if self.holds_shape else 1)
@@ -87,10 +90,10 @@ class Encoding:
     def write_column(
         self, flat: NDArray[Any], shapes: NDArray[np.int64]
     ) -> tuple[Any, NDArray[np.int64] | None]:
-        """The wire's column for arrays whose values are end to end in `flat`.
+        """Encode arrays whose values are end to end in `flat`, and return the wire's column.
 
-        Also returns each array's bytes, if the column is one run of them. Raises a Fault whose
-        index is that of an array which it cannot take.
+        If that column is one run of bytes, the second result is each array's number of bytes. For
+        an array that cannot be encoded, this raises a Fault with that array's index.
         """
         parts = np.split(flat, shapes.prod(axis=1).cumsum())
         return each(self.encode, map(np.reshape, parts, shapes.tolist())), None

@@ -43,6 +43,7 @@ class Values(Encoding):
 
 
 def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
+    """Cast to the declared dtype, and tell `require` which arrays that would change."""
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
         changed = np.isinf(cast) != np.isinf(values) if values.dtype.kind == "f" else cast != values
@@ -53,7 +54,7 @@ def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
 
 
 def _tidy(array: NDArray[Any]) -> NDArray[Any]:
-    """A bool array that is a view of other bytes may hold more than 0 and 1."""
+    """Make each bool 0 or 1, since a bool array that is a view of other bytes may hold more."""
     return np.asarray(array.view(np.uint8) != 0) if array.dtype.kind == "b" else array
 
 
