@@ -103,11 +103,10 @@ class Batch(Mapping[str, Any], Generic[T]):
         return f"Batch(size={self.size}, columns={list(self)})"
 
     def column(self, field: Callable[[T], object]) -> Any:
-        """Return the column that the function `field` names, so that type checkers can check the
-        name.
+        """Return the column that `field` names, in a way that type checkers can check.
 
-        ``batch.column(lambda r: r.user.age)`` is ``batch["user.age"]``, and ``batch.column(lambda
-        r: [b.xmin for b in r.boxes])`` is ``batch["boxes.xmin"]``.
+        For example, ``batch["user.age"]`` is ``batch.column(lambda r: r.user.age)``. For a field
+        inside a list, write ``lambda r: [b.xmin for b in r.boxes]``.
 
         Raises KeyError if that is no column, and TypeError if the function does more than name one.
         """
@@ -151,7 +150,7 @@ class Batch(Mapping[str, Any], Generic[T]):
 
 
 def with_innermost(column: Any, values: NDArray[Any]) -> Any:
-    """Other values inside the same rows."""
+    """Return `values`, divided into the same nested rows as `column`."""
     if not isinstance(column, Ragged):
         return values
     return ragged(with_innermost(column.values, values), column.offsets)

@@ -34,8 +34,11 @@ _WIDE_COLUMN_BYTES = 1 << 16
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """Glibc returns freed memory to the system, and each batch would then fault its pages in
-    again, until it has once seen a large block freed. This one is never touched."""
+    """Make glibc keep the memory that a batch frees, so that the next batch can reuse it.
+
+    Until it has seen one large block freed, glibc returns such memory to the system, and every
+    batch pays for new pages. This block is never touched, so it costs nothing.
+    """
     np.empty(31 << 20, np.uint8)
 
 
@@ -86,7 +89,10 @@ class Batcher:
             self._cut += count
 
     def prepare(self, payloads: Payloads) -> Decoded | None:
-        """Decode for `feed`, on any thread. None leaves it to `feed`, which may run model code."""
+        """Decode payloads for `feed`, on any thread.
+
+        Returns None if `feed` must do it, because that failed or needs the model's own code.
+        """
         with suppress(Exception):
             table, errors = self._decoder.decode(payloads)
             if not any(isinstance(error.__cause__, UnknownDefault) for _, error in errors):
@@ -120,7 +126,7 @@ class Batcher:
 
 
 class SizingBatcher(Batcher):
-    """Chooses each batch's size from the one before, to hold about so many bytes."""
+    """Sizes each batch from the one before it, so that it holds about `target_bytes`."""
 
     def __init__(self, codec: Codec[Any], most_rows: int, target_bytes: int) -> None:
         super().__init__(codec, 1, drop_remainder=False)

@@ -1,4 +1,4 @@
-"""A leaf's column from the wire's values to checked ones, for reading."""
+"""Converts one leaf's column from wire values and checks it, when batches are read."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Screen:
             and not column.leaf.stored_as.width
             and own.field.default is not None
             and all(child.if_missing == "inside" for child in above)
-            # Those leave a default as it is.
+            # Those constraints would change the default, which pydantic leaves as it is.
             and column.constraints.declared().keys().isdisjoint(TEXT_CHANGES)
         )
 

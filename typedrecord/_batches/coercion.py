@@ -1,7 +1,8 @@
-"""The loose values in a user's column to an array of plain ones.
+"""Converts the values in a user's column, whatever their types, to an array of plain values.
 
-No conversion may change a value, except by rounding it to a float dtype. Whole arrays are converted
-at once. Whatever that cannot take goes value by value, which also words the errors.
+No conversion may change a value, except by rounding it to a float dtype. A whole array is converted
+at once where possible. Otherwise the values are taken one by one, which also finds the one at
+fault.
 """
 
 from __future__ import annotations
@@ -85,7 +86,7 @@ class ScalarCoercion:
             self._string_type = element.python_type
 
     def plain(self, given: Given) -> NDArray[Any]:
-        """All the values end to end. A Fault starts its path with the index of the value."""
+        """Return all the values end to end. Raises a Fault with the index of a wrong one."""
         if not len(given):
             return np.zeros(0, self._element.plain_dtype)
         if isinstance(given, GivenRepeats):
@@ -220,7 +221,10 @@ class ArrayCoercion:
         self._rounding = _Rounding(f"{model}.{column.path}")
 
     def plain(self, given: Given) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """All the values end to end, and each array's shape. A Fault has the array's index."""
+        """Return all the values end to end, and each array's shape.
+
+        Raises a Fault with the index of an array that is wrong.
+        """
         arrays = given.array(None)
         if arrays is not None and (shapes := self._shapes(arrays)) is not None:
             try:

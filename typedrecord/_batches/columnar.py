@@ -1,7 +1,7 @@
-"""Payloads to columns, checked a column at a time.
+"""The quick way to read batches: decodes and checks payloads a whole column at a time.
 
-This path only vouches for records. Whatever it doubts, it names in `Irregular`, and the record
-codec decides what that record means or why it is invalid.
+It accepts records but never refuses one. If it has any doubt, it raises `Irregular` with those
+rows, and the record codec then decides what each means or why it is invalid.
 """
 
 from __future__ import annotations
@@ -50,12 +50,16 @@ class Vectorized:
 
 @dataclass(frozen=True)
 class _Scope:
-    """The values that reach one level. A *unit* is what has one Feature: a record, or a step."""
+    """The values that reach one level of the tree.
+
+    A *unit* is whatever has one Feature for each key: a record, or a step. `per_unit` has the
+    number of values in each, and `one_each` says that this is 1 for all of them.
+    """
 
     per_unit: NDArray[np.int64]
     reached: NDArray[np.bool_]  # The units that must have the features from here down.
     trail: Trail = ()
-    steps: NDArray[np.int64] | None = None  # For each record, once the units are steps.
+    steps: NDArray[np.int64] | None = None  # Each record's steps, if the units are steps.
     one_each: bool = False
 
     @classmethod
@@ -115,7 +119,7 @@ class _Decoding:
         return self.raw[slot].steps if whole_list else self.raw[slot].counts
 
     def _counts(self, slot: int, scope: _Scope) -> NDArray[np.int64]:
-        """Each unit's number of values, in a feature that all the present values need."""
+        """Return each unit's number of values in a feature, which must exist where it is needed."""
         state: NDArray[np.int64] = self._state(slot, scope)
         if scope.one_each and len(state) and state.min() >= 0:
             return state
@@ -139,7 +143,7 @@ class _Decoding:
     def _lengths(self, part: Part, ragged: int | None, scope: _Scope) -> Any:
         if ragged is not None:
             return self._row_lengths([s.lengths[ragged] for s in part.strands], scope)
-        first = part.strands[0]  # The others are held to it further down.
+        first = part.strands[0]  # The other strands are compared with it further down.
         counts = self._counts(first.lengths[0] if first.lengths else first.values, scope)
         return (counts if first.lengths else counts // (first.width or 1))[scope.reached]
 
@@ -186,7 +190,10 @@ class _Decoding:
         self.table.add(column, scope.trail, leaves)
 
     def _check_counts(self, column: Column, scope: _Scope) -> NDArray[np.int64] | None:
-        """Hold each strand to the number of leaves. Returns their sizes, if those vary."""
+        """Check that each strand has as many values as the leaves need.
+
+        Returns each leaf's number of values if that varies, and otherwise None.
+        """
         sizes = None
         for strand in column.strands:
             counts = self._counts(strand.values, scope)

@@ -35,7 +35,8 @@ Columns = Mapping[str, Any] | ArrowStream | DataFrame  # What `write_batch` take
 ColumnsUnder = Mapping[str, Sequence[Column]]
 
 _PANDAS_INDEX = "__index_level_"  # What Arrow calls a frame's unnamed index.
-_PIECE_ROWS = 1 << 14  # Of an Arrow table, so that what is made of its columns stays small.
+# An Arrow table is taken this many rows at a time, to keep its converted columns small.
+_PIECE_ROWS = 1 << 14
 
 
 def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
@@ -59,7 +60,10 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]
 
 
 def _is_arrow_table(table: Any) -> bool:
-    """PyArrow's, or a wrapper of one. Types are asked, since these properties are slow to get."""
+    """Whether it is PyArrow's table or a wrapper of one.
+
+    This looks for the attributes on the classes, because getting their values is slow.
+    """
     schema = getattr(table, "schema", None) if hasattr(type(table), "column_names") else None
     return hasattr(type(schema), "pandas_metadata")
 
@@ -113,7 +117,7 @@ def range_indexes(arrow_schema: Any) -> dict[str, range]:
 
 
 def given_of(name: Any, column: Any, under: ColumnsUnder) -> Given:
-    """One column, from whichever library. Raises EncodeError if it is not one."""
+    """Wrap one column, from any library, as a `Given`. Raises EncodeError if it is no column."""
     if type(column) is Ragged or (type(column) is np.ndarray and column.ndim):
         return GivenArray(column)
     if hasattr(kind := type(column), "null_count"):
@@ -235,7 +239,7 @@ def _converted(convert: Convert, path: str, value: Any) -> Any:
 
 
 def _restored_gaps(field: Column, value: Any) -> Any:
-    """pandas marks a gap with NaN or NaT, and makes floats of the integers beside it."""
+    """Turn pandas's NaN or NaT back into None, and refuse an integer that it may have rounded."""
     if isinstance(value, np.ndarray) and value.ndim:
         return [_restored_gaps(field, item) for item in value]
     is_float = isinstance(value, float | np.floating)

@@ -11,7 +11,7 @@ from typedrecord._batches.tables import Trail
 
 
 class NamedLengths:
-    """The scalar columns of one batch, so far. A length that is None is given as -1."""
+    """Remembers a batch's scalar columns, since any of them may give an array's dimension."""
 
     def __init__(self) -> None:
         self._columns: dict[str, tuple[Any, Trail]] = {}
@@ -20,7 +20,10 @@ class NamedLengths:
         self._columns[path] = values, trail
 
     def along(self, path: str, trail: Trail) -> NDArray[np.int64]:
-        """The field at `path`, for each value at the end of a trail that goes through its model."""
+        """Return the value of the field at `path` that applies to each value at the end of `trail`.
+
+        The trail must go through that field's model. Where the field is None, the result is -1.
+        """
         values, own = self._columns[path]
         shared = sum(a is b for (a, _), (b, _) in zip(own, trail, strict=False))
         lengths: NDArray[np.int64] = values.astype(np.int64)

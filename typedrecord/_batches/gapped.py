@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-# The codes. From 1 up they mark a gap, and say which of `Gaps.levels` is None there.
+# Each element's code. VALUE marks a real value. A number from 1 up marks a gap, and says which of
+# `Gaps.levels` is None there.
 VALUE = 0
 LEVEL_BITS = 0x3F
 SHIFTED = 0x40  # Added to a gap that arithmetic in place has made something other than zero.
@@ -23,7 +24,10 @@ _PATH_KEY = "typedrecord_gaps"
 
 
 class Gaps(NamedTuple):
-    """`levels` names the optional values that hold the column's own, from the outermost in."""
+    """Where a column's gaps are.
+
+    `levels` has the paths of the optional values around the column's values, from the outermost in.
+    """
 
     path: str
     levels: tuple[str, ...]
@@ -34,14 +38,17 @@ class Gaps(NamedTuple):
         return self._replace(codes=np.asarray(move(self.codes)))
 
     def codes_beside(self, other: Gaps) -> NDArray[np.uint8]:
-        """These codes as `other` must read them: another column's levels mean nothing there."""
+        """Return these codes for use together with `other`'s.
+
+        The levels of one column mean nothing in another, so there each gap becomes UNSURE.
+        """
         if (self.path, self.levels) == (other.path, other.levels):
             return self.codes
         return np.where(self.codes == VALUE, VALUE, UNSURE).astype(np.uint8)
 
 
 def _rearranging(name: str) -> Any:
-    """A method that moves the elements and changes none."""
+    """Wrap an ndarray method that only moves elements, so that it moves their codes too."""
 
     def method(self: GappedArray, *args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
@@ -126,7 +133,10 @@ class GappedArray(np.ndarray[Any, Any]):
         return with_gaps(result, gaps._replace(is_condition=True)) if orders else result
 
     def _overwritten(self, inputs: tuple[Any, ...], where: Any, elementwise: bool) -> None:
-        """By a ufunc. `column -= mean` leaves a gap a gap, but `column += other` may fill it."""
+        """Update the codes after a ufunc has written into this array.
+
+        `column -= mean` leaves a gap a gap, but `column += other` may have been meant to fill it.
+        """
         if not elementwise:
             self.gaps.codes[...] = UNSURE
             return
@@ -327,7 +337,7 @@ def _codes_of(value: Any, beside: Gaps) -> Any:
 
 
 def _combined(inputs: tuple[Any, ...], beside: Gaps, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Whatever is computed from a gap is a gap."""
+    """Return the codes of an elementwise result, which has a gap wherever an input has one."""
     codes = np.zeros(shape, np.uint8)
     for value in reversed(inputs):
         if isinstance(value, GappedArray):

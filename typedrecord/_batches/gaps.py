@@ -1,7 +1,8 @@
-"""How a batch's masks go out with its columns, and come back from whatever a program made of them.
+"""Keeps track of None between a batch that is read and the columns that `write_batch` is given.
 
-The rule is that no None is stored as a zero, and no value that was filled in as None. Where a
-column cannot say which it holds, it is refused.
+A batch attaches its masks to the columns that it gives out, and this module recovers them from
+whatever the program has made of those. No None may be stored as a zero, and no value that was
+filled in may be stored as None. A column that cannot say which it holds is refused.
 """
 
 from __future__ import annotations
@@ -92,8 +93,9 @@ class ColumnMasks:
         return gaps
 
 
-# By the id of each column that a batch has given out, so that an edit of `Batch.present` reaches
-# it in another mapping too. The weak reference removes the entry when the column is freed.
+# The masks of each column that a batch has given out, by the column's id. Through this, an edit of
+# `Batch.present` still applies after the column is put in another mapping. The weak reference
+# removes the entry when the column is freed.
 _given_out: dict[int, tuple[ColumnMasks, weakref.ref[Any]]] = {}
 _latest_with_gaps: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -135,7 +137,7 @@ class FoundGaps(NamedTuple):
 
 
 class _Vote(NamedTuple):
-    """What one column says of the values at one depth."""
+    """What one column says about which values are None, at one depth."""
 
     name: str
     levels: tuple[str, ...]
@@ -216,7 +218,7 @@ def optional_paths(columns: Iterable[Column]) -> set[str]:
 
 
 def levels_above(path: str, masks: Collection[str]) -> list[str]:
-    """Those of the masks that are of this field or of one that holds it, from the outermost in."""
+    """Return the masks that belong to this field or to one around it, from the outermost in."""
     found: list[str] = []
     for end in [*(index for index, letter in enumerate(path) if letter == "."), len(path)]:
         nested, level = [], path[:end]
@@ -248,7 +250,7 @@ def _vote(
     offsets: tuple[NDArray[np.int64], ...],
     optional: Collection[str],
 ) -> tuple[_Vote, NDArray[np.bool_]]:
-    """What a column says, and which of its values may be gaps without its knowing."""
+    """Return a column's vote, and a mask of the zeros that may be gaps which it lost track of."""
     codes = gaps.codes.reshape(len(values), -1 if gaps.codes.size else 0)
     highest = codes.max(axis=1, initial=VALUE)
     marked = np.flatnonzero(highest)

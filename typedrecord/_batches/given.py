@@ -1,7 +1,7 @@
-"""A column as a program gives it to `write_batch`, whatever holds its values.
+"""A column as a program gives it to `write_batch`, whatever library holds its values.
 
-`Given` answers every question from Python objects, and words every error. A subclass answers
-from its own memory where it can, and leaves the rest to `Given`.
+The base class, `Given`, works on Python objects, so it is right for any column and is the source of
+every error. A subclass does the same more quickly from its own memory where it can.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from typedrecord._wire.slots import MISSING
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Lists = tuple[NDArray[np.int64], "Given"]
-# Which values count. The others only hold a place, under a None. None stands for all of them.
+# A mask of the values that are to be stored. The others only fill a place inside something that is
+# None. If all are to be stored, this is None.
 Live = Mask | None
 
 SETS = ("set", "frozenset")
@@ -50,7 +51,7 @@ class Strings(NamedTuple):
 
 
 class Given:
-    """A method raises a Fault whose index is that of the value at fault."""
+    """A column of Python objects. Its methods raise a Fault with the index of a wrong value."""
 
     in_struct = False  # Whether it was taken out of a column of dicts or structs.
     nan_is_gap = False  # As it is in pandas.
@@ -71,7 +72,7 @@ class Given:
         return Given([*map(values.__getitem__, indices.tolist())])
 
     def array(self, element: Element | None) -> Any:
-        """An array or a Ragged of all the values, if they are at hand and none is None."""
+        """Return all the values as an array or a Ragged, if that is cheap and none is None."""
         return None
 
     def strings(self, element: Element) -> Strings | None:
@@ -85,7 +86,7 @@ class Given:
         return values if is_flat and values.dtype.kind == "O" else None
 
     def distinct(self) -> list[Any]:
-        """Each of `strings` once."""
+        """Return the distinct values of a column for which `strings` gave a result."""
         return list(set(self.objects()))
 
     def lacking(self) -> Mask | None:
@@ -105,7 +106,7 @@ class Given:
         return self.nan_is_gap or not any(map(holds_floats, part.columns))
 
     def first_value(self, among: Mask) -> int | None:
-        """The first of these places that has something which storing None would lose."""
+        """Return the first place in `among` that holds a value, which storing None would lose."""
         if not len(places := np.flatnonzero(among)):
             return None
         for place, value in zip(places.tolist(), self.take(places).objects(), strict=True):
@@ -119,8 +120,10 @@ class Given:
         return any(not isinstance(v, Mapping) and _holds_a_place(v) for v in self.objects())
 
     def lists(self, part: Repeated, live: Live, whole: bool) -> Lists:
-        """The length of each row, and all the items. `whole` says that it is the list's own
-        column, and not that of a field inside its items."""
+        """Return the length of each row, and the items of all the rows.
+
+        `whole` says that this is the list's own column, and not that of one field of its items.
+        """
         container, rows = part.node.container, list(self.objects())
         if not set(map(type, rows)) <= {list, tuple}:
             for index, row in enumerate(rows):
@@ -329,7 +332,7 @@ def _unmasked(values: Any) -> Any:
 
 
 def _with_nones(values: Any) -> list[Any]:
-    """`tolist` would do, but for times: it makes plain integers of nanoseconds."""
+    """Like a masked array's `tolist`, but keeps times, which that turns into integers."""
     if isinstance(values, Ragged) or values.ndim > 1:
         return [*map(_with_nones, values)]
     items = np.asarray(values)

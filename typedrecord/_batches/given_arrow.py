@@ -183,7 +183,7 @@ def _has_null_among(array: Any, live: Live) -> bool:
 
 
 def _lengths_and_items(array: Any) -> tuple[Any, Any]:
-    """Of an array of lists. A null has no items."""
+    """Return the length of each list in an array, and all their items. A null has none."""
     if array.null_count:
         return array.value_lengths().fill_null(0).to_numpy().astype(np.int64), array.flatten()
     if isinstance(array, pa.FixedSizeListArray):

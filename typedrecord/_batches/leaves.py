@@ -27,7 +27,7 @@ class ScalarWriter:
         self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
 
     def plain(self, places: Places, given: Given) -> Any:
-        """The live values, unchecked."""
+        """Return the live values in plain form, without checking their constraints."""
         return _coerced(self._coercion, self._column, places, places.live_values(given))
 
     def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
@@ -47,7 +47,11 @@ class ScalarWriter:
         places.fill(self._strand, element.column_to_wire(values), sizes)
 
     def _checked_strings(self, given: Given) -> Strings | None:
-        """Text that needs no Python object, but for one of each value if it has to be checked."""
+        """Return the column as one run of bytes if it has that form and is valid, and otherwise
+        None.
+
+        That spares a Python object for each value. Constraints are checked on the distinct values.
+        """
         strings = given.strings(self._element)
         if strings is None or self._rules.take_anything or self._rules.are_met_by_sizes(*strings):
             return strings
@@ -82,7 +86,10 @@ class ArrayWriter:
 
 
 def _hold_to_names(column: Column, shapes: Any, places: Places) -> None:
-    """Reading back cannot check these: an array of the right size would take any shape."""
+    """Refuse an array whose shape disagrees with the fields that name its dimensions.
+
+    Reading back would miss this, since any array of the right size takes the named shape.
+    """
 
     def require(fine: Mask, cause: str, lengths: Any) -> None:
         if not fine.all():

@@ -1,7 +1,8 @@
-"""From a user's nested columns down to the leaves: one writer for each part of the tree.
+"""Takes the columns that are given to `write_batch` down to the leaves, level by level.
 
-Each writer's `write` takes the places of its values, and by path the columns and the masks that
-reach that depth. A mask is inside the same lists as the values that it is of.
+There is one writer for each part of the laid-out tree. Its `write` takes the `Places` of its
+values, and the columns and masks that reach that depth, by path. A mask is nested in the same lists
+as the values that it describes.
 """
 
 from __future__ import annotations
@@ -104,7 +105,10 @@ class OptionalWriter:
                 raise places.refuse(place, cause, path)
 
     def _warn_of_lost_gaps(self, own: Givens) -> None:
-        """A column that went through `tolist()` or a data frame bears no sign of its origin."""
+        """Warn if a column may be a batch's that has lost its gaps.
+
+        After `tolist()` or a data frame nothing shows where it came from, so this goes by its name.
+        """
         for path, given in own.items():
             if is_out_with_gaps(path) and given.has_blank():
                 self._warned = True
@@ -160,7 +164,7 @@ class ListWriter:
     def _sorted(
         self, items: Places, lengths: Any, columns: Givens, masks: Masks
     ) -> tuple[Givens, Masks]:
-        """A set is stored in the order of its items, once each, and a dict in that of its keys."""
+        """Put a set's items or a dict's entries in their stored order, dropping a set's repeats."""
         writer: Any = self._inner
         path = self._part.inner.columns[0].path
         if is_dict := isinstance(writer, GroupWriter):
@@ -171,7 +175,7 @@ class ListWriter:
         if order is not None:
             columns = {path: given.take(order) for path, given in columns.items()}
             masks = {p: take(m, order) if len(m) == len(order) else m for p, m in masks.items()}
-        if len(repeated) and not is_dict:  # A dict's are left for the check of its keys.
+        if len(repeated) and not is_dict:  # A dict's repeated keys are refused later.
             if keys.dtype.kind == "f":
                 _require_same_before_rounding(items, columns[path], repeated, path)
             items.live = items.among_live(np.bincount(repeated, minlength=items.count) == 0)
@@ -277,7 +281,8 @@ class FieldWriter:
                     f"it would be lost: {brief(tags[place : place + 1].item())} has no such field"
                 )
                 raise places.refuse(place, cause, self.path)
-        # A field that is or holds an optional has given its path to that one's mask.
+        # The mask under this path is the member's only if the field has no optional of its own,
+        # since that one's mask would have the same name.
         is_own_mask = not isinstance(self._child.inner, Optional) and not isinstance(
             masks.get(member.path), Ragged
         )

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 def stored_order(
     keys: NDArray[Any], lengths: NDArray[np.int64], live: NDArray[np.bool_] | None
 ) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
-    """The places in their sorted order within each list, or None if they are in it already.
+    """Return the order that sorts the items within each list, or None if they are sorted.
 
-    `keys` has the live items. Also returns the places that, once sorted, equal the next one.
+    `keys` has the live items. The second result has the places that equal the next one after
+    sorting.
     """
     owners = np.repeat(np.arange(len(lengths)), lengths)
     places = np.arange(len(owners))

@@ -23,10 +23,12 @@ Absence = tuple[Mask, dict[int, int]]
 
 
 class Places:
-    """A given column has one *place* for each value at this depth, and one for each gap.
+    """Maps the entries of a given column, at one depth of the tree, to records and Features.
 
-    The places that hold values are `live`. A *unit* is what has one Feature: a record, or a step.
-    Going down the tree makes new `Places`, which all fill the same `slots` and `doubted`.
+    The column has a *place* for each value, and one for each gap. The places that hold values are
+    `live`. A *unit* is whatever has one Feature for each key: a record, or a step.
+
+    Each level down the tree makes new `Places`. They all fill the same `slots` and `doubted`.
     """
 
     def __init__(
@@ -38,10 +40,10 @@ class Places:
         # Whether text and bytes go to the wire unexamined, which refuses what is neither.
         self.trusts_strings = trusts_strings
         self.named = NamedLengths()
-        self.trail: Trail = ()  # In live values.
+        self.trail: Trail = ()  # Its lengths count only live values.
         self.count = rows
         self.live: Live = None
-        self.list_lengths: Counts | None = None  # Of the innermost list, in live items.
+        self.list_lengths: Counts | None = None  # The live items of each innermost list.
         self._lists: tuple[Counts, ...] = ()  # The lengths of the lists above, in places.
         self._per_unit: Counts = np.ones(rows, np.int64)
         self._one_each = True
@@ -57,7 +59,7 @@ class Places:
         return mask if self.live is None else mask & self.live
 
     def place_of(self, index: int) -> int:
-        """Of the live value that has this index."""
+        """Return the place of the live value that has this index among the live ones."""
         return index if self.live is None else int(np.flatnonzero(self.live)[index])
 
     def refuse(self, place: int | None, cause: str, path: str) -> EncodeError:
@@ -68,7 +70,7 @@ class Places:
         return self.refuse(place, fault.cause, fault.key or path)
 
     def require(self, fine: Mask) -> None:
-        """Doubt the records of the live values that are False."""
+        """Mark as doubted the record of each live value for which `fine` is False."""
         if np.count_nonzero(fine) != len(fine):
             wrong = np.flatnonzero(~fine)
             places = wrong if self.live is None else np.flatnonzero(self.live)[wrong]
@@ -95,7 +97,10 @@ class Places:
         return inside
 
     def items(self, lengths: Counts, count: int) -> Places:
-        """The places of the items of lists, enough to check them and to word an error."""
+        """Return the places of the items of lists, for checking them.
+
+        To store the items, pass the result through `stored_items`.
+        """
         inside = self._copy()
         inside._lists += (lengths,)
         inside.count = count
@@ -103,7 +108,7 @@ class Places:
         return inside
 
     def stored_items(self, part: Repeated, items: Places) -> Places:
-        """`items`, once it is settled which of them are live."""
+        """Return `items` made ready for storing, once it is settled which of them are live."""
         lengths = items._lists[-1]
         if items.live is not None:
             lengths = sums_of(items.live, lengths)

@@ -35,7 +35,8 @@ class Ragged:
     values: Any
     offsets: NDArray[np.int64]
     _gaps: Gaps | None = None  # Which of the empty rows stand for None.
-    # Where the rows are arrays and one is empty, all their shapes: no rows show the 5 of (0, 5).
+    # The shape of each row, kept only if the rows are arrays and one is empty. An array of shape
+    # (0, 5) has no inner rows, so the offsets alone would lose the 5.
     _shapes: NDArray[np.int64] | None = None
     _empty_shape: tuple[int, ...] | None = None  # Its own shape, if it is such an empty array.
 
@@ -105,8 +106,8 @@ class Ragged:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
 
-# By the id of their offsets, the Raggeds that know more of their rows than the offsets say, so
-# that `Ragged(column.values * 2, column.offsets)` knows it too.
+# The Raggeds that have gaps or shapes, by the id of their offsets. A new Ragged that is built on
+# the same offsets, as in `Ragged(column.values * 2, column.offsets)`, inherits them from here.
 _by_offsets: weakref.WeakValueDictionary[int, Ragged] = weakref.WeakValueDictionary()
 
 
@@ -116,7 +117,7 @@ def ragged(
     gaps: Gaps | None = None,
     shapes: NDArray[np.int64] | None = None,
 ) -> Ragged:
-    """Without the constructor's checks."""
+    """Make a Ragged from parts that are known to fit, without the constructor's checks."""
     result = Ragged.__new__(Ragged)
     result.values, result.offsets = values, offsets
     if gaps is not None or shapes is not None:
@@ -174,7 +175,7 @@ def depth_of(column: Any) -> int:
 
 
 def bytes_in(column: Any) -> int:
-    """About how much memory a column takes. Of text and bytes, only some are measured."""
+    """Estimate a column's memory. The size of text and bytes is judged from a sample."""
     if isinstance(column, Ragged):
         return column.offsets.nbytes + bytes_in(column.values)
     if column.dtype != object or not column.size:
@@ -221,7 +222,7 @@ def copied_rows(column: Any, start: int, stop: int) -> Any:
 
 
 def concatenate(parts: list[Any]) -> Any:
-    """Always a copy, even of one part."""
+    """Join columns end to end. The result is always a copy, even of a single part."""
     if not isinstance(parts[0], Ragged):
         return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
     offsets = offsets_of(np.concatenate([lengths_of(part) for part in parts]))

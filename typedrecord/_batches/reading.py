@@ -46,9 +46,9 @@ class TableDecoder:
     def decode(
         self, payloads: Payloads, original: ModelCodec[Any] | None = None
     ) -> tuple[Table, list[tuple[int, DecodeError]]]:
-        """The valid records in their order, and the index and error of each other one.
+        """Return the valid records in order, and the index and error of each invalid one.
 
-        The `original` model reads the records that need a default which only it can compute.
+        `original` is the model's own codec. It reads the records that need a computed default.
         """
         everything = regular = np.arange(len(payloads))
         table = None

@@ -1,6 +1,6 @@
-"""What a leaf's plain values must satisfy, checked a column at a time, in reading and in writing.
+"""Checks a leaf's plain values a whole column at a time, for reading and for writing.
 
-A check may doubt a valid value, and never passes a bad one.
+A check may doubt a valid value, which is then looked at on its own. It never passes an invalid one.
 """
 
 from __future__ import annotations
@@ -26,7 +26,10 @@ def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[
 
 
 class LeafRules:
-    """`list_lengths` has the lengths of the innermost lists that the leaves are in, if any."""
+    """The constraints of one column.
+
+    Its methods take `list_lengths`: the lengths of the innermost lists around the values, if any.
+    """
 
     def __init__(self, column: Column) -> None:
         self._column = column
@@ -45,7 +48,7 @@ class LeafRules:
         )
 
     def check_scalars(self, values: Any, list_lengths: Any, require: Require) -> Any:
-        """Returns the values as validation leaves them."""
+        """Check the values, and return them as validation would, such as with spaces stripped."""
         assert self._element is not None
         require_each = self.for_each_item(require)
         if self._choices and values.dtype == object:
@@ -66,7 +69,7 @@ class LeafRules:
         return bool(counts_bytes and within_lengths(sizes, self._column.constraints).all())
 
     def for_each_item(self, require: Require) -> Require:
-        """`require` for one bool for each item of a tuple, in place of one for each leaf."""
+        """Adapt `require`, which takes a bool for each tuple, to take one for each of its items."""
         if (size := self._tuple_size) is None:
             return require
         return lambda fine: require(np.asarray(fine.reshape(-1, size).all(axis=1)))
@@ -87,7 +90,7 @@ class LeafRules:
 
 
 def _require_of_neighbours(with_previous: Any, list_lengths: Any, require: Require) -> None:
-    """Require something of each leaf and the one before it, where both are in the same list."""
+    """Require `with_previous` of each value that has a value before it in the same list."""
     starts = offsets_of(list_lengths)
     fine = np.ones(starts[-1] + 1, bool)
     fine[1:-1] = with_previous

@@ -16,7 +16,7 @@ _HOW = (
 
 @dataclass
 class _Trace:
-    """What the function has done so far, to hold against the field that it ends at."""
+    """What the function has done so far, which must agree with the field that it returns."""
 
     columns: Collection[str]
     loops: int = 0
@@ -24,7 +24,7 @@ class _Trace:
 
 
 class _StandIn:
-    """Stands for a record, or for something inside one, and notes the way there."""
+    """Is given to the function in place of a record, and notes each attribute that is taken."""
 
     def __init__(self, trace: _Trace, path: str) -> None:
         self.__dict__[_STATE] = (trace, path)
@@ -78,7 +78,7 @@ def _state(stand_in: _StandIn) -> tuple[_Trace, str]:
 
 
 def path_of(select: Callable[[Any], object], columns: Collection[str]) -> str:
-    """Raises TypeError if the function does more than name a field."""
+    """Return the path of the field that `select` names. Raises TypeError if it does more."""
     if not callable(select):
         raise TypeError(f"{_HOW}; for a path, use batch[{brief(select)}]")
     trace = _Trace(columns)

@@ -1,4 +1,4 @@
-"""Leaves and row lengths to a batch's columns and masks, whichever way they were decoded."""
+"""Builds a batch's columns and masks from flat values and row lengths."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from typedrecord._schema.tree import Child, Column, Member, Optional, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings.base import flatten_arrays
 
-# Each level above a leaf, with one length for each value that reaches it: 0 or 1 at an optional.
+# The levels from the root down to a leaf. Each comes with a length for every value that reaches it:
+# the number of items for a list, and 0 or 1 for an optional or a union's member.
 Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]
 
 PRESENT = ":present"  # After a path, it names the mask. No field's name has a colon.
@@ -34,7 +35,10 @@ PRESENT = ":present"  # After a path, it names the mask. No field's name has a c
 
 @dataclass
 class Table:
-    """A batch in the making. A mask is nested as its column is, so that rows can be cut."""
+    """The columns and masks of some records, before they become a `Batch`.
+
+    Each mask is nested in the same lists as its column, so that both can be cut by row.
+    """
 
     size: int
     columns: dict[str, Any] = field(default_factory=dict)
@@ -63,7 +67,7 @@ class Table:
         )
 
     def copied_rows(self, start: int, stop: int) -> Table:
-        """What joining `rows` alone would give, in half the time."""
+        """Return a copy of some rows. This is quicker than `Table.join([self.rows(...)])`."""
         return Table(
             stop - start,
             {path: copied_rows(column, start, stop) for path, column in self.columns.items()},
@@ -79,7 +83,7 @@ class Table:
 
     @staticmethod
     def join(tables: Sequence[Table]) -> Table:
-        """One table, which keeps no larger one alive."""
+        """Join tables into one that owns its memory, so that it keeps no larger table alive."""
         first = tables[0]
         if len(tables) == 1 and not first.is_view:
             return first
@@ -122,7 +126,10 @@ def gather(columns: Sequence[Column], records: list[Any], depth: int = 0) -> Tab
 
 
 def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) -> Any:
-    """A dense array, inside one Ragged for each axis up to the last that varies."""
+    """Arrange flat values as a column of arrays.
+
+    Each axis up to the last one that varies becomes a Ragged, and the rest stay a dense array.
+    """
     dims = column.shape
     depth = max((axis + 1 for axis, dim in enumerate(dims) if dim is None), default=0)
     leaves: Any = flat.reshape(-1, *filter(None, dims[depth:]))
@@ -147,7 +154,7 @@ def _nest(values: Any, trail: Trail, blank: Any) -> Any:
 
 
 def _spread(values: Any, present: NDArray[np.bool_], blank: Any) -> Any:
-    """Give each absent value a place."""
+    """Spread the values over the places where `present` is True, with blanks in the others."""
     if len(values) == len(present):
         return values
     if isinstance(values, Ragged):

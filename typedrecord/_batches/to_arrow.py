@@ -43,7 +43,11 @@ def record_batch(schema: Schema, table: Table) -> pa.RecordBatch:
 
 
 class _Builder:
-    """`values` has each column at the part's depth. `nulls` is None where there can be none."""
+    """Builds the Arrow array of each part of the tree.
+
+    In its methods, `values` has each column as it is at that part's depth, and `nulls` marks the
+    absent values, or is None if the part cannot be absent.
+    """
 
     def __init__(self, table: Table) -> None:
         self._masks = table.masks
@@ -51,7 +55,10 @@ class _Builder:
     def array(
         self, part: Part, values: dict[str, Any], nulls: Any, in_nullable: bool
     ) -> tuple[pa.Array, bool]:
-        """The part's array, and whether it is nullable. So may be a struct that it is in."""
+        """Return the part's array, and whether it is nullable.
+
+        `in_nullable` says that a struct around the part can be null.
+        """
         can_be_absent = in_nullable or nulls is not None
         match part:
             case Column():
@@ -82,7 +89,7 @@ class _Builder:
 
 
 def _unfixed(array: pa.FixedSizeListArray) -> pa.ListArray:
-    """PyArrow cannot read an absent list of fixed size back from Parquet."""
+    """Convert to an ordinary list, since PyArrow cannot read a null fixed list from Parquet."""
     lengths = array.value_lengths().fill_null(0).to_numpy()
     items = array.flatten()
     return _lists(ragged(items, offsets_of(lengths)), items, array.is_null())

@@ -1,7 +1,8 @@
-"""A user's columns to payloads.
+"""Turns the columns that are given to `write_batch` into payloads.
 
-Whole columns are checked and handed to the wire. A check only vouches for records: one that it
-doubts is read back, which says exactly what a Reader would have said of it.
+Whole columns are checked at once and handed to the wire. Those quick checks never refuse a record,
+but only mark it as *doubted*. A doubted record is then read back, so that the verdict and the error
+are exactly a Reader's.
 """
 
 from __future__ import annotations
@@ -29,11 +30,12 @@ from typedrecord._models.schema import Schema
 from typedrecord._schema.tree import Child, Column
 from typedrecord._wire.codec import WireCodec
 
-_CHECKED_BYTES = 1 << 20  # Read back at a time, so that doubting a large batch does not double it.
+# Doubted records are read back this many bytes at a time, to bound the memory that it takes.
+_CHECKED_BYTES = 1 << 20
 
 
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
-    """Raises SchemaError unless the codec is a model's."""
+    """Return the encoder for a codec's batches. Raises SchemaError unless it is a model's."""
     return _batch_encoder(checked_schema(codec, "writing batches"), expansion_limit(codec))
 
 
@@ -62,7 +64,7 @@ class BatchEncoder:
                     self._under.setdefault(level.path, []).append(column)
 
     def encode(self, batch: Any) -> list[Payloads]:
-        """Every row's payload in order, or an EncodeError whose `record` is a bad row."""
+        """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
         runs: list[Payloads] = []
         try:
             for columns in pieces_of(batch, self._fields):
@@ -109,7 +111,7 @@ class BatchEncoder:
         if not isinstance(batch, Batch):
             columns = dict(batch)
             gaps = find_gaps(columns, self._optional)
-        elif batch._masks is None:  # A program made it, and its masks have the last word.
+        elif batch._masks is None:  # The user built it, so its masks are taken as they are.
             columns = batch._columns
             gaps = FoundGaps(self._checked_masks(batch.present), columns.keys())
         elif batch._given_out or batch._schema_json != self._schema_json:

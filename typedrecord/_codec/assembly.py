@@ -1,7 +1,7 @@
-"""Cells to a plain record.
+"""Builds a plain record from cells, one for each feature. `shredding.py` is the reverse.
 
-Above the first list, a reader returns one value. Inside a list each feature holds every item's
-share, so a reader is told how many items there are, and returns them all.
+Outside lists, the function that reads a part returns one value. Inside a list, each feature holds
+the values of all the items, so the function is told how many items there are, and returns them all.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ ReadMany = Callable[[Cells, int], list[Any]]
 
 
 class Assembler:
-    """Makes readers. A model is read as a dict that lacks the fields which take their defaults."""
+    """Makes the function that reads each part.
+
+    A model is read as a dict, which leaves out the fields that are to take their defaults.
+    """
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self._slots = slots
@@ -46,7 +49,7 @@ class Assembler:
         return [cell] if self._slots[slot].form == "one" and type(cell) is not list else cell
 
     def _settle(self, record: dict[str, Any], child: Child, why: Absent) -> None:
-        """For a field with no value: leave it to its default, make it None, or refuse."""
+        """Deal with a field that has no value: leave it to its default, set None, or raise."""
         meaning, slot = child.if_missing if why is MISSING else child.if_no_kind, child.slots[0]
         if meaning == "none":
             record[child.name] = None
@@ -216,7 +219,7 @@ class Assembler:
     def _lengths(
         self, cells: Cells, strands: Sequence[Strand], index: int, count: int
     ) -> list[int]:
-        """One level's row lengths, which every strand under it repeats."""
+        """Return one level's row lengths. Every strand under it has a copy, and they must agree."""
         slots = [strand.lengths[index] for strand in strands]
         first, *others = [slot for slot in slots if cells[slot] is not MISSING] or slots
         lengths: list[int] = self._values(cells, first)
@@ -228,7 +231,7 @@ class Assembler:
             if self._values(cells, slot) != lengths:
                 other = self._slots[first].key
                 raise self._fault(slot, f"the row lengths differ from those in {other!r}")
-        if sum(lengths) > max(map(_size, cells)):  # Before anything is built for that many.
+        if sum(lengths) > max(map(_size, cells)):  # Checked before memory is taken for them.
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
@@ -242,7 +245,7 @@ class Assembler:
         return read
 
     def _sparse(self, inside: Part, index: int, gap: Any) -> ReadMany:
-        """Rows of 0 or 1 items."""
+        """Read optional items, each stored as a row of 0 or 1. An empty row is read as `gap`."""
         inner, strands = self._many(inside), inside.strands
 
         def read(cells: Cells, count: int) -> list[Any]:
@@ -312,7 +315,7 @@ class Assembler:
                 if strand.width is None:
                     sizes = self._lengths(cells, [strand], -1, count)
                 for slot in strand.lengths:
-                    self._values(cells, slot)  # All of a leaf's keys, or none.
+                    self._values(cells, slot)  # Raises if this one of the leaf's keys is missing.
                 values = self._values(cells, strand.values)
                 expected = sum(sizes or ()) if strand.width is None else count * strand.width
                 if len(values) != expected:
@@ -333,7 +336,10 @@ def _size(cell: Any) -> int:
 
 
 def _type_when_regular(part: Part) -> type | None:
-    """The type of a cell that is already the plain value, if the part can have such a cell."""
+    """Return the type that a part's cell has when it can be used as the plain value unchanged.
+
+    Returns None if the part's cell always needs converting.
+    """
     part = part.inner if isinstance(part, Optional) else part
     column = part.inner if isinstance(part, Repeated) and not part.node.steps else part
     if not isinstance(column, Column) or len(part.slots) > 1:

@@ -60,7 +60,7 @@ class Codec(Generic[T]):
         return self._unpack_view(payload)
 
     def _unpack_view(self, payload: bytes | memoryview) -> T:
-        """`unpack` for readers, whose buffer is reused: the record must not refer to it."""
+        """Like `unpack`, but a reader reuses the buffer, so the record must not refer to it."""
         try:
             return self._unpack(bytes(payload))
         except DecodeError as error:

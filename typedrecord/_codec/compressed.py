@@ -20,7 +20,7 @@ def has_compressed_arrays(schema: Schema) -> bool:
 
 
 class RecordPreparer:
-    """Does all of decoding but the validation, which may run the caller's code."""
+    """Decodes records on a worker thread, except for validation, which may run the user's code."""
 
     records_a_task = 8  # Few, since decoded arrays can be far larger than their records.
 
@@ -29,7 +29,7 @@ class RecordPreparer:
 
     @staticmethod
     def of(codec: Codec[Any]) -> RecordPreparer | None:
-        """None if decoding holds the GIL throughout, so that threads would only slow it down."""
+        """Return a preparer, or None if decoding holds the GIL and threads would only slow it."""
         if isinstance(codec, ModelCodec) and has_compressed_arrays(codec._schema):
             return RecordPreparer(codec)
         return None
@@ -39,7 +39,7 @@ class RecordPreparer:
         return (slice(start, start + self.records_a_task) for start in starts)
 
     def prepare(self, payloads: Payloads) -> list[Any]:
-        """For each payload, a function from it to its record."""
+        """Return a function for each payload, which takes that payload and finishes its record."""
         return [self._finisher(payloads[row]) for row in range(len(payloads))]
 
     def _finisher(self, payload: memoryview) -> Any:

@@ -39,7 +39,7 @@ def details_of(fault: Fault, key: str | None) -> FaultDetails:
 
 
 def faults_in_plain(codec: ModelCodec[Any], plain: Any) -> list[Fault]:
-    """The faults that stand in a plain record, and those that validation finds in the rest."""
+    """Return the Faults that were put in a plain record, and those that validating it finds."""
     faults: list[Fault] = []
     data = _lifted(codec._binding, plain, (), faults)
     if data is _SPOILT:
@@ -56,7 +56,7 @@ def faults_in_plain(codec: ModelCodec[Any], plain: Any) -> list[Fault]:
 def _independent(
     details: list[ErrorDetails], root: bindings.Binding, known: list[Fault]
 ) -> Iterator[Fault]:
-    """Pydantic's errors, without those that only follow from leaving the known faults out."""
+    """Yield pydantic's errors, except those that we caused by leaving the known faults out."""
     bad = {tuple(fault.path) for fault in known if fault.path}
     around = {tuple(fault.path[:depth]) for fault in known for depth in range(len(fault.path))}
     for detail in details:
@@ -69,7 +69,7 @@ def _independent(
 
 
 def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[Fault]) -> Any:
-    """`binding.lift`, which adds each fault to `faults` and goes on."""
+    """Like `binding.lift`, but add each fault to `faults` and go on instead of raising it."""
     if isinstance(plain, Fault):
         return _note(plain, place, faults)
     match binding:
@@ -130,7 +130,7 @@ def _faults_inside(plain: Any, place: _Place) -> Iterator[tuple[_Place, Fault]]:
 
 
 def lowered(binding: bindings.Binding, value: Any) -> Any:
-    """`binding.lower`, with a Fault in the place of each value that it refuses."""
+    """Like `binding.lower`, but put a Fault in the place of each value that is refused."""
     plain = _attempt(binding.lower, value)
     if not isinstance(plain, Fault) or not plain.path:
         return plain

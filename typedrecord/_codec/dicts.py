@@ -55,7 +55,10 @@ def _pack(record: dict[str, Any]) -> bytes:
 
 
 def _pack_exact(record: Mapping[str, Any]) -> bytes | None:
-    """A first value gives each kind, and the wire declines if the others do not bear it out."""
+    """Pack a dict quickly, taking each feature's kind from its first value.
+
+    Returns None if another value is not of exactly that type.
+    """
     values = list(record.values())
     wire = _wire_for(tuple(record), tuple(map(_form_of, values)))
     return (

@@ -20,13 +20,13 @@ Fit = Callable[[Column, NDArray[Any], Sizes], NDArray[Any]]
 
 
 def shaper(root: Group) -> Callable[[Any], Any]:
-    """For reading: gives the arrays of a plain record their shapes, in place."""
+    """Return the function that reshapes a plain record's arrays, in place, after reading."""
     visit = _visitor(root, _reshaped)
     return lambda plain: visit(plain, {})
 
 
 def checker(root: Group) -> Callable[[Any], Any]:
-    """For writing: refuses a plain record with an array that would read back in another shape."""
+    """Return the function that refuses to write an array that would read back in another shape."""
     visit = _visitor(root, _checked)
     return lambda plain: visit(plain, {})
 

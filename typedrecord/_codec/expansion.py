@@ -1,7 +1,7 @@
 """How much memory a record's arrays would fill, found before any of it is allocated.
 
 A few bytes can declare a great deal: a tensor that repeats one value, an image, a zlib stream, the
-rows of an empty array, or the blank that a batch puts in place of an absent array.
+rows of an empty array, or the zeros that a batch puts in place of an absent array.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ from typedrecord._schema.tree import Child, Column, Repeated
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.slots import Absent, SlotColumn
 
-# Of one slot, in one record or in many: all its values, and its number of steps.
+# Given a slot, these return all its values and its number of steps, over one record or many.
 Values = Callable[[int], Sequence[Any]]
 Steps = Callable[[int], int]
 
 
 class Expansion:
-    """Holds the records of one layout to `max_record_bytes`."""
+    """Checks that the arrays of a layout's records stay within `max_record_bytes`."""
 
     def __init__(self, layout: Layout, limit: int) -> None:
         self._slots = layout.slots
@@ -37,12 +37,12 @@ class Expansion:
         by_path = {column.path: column for column in layout.columns}
         measures = (_Measure(column, by_path) for column in layout.columns)
         self._measures = [measure for measure in measures if measure.blank or measure.is_declared]
-        # Whether the records have a say. If not, each of them takes the same.
+        # Whether the size depends on the record. If not, every record takes the same.
         self.varies = any(m.is_declared or m.column.lists for m in self._measures)
 
     @staticmethod
     def of(layout: Layout, limit: int | None) -> Expansion | None:
-        """None where no record could pass the limit, so that there is nothing to check."""
+        """Return the check, or None if no record of this layout could pass the limit."""
         if limit is None:
             return None
         expansion = Expansion(layout, limit)
@@ -75,7 +75,7 @@ class Expansion:
     def too_large(
         self, wire: WireCodec, columns: Sequence[SlotColumn], payloads: Payloads
     ) -> NDArray[np.bool_]:
-        """Which of the payloads, whose columns these are, `check` would refuse."""
+        """Return a mask of the payloads that `check` would refuse, given their decoded columns."""
         refused = np.zeros(len(payloads), bool)
 
         def values(slot: int) -> Sequence[Any]:
@@ -84,7 +84,7 @@ class Expansion:
             found: Any = column.values if column.sizes is None else column.sizes
             return found  # type: ignore[no-any-return]
 
-        # As a rule they are within the limit even when they are taken together.
+        # Usually all the records together are within the limit, and none need be checked alone.
         if self._excess(len(payloads), values, lambda slot: len(columns[slot].counts)):
             for row in range(len(payloads)):
                 try:
@@ -129,7 +129,7 @@ class _Measure:
         if column.shape.count(None) < 2:
             self._named = {}
         self.is_declared = self._in_header or self._in_shape or bool(self._named)
-        # What a batch holds for each place, whether there is a value or not.
+        # `blank` is the size of the zeros that a batch holds wherever this array is absent.
         dims, levels = column.shape, [lv for lv in column.levels if not isinstance(lv, Child)]
         while levels and isinstance(levels[-1], Repeated) and levels[-1].node.size:
             dims = (levels.pop().node.size, *dims)  # type: ignore[union-attr]
@@ -141,14 +141,14 @@ class _Measure:
         self.blank = self._dtype.itemsize * math.prod(filter(None, dims)) if dense else 0
 
     def places(self, rows: int, values: Values, steps: Steps) -> int:
-        """How many values there could be: one a record, a step or an item of the list."""
+        """Count the places for a value: one for each record, step or item of the enclosing list."""
         strand, ragged = self.column.strands[0], self._optionals[-1].ragged
         if ragged is not None:
             return len(values(strand.lengths[ragged]))
         return steps(strand.values) if self._in_list else rows
 
     def declared(self, values: Values, steps: Steps, limit: int) -> Iterator[int]:
-        """The size of each array, by its own account."""
+        """Yield the size in bytes that each array claims, in its header or its shape."""
         dims, strands = self.column.shape, self.column.strands
         if self._encoding and self._in_header:
             for data in values(strands[0].values):

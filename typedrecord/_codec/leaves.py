@@ -1,4 +1,4 @@
-"""A column's plain leaves to the values of its strands, and back."""
+"""Converts a column's plain values to the flat lists that its features hold, and back."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class ScalarLeaves:
         self._from_wire = scalar.stored_as.overrides("from_wire")
 
     def encode(self, items: list[Any]) -> list[Any]:
-        """One list or array of values for each strand."""
+        """Return the items' wire values, as one list or array for each strand."""
         values = list(chain.from_iterable(items)) if self._size else items
         to_wire = self._to_wire
         return [list(map(to_wire, values)) if to_wire else values]
 
     def decode(self, strands: list[Any], sizes: Sequence[int] | None) -> list[Any]:
-        """The items. `sizes` has each one's number of values, where that varies."""
+        """Return the plain items. If their numbers of values vary, `sizes` has those."""
         from_wire = self._from_wire
         values: list[Any] = list(map(from_wire, strands[0])) if from_wire else strands[0]
         return split(values, [self._size] * (len(values) // self._size)) if self._size else values
@@ -46,7 +46,7 @@ class TensorLeaves:
         self._encoding = node.stored_as
         self._wire_dtype = np.dtype("f4" if node.stored_as.kind(node.dtype) == "float" else "i8")
         self._known = math.prod(filter(None, node.shape))
-        # Whether several arrays' values are just one array with an axis more.
+        # If the shape is fixed, many arrays can be made by reshaping all their values at once.
         self._is_stacked = bool(node.shape) and None not in node.shape and not node.stores_shape
 
     def encode(self, items: list[Any]) -> list[Any]:
@@ -87,7 +87,8 @@ class TensorLeaves:
         rows, rest = divmod(len(flat), self._known)
         if rest or (rows != 1 and None not in self._node.shape):
             raise Fault(f"{len(flat):,} values do not fill the shape {self._node.shape}")
-        # The first axis that varies takes all the rows. If any is named, `dimensions.py` follows.
+        # The first axis that varies takes all the rows. If axes are named, `dimensions.py` corrects
+        # the shape afterwards.
         varying = iter([rows])
         return flat.reshape([dim or next(varying, 1) for dim in self._node.shape])
 

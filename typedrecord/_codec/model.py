@@ -1,4 +1,4 @@
-"""The codec of a pydantic model."""
+"""The codec of a model."""
 
 from __future__ import annotations
 
@@ -87,7 +87,10 @@ class ModelCodec(Codec[M]):
 
     @functools.cached_property
     def _route(self) -> tuple[Any, bool] | None:
-        """The kernel's route, and whether a record that takes it must still be read back."""
+        """The kernel's quick route between objects and cells, or None if there is none.
+
+        The second item says whether a record that was written by it must still be read back.
+        """
         layout = self._schema._layout
         if layout.size_paths:
             return None
@@ -107,7 +110,7 @@ class ModelCodec(Codec[M]):
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], Any] | None:
-        if self._has_via or self._overrides:  # Then a value may not be of the wire's making.
+        if self._has_via or self._overrides:  # Then values need not come straight from the wire.
             return None
         validator = lean_validator(self._binding.declared.adapter.core_schema)
         return None if validator is None else self._validating(validator)
@@ -117,7 +120,7 @@ class ModelCodec(Codec[M]):
         return Reporter(self)
 
     def _limited(self, max_record_bytes: int | None) -> ModelCodec[M]:
-        """This codec, refusing in both directions a record that expands to more bytes."""
+        """Return a codec like this one that refuses records whose arrays would take more bytes."""
         expansion = Expansion.of(self._schema._layout, max_record_bytes)
         if expansion is None:
             return self
@@ -199,10 +202,10 @@ class ModelCodec(Codec[M]):
         except Fault:
             if self._calls_the_user:  # The user's validators must not run twice.
                 raise
-        return self._validated(self._validate, data)  # For the model's own words.
+        return self._validated(self._validate, data)  # The full validator words the error.
 
     def _build(self, plain: dict[str, Any]) -> M:
-        """Validate a plain record, which this uses up."""
+        """Return the validated record for a plain one, which this changes in place."""
         return self._validated(self._validate, self._lift(plain) if self._lift else plain)
 
     def _validated(self, validate: Callable[[Any], M], data: Any) -> M:
@@ -237,7 +240,10 @@ class ModelCodec(Codec[M]):
         return self._wire.encode([*self._shred(plain)])
 
     def _recheck(self, record: M, payload: bytes) -> None:
-        """Read the payload as a Reader would: instances can be mutated, or never validated."""
+        """Read the payload back, and raise Fault unless it gives this record.
+
+        Being an instance proves nothing, since it may have been changed or never validated.
+        """
         again = self._decode(payload)
         if not self._lossy and self._encode_again(again) == payload:
             return
@@ -246,14 +252,14 @@ class ModelCodec(Codec[M]):
             raise difference
 
     def _encode_again(self, record: M) -> bytes:
-        """A record that validation has just made, as quickly as may be."""
+        """Encode a record that was just validated, by the quick route if possible."""
         with suppress(ValueError, TypeError, KeyError, Fault):
             if (routed := self._route) and routed[1] and (payload := routed[0].encode(record)):
                 return cast(bytes, payload)
         return self._encode(record)
 
     def _stored_difference(self, a: M, b: M) -> Fault | None:
-        """Where two records differ in a way that storing them does not already blur."""
+        """Return the first difference between two records, ignoring rounding and lossy pixels."""
         before, after = self._binding.lower(a), self._binding.lower(b)
         for column in self._lossy:
             _blank(column, before)

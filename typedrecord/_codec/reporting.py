@@ -20,7 +20,7 @@ E = TypeVar("E", DecodeError, EncodeError)
 
 
 class Reporter:
-    """A codec makes one when it first meets a bad record."""
+    """Builds a codec's errors. The codec makes it only when it first meets an invalid record."""
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
@@ -43,7 +43,10 @@ class Reporter:
         return error._explained_by(partial(self._payload_faults, error.payload, error._faults))
 
     def encode_error(self, fault: Fault, record: Any) -> EncodeError:
-        """Its faults are found at once, since the caller may go on to change the record."""
+        """Return the error for a refused record.
+
+        All its faults are found at once, since the caller may go on to change the record.
+        """
         error, first = self._error(EncodeError, fault, b""), self._details(fault)
         found = faults_in_plain(self._codec, lowered(self._codec._binding, record))
         error._faults = list(map(self._details, found))
@@ -52,7 +55,7 @@ class Reporter:
         return error
 
     def _payload_faults(self, payload: bytes, known: Any) -> list[FaultDetails]:
-        """`known` is what the error had, for a fault that a second look cannot find."""
+        """Return every fault of a payload, or the `known` ones if a second look finds none."""
         try:
             plain, faults = self._salvager.salvage(payload, self._codec._expansion)
         except DecodeError as error:  # It is not a message at all.
@@ -78,7 +81,7 @@ class Reporter:
         return name_model(kind(cause, field=field), self._codec._schema._root.name)
 
     def _place_of(self, fault: Fault) -> tuple[str | None, list[str]]:
-        """The field, and its key. Members of a union may store one field under several."""
+        """Return a fault's field and keys. A union's members may give one field several keys."""
         field = spell(fault.path)
         if fault.key is not None:
             return field or self._owners.get((fault.key, fault.steps)), [fault.key]

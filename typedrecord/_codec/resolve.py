@@ -89,7 +89,7 @@ def model_codec(model: Any) -> ModelCodec[Any]:
 
 
 def stream_codec(schema: Any, max_record_bytes: int | None = None) -> Codec[Any]:
-    """`codec_for`, plus the lone function that a reader or writer uses in its one direction."""
+    """Like `codec_for`, but a lone function will do, since a reader or writer goes only one way."""
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
     codec = codec_for(schema)
@@ -100,7 +100,7 @@ def stream_codec(schema: Any, max_record_bytes: int | None = None) -> Codec[Any]
 
 
 def expansion_limit(codec: Codec[Any]) -> int | None:
-    """The `max_record_bytes` that a reader's or writer's codec checks, if it has need to."""
+    """Return the `max_record_bytes` that a codec checks, or None if it need not check any."""
     return codec._max_record_bytes if isinstance(codec, ModelCodec) else None
 
 
@@ -117,7 +117,7 @@ def required_schema(codec: Codec[Any], purpose: str) -> Schema:
 
 
 def checked_schema(codec: Codec[Any], purpose: str) -> Schema:
-    """The schema that batches check by. It has a `Rule` for what the model's own cannot say."""
+    """Return the schema that batches are checked against, with `Rule`s where it needs them."""
     schema = required_schema(codec, purpose)
     return codec._checked_schema if isinstance(codec, ModelCodec) else schema
 

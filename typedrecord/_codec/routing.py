@@ -1,4 +1,8 @@
-"""Plans the route by which the kernel takes a record's objects to cells and back."""
+"""Plans the quick route by which the kernel converts a record's objects to cells and back.
+
+A route is a tree of *stops*, one for each part of the record. A field that the kernel cannot
+convert gets a *detour*, which calls the binding's Python code instead.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ class Unroutable(Exception):
 def route_for(
     binding: StructBinding, root: Group, slots: Sequence[Slot], demand: Demand
 ) -> routes.Stop:
-    """The route checks all that `demand` asks. Raises Unroutable if it could not."""
+    """Return a route that also checks all that `demand` asks. Raises Unroutable if none can."""
     return _Planner(slots).stop(binding, root, demand, in_list=False)
 
 
@@ -176,7 +180,7 @@ def _value(
 def _array(
     binding: b.TensorBinding, node: nodes.Tensor, column: Column, demand: Demand
 ) -> routes.Value:
-    """Only an array that is its feature's cell, once its length is known to be right."""
+    """Return the stop for a flat array of the wire's own dtype. Raises _OffRoute for others."""
     if len(node.shape) != 1 or not replace(node, shape=(None,)).is_feature:
         raise _OffRoute
     size = [(name, node.shape[0]) for name in ("min_length", "max_length") if node.shape[0]]

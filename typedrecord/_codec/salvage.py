@@ -23,14 +23,14 @@ class AlreadyReported(Fault):
 
 
 class _Unreadable(list[Any]):
-    """The cell of a feature that could not be decoded. To whatever counts values, it has none."""
+    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
 
 
 class Salvager(Assembler):
-    """Puts a Fault in the place of each field that cannot be read, and goes on.
+    """An assembler that puts a Fault in the place of each field that it cannot read, and goes on.
 
     A fault of a whole feature has no one place, since in a list it touches every item. Such faults
-    go in a list that travels as one more cell, after those of the slots.
+    are collected in a list, which is passed around as an extra cell after those of the slots.
     """
 
     def __init__(self, schema: Schema) -> None:

@@ -1,4 +1,4 @@
-"""A plain record to cells."""
+"""Takes a plain record apart into cells, one for each feature. `assembly.py` is the reverse."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ Shred = Callable[[Any], Sequence[Any]]
 
 
 def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]], list[Any]]:
-    """The leaves under `items`, and the row lengths of each level but `Child` on the way."""
+    """Follow `levels` down from `items`, and return the row lengths on the way, and the leaves.
+
+    Each list, optional and member gives one list of row lengths. For two lists, ``[[7, 8], []]``,
+    the result is ``([[2, 0]], [7, 8])``.
+    """
     lengths = []
     for level in levels:
         if isinstance(level, Child):
@@ -35,7 +39,10 @@ def _passes(level: Optional | Member, value: Any) -> bool:
 
 
 def shredder(part: Part) -> Shred:
-    """For a part that is above the first list of its record or step, or is that list."""
+    """Return the function from a part's plain value to its cells.
+
+    The part must not be inside a list, though it may be a list itself, or be inside a step.
+    """
     leaf = part.inner if isinstance(part, Repeated) else part
     if isinstance(leaf, Column) and leaf.is_cell:
         return lambda value: [value]
@@ -65,7 +72,10 @@ def _joined(shredders: list[Shred]) -> Shred:
 
 
 def _field(child: Child) -> Shred:
-    """From the record that has the field, or that is of a member without it."""
+    """Return the function from a record to one field's cells.
+
+    If the record is a member of a union that lacks the field, those cells are absent.
+    """
     name, inner = child.name, shredder(child.inner)
     if (member := child.member) is None:
         return lambda record: inner(record[name])

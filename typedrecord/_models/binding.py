@@ -23,8 +23,8 @@ Location = Sequence[str | int]
 
 class Binding:
     node: nodes.Node
-    lifts = True  # False where `lift` changes nothing, so that callers can pass it by.
-    as_is = False  # True where an object of exactly the declared type is already its own cell.
+    lifts = True  # False where `lift` changes nothing, so that callers can skip it.
+    as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
 
     def lower(self, value: Any) -> Any:
         raise NotImplementedError
@@ -33,11 +33,14 @@ class Binding:
         return plain
 
     def options_as_held(self) -> Mapping[Any, Any]:
-        """Each plain value with its object, if there are few and the objects are of one type."""
+        """Map each plain value to its object, if the field has only a few, all of one type.
+
+        The kernel then converts them by looking them up.
+        """
         return {}
 
     def trace(self, location: Location) -> Path:
-        """The path of fields and indexes for the location in one of pydantic's errors."""
+        """Translate the location in one of pydantic's errors into a path of fields and indices."""
         return []
 
 
@@ -62,7 +65,10 @@ class ScalarBinding(Binding):
 
 
 class BareFloatBinding(ScalarBinding):
-    """A `float` did not ask to be rounded, so it warns, once, when whole digits are lost."""
+    """A plain `float`. Its author did not ask for rounding, so it warns once if that is large.
+
+    Large means that digits before the decimal point are lost.
+    """
 
     def __init__(self, node: nodes.Scalar, name: str) -> None:
         super().__init__(node)
@@ -185,7 +191,7 @@ class ArrayStepsBinding(Binding):
 
 
 def plain_order(plain: Any) -> Any:
-    """A total order, even with NaN."""
+    """A sort key for plain values that puts NaN last, and makes every NaN equal."""
     return (1, 0) if plain != plain else (0, plain)
 
 

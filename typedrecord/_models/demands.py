@@ -1,8 +1,9 @@
-"""What validation asks of each part of a record, read from pydantic's core schema.
+"""Reads pydantic's core schema to learn what validation asks of each part of a record.
 
-A part is of one of three kinds. Its type is all there is to check, or it has known `limits`, or
-it has anything else and must go through pydantic. What is known is listed here key by key, so
-whatever a later pydantic or another package adds is of the last kind.
+A writer must refuse what a reader would, and validating every record again is slow. So each part is
+put in one of three groups: only its type has to be checked; it also has known `limits`; or it has
+anything else, and must go through pydantic. The keys of a core schema that we understand are listed
+here, so whatever a later pydantic or another package adds falls in the last group.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from typedrecord._types.elements.base import BOUNDS, LENGTHS
 
 Core = Mapping[str, Any]  # One node of a core schema.
 
-# Each of these passes what its field's binding has lowered or lifted, and leaves it as it is.
+# Our own validators. They accept, unchanged, any value that its binding has already converted.
 OUR_CHECKS = (to_float32, to_int64, to_uint64, *aliases.CHECKS, *markers.CHECKS)
 
 _ANYWHERE = {"type", "ref", "metadata", "serialization", "strict"}
@@ -71,7 +72,11 @@ _SETTINGS_FOR = {"str": "str_", "float": "allow_inf_nan"}
 
 @dataclass
 class Demand:
-    """`limits` has every bound and length that must hold. `inner` follows the binding's parts."""
+    """What validation asks of one part of a record.
+
+    `limits` has every bound and length that must hold. `inner` has a demand for each of the
+    binding's parts, in order. If `is_known` is False, only pydantic can check the part.
+    """
 
     limits: list[tuple[str, Any]] = field(default_factory=list)
     inner: list[Demand] = field(default_factory=list)
@@ -92,7 +97,10 @@ class _Unknown(Exception):
 
 
 def limit_of(function: Any) -> tuple[str, Any] | None:
-    """Behind a validator, pydantic applies a bound or a length through a function of its own."""
+    """Return the name and value of the limit that this function checks, if it is such a function.
+
+    When a bound or a length comes after a validator, pydantic wraps it in a function of its own.
+    """
     is_pydantics = getattr(getattr(function, "func", None), "__module__", "").startswith(
         "pydantic."
     )
@@ -106,7 +114,7 @@ def is_ours(function: Any) -> bool:
 
 
 def nodes_in(schema: Any) -> Iterator[Core]:
-    """Every node that validating Python objects may reach, but those behind a reference."""
+    """Yield each node of a core schema that validates Python objects, not following references."""
     if isinstance(schema, list | tuple):
         for item in schema:
             yield from nodes_in(item)
@@ -120,9 +128,11 @@ def nodes_in(schema: Any) -> Iterator[Core]:
 
 
 class Demands:
-    """With `is_overridden`, a field may be stored as another type than our validators expect.
+    """Finds the `Demand` of a whole record, which is `root`.
 
-    `options` are those that a reader validates with.
+    `is_overridden` says that the codec has overrides. A field may then be stored as another type
+    than our own validators expect, so they cannot be skipped. `options` are those that a reader
+    validates with.
     """
 
     def __init__(self, root: StructBinding, is_overridden: bool, **options: Any) -> None:
@@ -150,7 +160,10 @@ class Demands:
         return demand
 
     def _peeled(self, schema: Core, limits: list[tuple[str, Any]]) -> Core:
-        """The node for the type itself, past references, defaults and known functions."""
+        """Return the node of the type itself, and add the limits that wrap it to `limits`.
+
+        This looks through references, defaults and known functions, and raises _Unknown at others.
+        """
         kind, function = schema["type"], schema.get("function", {}).get("function")
         if kind == "definition-ref":
             return self._peeled(self._definitions[schema["schema_ref"]], limits)
@@ -269,7 +282,10 @@ def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:
 
 
 def _drops_none(node: nodes.Node) -> bool:
-    """Whether a reader leaves out some field that is None, which its model's validators can see."""
+    """Whether a reader may leave out a field that is None, so that it takes its default.
+
+    The model's validators could see that difference, so the part cannot be checked on its own.
+    """
     match node:
         case nodes.Struct():
             return any(

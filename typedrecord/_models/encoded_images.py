@@ -16,7 +16,7 @@ from typedrecord._types.markers import Shape, check_image_shape
 
 
 class EncodedImageBinding(ScalarBinding):
-    """It lifts nothing, since validation makes the `EncodedImage` from the plain bytes."""
+    """An `EncodedImage`. Lifting leaves the bytes alone, since validation makes the object."""
 
     def lower(self, value: Any) -> Any:
         image = value if isinstance(value, EncodedImage) else EncodedImage(value)

@@ -17,13 +17,13 @@ _LONGEST = 48
 
 
 def is_identifier(text: str) -> bool:
-    """Whether source can spell it: Python normalises the names that it parses."""
+    """Whether the text can be a name in source code. Python normalises names as it parses them."""
     is_normal = unicodedata.is_normalized("NFKC", text)
     return text.isidentifier() and is_normal and not keyword.iskeyword(text)
 
 
 def field_names(texts: Sequence[str]) -> list[str]:
-    """A distinct, legal name for each. A text that is one already keeps it."""
+    """Return a distinct, legal field name for each text. One that is legal already is kept."""
     taken = set(filter(_is_field_name, texts))
     unclaimed, names = set(taken), []
     for text in texts:
@@ -33,7 +33,7 @@ def field_names(texts: Sequence[str]) -> list[str]:
 
 
 def storable_names(texts: Sequence[str]) -> list[str]:
-    """What a schema calls a class's fields: their own names, where a model could have those."""
+    """Return a schema's names for a class's fields: their own, if a pydantic model allows them."""
     own = [
         (text.isidentifier() or text.isdecimal()) and text[0] != "_" and text != "model_config"
         for text in texts
@@ -57,7 +57,7 @@ def camel_case(text: str) -> str:
 
 
 def claim(name: str, taken: set[str], separator: str = "_") -> str:
-    """The name, numbered if it is taken. It is then added to `taken`."""
+    """Return the name, with a number after it if it is taken, and add the result to `taken`."""
     numbered: Iterable[str] = (f"{name.rstrip('_')}{separator}{n}" for n in itertools.count(2))
     free = next(option for option in itertools.chain([name], numbered) if option not in taken)
     taken.add(free)

@@ -100,7 +100,7 @@ def schema_from(walk: Walk) -> Schema:
 
 
 class CheckedSchema(Schema):
-    """A model's schema with a `Rule` on each value that needs one. Batches check by it."""
+    """The schema that batches are checked against: a model's own, with `Rule`s where needed."""
 
     def __init__(self, walk: Walk, plain: Schema) -> None:
         super().__init__(walk.root.node, plain._closed)

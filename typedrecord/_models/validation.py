@@ -1,4 +1,4 @@
-"""Pydantic's validation, seen from outside: what its errors mean, and when it can be skipped."""
+"""Turns pydantic's validation errors into the causes that our errors give."""
 
 from __future__ import annotations
 
@@ -50,8 +50,11 @@ def _shortest(value: Any) -> str:
 
 
 def of_the_stored_members(details: list[ErrorDetails]) -> list[ErrorDetails]:
-    """Without a discriminator, pydantic reports on every member of a union. The tag has already
-    been checked, so a member whose Literal fails is one that was not stored."""
+    """Drop the errors about members of a union that the record does not hold.
+
+    Without a discriminator, pydantic reports on every member. The tag has already been checked, so
+    a member whose Literal fails is one that was not stored.
+    """
     others = {detail["loc"][:-1] for detail in details if detail["type"] == "literal_error"}
     own = [d for d in details if not any(d["loc"][:n] in others for n in range(len(d["loc"])))]
     return own or details

@@ -135,7 +135,7 @@ def _dims(column: Column) -> _Dims:
 
 
 def _spellings(dims: _Dims) -> list[_Dims]:
-    """Return shapes that order the values as `dims` does, with axes of length 1 added or removed."""
+    """Return `dims` with axes of length 1 added or removed, which moves none of the values."""
     return [dims, (1, *dims), tuple(dim for dim in dims if dim != 1)]
 
 
