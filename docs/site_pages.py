@@ -70,6 +70,8 @@ def _reference_page(module: griffe.Module) -> str:
             lines += [f"## `{name}`", f"The protobuf message that TensorFlow calls `{name}`."]
         elif not member.is_module:
             lines.append(f"::: {module.path}.{name}")
+            if name in ("Batch", "Schema"):  # Their constructors are private.
+                lines[-1] += "\n    options: {merge_init_into_class: false}"
     return "\n\n".join(lines)
 
 
