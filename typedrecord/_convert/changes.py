@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -53,9 +52,6 @@ class Changes:
 
     def compare(self, root: nodes.Struct, given: Any, stored: Any) -> None:
         """Holds the plain record that the cells gave against what validation made of it."""
-        with suppress(ValueError):  # Arrays have no one answer to `==`.
-            if given.items() <= stored.items():
-                return
         for path, change in _differences(root, given, stored, ""):
             remedy = "change the model if that is not meant"
             self.about_field(path, "validation", f"is changed by the model, {change}: {remedy}")

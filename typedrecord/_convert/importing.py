@@ -40,6 +40,8 @@ class Importer:
         lists = (part.node for column in codec._schema.columns for part in column.lists)
         has_sets = any(node.container in ("set", "frozenset") for node in lists)
         self._may_change_values = codec._rechecks or has_sets
+        leaves = nodes.leaves_in(codec._schema._root)
+        self._has_arrays = any(isinstance(leaf, nodes.Tensor) for leaf in leaves)
         self._settings = (codec._schema, labels, table.is_typed, date_options, self._date_orders)
 
     def payloads(self, report: Report) -> Iterator[bytes]:
@@ -63,7 +65,10 @@ class Importer:
             return codec.pack(codec._build(plain))
         record = codec._build(copied(plain))
         payload = codec.pack(record)
-        self._changes.compare(codec._schema._root, plain, codec._binding.lower(record))
+        stored = codec._binding.lower(record)
+        # The quick comparison is of no use with arrays, which have no one answer to `==`.
+        if self._has_arrays or not plain.items() <= stored.items():
+            self._changes.compare(codec._schema._root, plain, stored)
         return payload
 
     def _error(

@@ -81,7 +81,9 @@ def _parse(text: bytes) -> Bounds:
         rows = dropwhile(lambda line: not line.partition("#")[0].strip(), lines)
         if (first := next(rows, None)) is None:
             return np.zeros(1, np.int64)  # An empty index is valid, and NumPy would warn.
-        table = np.loadtxt(chain([first], rows), _LINE, ndmin=1)
+        # The quick parser of older NumPy versions cuts 1.5 down to 1, and wraps a huge number.
+        to_int = None if _has_only_small_integers(text) else int
+        table = np.loadtxt(chain([first], rows), _LINE, converters=to_int, ndmin=1)
     except ValueError as error:
         cause = str(error).partition(";")[0].rstrip(".")
         raise ValueError(f"is not lines of 'offset size' ({cause})") from None
@@ -90,6 +92,11 @@ def _parse(text: bytes) -> Bounds:
     if len(misfits):
         raise ValueError(f"does not lay record {misfits[0]} right after the one before")
     return bounds
+
+
+def _has_only_small_integers(text: bytes) -> bool:
+    zeros = text.translate(bytes.maketrans(b"123456789", b"0" * 9))
+    return not zeros.translate(None, b"0 \t\r\n") and b"0" * 19 not in zeros
 
 
 def _check_against(file: Input, size: int, bounds: Bounds, checks: int) -> None:
