@@ -215,6 +215,7 @@ def changed_fields(draw, fields):
     return {other: field for other, field in fields.items() if other != name}
 
 
+@pytest.mark.slow
 def test_whenever_there_are_no_problems_the_old_records_read():
     verdicts = []
 
@@ -241,3 +242,12 @@ def test_whenever_there_are_no_problems_the_old_records_read():
 def test_a_model_is_not_a_schema():
     with pytest.raises(tr.SchemaError, match="schema_of"):
         tr.schema_of(model_of(int)).problems_reading(BaseModel)
+
+
+@pytest.mark.parametrize("leaf", [int, list[int], dict[str, int]])
+def test_none_inside_an_optional_model_with_a_default_is_read_by_the_same_schema(leaf):
+    inner = create_model("Inner", x=(leaf | None, None))
+    middle = create_model("Middle", inner=(inner, ...))
+    default = middle(inner=inner())
+    schema = tr.schema_of(create_model("Outer", middle=(middle | None, default)))
+    assert schema.problems_reading(schema) == []

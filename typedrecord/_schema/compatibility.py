@@ -177,12 +177,16 @@ class _Comparison:
                 _same_members(level, before) for level in column.levels
             ):
                 continue
+            # An outer model whose witness was written is there, whatever is absent inside it.
+            witnessed = _witnessed(self._old, source).items()
+            vouched = {feature for feature, part in witnessed if part in source.levels[:depth]}
             ready = [
                 level
                 for index, level in enumerate(column.levels)
                 if isinstance(level, Optional) and level.ragged is None
                 if _in_steps(column, index) == _in_steps(source, depth)
                 if before in self._written[level]
+                if level.witness is None or self._new.at(level.witness) not in vouched
             ]
             written_down = _in_steps(source, depth) or (
                 isinstance(before, Optional) and before.marks_none and source.section == "context"
