@@ -17,6 +17,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Whatever test uses one of these starts TensorFlow or an S3 server.
+SLOW_FIXTURES = {"tf", "moto_server"}
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("slow")
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")

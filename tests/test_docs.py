@@ -35,6 +35,7 @@ def program_of(page):
     return "\n".join(parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PAGES if "\n" in program_of(PAGES[name])])
 def test_the_pages_code_runs(name, tmp_path):
     program = program_of(PAGES[name])

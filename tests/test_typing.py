@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """\
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypedDict, assert_type

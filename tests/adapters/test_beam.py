@@ -20,6 +20,8 @@ from apache_beam.testing.util import assert_that, equal_to  # noqa: E402
 
 from typedrecord.beam import ReadRecords, WriteRecords, _pieces, _writing  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 def pipeline(repeats=0, **options):
     return beam.Pipeline(FnApiRunner(bundle_repeat=repeats), PipelineOptions([], **options))

@@ -14,7 +14,7 @@ pytest.importorskip("torch")
 TOTAL = 201
 CASES = [f"files-{count}{suffix}" for count in (1, 3, 8) for suffix in ("", ".gz")]
 
-pytestmark = pytest.mark.parametrize("method", ["fork", "spawn"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", ["fork", "spawn"])]
 
 
 @pytest.fixture(scope="module")

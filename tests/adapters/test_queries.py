@@ -27,6 +27,8 @@ duckdb = pytest.importorskip("duckdb")
 from typedrecord._batches.given_arrow import GivenArrow  # noqa: E402
 from typedrecord.arrow import scan, to_table  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def path(tmp_path):

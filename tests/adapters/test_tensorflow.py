@@ -21,6 +21,8 @@ tf = pytest.importorskip("tensorflow")
 
 from typedrecord.tensorflow import feature_spec, parser  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 pack_features = tr.Codec.from_features(pack=dict, unpack=dict).pack
 
 

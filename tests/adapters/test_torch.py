@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader  # noqa: E402
 from typedrecord.torch import RecordDataset, _dataset, collate  # noqa: E402
 
 # Other tests leave threads in this process, and these workers use none of them.
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
 def in_workers(dataset, **options):

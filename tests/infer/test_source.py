@@ -189,6 +189,7 @@ KEYS = [
 MISTYPED = "import typedrecord as tr\n\nprint(tr.Raeder)  # type: ignore[attr-defined]\n"
 
 
+@pytest.mark.slow
 def test_the_source_is_clean_under_ruff_and_mypy(corpus, corpus_manifest, tmp_path):
     pytest.importorskip("ruff")
     pytest.importorskip("mypy")

@@ -85,6 +85,7 @@ def test_an_error_in_a_part_gives_the_position_in_the_whole_file(tmp_path):
     assert len(read(tmp_path, shard=(0, 4))) == 25
 
 
+@pytest.mark.slow
 def test_five_thousand_files_need_few_descriptors(tmp_path):
     result = run_python(
         """

@@ -8,6 +8,8 @@ from typedrecord.tensorboard import EventReader
 loading = pytest.importorskip("tensorboard.backend.event_processing.plugin_event_accumulator")
 tensor_util = pytest.importorskip("tensorboard.util.tensor_util")
 
+pytestmark = pytest.mark.slow
+
 # Plugin: our method, and how one of TensorBoard's tensors splits into our items.
 KINDS = {
     "scalars": ("scalars", lambda tensor: [tensor]),

@@ -19,6 +19,8 @@ from typedrecord.tensorboard import EventReader, EventWriter
 pytest.importorskip("tensorboard")
 pytest.importorskip("PIL")
 
+pytestmark = pytest.mark.slow
+
 # Without TensorFlow, which TensorBoard does not need and takes seconds to import.
 LAUNCH = (
     "import sys; sys.modules['tensorflow'] = None; from tensorboard import main; main.run_main()"

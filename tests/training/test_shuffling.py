@@ -16,6 +16,8 @@ from tests.training.loaders import Loader, ids_of
 from typedrecord.torch import RecordDataset
 from typedrecord.torch._permutation import Permutation
 
+pytestmark = pytest.mark.slow
+
 GLOBAL = {"global_shuffle": True, "seed": 0}
 
 
