@@ -96,3 +96,14 @@ def test_files_with_no_manifest_may_be_copied_or_appended_to(tmp_path, index):
     with first.open("ab") as file:
         file.write(write(tmp_path / "more", Row, [Row(id=99)]).read_bytes())
     assert READS["slice"](dataset) == list(range(COUNT))
+
+
+@with_and_without
+def test_a_file_with_no_manifest_may_be_touched_but_not_overwritten(tmp_path, index):
+    dataset = opened(tmp_path, index, manifest=False)
+    first, second = shards(tmp_path)
+    first.touch()
+    assert READS["one"](dataset) == list(range(COUNT))
+    second.write_bytes(first.read_bytes())
+    with pytest.raises(tr.CorruptRecordError, match="changed since it was indexed"):
+        READS["one"](dataset)

@@ -267,10 +267,58 @@ def test_a_start_that_cannot_be_exact_is_refused(rows, options, start, cause):
         RecordDataset(rows, Row, **options).set_epoch(0, start=start)
 
 
-def test_a_start_among_single_records_of_several_workers_warns(rows, caplog):
+def batching_loader(dataset, size, workers, kind=DataLoader):
+    context = "fork" if workers else None
+    return kind(
+        dataset, size, num_workers=workers, collate_fn=collate, multiprocessing_context=context
+    )
+
+
+def test_a_start_is_exact_when_the_loader_batches_in_several_workers(rows):
+    whole, seen = ids_of(RecordDataset(rows, Row, **GLOBAL)), []
+    for ranks, size, workers, steps in [(2, 4, 2, 3), (1, 7, 2, None)]:
+        start = len(seen)
+        for rank in range(ranks):
+            dataset = RecordDataset(rows, Row, shard=(rank, ranks), **GLOBAL)
+            dataset.set_epoch(0, start=start)
+            loader = batching_loader(dataset, size, workers)
+            seen += ids_of(batches := list(islice(loader, steps)))
+        assert sorted(seen) == sorted(whole[: len(seen)])
+    assert seen[24:] == whole[24:]
+    assert len(loader) == len(batches)
+
+
+def test_a_start_behind_code_that_may_batch_warns(rows, caplog):
     (dataset := RecordDataset(rows, Row, **GLOBAL)).set_epoch(0, start=8)
-    Loader(dataset, 2)
+    Loader(dataset, 2).take(2)
     assert "Give batch_size to RecordDataset" in caplog.text
+
+
+@pytest.mark.slow
+def test_workers_refuse_a_state_that_was_dealt_for_another_batch_size(rows):
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    first, same, other = (
+        batching_loader(RecordDataset(rows, Row, **GLOBAL), size, 2, kind) for size in (4, 4, 5)
+    )
+    before = ids_of(islice(first, 3))
+    for loader in (same, other):
+        loader.load_state_dict(first.state_dict())
+    assert before + ids_of(same) == ids_of(RecordDataset(rows, Row, **GLOBAL))
+    with pytest.raises(ValueError, match="batch_size of 4, and this one's is 5"):
+        list(other)
+
+
+def test_a_subclass_can_add_to_the_state(rows):
+    class Noted(RecordDataset):
+        def state_dict(self):
+            return {"note": "mine", "place": super().state_dict()}
+
+        def load_state_dict(self, state):
+            super().load_state_dict(state["place"])
+
+    before, state = state_after(Noted(rows, Row, resumable=True), 25)
+    (resumed := Noted(rows, Row, resumable=True)).load_state_dict(state)
+    assert before + ids_of(resumed) == list(range(60))
 
 
 def test_the_main_process_gives_no_state_for_its_workers(rows):

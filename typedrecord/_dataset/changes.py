@@ -97,9 +97,10 @@ class ChangeCheck:
         if new.inode == old.inode and frames.marks is not None:
             return True  # Damage in place spoils single records, and each read checks its own.
         is_copy = (new.size, new.modified) == (old.size, old.modified)
-        is_longer = new.inode == old.inode and new.size > old.size
+        is_touched_or_longer = new.inode == old.inode and new.size >= old.size
         if self.digest is None:
-            holds = (is_copy or is_longer) and self._read_samples(frames.bounds) == self._samples
+            may_hold = is_copy or is_touched_or_longer
+            holds = may_hold and self._read_samples(frames.bounds) == self._samples
         else:
             holds = self._has_same_checksums(self.file, frames)
         # The contents were read by name, which may have led to a later version still.

@@ -47,9 +47,6 @@ class Frames:
         marks = None if self.marks is None else self.marks[first:stop]
         return Frames(self.bounds[first : stop + 1], marks)
 
-    def has_footer(self, record: int, first_byte: int) -> bool:
-        return self.marks is None or self.marks[record] == first_byte
-
 
 @dataclass(frozen=True)
 class Boundary:

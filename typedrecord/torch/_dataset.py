@@ -26,7 +26,7 @@ from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
 from typedrecord.torch._progress import Progress
 from typedrecord.torch._shares import Place
-from typedrecord.torch._states import States
+from typedrecord.torch._states import StateMethods, States, not_resumable
 from typedrecord.torch._tensors import tensors_of
 from typedrecord.torch._trainers import Advice
 from typedrecord.torch._transport import for_transport
@@ -156,7 +156,7 @@ class RecordDataset(IterableDataset[T]):
             batch_size=None if batch_size is None else positive("batch_size", batch_size),
             drop_remainder=bool(drop_remainder),
             even_batches=bool(even_batches),
-            skips_records=(reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise",) * 2,
+            skips_records=_skips_records(reader),
         )
         self._transform = transform
         self._shard = None if shard is None else parse_shard(shard)
@@ -167,27 +167,37 @@ class RecordDataset(IterableDataset[T]):
         self._epochs = Epochs(reader, self._ordering)
         self._progress = Progress()
         self._files_to_agree_on: str | None = None
+        self._states: States | None = None
         if resumable or global_shuffle:
-            states = States(reader._find_plan().sources, self._ordering, self._progress)
-            # On the instance only: StatefulDataLoader stops replaying any dataset that has these.
-            for method in (states.state_dict, states.load_state_dict):
+            self._states = States(reader._find_plan().sources, self._ordering, self._progress)
+            for method in (self._states.state_dict, self._states.load_state_dict):
                 if not hasattr(type(self), method.__name__):
                     setattr(self, method.__name__, method)
-            self._files_to_agree_on = states.files_digest if global_shuffle else None
+            self._files_to_agree_on = self._states.files_digest if global_shuffle else None
         self._check_ranks()
 
+    # StatefulDataLoader stops replaying a dataset whose class has these two methods. So only a
+    # resumable instance has them, and a subclass that has both can call them through `super()`.
     if TYPE_CHECKING:
 
-        def state_dict(self) -> dict[str, Any]: ...
+        def state_dict(self) -> dict[str, Any]:
+            """How far this process has come in its pass. It needs ``resumable=True``."""
 
-        def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+        def load_state_dict(self, state: Mapping[str, Any]) -> None:
+            """Make the next pass finish the one in which `state` was saved."""
 
     else:
 
         def __getattr__(self, name):
             if name in ("state_dict", "load_state_dict"):
-                raise AttributeError(f"{name} needs a RecordDataset with resumable=True")
+                raise not_resumable(name)
             return object.__getattribute__(self, name)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        has_both = hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
+        if has_both and not issubclass(cls, StateMethods):
+            cls.__bases__ += (StateMethods,)
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
         """Set the order of the passes that start from now on, in persistent workers too.
@@ -210,7 +220,8 @@ class RecordDataset(IterableDataset[T]):
         cls = type(self)
         if cls.__iter__ is not RecordDataset.__iter__ and cls.__len__ is RecordDataset.__len__:
             raise TypeError(f"{cls.__name__} has an __iter__ of its own, and no __len__")
-        if _trainers.is_measured_by_loader_that_batches_in_workers():
+        follows_loader = self._ordering.global_shuffle  # See `_follow_loader`.
+        if not follows_loader and _trainers.is_measured_by_loader_that_batches_in_workers():
             raise TypeError(
                 "the DataLoader has no length, since each worker ends with a short batch of its "
                 "own: give batch_size to RecordDataset, and batch_size=None to the DataLoader"
@@ -235,8 +246,6 @@ class RecordDataset(IterableDataset[T]):
             mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
         if info is None:
             self._check_ranks()
-        elif mark.start and self._ordering.batch_size is None and worker[0] == 1 and is_new:
-            self._progress.warn(Advice.START_WITHOUT_BATCHES)
         self._progress.begin(mark)
         return self._pass(mark, counts_pass)
 
@@ -245,6 +254,8 @@ class RecordDataset(IterableDataset[T]):
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
             self._check_accelerate()
+        if ordering.global_shuffle and mark.workers > 1:
+            self._follow_loader(mark)
         for found, read in self._epochs.items(replace(mark)):
             item = found if ordering.batch_size is None else tensors_of(found)
             item = for_transport(item if transform is None else transform(item))
@@ -252,10 +263,26 @@ class RecordDataset(IterableDataset[T]):
             mark.read, progress.latest = read, mark
             yield item
 
+    def _follow_loader(self, mark: Bookmark) -> None:
+        """Deal workers whole batches of the DataLoader's, which then come in the epoch's order."""
+        size = _trainers.loader_batch_size()
+        if mark.read and size != mark.loader_batch_size:
+            raise ValueError(
+                f"the state was saved with a DataLoader's batch_size of {mark.loader_batch_size}, "
+                f"and this one's is {size}: keep that size, or use set_epoch(epoch, start=...)"
+            )
+        mark.loader_batch_size = size
+        may_be_batched = self._ordering.batch_size is None and mark.worker == 1
+        if mark.start and may_be_batched and not _trainers.is_called_by_loader_itself():
+            self._progress.warn(Advice.START_BEHIND_WRAPPER)
+
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, and knows nothing of Accelerate.
         self._check_accelerate()
         return vars(self) | {"_last_known_rank": self._rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "_epochs" in state else _from_first_release(state))
 
     def _next_bookmark(self, worker: Place) -> Bookmark:
         mark = self._progress.upcoming()
@@ -282,6 +309,34 @@ class RecordDataset(IterableDataset[T]):
     def _check_accelerate(self) -> None:
         if self._shard is None and _trainers.accelerate_runs_several_processes():
             self._progress.warn(Advice.ACCELERATE_DIVIDES)
+
+
+def _skips_records(reader: Reader[Any]) -> bool:
+    return (reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise", "raise")
+
+
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes for a pickle that version 0.1 made."""
+    reader = state["_reader"]
+    ordering = Ordering(
+        seed=state["_seed"],
+        shuffle_buffer=state["_buffer"],
+        global_shuffle=False,
+        interleave=1,
+        batch_size=state["_batch_size"],
+        drop_remainder=state["_drop_remainder"],
+        even_batches=state["_counts"] is not None,
+        skips_records=_skips_records(reader),
+    )
+    progress = Progress()
+    progress.set_epoch(int(state["_epoch"]), 0, order_matters=False)
+    return state | {
+        "_ordering": ordering,
+        "_epochs": Epochs(reader, ordering),
+        "_progress": progress,
+        "_files_to_agree_on": None,
+        "_states": None,
+    }
 
 
 def _check_options(reader: Reader[Any], ordering: Ordering) -> None:

@@ -58,6 +58,8 @@ class Bookmark:
     """Records or batches."""
     read: int = 0
     """Records, with those that wait in the shuffle buffer."""
+    loader_batch_size: int = 1
+    """How many items the DataLoader takes from a worker at a time, if that changes its share."""
 
     @property
     def places(self) -> tuple[Place, Place]:
@@ -190,7 +192,8 @@ class Epochs:
 
     def _deal(self, mark: Bookmark) -> Deal:
         size, even = self.ordering.batch_size or 1, self.ordering.even_batches
-        return Deal(len(self._table or ()), mark.start, size, mark.places[0], even)
+        total = len(self._table or ())
+        return Deal(total, mark.start, size, mark.places[0], even, mark.loader_batch_size)
 
     def _own_seed(self, mark: Bookmark) -> int:
         base = mark.drawn_seed if self.ordering.seed is None else self.ordering.seed

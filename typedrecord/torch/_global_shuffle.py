@@ -46,6 +46,12 @@ class Deal:
     batch_size: int
     rank: Place
     even: bool
+    batches_a_turn: int
+    """The rank's workers take its batches in turn, this many at a time."""
+
+    @property
+    def _turn_size(self) -> int:
+        return min(self.batch_size * self.batches_a_turn, self.total + 1)
 
     @property
     def _full_rounds(self) -> int:
@@ -60,16 +66,19 @@ class Deal:
         return range(left)[rank * each : (rank + 1) * each]
 
     def count(self, worker: Place = (0, 1)) -> int:
-        """How many records a worker gets. Workers take the rank's batches in turn."""
+        """How many records a worker gets."""
         index, workers = worker
-        full = len(range(index, self._full_rounds, workers)) * self.batch_size
-        return full + (len(self._last_batch) if self._full_rounds % workers == index else 0)
+        of_rank = self._full_rounds * self.batch_size + len(self._last_batch)
+        turns, rest = divmod(of_rank, self._turn_size)
+        full = len(range(index, turns, workers)) * self._turn_size
+        return full + (rest if turns % workers == index else 0)
 
     def places(self, worker: Place, first: int, stop: int) -> Positions:
         """Where the worker's records from `first` to `stop` come in the epoch's order."""
         size, (rank, ranks) = min(self.batch_size, self.total + 1), self.rank
-        batches, rows = np.divmod(np.arange(first, stop, dtype=np.int64), size)
-        rounds = batches * worker[1] + worker[0]
+        turns, in_turn = np.divmod(np.arange(first, stop, dtype=np.int64), self._turn_size)
+        in_rank = (turns * worker[1] + worker[0]) * self._turn_size + in_turn
+        rounds, rows = np.divmod(in_rank, size)
         in_round = np.where(rounds < self._full_rounds, rank * size, self._last_batch.start)
         places: Positions = self.start + rounds * (size * ranks) + in_round + rows
         return places
@@ -102,7 +111,7 @@ class GlobalShare(Plan):
         self.table.pool.close()
 
     def _records_at_once(self) -> int:
-        is_remote = any(file.is_remote for file in self.sources.files)
+        is_remote = self.table.has_remote_files
         records = _REMOTE_RECORDS_AT_ONCE if is_remote else _LOCAL_RECORDS_AT_ONCE
         records = min(records, _BYTES_AT_ONCE // max(self.table.mean_frame_bytes(), 1))
         return max(records // self.deal.batch_size, 1) * self.deal.batch_size

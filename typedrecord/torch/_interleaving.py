@@ -17,7 +17,7 @@ from typedrecord.torch._runs import mixed_run
 _RECORDS_AT_ONCE = 2048
 
 
-class _OpenFile:
+class _Feed:
     """A file's events, and the rows of its latest run that are not yet taken."""
 
     def __init__(self, events: Events) -> None:
@@ -39,7 +39,7 @@ class _Mixture:
     def is_full(self) -> bool:
         return self._count >= _RECORDS_AT_ONCE or self._bytes >= CHUNK_BYTES
 
-    def add(self, files: list[_OpenFile], rounds: int) -> None:
+    def add(self, files: list[_Feed], rounds: int) -> None:
         """Take one record from each file, so many times over."""
         self._origins.append((self._count, [(file.run, file.rows.start) for file in files]))
         views, sizes = [], []
@@ -70,7 +70,7 @@ class _Mixture:
 
 def interleaved(files: Iterator[Events], width: int) -> Events:
     """Reads `width` files at a time. When one ends, the next takes over its turn."""
-    unopened = map(_OpenFile, files)
+    unopened = map(_Feed, files)
     turns, mixture = deque(islice(unopened, width)), _Mixture()
     try:
         while turns:

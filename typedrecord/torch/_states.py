@@ -71,6 +71,26 @@ class States:
         self._progress.load(Bookmark(**{name: state[name] for name in names}))
 
 
+class StateMethods:
+    """The last base of a subclass of `RecordDataset` that overrides both methods."""
+
+    _states: States | None
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._states is None:
+            raise not_resumable("state_dict")
+        return self._states.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self._states is None:
+            raise not_resumable("load_state_dict")
+        self._states.load_state_dict(state)
+
+
+def not_resumable(method: str) -> AttributeError:
+    return AttributeError(f"{method} needs a RecordDataset with resumable=True")
+
+
 def _selected(file: Input) -> range | None:
     return None if file.selection is None else file.selection.records
 

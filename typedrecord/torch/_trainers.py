@@ -47,11 +47,10 @@ class Advice(enum.Enum):
         "RecordDataset.set_epoch with its own count of passes. Call loader.set_epoch(epoch) first, "
         "or leave the loader unprepared"
     )
-    START_WITHOUT_BATCHES = (
-        "RecordDataset deals single records to several workers. If the DataLoader batches them, "
-        "the consumed records are the first `start` of the epoch only after a whole round of "
-        "workers, and otherwise some are lost or repeated. Give batch_size to RecordDataset, or "
-        "resume with StatefulDataLoader"
+    START_BEHIND_WRAPPER = (
+        "other code stands between RecordDataset and the DataLoader, which has several workers. If "
+        "that code batches or reorders the records, the consumed ones are not the first `start` of "
+        "the epoch, and some are lost or repeated. Give batch_size to RecordDataset"
     )
     SEEDS_DIFFER = (
         "the ranks gave RecordDataset different seeds. With global_shuffle they share one order, "
@@ -113,6 +112,22 @@ def is_measured_by_loader_that_batches_in_workers() -> bool:
             loader = frame.f_locals["self"]
             return bool(loader.num_workers > 1 and (loader.batch_size or 1) > 1)
     return False
+
+
+def _is_fetching(frame: FrameType) -> bool:
+    return _module_of(frame) == "torch.utils.data._utils.fetch" and frame.f_code.co_name == "fetch"
+
+
+def loader_batch_size() -> int:
+    """How many items the DataLoader that is asking for one puts in a batch."""
+    for frame in filter(_is_fetching, _callers()):
+        indices = frame.f_locals.get("possibly_batched_index")
+        return len(indices) if isinstance(indices, list) else 1
+    return 1
+
+
+def is_called_by_loader_itself() -> bool:
+    return _is_fetching(next(_callers()))
 
 
 def has_process_group() -> bool:
