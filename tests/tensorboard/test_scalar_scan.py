@@ -9,7 +9,7 @@ from typedrecord import DecodeError
 from typedrecord._base.payloads import Payloads
 from typedrecord._wire.messages import parse
 from typedrecord.tensorboard import Event
-from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, Selection
+from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, TagFilter
 from typedrecord.tensorboard._scalar_scan import ScalarScan
 
 SCALAR_PLUGIN = {"plugin_data": {"plugin_name": "scalars"}}
@@ -52,9 +52,9 @@ def logs(draw):
     return draw(st.permutations([*payloads, b""]))
 
 
-def parsed(selection, payload):
+def parsed(tag_filter, payload):
     try:
-        return selection.items_in(parse(Event, payload))
+        return tag_filter.items_in(parse(Event, payload))
     except DecodeError as error:
         return [error]
 
@@ -62,18 +62,18 @@ def parsed(selection, payload):
 @settings(max_examples=300)
 @given(logs(), st.sampled_from([SCALARS, SCALARS, TENSORS, TEXTS]), st.sampled_from([None, {"a"}]))
 def test_the_shortcut_agrees_with_protobuf(payloads, kind, tags):
-    reference = Selection("run", kind, tags)
+    reference = TagFilter("run", kind, tags)
     expected = [item for payload in payloads * 2 for item in parsed(reference, payload)]
 
-    scan, found = ScalarScan(Selection("run", kind, tags)), []
+    scan, found = ScalarScan(TagFilter("run", kind, tags)), []
     for _ in range(2):
         for part in scan.split(Payloads.join(payloads)):
-            found += parsed(scan.selection, payloads[part]) if isinstance(part, int) else part
+            found += parsed(scan.tag_filter, payloads[part]) if isinstance(part, int) else part
     assert repr(found) == repr(expected)
 
 
 def test_only_the_first_event_of_each_template_is_declined():
     payloads = [event("a", form, step, 1.5, step) for step in range(3000) for form in FORMS[:2]]
     payloads.append(event("b", FORMS[0], 0, 1.5, 0))
-    parts = ScalarScan(Selection("run", SCALARS, None)).split(Payloads.join(payloads))
+    parts = ScalarScan(TagFilter("run", SCALARS, None)).split(Payloads.join(payloads))
     assert [part for part in parts if isinstance(part, int)] == [0, 1, 6000]

@@ -140,10 +140,10 @@ class BeamUrl(RemoteLocation):
         return found
 
     def open_ranges(self, version: Status | None) -> RangeSource:
-        return _Ranges(self)
+        return _BeamRanges(self)
 
     def create(self) -> Outlet:
-        return _OpenUpload(self)
+        return _BeamOutlet(self)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         if append:
@@ -174,7 +174,7 @@ def name_to_delete(scheme: str, path: str) -> str:
     return glob.escape(path) if scheme == "gs" else path
 
 
-class _Ranges:
+class _BeamRanges:
     checks_version = False
 
     def __init__(self, url: BeamUrl) -> None:
@@ -199,7 +199,7 @@ class _Ranges:
         self._url.ask(lambda _: self._file.close())
 
 
-class _OpenUpload:
+class _BeamOutlet:
     def __init__(self, url: BeamUrl) -> None:
         self._url = url
         self._is_empty = True

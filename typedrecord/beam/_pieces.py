@@ -27,7 +27,7 @@ class WholeFile:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ByteSpan:
     """The frames from byte `start` to byte `stop`. The first is record number `record`."""
 
     file: Input
@@ -37,12 +37,12 @@ class Stretch:
 
     def scan(self, options: ScanOptions) -> Events:
         with self.file.open(self.start) as stream:
-            stretch = _Limited(stream, self.stop - self.start)
+            span = _Limited(stream, self.stop - self.start)
             name = self.file.name
-            yield from scan_plain(stretch, name, options, offset=self.start, record=self.record)
+            yield from scan_plain(span, name, options, offset=self.start, record=self.record)
 
 
-Piece = WholeFile | Stretch
+Piece = WholeFile | ByteSpan
 
 
 def split(whole: WholeFile, options: ScanOptions, split_bytes: int) -> Iterator[Piece]:
@@ -63,7 +63,7 @@ def split(whole: WholeFile, options: ScanOptions, split_bytes: int) -> Iterator[
     records = np.unique(bounds.searchsorted(np.linspace(bounds[0], bounds[-1], count + 1))).tolist()
     for first, last in pairwise(records):
         record = first_selected(whole.file) + first
-        yield Stretch(whole.file, bounds.item(first), bounds.item(last), record)
+        yield ByteSpan(whole.file, bounds.item(first), bounds.item(last), record)
 
 
 class _Limited:

@@ -117,7 +117,7 @@ class _ShardSink(iobase.Sink):
 
     def initialize_write(self) -> str:
         """Return what this run's hidden names start with. Fails now if publishing would."""
-        _Publication(self._prefix, fsync=True).check_compression()
+        _RepeatablePublication(self._prefix, fsync=True).check_compression()
         return self._names.hidden.name("beam", secrets.token_hex(6))
 
     def open_writer(self, init_result: str, uid: str) -> _ShardWriter:
@@ -134,7 +134,7 @@ class _ShardSink(iobase.Sink):
     ) -> list[str]:
         # Each attempt makes its own empty shards. With those last, the others keep their numbers.
         entries = sorted(writer_results, key=lambda entry: (not entry.records, entry.name))
-        publication = _Publication(self._prefix, fsync=True)
+        publication = _RepeatablePublication(self._prefix, fsync=True)
         try:
             names = publication.commit_once(Manifest(entries, self._schema))
         except BaseException:
@@ -145,7 +145,7 @@ class _ShardSink(iobase.Sink):
         return [self._prefix.sibling(name).name for name in names]
 
 
-class _Publication(Publication):
+class _RepeatablePublication(Publication):
     def commit_once(self, written: Manifest) -> list[str]:
         """Publish, unless an earlier attempt did, and return the shards' names."""
         present = self.take_over()

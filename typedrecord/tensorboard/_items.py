@@ -39,7 +39,7 @@ class Kind(NamedTuple, Generic[V]):
     from_older: Callable[[Any], V] | None = None
 
 
-class Selection(Generic[V]):
+class TagFilter(Generic[V]):
     """Picks the items of one kind, and of chosen tags, out of one run's events."""
 
     def __init__(self, run: str, kind: Kind[V], tags: frozenset[str] | None) -> None:

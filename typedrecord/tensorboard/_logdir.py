@@ -58,7 +58,7 @@ def _unless_gone(error: OSError) -> None:
         raise error
 
 
-class Progress:
+class EventCursor:
     """How far one file has been read. The file is open only while there is something to read."""
 
     def __init__(self, file: Input, options: ScanOptions, report: Report) -> None:

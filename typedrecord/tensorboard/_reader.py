@@ -22,8 +22,8 @@ from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of, path_text
 from typedrecord._wire.messages import parse
 from typedrecord.tensorboard import _items as kinds
-from typedrecord.tensorboard._items import Item, Kind, Selection, V
-from typedrecord.tensorboard._logdir import Progress, find_event_files
+from typedrecord.tensorboard._items import Item, Kind, TagFilter, V
+from typedrecord.tensorboard._logdir import EventCursor, find_event_files
 from typedrecord.tensorboard._scalar_scan import ScalarScan
 
 Tags = str | Iterable[str] | None
@@ -138,14 +138,16 @@ class EventReader:
         scans: dict[str, ScalarScan] = {}
         for run, chunk in chunks:
             if run not in scans:
-                scans[run] = ScalarScan(Selection(run, kind, tags))
+                scans[run] = ScalarScan(TagFilter(run, kind, tags))
             scan = scans[run]
             for part in scan.split(chunk.payloads):
-                yield self._items_at(chunk, part, scan.selection) if isinstance(part, int) else part
+                yield (
+                    self._items_at(chunk, part, scan.tag_filter) if isinstance(part, int) else part
+                )
 
-    def _items_at(self, chunk: FrameRun, row: int, selection: Selection[V]) -> list[Item[V]]:
+    def _items_at(self, chunk: FrameRun, row: int, tag_filter: TagFilter[V]) -> list[Item[V]]:
         try:
-            return selection.items_in(_parse_event(chunk.payloads[row]))
+            return tag_filter.items_in(_parse_event(chunk.payloads[row]))
         except DecodeError as error:
             self._faults.report(chunk.locate(error, row))
             return []
@@ -157,26 +159,26 @@ class EventReader:
             yield from self._followed_chunks()
             return
         for run, file in find_event_files(self._source):
-            progress = Progress(file, self._options, self._faults.report)
-            yield from ((run, chunk) for chunk in progress.read_all())
-            progress.warn_if_unfinished()
+            cursor = EventCursor(file, self._options, self._faults.report)
+            yield from ((run, chunk) for chunk in cursor.read_all())
+            cursor.warn_if_unfinished()
 
     def _followed_chunks(self) -> Iterator[tuple[str, FrameRun]]:
-        files: dict[str, Progress] = {}
+        files: dict[str, EventCursor] = {}
         deadline = time.monotonic() + self._idle_timeout
         while True:
             was_closed, started = self._is_closed, time.monotonic()
             for run, file in find_event_files(self._source):
                 if file.name not in files:
-                    files[file.name] = Progress(file, self._options, self._faults.report)
+                    files[file.name] = EventCursor(file, self._options, self._faults.report)
                 for chunk in files[file.name].read_new():
                     yield run, chunk
                     deadline = time.monotonic() + self._idle_timeout
             if was_closed or started >= deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        for progress in files.values():
-            progress.warn_if_unfinished()
+        for cursor in files.values():
+            cursor.warn_if_unfinished()
 
 
 def _existing(source: PathLike | BinaryReader, storage_options: StorageOptions) -> Input:

@@ -19,7 +19,7 @@ from typedrecord._base.errors import DecodeError
 from typedrecord._base.payloads import Payloads
 from typedrecord._protos.event_pb2 import Event
 from typedrecord._wire.messages import parse
-from typedrecord.tensorboard._items import SCALARS, TENSORS, Item, Selection
+from typedrecord.tensorboard._items import SCALARS, TENSORS, Item, TagFilter
 
 # The byte that opens each field: its number and wire type.
 _WALL_TIME, _STEP, _SUMMARY, _FIRST_FIELD, _SIMPLE_VALUE = 0x09, 0x10, 0x2A, 0x0A, 0x15
@@ -38,11 +38,11 @@ _BLOCK = 4096  # Events at a time: few enough that the working arrays stay in th
 
 
 class ScalarScan:
-    """Finds a selection's lone scalars, chunk after chunk."""
+    """Finds the lone scalars that a filter wants, chunk after chunk."""
 
-    def __init__(self, selection: Selection[Any]) -> None:
-        self.selection = selection
-        self._tags = _TagOfTemplate(selection)
+    def __init__(self, tag_filter: TagFilter[Any]) -> None:
+        self.tag_filter = tag_filter
+        self._tags = _TagOfTemplate(tag_filter)
 
     def split(self, payloads: Payloads) -> Iterator[Iterable[Item[Any]] | int]:
         """Yield, in order, stretches of finished items and the index of each declined payload."""
@@ -57,7 +57,7 @@ class ScalarScan:
             if start < stop:
                 span = slice(start, stop)
                 columns = (column[span].tolist() for column in (steps, wall_times, values))
-                rows = compress(zip(repeat(self.selection.run), tags[span], *columns), tags[span])
+                rows = compress(zip(repeat(self.tag_filter.run), tags[span], *columns), tags[span])
                 # Item's own constructor is Python code, and would double the time.
                 yield map(tuple.__new__, repeat(Item), rows)
             if stop < len(tags):
@@ -66,20 +66,20 @@ class ScalarScan:
 
 
 class _TagOfTemplate(dict[bytes, str | None]):
-    """Gives a tag, `_UNWANTED` for a scalar outside the selection, or None to decline."""
+    """Gives a tag, `_UNWANTED` for a scalar that the filter refuses, or None to decline."""
 
-    def __init__(self, selection: Selection[Any]) -> None:
+    def __init__(self, tag_filter: TagFilter[Any]) -> None:
         super().__init__({b"": None})
-        self._selection = selection
+        self._tag_filter = tag_filter
 
     def __missing__(self, template: bytes) -> None:
-        """Learn the template, but decline this once so that the selection sees its metadata."""
+        """Learn the template, but decline this once so that the filter sees its metadata."""
         tag = _confirmed_tag(template.ljust(2 + template[1], b"\0"))
-        kind = self._selection.kind
+        kind = self._tag_filter.kind
         if tag is None or kind is TENSORS:  # A scalar in tensor form is a tensor too.
             self[template] = None
         else:
-            self[template] = tag if kind is SCALARS and self._selection.wants(tag) else _UNWANTED
+            self[template] = tag if kind is SCALARS and self._tag_filter.wants(tag) else _UNWANTED
 
 
 def _confirmed_tag(template: bytes) -> str | None:
@@ -87,7 +87,7 @@ def _confirmed_tag(template: bytes) -> str | None:
     for blank in (_BLANK, _OTHER_BLANK):
         try:
             event = parse(Event, template.replace(_BLANK, blank, 1))
-            items = Selection("", SCALARS, None).items_in(event)
+            items = TagFilter("", SCALARS, None).items_in(event)
         except DecodeError:
             return None
         if [item.value for item in items] != list(struct.unpack("<f", blank)):

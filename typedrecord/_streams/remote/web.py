@@ -76,7 +76,7 @@ class WebAddress(Url):
         return RemoteLocation.paths_below(self)
 
     def open_ranges(self, version: Status | None) -> RangeSource:
-        return _Ranges(self, version)
+        return _WebRanges(self, version)
 
     def start_transfer(
         self, offset: int, version: Status | None, outgrown: Status | None
@@ -103,7 +103,7 @@ def _status(size: int | None, headers: Mapping[str, Any]) -> Status:
     return Status(size, modified, versions)
 
 
-class _Ranges:
+class _WebRanges:
     checks_version = True
 
     def __init__(self, address: WebAddress, version: Status | None) -> None:
