@@ -52,3 +52,29 @@ def test_pickled_markers_and_codecs_still_load():
     assert function is tr.schema_of
     (payload,) = tr.Reader(GOLDEN / "typed-set-v1", bytes)
     assert codec.unpack(payload).mask.tolist() == [[1, 2]]
+
+
+def reader_from_pickle(name, folder):
+    """These are of pickle's first protocol, which is text, so the folder can be put in."""
+    stored = (GOLDEN / "pickles-v1" / f"{name}.pickle").read_bytes()
+    return pickle.loads(stored.replace(b"/FOLDER", str(folder).encode("raw_unicode_escape")))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("reader", b"abcde"),
+        ("dataset", b"abcde"),
+        ("remote-reader", b"abcde"),
+        ("record-dataset", b"beadc"),
+    ],
+)
+def test_pickled_readers_and_datasets_still_read(tmp_path, name, expected):
+    if name == "record-dataset":
+        pytest.importorskip("torch")
+    if name == "remote-reader":
+        pytest.importorskip("fsspec")
+    scheme = "memory://" if name == "remote-reader" else ""
+    with tr.ShardedWriter(f"{scheme}{tmp_path.as_posix()}/t", bytes, max_records=2) as writer:
+        writer.write_many([b"a", b"b", b"c", b"d", b"e"])
+    assert b"".join(reader_from_pickle(name, tmp_path.as_posix())) == expected

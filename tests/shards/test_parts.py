@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import typedrecord as tr
-from tests.framing.samples import names_in, numbered, read
+from tests.framing.samples import names_in, numbered, read, saved
 from tests.reader.test_reader import Count
 from tests.shards.stopping import by_os_error, die, in_child
 from tests.shards.test_transaction import OLD, each_pattern, each_way, stopped_folders, write
@@ -51,6 +51,20 @@ def test_eight_processes_write_one_set_though_one_is_killed_and_run_again(tmp_pa
     assert in_child(partial(work, 5, False)) == 0
     tr.commit_parts(pattern, run="job")
     assert (read(tmp_path), len(names_in(tmp_path))) == (numbered(800), 8 * 3 + 1)
+
+
+def test_parts_keep_their_order_where_the_names_sort_otherwise(tmp_path):
+    for index in range(3):
+        write_part(tmp_path / "parts/t-{}", index, 3, numbered(4, 4 * index), max_records=1)
+    tr.commit_parts(tmp_path / "parts/t-{}")
+    for name in "su":
+        saved(tmp_path / "parts" / name, [name.encode()])
+    expected = [b"s", *numbered(12), b"u"]
+    assert read(tmp_path / "parts") == list(tr.Dataset(tmp_path / "p*/*", bytes)) == expected
+    assert read(tmp_path / "parts/t-[12]*") == [numbered(12)[n] for n in (1, 2, 10, 11)]
+
+    write(tmp_path / "whole/t-{}", numbered(12))
+    assert read(tmp_path / "whole") == [numbered(12)[n] for n in sorted(range(12), key=str)]
 
 
 def test_parts_give_the_files_that_one_writer_would(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import sys
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -17,6 +18,7 @@ from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.inputs import Reading, RecordFiles
 from typedrecord._reader.plan import Plan
 from typedrecord._shards.output import ShardOptions, ShardSet
+from typedrecord._streams import journal as journals
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.settled import settled
 from typedrecord._streams.sources import find_sources, location_of
@@ -273,6 +275,8 @@ def test_a_transaction_that_lost_a_file_removes_nothing_more(tmp_path, pending):
         ('"version": 1', '"version": 2', "needs a newer typedrecord"),
         ('"size": ', '"size": -', "negative"),
         ("}", "", "JSONDecodeError"),
+        ('"removals": ["', '"removals": ["other", "', "was changed after it was written"),
+        ('"final": "t-', '"final": "u-', "was changed after it was written"),
     ],
 )
 def test_a_journal_that_was_edited_stops_readers_and_writers(tmp_path, pending, old, new, cause):
@@ -285,6 +289,30 @@ def test_a_journal_that_was_edited_stops_readers_and_writers(tmp_path, pending, 
     saved(tmp_path / "other", [b"other"])
     assert read(tmp_path / "o*") == [b"other"]
     assert names_in(tmp_path) == sorted([*before, "other"])
+
+
+@pytest.mark.parametrize("pending", ["t-{}"], indirect=True)
+@pytest.mark.parametrize("mode", ["replace", "live", "append"])
+def test_no_writer_puts_records_in_a_file_that_a_journal_will_replace(tmp_path, pending, mode):
+    with pytest.raises(OSError, match="is being published"):
+        tr.Writer(tmp_path / "t-1", bytes, mode=mode)
+    tr.Writer(tmp_path / "t-2024", bytes, mode=mode).close()
+
+
+def test_a_list_that_leaves_out_a_shard_with_a_hidden_name_is_not_called_whole(tmp_path, caplog):
+    write(tmp_path / "t-{}", NEXT)
+    assert by_os_error(lambda: write(tmp_path / "t-{}", OLD), 1)
+    assert read(sorted(tmp_path.glob("t-*"))) == OLD[:2]
+    assert "leaves out its shard 't-2'" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["00020", "*"], ids=["names", "globs"])
+def test_a_long_list_reads_the_journal_no_more_than_twice(tmp_path, caplog, ending):
+    assert by_os_error(lambda: write(tmp_path / "t", numbered(20)), 1)
+    with mock.patch.object(journals, "parse_document", wraps=journals.parse_document) as parse:
+        assert read([tmp_path / f"t-{n:05d}-of-{ending}" for n in range(20)]) == numbered(20)
+    assert parse.call_count <= 2
+    assert ["It is read whole" in message for message in caplog.messages] == [True]
 
 
 def test_a_first_set_warns_until_it_is_closed_and_the_next_waits_for_closing(tmp_path, caplog):

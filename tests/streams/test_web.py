@@ -132,6 +132,7 @@ def test_no_error_or_repr_shows_a_password_or_signature(site, no_pauses, caplog)
             lambda: read(f"simplecache::{signed('cut')}"),
             lambda: read(f"zip://a::{signed('a')}"),
             lambda: read(Path(signed("a"))),
+            lambda: read(f" {signed('a')}"),
             lambda: read(signed("a", f"http://127.0.0.1:{nobody}")),
             lambda: read(f"ftp://me:{password}@127.0.0.1:{nobody}/a"),
             lambda: read(f"ftp://me:{password}/x@127.0.0.1:{nobody}/a"),

@@ -46,14 +46,14 @@ class FilePool:
 
     def __init__(self, files: Sequence[Input], limit: int) -> None:
         self._files = files
-        self._limit = limit
+        self.limit = limit
         self._handles: OrderedDict[int, _Handle] = OrderedDict()
         self._start_afresh()
         weakref.finalize(self, _close_all, self._handles)
         _pools.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FilePool, (self._files, self._limit)
+        return FilePool, (self._files, self.limit)
 
     def read(
         self, number: int, offsets: Sequence[int], sizes: Sequence[int]
@@ -84,7 +84,7 @@ class FilePool:
 
     def _open(self, number: int) -> _Handle:
         while number not in self._handles:
-            if len(self._handles) < self._limit:
+            if len(self._handles) < self.limit:
                 self._handles[number] = _Handle(self._files[number])
                 continue
             idle = next((n for n, handle in self._handles.items() if not handle.users), None)

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise, repeat
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,6 +84,12 @@ class RecordTable:
             self._bounds[first + number : stop + number + 1] = frames.bounds
             if frames.marks:
                 self._marks[first:stop] = np.frombuffer(frames.marks, np.uint8)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "frames" in state:  # Version 0.1 kept too little of the files to notice their changes.
+            table = RecordTable(Sources(state["files"]), state["_options"], state["pool"].limit)
+            state = vars(table)
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return self._firsts[-1]

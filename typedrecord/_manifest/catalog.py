@@ -23,6 +23,7 @@ from typedrecord._streams.searches import Search
 from typedrecord._streams.settled import by_folder, can_be_written
 from typedrecord._streams.shard_names import (
     HiddenNames,
+    by_manifest,
     counted_set,
     is_manifest_name,
     manifest_names,
@@ -105,6 +106,8 @@ class Catalog:
     def _list_folders(self, files: Sequence[Input]) -> None:
         """Find and read the manifests of remote files, with as few waits as may be."""
         remote = [file for file in files if file.is_remote and isinstance(file, Location)]
+        if not remote:
+            return
         self._folders.list_around(f for f in remote if f.parent().path not in self._listings)
         places: list[Location] = []
         for folder, names in by_folder(remote):
@@ -112,7 +115,7 @@ class Catalog:
                 listed = self._folders.beside(folder.child(min(names)))
                 self._listings[folder.path] = None if listed is None else frozenset(listed)
             listing = self._listings[folder.path]
-            manifests = {manifest for name in names for manifest in manifest_names(name)}
+            manifests = set(by_manifest(names))
             places += map(folder.child, manifests if listing is None else manifests & listing)
         self._load_all(places)
 

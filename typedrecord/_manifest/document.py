@@ -85,6 +85,7 @@ class Manifest:
         schema: dict[str, Any] | None,
         *,
         schema_verified: bool = True,
+        ordered: bool = False,
     ) -> None:
         self.path: str | None = None
         """Where it was read from."""
@@ -93,6 +94,8 @@ class Manifest:
         """`Schema.to_json()` as an object, if a model wrote or checked the shards."""
         self.schema_verified = schema_verified and schema is not None
         """False for a manifest from before this was recorded, which may name a wrong schema."""
+        self.ordered = ordered
+        """Whether the shards are to be read by their numbers, where their names sort otherwise."""
 
     def to_document(self) -> dict[str, Any]:
         return {
@@ -100,6 +103,7 @@ class Manifest:
             "version": _VERSION,
             "schema": self.schema,
             **({"schema_verified": True} if self.schema_verified else {}),
+            **({"ordered": True} if self.ordered and [*self.shards] != sorted(self.shards) else {}),
             "shards": [asdict(shard) for shard in self.shards.values()],
         }
 

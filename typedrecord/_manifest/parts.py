@@ -185,6 +185,5 @@ def _joined(receipts: list[_Receipt], pattern: Location) -> Manifest:
             )
     entries = [entry for receipt in receipts for entry in receipt.written.shards.values()]
     # A part with no records leaves no empty shard, but a set has at least one shard.
-    return Manifest(
-        [entry for entry in entries if entry.records] or entries[:1], first.written.schema
-    )
+    filled = [entry for entry in entries if entry.records]
+    return Manifest(filled or entries[:1], first.written.schema, ordered=True)

@@ -148,7 +148,12 @@ class Publication(Staging):
             replace(entry, name=self.names.shard(index, total))
             for index, entry in enumerate(written.shards.values())
         )
-        return Manifest(entries, written.schema, schema_verified=written.schema_verified)
+        return Manifest(
+            entries,
+            written.schema,
+            schema_verified=written.schema_verified,
+            ordered=written.ordered,
+        )
 
     def _prepare(self, written: Manifest, present: Sizes, run: str | None) -> Journal:
         """Store every other new file, and work out what is to be renamed and removed."""

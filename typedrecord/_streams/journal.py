@@ -7,6 +7,7 @@ see a folder as its journals will leave it, and docs/reliability.md says why eac
 from __future__ import annotations
 
 import errno
+import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -50,7 +51,12 @@ class Journal:
         return [*self.shards, *self.companions, self.manifest]
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}).encode()
+        document = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
+        return json.dumps(document | {"checksum": self.checksum()}).encode()
+
+    def checksum(self) -> str:
+        """Writers delete and overwrite files on a journal's word, so any change must show."""
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:32]
 
     def carry_out(self, place: Location, present: Mapping[str, int | None], *, fsync: bool) -> None:
         """Take the steps that remain, given a listing of the folder, and remove the journal.
@@ -124,13 +130,16 @@ def read_journal(place: Location, *, is_listed: bool = False) -> Journal | None:
 
 def _journal(document: Any) -> Journal:
     check_format(document, _FORMAT, _VERSION)
-    return Journal(
+    journal = Journal(
         [_rename(item) for item in member(document, "shards", list)],
         [_rename(item) for item in member(document, "companions", list)],
         [plain_name(name) for name in member(document, "removals", list)],
         _rename(member(document, "manifest", dict)),
         None if document.get("run") is None else member(document, "run", str),
     )
+    if member(document, "checksum", str) != journal.checksum():
+        raise ValueError("it was changed after it was written")
+    return journal
 
 
 def _rename(item: Any) -> Rename:

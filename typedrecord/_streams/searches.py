@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import re
 import zlib
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import PurePath
+from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError, printable
 from typedrecord._compression import detect
 from typedrecord._framing.frames import HEADER_BYTES, declared_length
 from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.documents import member
 from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.settled import settled_listing
-from typedrecord._streams.shard_names import is_journal_name, is_unfinished_name
+from typedrecord._streams.settled import SettledListing
+from typedrecord._streams.shard_names import by_manifest
 from typedrecord._streams.status import Status
 
 _LITERAL_START = re.compile(r"[^*?[]*")
@@ -55,14 +58,43 @@ class Search:
             return is_asked_for and suffix not in _SIDECAR_SUFFIXES
         return suffix not in _SIDECAR_SUFFIXES or self.pattern.lower().rstrip("*").endswith(suffix)
 
-    def matches(self) -> list[str]:
+    def each_match(self) -> Iterator[str]:
         start, names = _LITERAL_START.findall(self.pattern)[0], self.in_order
         following = (names[i] for i in range(bisect_left(names, start), len(names)))
-        candidates = takewhile(lambda name: name.startswith(start), following)
-        return list(filter(self.would_match, candidates))
+        return filter(self.would_match, takewhile(lambda name: name.startswith(start), following))
+
+    def matches(self) -> list[str]:
+        return list(self.each_match())
+
+    def files(self) -> Iterator[tuple[str, Location]]:
+        """Each matching file, after the path by which it is sorted.
+
+        ``t-10`` sorts before ``t-2``, so a set whose manifest is "ordered" has its shards swap
+        places until they are in the order of their numbers.
+        """
+        matches = self.matches()
+        sorted_as: dict[str, str] = {}
+        if len(set(map(len, matches))) > 1:
+            for manifest, shards in by_manifest(matches).items():
+                by_number = sorted(shards, key=len)
+                may_be_ordered = by_number != shards and manifest in self.names
+                if may_be_ordered and _is_ordered(self.folder.child(manifest)):
+                    sorted_as |= zip(by_number, shards, strict=True)
+        for name in matches:
+            file = self.folder.child(name)
+            yield (file.sibling(sorted_as[name]) if name in sorted_as else file).path, file
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "in_order" not in state:  # A pickle of version 0.1.
+            state |= {"statuses": {}, "in_order": sorted(state["names"])}
+        vars(self).update(state)
 
 
-def search_for(location: Location, earlier: dict[str, Search], *, is_folder: bool) -> list[Search]:
+# What was found in each folder, by its name.
+Looks = dict[str, tuple[Search, SettledListing]]
+
+
+def search_for(location: Location, earlier: Looks, *, is_folder: bool) -> list[Search]:
     """`earlier` keeps a search of each folder, so that many globs in one list it only once."""
     folder_pattern, pattern = location.parent(), location.base_name
     if is_folder:
@@ -91,23 +123,31 @@ def search_for(location: Location, earlier: dict[str, Search], *, is_folder: boo
     return found
 
 
-def _look_in(folder: Location, pattern: str, earlier: dict[str, Search]) -> Search:
-    if folder.name in earlier:
-        return replace(earlier[folder.name], pattern=pattern)
-
+def _look_in(folder: Location, pattern: str, earlier: Looks) -> Search:
     def look() -> Mapping[str, Status | None]:
         try:
             return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
         except (FileNotFoundError, NotADirectoryError):
             return {}
 
-    view, found = settled_listing(folder, look, Search(folder, pattern, frozenset()).would_match)
-    statuses = {name: status for name, status in found.items() if status is not None}
-    search = Search(view, pattern, frozenset(found), statuses, sorted(found))
-    # A set that is under way concerns some patterns and not others.
-    if not any(is_journal_name(name) or is_unfinished_name(name) for name in found):
-        earlier[folder.name] = search
+    if folder.name not in earlier:
+        listing = SettledListing(folder, look)
+        found = listing.found
+        statuses = {name: status for name, status in found.items() if status is not None}
+        search = Search(listing.folder, pattern, frozenset(found), statuses, sorted(found))
+        earlier.setdefault(folder.name, (search, listing))
+    search, listing = earlier[folder.name]
+    search = replace(search, pattern=pattern)
+    listing.report_on(search.each_match())
     return search
+
+
+def _is_ordered(manifest: Location) -> bool:
+    """Whoever reads the shards reports a manifest that cannot be read."""
+    with suppress(ValueError, RecursionError):
+        document = json.loads(manifest.read_sidecar(manifest.base_name) or b"")
+        return member(document, "ordered", bool) is True
+    return False
 
 
 def _is_bare(pattern: str) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
+import errno
 import io
 import logging
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.locations import Input, Location, RandomAccess, Sink
 from typedrecord._streams.shard_names import (
     HiddenNames,
+    by_manifest,
     is_journal_name,
     is_unfinished_name,
     manifest_names,
@@ -40,101 +41,122 @@ def settled(folder: Location) -> Location:
     return _through(folder, list(filter(None, journals)))
 
 
-def settled_listing(
-    folder: Location,
-    look: Callable[[], Mapping[str, Status | None]],
-    matches: Callable[[str], bool],
-) -> tuple[Location, Mapping[str, Status | None]]:
-    """The folder and what `look` lists in it, as they will be. Warns of sets that are under way.
+class SettledListing:
+    """A folder and what `look` lists in it, as they will be. One serves many globs."""
 
-    `matches` says which names the reader wants, since other sets do not concern it.
-    """
-    found = look()
-    journals, gone = _listed_journals(folder, found, matches)
-    while gone:  # It was carried out meanwhile, so the listing shows a state in between.
+    def __init__(self, folder: Location, look: Callable[[], Mapping[str, Status | None]]) -> None:
         found = look()
-        journals, gone = _listed_journals(folder, found, matches)
-    if journals:
-        found = _Changes.of(journals).applied_to(found)
-    for journal in journals:
-        if any(matches(rename.final) for rename in journal.shards):
-            _warn_of_journal(folder, journal)
-    _warn_of_unfinished(folder, filter(is_unfinished_name, found), filter(matches, found))
-    return _through(folder, journals), found
+        # A journal that has gone was carried out meanwhile, so the listing shows a state between.
+        while (journals := _listed_journals(folder, found)) is None:
+            found = look()
+        readable = [journal for journal in journals.values() if isinstance(journal, Journal)]
+        self.folder = _through(folder, readable)
+        self.found = _PendingSteps.of(readable).applied_to(found) if readable else found
+        self._journals = journals
+        self._markers = set(filter(is_unfinished_name, self.found))
+
+    def report_on(self, wanted: Iterable[str]) -> None:
+        """Warn, once, of each set that is under way and that a wanted name could belong to.
+
+        Raises the error of such a set's journal, if that cannot be read.
+        """
+        for name in wanted if self._journals or self._markers else ():
+            for hidden in map(HiddenNames, manifest_names(name)):
+                if isinstance(problem := self._journals.get(hidden.journal), Exception):
+                    raise problem
+                if isinstance(journal := self._journals.pop(hidden.journal, None), Journal):
+                    _warn_of_journal(self.folder, journal)
+                if hidden.unfinished in self._markers:
+                    self._markers.discard(hidden.unfinished)
+                    _warn_of_unfinished(self.folder.child(name))
 
 
 def _listed_journals(
-    folder: Location, names: Collection[str], matches: Callable[[str], bool]
-) -> tuple[list[Journal], bool]:
-    journals, gone = [], False
+    folder: Location, names: Iterable[str]
+) -> dict[str, Journal | Exception] | None:
+    """Each journal among the names, or the error in reading it. None if one has gone."""
+    journals: dict[str, Journal | Exception] = {}
     for name in filter(is_journal_name, names):
         try:
-            journal = read_journal(folder.child(name), is_listed=True)
-        except (CorruptRecordError, PermissionError):
-            if _first_shards([name], filter(matches, names)):
-                raise
-        else:
-            journals += [journal] if journal else []
-            gone |= journal is None
-    return journals, gone
+            if (journal := read_journal(folder.child(name), is_listed=True)) is None:
+                return None
+            journals[name] = journal
+        except (CorruptRecordError, PermissionError) as error:
+            journals[name] = error
+    return journals
 
 
-def _first_shards(hidden: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    """For each journal or marker, a wanted name that could be a shard of its set, if any is."""
-    starts = {name.rpartition(".")[0] + "." for name in hidden}
-    first: dict[str, str] = {}
-    for name in sorted(wanted) if starts else ():
-        for manifest in manifest_names(name):
-            if (start := HiddenNames(manifest).start) in starts:
-                first.setdefault(start, name)
-    return list(first.values())
-
-
-def _warn_of_unfinished(folder: Location, markers: Iterable[str], wanted: Iterable[str]) -> None:
-    for shard in _first_shards(markers, wanted):
-        _log.warning(
-            "the set of %s is not finished: it is still being written, or its writer was "
-            "stopped. Only the shards so far are read. Wait for the writer, or run it again",
-            printable(folder.child(shard).name),
-        )
-
-
-def _warn_of_journal(folder: Location, journal: Journal) -> None:
+def _warn_of_unfinished(shard: Location) -> None:
     _log.warning(
-        "the set of %s is being published, or its writer was stopped while doing so. It is read "
-        "whole, but other tools would misread it until typedrecord.commit_parts(pattern), or the "
-        "next writer, has finished the renames",
+        "the set of %s is not finished: it is still being written, or its writer was "
+        "stopped. Only the shards so far are read. Wait for the writer, or run it again",
+        printable(shard.name),
+    )
+
+
+def _warn_of_journal(folder: Location, journal: Journal, left_out: str | None = None) -> None:
+    outcome = "It is read whole, but other tools would misread it"
+    if left_out is not None:
+        outcome = (
+            f"The list of files leaves out its shard {left_out!r}, which a listing may not show. "
+            "To read it whole, give a folder or a glob, or wait"
+        )
+    _log.warning(
+        "the set of %s is being published, or its writer was stopped while doing so. %s until "
+        "typedrecord.commit_parts(pattern), or the next writer, has finished the renames",
         printable(folder.child(journal.manifest.final).name),
+        printable(outcome),
     )
 
 
 def settled_files(files: Sequence[Location], listed: RemoteFolders) -> list[Location]:
     """Files that were asked for by name, each as the journal of its set, if any, will leave it."""
-    views, possible = {}, []
-    numbered = [file for file in files if can_be_written(file) and manifest_names(file.base_name)]
-    for folder, names in by_folder(numbered):
-        manifests = Counter(manifest for name in names for manifest in manifest_names(name))
+    possible: list[tuple[Location, set[str]]] = []
+    for folder, names in by_folder(filter(can_be_written, files)):
         present = listed.beside(folder.child(min(names)))
-        for name in sorted(HiddenNames(manifest).journal for manifest in manifests):
-            if present is None or name in present:
-                possible.append(folder.child(name))
-        # One shard that is named alone is whole, but several may be meant as their whole set.
-        markers = [HiddenNames(name).unfinished for name, count in manifests.items() if count > 1]
-        if present is None:
-            markers = [name for name in markers if folder.child(name).read_sidecar(name) == b""]
-        _warn_of_unfinished(folder, [m for m in markers if present is None or m in present], names)
+        for manifest, shards in by_manifest(sorted(names)).items():
+            hidden = HiddenNames(manifest)
+            if present is None or hidden.journal in present:
+                possible.append((folder.child(hidden.journal), names))
+            # One shard that is named alone is whole, but several may be meant as their whole set.
+            if len(shards) > 1 and _has_marker(folder.child(hidden.unfinished), present):
+                _warn_of_unfinished(folder.child(shards[0]))
     journals: dict[str, list[Journal]] = {}
-    for place, journal in zip(possible, map_files(read_journal, possible), strict=True):
+    found = map_files(read_journal, [place for place, _ in possible])
+    for (place, names), journal in zip(possible, found, strict=True):
         if journal is not None:
-            folder = place.parent()
-            journals.setdefault(folder.path, []).append(journal)
-            views[folder.path] = _through(folder, journals[folder.path])
-            _warn_of_journal(folder, journal)
-    folders = (views.get(file.parent().path) if views else None for file in files)
+            journals.setdefault(place.parent().path, []).append(journal)
+            left_out = (rename.final for rename in journal.shards if rename.final not in names)
+            _warn_of_journal(place.parent(), journal, next(left_out, None))
+    if not journals:
+        return list(files)
+    views = {
+        f.path: _through(f, journals[f.path]) for f, _ in by_folder(files) if f.path in journals
+    }
+    folders = (views.get(file.parent().path) for file in files)
     return [
         folder.child(file.base_name) if folder else file
         for file, folder in zip(files, folders, strict=True)
     ]
+
+
+def _has_marker(marker: Location, present: Collection[str] | None) -> bool:
+    name = marker.base_name
+    return marker.read_sidecar(name) == b"" if present is None else name in present
+
+
+def refuse_if_unsettled(file: Location) -> None:
+    """Raises OSError if a journal will replace or remove the file, with all that is put in it."""
+    for manifest in manifest_names(file.base_name) if can_be_written(file) else ():
+        if journal := read_journal(file.sibling(HiddenNames(manifest).journal)):
+            steps = _PendingSteps.of([journal])
+            if file.base_name in steps.staged or file.base_name in steps.removed:
+                raise OSError(
+                    errno.EBUSY,
+                    "The file belongs to a set that is being published, or whose writer was "
+                    "stopped while doing so. Finish that with typedrecord.commit_parts(pattern)",
+                    file.name,
+                )
 
 
 def by_folder(files: Iterable[Input]) -> Iterable[tuple[Location, set[str]]]:
@@ -153,17 +175,17 @@ def can_be_written(place: Location) -> bool:
 
 
 def _through(folder: Location, journals: list[Journal]) -> Location:
-    return _Settled(folder, _Changes.of(journals)) if journals else folder
+    return _Settled(folder, _PendingSteps.of(journals)) if journals else folder
 
 
 @dataclass(frozen=True)
-class _Changes:
+class _PendingSteps:
     staged: dict[str, str]
     """The hidden names, by the names that they will have."""
     removed: frozenset[str]
 
     @classmethod
-    def of(cls, journals: list[Journal]) -> _Changes:
+    def of(cls, journals: list[Journal]) -> _PendingSteps:
         staged = {r.final: r.staged for journal in journals for r in journal.renames()}
         return cls(staged, frozenset(name for journal in journals for name in journal.removals))
 
@@ -176,15 +198,17 @@ class _Changes:
 class _Settled(Location):
     """The folder, or a file in it. Its writer may finish the renames at any moment."""
 
-    def __init__(self, plain: Location, changes: _Changes, folder: _Settled | None = None) -> None:
+    def __init__(
+        self, plain: Location, steps: _PendingSteps, folder: _Settled | None = None
+    ) -> None:
         self.name, self.path = plain.name, plain.path
         self.seek_bytes, self.is_remote = plain.seek_bytes, plain.is_remote
         self._plain = plain
-        self._changes = changes
+        self._steps = steps
         self._folder = folder
-        staged = changes.staged.get(plain.base_name) if folder else None
+        staged = steps.staged.get(plain.base_name) if folder else None
         self._staged = None if staged is None else plain.sibling(staged)
-        self._is_removed = folder is not None and plain.base_name in changes.removed
+        self._is_removed = folder is not None and plain.base_name in steps.removed
 
     @property
     def base_name(self) -> str:
@@ -192,7 +216,7 @@ class _Settled(Location):
 
     def child(self, base_name: str) -> Location:
         child = self._plain.child(base_name)
-        return child if self._folder else _Settled(child, self._changes, self)
+        return child if self._folder else _Settled(child, self._steps, self)
 
     def parent(self) -> Location:
         return self._folder or self._plain.parent()
@@ -205,7 +229,7 @@ class _Settled(Location):
         return not self._is_removed and (is_staged or self._plain.is_file())
 
     def listing(self, prefix: str = "") -> dict[str, Status]:
-        found = self._changes.applied_to(self._plain.listing())
+        found = self._steps.applied_to(self._plain.listing())
         return {name: status for name, status in found.items() if name.startswith(prefix)}
 
     def file_names(self, prefix: str = "") -> list[str]:
@@ -242,9 +266,9 @@ class _Settled(Location):
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         if self._folder is not None:
-            if base_name in self._changes.removed:
+            if base_name in self._steps.removed:
                 return None
-            staged = self._changes.staged.get(base_name)
+            staged = self._steps.staged.get(base_name)
             if staged is not None and (text := self._plain.read_sidecar(staged)) is not None:
                 return text
         return self._plain.read_sidecar(base_name)

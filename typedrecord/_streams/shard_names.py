@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from typedrecord._compression import split_suffix
 
@@ -101,12 +103,22 @@ def is_receipt_name(name: str) -> bool:
     return _RECEIPT.fullmatch(name) is not None
 
 
-def manifest_names(shard_name: str) -> list[str]:
+@lru_cache(maxsize=256)  # Opening a file asks several times.
+def manifest_names(shard_name: str) -> tuple[str, ...]:
     """The manifests that could list a file of this name."""
     stem = split_suffix(shard_name)[0]
     counted = [found[0].manifest] if (found := counted_set(shard_name)) else []
     numbered = (f"{stem[: n.start()]}N{stem[n.end() :]}" for n in _NUMBER.finditer(stem))
-    return counted + [_MANIFEST.format(name) for name in numbered]
+    return *counted, *map(_MANIFEST.format, numbered)
+
+
+def by_manifest(shard_names: Iterable[str]) -> dict[str, list[str]]:
+    """Each manifest that could list some of the files, with their names."""
+    shards: dict[str, list[str]] = {}
+    for name in shard_names:
+        for manifest in manifest_names(name):
+            shards.setdefault(manifest, []).append(name)
+    return shards
 
 
 def counted_set(shard_name: str) -> tuple[ShardNames, int] | None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -22,7 +23,7 @@ from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
 from typedrecord._streams.redaction import redacted
-from typedrecord._streams.searches import Search, search_for
+from typedrecord._streams.searches import Looks, Search, search_for
 from typedrecord._streams.settled import can_be_written, settled, settled_files
 from typedrecord._streams.shard_names import is_receipt_name, manifest_names
 from typedrecord._streams.system import without_file_scheme
@@ -57,6 +58,8 @@ def path_text(path: object) -> str:
     name = os.fsdecode(path)
     if not name:
         raise ValueError("the path is empty")
+    if name[0].isspace() and _URL.match(name.lstrip()):
+        raise ValueError(f"the URL {redacted(name)!r} starts with white space: remove that")
     if isinstance(path, PurePath) and _COLLAPSED_URL.match(name):
         shown = redacted(name.replace(":/", "://", 1)).replace("://", ":/", 1)
         raise ValueError(f"pathlib has turned a URL into {shown!r}: give the URL as a str")
@@ -89,6 +92,9 @@ class Sources:
     def extend(self, more: Sources) -> None:
         self.files += more.files
         self.searches += more.searches
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Sources()) | state)  # Pickles of version 0.1 have fewer fields.
 
 
 def find_sources(source: Source | Input, storage_options: StorageOptions = None) -> Sources:
@@ -129,7 +135,7 @@ def find_matches(paths: list[Location], folders: RemoteFolders | None = None) ->
     """What each path, glob or directory stands for. Raises FileNotFoundError if that is nothing."""
     folders = folders or RemoteFolders()
     folders.list_around(path for path in paths if not path.is_glob)
-    found = map_files(partial(_matches_of, folders, {}), paths)
+    found = map_files(partial(_matches_of, folders, {}, {}), paths)
     by_name = [(p, each) for p, each in zip(paths, found, strict=True) if not each.searches]
     views = settled_files([path for path, _ in by_name], folders)
     for (path, each), view in zip(by_name, views, strict=True):
@@ -139,7 +145,9 @@ def find_matches(paths: list[Location], folders: RemoteFolders | None = None) ->
     return found
 
 
-def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Location) -> Sources:
+def _matches_of(
+    folders: RemoteFolders, earlier: Looks, views: dict[str, Location | None], location: Location
+) -> Sources:
     listed = folders.beside(location)
     status = listed[location.base_name] if listed else None
     if status is None or not status.size:  # An empty object may only mark a folder.
@@ -152,7 +160,7 @@ def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Lo
             warn_if_splits_are_mixed(search.folder, search.matches())
         if search.statuses:
             folders.add(search.folder.child(next(iter(search.statuses))), search.statuses)
-    files = [search.folder.child(name) for search in searches for name in search.matches()]
+    files = sorted((each for search in searches for each in search.files()), key=itemgetter(0))
     if not files:
         if any(is_receipt_name(name) for search in searches for name in search.names):
             problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
@@ -160,21 +168,26 @@ def _matches_of(folders: RemoteFolders, earlier: dict[str, Search], location: Lo
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
         elif location.is_glob:
             problem = "No record file matches"
-        elif _is_arriving(location):
+        elif _is_arriving(location, views):
             return Sources([location])
         else:
             problem = os.strerror(errno.ENOENT) + _shards_hint(location)
         raise FileNotFoundError(errno.ENOENT, problem, location.name)
-    files.sort(key=lambda file: file.path)
-    return Sources(list(files), searches)
+    return Sources([file for _, file in files], searches)
 
 
-def _is_arriving(location: Location) -> bool:
-    """Whether the name is that of a shard which is published, but still under its hidden name."""
-    if can_be_written(location) and manifest_names(location.base_name):
-        folder = location.parent()
-        return (view := settled(folder)) is not folder and view.child(location.base_name).is_file()
-    return False
+def _is_arriving(location: Location, views: dict[str, Location | None]) -> bool:
+    """Whether the name is that of a shard which is published, but still under its hidden name.
+
+    `views` keeps each folder that has a journal, so that a long list of names reads that once.
+    """
+    if not (can_be_written(location) and manifest_names(location.base_name)):
+        return False
+    folder = location.parent()
+    if folder.path not in views:
+        views[folder.path] = None if (found := settled(folder)) is folder else found
+    view = views[folder.path]
+    return view is not None and view.child(location.base_name).is_file()
 
 
 def _shards_hint(location: Location) -> str:

@@ -23,6 +23,7 @@ from typedrecord._framing.frames import (
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._streams.locations import Location, Sink
+from typedrecord._streams.settled import refuse_if_unsettled
 
 Mode = Literal["replace", "live", "append"]
 
@@ -189,6 +190,7 @@ def open_file(
     fsync: bool,
     max_record_bytes: int,
 ) -> FileOutput:
+    refuse_if_unsettled(location)
     records = _count_before_appending(location, max_record_bytes) if mode == "append" else 0
     if mode == "replace":
         sink = location.open_staged(fsync=fsync)

@@ -96,11 +96,12 @@ class ReadRecords(beam.PTransform[Any, Any]):
 
     def _files(self) -> list[WholeFile]:
         sources = Sources()
+        matches = iter(find_matches([p for p in self._patterns if not isinstance(p, Listing)]))
         for pattern in self._patterns:
             if isinstance(pattern, Listing):
                 pattern.add_to(sources)
             else:
-                sources.extend(*find_matches([pattern]))
+                sources.extend(next(matches))
         catalog = Catalog(sources)
         if self._schema_check is not None:
             self._schema_check.run(catalog, sources.files)

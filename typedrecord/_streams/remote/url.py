@@ -30,6 +30,11 @@ class Url(RemoteLocation):
         self.path = path
         self.name = redacted(name)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_store" in state:  # A pickle of version 0.1.
+            state["_client"] = state.pop("_store")
+        vars(self).update(state)
+
     @property
     def connection(self) -> Connection:
         return self._client.connect()
@@ -119,7 +124,7 @@ class Url(RemoteLocation):
         # Object stores have no folders, and would take this as leave to create a bucket.
         if not self.connection.is_async:
             self.ask(lambda files: files.makedirs(self.parent().path, exist_ok=True))
-        return _OpenUpload(self)
+        return _FsspecOutlet(self)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         self._refuse_folder()
@@ -212,7 +217,7 @@ class _MatchedRanges(_OpenedRanges):
         return file
 
 
-class _OpenUpload:
+class _FsspecOutlet:
     def __init__(self, url: Url) -> None:
         self._url = url
         self._file = url.ask(lambda files: files.open(url.path, "wb"))
