@@ -3,7 +3,8 @@
 import enum
 import itertools
 import math
-from datetime import UTC, datetime
+import uuid
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PrivateAttr,
     StringConstraints,
     create_model,
     field_validator,
@@ -50,8 +52,17 @@ def check_agreement(model, record):
 def check_reading(model, payload):
     found, expected = (outcome(c.unpack, payload) for c in (tr.codec_for(model), careful(model)))
     assert_equal(found, expected)
-    if isinstance(found, BaseModel):
-        assert found.model_fields_set == expected.model_fields_set
+    assert insides(found) == insides(expected)
+
+
+def insides(value):
+    """What equality overlooks: exact types, the order of fields, and pydantic's own attributes."""
+    if isinstance(value, BaseModel):
+        own = (value.model_fields_set, value.model_extra, value.__pydantic_private__)
+        return type(value), own, [(name, insides(item)) for name, item in vars(value).items()]
+    if isinstance(value, list | tuple):
+        return type(value), [*map(insides, value)]
+    return type(value), type(getattr(value, "tzinfo", None))
 
 
 class Size(enum.IntEnum):
@@ -252,3 +263,64 @@ def test_a_reader_still_converts_what_does_not_come_from_the_wire():
 
     record = tr.codec_for(Record).unpack(tr.codec_for(dict).pack({"doubled": 1.0}))
     assert record.rounded == record.doubled == float(np.float32(0.1))
+
+
+class Frozen(BaseModel, frozen=True, strict=True):
+    label: int = Field(ge=0, alias="class")
+    size: Size = Size.SMALL
+    note: str | None = None
+    tags: list[str] = []
+    seen: list[int] = Field(default_factory=list)
+
+
+class Moments(BaseModel):
+    label: int
+    moment: datetime = MOMENT
+    day: date
+    hour: time
+    span: timedelta
+    id: uuid.UUID
+
+
+class Private(BaseModel):
+    label: int
+    _calls: int = PrivateAttr(3)
+
+
+def labelled(config=None, **fields):
+    return create_model(next(_names), __config__=config, label=(int, ...), **fields)
+
+
+@pytest.mark.parametrize(
+    ("model", "finishes"),
+    [
+        (Frozen, True),
+        (create_model("Due", __base__=Moments, moment=(datetime, ...)), True),
+        (labelled(size=(Size, ...)), True),
+        (Moments, False),
+        (Private, False),
+        (labelled({"extra": "allow"}), False),
+        (labelled({"use_enum_values": True}, size=(Size, ...)), False),
+        (labelled({"validate_default": True}, share=(float, 1)), False),
+        (labelled(share=(float, Field(1, validate_default=True))), False),
+        (labelled(seen=(list[int], [1])), False),
+        (labelled(twice=(int, Field(default_factory=lambda data: 2 * data["label"]))), False),
+    ],
+)
+def test_the_kernel_makes_a_record_only_where_pydantic_would_make_the_same(model, finishes):
+    routed = tr.codec_for(model)._route
+    assert routed is None or routed.finishes == finishes
+    moments = {"moment": 1, "day": 2, "hour": 3, "span": 4, "id": str(uuid.UUID(int=5))}
+    needed = {key: 1 for key in ("label", "class")} | moments
+    for features in (needed, needed | {"size": 2, "tags": ["a"]}, needed | {"class": -1}):
+        keys = {column.key for column in tr.schema_of(model).columns}
+        check_reading(model, tr.codec_for(dict).pack({k: features[k] for k in keys & {*features}}))
+
+
+def test_records_share_neither_a_default_list_nor_their_set_of_fields():
+    payload = tr.codec_for(Frozen).pack(Frozen(**{"class": 1}))
+    only_label = tr.codec_for(dict).pack({tr.schema_of(Frozen).columns[0].key: 1})
+    for data in (payload, only_label):
+        one, other = (tr.codec_for(Frozen).unpack(data) for _ in range(2))
+        assert one.tags is not other.tags
+        assert one.model_fields_set is not other.model_fields_set

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -28,9 +28,16 @@ from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.routes import can_finish
 from typedrecord._wire.slots import MISSING
 
 M = TypeVar("M")
+
+
+class Routed(NamedTuple):
+    route: Any
+    rechecks: bool  # Whether a record that it wrote must still be read back.
+    finishes: bool  # Whether it can make a valid record without pydantic.
 
 
 class ModelCodec(Codec[M]):
@@ -86,11 +93,8 @@ class ModelCodec(Codec[M]):
         return not self._demand.is_type_only
 
     @functools.cached_property
-    def _route(self) -> tuple[Any, bool] | None:
-        """The kernel's quick route between objects and cells, or None if there is none.
-
-        The second item says whether a record that was written by it must still be read back.
-        """
+    def _route(self) -> Routed | None:
+        """The kernel's quick route between objects and cells, or None if there is none."""
         layout = self._schema._layout
         if layout.size_paths:
             return None
@@ -98,10 +102,10 @@ class ModelCodec(Codec[M]):
         is_lossy = bool(self._lossy) and self._calls_the_user
         for demand in [Demand()] if is_lossy else [self._demand, Demand()]:
             with suppress(Unroutable):
-                route = self._wire.route(
-                    route_for(self._binding, layout.root, layout.slots, demand)
-                )
-                return route and (route, demand is not self._demand)
+                first = route_for(self._binding, layout.root, layout.slots, demand)
+                route, rechecks = self._wire.route(first), demand is not self._demand
+                finishes = not (rechecks or self._overrides) and can_finish(first)
+                return Routed(route, rechecks, finishes) if route else None
         raise AssertionError("a route that checks nothing can always be planned")
 
     @functools.cached_property
@@ -139,7 +143,7 @@ class ModelCodec(Codec[M]):
     def pack(self, record: M) -> bytes:
         payload = None
         if routed := self._route:
-            route, rechecks = routed
+            route, rechecks, _ = routed
             try:
                 payload = route.encode(record)
             except MemoryError:
@@ -188,8 +192,11 @@ class ModelCodec(Codec[M]):
         if routed := self._route:
             if self._expansion:
                 self._expansion.check(cells)
+            route, _, finishes = routed
             try:
-                data = routed[0].build(cells)
+                if finishes and (record := route.build(cells, True)) is not MISSING:
+                    return record  # type: ignore[no-any-return]
+                data = route.build(cells, False)
             except (ValueError, Fault):
                 data = MISSING
         if data is MISSING:
@@ -254,7 +261,8 @@ class ModelCodec(Codec[M]):
     def _encode_again(self, record: M) -> bytes:
         """Encode a record that was just validated, by the quick route if possible."""
         with suppress(ValueError, TypeError, KeyError, Fault):
-            if (routed := self._route) and routed[1] and (payload := routed[0].encode(record)):
+            routed = self._route
+            if routed and routed.rechecks and (payload := routed.route.encode(record)):
                 return cast(bytes, payload)
         return self._encode(record)
 

@@ -99,6 +99,8 @@ class _Planner:
             models=declared.classes if isinstance(declared, Model) else (),
             values_of=binding.values_of,
             as_input=binding.as_input if binding.rearranges else None,
+            made=None if binding.attributes else demand.plain_model,
+            defaults=[demand.part(index).make_default for index in range(len(stops))],
         )
 
     def _items(
@@ -173,6 +175,7 @@ def _value(
         lower=binding.lower,
         to_wire=element.overrides("to_wire"),
         load=load,
+        is_final=table is not None or type(binding) in (b.ScalarBinding, b.BareFloatBinding),
         **_bounds(measures.get(element.dtype), demand.limits),
     )
 
@@ -192,6 +195,7 @@ def _array(
         lower=binding.lower,
         to_wire=None,
         load=None,
+        is_final=True,
         **_bounds("length", [*demand.limits, *size]),
     )
 

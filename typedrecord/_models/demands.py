@@ -9,7 +9,9 @@ here, so whatever a later pydantic or another package adds falls in the last gro
 from __future__ import annotations
 
 import copy
+import enum
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +70,7 @@ _KNOWN_KEYS: dict[str, set[str]] = {
 # These keys are harmless only with these values.
 _USUALLY = {"custom_init": False, "post_init": False, "collect_init_only": False, "init": True}
 _SETTINGS_FOR = {"str": "str_", "float": "allow_inf_nan"}
+_CONSTANTS = (type(None), bool, int, float, str, bytes)
 
 
 @dataclass
@@ -83,6 +86,10 @@ class Demand:
     is_known: bool = True
     # Makes pydantic's check of one object. None if that needs the rest of the record.
     checker: Callable[[], Callable[[Any], bool]] | None = None
+    # A pydantic model whose instances hold their fields' values and nothing else.
+    plain_model: type | None = None
+    # Gives the default of the field that this part is, if that needs no validation and no copying.
+    make_default: Callable[[], Any] | None = None
 
     @functools.cached_property
     def is_type_only(self) -> bool:
@@ -155,6 +162,8 @@ class Demands:
         try:
             core = self._peeled(schema, demand.limits)
             demand.inner = self._inner(binding, core, config, demand.limits)
+            demand.plain_model = _plain_model(core)
+            demand.make_default = _default_maker(schema, config)
         except _Unknown:
             demand.limits, demand.inner, demand.is_known = [], [], False
         return demand
@@ -270,6 +279,25 @@ def _check_keys(schema: Core) -> None:
     for key in schema.keys() - known - _ANYWHERE:
         if key not in _USUALLY or schema[key] != _USUALLY[key]:
             raise _Unknown
+
+
+def _plain_model(core: Core) -> type | None:
+    if core["type"] != "model" or core.get("root_model"):
+        return None
+    settings = (core.get("extra_behavior"), core["schema"].get("extra_behavior"))
+    keeps_extras = "allow" in (*settings, core.get("config", {}).get("extra_fields_behavior"))
+    return None if keeps_extras else core["cls"]
+
+
+def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:
+    if schema["type"] != "default" or schema.get("validate_default", config.get("validate_default")):
+        return None
+    if "default" not in schema:
+        return list if schema.get("default_factory") is list else None
+    default = schema["default"]
+    if type(default) in _CONSTANTS or isinstance(default, enum.Enum):
+        return itertools.repeat(default).__next__
+    return list if type(default) is list and not default else None
 
 
 def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:

@@ -56,6 +56,26 @@ cdef int put_array(Output* out, array, int kind) except -1:
     return True
 
 
+cdef int put_integers(Output* out, list values) except -1:
+    """`put_value` for a whole list. Nothing in the loop can run code that would change the list."""
+    cdef Py_ssize_t i, count = len(values)
+    cdef int64_t integer = 0
+    cdef PyObject** items
+    reserve(out, 10 * count)
+    cdef uint8_t* p = out.p
+    with cython.critical_section(values):
+        if len(values) != count:
+            return False
+        items = PySequence_Fast_ITEMS(values)
+        for i in range(count - 1, -1, -1):
+            prefetch(items[max(i - 24, 0)])
+            if not as_int64(items[i], &integer):
+                return False
+            p = prepend_varint(p, integer)
+    out.p = p
+    return True
+
+
 cdef int put_feature(Output* out, const Slots* slots, cell, const Slot* slot) except -1:
     cdef Py_ssize_t i, mark = out.end - out.p
     if <PyObject*>cell == slots.no_kind:
@@ -66,12 +86,15 @@ cdef int put_feature(Output* out, const Slots* slots, cell, const Slot* slot) ex
     elif slot.form == ARRAY:
         if not put_array(out, cell, slot.kind):
             return False
-    elif type(cell) is list:
+    elif type(cell) is not list:
+        return False
+    elif slot.kind == INT:
+        if not put_integers(out, <list>cell):
+            return False
+    else:
         for value in reversed(<list>cell):
             if not put_value(out, value, slot):
                 return False
-    else:
-        return False
     close_feature(out, mark, slot.kind)
     return True
 

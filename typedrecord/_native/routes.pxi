@@ -1,5 +1,7 @@
 # A user's object to cells and back, along a route; see `_wire/routes.py`.
 
+from cpython.object cimport PyObject_GenericSetAttr
+
 cdef enum:
     VALUE, ITEMS, CHOICE, FIELDS, DETOUR
 cdef enum:
@@ -19,9 +21,10 @@ cdef class Waypoint:
     cdef double low, high
     cdef Py_ssize_t slot, width
     cdef bint is_cell
-    cdef object check, exact, lower, to_wire, load, absent
+    cdef object check, exact, lower, to_wire, load, absent, made
     cdef dict table, reverse, blank
-    cdef tuple slots, lengths, gaps, names, stops, defaulted, models
+    cdef set all_given
+    cdef tuple slots, lengths, gaps, names, stops, defaulted, defaults, models
     cdef Waypoint item
 
     def __cinit__(self, stop, Py_ssize_t slot_count):
@@ -53,8 +56,10 @@ cdef class Waypoint:
             self.stops = tuple([Waypoint(inner, slot_count) for inner in stop.stops])
             self.defaulted = tuple(map(tuple, stop.defaulted))
             self.blank = dict.fromkeys(self.names)  # A copy of it never has to grow.
-            if not len(self.blank) == len(self.names) == len(self.stops) == len(self.defaulted):
-                raise ValueError("each field needs one name, one stop and its defaulted slots")
+            self.made, self.defaults, self.all_given = stop.made, tuple(stop.defaults), {*self.names}
+            each = (self.blank, self.stops, self.defaulted, self.defaults)
+            if set(map(len, each)) != {len(self.names)}:
+                raise ValueError("each field needs a name, a stop, defaulted slots and a default")
             self.lower, self.load = stop.values_of, stop.as_input
         else:
             self.lower, self.load = stop.write, stop.read
@@ -90,6 +95,25 @@ cdef inline int is_within(Waypoint stop, value) except -1:
     return stop.low <= number <= stop.high
 
 
+cdef int are_within(Waypoint stop, list values) except -1:
+    """`is_within` for each value. Long lists are of integers, which get a loop of their own."""
+    cdef Py_ssize_t i, count
+    cdef int64_t integer = 0
+    cdef PyObject** items
+    if stop.measure == AS_INT:
+        with cython.critical_section(values):
+            items, count = PySequence_Fast_ITEMS(values), len(values)
+            for i in range(count):
+                prefetch(items[min(i + 24, count - 1)])
+                if not (as_int64(items[i], &integer) and stop.least <= integer <= stop.most):
+                    return False
+    elif stop.measure != UNMEASURED:
+        for value in values:
+            if not is_within(stop, value):
+                return False
+    return True
+
+
 cdef inline int gather_value(Waypoint stop, value, list cells) except -1:
     if type(value) is not stop.exact or (
         type(value) is float and rounds_badly(PyFloat_AS_DOUBLE(<PyObject*>value))
@@ -117,11 +141,7 @@ cdef int gather_items(Waypoint stop, value, list cells) except -1:
         return False
     if stop.is_cell:  # Encoding checks the items' types.
         cells[stop.slot] = value
-        if item.measure != UNMEASURED:
-            for one in <list?>value:
-                if not is_within(item, one):
-                    return False
-        return True
+        return are_within(item, <list?>value)
     for slot in stop.slots:
         cells[slot] = []
     for slot in stop.lengths:
@@ -168,6 +188,7 @@ cdef struct Reading:
     PyObject* missing
     PyObject* no_kind
     Py_ssize_t* taken  # For each slot, how many of its cell's items the list has used.
+    bint finishes  # Whether to test the bounds and make the models, and so do pydantic's part.
 
 
 cdef inline object take_next(list cells, Py_ssize_t slot, Reading* reading):
@@ -203,9 +224,13 @@ cdef inline object build_value(Waypoint stop, list cells, Reading* reading):
             value = (<list>value)[0] if len(<list>value) == 1 else DECLINED
         elif stop.exact is ndarray and not is_within(stop, value):
             return DECLINED
-    if value is DECLINED or stop.load is None:
+    if value is DECLINED:
         return value
-    return stop.load(value) if stop.reverse is None else stop.reverse.get(value, DECLINED)
+    if stop.load is not None:
+        if stop.reverse is not None:
+            return stop.reverse.get(value, DECLINED)
+        value = stop.load(value)
+    return DECLINED if reading.finishes and not is_within(stop, value) else value
 
 
 cdef object build_items(Waypoint stop, list cells, Reading* reading):
@@ -216,7 +241,10 @@ cdef object build_items(Waypoint stop, list cells, Reading* reading):
             return DECLINED
         reading.taken[slot] = 0
     if stop.is_cell:
-        return cells[stop.slot]
+        cell = cells[stop.slot]
+        if reading.finishes and not (is_within(stop, cell) and are_within(stop.item, <list?>cell)):
+            return DECLINED
+        return cell
     if stop.slots:
         count = len(<list>cells[stop.slot]) // stop.width
     elif stop.lengths:
@@ -245,10 +273,8 @@ cdef inline bint all_absent(tuple slots, list cells, PyObject* one, PyObject* ot
 
 
 cdef object build(Waypoint stop, list cells, Reading* reading):
-    """The input that pydantic makes the object from, or DECLINED."""
-    cdef Py_ssize_t i
+    """The object, or the input that pydantic makes it from. Otherwise DECLINED."""
     cdef int64_t count
-    cdef dict values
     if stop.kind == VALUE:
         return build_value(stop, cells, reading)
     if stop.kind == ITEMS:
@@ -263,19 +289,42 @@ cdef object build(Waypoint stop, list cells, Reading* reading):
         if count == 1:
             return build(stop.item, cells, reading)
         return stop.absent if count == 0 else DECLINED
-    values = stop.blank.copy()
+    return build_fields(stop, cells, reading)
+
+
+cdef object build_fields(Waypoint stop, list cells, Reading* reading):
+    cdef Py_ssize_t i
+    cdef dict values = stop.blank.copy()
+    cdef set given = set(stop.all_given) if reading.finishes else None
     for i in range(len(stop.stops)):
         if all_absent(<tuple>stop.defaulted[i], cells, reading.missing, reading.missing):
             value = <object>reading.missing
+        elif (<Waypoint>stop.stops[i]).kind == VALUE:  # The usual case, without a call.
+            value = build_value(<Waypoint>stop.stops[i], cells, reading)
         else:
             value = build(<Waypoint>stop.stops[i], cells, reading)
         if value is DECLINED:
             return DECLINED
-        if <PyObject*>value == reading.missing:
-            del values[stop.names[i]]
-        else:
+        if <PyObject*>value != reading.missing:
             values[stop.names[i]] = value
+        elif reading.finishes:
+            values[stop.names[i]] = stop.defaults[i]()
+            given.discard(stop.names[i])
+        else:
+            del values[stop.names[i]]
+    if reading.finishes:
+        return model_of(stop.made, values, given)
     return values if stop.load is None else stop.load(values)
+
+
+cdef object model_of(cls, dict values, set given):
+    """An instance of a pydantic model, with the attributes that validation would give it."""
+    model = cls.__new__(cls)
+    PyObject_GenericSetAttr(model, "__dict__", values)
+    PyObject_GenericSetAttr(model, "__pydantic_fields_set__", given)
+    PyObject_GenericSetAttr(model, "__pydantic_extra__", None)
+    PyObject_GenericSetAttr(model, "__pydantic_private__", None)
+    return model
 
 
 cdef class Route:
@@ -292,14 +341,13 @@ cdef class Route:
             return None
         return encode_cells(&self.shortcut.slots, cells)
 
-    def build(self, list cells not None):
-        """What pydantic makes the record from, or `MISSING`."""
+    def build(self, list cells not None, bint finishes):
+        """What pydantic makes the record from, or if `finishes` the record. `MISSING` declines."""
         cdef Slots* slots = &self.shortcut.slots
         if len(cells) != slots.count:
             raise ValueError("there must be one cell for each slot")
-        cdef Reading reading = Reading(
-            slots.missing, slots.no_kind, <Py_ssize_t*>allocate(slots.count, sizeof(Py_ssize_t))
-        )
+        cdef Py_ssize_t* taken = <Py_ssize_t*>allocate(slots.count, sizeof(Py_ssize_t))
+        cdef Reading reading = Reading(slots.missing, slots.no_kind, taken, finishes)
         try:
             data = build(self.first, cells, &reading)
         finally:

@@ -55,8 +55,8 @@ class WireCodec:
     def route(self, first: Stop) -> Any:
         """The kernel's way along a route, or None without a kernel.
 
-        Its `encode(record)` gives a payload or None, and its `build(cells)` gives what pydantic
-        makes the record from, or `MISSING`. Both raise whatever the route's functions do.
+        Its `encode(record)` gives a payload or None, and its `build(cells, finishes)` gives the
+        record or pydantic's input, or `MISSING`. Both raise whatever the route's functions do.
         """
         return kernel and kernel.Route(self.shortcut, first)
 

@@ -2,6 +2,9 @@
 
 It is a tree of *stops*, one for each part of the record. Like the rest of the kernel it reports
 no errors: on anything unusual, or if one of its functions raises, the careful code takes over.
+
+In reading, a route gives the input that pydantic validates. If it `can_finish`, validating would
+only test the route's own bounds and make the models, and the kernel does that as well.
 """
 
 from __future__ import annotations
@@ -34,7 +37,8 @@ class Value(Bounded):
     """One value of a slot: the cell itself, a cell's only item, or the next item of a cell.
 
     An object of exactly the type `exact` is its own wire value, or has one in `table`. Any other
-    goes through `lower`, the bounds, and then `to_wire`.
+    goes through `lower`, the bounds, and then `to_wire`. With `is_final`, what is loaded is the
+    very object that validation would leave in the record.
     """
 
     slot: int
@@ -44,6 +48,7 @@ class Value(Bounded):
     lower: Convert
     to_wire: Convert | None
     load: Convert | None
+    is_final: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +85,8 @@ class Fields(Stop):
     """A class's fields. A pydantic model of one of `models` is read without calling `values_of`.
 
     A field takes its default if it has slots in `defaulted` and all of those are missing.
+    `made` is the pydantic model, if an instance needs nothing but its fields' values, and
+    `defaults` then has the function that gives each field's default.
     """
 
     names: Sequence[str]
@@ -88,6 +95,8 @@ class Fields(Stop):
     models: tuple[type, ...]
     values_of: Convert
     as_input: Convert | None
+    made: type | None
+    defaults: Sequence[Callable[[], Any] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,3 +109,16 @@ class Detour(Stop):
     slots: Sequence[int]
     write: Callable[[Any], Sequence[Any]] | None
     read: Callable[[list[Any]], Any]
+
+
+def can_finish(stop: Stop) -> bool:
+    """Whether the route leaves nothing for pydantic to do."""
+    match stop:
+        case Value(check=None):
+            return stop.is_final
+        case Items(check=None) | Choice(check=None):
+            return can_finish(stop.item)
+        case Fields(check=None) if stop.made is not None:
+            fields = zip(stop.stops, stop.defaulted, stop.defaults, strict=True)
+            return all(can_finish(inner) and (make or not slots) for inner, slots, make in fields)
+    return False
