@@ -311,7 +311,7 @@ def test_the_kernel_makes_a_record_only_where_pydantic_would_make_the_same(model
     routed = tr.codec_for(model)._route
     assert routed is None or routed.finishes == finishes
     moments = {"moment": 1, "day": 2, "hour": 3, "span": 4, "id": str(uuid.UUID(int=5))}
-    needed = {key: 1 for key in ("label", "class")} | moments
+    needed = {"label": 1, "class": 1} | moments
     for features in (needed, needed | {"size": 2, "tags": ["a"]}, needed | {"class": -1}):
         keys = {column.key for column in tr.schema_of(model).columns}
         check_reading(model, tr.codec_for(dict).pack({k: features[k] for k in keys & {*features}}))

@@ -41,7 +41,30 @@ class Scene(BaseModel):
     names: dict[str, int]
 
 
-def sound_record():
+class Book(BaseModel):
+    edge: Annotated[tr.Float32, Field(ge=0, le=1)]
+    colour: Colour
+    pages: Annotated[list[Annotated[int, Field(gt=0)]], Field(max_length=2)]
+    note: Annotated[str, Field(min_length=1)] | None = None
+
+
+class Shelf(BaseModel):
+    """It asks for nothing but types and bounds, so the kernel makes it without pydantic."""
+
+    count: int = Field(7, ge=0)
+    books: list[Book]
+    main: Book | None = None
+    ids: Annotated[list[Annotated[int, Field(lt=9)]], Field(max_length=4)] = []
+    at: tuple[float, float]
+    weights: Annotated[tr.Array[np.float32], tr.Shape(2)]
+
+
+def sound_shelf():
+    books = [Book(edge=0.5, colour="red", pages=[1] * n, note="é" * n or None) for n in range(3)]
+    return Shelf(books=books, main=books[1].model_copy(), ids=[1, 2, 3], at=(1, 2), weights=[1, 2])
+
+
+def sound_scene():
     points = [{"at": (1, 2)}, {"at": (3, 4), "note": "é"}]
     boxes = [
         {"edge": 0.5, "colour": "red", "points": points[:n], "tags": [b""] * n or None}
@@ -51,15 +74,17 @@ def sound_record():
     return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1})
 
 
-FEATURES = features_of(tr.codec_for(Scene).pack(sound_record()))
+SOUND = {Scene: sound_scene, Shelf: sound_shelf}
+FEATURES = {model: features_of(tr.codec_for(model).pack(make())) for model, make in SOUND.items()}
 
 
-def draw_payload(source):
-    features = dict(FEATURES)
+def draw_payload(source, model):
+    sound = FEATURES[model]
+    features = dict(sound)
     for _ in range(source.ConsumeIntInRange(0, 4)):
-        key = source.PickValueInList(sorted(FEATURES))
-        kind = FEATURES[key].WhichOneof("kind")
-        values = getattr(FEATURES[key], kind).value[:]
+        key = source.PickValueInList(sorted(sound))
+        kind = sound[key].WhichOneof("kind")
+        values = getattr(sound[key], kind).value[:]
         way, place = source.ConsumeIntInRange(0, 4), source.ConsumeIntInRange(0, len(values) - 1)
         if way == 0 and kind == "int64_list":
             values[place] = source.PickValueInList(list(HOSTILE))
@@ -72,9 +97,9 @@ def draw_payload(source):
     return payload_of(features)
 
 
-def draw_record(source):
+def draw_record(source, model):
     """An instance that was changed after it was validated."""
-    record = sound_record()
+    record = SOUND[model]()
     for _ in range(source.ConsumeIntInRange(0, 2)):
         holder, key = source.PickValueInList(list(_places(vars(record))))
         if source.ConsumeIntInRange(0, 7) == 7:

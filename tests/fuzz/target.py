@@ -17,7 +17,7 @@ with atheris.instrument_imports(
 ):
     import typedrecord as tr
     from tests.fuzz.columns import HOSTILE, draw_columns
-    from tests.fuzz.records import Scene, draw_payload, draw_record
+    from tests.fuzz.records import Scene, Shelf, draw_payload, draw_record
     from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
     from tests.wire.differential import (
         agrees,
@@ -129,9 +129,10 @@ def try_columns(data):
         frames.frame_payloads(written)
 
 
-ROUTED, CAREFUL = ModelCodec(Scene), ModelCodec(Scene)
-vars(CAREFUL).update(_route=None, _rechecks=True, _lean_validate=None)
-assert ROUTED._route
+ROUTED, CAREFUL = ({model: ModelCodec(model) for model in (Scene, Shelf)} for _ in range(2))
+for codec in CAREFUL.values():
+    vars(codec).update(_route=None, _rechecks=True, _lean_validate=None)
+assert [codec._route.finishes for codec in ROUTED.values()] == [False, True]
 
 
 def outcome(function, argument):
@@ -143,12 +144,14 @@ def outcome(function, argument):
 
 def try_record(data):
     source = atheris.FuzzedDataProvider(data)
+    model = source.PickValueInList([Scene, Shelf])
+    routed, careful = ROUTED[model], CAREFUL[model]
     if source.ConsumeBool():
-        record = draw_record(source)
-        assert outcome(ROUTED.pack, record) == outcome(CAREFUL.pack, record), vars(record)
+        record = draw_record(source, model)
+        assert outcome(routed.pack, record) == outcome(careful.pack, record), vars(record)
     else:
-        payload = draw_payload(source)
-        found, expected = outcome(ROUTED.unpack, payload), outcome(CAREFUL.unpack, payload)
+        payload = draw_payload(source, model)
+        found, expected = outcome(routed.unpack, payload), outcome(careful.unpack, payload)
         assert first_difference(found, expected) is None, (found, expected)
 
 

@@ -290,7 +290,9 @@ def _plain_model(core: Core) -> type | None:
 
 
 def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:
-    if schema["type"] != "default" or schema.get("validate_default", config.get("validate_default")):
+    if schema["type"] != "default" or schema.get(
+        "validate_default", config.get("validate_default")
+    ):
         return None
     if "default" not in schema:
         return list if schema.get("default_factory") is list else None
