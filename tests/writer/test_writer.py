@@ -2,7 +2,6 @@ import gc
 import io
 import os
 import re
-import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -36,6 +35,7 @@ each_writer = pytest.mark.parametrize(
 
 @contextmanager
 def little_space():
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
     try:

@@ -31,7 +31,17 @@ _TYPE_RULES = {
     "a frozenset": "frozen_set_type",
 }
 
-_brief = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        try:
+            repr(x)
+        except ValueError:  # Python refuses to print integers of thousands of digits.
+            return "a very large integer"
+        return super().repr_int(x, level)
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 60
 
 
@@ -103,10 +113,7 @@ def spell(path: Iterable[Step]) -> str:
 
 def brief(value: object) -> str:
     """A value for a message: short, and with its control characters escaped."""
-    try:
-        return _brief.repr(value)
-    except ValueError:  # Python refuses to print integers of thousands of digits.
-        return "a very large integer"
+    return _brief.repr(value)
 
 
 def unexpected(expected: str, value: object) -> Fault:

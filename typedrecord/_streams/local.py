@@ -128,8 +128,7 @@ class LocalPath(Location):
 
     def _prepare_to_write(self) -> None:
         self._refuse_folder()
-        if not self._is_special():
-            system.refuse_reserved_name(self.path)
+        system.refuse_reserved_name(self.path)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
 
 

@@ -14,26 +14,34 @@ _BUSY = (errno.EAGAIN, errno.EACCES, errno.EDEADLK)
 _RETRY_SECONDS = 0.02
 
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
+    from ctypes.wintypes import DWORD, HANDLE
 
-    # Windows keeps readers out of a locked range, so the lock lies far beyond any data.
-    _FAR_BYTE = 1 << 60
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    _FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
 
-    def _at_far_byte(file: io.FileIO, action: int) -> None:
-        position = file.tell()
-        file.seek(_FAR_BYTE)
-        try:
-            msvcrt.locking(file.fileno(), action, 1)
-        finally:
-            file.seek(position)
+    class _Overlapped(ctypes.Structure):
+        _fields_ = (
+            ("internal", HANDLE * 2),
+            ("offset", DWORD),
+            ("offset_high", DWORD),
+            ("event", HANDLE),
+        )
+
+    def _on_far_byte(function: str, file: io.FileIO, *flags: int) -> None:
+        # Windows keeps readers out of a locked range, so the lock lies far beyond any data.
+        # msvcrt.locking would have to seek there, which a file system may refuse.
+        place = _Overlapped(offset_high=1 << 28)
+        handle = HANDLE(msvcrt.get_osfhandle(file.fileno()))
+        if not getattr(_kernel32, function)(handle, *flags, 0, 1, 0, ctypes.byref(place)):
+            raise ctypes.WinError(ctypes.get_last_error())
 
     def _lock(file: io.FileIO, shared: bool) -> None:
-        _at_far_byte(file, msvcrt.LK_NBLCK)
-        if shared:  # Windows has no such lock here, so this only looks for an exclusive one.
-            _unlock(file)
+        _on_far_byte("LockFileEx", file, _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE))
 
     def _unlock(file: io.FileIO) -> None:
-        _at_far_byte(file, msvcrt.LK_UNLCK)
+        _on_far_byte("UnlockFileEx", file)
 else:
     import fcntl
 

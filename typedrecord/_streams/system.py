@@ -119,7 +119,8 @@ def read_at_into(descriptor: int, buffer: memoryview, position: int) -> int:
 
 def refuse_reserved_name(path: str) -> None:
     """Raises OSError for a name that Windows would refuse, shorten or take for a device's."""
-    if IS_WINDOWS and (found := _RESERVED_ON_WINDOWS.search(os.path.basename(path))):
+    name = os.path.basename(path)
+    if IS_WINDOWS and name.lower() != os.devnull and (found := _RESERVED_ON_WINDOWS.search(name)):
         problem = f"Windows does not allow {found[0]!r} at that place in a file's name"
         raise OSError(errno.EINVAL, problem, path)
 
