@@ -12,9 +12,9 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(
-    include=["typedrecord._framing.scanner", "typedrecord._compression"]
-):
+# Following Python's branches is slow, and only `files` has Python code to explore.
+following = atheris.instrument_imports if "files" in sys.argv else contextlib.nullcontext
+with following(["typedrecord"]):
     import typedrecord as tr
     from tests.fuzz.columns import HOSTILE, draw_columns
     from tests.fuzz.records import Scene, Shelf, draw_payload, draw_record
