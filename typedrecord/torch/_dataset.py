@@ -50,8 +50,8 @@ class RecordDataset(IterableDataset[T]):
     Args:
         source: a path, glob, directory or URL, or a list of these.
         schema: as for `Reader`.
-        shuffle_buffer: if above 0, files are shuffled, and records are drawn from a buffer of
-            this many in each worker.
+        shuffle_buffer: if above 0, files are shuffled, and records are drawn from a buffer of this
+            many in each worker.
         seed: with `set_epoch`, it fixes the order. If None, each pass draws its order from
             PyTorch's generator.
         batch_size: yield dicts of tensors, as `collate` makes them, without building records.
@@ -61,8 +61,8 @@ class RecordDataset(IterableDataset[T]):
             than there are ranks are left out of each epoch. The files are counted first.
         transform: applied to each record, or to each batch, in the worker.
         shard: ``(rank, ranks)``, in place of those of the default process group.
-        global_shuffle: make each epoch one permutation of all records. It needs plain files, which
-            are indexed first, and the same `seed` on every rank.
+        global_shuffle: make each epoch one permutation of all records. It needs uncompressed files,
+            which are indexed first, and the same `seed` on every rank.
         interleave: read this many files at a time in each worker, a record from each in turn.
         resumable: give the dataset `state_dict` and `load_state_dict`, which torchdata's
             `StatefulDataLoader` uses. `global_shuffle` implies it.
@@ -200,7 +200,8 @@ class RecordDataset(IterableDataset[T]):
             cls.__bases__ += (StateMethods,)
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
-        """Set the order of the passes that start from now on, in persistent workers too.
+        """Set the `epoch`, and so the order, of the passes that start from now on, in persistent
+        workers too.
 
         Call it on every rank with the same numbers. With `global_shuffle`, those passes leave out
         the first `start` records, which is how many all ranks together have consumed.
