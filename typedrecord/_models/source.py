@@ -18,8 +18,8 @@ from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import claim, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, value_for
 from typedrecord._models.syntax import (
+    Bracketed,
     Expression,
-    Group,
     Imports,
     attribute,
     call,
@@ -184,16 +184,16 @@ class _Module:
     def _collection(self, value: Any) -> Expression:
         if isinstance(value, dict):
             keys = (f"{one_line(self._value(key))}: " for key in value)
-            return Group("{", list(map(prefixed, keys, map(self._value, value.values()))), "}")
+            return Bracketed("{", list(map(prefixed, keys, map(self._value, value.values()))), "}")
         if isinstance(value, set | frozenset):
-            items = Group("{", sorted(map(self._value, value), key=one_line), "}")
+            items = Bracketed("{", sorted(map(self._value, value), key=one_line), "}")
             if value and isinstance(value, set):
                 return items
             return call(self._imported(type(value)), *[items] * bool(value))
         members = list(map(self._value, value))
         if isinstance(value, tuple):
-            return Group("(", members, ",)" if len(members) == 1 else ")")
-        return Group("[", members, "]")
+            return Bracketed("(", members, ",)" if len(members) == 1 else ")")
+        return Bracketed("[", members, "]")
 
     def _instance(self, value: BaseModel) -> Expression:
         maker = self._class_of(type(value))

@@ -15,7 +15,7 @@ _ALIASES = {"datetime": "dt", "numpy": "np", "re": "re", "typedrecord": "tr"}
 
 
 @dataclass(frozen=True)
-class Group:
+class Bracketed:
     """Items between brackets. `separator` is a comma, or the bar of a union."""
 
     opening: str
@@ -24,20 +24,20 @@ class Group:
     separator: str = ","
 
 
-Expression = str | Group
+Expression = str | Bracketed
 
 
-def call(function: str, *arguments: Expression, **keywords: Expression) -> Group:
+def call(function: str, *arguments: Expression, **keywords: Expression) -> Bracketed:
     named = [prefixed(f"{name}=", value) for name, value in keywords.items()]
-    return Group(f"{function}(", [*arguments, *named], ")")
+    return Bracketed(f"{function}(", [*arguments, *named], ")")
 
 
-def subscript(generic: str, *items: Expression) -> Group:
-    return Group(f"{generic}[", items, "]")
+def subscript(generic: str, *items: Expression) -> Bracketed:
+    return Bracketed(f"{generic}[", items, "]")
 
 
 def union(options: Sequence[Expression]) -> Expression:
-    return options[0] if len(options) == 1 else Group("", options, "", "|")
+    return options[0] if len(options) == 1 else Bracketed("", options, "", "|")
 
 
 def prefixed(prefix: str, expression: Expression) -> Expression:
