@@ -1,7 +1,9 @@
+import io
 from typing import Annotated
 
 import numpy as np
 import pytest
+from PIL import Image
 from pydantic import create_model
 
 import typedrecord as tr
@@ -39,6 +41,10 @@ def test_deep_colour_and_float32_images_keep_their_values(array):
     np.testing.assert_array_equal(found.numpy(), array, strict=True)
 
 
-def test_a_mask_with_a_palette_is_refused_and_not_turned_grey():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="palette's indices"):
-        parser(image_model(np.uint8, 12, 17))(tr.codec_for(dict).pack({"x": SAMPLES["png P"]}))
+def test_a_mask_with_a_palette_gives_its_indices():
+    parse = tf.function(parser(image_model(np.uint8, 12, 17)))
+    for name in ("png P", "png P with alpha", "png P of 2 bits"):
+        found = parse(tf.constant(tr.codec_for(dict).pack({"x": SAMPLES[name]})))["x"]
+        np.testing.assert_array_equal(found, np.array(Image.open(io.BytesIO(SAMPLES[name]))), name)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        parse(tf.constant(tr.codec_for(dict).pack({"x": SAMPLES["png P"][:60]})))

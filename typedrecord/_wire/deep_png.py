@@ -23,10 +23,11 @@ def encode_deep_png(array: NDArray[Any]) -> bytes:
     filtered = np.insert(differences, 0, _DIFFERENCE_FROM_ABOVE, axis=1)
     header = struct.pack(">IIBBBBB", width, height, 16, _COLOUR_TYPES[channels], 0, 0, 0)
     chunks = {b"IHDR": header, b"IDAT": zlib.compress(filtered.tobytes()), b"IEND": b""}
-    return PNG_SIGNATURE + b"".join(
-        struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
-        for name, body in chunks.items()
-    )
+    return PNG_SIGNATURE + b"".join(map(png_chunk, chunks, chunks.values()))
+
+
+def png_chunk(name: bytes, body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
 
 def decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:

@@ -8,10 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from typedrecord._schema import nodes
+from typedrecord._wire.deep_png import png_chunk
 from typedrecord.tensorflow._rows import after
 
 # Where a PNG's header gives the bits in a sample, and the kind of its pixels.
 _PNG_BITS, _PNG_COLOUR_TYPE = 24, 25
+_PNG_HEADER_END = 33
 _PILLOW_GREY_WEIGHTS = (19595, 38470, 7471)  # In parts of 2**16.
 
 
@@ -31,12 +33,12 @@ def decode_image(node: nodes.Tensor, data: Any, require: Callable[[Any, str], An
         checks.append(require(is_rgba, "a float32 image is a PNG with four channels"))
         depth = tf.bitcast(tf.io.decode_png(after(checks, data), 4), tf.float32)
         return depth if len(node.shape) == 2 else depth[:, :, tf.newaxis]
-    if len(node.shape) == 2:
-        has_palette = is_png & holds(_PNG_COLOUR_TYPE, b"\x03")
-        checks.append(require(~has_palette, "TensorFlow cannot give a palette's indices"))
     channels = node.shape[2] if len(node.shape) == 3 else 1
     asked = channels if channels in (1, 3) else 0
     checked = after(checks, data)
+    if len(node.shape) == 2:
+        has_palette, original = is_png & holds(_PNG_COLOUR_TYPE, b"\x03"), checked
+        checked = tf.cond(has_palette, lambda: _with_grey_palette(original), lambda: original)
 
     def from_png() -> Any:
         # Asked for alpha, TensorFlow gives an opaque pixel of under 8 bits an alpha of 1 or 3.
@@ -59,6 +61,24 @@ def decode_image(node: nodes.Tensor, data: Any, require: Callable[[Any, str], An
         pixels = tf.case([(is_png, from_png), (holds(0, b"\xff\xd8"), from_jpeg)], from_other)
     pixels = pixels if channels is None else _with_channels(pixels, channels)
     return pixels if len(node.shape) == 3 else pixels[:, :, 0]
+
+
+def _with_grey_palette(png: Any) -> Any:
+    """TensorFlow cannot give a palette's indices, so each colour becomes the grey of its index."""
+    end = tf.strings.length(png)
+
+    def is_before_pixels(start: Any) -> Any:
+        name = tf.strings.substr(png, tf.minimum(start + 4, end), 4)
+        return (start + 8 <= end) & tf.not_equal(name, b"IDAT")
+
+    def next_chunk(start: Any) -> list[Any]:
+        size = tf.io.decode_raw(tf.strings.substr(png, start, 4), tf.int32, little_endian=False)
+        return [start + tf.minimum(12 + tf.clip_by_value(size[0], 0, end), end - start)]
+
+    (pixels,) = tf.while_loop(is_before_pixels, next_chunk, [tf.minimum(_PNG_HEADER_END, end)])
+    greys = png_chunk(b"PLTE", bytes(level for level in range(256) for _ in "rgb"))
+    header = tf.strings.substr(png, 0, _PNG_HEADER_END)
+    return tf.strings.join([header, greys, tf.strings.substr(png, pixels, -1)])
 
 
 def _with_channels(pixels: Any, channels: int) -> Any:
