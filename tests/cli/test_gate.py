@@ -20,6 +20,10 @@ class Tighter(BaseModel):
     age: int = Field(ge=0)
 
 
+class Loose(Old):
+    tag: int | str = 0
+
+
 PROBLEM = "age (feature 'age'): the constraint ge=0 is tighter than before"
 
 
@@ -50,6 +54,14 @@ def test_check_exits_with_1_only_if_the_model_cannot_read_what_was_written(histo
     assert out.endswith(f": 1 problem\n  {PROBLEM}\n")
 
 
+def test_check_says_that_it_cannot_compare_a_field_in_json_and_passes(history):
+    write_set("loose/part", Loose)
+    out = run(f"check {option_for(Loose)} v1.json loose").out
+    assert out.startswith("v1.json: compatible\nloose: compatible\n  note: tag is stored as JSON")
+    (report,) = run(f"check {option_for(Loose)} loose --json").objects
+    assert report["checked"] == [{"old": "loose", "problems": [], "not_compared": ["tag"]}]
+
+
 def test_each_set_in_a_folder_is_checked():
     write_set("sets/a", Tighter)
     write_set("sets/b")
@@ -57,8 +69,8 @@ def test_each_set_in_a_folder_is_checked():
     assert report == {
         "compatible": False,
         "checked": [
-            {"old": "sets/a-00000-of-00002", "problems": []},
-            {"old": "sets/b-00000-of-00002", "problems": [PROBLEM]},
+            {"old": "sets/a-00000-of-00002", "problems": [], "not_compared": []},
+            {"old": "sets/b-00000-of-00002", "problems": [PROBLEM], "not_compared": []},
         ],
     }
 

@@ -8,14 +8,16 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
 
-from typedrecord._base.errors import SchemaError, TypedRecordError, describe
+from typedrecord._base.errors import SchemaError, TypedRecordError, describe, printable
 from typedrecord._cli.printing import counted, show, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import required_schema
+from typedrecord._convert.views import is_json
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import Manifest
 from typedrecord._models.schema import Schema
@@ -32,31 +34,51 @@ class CouldNotRun(click.ClickException):
     exit_code = 2
 
 
+@dataclass(frozen=True)
+class _Verdict:
+    old: str
+    problems: list[str]
+    not_compared: list[str]
+    """The fields that are stored as JSON, of whose type a schema says no more than that."""
+
+    def __str__(self) -> str:
+        outcome = counted(len(self.problems), "problem") if self.problems else "compatible"
+        notes = (
+            f"note: {path} is stored as JSON, so its type was not compared: "
+            "check it with `typedrecord verify --model`, or with testing.check_evolution"
+            for path in map(printable, self.not_compared)
+        )
+        return "\n  ".join([f"{self.old}: {outcome}", *self.problems, *notes])
+
+
 def print_schema(model: Codec[Any]) -> None:
     print(_schema_in(model).to_json())
 
 
 def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
     new = _schema_in(model)
-    checked: list[tuple[str, list[str]]] = []
+    verdicts: list[_Verdict] = []
     for old in olds:
         try:
-            checked += [(name, new.problems_reading(schema)) for name, schema in _schemas_of(old)]
+            verdicts += [_compare(new, schema, name) for name, schema in _schemas_of(old)]
         except Exception as error:  # Even a crash must not pass for a verdict.
             is_expected = isinstance(error, TypedRecordError | OSError)
             cause = error if is_expected else describe(error)
             raise CouldNotRun(f"cannot check against {old!r}: {cause}") from None
-    count = sum(len(problems) for _, problems in checked)
+    is_compatible = not any(verdict.problems for verdict in verdicts)
     with suppress(BrokenPipeError):  # The exit status is still owed.
         if as_json:
-            results = [{"old": name, "problems": problems} for name, problems in checked]
-            show_json({"compatible": not count, "checked": results})
+            show_json({"compatible": is_compatible, "checked": list(map(asdict, verdicts))})
         else:
-            for name, problems in checked:
-                verdict = counted(len(problems), "problem") if problems else "compatible"
-                show("\n  ".join([f"{name}: {verdict}", *problems]))
-    if count:
+            show("\n".join(map(str, verdicts)))
+    if not is_compatible:
         raise click.exceptions.Exit(1)
+
+
+def _compare(new: Schema, old: Schema, name: str) -> _Verdict:
+    written = {column.key for column in old.columns}
+    in_json = [column.path for column in new.columns if is_json(column) and column.key in written]
+    return _Verdict(name, new.problems_reading(old), in_json)
 
 
 def _schema_in(model: Codec[Any]) -> Schema:

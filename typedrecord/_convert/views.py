@@ -18,6 +18,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._schema import nodes
+from typedrecord._schema.tree import Column
 
 
 class View:
@@ -72,5 +73,12 @@ class View:
 
 def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:
     slots = schema._layout.slots
-    scalars = (column for column in schema.columns if column.scalar and column.element != "json")
-    return {slots[column.slots[0]][:2]: nodes.Scalar(column.element) for column in scalars}
+    return {
+        slots[column.slots[0]][:2]: nodes.Scalar(column.element)
+        for column in schema.columns
+        if column.scalar and not is_json(column)
+    }
+
+
+def is_json(column: Column) -> bool:
+    return column.scalar is not None and column.scalar.stored_as.notation == "json"
