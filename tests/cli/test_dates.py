@@ -187,3 +187,8 @@ def test_without_a_model_dates_stay_text_and_the_options_say_so():
     said = run("convert t.csv out --date-format %d/%m/%Y --timezone UTC").err
     assert said.count("changes nothing") == 2
     assert run("cat out").objects == [{"at": "31/12/2024"}]
+
+
+@pytest.mark.parametrize("cell", ["30.02.2024", "2023-02-29", "1/13/2024 25:00"])
+def test_a_day_that_does_not_exist_is_not_blamed_on_its_format(cell):
+    assert "there is no such day or time" in convert(Local, [cell], status=1)

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -383,3 +384,16 @@ def test_nested_json_becomes_nested_models_and_the_irregular_stays_json():
     assert "'odd' is stored as JSON text, since it has both 1 (line 1) and 'n/a' (line 2)" in said
     model = imported(run("infer t.jsonl").out).Record
     assert run(f"cat out {option_for(model)}").out == rows
+
+
+class Grid(BaseModel):
+    width: int
+    cells: list[Annotated[tr.Array[np.uint8], tr.Shape(None, "width", 3), tr.Raw()]]
+
+
+def test_an_empty_array_takes_its_named_axes_from_its_row():
+    Path("t.jsonl").write_text('{"width": 2, "cells": [[]]}')
+    run(f"convert t.jsonl t.parquet {option_for(Grid)}")
+    run(f"convert t.parquet out {option_for(Grid)}")
+    (grid,) = tr.Reader("out", Grid)
+    assert [array.shape for array in grid.cells] == [(0, 2, 3)]

@@ -156,9 +156,7 @@ def readings(text: str) -> dict[Order, datetime]:
 
     Both orders give the same one if the year comes first, or if the month has a name.
     """
-    text = _tidied(text)
-    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if match is None:
+    if (match := _known_form(text)) is None:
         return {}
     parts = match.groupdict()
     if "first" in parts:
@@ -176,8 +174,15 @@ def readings(text: str) -> dict[Order, datetime]:
     return found
 
 
+def _known_form(text: str) -> re.Match[str] | None:
+    text = _tidied(text)
+    return next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
+
+
 def remedy_for(text: str) -> str:
-    """For text that is no date in any form known here."""
+    """For text that could not be read as a date."""
+    if (match := _known_form(text)) and "name" not in match.groupdict() and not readings(text):
+        return "there is no such day or time"
     if re.fullmatch(r"\s*[0-9]{5}([.,][0-9]+)?\s*", text):
         return "if that is a spreadsheet's count of days, format the column as dates and save again"
     return "--date-format names another way to write it"

@@ -64,9 +64,8 @@ class Reading:
         if self.dates.format and not any(e.python_type in (date, datetime) for e in parsed):
             remark(path, "--date-format changes nothing: it is for a table whose --model has dates")
         if self.dates.zone and not any(element.has_zone for element in parsed):
-            remark(
-                path, "--timezone changes nothing: it is for a table whose --model has a datetime"
-            )
+            use = "a table whose --model has a datetime that is not naive"
+            remark(path, f"--timezone changes nothing: it is for {use}")
 
 
 class RecordFiles:

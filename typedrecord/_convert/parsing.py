@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Any
 
@@ -214,6 +215,7 @@ class Parsers:
         shown = labels or [field.name for field in node.fields]
         paths = [f"{path}.{name}" if path else name or "''" for name in shown]
         fields = [(f, at, self.of(f.type, at)) for f, at in zip(node.fields, paths, strict=True)]
+        arrays = [field for field in node.fields if _has_named_axes(field.type)]
 
         def parse(value: Any) -> dict[str, Any]:
             if isinstance(value, tuple):
@@ -237,6 +239,9 @@ class Parsers:
                         plain.setdefault(field.name, parse_field(item))
                 except (ValueError, Fault) as error:
                     self.refuse(plain, as_fault(error).under(field.name))
+            for field in arrays:
+                if field.name in plain:
+                    plain[field.name] = _with_named_axes(field.type, plain[field.name], plain)
             return plain
 
         return parse
@@ -250,6 +255,8 @@ class Parsers:
 
     def _settle(self, field: nodes.Field, value: Any, row: dict[str, Any], path: str) -> Any:
         """What to parse for a field, given that tables have many ways to hold nothing."""
+        if isinstance(value, Cell) and value.strip() and not isinstance(field.type, nodes.Maybe):
+            return value  # Most cells are like this.
         node = required(field.type)
         is_optional = node is not field.type
         if value is _ABSENT:
@@ -273,6 +280,28 @@ class Parsers:
         if isinstance(node, nodes.Many) and value is not None:
             return []
         raise Fault("it has no value: fill it in, or make the field optional", rule="missing")
+
+
+def _has_named_axes(node: nodes.Node) -> bool:
+    while isinstance(node, nodes.Maybe | nodes.Many):
+        node = node.item
+    return isinstance(node, nodes.Tensor) and bool(node.names)
+
+
+def _with_named_axes(node: nodes.Node, value: Any, siblings: dict[str, Any]) -> Any:
+    """An empty list cannot show how long its rows would be, but the field that sizes them can."""
+    match node, value:
+        case nodes.Maybe(item), _:
+            return _with_named_axes(item, value, siblings)
+        case nodes.Many(item), list():
+            return [_with_named_axes(item, one, siblings) for one in value]
+        case nodes.Tensor(), np.ndarray(size=0):
+            shape = list(value.shape)
+            for axis in range(shape.index(0) + 1, len(shape)):
+                shape[axis] = shape[axis] or siblings.get(node.names[axis] or "", 0)
+            with suppress(TypeError, ValueError):  # Validation says what is wrong with the size.
+                return value.reshape(shape)
+    return value
 
 
 def _clock_time(value: Any) -> Any:
