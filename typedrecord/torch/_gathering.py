@@ -16,8 +16,7 @@ from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import model_codec
 from typedrecord._schema.tree import Column
-
-_PLAIN_NUMBERS = ("int", "float", "float32")
+from typedrecord._types.elements import ELEMENTS
 
 
 def table_of(records: Sequence[Any]) -> Table:
@@ -29,7 +28,7 @@ def table_of(records: Sequence[Any]) -> Table:
     quick = {}
     for column in columns:
         field = binding.fields.get(column.path)
-        if field is not None and field.as_is and column.scalar and column.element in _PLAIN_NUMBERS:
+        if field is not None and field.as_is and column.scalar and column.kind != "bytes":
             numbers = _numbers(column, [*map(dict.get, rows, repeat(column.path))])
             if numbers is not None:
                 quick[column.path] = numbers
@@ -49,7 +48,7 @@ def table_of(records: Sequence[Any]) -> Table:
 def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
     """Numbers, or lists of them, all at once. None if one may need an error or a warning."""
     is_leaf = depth == len(column.levels)
-    if is_leaf and column.element == "int":
+    if is_leaf and column.kind == "int64":
         return plain_integers(values)
     if not set(map(type, values)) <= {float if is_leaf else list}:
         return None
@@ -61,5 +60,5 @@ def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)
     changed = exact[(rounded != exact) & ~np.isnan(exact)]
-    may_round = column.element == "float" and (np.abs(changed) < 2**24 - 1).all()
+    may_round = not ELEMENTS[column.element].exact and (np.abs(changed) < 2**24 - 1).all()
     return rounded if may_round or not len(changed) else None
