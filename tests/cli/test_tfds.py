@@ -117,3 +117,7 @@ def test_without_decode_info_and_a_comment_say_what_would_be_recognised():
     assert tr.schema_of(imported(source).Record) == tr.infer("a")
     assert "JPEG images" in run("info a").out
     assert run("infer a --decode").out == tr.infer("a", decode=True).to_source()
+
+
+def test_info_does_not_suggest_decode_where_infer_would_give_the_declared_schema():
+    assert "--decode" not in run("info pets/1.0.0 --split train").out

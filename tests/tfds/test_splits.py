@@ -265,3 +265,13 @@ def test_reading_the_folder_as_plain_files_warns_only_if_that_mixes_splits(folde
     assert len([*reader, *reader]) == 28
     (warning,) = caplog.messages
     assert "mixes the splits 'train' and 'test'" in warning
+
+
+def test_reading_a_folder_whose_list_of_splits_is_damaged_warns_if_it_is_tfdss(tmp_path, caplog):
+    (numbered(tmp_path) / "dataset_info.json").write_text('{"name": "toy",}')
+    assert len(list(tr.Reader(tmp_path, bytes))) == 14
+    (warning,) = caplog.messages
+    assert "may mix its splits" in warning and "dataset_info.json" in warning
+    (tmp_path / "features.json").unlink()
+    assert len(list(tr.Reader(tmp_path, bytes))) == 14
+    assert len(caplog.messages) == 1

@@ -115,10 +115,13 @@ def test_one_error_names_each_field_that_tfds_would_misread_and_its_remedy(tmp_p
         grid: Annotated[tr.Array[np.float32], tr.Shape(None, None)]
         mask: Annotated[tr.Array[np.uint8], tr.Shape(4, 4), tr.Image()]
         frames: Annotated[list[int], tr.Steps()]
+        pair: tuple[int, str]
+        count: int | None
 
     with pytest.raises(tr.SchemaError) as caught:
         tfds.SplitWriter(tmp_path, "train", Unfit, name="mine")
     remedies = ["drop `| None`", "Via(int", "add Raw()", "Shape(4, 4, 1)", "remove Steps()"]
+    remedies += ["NamedTuple", "stand-in"]
     lines = str(caught.value).splitlines()[1:]
     for line, name, remedy in zip(lines, Unfit.model_fields, remedies, strict=True):
         assert line.startswith(f"  Unfit.{name}: ") and remedy in line
@@ -146,6 +149,19 @@ def test_a_folders_own_schema_copies_it_with_its_features_and_class_names(built,
     described["features.json"] = Path(source, "features.json").read_bytes()
     assert described.items() <= contents(tmp_path).items()
     assert assert_same(by_key(read(tmp_path, "few", schema)), by_key(records)) > 300
+
+
+def test_a_copy_refuses_the_text_that_is_none_which_tfds_would_fail_on(tmp_path):
+    write(tmp_path / "old", "train", Episode, [episode(1)])
+    schema = tfds.schema(tmp_path / "old")
+    (record,) = read(tmp_path / "old", "train", schema)
+    with pytest.raises(tr.SchemaError, match="give SplitWriter that schema"):
+        tfds.SplitWriter(tmp_path / "new", "train", schema.to_model())
+    with tfds.SplitWriter(tmp_path / "new", "train", schema) as writer:
+        with pytest.raises(tr.EncodeError, match=r"note\s+TFDS fails on a Text that is None"):
+            writer.write(record.model_copy(update={"note": None}))
+        writer.write(record.model_copy(update={"note": ""}))
+    assert [copy.note for copy in read(tmp_path / "new", "train", Episode)] == [""]
 
 
 def test_a_split_is_added_to_a_folder_that_tfds_wrote_and_the_rest_is_kept(tmp_path):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from typedrecord._base.errors import TypedRecordError
 from typedrecord._cli.folders import describe_folder, tfds_folder
 from typedrecord._cli.opening import opened
 from typedrecord._cli.parameters import chosen_split
@@ -14,6 +16,7 @@ from typedrecord._index.hopping import stored_compression
 from typedrecord._infer.inference import RAISE, recognised_in, survey_of
 from typedrecord._infer.messages import OtherMessageError
 from typedrecord._infer.survey import Profile, Span
+from typedrecord._manifest.schemas import declared_schema
 from typedrecord._reader.plan import Plan
 
 _FORMATS = {
@@ -31,7 +34,7 @@ def summarize(paths: Sequence[str], as_json: bool) -> None:
         return
     with opened(paths, rereads=True) as plan:
         report = _report(plan)
-        if report["features"] and (recognised := recognised_in(plan)):
+        if report["features"] and (recognised := _worth_decoding(plan)):
             report["recognised"] = recognised
     if as_json:
         show_json(report)
@@ -47,6 +50,14 @@ def summarize(paths: Sequence[str], as_json: bool) -> None:
         show("\n".join(["", *aligned([("feature", "kind", "present", "length", "range"), *rows])]))
     if found := report.get("recognised"):
         show("\n".join(["", "`infer --decode` would recognise:", *aligned([*found.items()], "  ")]))
+
+
+def _worth_decoding(plan: Plan) -> dict[str, str]:
+    """Where a manifest or a TFDS folder declares the schema, `infer` gives that one."""
+    with suppress(TypedRecordError):  # `info` still describes the files of a damaged set.
+        if declared_schema(plan.sources) is not None:
+            return {}
+    return recognised_in(plan)
 
 
 def _report(plan: Plan) -> dict[str, Any]:

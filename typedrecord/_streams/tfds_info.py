@@ -15,6 +15,7 @@ from typedrecord._base.errors import CorruptRecordError, describe, printable
 from typedrecord._streams.locations import Location
 
 INFO_NAME = "dataset_info.json"
+FEATURES_NAME = "features.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 # These two keep a small file from naming more than memory holds.
@@ -153,15 +154,27 @@ def _split_info(item: Any) -> SplitInfo:
 
 def warn_if_splits_are_mixed(folder: Location, names: Collection[str]) -> None:
     """For the files that a glob or a directory gives, in a folder that has the metadata."""
-    place = folder.child(INFO_NAME)
-    with suppress(CorruptRecordError, OSError):  # Other tools write a file of that name too.
-        info = DatasetInfo.from_json(place.read_sidecar(INFO_NAME) or b"", place.name)
-        wanted = frozenset(names)
-        mixed = [s.name for s in info.splits.values() if not wanted.isdisjoint(info.shard_names(s))]
-        if len(mixed) > 1:
+    with suppress(OSError):
+        if cause := _how_splits_mix(folder, frozenset(names)):
             _log.warning(
-                "%s is a TensorFlow Datasets folder, and reading it as a directory mixes the "
-                "splits %s: choose one with typedrecord.tfds.split(folder, name), or with --split",
+                "%s is a TensorFlow Datasets folder, and reading it as a directory %s",
                 printable(folder.name),
-                " and ".join(map(repr, mixed)),
+                printable(cause),
             )
+
+
+def _how_splits_mix(folder: Location, names: frozenset[str]) -> str | None:
+    place = folder.child(INFO_NAME)
+    try:
+        info = DatasetInfo.from_json(place.read_sidecar(INFO_NAME) or b"", place.name)
+        mixed = [s.name for s in info.splits.values() if not names.isdisjoint(info.shard_names(s))]
+    except CorruptRecordError as error:
+        # Other tools write a file of that name too, but none beside it that holds the features.
+        is_tfds = folder.child(FEATURES_NAME).is_file()
+        return f"may mix its splits, and their list is damaged: {error}" if is_tfds else None
+    if len(mixed) < 2:
+        return None
+    return (
+        f"mixes the splits {' and '.join(map(repr, mixed))}: "
+        "choose one with typedrecord.tfds.split(folder, name), or with --split"
+    )

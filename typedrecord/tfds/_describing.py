@@ -6,45 +6,37 @@ import enum
 from dataclasses import replace
 
 from typedrecord._models import binding as b
+from typedrecord._models.classes import MixedTuple
 from typedrecord._models.custom import ViaBinding
 from typedrecord._models.structs import StructBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._types.encoded_image import EncodedImage
 from typedrecord.tfds._features import (
     ClassLabel,
-    Feature,
-    Group,
-    Image,
-    Sequence,
-    Tensor,
-    Text,
+    FeaturesDict,
+    ImageFeature,
+    SequenceFeature,
+    TensorFeature,
+    TextFeature,
+    TfdsFeature,
     leaves,
 )
 from typedrecord.tfds._mapping import ENCODINGS
 
-_SCALARS: dict[str, Feature] = {
-    "bool": Tensor("bool"),
-    "int": Tensor("int64"),
-    "uint64": Tensor("uint64"),
-    "float": Tensor("float32"),
-    "float32": Tensor("float32"),
-    "float64": Tensor("float64", encoding="bytes"),
-    "str": Text(),
-    "bytes": Tensor("string"),
-}
 _TFDS_ENCODINGS = {ours: theirs for theirs, ours in ENCODINGS.items()}
 
 
-def describe_model(root: StructBinding) -> Group:
+def describe_model(root: StructBinding) -> FeaturesDict:
     """Raises SchemaError, naming every field that TFDS would misread and its remedy."""
     problems = Problems(f"In TensorFlow Datasets, {root.node.name}")
     group = _Describer(problems).group(root, root.node.name, 0)
     if not root.node.fields:
         problems.add(root.node.name, Unstorable("it has no fields", "give it one"))
     problems.raise_if_any()
-    steps = group.children.get("steps")
-    if isinstance(steps, Sequence) and isinstance(steps.item, Group):  # As RLDS has it.
-        group.children["steps"] = replace(steps, is_dataset=True)
+    match group.children.get("steps"):
+        case SequenceFeature(item=FeaturesDict()) as steps:  # As RLDS has it.
+            group.children["steps"] = replace(steps, is_dataset=True)
     return group
 
 
@@ -54,8 +46,8 @@ class _Describer:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
 
-    def group(self, struct: StructBinding, path: str, depth: int) -> Group:
-        children: dict[str, Feature] = {}
+    def group(self, struct: StructBinding, path: str, depth: int) -> FeaturesDict:
+        children: dict[str, TfdsFeature] = {}
         for field in struct.node.fields:
             here = f"{path}.{field.name}"
             try:
@@ -63,19 +55,24 @@ class _Describer:
                 info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
                 feature = replace(feature, description=info.description or "")
                 named = {field.key: feature}
-                if isinstance(feature, Group) and not field.key:
+                if isinstance(feature, FeaturesDict) and not field.key:
                     named = feature.children
                 for name, child in named.items():
                     _check_name(name, children)
                     children[name] = child
             except Unstorable as problem:
                 self._problems.add(here, problem)
-        return Group(children)
+        return FeaturesDict(children)
 
-    def _feature(self, binding: b.Binding, path: str, depth: int) -> Feature:
+    def _feature(self, binding: b.Binding, path: str, depth: int) -> TfdsFeature:
         match binding:
             case ViaBinding():
                 return self._feature(binding.wire, path, depth)
+            case StructBinding(declared=MixedTuple()):
+                raise Unstorable(
+                    "TFDS would give a tuple of mixed types as a dict",
+                    "name its items with a NamedTuple or a model",
+                )
             case StructBinding():
                 return self.group(binding, path, depth)
             case b.ChoiceBinding() if label := _class_label(binding):
@@ -85,6 +82,12 @@ class _Describer:
                 return _scalar(node)
             case nodes.Tensor():
                 return _tensor(node, depth)
+            case nodes.Maybe(nodes.Scalar() as item) if item.stored_as.annotation is str:
+                raise Unstorable(
+                    "TFDS has no way to give None",
+                    "drop `| None`, and store empty text for it. If the model came from "
+                    "tfds.schema, give SplitWriter that schema, which keeps the class names too",
+                )
             case nodes.Maybe():
                 raise Unstorable(
                     "TFDS has no way to give None",
@@ -101,7 +104,7 @@ class _Describer:
         raise Unstorable("TFDS has nothing like it", "use a model, or a list of models")
 
 
-def _check_name(name: str, siblings: dict[str, Feature]) -> None:
+def _check_name(name: str, siblings: dict[str, TfdsFeature]) -> None:
     if not all(name.split("/")):
         raise Unstorable(f"TFDS cannot name a feature {name!r}", "give it another Key(...)")
     first = name.partition("/")[0]
@@ -123,19 +126,22 @@ def _class_label(binding: b.ChoiceBinding) -> ClassLabel | None:
     return ClassLabel(len(names), names)
 
 
-def _scalar(node: nodes.Scalar) -> Feature:
-    if node.element == "encoded_image":
+def _scalar(node: nodes.Scalar) -> TfdsFeature:
+    element = node.stored_as
+    if element.python_type is EncodedImage:
         return _image("uint8", node.constraints.shape or (None, None, None), "")
-    if node.element not in _SCALARS:
-        stored = "int" if node.stored_as.kind == "int64" else "str"
-        raise Unstorable(
-            f"TFDS would give the {stored} that stores it",
-            f"declare {stored}, or say so with Via({stored}, pack=..., unpack=...)",
-        )
-    return _SCALARS[node.element]
+    if element.python_type in (bool, int, float):
+        return TensorFeature(element.dtype, encoding="bytes" if element.kind == "bytes" else "none")
+    if element.annotation in (str, bytes):
+        return TextFeature() if element.text else TensorFeature("string")
+    stored = "int" if element.kind == "int64" else "str"
+    raise Unstorable(
+        f"TFDS would give the {stored} that stores it",
+        f"declare {stored}, or say so with Via({stored}, pack=..., unpack=...)",
+    )
 
 
-def _tensor(node: nodes.Tensor, depth: int) -> Feature:
+def _tensor(node: nodes.Tensor, depth: int) -> TfdsFeature:
     shape = node.shape
     if format := getattr(node.stored_as.marker, "format", None):
         return _image(node.dtype, shape, format)
@@ -143,34 +149,37 @@ def _tensor(node: nodes.Tensor, depth: int) -> Feature:
         raise Unstorable("TFDS cannot decode it", "use Raw()")
     if node.shape_key is not None or (shape.count(None) > 1 and not node.stores_shape):
         raise Unstorable("TFDS would not find its shape", "give Shape only numbers and None")
-    if encoding == "none" and None in shape and shape.count(None) + depth > 1:
+    tensor = TensorFeature(node.dtype, shape, encoding)
+    if not tensor.is_buffer and None in shape and shape.count(None) + depth > 1:
         raise Unstorable("TFDS keeps such a varying shape only beside a buffer", "add Raw()")
-    if encoding != "none" and node.dtype == "uint32":
+    if tensor.is_buffer and node.dtype == "uint32":
         raise Unstorable("TensorFlow cannot decode a buffer of uint32", "use np.int64")
-    return Tensor(node.dtype, shape, encoding)
+    return tensor
 
 
-def _image(dtype: str, shape: nodes.Shape, format: str) -> Image:
+def _image(dtype: str, shape: nodes.Shape, format: str) -> ImageFeature:
     if len(shape) == 2:
         raise Unstorable("TFDS would give it a third axis", f"declare Shape{(*shape, 1)}")
     if shape[2] == 2 or (shape[2] is None and dtype == "float32"):
         allowed = "1" if dtype == "float32" else "1, 3 or 4"
         raise Unstorable("TFDS cannot read those channels", f"declare {allowed} in its Shape")
     # TFDS refuses a format beside channels that vary, and needs none to read.
-    return Image(dtype, shape, format if shape[2] else "")
+    return ImageFeature(dtype, shape, format if shape[2] else "")
 
 
-def _sequence(item: Feature) -> Sequence:
+def _sequence(item: TfdsFeature) -> SequenceFeature:
     """TFDS stacks the items of a Sequence into one tensor, so arrays that vary need a Dataset."""
-    shapes = (leaf.shape for _, leaf in leaves(item) if isinstance(leaf, Tensor | Image))
-    return Sequence(item, is_dataset=any(None in shape for shape in shapes))
+    shapes = (
+        leaf.shape for _, leaf in leaves(item) if isinstance(leaf, TensorFeature | ImageFeature)
+    )
+    return SequenceFeature(item, is_dataset=any(None in shape for shape in shapes))
 
 
-def _tuple(item: Feature, size: int, depth: int) -> Feature:
-    if isinstance(item, Tensor) and item.encoding == "none":
+def _tuple(item: TfdsFeature, size: int, depth: int) -> TfdsFeature:
+    if isinstance(item, TensorFeature) and not item.is_buffer:
         return replace(item, shape=(size,))
     if not depth:
         return replace(_sequence(item), length=size)
-    if isinstance(item, Text | ClassLabel):
-        return Tensor("string" if isinstance(item, Text) else "int64", (size,))
+    if isinstance(item, TextFeature | ClassLabel):
+        return TensorFeature("string" if isinstance(item, TextFeature) else "int64", (size,))
     raise Unstorable("inside a list, TFDS has no such tuple", "use a list, or an Array")

@@ -7,17 +7,16 @@ from typing import Any
 
 from typedrecord._framing.frames import OVERHEAD_BYTES
 from typedrecord._manifest.document import Manifest
-from typedrecord._streams.tfds_info import DEFAULT_TEMPLATE
+from typedrecord._schema.nodes import Shape
+from typedrecord._streams.tfds_info import DEFAULT_TEMPLATE, FEATURES_NAME
 from typedrecord.tfds._features import (
-    FEATURES_NAME,
     ClassLabel,
-    Feature,
-    Group,
-    Image,
-    Sequence,
-    Shape,
-    Tensor,
-    Text,
+    FeaturesDict,
+    ImageFeature,
+    SequenceFeature,
+    TensorFeature,
+    TextFeature,
+    TfdsFeature,
     labels_name,
     leaves,
 )
@@ -27,7 +26,7 @@ def to_bytes(document: dict[str, Any]) -> bytes:
     return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def feature_files(features: Feature) -> dict[str, bytes]:
+def feature_files(features: TfdsFeature) -> dict[str, bytes]:
     """``features.json`` and each file of class names, by name."""
     files = {FEATURES_NAME: to_bytes(_node(features))}
     for names, leaf in leaves(features):
@@ -46,22 +45,22 @@ def split_entry(name: str, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _node(feature: Feature) -> dict[str, Any]:
+def _node(feature: TfdsFeature) -> dict[str, Any]:
     class_name, member, content = _content(feature)
     node = {"pythonClassName": f"tensorflow_datasets.core.features.{class_name}", member: content}
     return node | {"description": feature.description} if feature.description else node
 
 
-def _content(feature: Feature) -> tuple[str, str, dict[str, Any]]:
+def _content(feature: TfdsFeature) -> tuple[str, str, dict[str, Any]]:
     match feature:
-        case Group():
+        case FeaturesDict():
             children = {name: _node(child) for name, child in feature.children.items()}
             return "features_dict.FeaturesDict", "featuresDict", {"features": children}
-        case Sequence():
+        case SequenceFeature():
             name = "dataset_feature.Dataset" if feature.is_dataset else "sequence_feature.Sequence"
             content = {"feature": _node(feature.item), "length": str(feature.length or -1)}
             return name, "sequence", content
-        case Text():
+        case TextFeature():
             return "text_feature.Text", "text", {}
         case ClassLabel():
             return (
@@ -69,10 +68,10 @@ def _content(feature: Feature) -> tuple[str, str, dict[str, Any]]:
                 "classLabel",
                 {"numClasses": str(feature.classes)},
             )
-        case Image():
+        case ImageFeature():
             format = {"encodingFormat": feature.format} if feature.format else {}
             return "image_feature.Image", "image", _array(feature.dtype, feature.shape) | format
-    assert isinstance(feature, Tensor)
+    assert isinstance(feature, TensorFeature)
     # Not a Scalar even where it has no axes, since TFDS restores a Scalar without its encoding.
     content = _array(feature.dtype, feature.shape) | {"encoding": feature.encoding}
     return "tensor_feature.Tensor", "tensor", content

@@ -1,8 +1,8 @@
 """The feature tree of `features.json`, read from any of its three forms.
 
 TFDS has more classes than ways to store things, so the tree has only the latter: a video is a
-`Sequence` of `Image`, a bounding box is a `Tensor`, and so on. A class name is only ever compared,
-never imported.
+sequence of images, a bounding box is a tensor, and so on. A class name is only ever compared, never
+imported.
 """
 
 from __future__ import annotations
@@ -13,58 +13,58 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from typedrecord._base.errors import SchemaError, describe
+from typedrecord._schema.nodes import Shape
 from typedrecord._streams.tfds_info import integer, member
-
-FEATURES_NAME = "features.json"
-
-Shape = tuple[int | None, ...]
 
 _DEEPEST = 32
 
 
 @dataclass(frozen=True)
-class Feature:
+class TfdsFeature:
     description: str = field(default="", kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
-class Group(Feature):
-    """A FeaturesDict."""
-
-    children: dict[str, Feature]
+class FeaturesDict(TfdsFeature):
+    children: dict[str, TfdsFeature]
 
 
 @dataclass(frozen=True)
-class Sequence(Feature):
-    item: Feature
+class SequenceFeature(TfdsFeature):
+    item: TfdsFeature
     length: int | None = None
     is_dataset: bool = field(default=False, compare=False)
     """A Dataset is stored as a Sequence is. TFDS reads it as a nested `tf.data.Dataset`."""
 
 
 @dataclass(frozen=True)
-class Tensor(Feature):
+class TensorFeature(TfdsFeature):
     dtype: str
     shape: Shape = ()
     encoding: str = "none"
     optional: bool = False
 
+    @property
+    def is_buffer(self) -> bool:
+        """Whether it is stored as one bytes value, and not value by value."""
+        return self.encoding != "none"
+
 
 @dataclass(frozen=True)
-class Text(Feature):
+class TextFeature(TfdsFeature):
     may_be_optional: bool = field(default=True, compare=False)
     """TFDS does not record that a Text is optional, but the old form is older than that option."""
 
 
 @dataclass(frozen=True)
-class ClassLabel(Feature):
+class ClassLabel(TfdsFeature):
     classes: int | None
     names: tuple[str, ...] = field(default=(), compare=False)
     """Only for writing. In a folder they are in a file of their own."""
 
 
 @dataclass(frozen=True)
-class Image(Feature):
+class ImageFeature(TfdsFeature):
     dtype: str
     shape: Shape
     format: str = "png"
@@ -73,13 +73,13 @@ class Image(Feature):
 
 
 @dataclass(frozen=True)
-class Unknown(Feature):
+class UnknownFeature(TfdsFeature):
     """A feature that only its author's code can interpret."""
 
     class_name: str
 
 
-def from_json(text: bytes, path: str) -> Feature:
+def from_json(text: bytes, path: str) -> TfdsFeature:
     """Raises SchemaError, naming `path` and the feature, if the text is not a feature tree."""
     try:
         return _feature(json.loads(text), ())
@@ -91,22 +91,22 @@ def from_json(text: bytes, path: str) -> Feature:
 
 
 def leaves(
-    feature: Feature, names: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Feature]]:
+    feature: TfdsFeature, names: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], TfdsFeature]]:
     """Each feature that holds no other, with the names that lead to it."""
-    if isinstance(feature, Group):
+    if isinstance(feature, FeaturesDict):
         for name, child in feature.children.items():
             yield from leaves(child, (*names, name))
-    elif isinstance(feature, Sequence):
+    elif isinstance(feature, SequenceFeature):
         yield from leaves(feature.item, names)
     else:
         yield names, feature
 
 
-def labelled(features: Feature) -> Iterator[tuple[tuple[str, ...], int | None]]:
+def labelled(features: TfdsFeature) -> Iterator[tuple[tuple[str, ...], int | None]]:
     """The names that lead to each feature of class numbers, and how many classes it has."""
     for names, leaf in leaves(features):
-        label = leaf.label if isinstance(leaf, Image) else leaf
+        label = leaf.label if isinstance(leaf, ImageFeature) else leaf
         if isinstance(label, ClassLabel):
             yield names, label.classes
 
@@ -121,8 +121,8 @@ def class_names_in(text: bytes) -> list[str]:
     return list(filter(None, (line.decode("utf-8-sig").strip() for line in text.splitlines())))
 
 
-def _feature(node: Any, names: tuple[str, ...], depth: int = 0) -> Feature:
-    def inner(child: Any, *name: str) -> Feature:
+def _feature(node: Any, names: tuple[str, ...], depth: int = 0) -> TfdsFeature:
+    def inner(child: Any, *name: str) -> TfdsFeature:
         return _feature(child, (*names, *name), depth + 1)
 
     try:
@@ -183,56 +183,58 @@ def _interpret(
     kind: str | None,
     content: dict[str, Any],
     is_old: bool,
-    inner: Callable[..., Feature],
-) -> Feature:
+    inner: Callable[..., TfdsFeature],
+) -> TfdsFeature:
     match kind:
         case "features_dict":
             children = content if is_old else member(content, "features", dict, {})
-            return Group({key: inner(children[key], key) for key in sorted(children)})
+            return FeaturesDict({key: inner(children[key], key) for key in sorted(children)})
         case "sequence":
             length = _dimension(member(content, "length", int, 0) or None)
             item = inner(member(content, "feature", dict))
-            return Sequence(item, length, name.endswith(".Dataset"))
+            return SequenceFeature(item, length, name.endswith(".Dataset"))
         case "audio" if member(content, "lazy_decode", bool, False):
-            return Tensor("string")
+            return TensorFeature("string")
         case "tensor" | "audio":
             encoding = member(content, "encoding", str, "").lower() or "none"
             optional = member(content, "optional", bool, False)
-            return Tensor(_dtype(content, None), _shape(content), encoding, optional)
+            return TensorFeature(_dtype(content, None), _shape(content), encoding, optional)
         case "bounding_box":
-            return Tensor("float32", (4,))
+            return TensorFeature("float32", (4,))
         case "text" | "translation" if content.get("use_encoder"):
-            return Unknown(f"{name} with a text encoder")
+            return UnknownFeature(f"{name} with a text encoder")
         case "text":
-            return Text(may_be_optional=not is_old)
+            return TextFeature(may_be_optional=not is_old)
         case "translation":
-            text = Text(may_be_optional=False)
+            text = TextFeature(may_be_optional=False)
             varies = member(content, "variable_languages_per_example", bool, False)
             if varies or name.endswith(".TranslationVariableLanguages"):
-                return Sequence(Group({"language": text, "translation": text}))
-            return Group(dict.fromkeys(sorted(map(str, member(content, "languages", list))), text))
+                return SequenceFeature(FeaturesDict({"language": text, "translation": text}))
+            return FeaturesDict(
+                dict.fromkeys(sorted(map(str, member(content, "languages", list))), text)
+            )
         case "class_label":
             return _class_label(content)
         case "image":
             return _image(content, _shape(content))
         case "video":
             frames, *frame_shape = _shape(content) or (None,)
-            return Sequence(_image(content, tuple(frame_shape)), frames)
-    return Unknown(name)
+            return SequenceFeature(_image(content, tuple(frame_shape)), frames)
+    return UnknownFeature(name)
 
 
 def _class_label(content: Any) -> ClassLabel:
     return ClassLabel(member(content, "num_classes", int, 0) or None)
 
 
-def _image(content: dict[str, Any], shape: Shape) -> Image:
+def _image(content: dict[str, Any], shape: Shape) -> ImageFeature:
     if len(shape) not in (0, 3):
         raise ValueError(f"an image cannot have the shape {shape}")
     height, width, channels = shape or (None, None, 3)
     label = member(content, "label", dict, None)
     if "labels" in content:  # The old form of a LabeledImage.
         label, channels = {}, 1
-    return Image(
+    return ImageFeature(
         _dtype(content, "uint8"),
         (height, width, channels or None),
         member(content, "encoding_format", str, "").lower() or "png",

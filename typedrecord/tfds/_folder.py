@@ -15,9 +15,15 @@ from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.settled import settled
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of
-from typedrecord._streams.tfds_info import INFO_NAME, DatasetInfo, SplitInfo, stays_in_folder
+from typedrecord._streams.tfds_info import (
+    FEATURES_NAME,
+    INFO_NAME,
+    DatasetInfo,
+    SplitInfo,
+    stays_in_folder,
+)
 from typedrecord.tfds import _features
-from typedrecord.tfds._features import FEATURES_NAME, Feature
+from typedrecord.tfds._features import TfdsFeature
 
 _FORMAT_NAMES = {"array_record": "ArrayRecord", "parquet": "Parquet", "riegeli": "Riegeli"}
 
@@ -85,7 +91,7 @@ class Folder:
         return json.dumps(embedded).encode() if embedded else None
 
     @cached_property
-    def features(self) -> Feature | None:
+    def features(self) -> TfdsFeature | None:
         """Raises SchemaError if they are damaged."""
         text = self.features_text
         return None if text is None else _features.from_json(text, self.file(FEATURES_NAME).name)

@@ -15,14 +15,13 @@ from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze
 from typedrecord.tfds._features import (
     ClassLabel,
-    Feature,
-    Group,
-    Image,
-    Sequence,
-    Shape,
-    Tensor,
-    Text,
-    Unknown,
+    FeaturesDict,
+    ImageFeature,
+    SequenceFeature,
+    TensorFeature,
+    TextFeature,
+    TfdsFeature,
+    UnknownFeature,
 )
 
 # Given a feature's key and why it cannot be typed, the fields that hold its wire values.
@@ -40,9 +39,9 @@ class _Untyped(Exception):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _FeaturePlace:
     names: tuple[str, ...] = ()
-    lengths: Shape = ()
+    lengths: nodes.Shape = ()
     """Of the sequences that the feature lies in."""
 
     @property
@@ -50,35 +49,41 @@ class _Place:
         return "/".join(self.names)
 
 
-class Mapper:
-    def __init__(self, wire_fields: WireFields, *, decode_images: bool) -> None:
+def fields_for(
+    features: TfdsFeature, wire_fields: WireFields | None = None, *, decode_images: bool = True
+) -> nodes.Struct:
+    """Without `wire_fields`, a feature that has no type of ours is left out."""
+    return _Mapper(wire_fields or (lambda key, why: []), decode_images).root(features)
+
+
+class _Mapper:
+    def __init__(self, wire_fields: WireFields, decode_images: bool) -> None:
         self._wire_fields = wire_fields
         self._decode_images = decode_images
         self._loose: list[Finding] = []  # What cannot be divided among the items of its sequence.
 
-    def root(self, feature: Feature) -> nodes.Struct:
-        self._loose = []
-        if isinstance(feature, Group):
-            findings = self._entries(feature, _Place())
+    def root(self, feature: TfdsFeature) -> nodes.Struct:
+        if isinstance(feature, FeaturesDict):
+            findings = self._entries(feature, _FeaturePlace())
         else:
-            node = self._node(feature, _Place())
+            node = self._node(feature, _FeaturePlace())
             findings = [] if node is None else [Finding("items", "", node)]
-        return _struct(TOP_NAME, findings + self._loose, _Place())
+        return _struct(TOP_NAME, findings + self._loose, _FeaturePlace())
 
-    def _entries(self, group: Group, place: _Place) -> list[Finding]:
+    def _entries(self, group: FeaturesDict, place: _FeaturePlace) -> list[Finding]:
         return [
             Finding(name, name, node)
             for name, child in group.children.items()
             if (node := self._node(child, replace(place, names=(*place.names, name)))) is not None
         ]
 
-    def _node(self, feature: Feature, place: _Place) -> nodes.Node | None:
+    def _node(self, feature: TfdsFeature, place: _FeaturePlace) -> nodes.Node | None:
         """None if the feature leaves nothing at this place, as an empty dict does."""
-        if isinstance(feature, Group):
+        if isinstance(feature, FeaturesDict):
             findings = self._entries(feature, place)
             name = nested_name(place.names[-1] if place.names else "item")
             return _struct(name, findings, place) if findings else None
-        if isinstance(feature, Sequence):
+        if isinstance(feature, SequenceFeature):
             inside = replace(place, lengths=(*place.lengths, feature.length))
             item = self._node(feature.item, inside)
             return None if item is None else nodes.Many(item)
@@ -87,7 +92,7 @@ class Mapper:
         except _Untyped as why:
             return self._wire_values(place, str(why))
 
-    def _wire_values(self, place: _Place, why: str) -> nodes.Node | None:
+    def _wire_values(self, place: _FeaturePlace, why: str) -> nodes.Node | None:
         findings = self._wire_fields(place.key, why)
         if place.lengths or any(finding.key == place.key for finding in findings[1:]):
             self._loose += findings
@@ -99,22 +104,22 @@ class Mapper:
             return struct_of(nested_name(place.key), inner)
         return None
 
-    def _leaf(self, feature: Feature, place: _Place) -> nodes.Node:
+    def _leaf(self, feature: TfdsFeature, place: _FeaturePlace) -> nodes.Node:
         match feature:
-            case Text():
+            case TextFeature():
                 is_optional = feature.may_be_optional and not place.lengths
                 return nodes.Maybe(nodes.Scalar("str")) if is_optional else nodes.Scalar("str")
             case ClassLabel():
                 return nodes.Scalar("int")
-            case Image():
+            case ImageFeature():
                 return self._image(feature)
-            case Tensor():
+            case TensorFeature():
                 node = _tensor(feature, in_sequence=bool(place.lengths))
                 return nodes.Maybe(node) if feature.optional and not place.lengths else node
-        assert isinstance(feature, Unknown)
+        assert isinstance(feature, UnknownFeature)
         raise _Untyped(f"only the code of {feature.class_name} knows how it is stored")
 
-    def _image(self, image: Image) -> nodes.Node:
+    def _image(self, image: ImageFeature) -> nodes.Node:
         height, width, channels = image.shape
         if not self._decode_images:
             # A file's own channels need not be the declared ones, which TFDS converts it to.
@@ -126,34 +131,34 @@ class Mapper:
         return nodes.Tensor(image.dtype, image.shape, "jpeg" if is_jpeg else "png")
 
 
-def _tensor(tensor: Tensor, in_sequence: bool) -> nodes.Node:
+def _tensor(tensor: TensorFeature, in_sequence: bool) -> nodes.Node:
     dtype, shape, encoding = tensor.dtype, tensor.shape, ENCODINGS.get(tensor.encoding)
-    if encoding is None or (dtype == "string" and encoding != "values"):
+    if encoding is None or (dtype == "string" and tensor.is_buffer):
         raise _Untyped(f"{dtype} has no known encoding {tensor.encoding!r}")
     if 0 in shape or len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > _MAX_VALUES:
         raise _Untyped(f"no record can hold values in its shape, {brief(shape)}")
-    if encoding == "values" and shape.count(None) + in_sequence > 1 and None in shape:
+    if not tensor.is_buffer and None in shape and shape.count(None) + in_sequence > 1:
         raise _Untyped("TFDS stores it flat, without the lengths that would give it its shape")
     if dtype == "string":
         return _strings(shape, in_sequence)
-    if encoding == "values" and (dtype == "float64" or (dtype == "bfloat16" and _lacks_bfloat16())):
+    if not tensor.is_buffer and (dtype == "float64" or _needs_missing_package(dtype)):
         dtype = "float32"  # Which is all that TFDS stored.
-    is_storable = dtype in nodes.DTYPES and not (encoding == "values" and "complex" in dtype)
-    if not is_storable or (dtype == "bfloat16" and _lacks_bfloat16()):
+    is_storable = dtype in nodes.DTYPES and (tensor.is_buffer or "complex" not in dtype)
+    if not is_storable or _needs_missing_package(dtype):
         raise _Untyped(f"NumPy cannot hold it as {dtype}")
-    if not shape and encoding == "values":
+    if not shape and not tensor.is_buffer:
         wide = "float32" if "float" in dtype else "int"
         return nodes.Scalar(dtype if dtype in ("bool", "uint64") else wide)
-    if not shape and (dtype, encoding) == ("float64", "raw"):
+    if not shape and (dtype, tensor.encoding) == ("float64", "bytes"):
         return nodes.Scalar("float64")
     return nodes.Tensor(dtype, shape, encoding)
 
 
-def _lacks_bfloat16() -> bool:
-    return importlib.util.find_spec("ml_dtypes") is None
+def _needs_missing_package(dtype: str) -> bool:
+    return dtype == "bfloat16" and importlib.util.find_spec("ml_dtypes") is None
 
 
-def _strings(shape: Shape, in_sequence: bool) -> nodes.Node:
+def _strings(shape: nodes.Shape, in_sequence: bool) -> nodes.Node:
     """An array cannot hold bytes, so the outermost axis is a list and the others are one tuple."""
     if not shape:
         return _BYTES
@@ -166,7 +171,7 @@ def _strings(shape: Shape, in_sequence: bool) -> nodes.Node:
     return nodes.Many(nodes.Fixed(_BYTES, size) if row else _BYTES)
 
 
-def _struct(name: str, findings: list[Finding], place: _Place) -> nodes.Struct:
+def _struct(name: str, findings: list[Finding], place: _FeaturePlace) -> nodes.Struct:
     """TFDS takes a missing key for an empty list, and other writers of its folders rely on that."""
     struct = struct_of(name, findings)
     if place.lengths:
@@ -180,6 +185,6 @@ def _struct(name: str, findings: list[Finding], place: _Place) -> nodes.Struct:
 def _empty(node: nodes.Node) -> str | None:
     if isinstance(node, nodes.Many):
         return freeze([])
-    if isinstance(node, nodes.Tensor) and node.encoding == "values" and None in node.shape:
+    if isinstance(node, nodes.Tensor) and not node.stored_as.in_bytes and None in node.shape:
         return freeze(np.zeros([size or 0 for size in node.shape], node.dtype))
     return None

@@ -10,11 +10,11 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._manifest.document import Manifest
 from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
-from typedrecord._streams.tfds_info import INFO_NAME, DatasetInfo, stays_in_folder
+from typedrecord._streams.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
 from typedrecord.tfds import _documents, _features
-from typedrecord.tfds._features import FEATURES_NAME, Feature, labelled
+from typedrecord.tfds._features import TfdsFeature, labelled
 from typedrecord.tfds._folder import Folder
-from typedrecord.tfds._mapping import Mapper
+from typedrecord.tfds._mapping import fields_for
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 _FIRST_VERSION = "1.0.0"
@@ -109,7 +109,7 @@ def default_name(folder: Folder) -> str:
     return (location.parent() if _VERSION.fullmatch(location.base_name) else location).base_name
 
 
-def _stored_forms(features: Feature) -> dict[str, Any]:
+def _stored_forms(features: TfdsFeature) -> dict[str, Any]:
     """What decides how each feature is read, by its first key on the wire."""
-    layout = Schema(Mapper(lambda key, why: [], decode_images=True).root(features))._layout
+    layout = Schema(fields_for(features))._layout
     return {layout.slots[column.slots[0]].key: column.leaf for column in layout.columns}

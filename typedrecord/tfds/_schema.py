@@ -14,9 +14,10 @@ from typedrecord._reader.plan import Plan
 from typedrecord._schema import nodes
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import PathLike, Sources, StorageOptions
-from typedrecord.tfds._features import FEATURES_NAME, Feature, labelled, labels_name, leaves
+from typedrecord._streams.tfds_info import FEATURES_NAME
+from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
 from typedrecord.tfds._folder import Folder
-from typedrecord.tfds._mapping import Mapper
+from typedrecord.tfds._mapping import fields_for
 
 _SAMPLED_RECORDS = 1000
 _ORIGIN = "_tfds_folder"
@@ -60,8 +61,8 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
         return _inferred(folder, decode_images)
-    mapper = Mapper(_WireValues(folder, features).fields, decode_images=decode_images)
-    result = _checked(mapper.root(features), folder)
+    root = fields_for(features, _WireValues(folder, features).fields, decode_images=decode_images)
+    result = _checked(root, folder)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
     return result
 
@@ -86,8 +87,7 @@ def labels_of_folder(folder: Folder) -> dict[str, list[str]]:
         for key in (column.key for column in columns if column.kind == "int64"):
             found += [(names, None) for names in {(key,), tuple(key.split("/"))}]
     else:
-        root = Mapper(lambda key, why: [], decode_images=False).root(features)
-        columns = _checked(root, folder).columns
+        columns = _checked(fields_for(features, decode_images=False), folder).columns
         found += labelled(features)
     paths = {column.key: column.path for column in columns}
     return {
@@ -126,7 +126,7 @@ def _sample(folder: Folder) -> Plan:
 class _WireValues:
     """The metadata gives neither the keys nor the kinds of such a feature, so records are read."""
 
-    def __init__(self, folder: Folder, features: Feature) -> None:
+    def __init__(self, folder: Folder, features: TfdsFeature) -> None:
         self._folder = folder
         self._feature_keys = {"/".join(names) for names, _ in leaves(features)}
 

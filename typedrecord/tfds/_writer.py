@@ -5,18 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from typedrecord._base.errors import EncodeError, SchemaError, locate
-from typedrecord._base.payloads import Payloads
-from typedrecord._batches.dataframes import Columns
+from typedrecord._base.errors import SchemaError
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models.schema import Schema
 from typedrecord._shards.output import ShardOptions, ShardSet
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of
-from typedrecord._wire.codec import WireCodec
-from typedrecord._wire.image_headers import read_header
 from typedrecord._writer.base import BaseWriter, Packer
+from typedrecord.tfds._checking import CheckingPacker
 from typedrecord.tfds._describing import describe_model
 from typedrecord.tfds._documents import feature_files
 from typedrecord.tfds._folder import Folder
@@ -85,23 +82,22 @@ class SplitWriter(BaseWriter[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
     ) -> None:
-        packer: Packer[T] = Packer(schema, max_record_bytes)
-        if not isinstance(codec := packer.codec, ModelCodec):
+        codec = Packer[T](schema, max_record_bytes).codec
+        if not isinstance(codec, ModelCodec):
             raise SchemaError("TFDS needs to know the features: give a model or a Schema")
-        if (files := feature_files_behind(schema)) is None:
-            files = feature_files(describe_model(codec._binding))
-            packer = _ImageCheckingPacker(codec, max_record_bytes)
-        location, existing = (
-            location_of(folder, storage_options),
-            Folder.at(folder, storage_options),
-        )
+        copied = feature_files_behind(schema)
+        files = copied or feature_files(describe_model(codec._binding))
+        existing = Folder.at(folder, storage_options)
         name = default_name(existing) if name is None else name
         _check_names(name, split)
         metadata = SplitMetadata(name, split, files)
         metadata.check(existing)
         options = ShardOptions(max_records, max_bytes, compression=None, fsync=fsync)
-        pattern = location.child(f"{name}-{split}.tfrecord")
-        super().__init__(packer, ShardSet(pattern, codec, options, companions=metadata.companions))
+        pattern = location_of(folder, storage_options).child(f"{name}-{split}.tfrecord")
+        super().__init__(
+            CheckingPacker(codec, max_record_bytes, is_copy=copied is not None),
+            ShardSet(pattern, codec, options, companions=metadata.companions),
+        )
 
 
 def _check_names(name: str, split: str) -> None:
@@ -114,37 +110,3 @@ def _check_names(name: str, split: str) -> None:
         raise ValueError(
             f"TFDS cannot call a split {split!r}: use letters, digits, _ and -, but not 'all'"
         )
-
-
-class _ImageCheckingPacker(Packer[T]):
-    """An `EncodedImage` takes some files that TFDS would fail on, or cut to 8 bits."""
-
-    def __init__(self, codec: ModelCodec[T], max_record_bytes: int) -> None:
-        super().__init__(codec, max_record_bytes)
-        layout = codec._schema._layout
-        self._columns = [column for column in layout.columns if column.element == "encoded_image"]
-        slots = [layout.slots[column.slots[0]]._replace(form="list") for column in self._columns]
-        self._wire = WireCodec(slots, closed=False)
-
-    def pack(self, record: T, path: str, number: int) -> bytes:
-        payload = super().pack(record, path, number)
-        if self._columns:
-            self._check(payload, path, number)
-        return payload
-
-    def encode_batch(self, batch: Columns, path: str) -> list[Payloads]:
-        runs = super().encode_batch(batch, path)
-        payloads = (run[row] for run in runs for row in range(len(run)))
-        for row, payload in enumerate(payloads if self._columns else ()):
-            self._check(payload, path, row)
-        return runs
-
-    def _check(self, payload: bytes | memoryview, path: str, number: int) -> None:
-        for column, files in zip(self._columns, self._wire.decode(payload), strict=True):
-            for header in map(read_header, files):
-                if header.format not in ("png", "jpeg") or header.dtype != "uint8":
-                    cause = (
-                        f"TFDS would not read back this {header.format.upper()} of {header.dtype}: "
-                        "give a PNG or JPEG of 8 bits, or declare an Array with Image()"
-                    )
-                    raise locate(EncodeError(cause, field=column.path), path, number, None)
