@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import io
 import os
@@ -28,6 +29,7 @@ def columns(batches):
 
 
 def open_files():
+    gc.collect()  # Or a file that an earlier test dropped may be closed between two counts.
     return len(os.listdir("/dev/fd"))
 
 

@@ -115,6 +115,13 @@ def limit_of(function: Any) -> tuple[str, Any] | None:
     return keywords[0] if len(keywords) == 1 and keywords[0][0] in (*BOUNDS, *LENGTHS) else None
 
 
+def function_of(schema: Core) -> Any:
+    """The function of a validator's node, or None for any other node."""
+    # In older pydantic, a NamedTuple's node holds the class itself under this key.
+    holder = schema.get("function")
+    return holder.get("function") if isinstance(holder, dict) else None
+
+
 def is_ours(function: Any) -> bool:
     function = getattr(function, "func", function)
     return any(getattr(function, "__func__", function) is ours for ours in OUR_CHECKS)
@@ -173,7 +180,7 @@ class Demands:
 
         This looks through references, defaults and known functions, and raises _Unknown at others.
         """
-        kind, function = schema["type"], schema.get("function", {}).get("function")
+        kind, function = schema["type"], function_of(schema)
         if kind == "definition-ref":
             return self._peeled(self._definitions[schema["schema_ref"]], limits)
         if kind == "function-after" and (limit := limit_of(function)):

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator
 
-from typedrecord._models.demands import is_ours, limit_of, nodes_in
+from typedrecord._models.demands import function_of, is_ours, limit_of, nodes_in
 from typedrecord._types.aliases import is_array_schema
 from typedrecord._types.elements.base import BOUNDS
 
@@ -61,7 +61,7 @@ def _lean(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...]) 
         if all(new is old for new, old in zip(lean, items, strict=True)):
             return schema
         return dict(zip(schema, lean, strict=True)) if isinstance(schema, dict) else lean
-    kind, function = schema["type"], schema.get("function", {}).get("function")
+    kind, function = schema["type"], function_of(schema)
     if kind == "definition-ref" and (ref := schema["schema_ref"]) not in within:
         lean = _lean(definitions[ref], definitions, (*within, ref))
         return schema if lean is definitions[ref] else lean
