@@ -47,6 +47,7 @@ def test_version_1_is_still_enforced_however_it_was_saved(folder, encoding):
         ('"schema": null', '"schema": null, "schema_verified": "yes"', "not of type bool"),
         ('"size"', '"bytes"', "'size' is missing"),
         ('"name": "', '"name": "../', "not the name of a file"),
+        ('"name": "', '"name": "' + "x" * 1024, "not the name of a file"),
         ("00001-of", "00000-of", "twice"),
         ('"schema": null,', '"schema": null', "line 5"),
     ],

@@ -130,3 +130,13 @@ def test_writers_that_race_for_one_name_leave_the_whole_set_of_one(tmp_path):
     records = read(tmp_path)
     assert records == [records[0]] * len(records[0])
     assert len(names_in(tmp_path)) == len(records) + 1
+
+
+@pytest.mark.parametrize("mode", ["live", "append"])
+def test_a_writer_whose_file_was_replaced_says_that_its_records_are_lost(tmp_path, caplog, mode):
+    with tr.Writer(tmp_path / "rotated", bytes, mode=mode):
+        (tmp_path / "rotated").rename(tmp_path / "old")
+    assert not caplog.messages
+    with tr.Writer(tmp_path / "t", bytes, mode=mode):
+        tr.Writer(tmp_path / "t", bytes).close()
+    assert "was removed or replaced while it was being written" in caplog.text

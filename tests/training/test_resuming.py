@@ -308,6 +308,15 @@ def test_workers_refuse_a_state_that_was_dealt_for_another_batch_size(rows):
         list(other)
 
 
+@pytest.mark.parametrize("change", [{"start": 56}, {"read": 61}, {"yielded": 6}])
+def test_a_state_with_impossible_counts_is_refused(rows, change):
+    dataset = RecordDataset(rows, Row, **GLOBAL)
+    state = state_after(dataset, 5)[1]
+    with pytest.raises(ValueError, match=r"beyond the epoch|not what a RecordDataset"):
+        dataset.load_state_dict(state | change)
+        iter(dataset)
+
+
 def test_a_subclass_can_add_to_the_state(rows):
     class Noted(RecordDataset):
         def state_dict(self):

@@ -158,3 +158,16 @@ def test_a_pass_that_repeats_the_last_ones_order_warns_once(rows, caplog):
     assert ids_of(dataset) == ids_of(dataset)
     (message,) = caplog.messages
     assert "set_epoch" in message
+
+
+def test_a_pass_that_ends_inside_a_shard_notices_that_the_set_was_replaced(tmp_path):
+    def write_set(first):
+        with tr.ShardedWriter(tmp_path / "rows", Row, max_records=5, fsync=False) as writer:
+            writer.write_many(Row(id=id) for id in range(first, first + 20))
+
+    write_set(0)
+    records = iter(RecordDataset(tmp_path, Row, even_batches=True, shard=(0, 3)))
+    next(records)
+    write_set(100)
+    with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
+        list(records)

@@ -20,7 +20,7 @@ from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.listings import RemoteFolders, Statuses
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.searches import Search
-from typedrecord._streams.settled import by_folder, can_be_written
+from typedrecord._streams.settled import by_folder, can_be_written, settled
 from typedrecord._streams.shard_names import (
     HiddenNames,
     by_manifest,
@@ -176,6 +176,15 @@ class Catalog:
             # A first set keeps the shards that it has shown, so closing it changes nothing.
             if could_be_set and not is_there(HiddenNames(manifest).unfinished):
                 yield manifest
+
+    def later_faults_of(self, file: Input) -> Iterator[CorruptRecordError]:
+        """For a file that was read only in part, so that its digest could not show a new set."""
+        # A remote file is held to its version as it is read.
+        for place, manifest in () if file.is_remote else self._candidates(file):
+            if isinstance(manifest, Manifest) and (entry := manifest.shards.get(file.base_name)):
+                now = read_manifest(settled(place.parent()).child(place.base_name))
+                if now is not None and now.shards.get(file.base_name) != entry:
+                    yield replaced_set(place.name)
 
     def entry_of(self, file: Input) -> ShardEntry | None:
         """What the file should hold, if a manifest says. Raises as `manifest_of` does."""

@@ -12,6 +12,8 @@ from typedrecord._base.errors import CorruptRecordError, describe
 
 T = TypeVar("T")
 
+_LONGEST_NAME = 1024  # That of a key on S3. Disks allow less.
+
 
 def parse_document(text: bytes, build: Callable[[Any], T], path: str, problem: str) -> T:
     """Raises CorruptRecordError, with the cause put into `problem`, if `build` refuses the JSON."""
@@ -57,6 +59,7 @@ def plain_name(name: object) -> str:
     if (
         not isinstance(name, str)
         or name in ("", ".", "..")
+        or len(name) > _LONGEST_NAME
         or re.search("[/\0]", name)
         or os.path.basename(name) != name  # Windows has more separators.
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import io
+import logging
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
+from typedrecord._base.errors import printable
 from typedrecord._streams import system
 from typedrecord._streams.locations import Location, Sink, staging_name
 from typedrecord._streams.locks import close_locked, lock_file
@@ -20,9 +22,14 @@ from typedrecord._streams.status import Status
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
 
+_log = logging.getLogger("typedrecord")
+
 
 class LocalPath(Location):
     _was_drained = False
+    # Kept once known, since opening a small file asks for them many times.
+    _base_name: str | None = None
+    _parent: LocalPath | None = None
 
     def __init__(self, name: str, path: str | None = None) -> None:
         self.name = name
@@ -31,13 +38,17 @@ class LocalPath(Location):
 
     @property
     def base_name(self) -> str:
-        return os.path.basename(self.path)
+        if self._base_name is None:
+            self._base_name = os.path.basename(self.path)
+        return self._base_name
 
     def child(self, base_name: str) -> LocalPath:
         return LocalPath(os.path.join(self.name, base_name), os.path.join(self.path, base_name))
 
     def parent(self) -> LocalPath:
-        return LocalPath(os.path.dirname(self.name), os.path.dirname(self.path))
+        if self._parent is None:
+            self._parent = LocalPath(os.path.dirname(self.name), os.path.dirname(self.path))
+        return self._parent
 
     def is_folder(self) -> bool:
         return os.path.isdir(self.path)
@@ -88,10 +99,10 @@ class LocalPath(Location):
         return SharedFile(self._open(), owned=True)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
-        sidecar = self.sibling(base_name)
-        if not os.path.isfile(sidecar.path):
+        path = os.path.join(self.parent().path, base_name)
+        if not os.path.isfile(path):
             return None
-        with open(sidecar.path, "rb") as file:
+        with open(path, "rb") as file:
             return file.read()
 
     def remove(self) -> None:
@@ -188,6 +199,15 @@ class _LockedFile(_LocalFile):
         except BaseException:
             self.discard()
             raise
+
+    def seal(self) -> None:
+        if not self._file.closed and not os.fstat(self._file.fileno()).st_nlink:
+            _log.warning(
+                "%s was removed or replaced while it was being written, so this writer's records "
+                "are lost. Give each writer a name of its own",
+                printable(self.holder),
+            )
+        super().seal()
 
 
 def _open_uncut(path: str, flags: int) -> int:

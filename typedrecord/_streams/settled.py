@@ -112,7 +112,7 @@ def _warn_of_journal(folder: Location, journal: Journal, left_out: str | None = 
 def settled_files(files: Sequence[Location], listed: RemoteFolders) -> list[Location]:
     """Files that were asked for by name, each as the journal of its set, if any, will leave it."""
     possible: list[tuple[Location, set[str]]] = []
-    for folder, names in by_folder(filter(can_be_written, files)):
+    for folder, names in by_folder([file for file in files if can_be_written(file)]):
         present = listed.beside(folder.child(min(names)))
         for manifest, shards in by_manifest(sorted(names)).items():
             hidden = HiddenNames(manifest)
@@ -147,7 +147,9 @@ def _has_marker(marker: Location, present: Collection[str] | None) -> bool:
 
 def refuse_if_unsettled(file: Location) -> None:
     """Raises OSError if a journal will replace or remove the file, with all that is put in it."""
-    for manifest in manifest_names(file.base_name) if can_be_written(file) else ():
+    if not can_be_written(file) or not file.parent().path:  # A bucket lies in no folder.
+        return
+    for manifest in manifest_names(file.base_name):
         if journal := read_journal(file.sibling(HiddenNames(manifest).journal)):
             steps = _PendingSteps.of([journal])
             if file.base_name in steps.staged or file.base_name in steps.removed:

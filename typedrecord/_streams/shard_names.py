@@ -103,7 +103,7 @@ def is_receipt_name(name: str) -> bool:
     return _RECEIPT.fullmatch(name) is not None
 
 
-@lru_cache(maxsize=256)  # Opening a file asks several times.
+@lru_cache(maxsize=4096)  # Each pass over a set asks several times for each shard.
 def manifest_names(shard_name: str) -> tuple[str, ...]:
     """The manifests that could list a file of this name."""
     stem = split_suffix(shard_name)[0]

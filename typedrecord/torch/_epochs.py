@@ -99,6 +99,8 @@ class Epochs:
 
     def moved(self, mark: Bookmark, rank: Place, worker: Place) -> Bookmark:
         """A saved bookmark for this rank and worker. Raises ValueError if it cannot serve them."""
+        if self._table is not None and mark.start + mark.read > len(self._table):
+            raise ValueError(f"the state lies beyond the epoch's {len(self._table):,} records")
         if mark.places == (rank, worker):
             return mark
         ordering = self.ordering

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
-from typedrecord._framing.scanner import FrameRun
+from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import stored_compression
 from typedrecord._manifest.catalog import Catalog
 from typedrecord._reader.parts import Part, divide
@@ -91,7 +91,9 @@ class Share(Plan):
 
     def _scan(self, index: int, gone: int, catalog: Catalog) -> Events:
         stretch = self.stretches[index]
-        return stretch.cut_from(self._scan_part(stretch.part, catalog), gone)
+        yield from stretch.cut_from(self._scan_part(stretch.part, catalog), gone)
+        if stretch.stop is not None and index == len(self.stretches) - 1:
+            yield from map(Damage, catalog.later_faults_of(stretch.part.file))
 
     def _unread(self, events: Events, seen: int) -> Events:
         with closing(events):

@@ -51,6 +51,7 @@ class States:
             or any(type(state.get(name)) is not int for name in names)
             or not all(0 <= state[name] < 2**63 for name in names if name != "epoch")
             or state["rank"] >= state["ranks"]
+            or state["yielded"] > state["read"]
         ):
             raise ValueError(
                 "this is not what a RecordDataset's state_dict returned. "
