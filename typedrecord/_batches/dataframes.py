@@ -39,6 +39,10 @@ _PANDAS_INDEX = "__index_level_"  # What Arrow calls a frame's unnamed index.
 _PIECE_ROWS = 1 << 14
 
 
+class GivenColumns(dict[str, Given]):
+    """The columns of an Arrow table. They need no `given_of`, and none is a batch's with gaps."""
+
+
 def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:
     """The rows in order, as one or more mappings of names to columns."""
     if isinstance(batch, Mapping):
@@ -81,8 +85,9 @@ def _arrow_pieces(table: Any, fields: Collection[str]) -> Iterator[Mapping[Any, 
         piece = table if len(table) <= _PIECE_ROWS else table.slice(first, _PIECE_ROWS)
         if hasattr(piece, "to_batches") and len(whole := piece.to_batches()) == 1:
             piece = whole[0]  # Its columns are plain arrays, which cost less to take.
-        named = zip(names, piece.columns, strict=True)
-        yield _named([e for e in named if not e[0].startswith(_PANDAS_INDEX)], len(table))
+        named, given = zip(names, piece.columns, strict=True), _arrow_class()
+        kept = [(n, given(array, n)) for n, array in named if not n.startswith(_PANDAS_INDEX)]
+        yield GivenColumns(_named(kept, len(table)))
 
 
 def _stream_pieces(stream: Any, fields: Collection[str]) -> Iterator[Mapping[Any, Any]]:

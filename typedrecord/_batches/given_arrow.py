@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from typedrecord._base.fault import Fault, each
+from typedrecord._base.numbers import all_between
 from typedrecord._batches.given import Given, GivenArray, Indices, Lists, Live, Mask, Strings
 from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._schema.tree import Child, Group, Optional, Repeated
@@ -22,16 +23,18 @@ _NUMBERS = {
     pa.from_numpy_dtype(dtype).id: dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 }
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 # For each kind of string: what it holds, and the type of its offsets.
 _STRINGS: dict[int, tuple[type, Any]] = {
-    pa.string().id: (str, np.int32),
-    pa.large_string().id: (str, np.int64),
-    pa.binary().id: (bytes, np.int32),
-    pa.large_binary().id: (bytes, np.int64),
+    pa.string().id: (str, _INT32),
+    pa.large_string().id: (str, _INT64),
+    pa.binary().id: (bytes, _INT32),
+    pa.large_binary().id: (bytes, _INT64),
 }
 # Forms that have no buffer of offsets, with the form that does.
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_INDIRECT = (pa.ChunkedArray, pa.DictionaryArray, pa.StringViewArray, pa.BinaryViewArray)
 _CUT_TIMES = ("time32", "time64", "date64")
 
 
@@ -41,21 +44,17 @@ class BeyondPython(Fault):
 
 class GivenArrow(Given):
     def __init__(self, array: Any, name: str, in_struct: bool = False) -> None:
-        if isinstance(array, pa.ChunkedArray):
-            array = array.chunk(0) if array.num_chunks == 1 else _combined(array)
-        if isinstance(array, pa.DictionaryArray):
-            array = _decoded(array)
-        self._type_id = array.type.id
-        if self._type_id in _VIEWS:
-            array = array.cast(_VIEWS[self._type_id])
-            self._type_id = array.type.id
-        self.values = array
+        self.values = _simplified(array) if isinstance(array, _INDIRECT) else array
+        self._type_id = self.values.type.id
         self._name = name
         self.in_struct = in_struct
+        self._found_nulls: Mask | None = None
 
-    @functools.cached_property
+    @property
     def _nulls(self) -> Mask:
-        return _nulls(self.values)
+        if self._found_nulls is None:
+            self._found_nulls = _nulls(self.values)
+        return self._found_nulls
 
     def objects(self) -> Sequence[Any]:
         array = self.values
@@ -71,8 +70,8 @@ class GivenArrow(Given):
             raise BeyondPython(fault.cause, key=str(self._name)).under(fault.index) from None
 
     def take(self, indices: Indices) -> Given:
-        array = self.values
-        if self._type_id in _NUMBERS and len(indices) and not self._nulls[indices].any():
+        array, is_numbers = self.values, self._type_id in _NUMBERS
+        if is_numbers and len(indices) and not np.count_nonzero(self._nulls[indices]):
             # Arrow's own `take` costs many times as much to call.
             numbers = GivenArray(_buffer(array, _NUMBERS[self._type_id])[indices])
             numbers.in_struct = self.in_struct
@@ -94,19 +93,18 @@ class GivenArrow(Given):
         holds, offset_type = _STRINGS.get(self._type_id, (None, None))
         if holds is not element.python_type or array.null_count or not len(array):
             return None
-        offsets = _buffer(array, offset_type, len(array) + 1).astype(np.int64)
-        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-        return Strings(data, offsets[1:] - offsets[:-1])
+        first, last, sizes = _extent(array, offset_type)
+        return Strings(np.frombuffer(array.buffers()[2] or b"", np.uint8)[first:last], sizes)
 
     def distinct(self) -> list[Any]:
         return list(self.values.unique().to_pylist())
 
     def nulls(self, part: Optional) -> Mask:
         array = self.values
-        if self._type_id in _NUMBERS and _NUMBERS[self._type_id].kind != "f":
+        if self._type_id in _NUMBERS:
+            if _NUMBERS[self._type_id].kind == "f" and self.nan_is_none(part):
+                return np.asarray(np.isnan(array.to_numpy(zero_copy_only=False)))
             return self._nulls
-        if pa.types.is_floating(array.type) and self.nan_is_none(part):
-            return np.asarray(np.isnan(array.to_numpy(zero_copy_only=False)))
         if pa.types.is_union(array.type) or pa.types.is_run_end_encoded(array.type):
             return super().nulls(part)  # Their nulls are not in `null_count`.
         return self._nulls
@@ -145,6 +143,15 @@ class GivenArrow(Given):
         return super().fields(group, names, live)
 
 
+def _simplified(array: Any) -> Any:
+    """The same values in one array that holds them itself, as far as that can be had."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else _combined(array)
+    if isinstance(array, pa.DictionaryArray):
+        array = _decoded(array)
+    return array.cast(_VIEWS[array.type.id]) if array.type.id in _VIEWS else array
+
+
 def _combined(array: pa.ChunkedArray) -> Any:
     try:
         return array.combine_chunks()
@@ -175,7 +182,13 @@ def _buffer(array: Any, dtype: Any, count: int | None = None) -> Any:
     count = len(array) if count is None else count
     if not len(array):  # It need not have a buffer at all.
         return np.zeros(count, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
+    return np.frombuffer(array.buffers()[1], dtype, count, array.offset * dtype.itemsize)
+
+
+def _extent(array: Any, offset_type: Any) -> tuple[int, int, Any]:
+    """Where the items of an array of lists or strings start and end, and each row's length."""
+    offsets = _buffer(array, offset_type, len(array) + 1).astype(np.int64, copy=False)
+    return offsets.item(0), offsets.item(-1), offsets[1:] - offsets[:-1]
 
 
 def _has_null_among(array: Any, live: Live) -> bool:
@@ -188,9 +201,9 @@ def _lengths_and_items(array: Any) -> tuple[Any, Any]:
         return array.value_lengths().fill_null(0).to_numpy().astype(np.int64), array.flatten()
     if isinstance(array, pa.FixedSizeListArray):
         return np.full(len(array), array.type.list_size, np.int64), array.flatten()
-    offset_type = np.int64 if isinstance(array, pa.LargeListArray) else np.int32
-    offsets = _buffer(array, offset_type, len(array) + 1).astype(np.int64)
-    return offsets[1:] - offsets[:-1], array.values.slice(offsets[0], offsets[-1] - offsets[0])
+    first, last, lengths = _extent(array, _INT64 if isinstance(array, pa.LargeListArray) else _INT32)
+    items = array.values
+    return lengths, items if last - first == len(items) else items.slice(first, last - first)
 
 
 def _numbers(array: Any) -> Any:
@@ -223,10 +236,8 @@ def _times(array: Any, element: Element) -> Any:
             array = array.cast(wanted)
         except ValueError:
             return None
-    counts = _buffer(array, f"i{wanted.bit_width // 8}").astype(np.int64, copy=False)
-    if np.count_nonzero((counts < element.span[0]) | (counts > element.span[1])):
-        return None
-    return counts.view(element.dtype)
+    counts = _buffer(array, _INT64 if wanted.bit_width == 64 else _INT32).astype(_INT64, copy=False)
+    return counts.view(element.dtype) if all_between(counts, *element.span) else None
 
 
 @functools.cache

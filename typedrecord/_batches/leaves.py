@@ -25,14 +25,14 @@ class ScalarWriter:
         self._rules = LeafRules(column)
         is_string = element.as_is and element.kind == "bytes"
         self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
+        self._to_wire = None if element.as_is else element.column_to_wire
 
     def plain(self, places: Places, given: Given) -> Any:
         """Return the live values in plain form, without checking their constraints."""
         return _coerced(self._coercion, self._column, places, places.live_values(given))
 
     def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
-        given = places.live_values(columns[self._path])
-        values = None
+        given, values = places.live_values(columns[self._path]), None
         if self._takes_strings and places.trusts_strings:
             if strings := self._checked_strings(given):
                 return places.fill(self._strand, strings.data, strings.sizes)
@@ -42,9 +42,11 @@ class ScalarWriter:
         if not self._rules.take_anything:
             self._rules.check_scalars(values, places.list_lengths, places.require)
         places.named.note(self._path, values, places.trail)
-        element = self._element
-        sizes = np.full(len(values), element.width, np.int64) if element.width else None
-        places.fill(self._strand, element.column_to_wire(values), sizes)
+        if self._to_wire is None:
+            return places.fill(self._strand, values)
+        width = self._element.width
+        sizes = np.full(len(values), width, np.int64) if width else None
+        places.fill(self._strand, self._to_wire(values), sizes)
 
     def _checked_strings(self, given: Given) -> Strings | None:
         """Return the column as one run of bytes if it has that form and is valid, and otherwise

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from typedrecord._base.numbers import all_between, greatest
 from typedrecord._batches.ordering import rises
 from typedrecord._batches.ragged import offsets_of
 from typedrecord._models.rebuild import annotation_for
@@ -50,7 +51,7 @@ class LeafRules:
     def check_scalars(self, values: Any, list_lengths: Any, require: Require) -> Any:
         """Check the values, and return them as validation would, such as with spaces stripped."""
         assert self._element is not None
-        require_each = self.for_each_item(require)
+        require_each = require if self._tuple_size is None else self.for_each_item(require)
         if self._choices and values.dtype == object:
             if not self._choices.issuperset(items := values.tolist()):
                 require_each(np.array([item in self._choices for item in items], bool))
@@ -65,8 +66,10 @@ class LeafRules:
         """Whether strings are known to pass from their sizes in bytes alone."""
         if self._choices or not self._limits.keys() <= set(LENGTHS):
             return False
-        counts_bytes = not (self._element and self._element.text) or data.max(initial=0) < 0x80
-        return bool(counts_bytes and within_lengths(sizes, self._column.constraints).all())
+        if self._element and self._element.text and len(data) and greatest(data) >= 0x80:
+            return False  # A character may take several bytes.
+        limits = self._limits
+        return all_between(sizes, limits.get("min_length", 0), limits.get("max_length", np.inf))
 
     def for_each_item(self, require: Require) -> Require:
         """Adapt `require`, which takes a bool for each tuple, to take one for each of its items."""

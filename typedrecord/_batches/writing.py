@@ -17,7 +17,7 @@ from typedrecord._base.errors import EncodeError, locate, name_model
 from typedrecord._base.fault import Fault, brief
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import Batch
-from typedrecord._batches.dataframes import given_of, pieces_of
+from typedrecord._batches.dataframes import GivenColumns, given_of, pieces_of
 from typedrecord._batches.gaps import FoundGaps, find_gaps, optional_paths, without_gaps
 from typedrecord._batches.given import Given
 from typedrecord._batches.nesting import GroupWriter
@@ -77,8 +77,7 @@ class BatchEncoder:
         return runs
 
     def _encode(self, columns: Mapping[Any, Any]) -> Payloads:
-        bare, (masks, informed) = self._columns_and_gaps(columns)
-        given = {name: given_of(name, column, self._under) for name, column in bare.items()}
+        given, (masks, informed) = self._given_and_gaps(columns)
         rows = self._count_rows(given)
         size = columns.size if isinstance(columns, Batch) else rows
         if given and rows != size:
@@ -105,6 +104,12 @@ class BatchEncoder:
             return self._wire.encode_columns(places.slots, places.count)
         except Fault as fault:
             raise EncodeError(fault.cause, record=fault.index) from None
+
+    def _given_and_gaps(self, columns: Mapping[Any, Any]) -> tuple[dict[str, Given], FoundGaps]:
+        if type(columns) is GivenColumns:
+            return columns, FoundGaps({}, ())
+        bare, gaps = self._columns_and_gaps(columns)
+        return {name: given_of(name, column, self._under) for name, column in bare.items()}, gaps
 
     def _columns_and_gaps(self, batch: Mapping[Any, Any]) -> tuple[dict[Any, Any], FoundGaps]:
         """The columns as ordinary arrays, and the masks of those that came from batches."""

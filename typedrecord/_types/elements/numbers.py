@@ -17,6 +17,8 @@ from typedrecord._base.numbers import (
     INT64_MAX,
     INT64_MIN,
     UINT64_MAX,
+    greatest,
+    least,
     to_float32,
     to_int64,
     to_uint64,
@@ -28,6 +30,9 @@ from typedrecord._wire.slots import Kind
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
 _DOUBLE = struct.Struct("<d")
+_COMPARABLE = frozenset((*BOUNDS, "allow_inf_nan"))
+# For each bound: its comparison, and how to find the value that is nearest to breaking it.
+_TESTS = {name: (getattr(operator, name), least if "g" in name else greatest) for name in BOUNDS}
 
 
 class Ordered(Element):
@@ -36,13 +41,15 @@ class Ordered(Element):
     def check_column(
         self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
     ) -> Any:
-        if limits.keys() - {*BOUNDS, "allow_inf_nan"}:
+        if not _COMPARABLE.issuperset(limits):
             return super().check_column(values, limits, validate, require)
-        # In float64, or NumPy would round a bound as well.
-        exact = values.astype(np.float64) if limits and values.dtype == np.float32 else values
         for name, limit in limits.items():
-            if name in BOUNDS:
-                require(getattr(operator, name)(exact, limit))
+            if name in _TESTS:
+                compare, nearest = _TESTS[name]
+                if len(values) and not compare(nearest(values), limit):
+                    # In float64, or NumPy would round the bound as well.
+                    exact = values.astype(np.float64) if values.dtype == np.float32 else values
+                    require(compare(exact, limit))
             elif not limit:
                 require(np.isfinite(values))
         return values

@@ -46,9 +46,10 @@ class _String(Element):
         if limits.keys() - LENGTHS:
             return super().check_column(values, limits, validate, require)
         if limits:
-            lengths = np.fromiter(map(len, values), np.int64, len(values))
             low, high = limits.get("min_length", 0), limits.get("max_length", np.inf)
-            require((lengths >= low) & (lengths <= high))
+            if not all(low <= length <= high for length in set(map(len, values.tolist()))):
+                lengths = np.fromiter(map(len, values), np.int64, len(values))
+                require((lengths >= low) & (lengths <= high))
         return values
 
 

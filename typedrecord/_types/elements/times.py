@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 from typedrecord._base.fault import Fault, brief, unexpected
-from typedrecord._base.numbers import INT64_MAX
+from typedrecord._base.numbers import INT64_MAX, all_between
 from typedrecord._types.elements.base import BOUNDS, Call, Convert, Require, instance
 from typedrecord._types.elements.numbers import Ordered
 
@@ -43,7 +43,8 @@ class _Counted(Ordered):
     def check_column(
         self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
     ) -> Any:
-        require((values >= self.span[0]) & (values <= self.span[1]))
+        if not all_between(values, *self.span):
+            require((values >= self.span[0]) & (values <= self.span[1]))
         return super().check_column(values, limits, validate, require)
 
     def spell(self, plain: int) -> Any:
