@@ -7,8 +7,6 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Literal
 
-import numpy as np
-
 from typedrecord._base.errors import CorruptRecordError
 from typedrecord._base.payloads import Payloads
 from typedrecord._compression import CompressedFileError, Compression, deflater
@@ -98,21 +96,26 @@ class FileOutput(Output):
             self._drain()
 
     def add_many(self, payloads: Payloads) -> None:
-        totals = np.cumsum(payloads.ends - payloads.starts + OVERHEAD_BYTES)
+        if self._gathered_bytes + len(payloads.buffer) + OVERHEAD_BYTES * len(payloads) < GATHER_BYTES:
+            return self._gather(payloads)
+        totals = (payloads.ends - payloads.starts + OVERHEAD_BYTES).cumsum()
         first = 0
         while first < len(payloads):
             # Cut where `add` would, so that the sink is given the same pieces either way.
             before = int(totals[first - 1]) if first else 0
             filling = int(totals.searchsorted(before + GATHER_BYTES - self._gathered_bytes))
             some = payloads.select(slice(first, filling + 1))
-            frames = frame_payloads(some)
-            self._join_payloads()
-            self._frames.append(frames)
-            self.records += len(some)
-            self._gathered_bytes += len(frames)
-            if self._gathered_bytes >= GATHER_BYTES:
-                self._drain()
+            self._gather(some)
             first += len(some)
+
+    def _gather(self, payloads: Payloads) -> None:
+        frames = frame_payloads(payloads)
+        self._join_payloads()
+        self._frames.append(frames)
+        self.records += len(payloads)
+        self._gathered_bytes += len(frames)
+        if self._gathered_bytes >= GATHER_BYTES:
+            self._drain()
 
     def _join_payloads(self) -> None:
         if self._payloads:
