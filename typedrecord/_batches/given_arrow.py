@@ -201,7 +201,9 @@ def _lengths_and_items(array: Any) -> tuple[Any, Any]:
         return array.value_lengths().fill_null(0).to_numpy().astype(np.int64), array.flatten()
     if isinstance(array, pa.FixedSizeListArray):
         return np.full(len(array), array.type.list_size, np.int64), array.flatten()
-    first, last, lengths = _extent(array, _INT64 if isinstance(array, pa.LargeListArray) else _INT32)
+    first, last, lengths = _extent(
+        array, _INT64 if isinstance(array, pa.LargeListArray) else _INT32
+    )
     items = array.values
     return lengths, items if last - first == len(items) else items.slice(first, last - first)
 

@@ -109,6 +109,11 @@ class ModelCodec(Codec[M]):
         raise AssertionError("a route that checks nothing can always be planned")
 
     @functools.cached_property
+    def _finish(self) -> Callable[[bytes | memoryview], M | None] | None:
+        """The kernel's way from a payload to a valid record, if the model allows for one."""
+        return self._route.route.finish if self._route and self._route.finishes else None
+
+    @functools.cached_property
     def _calls_the_user(self) -> bool:
         return calls_the_user(self._binding.declared.adapter.core_schema)
 
@@ -131,6 +136,7 @@ class ModelCodec(Codec[M]):
         limited: ModelCodec[M] = object.__new__(type(self))
         vars(limited).update(vars(self), _max_record_bytes=max_record_bytes, _expansion=expansion)
         vars(limited).pop("_reporter", None)
+        limited._finish = None
         assemble = self._assemble
 
         def checked(cells: list[Any]) -> Any:
@@ -143,9 +149,8 @@ class ModelCodec(Codec[M]):
     def pack(self, record: M) -> bytes:
         payload = None
         if routed := self._route:
-            route, rechecks, _ = routed
             try:
-                payload = route.encode(record)
+                payload, rechecks = routed.route.encode(record), routed.rechecks
             except MemoryError:
                 raise
             except Exception:
@@ -162,6 +167,12 @@ class ModelCodec(Codec[M]):
         return payload
 
     def _unpack_view(self, payload: bytes | memoryview) -> M:
+        if finish := self._finish:
+            try:
+                if (record := finish(payload)) is not None:
+                    return record
+            except (ValueError, Fault):
+                pass  # The careful way below says what is wrong.
         try:
             return self._decode(payload)
         except Fault as fault:
@@ -192,11 +203,8 @@ class ModelCodec(Codec[M]):
         if routed := self._route:
             if self._expansion:
                 self._expansion.check(cells)
-            route, _, finishes = routed
             try:
-                if finishes and (record := route.build(cells, True)) is not MISSING:
-                    return record  # type: ignore[no-any-return]
-                data = route.build(cells, False)
+                data = routed.route.build(cells)
             except (ValueError, Fault):
                 data = MISSING
         if data is MISSING:

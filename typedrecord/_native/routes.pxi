@@ -341,15 +341,24 @@ cdef class Route:
             return None
         return encode_cells(&self.shortcut.slots, cells)
 
-    def build(self, list cells not None, bint finishes):
-        """What pydantic makes the record from, or if `finishes` the record. `MISSING` declines."""
-        cdef Slots* slots = &self.shortcut.slots
-        if len(cells) != slots.count:
+    def build(self, list cells not None):
+        """What pydantic makes the record from, or `MISSING`."""
+        if len(cells) != self.shortcut.slots.count:
             raise ValueError("there must be one cell for each slot")
+        data = self.follow(cells, False)
+        return self.shortcut.missing if data is DECLINED else data
+
+    def finish(self, payload):
+        """The valid record, or None. Only for a route that `can_finish`."""
+        cells = self.shortcut.decode(payload)
+        record = DECLINED if cells is None else self.follow(cells, True)
+        return None if record is DECLINED else record
+
+    cdef object follow(self, list cells, bint finishes):
+        cdef Slots* slots = &self.shortcut.slots
         cdef Py_ssize_t* taken = <Py_ssize_t*>allocate(slots.count, sizeof(Py_ssize_t))
         cdef Reading reading = Reading(slots.missing, slots.no_kind, taken, finishes)
         try:
-            data = build(self.first, cells, &reading)
+            return build(self.first, cells, &reading)
         finally:
-            free(reading.taken)
-        return self.shortcut.missing if data is DECLINED else data
+            free(taken)

@@ -22,6 +22,7 @@ class WireCodec:
         self._closed = closed
         self._all_strays = {} if closed else strays.strays_of(slots)
         self._watch(dict(self._all_strays))
+        self._most_watchful = self.shortcut  # It leaves every stray key to `decode`.
 
     def warn_afresh(self) -> None:
         """Each stray key is reported once. A new reader of this cached codec hears of it again."""
@@ -55,10 +56,11 @@ class WireCodec:
     def route(self, first: Stop) -> Any:
         """The kernel's way along a route, or None without a kernel.
 
-        Its `encode(record)` gives a payload or None, and its `build(cells, finishes)` gives the
-        record or pydantic's input, or `MISSING`. Both raise whatever the route's functions do.
+        Its `encode(record)` gives a payload or None, `build(cells)` gives what pydantic makes
+        the record from, or `MISSING`, and `finish(payload)` gives the record itself or None. All
+        raise whatever the route's functions do.
         """
-        return kernel and kernel.Route(self.shortcut, first)
+        return kernel and kernel.Route(self._most_watchful, first)
 
     def encode_exact(self, cells: list[Any]) -> bytes | None:
         """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""

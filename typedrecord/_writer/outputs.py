@@ -96,7 +96,10 @@ class FileOutput(Output):
             self._drain()
 
     def add_many(self, payloads: Payloads) -> None:
-        if self._gathered_bytes + len(payloads.buffer) + OVERHEAD_BYTES * len(payloads) < GATHER_BYTES:
+        if (
+            self._gathered_bytes + len(payloads.buffer) + OVERHEAD_BYTES * len(payloads)
+            < GATHER_BYTES
+        ):
             return self._gather(payloads)
         totals = (payloads.ends - payloads.starts + OVERHEAD_BYTES).cumsum()
         first = 0
