@@ -10,7 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -160,7 +160,10 @@ def _value(
     binding: b.Binding, node: nodes.Scalar, column: Column, demand: Demand, in_list: bool
 ) -> routes.Value:
     element, strand = node.stored_as, column.strands[0]
-    from_wire, lift = element.overrides("from_wire"), binding.lift if binding.lifts else None
+    from_wire = element.overrides("from_wire")
+    lift: routes.Convert | None = binding.lift if binding.lifts else None
+    if is_scalar := type(binding) in (b.ScalarBinding, b.BareFloatBinding):
+        lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
     load = (lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire
     exact, table = element.python_type if binding.as_is else None, None
     if options := binding.options_as_held():
@@ -175,7 +178,7 @@ def _value(
         lower=binding.lower,
         to_wire=element.overrides("to_wire"),
         load=load,
-        is_final=table is not None or type(binding) in (b.ScalarBinding, b.BareFloatBinding),
+        is_final=table is not None or is_scalar,
         **_bounds(measures.get(element.dtype), demand.limits),
     )
 

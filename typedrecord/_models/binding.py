@@ -50,15 +50,15 @@ class ScalarBinding(Binding):
     def __init__(self, node: nodes.Scalar, load: Callable[[Any], Any] | None = None) -> None:
         self.node = node
         self._store = node.stored_as.store
-        self._load = load
-        self.lifts = self._load is not None
+        self.load = load
+        self.lifts = load is not None
         self.as_is = node.stored_as.as_is
 
     def lower(self, value: Any) -> Any:
         return self._store(value)
 
     def lift(self, plain: Any) -> Any:
-        return self._load(plain) if self._load else plain
+        return self.load(plain) if self.load else plain
 
     def options_as_held(self) -> Mapping[Any, Any]:
         return {False: False, True: True} if self.node.stored_as.python_type is bool else {}

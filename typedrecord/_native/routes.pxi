@@ -1,7 +1,5 @@
 # A user's object to cells and back, along a route; see `_wire/routes.py`.
 
-from cpython.object cimport PyObject_GenericSetAttr
-
 cdef enum:
     VALUE, ITEMS, CHOICE, FIELDS, DETOUR
 cdef enum:
@@ -21,7 +19,7 @@ cdef class Waypoint:
     cdef double low, high
     cdef Py_ssize_t slot, width
     cdef bint is_cell
-    cdef object check, exact, lower, to_wire, load, absent, made
+    cdef object check, exact, lower, to_wire, load, absent, made, new
     cdef dict table, reverse, blank
     cdef set all_given
     cdef tuple slots, lengths, gaps, names, stops, defaulted, defaults, models
@@ -56,7 +54,9 @@ cdef class Waypoint:
             self.stops = tuple([Waypoint(inner, slot_count) for inner in stop.stops])
             self.defaulted = tuple(map(tuple, stop.defaulted))
             self.blank = dict.fromkeys(self.names)  # A copy of it never has to grow.
-            self.made, self.defaults, self.all_given = stop.made, tuple(stop.defaults), {*self.names}
+            self.made, self.defaults = stop.made, tuple(stop.defaults)
+            self.all_given = set(self.names)
+            self.new = None if self.made is None else self.made.__new__
             each = (self.blank, self.stops, self.defaulted, self.defaults)
             if set(map(len, each)) != {len(self.names)}:
                 raise ValueError("each field needs a name, a stop, defaulted slots and a default")
@@ -313,13 +313,13 @@ cdef object build_fields(Waypoint stop, list cells, Reading* reading):
         else:
             del values[stop.names[i]]
     if reading.finishes:
-        return model_of(stop.made, values, given)
+        return model_of(stop, values, given)
     return values if stop.load is None else stop.load(values)
 
 
-cdef object model_of(cls, dict values, set given):
+cdef object model_of(Waypoint stop, dict values, set given):
     """An instance of a pydantic model, with the attributes that validation would give it."""
-    model = cls.__new__(cls)
+    model = stop.new(stop.made)
     PyObject_GenericSetAttr(model, "__dict__", values)
     PyObject_GenericSetAttr(model, "__pydantic_fields_set__", given)
     PyObject_GenericSetAttr(model, "__pydantic_extra__", None)
