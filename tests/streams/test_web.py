@@ -153,6 +153,17 @@ def test_no_error_or_repr_shows_a_password_or_signature(site, no_pauses, caplog)
     assert [text for text in (*shown, caplog.text) if password in text or signature in text] == []
 
 
+def test_the_check_command_shows_no_password(site):
+    runner = pytest.importorskip("click.testing").CliRunner()
+    from typedrecord._cli.commands import command_line
+
+    site.files = {"/a": DATA}
+    url = f"{site.url.replace('://', '://me:passw0rd@')}/a"
+    result = runner.invoke(command_line, ["check", "--model", "tests.adapters.samples:Row", url])
+    assert f"cannot check against '{site.url}/a'" in result.output
+    assert "passw0rd" not in result.output
+
+
 @pytest.mark.parametrize(
     ("url", "expected"),
     [

@@ -22,6 +22,7 @@ from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import Manifest
 from typedrecord._models.schema import Schema
 from typedrecord._streams.locations import Location
+from typedrecord._streams.redaction import redacted
 from typedrecord._streams.shard_names import is_manifest_name
 from typedrecord._streams.sources import find_sources, location_of
 
@@ -64,7 +65,7 @@ def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
         except Exception as error:  # Even a crash must not pass for a verdict.
             is_expected = isinstance(error, TypedRecordError | OSError)
             cause = error if is_expected else describe(error)
-            raise CouldNotRun(f"cannot check against {old!r}: {cause}") from None
+            raise CouldNotRun(f"cannot check against {redacted(old)!r}: {cause}") from None
     is_compatible = not any(verdict.problems for verdict in verdicts)
     with suppress(BrokenPipeError):  # The exit status is still owed.
         if as_json:
@@ -126,7 +127,7 @@ def _schemas_of_shards(pattern: str) -> list[tuple[str, Schema]]:
     for file in sources.files:
         first_shards.setdefault(catalog.manifest_of(file), file.name)
     return [
-        (pattern if len(first_shards) == 1 else name, _schema_in_manifest(manifest, name))
+        (redacted(pattern) if len(first_shards) == 1 else name, _schema_in_manifest(manifest, name))
         for manifest, name in first_shards.items()
     ]
 
