@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import zlib
 
 import numpy as np
 import pytest
 
 from tests.images import SAMPLES, Image, noise, saved
+from typedrecord._wire.deep_png import png_chunk
 from typedrecord._wire.image_headers import read_header
 from typedrecord._wire.images import decode_image
 
@@ -86,3 +88,12 @@ def test_a_damaged_file_is_refused_or_has_the_shape_in_its_header(name):
             header = read_header(damaged)
             if header.height * header.width < 1 << 16:
                 assert np.atleast_3d(decode_image(damaged)).shape == header[1:4]
+
+
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+def test_long_or_damaged_metadata_does_not_stop_a_png(place):
+    png, long = SAMPLES["png RGB"], b"name\0\0" + zlib.compress(bytes(2_000_000))
+    damaged = png_chunk(b"tEXt", b"name\0text").replace(b"text", b"next")
+    for chunk in (png_chunk(b"zTXt", long), png_chunk(b"iCCP", long), damaged):
+        pixels = decode_image(png[:place] + chunk + png[place:])
+        np.testing.assert_array_equal(pixels, as_pillow_converts(png, 3))

@@ -13,6 +13,7 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: 1, 2: 3, _PNG_PALETTE: 3, 4: 2, 6: 4}  # By colour type.
+_PNG_PIXEL_HINTS = (b"tRNS", b"gAMA", b"sRGB")  # Transparency, and how colour turns grey.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xDA)})  # No length follows these.
 _USUAL_JPEG_BYTES = 192  # With no metadata before it, the frame's header ends within so many.
@@ -57,10 +58,21 @@ def read_header(data: bytes) -> ImageHeader:
 
 def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
     """The name and the content of each chunk."""
+    return ((name, chunk[8 : 8 + size]) for name, size, chunk in _whole_png_chunks(data))
+
+
+def png_without_metadata(data: bytes) -> bytes:
+    """Only the chunks that decide the pixels. A name that starts with a capital is one of them."""
+    chunks = _whole_png_chunks(data)
+    kept = (chunk for name, _, chunk in chunks if name[:1].isupper() or name in _PNG_PIXEL_HINTS)
+    return b"".join((PNG_SIGNATURE, *kept))
+
+
+def _whole_png_chunks(data: bytes) -> Iterator[tuple[bytes, int, memoryview]]:
     view, position = memoryview(data), len(PNG_SIGNATURE)
     while position + 8 <= len(data):
         size, name = struct.unpack_from(">I4s", data, position)
-        yield name, view[position + 8 : position + 8 + size]
+        yield name, size, view[position : position + size + 12]
         position += size + 12
 
 

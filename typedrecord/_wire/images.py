@@ -13,7 +13,7 @@ from typedrecord._base.errors import describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._wire import jpeg
 from typedrecord._wire.deep_png import decode_deep_png, encode_deep_png
-from typedrecord._wire.image_headers import ImageHeader, read_header
+from typedrecord._wire.image_headers import ImageHeader, png_without_metadata, read_header
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -72,6 +72,8 @@ def decode_image(
     with needs_extra("image", "decoding an image"):
         from PIL import Image, UnidentifiedImageError
 
+    if header.format == "png":  # Pillow refuses a picture over a long or damaged comment.
+        data = png_without_metadata(data)
     try:
         with Image.open(io.BytesIO(data), formats=(header.format.upper(),)) as picture:
             if picture.size != (header.width, header.height):
