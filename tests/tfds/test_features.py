@@ -82,6 +82,8 @@ def test_a_folder_without_features_is_inferred_with_a_warning(tmp_path, caplog):
     assert types_in(folder) == {"a_label": "int", "image": "uint8(12, 17, 1) as png"}
     assert "there is no features.json" in caplog.text
     assert tfds.labels(folder) == {"a_label": ["no", "yes"]}
+    first, _ = tr.Reader(tfds.split(folder, "train"), tfds.schema(folder, decode_images=False))
+    assert (first.image, first.image.shape) == (SAMPLES["png L"], (12, 17, 1))
 
 
 def test_the_root_can_be_a_sequence_and_its_missing_keys_are_empty(tmp_path):

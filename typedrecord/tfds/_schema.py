@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 from typedrecord._base.errors import SchemaError
@@ -15,6 +16,7 @@ from typedrecord._schema import nodes
 from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import PathLike, Sources, StorageOptions
 from typedrecord._streams.tfds_info import FEATURES_NAME
+from typedrecord._types.markers import Image
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._mapping import fields_for
@@ -60,7 +62,8 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"there is no {FEATURES_NAME}, so the schema is inferred from the "
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
-        return _inferred(folder, decode_images)
+        inferred = _inferred(folder)
+        return inferred if decode_images else Schema(_with_encoded_images(inferred._root))
     root = fields_for(features, _WireValues(folder, features).fields, decode_images=decode_images)
     result = _checked(root, folder)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
@@ -83,7 +86,7 @@ def feature_files_behind(schema: object) -> dict[str, bytes] | None:
 def labels_of_folder(folder: Folder) -> dict[str, list[str]]:
     found: list[tuple[tuple[str, ...], int | None]] = []
     if (features := folder.features) is None:
-        columns = _inferred(folder, decode=True).columns
+        columns = _inferred(folder).columns
         for key in (column.key for column in columns if column.kind == "int64"):
             found += [(names, None) for names in {(key,), tuple(key.split("/"))}]
     else:
@@ -106,8 +109,23 @@ def _checked(root: nodes.Struct, folder: Folder) -> Schema:
     return Schema(root)
 
 
-def _inferred(folder: Folder, decode: bool) -> Schema:
-    return schema_from_records(_sample(folder), _SAMPLED_RECORDS, decode)
+def _inferred(folder: Folder) -> Schema:
+    return schema_from_records(_sample(folder), _SAMPLED_RECORDS, decode=True)
+
+
+def _with_encoded_images(struct: nodes.Struct) -> nodes.Struct:
+    def encoded(node: nodes.Node) -> nodes.Node:
+        match node:
+            case nodes.Struct():
+                return _with_encoded_images(node)
+            case nodes.Many() | nodes.Maybe():
+                return replace(node, item=encoded(node.item))
+            case nodes.Tensor() if isinstance(node.stored_as.marker, Image):
+                return nodes.Scalar("encoded_image")
+        return node
+
+    fields = (replace(field, type=encoded(field.type)) for field in struct.fields)
+    return replace(struct, fields=tuple(fields))
 
 
 def _sample(folder: Folder) -> Plan:
