@@ -171,3 +171,7 @@ def test_whatever_is_recognised_reads_every_record(tmp_path_factory, drawn):
     with tr.Writer(path, model, fsync=False) as writer:
         writer.write_many(records)
     assert len(list(tr.Reader(path, tr.infer(path, decode=True)))) == len(records)
+
+
+def test_text_that_starts_as_a_gif_does_stays_text(decoded):
+    assert decoded({"x": "GIF89a is a format"})[0] == {"x": "str"}

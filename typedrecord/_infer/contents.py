@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from typedrecord._infer.survey import is_text
 from typedrecord._schema import nodes
 from typedrecord._wire.image_headers import read_header
 from typedrecord._wire.images import decode_image
@@ -53,6 +54,8 @@ class Images(Content):
 
     def add(self, value: bytes) -> None:
         header = read_header(value)
+        if header.format == "gif" and is_text(value):  # A sentence can start with GIF89a.
+            raise ValueError("text, not an image")
         self._add_shape((header.height, header.width))
         self._formats.add(header.format)
         self._channels.add(header.channels)
@@ -79,9 +82,8 @@ class Images(Content):
 class SerializedTensors(Content):
     def add(self, value: bytes) -> None:
         # A few stray bytes can parse as a tensor that is all one repeated value.
-        if not value.startswith(_TENSOR_START) or tensor_bytes(value, ()) > _WIDEST_NUMBER * len(
-            value
-        ):
+        most_bytes = _WIDEST_NUMBER * len(value)
+        if not value.startswith(_TENSOR_START) or tensor_bytes(value, ()) > most_bytes:
             raise ValueError("not a tensor")
         array = parse_tensor(value)
         self._dtype = self._dtype or array.dtype.name
