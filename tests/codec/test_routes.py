@@ -324,3 +324,11 @@ def test_records_share_neither_a_default_list_nor_their_set_of_fields():
         one, other = (tr.codec_for(Frozen).unpack(data) for _ in range(2))
         assert one.tags is not other.tags
         assert one.model_fields_set is not other.model_fields_set
+
+
+@pytest.mark.parametrize("steps", [[], [1], [1, 2, 3]])
+def test_an_array_of_steps_is_held_to_its_shape_when_read(steps):
+    pair = create_model("Pair", x=(Annotated[tr.Array[np.int64], tr.Shape(2), tr.Steps()], ...))
+    loose = create_model("Loose", x=(Annotated[list[int], tr.Steps()], ...))
+    with pytest.raises(tr.DecodeError, match="shape"):
+        tr.codec_for(pair).unpack(tr.codec_for(loose).pack(loose(x=steps)))

@@ -121,6 +121,9 @@ class ModelCodec(Codec[M]):
     def _lean_validate(self) -> Callable[[Any], Any] | None:
         if self._has_via or self._overrides:  # Then values need not come straight from the wire.
             return None
+        lists = (each for column in self._schema._layout.columns for each in column.lists)
+        if any(each.node.container == "array" for each in lists):
+            return None  # Only `Shape`'s validator counts the steps of an array.
         validator = lean_validator(self._binding.declared.adapter.core_schema)
         return None if validator is None else self._validating(validator)
 
