@@ -27,9 +27,8 @@ from tests.benchmarks import (
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
-from tests.benchmarks.layouts import COUNTS, FLAT
+from tests.benchmarks.layouts import COUNTS
 
-HEADLINE = ("batches", "records", "writing")
 QUICK = (OURS, "TensorFlow", "pydantic alone")  # These need nothing beyond the test environment.
 
 
@@ -113,94 +112,63 @@ def print_pairs(figures):
     print_table(["task", "library", "µs an item", "against typedrecord"], rows)
 
 
-def draw(figures, path):
-    from matplotlib.figure import Figure
+def print_workloads(job, chosen, processes, arguments):
+    if job == "verify":
+        print_table(verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in chosen])
+    elif job == "memory":
+        print_table(scaling.HEADER, [row for one in chosen for row in scaling.measure(one)])
+    elif figures := {
+        one.workload: measure(processes, job, one, arguments.against, arguments.rounds)
+        for one in chosen
+        if one.workload in JOBS[job].workloads
+    }:
+        print_job(job, figures)
 
-    figure = Figure(figsize=(9, 2.6), layout="constrained")
-    for axes, job in zip(figure.subplots(1, 3, sharey=True), HEADLINE, strict=True):
-        ratios = [times_faster(figures[job][workload]) for workload in FLAT]
-        bars = axes.barh(FLAT, ratios, color="#2b6cb0")
-        axes.bar_label(bars, [f"{rounded(ratio)}x" for ratio in ratios], padding=3)
-        axes.axvline(1, color="#555555", linestyle=":")
-        axes.set(title=job, xscale="log", xlim=(0.7, 120), ylim=(len(FLAT) - 0.4, -0.6))
-        axes.set_xticks([1, 10, 100], ["1", "10", "100"])
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("times faster than the fastest peer", fontsize="medium")
-    figure.savefig(path, dpi=110)
+
+# The jobs that make their own input. Each is given the number of rounds.
+OTHER_JOBS = {
+    "shuffling": lambda rounds: print_pairs(shuffling.measure()),
+    "episodes": lambda rounds: print_table(episodes.HEADER, episodes.measure(rounds=rounds)),
+    "queries": lambda rounds: print_table(queries.HEADER, queries.measure()),
+    "remote": lambda rounds: print_table(remote.HEADER, remote.measure(rounds)),
+    "growth": lambda rounds: print_table(scaling.GROWTH_HEADER, scaling.growth(rounds)),
+    "loader": lambda rounds: print_pairs(loader.measure()),
+    "events": lambda rounds: print_pairs(events.measure()),
+}
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    jobs = [
-        *JOBS,
-        "verify",
-        "memory",
-        "growth",
-        "episodes",
-        "remote",
-        "loader",
-        "shuffling",
-        "events",
-    ]
-    jobs.append("queries")
+    jobs = [*JOBS, "verify", "memory", *OTHER_JOBS]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")
-    parser.add_argument("--rounds", type=int, help="7, or 3 with --quick")
+    parser.add_argument("--rounds", type=int, help="5, or 3 with --quick")
     parser.add_argument(
-        "--quick",
-        action="store_true",
-        help="a quarter of the records, and fewer peers",
+        "--quick", action="store_true", help="a quarter of the records, and fewer peers"
     )
     parser.add_argument("--folder", type=Path, help="keep the input files here, and reuse them")
     parser.add_argument("--tfx-python", help="a Python that has tfx-bsl, to include it")
-    parser.add_argument("--save", action="store_true", help="redraw docs/images/performance.png")
     arguments = parser.parse_args()
     if arguments.against is None:
-        available = [name for name in CONTENDERS if name != "tfx-bsl" or arguments.tfx_python]
-        arguments.against = QUICK if arguments.quick else available
-    arguments.rounds = arguments.rounds or (3 if arguments.quick else 7)
+        # The backend without a kernel is slow, so it is timed only when it is asked for.
+        left_out = {NO_KERNEL} if arguments.tfx_python else {NO_KERNEL, "tfx-bsl"}
+        arguments.against = QUICK if arguments.quick else CONTENDERS.keys() - left_out
+    arguments.rounds = arguments.rounds or (3 if arguments.quick else 5)
     return arguments
 
 
 def main():
-    arguments, figures = parse_arguments(), {}
+    arguments = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch, Processes(arguments.tfx_python) as processes:
         folder = arguments.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         chosen = [Inputs(folder, name, 4 if arguments.quick else 1) for name in arguments.workloads]
-        for job in filter(JOBS.__contains__, arguments.jobs):
-            figures[job] = {
-                inputs.workload: measure(
-                    processes, job, inputs, arguments.against, arguments.rounds
-                )
-                for inputs in chosen
-                if inputs.workload in JOBS[job].workloads
-            }
-            if figures[job]:
-                print_job(job, figures[job])
-        if "verify" in arguments.jobs:
-            print_table(
-                verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in chosen]
-            )
-        if "memory" in arguments.jobs:
-            for inputs in chosen:
-                inputs.prepare("plain")
-            rows = [row for inputs in chosen for row in scaling.measure(inputs)]
-            print_table(["workload", "reading", "records", "µs a record", "peak MB"], rows)
-    for name, module in {"loader": loader, "shuffling": shuffling, "events": events}.items():
-        if name in arguments.jobs:
-            print_pairs(module.measure())
-    if "growth" in arguments.jobs:
-        print_table(scaling.GROWTH_HEADER, scaling.growth(arguments.rounds))
-    if "episodes" in arguments.jobs:
-        print_table(episodes.HEADER, episodes.measure(rounds=arguments.rounds))
-    if "queries" in arguments.jobs:
-        print_table(queries.HEADER, queries.measure())
-    if "remote" in arguments.jobs:
-        print_table(remote.HEADER, remote.measure(arguments.rounds))
-    if arguments.save:
-        draw(figures, Path(__file__).parents[2] / "docs/images/performance.png")
+        for job in arguments.jobs:
+            if job in OTHER_JOBS:
+                OTHER_JOBS[job](arguments.rounds)
+            else:
+                print_workloads(job, chosen, processes, arguments)
 
 
 if __name__ == "__main__":

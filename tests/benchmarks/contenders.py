@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from tests.benchmarks.inputs import Inputs
@@ -223,7 +224,9 @@ class Tfrecord(Contender):
         from tfrecord.reader import tfrecord_loader
 
         keys, steps = (["length"], list(STEPS)) if self.steps else (self.keys, None)
-        return lambda: count(tfrecord_loader(self.path, None, keys, sequence_description=steps))
+        records = partial(tfrecord_loader, self.path, None, keys, sequence_description=steps)
+        # It is slow, so it reads only the start of the file.
+        return lambda: count(islice(records(), self.inputs.written))
 
     def writing(self):
         from tfrecord import TFRecordWriter

@@ -11,10 +11,12 @@ from pathlib import Path
 
 TIMES_LONGER = 4
 WAYS = ("records", "batches", "batches, 2 threads")
+HEADER = ["workload", "reading", "records", "µs a record", "peak MB"]
 
 
 def measure(inputs):
     """For each way to read, the records, microseconds a record and peak MB of both files."""
+    inputs.prepare("plain")
     short, long = inputs.path(), inputs.path("longer")
     with open(long, "wb") as joined:
         for _ in range(TIMES_LONGER):
