@@ -35,6 +35,7 @@ def test_pickled_schemas_still_load_and_write_the_same_bytes():
 
 
 def test_pickled_records_of_inferred_models_still_load():
+    pytest.importorskip("numpy._core")  # NumPy 1.26.0 cannot load what NumPy 2 pickled.
     pytest.importorskip("PIL")
     records, source = unpickled("records"), GOLDEN / "typed-set-v1"
     assert_equal(records["from a manifest"], list(tr.Reader(source, tr.infer(source))))
@@ -70,6 +71,7 @@ def reader_from_pickle(name, folder):
     ],
 )
 def test_pickled_readers_and_datasets_still_read(tmp_path, name, expected):
+    pytest.importorskip("numpy._core")  # NumPy 1.26.0 cannot load what NumPy 2 pickled.
     if name == "record-dataset":
         pytest.importorskip("torch")
     if name == "remote-reader":

@@ -13,6 +13,8 @@ tf = pytest.importorskip("tensorflow")
 
 from typedrecord.tensorflow import parser  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 def image_model(dtype, *dims):
     return create_model("Model", x=(Annotated[tr.Array[dtype], tr.Shape(*dims), tr.Image()], ...))

@@ -93,6 +93,7 @@ def accepts(action):
     return True
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(FIELDS, CONFIGS, st.booleans())
 @example((int, int, [Field(le=1), AfterValidator(lambda v: v), Field(le=3)], 2), {}, False)

@@ -148,6 +148,7 @@ def mutated(data, payload):
     return payload_of(features)
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(models_with_records(), st.data())
 def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):

@@ -23,6 +23,7 @@ def assert_same_records(first, second, model):
     assert_equal(list(tr.Reader(second, model)), list(tr.Reader(first, model)))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(models_with_records())
 def test_json_lines_from_cat_convert_back_to_equal_records(case):

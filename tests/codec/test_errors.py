@@ -223,6 +223,7 @@ SPOILERS = [None, pb.Feature(), pb.pack_int64_list([7, -1, 7]), pb.pack_bytes_li
 SPOILERS += [pb.pack_float_list([1e30]), pb.pack_int64_list([2**62])]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(models_with_records(), st.randoms(use_true_random=False))
 def test_the_fault_in_the_message_is_among_the_errors_of_any_spoilt_record(case, random):

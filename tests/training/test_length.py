@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader
 from tests.training.loaders import Loader
 from typedrecord.torch import RecordDataset
 
+pytestmark = pytest.mark.slow
+
 GLOBAL = {"global_shuffle": True, "seed": 0}
 
 

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader  # noqa: E402
 from tests.training.loaders import Loader, ids_in, ids_of  # noqa: E402
 from typedrecord.torch import RecordDataset, collate  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 GLOBAL = {"global_shuffle": True, "seed": 0}
 WAYS = {
