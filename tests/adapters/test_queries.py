@@ -191,3 +191,11 @@ def test_the_length_of_arrow_text_is_counted_in_characters(texts, row):
     with pytest.raises(tr.EncodeError, match="character") as caught:
         written(model, pa.table({"x": texts}))
     assert caught.value.record == row
+
+
+def test_rows_that_are_picked_from_a_slice_of_matrices_are_the_right_ones():
+    matrices = pa.array(
+        [[[row] * 3] * 2 for row in range(9)], pa.list_(pa.list_(pa.uint32(), 3), 2)
+    )
+    picked = GivenArrow(matrices.slice(2), "x").take(np.arange(3))
+    assert [matrix[0][0] for matrix in picked.values.to_pylist()] == [2, 3, 4]

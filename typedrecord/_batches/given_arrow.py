@@ -76,8 +76,11 @@ class GivenArrow(Given):
             numbers = GivenArray(_buffer(array, _NUMBERS[self._type_id])[indices])
             numbers.in_struct = self.in_struct
             return numbers
+        if "fixed_size_list" in str(array.type):
+            # On a slice of nested fixed-size lists, PyArrow 25's `take` counts the offset twice.
+            array = pa.concat_arrays([array])
         try:
-            return GivenArrow(self.values.take(indices), self._name, self.in_struct)
+            return GivenArrow(array.take(indices), self._name, self.in_struct)
         except pa.ArrowNotImplementedError:  # As for a list of string views.
             return super().take(indices)
 
