@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
@@ -16,6 +16,8 @@ from pydantic import BaseModel
 from typedrecord._base.fault import Entry, Fault, Step, brief
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_SIMPLE = frozenset([int, float, str, bytes, bool, type(None)])
 
 Parts = list[tuple[Step, Any, Any]]
 
@@ -29,6 +31,8 @@ def first_difference(
     arrays need the same dtype, shape and values. With `rounded`, floats compare as float32.
     With `same_types`, `b` must also be of a type that `a` is, or the float that an int stands for.
     """
+    if type(a) is type(b) and type(a) in _SIMPLE and a == b:
+        return None
     try:
         parts = _parts(a, b, rounded)
     except Fault as difference:
@@ -60,6 +64,9 @@ def _parts(a: Any, b: Any, rounded: bool) -> Parts:
         others = {_canonical(key, rounded): value for key, value in b.items()}
         if len(a) != len(b) or any(_canonical(key, rounded) not in others for key in a):
             raise Fault(f"keys differ: {brief(list(a))} != {brief(list(b))}")
+        is_ordered = isinstance(a, OrderedDict) and isinstance(b, OrderedDict)
+        if is_ordered and [_canonical(key, rounded) for key in a] != list(others):
+            raise Fault(f"the order of keys differs: {brief(list(a))} != {brief(list(b))}")
         return [(Entry(key), a[key], others[_canonical(key, rounded)]) for key in a]
     if any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, deque)):
         if len(a) != len(b):

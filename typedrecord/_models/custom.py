@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,6 +21,10 @@ from typedrecord._types.markers import Via
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
 KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
+_BINARY_IN_JSON = (
+    ". JSON holds only bytes that are UTF-8, unless the model that has them sets "
+    "ser_json_bytes='base64' and val_json_bytes='base64'"
+)
 MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
 
 
@@ -89,7 +94,11 @@ class JsonBinding(Binding):
         self._is_declared = is_declared
 
     def lower(self, value: Any) -> Any:
-        text = _run(self._dump, value, "AsJson" if self._is_declared else "writing it as JSON")
+        try:
+            text = _run(self._dump, value, "AsJson" if self._is_declared else "writing it as JSON")
+        except Fault as fault:
+            fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
+            raise
         if self._is_declared:
             _check_undone(value, self.lift(text), "AsJson unpacks")
         else:
@@ -104,7 +113,11 @@ class JsonBinding(Binding):
         return _run(self._load, plain, "the JSON")
 
     def _dump(self, value: Any) -> str:
-        data = self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+        # A serialization alias may be one that validation does not know, and a name always works.
+        by_alias = None if self._is_declared else False
+        data = self.adapter.dump_python(
+            value, mode="json", round_trip=True, warnings=False, by_alias=by_alias
+        )
         return to_json(_ordered(value, data)).decode()
 
     def _load(self, text: str) -> Any:
@@ -130,7 +143,7 @@ class SerializedBinding(Binding):
         self._decodes = decodes
 
     def lower(self, value: Any) -> Any:
-        plain = self.node.stored_as.store(_run(self._dump, value, "serializing it"))
+        plain = self.node.stored_as.store(_run(self.dump, value, "serializing it"))
         again = self.load(plain)
         if type(value) is type(plain) and not isinstance(again, type(plain)):
             raise Fault(
@@ -160,7 +173,7 @@ class SerializedBinding(Binding):
         """The plain value as a record would store it: a URL is normalised, for one."""
         return self.lower(self.load(plain))
 
-    def _dump(self, value: Any) -> Any:
+    def dump(self, value: Any) -> Any:
         return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
 
 
@@ -175,7 +188,8 @@ def _ordered(value: Any, data: Any) -> Any:
             return list(map(_ordered, value, data))
         case Mapping(), dict() if len(value) == len(data):
             items = map(_ordered, value.values(), data.values())
-            return dict(sorted(zip(data, items, strict=True)))
+            entries = zip(data, items, strict=True)
+            return dict(entries if isinstance(value, OrderedDict) else sorted(entries))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
             slots = () if hasattr(value, "__dict__") else value.__dataclass_fields__
             fields = {name: getattr(value, name) for name in slots} or getattr(

@@ -25,7 +25,7 @@ from typedrecord._types.markers import Marker
 Config = Mapping[str, Any]
 
 DECODES: Any = (pydantic.EncodedBytes, pydantic.EncodedStr, pydantic.Json)
-_SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 _INSIDE_JSON = "it lies in a value that is stored as JSON, so give that whole value a Via(...)"
 _LIKELY_WIRES = (
     ((int, np.integer), "int"),
@@ -70,7 +70,7 @@ def choices(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
     by_value = [(item.value if isinstance(item, enum.Enum) else item, item) for item in options]
     kinds = {type(value) for value, _ in by_value}
     if len(kinds) != 1 or not kinds <= {int, bool, str, bytes}:
-        return as_json(parts, config)
+        return _choices_as_json(options, parts, config)
     element = ELEMENTS[kinds.pop().__name__]
     try:
         stored = {element.store(value): item for value, item in by_value}
@@ -81,6 +81,22 @@ def choices(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
         raise Unstorable("its constraints rule out all of its values", "loosen them")
     node = nodes.Scalar(element.name, choices=tuple(stored))
     return b.ChoiceBinding(node, stored, config.get("use_enum_values", False))
+
+
+def _choices_as_json(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
+    """Raises Unstorable for an enum whose values JSON does not give back, such as tuples."""
+    binding, cls = as_json(parts, config), parts.options[0]
+    for member in options if is_subclass(cls, enum.Enum) else ():
+        try:
+            binding.lower(member.value if config.get("use_enum_values") else member)
+        except Fault:
+            via = f"Via(str, pack=lambda member: member.name, unpack={cls.__name__}.__getitem__)"
+            raise Unstorable(
+                f"the value of {member} has no stored form",
+                f"store the members' names with {via}",
+                f"{cls.__name__}: tr.{via}",
+            ) from None
+    return binding
 
 
 def declared_type(parts: Unwrapped) -> Any:
@@ -125,7 +141,7 @@ def _types_within(parts: Unwrapped, seen: list[Any]) -> Iterator[Unwrapped]:
 def refuse_unsafe(parts: Unwrapped, offer: bool = True) -> None:
     """With `offer`, an override would reach the type, which it cannot do inside JSON."""
     for option in parts.options:
-        if is_subclass(cls := get_origin(option) or option, _SECRETS):
+        if is_subclass(cls := get_origin(option) or option, SECRETS):
             held = {pydantic.SecretStr: "str", pydantic.SecretBytes: "bytes"}.get(cls)
             held = held or _spelled(next(iter(get_args(option)), str))
             via = f"Via({held}, pack={cls.__name__}.get_secret_value, unpack={_spelled(option)})"

@@ -74,7 +74,9 @@ class StructBinding(Binding):
     def as_input(self, values: dict[str, Any]) -> Any:
         """What pydantic builds an instance from, given its fields' objects."""
         if self.declared.is_root:
-            return values["root"] if values else self.declared.cls()
+            # A bare None would be taken for the None of an optional field around the model.
+            is_bare = values.get("root") is not None
+            return values["root"] if is_bare else self.declared.cls(*values.values())
         if not self.rearranges:
             return values
         data: dict[Any, Any] = {}
@@ -113,6 +115,23 @@ class OmittableBinding(MaybeBinding):
         return OMITTED if plain is None else self.item.lift(plain)
 
 
+class BoxedBinding(Binding):
+    """A value stored as a model's one field, `value`, so that None differs from no value."""
+
+    def __init__(self, item: Binding) -> None:
+        self.node = nodes.Struct("Box", (nodes.Field("value", "value", item.node),))
+        self.item = item
+
+    def lower(self, value: Any) -> Any:
+        return {"value": self.item.lower(value)}
+
+    def lift(self, plain: Any) -> Any:
+        return self.item.lift(plain["value"])
+
+    def trace(self, location: Location) -> Path:
+        return self.item.trace(location)
+
+
 class UnionBinding(Binding):
     node: nodes.Union
 
@@ -122,6 +141,9 @@ class UnionBinding(Binding):
         self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
 
     def lower(self, value: Any) -> Any:
+        return self.member_for(value).lower(value)
+
+    def member_for(self, value: Any) -> StructBinding:
         exact = [member for member in self.members if type(value) is member.declared.cls]
         if isinstance(value, dict):  # Only its tag says which TypedDict it is.
             tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
@@ -129,7 +151,7 @@ class UnionBinding(Binding):
             exact = [member for known, member in self._by_tag.items() if known == tag]
         for member in exact or self.members:
             if member.declared.takes(value):
-                return member.lower(value)
+                return member
         raise unexpected(" or ".join(member.node.name for member in self.members), value)
 
     def lift(self, plain: Any) -> Any:

@@ -23,7 +23,7 @@ from typedrecord._models.inputs import Inputs
 from typedrecord._models.lean import calls_the_user
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
-from typedrecord._models.structs import OmittableBinding, StructBinding, UnionBinding
+from typedrecord._models.structs import BoxedBinding, OmittableBinding, StructBinding, UnionBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
@@ -37,7 +37,7 @@ from typedrecord._types.annotations import (
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import ArrayMarker, AsJson, Key, Marker, Shape, Steps, Via
 
-_CONTAINER_OF: dict[Any, type] = {
+CONTAINER_OF: dict[Any, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset, dict)},
     **{kind: kind for kind in (collections.deque, collections.OrderedDict)},
     **dict.fromkeys((abc.Sequence, abc.MutableSequence), list),
@@ -172,10 +172,20 @@ class Walk:
         return binding
 
     def _never_none(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """For a place where no key means something other than None, so that None needs JSON."""
-        if not parts.optional and not (len(parts.options) > 1 and members_of(parts).optional):
-            return self._any(parts, site)
-        return self._json(parts, site)
+        """For a place where no key means something other than None, so that None needs a form.
+
+        That is JSON, unless the value has bytes, an array or a `Via`, which JSON would not keep.
+        """
+        had_via, self.has_via = self.has_via, False
+        binding = self._any(parts, site)
+        uses_via, self.has_via = self.has_via, self.has_via or had_via
+        if not isinstance(binding, b.MaybeBinding):
+            return binding
+        is_binary = any(
+            isinstance(leaf, nodes.Tensor) or issubclass(leaf.stored_as.python_type, bytes)
+            for leaf in nodes.leaves_in(binding.node)
+        )
+        return BoxedBinding(binding) if is_binary or uses_via else self._json(parts, site)
 
     def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
         """The whole annotation as one JSON scalar, None included."""
@@ -222,7 +232,7 @@ class Walk:
             return bind_encoded_image(parts)
         _refuse_markers(parts, ArrayMarker, "anything but an Array")
         leaves.refuse_unsafe(parts)
-        container = _CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
+        container = CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
         if container not in (list, tuple, collections.deque):
             _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
         if single and (scalar := leaves.scalar(parts, site.config, site.name)):

@@ -403,4 +403,14 @@ def _bare(node: Any) -> Any:
             return replace(node, item=_bare(node.item), constraints=nodes.UNCONSTRAINED)
         case nodes.Maybe() | nodes.Fixed():
             return replace(node, item=_bare(node.item))
+        case nodes.Struct():
+            return _bare_struct(node)
+        case nodes.Union():
+            return replace(node, members=tuple(_bare_struct(m, node.tag) for m in node.members))
     return node
+
+
+def _bare_struct(node: nodes.Struct, tag: str | None = None) -> nodes.Struct:
+    """A tag keeps its choices, since they say which member of a union is stored."""
+    fields = (f if f.name == tag else replace(f, type=_bare(f.type)) for f in node.fields)
+    return replace(node, fields=tuple(fields))

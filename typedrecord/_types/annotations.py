@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 from annotated_types import GroupedMetadata
-from pydantic import Discriminator
+from pydantic import Discriminator, Json
 from pydantic.fields import FieldInfo
 
 M = TypeVar("M")
@@ -58,6 +58,8 @@ def unwrap(annotation: Any, metadata: Iterable[Any] = ()) -> Unwrapped:
         elif origin is Literal and any(map(_is_alias, arguments)):
             nested = (get_args(v.__value__) if _is_alias(v) else (v,) for v in arguments)
             annotation = Literal[sum(nested, ())]
+        elif annotation is Json:
+            annotation = annotated(Any, [annotation()])
         elif origin is typing.Final:
             annotation = arguments[0]
         elif origin is Literal and None in arguments:
