@@ -1,10 +1,11 @@
+from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, NaiveDatetime
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -55,6 +56,11 @@ def test_datetimes_are_equal_by_instant_even_in_a_repeated_hour():
         (np.int8([1]), [1], "value: ndarray != list"),
         ({"a": 0.1}, {"a": 0.10000000149011612}, "value['a']: 0.1 != 0.10000000149011612"),
         ({"a": 1}, {"b": 1}, "value: keys differ: ['a'] != ['b']"),
+        (
+            OrderedDict(a=1, b=2),
+            OrderedDict(b=2, a=1),
+            "value: the order of keys differs: ['a', 'b'] != ['b', 'a']",
+        ),
         ([1], (1,), "value: [1] != (1,)"),
         (float("nan"), 1.0, "value: nan != 1.0"),
     ],
@@ -86,3 +92,25 @@ def test_a_round_trip_allows_the_rounding_of_a_bare_float():
 def test_check_roundtrip_finds_a_lossy_model(annotation, cause):
     with pytest.raises(AssertionError, match=cause):
         check_roundtrip(model_of(annotation))
+
+
+def test_a_pack_that_changes_its_argument_is_found():
+    def drained(items):
+        items.clear()
+        return items
+
+    model = model_of(Annotated[list[int], tr.Via(list[int], pack=drained, unpack=list)])
+    with pytest.raises(AssertionError, match=r"Record\.x: packing changed the record"):
+        assert_roundtrip(model(x=[1]))
+
+
+def test_a_record_whose_class_is_not_its_model_is_given_with_its_model():
+    class Event(TypedDict):
+        at: datetime
+
+    event = {"at": datetime(2020, 1, 1)}
+    assert_roundtrip(event, tr.codec_for(Event, overrides={"at": NaiveDatetime}))
+    with pytest.raises(AssertionError, match="no time zone"):
+        assert_roundtrip(event, Event)
+    with pytest.raises(TypeError, match="give its model too"):
+        assert_roundtrip(event)

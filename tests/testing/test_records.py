@@ -1,13 +1,17 @@
 import math
+import zlib
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from ipaddress import IPv4Address
 from typing import Annotated, Any
 
+import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from hypothesis.errors import FailedHealthCheck, InvalidArgument
 from pydantic import UUID4, AfterValidator, BaseModel, Field, HttpUrl, PastDate, model_validator
@@ -17,6 +21,7 @@ from tests.payloads import model_of
 from typedrecord.testing import check_roundtrip, records
 
 SEARCH = settings(max_examples=2000, derandomize=True, database=None)
+REACH = settings(SEARCH, phases=[Phase.generate])
 
 
 def odd(number):
@@ -70,10 +75,12 @@ def limited(annotation, **limits):
         Annotated[Tree, tr.AsJson()],
         Annotated[IPv4Address, tr.Via(str, pack=str, unpack=IPv4Address)],
         Annotated[Fraction, tr.Via(str, pack=str, unpack=Fraction)],
-        *(UUID4, PastDate, list[Span]),
+        Annotated[HttpUrl, tr.AsJson()],
+        Annotated[tr.Array[ml_dtypes.bfloat16], tr.Raw(compression="zlib")],
+        *(UUID4, PastDate, list[Span], OrderedDict[int, deque[bool]], set[float], tr.EncodedImage),
     ],
 )
-def test_records_are_valid_and_storable(annotation):
+def test_records_are_valid_and_storable(annotation, few_examples):
     check_roundtrip(model_of(annotation))
 
 
@@ -86,6 +93,10 @@ def test_records_are_valid_and_storable(annotation):
         (int, ..., lambda x: x == 2**63 - 1),
         (int, ..., lambda x: x == -(2**63)),
         (tr.UInt64, ..., lambda x: x == 2**64 - 1),
+        (int, ..., lambda x: x == -1),
+        (limited(str, max_length=1000), ..., lambda x: len(x) == 1000),
+        (limited(list[int], max_length=512), ..., lambda x: len(x) == 512),
+        (datetime, ..., lambda x: x.utcoffset()),
         (float, ..., math.isnan),
         (str, ..., lambda x: x.endswith("\0")),
         (bytes, ..., lambda x: x.endswith(b"\0")),
@@ -93,7 +104,7 @@ def test_records_are_valid_and_storable(annotation):
     ],
 )
 def test_records_reach_the_edges(annotation, default, edge):
-    found = find(records(model_of(annotation, default)), lambda r: edge(r.x), settings=SEARCH)
+    found = find(records(model_of(annotation, default)), lambda r: edge(r.x), settings=REACH)
     assert edge(found.x)
 
 
@@ -110,11 +121,14 @@ def test_a_fields_strategy_can_be_given_by_its_name(record):
 
 def test_a_validator_that_rejects_nearly_everything_is_named():
     def magic(text):
-        assert text == "open sesame", "wrong password"
+        assert zlib.crc32(text.encode()) == 0x5E5A3E, "wrong password"
         return text
 
     model = model_of(model_of(Annotated[str, AfterValidator(magic)]), fine=(int, ...))
-    with pytest.raises(FailedHealthCheck, match=r"Record\.x\.x .*wrong password(?s:.*)x=\.\.\."):
+    with pytest.raises(
+        FailedHealthCheck,
+        match=r"Record\.x\.x .*validator magic .*wrong password(?s:.*)x\.x\": \.\.\.",
+    ):
         check_roundtrip(model)
 
 
@@ -122,7 +136,7 @@ def test_a_validator_that_rejects_nearly_everything_is_named():
     ("annotation", "overrides", "cause"),
     [
         (int, {"y": st.none()}, "no field 'y'"),
-        (Annotated[HttpUrl, tr.AsJson()], {}, "no values are known for Record.x"),
+        (Annotated[Callable[[], int], tr.AsJson()], {}, "no values are known for Record.x"),
         (int, {"x": 3}, r"st.just\(3\)"),
         (limited(int, gt=1, lt=2), {}, "no value can be stored in Record.x"),
     ],

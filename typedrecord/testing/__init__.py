@@ -1,9 +1,10 @@
-"""Prove that a model round-trips, with hypothesis."""
+"""Test with hypothesis that a model round-trips, and that a new one reads what an old one wrote."""
 
 from typedrecord._base.extras import needs_extra
 
 with needs_extra("testing", "typedrecord.testing"):
     from typedrecord.testing._assertions import assert_equal, assert_roundtrip, check_roundtrip
+    from typedrecord.testing._evolution import check_evolution
     from typedrecord.testing._records import records
 
-__all__ = ["assert_equal", "assert_roundtrip", "check_roundtrip", "records"]
+__all__ = ["assert_equal", "assert_roundtrip", "check_evolution", "check_roundtrip", "records"]

@@ -4,82 +4,103 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from hypothesis import HealthCheck, given, settings
 from hypothesis.strategies import SearchStrategy
-from pydantic import BaseModel
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import DecodeError, EncodeError, printable
 from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._batches.batch import Batch
-from typedrecord._codec.resolve import model_codec
+from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
+from typedrecord._models.classes import record_class
 from typedrecord._reader.reader import Reader
 from typedrecord._writer.writer import Writer
-from typedrecord.testing._records import records
+from typedrecord.testing._records import check_records, codec_of, snapshot
+
+M = TypeVar("M")
 
 
 def assert_equal(a: object, b: object) -> None:
-    """Raise AssertionError, naming the first path that differs, unless the values are equal.
+    """Raise AssertionError, naming the first path that differs, unless `a` and `b` are equal.
 
     Models compare by their fields, NaN equals NaN, aware datetimes compare by instant, and
     arrays need the same dtype, shape and values.
     """
-    _fail_on(first_difference(a, b), a)
+    root = type(a).__name__ if record_class(type(a)) else "value"
+    fail_on(first_difference(a, b), root)
     if isinstance(a, Batch) and isinstance(b, Batch):
         difference = first_difference(a.present, b.present)
-        _fail_on(difference and difference.under("present"), a)
+        fail_on(difference and difference.under("present"), root)
 
 
-def assert_roundtrip(record: BaseModel) -> None:
-    """Raise AssertionError unless the record packs, and unpacks equal.
+def assert_roundtrip(record: M, model: type[M] | Codec[M] | None = None) -> None:
+    """Raise AssertionError unless `record` packs, is left as it was, and unpacks equal.
 
-    A bare `float` may be rounded to float32, and a JPEG's pixels may change.
-    Raises SchemaError if the record's model cannot be stored at all.
+    `model` is needed where the record's own class does not say how it is stored: for a TypedDict,
+    a generic dataclass, or a codec with overrides. A bare `float` may be rounded to float32, and
+    a JPEG's pixels may change. Raises SchemaError if the model cannot be stored at all.
     """
-    if not isinstance(record, BaseModel):
-        raise TypeError(f"expected a model instance, got {brief(record)}; see check_roundtrip")
-    codec = model_codec(type(record))
+    if model is None and record_class(type(record)) is None:
+        hint = "give its model too" if isinstance(record, dict) else "see check_roundtrip"
+        raise TypeError(f"expected a model instance, got {brief(record)}; {hint}")
+    _roundtrip(codec_of(type(record) if model is None else model), record, snapshot(record))
+
+
+def check_roundtrip(
+    model: type[M] | Codec[M],
+    strategy: SearchStrategy[M] | None = None,
+    /,
+    **field_strategies: SearchStrategy[Any],
+) -> None:
+    """Put generated records of `model` through its codec and through a real file.
+
+    There is a record for each edge of each field, and then random ones, as from `records` with
+    these `field_strategies`. A `strategy` for whole records replaces both. The active
+    hypothesis profile sets the number of examples.
+
+    Raises AssertionError with the smallest record that fails, or what `records` raises. Warns if
+    validators let so little through that passing says little.
+    """
+    codec = codec_of(model)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "roundtrip.tfrecord")
+
+        def roundtrip(record: Any) -> None:
+            # Generated records share their parts, so a `pack` gets a copy to spoil.
+            _roundtrip(codec, snapshot(record), record)
+
+        def through_a_file(record: Any) -> None:
+            roundtrip(record)
+            with Writer(path, codec, fsync=False) as writer:
+                writer.write(record)
+            (again,) = Reader(path, codec)
+            _assert_read_back(codec, record, again)
+
+        check_records(through_a_file, codec, strategy, field_strategies, check_edge=roundtrip)
+
+
+def _roundtrip(codec: ModelCodec[M], record: M, before: M) -> None:
+    """`before` is a copy of the record."""
     try:
         again = codec.unpack(codec.pack(record))
     except (EncodeError, DecodeError) as error:
         raise AssertionError(f"the record does not round-trip: {error}") from error
-    _assert_read_back(record, again)
+    if change := first_difference(before, record):
+        change.cause = f"packing changed the record that it was given: {change.cause}"
+        fail_on(change, codec._binding.declared.name)
+    _assert_read_back(codec, before, again)
 
 
-def check_roundtrip(model: type[BaseModel], /, **field_strategies: SearchStrategy[Any]) -> None:
-    """Put generated records through the codec and through a real file.
-
-    `field_strategies` are as for `records`, and the active hypothesis profile sets the number of
-    examples. Raises AssertionError with the smallest record that fails, or SchemaError.
-    """
-    strategy = records(model, **field_strategies)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "roundtrip.tfrecord")
-
-        # No database: every model would share this one function's entry.
-        @settings(deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
-        @given(strategy)
-        def roundtrip(record: BaseModel) -> None:
-            assert_roundtrip(record)
-            with Writer(path, model, fsync=False) as writer:
-                writer.write(record)
-            (again,) = Reader(path, model)
-            _assert_read_back(record, again)
-
-        roundtrip()
-
-
-def _assert_read_back(record: BaseModel, again: BaseModel) -> None:
-    codec = model_codec(type(record))
-    # Stored values are exact for every type, so they still hold a Float64 to its last digit.
-    _fail_on(codec._stored_difference(record, again), record)
+def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
+    name = codec._binding.declared.name
     if not codec._lossy:
-        _fail_on(first_difference(record, again, rounded=True), record)
+        fail_on(first_difference(record, again, rounded=True), name)
+    # Stored values are exact for every type, so they still hold a Float64 to its last digit.
+    fail_on(codec._stored_difference(record, again), name)
 
 
-def _fail_on(difference: Fault | None, value: object) -> None:
+def fail_on(difference: Fault | None, root: str) -> None:
     if difference is not None:
-        root = type(value).__name__ if isinstance(value, BaseModel) else "value"
         raise AssertionError(printable(f"{spell([root, *difference.path])}: {difference.cause}"))

@@ -1,0 +1,387 @@
+"""From an annotation to its maker.
+
+This follows what the user declared, and not how it is stored: only values of the declared type
+can show what a `Via` or a JSON form loses.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import inspect
+import itertools
+import operator
+import sys
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args, get_origin
+
+import pydantic
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from typedrecord._base.fault import Path, spell
+from typedrecord._codec.model import ModelCodec
+from typedrecord._models import classes, constraints, leaves
+from typedrecord._models.arrays import bind_array
+from typedrecord._models.binding import Binding, ChoiceBinding, ScalarBinding
+from typedrecord._models.custom import SerializedBinding
+from typedrecord._models.encoded_images import bind_encoded_image
+from typedrecord._models.inputs import Inputs
+from typedrecord._models.names import storable_names
+from typedrecord._models.overrides import Overrides
+from typedrecord._models.structs import StructBinding
+from typedrecord._models.walk import CONTAINER_OF, Walk
+from typedrecord._schema import nodes
+from typedrecord._schema.problems import Unstorable
+from typedrecord._types.annotations import Unwrapped, is_array, unwrap
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._types.markers import AsJson, Via
+from typedrecord.testing import _makers as m
+from typedrecord.testing._arrays import ArrayMaker, Dimension
+from typedrecord.testing._hints import Hints
+from typedrecord.testing._instances import Instances, Refusal, Tally, Values, remedy
+from typedrecord.testing._scalars import scalar_maker
+from typedrecord.testing._serialized import json_maker, serialized_maker
+
+_RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
+_MANY_CLASSES = 300  # Classes that all refer to each other are then cut short.
+_LONGEST_AXIS = 4096
+
+
+class _TooDeep(Exception):
+    """Caught where a recursion can end: at None, at an empty list, or at a union's other member."""
+
+
+class _Unknown(Exception):
+    """No values are known for the type at this path."""
+
+
+@dataclass(frozen=True)
+class _Site:
+    overrides: Overrides
+    path: tuple[str, ...] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    overridden: tuple[Any, ...] = ()
+    within: tuple[Any, ...] = ()
+    hints: Hints = field(default_factory=Hints)
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+    wide_floats: bool = False  # Whether a bare float is stored without rounding.
+
+    @property
+    def recursions(self) -> int:
+        return sum(seen in self.within[:place] for place, seen in enumerate(self.within))
+
+
+class Generator:
+    """The maker of a model's records, with what is needed to judge how well they were made."""
+
+    def __init__(self, codec: ModelCodec[Any], given: Mapping[str, m.Strategy]) -> None:
+        """`given` has the user's strategies, by dotted path."""
+        declared = codec._binding.declared
+        self._model, self._given = declared.name, given
+        self._paths: list[str] = []
+        self._named: list[Dimension] = []
+        self._recurs = False
+        self.tallies: list[Tally] = []
+        self.only_unpacked: list[tuple[str, ...]] = []
+        try:
+            self.root = self._class(declared, _Site(Overrides(codec._overrides)), is_root=True)
+        except _Unknown as unknown:
+            (path,) = unknown.args
+            raise InvalidArgument(
+                f"no values are known for {spell([self._model, *path])}. "
+                + remedy(self._model, path)
+            ) from None
+        except _TooDeep:
+            raise InvalidArgument(f"{self._model} must contain itself without end") from None
+        for path in given.keys() - self._paths:
+            known = ", ".join(dict.fromkeys(self._paths))
+            raise InvalidArgument(f"{self._model} has no field {path!r}; it has {known}")
+
+    def _any(self, parts: Unwrapped, site: _Site) -> m.Maker:
+        parts, overridden = site.overrides.of_type(parts, site.overridden)
+        functions = [
+            getattr(item, name, None)
+            for item in parts.metadata
+            for name in ("pack", "unpack", "func")
+        ]
+        site = replace(site, overridden=overridden, hints=site.hints.with_those_in(functions))
+        options: list[m.Maker] = [m.choice_of([None])] if parts.optional else []
+        with suppress(_TooDeep):
+            options.append(self._present(parts, self._entered(site, *parts.aliases)))
+        return _either(options)
+
+    def _entered(self, site: _Site, *names: Any) -> _Site:
+        site = replace(site, within=(*site.within, *names))
+        self._recurs |= site.recursions > 0
+        is_crowded = self._recurs and len(self.tallies) > _MANY_CLASSES and len(site.within) > 3
+        if names and (site.recursions > _RECURSIONS or is_crowded):
+            raise _TooDeep
+        return site
+
+    def _present(self, parts: Unwrapped, site: _Site) -> m.Maker:
+        via = parts.marker(Via)
+        if not via and not parts.marker(AsJson):
+            return self._declared(parts, site)
+        wide_floats = not (via and _rounds_floats(via.wire_type))
+        try:
+            return self._declared(
+                parts, replace(site, overrides=Overrides({}), wide_floats=wide_floats)
+            )
+        except _Unknown:
+            if via is None:
+                raise
+        self.only_unpacked.append(site.path)
+        wire = self._any(unwrap(via.wire_type), replace(site, config={}))
+        return self._calls(lambda values: via.unpack(*values.values()), {"packed": wire}, site)
+
+    def _declared(self, parts: Unwrapped, site: _Site) -> m.Maker:
+        annotation = parts.options[0]
+        if parts.marker(pydantic.ImportString) or annotation is pydantic.ImportString:
+            raise _Unknown(site.path)
+        if parts.marker(leaves.DECODES):
+            kept = [item for item in parts.metadata if not isinstance(item, leaves.DECODES)]
+            decoded = self._declared(replace(parts, metadata=kept), site)
+            return m.Converted(decoded, _serialized(parts, site).dump)
+        if pydantic.JsonValue in parts.aliases or annotation in (Any, object):
+            return json_maker()
+        if len(parts.options) > 1:
+            members = []
+            for option in parts.options:
+                with suppress(_TooDeep):
+                    members.append(self._any(unwrap(option, _constraints_in(parts)), site))
+            return _either(members)
+        if annotation in (None, type(None)):
+            return m.choice_of([None])
+        try:
+            return self._single(annotation, parts, site)
+        except Unstorable:
+            return self._other_class(annotation, parts, site)
+
+    def _single(self, annotation: Any, parts: Unwrapped, site: _Site) -> m.Maker:
+        origin = get_origin(annotation) or annotation
+        if is_array(annotation):
+            node = bind_array(parts).node
+            assert isinstance(node, nodes.Tensor | nodes.Many)
+            names = {name for name in _axis_names(node) if name}
+            dimensions = {name: site.dimensions.get(name) or Dimension() for name in names}
+            self._named += dimensions.values()
+            return ArrayMaker(node, dimensions)
+        if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
+            return _choices(parts, site)
+        is_image = annotation is EncodedImage
+        bound = bind_encoded_image(parts) if is_image else leaves.scalar(parts, site.config, "")
+        if isinstance(bound, ScalarBinding):
+            return scalar_maker(bound, site.hints, site.wide_floats)
+        if origin in CONTAINER_OF:
+            return self._container(CONTAINER_OF[origin], parts, site)
+        if declared := classes.record_class(annotation, site.config):
+            return self._class(declared, site)
+        if leaves.is_subclass(origin, leaves.SECRETS):
+            held = {pydantic.SecretBytes: bytes}.get(origin) or (*get_args(annotation), str)[0]
+            return m.Converted(self._any(unwrap(held, _constraints_in(parts)), site), origin)
+        maker = serialized_maker(_serialized(parts, site), site.hints)
+        return maker or self._other_class(annotation, parts, site)
+
+    def _container(self, container: type, parts: Unwrapped, site: _Site) -> m.Maker:
+        annotation = parts.options[0]
+        origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if container is tuple and annotation not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
+            return m.Tuple([self._any(unwrap(argument), site) for argument in arguments])
+        is_mapping = issubclass(container, dict)
+        is_unique = is_mapping or container in (set, frozenset)
+        first, second, *_ = (*arguments, int if origin is collections.Counter else Any, Any)
+        limits = constraints.lengths_in(parts.metadata, all_hold=True)
+        try:
+            item = self._any(unwrap(str if is_unique and first is Any else first), site)
+            if is_mapping:
+                item = m.Tuple([item, self._any(unwrap(second), site)])
+        except _TooDeep:
+            if limits.min_length:
+                raise
+            item = m.choice_of([])
+        key = _key_of_entry if is_mapping else m.identity if is_unique else None
+        items = m.Items(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
+        if origin is collections.defaultdict:
+            return m.Converted(items, lambda entries: collections.defaultdict(None, entries))
+        if origin is collections.Counter:
+            return m.Converted(items, lambda entries: collections.Counter(dict(entries)))
+        return m.Converted(items, container)
+
+    def _class(self, declared: classes.RecordClass, site: _Site, is_root: bool = False) -> m.Maker:
+        dimensions = {name: Dimension() for name in declared.fields}
+        inside = replace(
+            self._entered(site, declared.annotation),
+            config=declared.config,
+            dimensions={**site.dimensions, **dimensions},
+        )
+        fields, annotations = {}, {}
+        for stored, name in zip(storable_names([*declared.fields]), declared.fields, strict=True):
+            info = declared.fields[name]
+            if name in declared.derived:
+                continue
+            hints = site.hints.with_those_in(_validators_of(declared.cls, name))
+            here = replace(inside, path=(*site.path, name), hints=hints)
+            parts = unwrap(info.annotation, info.metadata)
+            annotations[name] = site.overrides.at_path(parts, ".".join((*site.path, stored)))
+            fields[name] = self._field(annotations[name], here, name in declared.omittable)
+        named = {name: one for name, one in dimensions.items() if one in self._named}
+        for name in named:
+            if ".".join((*site.path, name)) not in self._given:
+                fields[name] = m.choice_of(_axis_lengths(annotations[name]))
+        defaulted = {name for name in fields if not declared.fields[name].is_required()}
+        self.tallies.append(tally := Tally(self._model, site.path))
+        return Instances(fields, _builder(declared, is_root), tally, defaulted, named)
+
+    def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool) -> m.Maker:
+        self._paths.append(path := ".".join(site.path))
+        if path in self._given:
+            # Only its simplest example, which agrees with that of a strategy that it shares with.
+            return m.Leaf(self._given[path], examples=1)
+        options: list[m.Maker] = [m.choice_of([classes.OMITTED])] if is_omittable else []
+        with suppress(_TooDeep):
+            options.append(self._any(parts, site))
+        maker = _either(options)
+        if maker.strategy.is_empty:
+            raise InvalidArgument(f"no value can be stored in {spell([self._model, *site.path])}")
+        return maker
+
+    def _other_class(self, cls: Any, parts: Unwrapped, site: _Site) -> m.Maker:
+        """A class that pydantic does not know: by its constructor, or else by hypothesis."""
+        if not isinstance(cls, type) or is_array(cls):
+            raise _Unknown(site.path)
+        if cls.__module__.partition(".")[0] not in sys.stdlib_module_names:
+            with suppress(_Unknown, NameError, ValueError):
+                return self._constructed(cls, site)
+        with suppress(InvalidArgument):
+            strategy: m.Strategy = st.from_type(cls)
+            strategy.validate()
+            if not repr(strategy).startswith(f"builds({cls.__name__}"):  # That varies nothing.
+                return m.Leaf(strategy)
+        raise _Unknown(site.path)
+
+    def _constructed(self, cls: Any, site: _Site) -> m.Maker:
+        annotations = typing.get_type_hints(cls.__init__, include_extras=True)
+        parameters = inspect.signature(cls).parameters
+        by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        usable = [n in annotations and one.kind in by_name for n, one in parameters.items()]
+        if not usable or not all(usable):
+            raise _Unknown(site.path)
+        inside = replace(self._entered(site, cls), hints=site.hints.with_those_in([cls.__init__]))
+        arguments = {}
+        for name in parameters:
+            annotation = getattr(annotations[name], "type", annotations[name])  # Of an InitVar.
+            arguments[name] = self._any(unwrap(annotation), inside)
+        return self._calls(lambda values: cls(**values), arguments, site)
+
+    def _calls(
+        self, function: Callable[[Values], Any], arguments: dict[str, m.Maker], site: _Site
+    ) -> m.Maker:
+        self.tallies.append(tally := Tally(self._model, site.path))
+        return Instances(arguments, _refusing(function, lambda location: []), tally)
+
+
+def _either(options: list[m.Maker]) -> m.Maker:
+    if not options:
+        raise _TooDeep
+    return options[0] if len(options) == 1 else m.Either(options)
+
+
+def _key_of_entry(entry: tuple[Any, Any]) -> Any:
+    return m.identity(entry[0])
+
+
+def _constraints_in(parts: Unwrapped) -> list[Any]:
+    return [item for item in parts.metadata if constraints.declared_in([item])]
+
+
+def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
+    binding = leaves.serialized(parts, site.config)
+    if not isinstance(binding, SerializedBinding):
+        raise Unstorable("it is not one text", "give it a strategy")
+    return binding
+
+
+def _rounds_floats(wire_type: Any) -> bool:
+    walk = Walk(pydantic.create_model("Wire", value=(wire_type, ...)))
+    return any(
+        leaf.stored_as.kind == "float"
+        if isinstance(leaf, nodes.Scalar)
+        else leaf.dtype == "float32"
+        for leaf in nodes.leaves_in(walk.root.node)
+    )
+
+
+def _choices(parts: Unwrapped, site: _Site) -> m.Maker:
+    annotation = parts.options[0]
+    options = list(get_args(annotation) or annotation)
+    if leaves.is_subclass(annotation, enum.Flag):
+        flags = m.Items(m.choice_of(options), nodes.UNCONSTRAINED, Hints())
+        return m.Converted(flags, lambda some: functools.reduce(operator.or_, some, annotation(0)))
+    binding = leaves.choices(options, parts, site.config)  # Constraints may rule some out.
+    return m.choice_of(
+        [*binding.options.values()] if isinstance(binding, ChoiceBinding) else options
+    )
+
+
+def _axis_names(node: nodes.Tensor | nodes.Many) -> tuple[str | None, ...]:
+    if isinstance(node, nodes.Tensor):
+        return node.names
+    return (node.size_name, *getattr(node.item, "names", ()))
+
+
+def _axis_lengths(parts: Unwrapped) -> list[Any]:
+    """The few smallest values of a field that an axis of any encoding can have."""
+    validate = classes.adapter_for(leaves.declared_type(parts), {}).validate_python
+
+    def valid() -> Iterator[Any]:
+        for length in range(1, _LONGEST_AXIS + 1):
+            with suppress(ValueError):
+                yield validate(length, strict=False)
+
+    return list(itertools.islice(valid(), 3))
+
+
+def _validators_of(cls: Any, name: str) -> Iterator[Any]:
+    """The functions of a class that see this field."""
+    if decorators := getattr(cls, "__pydantic_decorators__", None):
+        for one in (*decorators.field_validators.values(), *decorators.field_serializers.values()):
+            if {name, "*"} & set(one.info.fields):
+                yield one.func
+        yield from (one.func for one in decorators.model_validators.values())
+    yield from (getattr(cls, method, None) for method in ("__post_init__", "model_post_init"))
+
+
+def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[Values], Any]:
+    """What makes an instance from its fields' values."""
+    if isinstance(declared, classes.NamedTuple) and not is_root:
+        return lambda values: declared.cls(**values)  # The class around it validates it.
+    is_left_to_outer = isinstance(declared, classes.TypedDict) and not is_root
+    alone = declared if is_left_to_outer else classes.record_class(declared.annotation)
+    assert alone is not None
+    inputs = Inputs(alone)
+    places = {name: inputs.place_of(name) for name in alone.fields}
+    fields = dict.fromkeys(places, Binding())
+    binding = StructBinding(nodes.Struct(alone.name, ()), alone, fields, places, {})
+    if is_left_to_outer:
+        return lambda values: binding.as_input(dict(values))
+    validate = alone.adapter.validate_python
+    return _refusing(
+        lambda values: validate(binding.as_input(dict(values)), strict=False), binding.trace
+    )
+
+
+def _refusing(
+    function: Callable[[Values], Any], trace: Callable[[Any], Path]
+) -> Callable[[Values], Any]:
+    def build(values: Values) -> Any:
+        try:
+            return function(values)
+        except Exception as error:  # Whatever a constructor raises, there is no such instance.
+            raise Refusal(error, trace) from None
+
+    return build

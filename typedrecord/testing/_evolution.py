@@ -1,0 +1,127 @@
+"""`check_evolution`: whether a new model reads what an old one wrote, and reads it the same."""
+
+from __future__ import annotations
+
+import enum
+from collections import deque
+from collections.abc import Mapping, Set
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from hypothesis.strategies import SearchStrategy
+from pydantic import RootModel
+
+from typedrecord._base.equality import first_difference
+from typedrecord._base.errors import DecodeError, EncodeError
+from typedrecord._base.fault import Entry, Fault, Step
+from typedrecord._base.numbers import widened
+from typedrecord._codec.base import Codec
+from typedrecord._models.binding import Binding, MaybeBinding
+from typedrecord._models.classes import OMITTED, record_class
+from typedrecord._models.structs import StructBinding, UnionBinding
+from typedrecord.testing._assertions import fail_on
+from typedrecord.testing._records import check_records, codec_of, snapshot
+
+M = TypeVar("M")
+
+
+def check_evolution(
+    old: type[M] | Codec[M],
+    new: type[Any] | Codec[Any],
+    strategy: SearchStrategy[M] | None = None,
+    /,
+    **field_strategies: SearchStrategy[Any],
+) -> None:
+    """Write generated records of `old`, and read them as `new`.
+
+    Unlike `Schema.problems_reading`, this runs validators and `Via` functions. `strategy` and
+    `field_strategies` describe the records of `old`, as for `check_roundtrip`.
+
+    Raises AssertionError with the smallest record that `new` refuses, or reads with another value
+    in a field that both models have at the same path. Raises what `records` raises, too.
+    """
+    writer, reader = codec_of(old), codec_of(new)
+
+    def evolves(record: Any) -> None:
+        try:
+            payload = writer.pack(snapshot(record))
+            before = writer.unpack(payload)  # With its floats rounded, as both models will see it.
+        except (EncodeError, DecodeError) as error:
+            raise AssertionError(f"the old model does not round-trip: {error}") from error
+        try:
+            after = reader.unpack(payload)
+        except DecodeError as error:
+            raise AssertionError(f"the new model refuses an old record: {error}") from error
+        if change := _change(_Read(before, writer._binding), _Read(after, reader._binding)):
+            change.cause = f"the new model reads another value: {change.cause}"
+            fail_on(change, reader._binding.declared.name)
+
+    check_records(evolves, writer, strategy, field_strategies, check_edge=evolves)
+
+
+class _Read(NamedTuple):
+    """A value, with its binding if it has one: only that tells a TypedDict from a dict."""
+
+    value: Any
+    binding: Binding | None
+
+
+def _change(old: _Read, new: _Read) -> Fault | None:
+    """The first value that differs. The classes and containers that hold the values may."""
+    old, new = _unwrapped(old), _unwrapped(new)
+    if old.value is OMITTED or (old.value is None and new.value is OMITTED):
+        return None
+    if first_difference(old.value, new.value) is None:
+        return None
+    if isinstance(old.value, Set) or isinstance(new.value, Set):
+        old, new = _sorted(old), _sorted(new)
+    (kind, before), (other_kind, after) = _parts(old), _parts(new)
+    is_alike = kind == other_kind and (kind == "fields" or before.keys() == after.keys())
+    if not kind or not is_alike:
+        return first_difference(old.value, new.value)
+    for step, part in before.items():
+        if step in after and (change := _change(part, after[step])):
+            return change.under(step)
+    return None
+
+
+def _unwrapped(read: _Read) -> _Read:
+    value, binding = read
+    if isinstance(binding, MaybeBinding):
+        return _unwrapped(_Read(value, binding.item))
+    if isinstance(value, RootModel):
+        return _unwrapped(_Read(value.root, getattr(binding, "fields", {}).get("root")))
+    if isinstance(binding, UnionBinding) and value is not None and value is not OMITTED:
+        return _Read(value, binding.member_for(value))
+    return _Read(value.value, None) if isinstance(value, enum.Enum) else read
+
+
+def _sorted(read: _Read) -> _Read:
+    if not isinstance(read.value, Set | list | tuple):
+        return read
+    items = sorted(read.value, key=lambda item: repr(_unwrapped(_Read(item, None)).value))
+    return _Read(items, read.binding)
+
+
+def _parts(read: _Read) -> tuple[str, dict[Step, _Read]]:
+    """What kind of parts a value has, if any, and the parts."""
+    value, binding = read
+    if isinstance(binding, StructBinding) and binding.declared.takes(value):
+        values = binding.values_of(value)
+        parts = [_Read(values[name], field) for name, field in binding.fields.items()]
+        if binding.declared.cls is tuple:
+            return "items", dict(enumerate(parts))
+        return "fields", dict(zip(binding.fields, parts, strict=True))
+    if declared := record_class(type(value)):
+        return "fields", {name: _Read(getattr(value, name), None) for name in declared.fields}
+    if isinstance(value, Mapping):
+        inner = getattr(binding, "values", None)
+        keys = (Entry(_unwrapped(_Read(key, None)).value) for key in value)
+        items = (_Read(item, inner) for item in value.values())
+        return "entries", dict(zip(keys, items, strict=True))
+    if isinstance(value, np.ndarray) and value.ndim:
+        value = widened(value).tolist()
+    if isinstance(value, list | tuple | deque):
+        inner = getattr(binding, "item", None)
+        return "items", {place: _Read(item, inner) for place, item in enumerate(value)}
+    return "", {}

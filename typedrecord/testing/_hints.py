@@ -1,0 +1,65 @@
+"""The constants in a user's functions, which say where those functions change course.
+
+A `pack` that has `[:255]` or `"N/A"` in it is worth trying on just those values, and a validator
+that has `"lab-"` in it is likely to want that text.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+_MOST = 12  # Of each kind.
+_LONGEST_WORD = 20  # Longer text is a message or a docstring.
+
+
+@dataclass(frozen=True)
+class Hints:
+    words: tuple[str, ...] = ()
+    numbers: tuple[int | float, ...] = ()
+
+    @property
+    def integers(self) -> list[int]:
+        return [number for number in self.numbers if isinstance(number, int)]
+
+    def with_those_in(self, functions: Iterable[Any]) -> Hints:
+        found = [constant for function in functions for constant in _constants(function)]
+        words = [w for w in found if type(w) is str and 0 < len(w) <= _LONGEST_WORD]
+        numbers = [n for n in found if type(n) in (int, float) and abs(n) < math.inf]
+        return Hints(_first([*words, *self.words]), _first([*numbers, *self.numbers]))
+
+
+def _first(values: list[Any]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(values))[:_MOST]
+
+
+def _constants(function: Any, follows_calls: bool = True) -> Iterator[Any]:
+    """Those in its code, in the variables outside it that it names, and in its helpers."""
+    owner = getattr(function, "__self__", None)  # As in `",".join` or `NAMES.index`.
+    function = getattr(function, "__func__", function)
+    yield from _flattened([owner])
+    if inspect.isfunction(function) and not str(function.__module__).startswith("pydantic"):
+        outside = list(map(function.__globals__.get, function.__code__.co_names))
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # It is empty.
+                outside.append(cell.cell_contents)
+        yield from _flattened([function.__code__, *outside])
+        for helper in filter(inspect.isfunction, outside if follows_calls else ()):
+            yield from _constants(helper, follows_calls=False)
+
+
+def _flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, CodeType):
+            yield from _flattened(value.co_consts, depth)
+        elif isinstance(value, set | frozenset) and depth:  # Its order changes from run to run.
+            yield from _flattened(sorted(value, key=repr)[:_MOST], depth - 1)
+        elif isinstance(value, tuple | list | dict) and depth:
+            yield from _flattened(list(value)[:_MOST], depth - 1)
+        else:
+            yield value

@@ -1,0 +1,289 @@
+"""Makers of scalars, within their constraints and out to their edges."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import Fault
+from typedrecord._models.binding import ScalarBinding
+from typedrecord._models.rebuild import annotation_for
+from typedrecord._schema import nodes
+from typedrecord._types.elements.base import BOUNDS
+from typedrecord.testing._arrays import ArrayMaker
+from typedrecord.testing._hints import Hints
+from typedrecord.testing._makers import Leaf, Maker, Strategy, cycled, distinct
+from typedrecord.testing._search import Search
+
+# A strategy for plain values, and the edges to aim at. Edges that are invalid are dropped later.
+_Candidates = tuple[Strategy, list[Any]]
+
+CHARACTERS = st.characters(codec="utf-8")
+_LONG_TEXT = 300  # More than one byte can count.
+_LONGEST_TEXT = 2**17
+_ZONES = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)]
+
+# Each list starts with its simplest value.
+_INTEGERS = (0, 1, -1, 2, 10, 128, 255, 256, -129, 2**16, 2**24 + 1, 2**31, 2**32, 2**53 + 1)
+_FLOATS = (0.0, 1.0, -1.0, 0.5, -0.0, 0.1, 1 / 3, 1e-7, 1e16)
+_DECIMALS = ("0", "1", "-1", "0.1", "0.29", "-0.01", "1.50", "0.001", "1E+2")
+# In microseconds: a second, a day, and a moment in 2024 that has a fraction.
+_MOMENTS = (0, 1, -1, 10**6, 86_400 * 10**6, -86_400 * 10**6, 1_709_210_096_789_012)
+_TEXTS = (
+    *("", "a", "A", " ", " a ", "a b", "0", "007", "-1", "None", "null", "\0", "a\0", "a\0b"),
+    *("a,b", "a\nb", "a\r\n", "a\tb", "a/b|c;d:e=f.g-h_i", "\"'", "\\n", "%20&+"),
+    *("\xe9", "e\u0301", "\xdf", "\u6771", "\U0001f600", "\ufeff"),
+)
+_BYTES = (b"", b"a", b"\0", b"a\0", b"\0a", b"\xff", b"\x80a", b" a\n", b"a,b", b"\xc3\xa9")
+_PATHS = (".", "a", "a/b.c", "/", "/a", "..", "a/../b", "a b", "a.tar.gz", "A", "\xe9", "~")
+_UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 3, 5, 6, 7, 8)]
+
+
+def scalar_maker(binding: ScalarBinding, hints: Hints, wide_floats: bool = False) -> Maker:
+    """With `wide_floats`, a bare `float` gets all of its 64 bits."""
+    node = binding.node
+    if wide_floats and node.element == "float":
+        node = nodes.Scalar("float64", node.constraints)
+    maker = _Scalar(node, binding.lift, hints)
+    if not node.stored_as.has_zone:
+        return maker
+    shifted = [_in_zone(moment, zone) for moment in maker.edges[:1] for zone in _ZONES[1:]]
+    moments = st.builds(_in_zone, maker.strategy, st.sampled_from(_ZONES))
+    return Leaf(moments, [*maker.edges, *shifted])
+
+
+def _in_zone(moment: datetime, zone: timezone) -> datetime:
+    return moment if moment.year in (1, 9999) else moment.astimezone(zone)
+
+
+class _Scalar(Leaf):
+    def __init__(self, node: nodes.Scalar, lift: Callable[[Any], Any], hints: Hints) -> None:
+        strategy, edges = _plain_values(node, hints)
+        super().__init__(strategy.map(lift), list(map(lift, edges)))
+        self._node, self._lift, self._hints = node, lift, hints
+
+    def guess(self, search: Search) -> Any:
+        sample, kind = search.sample(self), self._node.stored_as.python_type
+        if kind in (int, float, Decimal):
+            number = search.number(self._hints.numbers, is_whole=kind is int)
+            plain: Any = str(number) if kind is Decimal else number
+        elif kind in (str, bytes):
+            plain = self._text_like(sample, search)
+        else:
+            return sample
+        plain = None if search.chance(0.15) else _validated(self._node, plain)
+        return search.noted(sample if plain is None else self._lift(plain))
+
+    def _text_like(self, sample: Any, search: Search) -> Any:
+        words = [word if isinstance(sample, str) else word.encode() for word in self._hints.words]
+        if words and search.chance(0.4):
+            word = search.choice(words)
+            return search.choice([word, word + sample, sample + word, sample + word + sample])
+        if search.chance(0.2):
+            return search.earlier(sample)
+        filler = sample or ("a" if isinstance(sample, str) else b"a")
+        return cycled(filler, search.size(self._hints.numbers))
+
+
+@functools.lru_cache(maxsize=512)
+def _plain_values(node: nodes.Scalar, hints: Hints) -> _Candidates:
+    strategy, candidates = _candidates(node, hints)
+    validated = (_validated(node, candidate) for candidate in candidates)
+    edges = distinct([plain for plain in validated if plain is not None], repr)
+    return (strategy | st.sampled_from(edges) if edges else strategy), edges
+
+
+def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
+    """The one table of elements."""
+    limits = node.constraints
+    if node.stored_as.span is not None:
+        return _integers(node, hints, *node.stored_as.span)
+    match node.element:
+        case "bool":
+            return st.booleans(), [False, True]
+        case "float" | "float32" | "float64":
+            return _floats(node, hints)
+        case "decimal":
+            return _decimals(node, hints)
+        case "str":
+            return _texts(node), _at_every_length([*_TEXTS], "a\xe9", node, hints)
+        case "bytes":
+            anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
+            return anything, _at_every_length([*_BYTES], b"a\xff", node, hints)
+        case "encoded_image":
+            pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
+            return _valid(ArrayMaker(pixels, {}).strategy.map(pixels.stored_as.encode), node), []
+        case "uuid":
+            uuids = st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
+            return uuids, [*_UUIDS, "0" * 32, "f" * 32]
+        case "path":
+            names = st.lists(st.text(CHARACTERS, max_size=6), max_size=3)
+            return names.map("/".join), [*_PATHS]
+        case "json":
+            return st.integers().map(str), ["0"]
+    raise SchemaError(f"hypothesis has no strategy for the element {node.element!r}")
+
+
+def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candidates:
+    step = abs(Fraction(node.constraints.multiple_of or 1)).numerator
+    first, last = _multiples(node.constraints, Fraction(step), low, high)
+    if first > last:
+        return st.nothing(), []
+    usual = _MOMENTS if node.stored_as.dtype.endswith("[us]") else _INTEGERS
+    hinted = [number + by for number in hints.integers for by in (0, 1, -1)]
+    edges = [*usual, *hinted, first * step, last * step]
+    return st.integers(first, last).map(step.__mul__), edges
+
+
+def _multiples(limits: nodes.Constraints, step: Fraction, low: Any, high: Any) -> tuple[int, int]:
+    """The least and greatest `n` for which `n * step` is within the bounds."""
+    firsts, lasts = [math.ceil(low / step)], [math.floor(high / step)]
+    for name, value in limits.declared().items():
+        if name in BOUNDS and math.isfinite(float(value)):
+            count = Fraction(value) / step
+            if name in ("gt", "ge"):
+                firsts.append(math.floor(count) + 1 if name == "gt" else math.ceil(count))
+            else:
+                lasts.append(math.ceil(count) - 1 if name == "lt" else math.floor(count))
+    return max(firsts), min(lasts)
+
+
+def _floats(node: nodes.Scalar, hints: Hints) -> _Candidates:
+    limits = node.constraints
+    finite = limits.allow_inf_nan is False
+    narrow: Any = np.float64 if node.stored_as.dtype == "float64" else np.float32
+    if limits.multiple_of:
+        step = Fraction(str(limits.multiple_of))
+        first, last = _multiples(limits, step, -1000 * step, 1000 * step)
+        if first > last:  # The bounds lie far from zero.
+            first, last = _multiples(limits, step, -(2**53) * step, 2**53 * step)
+        counts = st.integers(first, last) if first <= last else st.nothing()
+        ends = [float(count * step) for count in (first, last)]
+        return _valid(counts.map(lambda count: float(count * step)), node), [0.0, *ends]
+
+    def inward(bound: Any, strict: bool, direction: float) -> float:
+        """The nearest value of this width on the allowed side: hypothesis wants exact bounds."""
+        with np.errstate(over="ignore"):
+            value = narrow(bound)
+        outside = float(value) < bound if direction > 0 else float(value) > bound
+        if outside or (strict and float(value) == bound):
+            value = np.nextafter(value, narrow(direction * math.inf))
+        return float(value)
+
+    declared = limits.declared()
+    lows = [inward(declared[name], name == "gt", 1) for name in ("gt", "ge") if name in declared]
+    highs = [inward(declared[name], name == "lt", -1) for name in ("lt", "le") if name in declared]
+    largest = float(np.finfo(narrow).max) if finite else math.inf
+    low, high = max([-largest, *lows]), min([largest, *highs])
+    if low > high:
+        return st.nothing(), []
+    inside = st.floats(low, high, width=64 if narrow is np.float64 else 32)
+    limit = np.finfo(narrow)
+    extremes = [float(limit.smallest_subnormal), float(limit.max), low, high]
+    edges = [float(narrow(n)) for n in (*_FLOATS, *hints.numbers) if abs(n) <= float(limit.max)]
+    return inside, [*edges, *extremes, *([] if lows or highs else [math.nan])]
+
+
+def _decimals(node: nodes.Scalar, hints: Hints) -> _Candidates:
+    limits = node.constraints.arguments(node.stored_as)
+    digits, places = limits.get("max_digits"), limits.get("decimal_places")
+
+    reach = max((limits[name].adjusted() for name in limits.keys() & BOUNDS), default=0)
+    reach = max(reach, 0)
+
+    ends: list[Decimal] = []
+
+    def with_places(count: int) -> Strategy:
+        step = limits.get("multiple_of") or Decimal(1).scaleb(-count)
+        whole = 12 + reach if digits is None else digits - (count if places is None else places)
+        largest = 10**whole - Fraction(1, 10**count)
+        first, last = _multiples(node.constraints, Fraction(step), -largest, largest)
+        ends.extend([step * first, step * last, step])
+        return st.integers(first, last).map(step.__mul__) if first <= last else st.nothing()
+
+    most = min(6 if places is None else places, 6 if digits is None else digits)
+    special = ["NaN", "Infinity"] if limits == {"allow_inf_nan": True} else []
+    options = st.one_of([*map(with_places, range(most + 1))]).map(str)
+    edges = [*_DECIMALS, *hints.numbers, *ends[:2], *ends[-3:], *special]
+    return _valid(options, node), list(map(str, edges))
+
+
+def _at_every_length(usual: list[Any], filler: Any, node: nodes.Scalar, hints: Hints) -> list[Any]:
+    """Edges of text or bytes: the usual ones, padded as needed, and some of telling lengths."""
+    low, high = node.constraints.min_length or 0, node.constraints.max_length
+    letter, wide = filler[:1], filler[1:]
+    for word in reversed(hints.words):
+        text: Any = word if isinstance(filler, str) else word.encode()
+        usual[1:1] = [text, letter + text + letter, text + text]
+    lengths = [_LONG_TEXT if high is None else high, *(n + 1 for n in hints.integers if n > 0)]
+    long = [one * min(n, _LONGEST_TEXT) for n in lengths for one in (letter, wide)]
+    return [letter * (low - len(text)) + text for text in (*usual, *long)]
+
+
+def _texts(node: nodes.Scalar) -> Strategy:
+    limits = node.constraints
+    anything = st.text(CHARACTERS, min_size=limits.min_length or 0, max_size=limits.max_length)
+    if limits.pattern is None:
+        changes_text = limits.strip_whitespace or limits.to_lower or limits.to_upper
+        return _valid(anything, node) if changes_text else anything
+    try:
+        pattern = re.compile(limits.pattern)
+    except re.error:  # Syntax that only pydantic's engine knows.
+        return anything
+    whole, within = (
+        st.from_regex(pattern, fullmatch=fullmatch, alphabet=CHARACTERS)
+        for fullmatch in (True, False)
+    )
+    fitted = st.builds(_fitted, whole, st.just(limits), st.integers(0, 64))
+    return _valid(st.one_of(fitted, within), node)
+
+
+def _fitted(text: str, limits: nodes.Constraints, place: int) -> str:
+    """Repeat or cut at one place to meet the lengths, which often keeps a pattern matched."""
+    place %= len(text) or 1
+    if limits.max_length is not None and len(text) > limits.max_length:
+        place = min(place, limits.max_length)
+        return text[:place] + text[place + len(text) - limits.max_length :]
+    padding = text[place : place + 1] * ((limits.min_length or 0) - len(text))
+    return text[:place] + padding + text[place:]
+
+
+@functools.lru_cache(maxsize=512)
+def _validator(node: nodes.Scalar) -> Callable[[Any], Any]:
+    return TypeAdapter(annotation_for(node)).validate_python
+
+
+def _validated(node: nodes.Scalar, plain: Any) -> Any:
+    """A plain value as validation leaves it, or None if it is refused."""
+    element = node.stored_as
+    try:
+        stored = element.store(_validator(node)(element.load(plain)))
+        _validator(node)(element.load(stored))  # Rounding or a change of case may break a limit.
+    except (ValueError, ArithmeticError, Fault):
+        return None
+    return stored
+
+
+def _valid(candidates: Strategy, node: nodes.Scalar) -> Strategy:
+    """Draw again a few times rather than filter, so that the model can say which field fails."""
+
+    @st.composite
+    def likely_valid(draw: st.DrawFn) -> Any:
+        for _ in range(8):
+            candidate = draw(candidates)
+            if (plain := _validated(node, candidate)) is not None:
+                return plain
+        return candidate
+
+    return candidates if candidates.is_empty else likely_valid()
