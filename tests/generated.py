@@ -1,15 +1,22 @@
 """Strategies that generate models: element x container x presence x nesting."""
 
+import dataclasses
 import enum
+import types
+from collections import OrderedDict, deque
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from fractions import Fraction
+from ipaddress import IPv6Address
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Union, get_args, get_origin
 from uuid import UUID
 
+import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
-from pydantic import Field, NaiveDatetime, create_model
+from pydantic import BaseModel, ByteSize, Field, HttpUrl, JsonValue, NaiveDatetime, create_model
+from typing_extensions import TypedDict
 
 import typedrecord as tr
 from typedrecord.testing import records
@@ -23,6 +30,11 @@ class Colour(enum.Enum):
 class Level(enum.IntEnum):
     LOW = -1
     HIGH = 7
+
+
+class Chain(BaseModel):
+    link: int
+    rest: "Chain | None" = None
 
 
 def negate(value):
@@ -55,6 +67,20 @@ SCALARS = [
     (Decimal, Decimal("1.50")),
     (Path, Path("a/b")),
     (Annotated[int, tr.Via(int, pack=negate, unpack=negate)], 1),
+    (HttpUrl, HttpUrl("https://example.com/a")),
+    (IPv6Address, IPv6Address("::1")),
+    (Fraction, Fraction(1, 3)),
+    (ByteSize, ByteSize(1024)),
+]
+NO_DEFAULT = object()
+# No default is mutable: a dataclass would need a factory, which hides it from the schema.
+JSON_VALUES = [
+    (Annotated[dict[str, list[int | str]], tr.AsJson()], NO_DEFAULT),
+    (Any, "a"),
+    (JsonValue, 0.1),
+    (int | str, "1"),
+    (str | list[bool], ""),
+    (Chain, Chain(link=1)),
 ]
 DTYPES = [
     *(np.float32, np.int64, np.uint8, np.bool_, np.int8, np.int16, np.int32, np.uint16),
@@ -62,7 +88,41 @@ DTYPES = [
 ]
 SHAPES = [(None,), (2,), (), (None, 2), (2, None), (2, 3), (None, None), (None, None, 2)]
 NAMED_SHAPES = [("h",), ("h", "w"), ("w", "w", 2), (None, "h"), ("h", None, None)]
-NO_DEFAULT = object()
+ZLIB = tr.Raw(compression="zlib")
+KINDS = ["model", "dataclass", "typed dict", "named tuple"]
+
+
+def never_none(annotation):
+    """Tables and schemas cannot tell a JSON null from a missing key, as a TypedDict can."""
+    members = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else ()
+    kept = tuple(member for member in members or [annotation] if member is not types.NoneType)
+    return int if Any in kept or JsonValue in kept else Union[kept]  # noqa: UP007
+
+
+def class_of(kind, name, definitions):
+    """`definitions` are as `create_model` takes them. A TypedDict may lack what has a default."""
+    if kind == "model":
+        return create_model(name, **definitions)
+    if kind == "typed dict":
+        keys = {
+            key: annotation if default is ... else NotRequired[never_none(annotation)]
+            for key, (annotation, default) in definitions.items()
+        }
+        return TypedDict(name, keys)
+    required_first = dict(sorted(definitions.items(), key=lambda item: item[1][1] is not ...))
+    defaults = {key: default for key, (_, default) in definitions.items() if default is not ...}
+    if kind == "dataclass":
+        defaults = {
+            key: dataclasses.field(default_factory=lambda value=value: value)
+            if type(value).__hash__ is None
+            else value
+            for key, value in defaults.items()
+        }
+    hints = {key: annotation for key, (annotation, _) in required_first.items()}
+    body = {"__module__": __name__, "__annotations__": hints, **defaults}
+    bases = (NamedTuple,) if kind == "named tuple" else ()
+    cls = types.new_class(name, bases, exec_body=lambda namespace: namespace.update(body))
+    return cls if bases else dataclasses.dataclass(cls)
 
 
 @st.composite
@@ -71,8 +131,9 @@ def arrays(draw, steps, shapes=SHAPES):
     if shapes is SHAPES and draw(st.integers(0, 9)) == 9:
         shape = tr.Shape(*[None] * steps, None, None, 3)
         return Annotated[tr.Array[np.uint8], shape, tr.Image("png"), *marks]
-    marks += draw(st.sampled_from([[], [], [tr.Raw()], [tr.SerializedTensor()]]))
-    dtype, shape = draw(st.sampled_from(DTYPES)), draw(st.sampled_from(shapes))
+    marks += draw(st.sampled_from([[], [], [tr.Raw()], [tr.SerializedTensor()], [ZLIB]]))
+    dtype = draw(st.sampled_from([*DTYPES, ml_dtypes.bfloat16]))
+    shape = draw(st.sampled_from(shapes))
     return Annotated[tr.Array[dtype], tr.Shape(*shape), *marks]
 
 
@@ -91,7 +152,7 @@ def sized_models(draw, steps):
 def annotations(draw, depth, steps):
     """An annotation and a default for it. `steps` allows `Steps()` here."""
     forms = ["scalar", "scalar", "list", "array", "tuple", "set", "dict", "json"]
-    forms += ["model", "model", "list", "union", "sized"] * (depth > 0)
+    forms += ["model", "model", "list", "union", "sized", "mixed"] * (depth > 0)
     form = draw(st.sampled_from(forms))
     scalar, default = draw(st.sampled_from(SCALARS))
     stepped = steps and draw(st.integers(0, 2)) == 2
@@ -100,7 +161,9 @@ def annotations(draw, depth, steps):
             item = draw(annotations(depth - 1, False))[0] if depth > 0 else scalar
             if draw(st.integers(0, 1 if stepped else 2)) == 1:
                 item = item | None
-            return (Annotated[list[item], tr.Steps()] if stepped else list[item]), []
+            container = draw(st.sampled_from([list] * 5 + [deque]))
+            annotation = Annotated[container[item], tr.Steps()] if stepped else container[item]
+            return annotation, container()
         case "array":
             return draw(arrays(stepped)), NO_DEFAULT
         case "tuple":
@@ -112,29 +175,38 @@ def annotations(draw, depth, steps):
         case "dict":
             value = draw(annotations(depth - 1, False))[0] if depth > 0 else scalar
             value = value | None if draw(st.integers(0, 3)) == 3 else value
-            return dict[draw(st.sampled_from([str, int, Colour, date])), value], {}
+            container = draw(st.sampled_from([dict] * 3 + [OrderedDict]))
+            return container[draw(st.sampled_from([str, int, Colour, date])), value], container()
+        case "mixed":
+            return tuple[scalar, draw(annotations(depth - 1, False))[0]], NO_DEFAULT
         case "sized":
             return draw(sized_models(stepped)), NO_DEFAULT
         case "json":
-            return Annotated[dict[str, list[int | str]], tr.AsJson()], {"a": [1]}
+            return draw(st.sampled_from(JSON_VALUES))
         case "model":
             found = draw(fields(depth - 1, steps))
             if draw(st.integers(0, 3)) == 3:
                 found = {name: (kind | None, None) for name, (kind, _) in found.items()}
-            model = create_model("Inner", **found)
-            has_defaults = not any(info.is_required() for info in model.model_fields.values())
+            model = class_of(draw(st.sampled_from(KINDS)), "Inner", found)
+            has_defaults = all(default is not ... for _, default in found.values())
             return model, model() if has_defaults else NO_DEFAULT
         case "union":
             shared = draw(fields(0, False, "shared", 0, 1))
+            kind = draw(st.sampled_from(KINDS[:3]))
             left, right = (
-                create_model(
+                class_of(
+                    kind,
                     tag.title(),
-                    kind=(Literal[tag], tag),
-                    **shared,
-                    **draw(fields(depth - 1, steps, tag, 0, 2)),
+                    {
+                        "kind": (Literal[tag], ... if kind == "typed dict" else tag),
+                        **shared,
+                        **draw(fields(depth - 1, steps, tag, 0, 2)),
+                    },
                 )
                 for tag in ("left", "right")
             )
+            if draw(st.booleans()):
+                return left | right, NO_DEFAULT
             return Annotated[left | right, Field(discriminator="kind")], NO_DEFAULT
     return scalar, default
 
@@ -159,7 +231,7 @@ def fields(draw, depth, steps, prefix="f", fewest=1, most=3):
 
 def any_models():
     """Some of these cannot be stored."""
-    return fields(2, True).map(lambda found: create_model("Record", **found))
+    return st.builds(class_of, st.sampled_from(KINDS), st.just("Record"), fields(2, True))
 
 
 def is_storable(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from pydantic import create_model
 
 import typedrecord as tr
@@ -64,6 +64,7 @@ def test_collate_pads_and_gives_lengths_and_masks():
 @given(models_with_records())
 def test_the_columnar_path_gives_what_collate_does(tmp_path_factory, drawn):
     model, records = drawn
+    assume(not isinstance(records[0], dict))  # A TypedDict's record does not tell its type.
     path = write(tmp_path_factory.getbasetemp() / "generated", model, records)
     (batch,) = RecordDataset(path, model, batch_size=len(records))
     assert_equal(comparable(batch), comparable(collate(list(RecordDataset(path, model)))))
