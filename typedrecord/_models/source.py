@@ -46,7 +46,7 @@ def source_for(root: nodes.Struct, closed: bool) -> str:
 
 
 def _structs(node: nodes.Node) -> Iterator[nodes.Struct]:
-    """Those that are models, each after the ones that it uses."""
+    """Yield the structs that become classes, each after the ones that it uses."""
     match node:
         case nodes.Struct():
             for field in node.fields:
@@ -64,7 +64,8 @@ def _structs(node: nodes.Node) -> Iterator[nodes.Struct]:
 class _Module:
     def __init__(self, root: nodes.Struct, closed: bool) -> None:
         structs = list(dict.fromkeys(_structs(root)))
-        # One spelling throughout, since the members of a union must agree on their tag's.
+        # A field has the same name in every class, since a union's members must agree on their
+        # tag's.
         names = list(dict.fromkeys(field.name for struct in structs for field in struct.fields))
         self._fields = dict(zip(names, field_names(names), strict=True))
         taken = {*self._fields.values(), "model_config"}

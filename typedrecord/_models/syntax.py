@@ -47,7 +47,7 @@ def prefixed(prefix: str, expression: Expression) -> Expression:
 
 
 def quoted(text: str | bytes) -> str:
-    """A literal with nothing in it that is invisible, or that passes for something else."""
+    """Return a literal of the text, with escapes for characters that are invisible or deceptive."""
     characters = text.decode("latin-1") if isinstance(text, bytes) else text
     quote = "'" if characters.count('"') > characters.count("'") else '"'
 
@@ -97,7 +97,11 @@ def _lines(expression: Expression, start: str, end: str, indent: str, spare: int
 
 
 class Imports:
-    """Spells what a module imports so that none of its own names, `taken`, can hide it."""
+    """Collects a generated module's imports. Call it to get the expression for an imported name.
+
+    `taken` has the module's own names. A name that one of them would hide is reached through its
+    module instead.
+    """
 
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)

@@ -181,10 +181,16 @@ class RecordDataset(IterableDataset[T]):
     if TYPE_CHECKING:
 
         def state_dict(self) -> dict[str, Any]:
-            """How far this process has come in its pass. It needs ``resumable=True``."""
+            """Return how far this process has come in its pass. It needs ``resumable=True``.
+
+            Raises RuntimeError in the main process if a DataLoader's workers did the reading.
+            """
 
         def load_state_dict(self, state: Mapping[str, Any]) -> None:
-            """Make the next pass finish the one in which `state` was saved."""
+            """Make the next pass finish the one in which `state` was saved.
+
+            Raises ValueError if it is no such state, or was saved with other files or options.
+            """
 
     else:
 

@@ -35,23 +35,26 @@ class Call(NamedTuple):
 
 
 class Element:
-    """A value has three forms: the user's *object*, a *plain* bool, int, float, str or bytes, and
-    a *wire* value of the feature's kind.
+    """One scalar type: how it is checked, stored, shown in a table and written in source.
 
-    A subclass must give the attributes that have no default, and `store`. Every other default is
-    careful, so an element that leaves one alone may be slow but is never wrong. A conversion
-    raises Fault or ValueError for a value that it cannot take.
+    A value has three forms: the user's *object*; a *plain* bool, int, float, str or bytes; and a
+    *wire* value of the feature's kind. For a Float64 these are a float, that float, and its 8
+    bytes.
+
+    A subclass must give `store`, and the attributes that have no default. The other methods'
+    defaults take one value at a time, so leaving one alone may be slow but is never wrong. A
+    conversion raises Fault or ValueError for a value that it cannot take.
     """
 
     name: str  # Schemas store it, so it never changes.
-    python_type: type  # Of its objects.
+    python_type: type  # The class of the user's objects.
     kind: Kind
-    dtype: str  # Of its column in a batch.
+    dtype: str  # The dtype of its column in a batch.
 
-    constraints: tuple[str, ...] = ()  # Those of pydantic's that a schema keeps for it.
+    constraints: tuple[str, ...] = ()  # Which of pydantic's constraints a schema keeps for it.
     text = False  # Whether its plain value is a str, which the wire holds as UTF-8.
     width: int | None = None  # The bytes in each wire value, if that is fixed.
-    span: tuple[int, int] | None = None  # The least and greatest plain value, of a whole number.
+    span: tuple[int, int] | None = None  # For a whole number, the range of its plain values.
     exact = False  # Whether a float is refused where float32 would round it.
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
@@ -61,12 +64,12 @@ class Element:
 
     @property
     def annotation(self) -> Any:
-        """What a model that is rebuilt from a schema declares."""
+        """The annotation that a model declares for it, when the model is rebuilt from a schema."""
         return self.python_type
 
     @property
     def meaning(self) -> str:
-        """Elements with the same meaning read each other's values."""
+        """A name that two elements share if each can read the other's values, as floats can."""
         return self.name
 
     @property
@@ -78,21 +81,24 @@ class Element:
         return annotation is self.annotation
 
     def overrides(self, method: str) -> Convert | None:
-        """A conversion, or None if it changes nothing, so that a loop can pass it by."""
+        """Return the conversion of this name, or None if it is the default, which changes nothing.
+
+        A loop over many values can then skip the call.
+        """
         inherited = getattr(type(self), method) is getattr(Element, method)
         return None if inherited else getattr(self, method)
 
     # One value.
 
     def store(self, value: Any) -> Any:
-        """Check an object, and make it plain."""
+        """Check the user's object, and return its plain value."""
         raise NotImplementedError
 
     def load(self, plain: Any) -> Any:
         return plain
 
     def loader(self, annotation: Any) -> Convert | None:
-        """`load` for a field of this annotation."""
+        """Return the `load` for a field of this annotation, or None if it changes nothing."""
         return self.overrides("load")
 
     def to_wire(self, plain: Any) -> Any:
@@ -115,11 +121,14 @@ class Element:
 
     @property
     def plain_dtype(self) -> np.dtype[Any]:
-        """Of a column of plain values: times are still counts."""
+        """The dtype of a column of plain values. It is int64 for times, which are still counts."""
         return np.dtype(np.int64 if np.dtype(self.dtype).kind in "mM" else self.dtype)
 
     def column_from_wire(self, values: Any, require: Require) -> Any:
-        """Plain values. If the element has a `width`, `values` is all their bytes in one array."""
+        """Return the plain values of a column of wire values.
+
+        If the element has a `width`, `values` is one array of all their bytes.
+        """
         if (convert := self.overrides("from_wire")) is None:
             return values
         items = [*map(bytes, values.reshape(-1, self.width))] if self.width else values.tolist()
@@ -137,10 +146,10 @@ class Element:
     def check_column(
         self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
     ) -> Any:
-        """Hold plain values to the field's `limits`, and return them as validation leaves them.
+        """Check plain values against the field's `limits`, and return them as validation would.
 
-        `validate` is pydantic's check of one object. An override may be quicker for the limits
-        that it knows, and must come here for any other.
+        `validate` is pydantic's check of one object. A subclass may be quicker for the limits that
+        it knows, but must call this method for any other.
         """
         store, load = self.store, self.load
         items = values.tolist()
@@ -149,13 +158,13 @@ class Element:
     # As text.
 
     def spell(self, plain: Any) -> Any:
-        """The JSON value that a table shows."""
+        """Return a plain value as the JSON value that a table shows for it."""
         if self.text or not self.overrides("load"):
             return plain
         return self._adapter.dump_python(self.load(plain), mode="json")
 
     def parse(self, word: str) -> Any:
-        """The plain value that `spell` wrote."""
+        """Return the plain value of a table's cell. This is the reverse of `spell`."""
         return word if self.text else self.store(self._adapter.validate_strings(word))
 
     def literal(self, value: Any) -> Call:
