@@ -34,7 +34,7 @@ OMITTED: Final = _Omitted.OMITTED  # The value of a TypedDict's key that is not 
 
 
 class RecordClass:
-    """`outer` is the config of the enclosing class, which applies if this one has none."""
+    """A class that has fields. `outer` is the enclosing class's config, used if this has none."""
 
     is_root = False
     omittable: frozenset[str] = frozenset()  # Fields that an instance may lack.
@@ -48,11 +48,11 @@ class RecordClass:
 
     @functools.cached_property
     def fields(self) -> dict[str, FieldInfo]:
-        """Raises Unstorable if they cannot be known."""
+        """The class's fields by name. Raises Unstorable if they cannot be known."""
         raise NotImplementedError
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        """An instance's values by field, once it is known that the rest would not be lost."""
+        """Return an instance's values by field. Raises Fault if it holds more than its fields."""
         raise NotImplementedError
 
     def takes(self, value: Any) -> bool:
@@ -199,7 +199,10 @@ def _unqualified(hint: Any) -> tuple[Any, set[str]]:
 
 
 def _known_to_pydantic(annotation: Any, within: tuple[Any, ...]) -> Any:
-    """Before Python 3.12, pydantic takes only typing_extensions' TypedDict. Give it a twin."""
+    """Replace each `typing.TypedDict` in an annotation with an equal one from typing_extensions.
+
+    Before Python 3.12, pydantic accepts only the latter.
+    """
     cls = get_origin(annotation) or annotation
     if not typing_extensions.is_typeddict(cls):
         arguments = get_args(annotation)

@@ -1,4 +1,4 @@
-"""Bindings that run conversions, the user's or pydantic's, and check that they are undone."""
+"""Bindings that run the user's or pydantic's conversions, and check that each value comes back."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ class ViaBinding(Binding):
         try:
             plain = self.wire.lower(packed)
         except (ValueError, Fault):
-            # Only now, since pydantic would round a NumPy integer: let a list become an array.
+            # Validation can convert the value, such as a list to an array. It is only the second
+            # try, because it would also round a NumPy integer.
             packed = _run(self._validate, packed, "Via's packed value")
             plain = self.wire.lower(packed)
         if self._lossy:
@@ -83,7 +84,7 @@ class ViaBinding(Binding):
 
 
 class JsonBinding(Binding):
-    """Unless it `is_declared` with `AsJson`, the value had no other form."""
+    """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form."""
 
     node = nodes.Scalar("json")
 
@@ -131,7 +132,8 @@ def _json_options(config: Mapping[str, Any]) -> dict[str, Any]:
 class SerializedBinding(Binding):
     """A type that pydantic serializes as one string or integer, such as a URL.
 
-    If its validation `decodes` the text, the model is given the text and not the object.
+    `decodes` says that validation itself decodes the text, as for `Base64Bytes`. The model is then
+    given the text and not the object, which it would decode a second time.
     """
 
     node: nodes.Scalar

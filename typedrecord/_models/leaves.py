@@ -40,7 +40,7 @@ def is_subclass(annotation: Any, base: Any) -> bool:
 
 
 def scalar(parts: Unwrapped, config: Config, name: str) -> b.Binding | None:
-    """None if the type is not an element's, nor an enum of one."""
+    """Bind a scalar or an enum. Returns None for any other type."""
     annotation = parts.options[0]
     if is_subclass(annotation, enum.Flag):
         return _flag(annotation, parts, config)
@@ -66,7 +66,7 @@ def _flag(flag: Any, parts: Unwrapped, config: Config) -> b.Binding:
 
 
 def choices(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
-    """JSON, unless the values are all int64, all bool, all str or all bytes."""
+    """Bind an enum or a Literal by value, or as JSON if its values are not all of one kind."""
     by_value = [(item.value if isinstance(item, enum.Enum) else item, item) for item in options]
     kinds = {type(value) for value, _ in by_value}
     if len(kinds) != 1 or not kinds <= {int, bool, str, bytes}:
@@ -111,7 +111,7 @@ def declared_type(parts: Unwrapped) -> Any:
 
 
 def as_json(parts: Unwrapped, config: Config) -> JsonBinding:
-    """For a value that has no other form."""
+    """Bind a value that has no other stored form as JSON."""
     for inner in _types_within(parts, []):
         refuse_unsafe(inner, offer=False)
     try:
@@ -139,7 +139,10 @@ def _types_within(parts: Unwrapped, seen: list[Any]) -> Iterator[Unwrapped]:
 
 
 def refuse_unsafe(parts: Unwrapped, offer: bool = True) -> None:
-    """With `offer`, an override would reach the type, which it cannot do inside JSON."""
+    """Raise Unstorable for a secret or an `ImportString`.
+
+    `offer` says whether to suggest an override. Inside JSON one would not reach the type.
+    """
     for option in parts.options:
         if is_subclass(cls := get_origin(option) or option, SECRETS):
             held = {pydantic.SecretStr: "str", pydantic.SecretBytes: "bytes"}.get(cls)
@@ -162,7 +165,7 @@ def refuse_unsafe(parts: Unwrapped, offer: bool = True) -> None:
 
 
 def serialized(parts: Unwrapped, config: Config) -> b.Binding:
-    """For a type that pydantic knows, and that no other rule covers."""
+    """Bind any other type that pydantic knows by its serialized form, such as a URL by its text."""
     annotation = parts.options[0]
     if isinstance(annotation, TypeVar):
         raise Unstorable(

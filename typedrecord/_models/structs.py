@@ -12,11 +12,13 @@ from typedrecord._schema import nodes
 
 
 class StructBinding(Binding):
-    """`fields` and `inputs` go by the schema's names for the fields, and `attributes` has the
-    class's own name for each one that a schema could not spell.
+    """The binding of a class that has fields.
 
-    `inputs` says where the class looks for each field in its input. Going by that, and not by
-    `by_name=True`, works for a model with its own `__init__` too.
+    `fields` and `inputs` are keyed by the schema's names for the fields. Where the class has
+    another name for one, such as `_id`, `attributes` gives that.
+
+    `inputs` says where the class looks for each field in its input. We put the values there instead
+    of validating with `by_name=True`, because that fails for a model with its own `__init__`.
     """
 
     node: nodes.Struct
@@ -42,7 +44,7 @@ class StructBinding(Binding):
         self.lifts = bool(self._lifted) or self.rearranges
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        """An instance's values, once it is known that the rest of it would not be lost."""
+        """Return an instance's values by the schema's names. Raises Fault if it holds more."""
         values = self.declared.values_of(value)
         if not self.attributes:
             return values
@@ -62,7 +64,10 @@ class StructBinding(Binding):
         return plain
 
     def lift(self, plain: Any) -> Any:
-        """Uses up `plain`. A field that it lacks takes its default."""
+        """Return pydantic's input for a plain dict, which this changes in place.
+
+        A field that the dict lacks is left out, and so takes its default.
+        """
         for name, field in self._lifted:
             if name in plain:
                 try:
@@ -72,7 +77,7 @@ class StructBinding(Binding):
         return self.as_input(plain)
 
     def as_input(self, values: dict[str, Any]) -> Any:
-        """What pydantic builds an instance from, given its fields' objects."""
+        """Arrange the fields' objects as the input from which pydantic builds an instance."""
         if self.declared.is_root:
             # A bare None would be taken for the None of an optional field around the model.
             is_bare = values.get("root") is not None

@@ -61,9 +61,11 @@ class _Site:
 
 
 class Walk:
-    """A field that cannot be stored is left out and noted, so that all are reported at once.
+    """Reads a class's annotations, and builds its binding as `root`.
 
-    `with_rules` gives a `Rule` to each scalar that needs one, which makes the schema of batches.
+    A field that cannot be stored is left out and noted in `problems`, so that one error can report
+    them all. With `with_rules`, each scalar that pydantic checks beyond its constraints gets a
+    `Rule`. That gives the schema which batches are checked against.
     """
 
     def __init__(
@@ -151,7 +153,7 @@ class Walk:
         return b.MaybeBinding(binding) if parts.optional else binding
 
     def _noted(self, binding: b.Binding, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Keep track of what a leaf asks of the codec, and give it its rule if it needs one."""
+        """Note what the codec must do for this leaf, and give it a `Rule` if it needs one."""
         check: Any = None
         if isinstance(binding, b.BareFloatBinding):
             self._floats.append(binding)
@@ -172,9 +174,9 @@ class Walk:
         return binding
 
     def _never_none(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """For a place where no key means something other than None, so that None needs a form.
+        """Bind a key that a TypedDict may lack.
 
-        That is JSON, unless the value has bytes, an array or a `Via`, which JSON would not keep.
+        A missing key already means "not there", so a value that can be None is stored as JSON.
         """
         had_via, self.has_via = self.has_via, False
         binding = self._any(parts, site)
@@ -188,7 +190,7 @@ class Walk:
         return BoxedBinding(binding) if is_binary or uses_via else self._json(parts, site)
 
     def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """The whole annotation as one JSON scalar, None included."""
+        """Bind the whole annotation as one JSON value, in which None is `null`."""
         whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
         return self._noted(leaves.as_json(whole, site.config), whole, site)
 
@@ -300,12 +302,12 @@ class Walk:
             self._with_rules = with_rules
 
     def _scalar_item(self, annotation: Any, site: _Site) -> b.Binding:
-        """A set's item or a dict's key. Those are sorted, so each must be one value."""
+        """Bind a set's item or a dict's key. Those are sorted, so each is one scalar or is JSON."""
         item = self._any(parts := unwrap(annotation), site)
         return item if isinstance(item.node, nodes.Scalar) else self._json(parts, site)
 
     def _union(self, opened: Unwrapped, parts: Unwrapped, site: _Site) -> b.Binding:
-        """`opened` is `parts` with the unions inside it opened up."""
+        """Bind a union. `opened` is `parts` with the unions inside it flattened."""
         _refuse_markers(parts, ArrayMarker, "anything but an Array")
         _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
         if all(get_origin(option) is Literal for option in opened.options):
@@ -326,7 +328,10 @@ class Walk:
 
 
 def _tag_of(members: list[RecordClass], named: str | None) -> str | None:
-    """The field whose Literals tell the members apart: the discriminator, or else the first."""
+    """Return the field whose Literals tell the members apart, or None if there is none.
+
+    It is the `named` discriminator if there is one, and otherwise the first field that serves.
+    """
     for name in members[0].fields if named is None else [named]:
         values: list[Any] = []
         for member in members:
@@ -344,7 +349,7 @@ def _tag_of(members: list[RecordClass], named: str | None) -> str | None:
 
 
 def _members_clash(union: nodes.Union) -> bool:
-    """Whether members that can each be stored cannot share their keys."""
+    """Whether the members can each be stored alone, but not together under one prefix."""
 
     def lays_out(node: nodes.Node) -> bool:
         try:
