@@ -99,3 +99,31 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(name):
         assert re.search(rf"`[\w.]*\b{each}\b", reference), each
         if inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, Message)):
             assert value.__doc__, each
+
+
+def documented_calls(module):
+    """Each public function, constructor and method, and the docstrings that describe it."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isfunction(value):
+            yield name, value, value.__doc__
+        elif inspect.isclass(value) and not issubclass(value, Message):
+            of_class = "".join(base.__doc__ or "" for base in value.__mro__ if is_ours(base))
+            if "constructor is private" not in of_class:
+                yield name, value, of_class
+            for each in set(members_of(value)) - PROTOCOLS:
+                if inspect.isroutine(method := getattr(value, each, None)):
+                    assert method.__doc__, f"{name}.{each}"
+                    yield f"{name}.{each}", method, method.__doc__ + value.__doc__
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_every_public_argument_is_named_in_a_docstring(name):
+    undescribed = [
+        f"{path}({argument})"
+        for path, function, text in documented_calls(load(name))
+        if not re.search(r"(other|same)\s+(arguments|options)|arguments are those", text)
+        for argument in inspect.signature(function).parameters
+        if argument != "self" and not re.search(rf"\b{argument}\b", text)
+    ]
+    assert undescribed == []

@@ -174,9 +174,10 @@ class Walk:
         return binding
 
     def _never_none(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Bind a key that a TypedDict may lack.
+        """Bind a key that a TypedDict may lack. A missing key means that, so None needs another
+        form.
 
-        A missing key already means "not there", so a value that can be None is stored as JSON.
+        That is JSON, unless the value has bytes, an array or a `Via`, which JSON would not keep.
         """
         had_via, self.has_via = self.has_via, False
         binding = self._any(parts, site)
