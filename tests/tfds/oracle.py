@@ -1,12 +1,16 @@
 """What the real TensorFlow Datasets reads, and comparing our records with that."""
 
 import enum
+from collections import deque
+from fractions import Fraction
+from ipaddress import IPv6Address
 from unittest import mock
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import ByteSize, HttpUrl
 
 import typedrecord as tr
+from typedrecord._models.classes import record_class
 
 
 def examples(tfds, builder, split):
@@ -48,17 +52,23 @@ def examples(tfds, builder, split):
 
 def by_key(record):
     """A record as dicts by feature key, as TFDS names things."""
-    if isinstance(record, BaseModel):
+    if record_class(type(record)):
         fields = tr.schema_of(type(record))._root.fields
         found = {field.key: by_key(getattr(record, field.name)) for field in fields}
         return found | found.pop("", {})
+    if isinstance(record, dict):  # A TypedDict's.
+        return {name: by_key(value) for name, value in record.items()}
+    if isinstance(record, HttpUrl | IPv6Address | Fraction):
+        return str(record).encode()
+    if isinstance(record, ByteSize):
+        return int(record)
     if isinstance(record, set | frozenset):
         return sorted(map(by_key, record))
     if isinstance(record, tr.EncodedImage):
         return record.to_array()
     if isinstance(record, enum.Enum):
         return by_key(record.value)
-    if isinstance(record, list | tuple):
+    if isinstance(record, list | tuple | deque):
         return list(map(by_key, record))
     return record.encode() if isinstance(record, str) else record
 
