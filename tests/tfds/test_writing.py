@@ -144,6 +144,8 @@ def test_an_encoded_image_that_tfds_would_fail_on_is_refused(tmp_path):
 def test_a_folders_own_schema_copies_it_with_its_features_and_class_names(built, tmp_path):
     source, schema = built.data_dir, tfds.schema(built.data_dir, decode_images=False)
     records = read(source, "train[:5]", schema)
+    for record in records:  # TFDS fails on a Text that is None, so a copy refuses one.
+        record.maybe.text = record.maybe.text or ""
     write(tmp_path, "few", schema, records, name="copy")
     described = {name: data for name, data in contents(Path(source)).items() if "labels" in name}
     described["features.json"] = Path(source, "features.json").read_bytes()
