@@ -173,3 +173,9 @@ def test_progress_is_shown_at_a_terminal_only(monkeypatch, capsys):
     os.close(screen)
     assert b"100%" in drawn
     assert capsys.readouterr().out == "10 good records, no faults\n"
+
+
+def test_a_url_is_refused_as_a_model_without_showing_its_password():
+    outcome = run("schema --model http://ada:hunter2@127.0.0.1/model.py:Model", status=2)
+    assert "cannot be a URL" in outcome.err
+    assert "hunter2" not in outcome.err

@@ -49,6 +49,8 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
         return None
     from typedrecord._codec.resolve import codec_for
 
+    if "://" in value:  # It is not repeated, since it may hold a password.
+        raise click.BadParameter("a model is code on this machine, and cannot be a URL")
     home, _, name = value.rpartition(":")
     if not (home and name):
         raise click.BadParameter(f"{value!r} is not module:Class or file.py:Class")
