@@ -5,8 +5,8 @@ from hypothesis import settings
 @pytest.fixture
 def few_examples():
     """`check_roundtrip` goes by the active profile."""
-    before = settings.get_current_profile_name()
+    settings.register_profile("before", settings())
     settings.register_profile("few", settings(), max_examples=20)
     settings.load_profile("few")
     yield
-    settings.load_profile(before)
+    settings.load_profile("before")
