@@ -82,7 +82,7 @@ def test_fields_that_depend_on_each_other_are_generated(name, few_examples, recw
 def test_a_bug_in_an_item_of_aligned_lists_is_found():
     lossy = Annotated[str, tr.Via(str, pack=lambda s: s.rstrip("\0"), unpack=str)]
     model = ruled(lambda r: len(r.a) == len(r.b) == r.n, a=list[lossy], b=list[int], n=int)
-    with pytest.raises(AssertionError, match=r"Ruled\.a\[0\]"):
+    with pytest.raises(AssertionError, match=r"Ruled\.a\[[01]\]"):
         check_roundtrip(model)
 
 

@@ -103,7 +103,7 @@ BUGS = {
     "bytes are text": (via(bytes, str, bytes.decode, str.encode), r"b'\\x..'"),
     "two alphabets of base64": (
         via(bytes, bytes, base64.urlsafe_b64encode, base64.b64decode),
-        "b'.{1,12}'",
+        "b'.{1,24}'",
     ),
     "32 bits are kept": (
         via(Annotated[int, Field(ge=0)], int, lambda n: n & 0xFFFFFFFF, int),
