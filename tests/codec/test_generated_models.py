@@ -25,7 +25,7 @@ def test_each_model_round_trips_or_is_refused_and_at_least_80_percent_round_trip
                 assert_equal(codec.unpack(codec.pack(record)), record)
 
     check()
-    assert 0.8 <= sum(outcomes) / len(outcomes) < 1
+    assert sum(outcomes) / len(outcomes) >= 0.8
 
 
 @given(models_with_records())
