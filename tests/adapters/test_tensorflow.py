@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
@@ -311,7 +311,7 @@ def test_what_cannot_be_parsed_is_refused(adapter):
     with pytest.raises(tr.SchemaError, match="Empty has no fields"):
         adapter(create_model("Empty"))
     with pytest.raises(tr.SchemaError, match=r"Model\.x"):
-        adapter(one_field(int | str))
+        adapter(one_field(SecretStr))
 
 
 def test_an_empty_batch_gives_empty_tensors():

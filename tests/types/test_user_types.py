@@ -478,6 +478,23 @@ def test_overrides_go_by_type_and_by_path():
             writer.write_batch({"id": [1], "joined": [np.datetime64(0, "us")], "score": [0.2]})
 
 
+def test_a_path_that_names_a_member_keeps_a_clashing_union_in_columns():
+    model = holder(list[Cat | Fish])
+    codec = tr.codec_for(model, overrides={"value.Fish.lives": tr.Key("age")})
+    assert [column.element for column in tr.schema_of(codec).columns] == ["str", "int", "str"]
+    check_everywhere(codec, [model(value=[Cat(lives=1), Fish(lives="one")])])
+
+
+def test_a_clash_is_named_if_json_cannot_hold_the_union_either():
+    @dataclasses.dataclass
+    class Tagged:
+        kind: Literal["tagged"]
+        lives: Oid
+
+    with pytest.raises(tr.SchemaError, match="the key 'value/lives' is taken"):
+        tr.codec_for(holder(Cat | Tagged), overrides={Oid: OVERRIDES[Oid]})
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -28,9 +28,11 @@ class Overrides:
         self._by_type = [entry for entry in given.items() if not isinstance(entry[0], str)]
         self._paths_seen: set[str] = set()
 
-    def at_path(self, parts: Unwrapped, path: str) -> Unwrapped:
-        self._paths_seen.add(path)
-        return _overridden(parts, self._by_path[path]) if path in self._by_path else parts
+    def at_path(self, parts: Unwrapped, *paths: str) -> Unwrapped:
+        """Apply the override of the first of a field's paths that has one."""
+        self._paths_seen.update(paths)
+        path = next((path for path in paths if path in self._by_path), None)
+        return parts if path is None else _overridden(parts, self._by_path[path])
 
     def of_type(self, parts: Unwrapped, used: tuple[Any, ...]) -> tuple[Unwrapped, tuple[Any, ...]]:
         """The parts to store, and the types that must not be overridden again inside them.

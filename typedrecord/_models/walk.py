@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections import abc
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args, get_origin
 
@@ -58,6 +59,7 @@ class _Site:
     config: Mapping[str, Any]
     within: tuple[Any, ...] = ()
     overridden: tuple[Any, ...] = ()
+    member_name: str = ""  # `name`, with the class of each union's member that is on the way.
 
 
 class Walk:
@@ -83,7 +85,7 @@ class Walk:
         self._floats: list[b.BareFloatBinding] = []
         self._field_count, self._recurs = 0, False
         try:
-            self.root = self._struct(declared, _Site(declared.name, {}))
+            self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
         except Unstorable as problem:
             self.problems.add(declared.name, problem)
             self.problems.raise_if_any()
@@ -101,11 +103,14 @@ class Walk:
         is_model = leaves.is_subclass(declared.cls, pydantic.BaseModel)
         self.needs_lax |= not is_model
         for name, (attribute, info) in zip(names, declared.fields.items(), strict=True):
-            here = replace(inside, name=f"{site.name}.{name}")
+            here = replace(
+                inside, name=f"{site.name}.{name}", member_name=f"{site.member_name}.{name}"
+            )
             self._count_field()
             try:
                 parts = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
-                parts = self._overrides.at_path(parts, here.name[len(self.problems.model) + 1 :])
+                start = len(self.problems.model) + 1
+                parts = self._overrides.at_path(parts, here.member_name[start:], here.name[start:])
                 key = parts.marker(Key) or Key(inputs.alias_of(attribute))
                 parts = _without(parts, Key)
                 if attribute in declared.omittable:
@@ -321,8 +326,16 @@ class Walk:
         tag = _tag_of(classes, named) if len(classes) == len(found) else None
         if tag is not None and not self._closes_recursion(opened, site):
             inside = replace(site, within=(*site.within, *parts.aliases))
-            union = UnionBinding(tag, [self._struct(declared, inside) for declared in classes])
-            if self.problems.covers(site.name) or not _members_clash(union.node):
+            members = [
+                self._struct(one, replace(inside, member_name=f"{site.member_name}.{one.name}"))
+                for one in classes
+            ]
+            union = UnionBinding(tag, members)
+            if not self.problems.covers(site.name) and _members_clash(union.node):
+                # If JSON cannot hold it either, the layout will say which keys clash.
+                with suppress(Unstorable):
+                    return leaves.as_json(parts, site.config)
+            if self.problems.covers(site.name) or all(map(union.node.tags_of, union.node.members)):
                 self.has_smart_union |= marker is None
                 return union
         return leaves.as_json(parts, site.config)
