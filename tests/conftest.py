@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -16,6 +17,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules are loaded, so a test's examples would
+# depend on the tests that ran before it in its process. It has no setting to turn that off.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Whatever test uses one of these starts TensorFlow or an S3 server.
 SLOW_FIXTURES = {"tf", "moto_server"}

@@ -228,7 +228,8 @@ def test_whenever_there_are_no_problems_the_old_records_read():
         new = create_model("New", **definitions(after), __config__=config)
         if before == after or not (is_storable(old) and is_storable(new)):
             return
-        if any(column.element == "json" for column in tr.schema_of(new).columns):
+        columns = (*tr.schema_of(old).columns, *tr.schema_of(new).columns)
+        if any(column.element == "json" for column in columns):
             return  # A schema does not hold the type under JSON: check_evolution compares that.
         verdicts.append(not tr.schema_of(new).problems_reading(tr.schema_of(old)))
         if verdicts[-1]:

@@ -86,7 +86,7 @@ def test_a_model_is_refused_with_a_remedy_or_tfds_reads_equal_values(real_tfds, 
     outcomes, numbers = Counter(), itertools.count()
 
     @settings(max_examples=generated.EXAMPLES)
-    @given(st.data(), st.one_of(generated.models(), generated.models(), models()))
+    @given(st.data(), st.one_of(generated.models(), models()))
     def check(data, model):
         records = data.draw(st.lists(testing.records(model), min_size=2, max_size=3))
         folder = tmp_path / f"case{next(numbers)}" / "1.0.0"
