@@ -11,11 +11,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, NaiveDatetime, SecretStr
+from pydantic import BaseModel, Field, NaiveDatetime, NameEmail, SecretStr, TypeAdapter
 
 import typedrecord as tr
 from tests.gallery import models
-from tests.gallery.models import finance, geo, language, medical, robots, traces, vision
+from tests.gallery.models import apis, finance, geo, language, medical, robots, traces, vision
 from tests.testing.conftest import few_examples  # noqa: F401
 from tests.types.test_user_types import check_everywhere
 from typedrecord.testing import assert_equal, check_roundtrip
@@ -92,6 +92,16 @@ def named(model):
     return model.__name__
 
 
+def pydantic_reads_its_own_name_email():
+    """Pydantic 2.11 refuses the text that it writes for a name with a dot. The check finds that."""
+    adapter = TypeAdapter(NameEmail)
+    try:
+        adapter.validate_json(adapter.dump_json(adapter.validate_python("a.b@example.org")))
+    except ValueError:
+        return False
+    return True
+
+
 def test_no_fewer_work_unchanged_than_did():
     assert len(EXAMPLES.keys() - REMEDIES.keys()) >= 70
 
@@ -99,7 +109,11 @@ def test_no_fewer_work_unchanged_than_did():
 @pytest.mark.usefixtures("few_examples")
 @pytest.mark.parametrize("model", [one for one in EXAMPLES if one not in REMEDIES], ids=named)
 def test_it_works_unchanged(model):
-    check_it_works(model, EXAMPLES[model])
+    if model is apis.Mail and not pydantic_reads_its_own_name_email():
+        with pytest.raises(AssertionError, match="display name contains invalid characters"):
+            check_it_works(model, EXAMPLES[model])
+    else:
+        check_it_works(model, EXAMPLES[model])
 
 
 @pytest.mark.usefixtures("few_examples")
