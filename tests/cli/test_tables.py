@@ -392,6 +392,7 @@ class Grid(BaseModel):
 
 
 def test_an_empty_array_takes_its_named_axes_from_its_row():
+    pytest.importorskip("pyarrow")
     Path("t.jsonl").write_text('{"width": 2, "cells": [[]]}')
     run(f"convert t.jsonl t.parquet {option_for(Grid)}")
     run(f"convert t.parquet out {option_for(Grid)}")

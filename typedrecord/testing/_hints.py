@@ -6,6 +6,7 @@ that has `"lab-"` in it is likely to want that text.
 
 from __future__ import annotations
 
+import dis
 import inspect
 import math
 from collections.abc import Iterable, Iterator
@@ -56,7 +57,12 @@ def _constants(function: Any, follows_calls: bool = True) -> Iterator[Any]:
 def _flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
     for value in values:
         if isinstance(value, CodeType):
-            yield from _flattened(value.co_consts, depth)
+            # Python 3.14 keeps small integers in the instructions, and a constant slice whole.
+            steps = dis.get_instructions(value)
+            small = [step.argval for step in steps if step.opname == "LOAD_SMALL_INT"]
+            yield from _flattened([*value.co_consts, *small], depth)
+        elif isinstance(value, slice):
+            yield from _flattened([value.start, value.stop], depth)
         elif isinstance(value, set | frozenset) and depth:  # Its order changes from run to run.
             yield from _flattened(sorted(value, key=repr)[:_MOST], depth - 1)
         elif isinstance(value, tuple | list | dict) and depth:
