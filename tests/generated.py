@@ -9,13 +9,22 @@ from decimal import Decimal
 from fractions import Fraction
 from ipaddress import IPv6Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from uuid import UUID
 
 import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
-from pydantic import BaseModel, ByteSize, Field, HttpUrl, JsonValue, NaiveDatetime, create_model
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    Field,
+    HttpUrl,
+    InstanceOf,
+    JsonValue,
+    NaiveDatetime,
+    create_model,
+)
 from typing_extensions import TypedDict
 
 import typedrecord as tr
@@ -74,13 +83,14 @@ SCALARS = [
 ]
 NO_DEFAULT = object()
 # No default is mutable: a dataclass would need a factory, which hides it from the schema.
-JSON_VALUES = [
+OPAQUE_VALUES = [
     (Annotated[dict[str, list[int | str]], tr.AsJson()], NO_DEFAULT),
     (Any, "a"),
     (JsonValue, 0.1),
     (int | str, "1"),
     (str | list[bool], ""),
     (Chain, Chain(link=1)),
+    (InstanceOf[np.ndarray], NO_DEFAULT),
 ]
 DTYPES = [
     *(np.float32, np.int64, np.uint8, np.bool_, np.int8, np.int16, np.int32, np.uint16),
@@ -92,20 +102,13 @@ ZLIB = tr.Raw(compression="zlib")
 KINDS = ["model", "dataclass", "typed dict", "named tuple"]
 
 
-def never_none(annotation):
-    """Tables and schemas cannot tell a JSON null from a missing key, as a TypedDict can."""
-    members = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else ()
-    kept = tuple(member for member in members or [annotation] if member is not types.NoneType)
-    return int if Any in kept or JsonValue in kept else Union[kept]  # noqa: UP007
-
-
 def class_of(kind, name, definitions):
     """`definitions` are as `create_model` takes them. A TypedDict may lack what has a default."""
     if kind == "model":
         return create_model(name, **definitions)
     if kind == "typed dict":
         keys = {
-            key: annotation if default is ... else NotRequired[never_none(annotation)]
+            key: annotation if default is ... else NotRequired[annotation]
             for key, (annotation, default) in definitions.items()
         }
         return TypedDict(name, keys)
@@ -151,7 +154,7 @@ def sized_models(draw, steps):
 @st.composite
 def annotations(draw, depth, steps):
     """An annotation and a default for it. `steps` allows `Steps()` here."""
-    forms = ["scalar", "scalar", "list", "array", "tuple", "set", "dict", "json"]
+    forms = ["scalar", "scalar", "list", "array", "tuple", "set", "dict", "opaque"]
     forms += ["model", "model", "list", "union", "sized", "mixed"] * (depth > 0)
     form = draw(st.sampled_from(forms))
     scalar, default = draw(st.sampled_from(SCALARS))
@@ -181,8 +184,8 @@ def annotations(draw, depth, steps):
             return tuple[scalar, draw(annotations(depth - 1, False))[0]], NO_DEFAULT
         case "sized":
             return draw(sized_models(stepped)), NO_DEFAULT
-        case "json":
-            return draw(st.sampled_from(JSON_VALUES))
+        case "opaque":
+            return draw(st.sampled_from(OPAQUE_VALUES))
         case "model":
             found = draw(fields(depth - 1, steps))
             if draw(st.integers(0, 3)) == 3:
@@ -193,6 +196,7 @@ def annotations(draw, depth, steps):
         case "union":
             shared = draw(fields(0, False, "shared", 0, 1))
             kind = draw(st.sampled_from(KINDS[:3]))
+            has_same_names = draw(st.booleans())  # Then the members may store one name two ways.
             left, right = (
                 class_of(
                     kind,
@@ -200,7 +204,7 @@ def annotations(draw, depth, steps):
                     {
                         "kind": (Literal[tag], ... if kind == "typed dict" else tag),
                         **shared,
-                        **draw(fields(depth - 1, steps, tag, 0, 2)),
+                        **draw(fields(depth - 1, steps, "own" if has_same_names else tag, 0, 2)),
                     },
                 )
                 for tag in ("left", "right")

@@ -16,6 +16,7 @@ import typedrecord as tr
 from tests.cli.running import files, option_for, run, write
 from tests.generated import models_with_records
 from tests.infer.modules import imported
+from tests.payloads import model_of
 from typedrecord.testing import assert_equal
 
 
@@ -301,3 +302,16 @@ def test_a_table_at_a_url_is_converted():
     fsspec.filesystem("memory").pipe("/cli/t.csv", b"x\n1\n")
     run("convert memory://cli/t.csv memory://cli/out.jsonl")
     assert fsspec.filesystem("memory").cat("/cli/out.jsonl") == b'{"x": 1}\n'
+
+
+Edges = model_of(dict[tuple[int, int] | int | str, bool])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_a_dict_whose_keys_are_json_goes_through_a_table(suffix):
+    records = [Edges(x={(1, 2): True}), Edges(x={1: True, "1": False}), Edges(x={"a": True})]
+    with tr.Writer("a.tfrecord", Edges) as writer:
+        writer.write_many(records)
+    run(f"convert a.tfrecord a.{suffix} --model {__name__}:Edges")
+    run(f"convert a.{suffix} b.tfrecord --model {__name__}:Edges")
+    assert list(tr.Reader("b.tfrecord", Edges)) == records

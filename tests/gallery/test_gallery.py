@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, NaiveDatetime, NameEmail, SecretStr, Type
 
 import typedrecord as tr
 from tests.gallery import models
-from tests.gallery.models import apis, finance, geo, language, medical, robots, traces, vision
+from tests.gallery.models import apis, finance, geo, language, medical, robots, traces
 from tests.testing.conftest import few_examples  # noqa: F401
 from tests.types.test_user_types import check_everywhere
 from typedrecord.testing import assert_equal, check_roundtrip
@@ -59,7 +59,6 @@ REMEDIES = dict(
         overridden(language.Retrieval, "out of range for int64", {"simhash": tr.UInt64}),
         overridden(medical.Insured, "stored in the clear", {SecretStr: CLEAR_TEXT}),
         overridden(robots.LidarScan, "1-D unless it has a Shape", {"points": POINTS}),
-        overridden(vision.Embedded, "has no dtype", {"embedding": tr.Array[np.float32]}),
     ]
 ) | {
     traces.StructuredLog: Remedy(
@@ -102,8 +101,8 @@ def pydantic_reads_its_own_name_email():
     return True
 
 
-def test_no_fewer_work_unchanged_than_did():
-    assert len(EXAMPLES.keys() - REMEDIES.keys()) >= 70
+def test_nine_in_ten_work_unchanged():
+    assert len(EXAMPLES.keys() - REMEDIES.keys()) >= 0.9 * len(EXAMPLES) >= 54
 
 
 @pytest.mark.usefixtures("few_examples")

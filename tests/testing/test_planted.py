@@ -1,6 +1,9 @@
 """Bugs as people write them. Each must be found with the default settings, and shown small."""
 
 import base64
+import enum
+import gzip
+import html
 import json
 import re
 import struct
@@ -18,7 +21,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, create_m
 
 import typedrecord as tr
 from tests.payloads import model_of
-from typedrecord.testing import check_evolution, check_roundtrip
+from typedrecord.testing import assert_roundtrip, check_evolution, check_roundtrip
 
 
 def via(declared, wire, pack, unpack):
@@ -176,6 +179,20 @@ BUGS = {
         Annotated[str, AfterValidator(lambda s: s.replace("&", "&amp;"))],
         "'&amp;'",
     ),
+    "a validator unescapes again": (Annotated[str, AfterValidator(html.unescape)], "'&amp;?'"),
+    "the week's year is the day's": (
+        via(
+            Annotated[date, Field(ge=date(2020, 6, 1), le=date(2025, 6, 1))],
+            str,
+            lambda d: d.strftime("%Y-%V-%u"),
+            lambda s: datetime.strptime(s, "%G-%V-%u").date(),
+        ),
+        r"datetime.date\(202\d, (1, [1-3]|12, (29|3.))\)",
+    ),
+    "plain data looks compressed": (
+        via(bytes, bytes, bytes, lambda b: gzip.decompress(b) if b[:2] == b"\x1f\x8b" else b),
+        r"b'\\x1f\\x8b'",
+    ),
     "a union reads as its first member": (str | date, r"datetime.date\(1970, 1, 1\)"),
 }
 
@@ -216,7 +233,12 @@ def positive(number):
 
 
 Count = Annotated[int, Field(ge=0)]
+Pet, MorePets = enum.IntEnum("Pet", "CAT DOG"), enum.IntEnum("Pet", "BIRD CAT DOG")
+Mode, MoreModes = enum.Flag("Mode", "READ WRITE"), enum.Flag("Mode", "READ RUN WRITE")
 BREAKING_CHANGES = {
+    "a member is inserted": (list[Pet], list[MorePets], r"\[.*Pet.CAT.*\]"),
+    "a key is renumbered": (dict[Pet, bool], dict[MorePets, bool], r"\{.*Pet.CAT.*: False\}"),
+    "a flag is inserted": (Mode, MoreModes, ".*Mode.WRITE.*"),
     "a validator is stricter": (Count, Annotated[int, AfterValidator(positive)], "0"),
     "a validator changes text": (str, Annotated[str, AfterValidator(str.lower)], "'A'"),
     "a limit is lower": (Short, Annotated[str, Field(max_length=1999)], r"'(.)\1{1999}'"),
@@ -246,3 +268,13 @@ def test_a_breaking_change_is_found_and_shrunk(name):
     with pytest.raises(AssertionError, match=r"the new model (refuses|reads another)") as caught:
         check_evolution(model_of(old), create_model("Record", x=new))
     assert_shows(caught, smallest)
+
+
+@pytest.mark.parametrize("names", ["CAT DOG BIRD", "KITTEN DOG"])
+def test_a_member_that_is_appended_or_renamed_is_no_breaking_change(names):
+    check_evolution(model_of(list[Pet]), model_of(list[enum.IntEnum("Pet", names)]))
+
+
+def test_float64_keys_that_round_to_one_float32_are_no_finding():
+    check_roundtrip(model_of(dict[tr.Float64, int]))
+    assert_roundtrip(model_of(dict[tr.Float64, int])(x={0.0: 0, 1e-200: 1}))

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 import ml_dtypes
 import numpy as np
 import pytest
-from pydantic import Base64Bytes, BaseModel, ByteSize, HttpUrl
+from pydantic import Base64Bytes, BaseModel, ByteSize, HttpUrl, InstanceOf
 from typing_extensions import TypedDict
 
 import typedrecord as tr
@@ -47,6 +47,19 @@ class Dog(BaseModel):
     kind: Literal["dog"] = "dog"
 
 
+class Fish(BaseModel):
+    kind: Literal["fish"] = "fish"
+    lives: str
+
+
+class Note(BaseModel):
+    text: str | None = None
+
+
+class Slot(TypedDict):
+    note: NotRequired[Note | None]
+
+
 class Chain(BaseModel):
     link: int
     rest: "Chain | None" = None
@@ -78,6 +91,10 @@ ROWS = {
     "bfloat16": (Bfloats, HALVES),
     "raw bfloat16": (Annotated[Bfloats, tr.Raw()], HALVES),
     "serialized bfloat16": (Annotated[Bfloats, tr.SerializedTensor()], HALVES),
+    "array of no dtype": (InstanceOf[np.ndarray], np.arange(6, dtype=np.int16).reshape(2, 3)),
+    "union with unlike members": (list[Cat | Fish], [Fish(lives="one"), Cat(lives=9)]),
+    "missing or an empty model": (list[Slot], [{}, {"note": None}, {"note": Note()}]),
+    "an empty model that may be missing": (Slot, {"note": Note()}),
     "zlib": (Annotated[tr.Array[np.int16], tr.Raw(compression="zlib")], [7] * 40),
 }
 

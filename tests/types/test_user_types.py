@@ -270,7 +270,11 @@ FORMS = [
         [[{"type": "image", "url": "u"}, {"type": "text", "text": "t"}]],
         {"value/type": "str", "value/text": "str", "value/url": "str"},
     ),
-    (Cat | Fish, [Cat(lives=1), Fish(lives="one")], {"value": "json"}),
+    (
+        Cat | Fish,
+        [Cat(lives=1), Fish(lives="one")],
+        {"value/kind": "str", "value/lives": "int", "value/fish/lives": "str"},
+    ),
     (Any, [None, 1, "a", {"k": [True]}], {"value": "json"}),
     (JsonValue, [None, [1, {"a": 2.5}]], {"value": "json"}),
     (int | str | None, [1, "1", None], {"value": "json"}),
@@ -424,7 +428,6 @@ def offered_codec(model, **names):
         (np.int32, np.int32(7)),
         (bytearray, bytearray(b"a")),
         (dict[str, Oid], {"k": Oid("a")}),
-        (np.ndarray, np.ones(2, np.float32)),
     ],
 )
 def test_the_override_that_an_error_offers_works(annotation, value):
@@ -478,21 +481,12 @@ def test_overrides_go_by_type_and_by_path():
             writer.write_batch({"id": [1], "joined": [np.datetime64(0, "us")], "score": [0.2]})
 
 
-def test_a_path_that_names_a_member_keeps_a_clashing_union_in_columns():
+def test_a_path_can_name_one_member_of_a_union():
     model = holder(list[Cat | Fish])
     codec = tr.codec_for(model, overrides={"value.Fish.lives": tr.Key("age")})
-    assert [column.element for column in tr.schema_of(codec).columns] == ["str", "int", "str"]
+    keys = [column.key for column in tr.schema_of(codec).columns]
+    assert keys == ["value/kind", "value/lives", "value/age"]
     check_everywhere(codec, [model(value=[Cat(lives=1), Fish(lives="one")])])
-
-
-def test_a_clash_is_named_if_json_cannot_hold_the_union_either():
-    @dataclasses.dataclass
-    class Tagged:
-        kind: Literal["tagged"]
-        lives: Oid
-
-    with pytest.raises(tr.SchemaError, match="the key 'value/lives' is taken"):
-        tr.codec_for(holder(Cat | Tagged), overrides={Oid: OVERRIDES[Oid]})
 
 
 @pytest.mark.parametrize(
@@ -506,3 +500,54 @@ def test_a_clash_is_named_if_json_cannot_hold_the_union_either():
 def test_a_mistaken_override_is_an_error(overrides, message):
     with pytest.raises(tr.SchemaError, match=message):
         tr.codec_for(User, overrides=overrides)
+
+
+def test_an_override_lets_a_field_hold_the_none_that_is_its_default():
+    model = create_model("Config", size=(int, None))
+    with pytest.raises(tr.EncodeError, match=r"add `\| None` to its annotation or override"):
+        tr.codec_for(model).pack(model())
+    check_everywhere(tr.codec_for(model, overrides={"size": int | None}), [model(), model(size=1)])
+    strict = create_model("Config", size=(int, ...))
+    with pytest.raises(tr.EncodeError, match=r"Config\.size"):
+        tr.codec_for(strict, overrides={"size": int | None}).pack(strict.model_construct(size=None))
+
+
+class Kitten(Cat):
+    kind: Literal["kitten"] = "kitten"
+    lives: Annotated[int, Field(ge=9)]
+
+
+@pytest.mark.parametrize("override", [list[Kitten], list[Cat | Kitten]])
+def test_an_override_stores_subclasses_and_holds_them_to_their_own_rules(override):
+    model = holder(list[Cat])
+    codec = tr.codec_for(model, overrides={"value": override})
+    check_everywhere(codec, [model(value=[Kitten(lives=10)])])
+    with pytest.raises(tr.EncodeError, match=r"(?s)value\[0\]\.lives.*1 is less than 9"):
+        codec.pack(model(value=[Kitten.model_construct(lives=1)]))
+
+
+def sums_to_one(weights):
+    assert abs(sum(weights) - 1) < 1e-9
+    return weights
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "advice", "override"),
+    [
+        (int, 2**70, "UInt64 holds", tr.Via(str, pack=str, unpack=int)),
+        (Cat, Kitten(lives=9), "their union, with Kitten", Cat | Kitten),
+        (
+            Annotated[list[float], pydantic.AfterValidator(sums_to_one)],
+            [0.1, 0.9],
+            "rounded to float32",
+            list[tr.Float64],
+        ),
+    ],
+)
+def test_a_refused_value_has_a_note_whose_remedy_works(annotation, value, advice, override):
+    record = (model := holder(annotation)).model_construct(value=value)
+    with pytest.raises(tr.EncodeError) as caught:
+        tr.codec_for(model).pack(record)
+    assert advice in caught.value.__notes__[0]
+    codec = tr.codec_for(model, overrides={"value": override})
+    assert codec.unpack(codec.pack(record)) == record

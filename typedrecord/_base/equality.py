@@ -6,6 +6,7 @@ import dataclasses
 import enum
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -45,6 +46,18 @@ def first_difference(
     return None
 
 
+def private_differences(a: Any, b: Any) -> Iterator[tuple[type, str]]:
+    """The class and name of each private attribute in `a` that has another value in `b`."""
+    if isinstance(a, BaseModel) and isinstance(b, BaseModel):
+        before, after = a.__pydantic_private__ or {}, b.__pydantic_private__ or {}
+        for name, value in before.items():
+            if name not in after or first_difference(value, after[name], rounded=True):
+                yield type(a), name
+    with suppress(Fault):
+        for _, left, right in _parts(a, b, rounded=True):
+            yield from private_differences(left, right)
+
+
 def _passes_for(a: Any, b: Any) -> bool:
     if isinstance(a, enum.Enum | bool):
         return type(a) is type(b)
@@ -61,6 +74,8 @@ def _parts(a: Any, b: Any, rounded: bool) -> Parts:
             raise Fault(f"{type(a).__name__} != {type(b).__name__}")
         return _attributes(_fields(a), _fields(b))
     if isinstance(a, Mapping) and isinstance(b, Mapping):
+        # Two keys may round to one, so round them only if they differ as they are.
+        rounded &= {_canonical(key, False) for key in a} != {_canonical(key, False) for key in b}
         others = {_canonical(key, rounded): value for key, value in b.items()}
         if len(a) != len(b) or any(_canonical(key, rounded) not in others for key in a):
             raise Fault(f"keys differ: {brief(list(a))} != {brief(list(b))}")
@@ -151,4 +166,6 @@ def _arrays(a: Any, b: Any, rounded: bool) -> Parts:
 
 
 def _unequal(a: Any, b: Any) -> Fault:
+    if isinstance(a, datetime) and isinstance(b, datetime):  # `brief` would cut out the seconds.
+        return Fault(f"{a} != {b}")
     return Fault(f"{brief(a)} != {brief(b)}")

@@ -48,8 +48,11 @@ _brief.maxstring = _brief.maxother = 60
 class Fault(Exception):
     """`key` and `steps` name the feature and its section. `missing` says that it was not there.
 
-    `rule` and `input` become the `type` and `input` of an error's `errors()`.
+    `rule` and `input` become the `type` and `input` of an error's `errors()`. `advice` is for the
+    author of the model, and becomes a note on an `EncodeError`.
     """
+
+    advice: str | None = None
 
     def __init__(
         self,
@@ -72,6 +75,10 @@ class Fault(Exception):
     def under(self, *steps: Step) -> Fault:
         """Each enclosing field or list adds itself as the fault passes through."""
         self.path[:0] = steps
+        return self
+
+    def advising(self, advice: str) -> Fault:
+        self.advice = advice
         return self
 
     def copy(self) -> Fault:

@@ -82,8 +82,8 @@ class ScalarCoercion:
         self._string_type: type | None = None  # Its objects are plain values as they are.
         if element.text and element.notation != "json":
             self._string_type = str
-        elif element.as_is and element.kind == "bytes":
-            self._string_type = element.python_type
+        elif element.notation == "bytes":
+            self._string_type = bytes
 
     def plain(self, given: Given) -> NDArray[Any]:
         """Return all the values end to end. Raises a Fault with the index of a wrong one."""
@@ -185,6 +185,8 @@ class ScalarCoercion:
             if self._element.notation == "json":
                 _check_json(value)
             return store_text(value)
+        if type(value) is self._string_type:
+            return value
         if self._dtype.kind in "iub" and isinstance(value, float) and value.is_integer():
             value = int(value)
         if self._dtype.kind == "b" and isinstance(value, int) and value in (0, 1):

@@ -16,7 +16,7 @@ from typedrecord._base.errors import FaultDetails
 from typedrecord._base.fault import Entry, Fault, Step, as_fault, spell
 from typedrecord._models import binding as bindings
 from typedrecord._models.structs import StructBinding, UnionBinding
-from typedrecord._models.validation import explain
+from typedrecord._models.validation import fault_of
 
 if TYPE_CHECKING:
     from typedrecord._codec.model import ModelCodec
@@ -65,7 +65,7 @@ def _independent(
         is_misled = path in around and not detail["type"].startswith("too_")
         is_left_out = detail["input"] is _SPOILT or (known and detail["type"] == "missing")
         if not (is_inside or is_misled or is_left_out):
-            yield Fault(explain(detail), rule=detail["type"], input=detail["input"]).under(*path)
+            yield fault_of(detail).under(*path)
 
 
 def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[Fault]) -> Any:
@@ -81,7 +81,7 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
                 binding.members[binding.node.members.index(member)], plain, place, faults
             )
         case StructBinding():
-            values = {}
+            values, count = {}, len(faults)
             for name, value in plain.items():
                 if name not in binding.fields:  # A fault of the whole model, such as an extra key.
                     _note(value, place, faults)
@@ -89,7 +89,11 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
                 data = _lifted(binding.fields[name], value, (*place, name), faults)
                 if data is not _SPOILT or binding.declared.cls is tuple:  # Its items go by place.
                     values[name] = data
-            return _SPOILT if plain and not values else binding.as_input(values)
+            data = _SPOILT if plain and not values else _attempt(binding.as_input, values)
+            if not isinstance(data, Fault):
+                return data
+            # It builds its own instance, which a field that was left out is enough to stop.
+            return _SPOILT if len(faults) > count else _note(data, place, faults)
         case bindings.CollectionBinding():
             items = enumerate(plain)
             return binding.container(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.errors import DecodeError, describe
+from typedrecord._base.equality import first_difference, private_differences
+from typedrecord._base.errors import DecodeError, printable
 from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
@@ -23,7 +24,7 @@ from typedrecord._codec.shredding import shredder
 from typedrecord._models.demands import Demand, Demands
 from typedrecord._models.lean import calls_the_user, lean_validator
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
-from typedrecord._models.validation import explain, of_the_stored_members
+from typedrecord._models.validation import fault_of, of_the_stored_members, validated
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
@@ -32,6 +33,12 @@ from typedrecord._wire.routes import can_finish
 from typedrecord._wire.slots import MISSING
 
 M = TypeVar("M")
+
+_log = logging.getLogger("typedrecord")
+_ROUNDED = (
+    "Validation sees each `float` as it is stored, rounded to float32. If the record was valid "
+    "before that, declare Float64, or use codec_for's overrides={float: Float64}."
+)
 
 
 class Routed(NamedTuple):
@@ -54,7 +61,9 @@ class ModelCodec(Codec[M]):
         self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
-        self._has_via = walk.has_via
+        self._has_via, self._rounds = walk.has_via, bool(walk.floats)
+        self._has_private_attributes = walk.has_private_attributes
+        self._private_warnings: set[tuple[type, str]] = set()
         # Each lifted value already has its exact type, so lax mode lets no more through.
         self._options = {"strict": False} if walk.needs_lax else {}
         self._validate = self._validating(walk.root.declared.adapter.validator)
@@ -79,7 +88,7 @@ class ModelCodec(Codec[M]):
             return self._schema
         return CheckedSchema(Walk(self._model, self._overrides, with_rules=True), self._schema)
 
-    def _validating(self, validator: Any) -> Callable[[Any], Any]:
+    def _validating(self, validator: Any) -> Callable[[Any], M]:
         validate: Callable[[Any], Any] = validator.validate_python
         return functools.partial(validate, **self._options) if self._options else validate
 
@@ -99,8 +108,8 @@ class ModelCodec(Codec[M]):
         if layout.size_paths:
             return None
         # A validator must see a lossy image as it is stored.
-        is_lossy = bool(self._lossy) and self._calls_the_user
-        for demand in [Demand()] if is_lossy else [self._demand, Demand()]:
+        reads_back = self._has_private_attributes or (self._lossy and self._calls_the_user)
+        for demand in [Demand()] if reads_back else [self._demand, Demand()]:
             with suppress(Unroutable):
                 first = route_for(self._binding, layout.root, layout.slots, demand)
                 route, rechecks = self._wire.route(first), demand is not self._demand
@@ -118,7 +127,7 @@ class ModelCodec(Codec[M]):
         return calls_the_user(self._binding.declared.adapter.core_schema)
 
     @functools.cached_property
-    def _lean_validate(self) -> Callable[[Any], Any] | None:
+    def _lean_validate(self) -> Callable[[Any], M] | None:
         if self._has_via or self._overrides:  # Then values need not come straight from the wire.
             return None
         lists = (each for column in self._schema._layout.columns for each in column.lists)
@@ -214,27 +223,17 @@ class ModelCodec(Codec[M]):
             plain = self._assemble(cells)
             data = self._lift(plain) if self._lift else plain
         if self._lean_validate is None:
-            return self._validated(self._validate, data)
+            return validated(self._validate, data, self._invalid)
         try:
-            return self._validated(self._lean_validate, data)
+            return validated(self._lean_validate, data, self._invalid)
         except Fault:
             if self._calls_the_user:  # The user's validators must not run twice.
                 raise
-        return self._validated(self._validate, data)  # The full validator words the error.
+        return validated(self._validate, data, self._invalid)  # The full validator words the error.
 
     def _build(self, plain: dict[str, Any]) -> M:
         """Return the validated record for a plain one, which this changes in place."""
-        return self._validated(self._validate, self._lift(plain) if self._lift else plain)
-
-    def _validated(self, validate: Callable[[Any], M], data: Any) -> M:
-        try:
-            return validate(data)
-        except ValidationError as error:
-            raise self._invalid(error) from None
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise Fault(f"validation raised {describe(error)}") from error
+        return validated(self._validate, self._lift(plain) if self._lift else plain, self._invalid)
 
     def _details(self, error: ValidationError) -> list[ErrorDetails]:
         details = error.errors(include_url=False)
@@ -242,9 +241,7 @@ class ModelCodec(Codec[M]):
 
     def _invalid(self, error: ValidationError) -> Fault:
         first, *others = self._details(error)
-        fault = Fault(explain(first), rule=first["type"], input=first["input"]).under(
-            *self._binding.trace(first["loc"])
-        )
+        fault = fault_of(first).under(*self._binding.trace(first["loc"]))
         if others:
             places = dict.fromkeys(spell(self._binding.trace(other["loc"])) for other in others)
             shown = ", ".join([*places][:3]) + ", ..." * (len(places) > 3)
@@ -262,12 +259,31 @@ class ModelCodec(Codec[M]):
 
         Being an instance proves nothing, since it may have been changed or never validated.
         """
-        again = self._decode(payload)
+        try:
+            again = self._decode(payload)
+        except Fault as fault:
+            if self._rounds and fault.rule in ("value_error", "assertion_error"):
+                fault.advising(_ROUNDED)
+            raise
+        if self._has_private_attributes:
+            self._warn_of_private_attributes(record, again)
         if not self._lossy and self._encode_again(again) == payload:
             return
         if difference := self._stored_difference(record, again):
             difference.cause = f"validation changes the value on reading: {difference.cause}"
             raise difference
+
+    def _warn_of_private_attributes(self, record: M, again: M) -> None:
+        """They are no reason to refuse a record, since most are caches."""
+        with suppress(Exception):  # They may hold anything, and comparing it may raise.
+            for cls, name in private_differences(record, again):
+                if (cls, name) not in self._private_warnings:
+                    self._private_warnings.add((cls, name))
+                    _log.warning(
+                        "%s is private, so it is not stored, and reads back with another value. "
+                        "If it is data, make it a field",
+                        printable(f"{cls.__name__}.{name}"),
+                    )
 
     def _encode_again(self, record: M) -> bytes:
         """Encode a record that was just validated, by the quick route if possible."""

@@ -6,7 +6,7 @@ import difflib
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from typedrecord._base.errors import DecodeError, EncodeError, FaultDetails, name_model
+from typedrecord._base.errors import DecodeError, EncodeError, FaultDetails, name_model, printable
 from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._codec.diagnosis import details_of, faults_in_plain, lowered
 from typedrecord._codec.salvage import AlreadyReported, Salvager
@@ -52,6 +52,8 @@ class Reporter:
         error._faults = list(map(self._details, found))
         if all(other["field"] != first["field"] for other in error._faults):
             error._faults.insert(0, first)
+        if fault.advice:
+            error.add_note(printable(fault.advice))
         return error
 
     def _payload_faults(self, payload: bytes, known: Any) -> list[FaultDetails]:

@@ -15,6 +15,7 @@ from typedrecord._compression import Compression, deflater
 from typedrecord._convert.cells import defused
 from typedrecord._convert.csv_writing import row_writer
 from typedrecord._convert.jsonlines import json_text
+from typedrecord._convert.matching import required
 from typedrecord._convert.rows import remark
 from typedrecord._convert.views import View
 from typedrecord._schema import nodes
@@ -22,6 +23,8 @@ from typedrecord._streams.locations import Location, Sink
 from typedrecord._types.elements.base import Notation
 
 Objects = Iterable[dict[str, Any]]
+
+_MISSING = object()
 
 
 class _SinkStream(io.RawIOBase):
@@ -70,14 +73,26 @@ class _OutputColumn(NamedTuple):
     path: tuple[str, ...]
     notation: Notation
     is_optional: bool
+    is_boxed: bool
+
+    def value(self, record: dict[str, Any]) -> Any:
+        *above, last = self.path
+        return reduce(getitem, above, record).get(last, _MISSING)
 
     def cell(self, record: dict[str, Any]) -> str:
-        value: Any = reduce(getitem, self.path, record)
-        if value is None and self.is_optional:
+        value = self.value(record)
+        if value is _MISSING or (value is None and self.is_optional):
             return ""
         if not isinstance(value, str) or self.notation == "json":
             return json_text(value)
         return value if self.notation == "number" else defused(value)
+
+    @property
+    def empty(self) -> tuple[Any, str]:
+        """What an empty cell is read as, and what to say of any other value that gives one."""
+        if self.is_boxed:
+            return _MISSING, "null or empty text looks like a missing key"
+        return None, "empty text looks like null"
 
 
 def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_OutputColumn]:
@@ -86,12 +101,9 @@ def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[
         for field in node.fields:
             yield from _columns((*path, field.key if by_key else field.name), field.type, by_key)
     else:
-        inner = node.item if isinstance(node, nodes.Maybe) else node
-        yield _OutputColumn(
-            path,
-            inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json",
-            inner != node,
-        )
+        inner, boxed = required(node), nodes.in_box(node)
+        notation = inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json"
+        yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
 
 
 def write_delimited(
@@ -110,7 +122,7 @@ def write_delimited(
         for record in objects:
             write(cells := [column.cell(record) for column in columns])
             for at in [at for at in doubtful if not cells[at]]:
-                if reduce(getitem, columns[at].path, record) is not None:
+                meaning, cause = columns[at].empty
+                if columns[at].value(record) is not meaning:
                     doubtful.remove(at)
-                    cause = "empty text looks like null; JSON Lines keeps both"
-                    remark(name, f"in column {header[at]!r} {cause}")
+                    remark(name, f"in column {header[at]!r} {cause}; JSON Lines keeps both")

@@ -54,4 +54,5 @@ def _paths(
 
 
 def required(node: nodes.Node) -> nodes.Node:
+    node = nodes.in_box(node) or node
     return node.item if isinstance(node, nodes.Maybe) else node

@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time
 from typing import Any
 
@@ -24,6 +25,8 @@ from typedrecord._convert.scalars import Parse, mismatch
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._types.markers import fit_shape
+
+_ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
 
 _ABSENT: Any = object()
 _EMPTY_DEFAULTS = ("[]", '""')
@@ -214,7 +217,7 @@ class Parsers:
         finder = FieldFinder(node, labels)
         shown = labels or [field.name for field in node.fields]
         paths = [f"{path}.{name}" if path else name or "''" for name in shown]
-        fields = [(f, at, self.of(f.type, at)) for f, at in zip(node.fields, paths, strict=True)]
+        fields = {f.name: self._field(f, at) for f, at in zip(node.fields, paths, strict=True)}
         arrays = [field for field in node.fields if _has_named_axes(field.type)]
 
         def parse(value: Any) -> dict[str, Any]:
@@ -232,17 +235,40 @@ class Parsers:
                         self._pass_over(label, path)
                 except Fault as fault:
                     self.refuse(plain, fault)
-            for field, inside, parse_field in fields:
+            for name, parse_field in fields.items():
                 try:
-                    item = self._settle(field, given.get(field.name, _ABSENT), value, inside)
-                    if item is not _ABSENT:
-                        plain.setdefault(field.name, parse_field(item))
+                    if (item := parse_field(given.get(name, _ABSENT), value)) is not _ABSENT:
+                        plain.setdefault(name, item)
                 except (ValueError, Fault) as error:
-                    self.refuse(plain, as_fault(error).under(field.name))
+                    self.refuse(plain, as_fault(error).under(name))
             for field in arrays:
                 if field.name in plain:
                     plain[field.name] = _with_named_axes(field.type, plain[field.name], plain)
             return plain
+
+        return parse
+
+    def _field(self, field: nodes.Field, path: str) -> _ParseField:
+        if boxed := nodes.in_box(field.type):
+            return self._boxed(self._field(replace(field, type=boxed), path))
+        parse_value = self.of(field.type, path)
+
+        def parse(value: Any, row: dict[str, Any]) -> Any:
+            value = self._settle(field, value, row, path)
+            return value if value is _ABSENT else parse_value(value)
+
+        return parse
+
+    def _boxed(self, parse_value: _ParseField) -> _ParseField:
+        """JSON shows a missing key and a null as they are, and Parquet has the box itself."""
+
+        def parse(value: Any, row: dict[str, Any]) -> Any:
+            is_blank = not value if isinstance(value, Cell) else self._is_typed and value is None
+            if value is _ABSENT or is_blank:
+                return None
+            if self._is_typed and isinstance(value, dict) and value.keys() == {"value"}:
+                value = value["value"]
+            return {"value": parse_value(value, row)}
 
         return parse
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,20 +31,41 @@ def speller(node: nodes.Node, by_key: bool = False) -> Spell:
             inner = speller(node.item, by_key)
             return lambda plain: None if plain is None else inner(plain)
         case nodes.Many(container="dict", item=nodes.Struct(fields=(keys, values))):
-            key, value = speller(keys.type), speller(values.type)
-            return lambda plain: {key(entry["keys"]): value(entry["values"]) for entry in plain}
+            return _dict_speller(keys.type, values.type)
         case nodes.Many() | nodes.Fixed():
             item = speller(node.item, by_key)
             return lambda plain: list(map(item, plain))
         case nodes.Struct():
-            fields = [
-                (field.key if by_key else field.name, field.name, speller(field.type, by_key))
-                for field in node.fields
-            ]
-            return lambda plain: {label: spell(plain[name]) for label, name, spell in fields}
+            labels = [field.key if by_key else field.name for field in node.fields]
+            return object_speller(node.fields, labels, by_key)
         case nodes.Union():
             by_tag = {tag: speller(one) for one in node.members for tag in node.tags_of(one)}
             return lambda plain: by_tag[plain[node.tag]](plain)
+
+
+def object_speller(fields: Sequence[nodes.Field], labels: Sequence[str], by_key: bool) -> Spell:
+    """A key that may be both missing and None is left out where it is missing."""
+    members = []
+    for label, field in zip(labels, fields, strict=True):
+        boxed = nodes.in_box(field.type)
+        members.append((label, field.name, speller(boxed or field.type, by_key), bool(boxed)))
+    return lambda plain: {
+        label: spell(plain[name]["value"] if is_boxed else plain[name])
+        for label, name, spell, is_boxed in members
+        if not is_boxed or plain[name] is not None
+    }
+
+
+def _dict_speller(keys: nodes.Node, values: nodes.Node) -> Spell:
+    key, value = speller(keys), speller(values)
+    is_json = isinstance(keys, nodes.Scalar) and keys.stored_as.notation == "json"
+
+    def spell(plain: Any) -> Any:
+        pairs = [[key(entry["keys"]), value(entry["values"])] for entry in plain]
+        # An object's keys are text, so one that is JSON of another kind would not come back.
+        return pairs if is_json and any(type(k) is not str for k, _ in pairs) else dict(pairs)
+
+    return spell
 
 
 def _array(array: NDArray[Any], node: nodes.Tensor) -> Any:

@@ -11,7 +11,7 @@ from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import remark
-from typedrecord._convert.spelling import speller
+from typedrecord._convert.spelling import object_speller
 from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
@@ -47,12 +47,8 @@ class View:
         return cls(model_codec(model), [entry.label for entry in entries])
 
     def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
-        columns = [
-            (label, field.name, speller(field.type, self.shows_keys))
-            for label, field in zip(self.labels, self.fields, strict=True)
-        ]
-        for plain in records_in(runs, Codec(pack=bytes, unpack=self._plain), report):
-            yield {label: write(plain[name]) for label, name, write in columns}
+        spell = object_speller(self.fields, self.labels, self.shows_keys)
+        return map(spell, records_in(runs, Codec(pack=bytes, unpack=self._plain), report))
 
     def remark_on_feature_lists(self, destination: str) -> None:
         """For a table in text, which has only lists for both features and feature lists."""

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from typedrecord._models import constraints
-from typedrecord._models.binding import ArrayStepsBinding, Binding, TensorBinding
+from typedrecord._models.binding import ArrayStepsBinding, Binding, ScalarBinding, TensorBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
+from typedrecord._types.aliases import ArrayHook
 from typedrecord._types.annotations import Unwrapped, dtype_of
+from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements.arrays import AnyArray
 from typedrecord._types.elements.base import LENGTHS
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker, Shape, Steps
@@ -17,8 +20,9 @@ from typedrecord._types.markers import ArrayMarker, Shape, Steps
 def bind_array(parts: Unwrapped) -> Binding:
     dtype = dtype_of(parts.options[0])
     if dtype is None:
-        remedy, override = "name one, as in Array[np.float32]", "{path}: tr.Array[np.float32]"
-        raise Unstorable("the array has no dtype", remedy, override)
+        if parts.marker((ArrayHook, ArrayMarker, Steps)):
+            raise Unstorable("the array has no dtype", "name one, as in Array[np.float32]")
+        return ScalarBinding(nodes.Scalar(AnyArray.name), ELEMENTS[AnyArray.name].load)
     if dtype.name not in nodes.DTYPES or dtype.char in "gG":
         raise Unstorable(
             f"an array of {dtype.type.__name__} cannot be stored",

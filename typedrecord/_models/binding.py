@@ -7,18 +7,21 @@ of the exact type that strict mode wants. Both raise `Fault` or `ValueError`.
 from __future__ import annotations
 
 import enum
+import logging
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from typedrecord._base.errors import callers_level
+from typedrecord._base.errors import callers_level, printable
 from typedrecord._base.fault import Entry, Fault, Path, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.markers import check_shape
 
 Location = Sequence[str | int]
+
+_log = logging.getLogger("typedrecord")
 
 
 class Binding:
@@ -65,10 +68,14 @@ class ScalarBinding(Binding):
 
 
 class BareFloatBinding(ScalarBinding):
-    """A plain `float`. Its author did not ask for rounding, so it warns once if that is large.
+    """A plain `float`. Its author did not ask for rounding, so it warns once where that matters.
 
-    Large means that digits before the decimal point are lost.
+    It does if digits before the decimal point are lost, if nothing is left, or if the value is a
+    dict's key or a set's item, which is then not found.
     """
+
+    is_key = False
+    logs = False  # Off while the walk lowers defaults, and once it has logged.
 
     def __init__(self, node: nodes.Scalar, name: str) -> None:
         super().__init__(node)
@@ -77,14 +84,21 @@ class BareFloatBinding(ScalarBinding):
 
     def lower(self, value: Any) -> Any:
         rounded = self._store(value)
-        if not self.warned and abs(rounded) >= 2**24 and rounded != value:
-            warnings.warn(
-                f"{self._name}: {value!r} is stored as {rounded!r}, since a float is stored as "
-                "float32. Declare Float64 to keep every digit, or Float32 to accept the rounding.",
-                stacklevel=callers_level(),
-            )
+        if rounded == value:
+            return rounded
+        if not self.warned and abs(rounded) >= 2**24:
+            warnings.warn(self._advice(value, rounded), stacklevel=callers_level())
             self.warned = True  # Not reached if warnings are errors, so each such write is refused.
+        elif self.logs and (not rounded or (self.is_key and value == value)):
+            self.logs = False
+            _log.warning("%s", printable(self._advice(value, rounded)))
         return rounded
+
+    def _advice(self, value: Any, rounded: float) -> str:
+        return (
+            f"{self._name}: {value!r} is stored as {rounded!r}, since a float is stored as "
+            "float32. Declare Float64 to keep every digit, or Float32 to accept the rounding."
+        )
 
 
 class ChoiceBinding(Binding):

@@ -6,17 +6,20 @@ treats them alike.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import functools
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Final, get_args, get_origin
 
 import pydantic
 import typing_extensions
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter
 from pydantic.fields import FieldInfo
+from pydantic_core import CoreSchema
 
 from typedrecord._base.errors import SchemaError, printable
 from typedrecord._base.fault import Fault, brief, unexpected
@@ -24,6 +27,8 @@ from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import substituted, with_arguments
 
 Config = Mapping[str, Any]
+
+ANY_CLASS: Any = {"arbitrary_types_allowed": True}  # The config under which an array is a field.
 
 
 class _Omitted(enum.Enum):
@@ -62,18 +67,38 @@ class RecordClass:
     def adapter(self) -> TypeAdapter[Any]:
         """Validates the class as a whole record. A class that `Via` stores needs no schema."""
         # A class takes the config only from a type around it.
-        around = _known_to_pydantic(self.annotation, ()) | None
         try:
-            return TypeAdapter(around, config=ConfigDict(arbitrary_types_allowed=True))
+            return adapter_for(self.annotation | None, {**self.config, **ANY_CLASS})
         except pydantic.PydanticUserError as error:
             cause = printable(error.message)
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
+
+    def blank_twin(self) -> Any:
+        """Return a class that is validated as this one is, once it is given annotations."""
+
+        def schema(twin: type, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+            made = handler(source)
+            pending: list[Any] = [made]
+            with suppress(LookupError):  # It is a reference to the twin, from inside the twin.
+                pending = [handler.resolve_ref_schema(made)]
+            for node in pending:  # The twin's own node may be inside those of its validators.
+                node.update({key: self.cls for key, value in node.items() if value is twin})
+                pending += [node["schema"]] if node["type"].startswith("function") else []
+            return made
+
+        namespace: dict[str, Any] = {"__get_pydantic_core_schema__": classmethod(schema)}
+        if fields := getattr(self.cls, "__dataclass_fields__", None):
+            namespace["__dataclass_fields__"] = {n: copy.copy(one) for n, one in fields.items()}
+        return type(self.name, (self.cls,), namespace)
 
     def _check_class(self, value: Any, *accepted: Any) -> None:
         if type(value) not in accepted:
             if isinstance(value, self.cls):
                 name = type(value).__name__
-                raise Fault(f"{name} is a subclass, and would read back as {self.name}")
+                raise Fault(f"{name} is a subclass, and would read back as {self.name}").advising(
+                    f"To store several classes in a field, declare it as their union, with {name} "
+                    "in it, in the annotation or in codec_for's overrides."
+                )
             raise unexpected(self.name, value)
 
     def _hints(self) -> dict[str, Any]:
@@ -178,6 +203,13 @@ class TypedDict(RecordClass):
     def takes(self, value: Any) -> bool:
         return isinstance(value, dict)
 
+    def blank_twin(self) -> Any:
+        twin = typing.cast(Any, typing_extensions).TypedDict(self.name, {})
+        twin.__required_keys__ = frozenset(self.fields) - self.omittable
+        if self.config:
+            twin.__pydantic_config__ = self.config
+        return twin
+
     def values_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise unexpected(f"a {self.name} dict", value)
@@ -196,32 +228,6 @@ def _unqualified(hint: Any) -> tuple[Any, set[str]]:
     if origin is Annotated:
         return with_arguments(hint, (inner, *arguments[1:])), found
     return inner, found | {str(name)}
-
-
-def _known_to_pydantic(annotation: Any, within: tuple[Any, ...]) -> Any:
-    """Replace each `typing.TypedDict` in an annotation with an equal one from typing_extensions.
-
-    Before Python 3.12, pydantic accepts only the latter.
-    """
-    cls = get_origin(annotation) or annotation
-    if not typing_extensions.is_typeddict(cls):
-        arguments = get_args(annotation)
-        mapped = tuple(_known_to_pydantic(argument, within) for argument in arguments)
-        return with_arguments(annotation, mapped)
-    if cls in within:  # Its JSON binding validates what lies deeper.
-        return dict
-    if type(cls).__module__ != "typing" or typing_extensions.TypedDict is typing.TypedDict:
-        return annotation
-    hints, declared = TypedDict(annotation, {})._hints(), TypedDict(annotation, {})
-    special: Any = typing_extensions
-    fields = {
-        name: (special.NotRequired if name in declared.omittable else special.Required)[
-            _known_to_pydantic(_unqualified(hints[name])[0], (*within, cls))
-        ]
-        for name in declared.fields
-    }
-    twin = special.TypedDict(declared.name, fields)
-    return pydantic.with_config(declared.config)(twin) if declared.config else twin  # type: ignore[call-overload]
 
 
 class NamedTuple(RecordClass):
@@ -275,10 +281,37 @@ def record_class(annotation: Any, outer: Config | None = None) -> RecordClass | 
 
 def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
     """Raises PydanticUserError if pydantic does not know the type."""
-    annotation = _known_to_pydantic(annotation, ())
+    try:
+        return _adapter(annotation, config)
+    except pydantic.PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    return _adapter(_twin(annotation, {}), config)
+
+
+def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
     try:
         return TypeAdapter(annotation, config=typing.cast(Any, dict(config) or None))
     except pydantic.PydanticUserError as error:
         if error.code != "type-adapter-config-unused":  # A class has options of its own.
             raise
     return TypeAdapter(annotation)
+
+
+def _twin(annotation: Any, twins: dict[Any, Any]) -> Any:
+    """Return the annotation with each `typing.TypedDict` replaced by one from typing_extensions.
+
+    Before Python 3.12, pydantic accepts only the latter. The classes on the way to one get twins
+    too, which `twins` collects, since they may refer to each other.
+    """
+    declared = record_class(annotation)
+    if declared is None:
+        return with_arguments(annotation, tuple(_twin(one, twins) for one in get_args(annotation)))
+    if hasattr(declared.cls, "__pydantic_core_schema__"):
+        return annotation
+    if annotation not in twins:
+        twins[annotation] = twin = declared.blank_twin()
+        twin.__annotations__ = {n: _twin(hint, twins) for n, hint in declared._hints().items()}
+        for name, field in getattr(twin, "__dataclass_fields__", {}).items():
+            field.type = twin.__annotations__[name]
+    return twins[annotation]

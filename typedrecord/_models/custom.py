@@ -6,19 +6,21 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._models.binding import Binding
-from typedrecord._models.classes import adapter_for
-from typedrecord._models.validation import explain
+from typedrecord._models.classes import ANY_CLASS, adapter_for
+from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
+from typedrecord._types.annotations import members_of, unwrap
 from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
+_WITH_NONE = (Any, object, None, type(None))
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
 KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
 _BINARY_IN_JSON = (
@@ -55,7 +57,7 @@ class ViaBinding(Binding):
         self.node = wire.node
         self.via = via
         self.wire = wire
-        self._validate = adapter_for(via.wire_type, {}).validate_python
+        self._validate = adapter_for(via.wire_type, ANY_CLASS).validate_python
         leaves = list(nodes.leaves_in(wire.node))
         self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
         self._rounds = any(
@@ -93,6 +95,13 @@ class JsonBinding(Binding):
         keeps_nan = {} if is_declared else KEEPS_NAN
         self.adapter = adapter_for(annotation, keeps_nan | _json_options(config))
         self._is_declared = is_declared
+
+    @property
+    def takes_none(self) -> bool:
+        """Whether None is among the values, as it is for `Any`."""
+        parts = unwrap(self.annotation)
+        options = members_of(parts).options
+        return JsonValue in parts.aliases or any(one in _WITH_NONE for one in options)
 
     def lower(self, value: Any) -> Any:
         try:
@@ -159,17 +168,12 @@ class SerializedBinding(Binding):
         return plain if self._decodes else self.load(plain)
 
     def load(self, plain: Any) -> Any:
-        try:
-            if self._decodes:
-                return self.adapter.validate_python(plain, strict=False)
-            return self.adapter.validate_json(to_json(plain), strict=False)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise Fault(explain(first), rule=first["type"]) from None
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise Fault(f"validation raised {describe(error)}") from error
+        return validated(self._validate, plain, lambda error: fault_of(error.errors()[0]))
+
+    def _validate(self, plain: Any) -> Any:
+        if self._decodes:
+            return self.adapter.validate_python(plain, strict=False)
+        return self.adapter.validate_json(to_json(plain), strict=False)
 
     def check(self, plain: Any) -> Any:
         """The plain value as a record would store it: a URL is normalised, for one."""

@@ -197,12 +197,11 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
 def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
     cls = parts.options[0]
     wire = next((name for base, name in _LIKELY_WIRES if is_subclass(cls, base)), "str")
-    unpack = _spelled(cls) if len(parts.options) == 1 else "..."
-    via = f"Via({wire}, pack={wire}, unpack={unpack})"
-    remedy = f"annotate it with the functions that convert it to a type that has one, as in {via}"
-    return Unstorable(
-        cause, remedy, f"{_spelled(cls) if len(parts.options) == 1 else '{path}'}: tr.{via}"
-    )
+    remedy = "annotate it with the functions that convert it to a type that has one, as in "
+    if len(parts.options) > 1:  # No ready-made function converts every member.
+        return Unstorable(cause, remedy + "Via(Stored, pack=to_stored, unpack=from_stored)")
+    via = f"Via({wire}, pack={wire}, unpack={_spelled(cls)})"
+    return Unstorable(cause, remedy + via, f"{_spelled(cls)}: tr.{via}")
 
 
 def _spelled(annotation: Any) -> str:

@@ -75,4 +75,5 @@ def _overridden(parts: Unwrapped, override: Any) -> Unwrapped:
     markers = [item for item in new.metadata if isinstance(item, Marker)]
     others = [item for item in new.metadata if not isinstance(item, Marker)]
     metadata = [*others, *kept, *markers]
-    return replace(new, metadata=metadata, optional=parts.optional, is_overridden=True)
+    optional = parts.optional or new.optional  # For a field such as `size: int = None`.
+    return replace(new, metadata=metadata, optional=optional, is_overridden=True)

@@ -18,7 +18,7 @@ from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from typedrecord._base.fault import Fault
-from typedrecord._models.classes import adapter_for
+from typedrecord._models.classes import ANY_CLASS, adapter_for
 from typedrecord._schema.nodes import Constraints
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, annotated
@@ -116,7 +116,8 @@ def own_check(parts: Unwrapped, config: Mapping[str, Any]) -> Callable[[Any], An
         for item in parts.metadata
         if isinstance(item, Shape) or not isinstance(item, Marker)
     ]
-    return adapter_for(annotated(parts.options[0], metadata), config).validator.validate_python
+    adapter = adapter_for(annotated(parts.options[0], metadata), {**config, **ANY_CLASS})
+    return adapter.validator.validate_python
 
 
 def _unchanged(value: Any) -> Any:

@@ -125,7 +125,9 @@ class _Module:
             alias = ELEMENTS[sized.element].annotation
             return self._use("typedrecord", next(k for k, v in vars(aliases).items() if v is alias))
         if is_array(annotation):
-            return f"{self._use('typedrecord', 'Array')}[{self._dtype(dtype_of(annotation))}]"
+            if (dtype := dtype_of(annotation)) is None:
+                return f"{self._use('pydantic', 'InstanceOf')}[{self._imported(annotation)}]"
+            return f"{self._use('typedrecord', 'Array')}[{self._dtype(dtype)}]"
         if origin is Literal:
             return subscript(self._use("typing", "Literal"), *map(self._value, arguments))
         if origin is not None:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+from pydantic import ValidationError
 
 from typedrecord._base.fault import Fault, Path, as_fault, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, RecordClass
+from typedrecord._models.custom import JsonBinding
+from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
 
 
@@ -30,12 +35,14 @@ class StructBinding(Binding):
         fields: Mapping[str, Binding],
         inputs: Mapping[str, Location],
         attributes: Mapping[str, str],
+        keyed: Collection[str] = (),
     ) -> None:
         self.node = node
         self.declared = declared
         self.fields = fields
         self.inputs = inputs
         self.attributes = attributes
+        self.keyed = keyed  # The fields whose key the user chose with `Key`.
         self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
         renames = any(tuple(where) != (name,) for name, where in inputs.items())
         self.rearranges = (
@@ -60,7 +67,10 @@ class StructBinding(Binding):
             try:
                 plain[name] = field.lower(values[name])
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(name) from error.__cause__
+                fault = as_fault(error)
+                if values[name] is None:
+                    fault.advising("If it may be None, add `| None` to its annotation or override.")
+                raise fault.under(name) from error.__cause__
         return plain
 
     def lift(self, plain: Any) -> Any:
@@ -106,11 +116,33 @@ class StructBinding(Binding):
         return []
 
 
+class SubstituteBinding(StructBinding):
+    """A class that an override names in place of the declared one, such as its subclass.
+
+    The class around it would make the declared class of the fields, so it is given an instance.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lifts = self.rearranges = True
+
+    def as_input(self, values: dict[str, Any]) -> Any:
+        validate = functools.partial(self.declared.adapter.validate_python, strict=False)
+        return validated(validate, super().as_input(values), self._invalid)
+
+    def _invalid(self, error: ValidationError) -> Fault:
+        first = error.errors()[0]
+        return fault_of(first).under(*self.trace(first["loc"]))
+
+
 class OmittableBinding(MaybeBinding):
     """A key that a TypedDict may lack. It is stored as an optional value is."""
 
     def __init__(self, item: Binding) -> None:
-        super().__init__(item)
+        can_be_none = isinstance(item, MaybeBinding) or (
+            isinstance(item, JsonBinding) and item.takes_none
+        )
+        super().__init__(BoxedBinding(item) if can_be_none else item)
         self.lifts = True
 
     def lower(self, value: Any) -> Any:
@@ -121,10 +153,10 @@ class OmittableBinding(MaybeBinding):
 
 
 class BoxedBinding(Binding):
-    """A value stored as a model's one field, `value`, so that None differs from no value."""
+    """A value in a box, so that None differs from no value. See `nodes.box`."""
 
     def __init__(self, item: Binding) -> None:
-        self.node = nodes.Struct("Box", (nodes.Field("value", "value", item.node),))
+        self.node = nodes.box(item.node)
         self.item = item
 
     def lower(self, value: Any) -> Any:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, ValidationError
 
 from typedrecord._base.digits import as_written
-from typedrecord._base.errors import printable
-from typedrecord._base.fault import brief
+from typedrecord._base.errors import describe, printable
+from typedrecord._base.fault import Fault, brief
+
+M = TypeVar("M")
 
 _BOUND_PHRASES = {
     "greater_than": "is not greater than",
@@ -17,6 +20,24 @@ _BOUND_PHRASES = {
     "less_than": "is not less than",
     "less_than_equal": "is greater than",
 }
+
+
+def validated(
+    validate: Callable[[Any], M], data: Any, fault_for: Callable[[ValidationError], Fault]
+) -> M:
+    """Run a validator, and raise a Fault for whatever pydantic or the user's code raises."""
+    try:
+        return validate(data)
+    except ValidationError as error:
+        raise fault_for(error) from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise Fault(f"validation raised {describe(error)}") from error
+
+
+def fault_of(detail: ErrorDetails) -> Fault:
+    return Fault(explain(detail), rule=detail["type"], input=detail["input"])
 
 
 def explain(detail: ErrorDetails) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 from collections import abc
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args, get_origin
 
@@ -14,9 +13,9 @@ from pydantic import Discriminator
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, leaves, rules
+from typedrecord._models import constraints, leaves, rules, unions
 from typedrecord._models.arrays import bind_array
-from typedrecord._models.classes import MixedTuple, RecordClass, record_class
+from typedrecord._models.classes import Dataclass, MixedTuple, RecordClass, record_class
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.defaults import with_default
 from typedrecord._models.encoded_images import bind_encoded_image
@@ -24,9 +23,13 @@ from typedrecord._models.inputs import Inputs
 from typedrecord._models.lean import calls_the_user
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
-from typedrecord._models.structs import BoxedBinding, OmittableBinding, StructBinding, UnionBinding
+from typedrecord._models.structs import (
+    OmittableBinding,
+    StructBinding,
+    SubstituteBinding,
+    UnionBinding,
+)
 from typedrecord._schema import nodes
-from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
 from typedrecord._types.annotations import (
     Unwrapped,
@@ -60,6 +63,8 @@ class _Site:
     within: tuple[Any, ...] = ()
     overridden: tuple[Any, ...] = ()
     member_name: str = ""  # `name`, with the class of each union's member that is on the way.
+    in_override: bool = False  # Whether the annotation at hand is an override, or part of one.
+    in_list: bool = False  # A feature list does not count, since each step is stored by itself.
 
 
 class Walk:
@@ -77,12 +82,13 @@ class Walk:
         assert declared is not None
         self.problems = Problems(declared.name)
         self.has_via = False
+        self.has_private_attributes = False
         self.needs_rules = False
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
         self._with_rules = with_rules
         self._overrides = Overrides({} if overrides is None else overrides)
-        self._floats: list[b.BareFloatBinding] = []
+        self.floats: list[b.BareFloatBinding] = []
         self._field_count, self._recurs = 0, False
         try:
             self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
@@ -92,16 +98,18 @@ class Walk:
         except RecursionError:
             raise too_deep(declared.name) from None
         self._overrides.report_unused(self.problems, declared.name)
-        for binding in self._floats:
-            binding.warned = False  # Lowering a default must not use up the one warning.
+        for binding in self.floats:
+            binding.warned, binding.logs = False, True  # A default must not use up the warnings.
 
     def _struct(self, declared: RecordClass, site: _Site) -> StructBinding:
-        inside = replace(site, config=declared.config, within=(*site.within, declared.annotation))
+        within = (*site.within, declared.annotation)
+        inside = replace(site, config=declared.config, within=within, in_override=False)
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
-        fields, bindings, places = [], {}, dict[str, b.Location]()
+        fields, bindings, places, keyed = [], {}, dict[str, b.Location](), set()
         is_model = leaves.is_subclass(declared.cls, pydantic.BaseModel)
         self.needs_lax |= not is_model
+        self.has_private_attributes |= is_model and bool(declared.cls.__private_attributes__)
         for name, (attribute, info) in zip(names, declared.fields.items(), strict=True):
             here = replace(
                 inside, name=f"{site.name}.{name}", member_name=f"{site.member_name}.{name}"
@@ -111,12 +119,14 @@ class Walk:
                 parts = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
                 start = len(self.problems.model) + 1
                 parts = self._overrides.at_path(parts, here.member_name[start:], here.name[start:])
-                key = parts.marker(Key) or Key(inputs.alias_of(attribute))
-                parts = _without(parts, Key)
-                if attribute in declared.omittable:
-                    binding: b.Binding = OmittableBinding(self._never_none(parts, here))
+                if key := parts.marker(Key):
+                    keyed.add(name)
                 else:
-                    binding = self._any(parts, here)
+                    key = Key(inputs.alias_of(attribute))
+                parts = _without(parts, Key)
+                binding = self._any(parts, here)
+                if attribute in declared.omittable:
+                    binding = OmittableBinding(binding)
                 places[name] = inputs.place_of(attribute)
                 field = nodes.Field(name, key.name, binding.node)
                 fields.append(with_default(field, info, binding, declared.config))
@@ -129,7 +139,9 @@ class Walk:
             self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
         attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
         node = nodes.Struct(declared.name, tuple(fields))
-        return StructBinding(node, declared, bindings, places, attributes)
+        is_substitute = site.in_override and (is_model or isinstance(declared, Dataclass))
+        kind = SubstituteBinding if is_substitute else StructBinding
+        return kind(node, declared, bindings, places, attributes, keyed)
 
     def _count_field(self) -> None:
         self._field_count += 1
@@ -142,7 +154,8 @@ class Walk:
 
     def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
         parts, overridden = self._overrides.of_type(parts, site.overridden)
-        site = replace(site, overridden=overridden)
+        in_override = site.in_override or parts.is_overridden
+        site = replace(site, overridden=overridden, in_override=in_override)
         for item in parts.metadata:
             if leaves.is_subclass(item, Marker):
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
@@ -161,7 +174,7 @@ class Walk:
         """Note what the codec must do for this leaf, and give it a `Rule` if it needs one."""
         check: Any = None
         if isinstance(binding, b.BareFloatBinding):
-            self._floats.append(binding)
+            self.floats.append(binding)
         if isinstance(binding, SerializedBinding | JsonBinding):
             is_json = isinstance(binding, JsonBinding)
             if not is_json or not (
@@ -177,23 +190,6 @@ class Walk:
             rule = rules.Rule(binding.node.constraints, check)
             binding.node = replace(binding.node, constraints=rule)
         return binding
-
-    def _never_none(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Bind a key that a TypedDict may lack. A missing key means that, so None needs another
-        form.
-
-        That is JSON, unless the value has bytes, an array or a `Via`, which JSON would not keep.
-        """
-        had_via, self.has_via = self.has_via, False
-        binding = self._any(parts, site)
-        uses_via, self.has_via = self.has_via, self.has_via or had_via
-        if not isinstance(binding, b.MaybeBinding):
-            return binding
-        is_binary = any(
-            isinstance(leaf, nodes.Tensor) or issubclass(leaf.stored_as.python_type, bytes)
-            for leaf in nodes.leaves_in(binding.node)
-        )
-        return BoxedBinding(binding) if is_binary or uses_via else self._json(parts, site)
 
     def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
         """Bind the whole annotation as one JSON value, in which None is `null`."""
@@ -216,7 +212,7 @@ class Walk:
             wire = unwrap(via.wire_type, passed_on)
             if wire.optional:
                 raise Unstorable("Via's wire type is optional", "make the field optional instead")
-            inner = self._any(wire, replace(site, config={}))
+            inner = self._any(wire, replace(site, config={}, in_override=False))
             return ViaBinding(via, leaves.declared_type(parts), inner)
         if as_json:
             _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
@@ -268,9 +264,11 @@ class Walk:
         lengths = constraints.lengths_in(parts.metadata)
         if (checked := constraints.lengths_in(parts.metadata, all_hold=True)) != lengths:
             self.needs_rules, lengths = True, checked if self._with_rules else lengths
+        inside = replace(site, in_list=site.in_list or not steps)
         if issubclass(container, dict):
-            keys = self._scalar_item(arguments[0], site)
-            values = self._any(unwrap(int if origin is collections.Counter else arguments[1]), site)
+            keys = self._scalar_item(arguments[0], inside)
+            held = int if origin is collections.Counter else arguments[1]
+            values = self._any(unwrap(held), inside)
             pair = (
                 nodes.Field("keys", "keys", keys.node),
                 nodes.Field("values", "values", values.node),
@@ -283,9 +281,9 @@ class Walk:
             _refuse_markers(parts, Steps, "a tuple of mixed types")
             return self._struct(MixedTuple(annotation, site.config), site)
         if container in (set, frozenset):
-            item = self._scalar_item(arguments[0], site)
+            item = self._scalar_item(arguments[0], inside)
         else:
-            item = self._any(unwrap(arguments[0]), site)
+            item = self._any(unwrap(arguments[0]), inside)
         if is_fixed:
             if isinstance(item.node, nodes.Scalar) and not steps:
                 return b.CollectionBinding(nodes.Fixed(item.node, len(arguments)), tuple, item)
@@ -310,6 +308,8 @@ class Walk:
     def _scalar_item(self, annotation: Any, site: _Site) -> b.Binding:
         """Bind a set's item or a dict's key. Those are sorted, so each is one scalar or is JSON."""
         item = self._any(parts := unwrap(annotation), site)
+        if isinstance(item, b.BareFloatBinding):
+            item.is_key = True
         return item if isinstance(item.node, nodes.Scalar) else self._json(parts, site)
 
     def _union(self, opened: Unwrapped, parts: Unwrapped, site: _Site) -> b.Binding:
@@ -323,57 +323,20 @@ class Walk:
         classes = [declared for declared in found if declared is not None]
         marker = parts.marker(Discriminator)
         named = marker.discriminator if marker and isinstance(marker.discriminator, str) else None
-        tag = _tag_of(classes, named) if len(classes) == len(found) else None
-        if tag is not None and not self._closes_recursion(opened, site):
-            inside = replace(site, within=(*site.within, *parts.aliases))
-            members = [
-                self._struct(one, replace(inside, member_name=f"{site.member_name}.{one.name}"))
-                for one in classes
-            ]
-            union = UnionBinding(tag, members)
-            if not self.problems.covers(site.name) and _members_clash(union.node):
-                # If JSON cannot hold it either, the layout will say which keys clash.
-                with suppress(Unstorable):
-                    return leaves.as_json(parts, site.config)
-            if self.problems.covers(site.name) or all(map(union.node.tags_of, union.node.members)):
-                self.has_smart_union |= marker is None
-                return union
-        return leaves.as_json(parts, site.config)
-
-
-def _tag_of(members: list[RecordClass], named: str | None) -> str | None:
-    """Return the field whose Literals tell the members apart, or None if there is none.
-
-    It is the `named` discriminator if there is one, and otherwise the first field that serves.
-    """
-    for name in members[0].fields if named is None else [named]:
-        values: list[Any] = []
-        for member in members:
-            if name not in member.fields or name in member.omittable:
-                break
-            parts = unwrap(member.fields[name].annotation, member.fields[name].metadata)
-            options = members_of(parts).options
-            if parts.optional or not all(get_origin(option) is Literal for option in options):
-                break
-            values += {getattr(v, "value", v) for option in options for v in get_args(option)}
-        else:
-            if len(set(values)) == len(values) and storable_names([name]) == [name]:
-                return name
-    return None
-
-
-def _members_clash(union: nodes.Union) -> bool:
-    """Whether the members can each be stored alone, but not together under one prefix."""
-
-    def lays_out(node: nodes.Node) -> bool:
-        try:
-            Layout(nodes.Struct("", (nodes.Field("value", "value", node),)), Problems(""))
-        except SchemaError:
-            return False
-        return True
-
-    has_tags = all(union.tags_of(member) for member in union.members)
-    return not has_tags or (not lays_out(union) and all(map(lays_out, union.members)))
+        tag = unions.tag_of(classes, named) if len(classes) == len(found) else None
+        if tag is None or self._closes_recursion(opened, site):
+            return leaves.as_json(parts, site.config)
+        inside = replace(site, within=(*site.within, *parts.aliases))
+        members = [
+            self._struct(one, replace(inside, member_name=f"{site.member_name}.{one.name}"))
+            for one in classes
+        ]
+        if not self.problems.covers(site.name):
+            if not unions.has_one_tag(UnionBinding(tag, members).node):
+                return leaves.as_json(parts, site.config)
+            unions.keep_apart(tag, members, site.in_list)
+        self.has_smart_union |= marker is None
+        return UnionBinding(tag, members)
 
 
 def _without(parts: Unwrapped, kind: type) -> Unwrapped:

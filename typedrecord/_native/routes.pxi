@@ -70,9 +70,9 @@ cdef class Waypoint:
 
 
 cdef inline bint rounds_badly(double number) noexcept:
-    """Losing whole digits earns a warning and overflow an error, and both are Python's."""
+    """Losing whole digits or all of them earns a warning, and overflow an error: Python's work."""
     if fabs(number) <= 16777216 or not isfinite(number):
-        return False
+        return <float>number == 0 != number
     return fabs(number) > FLT_MAX or <double><float>number != number
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable, check_depth
+from typedrecord._schema.sharing import bare_field, names_in, shared
 from typedrecord._schema.tree import (
     Child,
     Column,
@@ -130,7 +131,7 @@ class Layout:
     ) -> Child:
         # A model whose fields are all None would store no keys, and a reader would then take the
         # field's default. If that default is something else, those Nones must be written down.
-        hides = not _always_stored(field.type) and (
+        hides = not nodes.always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
         child = Child(_join(".", place.path, name), _join("/", place.key, field.key), field, member)
@@ -148,7 +149,7 @@ class Layout:
 
     def _union(self, node: nodes.Union, place: _Place) -> Group:
         declared = [member.field(node.tag) for member in node.members]
-        if len(set(map(_bare_field, declared))) > 1:
+        if len(set(map(bare_field, declared))) > 1:
             raise Unstorable("the members store their tags differently", "use one key and type")
         assert isinstance(declared[0].type, nodes.Scalar)
         choices = tuple(value for member in node.members for value in node.tags_of(member))
@@ -161,11 +162,11 @@ class Layout:
             member.gaps = self._gaps(child.slots, at, marked=False)
             return child
 
-        names, members = _names_in(node), dict[Any, Group]()
+        names, members = names_in(node), dict[Any, Group]()
         sharers: dict[str, list[tuple[tuple[Any, ...], Child, _Place]]] = {}
         for struct in node.members:
             tags, own = node.tags_of(struct), [tag]
-            placed = {f.name: (names[f.name, _bare_field(f)], f) for f in struct.fields}
+            placed = {f.name: (names[f.name, bare_field(f)], f) for f in struct.fields}
             inside = place.among(placed)
             for name, field in placed.values():
                 if field.name != node.tag:
@@ -181,13 +182,13 @@ class Layout:
             self.uneven |= any(field != fields[0] for field in fields)
             tags = tuple(value for values in tag_sets for value in values)
             children.append(
-                child_for(tags, _shared(fields), name, inside) if others else variants[0]
+                child_for(tags, shared(fields), name, inside) if others else variants[0]
             )
         return Group(place.path, node, tuple(children), members)
 
     def _maybe(self, node: nodes.Maybe, place: _Place) -> Optional:
         part = Optional(place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none)
-        if place.ragged is None and not _always_stored(node.item):
+        if place.ragged is None and not nodes.always_stored(node.item):
             witness = Slot(_join("/", place.key, "_present"), place.steps, "int64", "list")
             part.witness = self._claim(witness, place)
         part.inner = self._visit(node.item, replace(place.past(part), marks_none=False))
@@ -345,72 +346,5 @@ def _optionals_in(node: nodes.Node) -> int:
     return 0
 
 
-def _always_stored(node: nodes.Node) -> bool:
-    """Whether every value leaves a feature with a kind, or a feature list."""
-    if isinstance(node, nodes.Struct):
-        return any(_always_stored(field.type) for field in node.fields)
-    return not isinstance(node, nodes.Maybe)
-
-
 def _has_value(plain: Any) -> bool:
     return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
-
-
-def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
-    """Return the name in the tree of each field of a union's members.
-
-    Members that store a field in the same way share it under its own name. Otherwise each name
-    starts with its member's, as in `Cat.size`.
-    """
-    owners = [member.name for member in union.members]
-    if len(set(owners)) < len(owners):
-        owners = [f"{name}{index}" for index, name in enumerate(owners)]
-    forms: dict[str, dict[object, str]] = {}
-    for owner, member in zip(owners, union.members, strict=True):
-        for field in member.fields:
-            forms.setdefault(field.name, {}).setdefault(_bare_field(field), owner)
-    return {
-        (name, form): name if len(found) == 1 else f"{owner}.{name}"
-        for name, found in forms.items()
-        for form, owner in found.items()
-    }
-
-
-def _shared(fields: list[nodes.Field]) -> nodes.Field:
-    """Return the field that several members share, without what they declare differently."""
-    shared = fields[0]
-    if any(field.type != shared.type for field in fields):
-        shared = replace(shared, type=_bare(shared.type))
-    if len({(field.default, field.computed) for field in fields}) > 1:
-        shared = replace(shared, default=None, computed=False)
-    return shared
-
-
-def _bare_field(field: nodes.Field) -> tuple[object, ...]:
-    # A default matters only where it decides how None is written.
-    default = None if _always_stored(field.type) else (field.default or "null", field.computed)
-    return field.key, _bare(field.type), default
-
-
-def _bare(node: Any) -> Any:
-    """Return the node without its constraints and choices, which do not change its features."""
-    match node:
-        case nodes.Scalar():
-            return nodes.Scalar(node.element)
-        case nodes.Tensor():
-            return replace(node, constraints=nodes.UNCONSTRAINED)
-        case nodes.Many() if node.container != "array":
-            return replace(node, item=_bare(node.item), constraints=nodes.UNCONSTRAINED)
-        case nodes.Maybe() | nodes.Fixed():
-            return replace(node, item=_bare(node.item))
-        case nodes.Struct():
-            return _bare_struct(node)
-        case nodes.Union():
-            return replace(node, members=tuple(_bare_struct(m, node.tag) for m in node.members))
-    return node
-
-
-def _bare_struct(node: nodes.Struct, tag: str | None = None) -> nodes.Struct:
-    """A tag keeps its choices, since they say which member of a union is stored."""
-    fields = (f if f.name == tag else replace(f, type=_bare(f.type)) for f in node.fields)
-    return replace(node, fields=tuple(fields))

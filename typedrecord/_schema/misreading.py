@@ -91,17 +91,16 @@ def _keeps_meaning(column: Column, source: Column) -> bool:
         return was == "bytes" or _is_text(source)
     if was == "text":  # Parsing it as a UUID or a URL only checks it, but JSON would change it.
         return _is_text(column) and now != "json"
-    return any(_is_file(a) and _holds_shape(b) for a, b in ((column, source), (source, column)))
+    pairs = ((column, source), (source, column))
+    return any(_is_undecoded(one) and _holds_shape(other) for one, other in pairs)
 
 
 def _is_text(column: Column) -> bool:
     return column.scalar is not None and column.scalar.stored_as.text
 
 
-def _is_file(column: Column) -> bool:
-    """Whether it holds, untouched, a file that an array could be decoded from."""
-    kind = column.scalar.stored_as.python_type if column.scalar else object
-    return kind is not bytes and issubclass(kind, bytes)
+def _is_undecoded(column: Column) -> bool:
+    return column.scalar is not None and column.scalar.stored_as.holds_array
 
 
 def _holds_shape(column: Column) -> bool:

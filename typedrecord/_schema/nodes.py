@@ -213,6 +213,32 @@ def names_among(dims: Iterable[int | str | None]) -> tuple[str | None, ...]:
     return names if any(names) else ()
 
 
+def box(item: Node) -> Struct:
+    """Return a model with this one value, for a key that may be missing and may also be None.
+
+    The optional around the box says whether the key is there. The value adds nothing to the key, so
+    other programs see an ordinary optional feature. An optional model with no required field is the
+    exception, since it and the box would each need the one `_present`.
+    """
+    has_witness = isinstance(item, Maybe) and not always_stored(item.item)
+    return Struct("Given", (Field("value", "value" if has_witness else "", item),))
+
+
+def in_box(node: Node) -> Node | None:
+    """Return the value's node if this is an optional `box`, and otherwise None."""
+    match node:
+        case Maybe(Struct(fields=(Field(type=item),)) as struct) if struct == box(item):
+            return item
+    return None
+
+
+def always_stored(node: Node) -> bool:
+    """Whether every value leaves a feature with a kind, or a feature list."""
+    if isinstance(node, Struct):
+        return any(always_stored(field.type) for field in node.fields)
+    return not isinstance(node, Maybe)
+
+
 def nodes_in(root: Node) -> Iterator[tuple[Node, int]]:
     """Each node in order, with the number of models and lists that it is in."""
     pending = [(root, 0)]

@@ -51,15 +51,20 @@ def serialize_tensor(array: NDArray[Any]) -> bytes:
     return to_tensor_proto(array).SerializeToString()
 
 
-def parse_tensor(data: bytes, wanted: np.dtype[Any] | None = None) -> NDArray[Any]:
+def parse_tensor(
+    data: bytes, wanted: np.dtype[Any] | None = None, may_fill: bool = True
+) -> NDArray[Any]:
     """The reverse of `serialize_tensor`. bfloat16 is widened, unless that dtype is `wanted`.
 
-    Raises ValueError as `from_tensor_proto`.
+    Raises ValueError as `from_tensor_proto`, and unless `may_fill`, for a tensor that has fewer
+    bytes than values.
     """
     try:
         proto = pb.TensorProto.FromString(data)
     except (ProtobufError, UnicodeDecodeError):
         raise ValueError(f"not a serialized tensor; it starts {bytes(data[:16])!r}") from None
+    if not may_fill and math.prod(dim.size for dim in proto.tensor_shape.dim[:64]) > len(data):
+        raise ValueError("the tensor has fewer values than its shape: declare Array[dtype]")
     array = from_tensor_proto(proto)
     if wanted is not None and is_bfloat16(wanted) and proto.dtype == pb.DT_BFLOAT16:
         return np.asarray(array.view(np.uint32) >> 16, np.uint16).view(wanted)

@@ -41,7 +41,7 @@ from typedrecord._types.annotations import Unwrapped, is_array, unwrap
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import AsJson, Via
 from typedrecord.testing import _makers as m
-from typedrecord.testing._arrays import ArrayMaker, Dimension
+from typedrecord.testing._arrays import ArrayMaker, Dimension, any_array_maker
 from typedrecord.testing._hints import Hints
 from typedrecord.testing._instances import Instances, Refusal, Tally, Values, remedy
 from typedrecord.testing._scalars import scalar_maker
@@ -166,7 +166,8 @@ class Generator:
         origin = get_origin(annotation) or annotation
         if is_array(annotation):
             node = bind_array(parts).node
-            assert isinstance(node, nodes.Tensor | nodes.Many)
+            if not isinstance(node, nodes.Tensor | nodes.Many):
+                return any_array_maker()
             names = {name for name in _axis_names(node) if name}
             dimensions = {name: site.dimensions.get(name) or Dimension() for name in names}
             self._named += dimensions.values()

@@ -13,10 +13,14 @@ from hypothesis.extra import numpy as numpy_strategies
 
 from typedrecord._base.numbers import dtype_named, is_bfloat16
 from typedrecord._schema import nodes
-from typedrecord.testing._makers import SPARE, Leaf, Maker
+from typedrecord.testing._makers import SPARE, Either, Leaf, Maker
 from typedrecord.testing._search import Search
 
 _LONGEST_AXIS = 4096
+_USUAL_ARRAYS = (
+    *(("float32", (None,)), ("float32", (None, None)), ("float64", (None, None))),
+    *(("uint8", (None, None, 3)), ("int64", (None,)), ("bool", (None, None)), ("float64", ())),
+)
 
 
 class Dimension(threading.local):
@@ -101,6 +105,11 @@ class ArrayMaker(Maker):
         if search.chance(0.5):
             values = self._values.edges[0] + np.array(search.chance(0.5), self._drawn)
         return self._filled(values, shape)
+
+
+def any_array_maker() -> Maker:
+    """For an annotation that names no dtype, and so no shape either."""
+    return Either([ArrayMaker(nodes.Tensor(dtype, dims), {}) for dtype, dims in _USUAL_ARRAYS])
 
 
 def _telling_values(dtype: np.dtype[Any]) -> list[Any]:

@@ -71,7 +71,10 @@ def _change(old: _Read, new: _Read) -> Fault | None:
     old, new = _unwrapped(old), _unwrapped(new)
     if old.value is OMITTED or (old.value is None and new.value is OMITTED):
         return None
-    if first_difference(old.value, new.value) is None:
+    if _is_renumbered(old.value, new.value):
+        return Fault(f"{old.value!r} is read as {new.value!r}")
+    old, new = old._replace(value=_bare(old.value)), new._replace(value=_bare(new.value))
+    if isinstance(old.value, np.ndarray) and first_difference(old.value, new.value) is None:
         return None
     if isinstance(old.value, Set) or isinstance(new.value, Set):
         old, new = _sorted(old), _sorted(new)
@@ -93,13 +96,29 @@ def _unwrapped(read: _Read) -> _Read:
         return _unwrapped(_Read(value.root, getattr(binding, "fields", {}).get("root")))
     if isinstance(binding, UnionBinding) and value is not None and value is not OMITTED:
         return _Read(value, binding.member_for(value))
-    return _Read(value.value, None) if isinstance(value, enum.Enum) else read
+    return read
+
+
+def _bare(value: Any) -> Any:
+    value = _unwrapped(_Read(value, None)).value
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def _is_renumbered(old: Any, new: Any) -> bool:
+    """Whether either member's name has another value in the other's enum, as `auto()` can cause."""
+    if not (isinstance(old, enum.Enum) and isinstance(new, enum.Enum)):
+        return False
+    return any(
+        type(other).__members__.get(member.name or "", member).value != member.value
+        for one, other in ((old, new), (new, old))
+        for member in (one if isinstance(one, enum.Flag) else [one])
+    )
 
 
 def _sorted(read: _Read) -> _Read:
     if not isinstance(read.value, Set | list | tuple):
         return read
-    items = sorted(read.value, key=lambda item: repr(_unwrapped(_Read(item, None)).value))
+    items = sorted(read.value, key=lambda item: repr(_bare(item)))
     return _Read(items, read.binding)
 
 
@@ -116,9 +135,8 @@ def _parts(read: _Read) -> tuple[str, dict[Step, _Read]]:
         return "fields", {name: _Read(getattr(value, name), None) for name in declared.fields}
     if isinstance(value, Mapping):
         inner = getattr(binding, "values", None)
-        keys = (Entry(_unwrapped(_Read(key, None)).value) for key in value)
-        items = (_Read(item, inner) for item in value.values())
-        return "entries", dict(zip(keys, items, strict=True))
+        entries: dict[Step, _Read] = {Entry(_bare(k)): _Read(v, inner) for k, v in value.items()}
+        return "entries", entries | {"keys": _Read(set(value), None)}
     if isinstance(value, np.ndarray) and value.ndim:
         value = widened(value).tolist()
     if isinstance(value, list | tuple | deque):

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+_ANY_BYTE = "surrogateescape"  # The error handler with which a word can stand for any bytes.
+
 _MOST = 12  # Of each kind.
 _LONGEST_WORD = 20  # Longer text is a message or a docstring.
 
@@ -28,8 +30,13 @@ class Hints:
     def integers(self) -> list[int]:
         return [number for number in self.numbers if isinstance(number, int)]
 
+    def words_like(self, sample: str | bytes) -> list[Any]:
+        is_text = isinstance(sample, str)
+        return [word if is_text else word.encode(errors=_ANY_BYTE) for word in self.words]
+
     def with_those_in(self, functions: Iterable[Any]) -> Hints:
         found = [constant for function in functions for constant in _constants(function)]
+        found = [one.decode(errors=_ANY_BYTE) if type(one) is bytes else one for one in found]
         words = [w for w in found if type(w) is str and 0 < len(w) <= _LONGEST_WORD]
         numbers = [n for n in found if type(n) in (int, float) and abs(n) < math.inf]
         return Hints(_first([*words, *self.words]), _first([*numbers, *self.numbers]))

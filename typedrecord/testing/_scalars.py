@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import Fault
-from typedrecord._models.binding import ScalarBinding
+from typedrecord._models.binding import BareFloatBinding, ScalarBinding
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._types.elements.base import BOUNDS
@@ -38,11 +38,15 @@ _ZONES = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)
 _INTEGERS = (0, 1, -1, 2, 10, 128, 255, 256, -129, 2**16, 2**24 + 1, 2**31, 2**32, 2**53 + 1)
 _FLOATS = (0.0, 1.0, -1.0, 0.5, -0.0, 0.1, 1 / 3, 1e-7, 1e16)
 _DECIMALS = ("0", "1", "-1", "0.1", "0.29", "-0.01", "1.50", "0.001", "1E+2")
-# In microseconds: a second, a day, and a moment in 2024 that has a fraction.
-_MOMENTS = (0, 1, -1, 10**6, 86_400 * 10**6, -86_400 * 10**6, 1_709_210_096_789_012)
+# A leap day in 2024, and two days whose week belongs to the year after and to the year before.
+_DAYS = (19_782, 20_087, 18_628)
+_DAY = 86_400 * 10**6
+# In microseconds: a second, a day, and moments on those days that have a fraction.
+_MOMENTS = (0, 1, -1, 10**6, _DAY, -_DAY, *(day * _DAY + 45_296_789_012 for day in _DAYS))
 _TEXTS = (
     *("", "a", "A", " ", " a ", "a b", "0", "007", "-1", "None", "null", "\0", "a\0", "a\0b"),
     *("a,b", "a\nb", "a\r\n", "a\tb", "a/b|c;d:e=f.g-h_i", "\"'", "\\n", "%20&+"),
+    *("%2520", "&amp;amp;"),  # Unescaping these twice differs from doing it once.
     *("\xe9", "e\u0301", "\xdf", "\u6771", "\U0001f600", "\ufeff"),
 )
 _BYTES = (b"", b"a", b"\0", b"a\0", b"\0a", b"\xff", b"\x80a", b" a\n", b"a,b", b"\xc3\xa9")
@@ -53,7 +57,7 @@ _UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 
 def scalar_maker(binding: ScalarBinding, hints: Hints, wide_floats: bool = False) -> Maker:
     """With `wide_floats`, a bare `float` gets all of its 64 bits."""
     node = binding.node
-    if wide_floats and node.element == "float":
+    if wide_floats and isinstance(binding, BareFloatBinding):
         node = nodes.Scalar("float64", node.constraints)
     maker = _Scalar(node, binding.lift, hints)
     if not node.stored_as.has_zone:
@@ -86,7 +90,7 @@ class _Scalar(Leaf):
         return search.noted(sample if plain is None else self._lift(plain))
 
     def _text_like(self, sample: Any, search: Search) -> Any:
-        words = [word if isinstance(sample, str) else word.encode() for word in self._hints.words]
+        words = self._hints.words_like(sample)
         if words and search.chance(0.4):
             word = search.choice(words)
             return search.choice([word, word + sample, sample + word, sample + word + sample])
@@ -140,7 +144,9 @@ def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candida
     first, last = _multiples(node.constraints, Fraction(step), low, high)
     if first > last:
         return st.nothing(), []
-    usual = _MOMENTS if node.stored_as.dtype.endswith("[us]") else _INTEGERS
+    dtype = np.dtype(node.stored_as.dtype)
+    unit = np.datetime_data(dtype)[0] if dtype.kind in "mM" else ""
+    usual = {"us": _MOMENTS, "D": (*_INTEGERS, *_DAYS)}.get(unit, _INTEGERS)
     hinted = [number + by for number in hints.integers for by in (0, 1, -1)]
     edges = [*usual, *hinted, first * step, last * step]
     return st.integers(first, last).map(step.__mul__), edges
@@ -223,8 +229,7 @@ def _at_every_length(usual: list[Any], filler: Any, node: nodes.Scalar, hints: H
     """Edges of text or bytes: the usual ones, padded as needed, and some of telling lengths."""
     low, high = node.constraints.min_length or 0, node.constraints.max_length
     letter, wide = filler[:1], filler[1:]
-    for word in reversed(hints.words):
-        text: Any = word if isinstance(filler, str) else word.encode()
+    for text in reversed(hints.words_like(filler)):
         usual[1:1] = [text, letter + text + letter, text + text]
     lengths = [_LONG_TEXT if high is None else high, *(n + 1 for n in hints.integers if n > 0)]
     long = [one * min(n, _LONGEST_TEXT) for n in lengths for one in (letter, wide)]

@@ -83,7 +83,7 @@ def serialized_maker(binding: SerializedBinding, hints: Hints) -> Maker | None:
     described: dict[str, Any] = {}
     with suppress(pydantic.PydanticUserError):
         described = binding.adapter.json_schema()
-    if binding.node.element == "int":
+    if not binding.node.stored_as.text:
         bounds = [described[name] for name in ("minimum", "maximum") if name in described]
         samples: list[Any] = [*_WHOLE_NUMBERS, *bounds, *hints.integers]
         others: list[Strategy] = [st.integers(0, 2**63 - 1)]

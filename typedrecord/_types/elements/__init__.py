@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from typedrecord._types.elements import images, numbers, texts, times
+from typedrecord._types.elements import arrays, images, numbers, texts, times
 from typedrecord._types.elements.base import Convert, Element
 
 __all__ = ["ELEMENTS", "Convert", "Element", "element_for"]
 
 ELEMENTS: dict[str, Element] = {
     element.name: element
-    for element in (*numbers.FAMILY, *texts.FAMILY, *times.FAMILY, *images.FAMILY)
+    for element in (*numbers.FAMILY, *texts.FAMILY, *times.FAMILY, *images.FAMILY, *arrays.FAMILY)
 }
 
 

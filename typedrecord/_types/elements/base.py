@@ -59,6 +59,7 @@ class Element:
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
     has_zone = False  # Whether its objects need a time zone.
+    holds_array = False  # Whether its bytes describe an array that an encoding could decode.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
 

@@ -13,7 +13,7 @@ from typedrecord._wire.image_headers import read_header
 
 
 class ImageBytes(Bytes):
-    name, as_is = "encoded_image", False
+    name, as_is, holds_array = "encoded_image", False, True
     python_type: Any = EncodedImage
 
     def store(self, value: Any) -> bytes:

@@ -29,6 +29,10 @@ from typedrecord._wire.slots import Kind
 
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
+_WIDER_INTEGERS = (
+    "UInt64 holds up to 2**64 - 1, and Via(str, pack=str, unpack=int) any integer. Put either in "
+    "the annotation, or in codec_for's overrides."
+)
 _DOUBLE = struct.Struct("<d")
 _COMPARABLE = frozenset((*BOUNDS, "allow_inf_nan"))
 # For each bound: its comparison, and how to find the value that is nearest to breaking it.
@@ -60,7 +64,10 @@ class Int(Ordered):
     constraints, span, as_is, notation = NUMERIC, (INT64_MIN, INT64_MAX), True, "whole"
 
     def store(self, value: Any) -> int:
-        return to_int64(int(instance(value, _INTEGERS, "int")))
+        try:
+            return to_int64(int(instance(value, _INTEGERS, "int")))
+        except ValueError as error:
+            raise Fault(str(error)).advising(_WIDER_INTEGERS) from None
 
     def store_bound(self, bound: Any) -> Any:
         return int(bound) if bound % 1 == 0 else float(bound)

@@ -1,0 +1,74 @@
+"""`typing.TypedDict`, which pydantic refuses before Python 3.12, inside other kinds of class."""
+
+import dataclasses
+from typing import Annotated, Generic, NamedTuple, NotRequired, TypedDict, TypeVar
+
+import pytest
+from pydantic import Field
+
+import typedrecord as tr
+from tests.testing.conftest import few_examples  # noqa: F401
+from tests.types.test_user_types import check_everywhere
+from typedrecord.testing import check_roundtrip
+
+T = TypeVar("T")
+
+
+class Usage(TypedDict):
+    tokens: Annotated[int, Field(ge=0)]
+    model: NotRequired[str]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Call:
+    usage: Usage
+    retries: list[Usage] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self):
+        assert type(self) is Call
+
+
+class Turn(NamedTuple):
+    call: Call | None
+    usage: Usage = {"tokens": 0}  # noqa: RUF012
+
+
+@dataclasses.dataclass
+class Span:
+    usage: Usage | int
+    children: list["Span"]
+
+
+@dataclasses.dataclass
+class Held(Generic[T]):
+    value: T
+
+
+class Trace(TypedDict, total=False):
+    turns: list[Turn]
+    parent: "Trace"
+
+
+CALL = Call({"tokens": 1}, [{"tokens": 2, "model": "m"}])
+CASES = [
+    (Call, CALL),
+    (Turn, Turn(CALL)),
+    (Span, Span(1, [Span({"tokens": 1}, [Span(2, [])])])),
+    (Held[Usage], Held({"tokens": 3})),
+    (Trace, {"parent": {"parent": {"turns": [Turn(CALL), Turn(None)]}}}),
+]
+
+
+@pytest.mark.usefixtures("few_examples")
+@pytest.mark.parametrize(("cls", "record"), CASES)
+def test_it_works_at_any_depth(cls, record):
+    check_everywhere(cls, [record])
+    codec = tr.codec_for(cls)
+    assert repr(codec.unpack(codec.pack(record))) == repr(record)
+    assert type(codec.unpack(codec.pack(record))) is type(record)
+    check_roundtrip(cls)
+
+
+def test_its_constraints_hold():
+    with pytest.raises(tr.EncodeError, match="-1 is less than 0"):
+        tr.codec_for(Call).pack(Call({"tokens": -1}))

@@ -1,0 +1,70 @@
+"""Unions whose members have a field of one name, but store it in different ways."""
+
+from functools import reduce
+from operator import or_
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field, create_model
+
+import typedrecord as tr
+from tests.payloads import model_of
+from tests.types.test_user_types import check_everywhere
+
+
+def member(role, annotation):
+    return create_model(role.title(), role=(Literal[role], role), content=(annotation, ...))
+
+
+User, System = member("user", str), member("system", str)
+Assistant, Tool = member("assistant", str | None), member("tool", list[list[str]])
+MESSAGES = [
+    *(User(content="a"), Assistant(content=None), Tool(content=[["b"], []])),
+    *(System(content=""), Assistant(content="c")),
+]
+
+
+def keys_of(annotation):
+    return [column.key for column in tr.schema_of(model_of(annotation)).columns]
+
+
+@pytest.mark.parametrize("discriminator", [None, "role"])
+def test_a_later_member_gets_a_key_under_its_tag(discriminator):
+    message = Annotated[User | Assistant | System | Tool, Field(discriminator=discriminator)]
+    own = ["x/assistant/content", "x/tool/content"]
+    assert keys_of(list[message]) == ["x/role", "x/content", *own]
+    model = model_of(list[message])
+    check_everywhere(model, [model(x=MESSAGES), model(x=[])])
+
+
+@pytest.mark.parametrize("holder", [lambda union: union, lambda u: Annotated[list[u], tr.Steps()]])
+def test_a_key_moves_only_if_a_feature_would_be_taken_twice(holder):
+    """Outside a list, a nested list's features are all below its key."""
+    assert keys_of(holder(User | Tool)) == ["x/role", "x/content", "x/content"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_member_that_is_added_at_the_end_moves_nothing(count):
+    members = [User, System, Assistant, Tool, member("robot", int)]
+    old, new = (model_of(list[reduce(or_, members[:n])]) for n in (count + 1, count + 2))
+    assert tr.schema_of(new).problems_reading(tr.schema_of(old)) == []
+    record = old(x=[one for one in MESSAGES if type(one) in members[: count + 1]])
+    assert tr.codec_for(new).unpack(tr.codec_for(old).pack(record)).x == record.x
+
+
+def test_putting_another_member_first_is_reported():
+    old, new = (tr.schema_of(model_of(list[u])) for u in (User | Assistant, Assistant | User))
+    assert new.problems_reading(old)
+
+
+def test_a_key_that_the_user_chose_is_never_moved():
+    robot = member("robot", Annotated[int, tr.Key("content")])
+    with pytest.raises(tr.SchemaError, match="the key 'x/content' is taken"):
+        tr.codec_for(model_of(User | robot))
+
+
+def test_members_whose_tags_are_of_two_kinds_are_stored_as_json():
+    numbered = create_model("Numbered", role=(Literal[1], 1))
+    model = model_of(User | numbered)
+    assert [column.element for column in tr.schema_of(model).columns] == ["json"]
+    check_everywhere(model, [model(x=numbered()), model(x=MESSAGES[0])])

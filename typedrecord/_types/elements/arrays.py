@@ -1,0 +1,45 @@
+"""Arrays whose annotation names no dtype, as a plain `np.ndarray` does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import InstanceOf
+
+from typedrecord._base.fault import Fault, unexpected
+from typedrecord._types.elements.base import Element
+from typedrecord._types.elements.texts import Bytes
+from typedrecord._types.encodings import ENCODINGS
+from typedrecord._wire.tensors import parse_tensor
+
+
+class AnyArray(Element):
+    """Each array is a serialized tensor, since that holds its own dtype and shape."""
+
+    name, python_type, kind, dtype = "ndarray", np.ndarray, "bytes", "object"
+    annotation: Any = InstanceOf[np.ndarray]
+    notation, holds_array = "bytes", True
+    spell = Bytes.spell
+
+    def store(self, value: Any) -> bytes:
+        if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+            raise unexpected("an array", value)
+        return ENCODINGS["tensor"].encode(_of_numbers(value))
+
+    def load(self, plain: bytes) -> NDArray[Any]:
+        # Such a field declares no size to hold a record to, so the tensor may not expand.
+        return _of_numbers(parse_tensor(plain, may_fill=False))
+
+
+def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG" or not array.dtype.isnative:
+        raise Fault(
+            f"an np.ndarray field holds NumPy's own bools and numbers, not {array.dtype}: "
+            "declare Array[dtype], a list, or a Via"
+        )
+    return array
+
+
+FAMILY = (AnyArray(),)
