@@ -398,6 +398,42 @@ def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_pat
         assert_lists_every_shard(folder)
 
 
+@each_way
+@pytest.mark.parametrize(("pattern", "count"), [("t", 2), ("t", 3), ("t-{}.tfrecord", 2)])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_indexes_go_with_the_shards_that_they_describe(tmp_path, stop, pattern, count):
+    def indexes(folder):
+        return [name for name in settled(location_of(folder)).file_names() if "idx" in name]
+
+    def prepare(folder):
+        write(folder / pattern, OLD)
+        tr.Dataset(folder, bytes).write_index()
+
+    new = [b"of another length"] * count
+    for folder in stopped_folders(tmp_path, stop, prepare, lambda f: write(f / pattern, new)):
+        assert (found_in(folder), len(indexes(folder))) in [(OLD, 3), (new, 0)]
+        assert_next_writer_clears_up(folder, pattern)
+
+
+def test_an_index_that_may_be_another_files_is_kept(tmp_path):
+    write(tmp_path / "t-{}.tfrecord", OLD)
+    kept = ["t-1.idx", "t-1.rec", "u.idx"]
+    for name in (*kept, "t-0.idx", "t-1.tfrecord.tfindex", "t-2.tfindex"):
+        (tmp_path / name).touch()
+    write(tmp_path / "t-{}.tfrecord", NEXT)
+    assert [name for name in names_in(tmp_path) if ".tfrecord" not in name] == kept
+    assert len(names_in(tmp_path)) == len(kept) + len(NEXT) + 1
+
+
+def test_an_index_that_a_journal_would_remove_is_not_written(tmp_path):
+    write(tmp_path / "t", OLD)
+    tr.Dataset(tmp_path, bytes).write_index()
+    with mock.patch.object(journals, "remove_all", side_effect=OSError), pytest.raises(OSError):
+        write(tmp_path / "t", new_records(3))
+    with pytest.raises(OSError, match="commit_parts"):
+        tr.Dataset(tmp_path, bytes).write_index()
+
+
 def test_a_stored_journal_and_stored_parts_can_still_be_published(tmp_path):
     golden = Path(__file__).parents[1] / "golden"
     pending = shutil.copytree(golden / "journal-v1", tmp_path / "pending")

@@ -12,11 +12,12 @@ from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
 from typedrecord._dataset.table import first_selected
 from typedrecord._index.hopping import find_frames
-from typedrecord._index.sidecars import INDEX_SUFFIXES, write_index
+from typedrecord._index.sidecars import write_index
 from typedrecord._models.schema import Schema
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
+from typedrecord._streams.shard_names import INDEX_SUFFIXES
 from typedrecord._streams.sources import Source, StorageOptions
 
 T = TypeVar("T")

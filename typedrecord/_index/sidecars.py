@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import os
 import warnings
 from contextlib import closing
 from itertools import chain, dropwhile
@@ -17,10 +16,8 @@ from typedrecord._index.hopping import Bounds
 from typedrecord._streams.listings import Statuses
 from typedrecord._streams.locations import Input, Location, Sink
 from typedrecord._streams.ranges import read_ranges
+from typedrecord._streams.shard_names import index_names
 
-INDEX_SUFFIXES = (".idx", ".tfindex")
-
-_RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 _LINE = np.dtype([("offset", np.int64), ("size", np.int64)])
 _SPOT_CHECKS = 8
 _LINES_A_WRITE = 1 << 16
@@ -33,9 +30,7 @@ def read_index(
 
     `beside` is the listing of a remote file's folder, which saves asking what is there.
     """
-    stem, suffix = os.path.splitext(file.base_name)
-    stems = [file.base_name, stem] if suffix.lower() in _RECORD_SUFFIXES else [file.base_name]
-    for name in (stem + suffix for stem in stems for suffix in INDEX_SUFFIXES):
+    for name in index_names(file.base_name):
         text = file.read_sidecar(name) if beside is None or name in beside else None
         if text is None:
             continue

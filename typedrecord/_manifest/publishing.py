@@ -15,6 +15,7 @@ from typedrecord._manifest.replaced import (
     following_shards,
     is_in_another_set,
     old_shards,
+    outdated_indexes,
     refuse_other_compression,
 )
 from typedrecord._manifest.staging import WHOLE_SET, Sizes, Staging
@@ -173,11 +174,12 @@ class Publication(Staging):
             *following_shards(self.folder, self.names, present, len(manifest.shards)),
             *(name for name, data in others.items() if data is None),
             *self._leftovers(present),
-        }
+        } - written.shards.keys()
+        removals |= outdated_indexes(removals | {rename.final for rename in shards}, present)
         journal = Journal(
             shards,
             companions,
-            sorted(removals - manifest.shards.keys() - written.shards.keys()),
+            sorted(removals - manifest.shards.keys()),
             self._stage_bytes(self.names.manifest, manifest.to_json()),
             run,
         )

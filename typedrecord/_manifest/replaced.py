@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import count, takewhile
@@ -11,7 +12,13 @@ from typedrecord._base.errors import CorruptRecordError
 from typedrecord._compression import split_suffix
 from typedrecord._manifest.catalog import read_manifest
 from typedrecord._streams.locations import Location
-from typedrecord._streams.shard_names import ShardNames, counted_set, manifest_names
+from typedrecord._streams.shard_names import (
+    INDEX_SUFFIXES,
+    ShardNames,
+    counted_set,
+    index_names,
+    manifest_names,
+)
 
 
 def old_shards(folder: Location, names: ShardNames, present: Collection[str]) -> set[str]:
@@ -49,6 +56,21 @@ def following_shards(
         return []
     numbered = takewhile(present.__contains__, map(names.shard, count(first)))
     return [name for name in numbered if not is_in_another_set(folder, names, name, present)]
+
+
+def outdated_indexes(leaving: Collection[str], present: Collection[str]) -> set[str]:
+    """The indexes of the files that are replaced or removed.
+
+    ``a.idx`` stays if it may be another file's, as it is that of MXNet's ``a.rec``.
+    """
+    found = {index for name in leaving for index in index_names(name) if index in present}
+    staying = (n for n in present if n not in leaving and not n.endswith(INDEX_SUFFIXES))
+    stems = {os.path.splitext(name)[0] for name in staying} if found else set()
+    return {
+        index
+        for index in found
+        if (stem := os.path.splitext(index)[0]) in leaving or stem not in stems
+    }
 
 
 def is_in_another_set(

@@ -153,12 +153,16 @@ def refuse_if_unsettled(file: Location) -> None:
         if journal := read_journal(file.sibling(HiddenNames(manifest).journal)):
             steps = _PendingSteps.of([journal])
             if file.base_name in steps.staged or file.base_name in steps.removed:
-                raise OSError(
-                    errno.EBUSY,
-                    "The file belongs to a set that is being published, or whose writer was "
-                    "stopped while doing so. Finish that with typedrecord.commit_parts(pattern)",
-                    file.name,
-                )
+                raise _unsettled(file)
+
+
+def _unsettled(file: Location) -> OSError:
+    return OSError(
+        errno.EBUSY,
+        "The file belongs to a set that is being published, or whose writer was "
+        "stopped while doing so. Finish that with typedrecord.commit_parts(pattern)",
+        file.name,
+    )
 
 
 def by_folder(files: Iterable[Input]) -> Iterable[tuple[Location, set[str]]]:
@@ -276,7 +280,9 @@ class _Settled(Location):
         return self._plain.read_sidecar(base_name)
 
     def open_staged(self, *, fsync: bool) -> Sink:
-        """For an index beside a shard."""
+        """For an index beside a shard, unless the journal would remove it with the old one."""
+        if self._is_removed:
+            raise _unsettled(self)
         return self._plain.open_staged(fsync=fsync)
 
     def _refuse_change(self, *arguments: object, **options: object) -> NoReturn:

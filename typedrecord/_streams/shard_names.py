@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from functools import lru_cache
 
 from typedrecord._compression import split_suffix
 
+INDEX_SUFFIXES = (".idx", ".tfindex")
+
+_RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 _COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
 _NUMBER = re.compile(r"[0-9]+")
 _PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
@@ -110,6 +114,13 @@ def manifest_names(shard_name: str) -> tuple[str, ...]:
     counted = [found[0].manifest] if (found := counted_set(shard_name)) else []
     numbered = (f"{stem[: n.start()]}N{stem[n.end() :]}" for n in _NUMBER.finditer(stem))
     return *counted, *map(_MANIFEST.format, numbered)
+
+
+def index_names(file_name: str) -> list[str]:
+    """The names under which a file's index is looked for, in order."""
+    stem, suffix = os.path.splitext(file_name)
+    stems = [file_name, stem] if suffix.lower() in _RECORD_SUFFIXES else [file_name]
+    return [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
 
 
 def by_manifest(shard_names: Iterable[str]) -> dict[str, list[str]]:

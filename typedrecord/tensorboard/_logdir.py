@@ -13,11 +13,11 @@ from pathlib import PurePath
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun
-from typedrecord._index.sidecars import INDEX_SUFFIXES
 from typedrecord._reader.faults import Report
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.remote.base import RemoteLocation
 from typedrecord._streams.scan import ScanOptions, scan_plain, scan_stream
+from typedrecord._streams.shard_names import INDEX_SUFFIXES
 
 
 def find_event_files(source: Input) -> list[tuple[str, Input]]:
