@@ -108,6 +108,18 @@ def test_a_model_is_refused_with_a_remedy_or_tfds_reads_equal_values(real_tfds, 
     assert min(outcomes["refused"], outcomes["loaded"]) >= 10, outcomes
 
 
+@pytest.mark.slow
+def test_an_empty_split_is_warned_of_since_tfds_fails_on_it(real_tfds, tmp_path, caplog):
+    write(tmp_path, "train", Row, [Row(n=1)], name="mine")
+    assert not caplog.text
+    write(tmp_path, "val", Row, [])
+    assert "the split 'val' has no records" in caplog.text
+    assert read(tmp_path, "val", Row) == []
+    for split in ("val", None):
+        with pytest.raises(ValueError, match="no data"):
+            real_tfds.builder_from_directory(tmp_path).as_dataset(split=split)
+
+
 def test_one_error_names_each_field_that_tfds_would_misread_and_its_remedy(tmp_path):
     class Unfit(BaseModel):
         note: str | None = None

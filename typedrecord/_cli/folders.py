@@ -44,6 +44,7 @@ def declared_model(plan: Plan, *, decode_images: bool = False) -> Codec[Any] | N
 def describe_folder(folder: Folder, as_json: bool) -> None:
     """`info`, from the metadata alone."""
     report = _report(folder)
+    folder.warn_of_unlisted_splits()
     if as_json:
         show_json(report)
         return

@@ -64,9 +64,16 @@ class Journal:
         Raises FileNotFoundError, before any step, if a file of the new set is under neither name.
         """
         folder = place.parent()
+        # With no lock, the writer of another set may take these same steps, and then its own.
+        shared = set(self.companions) if folder.is_remote else set()
+
+        def is_done(rename: Rename, files: Mapping[str, int | None]) -> bool:
+            size = files.get(rename.final) if rename in shared else rename.size
+            return is_stored(rename.final, size, files)
+
         for rename in self.renames():
             if not is_stored(rename.staged, rename.size, present) and (
-                rename.staged in present or not is_stored(rename.final, rename.size, present)
+                rename.staged in present or not is_done(rename, present)
             ):
                 raise FileNotFoundError(
                     errno.ENOENT,
@@ -75,10 +82,17 @@ class Journal:
                     "deleting its journal",
                     place.name,
                 )
-        waiting = {r.staged: r.final for r in self.renames() if r.staged in present}
+        waiting = {r.staged: r for r in self.renames() if r.staged in present}
 
         def move(staged: Location) -> None:
-            staged.move_to(folder.child(waiting[staged.base_name]))
+            rename = waiting[staged.base_name]
+            try:
+                staged.move_to(folder.child(rename.final))
+            except OSError:
+                if not shared or staged.is_file():
+                    raise
+                if not is_done(rename, {rename.final: folder.child(rename.final).size()}):
+                    raise
 
         def still_staged(renames: list[Rename]) -> list[Location]:
             return [folder.child(rename.staged) for rename in renames if rename.staged in waiting]
@@ -95,7 +109,7 @@ class Journal:
         _remove(place)
 
 
-def is_stored(name: str, size: int, present: Mapping[str, int | None]) -> bool:
+def is_stored(name: str, size: int | None, present: Mapping[str, int | None]) -> bool:
     return name in present and present[name] in (size, None)
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+ALL = "all"
+
 _TERM = re.compile(r"(?P<name>[^\[\]]+?)\s*(?:\[(?P<bounds>[^\[\]]*)\])?")
 _BOUND = re.compile(r"(?P<number>-?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+))(?P<unit>%|shard)?")
 _EXAMPLES = "'train', 'train[5:100]', 'train[:10%]', 'train[:4shard]', 'train+test' or 'all'"
@@ -58,11 +60,11 @@ def _terms(text: str, splits: Collection[str]) -> Iterator[Term]:
     name, bounds = match["name"], match["bounds"]
     if name in splits:
         yield Term(text, name) if bounds is None else _slice(text, name, bounds)
-    elif name != "all":
+    elif name != ALL:
         known = ", ".join(map(repr, splits)) or "none"
         raise ValueError(f"there is no split {name!r}; the folder has {known}")
     elif bounds is None:
-        yield from (Term(split, split) for split in splits)
+        yield from (Term(text, split) for split in splits)
     else:
         raise ValueError(
             f"{text!r}: 'all' cannot be sliced. Slice each split, and join them with +"

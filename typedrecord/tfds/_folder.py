@@ -6,6 +6,8 @@ import errno
 import json
 import logging
 import posixpath
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, reduce
 
@@ -116,6 +118,21 @@ class Folder:
         with suppress(CorruptRecordError):
             return self.has_info and bool(self.info.splits)
         return False
+
+    def written_splits(self, names: Iterable[str]) -> dict[str, str]:
+        """Each split that has a `SplitWriter`'s manifest among the files, with that file's name."""
+        form = rf"_{re.escape(self.info.name)}-([\w-]+)\.tfrecord\.manifest\.json"
+        return {found[1]: name for name in sorted(names) if (found := re.fullmatch(form, name))}
+
+    def warn_of_unlisted_splits(self) -> None:
+        """For whoever takes the metadata's splits to be all that there are."""
+        with suppress(OSError, NotImplementedError):  # Not every folder can be listed.
+            for split, manifest in self.written_splits(self.location.file_names("_")).items():
+                if split not in self.info.splits:
+                    self.warn(
+                        f"the split {split!r} was written here, but {INFO_NAME} does not list it, "
+                        f"so it is left out: write it again, or delete its shards and {manifest}"
+                    )
 
     @property
     def format_name(self) -> str:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._base.errors import CorruptRecordError, SchemaError
+from typedrecord._manifest.catalog import read_manifest
 from typedrecord._manifest.document import Manifest
 from typedrecord._models.schema import Schema
+from typedrecord._streams.journal import is_stored
 from typedrecord._streams.locations import Location
+from typedrecord._streams.settled import SettledListing
 from typedrecord._streams.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
 from typedrecord.tfds import _documents, _features
 from typedrecord.tfds._features import TfdsFeature, labelled
@@ -18,6 +24,7 @@ from typedrecord.tfds._mapping import fields_for
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 _FIRST_VERSION = "1.0.0"
+_MOST_RESTORATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -85,10 +92,31 @@ class SplitMetadata:
         if folder.has_info and (old := folder.info.splits.get(self.split)):
             names = folder.info.shard_names(old)
             files |= dict.fromkeys(n for n in names if "/" not in n and n not in manifest.shards)
-        splits = {entry["name"]: entry for entry in document.get("splits") or ()}
-        splits[self.split] = _documents.split_entry(self.split, manifest)
-        files[INFO_NAME] = _documents.to_bytes(document | {"splits": list(splits.values())})
+        files[INFO_NAME] = _with_splits(document, [_documents.split_entry(self.split, manifest)])
         return files
+
+    def restore_lost_splits(self, location: Location, schema: dict[str, Any] | None) -> None:
+        """After publishing with no lock, list each split that another writer's metadata left out.
+
+        No writer overwrites another split's manifest, so those tell what the metadata should say.
+        Whoever writes it last looks again afterwards, and so leaves it whole. Raises as `check`
+        does, if a writer of other features closed at the same time.
+        """
+        for _ in range(_MOST_RESTORATIONS):
+            folder = Folder(location)
+            self.check(folder)
+            document = folder.info.document
+            lost = [
+                entry
+                for entry in _stored_entries(folder, schema)
+                if not any(entry.items() <= listed.items() for listed in document["splits"])
+            ]
+            if not lost:
+                folder.warn_of_unlisted_splits()
+                return
+            location.child(INFO_NAME).write_bytes(_with_splits(document, lost), fsync=True)
+        problem = "Other writers keep changing the metadata, and it may lack a split: write again"
+        raise OSError(errno.EBUSY, problem, location.child(INFO_NAME).name)
 
     def _new_document(self, location: Location) -> dict[str, Any]:
         """TFDS lays datasets out as ``name/version`` or ``name/config/version``."""
@@ -99,6 +127,24 @@ class SplitMetadata:
         if is_versioned and above.base_name != self.dataset == above.parent().base_name:
             document["configName"] = above.base_name
         return document
+
+
+def _with_splits(document: dict[str, Any], entries: list[dict[str, Any]]) -> bytes:
+    splits = {entry["name"]: entry for entry in (*(document.get("splits") or ()), *entries)}
+    return _documents.to_bytes(document | {"splits": list(splits.values())})
+
+
+def _stored_entries(folder: Folder, schema: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    """The entry of each split that was written with this schema, and whose shards are there."""
+    listed = SettledListing(folder.location, folder.location.listing)
+    sizes = {name: status.size if status else None for name, status in listed.found.items()}
+    for split, name in folder.written_splits(sizes).items():
+        with suppress(CorruptRecordError):  # Whoever reads that split is told.
+            manifest = read_manifest(listed.folder.child(name))
+            if manifest is None or manifest.schema != schema:
+                continue
+            if all(is_stored(shard.name, shard.size, sizes) for shard in manifest.shards.values()):
+                yield _documents.split_entry(split, manifest)
 
 
 def default_name(folder: Folder) -> str:

@@ -44,6 +44,8 @@ class Split(Listing):
         self.folder = folder
         self._expression = expression
         terms = _expressions.parse(expression, folder.info.splits)
+        if any(term.text == _expressions.ALL for term in terms):
+            folder.warn_of_unlisted_splits()
         shards = [shard for term in terms for shard in self._shards_of(term)]
         # Readers need a file to stand on, even where the expression selects no record.
         self._shards = [shard for shard in shards if shard[1].records] or shards[:1]

@@ -10,8 +10,10 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models.schema import Schema
 from typedrecord._shards.output import ShardOptions, ShardSet
+from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of
+from typedrecord._streams.tfds_info import INFO_NAME
 from typedrecord._writer.base import BaseWriter, Packer
 from typedrecord.tfds._checking import CheckingPacker
 from typedrecord.tfds._describing import describe_model
@@ -96,8 +98,27 @@ class SplitWriter(BaseWriter[T]):
         pattern = location_of(folder, storage_options).child(f"{name}-{split}.tfrecord")
         super().__init__(
             CheckingPacker(codec, max_record_bytes, is_copy=copied is not None),
-            ShardSet(pattern, codec, options, companions=metadata.companions),
+            _SplitShards(pattern, codec, options, metadata),
         )
+
+
+class _SplitShards(ShardSet):
+    def __init__(
+        self, pattern: Location, codec: Codec[Any], options: ShardOptions, metadata: SplitMetadata
+    ) -> None:
+        self._folder, self._metadata = pattern.parent(), metadata
+        super().__init__(pattern, codec, options, companions=metadata.companions)
+
+    def commit(self) -> None:
+        super().commit()
+        if self._folder.is_remote:
+            self._metadata.restore_lost_splits(self._folder, self._schema)
+        if not self.records:
+            Folder(self._folder).warn(
+                f"the split {self._metadata.split!r} has no records. TFDS fails when it loads that "
+                "split, or the dataset without naming a split: write records to it, or remove it "
+                f"from {INFO_NAME} and delete its files"
+            )
 
 
 def _check_names(name: str, split: str) -> None:

@@ -1,0 +1,94 @@
+"""Splits whose writers close at the same time on an object store, which has no lock."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import typedrecord as tr
+from tests.streams.conftest import moto, moto_server  # noqa: F401
+from tests.tfds.test_writing import Episode, Row, episode, write
+from typedrecord import tfds
+from typedrecord._streams.remote.base import RemoteLocation
+
+
+class Store:
+    def __init__(self, server):
+        self.folder = f"{server.new_bucket()}/mine/1.0.0"
+        self.options = {"storage_options": server.options}
+
+    def writer(self, split, *records):
+        model = type(records[0])
+        writer = tfds.SplitWriter(self.folder, split, model, max_records=1, **self.options)
+        writer.write_many(records)
+        return writer
+
+    def numbers(self):
+        return sorted(
+            row.n for row in tr.Reader(tfds.split(self.folder, "all", **self.options), Row)
+        )
+
+
+@pytest.fixture
+def store(moto):  # noqa: F811
+    return Store(moto)
+
+
+def close_around(outer, inner, step, monkeypatch):
+    """Close `inner` just before a step of `outer`'s closing. False if there are not so many."""
+    steps = 0
+
+    def interrupted(method):
+        def call(*arguments, **options):
+            nonlocal steps
+            if (steps := steps + 1) == step + 1:
+                inner.close()
+            return method(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("write_bytes", "move_to", "_await_copy", "remove"):
+            patch.setattr(RemoteLocation, name, interrupted(getattr(RemoteLocation, name)))
+        outer.close()
+    inner.close()
+    return steps > step
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_split_that_closes_at_any_step_of_another_is_kept(moto, monkeypatch, caplog, is_replaced):  # noqa: F811
+    step = 0
+    while True:
+        store = Store(moto)
+        if is_replaced:
+            store.writer("validation", Row(n=8), Row(n=9)).close()
+        outer, inner = store.writer("train", Row(n=1)), store.writer("validation", Row(n=2))
+        if not close_around(outer, inner, step, monkeypatch):
+            break
+        assert (store.numbers(), caplog.text) == ([1, 2], ""), step
+        step += 1
+    assert step >= 7
+
+
+def test_many_splits_can_close_at_once(store):
+    writers = [store.writer(f"part{n}", Row(n=n)) for n in range(6)]
+    with ThreadPoolExecutor(len(writers)) as pool:
+        list(pool.map(tfds.SplitWriter.close, writers))
+    assert store.numbers() == list(range(6))
+
+
+def test_a_split_of_other_features_is_not_listed_and_that_is_said(store, monkeypatch, caplog):
+    close_around(store.writer("train", Row(n=1)), store.writer("val", episode(1)), 0, monkeypatch)
+    assert "the split 'val' was written here" in caplog.text
+    assert store.numbers() == [1]
+
+
+def test_reading_all_warns_of_a_split_that_the_metadata_lacks(tmp_path, caplog):
+    for split in ("train", "val"):
+        write(tmp_path, split, Episode, [episode(1)], name="mine")
+    assert (len(tfds.split(tmp_path, "all")), caplog.text) == (2, "")
+    info = json.loads((path := tmp_path / "dataset_info.json").read_text())
+    path.write_text(json.dumps(info | {"splits": info["splits"][:1]}))
+    assert (len(tfds.split(tmp_path, "train")), caplog.text) == (1, "")
+    assert len(tfds.split(tmp_path, "all")) == 1
+    assert "the split 'val' was written here" in caplog.text
