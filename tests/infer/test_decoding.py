@@ -1,3 +1,4 @@
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -175,3 +176,42 @@ def test_whatever_is_recognised_reads_every_record(tmp_path_factory, drawn):
 
 def test_text_that_starts_as_a_gif_does_stays_text(decoded):
     assert decoded({"x": "GIF89a is a format"})[0] == {"x": "str"}
+
+
+BLANK = np.zeros((300, 300), np.uint8)
+EXPANDING = {
+    "image": {"x": saved(Image.fromarray(BLANK), "png")},
+    "zlib": {"x/value": zlib.compress(BLANK.tobytes()), "x/shape": list(BLANK.shape)},
+    "tensor": {"x": serialize_tensor(np.zeros(BLANK.size // 8, np.int64))},
+}
+
+
+@pytest.mark.parametrize("features", EXPANDING.values(), ids=EXPANDING)
+def test_a_records_features_are_recognised_only_within_its_limit(tmp_path, caplog, features):
+    with tr.Writer(tmp_path / "a", dict) as writer:
+        writer.write_many([features | {"y": EXPANDING["image"]["x"]}] * 40)
+
+    def arrays(limit):
+        schema = tr.infer(tmp_path / "a", decode=True, max_record_bytes=limit)
+        records = list(tr.Reader(tmp_path / "a", schema, max_record_bytes=limit))
+        return sum(isinstance(value, np.ndarray) and value.size > 2 for _, value in records[-1])
+
+    assert (arrays(2 * BLANK.size), caplog.text) == (2, "")
+    assert arrays(2 * BLANK.size - 1) < 2
+    assert "left encoded" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["image", "zlib"])
+def test_a_small_record_cannot_make_recognising_allocate_much(tmp_path, kind):
+    large = np.zeros((4000, 4000), np.uint8)
+    with tr.Writer(tmp_path / "a", dict) as writer:
+        if kind == "image":
+            writer.write({"x": saved(Image.fromarray(large), "png")})
+        else:
+            writer.write({"x/value": zlib.compress(large.tobytes()), "x/shape": [4000, 4000]})
+    tracemalloc.start()
+    try:
+        tr.infer(tmp_path / "a", decode=True, max_record_bytes=100_000)
+        assert tracemalloc.get_traced_memory()[1] < large.size / 2
+    finally:
+        tracemalloc.stop()

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
+from typedrecord._infer.room import Room
 from typedrecord._infer.survey import is_text
 from typedrecord._schema import nodes
 from typedrecord._wire.image_headers import read_header
@@ -23,8 +26,8 @@ class Content(ABC):
         self._dims: nodes.Shape = ()
 
     @abstractmethod
-    def add(self, value: bytes) -> None:
-        """Raises ValueError if the value contradicts the guess."""
+    def add(self, value: bytes, room: Room) -> None:
+        """Raises ValueError if the value contradicts the guess. `room` is its record's."""
 
     @abstractmethod
     def node(self) -> nodes.Leaf: ...
@@ -52,7 +55,7 @@ class Images(Content):
         self._formats: set[str] = set()
         self._channels: set[int] = set()
 
-    def add(self, value: bytes) -> None:
+    def add(self, value: bytes, room: Room) -> None:
         header = read_header(value)
         if header.format == "gif" and is_text(value):  # A sentence can start with GIF89a.
             raise ValueError("text, not an image")
@@ -61,6 +64,8 @@ class Images(Content):
         self._channels.add(header.channels)
         self._dtype = self._dtype or header.dtype
         self._fits_an_array &= self._dtype == header.dtype
+        size = header.height * header.width * header.channels * np.dtype(header.dtype).itemsize
+        self._fits_an_array = self._fits_an_array and room.take(size)
         if self._decodes and self._fits_an_array:
             try:
                 decode_image(value, header)
@@ -80,11 +85,13 @@ class Images(Content):
 
 
 class SerializedTensors(Content):
-    def add(self, value: bytes) -> None:
+    def add(self, value: bytes, room: Room) -> None:
         # A few stray bytes can parse as a tensor that is all one repeated value.
         most_bytes = _WIDEST_NUMBER * len(value)
-        if not value.startswith(_TENSOR_START) or tensor_bytes(value, ()) > most_bytes:
+        if not value.startswith(_TENSOR_START) or (size := tensor_bytes(value, ())) > most_bytes:
             raise ValueError("not a tensor")
+        if not room.take(size):
+            raise ValueError("too large a tensor")
         array = parse_tensor(value)
         self._dtype = self._dtype or array.dtype.name
         if array.dtype.name != self._dtype or self._dtype not in nodes.DTYPES or len(value) < 5:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from contextlib import closing, suppress
 
 from typedrecord._base.errors import SchemaError
+from typedrecord._base.fault import brief
 from typedrecord._base.options import positive
 from typedrecord._compression import parse_compression
 from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart
@@ -21,6 +23,8 @@ from typedrecord._streams.sources import Source, StorageOptions, find_sources
 RAISE: Report = FaultPolicy("raise", "raise").report
 
 _GLIMPSED_RECORDS = 100
+
+_log = logging.getLogger("typedrecord")
 
 
 def infer(
@@ -60,7 +64,7 @@ def infer(
 
 
 def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Schema:
-    recogniser = Recogniser() if decode else None
+    recogniser = Recogniser(plan.options.max_record_bytes) if decode else None
     survey = survey_of(plan, max_records, recogniser)
     if not survey.records:
         path = plan.sources.files[0].name
@@ -69,12 +73,18 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
         findings = [finding_for(profile, survey.records) for profile in survey.profiles]
     else:
         findings = recogniser.findings(survey)
+        if keys := sorted(recogniser.rooms.refused_keys):
+            _log.warning(
+                "the features %s are left encoded, since a record would expand to more than "
+                "max_record_bytes (%s): raise that limit if the records are real",
+                *(brief(keys), f"{plan.options.max_record_bytes:,}"),
+            )
     return Schema(nest(TOP_NAME, told_apart(findings)))
 
 
 def recognised_in(plan: Plan, max_records: int | None = None) -> dict[str, str]:
     """What `decode` would be likely to find, by key, from a quick look at the first records."""
-    recogniser = Recogniser(decodes_images=False)
+    recogniser = Recogniser(plan.options.max_record_bytes, decodes_images=False)
     limit = min(max_records or _GLIMPSED_RECORDS, _GLIMPSED_RECORDS)
     with suppress(SchemaError):  # A key of two kinds has no field, and is shown for what it is.
         recogniser.findings(survey_of(plan, limit, recogniser))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from typedrecord._infer.contents import Content, Images, SerializedTensors
 from typedrecord._infer.fields import Finding, finding_for, scalar_for
 from typedrecord._infer.lists import Candidate, Lengths, grouped
 from typedrecord._infer.relations import RAGGED_VALUES, Ragged, Relation, Shaped, relations_for
+from typedrecord._infer.room import Room, Rooms
 from typedrecord._infer.survey import FeatureId, Profile, Sighting, Survey
 from typedrecord._schema import nodes
 
@@ -19,9 +19,10 @@ from typedrecord._schema import nodes
 class Recogniser:
     """Give `observe` to a `Survey`, and then ask for `findings`."""
 
-    def __init__(self, *, decodes_images: bool = True) -> None:
+    def __init__(self, max_record_bytes: int, *, decodes_images: bool = True) -> None:
         self.notes: dict[str, str] = {}
         """What `findings` recognised, by key."""
+        self.rooms = Rooms(max_record_bytes)
         self._decodes_images = decodes_images
         self._random = np.random.default_rng(0)
         self._lengths: dict[FeatureId, Lengths] = {}
@@ -29,6 +30,7 @@ class Recogniser:
         self._relations: dict[str, list[Relation]] = {}
 
     def observe(self, sightings: Mapping[FeatureId, Sighting], rows: int) -> None:
+        self.rooms.taken.clear()
         weights = self._random.integers(1 << 31, size=rows)
         context = {key: seen for (key, is_steps), seen in sightings.items() if not is_steps}
         integer_keys = {key for key, seen in context.items() if seen.kind == "int64"}
@@ -36,20 +38,22 @@ class Recogniser:
             lengths = seen.counts if seen.steps is None else seen.steps
             self._lengths.setdefault(feature, Lengths()).add(lengths, weights[seen.rows])
             if seen.kind == "bytes" and len(seen.values):
-                self._check_contents(feature, seen.values)
+                self._check_contents(feature, seen)
         for key, seen in context.items():
             if seen.kind is not None and (seen.counts >= 0).any():
                 if key not in self._relations:
                     self._relations[key] = list(relations_for(key, seen.kind, integer_keys))
-                self._relations[key] = [r for r in self._relations[key] if _holds(r, context)]
+                self._relations[key] = [
+                    r for r in self._relations[key] if _holds(r, context, self.rooms)
+                ]
 
-    def _check_contents(self, feature: FeatureId, values: Any) -> None:
+    def _check_contents(self, feature: FeatureId, seen: Sighting) -> None:
         if feature not in self._contents:
             self._contents[feature] = [Images(decodes=self._decodes_images), SerializedTensors()]
         for content in list(self._contents[feature]):
             try:
-                for value in values:
-                    content.add(value)
+                for value, row in zip(seen.values, seen.value_rows(), strict=False):
+                    content.add(value, Room(self.rooms, row, feature[0]))
             except ValueError:
                 self._contents[feature].remove(content)
 
@@ -165,12 +169,14 @@ def _varies(profile: Profile) -> bool:
     return bool(span.low != span.high)
 
 
-def _holds(relation: Relation, context: Mapping[str, Sighting]) -> bool:
+def _holds(relation: Relation, context: Mapping[str, Sighting], rooms: Rooms) -> bool:
     if not all(key in context and context[key].kind == "int64" for key in relation.others):
         return False
     others = [context[key].by_row() for key in relation.others]
     return all(
         all(row in other for other in others)
-        and relation.holds(values, [list(map(int, other[row])) for other in others])
+        and relation.holds(
+            values, [list(map(int, other[row])) for other in others], Room(rooms, row, relation.key)
+        )
         for row, values in context[relation.key].by_row().items()
     )

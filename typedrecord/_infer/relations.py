@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._infer.room import Room
 from typedrecord._schema import nodes
 from typedrecord._wire.slots import Kind
 
@@ -39,7 +40,7 @@ class Relation(ABC):
     others: tuple[str, ...]
 
     @abstractmethod
-    def holds(self, values: Any, others: list[list[int]]) -> bool:
+    def holds(self, values: Any, others: list[list[int]], room: Room) -> bool:
         """Whether one record's values bear it out."""
 
 
@@ -48,7 +49,7 @@ class Ragged(Relation):
         self.key, self.others = key, others
         self.width = 0  # The values in each innermost item, once a record has shown that.
 
-    def holds(self, values: Any, others: list[list[int]]) -> bool:
+    def holds(self, values: Any, others: list[list[int]], room: Room) -> bool:
         if any(min(lengths, default=0) < 0 for lengths in others):
             return False
         if any(sum(outer) != len(inner) for outer, inner in pairwise(others)):
@@ -72,7 +73,7 @@ class Shaped(Relation):
     def has_shape_key(self) -> bool:
         return len(self.others) == 1
 
-    def holds(self, values: Any, others: list[list[int]]) -> bool:
+    def holds(self, values: Any, others: list[list[int]], room: Room) -> bool:
         dims = [size for sizes in others for size in sizes]
         self._rank = self._rank or len(dims)
         if not self.has_shape_key and any(len(sizes) != 1 for sizes in others):
@@ -81,21 +82,22 @@ class Shaped(Relation):
             return False
         places = math.prod(dims)
         if self._kind == "bytes":
-            if len(values) != 1 or (values := self._buffer(values[0], places)) is None:
+            if len(values) != 1 or (values := self._buffer(values[0], places, room)) is None:
                 return False
             self._floats.add(values)
         self._share = self._share or (len(values) // places if places else 0)
         return len(values) == places * self._share and (self._share > 0 or not places)
 
-    def _buffer(self, value: bytes, places: int) -> bytes | None:
+    def _buffer(self, value: bytes, places: int, room: Room) -> bytes | None:
         if not self._inflates:
             return value
         stream = zlib.decompressobj()
         try:
-            inflated = stream.decompress(value, min(8 * places, _MAX_INFLATED_BYTES) + 1)
+            inflated = stream.decompress(value, min(8 * places, room.left, _MAX_INFLATED_BYTES) + 1)
         except zlib.error:
             return None
-        return inflated if stream.eof and not stream.unused_data else None
+        is_whole = stream.eof and not stream.unused_data
+        return inflated if room.take(len(inflated)) and is_whole else None
 
     def node(self) -> nodes.Tensor | None:
         """Its `shape_key`, or its `names`, are whole keys. None if no dtype fits."""

@@ -114,6 +114,12 @@ class Sighting(NamedTuple):
     kind: Kind | None
     values: Any
 
+    def value_rows(self) -> list[int]:
+        """The record that each value is in."""
+        cells = self.rows if self.steps is None else self.rows.repeat(np.maximum(self.steps, 0))
+        rows: list[int] = cells.repeat(np.maximum(self.counts, 0)).tolist()
+        return rows
+
     def by_row(self) -> dict[int, Any]:
         """The values in each record that has a list of them. Not for a feature list."""
         ends = np.maximum(self.counts, 0).cumsum().tolist()
