@@ -10,6 +10,8 @@ from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
+import numpy as np
+
 from typedrecord._base.errors import (
     CorruptRecordError,
     TruncatedFileError,
@@ -38,6 +40,7 @@ _CHOICES: dict[str, Compression | Literal["auto"]] = {
     "": "none",
 }
 _INPUT_BYTES = 1 << 17
+_FILE_INPUT_BYTES = 1 << 20
 
 
 class CompressedFileError(TypedRecordError, ValueError):
@@ -145,7 +148,9 @@ class Inflater:
         self, source: Readable, head: bytes, compression: Compression, reopen: Reopen | None
     ) -> None:
         self._compression = compression
-        self._buffer = memoryview(bytearray(_INPUT_BYTES))
+        self._buffer = np.empty(
+            _INPUT_BYTES if reopen is None else _FILE_INPUT_BYTES, np.uint8
+        ).data
         self._delivered = 0
         self._start(source, head, reopen)
 
@@ -200,6 +205,10 @@ class Inflater:
             return b""
         left = len(member.unused_data if member.eof else member.unconsumed_tail)
         self._input = self._input[len(piece) - left :]
+        if self._reopen is not None:
+            # Each call must win back the GIL, so data that barely inflates needs long steps.
+            # But the library copies what it leaves of a step, so they grow only as they are used.
+            self._step = max(2 * (len(piece) - left), _INPUT_BYTES if left else self._step)
         if member.eof:
             self._member, self._between_members = None, True
         return output

@@ -12,6 +12,7 @@ import signal
 import threading
 import time
 from typing import Annotated
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from tests.framing.samples import run_python
 from tests.payloads import features_of, floats, ints, payload_of, strings
 from typedrecord import aio
 from typedrecord._batches import batcher
+from typedrecord._compression import Inflater
 from typedrecord._framing import scanner
 from typedrecord._framing.frames import join_frames
 from typedrecord.testing import assert_equal
@@ -243,3 +245,21 @@ def test_the_option_is_checked_is_pickled_and_serves_the_async_reader(sound):
             return [record.id async for record in reader]
 
     assert asyncio.run(read()) == list(range(300))
+
+
+def test_threads_get_whole_chunks_however_little_each_inflation_gives(tmp_path):
+    frames = bytes(join_frames([bytes(48)] * 320))
+    members = (gzip.compress(frames[at : at + 64]) for at in range(0, len(frames), 64))
+    (tmp_path / "a").write_bytes(b"".join(members))
+    runs = tr.Reader(tmp_path / "a", bytes, threads=2)._runs()
+    assert [len(run) for run in runs] == [32] * 10
+
+
+def test_the_records_before_a_failure_of_the_disk_come_first(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(gzip.compress(join_frames([b"one", b"two"])))
+    answers = iter([Inflater.readinto, mock.Mock(side_effect=OSError("no disk"))])
+    monkeypatch.setattr(Inflater, "readinto", lambda *arguments: next(answers)(*arguments))
+    records = iter(tr.Reader(tmp_path / "a", bytes, threads=2))
+    assert [next(records), next(records)] == [b"one", b"two"]
+    with pytest.raises(OSError, match="no disk"):
+        next(records)

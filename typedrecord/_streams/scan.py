@@ -57,7 +57,9 @@ def scan_stream(
         return
     if compression != "none":
         stream, head = Inflater(stream, head, compression, reopen), b""
-    yield from scan_plain(stream, name, options, head=head)
+    # A run costs threads a buffer and a task, however short it is. A pipe must not be waited for.
+    fills_chunks = options.keeps_runs and reopen is not None
+    yield from scan_plain(stream, name, options, head=head, fills_chunks=fills_chunks)
 
 
 def _read_head(stream: Readable) -> Generator[None, None, bytes]:
@@ -84,6 +86,7 @@ def scan_plain(
     head: bytes = b"",
     offset: int = 0,
     record: int = 0,
+    fills_chunks: bool = False,
 ) -> Events:
     """`scan_stream` for uncompressed bytes, where `head` and then `stream` start at a frame."""
     scanner = FrameScanner(
@@ -100,9 +103,15 @@ def scan_plain(
     yield from scanner.events()
     while not scanner.done:
         try:
-            count = stream.readinto(scanner.space())
+            count = stream.readinto(space := scanner.space())
+            while fills_chunks and count and count < len(space):
+                scanner.feed(count)
+                count = stream.readinto(space := space[count:])
         except CorruptRecordError as error:
             scanner.finish(error)
+        except Exception:
+            yield from scanner.events()  # The records that came before the failure.
+            raise
         else:
             if count is None:
                 yield None
