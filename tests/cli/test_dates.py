@@ -192,3 +192,37 @@ def test_without_a_model_dates_stay_text_and_the_options_say_so():
 @pytest.mark.parametrize("cell", ["30.02.2024", "2023-02-29", "1/13/2024 25:00"])
 def test_a_day_that_does_not_exist_is_not_blamed_on_its_format(cell):
     assert "there is no such day or time" in convert(Local, [cell], status=1)
+
+
+class Stay(BaseModel):
+    n: int
+    at: date
+    until: date | None = None
+
+
+def rejecting(*rows):
+    Path("t.csv").write_text("\n".join(["n,at,until", *rows]))
+    return run(f"convert t.csv out {option_for(Stay)} --rejects r.csv").err
+
+
+@pytest.mark.parametrize("settling", ["31/01/2024", "01/31/2024"])
+@pytest.mark.parametrize("bad", ["x,01/02/2024,", "2,01/02/2O24,", "2,01/02/2024,,more"])
+def test_rejects_that_do_not_settle_the_order_are_told_the_format_that_does(settling, bad):
+    warning = rejecting(f"1,{settling},", bad).splitlines()[-2]
+    assert warning.startswith("warning: r.csv: 'at' has the")
+    Path("r.csv").write_text("n,at,until\n2,01/02/2024,")
+    run(f"convert r.csv mended {option_for(Stay)} {warning.partition('convert it with')[2]}")
+    expected = date(2024, 2, 1) if settling.startswith("31") else date(2024, 1, 2)
+    assert [stay.at for stay in tr.Reader("mended", Stay)] == [expected]
+
+
+@pytest.mark.parametrize(
+    "bad", [[], ["x,2024-02-01,"], ["x,01/01/2024,"], ["x,01/02/2024,", "x,13/02/2024,"]]
+)
+def test_rejects_that_need_no_date_format_are_not_told_one(bad):
+    assert "--date-format" not in rejecting("1,31/01/2024,", *bad)
+
+
+def test_rejects_are_told_no_format_that_would_misread_another_column():
+    said = rejecting("1,31/01/2024,01/31/2024", "x,01/02/2024,01/02/2024")
+    assert "YYYY-MM-DD" in said and "convert it with" not in said

@@ -99,6 +99,25 @@ class Importer:
     def _parse_past_faults(self) -> Parse:
         return _ThoroughParsers(*self._settings, _unheard()).record()
 
+    def note_reject(self, error: RowError) -> None:
+        """For `orders_lost_in_rejects`. It passes over a row of another table."""
+        if error.path == self._table.name and self._rejects_survey.orders:
+            self._rejects_survey.add(error.values)
+
+    def orders_lost_in_rejects(self) -> dict[str, dates.Order]:
+        """The order of each field that the table settles, and that its rejects leave in doubt."""
+        rejects = self._rejects_survey
+        return {
+            path: next(iter(shown))
+            for path in rejects.orders
+            if rejects.may_need_order(path) and not rejects.orders[path]
+            if len(shown := self._date_orders(path)) == 1
+        }
+
+    @cached_property
+    def _rejects_survey(self) -> _DateSurvey:
+        return _DateSurvey(*self._settings, _unheard())
+
     def _date_orders(self, path: str) -> dict[dates.Order, str]:
         return self._date_survey.get(path, {})
 
@@ -106,11 +125,8 @@ class Importer:
     def _date_survey(self) -> dict[str, dict[dates.Order, str]]:
         """One more pass over the table, which settles the order of all its dates."""
         survey = _DateSurvey(*self._settings, _unheard())
-        parse = survey.record()
         for row in self._table.rows(lambda error: None):
-            survey.place = row.place
-            with suppress(RecursionError):
-                parse(row.values)
+            survey.add(row.values, row.place)
         return survey.orders
 
 
@@ -142,11 +158,23 @@ def _value_or_fault(parse: Parse, value: Any) -> Any:
 class _DateSurvey(_ThoroughParsers):
     """Notes, for each date field, the first date that can be read only in each order."""
 
-    place = ""
+    def __init__(self, *settings: Any) -> None:
+        super().__init__(*settings)
+        self.orders: dict[str, dict[dates.Order, str]] = {}
+        self._doubtful: set[str] = set()
+        self._place, self._has_malformed_row = "", False
+        self._parse = self.record()
 
-    @cached_property
-    def orders(self) -> dict[str, dict[dates.Order, str]]:
-        return {}
+    def add(self, values: dict[str, Any] | None, place: str = "") -> None:
+        """`values` is None for a malformed row."""
+        self._place = place
+        self._has_malformed_row |= values is None
+        with suppress(RecursionError):
+            self._parse(values or {})
+
+    def may_need_order(self, path: str) -> bool:
+        """Whether a date reads both ways, or might once it is mended."""
+        return self._has_malformed_row or path in self._doubtful
 
     def scalar(self, node: nodes.Scalar, path: str) -> Parse:
         if node.choices:  # It may be the tag that chooses a union's member.
@@ -156,7 +184,10 @@ class _DateSurvey(_ThoroughParsers):
         shown = self.orders.setdefault(path, {})
 
         def note(value: Any) -> None:
-            if isinstance(value, str) and (order := dates.only_order(dates.readings(value))):
-                shown.setdefault(order, f"{brief(value.strip())} ({self.place})")
+            found = dates.readings(value) if isinstance(value, str) else {}
+            if order := dates.only_order(found):
+                shown.setdefault(order, f"{brief(value.strip())} ({self._place})")
+            elif len(set(found.values())) != 1:
+                self._doubtful.add(path)
 
         return note

@@ -174,11 +174,13 @@ class TableFiles:
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
-        codec, labels = self._typing
         self.reading.remark_on_unused_options(self.tables[0].name, self._elements().values())
-        for table in self.tables:
-            importer = Importer(table, codec, labels, self.reading.dates)
+        for importer in self.importers:
             yield from importer.payloads(self.reading.faults.report)
+
+    @cached_property
+    def importers(self) -> list[Importer]:
+        return [Importer(table, *self._typing, self.reading.dates) for table in self.tables]
 
     def remark_on_bare_times(self, destination: str) -> None:
         """For a file with no manifest, where nothing but an inferred model knows their meaning."""

@@ -33,7 +33,9 @@ class Row(NamedTuple):
         return self.table.place(self.number)
 
     def error(self, cause: str, column: str | None = None) -> RowError:
-        return self.table.error(self.number, cause, column, self.original)
+        error = self.table.error(self.number, cause, column, self.original)
+        error.values = self.values
+        return error
 
 
 class RowError(DecodeError):
@@ -42,6 +44,8 @@ class RowError(DecodeError):
     number: int
     unit: str
     original: Any
+    values: dict[str, Any] | None = None
+    """None if the row is malformed."""
 
 
 class ColumnHint(NamedTuple):
