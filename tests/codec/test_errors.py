@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator, model_validator
 
 import typedrecord as tr
 from tests.generated import models_with_records
@@ -244,3 +245,38 @@ def test_the_fault_in_the_message_is_among_the_errors_of_any_spoilt_record(case,
         except tr.DecodeError as error:
             assert any(fault["msg"] in str(error) for fault in error.errors()), error.errors()
             assert all(fault["msg"] for fault in error.errors())
+
+
+@pytest.mark.parametrize(
+    ("annotation", "values", "culprit"),
+    [
+        (tr.Array[np.uint8], [1, 300], 300),
+        (tr.Array[np.float16] | None, [1.0, 1e9], 1e9),
+        (tr.Array[np.bool_], [1, 2], 2),
+        (list[bool], [1, 2], 2),
+    ],
+)
+def test_a_value_that_is_out_of_range_is_the_input(tmp_path, annotation, values, culprit):
+    model = create_model("Record", x=(annotation, ...))
+    with tr.Writer(tmp_path / "a", dict) as writer:
+        writer.write({"x": values})
+    with tr.Writer(tmp_path / "b", model) as writer:
+        for attempt in (
+            lambda: list(tr.Reader(tmp_path / "a", model)),
+            lambda: list(tr.Reader(tmp_path / "a", model).batches(2)),
+            lambda: writer.write_batch({"x": [values]}),
+            lambda: writer.write_batch({"x": np.array([values])}),
+        ):
+            with pytest.raises((tr.DecodeError, tr.EncodeError)) as caught:
+                attempt()
+            assert [(one["key"], one["input"]) for one in caught.value.errors()] == [("x", culprit)]
+
+
+def test_a_batchs_fault_is_the_same_as_a_records(tmp_path):
+    model = create_model("Record", x=(int, ...))
+    with tr.Writer(tmp_path / "a", model) as writer:
+        with pytest.raises(tr.EncodeError) as of_record:
+            writer.write(model(x=2**70))
+        with pytest.raises(tr.EncodeError) as of_batch:
+            writer.write_batch({"x": [1, 2**70]})
+    assert of_batch.value.errors() == of_record.value.errors()

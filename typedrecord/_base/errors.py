@@ -102,10 +102,12 @@ class _ListsFaults:
         self._faults = faults
         return self
 
-    def _because(self, rule: str, msg: str | None = None, key: str | None = None) -> Self:
+    def _because(
+        self, rule: str, msg: str | None = None, key: str | None = None, input: Any = None
+    ) -> Self:
         """For an error with one fault."""
         msg = self.args[0] if msg is None else msg
-        self._faults = [FaultDetails(field=self.field, key=key, type=rule, msg=msg, input=None)]
+        self._faults = [FaultDetails(field=self.field, key=key, type=rule, msg=msg, input=input)]
         return self
 
     def _reduced(self) -> tuple[Any, ...]:

@@ -94,18 +94,31 @@ class Fault(Exception):
         return first
 
 
-def as_fault(error: ValueError | Fault) -> Fault:
-    return error if isinstance(error, Fault) else Fault(str(error))
+class UnfitValueError(ValueError):
+    """Made of a value and the dtype that cannot hold it. It is no Fault, since pydantic sees it."""
+
+    def __str__(self) -> str:
+        value, dtype = self.args
+        return f"{brief(value)} does not fit in {dtype}"
+
+
+def as_fault(error: ValueError | Fault, value: Any = None) -> Fault:
+    """`value` is what was being converted, and so the input of a fault that names no part of it."""
+    fault = error if isinstance(error, Fault) else Fault(str(error))
+    if fault.input is None and not fault.path:
+        fault.input = error.args[0] if isinstance(error, UnfitValueError) else value
+    return fault
 
 
 def each(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Convert every item, noting the index of the one that fails."""
     done: list[Any] = []
+    item = None
     try:
         for item in items:
             done.append(convert(item))
     except (ValueError, Fault) as error:
-        raise as_fault(error).under(len(done)) from error.__cause__
+        raise as_fault(error, item).under(len(done)) from error.__cause__
     return done
 
 

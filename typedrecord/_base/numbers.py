@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from typedrecord._backend import kernel
 from typedrecord._base.extras import needs_extra
-from typedrecord._base.fault import brief
+from typedrecord._base.fault import UnfitValueError, brief
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 
@@ -101,10 +101,10 @@ def to_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             result = source.astype(dtype)
             changed = _changed(source, widened(result))
     except (OverflowError, TypeError, ValueError):
-        raise ValueError(f"{brief(value)} does not fit in {dtype}") from None
+        raise UnfitValueError(value, dtype) from None
     if changed.any():
         culprit = source[changed].ravel()[:1].tolist()[0]
-        raise ValueError(f"{brief(culprit)} does not fit in {dtype}")
+        raise UnfitValueError(culprit, dtype)
     return result
 
 

@@ -80,7 +80,7 @@ class ArrayWriter:
         try:
             values, byte_sizes = self._encoding.write_column(flat, shapes)
         except Fault as fault:
-            raise places.refuse(places.place_of(fault.index), fault.cause, column.path) from None
+            raise places.refuse_fault(places.place_of(fault.index), fault, column.path) from None
         first, *others = column.strands
         places.fill(first, values, byte_sizes, None if first.width else shapes.prod(axis=1))
         for strand in others:
@@ -117,6 +117,5 @@ def _coerced(
     try:
         return coercion.plain(live)
     except Fault as fault:
-        if fault.key is None:
-            fault.cause = f"feature {column.key!r}: {fault.cause}"
-        raise places.refuse_fault(places.place_of(fault.index), fault, column.path) from None
+        place = places.place_of(fault.index)
+        raise places.refuse_fault(place, fault, column.path, column.key) from None

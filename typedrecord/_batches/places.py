@@ -66,8 +66,13 @@ class Places:
         row = None if place is None else int(self._rows_of(np.array([place]))[0])
         return EncodeError(cause, record=row, field=path.rstrip("?") or None)
 
-    def refuse_fault(self, place: int, fault: Fault, path: str) -> EncodeError:
-        return self.refuse(place, fault.cause, fault.key or path)
+    def refuse_fault(
+        self, place: int, fault: Fault, path: str, key: str | None = None
+    ) -> EncodeError:
+        """`key` is that of the feature, if the fault is in one."""
+        feature = "" if key is None or fault.key is not None else f"feature {key!r}: "
+        error = self.refuse(place, feature + fault.cause, fault.key or path)
+        return error._because(fault.rule, fault.cause, key, fault.input)
 
     def require(self, fine: Mask) -> None:
         """Mark as doubted the record of each live value for which `fine` is False."""

@@ -165,7 +165,4 @@ def _attempt(convert: Callable[[Any], Any], value: Any) -> Any:
     try:
         return convert(value)
     except (ValueError, Fault) as error:
-        fault = as_fault(error)
-        if fault.input is None and not fault.path:
-            fault.input = value
-        return fault
+        return as_fault(error, value)
