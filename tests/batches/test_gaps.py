@@ -2,14 +2,14 @@ import copy
 import pickle
 import warnings
 import weakref
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, Literal
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NaiveDatetime
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, SAMPLES, Sample
@@ -232,6 +232,24 @@ def written(edit, values=COUNTS, annotation=int | None):
         (lambda x, present: np.ma.array(x + 1, mask=~present), [None, 1, 4, None]),
         (lambda x, present: np.ma.array(np.array(x), mask=~present), COUNTS),
         (lambda x, present: np.ma.array(x, mask=~present).filled(0), [0, 0, 3, 0]),
+        (lambda x, present: np.ma.array(x, mask=~present)[1:3], [0, 3]),
+        (lambda x, present: np.ma.array(np.array(x), mask=~present)[1:3], [0, 3]),
+        (lambda x, present: np.ma.array(x, mask=~present) * 2 + 1, [None, 1, 7, None]),
+        (lambda x, present: np.ma.masked_where(~present, x).astype(float), COUNTS),
+        (lambda x, present: np.ma.array(x, mask=~present, dtype=float), COUNTS),
+        (lambda x, present: np.ma.where(present, x, 0), [0, 0, 3, 0]),
+        (lambda x, present: np.ma.masked_equal(x, 0), [None, None, 3, None]),
+        (
+            lambda x, present: np.ma.array(np.ma.masked_equal(x, 3), mask=~present),
+            [None, 0, None, None],
+        ),
+        (
+            lambda x, present: (m := np.ma.array(x, mask=~present), m.__setitem__(0, 0))[0],
+            [0, 0, 3, None],
+        ),
+        (lambda x, present: (present.fill(True), np.ma.array(x, mask=~present))[1], [0, 0, 3, 0]),
+        (lambda x, present: np.ma.array(x).data, COUNTS),
+        (lambda x, present: np.ma.masked_equal(x, 3).filled(7), [None, 0, 7, None]),
     ],
 )
 def test_gaps_follow_numpys_operations(edit, expected):
@@ -247,6 +265,8 @@ def test_gaps_follow_a_shuffle_in_place():
     ("edit", "cause"),
     [
         (lambda x, present: np.array(x), "lost track"),
+        (lambda x, present: x.flat[::-1], "lost track"),
+        (lambda x, present: np.ma.masked_equal(x, 3).compressed(), "lost track"),
         (lambda x, present: np.asarray(x)[::-1], "lost track"),
         (lambda x, present: x.__setitem__(2, x[0]), "lost track"),
         (lambda x, present: x + 1, "computed from the gap"),
@@ -254,6 +274,14 @@ def test_gaps_follow_a_shuffle_in_place():
         (lambda x, present: x.__iadd__(7 * ~present), "computed from the gap"),
         (lambda x, present: x.__setitem__(x < 2, 2), "computed from the gap"),
         (lambda x, present: np.asarray(x).fill(7), "computed from the gap"),
+        (lambda x, present: np.ma.array(x), "does not mask"),
+        (lambda x, present: np.ma.array(np.array(x)), "does not mask"),
+        (lambda x, present: np.ma.array(x, mask=x > 2), "does not mask"),
+        (lambda x, present: np.ma.array(x, mask=x > 2, copy=True) + 1, "does not mask"),
+        (lambda x, present: np.ma.masked_greater(x, 2), "does not mask"),
+        (lambda x, present: np.ma.masked_invalid(x / 2), "does not mask"),
+        (lambda x, present: np.ma.masked_greater(x, 2)[[3, 2]].copy(), "does not mask"),
+        (lambda x, present: np.ma.concatenate([x, np.ma.array(x, mask=~present)]), "does not mask"),
     ],
 )
 def test_a_column_that_cannot_say_what_its_gaps_hold_is_refused_with_the_remedy(edit, cause):
@@ -311,15 +339,41 @@ def test_a_list_of_a_columns_rows_is_refused_if_they_have_gaps():
     assert caught.value.record == 1
 
 
-def test_zeros_that_may_have_come_from_a_column_with_gaps_are_warned_of(caplog):
-    codec = tr.codec_for(model := model_of(int, warned_of=(int | None, None)))
-    whole, gappy = (batch_of([model(x=1, warned_of=value)], codec) for value in (0, None))
-    held = gappy["warned_of"]
-    pack_batch(codec, {"x": [1], "warned_of": whole["warned_of"].tolist()})
+def test_a_masked_array_inside_a_ragged_must_mask_its_gaps():
+    def masked(x, present):
+        return tr.Ragged(np.ma.masked_greater(x.values, 1), x.offsets)
+
+    with pytest.raises(tr.EncodeError, match="does not mask") as caught:
+        written(masked, [[0, 2], [None]], list[int | None])
+    assert caught.value.record == 1
+
+
+WAYS_OUT = {
+    "tolist": lambda batch: {path: column.tolist() for path, column in batch.items()},
+    "pandas": lambda batch: pytest.importorskip("pandas").DataFrame(dict(batch)),
+    "polars": lambda batch: pytest.importorskip("polars").DataFrame(batch),
+    "pyarrow": lambda batch: pytest.importorskip("pyarrow").table(dict(batch)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_OUT)
+@pytest.mark.parametrize(
+    ("zero", "other"), [(0, 1), (0.0, 1.0), ("", "a"), (datetime(1970, 1, 1), datetime(2024, 1, 1))]
+)
+def test_zeros_that_may_have_come_from_a_column_with_gaps_are_warned_of(caplog, way, zero, other):
+    kind = NaiveDatetime if isinstance(zero, datetime) else type(zero)
+    name = f"through_{way}_{kind.__name__}"
+    codec = tr.codec_for(model := model_of(int, **{name: (kind | None, None)}))
+
+    def copy_of(value):  # The batch is freed, as it is in a loop.
+        return WAYS_OUT[way](batch_of([model(x=1, **{name: value})], codec))
+
+    pack_batch(codec, copy_of(zero))
+    gappy, whole = copy_of(None), copy_of(other)
+    pack_batch(codec, whole)
     assert not caplog.records
     for _ in range(2):
-        pack_batch(codec, {"x": [1], "warned_of": gappy["warned_of"].tolist()})
-    assert held is gappy["warned_of"]
+        pack_batch(codec, gappy)
     assert ["each None is stored as a zero" in r.message for r in caplog.records] == [True]
 
 

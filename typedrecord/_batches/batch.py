@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
-from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above, note_latest
+from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above, note_taken
 from typedrecord._batches.ragged import (
     Ragged,
     Rows,
@@ -70,7 +70,7 @@ class Batch(Mapping[str, Any], Generic[T]):
             raise KeyError(f"no column {path!r}; there are {brief(list(self))}")
         if not self._masks:
             return self._columns[path]
-        note_latest(path, column := self._column_with_gaps(path, self._masks))
+        note_taken(path, column := self._column_with_gaps(path, self._masks))
         return column
 
     def _with_gaps(self) -> dict[str, Any]:

@@ -64,11 +64,17 @@ class GappedArray(np.ndarray[Any, Any]):
     """A NumPy array with zeros where the value is None, and a record of where that is."""
 
     _gaps: Gaps | None = None
+    _gaps_if_copied: Gaps | None = None  # NumPy does not say whether it rearranged the source.
     _gave_out_a_gap = False
 
     def __array_finalize__(self, source: Any) -> None:
-        if isinstance(source, np.ma.MaskedArray):  # Its own mask says where the gaps are.
-            self._gaps = Gaps("", (), np.zeros(self.shape, np.uint8))
+        if isinstance(source, np.ma.MaskedArray):  # `np.ma` computes on such views of its data.
+            if (column := column_under(source)) is not None:
+                self._gaps = column.gaps
+            else:  # Only its own mask says where the gaps are.
+                self._gaps = Gaps("", (), np.zeros(self.shape, np.uint8))
+        elif isinstance(source, GappedArray) and self.base is None and self.shape == source.shape:
+            self._gaps_if_copied = source.gaps.moved(np.copy)
 
     @property
     def gaps(self) -> Gaps:
@@ -274,11 +280,24 @@ def with_gaps(values: Any, gaps: Gaps) -> Any:
 
 def as_given_out(array: Any) -> Any:
     """Undo `np.asarray(column)`, which is the column itself under NumPy's own class."""
-    if type(array) is np.ndarray and isinstance(base := array.base, GappedArray):
-        same = ("data", "shape", "strides", "typestr")
-        if all(array.__array_interface__[key] == base.__array_interface__[key] for key in same):
+    is_view = type(array) is np.ndarray and isinstance(array.base, GappedArray)
+    return array.base if is_view and _is_same_memory(array, array.base) else array
+
+
+def column_under(masked: NDArray[Any]) -> GappedArray | None:
+    """The column that a masked array is a view of, if it is one."""
+    base = masked.base
+    while isinstance(base, np.ndarray) and _is_same_memory(masked, base):
+        if isinstance(base, GappedArray):
+            base._gaps = base._gaps or base._gaps_if_copied  # `np.ma` copies what it is given.
             return base
-    return array
+        base = base.base
+    return None
+
+
+def _is_same_memory(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    ours, theirs = one.__array_interface__, other.__array_interface__
+    return all(ours[key] == theirs[key] for key in ("data", "shape", "strides", "typestr"))
 
 
 def source_path(array: NDArray[Any]) -> str | None:
@@ -332,7 +351,7 @@ def _codes_of(value: Any, beside: Gaps) -> Any:
         return value.gaps.codes_beside(beside)
     if isinstance(value, list | tuple) and any(isinstance(part, np.ndarray) for part in value):
         return [_codes_of(part, beside) for part in value]
-    copied = isinstance(value, np.ndarray) and source_path(value) == beside.path
+    copied = isinstance(value, np.ndarray) and value.ndim and source_path(value) == beside.path
     return np.full(np.shape(value), UNSURE if copied else VALUE, np.uint8)
 
 

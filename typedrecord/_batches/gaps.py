@@ -25,6 +25,7 @@ from typedrecord._batches.gapped import (
     GappedArray,
     Gaps,
     as_given_out,
+    column_under,
     is_blank,
     plain,
     source_path,
@@ -35,7 +36,7 @@ from typedrecord._schema.tree import Column, Member, Optional
 
 Masks = Mapping[str, NDArray[np.bool_]]
 
-_MAY_HAVE_GAPS = (GappedArray, Ragged, list, tuple)
+_MAY_HAVE_GAPS = (GappedArray, np.ma.MaskedArray, Ragged, list, tuple)
 
 REMEDY = (
     "To choose rows, use batch.take(rows). To say where the Nones are, give "
@@ -97,7 +98,9 @@ class ColumnMasks:
 # `Batch.present` still applies after the column is put in another mapping. The weak reference
 # removes the entry when the column is freed.
 _given_out: dict[int, tuple[ColumnMasks, weakref.ref[Any]]] = {}
-_latest_with_gaps: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+# The paths by which a program has taken a column with gaps. A list or a data frame that was made
+# from one shows nothing of that, and may outlive it.
+_out_with_gaps: set[str] = set()
 
 
 def give_out(column: Any, masks: ColumnMasks) -> Any:
@@ -109,16 +112,13 @@ def give_out(column: Any, masks: ColumnMasks) -> Any:
     return column
 
 
-def note_latest(path: str, column: Any) -> None:
-    if any(_gaps_by_depth(column)):
-        _latest_with_gaps[path] = column
-    else:
-        _latest_with_gaps.pop(path, None)
+def note_taken(path: str, column: Any) -> None:
+    if path not in _out_with_gaps and any(_gaps_by_depth(column)):
+        _out_with_gaps.add(path)
 
 
 def is_out_with_gaps(path: str) -> bool:
-    """Whether the latest column that the program took by this path has gaps, and is still held."""
-    return path in _latest_with_gaps
+    return path in _out_with_gaps
 
 
 def without_gaps(column: Any) -> Any:
@@ -170,9 +170,8 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
             continue
         if type(column) in (list, tuple) and isinstance(name, str) and levels_above(name, optional):
             _require_no_gap_in_rows(name, column)
-        column = as_given_out(column)
-        if id(column) in _given_out:
-            column = _given_out[id(column)][0].applied_to(column)
+        _require_gaps_masked(name, column, optional)
+        column = _up_to_date(as_given_out(column))
         for gaps, values, offsets in _gaps_by_depth(column):
             vote, unsure = _vote(name, gaps, values, offsets, optional)
             if unsure.any():
@@ -201,6 +200,36 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
         for around in reversed(lists[level]):
             nested[level] = ragged(nested[level], around)
     return FoundGaps(nested, {vote.name for vote in votes})
+
+
+def _up_to_date(column: Any) -> Any:
+    """With any edits of its batch's `present`."""
+    return _given_out[id(column)][0].applied_to(column) if id(column) in _given_out else column
+
+
+def _require_gaps_masked(name: str, column: Any, optional: Collection[str]) -> None:
+    """A masked array is stored as its mask says, so that must cover the gaps in its data."""
+    offsets: tuple[NDArray[np.int64], ...] = ()
+    while isinstance(column, Ragged):
+        column, offsets = column.values, (*offsets, column.offsets)
+    if not isinstance(column, np.ma.MaskedArray) or not column.ndim or not column.size:
+        return
+    if (data := column_under(column)) is not None:
+        codes = _up_to_date(data).gaps.codes
+    else:
+        codes = np.uint8(UNSURE if source_path(np.asarray(column)) else VALUE)
+    is_gap, blank = (codes & LEVEL_BITS) != VALUE, is_blank(np.asarray(column))
+    if not levels_above(name, optional):  # What was computed from a gap is then plainly a value.
+        is_gap &= blank
+    if np.ma.getmask(column) is np.ma.nomask:  # Any mask is taken to settle the doubtful zeros.
+        is_gap |= (codes == UNSURE) & blank
+    if (bare := (is_gap & ~np.ma.getmaskarray(column)).reshape(len(column), -1).any(axis=1)).any():
+        raise _Vote(name, (), codes, offsets).refuse(
+            bare,
+            "it is a masked array of a batch's column, and does not mask this gap. To keep the "
+            "None, give np.ma.array(values, mask=~present), which adds to the mask that it has. To "
+            "store a value, assign it: column[~present] = value",
+        )
 
 
 def _require_no_gap_in_rows(name: str, rows: Sequence[Any]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from datetime import date
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -117,7 +118,10 @@ class Given:
 
     def has_blank(self) -> bool:
         """Whether some value is what a batch's column holds in a gap."""
-        return any(not isinstance(v, Mapping) and _holds_a_place(v) for v in self.objects())
+        return any(
+            not isinstance(v, Mapping) and (_holds_a_place(v) or _is_epoch(v))
+            for v in self.objects()
+        )
 
     def lists(self, part: Repeated, live: Live, whole: bool) -> Lists:
         """Return the length of each row, and the items of all the rows.
@@ -295,6 +299,11 @@ def _holds_a_place(value: Any) -> bool:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return bool(np.isnat(value) or not value.astype(np.int64))
     return bool(value != value or not value)
+
+
+def _is_epoch(value: Any) -> bool:
+    """The zero of a column of dates or times, as an object."""
+    return isinstance(value, date) and value.timetuple()[:6] == (1970, 1, 1, 0, 0, 0)
 
 
 def _are_alike_arrays(rows: list[Any]) -> bool:

@@ -116,7 +116,12 @@ class GivenArrow(Given):
         return super().first_value(among & ~self._nulls)
 
     def has_blank(self) -> bool:
-        return False  # Arrow has nulls of its own, so its zeros are meant.
+        if (numbers := _numbers(self.values)) is not None:
+            return GivenArray(numbers).has_blank()
+        try:
+            return super().has_blank()
+        except Fault:  # Writing the value will say what is wrong with it.
+            return False
 
     def lists(self, part: Repeated, live: Live, whole: bool) -> Lists:
         array = self.values
