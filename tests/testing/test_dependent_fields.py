@@ -1,4 +1,5 @@
 import math
+import re
 import zlib
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import Phase, find, settings
 from hypothesis import strategies as st
 from hypothesis.errors import FailedHealthCheck, InvalidArgument
-from pydantic import BaseModel, Field, create_model, model_validator
+from pydantic import BaseModel, Field, create_model, field_validator, model_validator
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -152,3 +153,28 @@ def test_named_dimensions_agree_with_their_fields_at_any_depth(few_examples):
 def test_a_mistaken_strategy_for_the_record_is_named(strategy, fields, cause):
     with pytest.raises(InvalidArgument, match=cause):
         check_roundtrip(model_of(int), strategy, **fields)
+
+
+ORDER_NUMBER = re.compile(r"^ORD-[A-Z]{2}\d{8}$")
+
+
+class Matched(BaseModel):
+    cigar: str
+    order: str
+
+    @field_validator("cigar")
+    @classmethod
+    def is_cigar(cls, text):
+        assert re.fullmatch(r"(\d+[MIDNSHP=X])+", text), "not a CIGAR string (see [1"
+        return re.sub(r"[\ud800-\udfff]", "", re.sub(r"(?<=a)\bb+", "", text))
+
+    @field_validator("order")
+    @classmethod
+    def is_order(cls, text):
+        assert ORDER_NUMBER.match(text)
+        return text
+
+
+def test_texts_are_drawn_from_the_patterns_in_validators(few_examples, recwarn):
+    check_roundtrip(Matched)
+    assert not recwarn.list

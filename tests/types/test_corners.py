@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 import typedrecord as tr
 from tests.payloads import model_of
-from tests.types.test_user_types import check_everywhere
+from tests.types.test_user_types import check_everywhere, holder
 
 Nullable = RootModel[int | None]
 
@@ -38,6 +38,7 @@ class Mirror(Source):
 
 class Planet(enum.Enum):
     EARTH = (5.97e24, 6.37e6)
+    MARS = (6.42e23, 3.39e6)
 
 
 @pytest.mark.parametrize(
@@ -64,13 +65,14 @@ def test_a_batch_checks_a_value_inside_a_field_that_members_of_a_union_share():
         writer.write_batch(columns)
 
 
-def test_an_enum_whose_values_have_no_form_is_refused_at_once_with_a_remedy_that_works():
-    model = model_of(Planet)
-    with pytest.raises(tr.SchemaError, match=r"Planet: tr\.Via\(str") as caught:
-        tr.schema_of(model)
-    offered = str(caught.value).partition("in its place:")[2].strip()
-    codec = eval(offered, {"tr": tr, "Record": model, "Planet": Planet})
-    check_everywhere(codec, [model(x=Planet.EARTH)])
+@pytest.mark.parametrize("use_enum_values", [False, True])
+def test_an_enum_whose_values_have_no_form_is_stored_by_name(use_enum_values):
+    model = holder(Planet, use_enum_values=use_enum_values)
+    codec = tr.codec_for(model)
+    assert tr.codec_for(dict).unpack(codec.pack(model(value=Planet.MARS))) == {"value": [b"MARS"]}
+    check_everywhere(model, [model(value=planet) for planet in Planet])
+    with pytest.raises(tr.EncodeError, match="expected one of"):
+        codec.pack(model.model_construct(value="MARS"))
 
 
 def test_binary_data_in_json_is_refused_with_a_remedy_that_works():

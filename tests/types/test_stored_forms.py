@@ -1,6 +1,7 @@
 """The wire forms of users' own types. The files in `golden/types-v2` are never written again."""
 
 import dataclasses
+import enum
 import json
 from collections import OrderedDict, deque
 from fractions import Fraction
@@ -60,6 +61,10 @@ class Slot(TypedDict):
     note: NotRequired[Note | None]
 
 
+class Direction(enum.Enum):
+    UP = (0, 1)
+
+
 class Chain(BaseModel):
     link: int
     rest: "Chain | None" = None
@@ -95,6 +100,7 @@ ROWS = {
     "union with unlike members": (list[Cat | Fish], [Fish(lives="one"), Cat(lives=9)]),
     "missing or an empty model": (list[Slot], [{}, {"note": None}, {"note": Note()}]),
     "an empty model that may be missing": (Slot, {"note": Note()}),
+    "enum of tuples": (Direction, Direction.UP),
     "zlib": (Annotated[tr.Array[np.int16], tr.Raw(compression="zlib")], [7] * 40),
 }
 

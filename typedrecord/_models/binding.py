@@ -130,6 +130,20 @@ class ChoiceBinding(Binding):
         return self.options if is_one_type and not self._holds_values else {}
 
 
+class NamesBinding(ChoiceBinding):
+    """An Enum that is stored by its members' names."""
+
+    def __init__(self, members: Sequence[enum.Enum], holds_values: bool) -> None:
+        options = {member.name: member for member in members}
+        super().__init__(nodes.Scalar("str", choices=tuple(options)), options, holds_values)
+
+    def lower(self, value: Any) -> Any:
+        for name, member in self.options.items():
+            if member.value == value if self._holds_values else member is value:
+                return name
+        raise unexpected(f"one of {brief(list(self.options.values()))}", value)
+
+
 def _check_held(read_back: Any, value: Any) -> None:
     if read_back != value:
         raise Fault(f"{brief(value)} would read back as {read_back!r}: give the field that value")

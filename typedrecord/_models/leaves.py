@@ -84,18 +84,14 @@ def choices(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
 
 
 def _choices_as_json(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
-    """Raises Unstorable for an enum whose values JSON does not give back, such as tuples."""
-    binding, cls = as_json(parts, config), parts.options[0]
-    for member in options if is_subclass(cls, enum.Enum) else ():
-        try:
-            binding.lower(member.value if config.get("use_enum_values") else member)
-        except Fault:
-            via = f"Via(str, pack=lambda member: member.name, unpack={cls.__name__}.__getitem__)"
-            raise Unstorable(
-                f"the value of {member} has no stored form",
-                f"store the members' names with {via}",
-                f"{cls.__name__}: tr.{via}",
-            ) from None
+    """An enum whose values JSON does not give back, such as tuples, is stored by name instead."""
+    binding = as_json(parts, config)
+    holds_values = config.get("use_enum_values", False)
+    try:
+        for member in options if is_subclass(parts.options[0], enum.Enum) else ():
+            binding.lower(member.value if holds_values else member)
+    except Fault:
+        return b.NamesBinding(options, holds_values)
     return binding
 
 

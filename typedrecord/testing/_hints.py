@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import inspect
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from typing import Any
 _ANY_BYTE = "surrogateescape"  # The error handler with which a word can stand for any bytes.
 
 _MOST = 12  # Of each kind.
+_PATTERN_SIGNS = frozenset("[\\^|*+")
 _LONGEST_WORD = 20  # Longer text is a message or a docstring.
 
 
@@ -25,6 +27,7 @@ _LONGEST_WORD = 20  # Longer text is a message or a docstring.
 class Hints:
     words: tuple[str, ...] = ()
     numbers: tuple[int | float, ...] = ()
+    patterns: tuple[re.Pattern[str], ...] = ()
 
     @property
     def integers(self) -> list[int]:
@@ -39,7 +42,12 @@ class Hints:
         found = [one.decode(errors=_ANY_BYTE) if type(one) is bytes else one for one in found]
         words = [w for w in found if type(w) is str and 0 < len(w) <= _LONGEST_WORD]
         numbers = [n for n in found if type(n) in (int, float) and abs(n) < math.inf]
-        return Hints(_first([*words, *self.words]), _first([*numbers, *self.numbers]))
+        patterns = [p for p in found if isinstance(p, re.Pattern) and type(p.pattern) is str]
+        return Hints(
+            _first([*words, *self.words]),
+            _first([*numbers, *self.numbers]),
+            _first([*patterns, *self.patterns]),
+        )
 
 
 def _first(values: list[Any]) -> tuple[Any, ...]:
@@ -56,9 +64,19 @@ def _constants(function: Any, follows_calls: bool = True) -> Iterator[Any]:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # It is empty.
                 outside.append(cell.cell_contents)
-        yield from _flattened([function.__code__, *outside])
+        yield from (constants := list(_flattened([function.__code__, *outside])))
+        if "re" in function.__code__.co_names:
+            yield from _compiled(constants)
         for helper in filter(inspect.isfunction, outside if follows_calls else ()):
             yield from _constants(helper, follows_calls=False)
+
+
+def _compiled(constants: Iterable[Any]) -> Iterator[re.Pattern[str]]:
+    """The texts that may be patterns, among the constants of a function that uses `re`."""
+    for text in constants:
+        if type(text) is str and not _PATTERN_SIGNS.isdisjoint(text):
+            with suppress(re.error):
+                yield re.compile(text)
 
 
 def _flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
 from pydantic import TypeAdapter
 
 from typedrecord._base.errors import SchemaError
@@ -82,7 +83,7 @@ class _Scalar(Leaf):
         if kind in (int, float, Decimal):
             number = search.number(self._hints.numbers, is_whole=kind is int)
             plain: Any = str(number) if kind is Decimal else number
-        elif kind in (str, bytes):
+        elif kind in (str, bytes) and not (self._hints.patterns and search.chance(0.7)):
             plain = self._text_like(sample, search)
         else:
             return sample
@@ -121,7 +122,8 @@ def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
         case "decimal":
             return _decimals(node, hints)
         case "str":
-            return _texts(node), _at_every_length([*_TEXTS], "a\xe9", node, hints)
+            usual = [*_TEXTS, *(text for one in hints.patterns for text in _matches_of(one))]
+            return _texts(node), _at_every_length(usual, "a\xe9", node, hints)
         case "bytes":
             anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
             return anything, _at_every_length([*_BYTES], b"a\xff", node, hints)
@@ -246,12 +248,21 @@ def _texts(node: nodes.Scalar) -> Strategy:
         pattern = re.compile(limits.pattern)
     except re.error:  # Syntax that only pydantic's engine knows.
         return anything
-    whole, within = (
-        st.from_regex(pattern, fullmatch=fullmatch, alphabet=CHARACTERS)
-        for fullmatch in (True, False)
-    )
-    fitted = st.builds(_fitted, whole, st.just(limits), st.integers(0, 64))
-    return _valid(st.one_of(fitted, within), node)
+    fitted = st.builds(_fitted, _matching(pattern), st.just(limits), st.integers(0, 64))
+    return _valid(st.one_of(fitted, _matching(pattern, fullmatch=False)), node)
+
+
+def _matching(pattern: re.Pattern[str], fullmatch: bool = True) -> Strategy:
+    return st.from_regex(pattern, fullmatch=fullmatch, alphabet=CHARACTERS)
+
+
+@functools.lru_cache(maxsize=512)
+def _matches_of(pattern: re.Pattern[str]) -> list[str]:
+    """A few texts that match, or none: a function's pattern need not be one that can be met."""
+    try:
+        return Leaf(_matching(pattern)).edges
+    except InvalidArgument:
+        return []
 
 
 def _fitted(text: str, limits: nodes.Constraints, place: int) -> str:
