@@ -181,6 +181,7 @@ def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
 @example((Floats, [Floats(x={float("nan"), 0.0})]))
 def test_the_vectorized_path_takes_whatever_we_write(drawn):
     model, instances = drawn
+    assume(not tr.schema_of(model)._layout.uneven)  # Those are read record by record.
     vectorized = table_decoder(tr.schema_of(model))._vectorized
     payloads = Payloads.join([tr.codec_for(model).pack(record) for record in instances])
     assert vectorized.decode(payloads).size == len(instances)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from typing import Literal
 
 import pytest
 from pydantic import create_model
@@ -14,10 +15,16 @@ from typedrecord._batches.writing import pack_batch
 
 MAX_DEPTH = 64
 
+
+def member(tag, kind):
+    return create_model(tag.title(), tag=(Literal[tag], ...), a=(kind, ...))
+
+
 WRAPPERS = {
     "lists": lambda kind, value: (list[kind], [value]),
     "optional lists": lambda kind, value: (list[kind] | None, [value]),
     "optional models": lambda kind, value: (create_model("M", a=(kind, ...)) | None, {"a": value}),
+    "unions": lambda kind, value: (member("a", kind) | member("b", str), {"tag": "a", "a": value}),
 }
 
 

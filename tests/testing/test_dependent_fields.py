@@ -166,7 +166,7 @@ class Matched(BaseModel):
     @classmethod
     def is_cigar(cls, text):
         assert re.fullmatch(r"(\d+[MIDNSHP=X])+", text), "not a CIGAR string (see [1"
-        return re.sub(r"[\ud800-\udfff]", "", re.sub(r"(?<=a)\bb+", "", text))
+        return re.sub(r"[\ud800-\udfff]", "", text)
 
     @field_validator("order")
     @classmethod

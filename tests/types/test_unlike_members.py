@@ -1,5 +1,6 @@
 """Unions whose members have a field of one name, but store it in different ways."""
 
+import io
 from functools import reduce
 from operator import or_
 from typing import Annotated, Literal
@@ -50,6 +51,23 @@ def test_a_member_that_is_added_at_the_end_moves_nothing(count):
     assert tr.schema_of(new).problems_reading(tr.schema_of(old)) == []
     record = old(x=[one for one in MESSAGES if type(one) in members[: count + 1]])
     assert tr.codec_for(new).unpack(tr.codec_for(old).pack(record)).x == record.x
+
+
+def written(model, columns):
+    with tr.Writer(data := io.BytesIO(), model) as writer:
+        writer.write_batch(columns)
+    return list(tr.Reader(io.BytesIO(data.getvalue()), model))
+
+
+def test_write_batch_takes_rows_as_the_members_dump_them():
+    pyarrow = pytest.importorskip("pyarrow")
+    ping = create_model("Ping", role=(Literal["ping"], "ping"))
+    model = model_of(list[User | Assistant | System | ping])
+    messages = [ping(), *(one for one in MESSAGES if not isinstance(one, Tool))]
+    columns = {"x": [[one.model_dump() for one in messages]]}
+    assert written(model, columns) == written(model, pyarrow.table(columns)) == [model(x=messages)]
+    with pytest.raises(tr.EncodeError, match=r"\['content'\] would be lost"):
+        written(model, {"x": [[{"role": "ping", "content": "a"}]]})
 
 
 def test_putting_another_member_first_is_reported():

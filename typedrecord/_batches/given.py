@@ -160,8 +160,10 @@ class Given:
                 records[index] = _default_fields(group, names, record.plain)
             elif not isinstance(record, Mapping):
                 raise unexpected("a dict of fields", record).under(index)
-            elif unknown := sorted(record.keys() - names.keys(), key=str):
-                raise Fault(f"the fields {brief(unknown)} would be lost").under(index)
+            elif not record.keys() <= names.keys():
+                records[index] = record = _with_qualified_names(group, names, record)
+                if unknown := sorted(record.keys() - names.keys(), key=str):
+                    raise Fault(f"the fields {brief(unknown)} would be lost").under(index)
         found = set().union(*records)
         return {
             name: GivenField([record.get(name, MISSING) for record in records])
@@ -310,6 +312,23 @@ def _are_alike_arrays(rows: list[Any]) -> bool:
     if not rows or set(map(type, rows)) != {np.ndarray}:
         return False
     return len({(row.dtype, row.shape[1:]) for row in rows}) == 1 and rows[0].dtype != object
+
+
+def _with_qualified_names(
+    group: Group, names: Mapping[str, Child], record: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Rename `content` to `Assistant.content`, where a union's members each have their own."""
+    if not isinstance(group.node, nodes.Union):
+        return record
+    tag = record.get(group.node.tag)
+    tag, renamed = getattr(tag, "value", tag), dict(record)
+    for name, child in names.items():
+        is_own = child.member is not None and tag in child.member.tags
+        if is_own and child.name in renamed and name not in renamed:
+            renamed[name] = renamed.pop(child.name)
+    # A struct has the fields of every member, and None in those of the others.
+    shared = {child.name for child in names.values()} - names.keys()
+    return {k: v for k, v in renamed.items() if v is not None or k not in shared}
 
 
 def _default_fields(group: Group, names: Mapping[str, Child], plain: Any) -> dict[str, Any]:

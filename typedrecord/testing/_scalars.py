@@ -6,6 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -83,7 +84,7 @@ class _Scalar(Leaf):
         if kind in (int, float, Decimal):
             number = search.number(self._hints.numbers, is_whole=kind is int)
             plain: Any = str(number) if kind is Decimal else number
-        elif kind in (str, bytes) and not (self._hints.patterns and search.chance(0.7)):
+        elif kind in (str, bytes):
             plain = self._text_like(sample, search)
         else:
             return sample
@@ -91,6 +92,9 @@ class _Scalar(Leaf):
         return search.noted(sample if plain is None else self._lift(plain))
 
     def _text_like(self, sample: Any, search: Search) -> Any:
+        matches = _matches_among(self._hints) if isinstance(sample, str) else []
+        if matches and search.chance(0.5):
+            return search.choice(matches)
         words = self._hints.words_like(sample)
         if words and search.chance(0.4):
             word = search.choice(words)
@@ -122,7 +126,7 @@ def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
         case "decimal":
             return _decimals(node, hints)
         case "str":
-            usual = [*_TEXTS, *(text for one in hints.patterns for text in _matches_of(one))]
+            usual = [*_TEXTS, *_matches_among(hints)]
             return _texts(node), _at_every_length(usual, "a\xe9", node, hints)
         case "bytes":
             anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
@@ -257,12 +261,13 @@ def _matching(pattern: re.Pattern[str], fullmatch: bool = True) -> Strategy:
 
 
 @functools.lru_cache(maxsize=512)
-def _matches_of(pattern: re.Pattern[str]) -> list[str]:
-    """A few texts that match, or none: a function's pattern need not be one that can be met."""
-    try:
-        return Leaf(_matching(pattern)).edges
-    except InvalidArgument:
-        return []
+def _matches_among(hints: Hints) -> list[str]:
+    """A few texts that match each pattern. A function's pattern need not be one that can be met."""
+    found = []
+    for pattern in hints.patterns:
+        with suppress(InvalidArgument):
+            found += Leaf(_matching(pattern)).edges
+    return found
 
 
 def _fitted(text: str, limits: nodes.Constraints, place: int) -> str:
