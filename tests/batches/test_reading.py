@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from pydantic import AfterValidator, Field, constr
 

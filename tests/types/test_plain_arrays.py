@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import pytest
 from numpy.typing import NDArray
+from pydantic import Field
 
 import typedrecord as tr
 from tests.types.test_user_types import check_everywhere, holder
@@ -58,6 +59,12 @@ def test_write_batch_takes_arrays(column):
             writer.write_batch({"value": [b"\xff"]})
     found = [record.value for record in tr.Reader(io.BytesIO(data.getvalue()), Plain)]
     assert_equal(found, list(np.eye(2)))
+
+
+def test_write_batch_holds_an_array_to_its_constraints():
+    model = holder(Annotated[np.ndarray, Field(min_length=1)])
+    with tr.Writer(io.BytesIO(), model) as writer, pytest.raises(tr.EncodeError, match="least 1"):
+        writer.write_batch({"value": [np.zeros(0)]})
 
 
 def test_a_small_tensor_cannot_ask_for_a_large_array():

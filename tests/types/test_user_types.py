@@ -284,6 +284,7 @@ FORMS = [
     (Ratio, [0.5], {"value": "json"}),
     (Literal["auto", 1], ["auto", 1], {"value": "json"}),
     (None, [None], {"value": "json"}),
+    (pydantic.InstanceOf[Cat], [Cat(lives=1)], {"value/kind": "str", "value/lives": "int"}),
     (Empty, [{}], {"value": "json"}),
     (
         Tree,
@@ -436,6 +437,13 @@ def test_the_override_that_an_error_offers_works(annotation, value):
     model = holder(annotation)
     codec = offered_codec(model, Oid=Oid, NAMES={math.cos: "cos"}, OBJECTS={"cos": math.cos})
     check_everywhere(codec, [model(value=value)])
+
+
+@pytest.mark.slow
+def test_the_override_that_is_offered_for_a_torch_tensor_works():
+    torch = pytest.importorskip("torch")
+    model = holder(list[torch.Tensor])
+    check_everywhere(offered_codec(model, torch=torch), [model(value=[torch.eye(2).long()])])
 
 
 UserId = NewType("UserId", int)

@@ -24,9 +24,9 @@ from typedrecord._base.numbers import to_float32, to_int64, to_uint64
 from typedrecord._models import binding as b
 from typedrecord._models.custom import JsonBinding
 from typedrecord._models.structs import (
+    InstanceBinding,
     OmittableBinding,
     StructBinding,
-    SubstituteBinding,
     UnionBinding,
 )
 from typedrecord._schema import nodes
@@ -210,8 +210,8 @@ class Demands:
     ) -> list[Demand]:
         """Raises _Unknown unless the core schema is the one that goes with the binding."""
         match binding, core["type"]:
-            case SubstituteBinding(), _:
-                pass  # The core schema is that of the declared class.
+            case InstanceBinding(), _:
+                pass  # The core schema is not that of its class.
             case b.MaybeBinding(), "nullable" if not limits:
                 return [self._of(binding.item, core["schema"], config)]
             case (

@@ -197,11 +197,14 @@ def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
     if len(parts.options) > 1:  # No ready-made function converts every member.
         return Unstorable(cause, remedy + "Via(Stored, pack=to_stored, unpack=from_stored)")
     via = f"Via({wire}, pack={wire}, unpack={_spelled(cls)})"
+    if _spelled(cls) == "torch.Tensor":
+        via = "Via(np.ndarray, pack=torch.Tensor.numpy, unpack=torch.from_numpy)"
     return Unstorable(cause, remedy + via, f"{_spelled(cls)}: tr.{via}")
 
 
 def _spelled(annotation: Any) -> str:
     name = getattr(annotation, "__name__", repr(annotation))
-    name = f"np.{name}" if is_subclass(annotation, np.generic) else name
+    package = {"numpy": "np", "torch": "torch"}.get(getattr(annotation, "__module__", ""))
+    name = f"{package}.{name}" if package else name
     arguments = get_args(annotation)
     return f"{name}[{', '.join(map(_spelled, arguments))}]" if arguments else str(name)

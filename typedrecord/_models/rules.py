@@ -40,8 +40,7 @@ _CONSTRAINTS = (
     *(annotated_types.MultipleOf, annotated_types.MinLen, annotated_types.MaxLen),
     *(pydantic.AllowInfNan, type(pydantic.Field(pattern="").metadata[0])),
 )
-_KNOWN_SETTINGS = {field.name for field in dataclasses.fields(Constraints)}
-_KNOWN_SETTINGS |= {"coerce_numbers_to_str", "fail_fast", "union_mode"}
+_HARMLESS_SETTINGS = {"coerce_numbers_to_str", "fail_fast", "union_mode"}
 _KNOWN_CONFIG = {
     *("alias_generator", "allow_inf_nan", "arbitrary_types_allowed", "cache_strings"),
     *("coerce_numbers_to_str", "defer_build", "extra", "field_title_generator", "from_attributes"),
@@ -104,7 +103,8 @@ def schema_says_all(element: Element, parts: Unwrapped, config: Mapping[str, Any
     # Of a constraint that is given twice, pydantic keeps one or both, by what lies between them.
     once_each = max(given.values(), default=1) == 1
     known_config = not (given or element.text) or config.keys() <= _KNOWN_CONFIG
-    return once_each and given.keys() <= _KNOWN_SETTINGS and known_config
+    all_kept = given.keys() <= {*element.constraints, *_HARMLESS_SETTINGS}
+    return once_each and all_kept and known_config
 
 
 def own_check(parts: Unwrapped, config: Mapping[str, Any]) -> Callable[[Any], Any]:

@@ -116,10 +116,11 @@ class StructBinding(Binding):
         return []
 
 
-class SubstituteBinding(StructBinding):
-    """A class that an override names in place of the declared one, such as its subclass.
+class InstanceBinding(StructBinding):
+    """A class that is given to the class around it as an instance, and not as its fields.
 
-    The class around it would make the declared class of the fields, so it is given an instance.
+    `InstanceOf` demands that. So does an override that names a subclass, because pydantic would
+    make the declared class of the fields.
     """
 
     def __init__(self, *arguments: Any) -> None:

@@ -24,9 +24,9 @@ from typedrecord._models.lean import calls_the_user
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.structs import (
+    InstanceBinding,
     OmittableBinding,
     StructBinding,
-    SubstituteBinding,
     UnionBinding,
 )
 from typedrecord._schema import nodes
@@ -63,7 +63,7 @@ class _Site:
     within: tuple[Any, ...] = ()
     overridden: tuple[Any, ...] = ()
     member_name: str = ""  # `name`, with the class of each union's member that is on the way.
-    in_override: bool = False  # Whether the annotation at hand is an override, or part of one.
+    needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
     in_list: bool = False  # A feature list does not count, since each step is stored by itself.
 
 
@@ -103,7 +103,7 @@ class Walk:
 
     def _struct(self, declared: RecordClass, site: _Site) -> StructBinding:
         within = (*site.within, declared.annotation)
-        inside = replace(site, config=declared.config, within=within, in_override=False)
+        inside = replace(site, config=declared.config, within=within, needs_instance=False)
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
         fields, bindings, places, keyed = [], {}, dict[str, b.Location](), set()
@@ -139,8 +139,8 @@ class Walk:
             self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
         attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
         node = nodes.Struct(declared.name, tuple(fields))
-        is_substitute = site.in_override and (is_model or isinstance(declared, Dataclass))
-        kind = SubstituteBinding if is_substitute else StructBinding
+        is_built = site.needs_instance and (is_model or isinstance(declared, Dataclass))
+        kind = InstanceBinding if is_built else StructBinding
         return kind(node, declared, bindings, places, attributes, keyed)
 
     def _count_field(self) -> None:
@@ -154,8 +154,9 @@ class Walk:
 
     def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
         parts, overridden = self._overrides.of_type(parts, site.overridden)
-        in_override = site.in_override or parts.is_overridden
-        site = replace(site, overridden=overridden, in_override=in_override)
+        site = replace(site, overridden=overridden)
+        if parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf)):
+            site = replace(site, needs_instance=True)
         for item in parts.metadata:
             if leaves.is_subclass(item, Marker):
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
@@ -212,7 +213,7 @@ class Walk:
             wire = unwrap(via.wire_type, passed_on)
             if wire.optional:
                 raise Unstorable("Via's wire type is optional", "make the field optional instead")
-            inner = self._any(wire, replace(site, config={}, in_override=False))
+            inner = self._any(wire, replace(site, config={}, needs_instance=False))
             return ViaBinding(via, leaves.declared_type(parts), inner)
         if as_json:
             _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
