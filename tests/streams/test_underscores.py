@@ -2,7 +2,9 @@
 
 import pytest
 
+import typedrecord as tr
 from tests.framing.samples import read, saved
+from tests.test_shards import write_shards
 
 
 @pytest.fixture
@@ -43,3 +45,14 @@ def test_folders_follow_the_same_rule(tmp_path, caplog):
     assert not caplog.records
     assert read(tmp_path / "*/*.tfrecord") == [b"a1"]
     assert "_b1/x.tfrecord holds records" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "glob"), [("t-{}.pb", "*.pb"), (".t", ".t-*")])
+def test_a_folder_warns_of_a_set_that_is_named_like_sidecars(tmp_path, caplog, name, glob):
+    write_shards(tmp_path / "u-{}", [b"u"])
+    tr.Dataset(tmp_path, bytes).write_index()
+    assert (read(tmp_path), caplog.text) == ([b"u"], "")
+    write_shards(tmp_path / name, [b"t"])
+    assert (read(tmp_path / glob), caplog.text) == ([b"t"], "")
+    assert read(tmp_path) == [b"u"]
+    assert "holds records, but is passed over" in caplog.text

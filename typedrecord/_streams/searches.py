@@ -23,7 +23,7 @@ from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.documents import member
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.settled import SettledListing
-from typedrecord._streams.shard_names import by_manifest
+from typedrecord._streams.shard_names import by_manifest, manifest_names
 from typedrecord._streams.status import Status
 
 _LITERAL_START = re.compile(r"[^*?[]*")
@@ -32,6 +32,13 @@ _SIDECAR_SUFFIXES = (
     *(".txt", ".md", ".pb", ".pbtxt", ".spec"),
 )
 _TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
+_UNDERSCORED = (
+    "names that start with _: to read it, use a glob that says more, such as *.tfrecord or _*"
+)
+_NAMED_LIKE_A_SIDECAR = (
+    "names that start with a dot or have a suffix such as .json or .pb: to read its set, use a "
+    "glob that spells out that dot or suffix"
+)
 
 _log = logging.getLogger("typedrecord")
 
@@ -120,6 +127,7 @@ def search_for(location: Location, earlier: Looks, *, is_folder: bool) -> list[S
     found = map_files(lambda folder: _look_in(folder, pattern, earlier), searches)
     for search in found if _is_bare(pattern) else ():
         _warn_if_records(search, replace(search, pattern="_*").matches())
+        _warn_if_records(search, _hidden_shards(search), _NAMED_LIKE_A_SIDECAR)
     return found
 
 
@@ -163,13 +171,18 @@ def _strays(pattern: str, match: str) -> bool:
     )
 
 
-def _warn_if_records(search: Search, passed_over: list[str]) -> None:
+def _hidden_shards(search: Search) -> list[str]:
+    """Files that are passed over for a dot or a suffix, and that have a set's manifest."""
+    passed_over = (n for n in search.in_order if n[0] != "_" and not search.would_match(n))
+    return [name for name in passed_over if not search.names.isdisjoint(manifest_names(name))]
+
+
+def _warn_if_records(search: Search, passed_over: list[str], why: str = _UNDERSCORED) -> None:
     files = (search.folder.child(name).pinned(search.statuses.get(name)) for name in passed_over)
     if file := next(filter(_holds_records, files), None):
         _log.warning(
-            "%s holds records, but is passed over, since a folder or a bare * leaves out names "
-            "that start with _: to read it, use a glob that says more, such as *.tfrecord or _*",
-            printable(file.name),
+            "%s holds records, but is passed over, since a folder or a bare * leaves out %s",
+            *(printable(file.name), why),
         )
 
 
