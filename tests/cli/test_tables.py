@@ -398,3 +398,11 @@ def test_an_empty_array_takes_its_named_axes_from_its_row():
     run(f"convert t.parquet out {option_for(Grid)}")
     (grid,) = tr.Reader("out", Grid)
     assert [array.shape for array in grid.cells] == [(0, 2, 3)]
+
+
+@pytest.mark.parametrize(("header", "row", "empty"), [("a", "1", ""), ("a,b", "1,2", ",")])
+def test_an_empty_row_that_may_be_a_record_is_not_left_out_in_silence(header, row, empty):
+    records, said = converted("\n".join([header, row, empty, row, ""]))
+    assert len(records) == 2 and "line 3 has only empty cells" in said
+    records, said = converted("\n".join([header, row, f'""{empty}', row, empty, empty, ""]))
+    assert len(records) == 3 and "warning" not in said

@@ -108,8 +108,11 @@ class DelimitedTable(TableFile):
     def _table_lines(self) -> Iterator[str]:
         return islice(self._text.lines(), self._header.line - 1, None)
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """The rows under the header, each with the line where it starts."""
+    def _records(self, empty_lines: list[int] | None = None) -> Iterator[tuple[int, list[str]]]:
+        """The rows under the header, each with the line where it starts.
+
+        `empty_lines` gets that of the first row that is left out for having only empty cells.
+        """
         latest = ""
 
         def lines() -> Iterator[str]:
@@ -131,6 +134,9 @@ class DelimitedTable(TableFile):
                 has_content = any(map(str.strip, cells)) or ('"' in latest and not self._quotes_all)
                 if has_content and line > self._header.line:
                     yield line, cells
+                elif empty_lines == [] and line > self._header.line:
+                    # A blank line is such a row only where there is one column.
+                    empty_lines += [line] * (max(len(cells), 1) == len(self._header.cells))
                 line = self._header.line + reader.line_num
         except csv.Error as error:
             cause = f"a quote is not closed, or has text after it ({error})"
@@ -186,7 +192,8 @@ class DelimitedTable(TableFile):
         width = len(self._header.cells)
         unused = set(range(width))
         line, cells = 0, [""]
-        for line, cells in self._records():
+        empty_lines: list[int] = []
+        for line, cells in self._records(empty_lines):
             if cells == self._header.cells:
                 remark(self.name, f"line {line} repeats the header: if it is no record, remove it")
                 continue
@@ -195,6 +202,10 @@ class DelimitedTable(TableFile):
             for at, column in numbers.items():
                 if at < len(cells):
                     column.add(restored(cells[at]), line)
+        if empty_lines and empty_lines[0] < line:  # Spreadsheets add empty rows at the end.
+            remedy = "fill in a cell" if self._quotes_all else 'write "" in its first cell'
+            cause = f"line {empty_lines[0]} has only empty cells, and such rows are left out"
+            remark(self.name, f"{cause}: if it is a record, {remedy}")
         if label := next(filter(_TOTAL.fullmatch, cells[:2]), None):
             remark(
                 self.name,
