@@ -79,16 +79,17 @@ def test_many_splits_can_close_at_once(store):
 
 def test_a_split_of_other_features_is_not_listed_and_that_is_said(store, monkeypatch, caplog):
     close_around(store.writer("train", Row(n=1)), store.writer("val", episode(1)), 0, monkeypatch)
-    assert "the split 'val' was written here" in caplog.text
+    assert "the split 'val' has shards here" in caplog.text
     assert store.numbers() == [1]
 
 
-def test_reading_all_warns_of_a_split_that_the_metadata_lacks(tmp_path, caplog):
+@pytest.mark.parametrize("entries", [[], [{"name": "val"}]])
+def test_reading_all_warns_of_a_split_that_the_metadata_lacks(tmp_path, caplog, entries):
     for split in ("train", "val"):
         write(tmp_path, split, Episode, [episode(1)], name="mine")
     assert (len(tfds.split(tmp_path, "all")), caplog.text) == (2, "")
     info = json.loads((path := tmp_path / "dataset_info.json").read_text())
-    path.write_text(json.dumps(info | {"splits": info["splits"][:1]}))
+    path.write_text(json.dumps(info | {"splits": info["splits"][:1] + entries}))
     assert (len(tfds.split(tmp_path, "train")), caplog.text) == (1, "")
     assert len(tfds.split(tmp_path, "all")) == 1
-    assert "the split 'val' was written here" in caplog.text
+    assert "the split 'val' has shards here" in caplog.text

@@ -16,7 +16,7 @@ import click
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._base.fault import brief
-from typedrecord._cli.folders import declared_model
+from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
 from typedrecord._codec.base import Codec
@@ -139,6 +139,11 @@ def verify(
     with ExitStack() as stack:
         stack.callback(report.close)
         plan = stack.enter_context(opened(paths, recover=True))
+        if folder_of(plan) is None and (folder := tfds_folder(paths)):
+            folder.warn(
+                "the shards are not held to the counts in the TensorFlow Datasets metadata, so a "
+                "missing or short one can go unnoticed: give --split all"
+            )
         if check_schema:
             hold_to_writers_schema(plan, model, report.add)
         model = model or declared_model(plan, decode_images=True)

@@ -119,19 +119,21 @@ class Folder:
             return self.has_info and bool(self.info.splits)
         return False
 
-    def written_splits(self, names: Iterable[str]) -> dict[str, str]:
-        """Each split that has a `SplitWriter`'s manifest among the files, with that file's name."""
-        form = rf"_{re.escape(self.info.name)}-([\w-]+)\.tfrecord\.manifest\.json"
-        return {found[1]: name for name in sorted(names) if (found := re.fullmatch(form, name))}
+    def first_shards(self, names: Iterable[str]) -> dict[str, str]:
+        """By split, the first of the files that are named as TFDS names that split's shards."""
+        form = re.compile(rf"{re.escape(self.info.name)}-([\w-]+)\.tfrecord-[0-9]+-of-[0-9]+")
+        matches = filter(None, map(form.fullmatch, sorted(names, reverse=True)))
+        return {match[1]: match[0] for match in matches}
 
     def warn_of_unlisted_splits(self) -> None:
         """For whoever takes the metadata's splits to be all that there are."""
+        listed = {split.name for split in self.info.splits.values() if split.shard_count}
         with suppress(OSError, NotImplementedError):  # Not every folder can be listed.
-            for split, manifest in self.written_splits(self.location.file_names("_")).items():
-                if split not in self.info.splits:
+            for split, shard in self.first_shards(self.location.file_names()).items():
+                if split not in listed:
                     self.warn(
-                        f"the split {split!r} was written here, but {INFO_NAME} does not list it, "
-                        f"so it is left out: write it again, or delete its shards and {manifest}"
+                        f"the split {split!r} has shards here, such as {shard!r}, but {INFO_NAME} "
+                        "lists none, so they are left out: write that split again, or delete them"
                     )
 
     @property

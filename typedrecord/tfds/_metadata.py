@@ -16,6 +16,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._streams.journal import is_stored
 from typedrecord._streams.locations import Location
 from typedrecord._streams.settled import SettledListing
+from typedrecord._streams.shard_names import manifest_names
 from typedrecord._streams.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
 from typedrecord.tfds import _documents, _features
 from typedrecord.tfds._features import TfdsFeature, labelled
@@ -138,9 +139,9 @@ def _stored_entries(folder: Folder, schema: dict[str, Any] | None) -> Iterator[d
     """The entry of each split that was written with this schema, and whose shards are there."""
     listed = SettledListing(folder.location, folder.location.listing)
     sizes = {name: status.size if status else None for name, status in listed.found.items()}
-    for split, name in folder.written_splits(sizes).items():
+    for split, first in folder.first_shards(sizes).items():
         with suppress(CorruptRecordError):  # Whoever reads that split is told.
-            manifest = read_manifest(listed.folder.child(name))
+            manifest = read_manifest(listed.folder.child(manifest_names(first)[0]))
             if manifest is None or manifest.schema != schema:
                 continue
             if all(is_stored(shard.name, shard.size, sizes) for shard in manifest.shards.values()):
