@@ -377,6 +377,15 @@ def test_zeros_that_may_have_come_from_a_column_with_gaps_are_warned_of(caplog, 
     assert ["each None is stored as a zero" in r.message for r in caplog.records] == [True]
 
 
+def test_the_zeros_of_a_later_batch_that_has_no_gaps_are_not_warned_of(caplog):
+    codec = tr.codec_for(model := model_of(int, later=(int | None, None)))
+    for value in (None, 0):
+        batch = batch_of([model(x=1, later=value)], codec)
+        pack_batch(codec, {path: column[::-1] for path, column in batch.items()})
+        pack_batch(codec, batch)
+    assert not caplog.records
+
+
 def test_a_member_that_an_edited_tag_gives_a_field_needs_its_value():
     cat = model_of(Literal["cat"])
     bird = model_of(Literal["bird"], wings=(int, ...))

@@ -98,9 +98,9 @@ class ColumnMasks:
 # `Batch.present` still applies after the column is put in another mapping. The weak reference
 # removes the entry when the column is freed.
 _given_out: dict[int, tuple[ColumnMasks, weakref.ref[Any]]] = {}
-# The paths by which a program has taken a column with gaps. A list or a data frame that was made
-# from one shows nothing of that, and may outlive it.
-_out_with_gaps: set[str] = set()
+# The paths by which a program has taken a column with gaps, and whether the latest one had any. A
+# list or a data frame that was made from such a column shows nothing of that, and may outlive it.
+_out_with_gaps: dict[str, bool] = {}
 
 
 def give_out(column: Any, masks: ColumnMasks) -> Any:
@@ -113,12 +113,13 @@ def give_out(column: Any, masks: ColumnMasks) -> Any:
 
 
 def note_taken(path: str, column: Any) -> None:
-    if path not in _out_with_gaps and any(_gaps_by_depth(column)):
-        _out_with_gaps.add(path)
+    if (has_gaps := any(_gaps_by_depth(column))) or path in _out_with_gaps:
+        _out_with_gaps[path] = has_gaps
 
 
-def is_out_with_gaps(path: str) -> bool:
-    return path in _out_with_gaps
+def may_have_lost_gaps(path: str, is_array: bool) -> bool:
+    """Going by its name. An ordinary array is also what a batch gives for a column with no gaps."""
+    return _out_with_gaps.get(path, False) if is_array else path in _out_with_gaps
 
 
 def without_gaps(column: Any) -> Any:
@@ -134,6 +135,7 @@ def without_gaps(column: Any) -> Any:
 class FoundGaps(NamedTuple):
     masks: dict[str, Any]  # Of each optional value that the columns speak for, inside its lists.
     informed: Collection[str]  # The names of the columns that know their gaps.
+    arrays: Collection[str] = ()  # The names of those that are NumPy's own, or Ragged.
 
 
 class _Vote(NamedTuple):
@@ -199,7 +201,8 @@ def find_gaps(columns: Mapping[str, Any], optional: Collection[str]) -> FoundGap
     for level in masks:
         for around in reversed(lists[level]):
             nested[level] = ragged(nested[level], around)
-    return FoundGaps(nested, {vote.name for vote in votes})
+    arrays = {name for name, column in columns.items() if isinstance(column, np.ndarray | Ragged)}
+    return FoundGaps(nested, {vote.name for vote in votes}, arrays)
 
 
 def _up_to_date(column: Any) -> Any:

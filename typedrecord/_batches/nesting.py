@@ -14,7 +14,7 @@ import numpy as np
 
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import Fault, brief
-from typedrecord._batches.gaps import REMEDY, is_out_with_gaps
+from typedrecord._batches.gaps import REMEDY, may_have_lost_gaps
 from typedrecord._batches.given import SETS, Given, GivenRepeats, Mask, as_default
 from typedrecord._batches.leaves import ArrayWriter, ScalarWriter
 from typedrecord._batches.ordering import stored_order
@@ -85,8 +85,8 @@ class OptionalWriter:
                     present |= ~given.nulls(part)
                 except Fault as fault:
                     raise places.refuse_fault(fault.index, fault, path) from None
-            if not self._warned and any(map(is_out_with_gaps, own)) and present.all():
-                self._warn_of_lost_gaps(own)
+            if not self._warned:
+                self._warn_of_lost_gaps(places, own, present)
         inside = places.where(part, self._slots, present)
         if part.witness is not None:
             inside.fill_ones(part.witness)
@@ -95,7 +95,9 @@ class OptionalWriter:
     def _require_nothing_lost(self, places: Places, own: Givens, present: Mask) -> None:
         for path, given in own.items():
             place = (
-                None if path in places.informed else given.first_value(places.among_live(~present))
+                None
+                if path in places.gaps.informed
+                else given.first_value(places.among_live(~present))
             )
             if place is not None:
                 cause = (
@@ -104,13 +106,14 @@ class OptionalWriter:
                 )
                 raise places.refuse(place, cause, path)
 
-    def _warn_of_lost_gaps(self, own: Givens) -> None:
+    def _warn_of_lost_gaps(self, places: Places, own: Givens, present: Mask) -> None:
         """Warn if a column may be a batch's that has lost its gaps.
 
         After `tolist()` or a data frame nothing shows where it came from, so this goes by its name.
         """
         for path, given in own.items():
-            if is_out_with_gaps(path) and given.has_blank():
+            is_suspect = may_have_lost_gaps(path, path in places.gaps.arrays)
+            if is_suspect and present.all() and given.has_blank():
                 self._warned = True
                 _log.warning(
                     "%s: the column has zeros and no None, and a batch's column of this name has "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from typedrecord._base.errors import EncodeError
 from typedrecord._base.fault import Fault
 from typedrecord._batches.dimensions import NamedLengths
+from typedrecord._batches.gaps import FoundGaps
 from typedrecord._batches.given import Given, Live, Mask
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.tables import Trail
@@ -31,12 +31,10 @@ class Places:
     Each level down the tree makes new `Places`. They all fill the same `slots` and `doubted`.
     """
 
-    def __init__(
-        self, rows: int, slot_count: int, informed: Collection[str], trusts_strings: bool
-    ) -> None:
+    def __init__(self, rows: int, slot_count: int, gaps: FoundGaps, trusts_strings: bool) -> None:
         self.slots: list[Any] = [None] * slot_count
         self.doubted = np.zeros(rows, bool)  # The records that a check could not vouch for.
-        self.informed = informed  # The columns that know their own gaps.
+        self.gaps = gaps
         # Whether text and bytes go to the wire unexamined, which refuses what is neither.
         self.trusts_strings = trusts_strings
         self.named = NamedLengths()

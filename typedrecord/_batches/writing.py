@@ -77,18 +77,18 @@ class BatchEncoder:
         return runs
 
     def _encode(self, columns: Mapping[Any, Any]) -> Payloads:
-        given, (masks, informed) = self._given_and_gaps(columns)
+        given, gaps = self._given_and_gaps(columns)
         rows = self._count_rows(given)
         size = columns.size if isinstance(columns, Batch) else rows
         if given and rows != size:
             raise EncodeError(f"the batch's size is {size:,}, and it has {rows:,} rows")
-        places = Places(size, len(self._wire.slots), informed, trusts_strings=True)
+        places = Places(size, len(self._wire.slots), gaps, trusts_strings=True)
         try:
-            payloads = self._fill(places, given, masks)
+            payloads = self._fill(places, given, gaps.masks)
         except (EncodeError, TypeError, ValueError):
             # Perhaps a column of text holds something else. Convert it, or say which value it is.
-            places = Places(size, len(self._wire.slots), informed, trusts_strings=False)
-            payloads = self._fill(places, given, masks)
+            places = Places(size, len(self._wire.slots), gaps, trusts_strings=False)
+            payloads = self._fill(places, given, gaps.masks)
         if self._expansion:
             places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
         # Where members of a union constrain a field differently, its column has no constraints.
