@@ -9,7 +9,7 @@ import typedrecord as tr
 from tests.streams.conftest import moto, moto_server  # noqa: F401
 from tests.tfds.test_writing import Episode, Row, episode, write
 from typedrecord import tfds
-from typedrecord._streams.remote.base import RemoteLocation
+from typedrecord._streams.sources import location_of
 
 
 class Store:
@@ -36,7 +36,7 @@ def store(moto):  # noqa: F811
 
 def close_around(outer, inner, step, monkeypatch):
     """Close `inner` just before a step of `outer`'s closing. False if there are not so many."""
-    steps = 0
+    steps, kind = 0, type(location_of("memory://any"))
 
     def interrupted(method):
         def call(*arguments, **options):
@@ -49,7 +49,7 @@ def close_around(outer, inner, step, monkeypatch):
 
     with monkeypatch.context() as patch:
         for name in ("write_bytes", "move_to", "_await_copy", "remove"):
-            patch.setattr(RemoteLocation, name, interrupted(getattr(RemoteLocation, name)))
+            patch.setattr(kind, name, interrupted(getattr(kind, name)))
         outer.close()
     inner.close()
     return steps > step
@@ -67,7 +67,20 @@ def test_a_split_that_closes_at_any_step_of_another_is_kept(moto, monkeypatch, c
             break
         assert (store.numbers(), caplog.text) == ([1, 2], ""), step
         step += 1
-    assert step >= 7
+    assert step >= 10
+
+
+def test_metadata_that_is_replaced_as_soon_as_it_is_stored_is_no_error(store, moto):  # noqa: F811
+    def replace_it(request):
+        if is_stored and request.method != "PUT":
+            moto.refuse = lambda request: None
+            moto.files.pipe(f"{store.folder}/dataset_info.json", b'{"name": "mine"}')
+        elif request.method == "PUT" and request.path.endswith("/dataset_info.json"):
+            is_stored.append(True)
+
+    is_stored, moto.refuse = [], replace_it
+    store.writer("train", Row(n=1)).close()
+    assert (is_stored, store.numbers()) == ([True], [1])
 
 
 def test_many_splits_can_close_at_once(store):

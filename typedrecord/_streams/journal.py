@@ -86,12 +86,15 @@ class Journal:
 
         def move(staged: Location) -> None:
             rename = waiting[staged.base_name]
+            final = folder.child(rename.final)
             try:
-                staged.move_to(folder.child(rename.final))
+                if rename in shared:
+                    _upload_again(staged, final)
+                else:
+                    staged.move_to(final)
             except OSError:
-                if not shared or staged.is_file():
-                    raise
-                if not is_done(rename, {rename.final: folder.child(rename.final).size()}):
+                is_taken = shared and not staged.is_file()
+                if not (is_taken and is_done(rename, {rename.final: final.size()})):
                     raise
 
         def still_staged(renames: list[Rename]) -> list[Location]:
@@ -107,6 +110,14 @@ class Journal:
         if fsync:
             folder.sync_folder()
         _remove(place)
+
+
+def _upload_again(staged: Location, final: Location) -> None:
+    """A move would check its copy, which another writer's file may already have replaced."""
+    if (data := staged.read_sidecar(staged.base_name)) is None:
+        raise FileNotFoundError(errno.ENOENT, "The file is gone or cannot be read", staged.name)
+    final.write_bytes(data, fsync=False)
+    _remove(staged)
 
 
 def is_stored(name: str, size: int | None, present: Mapping[str, int | None]) -> bool:

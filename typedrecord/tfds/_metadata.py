@@ -107,13 +107,15 @@ class SplitMetadata:
             folder = Folder(location)
             self.check(folder)
             document = folder.info.document
-            lost = [
-                entry
-                for entry in _stored_entries(folder, schema)
-                if not any(entry.items() <= listed.items() for listed in document["splits"])
+            entries = document.get("splits") or ()
+            unlisted = [
+                (entry, manifest.schema)
+                for entry, manifest in _stored_splits(folder)
+                if not any(entry.items() <= listed.items() for listed in entries)
             ]
-            if not lost:
-                folder.warn_of_unlisted_splits()
+            if not (lost := [entry for entry, theirs in unlisted if theirs == schema]):
+                if unlisted:  # Only our own schema is known to fit the features.
+                    folder.warn_of_unlisted_splits()
                 return
             location.child(INFO_NAME).write_bytes(_with_splits(document, lost), fsync=True)
         problem = "Other writers keep changing the metadata, and it may lack a split: write again"
@@ -135,17 +137,17 @@ def _with_splits(document: dict[str, Any], entries: list[dict[str, Any]]) -> byt
     return _documents.to_bytes(document | {"splits": list(splits.values())})
 
 
-def _stored_entries(folder: Folder, schema: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    """The entry of each split that was written with this schema, and whose shards are there."""
+def _stored_splits(folder: Folder) -> Iterator[tuple[dict[str, Any], Manifest]]:
+    """The entry and the manifest of each split whose shards are all there."""
     listed = SettledListing(folder.location, folder.location.listing)
     sizes = {name: status.size if status else None for name, status in listed.found.items()}
     for split, first in folder.first_shards(sizes).items():
         with suppress(CorruptRecordError):  # Whoever reads that split is told.
             manifest = read_manifest(listed.folder.child(manifest_names(first)[0]))
-            if manifest is None or manifest.schema != schema:
+            if manifest is None:
                 continue
             if all(is_stored(shard.name, shard.size, sizes) for shard in manifest.shards.values()):
-                yield _documents.split_entry(split, manifest)
+                yield _documents.split_entry(split, manifest), manifest
 
 
 def default_name(folder: Folder) -> str:
