@@ -1,6 +1,7 @@
 """What a writer stores, but says that a reader will not get back."""
 
 import threading
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, PrivateAttr
@@ -36,7 +37,8 @@ def test_ordinary_rounding_does_not(annotation, value, caplog):
     assert not caplog.messages
 
 
-def test_a_private_attribute_warns_once_if_it_would_read_back_otherwise(caplog):
+@pytest.mark.parametrize("marker", ["in columns", tr.AsJson()])
+def test_a_private_attribute_warns_once_if_it_would_read_back_otherwise(marker, caplog):
     class Counts(BaseModel):
         values: list[int]
         _total: int = PrivateAttr(0)
@@ -45,7 +47,7 @@ def test_a_private_attribute_warns_once_if_it_would_read_back_otherwise(caplog):
         def model_post_init(self, context):
             self._total = sum(self.values)
 
-    model = model_of(dict[str, Counts])
+    model = model_of(Annotated[dict[str, Counts], marker])
     codec, record = tr.codec_for(model), model(x={"a": Counts(values=[1])})
     payload = codec.pack(record)
     assert not caplog.messages

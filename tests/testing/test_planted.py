@@ -21,6 +21,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, create_m
 
 import typedrecord as tr
 from tests.payloads import model_of
+from tests.types.test_user_types import holder
 from typedrecord.testing import assert_roundtrip, check_evolution, check_roundtrip
 
 
@@ -273,6 +274,12 @@ def test_a_breaking_change_is_found_and_shrunk(name):
 @pytest.mark.parametrize("names", ["CAT DOG BIRD", "KITTEN DOG"])
 def test_a_member_that_is_appended_or_renamed_is_no_breaking_change(names):
     check_evolution(model_of(list[Pet]), model_of(list[enum.IntEnum("Pet", names)]))
+
+
+def test_renumbering_is_found_in_a_model_that_holds_the_values():
+    old, new = (holder(pets, use_enum_values=True) for pets in (Pet, MorePets))
+    with pytest.raises(AssertionError, match=r"CAT.* is read as .*BIRD"):
+        check_evolution(old, new)
 
 
 def test_float64_keys_that_round_to_one_float32_are_no_finding():

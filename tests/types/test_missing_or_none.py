@@ -44,6 +44,17 @@ def test_the_two_are_kept_apart_by_a_model_made_from_the_schema_too():
     assert again == MESSAGES
 
 
+def test_write_batch_takes_dicts_as_they_are():
+    with tr.Writer("a.tfrecord", Message) as writer:
+        writer.write_batch({"calls.value.name": [["a"]]})
+        writer.write_batch({"calls": [{"value": CALLS}]})
+        with pytest.raises(tr.EncodeError, match=r"give the values under 'text\.value'"):
+            writer.write_batch({"text": ["a"]})
+    assert list(tr.Reader("a.tfrecord", Message)) == [{"calls": CALLS[:1]}, {"calls": CALLS}]
+    (batch,) = tr.Reader("a.tfrecord", Message).batches(2)
+    assert batch.column(lambda message: message["text"]) is batch["text.value"]
+
+
 def test_other_programs_see_an_ordinary_optional_feature():
     features, codec = tr.codec_for(dict), tr.codec_for(Message)
     assert features.unpack(codec.pack({"text": "a"}))["text"] == [b"a"]

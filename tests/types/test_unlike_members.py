@@ -2,6 +2,7 @@
 
 import io
 from functools import reduce
+from itertools import permutations
 from operator import or_
 from typing import Annotated, Literal
 
@@ -30,10 +31,10 @@ def keys_of(annotation):
 
 
 @pytest.mark.parametrize("discriminator", [None, "role"])
-def test_a_later_member_gets_a_key_under_its_tag(discriminator):
+def test_each_member_gets_a_key_under_its_tag(discriminator):
     message = Annotated[User | Assistant | System | Tool, Field(discriminator=discriminator)]
-    own = ["x/assistant/content", "x/tool/content"]
-    assert keys_of(list[message]) == ["x/role", "x/content", *own]
+    own = [f"x/{role}/content" for role in ("user", "assistant", "system", "tool")]
+    assert keys_of(list[message]) == ["x/role", *own]
     model = model_of(list[message])
     check_everywhere(model, [model(x=MESSAGES), model(x=[])])
 
@@ -44,13 +45,10 @@ def test_a_key_moves_only_if_a_feature_would_be_taken_twice(holder):
     assert keys_of(holder(User | Tool)) == ["x/role", "x/content", "x/content"]
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_a_member_that_is_added_at_the_end_moves_nothing(count):
-    members = [User, System, Assistant, Tool, member("robot", int)]
-    old, new = (model_of(list[reduce(or_, members[:n])]) for n in (count + 1, count + 2))
-    assert tr.schema_of(new).problems_reading(tr.schema_of(old)) == []
-    record = old(x=[one for one in MESSAGES if type(one) in members[: count + 1]])
-    assert tr.codec_for(new).unpack(tr.codec_for(old).pack(record)).x == record.x
+def test_the_order_of_the_members_does_not_change_the_bytes():
+    unions = [reduce(or_, order) for order in permutations([User, System, Assistant, Tool])]
+    models = [model_of(list[union]) for union in unions]
+    assert len({tr.codec_for(model).pack(model(x=MESSAGES)) for model in models}) == 1
 
 
 def written(model, columns):
@@ -70,15 +68,20 @@ def test_write_batch_takes_rows_as_the_members_dump_them():
         written(model, {"x": [[{"role": "ping", "content": "a"}]]})
 
 
-def test_putting_another_member_first_is_reported():
-    old, new = (tr.schema_of(model_of(list[u])) for u in (User | Assistant, Assistant | User))
-    assert new.problems_reading(old)
+def test_a_new_member_that_moves_keys_is_reported_and_keys_of_its_own_mend_that():
+    old = tr.schema_of(model_of(list[User | System]))
+    new = model_of(list[User | System | Assistant])
+    assert tr.schema_of(new).problems_reading(old)
+    mended = tr.codec_for(new, overrides={"x.Assistant.content": tr.Key("reply")})
+    assert tr.schema_of(mended).problems_reading(old) == []
 
 
 def test_a_key_that_the_user_chose_is_never_moved():
     robot = member("robot", Annotated[int, tr.Key("content")])
+    droid = member("droid", Annotated[str, tr.Key("content")])
+    assert keys_of(User | robot) == ["x/role", "x/user/content", "x/content"]
     with pytest.raises(tr.SchemaError, match="the key 'x/content' is taken"):
-        tr.codec_for(model_of(User | robot))
+        tr.codec_for(model_of(robot | droid))
 
 
 def test_members_whose_tags_are_of_two_kinds_are_stored_as_json():

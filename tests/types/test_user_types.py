@@ -118,6 +118,10 @@ class Ratio(enum.Enum):
     WHOLE = 1.0
 
 
+class Heading(enum.Enum):
+    UP = (0, 1)
+
+
 class Colour(enum.StrEnum):
     RED = "red"
 
@@ -241,6 +245,7 @@ def test_a_derived_field_that_was_changed_is_refused():
         tr.codec_for(Derived).pack(record)
 
 
+PAIR_FORM = {"value/left": "int", "value/right/x": "int", "value/right/tags": "str"}
 FORMS = [
     (pydantic.HttpUrl, ["https://example.com/a?b=1"], {"value": "str"}),
     (pydantic.EmailStr, ["ada@example.com"], {"value": "str"}),
@@ -273,7 +278,7 @@ FORMS = [
     (
         Cat | Fish,
         [Cat(lives=1), Fish(lives="one")],
-        {"value/kind": "str", "value/lives": "int", "value/fish/lives": "str"},
+        {"value/kind": "str", "value/cat/lives": "int", "value/fish/lives": "str"},
     ),
     (Any, [None, 1, "a", {"k": [True]}], {"value": "json"}),
     (JsonValue, [None, [1, {"a": 2.5}]], {"value": "json"}),
@@ -285,6 +290,13 @@ FORMS = [
     (Literal["auto", 1], ["auto", 1], {"value": "json"}),
     (None, [None], {"value": "json"}),
     (pydantic.InstanceOf[Cat], [Cat(lives=1)], {"value/kind": "str", "value/lives": "int"}),
+    (pydantic.InstanceOf[Pair] | None, [Pair(1)], PAIR_FORM),
+    (
+        pydantic.InstanceOf[Cat] | pydantic.InstanceOf[Dog],
+        [Cat(lives=1), Dog(tricks=[])],
+        {"value/kind": "str", "value/lives": "int", "value/tricks": "str"},
+    ),
+    (Literal[Heading.UP], [Heading.UP], {"value": "str"}),
     (Empty, [{}], {"value": "json"}),
     (
         Tree,
@@ -515,9 +527,12 @@ def test_an_override_lets_a_field_hold_the_none_that_is_its_default():
     with pytest.raises(tr.EncodeError, match=r"add `\| None` to its annotation or override"):
         tr.codec_for(model).pack(model())
     check_everywhere(tr.codec_for(model, overrides={"size": int | None}), [model(), model(size=1)])
-    strict = create_model("Config", size=(int, ...))
-    with pytest.raises(tr.EncodeError, match=r"Config\.size"):
-        tr.codec_for(strict, overrides={"size": int | None}).pack(strict.model_construct(size=None))
+    many = holder(list[model])
+    codec = tr.codec_for(many, overrides={"value.size": int | None})
+    check_everywhere(codec, [many(value=[model(), model(size=1)])])
+    required = tr.codec_for(holder(int), overrides={"value": int | None})
+    with tr.Writer(io.BytesIO(), required) as writer, pytest.raises(tr.EncodeError, match="value"):
+        writer.write_batch({"value": [None]})
 
 
 class Kitten(Cat):

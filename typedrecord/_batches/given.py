@@ -159,16 +159,19 @@ class Given:
             elif isinstance(record, Default):
                 records[index] = _default_fields(group, names, record.plain)
             elif not isinstance(record, Mapping):
-                raise unexpected("a dict of fields", record).under(index)
+                fault = unexpected("a dict of fields", record)
+                if nodes.in_box(nodes.Maybe(group.node)):
+                    fault.cause += f": give the values under '{group.path}.value'"
+                raise fault.under(index)
             elif not record.keys() <= names.keys():
-                records[index] = record = _with_qualified_names(group, names, record)
+                records[index] = record = _by_path(group, names, record)
                 if unknown := sorted(record.keys() - names.keys(), key=str):
                     raise Fault(f"the fields {brief(unknown)} would be lost").under(index)
         found = set().union(*records)
+        columns = {n: [record.get(n, MISSING) for record in records] for n in names if n in found}
         return {
-            name: GivenField([record.get(name, MISSING) for record in records])
-            for name in names
-            if name in found
+            name: GivenField(_boxed(values) if nodes.in_box(names[name].field.type) else values)
+            for name, values in columns.items()
         }
 
 
@@ -314,18 +317,29 @@ def _are_alike_arrays(rows: list[Any]) -> bool:
     return len({(row.dtype, row.shape[1:]) for row in rows}) == 1 and rows[0].dtype != object
 
 
-def _with_qualified_names(
-    group: Group, names: Mapping[str, Child], record: Mapping[str, Any]
-) -> Mapping[str, Any]:
-    """Rename `content` to `Assistant.content`, where a union's members each have their own."""
-    if not isinstance(group.node, nodes.Union):
-        return record
-    tag = record.get(group.node.tag)
+def _boxed(values: list[Any]) -> list[Any]:
+    """Put a TypedDict's values in their boxes, unless they come from a table, which has boxes.
+
+    A table's rows have every key, and None for a missing one.
+    """
+    is_box = (isinstance(value, Mapping) and value.keys() == {"value"} for value in values)
+    if any(is_box) or all(value is None for value in values):
+        return values
+    return [v if v is MISSING or isinstance(v, Default) else {"value": v} for v in values]
+
+
+def _by_path(group: Group, names: Mapping[str, Child], record: Mapping[str, Any]) -> dict[str, Any]:
+    """Rename a row's fields where its class spells them otherwise than their paths do.
+
+    `content-type` becomes `content_type`, and in a union `content` may become `Assistant.content`.
+    """
+    tag = record.get(group.node.tag) if isinstance(group.node, nodes.Union) else None
     tag, renamed = getattr(tag, "value", tag), dict(record)
     for name, child in names.items():
-        is_own = child.member is not None and tag in child.member.tags
-        if is_own and child.name in renamed and name not in renamed:
-            renamed[name] = renamed.pop(child.name)
+        if child.member is None or tag in child.member.tags:
+            for own in {child.name, child.field.key} - names.keys():
+                if own in renamed and name not in renamed:
+                    renamed[name] = renamed.pop(own)
     # A struct has the fields of every member, and None in those of the others.
     shared = {child.name for child in names.values()} - names.keys()
     return {k: v for k, v in renamed.items() if v is not None or k not in shared}

@@ -98,6 +98,12 @@ def path_of(select: Callable[[Any], object], columns: Collection[str]) -> str:
     path = _state(found)[1]
     if lists and path not in columns and f"{path}.keys" in columns:
         path += ".keys"  # A loop over a dict.
+    if (
+        path not in columns
+        and f"{path}.value" in columns
+        and not any(other.startswith(f"{path}.") and other != f"{path}.value" for other in columns)
+    ):
+        path += ".value"  # A key that may be both missing and None.
     if not all(path.startswith(f"{tested}.") for tested in trace.tested):
         raise TypeError(f"{_HOW}; to choose rows by a condition, use batch.take(mask)")
     return path

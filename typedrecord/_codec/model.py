@@ -21,7 +21,7 @@ from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.reporting import Reporter, field_names
 from typedrecord._codec.routing import Unroutable, route_for
 from typedrecord._codec.shredding import shredder
-from typedrecord._models.demands import Demand, Demands
+from typedrecord._models.demands import Demand, Demands, nodes_in
 from typedrecord._models.lean import calls_the_user, lean_validator
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
 from typedrecord._models.validation import fault_of, of_the_stored_members, validated
@@ -62,7 +62,6 @@ class ModelCodec(Codec[M]):
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._has_via, self._rounds = walk.has_via, bool(walk.floats)
-        self._has_private_attributes = walk.has_private_attributes
         self._private_warnings: set[tuple[type, str]] = set()
         # Each lifted value already has its exact type, so lax mode lets no more through.
         self._options = {"strict": False} if walk.needs_lax else {}
@@ -125,6 +124,11 @@ class ModelCodec(Codec[M]):
     @functools.cached_property
     def _calls_the_user(self) -> bool:
         return calls_the_user(self._binding.declared.adapter.core_schema)
+
+    @functools.cached_property
+    def _has_private_attributes(self) -> bool:
+        classes = (node.get("cls") for node in nodes_in(self._binding.declared.adapter.core_schema))
+        return any(getattr(cls, "__private_attributes__", None) for cls in classes)
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], M] | None:

@@ -6,20 +6,18 @@ treats them alike.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import enum
 import functools
+import threading
 import typing
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, Final, get_args, get_origin
 
 import pydantic
 import typing_extensions
-from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import CoreSchema
 
 from typedrecord._base.errors import SchemaError, printable
 from typedrecord._base.fault import Fault, brief, unexpected
@@ -29,6 +27,7 @@ from typedrecord._types.annotations import substituted, with_arguments
 Config = Mapping[str, Any]
 
 ANY_CLASS: Any = {"arbitrary_types_allowed": True}  # The config under which an array is a field.
+_SWITCHING = threading.RLock()
 
 
 class _Omitted(enum.Enum):
@@ -72,24 +71,6 @@ class RecordClass:
         except pydantic.PydanticUserError as error:
             cause = printable(error.message)
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
-
-    def blank_twin(self) -> Any:
-        """Return a class that is validated as this one is, once it is given annotations."""
-
-        def schema(twin: type, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-            made = handler(source)
-            pending: list[Any] = [made]
-            with suppress(LookupError):  # It is a reference to the twin, from inside the twin.
-                pending = [handler.resolve_ref_schema(made)]
-            for node in pending:  # The twin's own node may be inside those of its validators.
-                node.update({key: self.cls for key, value in node.items() if value is twin})
-                pending += [node["schema"]] if node["type"].startswith("function") else []
-            return made
-
-        namespace: dict[str, Any] = {"__get_pydantic_core_schema__": classmethod(schema)}
-        if fields := getattr(self.cls, "__dataclass_fields__", None):
-            namespace["__dataclass_fields__"] = {n: copy.copy(one) for n, one in fields.items()}
-        return type(self.name, (self.cls,), namespace)
 
     def _check_class(self, value: Any, *accepted: Any) -> None:
         if type(value) not in accepted:
@@ -203,13 +184,6 @@ class TypedDict(RecordClass):
     def takes(self, value: Any) -> bool:
         return isinstance(value, dict)
 
-    def blank_twin(self) -> Any:
-        twin = typing.cast(Any, typing_extensions).TypedDict(self.name, {})
-        twin.__required_keys__ = frozenset(self.fields) - self.omittable
-        if self.config:
-            twin.__pydantic_config__ = self.config
-        return twin
-
     def values_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise unexpected(f"a {self.name} dict", value)
@@ -286,7 +260,12 @@ def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
     except pydantic.PydanticUserError as error:
         if error.code != "typed-dict-version":
             raise
-    return _adapter(_twin(annotation, {}), config)
+    from unittest import mock
+
+    # Before Python 3.12 pydantic refuses `typing.TypedDict`, which does not record its bases. We
+    # need only the keys, and the user may not own the import. It has no public switch for that.
+    with _SWITCHING, mock.patch("pydantic._internal._generate_schema._SUPPORTS_TYPEDDICT", True):
+        return _adapter(annotation, config)
 
 
 def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
@@ -296,22 +275,3 @@ def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
         if error.code != "type-adapter-config-unused":  # A class has options of its own.
             raise
     return TypeAdapter(annotation)
-
-
-def _twin(annotation: Any, twins: dict[Any, Any]) -> Any:
-    """Return the annotation with each `typing.TypedDict` replaced by one from typing_extensions.
-
-    Before Python 3.12, pydantic accepts only the latter. The classes on the way to one get twins
-    too, which `twins` collects, since they may refer to each other.
-    """
-    declared = record_class(annotation)
-    if declared is None:
-        return with_arguments(annotation, tuple(_twin(one, twins) for one in get_args(annotation)))
-    if hasattr(declared.cls, "__pydantic_core_schema__"):
-        return annotation
-    if annotation not in twins:
-        twins[annotation] = twin = declared.blank_twin()
-        twin.__annotations__ = {n: _twin(hint, twins) for n, hint in declared._hints().items()}
-        for name, field in getattr(twin, "__dataclass_fields__", {}).items():
-            field.type = twin.__annotations__[name]
-    return twins[annotation]

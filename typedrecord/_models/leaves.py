@@ -88,7 +88,7 @@ def _choices_as_json(options: list[Any], parts: Unwrapped, config: Config) -> b.
     binding = as_json(parts, config)
     holds_values = config.get("use_enum_values", False)
     try:
-        for member in options if is_subclass(parts.options[0], enum.Enum) else ():
+        for member in options if all(isinstance(one, enum.Enum) for one in options) else ():
             binding.lower(member.value if holds_values else member)
     except Fault:
         return b.NamesBinding(options, holds_values)

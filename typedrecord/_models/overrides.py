@@ -28,11 +28,11 @@ class Overrides:
         self._by_type = [entry for entry in given.items() if not isinstance(entry[0], str)]
         self._paths_seen: set[str] = set()
 
-    def at_path(self, parts: Unwrapped, *paths: str) -> Unwrapped:
+    def at_path(self, parts: Unwrapped, *paths: str, defaults_to_none: bool = False) -> Unwrapped:
         """Apply the override of the first of a field's paths that has one."""
         self._paths_seen.update(paths)
         path = next((path for path in paths if path in self._by_path), None)
-        return parts if path is None else _overridden(parts, self._by_path[path])
+        return parts if path is None else _overridden(parts, self._by_path[path], defaults_to_none)
 
     def of_type(self, parts: Unwrapped, used: tuple[Any, ...]) -> tuple[Unwrapped, tuple[Any, ...]]:
         """The parts to store, and the types that must not be overridden again inside them.
@@ -59,7 +59,8 @@ class Overrides:
                 problems.add(model, Unstorable(f"the override {path!r} matches no field", remedy))
 
 
-def _overridden(parts: Unwrapped, override: Any) -> Unwrapped:
+def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False) -> Unwrapped:
+    """A field such as `size: int = None` can hold None, so its override may add `| None`."""
     if isinstance(override, Marker):
         replaced = _WAYS_TO_STORE if isinstance(override, _WAYS_TO_STORE) else ()
         kept = [item for item in parts.metadata if not isinstance(item, replaced)]
@@ -75,5 +76,5 @@ def _overridden(parts: Unwrapped, override: Any) -> Unwrapped:
     markers = [item for item in new.metadata if isinstance(item, Marker)]
     others = [item for item in new.metadata if not isinstance(item, Marker)]
     metadata = [*others, *kept, *markers]
-    optional = parts.optional or new.optional  # For a field such as `size: int = None`.
+    optional = parts.optional or (new.optional and defaults_to_none)
     return replace(new, metadata=metadata, optional=optional, is_overridden=True)

@@ -36,6 +36,7 @@ class StructBinding(Binding):
         inputs: Mapping[str, Location],
         attributes: Mapping[str, str],
         keyed: Collection[str] = (),
+        unset_by_none: Collection[str] = (),
     ) -> None:
         self.node = node
         self.declared = declared
@@ -43,11 +44,11 @@ class StructBinding(Binding):
         self.inputs = inputs
         self.attributes = attributes
         self.keyed = keyed  # The fields whose key the user chose with `Key`.
+        self._unset_by_none = unset_by_none  # Those that take None only as their default.
         self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
         renames = any(tuple(where) != (name,) for name, where in inputs.items())
-        self.rearranges = (
-            renames or declared.is_root or bool(declared.omittable or declared.derived)
-        )
+        leaves_out = declared.omittable or declared.derived or unset_by_none
+        self.rearranges = renames or declared.is_root or bool(leaves_out)
         self.lifts = bool(self._lifted) or self.rearranges
 
     def values_of(self, value: Any) -> dict[str, Any]:
@@ -68,8 +69,9 @@ class StructBinding(Binding):
                 plain[name] = field.lower(values[name])
             except (ValueError, Fault) as error:
                 fault = as_fault(error)
-                if values[name] is None:
-                    fault.advising("If it may be None, add `| None` to its annotation or override.")
+                info = self.declared.fields[self.attributes.get(name, name)]
+                if values[name] is None and info.default is None:
+                    fault.advising("To store it, add `| None` to its annotation or override.")
                 raise fault.under(name) from error.__cause__
         return plain
 
@@ -97,6 +99,8 @@ class StructBinding(Binding):
         data: dict[Any, Any] = {}
         for name, value in values.items():
             if value is OMITTED or self.attributes.get(name, name) in self.declared.derived:
+                continue
+            if value is None and name in self._unset_by_none:
                 continue
             *parents, last = self.inputs[name]
             holder = data

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._models.classes import RecordClass
 from typedrecord._models.names import storable_names
-from typedrecord._models.structs import StructBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
@@ -25,7 +25,8 @@ def tag_of(members: list[RecordClass], named: str | None) -> str | None:
 
     It is the `named` discriminator if there is one, and otherwise the first field that serves.
     """
-    for name in members[0].fields if named is None else [named]:
+    first = min(members, key=lambda member: member.name)  # Their own order is not reliable.
+    for name in first.fields if named is None else [named]:
         values: list[Any] = []
         for member in members:
             if name not in member.fields or name in member.omittable:
@@ -47,32 +48,36 @@ def has_one_tag(union: nodes.Union) -> bool:
     return len(tags) == 1 and all(map(union.tags_of, union.members))
 
 
-def keep_apart(tag: str, members: Sequence[StructBinding], in_list: bool) -> None:
-    """Move each field that would take a feature which an earlier member stores in another way.
+def kept_apart(
+    union: nodes.Union, keyed: Sequence[Collection[str]], in_list: bool
+) -> list[nodes.Struct]:
+    """Return the members, with a new key for each field that two would store in one feature.
 
-    Its key gets the member's tag as a prefix. The earlier member keeps its own, so adding a member
-    at the end of a union moves nothing that is already stored. Nor is a `Key` ever moved.
+    The key gets the member's tag as a prefix. All such fields move but those that are `keyed` by
+    the user, because no member is reliably the first: `typing` caches `A | B` and `B | A` as one.
     """
-    union = nodes.Union(tag, tuple(member.node for member in members))
-    earlier: dict[str, dict[object, nodes.Field]] = defaultdict(dict)  # By their keys' first part.
+    by_head: dict[str, dict[object, nodes.Field]] = defaultdict(dict)
+    for member in union.members:
+        for field in member.fields:
+            by_head[_head(field)][_form(field)] = field
+    features = functools.cache(lambda field: _features(field, in_list))
 
     def clashes(field: nodes.Field) -> bool:
-        heads = {_head(field), ""} if field.key else [*earlier]
-        near = [other for head in heads for other in earlier[head].values()]
-        unlike = [other for other in near if _form(other) != _form(field)]
-        return any(_features(field, in_list) & _features(other, in_list) for other in unlike)
+        heads, form = {_head(field), ""} if field.key else [*by_head], _form(field)
+        unlike = (one for head in heads for its, one in by_head[head].items() if its != form)
+        return any(features(field) & features(other) for other in unlike)
 
-    for member in members:
-        prefix = union.tags_of(member.node)[0]
+    def moved(member: nodes.Struct, fixed: Collection[str]) -> nodes.Struct:
+        prefix = min(union.tags_of(member))
         fields = tuple(
             replace(field, key=f"{prefix}/{field.key}".removesuffix("/"))
-            if field.name not in member.keyed and clashes(field)
+            if field.name not in (union.tag, *fixed) and clashes(field)
             else field
-            for field in member.node.fields
+            for field in member.fields
         )
-        member.node = replace(member.node, fields=fields)
-        for field in fields:
-            earlier[_head(field)][_form(field)] = field
+        return replace(member, fields=fields)
+
+    return list(map(moved, union.members, keyed))
 
 
 def _head(field: nodes.Field) -> str:

@@ -15,7 +15,7 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._models import binding as b
 from typedrecord._models import constraints, leaves, rules, unions
 from typedrecord._models.arrays import bind_array
-from typedrecord._models.classes import Dataclass, MixedTuple, RecordClass, record_class
+from typedrecord._models.classes import MixedTuple, RecordClass, TypedDict, record_class
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.defaults import with_default
 from typedrecord._models.encoded_images import bind_encoded_image
@@ -82,7 +82,6 @@ class Walk:
         assert declared is not None
         self.problems = Problems(declared.name)
         self.has_via = False
-        self.has_private_attributes = False
         self.needs_rules = False
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
@@ -106,19 +105,22 @@ class Walk:
         inside = replace(site, config=declared.config, within=within, needs_instance=False)
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
-        fields, bindings, places, keyed = [], {}, dict[str, b.Location](), set()
+        fields, bindings, places = [], {}, dict[str, b.Location]()
+        keyed, unset_by_none = set(), set()
         is_model = leaves.is_subclass(declared.cls, pydantic.BaseModel)
         self.needs_lax |= not is_model
-        self.has_private_attributes |= is_model and bool(declared.cls.__private_attributes__)
         for name, (attribute, info) in zip(names, declared.fields.items(), strict=True):
             here = replace(
                 inside, name=f"{site.name}.{name}", member_name=f"{site.member_name}.{name}"
             )
             self._count_field()
             try:
-                parts = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
+                own = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
                 start = len(self.problems.model) + 1
-                parts = self._overrides.at_path(parts, here.member_name[start:], here.name[start:])
+                paths = (here.member_name[start:], here.name[start:])
+                parts = self._overrides.at_path(own, *paths, defaults_to_none=info.default is None)
+                if parts.optional and not own.optional:
+                    unset_by_none.add(name)
                 if key := parts.marker(Key):
                     keyed.add(name)
                 else:
@@ -139,9 +141,9 @@ class Walk:
             self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
         attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
         node = nodes.Struct(declared.name, tuple(fields))
-        is_built = site.needs_instance and (is_model or isinstance(declared, Dataclass))
+        is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
         kind = InstanceBinding if is_built else StructBinding
-        return kind(node, declared, bindings, places, attributes, keyed)
+        return kind(node, declared, bindings, places, attributes, keyed, unset_by_none)
 
     def _count_field(self) -> None:
         self._field_count += 1
@@ -154,9 +156,7 @@ class Walk:
 
     def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
         parts, overridden = self._overrides.of_type(parts, site.overridden)
-        site = replace(site, overridden=overridden)
-        if parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf)):
-            site = replace(site, needs_instance=True)
+        site = _noting_instances(replace(site, overridden=overridden), parts)
         for item in parts.metadata:
             if leaves.is_subclass(item, Marker):
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
@@ -166,6 +166,7 @@ class Walk:
         if binding is None and len(parts.options) > 1 and pydantic.JsonValue not in parts.aliases:
             members = members_of(parts)
             _refuse_markers(members, Marker, "one member of a union")
+            site = _noting_instances(site, members)
             binding = self._union(replace(parts, options=members.options), parts, site)
             parts = replace(parts, optional=members.optional)
         binding = self._noted(binding or self._declared(parts, site), parts, site)
@@ -333,11 +334,19 @@ class Walk:
             for one in classes
         ]
         if not self.problems.covers(site.name):
-            if not unions.has_one_tag(UnionBinding(tag, members).node):
+            union = nodes.Union(tag, tuple(member.node for member in members))
+            if not unions.has_one_tag(union):
                 return leaves.as_json(parts, site.config)
-            unions.keep_apart(tag, members, site.in_list)
+            apart = unions.kept_apart(union, [member.keyed for member in members], site.in_list)
+            for member, node in zip(members, apart, strict=True):
+                member.node = node
         self.has_smart_union |= marker is None
         return UnionBinding(tag, members)
+
+
+def _noting_instances(site: _Site, parts: Unwrapped) -> _Site:
+    needs_one = parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf))
+    return replace(site, needs_instance=True) if needs_one else site
 
 
 def _without(parts: Unwrapped, kind: type) -> Unwrapped:

@@ -16,7 +16,7 @@ from typedrecord._base.errors import DecodeError, EncodeError
 from typedrecord._base.fault import Entry, Fault, Step
 from typedrecord._base.numbers import widened
 from typedrecord._codec.base import Codec
-from typedrecord._models.binding import Binding, MaybeBinding
+from typedrecord._models.binding import Binding, ChoiceBinding, MaybeBinding
 from typedrecord._models.classes import OMITTED, record_class
 from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord.testing._assertions import fail_on
@@ -96,6 +96,8 @@ def _unwrapped(read: _Read) -> _Read:
         return _unwrapped(_Read(value.root, getattr(binding, "fields", {}).get("root")))
     if isinstance(binding, UnionBinding) and value is not None and value is not OMITTED:
         return _Read(value, binding.member_for(value))
+    if isinstance(binding, ChoiceBinding) and value is not None and value is not OMITTED:
+        return _Read(binding.lift(binding.lower(value)), None)  # Under `use_enum_values`.
     return read
 
 
@@ -109,7 +111,7 @@ def _is_renumbered(old: Any, new: Any) -> bool:
     if not (isinstance(old, enum.Enum) and isinstance(new, enum.Enum)):
         return False
     return any(
-        type(other).__members__.get(member.name or "", member).value != member.value
+        first_difference(type(other).__members__.get(member.name or "", member).value, member.value)
         for one, other in ((old, new), (new, old))
         for member in (one if isinstance(one, enum.Flag) else [one])
     )

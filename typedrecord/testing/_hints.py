@@ -75,7 +75,7 @@ def _compiled(constants: Iterable[Any]) -> Iterator[re.Pattern[str]]:
     """The texts that may be patterns, among the constants of a function that uses `re`."""
     for text in constants:
         if type(text) is str and not _PATTERN_SIGNS.isdisjoint(text):
-            with suppress(re.error):
+            with suppress(re.error, OverflowError):
                 yield re.compile(text)
 
 

@@ -134,6 +134,8 @@ def _scalar(node: nodes.Scalar) -> TfdsFeature:
         return TensorFeature(element.dtype, encoding="bytes" if element.kind == "bytes" else "none")
     if element.annotation in (str, bytes):
         return TextFeature() if element.text else TensorFeature("string")
+    if element.holds_array:
+        raise Unstorable("TFDS must know its dtype and rank", "declare Array[dtype] and a Shape")
     stored = "int" if element.kind == "int64" else "str"
     raise Unstorable(
         f"TFDS would give the {stored} that stores it",
