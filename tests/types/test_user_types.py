@@ -549,6 +549,14 @@ def test_an_override_stores_subclasses_and_holds_them_to_their_own_rules(overrid
         codec.pack(model(value=[Kitten.model_construct(lives=1)]))
 
 
+def test_an_override_cannot_name_a_class_that_the_field_would_refuse():
+    with pytest.raises(tr.SchemaError, match="names Dog, which the class would refuse"):
+        tr.codec_for(holder(list[Cat]), overrides={"value": list[Kitten | Dog]})
+    model = holder(list[Any])
+    codec = tr.codec_for(model, overrides={"value": list[Cat]})
+    check_everywhere(codec, [model(value=[Cat(lives=1)])])
+
+
 def sums_to_one(weights):
     assert abs(sum(weights) - 1) < 1e-9
     return weights

@@ -23,6 +23,7 @@ from typedrecord._framing.frames import (
 from typedrecord._framing.lookalikes import TELLING_BYTES, doubt_about, not_a_frame
 
 CHUNK_BYTES = 1 << 22  # Several batches of most records, so that few are joined from two chunks.
+_RECORDS_A_RUN = 2560
 
 # No real record reaches 4 GiB, so a header's bytes 4 to 7 are zero. Its checksum is not.
 _PLAUSIBLE_BYTES = 1 << 32
@@ -93,6 +94,7 @@ class FrameScanner:
         self._recover = recover
         self._keeps_runs = keeps_runs
         self._record = record
+        self._chunk_bytes = CHUNK_BYTES
         self._buffer = _allocate(CHUNK_BYTES)
         self._buffer_offset = offset
         self._start = self._end = 0  # The bytes fed and not yet consumed.
@@ -111,18 +113,18 @@ class FrameScanner:
             # Grow as the bytes arrive, so that a header alone cannot claim much memory.
             self._buffer = _allocate(min(4 * len(held), self._awaited + CHUNK_BYTES))
         elif not self._start:
-            return self._buffer[self._end : self._end + CHUNK_BYTES]
+            return self._buffer[self._end : self._end + self._chunk_bytes]
         elif self._cautious is not None and len(held) > self._start:
             # Amid damage a long frame may be awaited every few bytes. Moving it would free little.
             if self._end < len(self._buffer):
-                return self._buffer[self._end : self._end + CHUNK_BYTES]
+                return self._buffer[self._end : self._end + self._chunk_bytes]
             self._buffer = _allocate(len(held) + max(len(held), CHUNK_BYTES))
         elif self._keeps_runs:
             self._buffer = _allocate(len(self._buffer))
         self._buffer[: len(held)] = held
         self._buffer_offset += self._start
         self._start, self._end = 0, len(held)
-        return self._buffer[self._end : self._end + CHUNK_BYTES]
+        return self._buffer[self._end : self._end + self._chunk_bytes]
 
     def feed(self, count: int) -> None:
         """Take in the first `count` bytes of `space()`."""
@@ -145,6 +147,8 @@ class FrameScanner:
                 records = range(self._record, self._record + len(payloads))
                 self._record = records.stop
                 self._start = int(payloads.ends[-1]) + OVERHEAD_BYTES - HEADER_BYTES
+                if self._keeps_runs:
+                    self._chunk_bytes = _chunk_bytes_for_threads(payloads)
                 yield FrameRun(payloads, self._path, records, self._buffer_offset)
                 if not self._frame_is_incomplete(view):
                     continue
@@ -241,6 +245,12 @@ class FrameScanner:
         self._cautious.note_fault()
         self._record += 1
         return Damage(fault, size)
+
+
+def _chunk_bytes_for_threads(run: Payloads) -> int:
+    """Threads share out whole runs, so a run of small records is kept short enough to share."""
+    frame_bytes = int(run.ends[-1] - run.starts[0]) // len(run) + OVERHEAD_BYTES
+    return min(CHUNK_BYTES, max(_RECORDS_A_RUN * frame_bytes, 1 << 20))
 
 
 def _allocate(size: int) -> memoryview:

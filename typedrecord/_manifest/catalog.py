@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ from typedrecord._streams.sources import Sources
 _MOST_WATCHED = 8
 
 _log = logging.getLogger("typedrecord")
+# What browsers, Windows, macOS and people add to the name of a copy.
+_COPY_MARK = re.compile(r" ?\(\d+\)| - Copy( \(\d+\))?| copy( \d+)?|\.bak$|\.orig$")
 
 
 @dataclass(frozen=True)
@@ -201,6 +204,7 @@ class Catalog:
                 by_listing[id(search.names)] = self._sets_in(search)
             yield from by_listing[id(search.names)].faults_of(search)
             _warn_of_gaps(search)
+            _warn_of_copies(search)
 
     def _listed_manifests(self) -> list[Location]:
         by_listing = {id(search.names): search for search in self._searches}
@@ -255,6 +259,17 @@ def _warn_of_gaps(search: Search) -> None:
         if gap := next(filter(search.would_match, absent), None):
             path = printable(search.folder.child(gap).name)
             _log.warning("%s is missing, going by the names of the shards beside it", path)
+
+
+def _warn_of_copies(search: Search) -> None:
+    matches = set(search.matches())
+    originals = ((name, _COPY_MARK.sub("", name, count=1)) for name in matches)
+    copies = (name for name, original in originals if original != name and original in matches)
+    if name := min(copies, default=None):
+        _log.warning(
+            "%s is named like a copy of a file beside it, and both are read: move it if it is one",
+            printable(search.folder.child(name).name),
+        )
 
 
 def read_manifest(place: Location) -> Manifest | None:

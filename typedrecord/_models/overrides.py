@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
+from typedrecord._models.classes import Dataclass, Model, record_class
 from typedrecord._models.constraints import declared_in
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._types.aliases import Sized
@@ -71,6 +72,13 @@ def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False)
             f"its override has the constraint {min(added)[0]}, which the class would not check",
             "say only how it is stored",
         )
+    declared = tuple(_classes_in(parts.options))
+    for cls in _classes_in(new.options) if declared and object not in declared else ():
+        if cls is not object and not issubclass(cls, declared):
+            raise Unstorable(
+                f"its override names {cls.__name__}, which the class would refuse",
+                "name the declared class or its subclasses",
+            )
     kept = [item for item in parts.metadata if not isinstance(item, _WAYS_TO_STORE)]
     # The field's constraints come after a `Sized`, and the override's markers after the field's.
     markers = [item for item in new.metadata if isinstance(item, Marker)]
@@ -78,3 +86,12 @@ def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False)
     metadata = [*others, *kept, *markers]
     optional = parts.optional or (new.optional and defaults_to_none)
     return replace(new, metadata=metadata, optional=optional, is_overridden=True)
+
+
+def _classes_in(annotations: Iterable[Any]) -> Iterator[type]:
+    """The models and dataclasses that are named, at any depth of containers. `Any` is `object`."""
+    for option in annotations:  # An alias is not opened, since it may hold itself.
+        if isinstance(declared := record_class(option), Model | Dataclass):
+            yield declared.cls
+        else:
+            yield from [object] if option in (Any, object) else _classes_in(get_args(option))

@@ -67,7 +67,7 @@ class Problems:
             for (name, _), override in self._found.items()
             if override
         )
-        if offers:
+        if offers and "." not in self.model:  # A table's model is named after the file.
             lines += ["If you cannot edit the class, use this codec in its place:"]
             lines += [f"  tr.codec_for({self.model}, overrides={{", *offers, "  })"]
         raise SchemaError("\n".join(map(printable, lines)))
