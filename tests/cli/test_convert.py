@@ -42,7 +42,7 @@ def test_json_lines_from_cat_convert_back_to_equal_records(case):
 def test_csv_converts_back_to_equal_records_or_says_what_it_cannot_keep(case):
     model, records = case
     write("data", records, model)
-    warned = "empty text looks like null" in run(f"convert data t.csv {option_for(model)}").err
+    warned = "JSON Lines keeps both" in run(f"convert data t.csv {option_for(model)}").err
     assert "warning" not in run(f"convert t.csv back {option_for(model)}").err
     if not warned:
         assert_same_records("data", "back", model)
@@ -315,3 +315,12 @@ def test_a_dict_whose_keys_are_json_goes_through_a_table(suffix):
     run(f"convert a.tfrecord a.{suffix} --model {__name__}:Edges")
     run(f"convert a.{suffix} b.tfrecord --model {__name__}:Edges")
     assert list(tr.Reader("b.tfrecord", Edges)) == records
+
+
+@pytest.mark.parametrize("markers", [(), (tr.Steps(),)])
+def test_an_array_with_no_rows_gets_its_width_from_a_field_of_any_model_around_it(markers):
+    inner = model_of(Annotated[tr.Array[np.float32], tr.Shape(None, "width"), *markers])
+    model = model_of(inner, width=(int, 3))
+    Path("a.jsonl").write_text('{"x": {"x": []}, "width": 2}\n{"x": {"x": []}}\n')
+    run(f"convert a.jsonl a.tfrecord {option_for(model)}")
+    assert [record.x.x.shape for record in tr.Reader("a.tfrecord", model)] == [(0, 2), (0, 3)]

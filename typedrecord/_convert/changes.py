@@ -89,7 +89,7 @@ def copied(plain: Any) -> Any:
     """Validation uses up the dicts and lists that it is given."""
     if isinstance(plain, dict):
         return {name: copied(value) for name, value in plain.items()}
-    return list(map(copied, plain)) if isinstance(plain, list) else plain
+    return list(map(copied, plain)) if type(plain) is list else plain
 
 
 def _differences(node: nodes.Node, given: Any, stored: Any, path: str) -> Iterator[tuple[str, str]]:

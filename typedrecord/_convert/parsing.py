@@ -22,8 +22,10 @@ from typedrecord._convert.jsonlines import parse_json
 from typedrecord._convert.matching import FieldFinder, FieldPath, required
 from typedrecord._convert.rows import FlatTensor
 from typedrecord._convert.scalars import Parse, mismatch
+from typedrecord._models.binding import NoSteps
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
+from typedrecord._schema.plain import thaw
 from typedrecord._types.markers import fit_shape
 
 _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
@@ -60,7 +62,10 @@ class Parsers:
         self._changes = changes
 
     def record(self) -> Parse:
-        return self._struct(self._schema._root, "")
+        parse = self._struct(root := self._schema._root, "")
+        if not self._schema._layout.size_paths:
+            return parse
+        return lambda row: _with_named_axes(root, parse(row), {})
 
     def of(self, node: nodes.Node, path: str) -> Parse:
         match node:
@@ -218,7 +223,6 @@ class Parsers:
         shown = labels or [field.name for field in node.fields]
         paths = [f"{path}.{name}" if path else name or "''" for name in shown]
         fields = {f.name: self._field(f, at) for f, at in zip(node.fields, paths, strict=True)}
-        arrays = [field for field in node.fields if _has_named_axes(field.type)]
 
         def parse(value: Any) -> dict[str, Any]:
             if isinstance(value, tuple):
@@ -241,9 +245,6 @@ class Parsers:
                         plain.setdefault(name, item)
                 except (ValueError, Fault) as error:
                     self.refuse(plain, as_fault(error).under(name))
-            for field in arrays:
-                if field.name in plain:
-                    plain[field.name] = _with_named_axes(field.type, plain[field.name], plain)
             return plain
 
         return parse
@@ -308,26 +309,34 @@ class Parsers:
         raise Fault("it has no value: fill it in, or make the field optional", rule="missing")
 
 
-def _has_named_axes(node: nodes.Node) -> bool:
-    while isinstance(node, nodes.Maybe | nodes.Many):
-        node = node.item
-    return isinstance(node, nodes.Tensor) and bool(node.names)
-
-
-def _with_named_axes(node: nodes.Node, value: Any, siblings: dict[str, Any]) -> Any:
+def _with_named_axes(node: nodes.Node, value: Any, sizes: dict[str, Any]) -> Any:
     """An empty list cannot show how long its rows would be, but the field that sizes them can."""
     match node, value:
+        case nodes.Struct(fields=fields), dict():
+            given, sizes = [field for field in fields if field.name in value], {**sizes, **value}
+            defaults = (f for f in fields if f.default is not None and f.name not in value)
+            sizes |= {field.name: thaw(field.default or "") for field in defaults}
+            return value | {f.name: _with_named_axes(f.type, value[f.name], sizes) for f in given}
+        case nodes.Union(), dict() if isinstance(tag := value.get(node.tag), int | str | bytes):
+            return _with_named_axes(node.member_for(tag), value, sizes)
         case nodes.Maybe(item), _:
-            return _with_named_axes(item, value, siblings)
+            return _with_named_axes(item, value, sizes)
+        case nodes.Many(nodes.Tensor(names=[_, *_]) as step, "array"), []:
+            return NoSteps((0, *(_axis_length(dim, sizes) for dim in step.dims)))
         case nodes.Many(item), list():
-            return [_with_named_axes(item, one, siblings) for one in value]
-        case nodes.Tensor(), np.ndarray(size=0):
+            return [_with_named_axes(item, one, sizes) for one in value]
+        case nodes.Tensor(names=[_, *_]), np.ndarray(size=0):
             shape = list(value.shape)
             for axis in range(shape.index(0) + 1, len(shape)):
-                shape[axis] = shape[axis] or siblings.get(node.names[axis] or "", 0)
-            with suppress(TypeError, ValueError):  # Validation says what is wrong with the size.
+                shape[axis] = shape[axis] or _axis_length(node.names[axis], sizes)
+            with suppress(ValueError):
                 return value.reshape(shape)
     return value
+
+
+def _axis_length(dim: int | str | None, sizes: dict[str, Any]) -> int:
+    length = sizes.get(dim) if isinstance(dim, str) else dim
+    return length if isinstance(length, int) and length > 0 else 0  # Validation refuses the others.
 
 
 def _clock_time(value: Any) -> Any:
