@@ -74,8 +74,8 @@ def _parts(a: Any, b: Any, rounded: bool) -> Parts:
             raise Fault(f"{type(a).__name__} != {type(b).__name__}")
         return _attributes(_fields(a), _fields(b))
     if isinstance(a, Mapping) and isinstance(b, Mapping):
-        # Two keys may round to one, so round them only if they differ as they are.
-        rounded &= {_canonical(key, False) for key in a} != {_canonical(key, False) for key in b}
+        if rounded:  # Two keys may round to one, so round them only if they differ as they are.
+            rounded = {_canonical(key, False) for key in a} != {_canonical(key, False) for key in b}
         others = {_canonical(key, rounded): value for key, value in b.items()}
         if len(a) != len(b) or any(_canonical(key, rounded) not in others for key in a):
             raise Fault(f"keys differ: {brief(list(a))} != {brief(list(b))}")

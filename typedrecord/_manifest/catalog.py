@@ -203,8 +203,9 @@ class Catalog:
             if id(search.names) not in by_listing:
                 by_listing[id(search.names)] = self._sets_in(search)
             yield from by_listing[id(search.names)].faults_of(search)
-            _warn_of_gaps(search)
-            _warn_of_copies(search)
+            matches = search.matches()
+            _warn_of_gaps(search, matches)
+            _warn_of_copies(search, set(matches))
 
     def _listed_manifests(self) -> list[Location]:
         by_listing = {id(search.names): search for search in self._searches}
@@ -248,9 +249,9 @@ def fixed(sources: Sources) -> Sources:
     return replace(sources, manifests=catalog._manifests)
 
 
-def _warn_of_gaps(search: Search) -> None:
+def _warn_of_gaps(search: Search, matches: list[str]) -> None:
     """With no manifest a gap in the names is only suspect: people fetch a few shards of a set."""
-    for names, total in dict.fromkeys(filter(None, map(counted_set, search.matches()))):
+    for names, total in dict.fromkeys(filter(None, map(counted_set, matches))):
         if names.manifest in search.names:
             continue
         # If there is a gap, it comes within as many names as there are files.
@@ -261,8 +262,7 @@ def _warn_of_gaps(search: Search) -> None:
             _log.warning("%s is missing, going by the names of the shards beside it", path)
 
 
-def _warn_of_copies(search: Search) -> None:
-    matches = set(search.matches())
+def _warn_of_copies(search: Search, matches: set[str]) -> None:
     originals = ((name, _COPY_MARK.sub("", name, count=1)) for name in matches)
     copies = (name for name, original in originals if original != name and original in matches)
     if name := min(copies, default=None):

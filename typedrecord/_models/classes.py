@@ -22,7 +22,7 @@ from pydantic.fields import FieldInfo
 from typedrecord._base.errors import SchemaError, printable
 from typedrecord._base.fault import Fault, brief, unexpected
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import substituted, with_arguments
+from typedrecord._types.annotations import annotated, substituted
 
 Config = Mapping[str, Any]
 
@@ -200,7 +200,7 @@ def _unqualified(hint: Any) -> tuple[Any, set[str]]:
         return hint, set()
     inner, found = _unqualified(arguments[0])
     if origin is Annotated:
-        return with_arguments(hint, (inner, *arguments[1:])), found
+        return annotated(inner, arguments[1:]), found
     return inner, found | {str(name)}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 import types
 import typing
@@ -134,14 +133,6 @@ def substituted(value: Any, bound: Mapping[Any, Any]) -> Any:
 
 def annotated(annotation: Any, metadata: Sequence[Any]) -> Any:
     return typing.cast(Any, Annotated)[annotation, *metadata] if metadata else annotation
-
-
-def with_arguments(annotation: Any, arguments: tuple[Any, ...]) -> Any:
-    """Return the same generic, union or `Annotated`, with these arguments in place of its own."""
-    if all(map(operator.is_, arguments, get_args(annotation))):
-        return annotation
-    origin: Any = get_origin(annotation)
-    return (typing.Union if origin in _UNIONS else origin)[arguments]
 
 
 def is_array(annotation: Any) -> bool:
