@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 import typedrecord as tr
 from tests.cli.conftest import in_an_empty_folder  # noqa: F401
 from tests.cli.running import run
+from tests.payloads import model_of
 from tests.types.test_user_types import check_everywhere
 
 Call = TypedDict("Call", {"name": str, "strict?": NotRequired[bool | None]})
@@ -53,6 +54,17 @@ def test_write_batch_takes_dicts_as_they_are():
     assert list(tr.Reader("a.tfrecord", Message)) == [{"calls": CALLS[:1]}, {"calls": CALLS}]
     (batch,) = tr.Reader("a.tfrecord", Message).batches(2)
     assert batch.column(lambda message: message["text"]) is batch["text.value"]
+
+
+def test_rows_that_are_all_none_are_taken_for_a_tables_with_a_remedy_that_works(caplog):
+    model = model_of(list[TypedDict("Row", {"id": int, "only": NotRequired[int | None]})])
+    with tr.Writer("a.tfrecord", model) as writer:
+        for value in (None, None, {"value": None}):
+            writer.write_batch({"x": [[{"id": 1, "only": value}]]})
+    found = [record.x[0] for record in tr.Reader("a.tfrecord", model)]
+    assert found == [{"id": 1}, {"id": 1}, {"id": 1, "only": None}]
+    (message,) = caplog.messages
+    assert "x.only is None in every row" in message
 
 
 def test_other_programs_see_an_ordinary_optional_feature():

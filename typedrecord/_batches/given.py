@@ -6,6 +6,8 @@ every error. A subclass does the same more quickly from its own memory where it 
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._base.errors import printable
 from typedrecord._base.fault import Fault, brief, unexpected
 from typedrecord._batches.gapped import is_blank
 from typedrecord._batches.ragged import Ragged, innermost, lengths_of, offsets_of, ragged, take
@@ -31,6 +34,8 @@ Lists = tuple[NDArray[np.int64], "Given"]
 Live = Mask | None
 
 SETS = ("set", "frozenset")
+
+_log = logging.getLogger("typedrecord")
 
 
 @dataclass(frozen=True)
@@ -168,10 +173,10 @@ class Given:
                 if unknown := sorted(record.keys() - names.keys(), key=str):
                     raise Fault(f"the fields {brief(unknown)} would be lost").under(index)
         found = set().union(*records)
-        columns = {n: [record.get(n, MISSING) for record in records] for n in names if n in found}
         return {
-            name: GivenField(_boxed(values) if nodes.in_box(names[name].field.type) else values)
-            for name, values in columns.items()
+            name: GivenField(_boxed([record.get(name, MISSING) for record in records], child))
+            for name, child in names.items()
+            if name in found
         }
 
 
@@ -317,15 +322,28 @@ def _are_alike_arrays(rows: list[Any]) -> bool:
     return len({(row.dtype, row.shape[1:]) for row in rows}) == 1 and rows[0].dtype != object
 
 
-def _boxed(values: list[Any]) -> list[Any]:
+def _boxed(values: list[Any], child: Child) -> list[Any]:
     """Put a TypedDict's values in their boxes, unless they come from a table, which has boxes.
 
     A table's rows have every key, and None for a missing one.
     """
-    is_box = (isinstance(value, Mapping) and value.keys() == {"value"} for value in values)
-    if any(is_box) or all(value is None for value in values):
+    if not nodes.in_box(child.field.type):
+        return values
+    if any(isinstance(value, Mapping) and value.keys() == {"value"} for value in values):
+        return values
+    if all(value is None for value in values):
+        _warn_of_only_none(child.path)
         return values
     return [v if v is MISSING or isinstance(v, Default) else {"value": v} for v in values]
+
+
+@functools.cache
+def _warn_of_only_none(path: str) -> None:
+    _log.warning(
+        "%s is None in every row, which is how a table shows a missing key, so it is stored as "
+        'missing. To store None, give {"value": None}',
+        printable(path),
+    )
 
 
 def _by_path(group: Group, names: Mapping[str, Child], record: Mapping[str, Any]) -> dict[str, Any]:
