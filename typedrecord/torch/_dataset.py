@@ -258,13 +258,14 @@ class RecordDataset(IterableDataset[T]):
 
     def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
+        limit = self._epochs.reader._options.max_record_bytes
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
             self._check_accelerate()
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
         for found, read in self._epochs.items(replace(mark)):
-            item = found if ordering.batch_size is None else tensors_of(found)
+            item = found if ordering.batch_size is None else tensors_of(found, limit)
             item = for_transport(item if transform is None else transform(item))
             mark.yielded += 1
             mark.read, progress.latest = read, mark

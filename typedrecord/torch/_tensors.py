@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,22 +11,25 @@ import torch
 from numpy.typing import NDArray
 
 from typedrecord._base.numbers import is_bfloat16
+from typedrecord._base.options import positive
 from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
 from typedrecord._batches.tables import Table
 from typedrecord._models.classes import record_class
+from typedrecord._streams.scan import MAX_RECORD_BYTES
 from typedrecord.torch._gathering import table_of
 from typedrecord.torch._transport import for_transport
 
 
-def collate(records: Sequence[Any]) -> dict[str, Any]:
+def collate(records: Sequence[Any], *, max_record_bytes: int = MAX_RECORD_BYTES) -> dict[str, Any]:
     """Batch instances of one model as tensors, keyed by dotted field path: a `collate_fn`.
 
     A scalar is ``(B,)``. What varies in length is padded with zeros, and has ``path:lengths``,
     then ``path:lengths_1`` and so on for the levels inside. An optional field has a mask,
     ``path:present``. Text and bytes stay Python lists, and times are int64, as they are stored.
 
-    Raises ValueError for no records, TypeError if they are not models, SchemaError if the model
-    cannot be stored, and EncodeError for a record that does not fit the first one's model.
+    Raises ValueError for no records, or if the padding would take more than `max_record_bytes` for
+    each of them. Raises TypeError if they are not models, SchemaError if the model cannot be
+    stored, and EncodeError for a record that does not fit the first one's model.
     """
     if not isinstance(records, Sequence):
         raise TypeError(
@@ -39,16 +43,40 @@ def collate(records: Sequence[Any]) -> dict[str, Any]:
             f"collate takes pydantic models, got {type(records[0]).__name__}. It takes dataclasses "
             "and NamedTuples too; for a TypedDict, use RecordDataset(batch_size=...)"
         )
-    tensors: dict[str, Any] = for_transport(tensors_of(table_of(records)))
+    limit = positive("max_record_bytes", max_record_bytes)
+    tensors: dict[str, Any] = for_transport(tensors_of(table_of(records), limit))
     return tensors
 
 
-def tensors_of(table: Table) -> dict[str, Any]:
-    tensors = {name: _tensor(column) for name, column in table.with_masks().items()}
+def tensors_of(table: Table, max_record_bytes: int) -> dict[str, Any]:
+    columns = table.with_masks()
     for path, column in table.columns.items():
         for depth, lengths in enumerate(_lengths_by_level(column)):
-            tensors[f"{path}:lengths" + f"_{depth}" * bool(depth)] = _tensor(lengths)
-    return tensors
+            columns[f"{path}:lengths" + f"_{depth}" * bool(depth)] = lengths
+    _check_padding(columns, table.size, max_record_bytes)
+    return {name: _tensor(column) for name, column in columns.items()}
+
+
+def _check_padding(columns: dict[str, Any], rows: int, max_record_bytes: int) -> None:
+    """One long list among many empty ones makes a small record into a huge tensor."""
+    padding = {name: _padding_bytes(column) for name, column in columns.items()}
+    if (total := sum(padding.values())) > rows * max_record_bytes:
+        largest, needed = max(padding, key=padding.__getitem__), -(-total // rows)
+        raise ValueError(
+            f"padding would take {needed:,} bytes for each record of this batch, most of all in "
+            f"{largest!r}, and max_record_bytes is {max_record_bytes:,}: pass "
+            f"max_record_bytes={needed} or more if the records are real"
+        )
+
+
+def _padding_bytes(column: Any) -> int:
+    if not isinstance(column, Ragged) or innermost(column).dtype.kind == "O":
+        return 0
+    places = len(column)
+    while isinstance(column, Ragged):
+        places *= int(lengths_of(column).max(initial=0))
+        column = column.values
+    return int((places - len(column)) * math.prod(column.shape[1:]) * column.itemsize)
 
 
 def _tensor(column: Any) -> Any:
