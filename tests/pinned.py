@@ -1,14 +1,11 @@
-"""Seeded models, their records, and a report of what the package makes of them.
+"""Seeded models and their records.
 
-`golden/generated-v1` holds digests of release 1's reports, so what a seed gives must never change:
-extend `generated.py` instead. `python -m tests.pinned SEED` prints one report, to compare with that
-of an installed release.
+`golden/generated-v1` holds what release 1 wrote for them, so what a seed gives must never change:
+extend `generated.py` instead.
 """
 
 import enum
-import hashlib
 import random
-import sys
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import PurePosixPath
@@ -19,7 +16,6 @@ import numpy as np
 from pydantic import Field, NaiveDatetime, create_model
 
 import typedrecord as tr
-from typedrecord.features import SequenceExample
 
 
 class Colour(enum.Enum):
@@ -149,65 +145,3 @@ def drawn_from(seed):
     dice = Dice(seed)
     model, draw = dice.model("Record", dice.fields(2, True, "f", [1, 2, 3]))
     return model, [draw() for _ in range(3)]
-
-
-def damaged(payload):
-    """The payload with each feature in turn, and then all of them, left out, blank or empty."""
-
-    def features(message, steps, key):
-        if steps:
-            return message.feature_lists.feature_list[key].feature[-1:]
-        return [message.context.feature[key]]
-
-    whole = SequenceExample.FromString(payload)
-    keys = [(False, key) for key in sorted(whole.context.feature)]
-    keys += [(True, key) for key in sorted(whole.feature_lists.feature_list)]
-    for chosen in [*([key] for key in keys[:6]), keys]:
-        for damage in ("no key", "no kind", "no values"):
-            message = SequenceExample.FromString(payload)
-            for steps, key in chosen:
-                if damage == "no key":
-                    lists, context = message.feature_lists.feature_list, message.context.feature
-                    del (lists if steps else context)[key]
-                    continue
-                for feature in features(message, steps, key):
-                    if damage == "no kind":
-                        feature.Clear()
-                    elif kind := feature.WhichOneof("kind"):
-                        del getattr(feature, kind).value[:]
-            yield message.SerializeToString(deterministic=True)
-
-
-def report(seed):
-    """Lines of text for each thing that is pinned. Raises SchemaError if the model is refused."""
-    model, records = drawn_from(seed)
-    schema, codec = tr.schema_of(model), tr.codec_for(model)
-
-    def outcome(payload):
-        try:
-            return codec.pack(codec.unpack(payload)).hex()
-        except tr.TypedRecordError as error:
-            return f"{type(error).__name__}: {error}"
-
-    payloads = [codec.pack(record) for record in records]
-    return {
-        "json": [schema.to_json()],
-        "columns": [
-            repr((c.key, c.path, c.section, c.kind, c.element, c.shape, c.optional))
-            for c in schema.columns
-        ],
-        "bytes": [payload.hex() for payload in payloads],
-        "damage": [outcome(payload) for payload in damaged(payloads[0])],
-    }
-
-
-def digests(seed):
-    return {
-        name: hashlib.sha256("\n".join(lines).encode()).hexdigest()[:10]
-        for name, lines in report(seed).items()
-    }
-
-
-if __name__ == "__main__":
-    for name, lines in report(int(sys.argv[1])).items():
-        print(f"# {name}", *lines, sep="\n")

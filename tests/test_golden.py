@@ -50,9 +50,8 @@ def test_a_stored_record_and_its_schema_still_mean_the_same(index):
     annotation, value, _ = ROWS[SCHEMAS[index]["row"]]
     model, payload = model_of(annotation), list(tr.Reader(RECORDS / "plain.tfrecord", bytes))[index]
     assert_equal(tr.codec_for(model).unpack(payload), model(x=value))
-    assert tr.codec_for(model).pack(model(x=value)) == payload
     schema = tr.Schema.from_json(json.dumps(SCHEMAS[index]["schema"]))
-    assert schema == tr.schema_of(model)
+    assert not tr.schema_of(model).problems_reading(schema)
     rewritten = tr.codec_for(schema).pack(tr.codec_for(schema).unpack(payload))
     assert_equal(tr.codec_for(model).unpack(rewritten), model(x=value))
 

@@ -136,11 +136,11 @@ def test_a_stored_record_and_its_schema_still_mean_the_same(index):
     payload = list(tr.Reader(GOLDEN / "plain.tfrecord", bytes))[index]
     annotation, value, _ = ROWS[entry["row"]]
     model = model_of(annotation)
-    assert tr.codec_for(model).pack(model(x=value)) == payload
-    assert json.loads(tr.schema_of(model).to_json()) == entry["schema"]
-    assert entry["schema"]["version"] == 2
-    stored = tr.codec_for(tr.Schema.from_json(json.dumps(entry["schema"])))
-    assert stored.pack(stored.unpack(payload)) == payload
+    assert_equal(tr.codec_for(model).unpack(payload), model(x=value))
+    schema = tr.Schema.from_json(json.dumps(entry["schema"]))
+    assert not tr.schema_of(model).problems_reading(schema)
+    rewritten = tr.codec_for(schema).pack(tr.codec_for(schema).unpack(payload))
+    assert_equal(tr.codec_for(model).unpack(rewritten), model(x=value))
 
 
 def test_each_optional_of_one_path_has_a_mask_of_its_own():

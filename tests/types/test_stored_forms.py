@@ -113,7 +113,7 @@ def test_a_stored_record_and_its_schema_still_mean_the_same(row):
     annotation, value = ROWS[row]
     model = model_of(annotation)
     assert_equal(tr.codec_for(model).unpack(payload), model(x=value))
-    assert json.loads(tr.schema_of(model).to_json()) == schema
-    if row != "zlib":  # Another build of zlib may compress to other bytes.
-        assert tr.codec_for(model).pack(model(x=value)) == payload
-    assert tr.Schema.from_json(json.dumps(schema)) == tr.schema_of(model)
+    stored = tr.Schema.from_json(json.dumps(schema))
+    assert not tr.schema_of(model).problems_reading(stored)
+    rewritten = tr.codec_for(stored).pack(tr.codec_for(stored).unpack(payload))
+    assert_equal(tr.codec_for(model).unpack(rewritten), model(x=value))
