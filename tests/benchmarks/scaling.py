@@ -134,7 +134,14 @@ def wide_batch(folder, count):
     return write
 
 
-# What grows: a function of a folder and a size that returns the task, and the smaller size.
+def long_keys(folder, count):
+    import typedrecord as tr
+
+    with tr.Writer(folder / "a", dict, fsync=False) as writer:
+        writer.write({f"{'a long question, ' * 5}{number}": 1 for number in range(count)})
+    return partial(tr.infer, folder / "a")
+
+
 def one_hot_keys(folder, count):
     import typedrecord as tr
 
@@ -143,6 +150,7 @@ def one_hot_keys(folder, count):
     return partial(tr.infer, folder / "a")
 
 
+# What grows: a function of a folder and a size that returns the task, and the smaller size.
 GROWTH = {
     "false headers skipped": (false_headers, 5000),
     "damaged payloads skipped": (damaged_payloads, 2000),
@@ -154,6 +162,7 @@ GROWTH = {
     "sets in one folder": (many_sets, 200),
     "globs in one folder": (partial(many_sets, by_glob=True), 100),
     "one-hot keys, inferred": (one_hot_keys, 1000),
+    "long keys, inferred": (long_keys, 1000),
 }
 
 

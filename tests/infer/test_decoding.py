@@ -34,13 +34,22 @@ def decoded(tmp_path):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (["jpeg RGB", "jpeg L"], "uint8(12, 17, 3) as jpeg"),
-        (["jpeg L"], "uint8(None, None, 1) as jpeg"),
+        (["jpeg RGB", "jpeg L"], "uint8(12, 17, 3) as png"),
+        (["jpeg L"], "uint8(None, None, 1) as png"),
         (["png LA", "webp RGB"], "uint8(12, 17, 4) as png"),
     ],
 )
 def test_images_get_the_fewest_channels_that_lose_nothing(decoded, names, expected):
     assert decoded(*({"x": SAMPLES[name]} for name in names))[0] == {"x": expected}
+
+
+def test_an_inferred_model_copies_the_pixels_of_a_photo_and_names_the_way_to_copy_its_file(
+    decoded, tmp_path
+):
+    _, (record,) = decoded({"x": SAMPLES["jpeg RGB"]})
+    codec = tr.codec_for(type(record))
+    assert np.array_equal(codec.unpack(codec.pack(record)).x, record.x)
+    assert "EncodedImage copies" in tr.infer(tmp_path / "a", decode=True).to_source()
 
 
 @pytest.mark.parametrize(

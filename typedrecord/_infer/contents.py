@@ -77,8 +77,8 @@ class Images(Content):
             return nodes.Scalar("encoded_image")
         # The fewest channels that lose nothing of any file.
         channels = (3 if self._channels & {3, 4} else 1) + bool(self._channels & {2, 4})
-        format = "jpeg" if self._formats == {"jpeg"} else "png"
-        return nodes.Tensor(self._dtype, (*self._shape(), channels), format)
+        # Every format is read, and this one writes the pixels back as they are.
+        return nodes.Tensor(self._dtype, (*self._shape(), channels), "png")
 
     def description(self) -> str:
         return f"{' and '.join(sorted(self._formats)).upper().replace('AND', 'and')} images"

@@ -24,10 +24,10 @@ def is_identifier(text: str) -> bool:
 
 def field_names(texts: Sequence[str]) -> list[str]:
     """Return a distinct, legal field name for each text. One that is legal already is kept."""
-    taken = set(filter(_is_field_name, texts))
-    unclaimed, names = set(taken), []
+    unclaimed, names = set(filter(_is_field_name, texts)), []
+    taken = Namespace(unclaimed)
     for text in texts:
-        names.append(text if text in unclaimed else claim(_field_name(text), taken))
+        names.append(text if text in unclaimed else taken.claim(_field_name(text)))
         unclaimed.discard(text)
     return names
 
@@ -38,9 +38,9 @@ def storable_names(texts: Sequence[str]) -> list[str]:
         (text.isidentifier() or text.isdecimal()) and text[0] != "_" and text != "model_config"
         for text in texts
     ]
-    taken = set(itertools.compress(texts, own))
+    taken = Namespace(itertools.compress(texts, own))
     return [
-        text if is_own else claim(_field_name(text), taken)
+        text if is_own else taken.claim(_field_name(text))
         for text, is_own in zip(texts, own, strict=True)
     ]
 
@@ -56,12 +56,23 @@ def camel_case(text: str) -> str:
     return _normal("".join(word[0].upper() + word[1:] for word in _words(text)))
 
 
-def claim(name: str, taken: set[str], separator: str = "_") -> str:
-    """Return the name, with a number after it if it is taken, and add the result to `taken`."""
-    numbered: Iterable[str] = (f"{name.rstrip('_')}{separator}{n}" for n in itertools.count(2))
-    free = next(option for option in itertools.chain([name], numbered) if option not in taken)
-    taken.add(free)
-    return free
+class Namespace:
+    """Names that are taken. Long texts are cut to the same name, so thousands may want one."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._next_number = dict.fromkeys(taken, 2)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._next_number
+
+    def claim(self, name: str, separator: str = "_") -> str:
+        """Take the name, with a number after it if it is taken already."""
+        free = name
+        while free in self:
+            free = f"{name.rstrip('_')}{separator}{self._next_number[name]}"
+            self._next_number[name] += 1
+        self._next_number[free] = 2
+        return free
 
 
 def _is_field_name(text: str) -> bool:

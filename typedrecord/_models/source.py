@@ -15,7 +15,7 @@ from pydantic import BaseModel, Discriminator, ValidationError
 from typedrecord._base.digits import shortest_float32
 from typedrecord._base.numbers import widened
 from typedrecord._models.constraints import declared_in, holder_of
-from typedrecord._models.names import claim, class_name, field_names
+from typedrecord._models.names import Namespace, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, value_for
 from typedrecord._models.syntax import (
     Bracketed,
@@ -39,6 +39,7 @@ from typedrecord._types.elements import ELEMENTS
 _COMPUTED = '''def {name}() -> {never}:
     """Replace this: a schema does not hold the function that made the default."""
     raise {error}("the field has no value, and its default is not known")'''
+_ENCODED_AGAIN = "    # Writing encodes these pixels again. tr.EncodedImage copies files untouched."
 
 
 def source_for(root: nodes.Struct, closed: bool) -> str:
@@ -61,6 +62,12 @@ def _structs(node: nodes.Node) -> Iterator[nodes.Struct]:
             yield from _structs(values.type)
 
 
+def _holds_pixels(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Maybe | nodes.Many):
+        return _holds_pixels(node.item)
+    return isinstance(node, nodes.Tensor) and isinstance(node.stored_as.marker, markers.Image)
+
+
 class _Module:
     def __init__(self, root: nodes.Struct, closed: bool) -> None:
         structs = list(dict.fromkeys(_structs(root)))
@@ -68,13 +75,12 @@ class _Module:
         # tag's.
         names = list(dict.fromkeys(field.name for struct in structs for field in struct.fields))
         self._fields = dict(zip(names, field_names(names), strict=True))
-        taken = {*self._fields.values(), "model_config"}
         # No class refers to the top one, so a field cannot hide it and it keeps its name.
         self._classes = {root: class_name(root.name)}
-        taken.add(self._classes[root])
+        taken = Namespace([*self._fields.values(), "model_config", self._classes[root]])
         for struct in structs[:-1]:
-            self._classes[struct] = claim(class_name(struct.name), taken, separator="")
-        self._computed = claim("_computed_default", taken)
+            self._classes[struct] = taken.claim(class_name(struct.name), separator="")
+        self._computed = taken.claim("_computed_default")
         self._use = Imports(taken)
 
         blocks = [self._class(struct, closed and struct is root) for struct in structs]
@@ -102,7 +108,8 @@ class _Module:
             default = call(self._use("pydantic", "Field"), default_factory=self._computed)
         elif field.default is not None:
             default = self._value(value_for(field.type, _as_typed(field)))
-        return attribute(name, self._type(annotation_for(field.type), *key), default)
+        lines = attribute(name, self._type(annotation_for(field.type), *key), default)
+        return [_ENCODED_AGAIN, *lines] if _holds_pixels(field.type) else lines
 
     def _type(self, annotation: Any, *extras: Any) -> Expression:
         parts = unwrap(annotation, extras)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from typedrecord._models.names import claim
+from typedrecord._models.names import Namespace
 
 _WIDTH = 88
 _INDENT = "    "
@@ -103,15 +103,15 @@ class Imports:
     module instead.
     """
 
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
+    def __init__(self, taken: Namespace) -> None:
+        self._taken = taken
         self._modules: dict[str, str] = {}
         self._names: dict[str, set[str]] = {}
 
     def __call__(self, module: str, name: str) -> str:
         if module in _ALIASES or name in self._taken:
             if module not in self._modules:
-                self._modules[module] = claim(_ALIASES.get(module, module), self._taken)
+                self._modules[module] = self._taken.claim(_ALIASES.get(module, module))
             return f"{self._modules[module]}.{name}"
         if module != "builtins":
             self._names.setdefault(module, set()).add(name)

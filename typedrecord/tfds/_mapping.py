@@ -120,15 +120,15 @@ class _Mapper:
         raise _Untyped(f"only the code of {feature.class_name} knows how it is stored")
 
     def _image(self, image: ImageFeature) -> nodes.Node:
-        height, width, channels = image.shape
+        height, width, _ = image.shape
         if not self._decode_images:
             # A file's own channels need not be the declared ones, which TFDS converts it to.
             shape = (height or None, width or None, None) if height or width else None
             return nodes.Scalar("encoded_image", nodes.Constraints(shape=shape))
         if image.dtype not in ("uint8", "uint16", "float32") or 0 in image.shape:
             raise _Untyped(f"an image cannot be {image.dtype} of shape {image.shape}")
-        is_jpeg = image.format == "jpeg" and image.dtype == "uint8" and channels in (1, 3)
-        return nodes.Tensor(image.dtype, image.shape, "jpeg" if is_jpeg else "png")
+        # Whatever format is declared: TFDS reads any, and only this one keeps the pixels.
+        return nodes.Tensor(image.dtype, image.shape, "png")
 
 
 def _tensor(tensor: TensorFeature, in_sequence: bool) -> nodes.Node:
