@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import typedrecord as tr
+from tests.cli.running import run
 from tests.framing.samples import (
     COMPRESSORS,
     PAYLOADS,
@@ -109,9 +110,33 @@ def test_the_level_is_used(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.zst", "a.tfrecord.BZ2", "a.snappy"])
-def test_plain_records_under_a_compressed_name_get_a_warning(name, tmp_path, caplog):
-    tr.Writer(tmp_path / name, bytes, compression=None).close()
-    assert not caplog.messages
-    tr.Writer(tmp_path / name, bytes).close()
-    tr.ShardedWriter(tmp_path / "set" / name, bytes).close()
-    assert [f"{name} is written uncompressed" in said for said in caplog.messages] == [True] * 2
+def test_a_name_that_promises_another_compression_is_refused(name, tmp_path):
+    stem = name.rpartition(".")[0]
+    for writer in (tr.Writer, tr.ShardedWriter):
+        for compression in ("auto", None):
+            with pytest.raises(ValueError, match=f"name it {stem}.gz"):
+                writer(tmp_path / name, bytes, compression=compression)
+    assert not list(tmp_path.iterdir())
+    tr.Writer(tmp_path / f"{stem}.gz", bytes).close()
+    (tmp_path / f"{stem}.gz").rename(tmp_path / name)
+    assert read(tmp_path / name) == []
+
+
+EMPTY_FILE_READS = {
+    "records": lambda source: list(tr.Reader(source, bytes)),
+    "threads": lambda source: list(tr.Reader(source, bytes, threads=2)),
+    "a share": lambda source: list(tr.Reader(source, bytes, shard=(1, 2))),
+    "random access": lambda source: list(tr.Dataset(source, bytes)),
+}
+
+
+@pytest.mark.parametrize("way", EMPTY_FILE_READS)
+@pytest.mark.parametrize("suffix", [".gz", ".zlib"])
+def test_a_compressed_file_of_no_bytes_is_cut_short_unless_it_is_listed_so(tmp_path, way, suffix):
+    (path := tmp_path / f"a{suffix}").touch()
+    with pytest.raises(TruncatedFileError, match="0 bytes"):
+        EMPTY_FILE_READS[way](path)
+    assert "0 bytes" in run(f"count {path}", status=1).err
+    assert read(path, compression=None) == read(path, on_corrupt="skip") == []
+    tr.ShardedWriter(tmp_path / f"set/t{suffix}", bytes, compression=None).close()
+    assert EMPTY_FILE_READS[way](tmp_path / "set") == []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -71,15 +70,29 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 
 def compression_for(name: str, option: str | None) -> Compression:
-    """How to write the file with that name. Warns if the name promises another compression."""
+    """How to write the file with that name. Raises ValueError if it promises what we cannot."""
     chosen = parse_compression(option)
-    if chosen == "auto" and name.lower().endswith(_UNSUPPORTED_SUFFIXES):
-        logging.getLogger("typedrecord").warning(
-            "%s is written uncompressed, since TFRecord allows only gzip and zlib: end the name "
-            "with .gz, or pass compression=None if this is meant",
-            printable(name.partition("?")[0].rpartition("/")[2]),
+    if name.lower().endswith(_UNSUPPORTED_SUFFIXES):
+        stem, _, suffix = printable(name.rpartition("/")[2]).rpartition(".")
+        raise ValueError(
+            f"cannot write a .{suffix} file, since TFRecord allows only gzip and zlib: name it "
+            f"{stem}.gz, or {stem} for no compression"
         )
-    return _SUFFIXES.get(split_suffix(name)[1].lower(), "none") if chosen == "auto" else chosen
+    return named_compression(name) if chosen == "auto" else chosen
+
+
+def named_compression(name: str) -> Compression:
+    return _SUFFIXES.get(split_suffix(name)[1].lower(), "none")
+
+
+def emptied(name: str) -> TruncatedFileError:
+    """The fault of a file of 0 bytes whose name promises compression."""
+    return TruncatedFileError(
+        f"the file has 0 bytes, but even {named_compression(name)} data with no records has a "
+        "header: copy it again. If it is meant to be empty, delete it, or give a Reader "
+        "compression=None",
+        path=name,
+    )
 
 
 def detect(head: bytes) -> Compression:

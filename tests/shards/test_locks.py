@@ -13,10 +13,11 @@ from tests.shards.stopping import die, in_child
 from tests.test_shards import write_shards
 
 WRITERS = {
+    "replace": tr.Writer,
     "live": partial(tr.Writer, mode="live"),
     "append": partial(tr.Writer, mode="append"),
     "set": tr.ShardedWriter,
-    "part": partial(tr.ShardedWriter, part=(0, 1)),
+    "part": partial(tr.ShardedWriter, part=(0, 1), run="r"),
 }
 
 
@@ -26,7 +27,11 @@ def refused():
 
 @pytest.mark.parametrize(
     "pair",
-    ["live live", "live append", "append live", "set set", "set part", "part set", "part part"],
+    [
+        *("live live", "live append", "append live", "replace replace", "replace live"),
+        *("live replace", "replace append", "append replace"),
+        *("set set", "set part", "part set", "part part"),
+    ],
 )
 def test_a_second_writer_is_refused_and_does_no_harm(tmp_path, pair):
     first, second = (partial(WRITERS[kind], tmp_path / "t", bytes) for kind in pair.split())
@@ -42,7 +47,7 @@ def test_a_second_writer_is_refused_and_does_no_harm(tmp_path, pair):
         assert in_child(try_second) == 0
         writer.write(b"after")
     if pair.startswith("part"):
-        tr.commit_parts(tmp_path / "t")
+        tr.commit_parts(tmp_path / "t", run="r")
     assert read(tmp_path) == [b"before", b"after"]
     second().close()
 
@@ -65,7 +70,7 @@ def test_other_spellings_of_a_name_are_refused_and_other_names_are_not(tmp_path)
 
 
 def test_parts_cannot_be_committed_while_one_is_being_written(tmp_path):
-    with tr.ShardedWriter(tmp_path / "t", bytes, part=(0, 1)), refused():
+    with tr.ShardedWriter(tmp_path / "t", bytes, part=(0, 1), run="r"), refused():
         tr.commit_parts(tmp_path / "t")
 
 
@@ -86,16 +91,16 @@ def test_the_lock_dies_with_its_process_even_if_a_child_lives_on(tmp_path, kind)
 
     try:
         assert in_child(die_with_a_child) == -signal.SIGKILL
-        with WRITERS["live" if kind in ("live", "append") else "set"](tmp_path / "t", bytes) as w:
+        with WRITERS["set" if kind == "part" else kind](tmp_path / "t", bytes) as w:
             w.write(b"next")
     finally:
         for descriptor in (from_test, to_child, from_child, to_test):
             os.close(descriptor)
     assert read(tmp_path) == [b"next"]
-    assert not list(tmp_path.glob(".*"))
+    assert [file.suffix for file in tmp_path.glob(".*")] == [".tmp"] * (kind == "replace")
 
 
-@pytest.mark.parametrize("kind", ["live", "set"])
+@pytest.mark.parametrize("kind", ["replace", "live", "set"])
 def test_a_disk_with_no_locks_can_still_be_written(tmp_path, monkeypatch, kind):
     def unsupported(*arguments):
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
@@ -133,10 +138,19 @@ def test_writers_that_race_for_one_name_leave_the_whole_set_of_one(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["live", "append"])
-def test_a_writer_whose_file_was_replaced_says_that_its_records_are_lost(tmp_path, caplog, mode):
-    with tr.Writer(tmp_path / "rotated", bytes, mode=mode):
+def test_a_writer_whose_file_was_removed_says_that_its_records_are_lost(tmp_path, mode):
+    with tr.Writer(tmp_path / "rotated", bytes, mode=mode) as writer:
         (tmp_path / "rotated").rename(tmp_path / "old")
-    assert not caplog.messages
-    with tr.Writer(tmp_path / "t", bytes, mode=mode):
-        tr.Writer(tmp_path / "t", bytes).close()
-    assert "was removed or replaced while it was being written" in caplog.text
+        writer.write(b"kept")
+    assert read(tmp_path / "old") == [b"kept"]
+    writer = tr.Writer(tmp_path / "t", bytes, mode=mode)
+    (tmp_path / "t").unlink()
+    with pytest.raises(FileNotFoundError, match="removed or replaced"):
+        writer.close()
+
+
+def test_a_link_to_a_file_is_the_same_name_and_a_long_name_that_starts_alike_is_not(tmp_path):
+    name = "t" * 200
+    (tmp_path / "link").symlink_to(name)
+    with tr.Writer(tmp_path / name, bytes), tr.Writer(tmp_path / f"{name}2", bytes), refused():
+        tr.Writer(tmp_path / "link", bytes)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from typedrecord._base.errors import CorruptRecordError, DecodeError, E, TruncatedFileError, locate
 from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
-from typedrecord._compression import CompressedFileError
+from typedrecord._compression import CompressedFileError, emptied, named_compression
 from typedrecord._dataset.changes import ChangeCheck, version_of
 from typedrecord._dataset.pool import FilePool
 from typedrecord._framing.frames import (
@@ -325,6 +325,8 @@ def _index(
         raise io.UnsupportedOperation(
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
         )
+    if not size and entry is None and named_compression(file.base_name) != "none":
+        raise emptied(file.name)
     # An index that fits shows that the file is plain, which saves a request.
     if (
         bounds := read_index(file, size, has_manifest=entry is not None, beside=beside)

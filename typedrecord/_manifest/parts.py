@@ -94,7 +94,7 @@ class PartStaging(Staging):
             self.folder.sync_folder()
         receipt = _Receipt(self._label, time.time_ns(), written)
         self._staged = []  # The receipt may be stored whatever is raised.
-        place = self.folder.child(self._hidden.name(self._owner, f"{self._token}.json"))
+        place = self._new_file(self._hidden.name(self._owner, f"{self._token}.json"))
         place.write_bytes(receipt.to_json(), fsync=self._fsync)
 
 

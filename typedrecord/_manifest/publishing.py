@@ -116,7 +116,7 @@ class Publication(Staging):
 
     def keep(self) -> str:
         if self._staged:
-            self._store(self.folder.child(self._kept), b"")
+            self._store(self._new_file(self._kept), b"")
         return super().keep()
 
     def commit(self, written: Manifest) -> None:
@@ -127,7 +127,7 @@ class Publication(Staging):
         """The transaction itself, given what `take_over` returned."""
         journal = self._prepare(written, present, run)
         present |= {rename.staged: rename.size for rename in journal.renames()}
-        place = self.folder.child(self._hidden.journal)
+        place = self._new_file(self._hidden.journal)
         staged, self._staged = self._staged, []  # They may be published whatever is raised.
         try:
             place.write_bytes(journal.to_json(), fsync=self._fsync)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import errno
 import os
 import secrets
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 
 from typedrecord._manifest.document import Manifest
+from typedrecord._manifest.replaced import old_shards
 from typedrecord._streams.journal import is_stored, remove_all
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Location
 from typedrecord._streams.locks import LockFile
 from typedrecord._streams.shard_names import ShardNames, has_placeholder
+from typedrecord._streams.system import copy_access
 
 WHOLE_SET = "set"
 """The owner, in the sense of `HiddenNames`, that writes or publishes all of a set."""
@@ -34,6 +37,18 @@ def shard_names(pattern: Location) -> ShardNames:
     return names
 
 
+def most_private_shard(pattern: Location) -> Location | None:
+    """The shard of the older set that a new set's files take their mode and group from."""
+    folder, modes = pattern.parent(), {}
+    if not isinstance(folder, LocalPath) or not folder.is_folder():
+        return None
+    for name in old_shards(folder, ShardNames(pattern.base_name), set(folder.file_names())):
+        with suppress(FileNotFoundError):
+            mode = os.stat(folder.child(name).path).st_mode
+            modes[name] = mode & stat.S_IRWXO, mode & stat.S_IRWXG, name
+    return folder.child(min(modes, key=modes.__getitem__)) if modes else None
+
+
 class Staging(ABC):
     """It is used in the order `begin`, `stage` for each file, and `commit` or `discard`.
 
@@ -48,6 +63,7 @@ class Staging(ABC):
         self._owner = owner
         self._fsync = fsync
         self._lock = self._lock_file(self._hidden.lock(owner))
+        self._access_model = most_private_shard(pattern)
         self._token = secrets.token_hex(6)
         self._numbers = count()
         self._staged: list[str] = []
@@ -71,7 +87,10 @@ class Staging(ABC):
         """A new hidden name, whose file `discard` removes."""
         name = self._hidden.name(self._owner, f"{self._token}.{next(self._numbers)}")
         self._staged.append(name)
-        return self.folder.child(name)
+        return self._new_file(name)
+
+    def _new_file(self, name: str) -> Location:
+        return self.folder.child(name).with_access_of(self._access_model)
 
     def discard(self) -> None:
         """Raises nothing, since the next writer clears what stays."""
@@ -91,6 +110,8 @@ class Staging(ABC):
         if self._lock is not None:
             os.makedirs(self.folder.path, exist_ok=True)
             self._lock.acquire()
+            if self._access_model:
+                copy_access(self._access_model.path, self._lock.path)
 
     def _lock_file(self, name: str) -> LockFile | None:
         """None on a remote store, which has no locks."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def scan_part(part: Part, options: ScanOptions, entry: ShardEntry | None = None)
         return scan_file(file, options, entry)
     size = file.size() if isinstance(file, Location) else None
     may_be_plain = options.compression in ("auto", "none")
-    if size is None or not may_be_plain or stored_compression(file, size) != "none":
+    if not size or not may_be_plain or stored_compression(file, size) != "none":
         return _deal(scan_file(file, options, entry), part)
     start, stop = (size * edge // part.count for edge in (part.index, part.index + 1))
     is_last = part.index + 1 == part.count
@@ -52,6 +52,8 @@ def scan_part(part: Part, options: ScanOptions, entry: ShardEntry | None = None)
 
 
 def scan_file(file: Input, options: ScanOptions, entry: ShardEntry | None = None) -> Events:
+    if entry is not None and not entry.size:  # Listed as empty, whatever its name promises.
+        options = replace(options, compression="none")
     with closing(scan_input(file, options)) as events:
         yield from events if entry is None else _verify(events, file, entry, Tally(), options)
 

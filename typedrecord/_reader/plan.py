@@ -101,7 +101,7 @@ class Plan:
         file, limit = part.file, self.options.max_record_bytes
         entry = catalog.entry_of(file)
         size = _whole_size(part)
-        if entry is None and size is not None and stored_compression(file, size) == "none":
+        if entry is None and size and stored_compression(file, size) == "none":
             return check_rest(file, boundary_before(file, size, size, limit), limit)
         count = 0
         for event in scan_part(part, replace(self.options, check_payloads=False), entry):
@@ -123,7 +123,7 @@ def listed_count(part: Part, catalog: Catalog) -> int | None:
         is_dense = entry.records * OVERHEAD_BYTES > size or (size > 0 and not entry.records)
         is_possible = not is_dense or stored_compression(part.file, size) != "none"
         return entry.records if is_possible else None
-    if size is None or stored_compression(part.file, size) != "none":
+    if not size or stored_compression(part.file, size) != "none":
         return None
     bounds = read_index(part.file, size, beside=catalog.beside(part.file))
     return None if bounds is None else len(bounds) - 1

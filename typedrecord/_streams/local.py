@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
+import errno
 import glob
+import hashlib
 import io
-import logging
 import os
 import re
-import shutil
 import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
-from typedrecord._base.errors import printable
 from typedrecord._streams import system
-from typedrecord._streams.locations import Location, Sink, staging_name
-from typedrecord._streams.locks import close_locked, lock_file
+from typedrecord._streams.locations import Location, Sink, hidden_name, staging_name
+from typedrecord._streams.locks import LockFile, close_locked, lock_file, refuse_if_locked
 from typedrecord._streams.objects import OpenFile, SharedFile, read_only_once
 from typedrecord._streams.status import Status
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
 
-_log = logging.getLogger("typedrecord")
-
 
 class LocalPath(Location):
     _was_drained = False
+    _access_model: str | None = None
     # Kept once known, since opening a small file asks for them many times.
     _base_name: str | None = None
     _parent: LocalPath | None = None
@@ -109,23 +107,34 @@ class LocalPath(Location):
         system.remove_file(self.path)
 
     def move_to(self, target: Location) -> None:
-        with suppress(OSError):
-            shutil.copymode(target.path, self.path)
+        system.copy_access(target.path, self.path)
         system.replace_file(self.path, target.path)
 
     def sync_folder(self) -> None:
         system.sync_folder(self.path)
 
+    def with_access_of(self, model: Location | None) -> LocalPath:
+        place = LocalPath(self.name, self.path)
+        place._access_model = model.path if model else None
+        return place
+
     def open_direct(self, *, fsync: bool) -> Sink:
         self._prepare_to_write()
-        return _NewFile(self.path, "wb", fsync=fsync)
+        return _NewFile(self.path, "wb", self._access_model, fsync=fsync)
 
     def open_staged(self, *, fsync: bool) -> Sink:
+        return self._stage(_LockedStagedFile, fsync)
+
+    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
+        # With no lock: processes that write one index or cached copy at once write the same bytes.
+        self._stage(_StagedFile, fsync).fill(write)
+
+    def _stage(self, kind: type[_StagedFile], fsync: bool) -> Sink:
         # Renaming would destroy a pipe or a device, and would miss a file that is already open.
         if self._is_special():
             return self.open_in_place(append=False, fsync=fsync)
         self._prepare_to_write()
-        return _StagedFile(os.path.realpath(self.path), fsync=fsync)
+        return kind(self, fsync=fsync)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         self._prepare_to_write()
@@ -194,6 +203,7 @@ class _LockedFile(_LocalFile):
         try:
             # Windows appends by a seek and a write, so two writers could overwrite each other.
             lock_file(self._file, path.name, shared=append and not system.IS_WINDOWS)
+            _replacing_lock(path).refuse_if_held()
             if not append and os.fstat(self._file.fileno()).st_size:
                 self._file.truncate(0)
         except BaseException:
@@ -201,13 +211,11 @@ class _LockedFile(_LocalFile):
             raise
 
     def seal(self) -> None:
-        if not self._file.closed and not os.fstat(self._file.fileno()).st_nlink:
-            _log.warning(
-                "%s was removed or replaced while it was being written, so this writer's records "
-                "are lost. Give each writer a name of its own",
-                printable(self.holder),
-            )
+        is_gone = not self._file.closed and not os.fstat(self._file.fileno()).st_nlink
         super().seal()
+        if is_gone:
+            problem = "Another program removed or replaced the file, with this writer's records"
+            raise FileNotFoundError(errno.ENOENT, problem, self.holder)
 
 
 def _open_uncut(path: str, flags: int) -> int:
@@ -219,6 +227,13 @@ class _NewFile(_LocalFile):
     is_staged = True
     _is_kept = False
 
+    def __init__(self, path: str, mode: str, access_model: str | None, *, fsync: bool) -> None:
+        # Private at first, since whoever opens a file keeps it open after its mode has changed.
+        first = 0o600 if access_model and os.path.exists(access_model) else 0o666
+        super().__init__(path, mode, fsync=fsync, opener=lambda *how: os.open(*how, first))
+        if access_model:
+            system.copy_access(access_model, path)
+
     def discard(self) -> None:
         super().discard()
         if not self._is_kept:
@@ -227,19 +242,15 @@ class _NewFile(_LocalFile):
 
 
 class _StagedFile(_NewFile):
-    def __init__(self, target: str, *, fsync: bool) -> None:
+    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
+        target = os.path.realpath(path.path)
         self._folder, self._base_name = os.path.split(target)
         staged = os.path.join(self._folder, staging_name(self._base_name))
-        super().__init__(staged, "xb", fsync=fsync)
-        self._inherit_permissions(target)
-
-    def _inherit_permissions(self, target: str) -> None:
-        with suppress(OSError):
-            shutil.copymode(target, self.holder)
+        super().__init__(staged, "xb", path._access_model or target, fsync=fsync)
 
     def publish(self, base_name: str | None = None) -> None:
         target = os.path.join(self._folder, base_name or self._base_name)
-        self._inherit_permissions(target)
+        system.copy_access(target, self.holder)
         try:
             system.replace_file(self.holder, target)
         except system.FileInUseError as error:
@@ -247,3 +258,41 @@ class _StagedFile(_NewFile):
             error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
             raise
         super().publish()
+
+
+class _LockedStagedFile(_StagedFile):
+    """Keeps other writers of its target away, whose records the rename would destroy.
+
+    A writer in place locks the target itself. Each kind takes its own lock and then looks for the
+    other's, so one of two always sees.
+    """
+
+    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
+        self._lock = _replacing_lock(path)
+        self._lock.acquire()
+        try:
+            system.copy_access(path.path, self._lock.path)
+            refuse_if_locked(path.path, path.name, shared=False)
+            super().__init__(path, fsync=fsync)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def seal(self) -> None:
+        super().seal()
+        self._lock.release()
+
+    def commit(self) -> None:
+        super().seal()
+        self.publish()
+        self._lock.release()
+
+    def discard(self) -> None:
+        super().discard()
+        self._lock.release()
+
+
+def _replacing_lock(path: LocalPath) -> LockFile:
+    folder, name = os.path.split(os.path.realpath(path.path))
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+    return LockFile(os.path.join(folder, hidden_name(name, f"{digest}.lock")), path.name)

@@ -179,6 +179,10 @@ class Location(Input):
         """When the file last changed, in seconds, if the file system says."""
         return self.status().modified
 
+    def with_access_of(self, model: Location | None) -> Location:
+        """This name, for a new file that is to be as private as `model`, where files have modes."""
+        return self
+
     def sync_folder(self) -> None:
         """Wait until the disk has the names in this folder, if it has a disk to wait for."""
 
@@ -205,7 +209,11 @@ class Location(Input):
 
 
 def staging_name(base_name: str) -> str:
-    """A unique name that globs pass over, and that fits a file system's limit of 255 bytes."""
+    """A unique name that globs pass over."""
+    return hidden_name(base_name, f"{secrets.token_hex(6)}.tmp")
+
+
+def hidden_name(base_name: str, ending: str) -> str:
+    """A name like `base_name` that starts with a dot, and fits a disk's limit of 255 bytes."""
     # TensorBoard loads every file that has this word in its name, hidden or not.
-    stem = base_name.replace("tfevents", "tf-events")[:50]
-    return f".{stem}.{secrets.token_hex(6)}.tmp"
+    return f".{base_name.replace('tfevents', 'tf-events')[:50]}.{ending}"

@@ -80,11 +80,21 @@ def close_locked(file: io.FileIO) -> None:
     file.close()
 
 
+def refuse_if_locked(path: str, name: str, *, shared: bool) -> None:
+    """Raises NameInUseError if such a lock could not be taken now."""
+    with suppress(FileNotFoundError, PermissionError):
+        file = io.FileIO(path)
+        try:
+            lock_file(file, name, shared=shared)
+        finally:
+            close_locked(file)
+
+
 class LockFile:
     """An empty file that is there only to be locked, and is removed on release."""
 
     def __init__(self, path: str, name: str) -> None:
-        self._path = path
+        self.path = path
         self._name = name
         self._file: io.FileIO | None = None
         self.is_held = False
@@ -106,7 +116,7 @@ class LockFile:
             is_held = lock_file(file, self._name)
             # The last holder may have removed this file between the opening and the locking.
             with suppress(FileNotFoundError):
-                if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self._path)):
+                if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)):
                     self._file, self.is_held = file, is_held
         finally:
             if self._file is None:
@@ -114,20 +124,15 @@ class LockFile:
 
     def _open(self) -> io.FileIO:
         try:
-            return io.FileIO(self._path, "a")
+            return io.FileIO(self.path, "a")
         except PermissionError:
-            if not os.path.exists(self._path):
+            if not os.path.exists(self.path):
                 raise
-            return io.FileIO(self._path)  # Another user's, in a shared folder.
+            return io.FileIO(self.path)  # Another user's, in a shared folder.
 
     def refuse_if_held(self) -> None:
         """Raises NameInUseError if a writer holds the lock. Many can ask at once."""
-        with suppress(FileNotFoundError):
-            file = io.FileIO(self._path)
-            try:
-                lock_file(file, self._name, shared=True)
-            finally:
-                close_locked(file)
+        refuse_if_locked(self.path, self._name, shared=True)
 
     def release(self) -> None:
         """Raises nothing: a file that stays behind does no harm, and the next holder removes it."""
@@ -138,7 +143,7 @@ class LockFile:
             if sys.platform == "win32":  # There, only a file that nobody has open can be removed.
                 close_locked(file)
             with suppress(OSError):
-                os.remove(self._path)
+                os.remove(self.path)
         finally:
             close_locked(file)
 

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from typedrecord._base.errors import CorruptRecordError, locate
-from typedrecord._compression import Compression, Inflater, Readable, Reopen, confirm, detect
+from typedrecord._compression import (
+    Compression,
+    Inflater,
+    Readable,
+    Reopen,
+    confirm,
+    detect,
+    emptied,
+    named_compression,
+)
 from typedrecord._framing.frames import HEADER_BYTES, declared_length
 from typedrecord._framing.lookalikes import TELLING_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun, FrameScanner
@@ -40,26 +49,29 @@ def scan_input(file: Input, options: ScanOptions) -> Events:
             return opened.enter_context(file.open())
 
         reopen = open_again if file.can_reread() else None
-        yield from scan_stream(open_again(), file.name, options, reopen)
+        is_empty = yield from scan_stream(open_again(), file.name, options, reopen)
+    if is_empty and options.compression != "none" and named_compression(file.base_name) != "none":
+        yield Damage(emptied(file.name))
 
 
 def scan_stream(
     stream: Readable, name: str, options: ScanOptions, reopen: Reopen | None = None
-) -> Events:
-    """The runs and faults of a whole stream."""
+) -> Generator[FrameRun | Damage | None, None, bool]:
+    """The runs and faults of a whole stream. Returns whether it had no bytes at all."""
     head = yield from _read_head(stream)
     if not head:
-        return
+        return True
     try:
         compression = confirm(head, options.compression)
     except CorruptRecordError as error:
         yield Damage(locate(error, name, 0, 0))
-        return
+        return False
     if compression != "none":
         stream, head = Inflater(stream, head, compression, reopen), b""
     # A run costs threads a buffer and a task, however short it is. A pipe must not be waited for.
     fills_chunks = options.keeps_runs and reopen is not None
     yield from scan_plain(stream, name, options, head=head, fills_chunks=fills_chunks)
+    return False
 
 
 def _read_head(stream: Readable) -> Generator[None, None, bytes]:

@@ -24,6 +24,8 @@ _IN_USE = (5, 32)
 # Virus scanners and search indexers open each new file for a moment.
 _IN_USE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 
+_ACCESS_LIST = "system.posix_acl_access"
+
 _RESERVED_ON_WINDOWS = re.compile(
     r'[<>:"|?*\0-\x1f]|[. ]\Z|\A(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9]) *(\.|\Z)', re.IGNORECASE
 )
@@ -59,6 +61,23 @@ def _when_not_in_use(change: Callable[[], None], path: str) -> None:
         "unfinished Reader or other program that has it open"
     )
     raise FileInUseError(errno.EACCES, problem, path)
+
+
+def copy_access(model: str, path: str) -> None:
+    """Give a file the owner, group and permissions of `model`, as far as this process may."""
+    with suppress(OSError):
+        wanted = os.stat(model)
+        if sys.platform != "win32":
+            for owner in (-1, wanted.st_uid):  # Only root may give a file away.
+                with suppress(OSError):
+                    os.chown(path, owner, wanted.st_gid)
+        mode = stat.S_IMODE(wanted.st_mode)
+        if os.stat(path).st_gid != wanted.st_gid:  # Another group gets no more than everyone had.
+            mode &= ~stat.S_IRWXG | mode << 3
+        elif sys.platform == "linux":
+            with suppress(OSError):
+                os.setxattr(path, _ACCESS_LIST, os.getxattr(model, _ACCESS_LIST))
+        os.chmod(path, mode)
 
 
 def sync_file(descriptor: int) -> None:

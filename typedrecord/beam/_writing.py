@@ -17,7 +17,7 @@ from typedrecord._compression import Compression, check_level, compression_for
 from typedrecord._framing.frames import Tally
 from typedrecord._manifest.document import Manifest, ShardEntry
 from typedrecord._manifest.publishing import Publication
-from typedrecord._manifest.staging import Sizes, shard_names
+from typedrecord._manifest.staging import Sizes, most_private_shard, shard_names
 from typedrecord._shards.output import manifest_schema
 from typedrecord._streams.journal import is_stored, remove_all
 from typedrecord._streams.locations import Location
@@ -111,6 +111,7 @@ class _ShardSink(iobase.Sink):
         self.num_shards = num_shards
         self._prefix = prefix
         self._names = shard_names(prefix)
+        self._access_model = most_private_shard(prefix)
         self._schema = schema
         self._compression = compression
         self._level = level
@@ -122,7 +123,7 @@ class _ShardSink(iobase.Sink):
 
     def open_writer(self, init_result: str, uid: str) -> _ShardWriter:
         shard = self._prefix.sibling(f"{init_result}.{uuid.uuid4().hex}")
-        sink = shard.open_direct(fsync=True)
+        sink = shard.with_access_of(self._access_model).open_direct(fsync=True)
         output = FileOutput(sink, shard.base_name, self._compression, self._level, tally=Tally())
         return _ShardWriter(output)
 
