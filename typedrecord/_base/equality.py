@@ -6,7 +6,6 @@ import dataclasses
 import enum
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -44,18 +43,6 @@ def first_difference(
         if inner := first_difference(left, right, rounded=rounded, same_types=same_types):
             return inner.under(step)
     return None
-
-
-def private_differences(a: Any, b: Any) -> Iterator[tuple[type, str]]:
-    """The class and name of each private attribute in `a` that has another value in `b`."""
-    if isinstance(a, BaseModel) and isinstance(b, BaseModel):
-        before, after = a.__pydantic_private__ or {}, b.__pydantic_private__ or {}
-        for name, value in before.items():
-            if name not in after or first_difference(value, after[name], rounded=True):
-                yield type(a), name
-    with suppress(Fault):
-        for _, left, right in _parts(a, b, rounded=True):
-            yield from private_differences(left, right)
 
 
 def _passes_for(a: Any, b: Any) -> bool:

@@ -6,6 +6,8 @@ import operator
 import sys
 from typing import Any
 
+MAX_RECORD_BYTES = 1 << 30
+
 
 def positive(name: str, value: Any) -> int:
     """Raises TypeError unless the option is an integer, and ValueError unless it is above 0."""

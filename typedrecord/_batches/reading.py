@@ -39,9 +39,8 @@ class TableDecoder:
 
     @functools.cached_property
     def _codec(self) -> ModelCodec[Any]:
-        codec = ModelCodec(model_for(self._schema._root, self._schema._closed, parse_json=False))
-        codec._wire = self.wire  # Or each would warn of the same stray key.
-        return codec._limited(self._max_record_bytes)
+        model = model_for(self._schema._root, self._schema._closed, parse_json=False)
+        return ModelCodec(model)._with_options(self._max_record_bytes)
 
     def decode(
         self, payloads: Payloads, original: ModelCodec[Any] | None = None

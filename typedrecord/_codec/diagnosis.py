@@ -6,7 +6,8 @@ a refused record again, and put a `Fault` in the place of each bad value instead
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -15,6 +16,7 @@ from pydantic_core import ErrorDetails
 from typedrecord._base.errors import FaultDetails
 from typedrecord._base.fault import Entry, Fault, Step, as_fault, spell
 from typedrecord._models import binding as bindings
+from typedrecord._models.core_schemas import CappedValidator
 from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._models.validation import fault_of
 
@@ -25,6 +27,23 @@ _Place = tuple[Step, ...]
 
 # Stands for a bad item, so that the items after it keep their indexes.
 _SPOILT: Any = object()
+
+MOST_FAULTS = 1000
+_UNLISTED = Fault("")  # Stands for each fault past that number.
+
+
+class _Found:
+    """A record's first faults. `count` is of all of them, and `values` of the values looked at."""
+
+    def __init__(self) -> None:
+        self.listed: list[Fault] = []
+        self.count = self.values = 0
+
+    def note(self, fault: Fault, place: _Place = ()) -> Any:
+        self.count += 1
+        if len(self.listed) < MOST_FAULTS and fault is not _UNLISTED:
+            self.listed.append(fault.copy().under(*place))
+        return _SPOILT
 
 
 def details_of(fault: Fault, key: str | None) -> FaultDetails:
@@ -38,19 +57,34 @@ def details_of(fault: Fault, key: str | None) -> FaultDetails:
     }
 
 
-def faults_in_plain(codec: ModelCodec[Any], plain: Any) -> list[Fault]:
-    """Return the Faults that were put in a plain record, and those that validating it finds."""
-    faults: list[Fault] = []
-    data = _lifted(codec._binding, plain, (), faults)
-    if data is _SPOILT:
-        return faults
-    try:
-        codec._validate(data)
-    except ValidationError as error:
-        return [*faults, *_independent(codec._details(error), codec._binding, faults)]
-    except Exception:  # A validator broke, perhaps on a field that was left out for its fault.
-        pass
-    return faults
+def faults_in_plain(
+    codec: ModelCodec[Any], plain: Any, earlier: Iterable[Fault] = ()
+) -> list[Fault]:
+    """Return the Faults that were put in a plain record, and those that validating it finds.
+
+    They follow the `earlier` ones. After `MOST_FAULTS`, one last entry counts the rest.
+    """
+    found = _Found()
+    for fault in earlier:
+        found.note(fault)
+    start = len(found.listed)
+    data = _lifted(codec._binding, plain, (), found)
+    if data is not _SPOILT and found.count == len(found.listed):
+        capped = None
+        if found.values > MOST_FAULTS:
+            capped = CappedValidator(codec._binding.declared.adapter.core_schema, MOST_FAULTS)
+        try:
+            (codec._validating(capped) if capped else codec._validate)(data)
+        except ValidationError as error:
+            for fault in _independent(codec._details(error), codec._binding, found.listed[start:]):
+                found.note(fault)
+            found.count += capped.unlisted if capped else 0
+        except Exception:  # A validator broke, perhaps on a field that was left out for its fault.
+            pass
+    if unlisted := found.count - len(found.listed):
+        cause = f"{unlisted:,} more faults are not listed"
+        found.listed.append(Fault(cause, rule="too_many_faults", input=unlisted))
+    return found.listed
 
 
 def _independent(
@@ -68,10 +102,11 @@ def _independent(
             yield fault_of(detail).under(*path)
 
 
-def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[Fault]) -> Any:
+def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: _Found) -> Any:
     """Like `binding.lift`, but add each fault to `faults` and go on instead of raising it."""
+    faults.values += 1
     if isinstance(plain, Fault):
-        return _note(plain, place, faults)
+        return faults.note(plain, place)
     match binding:
         case bindings.MaybeBinding() if plain is not None:
             return _lifted(binding.item, plain, place, faults)
@@ -81,10 +116,10 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
                 binding.members[binding.node.members.index(member)], plain, place, faults
             )
         case StructBinding():
-            values, count = {}, len(faults)
+            values, count = {}, faults.count
             for name, value in plain.items():
                 if name not in binding.fields:  # A fault of the whole model, such as an extra key.
-                    _note(value, place, faults)
+                    faults.note(value, place)
                     continue
                 data = _lifted(binding.fields[name], value, (*place, name), faults)
                 if data is not _SPOILT or binding.declared.cls is tuple:  # Its items go by place.
@@ -93,7 +128,7 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
             if not isinstance(data, Fault):
                 return data
             # It builds its own instance, which a field that was left out is enough to stop.
-            return _SPOILT if len(faults) > count else _note(data, place, faults)
+            return _SPOILT if faults.count > count else faults.note(data, place)
         case bindings.CollectionBinding():
             items = enumerate(plain)
             return binding.container(
@@ -104,18 +139,13 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: list[F
                 key: _lifted(binding.values, entry["values"], (*place, Entry(key)), faults)
                 for key, entry in zip(keys, plain, strict=True)
             }
-    count = len(faults)
+    count = faults.count
     for inner, fault in _faults_inside(plain, place):
-        _note(fault, inner, faults)
-    if len(faults) > count:
+        faults.note(fault, inner)
+    if faults.count > count:
         return _SPOILT
     data = _attempt(binding.lift, plain)
-    return _note(data, place, faults) if isinstance(data, Fault) else data
-
-
-def _note(fault: Fault, place: _Place, faults: list[Fault]) -> Any:
-    faults.append(fault.copy().under(*place))
-    return _SPOILT
+    return faults.note(data, place) if isinstance(data, Fault) else data
 
 
 def _distinct_keys(binding: bindings.DictBinding, plain: list[Any]) -> list[Any] | None:
@@ -133,32 +163,32 @@ def _faults_inside(plain: Any, place: _Place) -> Iterator[tuple[_Place, Fault]]:
             yield from _faults_inside(value, (*place, step))
 
 
-def lowered(binding: bindings.Binding, value: Any) -> Any:
+def lowered(binding: bindings.Binding, value: Any, tally: Iterator[int] | None = None) -> Any:
     """Like `binding.lower`, but put a Fault in the place of each value that is refused."""
-    plain = _attempt(binding.lower, value)
-    if not isinstance(plain, Fault) or not plain.path:
+    plain, tally = _attempt(binding.lower, value), tally or itertools.count()
+    if not isinstance(plain, Fault):
         return plain
-    match binding:  # The fault is in a part of the value, and other parts may have more.
-        case bindings.MaybeBinding():
-            return lowered(binding.item, value)
-        case UnionBinding():
-            own = (member for member in binding.members if type(value) is member.declared.cls)
-            return next((lowered(member, value) for member in own), plain)
-        case StructBinding():
-            values = binding.values_of(value)
+    match binding if plain.path else None:  # The fault is in a part, and others may have more.
+        case bindings.MaybeBinding() as maybe:
+            return lowered(maybe.item, value, tally)
+        case UnionBinding() as union:
+            own = (member for member in union.members if type(value) is member.declared.cls)
+            return next((lowered(member, value, tally) for member in own), plain)
+        case StructBinding() as struct:
+            values = struct.values_of(value)
             absent = Fault("the field has no value", rule="missing")
             return {
-                name: lowered(field, values[name]) if name in values else absent
-                for name, field in binding.fields.items()
+                name: lowered(field, values[name], tally) if name in values else absent
+                for name, field in struct.fields.items()
             }
-        case bindings.CollectionBinding():
-            return [lowered(binding.item, item) for item in value]
-        case bindings.DictBinding() if isinstance(value, Mapping):
+        case bindings.CollectionBinding() as collection:
+            return [lowered(collection.item, item, tally) for item in value]
+        case bindings.DictBinding(keys=keys, values=items) if isinstance(value, Mapping):
             return [
-                {"keys": lowered(binding.keys, key), "values": lowered(binding.values, item)}
+                {"keys": lowered(keys, key, tally), "values": lowered(items, item, tally)}
                 for key, item in value.items()
             ]
-    return plain
+    return plain if next(tally) < MOST_FAULTS else _UNLISTED
 
 
 def _attempt(convert: Callable[[Any], Any], value: Any) -> Any:

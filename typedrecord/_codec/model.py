@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
@@ -11,9 +10,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from typedrecord._base.equality import first_difference, private_differences
-from typedrecord._base.errors import DecodeError, printable
+from typedrecord._base.equality import first_difference
+from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import Entry, Fault, spell
+from typedrecord._base.options import MAX_RECORD_BYTES
 from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
@@ -21,6 +21,7 @@ from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.reporting import Reporter, field_names
 from typedrecord._codec.routing import Unroutable, route_for
 from typedrecord._codec.shredding import shredder
+from typedrecord._models.core_schemas import fast_failing_validator
 from typedrecord._models.demands import Demand, Demands, nodes_in
 from typedrecord._models.lean import calls_the_user, lean_validator
 from typedrecord._models.schema import CheckedSchema, Schema, schema_from
@@ -34,7 +35,8 @@ from typedrecord._wire.slots import MISSING
 
 M = TypeVar("M")
 
-_log = logging.getLogger("typedrecord")
+# A longer payload may have too many bad items to keep an error for each.
+_FEW_ITEMS_BYTES = 4096
 _ROUNDED = (
     "Validation sees each `float` as it is stored, rounded to float32. If the record was valid "
     "before that, declare Float64, or use codec_for's overrides={float: Float64}."
@@ -48,10 +50,13 @@ class Routed(NamedTuple):
 
 
 class ModelCodec(Codec[M]):
-    _max_record_bytes: int | None = None
-    _expansion: Expansion | None = None
-
-    def __init__(self, model: type[M], overrides: Mapping[Any, Any] | None = None) -> None:
+    def __init__(
+        self,
+        model: type[M],
+        overrides: Mapping[Any, Any] | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        check_schema: bool = True,
+    ) -> None:
         walk = Walk(model, overrides)
         self._schema = schema_from(walk)
         self._binding = walk.root
@@ -62,7 +67,6 @@ class ModelCodec(Codec[M]):
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._has_via, self._rounds = walk.has_via, bool(walk.floats)
-        self._private_warnings: set[tuple[type, str]] = set()
         # Each lifted value already has its exact type, so lax mode lets no more through.
         self._options = {"strict": False} if walk.needs_lax else {}
         self._validate = self._validating(walk.root.declared.adapter.validator)
@@ -77,9 +81,40 @@ class ModelCodec(Codec[M]):
             flat, shaped = self._assemble, dimensions.shaper(layout.root)
             self._assemble = lambda cells: shaped(flat(cells))
             self._check_dimensions = dimensions.checker(layout.root)
+        self._max_record_bytes, self._check_schema = max_record_bytes, check_schema
+        self._expansion = Expansion.of(layout, max_record_bytes)
+        self._variants: dict[tuple[int, bool], ModelCodec[M]] = {}
+        self._successor: ModelCodec[M] | None = None
+        # `model_rebuild` gives a class a new validator.
+        classes = {node.get("cls") for node in nodes_in(walk.root.declared.adapter.core_schema)}
+        self._validators = [(cls, _validator_of(cls)) for cls in classes if _validator_of(cls)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelCodec, (self._model, self._overrides)
+        options = (self._max_record_bytes, self._check_schema)
+        return ModelCodec, (self._model, self._overrides, *options)
+
+    def _current(self) -> ModelCodec[M]:
+        """Return this codec, or a new one if a class in the model has been rebuilt since."""
+        codec = self._successor or self
+        if any(_validator_of(cls) is not validator for cls, validator in codec._validators):
+            options = (self._max_record_bytes, self._check_schema)
+            codec = self._successor = ModelCodec(self._model, self._overrides, *options)
+        return codec
+
+    def _with_options(
+        self, max_record_bytes: int | None = None, check_schema: bool | None = None
+    ) -> ModelCodec[M]:
+        """Return the codec that has a reader's or writer's options. None keeps this one's."""
+        options = (
+            max_record_bytes or self._max_record_bytes,
+            self._check_schema if check_schema is None else check_schema,
+        )
+        if options == (self._max_record_bytes, self._check_schema):
+            return self
+        if (variant := self._variants.get(options)) is None:
+            variant = ModelCodec(self._model, self._overrides, *options)
+            self._variants = {options: variant}  # The latest only, since a limit can be any number.
+        return variant
 
     @functools.cached_property
     def _checked_schema(self) -> Schema:
@@ -107,12 +142,13 @@ class ModelCodec(Codec[M]):
         if layout.size_paths:
             return None
         # A validator must see a lossy image as it is stored.
-        reads_back = self._has_private_attributes or (self._lossy and self._calls_the_user)
+        reads_back = self._lossy and self._calls_the_user
         for demand in [Demand()] if reads_back else [self._demand, Demand()]:
             with suppress(Unroutable):
                 first = route_for(self._binding, layout.root, layout.slots, demand)
                 route, rechecks = self._wire.route(first), demand is not self._demand
-                finishes = not (rechecks or self._overrides) and can_finish(first)
+                finishes = not (rechecks or self._overrides or self._expansion)
+                finishes = finishes and can_finish(first)
                 return Routed(route, rechecks, finishes) if route else None
         raise AssertionError("a route that checks nothing can always be planned")
 
@@ -126,9 +162,8 @@ class ModelCodec(Codec[M]):
         return calls_the_user(self._binding.declared.adapter.core_schema)
 
     @functools.cached_property
-    def _has_private_attributes(self) -> bool:
-        classes = (node.get("cls") for node in nodes_in(self._binding.declared.adapter.core_schema))
-        return any(getattr(cls, "__private_attributes__", None) for cls in classes)
+    def _validate_long(self) -> Callable[[Any], M]:
+        return self._validating(fast_failing_validator(self._binding.declared.adapter.core_schema))
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], M] | None:
@@ -144,24 +179,6 @@ class ModelCodec(Codec[M]):
     def _reporter(self) -> Reporter:
         return Reporter(self)
 
-    def _limited(self, max_record_bytes: int | None) -> ModelCodec[M]:
-        """Return a codec like this one that refuses records whose arrays would take more bytes."""
-        expansion = Expansion.of(self._schema._layout, max_record_bytes)
-        if expansion is None:
-            return self
-        limited: ModelCodec[M] = object.__new__(type(self))
-        vars(limited).update(vars(self), _max_record_bytes=max_record_bytes, _expansion=expansion)
-        vars(limited).pop("_reporter", None)
-        limited._finish = None
-        assemble = self._assemble
-
-        def checked(cells: list[Any]) -> Any:
-            expansion.check(cells)
-            return assemble(cells)
-
-        limited._assemble = checked
-        return limited
-
     def pack(self, record: M) -> bytes:
         payload = None
         if routed := self._route:
@@ -175,7 +192,7 @@ class ModelCodec(Codec[M]):
             if payload is None:
                 payload, rechecks = self._encode(record), self._rechecks
             if self._expansion:
-                self._expansion.check(self._wire.decode(payload))
+                self._cells(payload)
             if rechecks:
                 self._recheck(record, payload)
         except Fault as fault:
@@ -200,13 +217,19 @@ class ModelCodec(Codec[M]):
     def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
         """`_unpack_view`, given what `_assembled` has made of the payload."""
         try:
-            return self._build(plain)
+            return self._build(plain, len(payload) > _FEW_ITEMS_BYTES)
         except Fault as fault:
             raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
     def _assembled(self, payload: bytes | memoryview) -> Any:
         """The first half of decoding, which runs none of the model's own code. Raises Fault."""
-        return self._assemble(self._wire.decode(payload))
+        return self._assemble(self._cells(payload))
+
+    def _cells(self, payload: bytes | memoryview) -> list[Any]:
+        cells = self._wire.decode(payload)
+        if self._expansion:
+            self._expansion.check(cells)
+        return cells
 
     def _unpack_plain(self, payload: bytes | memoryview) -> Any:
         try:
@@ -215,10 +238,8 @@ class ModelCodec(Codec[M]):
             raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
     def _decode(self, payload: bytes | memoryview) -> M:
-        cells, data = self._wire.decode(payload), MISSING
+        cells, data = self._cells(payload), MISSING
         if routed := self._route:
-            if self._expansion:
-                self._expansion.check(cells)
             try:
                 data = routed.route.build(cells)
             except (ValueError, Fault):
@@ -226,18 +247,20 @@ class ModelCodec(Codec[M]):
         if data is MISSING:
             plain = self._assemble(cells)
             data = self._lift(plain) if self._lift else plain
+        validate = self._validate_long if len(payload) > _FEW_ITEMS_BYTES else self._validate
         if self._lean_validate is None:
-            return validated(self._validate, data, self._invalid)
+            return validated(validate, data, self._invalid)
         try:
             return validated(self._lean_validate, data, self._invalid)
         except Fault:
             if self._calls_the_user:  # The user's validators must not run twice.
                 raise
-        return validated(self._validate, data, self._invalid)  # The full validator words the error.
+        return validated(validate, data, self._invalid)  # The full validator words the error.
 
-    def _build(self, plain: dict[str, Any]) -> M:
+    def _build(self, plain: dict[str, Any], may_be_long: bool = True) -> M:
         """Return the validated record for a plain one, which this changes in place."""
-        return validated(self._validate, self._lift(plain) if self._lift else plain, self._invalid)
+        validate = self._validate_long if may_be_long else self._validate
+        return validated(validate, self._lift(plain) if self._lift else plain, self._invalid)
 
     def _details(self, error: ValidationError) -> list[ErrorDetails]:
         details = error.errors(include_url=False)
@@ -269,25 +292,11 @@ class ModelCodec(Codec[M]):
             if self._rounds and fault.rule in ("value_error", "assertion_error"):
                 fault.advising(_ROUNDED)
             raise
-        if self._has_private_attributes:
-            self._warn_of_private_attributes(record, again)
         if not self._lossy and self._encode_again(again) == payload:
             return
         if difference := self._stored_difference(record, again):
             difference.cause = f"validation changes the value on reading: {difference.cause}"
             raise difference
-
-    def _warn_of_private_attributes(self, record: M, again: M) -> None:
-        """They are no reason to refuse a record, since most are caches."""
-        with suppress(Exception):  # They may hold anything, and comparing it may raise.
-            for cls, name in private_differences(record, again):
-                if (cls, name) not in self._private_warnings:
-                    self._private_warnings.add((cls, name))
-                    _log.warning(
-                        "%s is private, so it is not stored, and reads back with another value. "
-                        "If it is data, make it a field",
-                        printable(f"{cls.__name__}.{name}"),
-                    )
 
     def _encode_again(self, record: M) -> bytes:
         """Encode a record that was just validated, by the quick route if possible."""
@@ -306,6 +315,10 @@ class ModelCodec(Codec[M]):
         if difference := first_difference(before, after):  # In plain form, a model is a dict.
             difference.path = [str(s.key) if isinstance(s, Entry) else s for s in difference.path]
         return difference
+
+
+def _validator_of(cls: Any) -> Any:
+    return getattr(cls, "__pydantic_validator__", None)
 
 
 def _blank(column: Column, plain: dict[str, Any]) -> None:

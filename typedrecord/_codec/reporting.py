@@ -62,7 +62,7 @@ class Reporter:
             plain, faults = self._salvager.salvage(payload, self._codec._expansion)
         except DecodeError as error:  # It is not a message at all.
             return error.errors()
-        faults += faults_in_plain(self._codec, plain)
+        faults = faults_in_plain(self._codec, plain, faults)
         found = [self._details(one) for one in faults if not isinstance(one, AlreadyReported)]
         return found or (known() if callable(known) else known)
 

@@ -50,7 +50,7 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
     if overrides is not None:
         raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
-        return schema
+        return schema._current() if isinstance(schema, ModelCodec) else schema
     if isinstance(schema, Schema):
         return model_codec(schema.to_model())
     if schema is bytes:
@@ -74,7 +74,7 @@ def schema_of(model: type[Any] | Codec[Any]) -> Schema:
 
     Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
     """
-    codec = codec_for(model) if record_class(model) else model
+    codec = codec_for(model) if record_class(model) or isinstance(model, Codec) else model
     if not isinstance(codec, ModelCodec):
         raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
     return codec._schema
@@ -83,24 +83,27 @@ def schema_of(model: type[Any] | Codec[Any]) -> Schema:
 schema_of.__module__ = "typedrecord._schema.schema"  # Its released name, which pickles hold.
 
 
-@functools.lru_cache(maxsize=256)
+_first_codec = functools.lru_cache(maxsize=256)(ModelCodec)
+
+
 def model_codec(model: Any) -> ModelCodec[Any]:
-    return ModelCodec(model)
+    return _first_codec(model)._current()
 
 
-def stream_codec(schema: Any, max_record_bytes: int | None = None) -> Codec[Any]:
+def stream_codec(
+    schema: Any, max_record_bytes: int | None = None, check_schema: bool | None = None
+) -> Codec[Any]:
     """Like `codec_for`, but a lone function will do, since a reader or writer goes only one way."""
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
     codec = codec_for(schema)
     if isinstance(codec, ModelCodec):
-        codec._wire.warn_afresh()
-        return codec._limited(max_record_bytes)
+        return codec._with_options(max_record_bytes, check_schema)
     return codec
 
 
 def expansion_limit(codec: Codec[Any]) -> int | None:
-    """Return the `max_record_bytes` that a codec checks, or None if it need not check any."""
+    """Return the `max_record_bytes` that a codec checks, or None if it is not a model's."""
     return codec._max_record_bytes if isinstance(codec, ModelCodec) else None
 
 

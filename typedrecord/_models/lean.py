@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator
 
+from typedrecord._models.core_schemas import failing_fast
 from typedrecord._models.demands import function_of, is_ours, limit_of, nodes_in
 from typedrecord._types.aliases import is_array_schema
 from typedrecord._types.elements.base import BOUNDS
@@ -38,8 +39,9 @@ def lean_validator(schema: Any) -> SchemaValidator | None:
     validates_defaults = any(n.get("config", {}).get("validate_default") for n in nodes_in(schema))
     if lean is root or validates_defaults:
         return None
+    whole = failing_fast(schema | {"schema": lean} if definitions else lean)
     try:  # The last argument stops pydantic from using each class's own full validator.
-        return SchemaValidator(schema | {"schema": lean} if definitions else lean, None, False)
+        return SchemaValidator(whole, None, False)
     except TypeError:  # An older pydantic has no such argument.
         return None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from typedrecord._base.errors import CorruptRecordError, locate
+from typedrecord._base.options import MAX_RECORD_BYTES as MAX_RECORD_BYTES
 from typedrecord._compression import (
     Compression,
     Inflater,
@@ -25,8 +26,6 @@ from typedrecord._streams.locations import Input
 
 # None says that a non-blocking stream has no bytes yet. Ask again when it may have some.
 Events = Generator[FrameRun | Damage | None, None, None]
-
-MAX_RECORD_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,79 @@
+"""Altered copies of pydantic's core schemas, and the validators that bound a record's faults.
+
+Pydantic keeps an error for every bad item of a list, and each takes hundreds of times the byte
+that the item may be stored in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, core_schema
+
+Node = dict[str, Any]
+
+_NOT_SCHEMAS = ("serialization", "metadata", "default", "config", "expected", "members")
+_ITEMS_OF = {
+    **dict.fromkeys(("list", "tuple", "set", "frozenset", "deque"), ("items_schema",)),
+    "dict": ("keys_schema", "values_schema"),
+}
+
+
+def rewritten(schema: Any, change: Callable[[Node], Node]) -> Any:
+    """Return a copy of a core schema, with each node put through `change` after those inside it."""
+    if type(schema) in (list, tuple):
+        return type(schema)(rewritten(item, change) for item in schema)
+    if not isinstance(schema, dict):
+        return schema
+    is_node = isinstance(schema.get("type"), str)
+    copy = {
+        key: value if is_node and key in _NOT_SCHEMAS else rewritten(value, change)
+        for key, value in schema.items()
+    }
+    return change(copy) if is_node else copy
+
+
+def _validator(schema: Any) -> SchemaValidator:
+    try:  # The last argument stops pydantic from using each class's own, unaltered validator.
+        return SchemaValidator(schema, None, False)
+    except TypeError:  # An older pydantic has no such argument.
+        return SchemaValidator(schema)
+
+
+def failing_fast(schema: Any) -> Any:
+    """Return a core schema whose lists stop at their first bad item."""
+    return rewritten(schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n)
+
+
+def fast_failing_validator(schema: Any) -> SchemaValidator:
+    return _validator(failing_fast(schema))
+
+
+class CappedValidator:
+    """Validates one record. After `most` errors it drops bad items, and counts their errors."""
+
+    def __init__(self, schema: Any, most: int) -> None:
+        self.unlisted = 0
+        self._room = most
+        self.validate_python = _validator(rewritten(schema, self._watching_items)).validate_python
+
+    def _watching_items(self, node: Node) -> Node:
+        def watched(item: Any) -> Any:
+            if isinstance(item, list):
+                return list(map(watched, item))
+            return core_schema.no_info_wrap_validator_function(self._validate_item, item)
+
+        names = _ITEMS_OF.get(node["type"], ())
+        return node | {name: watched(node[name]) for name in names if name in node}
+
+    def _validate_item(self, item: Any, validate: Callable[[Any], Any]) -> Any:
+        room = self._room
+        try:
+            return validate(item)
+        except ValidationError as error:
+            if room > 0:
+                self._room = room - error.error_count()  # Which has those of the lists inside.
+                raise
+            self.unlisted += error.error_count()
+        raise PydanticOmit
