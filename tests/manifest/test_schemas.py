@@ -1,6 +1,5 @@
 import asyncio
 import json
-import logging
 import pickle
 import re
 from datetime import date, datetime, timedelta
@@ -78,6 +77,7 @@ ANOTHER_MEANING = {
         ["uint16", "int32"],
     ),
     "shape": (array(np.uint16, 2, 3), GRID, array(np.uint16, 3, 2), ["2, 3", "3, 2"]),
+    "seconds": (int, 5, timedelta, ["int", "timedelta"]),
     "text": (str, "12345678", tr.Float64, ["str", "float64"]),
 }
 each_meaning = pytest.mark.parametrize(
@@ -101,12 +101,12 @@ def test_another_meaning_is_refused_unless_asked_for(
 
 @each_way
 @each_meaning
-def test_a_schema_that_is_not_verified_only_warns(
+def test_a_schema_that_is_not_verified_is_not_compared(
     tmp_path, caplog, count, before, value, after, names
 ):
     edit_manifest(written(tmp_path, before, value), as_release_1_wrote_it)
     assert count(tmp_path, model_of(after)) == 1
-    assert ["another meaning" in message for message in caplog.messages] == [True]
+    assert caplog.messages == []
 
 
 def png():
@@ -117,27 +117,23 @@ def png():
 
 
 @each_way
+def test_bytes_that_the_model_decodes_need_no_word(tmp_path, caplog, count):
+    image = model_of(Annotated[tr.Array[np.uint8], tr.Image("png")])
+    assert count(written(tmp_path, bytes, png()), image) == 1
+    assert caplog.messages == []
+
+
+@each_way
 @pytest.mark.parametrize(
-    ("before", "value", "after", "cause"),
-    [
-        (int, lambda: 5, timedelta, "did not declare"),
-        (bytes, png, Annotated[tr.Array[np.uint8], tr.Image("png")], "did not declare"),
-        (list[str], lambda: ["a"], Annotated[list[Label], Field(default=[])], "none of its values"),
-    ],
-    ids=["timedelta", "image", "no keys"],
+    ("before", "value", "after"),
+    [(list[str], ["a"], model_of(list[Label], [])), (int | None, None, model_of(int, 5))],
+    ids=["values lost", "None replaced"],
 )
-def test_a_meaning_that_is_added_or_a_field_without_keys_warns_once(
-    tmp_path, caplog, count, before, value, after, cause
-):
-    written(tmp_path, before, value(), "a")
-    written(tmp_path, before, value(), "b")
-    model = create_model("Reading", x=after if "none" in cause else (after, ...))
-    assert count(tmp_path, model) == 2
-    [record] = caplog.records
-    assert (record.name, record.levelno) == ("typedrecord", logging.WARNING)
-    assert cause in record.message and "check_schema=False" in record.message
-    count(tmp_path, model, check_schema=False)
-    assert len(caplog.records) == 1
+def test_a_default_in_place_of_what_was_stored_is_refused(tmp_path, count, before, value, after):
+    with pytest.raises(SchemaError, match="check_schema=False") as caught:
+        count(written(tmp_path, before, value), after)
+    assert caught.value.field == "x"
+    assert count(tmp_path, after, check_schema=False) == 1
 
 
 @each_way
@@ -180,11 +176,11 @@ class Moment(BaseModel):
     x: datetime
 
 
-def test_a_set_that_is_replaced_between_passes_is_checked_again(tmp_path, caplog):
-    reader = tr.Reader(written(tmp_path, int, 5), Moment)
+def test_a_set_that_is_replaced_between_passes_is_checked_again(tmp_path):
+    moment = datetime.fromisoformat("2024-05-01T00:00Z")
+    reader = tr.Reader(written(tmp_path, datetime, moment), Moment)
     copy = pickle.loads(pickle.dumps(reader))
     assert list(reader) == list(reader) == list(copy)
-    assert len(caplog.messages) == 1
     written(tmp_path, date, DAY)
     for again in (reader, copy):
         with pytest.raises(SchemaError, match="written as date"):
@@ -284,10 +280,8 @@ def _beam_files(source, model, **options):
     ],
     ids=["arrow", "torch", "global shuffle", "beam"],
 )
-def test_the_adapters_check_the_schema_too(tmp_path, caplog, count):
+def test_the_adapters_check_the_schema_too(tmp_path, count):
     written(tmp_path, date, DAY)
     with pytest.raises(SchemaError, match="written as date"):
         count(tmp_path, Moment)
     assert count(tmp_path, Moment, check_schema=False) == 1
-    assert count(written(tmp_path, int, 5), Moment) == 1
-    assert caplog.text.count("did not declare") == 1

@@ -16,7 +16,7 @@ from typedrecord._manifest.document import Manifest
 from typedrecord._manifest.patterns import may_hang
 from typedrecord._models.schema import Schema
 from typedrecord._schema import serial
-from typedrecord._schema.misreading import Misreading, misreadings
+from typedrecord._schema.comparison import Finding, Kind, compare
 from typedrecord._streams.locations import Input
 from typedrecord._streams.sources import Sources
 
@@ -75,8 +75,7 @@ class SchemaCheck:
     def __init__(self, schema: Schema, opt_out: str = "check_schema=False") -> None:
         self._schema = schema
         self._opt_out = opt_out
-        self._found: dict[str, list[Misreading]] = {}
-        self._warnings: set[str] = set()
+        self._found: dict[str, list[Finding]] = {}
 
     @classmethod
     def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
@@ -90,40 +89,40 @@ class SchemaCheck:
         files: Sequence[Input],
         report: Callable[[SchemaError], None] | None = None,
     ) -> None:
-        """Raises SchemaError for a field that would be misread, or gives each to `report`.
-
-        What is only suspect gets a warning, once in the life of this object.
-        """
+        """Raises SchemaError for a field that would be misread, or gives each to `report`."""
         for manifest in catalog.manifests_of(files):
-            for path, is_error, message in self._misreadings(manifest):
-                remedy = f"If the model is right, pass {self._opt_out}"
-                error = SchemaError(f"{message}. {remedy}", path=manifest.path, field=path or None)
+            for finding in self._misreadings(manifest):
+                error = SchemaError(
+                    f"{printable(finding.cause)}. If the model is right, pass {self._opt_out}",
+                    path=manifest.path,
+                    field=finding.path,
+                )
                 name_model(error, self._schema._root.name)
-                if is_error and manifest.schema_verified:
-                    if report is None:
-                        raise error
-                    report(error)
-                elif (cause := f"{path}: {message}") not in self._warnings:
-                    self._warnings.add(cause)
-                    _log.warning("%s", error)
+                if report is None:
+                    raise error
+                report(error)
 
-    def _misreadings(self, manifest: Manifest) -> list[Misreading]:
-        if manifest.schema is None:
+    def _misreadings(self, manifest: Manifest) -> list[Finding]:
+        """What no check of a record would notice. A schema that is not verified may be wrong."""
+        if manifest.schema is None or not manifest.schema_verified:
             return []
         text = json.dumps(manifest.schema)
         if text not in self._found:
-            self._found[text] = self._compare(text)
+            findings = self._compare(text, manifest.path)
+            self._found[text] = [found for found in findings if found.kind is not Kind.STRICTER]
         return self._found[text]
 
-    def _compare(self, text: str) -> list[Misreading]:
+    def _compare(self, text: str, path: str) -> list[Finding]:
         try:
             # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
             written = Schema(*serial.from_json(text))
             if written == self._schema:
                 return []
-            return misreadings(self._schema._layout, written._layout)
+            return compare(self._schema._layout, written._layout, self._schema._closed)
         except Exception as error:  # Damage of any kind, since no model was built to rule it out.
             cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.
-            problem = f"the model cannot be held to the writer's schema: {cause}"
-            return [Misreading("", False, problem)]
+            _log.warning(
+                "%s: the model cannot be held to the writer's schema: %s", printable(path), cause
+            )
+            return []

@@ -12,7 +12,7 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
 from typedrecord._models import rebuild, source
 from typedrecord._models.walk import Walk
-from typedrecord._schema import compatibility, display, nodes, serial
+from typedrecord._schema import comparison, display, nodes, serial
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._schema.tree import Column
@@ -81,7 +81,7 @@ class Schema:
         """
         if not isinstance(old, Schema):
             raise SchemaError(f"expected a Schema, got {brief(old)}: pass schema_of(Model)")
-        return compatibility.problems(self._layout, old._layout, self._closed)
+        return comparison.summary(comparison.compare(self._layout, old._layout, self._closed))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self._root, self._closed)

@@ -1,44 +1,80 @@
-"""Whether one schema reads what another wrote. When in doubt, it reports."""
+"""What happens when one schema reads what another wrote. When in doubt, it reports.
+
+`Schema.problems_reading` gives every finding. A reader that finds the writer's schema in a manifest
+refuses only the silent ones, and leaves the others to the checks of each record.
+"""
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from typedrecord._base.errors import printable
 from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields
+from typedrecord._schema.meaning import changes_meaning
 from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
 from typedrecord._schema.type_names import leaf_type_of, type_of
 from typedrecord._types.elements import ELEMENTS
 
 
-def problems(new: Layout, old: Layout, closed: bool) -> list[str]:
+class Kind(enum.Enum):
+    STRICTER = "a record may be refused, or changed as the new model asks"
+    MEANING = "a stored value would get another meaning"
+    LOST = "a field would not find its values"
+    DEFAULT = "a stored None would be read as another value"
+
+
+class Finding(NamedTuple):
+    path: str
+    key: str
+    kind: Kind
+    cause: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.path} (feature {self.key!r}): {self.cause}")
+
+
+_Found = Iterator[tuple[Kind, str]]
+
+
+def compare(new: Layout, old: Layout, closed: bool) -> list[Finding]:
     now, was = Features(new), Features(old)
     comparison = _Comparison(now, was)
     found = [
-        (column, problem)
+        Finding(column.path, column.key, kind, cause)
         for column in new.variants
-        for problem in [*comparison.problems_of(column)] or comparison.plain_form_of(column)
+        for kind, cause in comparison.findings_of(column)
     ]
-    if closed:
-        found += [
-            (column, 'it was dropped, and extra="forbid" refuses it')
-            for column in old.columns
-            if not all(map(now.has, was.of(column)))
-        ]
-    lines = [f"{column.path} (feature {column.key!r}): {problem}" for column, problem in found]
-    reported = {level for column, _ in found for level in column.levels}
-    lines += [
-        f"{child.path} (feature {child.key!r}): its values would all vanish: {cause}"
+    dropped = 'it was dropped, and extra="forbid" refuses it'
+    found += [
+        Finding(column.path, column.key, Kind.STRICTER, dropped)
+        for column in (old.columns if closed else ())
+        if not all(map(now.has, was.of(column)))
+    ]
+    found += [
+        Finding(child.path, child.key, Kind.LOST, f"its values would all vanish: {cause}")
         for child, before, cause in unfound_fields(now, was)
-        if child not in reported and not any(map(now.has, was.of(before)))
+        if not any(map(now.has, was.of(before)))
     ]
-    return [printable(line) for line in dict.fromkeys(lines)]
+    return list(dict.fromkeys(found))
+
+
+def summary(findings: list[Finding]) -> list[str]:
+    """A line for each finding, but those that only draw the conclusion of another in its field."""
+    conclusions = (Kind.MEANING, Kind.LOST)
+    paths = (found.path.split(".") for found in findings if found.kind not in conclusions)
+    told = {".".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
+    return [str(f) for f in findings if f.kind not in conclusions or f.path not in told]
+
+
+def _stricter(causes: Iterable[str]) -> _Found:
+    return ((Kind.STRICTER, cause) for cause in causes)
 
 
 class _Comparison:
@@ -66,16 +102,20 @@ class _Comparison:
     def _namesakes(self, column: Column) -> list[Column]:
         return [other for other in self._old.named(column.key) if can_meet(column, other)]
 
-    def problems_of(self, column: Column) -> Iterator[str]:
+    def findings_of(self, column: Column) -> _Found:
+        for other in self._old.users(self._new.of(column)[0]):
+            if can_meet(column, other) and changes_meaning(column, other):
+                change = f"it was written as {type_of(other)}, and is read as {type_of(column)}"
+                yield Kind.MEANING, f"{change}, which gives its bytes another meaning"
         if self._is_in_added_member(column):
             return
         sources = self._sources(column)
         for source in sources:
             yield from self._changes(column, source)
-        if not sources:
-            yield from self._as_added(column)
+        added = [] if sources else [*self._as_added(column)]
+        yield from _stricter(added or self._strays(column))
 
-    def plain_form_of(self, column: Column) -> Iterator[str]:
+    def _strays(self, column: Column) -> Iterator[str]:
         slot = self._new.layout.slots[column.slots[0]]
         if slot.plain_key is not None and self._old.has((slot.plain_key, slot.steps)):
             yield "its key held one plain feature, which a reader would refuse: give it another Key"
@@ -121,21 +161,22 @@ class _Comparison:
                 break
         yield "it is new and required: give it a default"
 
-    def _changes(self, column: Column, source: Column) -> Iterator[str]:
+    def _changes(self, column: Column, source: Column) -> _Found:
         if column.kind != source.kind:
-            yield f"its kind changed from {source.kind} to {column.kind}"
-        elif _form(column)[0] != _form(source)[0]:
-            yield f"it changed from {leaf_type_of(source)} to {leaf_type_of(column)}"
+            yield Kind.STRICTER, f"its kind changed from {source.kind} to {column.kind}"
+            return
+        if _form(column)[0] != _form(source)[0]:
+            yield Kind.STRICTER, f"it changed from {leaf_type_of(source)} to {leaf_type_of(column)}"
         elif _form(column) != _form(source):
-            yield f"it changed from {type_of(source)} to {type_of(column)}"
+            yield Kind.STRICTER, f"it changed from {type_of(source)} to {type_of(column)}"
         else:
-            yield from tighter_leaf(column, source)
+            yield from _stricter(tighter_leaf(column, source))
             for level, before in zip(_stored(column), _stored(source), strict=True):
-                yield from self._level_changes(level, before)
-            yield from self._absences(column, source)
-            yield from self._witnesses(column, source)
+                yield from _stricter(self._level_changes(level, before))
+        yield from self._absences(column, source)
+        yield from self._witnesses(column, source)
 
-    def _witnesses(self, column: Column, source: Column) -> Iterator[str]:
+    def _witnesses(self, column: Column, source: Column) -> _Found:
         """Report if an optional model loses or gains its `_present` key.
 
         Without that key, a model whose fields are all None looks the same as no model.
@@ -143,7 +184,10 @@ class _Comparison:
         now, was = _witnessed(self._new, column), _witnessed(self._old, source)
         added = (now[feature] for feature in now.keys() - was.keys())
         if was.keys() - now.keys() or not all(map(self._left_a_trace, added)):
-            yield "a model whose fields are all None could no longer be told from None"
+            yield (
+                Kind.DEFAULT,
+                "a model whose fields are all None could no longer be told from None",
+            )
 
     def _has_required_source(self, part: Optional) -> bool:
         """Whether the old schema wrote something under this model whenever it was there."""
@@ -168,7 +212,7 @@ class _Comparison:
                 yield f"its number of steps now has to equal {level.named}"
             yield from tighter(None, level.node.constraints, before.node.constraints)
 
-    def _absences(self, column: Column, source: Column) -> Iterator[str]:
+    def _absences(self, column: Column, source: Column) -> _Found:
         """Report each way of leaving a value out that the new schema would read differently."""
         for depth, before in enumerate(source.levels):
             if not isinstance(before, Optional | Member) or before.ragged is not None:
@@ -192,9 +236,18 @@ class _Comparison:
                 isinstance(before, Optional) and before.marks_none and source.section == "context"
             )
             if not ready:
-                yield "it could be absent, and now cannot be None"
+                is_filled = isinstance(before, Optional) and any(
+                    (level.if_no_kind if written_down else level.if_missing) in ("default", "empty")
+                    for level in column.levels
+                    if isinstance(level, Child) and before in self._written[level]
+                )
+                kind = Kind.DEFAULT if is_filled else Kind.STRICTER
+                yield kind, "it could be absent, and now cannot be None"
             elif ready[0].marks_none and not written_down and not _is_marked(before, ready[0]):
-                yield "None was stored as no key, which would now take the new default"
+                yield (
+                    Kind.DEFAULT,
+                    "None was stored as no key, which would now take the new default",
+                )
 
 
 def _witnessed(features: Features, column: Column) -> dict[Feature, Optional]:

@@ -1,61 +1,24 @@
-"""Where a model would get wrong values, and no error, from records that another schema wrote.
-
-This asks less than `compatibility.py` does. Whatever the checks of each record would catch, such
-as a tighter constraint or another kind of feature, is left to them.
-"""
+"""Whether a stored value means the same to the column that reads it as to the one that wrote it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
-from typedrecord._base.errors import printable
 from typedrecord._schema import nodes
-from typedrecord._schema.layout import Layout
-from typedrecord._schema.matching import Features, can_meet, unfound_fields
 from typedrecord._schema.tree import Column
-from typedrecord._schema.type_names import type_of
 
 _Dims = tuple[int | str | None, ...]
 
-# What a feature's values are before any type gives them a meaning.
-_PLAIN = ("number", "bytes")
 
-
-class Misreading(NamedTuple):
-    path: str  # The path of the field in the model that reads.
-    is_error: bool  # If not, the model may well be right, and a warning will do.
-    message: str
-
-
-def misreadings(read: Layout, written: Layout) -> list[Misreading]:
-    ours, theirs = Features(read), Features(written)
-    found = [
-        misreading
-        for column in read.variants
-        for source in theirs.users(ours.of(column)[0])
-        if source.kind == column.kind and can_meet(column, source)
-        for misreading in _compare(column, source)
-    ]
-    found += [
-        Misreading(child.path, False, printable(f"none of its values are found: {cause}"))
-        for child, before, cause in unfound_fields(ours, theirs)
-    ]
-    return list(dict.fromkeys(found))
-
-
-def _compare(column: Column, source: Column) -> Iterator[Misreading]:
-    change = printable(f"it was written as {type_of(source)}, and is read as {type_of(column)}")
-    if not _keeps_meaning(column, source):
-        if _meaning(source) in _PLAIN:
-            yield Misreading(column.path, False, f"{change}, which the writer did not declare")
-            return
-    elif _keeps_shape(column, source):
-        return
-    yield Misreading(column.path, True, f"{change}, which gives its bytes another meaning")
+def changes_meaning(column: Column, source: Column) -> bool:
+    """Whether `column` would give another value than `source` stored, and no error."""
+    if column.kind != source.kind:
+        return False
+    if _meaning(source) == "bytes":  # They have no meaning until a model decodes them.
+        return False
+    return not (_keeps_meaning(column, source) and _keeps_shape(column, source))
 
 
 def _meaning(column: Column) -> object:
@@ -88,7 +51,7 @@ def _keeps_meaning(column: Column, source: Column) -> bool:
         lowest = source.constraints.ge if source.constraints.gt is None else source.constraints.gt
         return np.dtype(source.dtype).kind in "bu" or (isinstance(lowest, int) and lowest >= 0)
     if now == "text":
-        return was == "bytes" or _is_text(source)
+        return _is_text(source)
     if was == "text":  # Parsing it as a UUID or a URL only checks it, but JSON would change it.
         return _is_text(column) and now != "json"
     pairs = ((column, source), (source, column))

@@ -11,7 +11,7 @@ import typedrecord as tr
 from tests.generated import models
 from tests.payloads import model_of
 from tests.schema.test_evolution import INT, Stepped, array, inner, limited, union
-from typedrecord._schema.misreading import misreadings
+from typedrecord._schema.comparison import Kind, compare
 
 
 def raw(dtype, *shape):
@@ -22,8 +22,13 @@ def image(kind):
     return Annotated[tr.Array[np.uint8], tr.Image(kind)]
 
 
+def silent(written, read):
+    layouts = (tr.schema_of(model)._layout for model in (read, written))
+    return [found for found in compare(*layouts, False) if found.kind is not Kind.STRICTER]
+
+
 def found(written, read):
-    return misreadings(*(tr.schema_of(model_of(x))._layout for x in (read, written)))
+    return silent(model_of(written), model_of(read))
 
 
 ANOTHER_MEANING = [
@@ -43,16 +48,25 @@ ANOTHER_MEANING = [
         inner(a=(array(np.int8, "w", "h"), ...), h=INT, w=INT),
     ),
     (str, tr.Float64),
+    (int, timedelta),
+    (int, tr.UInt64),
     (tr.Float64, str),
     (union(a={"n": (date, ...)}, b={}), union(a={"n": (datetime, ...)}, b={})),
 ]
-A_MEANING_GIVEN = [(int, timedelta), (bytes, image("png")), (bytes, tr.Float64), (int, tr.UInt64)]
 NO_KEY_FOUND = [
     (list[str], list[inner(name=(str, ...))]),
     (list[int], Stepped),
     (inner(a=INT), inner(b=(int, 0), c=(int, 0))),
 ]
+NONE_REPLACED = [
+    (model_of(int | None, None), model_of(int | None, 5)),
+    (model_of(int | None, None), model_of(int, 5)),
+    (model_of(int | None, 1), model_of(bool, True)),
+    (model_of(list[int] | None, [1]), model_of(list[int])),
+    (model_of(inner(a=(int | None, None))), model_of(inner(a=(int, 0)))),
+]
 LEFT_TO_THE_RECORDS = [
+    *((bytes, image("png")), (bytes, tr.Float64), (int | None, int), (int, int | None)),
     *((date, int), (tr.Float64, bytes), (image("png"), bytes), (UUID, str), (tr.UInt64, int)),
     *((array(np.int8, 2, 3), array(np.int8, None)), (array(np.int8, 2, 3), list[int])),
     *((raw(np.int8, 2, 3), raw(np.int8, None)), (array(np.int8, 2, 3), array(np.int32, None, 3))),
@@ -68,19 +82,25 @@ LEFT_TO_THE_RECORDS = [
 @pytest.mark.parametrize(("written", "read"), ANOTHER_MEANING)
 def test_another_meaning_for_the_same_bytes_is_an_error(written, read):
     (misreading,) = found(written, read)
-    assert misreading.is_error
+    assert misreading.kind is Kind.MEANING
 
 
 def test_a_misreading_names_the_field_and_both_types():
-    ((path, _, message),) = found(inner(day=(date, ...)), inner(day=(datetime, ...)))
+    ((path, _, _, message),) = found(inner(day=(date, ...)), inner(day=(datetime, ...)))
     assert path == "x.day"
     assert "written as date, and is read as datetime" in message
 
 
-@pytest.mark.parametrize(("written", "read"), A_MEANING_GIVEN + NO_KEY_FOUND)
-def test_a_meaning_that_the_writer_did_not_give_or_a_field_without_keys_is_a_warning(written, read):
+@pytest.mark.parametrize(("written", "read"), NO_KEY_FOUND)
+def test_a_field_that_finds_none_of_its_keys_loses_its_values(written, read):
     (misreading,) = found(written, read)
-    assert (misreading.path, misreading.is_error) == ("x", False)
+    assert (misreading.path, misreading.kind) == ("x", Kind.LOST)
+
+
+@pytest.mark.parametrize(("written", "read"), NONE_REPLACED)
+def test_a_stored_none_that_would_become_a_value_is_found(written, read):
+    (misreading,) = silent(written, read)
+    assert misreading.kind is Kind.DEFAULT
 
 
 @pytest.mark.parametrize(("written", "read"), LEFT_TO_THE_RECORDS)
@@ -91,4 +111,4 @@ def test_a_change_that_keeps_the_meaning_is_left_to_the_checks_of_each_record(wr
 @given(models())
 def test_no_schema_misreads_itself(model):
     layout = tr.schema_of(model)._layout
-    assert misreadings(layout, layout) == []
+    assert compare(layout, layout, True) == []
