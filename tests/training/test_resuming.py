@@ -14,7 +14,7 @@ from tests.adapters.samples import Row, write, write_rows
 
 torch = pytest.importorskip("torch")
 
-from torch.utils.data import DataLoader  # noqa: E402
+from torch.utils.data import ChainDataset, DataLoader  # noqa: E402
 
 from tests.training.loaders import Loader, ids_in, ids_of  # noqa: E402
 from typedrecord.torch import RecordDataset, collate  # noqa: E402
@@ -288,10 +288,50 @@ def test_a_start_is_exact_when_the_loader_batches_in_several_workers(rows):
     assert len(loader) == len(batches)
 
 
-def test_a_start_behind_code_that_may_batch_warns(rows, caplog):
-    (dataset := RecordDataset(rows, Row, **GLOBAL)).set_epoch(0, start=8)
-    Loader(dataset, 2).take(2)
-    assert "Give batch_size to RecordDataset" in caplog.text
+def outcome_of(loader):
+    """The ids, or the ValueError."""
+    batches = iter(loader)
+    try:
+        return ids_of(batches)
+    except ValueError as error:
+        batches._shutdown_workers()  # Left to the garbage collector, this takes seconds.
+        return error
+
+
+def test_a_start_behind_code_that_may_batch_needs_the_datasets_own_batches(rows):
+    def behind_wrapper(**options):
+        (dataset := RecordDataset(rows, Row, **GLOBAL, **options)).set_epoch(0, start=8)
+        wrapper = ChainDataset([dataset])
+        return outcome_of(DataLoader(wrapper, None, num_workers=2, multiprocessing_context="fork"))
+
+    assert "give batch_size to RecordDataset" in str(behind_wrapper())
+    assert behind_wrapper(batch_size=4) == ids_of(RecordDataset(rows, Row, **GLOBAL))[8:]
+
+
+def test_several_workers_do_not_take_a_loaded_state_for_a_second_pass(rows):
+    dataset = RecordDataset(rows, Row, **GLOBAL)
+    dataset.load_state_dict(state_after(dataset, 50)[1])
+    loader = DataLoader(dataset, None, num_workers=2, multiprocessing_context="fork")
+    assert len(outcome_of(loader)) == 10
+    assert "set_epoch" in str(outcome_of(loader))
+    dataset.set_epoch(1)
+    assert sorted(outcome_of(loader)) == list(range(60))
+
+
+def test_a_shuffle_with_no_seed_is_resumed_and_never_replayed(rows):
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+
+    def interrupted(**options):
+        first, second = (
+            kind(RecordDataset(rows, Row, shuffle_buffer=9, **options), None) for _ in range(2)
+        )
+        before = ids_of(islice(first, 25))
+        second.load_state_dict(first.state_dict())
+        return before + ids_of(second)
+
+    with pytest.raises(ValueError, match="resumable=True"):
+        interrupted()
+    assert sorted(interrupted(resumable=True)) == list(range(60))
 
 
 @pytest.mark.slow

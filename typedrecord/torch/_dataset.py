@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import torch
-import torch.distributed
 from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -25,10 +24,16 @@ from typedrecord._streams.sources import Source
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
 from typedrecord.torch._progress import Progress
+from typedrecord.torch._ranks import Agreement, group_rank
 from typedrecord.torch._shares import Place
-from typedrecord.torch._states import StateMethods, States, not_resumable
+from typedrecord.torch._states import (
+    METHODS,
+    FileIdentities,
+    States,
+    StatesThroughSuper,
+    not_resumable,
+)
 from typedrecord.torch._tensors import tensors_of
-from typedrecord.torch._trainers import Advice
 from typedrecord.torch._transport import for_transport
 
 T = TypeVar("T")
@@ -44,7 +49,7 @@ class _Options(ReaderOptions, total=False):
     resumable: bool
 
 
-class RecordDataset(IterableDataset[T]):
+class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
     """Records or batches, divided over DataLoader workers and distributed ranks.
 
     Args:
@@ -71,8 +76,8 @@ class RecordDataset(IterableDataset[T]):
 
     Raises:
         FileNotFoundError, SchemaError: as `Reader` does.
-        TypeError, ValueError: an option is wrong, `source` is a file object, or a file is
-            compressed and `global_shuffle` is set.
+        TypeError, ValueError: an option is wrong, `source` is a file object, a file is
+            compressed and `global_shuffle` is set, or another rank has other files or options.
         DecodeError, CorruptRecordError: while iterating, from workers too.
     """
 
@@ -156,7 +161,7 @@ class RecordDataset(IterableDataset[T]):
             batch_size=None if batch_size is None else positive("batch_size", batch_size),
             drop_remainder=bool(drop_remainder),
             even_batches=bool(even_batches),
-            skips_records=_skips_records(reader),
+            skips_records=(reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise",) * 2,
         )
         self._transform = transform
         self._shard = None if shard is None else parse_shard(shard)
@@ -166,14 +171,14 @@ class RecordDataset(IterableDataset[T]):
         reader._plan = replace(plan, sources=fixed(plan.sources))  # So that no worker asks again.
         self._epochs = Epochs(reader, self._ordering)
         self._progress = Progress()
-        self._files_to_agree_on: str | None = None
+        files = FileIdentities(reader._find_plan().sources)
         self._states: States | None = None
         if resumable or global_shuffle:
-            self._states = States(reader._find_plan().sources, self._ordering, self._progress)
-            for method in (self._states.state_dict, self._states.load_state_dict):
-                if not hasattr(type(self), method.__name__):
-                    setattr(self, method.__name__, method)
-            self._files_to_agree_on = self._states.files_digest if global_shuffle else None
+            self._states = States(files, self._ordering, self._progress)
+            for name in METHODS:
+                if not hasattr(type(self), name):
+                    setattr(self, name, getattr(self._states, name))
+        self._agreement = Agreement(files, self._ordering, self._shard)
         self._check_ranks()
 
     # StatefulDataLoader stops replaying a dataset whose class has these two methods. So only a
@@ -195,15 +200,9 @@ class RecordDataset(IterableDataset[T]):
     else:
 
         def __getattr__(self, name):
-            if name in ("state_dict", "load_state_dict"):
+            if name in METHODS:
                 raise not_resumable(name)
             return object.__getattribute__(self, name)
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        has_both = hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
-        if has_both and not issubclass(cls, StateMethods):
-            cls.__bases__ += (StateMethods,)
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
         """Set the `epoch`, and so the order, of the passes that start from now on, in persistent
@@ -212,12 +211,14 @@ class RecordDataset(IterableDataset[T]):
         Call it on every rank with the same numbers. With `global_shuffle`, those passes leave out
         the first `start` records, which is how many all ranks together have consumed.
 
-        Raises TypeError unless both are integers, and ValueError for a `start` that cannot be used.
+        Raises TypeError unless both are integers. Raises ValueError for a `start` that cannot be
+        used, if another rank gave other numbers, or if a trainer would not follow them.
         """
         epoch, start = operator.index(epoch), operator.index(start)
         self._epochs.check_start(start)
         self._check_ranks()
         self._progress.set_epoch(epoch, start, order_matters=self._ordering.shuffles)
+        self._agreement.check_epoch(epoch, start)
 
     def __len__(self) -> int:
         """How many records or batches this rank's next pass yields.
@@ -227,16 +228,12 @@ class RecordDataset(IterableDataset[T]):
         cls = type(self)
         if cls.__iter__ is not RecordDataset.__iter__ and cls.__len__ is RecordDataset.__len__:
             raise TypeError(f"{cls.__name__} has an __iter__ of its own, and no __len__")
-        follows_loader = self._ordering.global_shuffle  # See `_follow_loader`.
-        if not follows_loader and _trainers.is_measured_by_loader_that_batches_in_workers():
-            raise TypeError(
-                "the DataLoader has no length, since each worker ends with a short batch of its "
-                "own: give batch_size to RecordDataset, and batch_size=None to the DataLoader"
-            )
         mark, ordering = self._next_bookmark((0, 1)), self._ordering
         is_even = mark.ranks == 1 or ordering.even_batches or not ordering.shuffle_buffer
-        if (mark.start or mark.yielded or not is_even) and _trainers.is_called_by_lightning():
-            raise TypeError("Lightning would end every epoch at a length that only this one has")
+        _trainers.refuse_short_length(
+            needs_one_worker=not ordering.global_shuffle,  # See `_follow_loader`.
+            holds_for_one_epoch=bool(mark.start or mark.yielded or not is_even),
+        )
         return self._epochs.length(mark)
 
     def __bool__(self) -> bool:
@@ -250,18 +247,18 @@ class RecordDataset(IterableDataset[T]):
         is_new = not self._progress.upcoming().workers
         mark = self._next_bookmark(worker)
         if is_new and self._ordering.shuffle_buffer and self._ordering.seed is None:
+            if self._states is None:
+                _trainers.refuse_replay()
             mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
-        if info is None:
-            self._check_ranks()
         self._progress.begin(mark)
         return self._pass(mark, counts_pass)
 
     def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
         limit = self._epochs.reader._options.max_record_bytes
+        self._check_ranks()  # Not in `__iter__`, where an error would end a persistent worker.
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
-            self._check_accelerate()
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
         for found, read in self._epochs.items(replace(mark)):
@@ -270,6 +267,8 @@ class RecordDataset(IterableDataset[T]):
             mark.yielded += 1
             mark.read, progress.latest = read, mark
             yield item
+        if counts_pass:
+            progress.finish_pass()
 
     def _follow_loader(self, mark: Bookmark) -> None:
         """Deal workers whole batches of the DataLoader's, which then come in the epoch's order."""
@@ -280,17 +279,13 @@ class RecordDataset(IterableDataset[T]):
                 f"and this one's is {size}: keep that size, or use set_epoch(epoch, start=...)"
             )
         mark.loader_batch_size = size
-        may_be_batched = self._ordering.batch_size is None and mark.worker == 1
-        if mark.start and may_be_batched and not _trainers.is_called_by_loader_itself():
-            self._progress.warn(Advice.START_BEHIND_WRAPPER)
+        if mark.start and self._ordering.batch_size is None:
+            _trainers.refuse_wrapper()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker has no process group, and knows nothing of Accelerate.
-        self._check_accelerate()
+        # A spawned worker has neither the process group nor this process's callers.
+        self._check_ranks()
         return vars(self) | {"_last_known_rank": self._rank()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "_epochs" in state else _from_first_release(state))
 
     def _next_bookmark(self, worker: Place) -> Bookmark:
         mark = self._progress.upcoming()
@@ -299,52 +294,21 @@ class RecordDataset(IterableDataset[T]):
         return mark.at(self._rank(), worker)
 
     def _rank(self) -> Place:
-        if self._shard is not None:
-            return self._shard
-        if _trainers.has_process_group():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return self._last_known_rank if get_worker_info() else (0, 1)
+        return (
+            self._shard or group_rank() or (self._last_known_rank if get_worker_info() else (0, 1))
+        )
 
     def _check_ranks(self) -> None:
-        """Scripts often make the dataset before the process group, so this is tried repeatedly."""
-        self._check_accelerate()
-        files = self._files_to_agree_on
-        if files and get_worker_info() is None and _trainers.has_process_group():
-            self._files_to_agree_on = None
-            if self._rank()[1] > 1 and not _trainers.ranks_agree_on(self._ordering.seed, files):
-                self._progress.warn(Advice.SEEDS_DIFFER)
-
-    def _check_accelerate(self) -> None:
-        if self._shard is None and _trainers.accelerate_runs_several_processes():
-            self._progress.warn(Advice.ACCELERATE_DIVIDES)
-
-
-def _skips_records(reader: Reader[Any]) -> bool:
-    return (reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise", "raise")
-
-
-def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes for a pickle that version 0.1 made."""
-    reader = state["_reader"]
-    ordering = Ordering(
-        seed=state["_seed"],
-        shuffle_buffer=state["_buffer"],
-        global_shuffle=False,
-        interleave=1,
-        batch_size=state["_batch_size"],
-        drop_remainder=state["_drop_remainder"],
-        even_batches=state["_counts"] is not None,
-        skips_records=_skips_records(reader),
-    )
-    progress = Progress()
-    progress.set_epoch(int(state["_epoch"]), 0, order_matters=False)
-    return state | {
-        "_ordering": ordering,
-        "_epochs": Epochs(reader, ordering),
-        "_progress": progress,
-        "_files_to_agree_on": None,
-        "_states": None,
-    }
+        """Raises ValueError if the ranks would not get each record once."""
+        if self._rank()[1] > 1:
+            _trainers.refuse_second_division()
+        is_divided_later = _trainers.accelerate_slices_each_ranks_pass()
+        if is_divided_later and self._ordering.shuffles and self._ordering.seed is None:
+            raise ValueError(
+                "with dispatch_batches=False, Accelerate needs one order on every rank, or records "
+                "are lost and repeated: give RecordDataset a seed, such as seed=0"
+            )
+        self._agreement.check(is_divided_later=is_divided_later)
 
 
 def _check_options(reader: Reader[Any], ordering: Ordering) -> None:

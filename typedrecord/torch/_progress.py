@@ -10,19 +10,18 @@ from torch.utils.data import get_worker_info
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark
 from typedrecord.torch._sharing import SharedIntegers
-from typedrecord.torch._trainers import Advice
 
 _log = logging.getLogger("typedrecord")
 
 # One block of shared memory holds all of these, since each block takes a file descriptor.
 _EPOCH, _START = 0, 1  # As `set_epoch` left them.
-_SET_BY_USER = 2  # And not by Accelerate.
-_PASSES = 3  # Begun since the epoch was set or a state was loaded.
-_SPARE_PASSES = 4  # How many of those a trainer begins and never uses.
-_RAN_IN_WORKERS = 5
+_IS_USED = 2  # Whether a pass has begun since the epoch was set or a state was loaded.
+_IS_FINISHED = 3  # Whether one has also ended. Trainers begin passes that they never use.
+_RAN_IN_WORKERS = 4
+_HAS_WARNED = 5
 _IS_LOADED = 6
 _LOADED = slice(7, 7 + len(fields(Bookmark)))
-_WARNED = {advice: _LOADED.stop + index for index, advice in enumerate(Advice)}
+_PASS_FLAGS = slice(_IS_USED, _RAN_IN_WORKERS + 1)
 
 
 class Progress:
@@ -31,34 +30,36 @@ class Progress:
     def __init__(self) -> None:
         self.latest: Bookmark | None = None
         """Of the pass that this process is in."""
-        self._shared = SharedIntegers(_LOADED.stop + len(_WARNED))
+        self._shared = SharedIntegers(_LOADED.stop)
         self._loaded_in_worker: Bookmark | None = None
-
-    def warn(self, advice: Advice) -> None:
-        """Once, however many workers come and go."""
-        if not self._shared[_WARNED[advice]]:
-            self._shared[_WARNED[advice]] = True
-            _log.warning(advice.value)
+        self._is_users_epoch = False
 
     def set_epoch(self, epoch: int, start: int, *, order_matters: bool) -> None:
+        """Raises ValueError if a trainer's timing would give a pass the wrong epoch."""
         shared = self._shared
         shared.take_own_row()
-        is_unused = not shared[_PASSES]
-        by_accelerate = _trainers.is_called_by_accelerate()
-        was_by_user, shared[_SET_BY_USER] = shared[_SET_BY_USER], not by_accelerate
         is_late = _trainers.lightning_has_begun_the_pass()
-        if is_late or (by_accelerate and is_unused):
-            # A trainer that repeats the epoch must not undo a `start` or a loaded state.
-            if epoch == shared[_EPOCH] and start in (0, shared[_START]):
-                return
-            if order_matters and (is_late or was_by_user):
-                self.warn(Advice.LIGHTNING_IS_LATE if is_late else Advice.ACCELERATE_SETS_EPOCH)
-        shared[_EPOCH], shared[_START] = epoch, start
+        by_accelerate = _trainers.accelerate_is_calling()
+        overwrites = by_accelerate and not shared[_IS_USED]
+        is_same = epoch == shared[_EPOCH] and start in (0, shared[_START])
+        if order_matters and not is_same and is_late:
+            raise ValueError(
+                "Lightning began this pass before on_train_epoch_start, so set_epoch would reach "
+                f"only some workers, and records would be lost: {_trainers.LIGHTNING_RECIPE}"
+            )
+        if order_matters and not is_same and overwrites and self._is_users_epoch:
+            raise ValueError(
+                f"a loader that went through accelerator.prepare would replace epoch "
+                f"{shared[_EPOCH]}, which you gave the dataset, with its own count, {epoch}: call "
+                f"loader.set_epoch({shared[_EPOCH]}) too, or leave the loader unprepared"
+            )
+        self._is_users_epoch = not by_accelerate
+        if is_same and (is_late or overwrites):
+            return  # A trainer that repeats the epoch must not undo a `start` or a loaded state.
         is_loaded_epoch = (epoch, start) == (Bookmark(*shared[_LOADED]).epoch, 0)
-        if not (is_unused and (by_accelerate or is_loaded_epoch)):
+        if shared[_IS_USED] or not (by_accelerate or is_loaded_epoch):
             shared[_IS_LOADED] = False
-        shared[_PASSES] = shared[_RAN_IN_WORKERS] = 0
-        shared[_SPARE_PASSES] = _trainers.lightning_will_drop_a_pass()
+        shared[_EPOCH], shared[_START], shared[_PASS_FLAGS] = epoch, start, False
         if self.latest is not None and (epoch, start) != (self.latest.epoch, 0):
             self.latest = None
 
@@ -69,7 +70,7 @@ class Progress:
         else:
             self._shared.take_own_row()
             self._shared[_LOADED], self._shared[_IS_LOADED] = astuple(mark), True
-            self._shared[_PASSES] = self._shared[_RAN_IN_WORKERS] = 0
+            self._shared[_PASS_FLAGS] = False
 
     def upcoming(self) -> Bookmark:
         """Where a pass would start now."""
@@ -87,13 +88,29 @@ class Progress:
             self._shared[_IS_LOADED] = not self._shared.has_own_row
 
     def count_pass(self, *, order_repeats: bool) -> None:
-        """One process calls this in each pass."""
-        if not self._shared.has_own_row:
+        """One process calls this as each pass begins, and `finish_pass` as it ends."""
+        shared = self._shared
+        if not shared.has_own_row:
             return  # Other ranks would count in the same row.
-        if order_repeats and self._shared[_PASSES] > self._shared[_SPARE_PASSES]:
-            self.warn(Advice.ORDER_REPEATS)
-        self._shared[_PASSES] += 1
-        self._shared[_RAN_IN_WORKERS] = get_worker_info() is not None
+        if shared[_IS_FINISHED] and shared[_IS_LOADED]:
+            raise ValueError(
+                "the workers have finished the pass that load_state_dict resumed, and would read "
+                "only that part of the epoch again: call dataset.set_epoch(epoch) before each pass"
+            )
+        if shared[_IS_FINISHED] and order_repeats and not shared[_HAS_WARNED]:
+            shared[_HAS_WARNED] = True
+            _log.warning(
+                "RecordDataset has a seed, and set_epoch was not called since the last pass, so "
+                "this pass has the same order. Call dataset.set_epoch(epoch) before each one. "
+                "Lightning does not: %s",
+                _trainers.LIGHTNING_RECIPE,
+            )
+        shared[_IS_USED], shared[_RAN_IN_WORKERS] = True, get_worker_info() is not None
+
+    def finish_pass(self) -> None:
+        if self._shared.has_own_row:
+            # Not if `set_epoch` was called meanwhile.
+            self._shared[_IS_FINISHED] = self._shared[_IS_USED]
 
     @property
     def is_loaded_in_worker(self) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+from abc import ABCMeta
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 from typedrecord._base.errors import CorruptRecordError
@@ -19,15 +21,33 @@ from typedrecord.torch._shares import loaded_catalog
 
 _VERSION = 1
 _TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
+METHODS = ("state_dict", "load_state_dict")
+
+
+class FileIdentities:
+    """Finding them may take a request for each file, so it waits until they are needed."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    @cached_property
+    def identities(self) -> list[tuple[Any, ...]]:
+        catalog, files = loaded_catalog(self._sources), self._sources.files
+        return map_files(lambda file: (_identity(file, catalog), _selected(file)), files)
+
+
+def digest_of(identities: list[tuple[Any, ...]]) -> str:
+    """Saved states hold this, so it must never change."""
+    return hashlib.sha256(repr(identities).encode()).hexdigest()[:32]
 
 
 class States:
-    def __init__(self, sources: Sources, ordering: Ordering, progress: Progress) -> None:
-        catalog = loaded_catalog(sources)
-        identities = map_files(lambda file: _identity(file, catalog), sources.files)
-        described = repr([*zip(identities, map(_selected, sources.files), strict=True)])
-        self.files_digest = hashlib.sha256(described.encode()).hexdigest()[:32]
-        self._fixed = {"version": _VERSION, "files": self.files_digest, **asdict(ordering)}
+    def __init__(self, files: FileIdentities, ordering: Ordering, progress: Progress) -> None:
+        self._fixed = {
+            "version": _VERSION,
+            "files": digest_of(files.identities),
+            **asdict(ordering),
+        }
         self._progress = progress
 
     def state_dict(self) -> dict[str, Any]:
@@ -57,7 +77,7 @@ class States:
                 "this is not what a RecordDataset's state_dict returned. "
                 "The state of a StatefulDataLoader goes to that loader's load_state_dict"
             )
-        if state["files"] != self.files_digest:
+        if state["files"] != self._fixed["files"]:
             raise ValueError(
                 "the state was saved with other files: their names, order or contents differ. "
                 "Restore the files, or start the epoch again without the state"
@@ -72,9 +92,7 @@ class States:
         self._progress.load(Bookmark(**{name: state[name] for name in names}))
 
 
-class StateMethods:
-    """The last base of a subclass of `RecordDataset` that overrides both methods."""
-
+class _StateMethods:
     _states: States | None
 
     def state_dict(self) -> dict[str, Any]:
@@ -86,6 +104,17 @@ class StateMethods:
         if self._states is None:
             raise not_resumable("load_state_dict")
         self._states.load_state_dict(state)
+
+
+class StatesThroughSuper(ABCMeta):
+    """Lets a subclass that has both state methods reach the dataset's own through `super()`."""
+
+    def mro(cls) -> list[type]:
+        order = super().mro()
+        has_both = all(any(name in vars(each) for each in order) for name in METHODS)
+        if has_both and _StateMethods not in order:
+            order.insert(-1, _StateMethods)
+        return order
 
 
 def not_resumable(method: str) -> AttributeError:
