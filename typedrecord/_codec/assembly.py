@@ -89,7 +89,8 @@ class Assembler:
 
     def filler(self, child: Child) -> Callable[[dict[str, Any], Cells], None]:
         """A function that puts one field into a record."""
-        inner, name, slots = self.reader(child.inner), child.name, tuple(child.slots)
+        inner, name = self.reader(child.inner), child.name
+        slots = (*child.slots, *child.extra_slots)
         look_inside = child.if_missing == "inside"
 
         def fill(record: dict[str, Any], cells: Cells) -> None:

@@ -19,6 +19,7 @@ from typedrecord._models import binding as bindings
 from typedrecord._models.core_schemas import CappedValidator
 from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._models.validation import fault_of
+from typedrecord._schema import nodes
 
 if TYPE_CHECKING:
     from typedrecord._codec.model import ModelCodec
@@ -118,6 +119,8 @@ def _lifted(binding: bindings.Binding, plain: Any, place: _Place, faults: _Found
         case StructBinding():
             values, count = {}, faults.count
             for name, value in plain.items():
+                if name == nodes.EXTRA:  # They are there only if they were found to be sound.
+                    continue
                 if name not in binding.fields:  # A fault of the whole model, such as an extra key.
                     faults.note(value, place)
                     continue

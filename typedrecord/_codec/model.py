@@ -14,7 +14,7 @@ from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import DecodeError
 from typedrecord._base.fault import Entry, Fault, spell
 from typedrecord._base.options import MAX_RECORD_BYTES
-from typedrecord._codec import dimensions
+from typedrecord._codec import dimensions, extras
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.expansion import Expansion
@@ -37,10 +37,6 @@ M = TypeVar("M")
 
 # A longer payload may have too many bad items to keep an error for each.
 _FEW_ITEMS_BYTES = 4096
-_ROUNDED = (
-    "Validation sees each `float` as it is stored, rounded to float32. If the record was valid "
-    "before that, declare Float64, or use codec_for's overrides={float: Float64}."
-)
 
 
 class Routed(NamedTuple):
@@ -66,7 +62,7 @@ class ModelCodec(Codec[M]):
         self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
-        self._has_via, self._rounds = walk.has_via, bool(walk.floats)
+        self._has_via = walk.has_via
         # Each lifted value already has its exact type, so lax mode lets no more through.
         self._options = {"strict": False} if walk.needs_lax else {}
         self._validate = self._validating(walk.root.declared.adapter.validator)
@@ -81,6 +77,11 @@ class ModelCodec(Codec[M]):
             flat, shaped = self._assemble, dimensions.shaper(layout.root)
             self._assemble = lambda cells: shaped(flat(cells))
             self._check_dimensions = dimensions.checker(layout.root)
+        self._extras = layout.extras
+        if layout.extras:
+            fields, shred = self._assemble, self._shred
+            self._assemble = lambda cells: extras.attach(layout.extras, cells, fields(cells))
+            self._shred = lambda plain: [*shred(plain), *extras.cells_of(layout.extras, plain)]
         self._max_record_bytes, self._check_schema = max_record_bytes, check_schema
         self._expansion = Expansion.of(layout, max_record_bytes)
         self._variants: dict[tuple[int, bool], ModelCodec[M]] = {}
@@ -133,7 +134,7 @@ class ModelCodec(Codec[M]):
     @functools.cached_property
     def _rechecks(self) -> bool:
         """Whether validation may refuse or change a record whose values are of the right types."""
-        return not self._demand.is_type_only
+        return bool(self._extras) or not self._demand.is_type_only
 
     @functools.cached_property
     def _route(self) -> Routed | None:
@@ -239,7 +240,7 @@ class ModelCodec(Codec[M]):
 
     def _decode(self, payload: bytes | memoryview) -> M:
         cells, data = self._cells(payload), MISSING
-        if routed := self._route:
+        if (routed := self._route) and not (self._extras and extras.are_in(self._extras, cells)):
             try:
                 data = routed.route.build(cells)
             except (ValueError, Fault):
@@ -286,12 +287,7 @@ class ModelCodec(Codec[M]):
 
         Being an instance proves nothing, since it may have been changed or never validated.
         """
-        try:
-            again = self._decode(payload)
-        except Fault as fault:
-            if self._rounds and fault.rule in ("value_error", "assertion_error"):
-                fault.advising(_ROUNDED)
-            raise
+        again = self._decode(payload)
         if not self._lossy and self._encode_again(again) == payload:
             return
         if difference := self._stored_difference(record, again):
@@ -307,7 +303,7 @@ class ModelCodec(Codec[M]):
         return self._encode(record)
 
     def _stored_difference(self, a: M, b: M) -> Fault | None:
-        """Return the first difference between two records, ignoring rounding and lossy pixels."""
+        """Return the first difference between two records, ignoring lossy pixels."""
         before, after = self._binding.lower(a), self._binding.lower(b)
         for column in self._lossy:
             _blank(column, before)

@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -97,7 +98,7 @@ class _Planner:
                 for child in group.children
             ],
             models=declared.classes if isinstance(declared, Model) else (),
-            values_of=binding.values_of,
+            values_of=binding.all_values_of,
             as_input=binding.as_input if binding.rearranges else None,
             made=None if binding.attributes else demand.plain_model,
             defaults=[demand.part(index).make_default for index in range(len(stops))],
@@ -131,6 +132,8 @@ class _Planner:
     def _detour(self, binding: b.Binding, child: Child, demand: Demand) -> routes.Detour:
         lower, shred, lift = binding.lower, shredder(child.inner), binding.lift
         fill, name = self._assembler.filler(child), child.name
+        if nodes.holds_extras(binding.node):
+            lower = partial(_without_extras, lower)
 
         def read(cells: list[Any]) -> Any:
             record: dict[str, Any] = {}
@@ -144,6 +147,16 @@ class _Planner:
             read=read,
             check=None if demand.is_type_only else _check_of(demand),
         )
+
+
+def _without_extras(lower: routes.Convert, value: Any) -> Any:
+    """Raises _OffRoute for extra fields, whose companions only the careful way writes."""
+    pending = [plain := lower(value)]
+    while pending:
+        if isinstance(part := pending.pop(), dict) and nodes.EXTRA in part:
+            raise _OffRoute
+        pending += part.values() if isinstance(part, dict) else part if type(part) is list else ()
+    return plain
 
 
 def _check_of(demand: Demand) -> Callable[[Any], bool]:
@@ -162,14 +175,14 @@ def _value(
     element, strand = node.stored_as, column.strands[0]
     from_wire = element.overrides("from_wire")
     lift: routes.Convert | None = binding.lift if binding.lifts else None
-    if is_scalar := type(binding) in (b.ScalarBinding, b.BareFloatBinding):
+    if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
         lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
     load = (lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire
     exact, table = element.python_type if binding.as_is else None, None
     if options := binding.options_as_held():
         exact = type(next(iter(options.values())))
         table = {option: element.to_wire(plain) for plain, option in options.items()}
-    measures = {"int64": "int", "float32": "float32", "float64": "float64", "object": "length"}
+    measures = {"int64": "int", "float32": "float", "float64": "float", "object": "length"}
     return routes.Value(
         slot=strand.values,
         place="next" if in_list else "cell" if strand.bare else "only",
@@ -211,7 +224,7 @@ def _bounds(measure: str | None, limits: Limits) -> dict[str, Any]:
     """The limits as one inclusive range."""
     if not limits:
         return {}
-    is_float = measure in ("float32", "float64")
+    is_float = measure == "float"
     low, high = (-math.inf, math.inf) if is_float else (INT64_MIN, INT64_MAX)
     for name, limit in limits:
         if name == "allow_inf_nan":

@@ -10,7 +10,7 @@ from typedrecord._codec.assembly import Assembler, Cells, ReadMany
 from typedrecord._codec.expansion import Expansion
 from typedrecord._models.schema import Schema
 from typedrecord._schema.tree import Child, Group
-from typedrecord._wire import reference
+from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.messages import parse_either
 from typedrecord._wire.slots import Absent
 
@@ -35,7 +35,7 @@ class Salvager(Assembler):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema._layout.slots)
-        self._closed = schema._closed
+        self._wire = WireCodec(self._slots, schema._closed)
         self._read = self.reader(schema._layout.root)
 
     def salvage(self, payload: bytes, expansion: Expansion | None) -> tuple[Any, list[Fault]]:
@@ -49,7 +49,7 @@ class Salvager(Assembler):
             lists = parse_either(payload).feature_lists.feature_list
             return [_Unreadable()] * len(lists[fault.key or ""].feature) or _Unreadable()
 
-        cells = reference.decode(self._slots, self._closed, payload, unreadable)
+        cells = self._wire.salvage(payload, unreadable)
         try:
             if expansion:
                 expansion.check(cells)

@@ -191,7 +191,7 @@ class Survey:
 
     def _columns(self, payloads: Payloads) -> list[SlotColumn]:
         if self._wire is None:
-            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed=True)
+            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed="wholly")
         columns = self._wire.decode_columns(payloads)
         featureless = np.ones(len(payloads), bool)  # Such a record may be some other message.
         for column in columns:

@@ -7,21 +7,19 @@ of the exact type that strict mode wants. Both raise `Fault` or `ValueError`.
 from __future__ import annotations
 
 import enum
-import logging
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from typedrecord._base.errors import callers_level, printable
 from typedrecord._base.fault import Entry, Fault, Path, brief, each, unexpected
+from typedrecord._base.numbers import to_float32
 from typedrecord._schema import nodes
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import check_shape
+from typedrecord._wire.companions import Zoned
 
 Location = Sequence[str | int]
-
-_log = logging.getLogger("typedrecord")
 
 
 class Binding:
@@ -67,38 +65,26 @@ class ScalarBinding(Binding):
         return {False: False, True: True} if self.node.stored_as.python_type is bool else {}
 
 
-class BareFloatBinding(ScalarBinding):
-    """A plain `float`. Its author did not ask for rounding, so it warns once where that matters.
+class RoundingBinding(ScalarBinding):
+    """A `Float32` that an override asks for. The model does not round it, so the writer does."""
 
-    It does if digits before the decimal point are lost, if nothing is left, or if the value is a
-    dict's key or a set's item, which is then not found.
-    """
+    def __init__(self, node: nodes.Scalar) -> None:
+        super().__init__(node)
+        self.as_is = False
 
-    is_key = False
-    logs = False  # Off while the walk lowers defaults, and once it has logged.
+    def lower(self, value: Any) -> Any:
+        return to_float32(value if type(value) is float else ELEMENTS["float"].store(value))
+
+
+class BareFloatBinding(RoundingBinding):
+    """What `write_batch` stores one float by."""
 
     def __init__(self, node: nodes.Scalar, name: str) -> None:
         super().__init__(node)
-        self._name = name
         self.warned = False
 
     def lower(self, value: Any) -> Any:
-        rounded = self._store(value)
-        if rounded == value:
-            return rounded
-        if not self.warned and abs(rounded) >= 2**24:
-            warnings.warn(self._advice(value, rounded), stacklevel=callers_level())
-            self.warned = True  # Not reached if warnings are errors, so each such write is refused.
-        elif self.logs and (not rounded or (self.is_key and value == value)):
-            self.logs = False
-            _log.warning("%s", printable(self._advice(value, rounded)))
-        return rounded
-
-    def _advice(self, value: Any, rounded: float) -> str:
-        return (
-            f"{self._name}: {value!r} is stored as {rounded!r}, since a float is stored as "
-            "float32. Declare Float64 to keep every digit, or Float32 to accept the rounding."
-        )
+        return self._store(value)
 
 
 class ChoiceBinding(Binding):
@@ -220,6 +206,8 @@ class ArrayStepsBinding(Binding):
 
 def plain_order(plain: Any) -> Any:
     """A sort key for plain values that puts NaN last, and makes every NaN equal."""
+    if isinstance(plain, Zoned):
+        return 0, int(plain), plain.zone
     return (1, 0) if plain != plain else (0, plain)
 
 
@@ -268,7 +256,6 @@ class DictBinding(Binding):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, keys: Binding, values: Binding) -> None:
-        """An OrderedDict's node is a list, since its order counts and must not be sorted away."""
         self.node = node
         self.keys = keys
         self.values = values
@@ -279,10 +266,7 @@ class DictBinding(Binding):
         keys = each(self.keys.lower, value)
         _check_distinct(keys, "keys")
         pairs = zip(keys, _each_value(self.values.lower, list(value), value.values()), strict=True)
-        entries = [{"keys": key, "values": item} for key, item in pairs]
-        if self.node.container == "dict":
-            entries.sort(key=lambda entry: plain_order(entry["keys"]))
-        return entries
+        return [{"keys": key, "values": item} for key, item in pairs]
 
     def lift(self, plain: Any) -> Any:
         keys = each(self.keys.lift, (entry["keys"] for entry in plain))

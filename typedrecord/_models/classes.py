@@ -12,6 +12,7 @@ import functools
 import threading
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Final, get_args, get_origin
 
 import pydantic
@@ -20,7 +21,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from typedrecord._base.errors import SchemaError, printable
-from typedrecord._base.fault import Fault, brief, unexpected
+from typedrecord._base.fault import Fault, unexpected
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import annotated, substituted
 
@@ -56,8 +57,21 @@ class RecordClass:
         raise NotImplementedError
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        """Return an instance's values by field. Raises Fault if it holds more than its fields."""
+        """Return an instance's values by field. Raises Fault if it is of another class."""
         raise NotImplementedError
+
+    @property
+    def keeps_extras(self) -> bool:
+        takes_names = not (self.is_root or issubclass(self.cls, tuple))
+        return takes_names and self.config.get("extra") == "allow"
+
+    @property
+    def extras_type(self) -> Any:
+        return dict[str, Any]
+
+    def extras_of(self, value: Any) -> Mapping[str, Any]:
+        """An instance's extra fields, in their order. `values_of` has checked its class."""
+        return {}
 
     def takes(self, value: Any) -> bool:
         return isinstance(value, self.cls)
@@ -118,22 +132,21 @@ class Model(RecordClass):
     def values_of(self, value: Any) -> dict[str, Any]:
         if type(value) not in self.classes:
             self._check_class(value)
-        if extra := value.__pydantic_extra__:
-            raise _extra_fields(extra)
         values: dict[str, Any] = value.__dict__
         return values
+
+    @property
+    def extras_type(self) -> Any:
+        with suppress(Unstorable):  # Only pydantic can resolve a local class's forward references.
+            return self._hints().get("__pydantic_extra__", super().extras_type)
+        return super().extras_type
+
+    def extras_of(self, value: Any) -> Mapping[str, Any]:
+        return value.__pydantic_extra__ or {}
 
     @functools.cached_property
     def adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.cls)
-
-
-def _extra_fields(names: Any) -> Fault:
-    shown = brief(sorted(names, key=str))
-    return Fault(
-        f"the extra fields {shown} would be lost: declare them, or keep them in a "
-        "dict[str, Any] field"
-    )
 
 
 class Dataclass(RecordClass):
@@ -161,10 +174,11 @@ class Dataclass(RecordClass):
 
     def values_of(self, value: Any) -> dict[str, Any]:
         self._check_class(value, self.cls)
-        has_extras = self.config.get("extra") == "allow" and hasattr(value, "__dict__")
-        if has_extras and (extra := vars(value).keys() - self._declared.keys()):
-            raise _extra_fields(extra)
         return {name: getattr(value, name) for name in self._declared if hasattr(value, name)}
+
+    def extras_of(self, value: Any) -> Mapping[str, Any]:
+        held = getattr(value, "__dict__", {}) if self.keeps_extras else {}
+        return {name: item for name, item in held.items() if name not in self._declared}
 
 
 class TypedDict(RecordClass):
@@ -187,9 +201,10 @@ class TypedDict(RecordClass):
     def values_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise unexpected(f"a {self.name} dict", value)
-        if extra := value.keys() - self.fields.keys():
-            raise _extra_fields(extra)
         return dict.fromkeys(self.omittable, OMITTED) | value
+
+    def extras_of(self, value: Any) -> Mapping[str, Any]:
+        return {name: item for name, item in value.items() if name not in self.fields}
 
 
 def _unqualified(hint: Any) -> tuple[Any, set[str]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -60,9 +59,7 @@ class ViaBinding(Binding):
         self._validate = adapter_for(via.wire_type, ANY_CLASS).validate_python
         leaves = list(nodes.leaves_in(wire.node))
         self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
-        self._rounds = any(
-            isinstance(one, nodes.Scalar) and one.stored_as.kind == "float" for one in leaves
-        )
+        self._rounds = any(isinstance(one, nodes.Scalar) and one.stored_as.exact for one in leaves)
 
     def lower(self, value: Any) -> Any:
         packed = _run(self.via.pack, value, "Via's pack")
@@ -75,7 +72,7 @@ class ViaBinding(Binding):
             plain = self.wire.lower(packed)
         if self._lossy:
             again = _run(self.via.unpack, packed, "Via's unpack")
-        else:  # From what is stored. A float in the value may be rounded, as a field's would be.
+        else:  # From what is stored. A wire type of Float32 asks for rounding.
             again = self.lift(self.wire.lower(packed))
         _check_undone(value, again, "Via unpacks", rounded=self._rounds)
         return plain
@@ -184,7 +181,7 @@ class SerializedBinding(Binding):
 
 
 def _ordered(value: Any, data: Any) -> Any:
-    """Sort the sets and dicts in `data`, the JSON form of `value`, so that the bytes are stable."""
+    """Sort the sets in `data`, the JSON form of `value`, so that the bytes are stable."""
     match value, data:
         case RootModel(), _:
             return _ordered(value.root, data)
@@ -193,13 +190,12 @@ def _ordered(value: Any, data: Any) -> Any:
         case list() | tuple(), list() if len(value) == len(data):
             return list(map(_ordered, value, data))
         case Mapping(), dict() if len(value) == len(data):
-            items = map(_ordered, value.values(), data.values())
-            entries = zip(data, items, strict=True)
-            return dict(entries if isinstance(value, OrderedDict) else sorted(entries))
+            return dict(zip(data, map(_ordered, value.values(), data.values()), strict=True))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
             slots = () if hasattr(value, "__dict__") else value.__dataclass_fields__
             fields = {name: getattr(value, name) for name in slots} or getattr(
                 value, "__dict__", {}
             )
+            fields = fields | (getattr(value, "__pydantic_extra__", None) or {})
             return {name: _ordered(fields.get(name), item) for name, item in data.items()}
     return data

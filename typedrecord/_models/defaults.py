@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -43,9 +42,7 @@ def _constant_default(
         return binding.lower(value)
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = {freeze(plain()) for _ in range(2)}
+        found = {freeze(plain()) for _ in range(2)}
     except Unrounded:
         raise Unstorable(
             "pydantic leaves its default unvalidated, and so not rounded to float32",

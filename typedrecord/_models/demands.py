@@ -75,6 +75,10 @@ _KNOWN_KEYS: dict[str, set[str]] = {
 # These keys are harmless only with these values.
 _USUALLY = {"custom_init": False, "post_init": False, "collect_init_only": False, "init": True}
 _SETTINGS_FOR = {"str": "str_", "float": "allow_inf_nan"}
+_ZONE_CHECKED_BY: dict[Any, str] = {
+    pydantic.NaiveDatetime: "naive",
+    pydantic.AwareDatetime: "aware",
+}
 _CONSTANTS = (type(None), bool, int, float, str, bytes)
 
 
@@ -318,8 +322,7 @@ def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:
 
 def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:
     element, kind = node.stored_as, core["type"]
-    is_naive = element.annotation is pydantic.NaiveDatetime
-    zone = "naive" if is_naive else "aware"
+    zone = _ZONE_CHECKED_BY.get(element.annotation)
     is_configured = kind in _SETTINGS_FOR and any(n.startswith(_SETTINGS_FOR[kind]) for n in config)
     is_same_type = kind == element.python_type.__name__.lower()
     return is_same_type and not is_configured and core.get("tz_constraint", zone) == zone

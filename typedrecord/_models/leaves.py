@@ -39,7 +39,7 @@ def is_subclass(annotation: Any, base: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, base)
 
 
-def scalar(parts: Unwrapped, config: Config, name: str) -> b.Binding | None:
+def scalar(parts: Unwrapped, config: Config, is_overridden: bool) -> b.Binding | None:
     """Bind a scalar or an enum. Returns None for any other type."""
     annotation = parts.options[0]
     if is_subclass(annotation, enum.Flag):
@@ -51,8 +51,8 @@ def scalar(parts: Unwrapped, config: Config, name: str) -> b.Binding | None:
     if sized := parts.marker(Sized):
         element = ELEMENTS[sized.element]
     node = nodes.Scalar(element.name, constraints.for_scalar(element, parts.metadata, config))
-    if element.kind == "float" and not element.exact:
-        return b.BareFloatBinding(node, name)
+    if element.exact and is_overridden:
+        return b.RoundingBinding(node)
     return b.ScalarBinding(node, element.loader(annotation))
 
 

@@ -55,7 +55,7 @@ def model_for(node: nodes.Struct, closed: bool = False, parse_json: bool = True)
 @functools.cache
 def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel]:
     fields: dict[str, Any] = {field.name: _field(field, parse_json) for field in node.fields}
-    config = ConfigDict(extra="forbid" if closed else "ignore", protected_namespaces=())
+    config = ConfigDict(extra=extra_setting(node, closed), protected_namespaces=())
     namespace = {name: info for name, (_, info) in fields.items()} | {
         "__annotations__": {name: annotation for name, (annotation, _) in fields.items()},
         "__module__": __name__,
@@ -67,6 +67,10 @@ def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel
         warnings.simplefilter("ignore", UserWarning)
         model: type[BaseModel] = _RebuiltMeta(node.name, (BaseModel,), namespace)
     return model
+
+
+def extra_setting(node: nodes.Struct, closed: bool) -> Literal["allow", "forbid", "ignore"]:
+    return "forbid" if closed else "allow" if node.keeps_extras else "ignore"
 
 
 def check(root: nodes.Struct, closed: bool) -> None:
@@ -208,4 +212,5 @@ def value_for(node: nodes.Node, plain: Any, parse_json: bool = True) -> Any:
             return value_for(node.member_for(plain[node.tag]), plain, parse_json)
         case nodes.Struct():
             values = {f.name: value_for(f.type, plain[f.name], parse_json) for f in node.fields}
-            return model_for(node, False, parse_json).model_construct(**values)
+            extras = json.loads(plain.get(nodes.EXTRA, nodes.NO_EXTRAS))
+            return model_for(node, False, parse_json).model_construct(**extras | values)

@@ -7,7 +7,9 @@ import math
 import re
 import sys
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Literal, get_args, get_origin
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from pydantic import BaseModel, Discriminator, ValidationError
@@ -16,7 +18,7 @@ from typedrecord._base.digits import shortest_float32
 from typedrecord._base.numbers import widened
 from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import Namespace, class_name, field_names
-from typedrecord._models.rebuild import annotation_for, value_for
+from typedrecord._models.rebuild import annotation_for, extra_setting, value_for
 from typedrecord._models.syntax import (
     Bracketed,
     Expression,
@@ -91,8 +93,8 @@ class _Module:
 
     def _class(self, struct: nodes.Struct, closed: bool) -> str:
         body = [line for field in struct.fields for line in self._field(field)]
-        if closed:
-            config = f'    model_config = {self._use("pydantic", "ConfigDict")}(extra="forbid")'
+        if (extra := extra_setting(struct, closed)) != "ignore":
+            config = f'    model_config = {self._use("pydantic", "ConfigDict")}(extra="{extra}")'
             body[:0] = [config, ""] if body else [config]
         heading = f"class {self._classes[struct]}({self._use('pydantic', 'BaseModel')}):"
         return "\n".join([heading, *(body or ["    pass"])])
@@ -186,6 +188,11 @@ class _Module:
                 return self._instance(value)
             case dict() | set() | frozenset() | list() | tuple():
                 return self._collection(value)
+        if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
+            clock = self._value(value.replace(tzinfo=None))
+            zone = self._call(self._imported(ZoneInfo), value.tzinfo.key)
+            fold = {"fold": "1"} if value.fold else {}
+            return call(f"{one_line(clock)}.replace", tzinfo=zone, **fold)
         element = next(one for one in ELEMENTS.values() if isinstance(value, one.python_type))
         owner, method, arguments, keywords = element.literal(value)
         function = f"{self._imported(owner)}.{method}" if method else self._imported(owner)
@@ -211,7 +218,10 @@ class _Module:
             type(value).model_validate(vars(value))
         except ValidationError:  # Defaults are not validated, so one may break its own rules.
             maker += ".model_construct"
-        return self._call(maker, **{self._fields[name]: item for name, item in vars(value).items()})
+        made = self._call(maker, **{self._fields[name]: item for name, item in vars(value).items()})
+        if not value.model_extra:
+            return made
+        return call(f"{one_line(made)}.model_copy", update=self._value(value.model_extra))
 
 
 def _home_of(kind: type) -> str:
@@ -223,10 +233,8 @@ def _home_of(kind: type) -> str:
 
 
 def _as_typed(field: nodes.Field) -> Any:
-    """The default, with a float as its author would have typed it: 0.1, not 0.10000000149."""
+    """The default, with a Float32 as its author would have typed it: 0.1, not 0.10000000149."""
     plain = thaw(field.default or "null")
-    node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
-    if plain is None or not isinstance(node, nodes.Scalar) or node.stored_as.kind != "float":
-        return plain
     # An optional Float32 does not round its default, so there every digit is needed.
-    return plain if node.stored_as.exact and node is not field.type else shortest_float32(plain)
+    is_rounded = isinstance(field.type, nodes.Scalar) and field.type.stored_as.exact
+    return shortest_float32(plain) if is_rounded else plain

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from typedrecord._base.fault import Fault, Path, as_fault, unexpected
+from typedrecord._base.fault import Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, RecordClass
 from typedrecord._models.custom import JsonBinding
@@ -24,6 +24,8 @@ class StructBinding(Binding):
 
     `inputs` says where the class looks for each field in its input. We put the values there instead
     of validating with `by_name=True`, because that fails for a model with its own `__init__`.
+
+    `extras` stores an instance's extra fields, if the class allows them.
     """
 
     node: nodes.Struct
@@ -37,6 +39,7 @@ class StructBinding(Binding):
         attributes: Mapping[str, str],
         keyed: Collection[str] = (),
         unset_by_none: Collection[str] = (),
+        extras: Binding | None = None,
     ) -> None:
         self.node = node
         self.declared = declared
@@ -44,23 +47,32 @@ class StructBinding(Binding):
         self.inputs = inputs
         self.attributes = attributes
         self.keyed = keyed  # The fields whose key the user chose with `Key`.
+        self.extras = extras
         self._unset_by_none = unset_by_none  # Those that take None only as their default.
         self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
         renames = any(tuple(where) != (name,) for name, where in inputs.items())
         leaves_out = declared.omittable or declared.derived or unset_by_none
         self.rearranges = renames or declared.is_root or bool(leaves_out)
-        self.lifts = bool(self._lifted) or self.rearranges
+        self.lifts = bool(self._lifted or extras) or self.rearranges
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        """Return an instance's values by the schema's names. Raises Fault if it holds more."""
+        """Return an instance's values by the schema's names. Raises Fault if it is no instance."""
         values = self.declared.values_of(value)
         if not self.attributes:
             return values
         names = {attribute: name for name, attribute in self.attributes.items()}
         return {names.get(attribute, attribute): item for attribute, item in values.items()}
 
-    def lower(self, value: Any) -> Any:
+    def all_values_of(self, value: Any) -> dict[str, Any]:
+        """`values_of`, for a caller that stores no extra fields. Raises Fault if there are any."""
         values = self.values_of(value)
+        if extras := self.declared.extras_of(value):
+            cause = f"the extra fields {brief(sorted(extras, key=str))} would be lost"
+            raise Fault(f'{cause}: declare them, or give the class extra="allow"')
+        return values
+
+    def lower(self, value: Any) -> Any:
+        values = self.values_of(value) if self.extras else self.all_values_of(value)
         plain = {}
         for name, field in self.fields.items():
             if name not in values:
@@ -73,6 +85,8 @@ class StructBinding(Binding):
                 if values[name] is None and info.default is None:
                     fault.advising("To store it, add `| None` to its annotation or override.")
                 raise fault.under(name) from error.__cause__
+        if self.extras and (extras := self.declared.extras_of(value)):
+            plain[nodes.EXTRA] = _of_extras(self.extras.lower, extras)
         return plain
 
     def lift(self, plain: Any) -> Any:
@@ -86,10 +100,16 @@ class StructBinding(Binding):
                     plain[name] = field.lift(plain[name])
                 except (ValueError, Fault) as error:
                     raise as_fault(error).under(name) from error.__cause__
+        if (text := plain.pop(nodes.EXTRA, None)) and self.extras:
+            plain[nodes.EXTRA] = _of_extras(self.extras.lift, text)
         return self.as_input(plain)
 
     def as_input(self, values: dict[str, Any]) -> Any:
         """Arrange the fields' objects as the input from which pydantic builds an instance."""
+        extras = values.pop(nodes.EXTRA, None)
+        return extras | self._arranged(values) if extras else self._arranged(values)
+
+    def _arranged(self, values: dict[str, Any]) -> Any:
         if self.declared.is_root:
             # A bare None would be taken for the None of an optional field around the model.
             is_bare = values.get("root") is not None
@@ -118,6 +138,14 @@ class StructBinding(Binding):
             if tuple(location[: len(where)]) == where:
                 return [name, *field.trace(location[len(where) :])]
         return []
+
+
+def _of_extras(convert: Callable[[Any], Any], extras: Any) -> Any:
+    try:
+        return convert(extras)
+    except Fault as fault:
+        fault.cause = f"the extra fields: {fault.cause}"
+        raise
 
 
 class InstanceBinding(StructBinding):

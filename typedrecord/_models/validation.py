@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic_core import ErrorDetails, ValidationError
 
-from typedrecord._base.digits import as_written
 from typedrecord._base.errors import describe, printable
 from typedrecord._base.fault import Fault, brief
 
@@ -45,29 +43,16 @@ def explain(detail: ErrorDetails) -> str:
     value, context = detail["input"], detail.get("ctx", {})
     if detail["type"] in ("value_error", "assertion_error"):
         return printable(str(context.get("error") or detail["msg"]))
-    shown = _shortest(value)
+    shown = brief(value)
     if phrase := _BOUND_PHRASES.get(detail["type"]):
         (bound,) = context.values()
         if value != value:
-            return f"nan cannot be compared with the bound {_shortest(bound)}"
-        if isinstance(value, float) and isinstance(bound, int | float) and value != bound:
-            with np.errstate(over="ignore"):
-                if float(np.float32(bound)) == value:
-                    return (
-                        f"{bound} is rounded to float32, and {value!r} {phrase} {bound}: "
-                        "widen the bound, or use Float64"
-                    )
-        on_the_bound = isinstance(value, float) and value == bound
-        note = " (a float is checked after it is rounded to float32)" if on_the_bound else ""
-        return f"{shown} {phrase} {printable(str(bound)).removesuffix('.0')}{note}"
+            return f"nan cannot be compared with the bound {brief(bound)}"
+        return f"{shown} {phrase} {printable(str(bound)).removesuffix('.0')}"
     message = printable(detail["msg"])
     if message[1:2].islower():  # Not an acronym.
         message = message[0].lower() + message[1:]
     return f"{message}, got {shown}"
-
-
-def _shortest(value: Any) -> str:
-    return brief(as_written(value) if isinstance(value, float) else value)
 
 
 def of_the_stored_members(details: list[ErrorDetails]) -> list[ErrorDetails]:

@@ -64,6 +64,7 @@ class _Site:
     overridden: tuple[Any, ...] = ()
     member_name: str = ""  # `name`, with the class of each union's member that is on the way.
     needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
+    is_overridden: bool = False  # Whether an override, and not the class, gave this annotation.
     in_list: bool = False  # A feature list does not count, since each step is stored by itself.
 
 
@@ -87,7 +88,6 @@ class Walk:
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
         self._with_rules = with_rules
         self._overrides = Overrides({} if overrides is None else overrides)
-        self.floats: list[b.BareFloatBinding] = []
         self._field_count, self._recurs = 0, False
         try:
             self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
@@ -97,12 +97,11 @@ class Walk:
         except RecursionError:
             raise too_deep(declared.name) from None
         self._overrides.report_unused(self.problems, declared.name)
-        for binding in self.floats:
-            binding.warned, binding.logs = False, True  # A default must not use up the warnings.
 
     def _struct(self, declared: RecordClass, site: _Site) -> StructBinding:
         within = (*site.within, declared.annotation)
         inside = replace(site, config=declared.config, within=within, needs_instance=False)
+        inside = replace(inside, is_overridden=False)
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
         fields, bindings, places = [], {}, dict[str, b.Location]()
@@ -140,10 +139,15 @@ class Walk:
             remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
             self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
         attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
-        node = nodes.Struct(declared.name, tuple(fields))
+        node = nodes.Struct(declared.name, tuple(fields), declared.keeps_extras)
+        extras = (
+            leaves.as_json(unwrap(declared.extras_type), declared.config)
+            if node.keeps_extras
+            else None
+        )
         is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
         kind = InstanceBinding if is_built else StructBinding
-        return kind(node, declared, bindings, places, attributes, keyed, unset_by_none)
+        return kind(node, declared, bindings, places, attributes, keyed, unset_by_none, extras)
 
     def _count_field(self) -> None:
         self._field_count += 1
@@ -157,6 +161,7 @@ class Walk:
     def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
         parts, overridden = self._overrides.of_type(parts, site.overridden)
         site = _noting_instances(replace(site, overridden=overridden), parts)
+        site = replace(site, is_overridden=True) if parts.is_overridden else site
         for item in parts.metadata:
             if leaves.is_subclass(item, Marker):
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
@@ -175,8 +180,6 @@ class Walk:
     def _noted(self, binding: b.Binding, parts: Unwrapped, site: _Site) -> b.Binding:
         """Note what the codec must do for this leaf, and give it a `Rule` if it needs one."""
         check: Any = None
-        if isinstance(binding, b.BareFloatBinding):
-            self.floats.append(binding)
         if isinstance(binding, SerializedBinding | JsonBinding):
             is_json = isinstance(binding, JsonBinding)
             if not is_json or not (
@@ -241,7 +244,7 @@ class Walk:
         container = CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
         if container not in (list, tuple, collections.deque):
             _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
-        if single and (scalar := leaves.scalar(parts, site.config, site.name)):
+        if single and (scalar := leaves.scalar(parts, site.config, site.is_overridden)):
             return scalar
         if not single or annotation in (Any, object, None) or self._closes_recursion(parts, site):
             return leaves.as_json(parts, site.config)
@@ -308,10 +311,8 @@ class Walk:
             self._with_rules = with_rules
 
     def _scalar_item(self, annotation: Any, site: _Site) -> b.Binding:
-        """Bind a set's item or a dict's key. Those are sorted, so each is one scalar or is JSON."""
+        """Bind a set's item or a dict's key. Each is one scalar, or is JSON."""
         item = self._any(parts := unwrap(annotation), site)
-        if isinstance(item, b.BareFloatBinding):
-            item.is_key = True
         return item if isinstance(item.node, nodes.Scalar) else self._json(parts, site)
 
     def _union(self, opened: Unwrapped, parts: Unwrapped, site: _Site) -> b.Binding:

@@ -80,6 +80,7 @@ include "locate.pxi"
 include "values.pxi"
 include "columns.pxi"
 include "output.pxi"
+include "companions.pxi"
 include "encode.pxi"
 include "encode_columns.pxi"
 include "lists.pxi"
@@ -90,13 +91,16 @@ cdef class Shortcut:
     """Encodes and decodes the given slots; see `_wire/slots.py`.
 
     It declines a payload that has one of the `watched` features, each a pair (key, steps). If
-    `closed`, it declines every feature that is not a slot's.
+    `closed`, it declines every feature that is not a slot's. The slots of the companions in `pairs`
+    come last, and have columns but no cells.
     """
 
     cdef Slots slots
     cdef object keys, missing, no_kind
+    cdef tuple pairings
+    cdef Py_ssize_t given  # The number of cells.
 
-    def __cinit__(self, declared, watched, bint closed, missing, no_kind):
+    def __cinit__(self, declared, watched, bint closed, missing, no_kind, pairs=()):
         cdef Slots* slots = &self.slots
         cdef Py_ssize_t i
         cdef uint64_t place
@@ -104,6 +108,8 @@ cdef class Shortcut:
         features = [*[(slot.key, slot.steps) for slot in declared], *watched]
         self.keys = [key.encode() for key, _ in features]
         self.missing, self.no_kind = missing, no_kind
+        self.pairings = tuple([Pairing(pair, len(declared)) for pair in pairs])
+        self.given = len(declared) - sum([pair.index is not None for pair in pairs])
         slots.missing, slots.no_kind = <PyObject*>missing, <PyObject*>no_kind
         slots.count, slots.closed = len(declared), closed
         slots.mask = (1 << (8 * len(features)).bit_length()) - 1
@@ -136,17 +142,33 @@ cdef class Shortcut:
 
     def decode(self, payload):
         """One cell for each slot, or None."""
-        cdef Py_buffer view
-        PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE)
-        try:
-            return decode_cells(&self.slots, <Bytes>view.buf, <Bytes>view.buf + view.len)
-        finally:
-            PyBuffer_Release(&view)
+        cells = self.decode_and_fold(payload)
+        if cells is not None:
+            del cells[self.given :]
+        return cells
 
     def encode(self, list cells not None):
         """The canonical payload, or None unless every value has exactly its slot's type."""
-        if len(cells) != self.slots.count:
+        if len(cells) != self.given:
             raise ValueError("there must be one cell for each slot")
+        return self.split_and_encode(cells + [self.missing] * (self.slots.count - self.given))
+
+    cdef list decode_and_fold(self, payload):
+        cdef Py_buffer view
+        PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE)
+        try:
+            cells = decode_cells(&self.slots, <Bytes>view.buf, <Bytes>view.buf + view.len)
+        finally:
+            PyBuffer_Release(&view)
+        if cells is not None:
+            for pairing in self.pairings:
+                (<Pairing>pairing).fold(cells)
+        return cells
+
+    cdef bytes split_and_encode(self, list cells):
+        for pairing in self.pairings:
+            if not (<Pairing>pairing).split(cells, self.missing):
+                return None
         return encode_cells(&self.slots, cells)
 
     def decode_columns(self, data not None, starts not None, ends not None):

@@ -35,7 +35,7 @@ cdef inline int put_value(Output* out, value, const Slot* slot) except -1:
         if type(value) is not float:
             return False
         number = PyFloat_AS_DOUBLE(<PyObject*>value)
-        if rounds_badly(number) or (slot.exact and <double><float>number != number == number):
+        if overflows(number) or (slot.exact and is_rounded(number)):
             return False
         narrow = <float>number
         put(out, &narrow, 4)

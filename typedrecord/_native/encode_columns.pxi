@@ -28,7 +28,7 @@ cdef int pieces_of_buffer(values, sizes, bint is_text, Piece* pieces) except -1:
 cdef int open_supply(column, const Slot* slot, Supply* supply, list held) except -1:
     """Point `supply` into a SlotColumn. `held` keeps alive whatever it points to."""
     cdef Py_ssize_t i
-    values, counts, steps, sizes, _ = column
+    values, counts, steps, sizes = column[:4]
     held.append((values, counts, steps))
     if not view_of(counts, INT64, &supply.counts):
         return False

@@ -3,7 +3,7 @@
 cdef enum:
     VALUE, ITEMS, CHOICE, FIELDS, DETOUR
 cdef enum:
-    UNMEASURED, AS_INT, AS_FLOAT32, AS_FLOAT64, AS_LENGTH
+    UNMEASURED, AS_INT, AS_FLOAT, AS_LENGTH
 cdef enum:
     CELL, ONLY, NEXT
 
@@ -30,7 +30,7 @@ cdef class Waypoint:
         self.check = stop.check
         self.slots, self.lengths = (tuple(getattr(stop, n, ())) for n in ("slots", "lengths"))
         if self.kind in (VALUE, ITEMS):
-            self.measure = ("nothing", "int", "float32", "float64", "length").index(stop.measure)
+            self.measure = ("nothing", "int", "float", "length").index(stop.measure)
             if self.measure in (AS_INT, AS_LENGTH):
                 self.least, self.most = stop.low, stop.high
             else:
@@ -69,30 +69,15 @@ cdef class Waypoint:
             raise ValueError("the route names a slot that there is not")
 
 
-cdef inline bint rounds_badly(double number) noexcept:
-    """Losing whole digits or all of them earns a warning, and overflow an error: Python's work."""
-    if fabs(number) <= 16777216 or not isfinite(number):
-        return <float>number == 0 != number
-    return fabs(number) > FLT_MAX or <double><float>number != number
-
-
 cdef inline int is_within(Waypoint stop, value) except -1:
     cdef int64_t integer = 0
-    cdef double number
     if stop.measure == UNMEASURED:
         return True
     if stop.measure == AS_INT:
         return as_int64(<PyObject*>value, &integer) and stop.least <= integer <= stop.most
     if stop.measure == AS_LENGTH:
         return stop.least <= len(value) <= stop.most
-    if type(value) is not float:
-        return False
-    number = PyFloat_AS_DOUBLE(<PyObject*>value)
-    if stop.measure == AS_FLOAT32:
-        if rounds_badly(number):
-            return False
-        number = <float>number
-    return stop.low <= number <= stop.high
+    return type(value) is float and stop.low <= PyFloat_AS_DOUBLE(<PyObject*>value) <= stop.high
 
 
 cdef int are_within(Waypoint stop, list values) except -1:
@@ -115,9 +100,7 @@ cdef int are_within(Waypoint stop, list values) except -1:
 
 
 cdef inline int gather_value(Waypoint stop, value, list cells) except -1:
-    if type(value) is not stop.exact or (
-        type(value) is float and rounds_badly(PyFloat_AS_DOUBLE(<PyObject*>value))
-    ):
+    if type(value) is not stop.exact:
         value = stop.lower(value)
         if not is_within(stop, value):
             return False
@@ -332,25 +315,25 @@ cdef class Route:
     cdef Waypoint first
 
     def __cinit__(self, Shortcut shortcut not None, first):
-        self.shortcut, self.first = shortcut, Waypoint(first, shortcut.slots.count)
+        self.shortcut, self.first = shortcut, Waypoint(first, shortcut.given)
 
     def encode(self, record):
         """The record's payload, or None."""
-        cdef list cells = [None] * self.shortcut.slots.count
+        cdef list cells = [self.shortcut.missing] * self.shortcut.slots.count
         if not gather(self.first, record, cells):
             return None
-        return encode_cells(&self.shortcut.slots, cells)
+        return self.shortcut.split_and_encode(cells)
 
     def build(self, list cells not None):
         """What pydantic makes the record from, or `MISSING`."""
-        if len(cells) != self.shortcut.slots.count:
+        if len(cells) != self.shortcut.given:
             raise ValueError("there must be one cell for each slot")
         data = self.follow(cells, False)
         return self.shortcut.missing if data is DECLINED else data
 
     def finish(self, payload):
         """The valid record, or None. Only for a route that `can_finish`."""
-        cells = self.shortcut.decode(payload)
+        cells = self.shortcut.decode_and_fold(payload)
         record = DECLINED if cells is None else self.follow(cells, True)
         return None if record is DECLINED else record
 

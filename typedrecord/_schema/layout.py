@@ -15,6 +15,7 @@ from typedrecord._schema.sharing import bare_field, names_in, shared
 from typedrecord._schema.tree import (
     Child,
     Column,
+    Extras,
     Group,
     Level,
     Meaning,
@@ -74,7 +75,8 @@ class _Place:
 class Layout:
     """A schema laid out as features. `root` is the tree, and `columns` are its leaves.
 
-    `size_paths` are the paths of the fields that give an array's dimensions.
+    `size_paths` are the paths of the fields that give an array's dimensions. The slots of
+    `extras` come after those of the tree.
 
     The members of a union may share a field, but give it different constraints or defaults. The
     shared part then leaves those out, and `uneven` is True: a reader must look at each member's own
@@ -90,6 +92,7 @@ class Layout:
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
         self.root = self._struct(root, _Place())
         problems.raise_if_any()
+        self.extras = [self._extras(*found) for found in _open_models(self.root, ())]
         self.columns = self.root.columns
         self.size_paths = {path for column in self.columns for path in column.size_paths}
         for column in self.columns:
@@ -231,7 +234,7 @@ class Layout:
             element = scalar.stored_as
             form = "buffer" if element.width else form
             slot = Slot(key, place.steps, kind, form, element.text, element.exact)
-            strands = [self._strand(slot, width, place)]
+            strands = [self._strand(slot._replace(companion=element.companion), width, place)]
         else:
             keys = (_join("/", key, "value"), _join("/", key, "shape"))
             if leaf.shape_key is not None:
@@ -286,6 +289,19 @@ class Layout:
             raise self._taken(slot.key, owner)
         return index
 
+    def _extras(self, group: Group, levels: tuple[Level, ...]) -> Extras:
+        fields = [level for level in levels if isinstance(level, Child)]
+        key = _join("/", fields[-1].key if fields else "", nodes.EXTRA)
+        steps = any(isinstance(level, Repeated) and level.node.steps for level in levels)
+        path, slot = f"{group.path}:extra", len(self.slots)
+        if self._owners.setdefault((key, steps), (slot, path)) != (slot, path):
+            return Extras(path, key, steps, levels, None)
+        self.slots.append(Slot(key, steps, "bytes", "list", text=True, is_companion=True))
+        for child in fields:
+            if not nodes.always_stored(child.field.type) and len(fields) == len(levels):
+                child.extra_slots += (slot,)
+        return Extras(path, key, steps, levels, slot)
+
     def _taken(self, key: str, owner: str) -> Unstorable:
         cause = f"the key {key!r} is taken by {self._model}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
@@ -315,6 +331,20 @@ def _variants(part: Part) -> Iterator[Column]:
             yield from _variants(child.inner)
     else:
         yield from _variants(part.inner)
+
+
+def _open_models(
+    part: Part, levels: tuple[Level, ...]
+) -> Iterator[tuple[Group, tuple[Level, ...]]]:
+    """Each model or union that keeps extra fields, from the outermost in, with its levels."""
+    if isinstance(part, Optional | Repeated):
+        yield from _open_models(part.inner, (*levels, part))
+    elif isinstance(part, Group):
+        structs = part.node.members if isinstance(part.node, nodes.Union) else [part.node]
+        if any(struct.keeps_extras for struct in structs):
+            yield part, levels
+        for child in part.children:
+            yield from _open_models(child.inner, (*levels, *filter(None, [child.member]), child))
 
 
 def _meanings(child: Child, in_list: bool) -> tuple[Meaning, Meaning]:

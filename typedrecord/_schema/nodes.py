@@ -5,6 +5,7 @@ They are pure data, and refer to none of the user's classes or functions, so the
 A node's value has a *plain* form, which the binding makes from a user's object and the codec turns
 into features. It is a dict for a `Struct` or `Union`, a list for `Many` or `Fixed`, an ndarray for
 a `Tensor`, None for an absent `Maybe`, and a bool, int, float, str or bytes for a `Scalar`.
+A `Struct`'s dict has one more key, `EXTRA`, if the instance has extra fields: their JSON text.
 """
 
 from __future__ import annotations
@@ -21,6 +22,9 @@ from typedrecord._types.encodings import ENCODINGS, Encoding
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
 Container = Literal["list", "tuple", "set", "frozenset", "dict", "array"]
+
+EXTRA = "_extra"  # No field's name starts with an underscore.
+NO_EXTRAS = "{}"
 
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -183,6 +187,7 @@ class Field:
 class Struct:
     name: str
     fields: tuple[Field, ...]
+    keeps_extras: bool = False  # Whether it has extra="allow".
 
     def field(self, name: str) -> Field:
         return next(field for field in self.fields if field.name == name)
@@ -254,6 +259,10 @@ def nodes_in(root: Node) -> Iterator[tuple[Node, int]]:
             case Union():
                 inside = node.members
         pending += [(item, depth + isinstance(node, Many | Struct)) for item in reversed(inside)]
+
+
+def holds_extras(root: Node) -> bool:
+    return any(isinstance(node, Struct) and node.keeps_extras for node, _ in nodes_in(root))
 
 
 def leaves_in(root: Node) -> Iterator[Scalar | Tensor]:

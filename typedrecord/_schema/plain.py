@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._wire.companions import Zoned
+
 
 def to_json_value(plain: Any) -> Any:
     match plain:
@@ -18,6 +20,8 @@ def to_json_value(plain: Any) -> Any:
             return [to_json_value(item) for item in plain]
         case bytes():
             return {"$bytes": base64.b64encode(plain).decode()}
+        case Zoned():
+            return {"$time": int(plain), "zone": plain.zone}
         case float() if not math.isfinite(plain):
             return {"$float": str(plain)}
         case np.ndarray():
@@ -32,6 +36,8 @@ def from_json_value(value: Any) -> Any:
             return base64.b64decode(text, validate=True)
         case {"$float": text}:
             return float(text)
+        case {"$time": count, "zone": zone}:
+            return Zoned(count, zone)
         case {"$array": data, "dtype": dtype, "shape": shape}:
             flat = np.frombuffer(from_json_value(data), np.dtype(dtype).newbyteorder("<"))
             return flat.astype(dtype).reshape(shape)

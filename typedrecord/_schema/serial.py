@@ -7,23 +7,21 @@ from typing import Any
 
 from typedrecord._base.errors import SchemaError, describe
 from typedrecord._base.fault import brief
-from typedrecord._schema import nodes, version1
+from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze, from_json_value, to_json_value
 from typedrecord._schema.problems import check_depth, too_deep
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings import ENCODINGS
 
 FORMAT = "typedrecord.schema"
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 _MAX_TUPLE_ITEMS = 100_000
 
 
 def to_json(root: nodes.Struct, closed: bool) -> str:
     unknown_keys = "forbid" if closed else "ignore"
-    record = _dump(root)
-    version = 1 if version1.can_express(record) else 2
-    document = {"format": FORMAT, "version": version, "unknown_keys": unknown_keys}
-    return json.dumps(document | {"record": record}, indent=2)
+    document = {"format": FORMAT, "version": VERSIONS[-1], "unknown_keys": unknown_keys}
+    return json.dumps(document | {"record": _dump(root)}, indent=2)
 
 
 def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
@@ -80,6 +78,7 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
             entry = {"type": "optional", "item": _dump(node.item)}
         case nodes.Struct():
             entry = {"type": "model", "name": node.name, "fields": [*map(_dump_field, node.fields)]}
+            entry["extra"] = "allow" if node.keeps_extras else None
         case nodes.Union():
             entry = {"type": "union", "tag": node.tag, "members": [*map(_dump, node.members)]}
     declared = getattr(node, "constraints", nodes.UNCONSTRAINED).declared()
@@ -119,7 +118,8 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
             return nodes.Maybe(_load(entry["item"]))
         case "model":
             name = _expect(entry["name"], str)
-            return nodes.Struct(name, tuple(map(_load_field, entry["fields"])))
+            keeps_extras = _one_of(entry.get("extra", "ignore"), ("ignore", "allow")) == "allow"
+            return nodes.Struct(name, tuple(map(_load_field, entry["fields"])), keeps_extras)
         case "union":
             members = (_expect(_load(member), nodes.Struct) for member in entry["members"])
             return nodes.Union(entry["tag"], tuple(members))

@@ -116,6 +116,11 @@ class Column:
         return ELEMENTS[self.element].dtype if self.scalar else self.element
 
     @property
+    def tensor_dtype(self) -> str:
+        """Its dtype in training frameworks, which get a `float` as its feature holds it."""
+        return "float32" if self.scalar and self.kind == "float" else self.dtype
+
+    @property
     def kind(self) -> Kind:
         return kind_of(self.leaf)
 
@@ -226,6 +231,7 @@ class Child(_Around):
     member: Member | None
     if_missing: Meaning = "fault"
     if_no_kind: Meaning = "fault"
+    extra_slots: tuple[int, ...] = ()  # Those of `Extras` that may be all that the field stores.
 
     @property
     def name(self) -> str:
@@ -253,6 +259,20 @@ class Group:
         self.sizes_first = sorted(self.children, key=_needs_sizes)
         self.is_sized = any(map(_needs_sizes, self.children))
         self.slots = range(spans[0].start, max(span.stop for span in spans))
+
+
+@dataclass(frozen=True, eq=False)
+class Extras:
+    """The companion that holds a model's extra fields. `slot` is None if its key is taken.
+
+    `path` is that of its column in a batch, and `levels` lead from the root to the model.
+    """
+
+    path: str
+    key: str
+    steps: bool
+    levels: tuple[Level, ...]
+    slot: int | None
 
 
 def _needs_sizes(child: Child) -> bool:

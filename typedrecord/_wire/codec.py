@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from typedrecord._backend import kernel
@@ -10,15 +10,21 @@ from typedrecord._base.fault import Fault
 from typedrecord._base.payloads import Payloads
 from typedrecord._wire import columns as reference_columns
 from typedrecord._wire import reference, strays
+from typedrecord._wire.companions import Companions
 from typedrecord._wire.routes import Stop
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 
 
 class WireCodec:
-    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault."""
+    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault.
 
-    def __init__(self, slots: Sequence[Slot], closed: bool) -> None:
+    Cells and columns hold exact values: the companions that keep them so stay behind this door.
+    """
+
+    def __init__(self, slots: Sequence[Slot], closed: reference.Closed) -> None:
         self.slots = slots
+        self._companions = Companions(slots)
+        self._features = self._companions.slots
         self._closed = closed
         self._all_strays = {} if closed else strays.strays_of(slots)
         self._watch(dict(self._all_strays))
@@ -31,10 +37,10 @@ class WireCodec:
 
     def _watch(self, unreported: strays.Strays) -> None:
         """The kernel declines a payload that has a watched key, so the others cost nothing."""
-        self._strays, slots = unreported, self.slots
+        self._strays, slots = unreported, self._features
         watched = [(slot.plain_key, slot.steps) for slot in slots if slot.plain_key is not None]
         self.shortcut: Any = kernel and kernel.Shortcut(
-            slots, [*watched, *unreported], self._closed, MISSING, NO_KIND
+            slots, [*watched, *unreported], self._closed, MISSING, NO_KIND, self._companions.pairs
         )
 
     def _report_strays(self, payload: bytes | memoryview) -> bool:
@@ -45,13 +51,20 @@ class WireCodec:
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
         if cells is None:
-            cells = reference.decode(self.slots, self._closed, payload)
+            cells = self._companions.fold(reference.decode(self._features, self._closed, payload))
             self._report_strays(payload)
         return cells
 
+    def salvage(self, payload: bytes, refuse: Callable[[Fault], Any]) -> list[Any]:
+        """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
+        cells = reference.decode(self._features, self._closed, payload, refuse)
+        return self._companions.fold(cells)
+
     def encode(self, cells: list[Any]) -> bytes:
         payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
-        return reference.encode(self.slots, cells) if payload is None else payload
+        if payload is None:
+            return reference.encode(self._features, self._companions.split(cells))
+        return payload
 
     def route(self, first: Stop) -> Any:
         """The kernel's way along a route, or None without a kernel.
@@ -74,18 +87,21 @@ class WireCodec:
 
     def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
+        return self._companions.fold_columns(self._decode_features(payloads))
+
+    def _decode_features(self, payloads: Payloads) -> list[SlotColumn]:
         if not self.shortcut:
             for row in range(len(payloads)) if self._strays else ():
                 self._report_strays(payloads[row])
-            return reference_columns.decode(self.slots, self._closed, payloads)
+            return reference_columns.decode(self._features, self._closed, payloads)
         found, declined = self.shortcut.decode_columns(
             payloads.buffer, payloads.starts, payloads.ends
         )
         if found is None:
             if sum(self._report_strays(payloads[row]) for row in declined.nonzero()[0]):
-                return self.decode_columns(payloads)
+                return self._decode_features(payloads)
             raise Irregular(declined)
-        return list(map(SlotColumn._make, found))
+        return [SlotColumn(*members) for members in found]
 
     def encode_columns(self, columns: Sequence[SlotColumn], rows: int) -> Payloads:
         """The payloads that `encode` would give for each row.
@@ -93,7 +109,8 @@ class WireCodec:
         Raises a Fault whose index is a row that cannot be stored, and ValueError for columns
         whose types or lengths disagree.
         """
+        columns = self._companions.split_columns(columns)
         if encoded := self.shortcut and self.shortcut.encode_columns(columns, rows):
             data, offsets = encoded
             return Payloads(data.data, offsets[:-1], offsets[1:])
-        return reference_columns.encode(self.slots, columns, rows)
+        return reference_columns.encode(self._features, columns, rows)

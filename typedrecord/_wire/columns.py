@@ -28,7 +28,7 @@ _COUNT_OF = {MISSING: MISSING_COUNT, NO_KIND: NO_KIND_COUNT}
 _ABSENT_OF = {count: absent for absent, count in _COUNT_OF.items()}
 
 
-def decode(slots: Sequence[Slot], closed: bool, payloads: Payloads) -> list[SlotColumn]:
+def decode(slots: Sequence[Slot], closed: reference.Closed, payloads: Payloads) -> list[SlotColumn]:
     as_lists = [slot._replace(form="list") for slot in slots]
     records, faulty = [], np.zeros(len(payloads), bool)
     for row in range(len(payloads)):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from typedrecord._base.fault import Fault, brief, each
 from typedrecord._base.numbers import to_float32
+from typedrecord._wire.companions import is_companion_key
 from typedrecord._wire.messages import delimited, parse, parse_either, serialize
 from typedrecord._wire.slots import MISSING, NO_KIND, Kind, Slot
 from typedrecord.features import Example, Feature, FeatureList, SequenceExample
@@ -19,6 +20,9 @@ DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.f
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 
+# Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
+Closed = bool | Literal["wholly"]
+
 
 def _raise(fault: Fault) -> NoReturn:
     raise fault from None
@@ -26,7 +30,7 @@ def _raise(fault: Fault) -> NoReturn:
 
 def decode(
     slots: Sequence[Slot],
-    closed: bool,
+    closed: Closed,
     payload: bytes | memoryview,
     refuse: Callable[[Fault], Any] = _raise,
 ) -> list[Any]:
@@ -40,8 +44,9 @@ def decode(
     if closed:
         found = {(key, False) for key in context} | {(key, True) for key in lists}
         for key, _ in sorted(found - {(slot.key, slot.steps) for slot in slots}):
-            cause = "the model forbids keys that it does not declare"
-            refuse(Fault(cause, key=key, rule="extra_forbidden"))
+            if closed == "wholly" or not is_companion_key(key):
+                cause = "the model forbids keys that it does not declare"
+                refuse(Fault(cause, key=key, rule="extra_forbidden"))
     cells: list[Any] = []
     for slot in slots:
         try:
@@ -60,7 +65,7 @@ def decode(
         except Fault as fault:
             fault.cause += "".join(f" in step {index}" for index in fault.path)
             fault.key, fault.steps, fault.path = slot.key, slot.steps, []
-            cells.append(refuse(fault))
+            cells.append(MISSING if slot.is_companion else refuse(fault))
     return cells
 
 
@@ -113,7 +118,7 @@ def encode(slots: Sequence[Slot], cells: Sequence[Any]) -> bytes:
 
 
 def is_exact(slot: Slot, cell: Any) -> bool:
-    """Whether the cell has exactly its slot's types, and can be stored without a warning."""
+    """Whether the cell has exactly its slot's types. Raises ValueError if a float overflows."""
     if not slot.steps:
         return cell is MISSING or _is_exact_feature(slot, cell)
     return cell is MISSING or (type(cell) is list and all(_is_exact_feature(slot, s) for s in cell))
@@ -128,10 +133,8 @@ def _is_exact_feature(slot: Slot, cell: Any) -> bool:
     expected = str if slot.text else _TYPE_OF[slot.kind]
     if type(values) is not list or not set(map(type, values)) <= {expected}:
         return False
-    # Beyond 2**24, rounding to float32 loses whole digits.
-    return slot.kind != "float" or all(
-        to_float32(value) == value for value in values if slot.exact or abs(value) > 2**24
-    )
+    rounded = [v for v in values if to_float32(v) != v == v] if slot.kind == "float" else []
+    return not (rounded and slot.exact)
 
 
 def _feature(slot: Slot, cell: Any) -> Feature:

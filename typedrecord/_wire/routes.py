@@ -25,9 +25,9 @@ class Stop:
 
 @dataclass(frozen=True, kw_only=True)
 class Bounded(Stop):
-    """`low` and `high` are inclusive. A "float32" is rounded before it is compared."""
+    """`low` and `high` are inclusive."""
 
-    measure: Literal["nothing", "int", "float32", "float64", "length"] = "nothing"
+    measure: Literal["nothing", "int", "float", "length"] = "nothing"
     low: float = 0
     high: float = 0
 

@@ -20,6 +20,37 @@ Kind = Literal["int64", "float", "bytes"]
 Form = Literal["one", "list", "array", "buffer"]
 
 
+class Companion:
+    """A way to keep what a feature cannot, in one more feature. See `companions.py`.
+
+    `split` and `fold` take the values of one Feature, and the other methods those of many.
+    """
+
+    name: str  # The last part of its key.
+    form: Form
+    text: bool
+
+    def split(self, values: list[Any]) -> list[Any]:
+        """The companion's values, or none if it is not needed."""
+        raise NotImplementedError
+
+    def ordinary(self, values: list[Any]) -> list[Any]:
+        """The values as the ordinary feature takes them."""
+        return values
+
+    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
+        """The exact values, or None if the companion's do not fit."""
+        raise NotImplementedError
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
+        """The ordinary column, and the companion's, with a count of 0 where it is not needed."""
+        raise NotImplementedError
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+        """The exact column and, given `held`, a mask of the Features that it does not fit."""
+        raise NotImplementedError
+
+
 class Slot(NamedTuple):
     key: str
     steps: bool
@@ -29,6 +60,8 @@ class Slot(NamedTuple):
     exact: bool = False  # `encode_exact` declines to round its floats.
     plain_key: str | None = None  # Its field's own key, if that is to hold no feature.
     stray_keys: tuple[str, ...] = ()  # Those that earn a warning in the record's other half.
+    companion: Companion | None = None  # What keeps its values exact, where they need that.
+    is_companion: bool = False  # It is read as missing if it is ill-formed.
 
 
 class Absent(enum.Enum):
@@ -44,7 +77,7 @@ MISSING_COUNT, NO_KIND_COUNT, VARIES = -1, -2, -3
 
 class SlotColumn(NamedTuple):
     values: Any
-    """All of them end to end: int64, float32, `bytes` or `str` objects, or uint8 with `sizes`."""
+    """All of them end to end: int64, floats, `bytes` or `str` objects, or uint8 with `sizes`."""
     counts: NDArray[np.int64]
     """For each Feature its number of values, MISSING_COUNT or NO_KIND_COUNT."""
     steps: NDArray[np.int64] | None = None
@@ -53,6 +86,8 @@ class SlotColumn(NamedTuple):
     """The length of each value, if `values` is one run of bytes."""
     uniform: int = VARIES
     """The count, if decoding found that they all agree."""
+    zones: NDArray[Any] | None = None
+    """For times, the zone of each. None stands for all in UTC."""
 
 
 class Irregular(Exception):

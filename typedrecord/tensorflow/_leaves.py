@@ -22,7 +22,9 @@ Require = Callable[[Any, str], Any]
 
 def dtype_of(column: Column) -> Any:
     kind = np.dtype(column.dtype).kind
-    return tf.string if kind == "O" else tf.int64 if kind in "mM" else tf.as_dtype(column.dtype)
+    return (
+        tf.string if kind == "O" else tf.int64 if kind in "mM" else tf.as_dtype(column.tensor_dtype)
+    )
 
 
 def scalars(column: Column, values: Any, require: Require) -> Any:

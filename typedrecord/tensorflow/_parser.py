@@ -12,13 +12,14 @@ from typing import Any
 import tensorflow as tf
 from pydantic import BaseModel
 
+from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.tables import PRESENT, gather, mask_path
 from typedrecord._models.schema import Schema
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand
 from typedrecord.tensorflow import _leaves, _rows
 from typedrecord.tensorflow._cells import Cells
-from typedrecord.tensorflow._spec import features_of, parsable_schema
+from typedrecord.tensorflow._spec import features_of, ordinary_slots, parsable_schema
 
 Tensors = dict[str, Any]
 
@@ -43,7 +44,7 @@ def parser(model: type[BaseModel] | Schema) -> Callable[[Any], dict[str, Any]]:
             raise ValueError(f"expected one payload or a vector of them, got {payloads.shape}")
         is_single = payloads.shape.rank == 0
         batch = payloads[tf.newaxis] if is_single else payloads
-        graph = _Graph(schema, Cells(batch, schema._layout.slots, features))
+        graph = _Graph(schema, Cells(batch, ordinary_slots(schema), features))
         tensors = graph.visit(schema._layout.root, _Scope(tf.ones_like(batch, tf.int64)))
         for column in schema.columns:
             if path := mask_path(column):
@@ -272,4 +273,5 @@ def _masked(level: Optional | Member, present: Any, inside: Tensors) -> Tensors:
 
 def _default_row(child: Child, default: str) -> Tensors:
     table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
-    return {name: _rows.constant(column) for name, column in table.with_masks().items()}
+    columns = for_tensors(table, child.columns).with_masks()
+    return {name: _rows.constant(column) for name, column in columns.items()}

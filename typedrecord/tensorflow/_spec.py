@@ -32,7 +32,7 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
     schema = parsable_schema(model)
     context: dict[str, Any] = {}
     sequence: dict[str, Any] = {}
-    for slot, feature in zip(schema._layout.slots, features_of(schema), strict=True):
+    for slot, feature in zip(ordinary_slots(schema), features_of(schema), strict=True):
         (sequence if slot.steps else context)[slot.key] = feature
     return (context, sequence) if sequence else context
 
@@ -44,9 +44,13 @@ def parsable_schema(model: type[BaseModel] | Schema) -> Schema:
     return schema
 
 
+def ordinary_slots(schema: Schema) -> list[Slot]:
+    return [slot for slot in schema._layout.slots if not slot.is_companion]
+
+
 def features_of(schema: Schema) -> list[Any]:
     """One configuration for each slot."""
-    slots = schema._layout.slots
+    slots = ordinary_slots(schema)
     features = [ragged_feature(slot) for slot in slots]
     for column in schema.columns:
         for strand in column.strands:

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import Fault
-from typedrecord._models.binding import BareFloatBinding, ScalarBinding
+from typedrecord._models.binding import ScalarBinding
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._types.elements.base import BOUNDS
@@ -59,7 +59,7 @@ _UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 
 def scalar_maker(binding: ScalarBinding, hints: Hints, wide_floats: bool = False) -> Maker:
     """With `wide_floats`, a bare `float` gets all of its 64 bits."""
     node = binding.node
-    if wide_floats and isinstance(binding, BareFloatBinding):
+    if wide_floats and node.element == "float":
         node = nodes.Scalar("float64", node.constraints)
     maker = _Scalar(node, binding.lift, hints)
     if not node.stored_as.has_zone:

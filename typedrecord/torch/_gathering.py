@@ -12,6 +12,7 @@ import numpy as np
 from typedrecord._base.errors import EncodeError, name_model
 from typedrecord._base.fault import Fault, each, spell
 from typedrecord._base.numbers import plain_integers
+from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.resolve import model_codec
@@ -42,11 +43,11 @@ def table_of(records: Sequence[Any]) -> Table:
     table = gather([column for column in columns if column.path not in quick], plain)
     found = table.columns | quick
     table.columns = {column.path: found[column.path] for column in columns}
-    return table
+    return for_tensors(table, columns)
 
 
 def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
-    """Numbers, or lists of them, all at once. None if one may need an error or a warning."""
+    """Numbers, or lists of them, all at once. None if one may need an error."""
     is_leaf = depth == len(column.levels)
     if is_leaf and column.kind == "int64":
         return plain_integers(values)
@@ -59,6 +60,6 @@ def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
     exact = np.array(values, np.float64)
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)
-    changed = exact[(rounded != exact) & ~np.isnan(exact)]
-    may_round = not ELEMENTS[column.element].exact and (np.abs(changed) < 2**24 - 1).all()
-    return rounded if may_round or not len(changed) else None
+    is_exact = ELEMENTS[column.element].exact
+    fine = (rounded == exact) | np.isnan(exact) | (np.isfinite(rounded) & (not is_exact))
+    return rounded if fine.all() else None

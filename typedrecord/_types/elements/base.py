@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from typedrecord._base.fault import Fault, unexpected
-from typedrecord._wire.slots import Kind
+from typedrecord._wire.slots import Companion, Kind
 
 Convert = Callable[[Any], Any]
 # Takes one bool for each value of a column, and raises for the values that are False.
@@ -56,9 +56,10 @@ class Element:
     width: int | None = None  # The bytes in each wire value, if that is fixed.
     span: tuple[int, int] | None = None  # For a whole number, the range of its plain values.
     exact = False  # Whether a float is refused where float32 would round it.
+    companion: Companion | None = None  # What keeps the part of a value that its feature cannot.
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
-    has_zone = False  # Whether its objects need a time zone.
+    has_zone = False  # Whether its objects can have a time zone.
     holds_array = False  # Whether its bytes describe an array that an encoding could decode.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.

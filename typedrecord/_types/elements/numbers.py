@@ -25,7 +25,8 @@ from typedrecord._base.numbers import (
 )
 from typedrecord._types import aliases
 from typedrecord._types.elements.base import BOUNDS, NUMERIC, Convert, Element, Require, instance
-from typedrecord._wire.slots import Kind
+from typedrecord._wire.companions import FLOAT64
+from typedrecord._wire.slots import Companion, Kind
 
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
@@ -119,21 +120,31 @@ class Bool(Ordered):
         return values.astype(np.int64)
 
 
-class Float(Ordered):
-    """A bare `float`, which is rounded when it is written."""
+def _as_double(value: Any) -> float:
+    if isinstance(instance(value, _REALS, "float"), _INTEGERS) and (
+        abs(value) > 2**1023 or float(value) != int(value)
+    ):
+        raise Fault(f"{brief(value)} would lose digits as a float64")
+    return float(value)
 
-    name, python_type, dtype, meaning = "float", float, "float32", "float32"
+
+class Float(Ordered):
+    """A bare `float`: a float32 for other readers, and a companion for the digits that it lacks."""
+
+    name, python_type, dtype, meaning = "float", float, "float64", "float32"
     kind: Kind = "float"
+    companion: Companion | None = FLOAT64
     constraints, as_is, notation = (*NUMERIC, "allow_inf_nan"), True, "number"
 
     def store(self, value: Any) -> float:
-        return to_float32(instance(value, _REALS, "float"))
+        to_float32(instance(value, _REALS, "float"))  # It refuses what would overflow.
+        return _as_double(value)
 
     def store_bound(self, bound: Any) -> Any:
         return float(bound)
 
     def spell(self, plain: float) -> float | str:
-        return spell_float(shortest_float32(plain))
+        return spell_float(plain)
 
 
 class Unrounded(Fault):
@@ -141,27 +152,24 @@ class Unrounded(Fault):
 
 
 class Float32(Float):
-    name, annotation, exact = "float32", aliases.Float32, True
+    name, annotation, dtype, exact, companion = "float32", aliases.Float32, "float32", True, None
 
     def store(self, value: Any) -> float:
-        if (rounded := super().store(value)) != value and value == value:
+        if (rounded := to_float32(instance(value, _REALS, "float"))) != value and value == value:
             raise Unrounded(
                 f"{brief(value)} would read back as {rounded!r}. A Float32 is rounded when it is "
                 "validated: build the model again, or use validate_assignment=True"
             )
         return rounded
 
+    def spell(self, plain: float) -> float | str:
+        return spell_float(shortest_float32(plain))
+
 
 class Float64(Float):
-    name, annotation, kind, dtype = "float64", aliases.Float64, "bytes", "float64"
+    name, annotation, kind, companion = "float64", aliases.Float64, "bytes", None
     meaning, width, as_is = "float64", 8, False
-
-    def store(self, value: Any) -> float:
-        if isinstance(instance(value, _REALS, "float"), _INTEGERS) and (
-            abs(value) > 2**1023 or float(value) != int(value)
-        ):
-            raise Fault(f"{brief(value)} would lose digits as a float64")
-        return float(value)
+    store = staticmethod(_as_double)
 
     def to_wire(self, plain: float) -> bytes:
         return _DOUBLE.pack(plain)
@@ -176,9 +184,6 @@ class Float64(Float):
 
     def column_to_wire(self, values: Any) -> Any:
         return np.ascontiguousarray(values, "<f8").view(np.uint8)
-
-    def spell(self, plain: float) -> float | str:
-        return spell_float(plain)
 
 
 def spell_float(value: float) -> float | str:

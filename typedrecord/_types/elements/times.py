@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pydantic
 
@@ -13,6 +15,8 @@ from typedrecord._base.fault import Fault, brief, unexpected
 from typedrecord._base.numbers import INT64_MAX, all_between
 from typedrecord._types.elements.base import BOUNDS, Call, Convert, Require, instance
 from typedrecord._types.elements.numbers import Ordered
+from typedrecord._wire.companions import UTC_ZONE, ZONE, ZONE_TEXT, Zoned, zoned
+from typedrecord._wire.slots import Companion
 
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -71,7 +75,52 @@ def iso_moment(word: str) -> datetime:
     return datetime.fromisoformat(word)
 
 
+def zone_of(moment: datetime) -> str:
+    """Such as `+02:00` or `+02:00[Europe/Berlin]`, and empty for a naive time."""
+    if (offset := moment.utcoffset()) is None:
+        return ""
+    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)  # Or pytz's.
+    return _zone_text(offset, name if isinstance(name, str) else None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _zone_text(offset: timedelta, name: str | None) -> str:
+    text = time(tzinfo=timezone(offset)).isoformat().removeprefix("00:00:00")
+    return f"{text}[{name}]" if name and ZONE_TEXT.fullmatch(f"{text}[{name}]") else text
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed_zone(text: str) -> tuple[timedelta, tzinfo | None]:
+    """The offset, and the zone that the text names, if this system knows it."""
+    spelled, _, name = text.removesuffix("]").partition("[")
+    hours, minutes, *seconds = spelled[1:].split(":")
+    offset = timedelta(hours=int(hours), minutes=int(minutes), seconds=sum(map(float, seconds)))
+    try:
+        named = ZoneInfo(name) if name else None
+    except Exception:  # A file can give any name, and the search fails in many ways.
+        named = None
+    return -offset if spelled[0] == "-" else offset, named
+
+
+def _in_zone(count: int, zone: str) -> datetime:
+    if not zone:
+        return _NAIVE_EPOCH + count * _MICROSECOND
+    offset, named = _parsed_zone(zone)
+    try:
+        clock = _NAIVE_EPOCH + (count * _MICROSECOND + offset)
+    except OverflowError:
+        cause = f"{count} is outside the years 1 to 9999 in {brief(zone)}"
+        raise Fault(cause, rule="out_of_range") from None
+    # By the clock, and not by `astimezone`, which would move a time that the zone skips.
+    for fold in (0, 1) if named else ():
+        if (moment := clock.replace(tzinfo=named, fold=fold)).utcoffset() == offset:
+            return moment
+    return clock.replace(tzinfo=timezone(offset))
+
+
 class Datetime(_Counted):
+    """The count is in UTC, and a naive time's as if it were. A plain value may be `Zoned`."""
+
     name, python_type, dtype = "datetime", datetime, "datetime64[us]"
     span = (
         (datetime.min - _NAIVE_EPOCH) // _MICROSECOND,
@@ -80,36 +129,57 @@ class Datetime(_Counted):
     unit, example = "in microseconds since 1970", "a time such as 2024-01-31T09:30:00Z"
     arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
     has_zone = True
+    companion: Companion | None = ZONE
     from_word = staticmethod(iso_moment)
 
     def stores(self, annotation: Any) -> bool:
-        others = (pydantic.AwareDatetime, pydantic.PastDatetime, pydantic.FutureDatetime)
+        others = (pydantic.PastDatetime, pydantic.FutureDatetime)
         return any(annotation is option for option in (datetime, *others))
 
     def store(self, value: Any) -> int:
-        if instance(value, datetime, "datetime").utcoffset() is None:
-            cause = f"{value} has no time zone: give it one, or declare pydantic.NaiveDatetime"
-            raise Fault(cause, rule="timezone_aware")
-        instant = _microseconds(value - _EPOCH, value)
-        if not self.span[0] <= instant <= self.span[1]:
+        zone = UTC_ZONE if instance(value, datetime, "datetime").tzinfo is UTC else zone_of(value)
+        since = value - _EPOCH if zone else value.replace(tzinfo=None) - _NAIVE_EPOCH
+        count = _microseconds(since, value)
+        if not self.span[0] <= count <= self.span[1]:
             raise Fault(f"{value} is outside the years 1 to 9999 in UTC")
-        return instant
+        return zoned(count, zone)
 
     def from_count(self, count: int) -> datetime:
+        if isinstance(count, Zoned):
+            return _in_zone(count, count.zone)
         return _EPOCH + count * _MICROSECOND
 
     def store_bound(self, bound: Any) -> Any:
         try:
-            moment = self._adapter.validate_python(bound)
-            return Datetime.store(self, moment.replace(tzinfo=moment.tzinfo or UTC))
+            return int(Datetime.store(self, self._adapter.validate_python(bound)))
         except (Fault, ValueError):
             return None
+
+
+class AwareDatetime(Datetime):
+    name, annotation, meaning = "aware_datetime", pydantic.AwareDatetime, "datetime"
+
+    def stores(self, annotation: Any) -> bool:
+        return annotation is self.annotation
+
+    def store(self, value: Any) -> int:
+        return super().store(_aware(instance(value, datetime, "datetime")))
+
+    def from_count(self, count: int) -> datetime:
+        return _aware(super().from_count(count))
+
+
+def _aware(moment: Any) -> Any:
+    if moment.utcoffset() is None:
+        cause = f"{moment} has no time zone, and the field is an AwareDatetime"
+        raise Fault(cause, rule="timezone_aware")
+    return moment
 
 
 class NaiveDatetime(Datetime):
     name, annotation = "naive_datetime", pydantic.NaiveDatetime
     example, arrow = "a time such as 2024-01-31T09:30:00", ("timestamp", "us")
-    has_zone = False
+    has_zone, companion = False, None
 
     def stores(self, annotation: Any) -> bool:
         return annotation is self.annotation
@@ -193,4 +263,4 @@ class Timedelta(_Counted):
         return Call(timedelta, keywords={unit: count for unit, count in units.items() if count})
 
 
-FAMILY = (Datetime(), NaiveDatetime(), Date(), Time(), Timedelta())
+FAMILY = (Datetime(), AwareDatetime(), NaiveDatetime(), Date(), Time(), Timedelta())
