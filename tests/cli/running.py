@@ -39,7 +39,7 @@ def run(command, *, status=0, stdin=b""):
             patch.setattr(sys, name, stream)
         main(shlex.split(command))
     outcome = Outcome(stop.value.code, *(s.detach().getvalue().decode() for s in streams[1:]))
-    assert outcome.status == status, outcome
+    assert status in (outcome.status, None), outcome
     return outcome
 
 

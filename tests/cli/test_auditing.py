@@ -151,7 +151,7 @@ def test_good_and_rejected_records_together_are_the_input():
     for out in ("good", "t.jsonl", "t.parquet"):
         if out == "t.parquet":
             pytest.importorskip("pyarrow")
-        run(f"convert data {out} {MODEL} --rejects bad.gz")
+        run(f"convert data {out} {MODEL} --rejects bad.gz --overwrite")
         assert list(tr.Reader("bad.gz", bytes)) == [payloads[1], *payloads[3:]]
 
 
@@ -177,11 +177,10 @@ def test_rejected_numbers_are_not_read_with_another_decimal_mark():
         kg: float
         count: int
 
-    Path("t.csv").write_text('kg,count\n"0,5",1\n1.234,x\n')
-    said = run(f"convert t.csv good {option_for(Parcel)} --rejects bad.csv").err
-    assert "bad.csv: its numbers have decimal commas" in said
-    Path("bad.csv").write_text(Path("bad.csv").read_text().replace("x", "2"))
-    assert "--decimal" in run(f"convert bad.csv again {option_for(Parcel)}", status=1).err
+    Path("t.tsv").write_text("kg\tcount\n0,5\t1\n1.234\tx\n")
+    run(f"convert t.tsv good {option_for(Parcel)} --rejects bad.tsv")
+    Path("bad.tsv").write_text(Path("bad.tsv").read_text().replace("x", "2"))
+    assert "--decimal" in run(f"convert bad.tsv again {option_for(Parcel)}", status=1).err
 
 
 @pytest.mark.parametrize("form", ["{}\n{}\n", "[{},\n{}]"])
@@ -198,7 +197,7 @@ def test_rejected_parquet_rows_keep_their_types_and_index():
         {"count": [1, -1, -2], "name": list("abc")}, pd.RangeIndex(5, 8, name="id")
     )
     frame.astype({"count": "int8"}).to_parquet("t.parquet")
-    run(f"convert t.parquet good {MODEL} --rejects bad.parquet")
+    run(f"convert t.parquet good {MODEL} --rejects bad.parquet --ignore-column id")
     rejected = pd.read_parquet("bad.parquet")
     assert rejected.to_dict("list") == {"id": [6, 7], "count": [-1, -2], "name": ["b", "c"]}
     assert rejected["count"].dtype == "int8"
@@ -245,12 +244,11 @@ def test_tables_go_with_any_class_of_record_and_with_overrides(declared):
     Path("t.csv").write_text("day,price,pair.0,pair.1\n31/12/2024,1234567.88,1,a\nx,1,y,b\n")
     (report,) = run(f"verify t.csv {option_for(codec)} --json", status=1).objects
     assert [rule for _, rule in counts_in(report)] == ["date_parsing", "int_parsing"]
-    said = run(f"convert t.csv out {option_for(codec)} --skip-invalid").err
-    assert "rounded" not in said
+    run(f"convert t.csv out {option_for(codec)} --skip-invalid")
     expected = declared(day=date(2024, 12, 31), price=1234567.88, pair=(1, "a"))
     assert list(tr.Reader("out", codec)) == [expected]
     assert "1234567.88" in run(f"head out {option_for(codec)}").out
     for name in ("again.csv", "again.jsonl"):
         run(f"convert out {name} {option_for(codec)}")
-        run(f"convert {name} back {option_for(codec)}")
+        run(f"convert {name} back --overwrite {option_for(codec)}")
         assert Path("back").read_bytes() == Path("out").read_bytes()

@@ -60,7 +60,7 @@ def test_lazy_names_are_the_ones_that_type_checkers_see():
         ("convert data out --max-bytes lots", "not a size"),
         ("convert data 'out{x}' --max-records 1", "placeholder"),
         ("convert data out --encoding klingon", "not a text encoding"),
-        ("convert data raising.py data", "OUT must be new"),
+        ("convert data raising.py data", "there twice"),
         ("repair data ./data", "OUT is IN"),
         ("repair data out.csv", "repair writes TFRecord"),
         ("convert data out --encoding undefined", "not a text encoding"),

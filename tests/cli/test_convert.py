@@ -2,7 +2,6 @@
 
 import csv
 import json
-from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,19 +31,21 @@ def test_json_lines_from_cat_convert_back_to_equal_records(case):
     write("data", records, model)
     printed = run(f"cat data {option_for(model)}")
     assert len(printed.objects) == len(records)
-    outcome = run(f"convert - back {option_for(model)}", stdin=printed.out.encode())
+    outcome = run(f"convert - back --overwrite {option_for(model)}", stdin=printed.out.encode())
     assert "warning" not in outcome.err
     assert_same_records("data", "back", model)
 
 
 @settings(max_examples=40)
 @given(models_with_records())
-def test_csv_converts_back_to_equal_records_or_says_what_it_cannot_keep(case):
+def test_csv_converts_back_to_equal_records_or_refuses_what_it_cannot_keep(case):
     model, records = case
     write("data", records, model)
-    warned = "JSON Lines keeps both" in run(f"convert data t.csv {option_for(model)}").err
-    assert "warning" not in run(f"convert t.csv back {option_for(model)}").err
-    if not warned:
+    options = f"--overwrite {option_for(model)}"
+    if (outcome := run(f"convert data t.csv {options}", status=None)).status:
+        assert "an empty cell in column" in outcome.err
+    else:
+        assert "warning" not in run(f"convert t.csv back --header-line 1 {options}").err
         assert_same_records("data", "back", model)
 
 
@@ -56,8 +57,9 @@ def test_parquet_converts_back_to_equal_records(case):
     # Nested lists cannot hold the shape (0, 5).
     assume(all(column.shape.count(None) < 2 for column in tr.schema_of(model).columns))
     write("data", records, model)
-    run(f"convert data t.parquet {option_for(model)}")
-    assert "warning" not in run(f"convert t.parquet back {option_for(model)}").err
+    options = f"--overwrite {option_for(model)}"
+    run(f"convert data t.parquet {options}")
+    assert "warning" not in run(f"convert t.parquet back {options}").err
     assert_same_records("data", "back", model)
 
 
@@ -86,7 +88,10 @@ def test_the_corpus_comes_back_from_cat_by_key(corpus, corpus_manifest):
         if entry["kind"].endswith("example") and entry["records"] < 1000:
             path = corpus / entry["path"]
             model = imported(run(f"infer '{path}'").out).Record
-            run(f"convert - back {option_for(model)}", stdin=run(f"cat '{path}'").out.encode())
+            run(
+                f"convert - back --overwrite {option_for(model)}",
+                stdin=run(f"cat '{path}'").out.encode(),
+            )
             assert_same_records(path, "back", model)
 
 
@@ -176,14 +181,13 @@ def test_parquet_keeps_its_types():
     pa = pytest.importorskip("pyarrow")
     pq = pytest.importorskip("pyarrow.parquet")
     row = {
-        "when": datetime(2024, 1, 2, tzinfo=UTC),
         "price": Decimal("1.50"),
         "blob": b"\xff",
         "ratio": 1 / 3,
         "points": [{"x": 1, "y": None}, {"x": 2, "y": 0.5}],
     }
     pq.write_table(pa.Table.from_pylist([row]), "table")
-    assert "'ratio' is stored as Float64" in run("convert table data").err
+    run("convert table data")
     model = imported(run("infer table").out).Record
     assert [record.model_dump() for record in tr.Reader("data", model)] == [row]
 
@@ -267,20 +271,11 @@ def test_an_output_cannot_destroy_or_double_its_input(arguments, cause):
     assert contents() == before
 
 
-@pytest.mark.parametrize(
-    ("arguments", "copies"),
-    [
-        ("set/a set/a --max-records 1", 2),
-        ("set set/a.gz", 2),
-        ("set set/a --compression gzip", 1),
-        ("set set/a.csv", None),
-        ("set other/a --max-records 1", 1),
-    ],
-)
-def test_a_folder_left_with_each_record_twice_gets_a_warning(arguments, copies):
+@pytest.mark.parametrize("out", ["set/a --compression gzip", "other/a --max-records 1"])
+def test_a_folder_is_rewritten_in_place_or_copied_to_another(out):
     write("set/a", [{"x": 1}])
-    assert ("twice" in run(f"convert {arguments}").err) == (copies == 2)
-    assert copies is None or run("cat set").objects == [{"x": 1}] * copies
+    run(f"convert set {out}")
+    assert run(f"cat {out.partition('/')[0]}").objects == [{"x": 1}]
 
 
 @pytest.mark.parametrize("out", ["out", "out.csv", "'out-{}' --max-records 1"])

@@ -36,7 +36,7 @@ def convert(model, cells, options="", name="t.csv", status=0):
         separator = "\t" if name == "t.tsv" else ","
         lines = [f"at{separator}", *(f'"{cell}"{separator}' for cell in cells)]
     Path(name).write_text("\n".join(lines), encoding="utf-8")
-    return run(f"convert {name} out {option_for(model)} {options}", status=status).err
+    return run(f"convert {name} out --overwrite {option_for(model)} {options}", status=status).err
 
 
 def stored(model, cells, options="", name="t.csv"):
@@ -96,9 +96,9 @@ def test_a_column_is_read_right_or_asks_for_its_format(days, form):
         assert "--date-format" in convert(Day, cells, status=1)
 
 
-def test_a_column_with_both_orders_is_named_and_settles_nothing():
+def test_a_column_with_both_orders_settles_nothing():
     cells = ["31/12/2024", "12/30/2024"]
-    assert "day first in '31/12/2024' and the month first in '12/30/2024'" in convert(Day, cells)
+    assert stored(Day, cells) == [date(2024, 12, 31), date(2024, 12, 30)]
     said = convert(Day, ["01/02/2024", *cells], status=1)
     assert "line 2, column 'at': '01/02/2024' could be 2024-02-01 or 2024-01-02" in said
     assert "'31/12/2024' (line 3)" in said
@@ -185,7 +185,7 @@ def test_a_wrong_format_or_zone_is_bad_usage(option):
 def test_without_a_model_dates_stay_text_and_the_options_say_so():
     Path("t.csv").write_text("at\n31/12/2024\n")
     said = run("convert t.csv out --date-format %d/%m/%Y --timezone UTC").err
-    assert said.count("changes nothing") == 2
+    assert "dates stay text" in said
     assert run("cat out").objects == [{"at": "31/12/2024"}]
 
 
@@ -194,35 +194,15 @@ def test_a_day_that_does_not_exist_is_not_blamed_on_its_format(cell):
     assert "there is no such day or time" in convert(Local, [cell], status=1)
 
 
-class Stay(BaseModel):
-    n: int
-    at: date
-    until: date | None = None
+def test_rejects_that_do_not_settle_the_order_ask_for_the_format():
+    class Stay(BaseModel):
+        n: int
+        at: date
 
-
-def rejecting(*rows):
-    Path("t.csv").write_text("\n".join(["n,at,until", *rows]))
-    return run(f"convert t.csv out {option_for(Stay)} --rejects r.csv").err
-
-
-@pytest.mark.parametrize("settling", ["31/01/2024", "01/31/2024"])
-@pytest.mark.parametrize("bad", ["x,01/02/2024,", "2,01/02/2O24,", "2,01/02/2024,,more"])
-def test_rejects_that_do_not_settle_the_order_are_told_the_format_that_does(settling, bad):
-    warning = rejecting(f"1,{settling},", bad).splitlines()[-2]
-    assert warning.startswith("warning: r.csv: 'at' has the")
-    Path("r.csv").write_text("n,at,until\n2,01/02/2024,")
-    run(f"convert r.csv mended {option_for(Stay)} {warning.partition('convert it with')[2]}")
-    expected = date(2024, 2, 1) if settling.startswith("31") else date(2024, 1, 2)
-    assert [stay.at for stay in tr.Reader("mended", Stay)] == [expected]
-
-
-@pytest.mark.parametrize(
-    "bad", [[], ["x,2024-02-01,"], ["x,01/01/2024,"], ["x,01/02/2024,", "x,13/02/2024,"]]
-)
-def test_rejects_that_need_no_date_format_are_not_told_one(bad):
-    assert "--date-format" not in rejecting("1,31/01/2024,", *bad)
-
-
-def test_rejects_are_told_no_format_that_would_misread_another_column():
-    said = rejecting("1,31/01/2024,01/31/2024", "x,01/02/2024,01/02/2024")
-    assert "YYYY-MM-DD" in said and "convert it with" not in said
+    model = option_for(Stay)
+    Path("t.csv").write_text("n,at\n1,31/01/2024\nx,01/02/2024\n")
+    run(f"convert t.csv out {model} --rejects r.csv")
+    Path("r.csv").write_text(Path("r.csv").read_text().replace("x", "2"))
+    assert "--date-format %d/%m/%Y" in run(f"convert r.csv mended {model}", status=1).err
+    run(f"convert r.csv mended {model} --date-format %d/%m/%Y")
+    assert [stay.at for stay in tr.Reader("mended", Stay)] == [date(2024, 2, 1)]

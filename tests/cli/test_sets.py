@@ -65,7 +65,7 @@ def test_a_copy_drops_an_unverified_schema_that_its_records_do_not_fit():
 def test_only_converting_in_place_changes_the_compression_of_a_set(name):
     write_shards(f"set/{name}", numbered(3), max_records=1)
     write_shards("other/t", [b"other"])
-    outcome = run(f"convert other set/{name}.gz --max-records 2", status=2)
+    outcome = run(f"convert other set/{name}.gz --max-records 2 --overwrite", status=2)
     assert "compression suffix" in outcome.err
     run(f"convert set set/{name}.gz --max-records 2")
     assert (read("set", compression="gzip"), len(os.listdir("set"))) == (numbered(3), 3)

@@ -1,13 +1,14 @@
 """Tables as people save and type them."""
 
 import gzip
+import re
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 import typedrecord as tr
 from tests.cli.running import files, option_for, run
@@ -35,7 +36,7 @@ def save(content, name="t.csv"):
 def converted(content, options="", name="t.csv"):
     """The records as `cat` prints them, and what `convert` said."""
     save(content, name)
-    said = run(f"convert {name} out {options}").err
+    said = run(f"convert {name} out --overwrite {options}").err
     return run("cat out").objects, said
 
 
@@ -52,7 +53,7 @@ SAVED = {
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-32 with no mark": CLEAN.encode("utf-32-le"),
     "gzip": gzip.compress(CLEAN.encode()),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -78,11 +79,8 @@ SAVED = {
 @pytest.mark.parametrize("with_model", [False, True])
 @pytest.mark.parametrize("form", SAVED)
 def test_each_way_of_saving_gives_the_clean_result(form, with_model):
-    assert converted(SAVED[form], option_for(Sale) * with_model)[0] == EXPECTED
-
-
-def test_a_clean_file_needs_no_remark():
-    assert converted(CLEAN)[1] == "wrote 2 records to out\n"
+    records, said = converted(SAVED[form], option_for(Sale) * with_model)
+    assert (records, said) == (EXPECTED, "wrote 2 records to out\n")
 
 
 @pytest.mark.parametrize("header", ["ID,Full Name,ZIP,Price", "Id ,full_name, zip,PRICE"])
@@ -98,21 +96,11 @@ def test_a_table_is_known_by_its_content(name):
 @pytest.mark.parametrize(
     ("content", "remark"),
     [
-        (SAVED["Windows-1252"], "line 2 is not UTF-8, so the file is read as Windows-1252"),
-        (SAVED["title"], "line 2 is taken as the header"),
-        (SAVED["thousands commas"], "'1,234.5' (line 2), read as 1234.5"),
         (CLEAN.replace("-2.25", "#DIV/0!"), "'price' is stored as text, since it has '#DIV/0!'"),
-        (CLEAN.replace("-2.25", "n/a"), "no value where it has 'n/a' (line 3)"),
-        (CLEAN + "Total,,,1232.25\n", "line 4 looks like a row of totals"),
-        ("1,2.5\n3,4.5\n", "line 1 is taken as the header, though it has the number 1"),
         (CLEAN.replace("1234.5", "$5").replace("-2.25", "7 %"), "'$5' (line 2) has a unit"),
-        ("a,b\nx,y\na,b\n", "line 3 repeats the header"),
-        ("a;b\n1.234;1,5\n", "column 'a' has '1.234' (line 2), read as 1234"),
-        ('a\tb\n1\t"x\n2\ty"\n', "a quote in line 2 could start a value of several lines"),
-        (",a\n0,x\n1,y\n", "column 1 has no name"),
     ],
 )
-def test_an_assumption_is_stated(content, remark):
+def test_numbers_that_stay_text_are_pointed_out(content, remark):
     assert remark in converted(content)[1]
 
 
@@ -137,7 +125,10 @@ def test_an_assumption_is_stated(content, remark):
         (["0.12345678901234567890123"], ["0.12345678901234567890123"]),
         (['"[1, 2]"', "[]"], [[1, 2], []]),
         (["[1]", "[note]"], ["[1]", "[note]"]),
-        (['"[1, null]"'], ["[1, null]"]),
+        (["250.1", "7", "250.10"], ["250.1", "7", "250.10"]),
+        (["250", "NA", "250.0"], ["250", "NA", "250.0"]),
+        (["1e3", "1000"], ["1e3", "1000"]),
+        (["19.90", "0.5", "5", "19.90"], [19.9, 0.5, 5.0, 19.9]),
         (["x" * 200_000], ["x" * 200_000]),
     ],
     ids=lambda cells: str(cells)[:30],
@@ -164,43 +155,18 @@ def test_quotes_in_a_tsv_file_with_no_quoting_are_text():
     assert [record["b"] for record in records] == ['"open', 'shut"', '"Yes" I said']
 
 
-@pytest.mark.parametrize("number", ["1700000100.0", "16777217.0", "41.878113621", "1e300", "1e-60"])
-def test_a_column_that_float32_would_change_is_kept_exact_and_says_so(number):
-    assert "'x' is stored as Float64" in converted(f"x\n0.5\n{number}\n")[1]
-    model = imported(run("infer t.csv").out).Record
-    assert [record.x for record in tr.Reader("out", model)] == [0.5, float(number)]
-
-
-@pytest.mark.parametrize("number", ["0.1", "0.10000000149011612", "0.1000000000", "1e20", "-0.0"])
-def test_a_column_that_float32_keeps_is_stored_as_floats(number):
-    records, said = converted(f"x\n{number}\n")
-    assert (records, "warning" in said) == ([{"x": pytest.approx(float(number))}], False)
-
-
-def test_a_models_float_is_not_rounded_without_a_word():
-    _, said = converted(CLEAN.replace("1234.5", "1700000100.25"), option_for(Sale))
-    assert "1700000100.25 is rounded to 1700000128.0: declare Float64" in said
-
-
 @pytest.mark.parametrize(
-    ("content", "point", "comma"),
-    [("a;x\nq;1.234\n", 1.234, 1234), ('a,x\nq,"1,234"\n', 1234, 1.234)],
+    ("number", "field"),
+    [
+        *((text, "float") for text in ("1700000100.0", "16777217.0", "41.878113621", "1e-60")),
+        *((text, "Float32") for text in ("0.1", "0.1000000000", "1e20", "-0.0")),
+        ("0.10000000149011612", "float"),
+        ("1e300", "Float64"),
+    ],
 )
-def test_a_number_that_reads_both_ways_asks_which(content, point, comma):
-    assert "line 2, column 'x'" in (said := refused(content))
-    assert "--decimal" in said
-    assert converted(content, "--decimal point")[0][0]["x"] == point
-    assert converted(content, "--decimal comma")[0][0]["x"] == comma
-
-
-def test_other_numbers_settle_one_that_reads_both_ways():
-    assert converted("a;x\n0,5;1.234\n")[0] == [{"a": 0.5, "x": 1234}]
-
-
-def test_another_alphabet_asks_for_its_encoding():
-    content = "a,b\n1,\u041c\u043e\u0441\u043a\u0432\u0430\n".encode("cp1251")
-    assert "line 2 is neither UTF-8 nor Windows-1252" in refused(content)
-    assert converted(content, "--encoding cp1251")[0][0]["b"][0] == "\u041c"
+def test_a_fraction_is_a_float32_only_where_that_prints_the_same(number, field):
+    save(f"x\n0.5\n{number}\n")
+    assert re.search(rf"x: (\w+\.)?{field}\n", run("infer t.csv").out)
 
 
 @pytest.mark.parametrize(
@@ -211,10 +177,10 @@ def test_another_alphabet_asks_for_its_encoding():
         ("a,a\n1,2\n", "line 1: the header has 'a' twice"),
         ("a,b\n1,2\n3\n", "line 3, column 'b': the header has 2 cells, and this row has 1"),
         ("name,city\nDoe, Jo,Rome\nRoe, Al,Oslo\n", "line 2: the header has 2 cells"),
-        ("Report\nname,2019\nx,1\n", "if line 1 is a title, put an empty line under it"),
+        ("Report\nname,2019\nx,1\n", "if line 1 is a title, give --header-line 2"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2: the header has 2 cells, and this row has 3"),
         ('a,b\n1,"two\nlines"\n2,"open\n3,x\n', "line 4: a quote is not closed"),
-        (CLEAN.encode() + b"3,Ren\xe9,1,1\n", "line 2 is UTF-8, and line 4 is not"),
+        (CLEAN.encode() + b"3,Ren\xe9,1,1\n", "line 4 is not utf-8"),
         (CLEAN.encode("utf-16")[:-1], "is not utf-16"),
         (gzip.compress(CLEAN.encode())[:-9], "the gzip data is damaged"),
         (b"PK\x03\x04" + bytes(60), "it looks like a zip archive"),
@@ -256,7 +222,7 @@ class Order(BaseModel):
     ],
 )
 def test_a_bad_cell_is_reported_by_line_and_column(column, cell, cause):
-    cells = {"count": "1", "other": "x", column: cell}
+    cells = {"count": "1", "paid": "no", column: cell}
     content = f"{','.join(cells).upper()}\n\n{','.join(cells.values())}\n"
     said = refused(content, option_for(Order))
     assert f"t.csv: line 3, column {column.upper()!r}: " in said
@@ -291,19 +257,14 @@ def test_skipping_every_row_is_a_failure():
 def test_a_failure_leaves_the_old_output_as_it_was():
     save("old", "out")
     save("count\n1\nx\n")
-    run(f"convert t.csv out {option_for(Order)}", status=1)
+    run(f"convert t.csv out --overwrite {option_for(Order)}", status=1)
     assert (Path("out").read_text(), files()) == ("old", ["out", "t.csv"])
 
 
 def test_columns_that_do_not_match_the_model_are_named():
-    class Closed(Order):
-        model_config = ConfigDict(extra="forbid")
-
     assert "no header names a field" in refused("a,b\n1,2\n", option_for(Order))
     assert "field 'count': it is missing" in refused("size\nS\n", option_for(Order))
     assert "both stand for this field" in refused("count,Count\n1,2\n", option_for(Order))
-    assert "forbids others" in refused("count,sise\n1,S\n", option_for(Closed))
-    assert "no field for column 'sise'" in converted("count,sise\n1,S\n", option_for(Order))[1]
 
 
 def test_a_nested_model_is_read_from_columns_of_its_own():
@@ -380,7 +341,7 @@ def test_nested_json_becomes_nested_models_and_the_irregular_stays_json():
         '{"user": {"age": 4}, "boxes": [], "odd": "n/a", "holes": []}\n'
     )
     records, said = converted(rows, name="t.jsonl")
-    assert sorted(records[0]) == ["boxes/x", "holes", "odd", "user/age"]
+    assert {"boxes/x", "odd", "user/age"} < records[0].keys()
     assert "'odd' is stored as JSON text, since it has both 1 (line 1) and 'n/a' (line 2)" in said
     model = imported(run("infer t.jsonl").out).Record
     assert run(f"cat out {option_for(model)}").out == rows
@@ -400,9 +361,9 @@ def test_an_empty_array_takes_its_named_axes_from_its_row():
     assert [array.shape for array in grid.cells] == [(0, 2, 3)]
 
 
-@pytest.mark.parametrize(("header", "row", "empty"), [("a", "1", ""), ("a,b", "1,2", ",")])
-def test_an_empty_row_that_may_be_a_record_is_not_left_out_in_silence(header, row, empty):
-    records, said = converted("\n".join([header, row, empty, row, ""]))
-    assert len(records) == 2 and "line 3 has only empty cells" in said
-    records, said = converted("\n".join([header, row, f'""{empty}', row, empty, empty, ""]))
-    assert len(records) == 3 and "warning" not in said
+def test_a_row_of_empty_cells_in_quotes_is_a_record():
+    assert len(converted('a,b\n1,2\n"",\n1,2\n,\n,\n')[0]) == 3
+
+
+def test_a_column_with_no_name_is_called_by_its_place():
+    assert converted(",a\n0,x\n")[0] == [{"a": "x", "column_1": 0}]

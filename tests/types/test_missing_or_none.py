@@ -91,10 +91,5 @@ def test_json_lines_hold_them_as_python_would_write_them():
 
 
 @pytest.mark.usefixtures("messages")
-def test_csv_says_that_it_cannot_keep_them_apart():
-    said = run(f"convert a.tfrecord a.csv {MODEL}").err
-    assert "in column 'text' null or empty text looks like a missing key" in said
-    assert "'extra'" not in said
-    run(f"convert a.csv b.tfrecord {MODEL}")
-    kept = [{}, {"extra": None}, MESSAGES[2], {"calls": []}]
-    assert list(tr.Reader("b.tfrecord", Message)) == kept
+def test_csv_refuses_what_it_cannot_keep_apart():
+    assert "in column 'text'" in run(f"convert a.tfrecord a.csv {MODEL}", status=1).err

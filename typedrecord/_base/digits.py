@@ -30,18 +30,19 @@ def as_written(value: float) -> float:
 
 
 def fits_float32(number: Number) -> bool:
-    """Whether it would look the same after rounding, as 0.1 does and 16777217 does not."""
+    """Whether it prints the same after rounding, as 0.1 does and 16777217 does not.
+
+    A `float` has no digits of its own, so it must be kept exactly.
+    """
     if type(number) is Numeral and len(text := str(number)) <= 7 and "E" not in text:
         return True  # Six digits always survive.
     try:
-        rounded = to_float32(near := float(number))
+        rounded = to_float32(float(number))
     except (OverflowError, ValueError):
         return False
-    if rounded == near and isinstance(number, float):
-        return True
-    return _looks_the_same(number, rounded) or (
-        bool(rounded) and _looks_the_same(number, shortest_float32(rounded))
-    )
+    if isinstance(number, float) or math.isnan(rounded):
+        return rounded == number or math.isnan(rounded)
+    return Decimal(repr(shortest_float32(rounded))) == number
 
 
 def fits_float64(number: Number) -> bool:

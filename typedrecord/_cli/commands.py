@@ -110,8 +110,7 @@ def index(**arguments: Any) -> None:
 )
 @click.option("--decode", is_flag=True, help="Recognise images, arrays and lists of models too.")
 @click.option("--max-records", type=_COUNT, help="Judge by only so many records, not by all.")
-@parameters.encoding
-@parameters.decimal
+@parameters.table_options
 def infer(**arguments: Any) -> None:
     """Print a pydantic model that reads the files.
 
@@ -129,6 +128,7 @@ def infer(**arguments: Any) -> None:
 @parameters.check_schema
 @click.option("--summary", is_flag=True, help="Print only the count for each field and rule.")
 @parameters.table_options
+@parameters.date_options
 @parameters.as_json
 def verify(**arguments: Any) -> None:
     """Check checksums, manifests and, with --model, records.
@@ -169,6 +169,7 @@ def check(**arguments: Any) -> None:
 @command_line.command()
 @parameters.file("IN")
 @parameters.destination
+@parameters.overwrite
 @parameters.split
 @parameters.as_json
 def repair(**arguments: Any) -> None:
@@ -181,6 +182,7 @@ def repair(**arguments: Any) -> None:
 @command_line.command()
 @parameters.files("IN...")
 @parameters.destination
+@parameters.overwrite
 @parameters.split
 @parameters.model
 @parameters.check_schema
@@ -200,6 +202,7 @@ def repair(**arguments: Any) -> None:
     help="Write shards of at most this size before compression, such as 200MB.",
 )
 @parameters.table_options
+@parameters.date_options
 @parameters.as_json
 def convert(**arguments: Any) -> None:
     """Convert between TFRecord, CSV, TSV, JSON Lines and Parquet.

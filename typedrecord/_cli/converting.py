@@ -6,23 +6,20 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import tzinfo
 from functools import partial
 from typing import Any
-
-import click
 
 from typedrecord._base.errors import DecodeError, printable
 from typedrecord._cli.folders import declared_model
 from typedrecord._cli.opening import as_usage_error, hold_to_writers_schema, opened
-from typedrecord._cli.overwriting import check_overlap, check_rejects, leaves_doubles
+from typedrecord._cli.overwriting import check_doubles, check_new, check_overlap, check_rejects
 from typedrecord._cli.printing import counted, say, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._convert.conversion import Conversion
-from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.exports import write_json_lines
 from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
 from typedrecord._convert.rejects import rejects_file
+from typedrecord._convert.rows import TableOptions
 from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
 from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.source import source_for
@@ -43,11 +40,10 @@ def infer(
     name: str,
     decode: bool,
     max_records: int | None,
-    encoding: str | None,
-    decimal: str | None,
+    **table_options: Any,
 ) -> None:
     with opened(paths, rereads=True) as plan:
-        source, recognised = open_input(plan, Reading(encoding=encoding, decimal=decimal)), {}
+        source, recognised = open_input(plan, Reading(None, TableOptions(**table_options))), {}
         if isinstance(source, TableFiles):
             schema, _ = source.guess(max_records)
         elif (declared := declared_schema(plan.sources)) is not None:
@@ -76,33 +72,30 @@ def convert(
     compression: str,
     max_records: int | None,
     max_bytes: int | None,
-    encoding: str | None,
-    decimal: str | None,
-    date_format: str | None,
-    timezone: tzinfo | None,
+    overwrite: bool,
     as_json: bool,
+    **table_options: Any,
 ) -> None:
     with as_usage_error():
         conversion = Conversion(destination, compression, max_records, max_bytes)
-    if len(paths) > 1 and location_of(destination).is_file():
-        # With `convert data-*` and no OUT, the last input would be taken for it.
-        raise click.UsageError(f"{destination!r} exists: with several inputs, OUT must be new")
     skip_invalid = skip_invalid or rejects is not None
     faults = FaultPolicy("skip" if skip_invalid else "raise", "raise")
-    reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
     with opened(paths, rereads=True) as plan, ExitStack() as stack:
         if check_schema:
             hold_to_writers_schema(plan, model)
         in_place = check_overlap(conversion, plan.sources, skip_invalid)
-        is_doubled = leaves_doubles(conversion, paths, plan.sources)
         if rejects is not None:
             check_rejects(rejects, conversion, plan.sources)
-        source = open_input(plan, replace(reading, model=model or declared_model(plan)))
+        if not in_place:
+            check_doubles(conversion, paths, plan.sources)
+        if not overwrite:
+            check_new([] if in_place else conversion.replaces())
+            check_new([location_of(rejects)] if rejects else [])
+        reading = Reading(model or declared_model(plan), TableOptions(**table_options), faults)
+        source = open_input(plan, reading)
         if rejects is not None:
             faults.on_invalid = partial(_reject, stack.enter_context(rejects_file(rejects, source)))
         conversion.run(source, in_place=in_place)
-    if is_doubled:
-        say("warning: the input is still in OUT's folder, which now holds each record twice")
     if as_json:
         show_json({"records": conversion.written, "skipped": faults.skipped})
     else:

@@ -1,4 +1,4 @@
-"""Keeps a command from destroying or doubling the records that it reads."""
+"""Keeps a command from destroying a file, or doubling the records that it reads."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from typedrecord._cli.opening import as_usage_error
 from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.formats import format_to_read
 from typedrecord._manifest.catalog import Catalog
+from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.sources import Sources, location_of
+
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 
 def _places(files: Iterable[Input]) -> dict[Hashable, str]:
@@ -33,6 +36,18 @@ def _place(file: Location) -> Hashable:
 
 def is_among(path: str, files: Iterable[Input]) -> bool:
     return _places([location_of(path)]).keys() <= _places(files).keys()
+
+
+def check_new(outputs: Iterable[Location]) -> None:
+    """With ``convert *.csv`` and no OUT, the last input is taken for it."""
+    for output in outputs:
+        # Writing to a pipe or a terminal destroys nothing, even if the shell has redirected it.
+        is_local = isinstance(output, LocalPath)
+        is_stream = is_local and (
+            output.path.startswith(_DESCRIPTORS) or not os.path.isfile(output.path)
+        )
+        if not is_stream and output.is_file():
+            raise click.UsageError(f"{output.name!r} exists: give another name, or --overwrite")
 
 
 def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> bool:
@@ -66,12 +81,13 @@ def check_rejects(rejects: str, conversion: Conversion, sources: Sources) -> Non
         )
 
 
-def leaves_doubles(conversion: Conversion, paths: Sequence[str], sources: Sources) -> bool:
-    """Whether the inputs stay where whoever reads the copies will find them too."""
-    if conversion.format != "tfrecord" or format_to_read(sources.files[0]) != "tfrecord":
-        return False
-    if _places(sources.files).keys() & _places(conversion.replaces()).keys():
-        return False
-    folder = _places([location_of(conversion.destination).parent()])
-    reads_folder = folder.keys() <= _places(map(location_of, paths)).keys()
-    return reads_folder or is_among(conversion.destination, sources.files)
+def check_doubles(conversion: Conversion, paths: Sequence[str], sources: Sources) -> None:
+    """For inputs that stay: whoever reads them again must not find the copies too."""
+    if conversion.format == "tfrecord" == format_to_read(sources.files[0]):
+        folder = _places([location_of(conversion.destination).parent()])
+        reads_folder = folder.keys() <= _places(map(location_of, paths)).keys()
+        if reads_folder or is_among(conversion.destination, sources.files):
+            raise click.UsageError(
+                "the input would stay beside OUT, so that their folder would hold each record "
+                "twice: put OUT in another folder"
+            )

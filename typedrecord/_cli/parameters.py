@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from datetime import UTC, datetime, time
-from functools import partial
+from functools import partial, reduce
 from operator import attrgetter
 from types import ModuleType
 from typing import Any, TypeVar
@@ -153,17 +153,6 @@ def _encoding(context: click.Context, parameter: click.Parameter, value: str | N
     return value
 
 
-encoding = click.option(
-    "--encoding", metavar="NAME", callback=_encoding, help="Of a text table, if it can't be told."
-)
-decimal = click.option(
-    "--decimal",
-    type=click.Choice(["point", "comma"]),
-    callback=lambda context, parameter, value: {"point": ".", "comma": ","}.get(value),
-    help="The decimal mark of a CSV or TSV file, if it can't be told.",
-)
-
-
 def _date_format(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
     if value is None:
         return None
@@ -195,23 +184,53 @@ def _timezone(context: click.Context, parameter: click.Parameter, value: str | N
         ) from None
 
 
-def table_options(command: F) -> F:
-    """How to read the cells of a table."""
-    date_format = click.option(
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
+
+
+# These become the fields of TableOptions.
+table_options = _together(
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=_encoding,
+        help="Of a table that is not UTF-8, UTF-16 or UTF-32, such as cp1252.",
+    ),
+    click.option(
+        "--header-line",
+        metavar="N",
+        type=Count(min=1),
+        help="The line of a CSV or TSV file's header. Every row below it is then a record.",
+    ),
+    click.option(
+        "--ignore-column",
+        "ignored",
+        metavar="NAME",
+        multiple=True,
+        help="Leave out this column of a table. It can be repeated.",
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        callback=lambda context, parameter, value: {"point": ".", "comma": ","}.get(value),
+        help="The decimal mark of a CSV or TSV file, if it can't be told.",
+    ),
+)
+date_options = _together(
+    click.option(
         "--date-format",
         metavar="FORMAT",
         callback=_date_format,
         help="For dates that the table does not settle, such as %d/%m/%Y.",
-    )
-    timezone = click.option(
+    ),
+    click.option(
         "--timezone",
         metavar="ZONE",
         callback=_timezone,
         help="For a table's times that have no zone, such as UTC or Europe/Berlin.",
-    )
-    return encoding(decimal(date_format(timezone(command))))
-
-
+    ),
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
 rejects = click.option(
     "--rejects",
     metavar="FILE",

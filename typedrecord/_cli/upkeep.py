@@ -10,7 +10,7 @@ import click
 
 from typedrecord._base.errors import CorruptRecordError
 from typedrecord._cli.opening import as_usage_error, opened
-from typedrecord._cli.overwriting import is_among
+from typedrecord._cli.overwriting import check_new, is_among
 from typedrecord._cli.printing import counted, say, show, show_json
 from typedrecord._cli.verifying import FaultReport
 from typedrecord._codec.resolve import codec_for
@@ -40,12 +40,12 @@ def index(paths: Sequence[str], suffix: str) -> None:
             say(f"indexed {counted(len(dataset), 'record')} in {counted(len(files), 'file')}")
 
 
-def repair(path: str, destination: str, as_json: bool) -> None:
+def repair(path: str, destination: str, overwrite: bool, as_json: bool) -> None:
     with closing(FaultReport(as_json)) as faults:
-        _repair(path, destination, faults)
+        _repair(path, destination, overwrite, faults)
 
 
-def _repair(path: str, destination: str, faults: FaultReport) -> None:
+def _repair(path: str, destination: str, overwrite: bool, faults: FaultReport) -> None:
     records = 0
     with as_usage_error():
         location_of(destination)
@@ -54,6 +54,7 @@ def _repair(path: str, destination: str, faults: FaultReport) -> None:
     with opened([path], recover=True) as plan:
         if is_among(destination, plan.sources.files):
             raise click.UsageError("OUT is IN: keep the damaged file until the copy is checked")
+        check_new([] if overwrite else [location_of(destination)])
         with Writer(destination, bytes) as writer:
             for payload in records_in(plan.runs(faults.add), codec_for(bytes), faults.add):
                 writer.write(payload)

@@ -20,10 +20,9 @@ from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
 from typedrecord._codec.base import Codec
-from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.inputs import Reading, TableFiles
 from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import RowError
+from typedrecord._convert.rows import RowError, TableOptions
 from typedrecord._reader.faults import FaultPolicy
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.locations import Input
@@ -129,11 +128,8 @@ def verify(
     model: Codec[Any] | None,
     check_schema: bool,
     summary: bool,
-    encoding: str | None,
-    decimal: str | None,
-    date_format: str | None,
-    timezone: Any,
     as_json: bool,
+    **table_options: Any,
 ) -> None:
     report = FaultReport(as_json, lists_faults=not summary)
     with ExitStack() as stack:
@@ -153,7 +149,7 @@ def verify(
             plan = replace(plan, sources=replace(plan.sources, files=others))
         records = _good_records(plan, model, report) if others or not tables else 0
         faults = FaultPolicy(report.add, report.add)
-        reading = Reading(model, encoding, decimal, DateOptions(date_format, timezone), faults)
+        reading = Reading(model, TableOptions(**table_options), faults)
         for file in tables:
             records += _good_rows(rereadable(file, stack), reading)
         found = counted(report.count, "fault") if report.count else "no faults"

@@ -36,15 +36,12 @@ class Cell(str):
     """What its column may use as the decimal mark."""
 
 
-class _CommaCell(Cell):
+class CommaCell(Cell):
     marks = ","
 
 
-class _UndecidedCell(Cell):
+class UndecidedCell(Cell):
     marks = ".,"
-
-
-CELL_FOR = {kind.marks: kind for kind in (Cell, _CommaCell, _UndecidedCell)}
 
 
 class AmbiguousNumber(Fault):

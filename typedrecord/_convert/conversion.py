@@ -75,16 +75,12 @@ class Conversion:
         """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
             self._write_records(source, in_place)
-            if isinstance(source, TableFiles) and not self.is_sharded:
-                source.remark_on_bare_times(self.destination)
             return
         view = source.view()
         with table_stream(self._location, self._compression) as stream:
             self._export(source, view, stream)
             if self.written and not view.fields and self.format != "jsonl":
                 raise SchemaError("the records have no features, and a table needs a column")
-        if self.format != "parquet" and isinstance(source, RecordFiles):
-            view.remark_on_feature_lists(self.destination)
 
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
         payloads = self._counted(source.payloads(), source)
@@ -118,7 +114,7 @@ class Conversion:
         if self.format == "jsonl":
             write_json_lines(stream, objects)
         else:
-            write_delimited(stream, objects, view, SEPARATORS[self.format], self.destination)
+            write_delimited(stream, objects, view, SEPARATORS[self.format])
 
     def _counted(
         self,

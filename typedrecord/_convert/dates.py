@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, time, tzinfo
-from functools import cached_property
 from typing import Literal
 
 from typedrecord._base.fault import Fault, brief
@@ -48,86 +46,47 @@ _FORMS = [
 _TIME_OF_DAY = re.compile(_CLOCK, re.ASCII)
 
 
-@dataclass(frozen=True)
-class DateOptions:
-    """What `--date-format` and `--timezone` say."""
-
-    format: str | None = None
-    zone: tzinfo | None = None
-
-    @cached_property
-    def order(self) -> Order | None:
-        """The format's order, which also holds for cells that have a time or other separators."""
-        match = re.search(r"%d[^%]*%m[^%]*%[yY]|%m[^%]*%d[^%]*%[yY]", self.format or "")
-        return None if match is None else "day" if match[0].startswith("%d") else "month"
-
-    def by_format(self, text: str) -> datetime | None:
-        if self.format is not None:
-            with suppress(ValueError):
-                return datetime.strptime(text, self.format)
-        return None
-
-    def in_zone(self, moment: datetime) -> datetime:
-        """Raises Fault if there is no zone to give it, or if the zone's clocks changed then."""
-        if moment.tzinfo is not None:
-            return moment
-        if self.zone is None:
-            remedy = "give it one, or declare pydantic.NaiveDatetime, or name one with --timezone"
-            raise Fault(f"{moment} has no time zone: {remedy}", rule="timezone_aware")
-        before, after = (self.zone.utcoffset(moment.replace(fold=fold)) for fold in (0, 1))
-        if before is not None and after is not None and before != after:
-            what = "came twice" if before > after else "was skipped"
-            raise Fault(
-                f"{moment} {what} in {self.zone}, when the clocks changed: "
-                "write its offset after it, such as +01:00",
-                rule="timezone_aware",
-            )
-        return moment.replace(tzinfo=self.zone)
-
-
 class DateColumn:
-    """Reads the dates of one field in one file.
+    """Reads the dates of one field in one file. `form` is the user's `strptime` format.
 
     `survey` looks through the whole column, and returns a date that shows each order found there.
-    It is called only once a date reads both ways. `remark` gives a warning.
+    It is called only once a date reads both ways.
     """
 
-    def __init__(
-        self,
-        options: DateOptions,
-        survey: Callable[[], dict[Order, str]],
-        remark: Callable[[str], None],
-    ) -> None:
-        self._options = options
+    def __init__(self, form: str | None, survey: Callable[[], dict[Order, str]]) -> None:
+        self._form = form
         self._survey = survey
-        self._remark = remark
-        self._met: dict[Order, str] = {}
+        # The format's order also holds for cells that have a time or other separators.
+        self._order: Order | None = None
+        if match := re.search(r"%d[^%]*%m[^%]*%[yY]|%m[^%]*%d[^%]*%[yY]", form or ""):
+            self._order = "day" if match[0].startswith("%d") else "month"
 
     def read(self, text: str) -> datetime | None:
         """None if it is no date. Raises Fault if its order is in doubt."""
         text = text.strip()
-        if moment := self._options.by_format(text) or _iso(text):
-            return moment
+        if self._form is not None:
+            with suppress(ValueError):
+                return datetime.strptime(text, self._form)
+        if not BEYOND_MICROSECONDS.search(text):
+            with suppress(ValueError):
+                return iso_moment(text)
         if not (found := readings(text)):
             return None
         if (order := only_order(found)) is None:
             is_certain = found["day"] == found["month"]
-            return found["day" if is_certain else self._settled_order(text, found)]
-        if self._options.order not in (None, order):
+            return found["day" if is_certain else self._order or self._shown_order(text, found)]
+        if self._order not in (None, order):
             cause = f"{brief(text)} has the {order} first, and --date-format says otherwise"
             raise Fault(cause, rule="date_order")
-        self._met.setdefault(order, brief(text))
-        if len(self._met) > 1:
-            self._remark(f"{_both_orders(self._met)}: each is read in the one way that it can be")
         return found[order]
 
-    def _settled_order(self, text: str, found: dict[Order, datetime]) -> Order:
-        if self._options.order is not None:
-            return self._options.order
+    def _shown_order(self, text: str, found: dict[Order, datetime]) -> Order:
         shown = self._survey()
         if len(shown) == 1:
             return next(iter(shown))
-        why = _both_orders(shown) if shown else "has no day after the 12th to show which"
+        why = "has no day after the 12th to show which"
+        if shown:
+            why = f"has the day first in {shown['day']} and the month first in {shown['month']}"
         raise Fault(
             f"{brief(text)} could be {found['day'].date()} or {found['month'].date()}, and the "
             f"column {why}: say which with --date-format %d/%m/%Y or --date-format %m/%d/%Y",
@@ -135,15 +94,17 @@ class DateColumn:
         )
 
 
-def _iso(text: str) -> datetime | None:
-    if not BEYOND_MICROSECONDS.search(text):
-        with suppress(ValueError):
-            return iso_moment(text)
-    return None
-
-
-def _both_orders(shown: dict[Order, str]) -> str:
-    return f"has the day first in {shown['day']} and the month first in {shown['month']}"
+def in_zone(moment: datetime, zone: tzinfo) -> datetime:
+    """For a naive time. Raises Fault if the zone's clocks changed then."""
+    before, after = (zone.utcoffset(moment.replace(fold=fold)) for fold in (0, 1))
+    if before is not None and after is not None and before != after:
+        what = "came twice" if before > after else "was skipped"
+        raise Fault(
+            f"{moment} {what} in {zone}, when the clocks changed: "
+            "write its offset after it, such as +01:00",
+            rule="timezone_aware",
+        )
+    return moment.replace(tzinfo=zone)
 
 
 def only_order(found: dict[Order, datetime]) -> Order | None:

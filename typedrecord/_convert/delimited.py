@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import csv
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import IO
 
 from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import brief
-from typedrecord._convert import numerals
-from typedrecord._convert.cells import CELL_FOR, defused, readings, restored
+from typedrecord._base.fault import Fault, brief
+from typedrecord._convert.cells import Cell, defused, restored
 from typedrecord._convert.csv_writing import row_writer
 from typedrecord._convert.formats import SEPARATORS, format_to_write
-from typedrecord._convert.headers import SAMPLE_LINES, IsField, find_header
+from typedrecord._convert.headers import find_header
 from typedrecord._convert.matching import FieldFinder
-from typedrecord._convert.rows import CopyRow, Row, TableFile, remark
+from typedrecord._convert.numerals import CELL_FOR, NumberColumn
+from typedrecord._convert.rows import CopyRow, Row, TableFile, TableOptions, check_width
 from typedrecord._convert.text import TextFile
 from typedrecord._reader.faults import Report
 from typedrecord._schema import nodes
@@ -27,39 +28,31 @@ from typedrecord._streams.local import LocalPath
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
 _NEGATIVE = re.compile(r"-[0-9.,]+([eE][+-]?[0-9]+)?")
 _LINE_END = re.compile(r"[\r\n]")
-# Labels, and then pairs such as 3:0.5. A line may have no pairs.
-_LIBSVM = re.compile(r"[-+0-9.,eE]*+(?P<pairs>(?:\s++(?:qid|[0-9]++):[-+0-9.eE]++)++)?")
 
 
 class DelimitedTable(TableFile):
-    """`fields` finds a model's columns, and `decimal` is the mark if the user gave it."""
+    """`fields` finds a model's columns, if there is a model."""
 
     def __init__(
-        self,
-        file: LocalPath,
-        usual_separator: str,
-        *,
-        encoding: str | None,
-        decimal: str | None,
-        fields: FieldFinder | None,
+        self, file: LocalPath, usual: str, options: TableOptions, fields: FieldFinder | None
     ) -> None:
         csv.field_size_limit(2**31 - 1)
         self.name = file.name
-        self._text = TextFile(file, encoding)
-        sample = list(islice(self._text.lines(), SAMPLE_LINES))
-        if _is_libsvm(sample):
-            raise DecodeError(
-                "this is not a table; it looks like libsvm text, with a label and index:value "
-                "pairs on each line. Load it with sklearn.datasets.load_svmlight_file, and write "
-                "its rows with typedrecord.Writer",
-                path=self.name,
-            )
+        self._text = TextFile(file, options.encoding)
+        self._guesses_rows = options.header_line is None
         is_field = None if fields is None else fields.has
-        header = find_header(sample, usual_separator, is_field)
-        if header is None:
-            raise DecodeError("the file is empty: it has not even a header", path=self.name)
+        try:
+            header = find_header(self._text.lines(), usual, is_field, options.header_line)
+        except Fault as fault:
+            raise self.header_error(fault) from None
         self._header = header
-        line = sample[header.line - 1]
+        names = [restored(cell.strip()) for cell in header.cells]
+        if is_field is None:
+            check_width(len(names), self.name)
+        elif not any(map(is_field, names)):
+            cause = f"no header names a field of the model; the first row is {brief(names)}"
+            raise self.error(header.line, f"{cause}. If the file has no header, add one")
+        line = next(self._table_lines())
         _, *later = next(csv.reader([line], delimiter=header.separator))
         self._is_padded = bool(later) and all(cell[:1] in " " for cell in later) and any(later)
         needs_quotes = set(header.cells[0]) & set(f'{header.separator}"\r\n')
@@ -67,51 +60,92 @@ class DelimitedTable(TableFile):
         self._has_quoting = True
         if header.separator == "\t":
             self._has_quoting = not self._has_literal_quotes()
-        if header.skipped:
-            first = next(line.strip() for line in sample if line.strip())
-            above = f"what is above it is left out, starting with {brief(first)}"
-            remark(self.name, f"line {header.line} is taken as the header, and {above}")
-        numbers = self._number_columns(fields)
-        names = self._column_names(self._survey(numbers), is_field)
-        numerals.settle_marks(list(numbers.values()), decimal)
-        self._columns = [
-            (index, name, CELL_FOR[numbers[index].marks if index in numbers else "."])
-            for index, name in names.items()
-        ]
-        numbers = {at: column for at, column in numbers.items() if column.holds_numbers}
-        self._has_decimal_commas = any(column.marks == "," for column in numbers.values())
-        self._remark_on_numbers(numbers, fields is None, decimal is None)
+        self._survey(names, fields, options.decimal)
+
+    def _survey(self, names: list[str], fields: FieldFinder | None, decimal: str | None) -> None:
+        """One pass over the rows, to learn which columns are used and how they write numbers."""
+        separator = self._header.separator
+        labels = [name or f"column_{at + 1}" for at, name in enumerate(names)]
+        numbers = {}
+        for at, label in enumerate(labels):
+            node = None if fields is None else fields.type_of(label)
+            notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
+            if node is None or notation in ("whole", "number"):
+                numbers[at] = NumberColumn(separator, is_declared=node is not None)
+        used, always_filled = {at for at, name in enumerate(names) if name}, set(range(len(names)))
+        for _, cells, doubt in self._judged_rows():
+            if cells and not doubt:
+                filled = {at for at, cell in enumerate(cells[: len(names)]) if cell.strip()}
+                used |= filled
+                always_filled &= filled
+                for at in filled & numbers.keys():
+                    numbers[at].add(restored(cells[at]))
+        self.columns = [labels[at] for at in sorted(used)]
+        if twice := [name for name, count in Counter(self.columns).items() if count > 1]:
+            raise self.error(self._header.line, f"the header has {twice[0]!r} twice: rename one")
+        # A column that every record fills shows that an empty row is only a gap.
+        self._has_empty_records = len(used) == 1 or not always_filled
+        self._expects_commas = separator == ";" or any(
+            column.shows_decimal_comma for column in numbers.values()
+        )
+        makers: dict[int, Callable[[str], Cell]] = {
+            at: CELL_FOR[decimal] if decimal else column.cell_maker(self._expects_commas)
+            for at, column in numbers.items()
+        }
+        self._expects_commas |= decimal == ","
+        self._cells = [(at, labels[at], makers.get(at, Cell)) for at in sorted(used)]
 
     def rows(self, report: Report) -> Iterator[Row]:
-        width, needed = len(self._header.cells), self._columns[-1][0] + 1
-        for line, cells in self._records():
-            if len(cells) < needed or any(map(str.strip, cells[width:])):
+        width, needed = len(self._header.cells), self._cells[-1][0] + 1
+        remedy = f"remove it, or keep it as a record with --header-line {self._header.line}"
+        for line, cells, doubt in self._judged_rows():
+            if not cells:
+                if not self._has_empty_records:
+                    continue
+                cells = [""] * width
+            if doubt:
+                report(self.error(line, f"{doubt}: {remedy}", original=cells))
+            elif len(cells) < needed or any(map(str.strip, cells[width:])):
                 report(self._misshapen(line, cells))
             else:
-                values = {name: cell(restored(cells[at])) for at, name, cell in self._columns}
+                values = {name: cell(restored(cells[at])) for at, name, cell in self._cells}
                 yield Row(self, line, values, cells)
+
+    def _judged_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
+        """Each row with its line, and with the reason why it may be no record, if there is one."""
+        if not self._guesses_rows:
+            yield from ((line, cells, None) for line, cells in self._records())
+            return
+        header = self._header.cells
+        for (line, cells), (next_line, _) in pairwise(chain(self._records(), [(0, [])])):
+            doubt = None
+            if not cells:
+                doubt = "the row is empty, and may be a gap or a record with no values"
+            # Files that were joined keep their byte-order marks.
+            elif cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
+                doubt = "the row repeats the header"
+            elif not next_line and (label := next(filter(_TOTAL.fullmatch, cells[:2]), None)):
+                doubt = f"the row looks like one of totals ({brief(label)})"
+            yield line, cells, doubt
 
     def heading(self) -> object:
         return self._header.cells
 
     @contextmanager
     def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
-        separator = SEPARATORS[format_to_write(name)]
-        if self._has_decimal_commas or self._header.separator == ";":
-            # It tells the spreadsheet that saved them, and our reader, to expect such commas.
-            separator = ";" if separator == "," else separator
+        # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
+        separator = ";" if self._expects_commas else SEPARATORS[format_to_write(name)]
         with row_writer(stream, separator, list(map(restored, self._header.cells))) as write:
             yield lambda cells: write(list(map(_for_a_spreadsheet, cells)))
-        if self._has_decimal_commas:
-            remark(name, "its numbers have decimal commas: convert it with --decimal comma")
 
     def _table_lines(self) -> Iterator[str]:
         return islice(self._text.lines(), self._header.line - 1, None)
 
-    def _records(self, empty_lines: list[int] | None = None) -> Iterator[tuple[int, list[str]]]:
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The rows under the header, each with the line where it starts.
 
-        `empty_lines` gets that of the first row that is left out for having only empty cells.
+        One with an empty cell for each column is given with no cells, unless only such rows
+        follow, as spreadsheets add them.
         """
         latest = ""
 
@@ -127,16 +161,18 @@ class DelimitedTable(TableFile):
             skipinitialspace=self._is_padded,
             strict=True,
         )
-        line = self._header.line
+        line, empty_lines = self._header.line, array("q")
         try:
             for cells in reader:
                 # Blank cells in quotes are how a record with no values is written.
                 has_content = any(map(str.strip, cells)) or ('"' in latest and not self._quotes_all)
                 if has_content and line > self._header.line:
+                    if empty_lines:
+                        yield from ((empty, []) for empty in empty_lines)
+                        del empty_lines[:]
                     yield line, cells
-                elif empty_lines == [] and line > self._header.line:
-                    # A blank line is such a row only where there is one column.
-                    empty_lines += [line] * (max(len(cells), 1) == len(self._header.cells))
+                elif line > self._header.line and max(len(cells), 1) == len(self._header.cells):
+                    empty_lines.append(line)
                 line = self._header.line + reader.line_num
         except csv.Error as error:
             cause = f"a quote is not closed, or has text after it ({error})"
@@ -154,84 +190,17 @@ class DelimitedTable(TableFile):
             return True
         if first is None or self._is_all_in_quotes(*first):
             return False
-        doubt = f"a quote in line {first[0]} could start a value of several lines"
-        remark(self.name, f"{doubt}, but each line is a full row, so quotes are taken as text")
-        return True
+        raise self.error(
+            first[0],
+            "a quote may start a value of several lines, though each of them is a full row. If it "
+            'does, put every cell of that row in quotes. If not, write the cell "a as """a"',
+        )
 
     def _is_all_in_quotes(self, line: int, cells: list[str]) -> bool:
         """No chance puts quotes around every cell, so that is how such a row is exported."""
         quoted = "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells)
         stop = line + len(_LINE_END.findall(quoted))
         return "".join(islice(self._text.lines(), line - 1, stop)).startswith(quoted)
-
-    def _number_columns(self, fields: FieldFinder | None) -> dict[int, numerals.NumberColumn]:
-        """By index, all the columns but those that a model declares as something else."""
-        columns, expects_comma = {}, self._header.separator == ";"
-        for index, cell in enumerate(self._header.cells):
-            name = restored(cell.strip()) or f"column_{index + 1}"
-            node = None if fields is None else fields.type_of(name)
-            element = node.stored_as if isinstance(node, nodes.Scalar) else None
-            if node is None or (element is not None and element.notation in ("whole", "number")):
-                columns[index] = numerals.NumberColumn(name, element, expects_comma)
-        return columns
-
-    def _remark_on_numbers(
-        self, columns: dict[int, numerals.NumberColumn], is_inferred: bool, is_guessed: bool
-    ) -> None:
-        stored = {at: one for at, one in columns.items() if is_inferred or one.element is not None}
-        for column in stored.values():
-            doubt = numerals.doubt_about(column, list(columns.values())) if is_guessed else None
-            if said := doubt or (is_inferred and numerals.unusual_number(column)):
-                remark(self.name, f"column {column.name!r} {said}")
-        suspects = {at: column for at, column in stored.items() if column.may_merge_codes}
-        for column, merge in numerals.merged_codes(suspects, self._records()):
-            remark(self.name, f"column {column.name!r} {merge}")
-
-    def _survey(self, numbers: dict[int, numerals.NumberColumn]) -> set[int]:
-        """Shows each number column its cells, and returns the columns that hold anything."""
-        width = len(self._header.cells)
-        unused = set(range(width))
-        line, cells = 0, [""]
-        empty_lines: list[int] = []
-        for line, cells in self._records(empty_lines):
-            if cells == self._header.cells:
-                remark(self.name, f"line {line} repeats the header: if it is no record, remove it")
-                continue
-            if unused:
-                unused -= {at for at, cell in enumerate(cells) if cell.strip()}
-            for at, column in numbers.items():
-                if at < len(cells):
-                    column.add(restored(cells[at]), line)
-        if empty_lines and empty_lines[0] < line:  # Spreadsheets add empty rows at the end.
-            remedy = "fill in a cell" if self._quotes_all else 'write "" in its first cell'
-            cause = f"line {empty_lines[0]} has only empty cells, and such rows are left out"
-            remark(self.name, f"{cause}: if it is a record, {remedy}")
-        if label := next(filter(_TOTAL.fullmatch, cells[:2]), None):
-            remark(
-                self.name,
-                f"line {line} looks like a row of totals ({brief(label)}): if it is, remove it",
-            )
-        return set(range(width)) - unused
-
-    def _column_names(self, used: set[int], is_field: IsField | None) -> dict[int, str]:
-        line, given = self._header.line, [restored(cell.strip()) for cell in self._header.cells]
-        if is_field is not None and not any(map(is_field, given)):
-            cause = f"no header names a field of the model; the first row is {brief(given)}"
-            raise self.error(line, cause)
-        if is_field is None and (number := next((n for n in given if readings(n, ".,")), None)):
-            remark(
-                self.name, f"line {line} is taken as the header, though it has the number {number}"
-            )
-        names: dict[int, str] = {}
-        for index, name in enumerate(given):
-            if not name and index in used:
-                name = f"column_{index + 1}"
-                remark(self.name, f"column {index + 1} has no name, so it is called {name!r}")
-            if name in names.values():
-                raise self.error(line, f"the header has {name!r} twice: rename one")
-            if name:
-                names[index] = name
-        return names
 
     def _misshapen(self, line: int, cells: list[str]) -> DecodeError:
         width, separator = len(self._header.cells), self._header.separator
@@ -240,17 +209,12 @@ class DelimitedTable(TableFile):
         if len(cells) > width:
             cause += f". A value with {separator!r} in it needs quotes"
             if line == self._header.line + 1:
-                cause += f"; if line {line - 1} is a title, put an empty line under it"
+                cause += f"; if line {line - 1} is a title, give --header-line {line}"
             return self.error(line, cause, original=cells)
-        missing = next(name for at, name, _ in self._columns if at >= len(cells))
+        missing = next(name for at, name, _ in self._cells if at >= len(cells))
         return self.error(line, cause, missing, cells)
 
 
 def _for_a_spreadsheet(cell: str) -> str:
     """A cell that starts like a formula is kept as text, unless it is just a negative number."""
     return cell if _NEGATIVE.fullmatch(cell) else defused(restored(cell))
-
-
-def _is_libsvm(lines: list[str]) -> bool:
-    matches = [_LIBSVM.fullmatch(line.partition("#")[0].strip()) for line in lines]
-    return all(matches) and any(match and match["pairs"] for match in matches)

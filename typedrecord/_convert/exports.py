@@ -10,13 +10,12 @@ from functools import reduce
 from operator import getitem
 from typing import IO, Any, NamedTuple
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._base.errors import EncodeError, SchemaError
 from typedrecord._compression import Compression, deflater
 from typedrecord._convert.cells import defused
 from typedrecord._convert.csv_writing import row_writer
 from typedrecord._convert.jsonlines import json_text
 from typedrecord._convert.matching import required
-from typedrecord._convert.rows import remark
 from typedrecord._convert.views import View
 from typedrecord._schema import nodes
 from typedrecord._streams.locations import Location, Sink
@@ -75,24 +74,20 @@ class _OutputColumn(NamedTuple):
     is_optional: bool
     is_boxed: bool
 
-    def value(self, record: dict[str, Any]) -> Any:
-        *above, last = self.path
-        return reduce(getitem, above, record).get(last, _MISSING)
-
     def cell(self, record: dict[str, Any]) -> str:
-        value = self.value(record)
-        if value is _MISSING or (value is None and self.is_optional):
+        *above, last = self.path
+        value = reduce(getitem, above, record).get(last, _MISSING)
+        if value is _MISSING or (value is None and self.is_optional and not self.is_boxed):
             return ""
+        if self.is_optional and (value is None or (value == "" and self.notation != "json")):
+            raise EncodeError(
+                f"an empty cell in column {'.'.join(self.path)!r} stands for "
+                f"{'a missing key' if self.is_boxed else 'None'}, and so cannot for {value!r}: "
+                "write .jsonl or .parquet"
+            )
         if not isinstance(value, str) or self.notation == "json":
             return json_text(value)
         return value if self.notation == "number" else defused(value)
-
-    @property
-    def empty(self) -> tuple[Any, str]:
-        """What an empty cell is read as, and what to say of any other value that gives one."""
-        if self.is_boxed:
-            return _MISSING, "null or empty text looks like a missing key"
-        return None, "empty text looks like null"
 
 
 def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_OutputColumn]:
@@ -106,9 +101,7 @@ def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[
         yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
 
 
-def write_delimited(
-    stream: IO[bytes], objects: Objects, view: View, separator: str, name: str
-) -> None:
+def write_delimited(stream: IO[bytes], objects: Objects, view: View, separator: str) -> None:
     columns = [
         column
         for label, field in zip(view.labels, view.fields, strict=True)
@@ -117,12 +110,6 @@ def write_delimited(
     header = [".".join(column.path) for column in columns]
     if repeated := [label for label, count in Counter(header).items() if count > 1]:
         raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")
-    doubtful = {at for at, column in enumerate(columns) if column.is_optional}
     with row_writer(stream, separator, header) as write:
         for record in objects:
-            write(cells := [column.cell(record) for column in columns])
-            for at in [at for at in doubtful if not cells[at]]:
-                meaning, cause = columns[at].empty
-                if columns[at].value(record) is not meaning:
-                    doubtful.remove(at)
-                    remark(name, f"in column {header[at]!r} {cause}; JSON Lines keeps both")
+            write([column.cell(record) for column in columns])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import zlib
 from contextlib import closing, suppress
@@ -80,10 +80,18 @@ def format_of_content(head: bytes) -> Format:
         with suppress(zlib.error):  # Reading will report the damage.
             head = zlib.decompressobj(_GZIP).decompress(head, TELLING_BYTES)
     head = head[:TELLING_BYTES]
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and mended_length(head) is None:
-        head = head.decode("utf-16", "ignore").encode()
-    # Text in a legacy encoding shows by its ASCII. A frame has zeros in its length.
-    looks = lookalike(head) or lookalike(head.decode("ascii", "replace").encode())
-    if not head or compression == "zlib" or looks != "text":
+    if not head or compression == "zlib" or content_of(head) != "text":
         return "tfrecord"
-    return "jsonl" if head.removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"[") else "csv"
+    return "jsonl" if _text_of(head).lstrip()[:1] in ("{", "[") else "csv"
+
+
+def content_of(head: bytes) -> str | None:
+    """What a file that starts so seems to hold, which is "text" in any encoding."""
+    if mended_length(head) is not None:
+        return "TFRecord data"
+    as_text = lookalike(_text_of(head).encode())
+    return lookalike(head) or as_text if json.detect_encoding(head) == "utf-8" else as_text
+
+
+def _text_of(head: bytes) -> str:
+    return head.decode(json.detect_encoding(head), "replace")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import json
+import math
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
+
+import numpy as np
 
 from typedrecord._base.digits import Number, Numeral, fits_float32, fits_float64
 from typedrecord._base.errors import SchemaError
@@ -18,11 +21,10 @@ from typedrecord._base.fault import Fault, brief
 from typedrecord._base.numbers import INT64_MAX, INT64_MIN
 from typedrecord._convert.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
-from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, remark
+from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, check_width, remark
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
-from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._models.schema import Schema
-from typedrecord._schema import nodes, serial
+from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._types.aliases import NON_FINITE
@@ -38,10 +40,10 @@ _ELEMENT_OF: dict[type, str] = {
     bytes: "bytes",
     Decimal: "decimal",
     UUID: "uuid",
-    date: "date",
-    time: "time",
-    timedelta: "timedelta",
+    # As a count of days or microseconds, only a manifest could say what these mean.
+    **dict.fromkeys((date, time, timedelta), "str"),
 }
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NUMBERS = {"int", "float", "nan"}
 
 
@@ -73,6 +75,7 @@ class _Seen:
         self.examples: dict[str, _FirstValue] = {}
         """The first of each kind, and of each thing that deserves a remark."""
         self.is_cells = False
+        self._fewest_decimals, self._most_padded_decimals = math.inf, -math.inf
         self.item: _Seen | None = None
         self.items = 0
         self.members: dict[str, _Seen] = {}
@@ -111,7 +114,19 @@ class _Seen:
             return "amount" if _AMOUNT.fullmatch(word) else "str"
         if CODE.match(cell):
             return "code"
-        return self._kind_of_number(number, row) if word[-1] not in "nfy" else "nan"
+        if word[-1] in "nfy":
+            return "nan"
+        decimals = _decimals(number)
+        if decimals < self._fewest_decimals:
+            self._fewest_decimals = decimals
+        if decimals > self._most_padded_decimals and str(number).partition("E")[0][-1] == "0":
+            self._most_padded_decimals = decimals
+        return self._kind_of_number(number, row)
+
+    @property
+    def may_spell_a_number_twice(self) -> bool:
+        """Whether some number has trailing zeros, and another has fewer decimals than it."""
+        return self._most_padded_decimals > self._fewest_decimals
 
     def _kind_of(self, value: Any, row: Row) -> str | None:
         if value is None:
@@ -120,8 +135,6 @@ class _Seen:
             return self._kind_of_number(value, row)
         if isinstance(value, str):
             return "nan" if value in NON_FINITE else "str"
-        if isinstance(value, datetime):
-            return "naive_datetime" if value.tzinfo is None else "datetime"
         if isinstance(value, tuple) and len(value) == 2:  # An entry of a Parquet map.
             value = {"keys": value[0], "values": value[1]}
         if isinstance(value, list) and self._depth < _DEEPEST:
@@ -151,6 +164,8 @@ class _Seen:
             self._keep("wide", row, number)
             if not fits_float64(number):
                 self._keep("exact", row, number)
+            elif _FLOAT32_MAX < abs(float(number)) < math.inf:
+                self._keep("vast", row, number)
         if isinstance(number, int) and not INT64_MIN <= number <= INT64_MAX:
             self._keep("huge", row, number)
         return "int" if isinstance(number, int) else "float"
@@ -165,8 +180,6 @@ class _Seen:
         else:
             node = self._typed(key, values, remarks)
             count = sum(self.kinds[kind] for kind in values)
-            if "n/a" in kinds:
-                remarks.append(f"is taken to have no value where it has {self.examples['n/a']}")
         return nodes.Maybe(node) if count < among else node
 
     def _text(self, kinds: set[str], remarks: list[str]) -> nodes.Scalar:
@@ -209,42 +222,65 @@ class _Seen:
             limit = "int64" if is_whole else "float64"
             remarks.append(f"is stored as decimal text, since {limit} cannot hold {example}")
             return nodes.Scalar("decimal", nodes.Constraints(allow_inf_nan=True))
-        if is_whole or "wide" not in examples:
-            return nodes.Scalar("int" if is_whole else "float32")
-        remarks.append(
-            f"is stored as Float64, 8 bytes a value, since float32 would change {examples['wide']}"
-            ": read it with the model that `typedrecord infer` prints for this table"
-        )
-        return nodes.Scalar("float64")
+        if not is_whole and (example := examples.get("vast")):
+            remarks.append(f"is stored as Float64, 8 bytes a value, since {example} is so large")
+            return nodes.Scalar("float64")
+        return nodes.Scalar("int" if is_whole else "float" if "wide" in examples else "float32")
 
     def _mixture(self, kinds: set[str]) -> _IrregularError:
         first, second, *_ = (self.examples[kind] for kind in self.kinds if kind in kinds)
         return _IrregularError(f"it has both {first} and {second}")
 
 
-def guess_schema(rows: Iterable[Row], path: str, hints: HintsByPath) -> tuple[Schema, list[str]]:
+def guess_schema(
+    rows: Callable[[], Iterable[Row]], path: str, hints: HintsByPath, ignored: Collection[str]
+) -> tuple[Schema, list[str]]:
     """The schema, and the column that each of its fields stands for.
 
     Raises SchemaError if there are no rows, or if the columns' keys collide.
     """
     table, count = _Seen(hints), 0
-    for count, row in enumerate(rows, 1):  # noqa: B007
+    for count, row in enumerate(rows(), 1):  # noqa: B007
         table.add_members(row.values, row)
-        if len(table.members) > MAX_KEYS:
-            raise SchemaError(f"there are over {MAX_KEYS:,} columns", path=path)
+        check_width(len(table.members), path)
     if not count:
         raise SchemaError("there are no rows to infer a model from", path=path)
+    for name in set(ignored):
+        if table.members.pop(name, None) is None:  # The column that was meant would be stored.
+            cause = f"there is no column {name!r} to ignore among {brief(list(table.members))}"
+            raise SchemaError(cause, path=path)
+    suspects = [name for name, column in table.members.items() if column.may_spell_a_number_twice]
+    for name in _with_two_spellings(suspects, rows()) if suspects else ():
+        table.members[name].kinds["code"] += 1
     entries = [_entry(name, column, count, path, hints) for name, column in table.members.items()]
     root = struct_of(TOP_NAME, entries)
     Layout(root, Problems(path))
     return Schema(root), list(table.members)
 
 
+def _with_two_spellings(names: list[str], rows: Iterable[Row]) -> list[str]:
+    """The columns in which two cells, such as 250.1 and 250.10, would become one number."""
+    pairs = {name: array("d") for name in names}  # Each number, and then its count of decimals.
+    for row in rows:
+        for name, found in pairs.items():
+            with suppress(AmbiguousNumber):
+                cell = row.values.get(name)
+                number = number_in(cell, cell.marks) if isinstance(cell, Cell) else None
+                if number is not None and math.isfinite(near := float(Decimal(number))):
+                    found.extend((near, _decimals(number)))
+    spellings = {name: np.unique(np.frombuffer(found, complex)) for name, found in pairs.items()}
+    return [name for name, each in spellings.items() if (each.real[1:] == each.real[:-1]).any()]
+
+
+def _decimals(number: int | Numeral) -> int:
+    return 0 if isinstance(number, int) else -int(number.as_tuple().exponent)
+
+
 def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -> Finding:
     remarks: list[str] = []
     try:
         node = column.node(name, rows, remarks)
-        _check_storable(name, node, is_declared=any(where[0] == name for where in hints))
+        _check_storable(name, node)
     except _IrregularError as cause:
         element, form = ("str", "text") if column.is_cells else ("json", "JSON text")
         remarks = [f"is stored as {form}, since {cause}"]
@@ -256,15 +292,11 @@ def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -
     return Finding(name, name if key is None else key, node)
 
 
-def _check_storable(name: str, node: nodes.Node, is_declared: bool) -> None:
-    """A table must keep giving the same features, so a guess uses only the layouts of the schema's
-    first version. Later ones, such as None inside a list, need a model or the file's own word."""
-    alone = struct_of(TOP_NAME, [Finding(name, "key", node)])
-    with suppress(SchemaError):
-        Layout(alone, Problems(TOP_NAME))
-        if is_declared or json.loads(serial.to_json(alone, closed=False))["version"] == 1:
-            return
-    raise _IrregularError("features cannot hold its nulls or empty objects")
+def _check_storable(name: str, node: nodes.Node) -> None:
+    try:
+        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
+    except SchemaError:
+        raise _IrregularError("features cannot hold its nulls or empty objects") from None
 
 
 def _is_dense(node: nodes.Node) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
+from typedrecord._base.errors import SchemaError
 from typedrecord._base.payloads import Payloads
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import codec_for, model_codec
-from typedrecord._convert.dates import DateOptions
 from typedrecord._convert.delimited import DelimitedTable
 from typedrecord._convert.formats import (
     SEPARATORS,
@@ -26,7 +25,7 @@ from typedrecord._convert.importing import Importer
 from typedrecord._convert.jsonlines import JsonTable
 from typedrecord._convert.matching import FieldFinder
 from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import ColumnHint, HintsByPath, TableFile, remark
+from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, TableFile, TableOptions, remark
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.inference import RAISE, survey_of
@@ -35,10 +34,8 @@ from typedrecord._models.schema import Schema
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
-from typedrecord._schema import nodes
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
-from typedrecord._types.elements import Element
 
 BATCH_RECORDS = 256
 
@@ -48,9 +45,7 @@ class Reading:
     """How to take the input. `faults` says what becomes of a row or record that does not fit."""
 
     model: Codec[Any] | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    dates: DateOptions = field(default_factory=DateOptions)
+    options: TableOptions = field(default_factory=TableOptions)
     faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
 
     def typed_model(self) -> ModelCodec[Any] | None:
@@ -58,14 +53,6 @@ class Reading:
         if self.model is None or isinstance(self.model, ModelCodec):
             return self.model
         raise WrongRequestError("a table needs a model with fields, and this --model has none")
-
-    def remark_on_unused_options(self, path: str, parsed: Collection[Element]) -> None:
-        """`parsed` has the elements that cells are read as."""
-        if self.dates.format and not any(e.python_type in (date, datetime) for e in parsed):
-            remark(path, "--date-format changes nothing: it is for a table whose --model has dates")
-        if self.dates.zone and not any(element.has_zone for element in parsed):
-            use = "a table whose --model has a datetime that is not naive"
-            remark(path, f"--timezone changes nothing: it is for {use}")
 
 
 class RecordFiles:
@@ -131,32 +118,27 @@ class TableFiles:
 
             return ParquetTable(file)
         if found == "jsonl":
-            return JsonTable(file, encoding=reading.encoding)
+            return JsonTable(file, encoding=reading.options.encoding)
         model = reading.typed_model()
-        return DelimitedTable(
-            file,
-            SEPARATORS[found],
-            encoding=reading.encoding,
-            decimal=reading.decimal,
-            fields=None if model is None else FieldFinder(model._schema._root),
-        )
+        fields = None if model is None else FieldFinder(model._schema._root)
+        return DelimitedTable(file, SEPARATORS[found], reading.options, fields)
 
     def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
         # Rows that are to be skipped are reported when they are converted, not twice.
         report: Report = RAISE if self.reading.faults.on_invalid == "raise" else lambda error: None
-        rows = chain.from_iterable(table.rows(report) for table in self.tables)
-        return guess_schema(islice(rows, max_rows), self.tables[0].name, self._hints())
+
+        def rows() -> Iterator[Row]:
+            return islice(chain.from_iterable(t.rows(report) for t in self.tables), max_rows)
+
+        return guess_schema(rows, self.tables[0].name, self._hints(), self.reading.options.ignored)
 
     def _hints(self) -> HintsByPath:
         agreed: dict[tuple[str, ...], ColumnHint] = {}
         for table in self.tables:
             for path, hint in table.hints().items():
-                if agreed.setdefault(path, hint) not in (hint, ColumnHint()):
-                    agreed[path] = ColumnHint()
+                if agreed.setdefault(path, hint) != hint:
                     cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
-                    remark(
-                        table.name, f"{cause}, so it is stored as a list; a --model can say more"
-                    )
+                    raise SchemaError(f"{cause}: give a --model that fits both", path=table.name)
         return agreed
 
     def schema(self) -> Schema:
@@ -174,33 +156,17 @@ class TableFiles:
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
-        self.reading.remark_on_unused_options(self.tables[0].name, self._elements().values())
-        for importer in self.importers:
-            yield from importer.payloads(self.reading.faults.report)
-
-    @cached_property
-    def importers(self) -> list[Importer]:
-        return [Importer(table, *self._typing, self.reading.dates) for table in self.tables]
-
-    def remark_on_bare_times(self, destination: str) -> None:
-        """For a file with no manifest, where nothing but an inferred model knows their meaning."""
-        for key, element in self._elements().items() if self.reading.model is None else ():
-            if element.python_type in (date, datetime, time, timedelta):
-                remark(
-                    destination,
-                    f"column {key!r} is stored as a bare number, and this file has no manifest to "
-                    f"say that it is a {element.python_type.__name__}: read it with the model that "
-                    "`typedrecord infer` prints for the table, or write shards with --max-records",
-                )
-
-    def _elements(self) -> dict[str, Element]:
-        columns = self.schema().columns
-        return {c.key: c.leaf.stored_as for c in columns if isinstance(c.leaf, nodes.Scalar)}
+        options = self.reading.options
+        if self.reading.model is None and (options.date_format or options.timezone):
+            remark(self.tables[0].name, "dates stay text, since no --model declares them")
+        for table in self.tables:
+            yield from Importer(table, *self._typing, options).payloads(self.reading.faults.report)
 
 
 def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
     files = plan.sources.files
-    if all(format_to_read(file) == "tfrecord" for file in files):
-        reading.remark_on_unused_options(files[0].name, ())
-        return RecordFiles(plan, reading)
-    return TableFiles(files, reading)
+    if any(format_to_read(file) != "tfrecord" for file in files):
+        return TableFiles(files, reading)
+    if reading.options.ignored:
+        raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
+    return RecordFiles(plan, reading)

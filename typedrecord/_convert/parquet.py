@@ -38,14 +38,15 @@ class ParquetTable(TableFile):
     def __init__(self, file: LocalPath) -> None:
         self.name = file.name
         self._file = file
+        self.columns = self.heading().names
+        if len(set(self.columns)) < len(self.columns):
+            raise DecodeError("two columns have the same name", path=self.name)
 
     def rows(self, report: Report) -> Iterator[Row]:
         number = 0
         with self._opened() as parquet:
             indexes = _stored_indexes(parquet)
             for batch in parquet.iter_batches(256):
-                if len(set(batch.schema.names)) < batch.num_columns:
-                    raise DecodeError("two columns have the same name", path=self.name)
                 _check_times(batch.columns)
                 for at, (name, index) in enumerate(indexes.items()):
                     labels = pa.array(index[number : number + len(batch)], pa.int64())
@@ -76,13 +77,9 @@ class ParquetTable(TableFile):
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
-        with self._file.open() as stream, self._reading():
-            yield pq.ParquetFile(stream)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
         try:
-            yield
+            with self._file.open() as stream:
+                yield pq.ParquetFile(stream)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = f"it cannot be read as Parquet: {describe(error)}"
             raise CorruptRecordError(cause, path=self.name) from None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time
@@ -12,15 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.digits import Numeral
 from typedrecord._base.fault import Fault, as_fault, brief, each
 from typedrecord._base.numbers import to_array
 from typedrecord._convert import dates, scalars
-from typedrecord._convert.cells import CODE, NOT_AVAILABLE, Cell
-from typedrecord._convert.changes import Changes
+from typedrecord._convert.cells import NOT_AVAILABLE, Cell
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._convert.matching import FieldFinder, FieldPath, required
-from typedrecord._convert.rows import FlatTensor
+from typedrecord._convert.rows import FlatTensor, TableOptions
 from typedrecord._convert.scalars import Parse, mismatch
 from typedrecord._models.binding import NoSteps
 from typedrecord._models.schema import Schema
@@ -31,7 +30,13 @@ from typedrecord._types.markers import fit_shape
 _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
 
 _ABSENT: Any = object()
-_EMPTY_DEFAULTS = ("[]", '""')
+_MOST_STRAYS_NAMED = 20
+_ARRAY_ITEMS = {
+    "b": scalars.parse_bool,
+    "i": scalars.parse_int,
+    "u": scalars.parse_int,
+    "c": scalars.parse_complex,
+}
 
 
 class _Spread(dict[str, Any]):
@@ -42,7 +47,7 @@ class Parsers:
     """Builds, for each node, the function from a table's value to its plain value.
 
     `labels` are the columns that the schema was inferred from, if it was. `date_orders` gives the
-    orders of day and month that a field's dates show. A `path` names a field in warnings.
+    orders of day and month that a field's dates show. A `path` is a field's dotted name.
     """
 
     def __init__(
@@ -50,16 +55,15 @@ class Parsers:
         schema: Schema,
         labels: Sequence[str] | None,
         is_typed: bool,
-        date_options: dates.DateOptions,
+        options: TableOptions,
         date_orders: Callable[[str], dict[dates.Order, str]],
-        changes: Changes,
     ) -> None:
         self._schema = schema
         self._labels = labels
         self._is_typed = is_typed
-        self._date_options = date_options
+        self._options = options
+        self._ignored = frozenset(options.ignored)
         self._date_orders = date_orders
-        self._changes = changes
 
     def record(self) -> Parse:
         parse = self._struct(root := self._schema._root, "")
@@ -75,7 +79,7 @@ class Parsers:
                 inner = self.of(node.item, path)
                 return lambda value: None if value is None else inner(value)
             case nodes.Tensor():
-                parse = self._tensor(node, path)
+                parse = self._tensor(node)
             case nodes.Many(container="dict", item=nodes.Struct(fields=(keys, values))):
                 parse = self._mapping(self.of(keys.type, path), self.of(values.type, path))
             case nodes.Many() | nodes.Fixed():
@@ -92,58 +96,41 @@ class Parsers:
 
     def scalar(self, node: nodes.Scalar, path: str) -> Parse:
         element = node.stored_as
-        rounded = self._changes.rounder(path, np.dtype("f4" if element.kind == "float" else "f8"))
-        parse = scalars.parser_for(element, self._is_typed, rounded)
+        parse = scalars.parser_for(element, self._is_typed)
         if element.text and (choices := node.choices):
             return lambda value: parse(value) if value in choices else parse(value).strip()
-        if element.notation in ("whole", "number") and self._labels is None:
-            return self._watching_codes(parse, path)
         if element.python_type in (date, datetime):
             return self._date(parse, element.python_type is date, element.has_zone, path)
         if element.python_type is time:
             return lambda value: parse(_clock_time(value))
         return parse
 
-    def _watching_codes(self, parse: Parse, path: str) -> Parse:
-        """Inference leaves a code such as 01234 as text, but a model can make a number of it."""
-
-        def watch(value: Any) -> Any:
-            number = parse(value)
-            if isinstance(value, str) and CODE.match(value):
-                cause = f"has {brief(value.strip())}, which is stored as {number}"
-                self._changes.about_field(path, "code", f"{cause}: if it is a code, declare str")
-            return number
-
-        return watch
-
     def _date(self, parse_iso: Parse, is_day: bool, has_zone: bool, path: str) -> Parse:
         """`parse_iso` takes ISO 8601, and the objects of a typed table."""
-        options = self._date_options
-        column = dates.DateColumn(
-            options,
-            functools.partial(self._date_orders, path),
-            functools.partial(self._changes.about_field, path, "orders"),
-        )
+        orders, zone = functools.partial(self._date_orders, path), self._options.timezone
+        column = dates.DateColumn(self._options.date_format, orders)
 
         def parse(value: Any) -> Any:
             moment = column.read(value) if isinstance(value, str) else value
             if is_day and isinstance(value, str):
                 # Spreadsheets and pandas add a midnight. Any other time would be lost.
                 moment = moment.date() if moment and moment.time() == time.min else None
-            elif has_zone and isinstance(moment, datetime):
-                moment = options.in_zone(moment)
+            elif has_zone and zone and isinstance(moment, datetime) and moment.tzinfo is None:
+                moment = dates.in_zone(moment, zone)
             try:
                 return parse_iso(value if moment is None else moment)
             except Fault as fault:
                 if moment is None and fault.rule.endswith("parsing"):
                     fault.cause += f"; {dates.remedy_for(value)}"
+                elif fault.rule == "timezone_aware":
+                    fault.cause += ", or name one with --timezone"
                 raise
 
         return parse
 
-    def _tensor(self, node: nodes.Tensor, path: str) -> Parse:
+    def _tensor(self, node: nodes.Tensor) -> Parse:
         dtype = np.dtype(node.dtype)
-        leaf = self._array_item(dtype, path)
+        leaf = _ARRAY_ITEMS.get(dtype.kind, scalars.parse_float)
 
         def nested(value: Any) -> Any:
             return each(nested, value) if isinstance(value, list) else leaf(value)
@@ -155,25 +142,7 @@ class Parsers:
             array = to_array(nested(value), dtype)
             if isinstance(value, FlatTensor) and len(node.shape) > 1:
                 array = value.in_shape(array)
-            if node.stored_as.lossy:
-                cause = f"is stored as {node.encoding}, which changes its values"
-                self._changes.about_field(path, "lossy", f"{cause}: another encoding keeps them")
             return fit_shape(array, node.shape)
-
-        return parse
-
-    def _array_item(self, dtype: np.dtype[Any], path: str) -> Parse:
-        if dtype.kind in "biu":
-            return scalars.parse_bool if dtype.kind == "b" else scalars.parse_int
-        if dtype.kind != "c":
-            rounded = self._changes.rounder(path, dtype)
-            return lambda value: rounded(scalars.parse_number(value))
-        rounded = self._changes.rounder(path, np.zeros(0, dtype).real.dtype)
-
-        def parse(value: Any) -> complex:
-            number = scalars.parse_complex(value)
-            parts = (number.real, number.imag)
-            return complex(*(rounded(p if self._is_typed else Numeral(repr(p))) for p in parts))
 
         return parse
 
@@ -223,6 +192,8 @@ class Parsers:
         shown = labels or [field.name for field in node.fields]
         paths = [f"{path}.{name}" if path else name or "''" for name in shown]
         fields = {f.name: self._field(f, at) for f, at in zip(node.fields, paths, strict=True)}
+        prefix = f"{path}." if path else ""
+        ignored = {name.removeprefix(prefix) for name in self._ignored if name.startswith(prefix)}
 
         def parse(value: Any) -> dict[str, Any]:
             if isinstance(value, tuple):
@@ -231,14 +202,17 @@ class Parsers:
                 raise mismatch("an object", value, "model_type")
             given: dict[str, Any] = {}
             plain: dict[str, Any] = {}
+            unmatched = []
             for label, item in value.items():
-                try:
-                    if (found := finder.find(label)) is not None:
+                if (found := finder.find(label)) is None:
+                    unmatched.append(label)
+                elif label not in ignored:
+                    try:
                         _place(given, found, item, label)
-                    else:
-                        self._pass_over(label, path)
-                except Fault as fault:
-                    self.refuse(plain, fault)
+                    except Fault as fault:
+                        self.refuse(plain, fault)
+            if unmatched and (strays := self.strays(unmatched, finder, prefix)):
+                self.refuse(plain, strays)
             for name, parse_field in fields.items():
                 try:
                     if (item := parse_field(given.get(name, _ABSENT), value)) is not _ABSENT:
@@ -255,7 +229,7 @@ class Parsers:
         parse_value = self.of(field.type, path)
 
         def parse(value: Any, row: dict[str, Any]) -> Any:
-            value = self._settle(field, value, row, path)
+            value = _settled(field, value, row)
             return value if value is _ABSENT else parse_value(value)
 
         return parse
@@ -273,40 +247,41 @@ class Parsers:
 
         return parse
 
-    def _pass_over(self, label: str, path: str) -> None:
-        what = f"{label!r} in {path}" if path else f"column {label!r}"
-        if self._schema._closed and not path:
-            cause = f"the model has no field for {what}, and forbids others"
-            raise Fault(cause, rule="extra_forbidden", key=label)
-        self._changes.warn(path, what, f"the model has no field for {what}, so it is left out")
-
-    def _settle(self, field: nodes.Field, value: Any, row: dict[str, Any], path: str) -> Any:
-        """What to parse for a field, given that tables have many ways to hold nothing."""
-        if isinstance(value, Cell) and value.strip() and not isinstance(field.type, nodes.Maybe):
-            return value  # Most cells are like this.
-        node = required(field.type)
-        is_optional = node is not field.type
-        if value is _ABSENT:
-            if field.may_be_missing:
-                return _ABSENT if field.has_default else None
-            if isinstance(node, nodes.Struct):
-                return {}
-            raise Fault(f"it is missing; found only {brief(list(row))}", rule="missing")
-        if not _is_nothing(value, node, is_optional):
-            return value
-        if is_optional:
-            if isinstance(value, Cell) and value.strip() and self._labels is None:
-                cause = f"is taken to have no value where it has {brief(value.strip())}"
-                self._changes.about_field(path, "word", f"{cause}: to keep the word, declare str")
+    def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str) -> Fault | None:
+        """The fault, if any of these columns or keys would be lost without the user's leave."""
+        names = [prefix + label for label in labels if not finder.has(label)]
+        if not (names := [name for name in names if name not in self._ignored]):
             return None
-        if field.has_default:
-            if value is None or field.default not in _EMPTY_DEFAULTS:
-                cause = f"takes its default where it {'is null' if value is None else 'is empty'}"
-                self._changes.about_field(path, "default", f"{cause}: add `| None` to store None")
-            return _ABSENT
-        if isinstance(node, nodes.Many) and value is not None:
-            return []
-        raise Fault("it has no value: fill it in, or make the field optional", rule="missing")
+        shown = names[:_MOST_STRAYS_NAMED]
+        more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
+        remedy = " ".join(f"--ignore-column {shlex.quote(name)}" for name in shown)
+        cause = f"the model has no field for {', '.join(map(brief, shown))}{more}"
+        cause += f": correct the spelling, add a field, or leave it out with {remedy}"
+        return Fault(cause, rule="extra_forbidden", key=names[0])
+
+
+def _settled(field: nodes.Field, value: Any, row: dict[str, Any]) -> Any:
+    """What to parse for a field, given that tables have many ways to hold nothing."""
+    if isinstance(value, Cell) and value.strip() and not isinstance(field.type, nodes.Maybe):
+        return value  # Most cells are like this.
+    node = required(field.type)
+    is_optional = node is not field.type
+    if value is _ABSENT:
+        if field.may_be_missing:
+            return _ABSENT if field.has_default else None
+        if isinstance(node, nodes.Struct):
+            return {}
+        raise Fault(f"it is missing; found only {brief(list(row))}", rule="missing")
+    if not _is_nothing(value, node, is_optional):
+        return value
+    if is_optional:
+        return None
+    # An empty cell is a CSV file's only way to leave a value out, but a null is a value.
+    if value is not None and field.has_default:
+        return _ABSENT
+    if value is not None and isinstance(node, nodes.Many):
+        return []
+    raise Fault("it has no value: fill it in, or add `| None` to the field", rule="missing")
 
 
 def _with_named_axes(node: nodes.Node, value: Any, sizes: dict[str, Any]) -> Any:

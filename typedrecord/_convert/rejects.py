@@ -14,7 +14,7 @@ from typedrecord._convert.formats import (
     table_compression,
 )
 from typedrecord._convert.inputs import RecordFiles, TableFiles
-from typedrecord._convert.rows import RowError, remark
+from typedrecord._convert.rows import RowError
 from typedrecord._streams.sources import location_of
 from typedrecord._writer.writer import Writer
 
@@ -52,21 +52,5 @@ def rejects_file(
         def keep(error: DecodeError) -> None:
             assert isinstance(error, RowError)
             copy(error.original)
-            for importer in source.importers:
-                importer.note_reject(error)
 
         yield keep
-    if source.reading.dates.order is None:
-        _remark_on_date_orders(name, source)
-
-
-def _remark_on_date_orders(name: str, source: TableFiles) -> None:
-    lost = {item for each in source.importers for item in each.orders_lost_in_rejects().items()}
-    formats = {"%d/%m/%Y" if order == "day" else "%m/%d/%Y" for _, order in lost}
-    if not lost:
-        return
-    facts = " and ".join(f"{path!r} has the {order} first" for path, order in sorted(lost))
-    remedy = f"convert it with --date-format {min(formats)}"
-    if len(formats) > 1:
-        remedy = "no one --date-format fits, so write those dates as YYYY-MM-DD"
-    remark(name, f"{facts}, which these rows alone do not show: {remedy}")

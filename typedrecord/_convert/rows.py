@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import tzinfo
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError, printable
+from typedrecord._base.errors import DecodeError, SchemaError, printable
+from typedrecord._base.fault import Fault
+from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._reader.faults import Report
 from typedrecord._schema import nodes
 
@@ -19,6 +23,18 @@ _log = logging.getLogger("typedrecord")
 
 CopyRow = Callable[[Any], object]
 """Writes the `original` of a row to another table."""
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the user says about how to read a table."""
+
+    encoding: str | None = None
+    header_line: int | None = None
+    ignored: Sequence[str] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+    timezone: tzinfo | None = None
 
 
 class Row(NamedTuple):
@@ -33,9 +49,7 @@ class Row(NamedTuple):
         return self.table.place(self.number)
 
     def error(self, cause: str, column: str | None = None) -> RowError:
-        error = self.table.error(self.number, cause, column, self.original)
-        error.values = self.values
-        return error
+        return self.table.error(self.number, cause, column, self.original)
 
 
 class RowError(DecodeError):
@@ -44,8 +58,6 @@ class RowError(DecodeError):
     number: int
     unit: str
     original: Any
-    values: dict[str, Any] | None = None
-    """None if the row is malformed."""
 
 
 class ColumnHint(NamedTuple):
@@ -79,6 +91,8 @@ class TableFile(ABC):
     """What a row's number counts, from 1."""
     is_typed = False
     """Whether it can hold bytes, so that a text is never base64."""
+    columns: Sequence[str] = ()
+    """The names that it gives ahead of its rows."""
 
     @abstractmethod
     def rows(self, report: Report) -> Iterator[Row]:
@@ -98,6 +112,10 @@ class TableFile(ABC):
     def place(self, number: int) -> str:
         return f"{self.unit} {number}"
 
+    def header_error(self, fault: Fault) -> DecodeError:
+        error = DecodeError(fault.cause, path=self.name)
+        return error._because(fault.rule, fault.cause, key=fault.key)
+
     def error(
         self, number: int, cause: str, column: str | None = None, original: Any = None
     ) -> RowError:
@@ -107,6 +125,12 @@ class TableFile(ABC):
         return error._because("malformed_row", cause, key=column)
 
 
+def check_width(columns: int, path: str) -> None:
+    """For a table that comes with no model."""
+    if columns > MAX_KEYS:
+        raise SchemaError(f"there are over {MAX_KEYS:,} columns", path=path)
+
+
 def remark(path: str, message: str) -> None:
-    """Say what was assumed about a file, or what was left out of it."""
+    """Say something that is worth knowing, and harmless to ignore."""
     _log.warning("%s", printable(f"{path}: {message}"))

@@ -13,17 +13,18 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from typedrecord._base.digits import Number, Numeral
+from typedrecord._base.digits import Number, Numeral, fits_float64
 from typedrecord._base.fault import Fault, brief
 from typedrecord._batches.coercion import COMPLEX_PARTS
 from typedrecord._convert.cells import Cell, number_in
 from typedrecord._convert.jsonlines import parse_json
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.base import Notation
+from typedrecord._types.elements.times import Timedelta
 
 Parse = Callable[[Any], Any]
-Round = Callable[[Number], float]
 
+_DURATION = Timedelta()
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
@@ -65,13 +66,14 @@ def parse_int(value: Any) -> int:
 
 
 def parse_float(value: Any) -> float:
-    return as_float(parse_number(value))
-
-
-def as_float(number: Number) -> float:
+    """The nearest double, unless that is another whole number, zero or infinity."""
+    number = parse_number(value)
     exact = Decimal(number) if isinstance(number, int) else number
-    if math.isinf(near := float(exact)) and near != exact:
-        raise Fault(f"{exact:.6g} is too large for a float")
+    near = float(exact)
+    if (not near or math.isinf(near)) and near != exact:
+        raise Fault(f"{exact:.6g} is too {'large' if near else 'small'} for a float")
+    if isinstance(number, int) and near != number:
+        raise Fault(f"{brief(number)} would lose digits as a float: declare int or Decimal")
     return near
 
 
@@ -91,6 +93,10 @@ def parse_complex(value: Any) -> complex:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return str(_DURATION.spell(_DURATION.store(value)))
     if not isinstance(value, str):
         raise mismatch("text", value, "string_type")
     return str(value)
@@ -107,17 +113,20 @@ def _own_bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else _text(value).encode()
 
 
-def _json(rounded: Round, value: Any) -> str:
-    def plainer(item: Any) -> Any:
-        if isinstance(item, Numeral):
-            return rounded(item)
+def _json(value: Any) -> str:
+    return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
+
+
+def _jsonable(item: Any) -> Any:
+    if not isinstance(item, Numeral):
         return to_jsonable_python(item, bytes_mode="base64")
+    if not fits_float64(item):
+        raise Fault(f"a float cannot hold {item}: round it, or put it in quotes")
+    return float(item)
 
-    return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=plainer)
 
-
-def _own_json(rounded: Round, value: Any) -> str:
-    return value if isinstance(value, str) else _json(rounded, value)
+def _own_json(value: Any) -> str:
+    return value if isinstance(value, str) else _json(value)
 
 
 def _word(element: Element, value: Any) -> Any:
@@ -132,17 +141,16 @@ def _word(element: Element, value: Any) -> Any:
     return element.store(value)
 
 
-def parser_for(element: Element, is_typed: bool, rounded: Round) -> Parse:
-    """`rounded` makes the float that is stored for a number, and warns if that changes it."""
+def parser_for(element: Element, is_typed: bool) -> Parse:
     if element.notation == "number" and element.text:
         return lambda value: str(parse_number(value, "decimal_parsing"))
     parsers: dict[Notation, Parse] = {
         "whole": parse_int,
-        "number": lambda value: rounded(parse_number(value)),
+        "number": parse_float,
         "truth": parse_bool,
         "text": _text,
         "word": functools.partial(_word, element),
         "bytes": _own_bytes if is_typed else _base64,
-        "json": functools.partial(_own_json if is_typed else _json, rounded),
+        "json": _own_json if is_typed else _json,
     }
     return parsers[element.notation]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from typedrecord._base.fault import Fault, brief
+from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import remark
 from typedrecord._convert.spelling import object_speller
 from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
@@ -49,16 +48,6 @@ class View:
     def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
         spell = object_speller(self.fields, self.labels, self.shows_keys)
         return map(spell, records_in(runs, Codec(pack=bytes, unpack=self._plain), report))
-
-    def remark_on_feature_lists(self, destination: str) -> None:
-        """For a table in text, which has only lists for both features and feature lists."""
-        keys = [slot.key for slot in self.codec._schema._layout.slots if slot.steps]
-        if keys and self.shows_keys:
-            remark(
-                destination,
-                f"the table does not say that {brief(keys)} are feature lists: to get "
-                "SequenceExamples back, use Parquet, or the --model that `infer` prints",
-            )
 
     def _plain(self, payload: bytes) -> Any:
         try:
