@@ -188,41 +188,6 @@ def test_wrong_arguments_fail_before_the_pipeline_runs(tmp_path):
         _ = beam.PCollection(pipeline(), is_bounded=False) | WriteRecords(tmp_path / "rows", Row)
 
 
-@pytest.fixture
-def s3_options(monkeypatch):
-    """A bucket on a local server, and the pipeline options that lead Beam to it."""
-    boto3 = pytest.importorskip("boto3")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
-        "region_name": "us-east-1",
-    }
-    monkeypatch.setenv("AWS_ENDPOINT_URL", options["endpoint_url"])
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # Beam finishes a failed upload when collected.
-    # Beam makes a session for each request, and each would load S3's description again.
-    session = boto3.session.Session()
-    monkeypatch.setattr(boto3.session, "Session", lambda: session)
-    session.client("s3", **options).create_bucket(Bucket="beam")
-    yield {f"s3_{name}": value for name, value in options.items()}
-    server.stop()
-
-
-def test_urls_go_through_beams_file_systems(s3_options):
-    with pipeline(**s3_options) as running:
-        _ = running | rows(30) | WriteRecords("s3://beam/data/rows", Row, num_shards=2)
-    (stored,) = beam.io.filesystems.FileSystems.match(["s3://beam/data/**"])
-    names = sorted(file.path.removeprefix("s3://beam/data/") for file in stored.metadata_list)
-    assert names == ["_rows.manifest.json", "rows-00000-of-00002", "rows-00001-of-00002"]
-    with pipeline(**s3_options) as running:
-        patterns = ["s3://beam/data", "s3://beam/**/rows-*"]
-        expect_ids(running | ReadRecords(patterns, Row, split_bytes=300), [*range(30)] * 2)
-    with pytest.raises(Exception, match="compress the shards"), pipeline(**s3_options) as running:
-        _ = running | rows(0) | WriteRecords("s3://beam/empty/rows", Row)
-
-
 @pytest.mark.parametrize("transform", [ReadRecords, WriteRecords])
 @pytest.mark.parametrize("path", [b"rows", io.BytesIO(), None])
 def test_what_is_not_a_path_is_refused_at_once(transform, path):

@@ -13,14 +13,16 @@ beam = pytest.importorskip("apache_beam")
 pytestmark = pytest.mark.slow
 
 from apache_beam.io import hadoopfilesystem  # noqa: E402
+from apache_beam.io.aws.s3io import S3IO  # noqa: E402
 from apache_beam.io.filesystem import FileSystem  # noqa: E402
 from apache_beam.io.filesystems import FileSystems  # noqa: E402
 from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 from apache_beam.testing.util import assert_that, equal_to  # noqa: E402
 
+from typedrecord import CorruptRecordError  # noqa: E402
 from typedrecord._streams.remote import uploads  # noqa: E402
 from typedrecord.beam import ReadRecords, WriteRecords  # noqa: E402
-from typedrecord.beam._locations import BeamUrl, name_to_delete  # noqa: E402
+from typedrecord.beam._locations import beam_location, name_to_delete  # noqa: E402
 
 
 def pipeline(**options):
@@ -100,6 +102,48 @@ def moto(monkeypatch):
         yield server
 
 
+def test_each_pipeline_writes_and_reads_s3_with_one_client(moto, monkeypatch):
+    clients, bucket = [], moto.new_bucket()
+    monkeypatch.setattr(
+        "typedrecord.beam._s3.S3IO", lambda options: clients.append(1) or S3IO(options=options)
+    )
+    with pipeline(**moto.beam) as running:
+        records = running | beam.Create(numbered(30))
+        _ = records | WriteRecords(f"{bucket}/data/a", bytes, num_shards=2)
+    names = sorted(path.rpartition("/")[2] for path in moto.files.find(bucket))
+    assert names == ["_a.manifest.json", "a-00000-of-00002", "a-00001-of-00002"]
+    with pipeline(**moto.beam) as running:
+        found = ReadRecords([f"{bucket}/data", f"{bucket}/**/a-*"], bytes, split_bytes=200)
+        assert_that(running | found, equal_to(numbered(30) * 2))
+    assert len(clients) == 2
+
+
+def test_an_empty_shard_is_stored_on_s3(moto):
+    bucket = moto.new_bucket()
+    with pipeline(**moto.beam) as running:
+        _ = running | beam.Create([b"a"]) | WriteRecords(f"{bucket}/a", bytes, num_shards=2)
+    assert moto.files.size(f"{bucket}/a-00001-of-00002") == 0
+    assert read(bucket, storage_options=moto.options) == [b"a"]
+
+
+def test_a_discarded_upload_stores_nothing_and_is_not_left_open(moto):
+    bucket = moto.new_bucket()
+    sink = beam_location(f"{bucket}/a").open_direct(fsync=False)
+    sink.write(bytes(6 << 20))
+    assert moto.files.list_multipart_uploads(bucket.removeprefix("s3://"))
+    sink.discard()
+    assert moto.files.list_multipart_uploads(bucket.removeprefix("s3://")) == []
+    assert moto.files.find(bucket) == []
+
+
+def test_a_file_on_s3_is_held_to_its_version_even_within_one_second(moto):
+    moto.files.pipe_file(url := f"{moto.new_bucket()}/a", b"old")
+    opened = beam_location(url).open_random()
+    moto.files.pipe_file(url, b"new")
+    with pytest.raises(CorruptRecordError):
+        opened.read_at(0, 3)
+
+
 def test_publishing_at_a_buckets_root_does_not_list_the_bucket(moto):
     bucket = moto.new_bucket()
     moto.reset()
@@ -116,13 +160,13 @@ def test_a_refused_copy_is_an_error_and_keeps_its_source(moto):
     moto.files.pipe_file(f"{bucket}/a", framed([b"a"]))
     moto.refuse = lambda request: 403 if request.is_copy else None
     with pytest.raises(PermissionError):
-        BeamUrl(f"{bucket}/a").move_to(BeamUrl(f"{bucket}/b"))
+        beam_location(f"{bucket}/a").move_to(beam_location(f"{bucket}/b"))
     assert read(bucket, storage_options=moto.options) == [b"a"]
 
 
 def test_beams_parts_grow_with_the_file(moto, monkeypatch):
     monkeypatch.setattr(uploads, "_PARTS_SO_FAR", 2)
-    url = BeamUrl(f"{moto.new_bucket()}/a")
+    url = beam_location(f"{moto.new_bucket()}/a")
     url.open_direct(fsync=False).fill(lambda sink: [sink.write(bytes(1 << 20)) for _ in range(40)])
     assert url.size() == 40 << 20
     assert sum("partNumber" in request.query for request in moto.requests) <= 5

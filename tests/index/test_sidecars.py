@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import typedrecord as tr
@@ -39,7 +41,7 @@ def test_an_index_spares_reading_the_headers_and_keeps_damage_to_its_record(tmp_
     [
         INDEX.replace("\n", "\r\n").encode("utf-8-sig"),
         INDEX.replace("\n", "\r").encode(),
-        INDEX.encode("utf-16"),
+        *(INDEX.encode(name) for name in ("utf-16", "utf-16-be", "utf-16-le", "utf-32")),
         INDEX.replace(" ", "\t").strip().encode(),
         f"\n{INDEX}  \n\n".encode(),
     ],
@@ -68,6 +70,40 @@ def test_an_index_that_does_not_fit_is_reported_and_not_used(path, text, cause):
     assert list(dataset) == PAYLOADS
     dataset.write_index()
     assert list(tr.Dataset(path, bytes)) == PAYLOADS
+
+
+def index_of(sizes):
+    return "".join(f"{sum(sizes[:n])} {size}\n" for n, size in enumerate(sizes))
+
+
+@pytest.mark.parametrize(
+    ("size", "wrong", "is_older"),
+    [
+        (100, [90, 110], False),
+        (10_000, [9_000, 11_000], True),
+        (10_000, [20_000], False),
+        (10_000, [5_000, 5_000, 10_000], False),
+    ],
+    ids=["a small file", "an older index", "two records joined", "a record split"],
+)
+def test_an_index_that_is_wrong_in_one_place_is_not_used(tmp_path, size, wrong, is_older):
+    sizes = [size - 20, size + 20] * 2 + [size] * 96
+    if len(wrong) == 2:  # Then the wrong lines are neither the largest nor the smallest.
+        sizes[:2] = size // 2, size * 3 // 2
+    payloads = [bytes([n]) * (each - 16) for n, each in enumerate(sizes)]
+    path, index = saved(tmp_path / "a", payloads), tmp_path / "a.idx"
+    index.write_text(index_of([*sizes[:5], *wrong, *sizes[7:]]))
+    os.utime(index if is_older else path, (1, 1))
+    with pytest.warns(UserWarning, match="record [56] is not where it says"):
+        assert tr.Dataset(path, bytes)[:] == payloads
+
+
+def test_an_index_with_another_count_than_the_manifest_is_not_used(tmp_path):
+    with tr.ShardedWriter(tmp_path / "a", bytes) as writer:
+        writer.write_many(PAYLOADS)
+    (tmp_path / "a-00000-of-00001.idx").write_text("0 33\n33 21\n")
+    with pytest.warns(UserWarning, match="lists 2 records"):
+        assert tr.Dataset(tmp_path, bytes)[:] == PAYLOADS
 
 
 @pytest.mark.parametrize("count", [0, 1, 70_000])

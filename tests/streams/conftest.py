@@ -29,6 +29,7 @@ def site():
 @pytest.fixture
 def no_pauses(monkeypatch):
     monkeypatch.setattr("typedrecord._streams.remote.errors.RETRY_PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr("typedrecord._streams.remote.errors.BUSY_PAUSES", (0,) * 8)
 
 
 @pytest.fixture

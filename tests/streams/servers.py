@@ -24,7 +24,8 @@ class Request:
 class Moto:
     """S3. `refuse` takes a `Request`, and gives a status to answer with instead, or None.
 
-    `lose_answer` does the same for a request that has taken effect.
+    The answer's error code is `code`. `lose_answer` does the same as `refuse`, for a request that
+    has taken effect.
     """
 
     def __init__(self):
@@ -37,6 +38,7 @@ class Moto:
     def reset(self):
         self.requests, self.delay, self.refuse = [], 0, lambda request: None
         self.lose_answer = lambda request: None
+        self.code = "AccessDenied"
         self._waiting = self.most_at_once = 0
 
     def __call__(self, environment, start_response):
@@ -57,7 +59,7 @@ class Moto:
             b"".join(self._application(environment, lambda *answer: None))
         if status:
             start_response(f"{status} Refused", [])
-            body = b"<Error><Code>AccessDenied</Code><Message>Refused</Message></Error>"
+            body = f"<Error><Code>{self.code}</Code><Message>Refused</Message></Error>".encode()
             return [] if request.method == "HEAD" else [body]
         body = b"".join(self._application(environment, start_response))
         request.sent = len(body)
@@ -92,7 +94,9 @@ class Site(http.server.ThreadingHTTPServer):
         self.requests = []
         self.absent_status = 404
         self.status = None
+        self.refuse = lambda method, path: None  # Or a status and its headers.
         self.offers_ranges = True
+        self.longest_range = None
         self.cuts = []  # After how many bytes each next download breaks off.
         self.pause = 0  # Seconds in the middle of each download.
         self.on_cut = lambda: None
@@ -120,6 +124,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         below = [name.removeprefix(folder) for name in site.files if name.startswith(folder)]
         if site.status:
             self._answer(site.status)
+        elif refusal := site.refuse(self.command, path):
+            self._answer(refusal[0], headers=refusal[1])
         elif path in site.files:
             self._send_file(site.files[path])
         elif not below:
@@ -141,7 +147,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if not asked:
             return self._answer(200, data, headers)
         first, last = asked.removeprefix("bytes=").split("-")
-        part = data[int(first) : int(last) + 1 if last else None]
+        part = data[int(first) : int(last) + 1 if last else None][: self.server.longest_range]
         if not part:
             return self._answer(416)
         headers["Content-Range"] = f"bytes {first}-{int(first) + len(part) - 1}/{len(data)}"

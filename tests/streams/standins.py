@@ -1,8 +1,13 @@
 """File systems in memory that follow the rules of clients whose services tests cannot reach."""
 
+import math
 import posixpath
+import threading
+import time
 import uuid
 from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import fsspec
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
@@ -11,7 +16,7 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 class _File(AbstractBufferedFile):
     def _fetch_range(self, start, end):
         self.fs.on_fetch()
-        data = self.fs.objects[self.path][start:end]
+        data = self.fs.objects[self.path][start:end][: self.fs.longest_range]
         self.fs.counts["fetched"] += len(data)
         return data
 
@@ -26,6 +31,8 @@ class _File(AbstractBufferedFile):
 
 class Blobs(AbstractFileSystem):
     """As adlfs: listings are cached, forgetting a path spares its parent, no version is pinned."""
+
+    longest_range = None
 
     @classmethod
     def install(cls, *also_called):
@@ -55,7 +62,9 @@ class Blobs(AbstractFileSystem):
     def ls(self, path, detail=True):
         if path not in self.dircache:
             self.counts["listings"] += 1
-            below = (n.removeprefix(f"{path}/") for n in self.objects if n.startswith(f"{path}/"))
+            below = (
+                n.removeprefix(f"{path}/") for n in list(self.objects) if n.startswith(f"{path}/")
+            )
             names = {name.partition("/")[0] for name in below}
             self.dircache[path] = [self._entry(f"{path}/{name}") for name in names]
         return self.dircache[path]
@@ -119,6 +128,7 @@ class Hub(Blobs):
 
     def info(self, path, refresh=False):
         if refresh:
+            self.counts["looks"] += 1
             return self._entry(path)
         for entry in self.ls(posixpath.dirname(path)):
             if entry["name"] == path:
@@ -129,3 +139,48 @@ class Hub(Blobs):
         super().invalidate_cache(path)
         if path:
             self.invalidate_cache(posixpath.dirname(path))
+
+
+class GetOnly(Blobs):
+    """As gcsfs, for a reader that may not list: an absent name is an OSError with no number."""
+
+    def ls(self, path, detail=True):
+        raise OSError(f"Forbidden: b/{path}\nThe caller may not do this.")
+
+    def info(self, path):
+        return self._entry(path) if path in self.objects else self.ls(path)
+
+
+class HubError(OSError):
+    def __init__(self, status):
+        super().__init__("refused")
+        self.response = SimpleNamespace(status_code=status, headers={})
+
+
+class CommittingHub(Hub):
+    """Each change is a commit. Two at once get a 412, and those past `quota` a 429."""
+
+    quota = math.inf
+    _committing = threading.Lock()
+
+    @contextmanager
+    def _commit(self):
+        if not self._committing.acquire(blocking=False):
+            self.counts["conflicts"] += 1
+            raise HubError(412)
+        try:
+            if self.quota < 1:
+                raise HubError(429)
+            self.quota -= 1
+            time.sleep(0.001)
+            yield
+        finally:
+            self._committing.release()
+
+    def store(self, path, data):
+        with self._commit():
+            super().store(path, data)
+
+    def rm_file(self, path):
+        with self._commit():
+            self.objects.pop(path, None)

@@ -1,11 +1,13 @@
 """TensorBoard's event files on stores, where each flush replaces the file."""
 
+import io
 import json
 import time
 
 import pytest
 
 from tests.framing.samples import run_python
+from typedrecord import CorruptRecordError
 from typedrecord.tensorboard import EventReader, EventWriter
 
 
@@ -81,6 +83,32 @@ def test_a_followed_file_may_be_replaced_in_the_middle_of_a_read(moto, small_blo
             elif item.step == 104:
                 reader.close()
     assert seen == list(range(105))
+
+
+def logged(steps):
+    with EventWriter(file := io.BytesIO()) as writer:
+        for step in steps:
+            writer.write_scalar("loss", 1, step=step)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("following", [{}, {"follow": True, "idle_timeout": 0}])
+def test_reading_goes_on_in_a_log_that_has_grown_and_not_in_another(small_blocks, following):
+    pytest.importorskip("fsspec")
+    from tests.streams.standins import Blobs
+
+    store, first, more = Blobs.install(), logged(range(100)), logged(range(100, 150))
+
+    def read_across(replacement):
+        store.store("box/a.tfevents", first)
+        items = EventReader(store.url, **following).scalars()
+        seen = [next(items)]
+        store.store("box/a.tfevents", replacement)
+        return [item.step for item in (*seen, *items)]
+
+    assert read_across(first + more) == list(range(150))
+    with pytest.raises(CorruptRecordError):
+        read_across(logged(range(150)))  # Its events lie in the same places, at other times.
 
 
 @pytest.mark.slow

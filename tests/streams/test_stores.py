@@ -1,8 +1,11 @@
 """Stores and clients that do not behave as a local disk does."""
 
+import errno
 import gc
+import itertools
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,8 +16,8 @@ from typedrecord import CorruptRecordError, TruncatedFileError
 
 fsspec = pytest.importorskip("fsspec")
 
-from tests.streams.standins import Blobs, Hdfs, Hub, SlowCopies, Smb  # noqa: E402
-from typedrecord._streams.remote import uploads  # noqa: E402
+from tests.streams.standins import Blobs, CommittingHub, GetOnly, Hdfs, Hub, SlowCopies, Smb  # noqa: E402
+from typedrecord._streams.remote import s3, uploads  # noqa: E402
 
 
 def write(url, payloads, kind=tr.Writer, **options):
@@ -58,6 +61,7 @@ def test_a_cache_serves_no_old_copy_to_a_reader_or_an_append(moto, tmp_path, cac
     assert read(f"{cache}::{url}", **cached) == [b"0", b"1", b"2"]
     moto.files.pipe_file(url, framed([b"x", b"y", b"z"]))
     assert list(tr.Dataset(f"{cache}::{url}", bytes, **cached)) == [b"x", b"y", b"z"]
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_cached_shard_is_downloaded_once_and_a_torn_copy_is_not_trusted(moto, tmp_path):
@@ -71,7 +75,7 @@ def test_a_cached_shard_is_downloaded_once_and_a_torn_copy_is_not_trusted(moto, 
             tr.Dataset(f"simplecache::{bucket}", bytes, storage_options=options)[7] == b"record 7"
         )
     assert sum(each.sent for each in moto.requests if each.path.endswith("/a")) == len(data)
-    (copy,) = (path for path in tmp_path.iterdir() if not path.suffix)
+    (copy,) = tmp_path.iterdir()
     copy.write_bytes(framed(numbered(3)))
     assert read(f"simplecache::{bucket}", storage_options=options) == numbered(500)
 
@@ -208,28 +212,155 @@ def test_a_file_that_is_replaced_while_it_is_read_is_not_spliced(one_file, count
     assert error.path == url
 
 
-def test_a_live_file_is_read_however_often_it_grows(one_file):
-    url, options, put = one_file
-    put(numbered(200))
-    seen = []
-    for record in tr.Reader(url, bytes, **options):
-        if len(seen) % 30 == 0:
-            put(numbered(201 + len(seen)))
-        seen.append(record)
-    assert len(seen) > 200
-    assert seen == numbered(len(seen))
-
-
-def test_a_dataset_goes_on_after_an_append_and_names_a_file_that_shrank(one_file):
+@pytest.mark.parametrize(("count", "kind"), [(300, CorruptRecordError), (5, TruncatedFileError)])
+def test_a_dataset_refuses_a_file_that_changed_until_it_is_opened_again(one_file, count, kind):
     url, options, put = one_file
     put(numbered(200))
     dataset = tr.Dataset(url, bytes, **options)
-    put(numbered(300))
-    assert (len(dataset), dataset[[199, 3]]) == (200, [b"record 199", b"record 3"])
-    put(numbered(5))
-    with pytest.raises(TruncatedFileError, match="has changed") as caught:
-        dataset[199]
-    assert caught.value.path == url
+    put(numbered(count))
+    for indices in (3, 199, [3, 199], slice(None)):
+        with pytest.raises(kind) as caught:
+            dataset[indices]
+        assert caught.value.path == url
+    assert tr.Dataset(url, bytes, **options)[:] == numbered(count)
+
+
+@pytest.mark.parametrize("fetches", range(1, 7))
+def test_no_block_is_given_before_its_version_is_confirmed(small_blocks, fetches):
+    store = Blobs.install()
+    store.store("box/a", framed(old := [b"old %05d" % n for n in range(280)]))
+    asked = itertools.count()
+    new = framed([record.upper() for record in old])
+    store.on_fetch = lambda: next(asked) == fetches and store.store("box/a", new)
+    seen, error = replaced_in_mid_read(f"{store.url}/a", lambda: None)
+    assert isinstance(error, CorruptRecordError)
+    assert seen == old[: len(seen)]
+
+
+def test_a_version_is_asked_for_once_for_many_blocks_and_once_for_a_batch(small_blocks):
+    store = Hub.install("hf")
+    store.store("box/a", framed(records := [bytes(984)] * 320))
+    assert read(f"{store.url}/a") == records
+    assert store.counts["looks"] <= 320 // 16 + 5
+    dataset = tr.Dataset(f"{store.url}/a", bytes)
+    store.counts.clear()
+    assert dataset[range(0, 320, 20)] == records[:16]
+    assert store.counts["looks"] == 1
+
+
+def test_a_store_that_sends_part_of_each_range_is_asked_for_the_rest(small_blocks):
+    store = Blobs.install()
+    store.store("box/a", framed(numbered(200)))
+    store.longest_range = 240
+    assert read(store.url) == tr.Dataset(store.url, bytes)[:] == numbered(200)
+    store.longest_range = 0
+    with pytest.raises(OSError, match="fewer bytes"):
+        read(store.url)
+
+
+@pytest.mark.parametrize("name", ["a", "a-00000-of-00001"])
+def test_a_reader_that_may_get_and_not_list_reads_by_name(name):
+    store = GetOnly.install()
+    store.store(f"box/{name}", framed(numbered(5)))
+    assert read(f"{store.url}/{name}") == tr.Dataset(f"{store.url}/{name}", bytes)[:] == numbered(5)
+    with pytest.raises(PermissionError):
+        read(f"{store.url}/other")
+
+
+@pytest.fixture
+def stored_set(moto):
+    bucket = moto.new_bucket()
+    write(f"{bucket}/a", numbered(4), tr.ShardedWriter, max_records=2, storage_options=moto.options)
+    return bucket
+
+
+@pytest.mark.parametrize("kind", [tr.Reader, tr.Dataset])
+@pytest.mark.parametrize("source", ["", "/a-00000-of-00002"])
+@pytest.mark.parametrize(
+    ("status", "code"), [(400, "KMS.DisabledException"), (403, "InvalidObjectState")]
+)
+def test_a_manifest_that_is_there_and_refused_is_an_error(
+    moto, stored_set, kind, source, status, code
+):
+    moto.code = code
+    moto.refuse = lambda asked: asked.method == "GET" and "manifest" in asked.path and status
+    with pytest.raises(OSError) as caught:
+        list(kind(stored_set + source, bytes, storage_options=moto.options))
+    assert caught.value.filename == f"{stored_set}/_a.manifest.json"
+
+
+@pytest.mark.parametrize("source", ["", "/a-00000-of-00002"])
+def test_a_throttle_with_status_400_is_waited_out_at_every_request(
+    moto, stored_set, no_pauses, source
+):
+    expected = read(stored_set + source, storage_options=moto.options)
+    seen = Counter()
+
+    def at_first(request):
+        seen[key := (request.method, request.path, request.query)] += 1
+        return 400 if seen[key] == 1 else None
+
+    moto.code, moto.refuse = "KMS.ThrottlingException", at_first
+    assert read(stored_set + source, storage_options=moto.options) == expected
+    seen.clear()
+    assert tr.Dataset(stored_set + source, bytes, storage_options=moto.options)[:] == expected
+
+
+def test_a_set_is_sent_to_a_hub_one_commit_at_a_time():
+    store = CommittingHub.install("hf")
+    write(f"{store.url}/a", numbered(20), tr.ShardedWriter, max_records=1)
+    assert (read(store.url), store.counts["conflicts"]) == (numbered(20), 0)
+
+
+@pytest.mark.parametrize("quota", range(13))
+def test_a_hub_that_runs_out_of_commits_keeps_a_whole_set(no_pauses, quota):
+    store = CommittingHub.install("hf")
+    write(f"{store.url}/a", [b"old"], tr.ShardedWriter)
+    store.quota = quota
+    with pytest.raises(OSError, match="hf upload"):
+        write(f"{store.url}/a", numbered(3), tr.ShardedWriter, max_records=1)
+    assert read(store.url) in ([b"old"], numbered(3))
+
+
+@pytest.mark.parametrize("layer", [False, True], ids=["plain", "below dir::"])
+def test_a_large_copy_is_made_in_no_more_parts_than_s3_takes(
+    moto, monkeypatch, all_files_are_large, layer
+):
+    monkeypatch.setattr(s3, "_PART_BYTES", 1)
+    monkeypatch.setattr(s3, "_MOST_PARTS", 2)
+    bucket, records = moto.new_bucket(), [bytes([n]) * (1 << 20) for n in range(11)]
+    url, options = f"{bucket}/a", moto.options
+    if layer:
+        url, options = "dir://a", {"fs": moto.files, "path": bucket}
+    write(url, records, storage_options=options)
+    assert sum(request.is_copy for request in moto.requests) == 2
+    assert read(bucket, storage_options=moto.options) == records
+
+
+def test_a_large_copy_that_fails_leaves_no_upload_open(moto, monkeypatch, all_files_are_large):
+    monkeypatch.setattr(s3, "_PART_BYTES", 20)
+    bucket = moto.new_bucket()
+    moto.refuse = lambda request: request.is_copy and "partNumber=2" in request.query and 403
+    with pytest.raises(PermissionError):
+        write(f"{bucket}/a", numbered(3), storage_options=moto.options)
+    assert moto.files.list_multipart_uploads(bucket.removeprefix("s3://")) == []
+
+
+@pytest.mark.parametrize("earlier", [[], [b"earlier"]])
+def test_of_two_writers_that_append_the_later_is_refused_and_keeps_its_records(
+    tmp_path, monkeypatch, earlier
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    store = Blobs.install()
+    if earlier:
+        write(f"{store.url}/a", earlier)
+    slow = tr.Writer(f"{store.url}/a", bytes, mode="append")
+    slow.write(b"slow")
+    write(f"{store.url}/a", [b"quick"], mode="append")
+    with pytest.raises(OSError) as caught:
+        slow.close()
+    assert caught.value.errno == errno.EBUSY
+    assert (read(store.url), read(tmp_path)) == ([*earlier, b"quick"], [*earlier, b"slow"])
 
 
 def test_a_broken_connection_resumes_from_its_offset(small_blocks, no_pauses):
@@ -320,19 +451,3 @@ def test_a_forked_child_goes_on_with_a_download_of_its_own(one_file):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert first + list(records) == numbered(300)
-
-
-def test_a_file_that_grows_with_every_request_can_be_indexed_and_divided():
-    store = Blobs.install()
-    store.store("box/a", framed(numbered(100)))
-
-    def grow():
-        store.counts["growths"] += 1
-        store.store("box/a", framed(numbered(100 + store.counts["growths"])))
-
-    store.on_fetch = grow
-    dataset = tr.Dataset(f"{store.url}/a", bytes)
-    assert dataset[[3, 99]] + [dataset[50]] == [b"record 3", b"record 99", b"record 50"]
-    share = read(f"{store.url}/a", shard=(1, 2))
-    assert len(share) >= 50
-    assert share == numbered(len(share), start=int(share[0].split()[1]))

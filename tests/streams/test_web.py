@@ -1,7 +1,10 @@
+import email.utils
 import gzip
 import socket
+import time
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,6 +32,49 @@ def test_a_download_that_breaks_off_resumes(site, no_pauses, offers_ranges, data
     site.files["/a"], site.offers_ranges, site.cuts = data, offers_ranges, [1000, 0, 2000]
     assert read(f"{site.url}/a") == numbered(2000)
     assert site.requests[-1] == ("GET", "/a", f"bytes={3000 if offers_ranges else 2000}-")
+
+
+@pytest.mark.parametrize("cut", [240, 250], ids=["between records", "in a record"])
+def test_a_server_that_sends_part_of_each_range_is_asked_for_the_rest(site, no_pauses, cut):
+    site.files["/a"], site.longest_range, site.cuts = framed([bytes(8)] * 100), 480, [cut]
+    url = f"{site.url}/a"
+    assert read(url) == tr.Dataset(url, bytes)[:] == [bytes(8)] * 100
+    assert len(read(url, shard=(0, 2)) + read(url, shard=(1, 2))) == 100
+
+
+def test_a_server_that_ignores_ranges_gives_random_access_through_a_cache(site):
+    site.files["/a"], site.offers_ranges = DATA, False
+    with pytest.raises(OSError, match="simplecache::"):
+        tr.Dataset(f"{site.url}/a", bytes)
+    assert tr.Dataset(f"simplecache::{site.url}/a", bytes)[7] == b"record 7"
+
+
+@pytest.fixture
+def waited(monkeypatch):
+    """The product's pauses, which take no time."""
+    pauses = []
+    clock = SimpleNamespace(sleep=pauses.append, time=time.time)
+    monkeypatch.setattr("typedrecord._streams.remote.errors.time", clock)
+    return pauses
+
+
+@pytest.mark.parametrize("methods", [("HEAD", "GET"), ("GET",)], ids=["opening", "downloading"])
+@pytest.mark.parametrize(("status", "form"), [(429, "seconds"), (503, "date"), (429, None)])
+def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(site, waited, methods, status, form):
+    times = {"seconds": "20", "date": email.utils.formatdate(time.time() + 60, usegmt=True)}
+    answer = status, {"Retry-After": times[form]} if form else {}
+    site.files["/a"] = DATA
+    site.refuse = lambda method, path: method in methods and sum(waited) < 20 and answer
+    assert read(f"{site.url}/a") == numbered(2000)
+    assert len(waited) == 1 if form else len(waited) > 5
+
+
+@pytest.mark.parametrize(("headers", "pauses"), [({}, 8), ({"Retry-After": "3600"}, 0)])
+def test_a_server_that_stays_busy_is_an_error(site, waited, headers, pauses):
+    site.refuse = lambda method, path: (429, headers)
+    with pytest.raises(OSError, match="HTTP 429"):
+        read(f"{site.url}/a")
+    assert len(waited) == pauses
 
 
 def test_a_download_that_gets_no_further_gives_up(site, no_pauses):
@@ -88,6 +134,17 @@ def test_a_folder_of_shards_is_held_to_its_manifest(site, tmp_path):
     del site.files["/d/a-00001-of-00003"]
     with pytest.raises(CorruptRecordError, match="missing"):
         read(f"{site.url}/d")
+
+
+@pytest.mark.parametrize("source", ["d", "d?sig=12345678", "d/a-*?sig=12345678"])
+def test_a_manifest_on_a_page_of_links_is_never_passed_over(site, tmp_path, source):
+    with tr.ShardedWriter(tmp_path / "a", bytes) as writer:
+        writer.write_many(numbered(6))
+    site.files = {f"/d/{path.name}": path.read_bytes() for path in tmp_path.iterdir()}
+    assert read(f"{site.url}/{source}") == numbered(6)
+    site.refuse = lambda method, path: "manifest" in path and (403, {})
+    with pytest.raises(PermissionError):
+        read(f"{site.url}/{source}")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Notices when a file no longer holds the records that were indexed.
+"""Notices when a local file no longer holds the records that were indexed.
 
 A file's version (its size and time, say) is cheap to ask for, but it also changes when the file is
 touched, copied or appended to. So a new version leads to a look at the contents.
@@ -9,17 +9,16 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._index.hopping import Bounds, Frames, find_frames
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
-from typedrecord._streams.status import Status
 
 _SAMPLED_RECORDS = 8
 _CHANGED = (
@@ -58,7 +57,7 @@ class ChangeCheck:
 
     def __post_init__(self) -> None:
         self._accepted = self.version
-        self._refused: Hashable | Status = None
+        self._refused: Hashable = None
         self._samples: list[bytes] | None = None
 
     def take_samples(self, bounds: Bounds) -> None:
@@ -77,21 +76,6 @@ class ChangeCheck:
             raise CorruptRecordError(_CHANGED, path=self.file.name)
         self._accepted = version
 
-    def follow(self, frames: Frames) -> Input:
-        """The remote file as it is now. Raises CorruptRecordError unless it holds the records."""
-        file = self.file.pinned()
-        now = file.status()
-        if (now.size or 0) < self.size:
-            raise TruncatedFileError(_CHANGED, path=self.file.name)
-        if (
-            now == self._refused
-            or self.digest is None
-            or not self._has_same_checksums(file, frames)
-        ):
-            self._refused = now
-            raise CorruptRecordError(_CHANGED, path=file.name)
-        return file.pinned(replace(now, is_growing=(now.size or 0) > self.size))
-
     def _holds(self, version: Hashable, frames: Frames) -> bool:
         old, new = (LocalVersion(*each) for each in (self.version, version))  # type: ignore[misc]
         if new.inode == old.inode and frames.marks is not None:
@@ -102,19 +86,19 @@ class ChangeCheck:
             may_hold = is_copy or is_touched_or_longer
             holds = may_hold and self._read_samples(frames.bounds) == self._samples
         else:
-            holds = self._has_same_checksums(self.file, frames)
+            holds = self._has_same_checksums(frames)
         # The contents were read by name, which may have led to a later version still.
         return holds and version_of(self.file) == version
 
-    def _has_same_checksums(self, file: Input, frames: Frames) -> bool:
-        size = file.size() or 0
+    def _has_same_checksums(self, frames: Frames) -> bool:
+        size = self.file.size() or 0
         try:
-            found, tally = find_frames(file, size, self.max_record_bytes)
+            found, tally = find_frames(self.file, size, self.max_record_bytes)
         except CorruptRecordError:
             return False
         if size <= self.size or frames.marks is None:
             return tally.digest == self.digest
-        # An append on an object store replaces the file with a longer one.
+        # The file was replaced by a longer one.
         return (found.marks or b"").startswith(frames.marks)
 
     def _read_samples(self, bounds: Bounds) -> list[bytes]:

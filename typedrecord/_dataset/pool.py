@@ -13,6 +13,7 @@ from typing import Any
 from typedrecord._dataset.changes import local_version
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, RandomAccess
+from typedrecord._streams.remote.downloads import RemoteFile
 
 
 class _Handle:
@@ -34,7 +35,8 @@ class _Handle:
             pieces = list(map(os.pread, repeat(self._descriptor), sizes, offsets))
             if sum(map(len, pieces)) == sum(sizes):
                 return pieces
-        return list(map(self.file.read_at, offsets, sizes))
+        read = self.file.fetch if isinstance(self.file, RemoteFile) else self.file.read_at
+        return list(map(read, offsets, sizes))
 
     def version(self) -> Hashable:
         """Of the open local file, which stays readable when another one takes its name."""
@@ -58,7 +60,10 @@ class FilePool:
     def read(
         self, number: int, offsets: Sequence[int], sizes: Sequence[int]
     ) -> tuple[list[bytes], Hashable]:
-        """Some ranges of a file, and a local file's version once they were read."""
+        """Some ranges of a file, and a local file's version once they were read.
+
+        Those of a remote file may be used only after `confirm`.
+        """
         with self._lock:
             handle = self._handles.get(number) or self._open(number)
             self._handles.move_to_end(number)
@@ -70,11 +75,12 @@ class FilePool:
                 handle.users -= 1
                 self._changed.notify_all()
 
-    def forget(self, number: int) -> None:
-        """Open a remote file afresh for the next read. Reads under way keep the old handle."""
+    def confirm(self, number: int) -> None:
+        """Raises FileChangedError unless all that was read of a remote file is one version."""
         with self._lock:
-            self._handles.pop(number, None)
-            self._changed.notify_all()
+            file = (self._handles.get(number) or self._open(number)).file
+        if isinstance(file, RemoteFile):
+            file.confirm()
 
     def close(self) -> None:
         """Close every file, once its reads are over. Later reads open files again."""

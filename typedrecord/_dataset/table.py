@@ -32,13 +32,12 @@ from typedrecord._manifest.catalog import Catalog, fixed
 from typedrecord._manifest.document import ShardEntry
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Runs
-from typedrecord._streams.concurrent import map_files
+from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once, map_files
 from typedrecord._streams.listings import Statuses
 from typedrecord._streams.locations import Input
 from typedrecord._streams.ranges import ByteRange, read_ranges
 from typedrecord._streams.scan import ScanOptions, scan_plain
 from typedrecord._streams.sources import Sources
-from typedrecord._streams.status import CHANGES_FOLLOWED, FileChangedError
 
 T = TypeVar("T")
 
@@ -125,27 +124,16 @@ class RecordTable:
         return pieces
 
     def _read_remote(self, ranges: Sequence[ByteRange]) -> list[bytes]:
-        """A remote file refuses reads once it is replaced, as even an append does to it."""
-        replaced: dict[int, FileChangedError] = {}
+        """A store is asked for each file's version once, after all of the ranges have come."""
 
         def read_at(number: int, offset: int, size: int) -> bytes:
             if not self.files[number].is_remote:
                 return self._read(number, (offset,), (size,))[0]
-            try:
-                return self.pool.read(number, (offset,), (size,))[0][0]
-            except FileChangedError as error:
-                replaced[number] = error
-                return b""
+            return self.pool.read(number, (offset,), (size,))[0][0]
 
-        for _ in range(CHANGES_FOLLOWED):
-            for number in replaced:
-                self.files[number] = self._checks[number].follow(self._frames_of(number))
-                self.pool.forget(number)
-            replaced.clear()
-            pieces = read_ranges(read_at, self.files, ranges)
-            if not replaced:
-                return pieces
-        raise replaced.popitem()[1]
+        pieces = read_ranges(read_at, self.files, ranges)
+        map_at_once(self.pool.confirm, list({number for number, _, _ in ranges}), FILES_AT_ONCE)
+        return pieces
 
     def _frames_of(self, number: int) -> Frames:
         first, stop = self._firsts[number : number + 2]
@@ -328,9 +316,8 @@ def _index(
     if not size and entry is None and named_compression(file.base_name) != "none":
         raise emptied(file.name)
     # An index that fits shows that the file is plain, which saves a request.
-    if (
-        bounds := read_index(file, size, has_manifest=entry is not None, beside=beside)
-    ) is not None:
+    records = None if entry is None else entry.records
+    if (bounds := read_index(file, size, records=records, beside=beside)) is not None:
         frames, digest = Frames(bounds), None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(

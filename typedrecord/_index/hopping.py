@@ -59,7 +59,7 @@ class Boundary:
 def stored_compression(file: Input, size: int) -> Compression:
     if not size:
         return "none"
-    with closing(file.open_headers()) as opened:
+    with closing(file.open_random()) as opened:
         return detect(opened.read_at(0, HEADER_BYTES))
 
 
@@ -69,7 +69,7 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
     # A request costs more than many megabytes, so only a record that fills a block is jumped.
     large_bytes = block_bytes if file.is_remote else file.seek_bytes
     offset = 0
-    with closing(file.open_headers()) as opened:
+    with closing(file.open_random()) as opened:
         block = opened.read_at(0, file.seek_bytes) if size else b""
         while (length := declared_length(block)) is not None:
             end = offset + length + OVERHEAD_BYTES
@@ -115,6 +115,11 @@ def boundary_before(
             if count < len(ends):
                 break
     return Boundary(start, tally)
+
+
+def sound_bounds(file: Input, size: int) -> Bounds:
+    """The bounds of the frames, as far as their headers are sound."""
+    return np.concatenate([[0], *(ends for ends, _ in _hop(file, size, size))], dtype=np.int64)
 
 
 def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Frames, Tally]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import json
 import warnings
 from contextlib import closing
 from itertools import chain, dropwhile
@@ -12,7 +12,7 @@ import numpy as np
 
 from typedrecord._base.errors import printable
 from typedrecord._framing.frames import HEADER_BYTES, OVERHEAD_BYTES, declared_length
-from typedrecord._index.hopping import Bounds
+from typedrecord._index.hopping import Bounds, sound_bounds
 from typedrecord._streams.listings import Statuses
 from typedrecord._streams.locations import Input, Location, Sink
 from typedrecord._streams.ranges import read_ranges
@@ -20,37 +20,41 @@ from typedrecord._streams.shard_names import index_names
 
 _LINE = np.dtype([("offset", np.int64), ("size", np.int64)])
 _SPOT_CHECKS = 8
+_SMALL_FILE_BYTES = 1 << 18  # Comparing all its headers takes no longer than comparing a few.
 _LINES_A_WRITE = 1 << 16
 
 
 def read_index(
-    file: Input, size: int, *, has_manifest: bool = False, beside: Statuses | None = None
+    file: Input, size: int, *, records: int | None = None, beside: Statuses | None = None
 ) -> Bounds | None:
     """The bounds in the index beside the file, if any. One that does not fit gets a warning.
 
-    `beside` is the listing of a remote file's folder, which saves asking what is there.
+    `records` is the count in the file's manifest. `beside` is the listing of a remote file's
+    folder, which saves asking what is there.
     """
     for name in index_names(file.base_name):
         text = file.read_sidecar(name) if beside is None or name in beside else None
         if text is None:
             continue
+        # It may then describe an earlier file, which only all the headers or the digest can show.
         is_older = _is_older(name, file, beside)
-        checks = _SPOT_CHECKS
-        if file.is_remote and not is_older:
-            # Each check costs a request, and reading a record checks its header anyway.
-            checks = 0 if has_manifest else 1
+        if is_older and file.is_remote:
+            _warn_of_index(file, name, "is older than the file, so all of the file is downloaded")
+        if is_older and (file.is_remote or records is not None):
+            continue
         try:
             bounds = _parse(text)
-            _check_against(file, size, bounds, checks)
+            _compare_totals(bounds, size, records)
+            if records is not None and file.is_remote:
+                return bounds  # A header costs a request, and reading a record checks its own.
+            if is_older or size <= _SMALL_FILE_BYTES:
+                _compare_all_headers(file, bounds)
+            else:
+                _compare_some_headers(file, bounds)
         except ValueError as problem:
             _warn_of_index(file, name, str(problem))
-            continue
-        if not (is_older and has_manifest):
+        else:
             return bounds
-        # The index may fit a shard that was replaced since, which only the digest can show.
-        if file.is_remote:
-            _warn_of_index(file, name, "is older than the file, so all of the file is downloaded")
-        return None
     return None
 
 
@@ -70,8 +74,7 @@ def _is_older(index_name: str, file: Input, beside: Statuses | None) -> bool:
 
 
 def _parse(text: bytes) -> Bounds:
-    is_utf16 = text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = io.TextIOWrapper(io.BytesIO(text), "utf-16" if is_utf16 else "utf-8-sig")
+    lines = io.TextIOWrapper(io.BytesIO(text), json.detect_encoding(text))
     try:
         rows = dropwhile(lambda line: not line.partition("#")[0].strip(), lines)
         if (first := next(rows, None)) is None:
@@ -94,20 +97,38 @@ def _has_only_small_integers(text: bytes) -> bool:
     return not zeros.translate(None, b"0 \t\r\n") and b"0" * 19 not in zeros
 
 
-def _check_against(file: Input, size: int, bounds: Bounds, checks: int) -> None:
+def _compare_totals(bounds: Bounds, size: int, records: int | None) -> None:
     if bounds[-1] != size:
         raise ValueError(f"is stale: it covers {bounds[-1]:,} bytes, and the file has {size:,}")
-    count = len(bounds) - 1
+    if records not in (None, count := len(bounds) - 1):
+        raise ValueError(f"is stale: it lists {count:,} records, and the manifest {records:,}")
+
+
+def _compare_all_headers(file: Input, bounds: Bounds) -> None:
+    """Up to a damaged one, so that the index still leads to the records after that."""
+    found = sound_bounds(file, bounds.item(-1))[: len(bounds)]
+    if len(misfits := np.flatnonzero(found != bounds[: len(found)])):
+        raise _misplaced(misfits[0] - 1)
+    if len(found) == 1 < len(bounds):  # The file may be of another kind.
+        raise _misplaced(0)
+
+
+def _compare_some_headers(file: Input, bounds: Bounds) -> None:
+    sizes = np.diff(bounds)
     # A single check goes to the last record, whose place depends on all the others.
-    records = np.sort(np.linspace(count - 1, 0, min(count, checks)).astype(np.int64)).tolist()
-    if not records:
-        return
+    spread = np.linspace(len(sizes) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(np.int64)
+    # A line that joins two records or splits one is likely to be the largest or the smallest.
+    records = sorted({*spread.tolist(), int(sizes.argmax()), int(sizes.argmin())})
     ranges = [(0, bounds.item(record), HEADER_BYTES) for record in records]
-    with closing(file.open_headers()) as opened:
+    with closing(file.open_random()) as opened:
         headers = read_ranges(lambda _, offset, size: opened.read_at(offset, size), [file], ranges)
     for record, header in zip(records, headers, strict=True):
-        if declared_length(header) != bounds[record + 1] - bounds[record] - OVERHEAD_BYTES:
-            raise ValueError(f"is stale: record {record} is not where it says")
+        if declared_length(header) != sizes[record] - OVERHEAD_BYTES:
+            raise _misplaced(record)
+
+
+def _misplaced(record: int) -> ValueError:
+    return ValueError(f"is stale: record {record} is not where it says")
 
 
 def write_index(destination: Location, bounds: Bounds) -> None:

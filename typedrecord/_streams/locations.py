@@ -87,18 +87,14 @@ class Input(ABC):
     def size(self) -> int | None:
         """The stored size, or None for a pipe or anything else that cannot seek."""
 
-    def open_headers(self) -> RandomAccess:
-        """`open_random` for finding frames and not for reading them, so the file may grow."""
-        return self.open_random()
-
     def status(self) -> Status:
         return Status(self.size())
 
     def pinned(self, status: Status | None = None) -> Self:
         """The file as it is now, or as `status` describes it, so that no store is asked again.
 
-        If a remote file is replaced, random access raises FileChangedError, and a stream goes on
-        only if what it has given so far is unchanged. A local file is held by opening it.
+        Reading a remote file raises FileChangedError once it is replaced. A local file is held by
+        opening it.
         """
         return self
 

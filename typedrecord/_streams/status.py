@@ -7,9 +7,6 @@ from dataclasses import dataclass, field
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 
-CHANGES_FOLLOWED = 3
-"""How often one read goes on to a later version of a file, before it gives up."""
-
 
 @dataclass(frozen=True, slots=True)
 class Status:
@@ -19,8 +16,6 @@ class Status:
     versions: Mapping[str, str] = field(default_factory=dict)
     """Values that change with the contents, such as an ETag, the most telling first."""
     is_folder: bool = False
-    is_growing: bool = False
-    """Whether the file has proved to be a log, so that any larger version holds the same bytes."""
 
     def differs_from(self, other: Status) -> bool:
         """A listing and a look at one file may not tell the same things, or tell them alike."""
@@ -33,9 +28,6 @@ class Status:
         is_rounded = not (self.modified % 1 and other.modified % 1)
         return abs(self.modified - other.modified) >= (1 if is_rounded else 1e-5)
 
-    def is_larger_than(self, other: Status) -> bool:
-        return self.size is not None and other.size is not None and self.size > other.size
-
 
 class FileChangedError(CorruptRecordError):
     """The file is no longer the one that was opened."""
@@ -46,7 +38,7 @@ class FileShrankError(FileChangedError, TruncatedFileError):
 
 
 def file_changed(name: str, then: Status, now: Status) -> FileChangedError:
-    if then.is_larger_than(now):
+    if now.size is not None and now.size < (then.size or 0):
         cause = "the file has changed since it was opened, and is shorter: open it again"
         return FileShrankError(cause, path=name)
     return FileChangedError("the file has changed since it was opened: open it again", path=name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import glob
 import io
 import os
@@ -14,39 +13,34 @@ from typing import Any, TypeVar
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from typedrecord._streams.locations import Location, Sink
-from typedrecord._streams.redaction import redacted
-from typedrecord._streams.remote.base import Contents, RemoteLocation
+from typedrecord._streams.locations import Location
+from typedrecord._streams.remote.base import Contents
 from typedrecord._streams.remote.downloads import RangeSource
-from typedrecord._streams.remote.errors import translated
+from typedrecord._streams.remote.errors import retried, translated
 from typedrecord._streams.remote.uploads import Outlet
 from typedrecord._streams.sources import PathLike, location_of, path_text
 from typedrecord._streams.status import Status
+from typedrecord.beam._names import BeamName
+from typedrecord.beam._s3 import BeamS3Url
 
 Result = TypeVar("Result")
-
-# Beam makes a client for each request, and boto3 cannot make two at once.
-_connecting = threading.RLock()
 
 
 def beam_location(path: PathLike) -> Location:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Beam's workers need a path or a URL, got {type(path).__name__}")
     name = path_text(path)
-    is_local = FileSystems.get_scheme(name) in (None, "file")
-    return location_of(name) if is_local else BeamUrl(name)
+    if (scheme := FileSystems.get_scheme(name)) in (None, "file"):
+        return location_of(name)
+    return BeamS3Url(name) if scheme == "s3" else BeamUrl(name)
 
 
-class BeamUrl(RemoteLocation):
+class BeamUrl(BeamName):
     """Beam has two kinds of store.
 
     One with folders, such as HDFS, lists a level at a time, and does not say which entries are
     folders. An object store lists every file below a prefix, and a folder is whatever has some.
     """
-
-    def __init__(self, url: str) -> None:
-        self.name = redacted(url)
-        self.path = url if url.endswith("://") else url.rstrip("/")
 
     def ask(self, request: Callable[[Any], Result]) -> Result:
         """Call `request` with the file system."""
@@ -70,46 +64,32 @@ class BeamUrl(RemoteLocation):
     def takes_concurrent_requests(self) -> bool:
         return False
 
-    @property
-    def base_name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    def child(self, base_name: str) -> BeamUrl:
-        return BeamUrl(posixpath.join(self.path, base_name))
-
-    def parent(self) -> BeamUrl:
-        scheme, _, path = self.path.partition("://")
-        return BeamUrl(f"{scheme}://{posixpath.dirname(path)}")
-
     def _matches(self, pattern: str, limit: int | None = None) -> list[Any]:
         below = posixpath.join(glob.escape(self.path), pattern)
-        with _connecting:
-            (result,) = self.ask(lambda files: files.match([below], [limit]))
+        (result,) = retried(lambda: self.ask(lambda files: files.match([below], [limit])))
         return list(result.metadata_list)
 
     def _exists(self) -> bool:
-        with _connecting:
-            return bool(self.ask(lambda files: files.exists(self.path)))
-
-    def _absent(self) -> FileNotFoundError:
-        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
+        return bool(self.ask(lambda files: files.exists(self.path)))
 
     def look(self) -> Status:
         if "/" not in self.path.partition("://")[2] and not self._has_folders:
             return Status(is_folder=True)  # A bucket.
-        try:
-            with _connecting:
-                metadata = self.ask(lambda files: files.metadata(self.path))
-        except OSError as error:
-            if not isinstance(error, FileNotFoundError) and self._exists():
-                raise
-        else:
+        if (metadata := retried(self._metadata)) is not None:
             return self._status(metadata)
         # For a name with a wildcard, Beam would list all that lies before that.
         could_be_folder = not self._has_folders and not {"*", "?"} & set(self.path)
         if could_be_folder and self._matches("**", limit=1):
             return Status(is_folder=True)
         raise self._absent()
+
+    def _metadata(self) -> Any:
+        try:
+            return self.ask(lambda files: files.metadata(self.path))
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) and self._exists():
+                raise
+            return None
 
     def _status(self, metadata: Any) -> Status:
         is_empty = not metadata.size_in_bytes
@@ -119,7 +99,7 @@ class BeamUrl(RemoteLocation):
 
     def _can_be_listed(self) -> bool:
         try:
-            self._matches("*", limit=1)
+            self.ask(lambda files: files.match([f"{glob.escape(self.path)}/*"], [1]))
         except OSError as error:
             if "not a directory" not in str(error).lower():
                 raise
@@ -128,7 +108,7 @@ class BeamUrl(RemoteLocation):
 
     def contents(self, prefix: str = "") -> Contents:
         found, has_folders = Contents(), self._has_folders
-        if has_folders and not self._exists():
+        if has_folders and not retried(self._exists):
             raise self._absent()
         for metadata in self._matches(glob.escape(prefix) + ("*" if has_folders else "**")):
             name, slash, _ = metadata.path.removeprefix(self.path).lstrip("/").partition("/")
@@ -139,34 +119,27 @@ class BeamUrl(RemoteLocation):
                 found.files[name] = status
         return found
 
-    def open_ranges(self, version: Status | None) -> RangeSource:
+    def open_ranges(self) -> RangeSource:
         return _BeamRanges(self)
 
     def create(self) -> Outlet:
         return _BeamOutlet(self)
 
-    def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
-        if append:
-            raise io.UnsupportedOperation(f"Beam's file systems cannot append to {self.name!r}")
-        return self.open_direct(fsync=fsync)
-
-    def _copy_to(self, target: Location) -> None:
+    def _copy_to(self, target: Location, size: int) -> None:
         def copy(files: Any) -> None:
-            # The S3 and Azure clients return their errors.
+            # The Azure client returns its errors.
             for *_, error in files.copy([self.path], [target.path]) or ():
                 if error is not None:
                     raise error
 
-        with _connecting:
-            self.ask(copy)
+        retried(lambda: self.ask(copy))
 
     def _rename_to(self, target: Location) -> None:
         self.ask(lambda files: files.rename([self.path], [target.path]))
 
     def remove(self) -> None:
         path = name_to_delete(FileSystems.get_scheme(self.path), self.path)
-        with _connecting:
-            self.ask(lambda files: files.delete([path]))
+        retried(lambda: self.ask(lambda files: files.delete([path])))
 
 
 def name_to_delete(scheme: str, path: str) -> str:
@@ -175,14 +148,11 @@ def name_to_delete(scheme: str, path: str) -> str:
 
 
 class _BeamRanges:
-    checks_version = False
-
     def __init__(self, url: BeamUrl) -> None:
         self._url = url
-        with _connecting:
-            file = url.ask(
-                lambda files: files.open(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
-            )
+        file = url.ask(
+            lambda files: files.open(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
+        )
         # Its buffer would fetch megabytes for each header.
         self._file = file.detach() if isinstance(file, io.BufferedReader) else file
         self._lock = threading.Lock()
@@ -202,26 +172,15 @@ class _BeamRanges:
 class _BeamOutlet:
     def __init__(self, url: BeamUrl) -> None:
         self._url = url
-        self._is_empty = True
-        with _connecting:
-            self._file = url.ask(
-                lambda files: files.create(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
-            )
+        self._file = url.ask(
+            lambda files: files.create(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
+        )
 
     def write(self, data: bytes) -> None:
-        self._is_empty = False
         self._url.ask(lambda _: self._file.write(data))
 
     def finish(self) -> None:
-        try:
-            self._url.ask(lambda _: self._file.close())
-        except OSError as error:
-            if not self._is_empty:
-                raise
-            raise OSError(
-                f"{self._url.name}: an empty shard could not be stored, and Beam's S3 client never "
-                f"can: compress the shards, or ask for fewer ({error.strerror})"
-            ) from None
+        self._url.ask(lambda _: self._file.close())
 
     def abort(self) -> None:
         self.finish()  # Beam's files cannot be abandoned. Even collecting one stores it.

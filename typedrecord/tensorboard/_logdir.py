@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
+from typedrecord._compression import Readable
 from typedrecord._framing.frames import FOOTER_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._reader.faults import Report
@@ -18,6 +19,9 @@ from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.remote.base import RemoteLocation
 from typedrecord._streams.scan import ScanOptions, scan_plain, scan_stream
 from typedrecord._streams.shard_names import INDEX_SUFFIXES
+from typedrecord._streams.status import FileChangedError
+
+_ATTEMPTS = 5  # In a row, at a file that is replaced before any of it has come.
 
 
 def find_event_files(source: Input) -> list[tuple[str, Input]]:
@@ -59,7 +63,11 @@ def _unless_gone(error: OSError) -> None:
 
 
 class EventCursor:
-    """How far one file has been read. The file is open only while there is something to read."""
+    """How far one file has been read. The file is open only while there is something to read.
+
+    On a store a log grows by being replaced. Reading goes on in the new file if that has the last
+    record's checksum in the same place.
+    """
 
     def __init__(self, file: Input, options: ScanOptions, report: Report) -> None:
         self._file = file
@@ -67,12 +75,16 @@ class EventCursor:
         self._report = report
         self._offset = 0
         self._record = 0
+        self._footer = b""
         self._size: int | None = -1
         self._unfinished: TruncatedFileError | None = None
 
     def read_all(self) -> Iterator[FrameRun]:
-        with self._file.open() as stream:
-            yield from self._sift(scan_stream(stream, self._file.name, self._options))
+        try:
+            with self._file.open() as stream:
+                yield from self._sift(scan_stream(stream, self._file.name, self._options))
+        except FileChangedError:
+            yield from self._read_on()
 
     def read_new(self) -> Iterator[FrameRun]:
         """What has been added since the last call."""
@@ -82,14 +94,32 @@ class EventCursor:
             return
         if size == self._size:
             return
-        self._size, self._unfinished, name = size, None, self._file.name
+        self._size = size
         if size is not None and size < self._offset:
-            self._report(CorruptRecordError("the file shrank while it was followed", path=name))
-            self._offset = self._record = 0
-        with self._file.open(self._offset) as stream:
-            yield from self._sift(
-                scan_plain(stream, name, self._options, offset=self._offset, record=self._record)
-            )
+            self._start_again("the file shrank while it was followed")
+        yield from self._read_on()
+
+    def _read_on(self) -> Iterator[FrameRun]:
+        failures, name = 0, self._file.name
+        while True:
+            self._unfinished, offset, record = None, self._offset, self._record
+            try:
+                with self._file.open(offset - len(self._footer)) as stream:
+                    if _starts_with(stream, self._footer):
+                        yield from self._sift(
+                            scan_plain(stream, name, self._options, offset=offset, record=record)
+                        )
+                        return
+            except FileChangedError:
+                failures = failures + 1 if self._offset == offset else 0
+                if failures == _ATTEMPTS:
+                    raise
+            else:
+                self._start_again("the file was replaced by another while it was read")
+
+    def _start_again(self, cause: str) -> None:
+        self._report(CorruptRecordError(cause, path=self._file.name))
+        self._offset, self._record, self._footer = 0, 0, b""
 
     def warn_if_unfinished(self) -> None:
         if self._unfinished is not None:
@@ -101,12 +131,23 @@ class EventCursor:
             if event is None:
                 raise BlockingIOError(errno.EAGAIN, "the stream is non-blocking", self._file.name)
             if isinstance(event, FrameRun):
-                self._offset = event.buffer_offset + int(event.payloads.ends[-1]) + FOOTER_BYTES
+                end = int(event.payloads.ends[-1])
+                self._footer = bytes(event.payloads.buffer[end : end + FOOTER_BYTES])
+                self._offset = event.buffer_offset + end + FOOTER_BYTES
                 self._record = event.records.stop
                 yield event
+            elif isinstance(event.error, FileChangedError):
+                raise event.error
             elif isinstance(event.error, TruncatedFileError):
                 self._unfinished = event.error
             else:
                 self._offset += event.size
-                self._record += 1
+                self._record, self._footer = self._record + 1, b""
                 self._report(event.error)
+
+
+def _starts_with(stream: Readable, expected: bytes) -> bool:
+    found = rest = memoryview(bytearray(len(expected)))
+    while rest and (count := stream.readinto(rest)):
+        rest = rest[count:]
+    return not rest and found == expected

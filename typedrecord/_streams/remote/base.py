@@ -9,7 +9,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -17,19 +17,20 @@ from typedrecord._compression import Readable
 from typedrecord._streams.concurrent import map_files
 from typedrecord._streams.locations import Location, RandomAccess, Sink, staging_name
 from typedrecord._streams.remote.downloads import (
-    BlockTransfer,
+    Chunks,
     Download,
     RangeSource,
     RemoteFile,
-    Transfer,
+    blocks_of,
 )
-from typedrecord._streams.remote.errors import is_refusal
+from typedrecord._streams.remote.errors import is_refusal, retried
 from typedrecord._streams.remote.uploads import DirectUpload, Outlet, StagedUpload
-from typedrecord._streams.status import Status
+from typedrecord._streams.status import FileChangedError, Status
 
 # A copy that a store finishes in the background gets this long, and more for each byte.
 _COPY_SECONDS = 60.0
 _COPY_BYTES_A_SECOND = 10_000_000
+_REREADS = 3  # Of a small file that is replaced while it is read.
 
 
 @dataclass
@@ -61,6 +62,11 @@ class RemoteLocation(Location):
     @abstractmethod
     def takes_concurrent_requests(self) -> bool: ...
 
+    @property
+    def checks_version(self) -> bool:
+        """Whether a request for a range fails by itself once the pinned version is replaced."""
+        return False
+
     @abstractmethod
     def child(self, base_name: str) -> RemoteLocation: ...
 
@@ -76,15 +82,15 @@ class RemoteLocation(Location):
         """What the folder holds. Names that do not start with `prefix` may be left out."""
 
     @abstractmethod
-    def open_ranges(self, version: Status | None) -> RangeSource:
-        """A source of the given version if the store can be asked for one, or of the latest."""
+    def open_ranges(self) -> RangeSource:
+        """Only for a pinned location."""
 
     @abstractmethod
     def create(self) -> Outlet:
         """Begin an upload to this name."""
 
     @abstractmethod
-    def _copy_to(self, target: Location) -> None: ...
+    def _copy_to(self, target: Location, size: int) -> None: ...
 
     @abstractmethod
     def _rename_to(self, target: Location) -> None: ...
@@ -163,34 +169,44 @@ class RemoteLocation(Location):
             yield from (f"{name}/{path}" for path in self.child(name).paths_below())
 
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        return closing(Download(self.name, self.start_transfer, offset, self._pin))
+        return closing(Download(self.pinned(self._pin), offset))
 
-    def start_transfer(
-        self, offset: int, version: Status | None, outgrown: Status | None
-    ) -> Transfer:
-        version = version or self.look()
-        if outgrown is not None and version.is_larger_than(outgrown):
-            version = replace(version, is_growing=True)
-        return BlockTransfer(RemoteFile(self, version), offset)
-
-    def open_headers(self) -> RandomAccess:
-        return RemoteFile(self, self.status(), may_grow=True)
+    def chunks(self, offset: int) -> Chunks:
+        """The pinned version, from `offset` to its end."""
+        return blocks_of(self, offset)
 
     def open_random(self) -> RandomAccess:
-        return RemoteFile(self, self.status())
+        return RemoteFile(self.pinned(self._pin))
 
     def read_sidecar(self, base_name: str) -> bytes | None:
+        file = self.sibling(base_name)
         try:
-            return self.sibling(base_name).read_bytes()
+            return file.read_bytes()
+        except (FileNotFoundError, IsADirectoryError):
+            return None
         except OSError as error:
-            if is_refusal(error) or isinstance(error, IsADirectoryError):
-                return None
-            raise
+            if not is_refusal(error):
+                raise
+        # It may have appeared since the refusal. If not, this raises the store's answer.
+        return file.read_bytes() if file._is_known_to_exist() else None
+
+    def _is_known_to_exist(self) -> bool:
+        """A store may refuse a file's bytes, and still show it in a listing or give its size."""
+        name = self.base_name
+        for is_shown in (lambda: name in self.parent().listing(name), self.is_file):
+            try:
+                return is_shown()
+            except OSError as error:
+                if not is_refusal(error):
+                    raise
+        return False
 
     def read_bytes(self) -> bytes:
         """One whole version of a small file."""
-        with closing(Download(self.name, self.start_transfer, 0, self._pin)) as download:
-            return download.read_rest()
+        for _ in range(_REREADS):
+            with suppress(FileChangedError):
+                return b"".join(self.pinned().chunks(0))
+        return b"".join(self.pinned().chunks(0))
 
     def open_staged(self, *, fsync: bool) -> Sink:
         self._refuse_folder()  # Or a move would put the file inside, under its hidden name.
@@ -204,8 +220,10 @@ class RemoteLocation(Location):
 
     def upload_whole(self, write: Callable[[Sink], object]) -> None:
         """`replace_contents` for bytes that the caller still has, so that a failure keeps none."""
-        sink = DirectUpload(self) if self.uploads_whole else StagedUpload(self, is_only_copy=False)
-        sink.fill(write)
+        if self.uploads_whole:
+            retried(lambda: DirectUpload(self).fill(write))
+        else:
+            StagedUpload(self, is_only_copy=False).fill(write)
 
     def move_to(self, target: Location) -> None:
         assert isinstance(target, RemoteLocation)
@@ -217,7 +235,7 @@ class RemoteLocation(Location):
         if self.can_rename:
             return self._rename_over(target)
         size = self.look().size
-        self._copy_to(target)
+        self._copy_to(target, size or 0)
         target._await_copy(size)
         return self
 

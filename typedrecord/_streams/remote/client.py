@@ -37,18 +37,20 @@ class Connection:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.process = os.getpid()
         outermost, self.path = url_to_fs(url, **options)
-        self.cache = outermost if isinstance(outermost, CachingFileSystem) else None
-        """The layer that keeps copies by name, and cannot tell when they are out of date."""
+        is_cached = isinstance(outermost, CachingFileSystem)
+        self.cache_folders: list[str] = outermost.storage if is_cached else []
         self.files = outermost
         while isinstance(self.files, CachingFileSystem):
             self.files = self.files.fs
         store = self.files
         while isinstance(store, DirFileSystem):
             store = store.fs
+        self.store = store
         protocols = {store.protocol} if isinstance(store.protocol, str) else set(store.protocol)
         self.is_async = bool(store.async_impl)
         self.is_object_store = not protocols.isdisjoint(_OBJECT_STORES)
         self.is_s3 = "s3" in protocols
+        self.is_hub = "hf" in protocols
         self.is_thread_safe = self.is_async or not protocols.isdisjoint(_THREAD_SAFE)
         self.lock: AbstractContextManager[Any] = (
             nullcontext() if self.is_thread_safe else threading.RLock()
@@ -60,6 +62,13 @@ class Connection:
         """What makes `info` pass over its cache, if anything does."""
         if self.is_async:
             _outlive_thread_pools(fsspec.asyn.get_loop())
+
+    def path_in_store(self, path: str) -> str:
+        """Without the ``dir::`` layers above the store."""
+        files = self.files
+        while files is not self.store:
+            files, path = files.fs, files._join(path)
+        return path
 
 
 def _has_own(store: Any, method: str) -> bool:

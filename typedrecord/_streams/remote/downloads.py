@@ -4,93 +4,108 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Generator
 from concurrent.futures import Future
-from dataclasses import replace
+from contextlib import closing
+from functools import partial
 from typing import Protocol
 
-from crc32c import crc32c
-
 from typedrecord._streams.concurrent import Threads
-from typedrecord._streams.remote.errors import OTHER_VERSION, PAST_THE_END, Patience, retried
-from typedrecord._streams.status import CHANGES_FOLLOWED, FileChangedError, Status, file_changed
+from typedrecord._streams.remote.errors import OTHER_VERSION, PAST_THE_END, retried
+from typedrecord._streams.status import Status, file_changed
+
+Chunks = Generator[bytes, None, None]
 
 _BLOCK_BYTES = 1 << 22
-_BLOCKS_AHEAD = 4
+_BLOCKS_AT_ONCE = 4
+# Asking for a file's version counts against a store's quota, so one answer vouches for this many.
+_BLOCKS_A_CHECK = 16
 
 # What a forked child inherited. Closing or collecting it would break the parent's connections.
 inherited: list[object] = []
 
 
 class RangeSource(Protocol):
-    checks_version: bool
-    """Whether `fetch` fails by itself if the file is not the version that was opened."""
-
-    def fetch(self, start: int, stop: int) -> bytes: ...
+    def fetch(self, start: int, stop: int) -> bytes:
+        """The range, or only the start of it."""
 
     def close(self) -> None: ...
 
 
-class _RangedLocation(Protocol):
+class _PinnedLocation(Protocol):
     name: str
 
     @property
     def takes_concurrent_requests(self) -> bool: ...
 
+    @property
+    def checks_version(self) -> bool: ...
+
+    def status(self) -> Status: ...
+
     def look(self) -> Status: ...
 
-    def open_ranges(self, version: Status | None) -> RangeSource: ...
+    def open_ranges(self) -> RangeSource: ...
+
+    def chunks(self, offset: int) -> Chunks: ...
 
 
 class RemoteFile:
-    """Random access to one version. Reading raises FileChangedError once that is replaced.
+    """Random access to the pinned version. Reading raises FileChangedError once that is gone."""
 
-    A larger version is read all the same if the file `may_grow`, or is known to be growing.
-    """
-
-    def __init__(
-        self, location: _RangedLocation, version: Status, *, may_grow: bool = False
-    ) -> None:
-        self.location = location
-        self.version = version
-        self._may_grow = may_grow
+    def __init__(self, location: _PinnedLocation) -> None:
+        self._location = location
+        self._version = location.status()
         self._source: RangeSource | None = None
         self._lock = threading.Lock()
         self._process = os.getpid()
 
     def read_at(self, offset: int, size: int) -> bytes:
-        try:
-            return retried(lambda: self.read_once(offset, size))
-        except FileChangedError:
-            if not self._may_grow:
-                raise
-        self.version, self._source = replace(self.version, is_growing=True), None
-        return retried(lambda: self.read_once(offset, size))
+        data = self.fetch(offset, size)
+        self.confirm()
+        return data
 
-    def read_once(self, offset: int, size: int) -> bytes:
-        known = self.version.size
-        stop = offset + size if known is None else min(offset + size, known)
-        if stop <= offset:
-            return b""
-        source = self._open()
+    def fetch(self, offset: int, size: int) -> bytes:
+        """`read_at`, but the bytes may be another version's until `confirm` has returned."""
+        known, name = self._version.size, self._location.name
+        wanted = size if known is None else min(size, known - offset)
+        data = b""
         try:
-            data = source.fetch(offset, stop)
+            while len(data) < wanted and (
+                more := retried(partial(self._request, offset + len(data), offset + wanted))
+            ):
+                data += more
         except OSError as error:
-            if error.errno == OTHER_VERSION:
-                raise self._changed(self.location.look()) from None
-            if error.errno != PAST_THE_END:
-                self._source = None  # Its connection may be gone. Other threads may still use it.
+            if error.errno != OTHER_VERSION:
                 raise
-            data = b""
-        is_short = known is not None and len(data) < stop - offset
-        if is_short or self.version.is_growing or not source.checks_version:
-            self._confirm_version()
-        if is_short:
-            raise OSError(errno.EIO, "the store sent fewer bytes than asked", self.location.name)
-        if len(data) > stop - offset:
-            raise ranges_ignored(self.location.name)
+            raise file_changed(name, self._version, self._location.look()) from None
+        if known is not None and len(data) < wanted:
+            self._compare_versions()
+            raise ended_early(name)
+        return data
+
+    def confirm(self) -> None:
+        """Raises FileChangedError unless all that was fetched is of the pinned version."""
+        if not self._location.checks_version:
+            self._compare_versions()
+
+    def _compare_versions(self) -> None:
+        if (now := self._location.look()).differs_from(self._version):
+            raise file_changed(self._location.name, self._version, now)
+
+    def _request(self, start: int, stop: int) -> bytes:
+        try:
+            data = self._open().fetch(start, stop)
+        except OSError as error:
+            if error.errno == PAST_THE_END:
+                return b""
+            self._source = None  # Its connection may be gone. Other threads may still use it.
+            raise
+        if len(data) > stop - start:
+            raise ranges_ignored(self._location.name)
         return data
 
     def _open(self) -> RangeSource:
@@ -98,21 +113,8 @@ class RemoteFile:
             inherited.append(self._source)
             self._source, self._lock, self._process = None, threading.Lock(), os.getpid()
         with self._lock:
-            if self._source is None:
-                self._source = self.location.open_ranges(
-                    None if self.version.is_growing else self.version
-                )
-            return self._source
-
-    def _confirm_version(self) -> None:
-        now = self.location.look()
-        if self.version.is_growing and now.is_larger_than(self.version):
-            return
-        if now.differs_from(self.version):
-            raise self._changed(now)
-
-    def _changed(self, now: Status) -> FileChangedError:
-        return file_changed(self.location.name, self.version, now)
+            source = self._source = self._source or self._location.open_ranges()
+            return source
 
     def close(self) -> None:
         source, self._source = self._source, None
@@ -123,155 +125,73 @@ class RemoteFile:
 
 
 def ranges_ignored(name: str) -> OSError:
-    cause = "the server ignores requests for byte ranges, so the file can only be read in order"
+    cause = (
+        "the server ignores requests for byte ranges, so the file can only be read in order: "
+        "put simplecache:: before its address"
+    )
     return OSError(errno.ENOTSUP, cause, name)
 
 
-class Transfer(Protocol):
-    """One attempt to read a file from an offset to its end."""
-
-    version: Status
-
-    def next_chunk(self) -> bytes:
-        """No bytes come back only at the end."""
-
-    def close(self) -> None: ...
+def ended_early(name: str) -> OSError:
+    return OSError(errno.EIO, "the store sent fewer bytes than the file has", name)
 
 
-class BlockTransfer:
-    """Fetches a block at a time, and further ahead as the reader shows that it wants more."""
-
-    def __init__(self, file: RemoteFile, offset: int) -> None:
-        self.version = file.version
-        self._file = file
-        self._offset = offset
-        self._blocks_given = 0
-        self._threads = Threads(_BLOCKS_AHEAD, "typedrecord")
-        self._ahead: deque[Future[bytes]] = deque()
-
-    def next_chunk(self) -> bytes:
-        size = self.version.size
-        if size is not None and self._file.location.takes_concurrent_requests:
-            wanted = min(2 * self._blocks_given, _BLOCKS_AHEAD)
-            while len(self._ahead) < wanted and self._offset < size:
-                block = self._threads.submit(self._file.read_once, self._offset, _BLOCK_BYTES)
-                self._ahead.append(block)
-                self._offset += _BLOCK_BYTES
-        self._blocks_given += 1
-        if self._ahead:
-            return self._ahead.popleft().result()
-        # A client that takes one request at a time gets larger ones instead.
-        size = _BLOCK_BYTES * min(self._blocks_given, _BLOCKS_AHEAD)
-        data = self._file.read_once(self._offset, size)
-        self._offset += len(data)
-        return data
-
-    def close(self) -> None:
-        # With no waiting: the garbage collector may call this in the very thread that fetches.
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._ahead.clear()
-        self._file.close()
-
-
-# Takes the offset, the version to insist on, and an earlier version that the file has outgrown.
-StartTransfer = Callable[[int, Status | None, Status | None], Transfer]
+def blocks_of(location: _PinnedLocation, offset: int) -> Chunks:
+    """The file from `offset` on, fetched further ahead as the reader shows that it wants more."""
+    size = location.status().size
+    starts = iter(range(offset, sys.maxsize if size is None else size, _BLOCK_BYTES))
+    most_ahead = _BLOCKS_AT_ONCE if location.checks_version else _BLOCKS_A_CHECK
+    threads = Threads(_BLOCKS_AT_ONCE if location.takes_concurrent_requests else 1, "typedrecord")
+    ahead: deque[Future[bytes]] = deque()
+    wanted, confirmed = 1, 0
+    with closing(RemoteFile(location)) as file:
+        try:
+            while True:
+                while len(ahead) < wanted and (start := next(starts, None)) is not None:
+                    ahead.append(threads.submit(file.fetch, start, _BLOCK_BYTES))
+                if not ahead:
+                    return
+                if not (confirmed or location.checks_version):
+                    # A block that failed raises in its turn, after the sound ones before it.
+                    for block in ahead:
+                        block.exception()
+                    file.confirm()
+                    confirmed = len(ahead)
+                if not (data := ahead.popleft().result()):
+                    return
+                wanted, confirmed = min(wanted + 3, most_ahead), max(confirmed - 1, 0)
+                yield data
+        finally:
+            # With no waiting: the garbage collector may call this in the very thread that fetches.
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 class Download:
-    """A stream whose bytes all belong to one version of the file.
+    """The pinned version as a stream, which goes on from its offset after a fork or an error."""
 
-    A transfer that breaks starts again from its offset. If the file is replaced meanwhile, as a
-    live writer does with each flush, the stream goes on only if the new version holds the very
-    bytes that were read so far.
-    """
-
-    def __init__(
-        self, name: str, start_transfer: StartTransfer, offset: int, version: Status | None
-    ) -> None:
-        self._name = name
-        self._start_transfer = start_transfer
-        self._version = version
-        self._outgrown: Status | None = None
-        self._changes = 0
-        self._transfer: Transfer | None = None
-        self._process = os.getpid()
-        self._first = self._offset = offset  # The transfer's next byte is at `_offset`.
-        self._checksum = 0  # Of the bytes from `_first` to `_offset`.
+    def __init__(self, location: _PinnedLocation, offset: int) -> None:
+        self._location = location
+        self._offset = offset
+        self._chunks: Chunks | None = None
         self._chunk = memoryview(b"")
-
-    @property
-    def version(self) -> Status:
-        """The version that the bytes so far belong to."""
-        return self._version or Status()
+        self._process = os.getpid()
 
     def readinto(self, buffer: memoryview, /) -> int:
         if not self._chunk:
-            self._chunk = memoryview(self._next_chunk())
+            if self._process != os.getpid():
+                self.close()
+            chunks, self._chunks = self._chunks or self._location.chunks(self._offset), None
+            self._chunk = memoryview(next(chunks, b""))
+            self._chunks = chunks  # Not one that has raised, which would seem to have ended.
+            self._offset += len(self._chunk)
         count = min(len(buffer), len(self._chunk))
         buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
         return count
 
-    def read_rest(self) -> bytes:
-        return b"".join([self._chunk, *iter(self._next_chunk, b"")])
-
     def close(self) -> None:
-        transfer, self._transfer = self._transfer, None
+        chunks, self._chunks = self._chunks, None
         if self._process != os.getpid():
-            inherited.append(transfer)
+            inherited.append(chunks)
             self._process = os.getpid()
-        elif transfer is not None:
-            transfer.close()
-
-    def _next_chunk(self) -> bytes:
-        read = self._receive
-        while True:
-            try:
-                return read()
-            except FileChangedError:
-                self._changes += 1
-                if self._changes > CHANGES_FOLLOWED:
-                    raise
-            if read == self._receive:
-                read = self._catching_up()
-            self.close()
-            # A first change before the first byte says nothing about how the file is written.
-            is_telling = self._changes > 1 or self._offset > self._first
-            self._outgrown = self._version if is_telling else None
-            self._version, self._offset, self._checksum = None, self._first, 0
-
-    def _catching_up(self) -> Callable[[], bytes]:
-        """A function that reads a new version as far as the old one was read, and compares."""
-        offset, checksum, version = self._offset, self._checksum, self.version
-
-        def catch_up() -> bytes:
-            found, rest = 0, b""
-            while self._offset < offset and (chunk := self._receive()):
-                seen = len(chunk) - max(0, self._offset - offset)
-                found, rest = crc32c(chunk[:seen], found), chunk[seen:]
-            if self._offset < offset or found != checksum:
-                self._changes = CHANGES_FOLLOWED
-                raise file_changed(self._name, version, self.version)
-            return rest or self._receive()
-
-        return catch_up
-
-    def _receive(self) -> bytes:
-        if self._process != os.getpid():
-            self.close()
-        patience = Patience()
-        while True:
-            try:
-                if self._transfer is None:
-                    self._transfer = self._start_transfer(
-                        self._offset, self._version, self._outgrown
-                    )
-                    self._version = self._transfer.version
-                chunk = self._transfer.next_chunk()
-            except OSError as error:
-                self.close()
-                if not patience.allows_retry(error):
-                    raise
-            else:
-                self._offset += len(chunk)
-                self._checksum = crc32c(chunk, self._checksum)
-                return chunk
+        elif chunks is not None:
+            chunks.close()

@@ -1,11 +1,14 @@
-"""Turns whatever a storage client raises into an OSError that names the file and no secret."""
+"""What a storage client raises, as an OSError that holds no secret, and when to try again."""
 
 from __future__ import annotations
 
 import errno
 import os
+import re
+import secrets
 import time
 from collections.abc import Callable, Iterator
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -15,11 +18,15 @@ from typedrecord._streams.redaction import redacted, without_secrets_of
 Result = TypeVar("Result")
 
 RETRY_PAUSES = (0.0, 0.2, 0.8, 3.2)
-"""The seconds to wait before each new attempt at a read that has failed."""
+"""The seconds to wait before each new attempt at a request that has failed."""
+BUSY_PAUSES = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6)
+"""The same for a store that asks us to slow down."""
+_LONGEST_WAIT = 300  # The Hugging Face Hub counts requests over five minutes.
 
 # The callers of `translated` tell the store's answers apart by these numbers.
 OTHER_VERSION = errno.ESTALE
 PAST_THE_END = errno.ERANGE
+_UNEXPLAINED = errno.EPROTO
 
 _ERRNO_OF_STATUS: dict[int, int] = {
     HTTPStatus.BAD_REQUEST: errno.EINVAL,
@@ -45,6 +52,13 @@ _MISTAKES = (ImportError, NotImplementedError, TypeError, ValueError)
 _LASTING = {*_ERRNO_OF_STATUS.values(), *_ERRNO_OF_CLASS.values(), errno.ENOTSUP} - {
     errno.ETIMEDOUT
 }
+# S3 says these with a 400 or a 503, and its clients put the code in brackets.
+_S3_THROTTLE = re.compile(r"occurred \([\w.]*(Throttl|SlowDown|RequestTimeout|LimitExceeded)")
+
+
+class StoreBusyError(OSError):
+    retry_after = 0.0
+    """The seconds that the store asked us to wait."""
 
 
 def translated(url: str, name: str, request: Callable[[], Result]) -> Result:
@@ -67,10 +81,19 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         error = next((cause for cause in chain[1:] if _is_outage(cause)), error)
     cause = without_secrets_of(url, describe(error).removesuffix(": "))
     if status is not None:
-        number = _ERRNO_OF_STATUS.get(status, errno.EIO)
+        number, said = _ERRNO_OF_STATUS.get(status, errno.EIO), " ".join(map(str, chain))
         cause = (
             f"HTTP {status}" if isinstance(error, FileNotFoundError) else f"HTTP {status}, {cause}"
         )
+        wait = max(map(_retry_after, chain))
+        if status == HTTPStatus.TOO_MANY_REQUESTS or wait or _S3_THROTTLE.search(said):
+            busy = StoreBusyError(errno.EBUSY, cause, redacted(name))
+            busy.retry_after = wait
+            return busy
+        if "occurred (400)" in said:  # S3's answer to HEAD has no body, so it may be a throttle.
+            number = _UNEXPLAINED
+    elif str(error).startswith("Forbidden: "):  # gcsfs gives a 403 no status and no number.
+        number = errno.EACCES
     elif kind := next((kind for kind in _ERRNO_OF_CLASS if isinstance(error, kind)), None):
         number = _ERRNO_OF_CLASS[kind]
     elif mistake := next((kind for kind in _MISTAKES if isinstance(error, kind)), None):
@@ -113,32 +136,47 @@ def _http_status(error: Exception) -> int | None:
     return next((int(each) for each in places if isinstance(each, int) and 400 <= each < 600), None)
 
 
+def _retry_after(error: Exception) -> float:
+    response = getattr(error, "response", error)
+    if isinstance(response, dict):
+        headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
+    else:
+        headers = getattr(response, "headers", None)
+    text = (headers or {}).get("retry-after", "")
+    if date := parsedate_tz(text):
+        return max(mktime_tz(date) - time.time(), 0)
+    return float(text) if text.isdecimal() else 0
+
+
 def is_refusal(error: OSError) -> bool:
     """Whether the store gave an answer that, for a name that is not there, may stand for "absent".
 
     Stores say 403 to those who may not list them, and some servers say 400 or 401.
     """
-    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EINVAL)
+    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EINVAL, _UNEXPLAINED)
 
 
-class Patience:
-    """Counts the failures of a read, and waits between its attempts."""
+class RetryPolicy:
+    """Counts the failures of one request, and waits between its attempts."""
 
     def __init__(self) -> None:
-        self._pauses = iter(RETRY_PAUSES)
+        self._pauses, self._busy_pauses = iter(RETRY_PAUSES), iter(BUSY_PAUSES)
 
-    def allows_retry(self, error: OSError) -> bool:
-        pause = None if error.errno in _LASTING else next(self._pauses, None)
-        if pause:
-            time.sleep(pause)
-        return pause is not None
+    def wait_or_raise(self, error: OSError) -> None:
+        is_busy = isinstance(error, StoreBusyError)
+        pause = next(self._busy_pauses if is_busy else self._pauses, None)
+        asked = getattr(error, "retry_after", 0)
+        if pause is None or error.errno in _LASTING or asked > _LONGEST_WAIT:
+            raise error
+        # Workers that were turned away together should not come back together.
+        time.sleep(asked + pause * secrets.SystemRandom().uniform(0.75, 1.25))
 
 
-def retried(read: Callable[[], Result]) -> Result:
-    patience = Patience()
+def retried(request: Callable[[], Result]) -> Result:
+    """For a request that can be made twice. Nesting two of these would multiply the attempts."""
+    policy = RetryPolicy()
     while True:
         try:
-            return read()
+            return request()
         except OSError as error:
-            if not patience.allows_retry(error):
-                raise
+            policy.wait_or_raise(error)

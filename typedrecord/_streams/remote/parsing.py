@@ -7,15 +7,16 @@ from typing import Any
 
 from typedrecord._streams.remote.cached import CachedUrl, CachedWebAddress
 from typedrecord._streams.remote.client import Client
+from typedrecord._streams.remote.errors import retried
 from typedrecord._streams.remote.url import Url
 from typedrecord._streams.remote.web import WebAddress
 
 
 def parse_url(url: str, options: Mapping[str, Any]) -> Url:
     client = Client(url, options)
-    connection = client.connect()
+    connection = retried(client.connect)
     is_web = connection.path.startswith(("http://", "https://"))
     is_web = is_web and hasattr(connection.files, "encode_url")
-    if connection.cache is None:
+    if not connection.cache_folders:
         return (WebAddress if is_web else Url)(client, connection.path, url)
     return (CachedWebAddress if is_web else CachedUrl)(client, connection.path, url)

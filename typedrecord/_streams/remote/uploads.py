@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 from typedrecord._base.errors import printable
 from typedrecord._framing.scanner import CHUNK_BYTES
 from typedrecord._streams.locations import Sink, staging_name
+from typedrecord._streams.status import Status
 
 if TYPE_CHECKING:
     from typedrecord._streams.remote.base import RemoteLocation
@@ -163,7 +164,8 @@ class StagedUpload(Sink):
 class RepeatedUpload(Sink):
     """Objects cannot grow, so each flush uploads the whole file again from a local copy.
 
-    A flush that fails loses nothing, and the next one tries again.
+    A flush that fails loses nothing, and the next one tries again. A store has no locks, so each
+    flush first looks whether another writer has replaced the file.
     """
 
     def __init__(self, target: RemoteLocation, *, append: bool) -> None:
@@ -172,11 +174,11 @@ class RepeatedUpload(Sink):
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         self._is_uploaded = append and target.is_file()
         self._has_failed = False
+        self._stored = Status(0) if append else None
+        """What the store must still hold, if that is known. An absent file counts as empty."""
         if self._is_uploaded:
-            buffer = memoryview(bytearray(CHUNK_BYTES))
-            with target.open() as stream:
-                while count := stream.readinto(buffer):
-                    self._copy.write(buffer[:count])
+            self._stored = target.look()
+            self._copy.writelines(target.pinned(self._stored).chunks(0))
 
     def write(self, data: bytes) -> None:
         self._copy.seek(0, os.SEEK_END)  # A failed upload has left off in the middle.
@@ -186,8 +188,18 @@ class RepeatedUpload(Sink):
     def flush(self) -> None:
         if not self._is_uploaded:
             self._has_failed = True
+            self._refuse_if_overtaken()
+            self._stored = None  # An upload that fails may have arrived all the same.
             self._target.upload_whole(self._upload)
             self._is_uploaded, self._has_failed = True, False
+            with suppress(OSError):  # A writer may have no right but to upload.
+                self._stored = self._target.look()
+
+    def _refuse_if_overtaken(self) -> None:
+        with suppress(FileNotFoundError):
+            if self._stored is not None and self._target.look().differs_from(self._stored):
+                cause = "another writer has changed the file: give each writer a name of its own"
+                raise OSError(errno.EBUSY, cause, self.holder)
 
     def _upload(self, sink: Sink) -> None:
         self._copy.seek(0)

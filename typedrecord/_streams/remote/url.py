@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import posixpath
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -13,7 +16,14 @@ from typedrecord._streams.redaction import redacted
 from typedrecord._streams.remote.base import Contents, RemoteLocation
 from typedrecord._streams.remote.client import Client, Connection
 from typedrecord._streams.remote.downloads import RangeSource
-from typedrecord._streams.remote.errors import PAST_THE_END, retried, translated
+from typedrecord._streams.remote.errors import (
+    OTHER_VERSION,
+    PAST_THE_END,
+    StoreBusyError,
+    retried,
+    translated,
+)
+from typedrecord._streams.remote.s3 import copy_object
 from typedrecord._streams.remote.uploads import Outlet, RepeatedUpload
 from typedrecord._streams.status import Status
 
@@ -23,17 +33,14 @@ Result = TypeVar("Result")
 _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC")
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modificationTime", "modified", "created")
 
+_hub_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
+
 
 class Url(RemoteLocation):
     def __init__(self, client: Client, path: str, name: str) -> None:
         self._client = client
         self.path = path
         self.name = redacted(name)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_store" in state:  # A pickle of version 0.1.
-            state["_client"] = state.pop("_store")
-        vars(self).update(state)
 
     @property
     def connection(self) -> Connection:
@@ -44,6 +51,29 @@ class Url(RemoteLocation):
         connection = self.connection
         with connection.lock:
             return translated(self._client.url, self.name, lambda: request(connection.files))
+
+    def ask_patiently(self, request: Callable[[Any], Result]) -> Result:
+        return retried(lambda: self.ask(request))
+
+    def commit(self, change: Callable[[Any], object]) -> None:
+        """`ask` for a change. The Hugging Face Hub takes one at a time, and only so many."""
+        if not self.connection.is_hub:
+            self.ask(change)
+            return
+        try:
+            with _hub_locks.setdefault(os.getpid(), threading.Lock()):
+                self.ask(change)
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, OTHER_VERSION):
+                raise
+            busy = StoreBusyError(
+                errno.EBUSY,
+                f"{error.strerror}. The Hub limits commits, and each file takes up to three: "
+                "write to a local folder, and send that in one commit with `hf upload`",
+                self.name,
+            )
+            busy.retry_after = getattr(error, "retry_after", 0)
+            raise busy from None
 
     @property
     def uploads_whole(self) -> bool:
@@ -56,6 +86,10 @@ class Url(RemoteLocation):
     @property
     def takes_concurrent_requests(self) -> bool:
         return self.connection.is_thread_safe
+
+    @property
+    def checks_version(self) -> bool:
+        return self.connection.is_s3 and "ETag" in self.status().versions
 
     @property
     def base_name(self) -> str:
@@ -80,12 +114,12 @@ class Url(RemoteLocation):
         refresh = self.connection.refresh
         if not refresh:
             self.forget()
-        return status_of(self.ask(lambda files: files.info(self.path, **refresh)))
+        return status_of(self.ask_patiently(lambda files: files.info(self.path, **refresh)))
 
     def contents(self, prefix: str = "") -> Contents:
         self.forget()
         found = Contents()
-        for entry in self.ask(lambda files: files.ls(self.path, detail=True)):
+        for entry in self.ask_patiently(lambda files: files.ls(self.path, detail=True)):
             path, status = entry["name"].strip("/"), status_of(entry)
             if path == self.path.strip("/"):  # A folder's own marker, or a file listed as itself.
                 continue
@@ -97,14 +131,13 @@ class Url(RemoteLocation):
 
     def paths_below(self) -> Iterator[str]:
         self.ask(lambda files: files.invalidate_cache())
-        for path in self.ask(lambda files: files.find(self.path)):
+        for path in self.ask_patiently(lambda files: files.find(self.path)):
             yield posixpath.relpath(path, self.path)
 
-    def open_ranges(self, version: Status | None) -> RangeSource:
-        connection = self.connection
-        if connection.is_s3 and version is not None and "ETag" in version.versions:
-            return _MatchedRanges(self, version)
-        return _RequestedRanges(self) if connection.fetches_ranges else _OpenedRanges(self, version)
+    def open_ranges(self) -> RangeSource:
+        if self.checks_version:
+            return _MatchedRanges(self)
+        return _RequestedRanges(self) if self.connection.fetches_ranges else _OpenedRanges(self)
 
     def read_bytes(self) -> bytes:
         if not self.connection.is_async:
@@ -112,9 +145,7 @@ class Url(RemoteLocation):
         # One request gives one version. Given no start, s3fs would ask for the size first.
         start = 0 if self.connection.is_s3 else None
         try:
-            return retried(
-                lambda: self.ask(lambda files: bytes(files.cat_file(self.path, start=start)))
-            )
+            return bytes(self.ask_patiently(lambda files: files.cat_file(self.path, start=start)))
         except OSError as error:
             if error.errno == PAST_THE_END:
                 return b""
@@ -130,15 +161,19 @@ class Url(RemoteLocation):
         self._refuse_folder()
         return RepeatedUpload(self, append=append)
 
-    def _copy_to(self, target: Location) -> None:
-        # Not `copy` or `mv`, which take a name for a glob, and pass over a refusal to delete.
-        self.ask(lambda files: files.cp_file(self.path, target.path))
+    def _copy_to(self, target: Location, size: int) -> None:
+        if self.connection.is_s3:
+            copy_object(self, target.path, size)
+            self._at(target.path).forget()
+        else:
+            # Not `copy` or `mv`, which take a name for a glob, and pass over a refusal to delete.
+            retried(lambda: self.commit(lambda files: files.cp_file(self.path, target.path)))
 
     def _rename_to(self, target: Location) -> None:
         self.ask(lambda files: files.mv(self.path, target.path))
 
     def remove(self) -> None:
-        self.ask(lambda files: files.rm_file(self.path))
+        retried(lambda: self.commit(lambda files: files.rm_file(self.path)))
 
 
 def status_of(entry: Mapping[str, Any]) -> Status:
@@ -155,8 +190,6 @@ def status_of(entry: Mapping[str, Any]) -> Status:
 class _RequestedRanges:
     """For a client that makes one request for exactly the range."""
 
-    checks_version = False
-
     def __init__(self, url: Url) -> None:
         self._url = url
 
@@ -171,17 +204,15 @@ class _RequestedRanges:
 class _OpenedRanges:
     """For a client that gives ranges only of an open file."""
 
-    checks_version = False
-
-    def __init__(self, url: Url, version: Status | None) -> None:
+    def __init__(self, url: Url) -> None:
         self._url = url
-        self._file = url.ask(lambda files: self._open(files, version))
+        self._file = url.ask(lambda files: self._open(files, url.status()))
 
-    def _open(self, files: Any, version: Status | None) -> Any:
+    def _open(self, files: Any, version: Status) -> Any:
         # Opening takes the file's size from the client's listing, which may be out of date.
         with suppress(FileNotFoundError):
             file = files.open(self._url.path, "rb")
-            if version is not None and getattr(file, "size", version.size) == version.size:
+            if getattr(file, "size", version.size) == version.size:
                 return file
             file.close()
         self._url.forget()
@@ -204,15 +235,13 @@ class _OpenedRanges:
 class _MatchedRanges(_OpenedRanges):
     """For S3, which refuses a request that names another ETag than the object's."""
 
-    def _open(self, files: Any, version: Status | None) -> Any:
-        assert version is not None
+    def _open(self, files: Any, version: Status) -> Any:
         tag = version.versions["ETag"]
         # Given the size, s3fs makes no request of its own, and leaves the ETag to us.
         file = files.open(self._url.path, "rb", cache_type="none", size=version.size)
         file.details = {"name": self._url.path, "size": version.size, "ETag": tag}
         conditions = "read_kw" if hasattr(file, "read_kw") else "req_kw"
-        self.checks_version = hasattr(file, conditions)
-        if self.checks_version and not getattr(file.fs, "local_expiry_check", False):
+        if not getattr(file.fs, "local_expiry_check", False):
             setattr(file, conditions, getattr(file, conditions) | {"IfMatch": tag})
         return file
 
@@ -231,7 +260,7 @@ class _FsspecOutlet:
         self._url.ask(lambda _: self._file.write(data))
 
     def finish(self) -> None:
-        self._url.ask(lambda _: self._file.close())
+        self._url.commit(lambda _: self._file.close())
 
     def abort(self) -> None:
         if hasattr(self._file, "_upload_chunk"):
