@@ -47,7 +47,7 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
         assert encoded == reference.encode(slots, cells)
     if in_columns_too:
         expected = reference_columns.decode(slots, closed, run)
-        assert_same_columns(list(map(SlotColumn._make, columns)), expected)
+        assert_same_columns([SlotColumn(*members) for members in columns], expected)
         assert encodes_columns_alike(shortcut, slots, expected, 1)
     return True
 

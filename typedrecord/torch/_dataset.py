@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
 from typedrecord._base.options import positive
+from typedrecord._batches.companions import for_tensors
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._codec.resolve import required_schema
 from typedrecord._manifest.catalog import fixed
@@ -253,6 +254,10 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         self._progress.begin(mark)
         return self._pass(mark, counts_pass)
 
+    def _tensors(self, table: Any, max_record_bytes: int) -> dict[str, Any]:
+        schema = required_schema(self._epochs.reader._codec, "reading batches")
+        return tensors_of(for_tensors(table, schema.columns), max_record_bytes)
+
     def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
         limit = self._epochs.reader._options.max_record_bytes
@@ -262,7 +267,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
         for found, read in self._epochs.items(replace(mark)):
-            item = found if ordering.batch_size is None else tensors_of(found, limit)
+            item = found if ordering.batch_size is None else self._tensors(found, limit)
             item = for_transport(item if transform is None else transform(item))
             mark.yielded += 1
             mark.read, progress.latest = read, mark
