@@ -142,7 +142,9 @@ def _retry_after(error: Exception) -> float:
         headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
     else:
         headers = getattr(response, "headers", None)
-    text = (headers or {}).get("retry-after", "")
+    text = {key.lower(): str(value) for key, value in (headers or {}).items()}.get(
+        "retry-after", ""
+    )
     if date := parsedate_tz(text):
         return max(mktime_tz(date) - time.time(), 0)
     return float(text) if text.isdecimal() else 0
