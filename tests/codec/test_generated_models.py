@@ -9,6 +9,7 @@ from tests.generated import any_models, is_storable, models, models_with_records
 from typedrecord._batches.tables import gather
 from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import reference
+from typedrecord._wire.companions import Companions
 from typedrecord.testing import assert_equal, records
 
 
@@ -34,7 +35,7 @@ def test_tensorflow_parses_every_feature_that_generated_models_write(tf, drawn):
     codec = tr.codec_for(model)
     dtypes = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
     specs = {False: {}, True: {}}
-    for slot in codec._wire.slots:
+    for slot in Companions(codec._wire.slots).slots:
         specs[slot.steps][slot.key] = tf.io.VarLenFeature(dtypes[slot.kind])
     for payload in map(codec.pack, instances):
         message = tf.train.SequenceExample.FromString(payload)
@@ -55,9 +56,10 @@ def values_of(feature):
 def test_the_reference_writes_the_same_bytes_as_the_backend_in_use(drawn):
     model, instances = drawn
     codec = tr.codec_for(model)
-    slots = codec._wire.slots
+    companions = Companions(codec._wire.slots)
     for payload in map(codec.pack, instances):
-        assert reference.encode(slots, reference.decode(slots, True, payload)) == payload
+        cells = companions.fold(reference.decode(companions.slots, "wholly", payload))
+        assert reference.encode(companions.slots, companions.split(cells)) == payload
 
 
 @settings(max_examples=200)

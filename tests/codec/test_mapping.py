@@ -100,7 +100,7 @@ ROWS = {
     "datetime": (
         datetime,
         datetime(1970, 1, 1, 1, 0, 1, 5, timezone(timedelta(hours=1))),
-        {"x": ints(1_000_005)},
+        {"x": ints(1_000_005), "x/_zone": strings(b"+01:00")},
     ),
     "latest datetime": (
         datetime,
@@ -132,7 +132,7 @@ ROWS = {
     "dict": (
         dict[str, int],
         {"b": 1, "a": 2},
-        {"x/keys": strings(b"a", b"b"), "x/values": ints(2, 1)},
+        {"x/keys": strings(b"b", b"a"), "x/values": ints(1, 2)},
     ),
     "nested model": (Point, Point(x=1, y=2), {"x/x": ints(1), "x/pos/y": floats(2)}),
     "no prefix": (
@@ -222,10 +222,10 @@ ROWS = {
         Tree(label="a", children=[Tree(label="b")]),
         {"x": strings(b'{"label":"a","children":[{"label":"b","children":[]}]}')},
     ),
-    "AsJson sorts": (
+    "AsJson sorts only sets": (
         Annotated[dict[str, set[str]], tr.AsJson()],
         {"z": {"b", "c", "a"}, "y": set()},
-        {"x": strings(b'{"y":[],"z":["a","b","c"]}')},
+        {"x": strings(b'{"z":["a","b","c"],"y":[]}')},
     ),
 }
 

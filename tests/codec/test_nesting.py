@@ -69,12 +69,12 @@ ROWS = {
     "a dict of lists": (
         dict[str, list[int]],
         {"b": [], "a": [1, 2]},
-        {"x/keys": strings(b"a", b"b"), **ragged("x/values", ints(1, 2), [2, 0])},
+        {"x/keys": strings(b"b", b"a"), **ragged("x/values", ints(1, 2), [0, 2])},
     ),
     "a dict of models": (
         dict[int, Call],
         {2: {"name": "b"}, 1: {"name": "a"}},
-        {"x/keys": ints(1, 2), "x/values/name": strings(b"a", b"b")},
+        {"x/keys": ints(2, 1), "x/values/name": strings(b"b", b"a")},
     ),
     "a dict of optionals": (
         dict[int, int | None],

@@ -3,14 +3,21 @@
 import enum
 import subprocess
 import sys
-import warnings
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NaiveDatetime, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NaiveDatetime,
+    model_validator,
+)
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -49,14 +56,14 @@ REFUSED = [
     (list[tr.Float32], [0.5, 0.1], "x[1]", "rounded when it is validated"),
     (dict[str, int], {"a": 1, "b": "2"}, "x['b']", "feature 'x/values': expected int"),
     (dict[str, Annotated[int, Field(ge=0)]], {"b": -1}, "x['b']", "-1 is less than 0"),
-    (Annotated[float, Field(lt=1)], 0.99999999, "x", "checked after it is rounded to float32"),
-    (ThroughFloat, Decimal("0.1"), "x", r"different value: Decimal\('0.1'\) != Decimal\('0.1000"),
+    (ThroughFloat, Decimal("0.1" + "0" * 20 + "1"), "x", "Via unpacks a different value"),
+    (float, 2**53 + 1, "x", "would lose digits as a float64"),
     (tr.Float64, 2**53 + 1, "x", "would lose digits"),
     (str, "a\ud800", "x", "lone surrogate at index 1"),
     (str, b"a", "x", "expected str"),
     (bytes, "a", "x", "expected bytes"),
     (Literal["a"], "b", "x", "'b' is not one of"),
-    (datetime, datetime(2020, 1, 1), "x", "no time zone.*NaiveDatetime"),
+    (AwareDatetime, datetime(2020, 1, 1), "x", "no time zone"),
     (NaiveDatetime, datetime(2020, 1, 1, tzinfo=UTC), "x", "has a time zone"),
     (date, datetime(2020, 1, 1), "x", "expected date"),
     (time, time(1, tzinfo=UTC), "x", "has a time zone"),
@@ -65,7 +72,7 @@ REFUSED = [
     (list[int], [1, None], "x[1]", "expected int"),
     (Annotated[list[int], tr.Steps()], [1, [2]], "x[1]", "expected int"),
     (tuple[int, int], (1,), "x", "expected 2 items"),
-    (set[float], {0.1, 0.1 + 1e-12}, "x", "two items are the same when stored"),
+    (set[float], {float("nan"), float("nan")}, "x", "two items are the same when stored"),
     (Vector, [1], "x", "expected an array of int64"),
     (Vector, np.ones(1, np.int32), "x", "got one of int32"),
     (Vector, np.ones((1, 1), np.int64), "x", "1-D unless it has a Shape"),
@@ -77,12 +84,12 @@ REFUSED = [
         r"would read back as \(0, 0\)",
     ),
     (Annotated[int, Field(le=1)], 2, "x", "2 is greater than 1"),
-    (Annotated[float, Field(le=0.1)], 0.1, "x", "0.1 is rounded to float32, and 0.10000000149"),
+    (Annotated[tr.Float32, Field(le=0.1)], float(np.float32(0.1)), "x", "0.1 is rounded to"),
     (list[Inner], [Inner(n=1), Inner.model_construct(n=-1)], "x[1].n", "-1 is less than 0"),
     (Inner, Inner.model_construct(), "x.n", "the field has no value"),
     (Inner, Wider(n=1), "x", "Wider is a subclass"),
     (Inner, {"n": 1}, "x", "expected Inner, got dict"),
-    (Loose, Loose(n=1, more=2), "x", r"extra fields \['more'\] would be lost"),
+    (Loose, Loose(n=1, more=(2,)), "x", "extra fields"),
     (Annotated[int, AfterValidator(lambda n: n + 1)], 1, "x", "validation changes the value"),
     (Annotated[float, tr.Via(int, pack=int, unpack=float)], 1.5, "x", "Via unpacks a different"),
     (Annotated[str, tr.Via(int, pack=int, unpack=str)], "a", "x", "Via's pack raised ValueError"),
@@ -148,28 +155,11 @@ def test_every_way_for_a_model_to_run_code_is_rechecked(model):
         tr.codec_for(model).pack(record)
 
 
-def test_a_bare_float_warns_once_when_it_loses_whole_digits():
-    model = model_of(float, 1e30)
-    codec = tr.codec_for(model)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for value in (0.1, 2.0**30, np.inf, np.nan):
-            codec.pack(model(x=value))
-        tr.codec_for(narrow := model_of(tr.Float32)).pack(narrow(x=1700000001.0))
-        assert not caught
-        for value in (1700000001.0, 1700000003.0):
-            codec.pack(model(x=value))
-    (warning,) = caught
-    assert "Record.x: 1700000001.0 is stored as 1700000000.0" in str(warning.message)
-    assert warning.filename == __file__
-
-
-def test_a_float_inside_a_via_value_is_rounded_like_any_other():
-    pair = tr.Via(
-        tuple[float, float], pack=lambda c: (c.real, c.imag), unpack=lambda p: complex(*p)
-    )
+@pytest.mark.parametrize(("item", "real"), [(float, 0.1), (tr.Float32, 0.10000000149011612)])
+def test_a_float_inside_a_via_value_is_rounded_only_as_its_wire_type_asks(item, real):
+    pair = tr.Via(tuple[item, item], pack=lambda c: (c.real, c.imag), unpack=lambda p: complex(*p))
     codec = tr.codec_for(model := model_of(Annotated[complex, pair]))
-    assert codec.unpack(codec.pack(model(x=0.1 + 2j))).x == 0.10000000149011612 + 2j
+    assert codec.unpack(codec.pack(model(x=0.1 + 2j))).x == real + 2j
 
 
 def test_an_enum_default_that_use_enum_values_would_change_is_refused():
@@ -205,7 +195,7 @@ class Record(BaseModel):
 
 words = {f"w{n}" for n in range(40)}
 with tr.Writer(sys.stdout.buffer, Record, compression="gzip") as writer:
-    counts, notes = dict.fromkeys(words, 0.1), dict.fromkeys(words, words)
+    counts, notes = dict.fromkeys(sorted(words), 0.1), dict.fromkeys(sorted(words), words)
     writer.write(Record(tags=words, counts=counts, notes=notes, words=sorted(words)))
 with tr.Writer(sys.stdout.buffer, dict) as writer:
     writer.write(dict.fromkeys(words, 1))

@@ -61,7 +61,7 @@ def test_json_that_an_editor_saved_again_still_reads(encoding):
     [
         ("{", "", "not JSON"),
         ("typedrecord.schema", "other", "not a schema"),
-        ('"version": 1', '"version": 3', "upgrade typedrecord"),
+        ('"version": 3', '"version": 4', "upgrade typedrecord"),
         ('"record"', '"other"', "lacks 'record'"),
         ('"float32"', '"float31"', "'float31' is not one of"),
         ('"ge"', '"gte"', "gte"),

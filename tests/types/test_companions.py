@@ -203,8 +203,8 @@ def test_the_offset_wins_over_a_wrong_name(name):
     assert (moment, moment.tzinfo) == (IN_UTC, dt.timezone(dt.timedelta(hours=1)))
 
 
-def beside(annotation, key):
-    return create_model("Two", x=(annotation, ...), y=(Annotated[bytes, tr.Key(key)], ...))
+def beside(annotation, key, default=...):
+    return create_model("Two", x=(annotation, ...), y=(Annotated[bytes, tr.Key(key)], default))
 
 
 TAKEN = [
@@ -305,3 +305,24 @@ def test_an_extra_that_would_not_come_back_is_refused():
     for record in (Open(pair=(1, 2)), Open(thing=object()), clashing):
         with pytest.raises(tr.EncodeError):
             again(record)
+
+
+def in_version_2(model):
+    return tr.Schema.from_json(
+        tr.schema_of(model).to_json().replace('"version": 3', '"version": 2')
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (holding(dt.datetime), holding(AwareDatetime)),
+        (holding(float, Field(le=0.3)), holding(tr.Float32, Field(le=0.3))),
+        (holding(float, Field(gt=0)), holding(tr.Float32, Field(gt=0))),
+        (holding(float), beside(float, "x/_float64", b"")),
+    ],
+)
+def test_the_compatibility_check_knows_what_companions_can_hold(old, new):
+    assert tr.schema_of(new).problems_reading(tr.schema_of(old))
+    assert not tr.schema_of(new).problems_reading(in_version_2(old))
+    assert not tr.schema_of(old).problems_reading(tr.schema_of(new))

@@ -228,7 +228,7 @@ def test_an_enclosing_models_alias_generator_reaches_a_dataclass():
         (Point, Point("1"), "expected int, got str"),
         (Box[int], IntBox(1), "IntBox is a subclass"),
         (Pair, (1, []), "expected Pair, got tuple"),
-        (Movie, {"title": "a", "stars": 5}, r"extra fields \['stars'\].*dict\[str, Any\]"),
+        (Movie, {"title": "a", "stars": 5}, r"extra fields \['stars'\] would be lost"),
         (Movie, {"title": "a", "year": None}, "expected int, got None"),
         (Movie, {}, "the field has no value"),
     ],
@@ -557,22 +557,11 @@ def test_an_override_cannot_name_a_class_that_the_field_would_refuse():
     check_everywhere(codec, [model(value=[Cat(lives=1)])])
 
 
-def sums_to_one(weights):
-    assert abs(sum(weights) - 1) < 1e-9
-    return weights
-
-
 @pytest.mark.parametrize(
     ("annotation", "value", "advice", "override"),
     [
         (int, 2**70, "UInt64 holds", tr.Via(str, pack=str, unpack=int)),
         (Cat, Kitten(lives=9), "their union, with Kitten", Cat | Kitten),
-        (
-            Annotated[list[float], pydantic.AfterValidator(sums_to_one)],
-            [0.1, 0.9],
-            "rounded to float32",
-            list[tr.Float64],
-        ),
     ],
 )
 def test_a_refused_value_has_a_note_whose_remedy_works(annotation, value, advice, override):

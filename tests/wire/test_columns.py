@@ -118,7 +118,7 @@ def test_lengths_that_do_not_add_up_are_refused(counts):
     ("kind", "form", "exact", "inexact"),
     [
         ("int64", "one", [1, -(2**63)], [True, 1.0, 2**63, np.int64(1), None, [1]]),
-        ("float", "list", [[0.1, float("inf")], []], [[1], [1e39], [2.0**24 + 1], (1.0,)]),
+        ("float", "list", [[0.1, float("inf"), 2.0**24 + 1], []], [[1], [1e39], (1.0,)]),
         ("float", "array", [np.float32([1, 2])[::-1]], [np.zeros(2), np.float32([[1]]), [1.0]]),
         ("bytes", "one", [b"", NO_KIND, MISSING], ["a", bytearray(1)]),
     ],

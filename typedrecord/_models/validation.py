@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import ErrorDetails, ValidationError
 
+from typedrecord._base.digits import as_written
 from typedrecord._base.errors import describe, printable
 from typedrecord._base.fault import Fault, brief
 
@@ -43,11 +44,15 @@ def explain(detail: ErrorDetails) -> str:
     value, context = detail["input"], detail.get("ctx", {})
     if detail["type"] in ("value_error", "assertion_error"):
         return printable(str(context.get("error") or detail["msg"]))
-    shown = brief(value)
+    short = as_written(value) if isinstance(value, float) else value
+    shown = brief(short)
     if phrase := _BOUND_PHRASES.get(detail["type"]):
         (bound,) = context.values()
         if value != value:
             return f"nan cannot be compared with the bound {brief(bound)}"
+        if isinstance(value, float) and short == bound != value:
+            rounding = f"{bound} is rounded to float32, and {value!r} {phrase} {bound}"
+            return f"{rounding}: widen the bound"
         return f"{shown} {phrase} {printable(str(bound)).removesuffix('.0')}"
     message = printable(detail["msg"])
     if message[1:2].islower():  # Not an acronym.

@@ -21,6 +21,7 @@ from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
 from typedrecord._schema.type_names import leaf_type_of, type_of
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._wire.companions import Companions
 
 
 class Kind(enum.Enum):
@@ -85,6 +86,10 @@ class _Comparison:
 
     def __init__(self, new: Features, old: Features) -> None:
         self._new, self._old = new, old
+        root = old.layout.root.node
+        self._has_companions = not (isinstance(root, nodes.Struct) and root.predates_companions)
+        slots = Companions(old.layout.slots).slots if self._has_companions else []
+        self._companions = {(slot.key, slot.steps) for slot in slots if slot.is_companion}
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
         self._left_a_trace = functools.cache(self._has_required_source)
         # For each new level with sources under it, the old levels that are above all of those.
@@ -107,6 +112,8 @@ class _Comparison:
             if can_meet(column, other) and changes_meaning(column, other):
                 change = f"it was written as {type_of(other)}, and is read as {type_of(column)}"
                 yield Kind.MEANING, f"{change}, which gives its bytes another meaning"
+        if not self._companions.isdisjoint(self._new.of(column)):
+            yield Kind.MEANING, "its key could hold another field's companion: give it another Key"
         if self._is_in_added_member(column):
             return
         sources = self._sources(column)
@@ -170,7 +177,7 @@ class _Comparison:
         elif _form(column) != _form(source):
             yield Kind.STRICTER, f"it changed from {type_of(source)} to {type_of(column)}"
         else:
-            yield from _stricter(tighter_leaf(column, source))
+            yield from _stricter(tighter_leaf(column, source, self._has_companions))
             for level, before in zip(_stored(column), _stored(source), strict=True):
                 yield from _stricter(self._level_changes(level, before))
         yield from self._absences(column, source)

@@ -45,7 +45,7 @@ def _meaning(column: Column) -> object:
 
 def _keeps_meaning(column: Column, source: Column) -> bool:
     now, was = _meaning(column), _meaning(source)
-    if now in (was, "bytes") or (now == "number" and column.dtype in ("int64", "float32")):
+    if now in (was, "bytes") or (now == "number" and column.tensor_dtype in ("int64", "float32")):
         return True
     if now == "unsigned" and was == "number":
         lowest = source.constraints.ge if source.constraints.gt is None else source.constraints.gt

@@ -10,6 +10,7 @@ A `Struct`'s dict has one more key, `EXTRA`, if the instance has extra fields: t
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import zip_longest
@@ -188,6 +189,8 @@ class Struct:
     name: str
     fields: tuple[Field, ...]
     keeps_extras: bool = False  # Whether it has extra="allow".
+    # Whether a schema's JSON is older than companions, so that its records have none.
+    predates_companions: bool = dataclasses.field(default=False, compare=False)
 
     def field(self, name: str) -> Field:
         return next(field for field in self.fields if field.name == name)

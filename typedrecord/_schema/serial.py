@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from typedrecord._base.errors import SchemaError, describe
@@ -43,7 +44,7 @@ def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
         root = _expect(_load(document["record"]), nodes.Struct)
         check_depth(root)
         _check_tuples(root)
-        return root, policy == "forbid"
+        return replace(root, predates_companions=document["version"] < 3), policy == "forbid"
     except KeyError as error:
         raise SchemaError(f"the schema is damaged: an entry lacks {error}") from None
     except RecursionError:

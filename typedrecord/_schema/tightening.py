@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from typedrecord._base.fault import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
@@ -34,14 +36,28 @@ _IMPLIED_BY: dict[str, dict[str, Any]] = {
 }
 
 
-def tighter_leaf(column: Column, source: Column) -> Iterator[str]:
+def tighter_leaf(column: Column, source: Column, has_companions: bool) -> Iterator[str]:
+    """`has_companions` says whether the source's records can have them."""
     now, was = column.choices, source.choices
     if now is not None and was is None:
         yield f"it now has to be one of {brief(list(now))}"
     elif now is not None and was is not None and (lost := [v for v in was if v not in now]):
         yield f"it can no longer be {' or '.join(map(brief, lost))}"
     element = column.scalar.stored_as if column.scalar else None
-    yield from tighter(element, column.constraints, source.constraints)
+    held = source.constraints
+    if has_companions and (source.element, column.element) == ("float", "float32"):
+        held = _rounded(held)
+    if has_companions and (source.element, column.element) == ("datetime", "aware_datetime"):
+        yield "it could be naive, and now needs a time zone"
+    yield from tighter(element, column.constraints, held)
+
+
+def _rounded(limits: nodes.Constraints) -> nodes.Constraints:
+    """What still holds of floats once they are rounded to float32, which may reach a bound."""
+    with np.errstate(over="ignore"):
+        ends = {n: float(np.float32(end)) for n, end in limits.declared().items() if n in BOUNDS}
+    low, high = ends.get("ge", ends.get("gt")), ends.get("le", ends.get("lt"))
+    return nodes.Constraints(ge=low, le=high, allow_inf_nan=limits.allow_inf_nan)
 
 
 def tighter(
