@@ -123,9 +123,8 @@ def test_info_does_not_suggest_decode_where_infer_would_give_the_declared_schema
     assert "--decode" not in run("info pets/1.0.0 --split train").out
 
 
-def test_verify_says_that_only_a_split_is_held_to_the_metadata():
+def test_verify_holds_every_split_to_the_metadata():
     for file in Path("pets/1.0.0").glob("*pets-test*"):
         file.unlink()
-    assert "give --split all" in run("verify pets/1.0.0").err
-    found = run("verify pets/1.0.0 --split all", status=1)
+    found = run("verify pets/1.0.0", status=1)
     assert "the shard is missing" in found.out and not found.err

@@ -67,7 +67,7 @@ def test_a_remote_set_that_is_replaced_is_noticed(tmp_path, index):
     dataset = opened(folder := f"memory://{tmp_path.name}", index)
     write_set(folder, range(1, COUNT + 1))
     for read in READS.values():
-        with pytest.raises(tr.CorruptRecordError, match="changed since it was opened"):
+        with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
             read(dataset)
 
 

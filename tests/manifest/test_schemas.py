@@ -166,7 +166,7 @@ def test_a_tighter_constraint_is_left_to_each_record(tmp_path):
 def test_every_set_is_checked_before_the_first_record_of_any(tmp_path, options):
     written(tmp_path, datetime, datetime.fromisoformat("2024-05-01T00:00Z"), "a")
     written(tmp_path, date, DAY, "b")
-    for source in (tmp_path, sorted(tmp_path.glob("[ab]-*"))):
+    for source in (tmp_path / "*", sorted(tmp_path.glob("[ab]-*"))):
         with pytest.raises(SchemaError, match=r"_b\.manifest"):
             tr.Reader(source, model_of(datetime), **options)
     assert len(list(tr.Reader(tmp_path / "a-*", model_of(datetime)))) == 1
@@ -176,14 +176,14 @@ class Moment(BaseModel):
     x: datetime
 
 
-def test_a_set_that_is_replaced_between_passes_is_checked_again(tmp_path):
+def test_a_set_that_is_replaced_between_passes_gives_no_unchecked_record(tmp_path):
     moment = datetime.fromisoformat("2024-05-01T00:00Z")
     reader = tr.Reader(written(tmp_path, datetime, moment), Moment)
     copy = pickle.loads(pickle.dumps(reader))
     assert list(reader) == list(reader) == list(copy)
     written(tmp_path, date, DAY)
     for again in (reader, copy):
-        with pytest.raises(SchemaError, match="written as date"):
+        with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
             next(iter(again))
 
 

@@ -1,7 +1,9 @@
 import multiprocessing
+import shutil
 import signal
 import warnings
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +17,11 @@ from tests.test_shards import visible, write_shards
 
 def write_part(pattern, index, count, payloads=None, **options):
     payloads = [b"part %d" % index] if payloads is None else payloads
-    write_shards(pattern, payloads, part=(index, count), **options)
+    write_shards(pattern, payloads, part=(index, count), **{"run": "job"} | options)
+
+
+def commit(pattern):
+    tr.commit_parts(pattern, run="job")
 
 
 def parts(count):
@@ -56,15 +62,12 @@ def test_eight_processes_write_one_set_though_one_is_killed_and_run_again(tmp_pa
 def test_parts_keep_their_order_where_the_names_sort_otherwise(tmp_path):
     for index in range(3):
         write_part(tmp_path / "parts/t-{}", index, 3, numbered(4, 4 * index), max_records=1)
-    tr.commit_parts(tmp_path / "parts/t-{}")
+    commit(tmp_path / "parts/t-{}")
     for name in "su":
         saved(tmp_path / "parts" / name, [name.encode()])
     expected = [b"s", *numbered(12), b"u"]
     assert read(tmp_path / "parts") == list(tr.Dataset(tmp_path / "p*/*", bytes)) == expected
     assert read(tmp_path / "parts/t-[12]*") == [numbered(12)[n] for n in (1, 2, 10, 11)]
-
-    write(tmp_path / "whole/t-{}", numbered(12))
-    assert read(tmp_path / "whole") == [numbered(12)[n] for n in sorted(range(12), key=str)]
 
 
 def test_parts_give_the_files_that_one_writer_would(tmp_path):
@@ -72,12 +75,14 @@ def test_parts_give_the_files_that_one_writer_would(tmp_path):
     with tr.ShardedWriter(tmp_path / "whole" / "t.gz", Count, max_records=1) as writer:
         writer.write_many(records)
     for index in reversed(range(12)):
-        with tr.ShardedWriter(tmp_path / "parts" / "t.gz", Count, part=(index, 12)) as writer:
+        with tr.ShardedWriter(
+            tmp_path / "parts" / "t.gz", Count, part=(index, 12), run="job"
+        ) as writer:
             writer.write(records[index])
     assert visible(tmp_path / "parts") == []
     with pytest.raises(FileNotFoundError, match="waiting for commit_parts"):
         read(tmp_path / "parts")
-    tr.commit_parts(tmp_path / "parts" / "t.gz")
+    commit(tmp_path / "parts" / "t.gz")
     whole, joined = (
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
         for name in ("whole", "parts")
@@ -89,7 +94,7 @@ def test_parts_give_the_files_that_one_writer_would(tmp_path):
 def test_empty_parts_leave_no_empty_shards_unless_all_are_empty(tmp_path, payloads):
     for index in range(3):
         write_part(tmp_path / "t", index, 3, payloads if index == 1 else [])
-    tr.commit_parts(tmp_path / "t")
+    commit(tmp_path / "t")
     assert names_in(tmp_path) == ["_t.manifest.json", "t-00000-of-00001"]
     assert read(tmp_path) == payloads
 
@@ -102,13 +107,13 @@ def test_a_commit_that_is_stopped_at_any_step_can_be_run_again(tmp_path, stop, p
         for index in range(2):
             write_part(folder / pattern, index, 2, run="a")
 
-    def commit(folder):
+    def finish(folder):
         tr.commit_parts(folder / pattern, run="a")
 
-    for folder in stopped_folders(tmp_path, stop, prepare, commit):
+    for folder in stopped_folders(tmp_path, stop, prepare, finish):
         assert read(folder) in (OLD, parts(2))
         try:
-            commit(folder)
+            finish(folder)
         except FileNotFoundError as error:
             assert "No finished part" in str(error)  # Since the first attempt did it all.
         assert (read(folder), len(names_in(folder))) == (parts(2), 3)
@@ -125,11 +130,11 @@ def test_a_part_that_is_stopped_while_it_is_written_again_is_old_new_or_missing(
 
     for folder in stopped_folders(tmp_path, stop, prepare, rewrite):
         try:
-            tr.commit_parts(folder / "t")
+            commit(folder / "t")
         except FileNotFoundError as error:
             assert "Write part 1," in str(error)
             rewrite(folder)
-            tr.commit_parts(folder / "t")
+            commit(folder / "t")
         assert read(folder)[1:] in ([b"old"] * 2, [b"new"] * 2)
         assert len(names_in(folder)) == 4
 
@@ -137,15 +142,15 @@ def test_a_part_that_is_stopped_while_it_is_written_again_is_old_new_or_missing(
 def test_writing_the_parts_again_spares_a_set_that_is_half_renamed(tmp_path):
     for index in range(3):
         write_part(tmp_path / "t", index, 3)
-    assert by_os_error(lambda: tr.commit_parts(tmp_path / "t"), 2)
+    assert by_os_error(lambda: commit(tmp_path / "t"), 2)
     for index in range(3):
         write_part(tmp_path / "t", index, 3, [b"again"])
     assert read(tmp_path) == parts(3)
-    tr.commit_parts(tmp_path / "t")
+    commit(tmp_path / "t")
     assert (read(tmp_path), len(names_in(tmp_path))) == ([b"again"] * 3, 4)
 
 
-@pytest.mark.parametrize(("earlier", "run"), [("a", "b"), (None, "b"), ("a", None), ("", None)])
+@pytest.mark.parametrize(("earlier", "run"), [("a", "b"), ("", "b"), ("a", "")])
 def test_a_part_that_another_run_left_counts_as_missing(tmp_path, earlier, run):
     for index in range(2):
         write_part(tmp_path / "t", index, 2, [b"stale"], run=earlier)
@@ -155,6 +160,14 @@ def test_a_part_that_another_run_left_counts_as_missing(tmp_path, earlier, run):
     with pytest.raises(FileNotFoundError, match="Write part 1,"):
         tr.commit_parts(tmp_path / "t", run=run)
     assert visible(tmp_path) == []
+
+
+def test_parts_that_release_2_left_with_no_run_are_committed_with_none(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "golden" / "parts-no-run-v1", tmp_path / "d")
+    with pytest.raises(FileNotFoundError, match="There are parts of run=None"):
+        commit(tmp_path / "d" / "t")
+    tr.commit_parts(tmp_path / "d" / "t")
+    assert read(tmp_path / "d") == parts(2)
 
 
 def test_finishing_another_runs_renames_does_not_pass_for_committing_this_one(tmp_path):
@@ -172,8 +185,8 @@ def test_parts_of_an_earlier_count_are_never_mixed_in(tmp_path, before, after):
         write_part(tmp_path / "t", index, after)
         if index:
             with pytest.raises(FileNotFoundError, match=f"{index} of {after} parts"):
-                tr.commit_parts(tmp_path / "t")
-    tr.commit_parts(tmp_path / "t")
+                commit(tmp_path / "t")
+    commit(tmp_path / "t")
     assert (read(tmp_path), len(names_in(tmp_path))) == (parts(after), after + 1)
 
 
@@ -187,11 +200,11 @@ def test_parts_of_an_earlier_count_are_never_mixed_in(tmp_path, before, after):
 )
 def test_parts_that_disagree_are_refused_and_kept(tmp_path, name, schema, options, error, cause):
     write_part(tmp_path / "t", 0, 2)
-    tr.ShardedWriter(tmp_path / name, schema, part=(1, 2), **options).close()
+    tr.ShardedWriter(tmp_path / name, schema, part=(1, 2), run="job", **options).close()
     with pytest.raises(error, match=cause):
-        tr.commit_parts(tmp_path / "t")
+        commit(tmp_path / "t")
     write_part(tmp_path / "t", 1, 2)
-    tr.commit_parts(tmp_path / "t")
+    commit(tmp_path / "t")
     assert read(tmp_path) == parts(2)
 
 
@@ -201,31 +214,32 @@ def test_a_part_whose_shard_was_harmed_does_not_replace_the_old_set(tmp_path, ha
     write_part(tmp_path / "t", 0, 1)
     harm(next(tmp_path.glob(".*.part-0.*.0")))
     with pytest.raises(FileNotFoundError, match="disappeared or changed"):
-        tr.commit_parts(tmp_path / "t")
+        commit(tmp_path / "t")
     assert read(tmp_path) == OLD
 
 
 def test_a_huge_count_is_answered_at_once(tmp_path):
     write_part(tmp_path / "t", 1, 10**15)
     with pytest.raises(FileNotFoundError, match=r"Write part 0, 2, 3, .* 10 and more"):
-        tr.commit_parts(tmp_path / "t")
+        commit(tmp_path / "t")
 
 
 def test_committing_nothing_raises_and_makes_no_folder(tmp_path):
     with pytest.raises(FileNotFoundError, match="No finished part"):
-        tr.commit_parts(tmp_path / "mistyped" / "t")
+        commit(tmp_path / "mistyped" / "t")
     assert names_in(tmp_path) == []
 
 
 @pytest.mark.parametrize(
     ("options", "error"),
     [
-        ({"part": (2, 2)}, ValueError),
-        ({"part": (-1, 2)}, ValueError),
-        ({"part": 1}, TypeError),
-        ({"part": ("0", "2")}, TypeError),
+        ({"part": (2, 2), "run": "a"}, ValueError),
+        ({"part": (-1, 2), "run": "a"}, ValueError),
+        ({"part": 1, "run": "a"}, TypeError),
+        ({"part": ("0", "2"), "run": "a"}, TypeError),
         ({"part": (0, 2), "run": 7}, TypeError),
         ({"run": "a"}, ValueError),
+        ({"part": (0, 2)}, ValueError),
     ],
 )
 def test_a_wrong_part_or_run_is_refused(tmp_path, options, error):

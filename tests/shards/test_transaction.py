@@ -10,18 +10,22 @@ from unittest import mock
 import pytest
 
 import typedrecord as tr
+from tests.cli.running import run
 from tests.framing.samples import names_in, numbered, read, saved, until_error
 from tests.shards.stopping import WAYS, by_os_error, by_sigkill
 from tests.test_shards import write_shards
 from typedrecord._codec.resolve import codec_for
 from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.inputs import Reading, RecordFiles
+from typedrecord._framing.scanner import CHUNK_BYTES
+from typedrecord._manifest.folders import SettledFolder
+from typedrecord._manifest.resolving import resolve
 from typedrecord._reader.plan import Plan
 from typedrecord._shards.output import ShardOptions, ShardSet
 from typedrecord._streams import journal as journals
+from typedrecord._streams.journal import Journal
 from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.settled import settled
-from typedrecord._streams.sources import find_sources, location_of
+from typedrecord._streams.sources import location_of
 
 OLD, NEXT = numbered(3, 100), numbered(2, 300)
 
@@ -80,15 +84,15 @@ def test_a_writer_stopped_at_any_step_leaves_the_old_set_or_the_new(tmp_path, st
 
 @each_way
 @each_pattern
-def test_a_first_set_that_was_stopped_is_whole_absent_or_warned_of(tmp_path, caplog, stop, pattern):
+def test_a_first_set_that_was_stopped_is_whole_absent_or_at_fault(tmp_path, stop, pattern):
     new, counts = new_records(3), set()
     for folder in stopped_folders(tmp_path, stop, os.mkdir, lambda f: write(f / pattern, new)):
-        caplog.clear()
-        records = found_in(folder)
+        try:
+            assert (records := found_in(folder)) in ([], new)
+        except tr.CorruptRecordError:
+            records = read(folder, on_corrupt="skip")
         counts.add(len(records))
         assert records == new[: len(records)]
-        if 0 < len(records) < len(new):
-            assert "is not finished" in caplog.text
         assert_next_writer_clears_up(folder, pattern)
     assert counts - {0} == ({3} if pattern == "t" else {1, 2, 3})
 
@@ -114,7 +118,7 @@ def test_a_recovery_that_is_stopped_too_loses_nothing(tmp_path, stop, pattern):
 @pytest.mark.parametrize(("before", "after"), [("t", "t"), ("t-{}", "t-{}"), ("t", "t.gz")])
 def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, before, after):
     def convert(folder):
-        plan = Plan(find_sources(folder), ScanOptions())
+        plan = Plan(resolve(folder), ScanOptions())
         conversion = Conversion(str(folder / after), max_records=2)
         conversion.run(RecordFiles(plan, Reading()), in_place=True)
 
@@ -180,11 +184,8 @@ def test_a_reader_that_is_open_meanwhile_gives_one_set_or_an_error(
     for _ in stopped_folders(tmp_path, by_os_error, prepare, lambda f: write(f / pattern, new)):
         # A list of names may choose some of a set, so the new one's first shards will do there.
         for (first, records), whole in zip(passes, (new, new[: len(OLD)]), strict=True):
-            try:
-                rest, error = until_error(records)
-            except FileNotFoundError:
-                continue
-            assert error or first + rest in (OLD, whole)
+            rest, error = until_error(records)
+            assert "was replaced" in str(error) if error else first + rest in (OLD, whole)
 
 
 @pytest.fixture(params=["t", "t-{}"])
@@ -202,6 +203,43 @@ def test_a_reader_of_a_pending_set_goes_on_when_the_renames_are_finished(tmp_pat
     tr.commit_parts(pending)
     assert len(names_in(tmp_path)) == 3
     assert list(reader) == list(copy) == list(dataset) == new_records(2)
+
+
+@pytest.mark.parametrize("load", [read, lambda source: list(tr.Dataset(source, bytes))])
+def test_a_reader_that_starts_after_the_commit_outlasts_the_renames(tmp_path, pending, load):
+    """The writer finishes before each of the reader's calls to the system in turn."""
+
+    def finishing_at(step, folder):
+        calls = itertools.count()
+
+        def profile(frame, event, function):
+            is_asking = event == "c_call" and function in (os.stat, os.scandir, open)
+            is_opening = event == "call" and frame.f_code.co_name == "_open"
+            if (is_asking or is_opening) and next(calls) == step:
+                tr.commit_parts(folder / pending.name)
+
+        return profile
+
+    for step in itertools.count():
+        folder = shutil.copytree(tmp_path, f"{tmp_path}-{step}")
+        sys.setprofile(finishing_at(step, Path(folder)))
+        try:
+            assert load(folder) == new_records(2)
+        finally:
+            sys.setprofile(None)
+        if list(Path(folder).glob(".*.journal")):
+            break
+    assert step > 10
+
+
+def test_a_shard_that_is_moved_on_a_store_in_the_middle_of_a_read_is_followed(tmp_path):
+    pattern, records = f"memory://{tmp_path.name}/t", [bytes(CHUNK_BYTES)] * 3
+    with mock.patch.object(Journal, "carry_out"):
+        write_shards(pattern, records)
+    reading, dataset = iter(tr.Reader(pattern, bytes)), tr.Dataset(pattern, bytes)
+    assert next(reading) == dataset[0]
+    tr.commit_parts(pattern)
+    assert list(reading) == dataset[1:] == records[1:]
 
 
 def test_the_shards_of_a_pending_set_can_be_read_by_name(tmp_path, pending):
@@ -243,7 +281,7 @@ def test_a_shard_of_another_set_is_not_overwritten(tmp_path):
     write(tmp_path / "fold{}-1", NEXT[:1])
     with pytest.raises(FileExistsError, match="would replace one of another set"):
         write(tmp_path / "fold{}-1", NEXT)
-    assert read(tmp_path) == NEXT[:1] + OLD
+    assert read(tmp_path / "*") == NEXT[:1] + OLD
 
 
 @pytest.mark.parametrize("name", ["é" * 110, "a b[1]*?", ".t", "_t", "tfevents", "t\udcff", "-{}"])
@@ -299,11 +337,13 @@ def test_no_writer_puts_records_in_a_file_that_a_journal_will_replace(tmp_path, 
     tr.Writer(tmp_path / "t-2024", bytes, mode=mode).close()
 
 
-def test_a_list_that_leaves_out_a_shard_with_a_hidden_name_is_not_called_whole(tmp_path, caplog):
+def test_a_list_that_leaves_out_a_shard_with_a_hidden_name_is_a_fault_to_verify(tmp_path):
     write(tmp_path / "t-{}", NEXT)
     assert by_os_error(lambda: write(tmp_path / "t-{}", OLD), 1)
-    assert read(sorted(tmp_path.glob("t-*"))) == OLD[:2]
-    assert "leaves out its shard 't-2'" in caplog.text
+    shown = sorted(tmp_path.glob("t-*"))
+    assert read(shown) == OLD[:2]
+    assert "t-2: the shard is still under" in run(f"verify {shown[0]} {shown[1]}", status=1).out
+    assert "3 good records, no faults" in run(f"verify {tmp_path}").out
 
 
 @pytest.mark.parametrize("ending", ["00020", "*"], ids=["names", "globs"])
@@ -315,18 +355,15 @@ def test_a_long_list_reads_the_journal_no_more_than_twice(tmp_path, caplog, endi
     assert ["It is read whole" in message for message in caplog.messages] == [True]
 
 
-def test_a_first_set_warns_until_it_is_closed_and_the_next_waits_for_closing(tmp_path, caplog):
+def test_a_first_set_is_at_fault_until_it_is_closed_and_the_next_waits_for_closing(
+    tmp_path, caplog
+):
     with tr.ShardedWriter(tmp_path / "t-{}", bytes, max_records=1) as writer:
-        writer.write(b"first")
-        reader = tr.Reader(tmp_path, bytes)
-        assert list(reader) == list(reader) == [b"first"]
-        assert ["is not finished" in message for message in caplog.messages] == [True]
-        writer.write(b"second")
-        read(tmp_path / "t-1")
-        assert len(caplog.messages) == 1
-        read([tmp_path / "t-0", tmp_path / "t-1"])
-        assert ["is not finished" in message for message in caplog.messages] == [True, True]
-    caplog.clear()
+        writer.write_many([b"first", b"second"])
+        with pytest.raises(tr.CorruptRecordError, match="not finished"):
+            read(tmp_path)
+        by_name = tr.Reader([tmp_path / "t-0", tmp_path / "t-1"], bytes)
+    assert list(by_name) == [b"first", b"second"]
     with tr.ShardedWriter(tmp_path / "t-{}", bytes, max_records=1) as writer:
         writer.write_many(NEXT)
         assert read(tmp_path) == [b"first", b"second"]
@@ -383,10 +420,10 @@ def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_pat
             raise
 
     def assert_lists_every_shard(folder):
-        place = settled(location_of(folder))
-        listed = place.child("all.txt").read_sidecar("all.txt").decode().split()
-        assert listed == sorted(name for name in place.file_names() if name[1] == "-")
-        assert place.child("old.txt").is_file() == (len(listed) == 1)
+        settled = SettledFolder.listed(location_of(folder))
+        listed = settled.read("all.txt").decode().split()
+        assert listed == sorted(name for name in settled.names if name[1] == "-")
+        assert ("old.txt" in settled.names) == (len(listed) == 1)
 
     def prepare(folder):
         write_listed(folder, "a", 1)
@@ -403,7 +440,7 @@ def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_pat
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_indexes_go_with_the_shards_that_they_describe(tmp_path, stop, pattern, count):
     def indexes(folder):
-        return [name for name in settled(location_of(folder)).file_names() if "idx" in name]
+        return [name for name in SettledFolder.listed(location_of(folder)).names if "idx" in name]
 
     def prepare(folder):
         write(folder / pattern, OLD)

@@ -162,7 +162,7 @@ def test_a_journal_that_may_not_be_read_is_not_taken_for_absent(bucket):
     leave_pending(bucket, OLD[:1], NEXT)
     before, write = bucket.contents(), partial(bucket.write, "t-{}", [])
     bucket.moto.refuse = lambda request: 403 if request.path.endswith(".journal") else None
-    for use in (bucket.read, write, partial(write, part=(0, 1))):
+    for use in (bucket.read, write, partial(write, part=(0, 1), run="job")):
         with pytest.raises(PermissionError, match="journal"):
             use()
     assert bucket.contents() == before

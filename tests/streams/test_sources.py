@@ -16,10 +16,12 @@ from typedrecord.tensorboard import AsyncEventWriter, EventReader, EventWriter
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     """Each file holds one record: its own name."""
-    names = ["b", "a", "c.gz", ".hidden", "_SUCCESS", "a.idx", "notes.MD", "a.json", "x.pb"]
-    names += ["sub/d", "sub/deep/e", "_temporary/f", "sub/_logs/g", "odd[1]/h", "odd[1]/i*"]
+    names = ["b", "a", "c.gz", ".hidden", "a.idx", "notes.MD", "a.json", "x.pb"]
+    names += ["sub/d", "sub/deep/e", "_temporary/f", "odd[1]/h", "odd[1]/i*"]
     for name in names:
         saved(tmp_path / name, [name.encode()])
+    for note in ("_SUCCESS", "sub/_logs/g"):
+        saved(tmp_path / note, [])
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -33,7 +35,7 @@ def tree(tmp_path, monkeypatch):
         ("[bc]*", "b c.gz"),
         ("*.pb", "x.pb"),
         ("a.json", "a.json"),
-        ("_S*", "_SUCCESS"),
+        ("_S*", ""),
         ("*/[d-g]", "sub/d"),
         ("_t*/*", "_temporary/f"),
         ("sub/", "sub/d"),

@@ -2,9 +2,7 @@
 
 import pytest
 
-import typedrecord as tr
 from tests.framing.samples import read, saved
-from tests.test_shards import write_shards
 
 
 @pytest.fixture
@@ -24,12 +22,10 @@ def test_a_glob_that_says_more_than_a_star_matches_them(folder, pattern, caplog)
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])
 @pytest.mark.parametrize("pattern", ["", "*", "**", "**/*"])
-def test_a_folder_or_a_bare_star_warns_of_one_with_records(folder, pattern, compression, caplog):
+def test_a_folder_or_a_bare_star_refuses_one_with_records(folder, pattern, compression):
     saved(folder / "_b.tfrecord", [b"b"], compression)
-    assert read(folder / pattern) == [b"a.tfrecord"]
-    (warning,) = caplog.messages
-    assert "_b.tfrecord holds records" in warning
-    assert "*.tfrecord" in warning
+    with pytest.raises(ValueError, match=r"_b\.tfrecord.*\*\.tfrecord"):
+        read(folder / pattern)
 
 
 def test_notes_are_passed_over_in_silence(folder, caplog):
@@ -38,21 +34,17 @@ def test_notes_are_passed_over_in_silence(folder, caplog):
     assert not caplog.records
 
 
-def test_folders_follow_the_same_rule(tmp_path, caplog):
+def test_folders_follow_the_same_rule(tmp_path):
     for name in ("a1", "_b1"):
         saved(tmp_path / name / "x.tfrecord", [name.encode()])
     assert read(tmp_path / "*1/*.tfrecord") == [b"_b1", b"a1"]
-    assert not caplog.records
-    assert read(tmp_path / "*/*.tfrecord") == [b"a1"]
-    assert "_b1/x.tfrecord holds records" in caplog.text
+    with pytest.raises(ValueError, match=r"_b1.* \?\* .* \[!_\]\* "):
+        read(tmp_path / "*/*.tfrecord")
+    assert read(tmp_path / "?*/*.tfrecord") == [b"_b1", b"a1"]
+    assert read(tmp_path / "[!_]*/*.tfrecord") == [b"a1"]
 
 
-@pytest.mark.parametrize(("name", "glob"), [("t-{}.pb", "*.pb"), (".t", ".t-*")])
-def test_a_folder_warns_of_a_set_that_is_named_like_sidecars(tmp_path, caplog, name, glob):
-    write_shards(tmp_path / "u-{}", [b"u"])
-    tr.Dataset(tmp_path, bytes).write_index()
-    assert (read(tmp_path), caplog.text) == ([b"u"], "")
-    write_shards(tmp_path / name, [b"t"])
-    assert (read(tmp_path / glob), caplog.text) == ([b"t"], "")
-    assert read(tmp_path) == [b"u"]
-    assert "holds records, but is passed over" in caplog.text
+def test_the_attempts_that_spark_never_committed_are_passed_over(tmp_path):
+    saved(tmp_path / "_temporary/0/part-0", [b"attempt"])
+    saved(tmp_path / "part-0", [b"output"])
+    assert read(tmp_path / "**/*") == [b"output"]

@@ -21,9 +21,11 @@ from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_i
 from typedrecord._convert.rejects import rejects_file
 from typedrecord._convert.rows import TableOptions
 from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
+from typedrecord._manifest.document import READ_THE_REST
 from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.source import source_for
 from typedrecord._reader.faults import FaultPolicy
+from typedrecord._reader.plan import Plan
 from typedrecord._streams.sources import location_of
 
 
@@ -80,7 +82,8 @@ def convert(
         conversion = Conversion(destination, compression, max_records, max_bytes)
     skip_invalid = skip_invalid or rejects is not None
     faults = FaultPolicy("skip" if skip_invalid else "raise", "raise")
-    with opened(paths, rereads=True) as plan, ExitStack() as stack:
+    with opened(paths, rereads=True, whole_sets=True) as plan, ExitStack() as stack:
+        plan = _past_absent_shards(plan, faults)
         if check_schema:
             hold_to_writers_schema(plan, model)
         in_place = check_overlap(conversion, plan.sources, skip_invalid)
@@ -102,6 +105,18 @@ def convert(
         skipped = f", and skipped {faults.skipped:,}" * bool(faults.skipped)
         skipped += f", which {rejects} keeps" * bool(faults.skipped and rejects)
         say(f"wrote {counted(conversion.written, 'record')} to {destination}{skipped}")
+
+
+def _past_absent_shards(plan: Plan, faults: FaultPolicy) -> Plan:
+    for fault in plan.sources.faults:
+        if faults.on_invalid == "raise":
+            # A list of names is no way round it here.
+            cause = fault.args[0].removesuffix(READ_THE_REST).rstrip(". ")
+            fault.args = (f"{cause}. To convert the shards that are here, give --skip-invalid",)
+            raise fault
+        say(f"warning: skipped: {fault}")
+        faults.skipped += 1
+    return replace(plan, sources=replace(plan.sources, faults=[]))
 
 
 def _reject(keep: Callable[[DecodeError], None], error: DecodeError) -> None:

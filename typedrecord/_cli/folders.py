@@ -44,7 +44,6 @@ def declared_model(plan: Plan, *, decode_images: bool = False) -> Codec[Any] | N
 def describe_folder(folder: Folder, as_json: bool) -> None:
     """`info`, from the metadata alone."""
     report = _report(folder)
-    folder.warn_of_unlisted_splits()
     if as_json:
         show_json(report)
         return
@@ -65,7 +64,9 @@ def describe_folder(folder: Folder, as_json: bool) -> None:
 
 def _report(folder: Folder) -> dict[str, Any]:
     info, labels = folder.info, labels_of_folder(folder)
-    counts = [split.records for split in info.splits.values()]
+    splits = {name: (split.records, split.shard_count) for name, split in info.splits.items()}
+    sizes = splits | dict.fromkeys(folder.unlisted_splits(), (None, None))
+    counts = [records for records, _ in sizes.values()]
     return {
         "format": "tfds",
         "stored_as": folder.format_name,
@@ -74,8 +75,8 @@ def _report(folder: Folder) -> dict[str, Any]:
         "version": str(info.document.get("version") or "") or None,
         "records": None if None in counts else sum(filter(None, counts)),
         "splits": [
-            {"name": split.name, "records": split.records, "shards": split.shard_count}
-            for split in info.splits.values()
+            {"name": name, "records": records, "shards": shards}
+            for name, (records, shards) in sizes.items()
         ],
         "features": [
             {"path": c.path, "key": c.key, "type": type_of(c), "classes": labels.get(c.path)}

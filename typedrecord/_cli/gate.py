@@ -18,13 +18,13 @@ from typedrecord._cli.printing import counted, show, show_json
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import required_schema
 from typedrecord._convert.views import is_json
-from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import Manifest
+from typedrecord._manifest.resolving import resolve
 from typedrecord._models.schema import Schema
-from typedrecord._streams.locations import Location
+from typedrecord._streams.locations import Input
 from typedrecord._streams.redaction import redacted
 from typedrecord._streams.shard_names import is_manifest_name
-from typedrecord._streams.sources import find_sources, location_of
+from typedrecord._streams.sources import location_of
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 
@@ -96,8 +96,7 @@ def _schemas_of(old: str) -> Iterator[tuple[str, Schema]]:
     elif _MODEL_NAME.fullmatch(old) and not location_of(old).is_file():
         yield old, _schema_of_model(old)
     elif old.lower().endswith(".json"):
-        for file in find_sources(old).files:
-            assert isinstance(file, Location)
+        for file in resolve(old).files:
             yield file.name, _schema_in_file(file)
     else:
         yield from _schemas_of_shards(old)
@@ -113,7 +112,7 @@ def _schema_of_model(name: str) -> Schema:
     return Schema.from_json(done.stdout)
 
 
-def _schema_in_file(file: Location) -> Schema:
+def _schema_in_file(file: Input) -> Schema:
     text = file.read_sidecar(file.base_name) or b""
     if is_manifest_name(file.base_name):
         return _schema_in_manifest(Manifest.from_json(text, file.name), file.name)
@@ -121,11 +120,13 @@ def _schema_in_file(file: Location) -> Schema:
 
 
 def _schemas_of_shards(pattern: str) -> list[tuple[str, Schema]]:
-    sources = find_sources(pattern)
-    catalog = Catalog(sources)
+    location = location_of(pattern)
+    sources = resolve(location.child("*") if location.is_folder() else location)
     first_shards: dict[Manifest | None, str] = {}
-    for file in sources.files:
-        first_shards.setdefault(catalog.manifest_of(file), file.name)
+    for shard in sources.shards:
+        first_shards.setdefault(shard.manifest, shard.file.name)
+    if None in first_shards and sources.faults:
+        raise sources.faults[0]  # Such as a manifest that cannot be read.
     return [
         (redacted(pattern) if len(first_shards) == 1 else name, _schema_in_manifest(manifest, name))
         for manifest, name in first_shards.items()

@@ -26,13 +26,13 @@ from typedrecord._convert.formats import (
 )
 from typedrecord._framing.frames import mended_length
 from typedrecord._framing.scanner import CHUNK_BYTES
-from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.resolving import resolve
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import find_sources
+from typedrecord._streams.shard_names import is_manifest_name
 
 
 @contextmanager
@@ -43,18 +43,24 @@ def opened(
     recover: bool = False,
     prints: bool = False,
     default_split: str | None = None,
+    whole_sets: bool = False,
 ) -> Iterator[Plan]:
-    """`rereads` if the work takes several passes, and `prints` if it has output all the while."""
+    """`rereads` if the work takes several passes, and `prints` if it has output all the while.
+
+    With `whole_sets`, shards that are given by name are at fault if their set lacks another.
+    """
+    # A shell's * gives a set's manifest along with its shards.
+    paths = [path for path in paths if not is_manifest_name(os.path.basename(path))] or paths
     with ExitStack() as stack:
         with as_usage_error():
             split = default_split if chosen_split() is None else chosen_split()
-            sources = find_sources([_source_at(path, split) for path in paths])
+            sources = resolve([_source_at(path, split) for path in paths], whole_sets=whole_sets)
         if rereads:
-            sources.files = [rereadable(file, stack) for file in sources.files]
+            sources = sources.with_files(lambda file: rereadable(file, stack))
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
             bar = Bar()
             stack.callback(bar.close)
-            sources.files = list(map(bar.watch, sources.files))
+            sources = sources.with_files(bar.watch)
         try:
             yield Plan(sources, ScanOptions(recover=recover))
         except WrongRequestError as error:
@@ -79,7 +85,7 @@ def hold_to_writers_schema(
 ) -> None:
     """Raises SchemaError for a field that the model would misread, or gives each to `report`."""
     if model is not None and (check := SchemaCheck.of(model, opt_out="--no-check-schema")):
-        check.run(Catalog(plan.sources), plan.sources.files, report)
+        check.run(plan.sources, report)
 
 
 @contextmanager

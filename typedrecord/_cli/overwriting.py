@@ -11,17 +11,18 @@ import click
 from typedrecord._cli.opening import as_usage_error
 from typedrecord._convert.conversion import Conversion
 from typedrecord._convert.formats import format_to_read
-from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.shards import Sources
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.sources import Sources, location_of
+from typedrecord._streams.settled import final_location
+from typedrecord._streams.sources import location_of
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 
 def _places(files: Iterable[Input]) -> dict[Hashable, str]:
     """Each file's name, by a key that is the same however it was spelled."""
-    return {_place(file): file.name for file in files if isinstance(file, Location)}
+    return {_place(file): file.name for file in map(final_location, files) if file}
 
 
 def _place(file: Location) -> Hashable:
@@ -65,7 +66,7 @@ def check_overlap(conversion: Conversion, sources: Sources, skips: bool) -> bool
         cause = "but not the other inputs, whose records would be there twice"
     elif skips or any(format_to_read(file) != "tfrecord" for file in sources.files):
         cause = "and what is skipped or left out would be lost"
-    elif not conversion.is_sharded and Catalog(sources).manifest_of(sources.files[0]):
+    elif not conversion.is_sharded and sources.shards[0].manifest:
         cause = "which would then not match its manifest"
     else:
         return True

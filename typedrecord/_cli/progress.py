@@ -63,7 +63,6 @@ class Bar:
 class _WatchedPath(LocalPath):
     def __init__(self, file: LocalPath, on_read: Callable[[int], None]) -> None:
         super().__init__(file.name, file.path)
-        self.selection = file.selection
         self._on_read = on_read
 
     def open(self, offset: int = 0) -> OpenFile:

@@ -34,10 +34,10 @@ def index(paths: Sequence[str], suffix: str) -> None:
     if "-" in paths:
         raise click.UsageError("an index goes beside a file, and standard input is none")
     with opened(paths) as plan:
-        files: Any = plan.sources.files
-        with Dataset(files, bytes) as dataset:
+        shards: Any = plan.sources.shards
+        with Dataset(shards, bytes) as dataset:
             dataset.write_index(suffix=suffix)
-            say(f"indexed {counted(len(dataset), 'record')} in {counted(len(files), 'file')}")
+            say(f"indexed {counted(len(dataset), 'record')} in {counted(len(shards), 'file')}")
 
 
 def repair(path: str, destination: str, overwrite: bool, as_json: bool) -> None:

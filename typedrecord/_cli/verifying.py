@@ -16,7 +16,7 @@ import click
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._base.fault import brief
-from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
+from typedrecord._cli.folders import declared_model, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
 from typedrecord._codec.base import Codec
@@ -134,20 +134,24 @@ def verify(
     report = FaultReport(as_json, lists_faults=not summary)
     with ExitStack() as stack:
         stack.callback(report.close)
-        plan = stack.enter_context(opened(paths, recover=True))
-        if folder_of(plan) is None and (folder := tfds_folder(paths)):
-            folder.warn(
-                "the shards are not held to the counts in the TensorFlow Datasets metadata, so a "
-                "missing or short one can go unnoticed: give --split all"
-            )
+        split = "all" if tfds_folder(paths) else None
+        plan = stack.enter_context(
+            opened(paths, recover=True, default_split=split, whole_sets=True)
+        )
         if check_schema:
             hold_to_writers_schema(plan, model, report.add)
         model = model or declared_model(plan, decode_images=True)
-        files = plan.sources.files
-        tables = [file for file in files if model is not None and seems_a_table(file)]
-        if others := [file for file in files if file not in tables]:
-            plan = replace(plan, sources=replace(plan.sources, files=others))
-        records = _good_records(plan, model, report) if others or not tables else 0
+        shards = plan.sources.shards
+        tables = dict.fromkeys(
+            s.file for s in shards if model is not None and seems_a_table(s.file)
+        )
+        if others := [shard for shard in shards if shard.file not in tables]:
+            plan = replace(plan, sources=replace(plan.sources, shards=others))
+            records = _good_records(plan, model, report)
+        else:
+            records = 0
+            for fault in plan.sources.faults:
+                report.add(fault)
         faults = FaultPolicy(report.add, report.add)
         reading = Reading(model, TableOptions(**table_options), faults)
         for file in tables:

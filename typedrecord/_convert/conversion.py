@@ -20,13 +20,13 @@ from typedrecord._convert.formats import (
 from typedrecord._convert.inputs import BATCH_RECORDS, RecordFiles, TableFiles
 from typedrecord._convert.records import decoded
 from typedrecord._convert.views import View
+from typedrecord._manifest.folders import SettledFolder
 from typedrecord._manifest.replaced import old_shards
 from typedrecord._manifest.staging import shard_names
 from typedrecord._reader.decoding import batch_decoder
 from typedrecord._shards.output import ShardOptions, ShardSet
 from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.settled import settled
 from typedrecord._streams.shard_names import has_placeholder
 from typedrecord._streams.sources import location_of
 from typedrecord._writer.base import BaseWriter, Packer
@@ -67,8 +67,7 @@ class Conversion:
         folder = self._location.parent()
         if not folder.is_folder():
             return []
-        folder = settled(folder)
-        old = old_shards(folder, self._names, set(folder.file_names()))
+        old = old_shards(folder, self._names, SettledFolder.listed(folder).names)
         return list(map(folder.child, sorted(old)))
 
     def run(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:

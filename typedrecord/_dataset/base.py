@@ -16,10 +16,11 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._dataset.picking import BatchPicker
 from typedrecord._dataset.table import Positions, RecordTable
+from typedrecord._manifest.resolving import resolve
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.decoding import Groups, record_groups
 from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import Source, StorageOptions, find_sources
+from typedrecord._streams.sources import Source, StorageOptions
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ class BaseDataset(Generic[T]):
             return self._table
         with self._indexing:
             if self._table is None:
-                sources = find_sources(self._source, self._storage_options)
+                sources = resolve(self._source, self._storage_options)
                 check = SchemaCheck.of(self._codec, self._checks_schema)
                 self._table = RecordTable(sources, self._options, self._max_open_files, check)
                 self._source = ()  # It may have been a generator, which would not pickle.

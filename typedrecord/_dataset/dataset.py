@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
-from typedrecord._dataset.table import first_selected
 from typedrecord._index.hopping import find_frames
 from typedrecord._index.sidecars import write_index
 from typedrecord._models.schema import Schema
 from typedrecord._streams.concurrent import map_files
-from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import MAX_RECORD_BYTES
+from typedrecord._streams.settled import refuse_if_unsettled
 from typedrecord._streams.shard_names import INDEX_SUFFIXES
 from typedrecord._streams.sources import Source, StorageOptions
 
@@ -120,10 +120,10 @@ class Dataset(BaseDataset[T]):
 
     def __repr__(self) -> str:
         # Grain compares this between runs to validate a checkpoint, so it holds no address.
-        files = self._find_table().files
-        more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-        start = f" from record {first:,}" if (first := first_selected(files[0])) else ""
-        return f"<Dataset of {len(self):,} records in {files[0].name!r}{start}{more}>"
+        first, *others = self._find_table().shards
+        more = f" and {len(others):,} more" if others else ""
+        start = f" from record {first.first_record:,}" if first.first_record else ""
+        return f"<Dataset of {len(self):,} records in {first.file.name!r}{start}{more}>"
 
     def write_index(self, *, suffix: str = ".idx") -> None:
         """Save an index beside each file, named by adding `suffix`: ".idx" or ".tfindex".
@@ -136,13 +136,17 @@ class Dataset(BaseDataset[T]):
         numbers = {id(file): number for number, file in enumerate(table.files)}
 
         def write(file: Input) -> None:
-            if not isinstance(file, Location):
+            number = numbers[id(file)]
+            shard = table.shards[number]
+            if shard.location is None:
                 raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            bounds = table.bounds_of(numbers[id(file)])
-            if file.selection is not None:  # An index covers the whole file.
+            if shard.location is not shard.file:
+                refuse_if_unsettled(shard.location)  # Its journal may remove the index.
+            bounds = table.bounds_of(number)
+            if shard.selection is not None:  # An index covers the whole file.
                 limit = self._options.max_record_bytes
                 bounds = find_frames(file, file.size() or 0, limit)[0].bounds
-            write_index(file.sibling(file.base_name + suffix), bounds)
+            write_index(shard.location.sibling(file.base_name + suffix), bounds)
 
         map_files(write, list(table.files))
 

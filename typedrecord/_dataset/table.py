@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise, repeat
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,16 +29,13 @@ from typedrecord._framing.frames import (
 from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._index.hopping import Bounds, Frames, find_frames, stored_compression
 from typedrecord._index.sidecars import read_index
-from typedrecord._manifest.catalog import Catalog, fixed
-from typedrecord._manifest.document import ShardEntry
 from typedrecord._manifest.schemas import SchemaCheck
+from typedrecord._manifest.shards import Shard, Sources, map_shards, replacements
 from typedrecord._reader.decoding import Runs
-from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once, map_files
-from typedrecord._streams.listings import Statuses
-from typedrecord._streams.locations import Input
+from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once
+from typedrecord._streams.listings import RemoteFolders, Statuses
 from typedrecord._streams.ranges import ByteRange, read_ranges
 from typedrecord._streams.scan import ScanOptions, scan_plain
-from typedrecord._streams.sources import Sources
 
 T = TypeVar("T")
 
@@ -55,19 +53,18 @@ class RecordTable:
         max_open_files: int,
         schema_check: SchemaCheck | None = None,
     ) -> None:
-        sources = fixed(sources)
-        catalog = Catalog(sources)
+        sources = sources.pinned()
         if schema_check is not None:
-            schema_check.run(catalog, sources.files)
-        for fault in catalog.faults():
+            schema_check.run(sources)
+        for fault in sources.faults:
             raise fault
-        later_faults = catalog.watch(sources.files)
-        self.files = list(sources.files)
+        self.shards, self.files = sources.shards, sources.files
         self.pool = FilePool(self.files, max_open_files)
         self._options = options
         self.has_remote_files = any(file.is_remote for file in self.files)
-        indexed = map_files(partial(_index_with_check, catalog, options), self.files)
-        for fault in later_faults():
+        indexed = map_shards(partial(_index_with_check, sources.folders, options), self.shards)
+        # An index file spares a shard the check of its digest. Remote files are pinned instead.
+        for fault in replacements(shard for shard in self.shards if not shard.file.is_remote):
             raise fault
         self._checks = [check for _, check in indexed]
         self._firsts = [0, *accumulate(len(frames) for frames, _ in indexed)]
@@ -83,12 +80,6 @@ class RecordTable:
             self._bounds[first + number : stop + number + 1] = frames.bounds
             if frames.marks:
                 self._marks[first:stop] = np.frombuffer(frames.marks, np.uint8)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "frames" in state:  # Version 0.1 kept too little of the files to notice their changes.
-            table = RecordTable(Sources(state["files"]), state["_options"], state["pool"].limit)
-            state = vars(table)
-        vars(self).update(state)
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -106,8 +97,8 @@ class RecordTable:
     def locate(self, error: E, position: int) -> E:
         """Give the error the file, number and offset of the record at `position`."""
         number, record = self._find(position)
-        file, offset = self.files[number], self._bounds.item(position + number)
-        return locate(error, file.name, first_selected(file) + record, offset)
+        shard, offset = self.shards[number], self._bounds.item(position + number)
+        return locate(error, shard.file.name, shard.first_record + record, offset)
 
     def _find(self, position: int) -> tuple[int, int]:
         """The file's number, and the record's number in it."""
@@ -118,10 +109,18 @@ class RecordTable:
         """Every read comes through here, so that none gives bytes of a replaced file."""
         if self.files[number].is_remote:
             return self._read_remote(list(zip(repeat(number), offsets, sizes)))
-        pieces, version = self.pool.read(number, offsets, sizes)
-        if not (check := self._checks[number]).accepts(version):
-            check.confirm(version, self._frames_of(number))
+        try:
+            pieces, version = self.pool.read(number, offsets, sizes)
+            if not (check := self._checks[number]).accepts(version):
+                check.confirm(version, self._frames_of(number))
+        except (FileNotFoundError, CorruptRecordError):
+            self._raise_if_replaced([number])
+            raise
         return pieces
+
+    def _raise_if_replaced(self, numbers: Iterable[int]) -> None:
+        for error in replacements((self.shards[number] for number in numbers), "indexed"):
+            raise error from None
 
     def _read_remote(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """A store is asked for each file's version once, after all of the ranges have come."""
@@ -131,8 +130,13 @@ class RecordTable:
                 return self._read(number, (offset,), (size,))[0]
             return self.pool.read(number, (offset,), (size,))[0][0]
 
-        pieces = read_ranges(read_at, self.files, ranges)
-        map_at_once(self.pool.confirm, list({number for number, _, _ in ranges}), FILES_AT_ONCE)
+        numbers = list({number for number, _, _ in ranges})
+        try:
+            pieces = read_ranges(read_at, self.files, ranges)
+            map_at_once(self.pool.confirm, numbers, FILES_AT_ONCE)
+        except (FileNotFoundError, CorruptRecordError):
+            self._raise_if_replaced(numbers)
+            raise
         return pieces
 
     def _frames_of(self, number: int) -> Frames:
@@ -258,7 +262,7 @@ class RecordTable:
             raise self._fault(data, bounds.item(1) - offset, position)
         if sound < len(found):
             found = found.select(slice(sound))
-        record = first_selected(self.files[number]) + first
+        record = self.shards[number].first_record + first
         return FrameRun(found, name, range(record, record + sound), offset)
 
     def _fault(self, data: bytes, size: int, position: int) -> CorruptRecordError:
@@ -279,36 +283,29 @@ class RecordTable:
         return self.locate(error, position)
 
 
-def first_selected(file: Input) -> int:
-    """The number in the file of the first record that its `Frames` cover."""
-    return 0 if file.selection is None else file.selection.records.start
-
-
-def index_file(file: Input, max_record_bytes: int, entry: ShardEntry | None = None) -> Frames:
+def index_file(shard: Shard, max_record_bytes: int) -> Frames:
     """From the index beside the file if that is good, and otherwise from the headers."""
-    file = file.pinned()
-    return _index(file, file.size(), max_record_bytes, entry, None)[0]
+    shard = replace(shard, file=shard.file.pinned())
+    return _index(shard, shard.file.size(), max_record_bytes, None)[0]
 
 
 def _index_with_check(
-    catalog: Catalog, options: ScanOptions, file: Input
+    folders: RemoteFolders, options: ScanOptions, shard: Shard
 ) -> tuple[Frames, ChangeCheck]:
+    file = shard.file
     version = version_of(file)  # First, so that a change during the indexing shows too.
     size, limit = file.size(), options.max_record_bytes
-    frames, digest = _index(file, size, limit, catalog.entry_of(file), catalog.beside(file))
+    frames, digest = _index(shard, size, limit, folders.beside(file))
     check = ChangeCheck(file, version, size or 0, digest, limit)
     check.take_samples(frames.bounds)
     return frames, check
 
 
 def _index(
-    file: Input,
-    size: int | None,
-    max_record_bytes: int,
-    entry: ShardEntry | None,
-    beside: Statuses | None,
+    shard: Shard, size: int | None, max_record_bytes: int, beside: Statuses | None
 ) -> tuple[Frames, str | None]:
     """The frames, and the digest of their checksums if that is known."""
+    file, entry = shard.file, shard.entry
     if size is None:
         raise io.UnsupportedOperation(
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
@@ -330,7 +327,7 @@ def _index(
         digest = tally.digest
     if entry is not None and (fault := entry.mismatch(file.name, size, len(frames), digest)):
         raise fault
-    if (selection := file.selection) is not None:
+    if (selection := shard.selection) is not None:
         if fault := selection.mismatch(file.name, len(frames)):
             raise fault
         frames = frames.select(selection.records)

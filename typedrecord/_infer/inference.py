@@ -13,12 +13,13 @@ from typedrecord._compression import parse_compression
 from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
+from typedrecord._manifest.resolving import resolve
 from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.schema import Schema
 from typedrecord._reader.faults import FaultPolicy, Report
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Source, StorageOptions, find_sources
+from typedrecord._streams.sources import Source, StorageOptions
 
 RAISE: Report = FaultPolicy("raise", "raise").report
 
@@ -59,7 +60,7 @@ def infer(
         max_record_bytes=positive("max_record_bytes", max_record_bytes),
     )
     limit = None if max_records is None else positive("max_records", max_records)
-    plan = Plan(find_sources(source, storage_options), options)
+    plan = Plan(resolve(source, storage_options), options)
     return declared_schema(plan.sources) or schema_from_records(plan, limit, decode)
 
 

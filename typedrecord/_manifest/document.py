@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -16,6 +17,9 @@ from typedrecord._streams.documents import (
     name_in,
     parse_document,
 )
+from typedrecord._streams.locations import Location
+
+READ_THE_REST = "To read the shards that are here, give a list of their names"
 
 _FORMAT = "typedrecord-manifest"
 _VERSION = 1
@@ -58,7 +62,8 @@ class ShardEntry:
 
 def missing_shard(path: str, manifest_name: str) -> CorruptRecordError:
     return CorruptRecordError(
-        f"the shard is missing, though {manifest_name!r} lists it: {_REMEDY}", path=path
+        f"the shard is missing, though {manifest_name!r} lists it: restore it. {READ_THE_REST}",
+        path=path,
     )
 
 
@@ -70,14 +75,6 @@ def unlisted_shard(path: str, manifest_name: str) -> CorruptRecordError:
     )
 
 
-def replaced_set(path: str) -> CorruptRecordError:
-    return CorruptRecordError(
-        "the set was replaced after the reader had found its files, so the records may be a mix "
-        "of the old and the new: open a new reader",
-        path=path,
-    )
-
-
 class Manifest:
     def __init__(
         self,
@@ -85,17 +82,19 @@ class Manifest:
         schema: dict[str, Any] | None,
         *,
         schema_verified: bool = True,
-        ordered: bool = False,
+        ordered: bool = True,
     ) -> None:
         self.path: str | None = None
         """Where it was read from."""
+        self.checksum: str | None = None
+        """Of the text that was read, which tells one writing of a set from the next."""
         self.shards = {shard.name: shard for shard in shards}
         self.schema = schema
         """`Schema.to_json()` as an object, if a model wrote or checked the shards."""
         self.schema_verified = schema_verified and schema is not None
         """False for a manifest from before this was recorded, which may name a wrong schema."""
         self.ordered = ordered
-        """Whether the shards are to be read by their numbers, where their names sort otherwise."""
+        """Whether the shards are read by their numbers. Older sets are read by their names."""
 
     def to_document(self) -> dict[str, Any]:
         return {
@@ -103,7 +102,7 @@ class Manifest:
             "version": _VERSION,
             "schema": self.schema,
             **({"schema_verified": True} if self.schema_verified else {}),
-            **({"ordered": True} if self.ordered and [*self.shards] != sorted(self.shards) else {}),
+            **({"ordered": True} if self.ordered else {}),
             "shards": [asdict(shard) for shard in self.shards.values()],
         }
 
@@ -115,7 +114,7 @@ class Manifest:
         """Raises CorruptRecordError, naming `path`, for anything but a manifest of version 1."""
         problem = "the manifest cannot be read: {}. Delete it to read the shards unchecked"
         manifest = parse_document(text, cls.from_document, path, problem)
-        manifest.path = path
+        manifest.path, manifest.checksum = path, checksum_of(text)
         return manifest
 
     @classmethod
@@ -125,10 +124,21 @@ class Manifest:
         schema = None if document.get("schema") is None else member(document, "schema", dict)
         is_verified = "schema_verified" in document and member(document, "schema_verified", bool)
         shards = [_entry(item) for item in member(document, "shards", list)]
-        manifest = cls(shards, schema, schema_verified=is_verified)
+        is_ordered = document.get("ordered") is True
+        manifest = cls(shards, schema, schema_verified=is_verified, ordered=is_ordered)
         if len(manifest.shards) != len(shards):
             raise ValueError("it lists a shard twice")
         return manifest
+
+
+def checksum_of(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
+
+
+def read_manifest(place: Location) -> Manifest | None:
+    """None if nothing is there. Raises CorruptRecordError if it is not a manifest."""
+    text = place.read_sidecar(place.base_name)
+    return None if text is None else Manifest.from_json(text, place.name)
 
 
 def _entry(item: Any) -> ShardEntry:

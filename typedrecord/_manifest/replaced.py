@@ -10,7 +10,7 @@ from itertools import count, takewhile
 
 from typedrecord._base.errors import CorruptRecordError
 from typedrecord._compression import split_suffix
-from typedrecord._manifest.catalog import read_manifest
+from typedrecord._manifest.document import read_manifest
 from typedrecord._streams.locations import Location
 from typedrecord._streams.shard_names import (
     INDEX_SUFFIXES,

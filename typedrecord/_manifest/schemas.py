@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from typedrecord._base.errors import SchemaError, describe, locate, name_model, printable
 from typedrecord._base.fault import brief
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stored_schema
-from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.document import Manifest
 from typedrecord._manifest.patterns import may_hang
+from typedrecord._manifest.shards import Sources
 from typedrecord._models.schema import Schema
 from typedrecord._schema import serial
 from typedrecord._schema.comparison import Finding, Kind, compare
-from typedrecord._streams.locations import Input
-from typedrecord._streams.sources import Sources
 
 _log = logging.getLogger("typedrecord")
 
 
 def declared_schema(sources: Sources) -> Schema | None:
     """The schema in the listings or the manifests, if every file has one and they agree."""
-    if sources.listings and all(file.selection for file in sources.files):
+    if sources.listings and all(shard.selection for shard in sources.shards):
         listed: set[Schema] = {listing.schema() for listing in sources.listings}
         return listed.pop() if len(listed) == 1 else None
-    catalog = Catalog(sources)
-    manifests = [catalog.manifest_of(file) for file in sources.files]
+    manifests = [shard.manifest for shard in sources.shards]
     first, *others = (manifest and manifest.schema for manifest in dict.fromkeys(manifests))
     if not first or any(other != first for other in others):
         return None
@@ -43,7 +40,7 @@ def declared_schema(sources: Sources) -> Schema | None:
 
 def declares_verified(sources: Sources) -> bool:
     """Whether every file's manifest vouches for its schema."""
-    manifests = map(Catalog(sources).manifest_of, sources.files)
+    manifests = (shard.manifest for shard in sources.shards)
     return all(manifest is not None and manifest.schema_verified for manifest in manifests)
 
 
@@ -83,14 +80,9 @@ class SchemaCheck:
         schema = stored_schema(codec) if is_wanted else None
         return None if schema is None else cls(schema, **options)
 
-    def run(
-        self,
-        catalog: Catalog,
-        files: Sequence[Input],
-        report: Callable[[SchemaError], None] | None = None,
-    ) -> None:
+    def run(self, sources: Sources, report: Callable[[SchemaError], None] | None = None) -> None:
         """Raises SchemaError for a field that would be misread, or gives each to `report`."""
-        for manifest in catalog.manifests_of(files):
+        for manifest in sources.manifests:
             for finding in self._misreadings(manifest):
                 error = SchemaError(
                     f"{printable(finding.cause)}. If the model is right, pass {self._opt_out}",

@@ -17,10 +17,10 @@ from typedrecord._base.errors import TypedRecordError
 from typedrecord._base.payloads import Payloads
 from typedrecord._base.workers import Tasks, Workers
 from typedrecord._framing.scanner import FrameRun
+from typedrecord._manifest.shards import Shard
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._reader.plan import Plan
-from typedrecord._streams.locations import Input, Location
 
 
 class Preparer(Protocol):
@@ -38,15 +38,15 @@ class Preparer(Protocol):
 
 def runs_ahead(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
     """`plan.runs`, cut up and prepared. The plan's options must have `keeps_runs`."""
-    if not any(_is_stream(part.file) for part in plan.parts()):
+    if not any(_is_stream(part.shard) for part in plan.parts()):
         yield from _read_and_prepare(plan, report, preparer, threads)
     else:
         yield from _only_prepare(plan.runs(report), preparer, threads)
 
 
-def _is_stream(file: Input) -> bool:
+def _is_stream(shard: Shard) -> bool:
     try:
-        return not (isinstance(file, Location) and file.can_reread())
+        return not (shard.location and shard.file.can_reread())
     except OSError:
         return False  # Opening it raises this again, after the records that come before it.
 

@@ -9,14 +9,14 @@ from typedrecord._base.options import positive
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
+from typedrecord._manifest.resolving import resolve
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._reader.ahead import Preparer, runs_ahead
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._reader.plan import Plan, parse_shard
-from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import Source, StorageOptions, find_sources
+from typedrecord._streams.sources import Source, StorageOptions
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class BaseReader(Generic[T]):
 
     def __init__(
         self,
-        source: Source | Input,
+        source: Source,
         schema: Any,
         *,
         compression: str | None,
@@ -99,7 +99,7 @@ class BaseReader(Generic[T]):
     def _find_plan(self) -> Plan:
         """The first call looks for the files, and fixes them for every pass and every copy."""
         if self._plan is None:
-            sources = find_sources(self._source, self._storage_options)
+            sources = resolve(self._source, self._storage_options)
             check = SchemaCheck.of(self._codec, self._checks_schema)
             self._plan = Plan(sources, self._options, self._shard, schema_check=check)
             self._source = ()  # It may have been a generator, which would not pickle.

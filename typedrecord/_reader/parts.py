@@ -8,47 +8,86 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from typedrecord._base.errors import CorruptRecordError
 from typedrecord._framing.frames import Tally, footers
 from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import Boundary, boundary_before, stored_compression
 from typedrecord._manifest.document import ShardEntry
+from typedrecord._manifest.shards import Shard
 from typedrecord._reader.selections import keep_selected
-from typedrecord._streams.locations import Input, Location
+from typedrecord._streams.locations import Input
 from typedrecord._streams.scan import Events, ScanOptions, scan_input, scan_plain
 from typedrecord._streams.selections import Selection
 
 
 @dataclass(frozen=True)
 class Part:
-    """Part `index` of `count` of a file. Together the parts hold each record once."""
+    """Part `index` of `count` of a shard. Together the parts hold each record once."""
 
-    file: Input
+    shard: Shard
     index: int = 0
     count: int = 1
 
+    @property
+    def file(self) -> Input:
+        return self.shard.file
 
-def divide(files: Sequence[Input], index: int, count: int) -> list[Part]:
-    """One shard's share: whole files if there are enough to go round, else a part of one."""
-    if len(files) >= count:
-        return [Part(file) for file in files[index::count]]
-    part, number = divmod(index, len(files))
-    return [Part(files[number], part, len(range(number, count, len(files))))]
+    @property
+    def is_held_to_digest(self) -> bool:
+        """Whether reading it would show that another file has taken the shard's place."""
+        selection = self.shard.selection
+        reaches_end = selection is None or selection.records.stop == selection.total
+        return self.shard.entry is not None and self.count == 1 and reaches_end
 
 
-def scan_part(part: Part, options: ScanOptions, entry: ShardEntry | None = None) -> Events:
+def divide(shards: Sequence[Shard], index: int, count: int) -> list[Part]:
+    """One reader's share: whole files if there are enough to go round, else a part of one."""
+    if len(shards) >= count:
+        return [Part(shard) for shard in shards[index::count]]
+    part, number = divmod(index, len(shards))
+    return [Part(shards[number], part, len(range(number, count, len(shards))))]
+
+
+def scan_part(part: Part, options: ScanOptions) -> Events:
+    return blaming_replacement(part.shard, _scan_part(part, options))
+
+
+def blaming_replacement(shard: Shard, events: Events) -> Events:
+    """The same events, unless the first fault is only that a writer has overtaken the reader."""
+    is_first_fault = True
+    with shard.blaming_replacement(), closing(events):
+        for event in events:
+            if isinstance(event, Damage) and is_first_fault:
+                is_first_fault = False
+                yield Damage(error) if (error := shard.replacement()) else event
+            else:
+                yield event
+
+
+def _scan_part(part: Part, options: ScanOptions) -> Events:
     """A plain file is divided by bytes. Any other is read whole, and its records dealt out."""
-    file = part.file
-    if file.selection is not None:
-        return _scan_selection(file, file.selection.part(part.index, part.count), options, entry)
+    file, entry, selection = part.file, part.shard.entry, part.shard.selection
+    if selection is not None:
+        yield from _scan_selection(file, selection.part(part.index, part.count), options, entry)
+        return
     if part.count == 1:
-        return scan_file(file, options, entry)
-    size = file.size() if isinstance(file, Location) else None
+        yield from scan_file(file, options, entry)
+        return
+    size = file.size() if part.shard.location else None
     may_be_plain = options.compression in ("auto", "none")
     if not size or not may_be_plain or stored_compression(file, size) != "none":
-        return _deal(scan_file(file, options, entry), part)
-    start, stop = (size * edge // part.count for edge in (part.index, part.index + 1))
+        yield from _deal(scan_file(file, options, entry), part)
+        return
+    divided = part.shard.pinned_size or size
+    start, stop = (divided * edge // part.count for edge in (part.index, part.index + 1))
     is_last = part.index + 1 == part.count
-    return scan_range(file, options, start, None if is_last else stop, entry)
+    yield from scan_range(file, options, start, None if is_last else stop, entry)
+    if part.shard.pinned_size is None and file.size() != size:
+        cause = (
+            "the file changed its size while readers were dividing it, so their shares may "
+            "overlap or leave a gap: wait for its writer, or read it without shard="
+        )
+        yield Damage(CorruptRecordError(cause, path=file.name))
 
 
 def scan_file(file: Input, options: ScanOptions, entry: ShardEntry | None = None) -> Events:

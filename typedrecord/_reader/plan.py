@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from typedrecord._base.errors import CorruptRecordError
 from typedrecord._base.options import index_and_count
 from typedrecord._framing.frames import OVERHEAD_BYTES
 from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._index.sidecars import read_index
-from typedrecord._manifest.catalog import Catalog
 from typedrecord._manifest.schemas import SchemaCheck
+from typedrecord._manifest.shards import Shard, Sources, pin, refuse_later_sets, replacements
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._reader.parts import Part, divide, scan_part
 from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once
-from typedrecord._streams.locations import Location
+from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.scan import Events, ScanOptions
-from typedrecord._streams.sources import Sources
 
 
 def parse_shard(shard: Any) -> tuple[int, int]:
@@ -38,37 +37,39 @@ class Plan:
     def check_schema(self) -> None:
         """Raises SchemaError now, as each pass does before its first record."""
         if self.schema_check is not None:
-            self.schema_check.run(Catalog(self.sources), self.sources.files)
+            self.schema_check.run(self.sources)
 
     def parts(self) -> list[Part]:
-        return divide(self.sources.files, *self.shard)
+        return divide(self.sources.shards, *self.shard)
 
-    def _catalog(self) -> Catalog:
-        catalog = Catalog(self.sources)
-        catalog.pin([part.file for part in self.parts()])
-        return catalog
+    def _pinned_parts(self) -> tuple[list[Part], RemoteFolders]:
+        """The parts as they are now, and the listings that say so."""
+        parts = self.parts()
+        if self.sources.is_pinned:
+            return parts, self.sources.folders
+        shards = pin([part.shard for part in parts], folders := RemoteFolders())
+        return [replace(p, shard=shard) for p, shard in zip(parts, shards, strict=True)], folders
 
     def events(self) -> Events:
         """Every run and fault, those that manifests reveal included."""
-        catalog = self._catalog()
-        if self.schema_check is not None:
-            self.schema_check.run(catalog, self.sources.files)
-        yield from map(Damage, catalog.faults())
-        later_faults = catalog.watch(self.sources.files)
-        yield from self._scan_parts(catalog)
-        yield from map(Damage, later_faults())
+        self.check_schema()
+        for fault in self.sources.faults:
+            yield Damage(copy.copy(fault))  # Each pass raises its own.
+        refuse_later_sets(filter(self._may_be_swapped, self.sources.shards))
+        yield from self._scan_parts()
+        yield from map(Damage, replacements(filter(self._may_be_swapped, self._shards_not_held())))
 
-    def _scan_parts(self, catalog: Catalog) -> Events:
-        for part in self.parts():
-            yield from self._scan_part(part, catalog)
+    def _may_be_swapped(self, shard: Shard) -> bool:
+        """A store itself refuses another version of a file that was pinned as it was found."""
+        return not (self.sources.is_pinned and shard.file.is_remote)
 
-    def _scan_part(self, part: Part, catalog: Catalog) -> Events:
-        try:
-            entry = catalog.entry_of(part.file)
-        except CorruptRecordError as error:
-            entry = None
-            yield Damage(error)
-        yield from scan_part(_pinned(part, catalog), self.options, entry)
+    def _scan_parts(self) -> Events:
+        for part in self._pinned_parts()[0]:
+            yield from scan_part(part, self.options)
+
+    def _shards_not_held(self) -> list[Shard]:
+        """Those whose digest a pass does not check, so that they could be of a later set."""
+        return [part.shard for part in self.parts() if not part.is_held_to_digest]
 
     def runs(self, report: Report) -> Runs:
         with closing(self.events()) as events:
@@ -85,37 +86,34 @@ class Plan:
         """
         if self.options.recover:
             return sum(len(event) for event in self.events() if isinstance(event, FrameRun))
-        catalog = self._catalog()
-        for fault in catalog.faults():
-            raise fault
-        parts = [_pinned(part, catalog) for part in self.parts()]
+        for fault in self.sources.faults:
+            raise copy.copy(fault)
+        parts, folders = self._pinned_parts()
+        count = partial(self.count_part, folders=folders)
         if any(part.file.is_remote for part in parts):
-            return sum(
-                map_at_once(partial(self._count_part, catalog=catalog), parts, FILES_AT_ONCE)
-            )
-        return sum(self._count_part(part, catalog) for part in parts)
+            return sum(map_at_once(count, parts, FILES_AT_ONCE))
+        return sum(map(count, parts))
 
-    def _count_part(self, part: Part, catalog: Catalog) -> int:
-        if (listed := listed_count(part, catalog)) is not None:
+    def count_part(self, part: Part, folders: RemoteFolders) -> int:
+        if (listed := listed_count(part, folders)) is not None:
             return listed
         file, limit = part.file, self.options.max_record_bytes
-        entry = catalog.entry_of(file)
         size = _whole_size(part)
-        if entry is None and size and stored_compression(file, size) == "none":
+        if part.shard.entry is None and size and stored_compression(file, size) == "none":
             return check_rest(file, boundary_before(file, size, size, limit), limit)
         count = 0
-        for event in scan_part(part, replace(self.options, check_payloads=False), entry):
+        for event in scan_part(part, replace(self.options, check_payloads=False)):
             if isinstance(event, Damage):
                 raise event.error
             count += len(event or ())
         return count
 
 
-def listed_count(part: Part, catalog: Catalog) -> int | None:
+def listed_count(part: Part, folders: RemoteFolders) -> int | None:
     """The part's number of records, if metadata or an index gives it without reading them."""
-    if (selection := part.file.selection) is not None:
+    if (selection := part.shard.selection) is not None:
         return len(selection.part(part.index, part.count).records)
-    entry, size = catalog.entry_of(part.file), _whole_size(part)
+    entry, size = part.shard.entry, _whole_size(part)
     if entry is not None:
         if size is None or entry.size != size:
             return None
@@ -125,13 +123,10 @@ def listed_count(part: Part, catalog: Catalog) -> int | None:
         return entry.records if is_possible else None
     if not size or stored_compression(part.file, size) != "none":
         return None
-    bounds = read_index(part.file, size, beside=catalog.beside(part.file))
+    bounds = read_index(part.file, size, beside=folders.beside(part.file))
     return None if bounds is None else len(bounds) - 1
 
 
-def _pinned(part: Part, catalog: Catalog) -> Part:
-    return replace(part, file=catalog.pinned(part.file))
-
-
 def _whole_size(part: Part) -> int | None:
-    return part.file.size() if part.count == 1 and isinstance(part.file, Location) else None
+    with part.shard.blaming_replacement():
+        return part.file.size() if part.count == 1 and part.shard.location else None

@@ -38,7 +38,7 @@ class ShardedWriter(BaseWriter[T]):
         max_bytes: the most bytes in a shard, before compression. A larger record gets its own.
         part: ``(index, count)``, to write one of `count` parts, which stay hidden until
             `commit_parts` publishes them all. Writing a part again replaces it.
-        run: any text, such as a job's id, that tells these parts from those of other runs.
+        run: with `part`, a text such as a job's id, which tells these parts from other runs'.
 
     The other arguments are those of `Writer`.
 
@@ -93,6 +93,12 @@ class ShardedWriter(BaseWriter[T]):
         _check_run(run)
         if part is None and run is not None:
             raise ValueError("run tells apart the parts of different runs, so it needs part too")
+        if part is not None and run is None:
+            raise ValueError(
+                "part needs run, or a part that an earlier job left could be published as this "
+                "one's. Give every writer and commit_parts one text that is new for each job, "
+                "such as run='job-17'"
+            )
         options = ShardOptions(
             max_records=max_records,
             max_bytes=max_bytes,
@@ -115,7 +121,8 @@ def commit_parts(
     writer of `pattern` that was stopped while publishing.
 
     Args:
-        run: that of the writers. A part that another run left counts as missing.
+        run: that of the writers. A part that another run left counts as missing. None takes the
+            parts that release 2 wrote with no run.
         storage_options: passed to fsspec for URLs.
 
     Raises:

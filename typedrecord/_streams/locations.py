@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import Protocol, Self
 
 from typedrecord._compression import Readable
-from typedrecord._streams.selections import Selection
 from typedrecord._streams.status import Status
 
 
@@ -74,8 +73,6 @@ class Input(ABC):
     """Reading this many bytes costs about as much as jumping over them."""
     is_remote = False
     """Whether each request waits for a network, so that it pays to make many at once."""
-    selection: Selection | None = None
-    """Which of its records to read, and how many it should hold, if a `Listing` brought it."""
 
     @abstractmethod
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]: ...

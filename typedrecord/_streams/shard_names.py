@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from typedrecord._compression import split_suffix
@@ -15,6 +15,7 @@ INDEX_SUFFIXES = (".idx", ".tfindex")
 
 _RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 _COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
+_ONE_OF = re.compile(r"(.*(?<![0-9]))([0-9]{1,9})-of-([0-9]{1,9})((?:\.[A-Za-z]\w*)*)", re.DOTALL)
 _NUMBER = re.compile(r"[0-9]+")
 _PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
 _MANIFEST = "_{}.manifest.json"
@@ -64,6 +65,44 @@ class ShardNames:
             return f"{stem}-{index:05d}-of-{total:05d}{suffix}"
         return self.pattern.format(index, shard=index)
 
+    def fits(self, name: str) -> bool:
+        """Whether a shard of this pattern could have the name."""
+        if self.need_total:
+            return (found := counted_set(name)) is not None and found[0] == self
+        return any(self.shard(int(number)) == name for number in _NUMBER.findall(name))
+
+
+@dataclass(frozen=True)
+class Series:
+    """Names such as ``a-01-of-12.rec``, which any tool may have written, less their compression."""
+
+    start: str
+    written_total: str
+    extension: str
+    digits: int = field(compare=False)
+
+    @property
+    def total(self) -> int:
+        return int(self.written_total)
+
+    @property
+    def is_padded(self) -> bool:
+        return self.digits > 2 or self.written_total.startswith("0")
+
+    @property
+    def set_name(self) -> str:
+        return self.start.rstrip("-_.") + self.extension
+
+    def name(self, number: int) -> str:
+        return f"{self.start}{number:0{self.digits}d}-of-{self.written_total}{self.extension}"
+
+
+def series_of(name: str) -> tuple[Series, int] | None:
+    """The series that a name is of, and its number there."""
+    if "-of-" not in name or not (found := _ONE_OF.fullmatch(split_suffix(name)[0])):
+        return None
+    return Series(found[1], found[3], found[4], len(found[2])), int(found[2])
+
 
 class HiddenNames:
     """The files that exist only while the set with this manifest is being written.
@@ -96,10 +135,6 @@ class HiddenNames:
 
 def is_journal_name(name: str) -> bool:
     return name.endswith(".journal") and _HIDDEN.fullmatch(name) is not None
-
-
-def is_unfinished_name(name: str) -> bool:
-    return name.endswith(".unfinished") and _HIDDEN.fullmatch(name) is not None
 
 
 def is_receipt_name(name: str) -> bool:
@@ -139,6 +174,16 @@ def counted_set(shard_name: str) -> tuple[ShardNames, int] | None:
     if match is None or re.search("[{}]", stem):
         return None
     return ShardNames(stem[: match.start()] + suffix), int(match[1])
+
+
+def pattern_of(shard_name: str, manifest_name: str) -> str:
+    """A pattern that names the set which has this shard and this manifest."""
+    stem, suffix = split_suffix(shard_name)
+    for number in _NUMBER.finditer(stem):
+        before, after = stem[: number.start()], stem[number.end() :]
+        if _MANIFEST.format(f"{before}N{after}") == manifest_name:
+            return f"{before}{{}}{after}{suffix}"
+    return _COUNTED.sub("", stem) + suffix
 
 
 def is_manifest_name(name: str) -> bool:

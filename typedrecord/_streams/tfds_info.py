@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from typedrecord._base.errors import CorruptRecordError, describe, printable
-from typedrecord._streams.locations import Location
+from typedrecord._base.errors import CorruptRecordError, describe
 
 INFO_NAME = "dataset_info.json"
 FEATURES_NAME = "features.json"
@@ -23,8 +20,6 @@ _MAX_UNLISTED_SHARDS = 100_000
 _LONGEST_NAME = 1024
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _REQUIRED: Any = object()
-
-_log = logging.getLogger("typedrecord")
 
 
 def member(parent: Any, name: str, kind: type, default: Any = _REQUIRED) -> Any:
@@ -116,6 +111,12 @@ class DatasetInfo:
             raise CorruptRecordError(cause, path=self.path) from None
         return names
 
+    def first_shards(self, names: Iterable[str]) -> dict[str, str]:
+        """By split, the first of the files that are named as TFDS names that split's shards."""
+        form = re.compile(rf"{re.escape(self.name)}-([\w-]+)\.tfrecord-[0-9]+-of-[0-9]+")
+        matches = filter(None, map(form.fullmatch, sorted(names, reverse=True)))
+        return {match[1]: match[0] for match in matches}
+
     def _shard_name(self, split: SplitInfo, index: int) -> str:
         digits = max(5, len(str(split.shard_count)))
         number, count = f"{index:0{digits}d}", f"{split.shard_count:0{digits}d}"
@@ -150,31 +151,3 @@ def _split_info(item: Any) -> SplitInfo:
     if lengths or not (count or records):
         return SplitInfo(name, template, count, lengths, sum(lengths))
     return SplitInfo(name, template, count, None, records)
-
-
-def warn_if_splits_are_mixed(folder: Location, names: Collection[str]) -> None:
-    """For the files that a glob or a directory gives, in a folder that has the metadata."""
-    with suppress(OSError):
-        if cause := _how_splits_mix(folder, frozenset(names)):
-            _log.warning(
-                "%s is a TensorFlow Datasets folder, and reading it as a directory %s",
-                printable(folder.name),
-                printable(cause),
-            )
-
-
-def _how_splits_mix(folder: Location, names: frozenset[str]) -> str | None:
-    place = folder.child(INFO_NAME)
-    try:
-        info = DatasetInfo.from_json(place.read_sidecar(INFO_NAME) or b"", place.name)
-        mixed = [s.name for s in info.splits.values() if not names.isdisjoint(info.shard_names(s))]
-    except CorruptRecordError as error:
-        # Other tools write a file of that name too, but none beside it that holds the features.
-        is_tfds = folder.child(FEATURES_NAME).is_file()
-        return f"may mix its splits, and their list is damaged: {error}" if is_tfds else None
-    if len(mixed) < 2:
-        return None
-    return (
-        f"mixes the splits {' and '.join(map(repr, mixed))}: "
-        "choose one with typedrecord.tfds.split(folder, name), or with --split"
-    )

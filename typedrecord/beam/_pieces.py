@@ -10,60 +10,65 @@ import numpy as np
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._compression import CompressedFileError, Readable
-from typedrecord._dataset.table import first_selected, index_file
-from typedrecord._manifest.document import ShardEntry
-from typedrecord._reader.parts import Part, scan_part
-from typedrecord._streams.locations import Input
+from typedrecord._dataset.table import index_file
+from typedrecord._framing.scanner import Damage
+from typedrecord._manifest.shards import Shard, replacements
+from typedrecord._reader.parts import Part, blaming_replacement, scan_part
 from typedrecord._streams.scan import Events, ScanOptions, scan_plain
 
 
 @dataclass(frozen=True)
 class WholeFile:
-    file: Input
-    entry: ShardEntry | None
+    shard: Shard
 
     def scan(self, options: ScanOptions) -> Events:
-        return scan_part(Part(self.file), options, self.entry)
+        yield from scan_part(part := Part(self.shard), options)
+        yield from () if part.is_held_to_digest else map(Damage, replacements([self.shard]))
 
 
 @dataclass(frozen=True)
 class ByteSpan:
     """The frames from byte `start` to byte `stop`. The first is record number `record`."""
 
-    file: Input
+    shard: Shard
     start: int
     stop: int
     record: int
 
     def scan(self, options: ScanOptions) -> Events:
-        with self.file.open(self.start) as stream:
+        yield from blaming_replacement(self.shard, self._scan(options))
+        yield from map(Damage, replacements([self.shard]))
+
+    def _scan(self, options: ScanOptions) -> Events:
+        with self.shard.file.open(self.start) as stream:
             span = _Limited(stream, self.stop - self.start)
-            name = self.file.name
+            name = self.shard.file.name
             yield from scan_plain(span, name, options, offset=self.start, record=self.record)
 
 
 Piece = WholeFile | ByteSpan
 
 
-def split(whole: WholeFile, options: ScanOptions, split_bytes: int) -> Iterator[Piece]:
+def split(shard: Shard, options: ScanOptions, split_bytes: int) -> Iterator[Piece]:
     """The headers are walked once, here, which also holds the file to its manifest.
 
     A file that is compressed or faulty stays whole, and reading it reports any fault in its place.
     """
-    size = whole.file.size() or 0
+    with shard.blaming_replacement():
+        size = shard.file.size() or 0
     if size <= split_bytes or options.compression not in ("auto", "none"):
-        yield whole
+        yield WholeFile(shard)
         return
     try:
-        bounds = index_file(whole.file, options.max_record_bytes, whole.entry).bounds
+        bounds = index_file(shard, options.max_record_bytes).bounds
     except (CompressedFileError, CorruptRecordError):
-        yield whole
+        yield WholeFile(shard)
         return
     count = min(-(-size // split_bytes), len(bounds) - 1)
     records = np.unique(bounds.searchsorted(np.linspace(bounds[0], bounds[-1], count + 1))).tolist()
     for first, last in pairwise(records):
-        record = first_selected(whole.file) + first
-        yield ByteSpan(whole.file, bounds.item(first), bounds.item(last), record)
+        record = shard.first_record + first
+        yield ByteSpan(shard, bounds.item(first), bounds.item(last), record)
 
 
 class _Limited:

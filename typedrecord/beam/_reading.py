@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
-from typedrecord._base.errors import CorruptRecordError, DecodeError
+from typedrecord._base.errors import DecodeError
 from typedrecord._base.options import positive
 from typedrecord._codec.resolve import stream_codec
 from typedrecord._compression import parse_compression
 from typedrecord._framing.scanner import Damage
-from typedrecord._manifest.catalog import Catalog
+from typedrecord._manifest.resolving import resolve
 from typedrecord._manifest.schemas import SchemaCheck
+from typedrecord._manifest.shards import Shard
 from typedrecord._reader.faults import FaultPolicy, OnCorrupt
 from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Listing, PathLike, Sources, find_matches
+from typedrecord._streams.sources import Listing, PathLike, items_of
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
-from typedrecord.beam._pieces import Piece, WholeFile, split
+from typedrecord.beam._pieces import Piece, split
 
 
 class ReadRecords(beam.PTransform[Any, Any]):
@@ -65,11 +66,8 @@ class ReadRecords(beam.PTransform[Any, Any]):
         super().__init__()
         self._schema_check = SchemaCheck.of(stream_codec(schema), check_schema)
         check_dead_letter(dead_letter)
-        is_list = isinstance(pattern, Iterable) and not isinstance(pattern, str | bytes | io.IOBase)
-        patterns: Any = pattern if is_list else [pattern]
+        patterns = items_of(pattern)
         self._patterns = [p if isinstance(p, Listing) else beam_location(p) for p in patterns]
-        if not self._patterns:
-            raise FileNotFoundError("the list of files to read is empty")
         self._schema = schema
         self._dead_letter = dead_letter
         self._split_bytes = positive("split_bytes", split_bytes)
@@ -87,34 +85,21 @@ class ReadRecords(beam.PTransform[Any, Any]):
         """
         pieces = (
             start
-            | "Files" >> beam.Create(self._files())
+            | "Files" >> beam.Create(self._shards())
             | "Split" >> beam.FlatMap(split, self._options, self._split_bytes)
             | "Spread" >> beam.Reshuffle()
         )
         read = partial(_read, self._schema, self._options, self._faults)
         return flat_map(pieces, "Read", read, self._dead_letter)
 
-    def _files(self) -> list[WholeFile]:
-        sources = Sources()
-        matches = iter(find_matches([p for p in self._patterns if not isinstance(p, Listing)]))
-        for pattern in self._patterns:
-            if isinstance(pattern, Listing):
-                pattern.add_to(sources)
-            else:
-                sources.extend(next(matches))
-        catalog = Catalog(sources)
+    def _shards(self) -> list[Shard]:
+        sources = resolve(self._patterns)
         if self._schema_check is not None:
-            self._schema_check.run(catalog, sources.files)
-        for fault in catalog.faults():
+            self._schema_check.run(sources)
+        for fault in sources.faults:
             self._faults.report(fault)
-        files = []
-        for file in sources.files:
-            try:
-                files.append(WholeFile(file, catalog.entry_of(file)))
-            except CorruptRecordError as error:
-                self._faults.report(error)
-                files.append(WholeFile(file, None))
-        return files
+        # Each shard is pickled by itself, and its entry is all of the manifest that it needs.
+        return [replace(shard, manifest=None) for shard in sources.shards]
 
 
 def _read(

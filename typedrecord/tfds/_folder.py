@@ -6,16 +6,14 @@ import errno
 import json
 import logging
 import posixpath
-import re
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, reduce
 
 from typedrecord._base.errors import CorruptRecordError, SchemaError, printable
 from typedrecord._index.hopping import boundary_before, check_rest
+from typedrecord._manifest.folders import SettledFolder
 from typedrecord._streams.locations import Location
 from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.settled import settled
 from typedrecord._streams.sources import PathLike, StorageOptions, location_of
 from typedrecord._streams.tfds_info import (
     FEATURES_NAME,
@@ -35,13 +33,25 @@ _log = logging.getLogger("typedrecord")
 class Folder:
     """Each metadata file is read once, when it is first needed. A folder pickles."""
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
+    def __init__(self, contents: SettledFolder) -> None:
+        self.contents = contents
+        self.location = contents.location
         self._warnings: set[str] = set()
 
     @classmethod
     def at(cls, path: PathLike, storage_options: StorageOptions) -> Folder:
-        return cls(settled(location_of(path, storage_options)))
+        return cls.listed(location_of(path, storage_options))
+
+    @classmethod
+    def listed(cls, location: Location) -> Folder:
+        """As its journals will leave it. Raises CorruptRecordError for a bad one."""
+        try:
+            contents = SettledFolder.listed(location)
+        except (OSError, NotImplementedError):  # Some folders may be read and not listed.
+            contents = SettledFolder(location)
+        for error in contents.unreadable.values():
+            raise error
+        return cls(contents)
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:
@@ -56,7 +66,7 @@ class Folder:
     def read(self, base_name: str) -> bytes | None:
         if not stays_in_folder(base_name):
             return None
-        return self.location.child(base_name).read_sidecar(base_name)
+        return self.contents.read(base_name)
 
     @cached_property
     def _info_text(self) -> bytes | None:
@@ -119,22 +129,11 @@ class Folder:
             return self.has_info and bool(self.info.splits)
         return False
 
-    def first_shards(self, names: Iterable[str]) -> dict[str, str]:
-        """By split, the first of the files that are named as TFDS names that split's shards."""
-        form = re.compile(rf"{re.escape(self.info.name)}-([\w-]+)\.tfrecord-[0-9]+-of-[0-9]+")
-        matches = filter(None, map(form.fullmatch, sorted(names, reverse=True)))
-        return {match[1]: match[0] for match in matches}
-
-    def warn_of_unlisted_splits(self) -> None:
-        """For whoever takes the metadata's splits to be all that there are."""
+    def unlisted_splits(self) -> dict[str, str]:
+        """The first shard of each split that has some here, and none in the metadata."""
         listed = {split.name for split in self.info.splits.values() if split.shard_count}
-        with suppress(OSError, NotImplementedError):  # Not every folder can be listed.
-            for split, shard in self.first_shards(self.location.file_names()).items():
-                if split not in listed:
-                    self.warn(
-                        f"the split {split!r} has shards here, such as {shard!r}, but {INFO_NAME} "
-                        "lists none, so they are left out: write that split again, or delete them"
-                    )
+        found = self.info.first_shards(self.contents.names)
+        return {split: shard for split, shard in found.items() if split not in listed}
 
     @property
     def format_name(self) -> str:
@@ -157,7 +156,7 @@ class Folder:
         names = self.info.shard_names(split)
         if missing := self.missing(names):
             raise self.missing_shard(next(filter(missing.__contains__, names)))
-        lengths = tuple(_count_records(self.file(name)) for name in names)
+        lengths = tuple(map(_count_records, map(self.file, names)))
         if split.records not in (None, sum(lengths)):
             raise CorruptRecordError(
                 f"it gives the split {split.name!r} {split.records:,} records, but the shards "
@@ -168,14 +167,12 @@ class Folder:
 
     def missing(self, relative_names: list[str]) -> set[str]:
         """Those that are not there. Where a folder cannot be listed, opening a file will tell."""
-        absent = set(relative_names)
-        for parent in {posixpath.dirname(name) for name in relative_names}:
-            place = self.file(parent) if parent else self.location
-            try:
-                absent -= {posixpath.join(parent, name) for name in place.file_names()}
-            except (OSError, NotImplementedError):
-                if not parent:
-                    return set()
+        if not self.contents.listing:
+            return set()
+        absent = set(relative_names) - self.contents.names
+        for parent in {posixpath.dirname(name) for name in absent} - {""}:
+            with suppress(OSError):
+                absent -= {posixpath.join(parent, name) for name in self.file(parent).file_names()}
         # A web server's listing can leave files out.
         return {name for name in absent if not self.file(name).is_file()}
 

@@ -5,17 +5,14 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from typedrecord._base.errors import CorruptRecordError, SchemaError
-from typedrecord._manifest.catalog import read_manifest
+from typedrecord._base.errors import SchemaError
 from typedrecord._manifest.document import Manifest
+from typedrecord._manifest.folders import SettledFolder
 from typedrecord._models.schema import Schema
-from typedrecord._streams.journal import is_stored
 from typedrecord._streams.locations import Location
-from typedrecord._streams.settled import SettledListing
 from typedrecord._streams.shard_names import manifest_names
 from typedrecord._streams.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
 from typedrecord.tfds import _documents, _features
@@ -78,7 +75,7 @@ class SplitMetadata:
 
     def companions(self, location: Location, manifest: Manifest) -> dict[str, bytes | None]:
         """What to publish with the shards. None removes a file."""
-        folder = Folder(location)
+        folder = Folder(SettledFolder(location))
         self.check(folder)  # Another split may have arrived since the writer was opened.
         files: dict[str, bytes | None] = {}
         document = dict(folder.info.document) if folder.has_info else self._new_document(location)
@@ -104,18 +101,17 @@ class SplitMetadata:
         does, if a writer of other features closed at the same time.
         """
         for _ in range(_MOST_RESTORATIONS):
-            folder = Folder(location)
+            folder = Folder(SettledFolder(location))
             self.check(folder)
             document = folder.info.document
             entries = document.get("splits") or ()
-            unlisted = [
-                (entry, manifest.schema)
+            lost = [
+                entry
                 for entry, manifest in _stored_splits(folder)
-                if not any(entry.items() <= listed.items() for listed in entries)
+                if manifest.schema == schema  # Only our own is known to fit the features.
+                and not any(entry.items() <= listed.items() for listed in entries)
             ]
-            if not (lost := [entry for entry, theirs in unlisted if theirs == schema]):
-                if unlisted:  # Only our own schema is known to fit the features.
-                    folder.warn_of_unlisted_splits()
+            if not lost:
                 return
             location.child(INFO_NAME).write_bytes(_with_splits(document, lost), fsync=True)
         problem = "Other writers keep changing the metadata, and it may lack a split: write again"
@@ -139,15 +135,14 @@ def _with_splits(document: dict[str, Any], entries: list[dict[str, Any]]) -> byt
 
 def _stored_splits(folder: Folder) -> Iterator[tuple[dict[str, Any], Manifest]]:
     """The entry and the manifest of each split whose shards are all there."""
-    listed = SettledListing(folder.location, folder.location.listing)
-    sizes = {name: status.size if status else None for name, status in listed.found.items()}
-    for split, first in folder.first_shards(sizes).items():
-        with suppress(CorruptRecordError):  # Whoever reads that split is told.
-            manifest = read_manifest(listed.folder.child(manifest_names(first)[0]))
-            if manifest is None:
-                continue
-            if all(is_stored(shard.name, shard.size, sizes) for shard in manifest.shards.values()):
-                yield _documents.split_entry(split, manifest), manifest
+    contents = SettledFolder.listed(folder.location)
+    firsts = folder.info.first_shards(contents.names)
+    names = {split: manifest_names(shard)[0] for split, shard in firsts.items()}
+    contents.load(names.values())
+    incomplete = {manifest for _, manifest in contents.missing}
+    for split, name in names.items():
+        if name in contents.manifests and name not in incomplete:
+            yield _documents.split_entry(split, contents.manifests[name]), contents.manifests[name]
 
 
 def default_name(folder: Folder) -> str:

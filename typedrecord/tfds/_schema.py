@@ -9,12 +9,13 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._infer.fields import Finding
 from typedrecord._infer.inference import schema_from_records, survey_of
 from typedrecord._infer.survey import Profile
+from typedrecord._manifest.resolving import resolve
 from typedrecord._models import rebuild
 from typedrecord._models.schema import Schema
 from typedrecord._reader.plan import Plan
 from typedrecord._schema import nodes
 from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import PathLike, Sources, StorageOptions
+from typedrecord._streams.sources import PathLike, StorageOptions
 from typedrecord._streams.tfds_info import FEATURES_NAME
 from typedrecord._types.markers import Image
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
@@ -64,8 +65,10 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
         )
         inferred = _inferred(folder)
         return inferred if decode_images else Schema(_with_encoded_images(inferred._root))
-    root = fields_for(features, _WireValues(folder, features).fields, decode_images=decode_images)
-    result = _checked(root, folder)
+    wire_values = _WireValues(folder, features)
+    root = fields_for(features, wire_values.fields, decode_images=decode_images)
+    # A key that the sample lacked has no field, and must not be dropped in silence.
+    result = _checked(root, folder, closed=wire_values.may_lack_keys)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
     return result
 
@@ -100,13 +103,13 @@ def labels_of_folder(folder: Folder) -> dict[str, list[str]]:
     }
 
 
-def _checked(root: nodes.Struct, folder: Folder) -> Schema:
+def _checked(root: nodes.Struct, folder: Folder, closed: bool = False) -> Schema:
     try:
-        rebuild.check(root, closed=False)
+        rebuild.check(root, closed=closed)
     except SchemaError as error:
         error.path = folder.file(FEATURES_NAME).name
         raise
-    return Schema(root)
+    return Schema(root, closed)
 
 
 def _inferred(folder: Folder) -> Schema:
@@ -138,7 +141,7 @@ def _sample(folder: Folder) -> Plan:
     if not files:
         cause = "its metadata does not say how it is stored, and it has no shard to tell from"
         raise SchemaError(cause, path=folder.location.name)
-    return Plan(Sources(list(files)), ScanOptions())
+    return Plan(resolve(files), ScanOptions())
 
 
 class _WireValues:
@@ -147,12 +150,15 @@ class _WireValues:
     def __init__(self, folder: Folder, features: TfdsFeature) -> None:
         self._folder = folder
         self._feature_keys = {"/".join(names) for names, _ in leaves(features)}
+        self.may_lack_keys = False
 
     @cached_property
     def _profiles(self) -> dict[str, list[Profile]]:
         """By the key of the feature that each belongs to."""
         owned: dict[str, list[Profile]] = {}
-        for profile in survey_of(_sample(self._folder), _SAMPLED_RECORDS).profiles:
+        survey = survey_of(_sample(self._folder), _SAMPLED_RECORDS)
+        self.may_lack_keys = survey.records == _SAMPLED_RECORDS
+        for profile in survey.profiles:
             owner = profile.key
             while owner and owner not in self._feature_keys:
                 owner = owner.rpartition("/")[0]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 import errno
 from collections.abc import Iterator
 from itertools import accumulate
 
+from typedrecord._base.errors import CorruptRecordError
+from typedrecord._manifest.shards import replaced_set
 from typedrecord._models.schema import Schema
+from typedrecord._streams.locations import Location
 from typedrecord._streams.selections import Selection
-from typedrecord._streams.sources import Listing, PathLike, Sources, StorageOptions
+from typedrecord._streams.sources import Listing, PathLike, StorageOptions
 from typedrecord._streams.tfds_info import INFO_NAME
 from typedrecord.tfds import _expressions
 from typedrecord.tfds._folder import Folder
@@ -31,7 +33,8 @@ def split(folder: PathLike, split: str, *, storage_options: StorageOptions = Non
     Raises:
         FileNotFoundError: the folder has no ``dataset_info.json``.
         ValueError: the expression is wrong, names no split of the folder, or goes beyond it.
-        CorruptRecordError: the metadata is damaged, or the shards are not in TFRecord.
+        CorruptRecordError: the metadata is damaged, the shards are not in TFRecord, or ``all``
+            would leave out a split whose shards are there.
     """
     return Split(Folder.at(folder, storage_options), split)
 
@@ -45,7 +48,8 @@ class Split(Listing):
         self._expression = expression
         terms = _expressions.parse(expression, folder.info.splits)
         if any(term.text == _expressions.ALL for term in terms):
-            folder.warn_of_unlisted_splits()
+            _refuse_unlisted_splits(folder)
+        self._splits = {term.split for term in terms}
         shards = [shard for term in terms for shard in self._shards_of(term)]
         # Readers need a file to stand on, even where the expression selects no record.
         self._shards = [shard for shard in shards if shard[1].records] or shards[:1]
@@ -66,20 +70,30 @@ class Split(Listing):
     def __repr__(self) -> str:
         return f"tfds.split({self.folder.location.name!r}, {self._expression!r})"
 
-    def add_to(self, sources: Sources) -> None:
+    def files(self) -> list[tuple[Location, Selection] | CorruptRecordError]:
         if not self._shards:
             problem = f"{INFO_NAME} lists no shards for {self._expression!r}"
             raise FileNotFoundError(errno.ENOENT, problem, self.folder.location.name)
-        missing = self.folder.missing([name for name, _ in self._shards])
-        faults = [self.folder.missing_shard(name) for name, _ in self._shards if name in missing]
-        if len(faults) == len(self._shards):
-            raise faults[0]
-        sources.faults += faults
-        for name, selection in self._shards:
-            if name not in missing:
-                file = copy.copy(self.folder.file(name))
-                file.selection = selection
-                sources.files.append(file)
+        then, now = self.folder.info, Folder.listed(self.folder.location)
+        if any(now.info.splits.get(split) != then.splits[split] for split in self._splits):
+            raise replaced_set(then.path, "read for tfds.split")
+        missing = now.missing([name for name, _ in self._shards])
+        if all(name in missing for name, _ in self._shards):
+            raise now.missing_shard(self._shards[0][0])
+        return [
+            now.missing_shard(name) if name in missing else (now.file(name), selection)
+            for name, selection in self._shards
+        ]
 
     def schema(self) -> Schema:
         return schema_of_folder(self.folder)
+
+
+def _refuse_unlisted_splits(folder: Folder) -> None:
+    for split, shard in folder.unlisted_splits().items():
+        listed = "+".join(name for name in folder.info.splits if name != split)
+        raise CorruptRecordError(
+            f"the split {split!r} has shards here, but {INFO_NAME} lists none, so 'all' would "
+            f"leave them out. Write that split again, delete its shards, or ask for {listed!r}",
+            path=folder.file(shard).name,
+        )

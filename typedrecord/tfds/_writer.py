@@ -8,6 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from typedrecord._base.errors import SchemaError
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
+from typedrecord._manifest.folders import SettledFolder
 from typedrecord._models.schema import Schema
 from typedrecord._shards.output import ShardOptions, ShardSet
 from typedrecord._streams.locations import Location
@@ -114,7 +115,7 @@ class _SplitShards(ShardSet):
         if self._folder.is_remote:
             self._metadata.restore_lost_splits(self._folder, self._schema)
         if not self.records:
-            Folder(self._folder).warn(
+            Folder(SettledFolder(self._folder)).warn(
                 f"the split {self._metadata.split!r} has no records. TFDS fails when it loads that "
                 "split, or the dataset without naming a split: write records to it, or remove it "
                 f"from {INFO_NAME} and delete its files"

@@ -141,10 +141,10 @@ class Epochs:
         return max(items - mark.yielded, 0)
 
     def _listed_records(self, mark: Bookmark) -> int:
-        files = [self._plan.sources.files[number] for number in self._file_order(mark)]
-        catalog, total = _shares.loaded_catalog(self._plan.sources), 0
-        for part in divide(files, mark.rank, mark.ranks):
-            if (count := Stretch(part).known_count(catalog)) is None:
+        sources, total = self._plan.sources, 0
+        shards = [sources.shards[number] for number in self._file_order(mark)]
+        for part in divide(shards, mark.rank, mark.ranks):
+            if (count := Stretch(part).known_count(sources.folders)) is None:
                 raise _no_length(f"only reading {part.file.name!r} would give its count")
             total += count
         return total
@@ -202,7 +202,7 @@ class Epochs:
         return random.Random(repr((base, mark.epoch, *mark.places))).getrandbits(63)
 
     def _file_order(self, mark: Bookmark) -> list[int]:
-        order = list(range(len(self._plan.sources.files)))
+        order = list(range(len(self._plan.sources.shards)))
         if self.ordering.shuffle_buffer:
             # Every worker of every rank must arrive at this order, and ranks often differ in seed.
             common_seed = self.ordering.seed if mark.ranks == 1 else None
@@ -211,13 +211,13 @@ class Epochs:
 
     def _share(self, mark: Bookmark) -> Share:
         order, plan = self._file_order(mark), self._plan
-        files = [plan.sources.files[number] for number in order]
+        shards = [plan.sources.shards[number] for number in order]
         if self._counts is not None:
             counts = [self._counts[number] for number in order]
             span = _shares.even_span(sum(counts), *mark.places, self.ordering.batch_size or 1)
-            stretches = _shares.stretches_of(span, files, counts)
+            stretches = _shares.stretches_of(span, shards, counts)
         else:
-            stretches = [Stretch(part) for part in _shares.parts_for(files, *mark.places)]
+            stretches = [Stretch(part) for part in _shares.parts_for(shards, *mark.places)]
             if self.ordering.shuffle_buffer:
                 random.Random(self._own_seed(mark)).shuffle(stretches)
         interleave = self.ordering.interleave

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
-from typedrecord._framing.scanner import Damage, FrameRun
+from typedrecord._framing.scanner import FrameRun
 from typedrecord._index.hopping import stored_compression
-from typedrecord._manifest.catalog import Catalog
-from typedrecord._reader.parts import Part, divide
+from typedrecord._manifest.shards import Shard, map_shards
+from typedrecord._reader.parts import Part, divide, scan_part
 from typedrecord._reader.plan import Plan, listed_count
-from typedrecord._streams.concurrent import map_files
-from typedrecord._streams.locations import Input
+from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.scan import Events
-from typedrecord._streams.sources import Sources
 from typedrecord.torch._interleaving import fast_forward, interleaved
 from typedrecord.torch._runs import mixed_run
 
@@ -35,10 +33,10 @@ class Stretch:
     first: int = 0
     stop: int | None = None
 
-    def known_count(self, catalog: Catalog) -> int | None:
+    def known_count(self, folders: RemoteFolders) -> int | None:
         """The number of records, unless it would take reading them."""
         try:
-            stop = listed_count(self.part, catalog) if self.stop is None else self.stop
+            stop = listed_count(self.part, folders) if self.stop is None else self.stop
         except CorruptRecordError:  # Reading will report it.
             return None
         return None if stop is None else stop - self.first
@@ -79,21 +77,24 @@ class Share(Plan):
     def parts(self) -> list[Part]:
         return [stretch.part for stretch in self.stretches]
 
-    def _scan_parts(self, catalog: Catalog) -> Events:
+    def _scan_parts(self) -> Events:
         oldest = self.waiting.item(0) if len(self.waiting) else self.read
         # Files that are over need not be opened again, if their counts are known.
-        counts = (stretch.known_count(catalog) if oldest else None for stretch in self.stretches)
+        folders = self.sources.folders
+        counts = (stretch.known_count(folders) if oldest else None for stretch in self.stretches)
         begun, following, left = fast_forward(counts, self.interleave, oldest)
         untouched = ((index, 0) for index in range(following, len(self.stretches)))
-        files = (self._scan(index, gone, catalog) for index, gone in chain(begun, untouched))
+        files = (self._scan(index, gone) for index, gone in chain(begun, untouched))
         events = _one_by_one(files) if self.interleave == 1 else interleaved(files, self.interleave)
         return self._unread(events, oldest - left)
 
-    def _scan(self, index: int, gone: int, catalog: Catalog) -> Events:
+    def _scan(self, index: int, gone: int) -> Events:
         stretch = self.stretches[index]
-        yield from stretch.cut_from(self._scan_part(stretch.part, catalog), gone)
-        if stretch.stop is not None and index == len(self.stretches) - 1:
-            yield from map(Damage, catalog.later_faults_of(stretch.part.file))
+        return stretch.cut_from(scan_part(stretch.part, self.options), gone)
+
+    def _shards_not_held(self) -> list[Shard]:
+        cut_short = [stretch.part.shard for stretch in self.stretches if stretch.stop is not None]
+        return super()._shards_not_held() + cut_short
 
     def _unread(self, events: Events, seen: int) -> Events:
         with closing(events):
@@ -120,31 +121,24 @@ def _rows_of(run: FrameRun, rows: NDArray[np.int64]) -> FrameRun:
     return mixed_run(run.payloads.select(rows), lambda error, n: run.locate(error, rows.item(n)))
 
 
-def loaded_catalog(sources: Sources) -> Catalog:
-    """One that has read its manifests, so that the threads of `map_files` do not each ask."""
-    catalog = Catalog(sources)
-    catalog.manifests_of(sources.files)
-    return catalog
-
-
 def count_each(plan: Plan) -> list[int]:
     """Each file's number of records."""
-    catalog = loaded_catalog(plan.sources)
-    return map_files(lambda file: plan._count_part(Part(file), catalog), plan.sources.files)
+    return map_shards(lambda s: plan.count_part(Part(s), plan.sources.folders), plan.sources.shards)
 
 
-def parts_for(files: Sequence[Input], rank: Place, worker: Place) -> list[Part]:
+def parts_for(shards: Sequence[Shard], rank: Place, worker: Place) -> list[Part]:
     """A rank's share is fixed first, so ranks need not have the same number of workers."""
-    parts = divide(files, *rank)
+    parts = divide(shards, *rank)
     if parts[0].count == 1:
-        return divide([part.file for part in parts], *worker)
+        return divide([part.shard for part in parts], *worker)
     (part,), (index, count) = parts, worker
-    size = part.file.size()
-    is_plain = size is not None and stored_compression(part.file, size) == "none"
+    with part.shard.blaming_replacement():
+        size = part.file.size()
+        is_plain = size is not None and stored_compression(part.file, size) == "none"
     # Parts of a plain file or a selection are stretches of it. Any other's are dealt in turn.
-    if is_plain or part.file.selection is not None:
-        return [Part(part.file, part.index * count + index, part.count * count)]
-    return [Part(part.file, part.index + part.count * index, part.count * count)]
+    if is_plain or part.shard.selection is not None:
+        return [Part(part.shard, part.index * count + index, part.count * count)]
+    return [Part(part.shard, part.index + part.count * index, part.count * count)]
 
 
 def even_span(total: int, rank: Place, worker: Place, batch_size: int) -> range:
@@ -155,10 +149,10 @@ def even_span(total: int, rank: Place, worker: Place, batch_size: int) -> range:
     return range(total)[each * rank[0] :][:each][start:stop]
 
 
-def stretches_of(span: range, files: Sequence[Input], counts: Sequence[int]) -> list[Stretch]:
+def stretches_of(span: range, shards: Sequence[Shard], counts: Sequence[int]) -> list[Stretch]:
     """What a span of all the records covers of each file that it touches."""
     return [
-        Stretch(Part(file), max(span.start - (end - count), 0), min(span.stop, end) - (end - count))
-        for file, count, end in zip(files, counts, accumulate(counts), strict=True)
-        if max(span.start, end - count) < min(span.stop, end)
+        Stretch(Part(shard), max(span.start - first, 0), min(span.stop, end) - first)
+        for shard, (first, end) in zip(shards, pairwise(accumulate(counts, initial=0)), strict=True)
+        if max(span.start, first) < min(span.stop, end)
     ]

@@ -5,19 +5,14 @@ from __future__ import annotations
 import hashlib
 from abc import ABCMeta
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from typedrecord._base.errors import CorruptRecordError
-from typedrecord._manifest.catalog import Catalog
-from typedrecord._streams.concurrent import map_files
-from typedrecord._streams.locations import Input
-from typedrecord._streams.sources import Sources
+from typedrecord._manifest.shards import Shard, Sources, map_shards
 from typedrecord.torch._epochs import Bookmark, Ordering
 from typedrecord.torch._progress import Progress
-from typedrecord.torch._shares import loaded_catalog
 
 _VERSION = 1
 _TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
@@ -32,8 +27,7 @@ class FileIdentities:
 
     @cached_property
     def identities(self) -> list[tuple[Any, ...]]:
-        catalog, files = loaded_catalog(self._sources), self._sources.files
-        return map_files(lambda file: (_identity(file, catalog), _selected(file)), files)
+        return map_shards(lambda shard: (_identity(shard), _selected(shard)), self._sources.shards)
 
 
 def digest_of(identities: list[tuple[Any, ...]]) -> str:
@@ -121,16 +115,16 @@ def not_resumable(method: str) -> AttributeError:
     return AttributeError(f"{method} needs a RecordDataset with resumable=True")
 
 
-def _selected(file: Input) -> range | None:
-    return None if file.selection is None else file.selection.records
+def _selected(shard: Shard) -> range | None:
+    return None if shard.selection is None else shard.selection.records
 
 
-def _identity(file: Input, catalog: Catalog) -> tuple[Any, ...]:
+def _identity(shard: Shard) -> tuple[Any, ...]:
     """What tells one file from another. The folder is left out, since data is often moved."""
+    file = shard.file
     size = file.size() or 0
-    with suppress(CorruptRecordError):  # Reading will report it.
-        if (entry := catalog.entry_of(file)) is not None:
-            return file.base_name, size, entry.digest
+    if shard.entry is not None:
+        return file.base_name, size, shard.entry.digest
     if not size:
         return (file.base_name,)
     with closing(file.open_random()) as opened:

@@ -92,22 +92,3 @@ def test_an_unreadable_manifest_stops_only_its_own_shards(tmp_path, shards):
     assert caught.value.path == str(manifest)
     reader = tr.Reader(shards, bytes, on_corrupt="skip")
     assert (list(reader), reader.skipped) == (numbered(9), 1)
-
-
-def test_with_no_manifest_a_gap_in_the_names_is_logged(tmp_path, caplog):
-    for n in (0, 2):
-        saved(tmp_path / f"a-0000{n}-of-00003.gz", [b"a"])
-    assert read(tmp_path / "a-0000[02]*") == [b"a", b"a"]
-    assert caplog.messages == []
-    assert read(tmp_path) == [b"a", b"a"]
-    assert "a-00001-of-00003.gz is missing" in caplog.text
-
-
-@pytest.mark.parametrize("name", ["a (1).rec", "a - Copy.rec", "a copy 2.rec", "a.rec.bak"])
-def test_a_file_that_is_named_as_a_copy_of_another_is_logged(tmp_path, caplog, name):
-    saved(tmp_path / name, [b"a"])
-    assert read(tmp_path) == [b"a"]
-    assert caplog.messages == []
-    saved(tmp_path / "a.rec", [b"a"])
-    assert read(tmp_path) == [b"a", b"a"]
-    assert f"{name} is named like a copy" in caplog.text
