@@ -266,7 +266,7 @@ def _beam_files(source, model, **options):
     pytest.importorskip("apache_beam")
     from typedrecord.beam import ReadRecords
 
-    return len(ReadRecords(source, model, **options)._files())
+    return len(ReadRecords(source, model, **options)._shards())
 
 
 @pytest.mark.slow
