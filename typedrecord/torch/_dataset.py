@@ -82,8 +82,6 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         DecodeError, CorruptRecordError: while iterating, from workers too.
     """
 
-    __module__ = "typedrecord.torch"
-
     @overload
     def __init__(
         self: RecordDataset[dict[str, Any]],
@@ -264,6 +262,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         self._check_ranks()  # Not in `__iter__`, where an error would end a persistent worker.
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
+            if get_worker_info() is None and (ordering.global_shuffle or ordering.even_batches):
+                progress.finish_pass()  # Lightning stops at the length, and so never gets below.
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
         for found, read in self._epochs.items(replace(mark)):

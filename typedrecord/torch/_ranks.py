@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,8 @@ import torch.distributed as dist
 from typedrecord.torch._epochs import Ordering
 from typedrecord.torch._shares import Place
 from typedrecord.torch._states import FileIdentities, digest_of
+
+Terms = dict[str, Any]
 
 # Scripts often make a dataset before the process group. These wait for one, oldest first.
 _waiting: WeakKeyDictionary[Agreement, None] = WeakKeyDictionary()
@@ -38,7 +41,7 @@ class Agreement:
         self._is_compared = False
         self._refusal: str | None = None
         self._key: str | None = None
-        self._epoch: tuple[int, int] | None = None
+        self._epoch: Terms = {}
         self._epochs = 0
         self._wait()
 
@@ -63,12 +66,14 @@ class Agreement:
 
     def check_epoch(self, epoch: int, start: int) -> None:
         """Raises ValueError if another rank went on to other numbers."""
-        if self._key and self._ordering.shuffles and self._epoch != (epoch, start):
-            self._epoch, self._epochs = (epoch, start), self._epochs + 1
-            found = _differences(f"{self._key}/{self._epochs}", {"epoch": epoch, "start": start})
-            if found:
+        mine = {"epoch": epoch, "start": start}
+        if self._key and self._ordering.shuffles and mine != self._epoch:
+            self._epochs += 1
+            # Kept even if they differ, so that the ranks stay in step once that is mended.
+            first, self._epoch = _first_terms(f"{self._key}/{self._epochs}", mine)
+            if mine != self._epoch:
                 raise ValueError(
-                    f"{found}, so records would be lost and repeated: call set_epoch with the same "
+                    f"{_disagreement(mine, first, self._epoch)}: call set_epoch with the same "
                     "numbers on every rank. `start` counts the records of all ranks together"
                 )
 
@@ -88,32 +93,37 @@ class Agreement:
             "even_batches": ordering.even_batches,
             "batch_size": (ordering.batch_size or 1) if ordering.global_shuffle else None,
         }
-        if found := _differences(self._key, terms):
+        first, theirs = _first_terms(self._key, terms)
+        if terms != theirs:
             self._refusal = (
-                f"{found}, so records would be lost and repeated. Make each RecordDataset on every "
-                "rank, with the same options and the same files in the same order, such as "
+                f"{_disagreement(terms, first, theirs)}. Make each RecordDataset on every rank, "
+                "with the same options and the same files in the same order, such as "
                 "sorted(files). One that only some ranks make, or that has a rank's own files, "
                 "needs shard=(0, 1)"
             )
 
 
-def _differences(key: str, terms: dict[str, Any]) -> str | None:
-    """How this rank's terms differ from those of the first rank to give any under that key."""
-    if not _can_compare():
-        return None
-    # torchrun may keep the store when it restarts the ranks.
-    key = f"typedrecord/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{key}"
-    store = dist.distributed_c10d._get_default_store()
-    try:
-        first, theirs = json.loads(store.compare_set(key, "", json.dumps([dist.get_rank(), terms])))
-    except dist.DistError:  # The rank that served the store has finished.
-        return None
-    names = [name for name in terms if terms[name] != theirs[name]]
-    found = ", and ".join(
-        f"{name} is {terms[name]} on rank {dist.get_rank()} but {theirs[name]} on rank {first}"
-        for name in names
+def _first_terms(key: str, mine: Terms) -> tuple[int, Terms]:
+    """The first rank to give terms under that key, and its terms."""
+    if _can_compare():
+        # torchrun may keep the store when it restarts the ranks.
+        key = f"typedrecord/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{key}"
+        store = dist.distributed_c10d._get_default_store()
+        with suppress(dist.DistError):  # The rank that served the store may have finished.
+            first, terms = json.loads(
+                store.compare_set(key, "", json.dumps([dist.get_rank(), mine]))
+            )
+            return first, terms
+    return 0, mine
+
+
+def _disagreement(mine: Terms, other_rank: int, theirs: Terms) -> str:
+    differences = ", and ".join(
+        f"{name} is {value} on rank {dist.get_rank()} but {theirs[name]} on rank {other_rank}"
+        for name, value in mine.items()
+        if value != theirs[name]
     )
-    return f"the ranks disagree: {found}" if names else None
+    return f"the ranks disagree: {differences}, so records would be lost and repeated"
 
 
 def _can_compare() -> bool:
