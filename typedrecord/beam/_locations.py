@@ -120,7 +120,22 @@ class BeamUrl(BeamName):
         return found
 
     def open_ranges(self) -> RangeSource:
-        return _BeamRanges(self)
+        file = self.ask(
+            lambda files: files.open(self.path, compression_type=CompressionTypes.UNCOMPRESSED)
+        )
+        # Its buffer would fetch megabytes for each header.
+        file = file.detach() if isinstance(file, io.BufferedReader) else file
+        lock = threading.Lock()
+
+        def read(start: int, stop: int) -> bytes:
+            with lock:
+                file.seek(start)
+                return bytes(file.read(stop - start))
+
+        return RangeSource(
+            lambda start, stop: self.ask(lambda _: read(start, stop)),
+            lambda: self.ask(lambda _: file.close()),
+        )
 
     def create(self) -> Outlet:
         return _BeamOutlet(self)
@@ -145,28 +160,6 @@ class BeamUrl(BeamName):
 def name_to_delete(scheme: str, path: str) -> str:
     """On Google Cloud Storage, Beam deletes all that a name matches as a glob."""
     return glob.escape(path) if scheme == "gs" else path
-
-
-class _BeamRanges:
-    def __init__(self, url: BeamUrl) -> None:
-        self._url = url
-        file = url.ask(
-            lambda files: files.open(url.path, compression_type=CompressionTypes.UNCOMPRESSED)
-        )
-        # Its buffer would fetch megabytes for each header.
-        self._file = file.detach() if isinstance(file, io.BufferedReader) else file
-        self._lock = threading.Lock()
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        def read(_: Any) -> bytes:
-            self._file.seek(start)
-            return bytes(self._file.read(stop - start))
-
-        with self._lock:
-            return self._url.ask(read)
-
-    def close(self) -> None:
-        self._url.ask(lambda _: self._file.close())
 
 
 class _BeamOutlet:

@@ -82,7 +82,14 @@ class BeamS3Url(BeamName):
         return found
 
     def open_ranges(self) -> RangeSource:
-        return _Ranges(self)
+        version = _address(self.path) | {"IfMatch": self.status().versions["ETag"]}
+
+        def get(s3: Any, start: int, stop: int) -> bytes:
+            answer = s3.get_object(Range=f"bytes={start}-{stop - 1}", **version)
+            with closing(answer["Body"]) as body:
+                return bytes(body.read())
+
+        return RangeSource(lambda start, stop: self.ask(lambda s3: get(s3, start, stop)))
 
     def create(self) -> Outlet:
         return _Upload(self)
@@ -101,23 +108,6 @@ class BeamS3Url(BeamName):
 
 def _status(size: int, entry: dict[str, Any]) -> Status:
     return Status(size, entry["LastModified"].timestamp(), {"ETag": entry["ETag"]})
-
-
-class _Ranges:
-    def __init__(self, url: BeamS3Url) -> None:
-        self._url = url
-        self._version = _address(url.path) | {"IfMatch": url.status().versions["ETag"]}
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        def get(s3: Any) -> bytes:
-            answer = s3.get_object(Range=f"bytes={start}-{stop - 1}", **self._version)
-            with closing(answer["Body"]) as body:
-                return bytes(body.read())
-
-        return self._url.ask(get)
-
-    def close(self) -> None:
-        pass
 
 
 class _Upload:

@@ -192,10 +192,13 @@ class RemoteLocation(Location):
 
     def _is_known_to_exist(self) -> bool:
         """A store may refuse a file's bytes, and still show it in a listing or give its size."""
-        name = self.base_name
-        for is_shown in (lambda: name in self.parent().listing(name), self.is_file):
+        questions: list[Callable[[], bool]] = [
+            lambda: self.base_name in self.parent().listing(self.base_name),
+            self.is_file,
+        ]
+        for question in questions:
             try:
-                return is_shown()
+                return question()
             except OSError as error:
                 if not is_refusal(error):
                     raise

@@ -63,13 +63,6 @@ class Connection:
         if self.is_async:
             _outlive_thread_pools(fsspec.asyn.get_loop())
 
-    def path_in_store(self, path: str) -> str:
-        """Without the ``dir::`` layers above the store."""
-        files = self.files
-        while files is not self.store:
-            files, path = files.fs, files._join(path)
-        return path
-
 
 def _has_own(store: Any, method: str) -> bool:
     return getattr(getattr(store, method), "__func__", None) is not getattr(

@@ -7,15 +7,18 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from typedrecord._streams.concurrent import Threads
 from typedrecord._streams.remote.errors import OTHER_VERSION, PAST_THE_END, retried
-from typedrecord._streams.status import Status, file_changed
+from typedrecord._streams.status import file_changed
+
+if TYPE_CHECKING:
+    from typedrecord._streams.remote.base import RemoteLocation
 
 Chunks = Generator[bytes, None, None]
 
@@ -28,35 +31,16 @@ _BLOCKS_A_CHECK = 16
 inherited: list[object] = []
 
 
-class RangeSource(Protocol):
-    def fetch(self, start: int, stop: int) -> bytes:
-        """The range, or only the start of it."""
-
-    def close(self) -> None: ...
-
-
-class _PinnedLocation(Protocol):
-    name: str
-
-    @property
-    def takes_concurrent_requests(self) -> bool: ...
-
-    @property
-    def checks_version(self) -> bool: ...
-
-    def status(self) -> Status: ...
-
-    def look(self) -> Status: ...
-
-    def open_ranges(self) -> RangeSource: ...
-
-    def chunks(self, offset: int) -> Chunks: ...
+class RangeSource(NamedTuple):
+    fetch: Callable[[int, int], bytes]
+    """Takes a start and a stop, and may give only the start of that range."""
+    close: Callable[[], object] = lambda: None
 
 
 class RemoteFile:
     """Random access to the pinned version. Reading raises FileChangedError once that is gone."""
 
-    def __init__(self, location: _PinnedLocation) -> None:
+    def __init__(self, location: RemoteLocation) -> None:
         self._location = location
         self._version = location.status()
         self._source: RangeSource | None = None
@@ -136,7 +120,7 @@ def ended_early(name: str) -> OSError:
     return OSError(errno.EIO, "the store sent fewer bytes than the file has", name)
 
 
-def blocks_of(location: _PinnedLocation, offset: int) -> Chunks:
+def blocks_of(location: RemoteLocation, offset: int) -> Chunks:
     """The file from `offset` on, fetched further ahead as the reader shows that it wants more."""
     size = location.status().size
     starts = iter(range(offset, sys.maxsize if size is None else size, _BLOCK_BYTES))
@@ -169,7 +153,7 @@ def blocks_of(location: _PinnedLocation, offset: int) -> Chunks:
 class Download:
     """The pinned version as a stream, which goes on from its offset after a fork or an error."""
 
-    def __init__(self, location: _PinnedLocation, offset: int) -> None:
+    def __init__(self, location: RemoteLocation, offset: int) -> None:
         self._location = location
         self._offset = offset
         self._chunks: Chunks | None = None

@@ -98,8 +98,6 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         number = _ERRNO_OF_CLASS[kind]
     elif mistake := next((kind for kind in _MISTAKES if isinstance(error, kind)), None):
         return mistake(f"{name}: {without_secrets_of(url, str(error))}")
-    elif type(error).__name__ == "FileExpired":  # s3fs, when it compares versions by itself.
-        number = OTHER_VERSION
     elif isinstance(error, ConnectionError):
         builtin = next(kind for kind in _CONNECTION_ERRORS if isinstance(error, kind))
         return builtin(error.errno or errno.EIO, cause, redacted(name))

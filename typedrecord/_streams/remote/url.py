@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from typedrecord._streams.locations import Location, Sink
@@ -23,7 +24,7 @@ from typedrecord._streams.remote.errors import (
     retried,
     translated,
 )
-from typedrecord._streams.remote.s3 import copy_object
+from typedrecord._streams.remote.s3 import copy_object, get_range
 from typedrecord._streams.remote.uploads import Outlet, RepeatedUpload
 from typedrecord._streams.status import Status
 
@@ -136,8 +137,35 @@ class Url(RemoteLocation):
 
     def open_ranges(self) -> RangeSource:
         if self.checks_version:
-            return _MatchedRanges(self)
-        return _RequestedRanges(self) if self.connection.fetches_ranges else _OpenedRanges(self)
+            return RangeSource(partial(get_range, self))
+        if self.connection.fetches_ranges:
+            return RangeSource(self._request_range)
+        file = self.ask(self._open_pinned)
+
+        def read(start: int, stop: int) -> Any:
+            if hasattr(file, "_fetch_range"):  # What `read` calls, with megabytes added.
+                return file._fetch_range(start, stop)
+            if file.tell() != start:
+                file.seek(start)
+            return file.read(stop - start)
+
+        return RangeSource(
+            lambda start, stop: bytes(self.ask(lambda _: read(start, stop))),
+            lambda: self.ask(lambda _: file.close()),
+        )
+
+    def _request_range(self, start: int, stop: int) -> bytes:
+        return bytes(self.ask(lambda files: files.cat_file(self.path, start=start, end=stop)))
+
+    def _open_pinned(self, files: Any) -> Any:
+        # Opening takes the file's size from the client's listing, which may be out of date.
+        with suppress(FileNotFoundError):
+            file = files.open(self.path, "rb")
+            if getattr(file, "size", self.size()) == self.size():
+                return file
+            file.close()
+        self.forget()
+        return files.open(self.path, "rb")
 
     def read_bytes(self) -> bytes:
         if not self.connection.is_async:
@@ -185,65 +213,6 @@ def status_of(entry: Mapping[str, Any]) -> Status:
     return Status(
         entry.get("size"), seconds if isinstance(seconds, int | float) else None, versions
     )
-
-
-class _RequestedRanges:
-    """For a client that makes one request for exactly the range."""
-
-    def __init__(self, url: Url) -> None:
-        self._url = url
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        path = self._url.path
-        return bytes(self._url.ask(lambda files: files.cat_file(path, start=start, end=stop)))
-
-    def close(self) -> None:
-        pass
-
-
-class _OpenedRanges:
-    """For a client that gives ranges only of an open file."""
-
-    def __init__(self, url: Url) -> None:
-        self._url = url
-        self._file = url.ask(lambda files: self._open(files, url.status()))
-
-    def _open(self, files: Any, version: Status) -> Any:
-        # Opening takes the file's size from the client's listing, which may be out of date.
-        with suppress(FileNotFoundError):
-            file = files.open(self._url.path, "rb")
-            if getattr(file, "size", version.size) == version.size:
-                return file
-            file.close()
-        self._url.forget()
-        return files.open(self._url.path, "rb")
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        return bytes(self._url.ask(lambda _: self._read(start, stop)))
-
-    def _read(self, start: int, stop: int) -> Any:
-        if hasattr(self._file, "_fetch_range"):  # What `read` calls, with megabytes added.
-            return self._file._fetch_range(start, stop)
-        if self._file.tell() != start:
-            self._file.seek(start)
-        return self._file.read(stop - start)
-
-    def close(self) -> None:
-        self._url.ask(lambda _: self._file.close())
-
-
-class _MatchedRanges(_OpenedRanges):
-    """For S3, which refuses a request that names another ETag than the object's."""
-
-    def _open(self, files: Any, version: Status) -> Any:
-        tag = version.versions["ETag"]
-        # Given the size, s3fs makes no request of its own, and leaves the ETag to us.
-        file = files.open(self._url.path, "rb", cache_type="none", size=version.size)
-        file.details = {"name": self._url.path, "size": version.size, "ETag": tag}
-        conditions = "read_kw" if hasattr(file, "read_kw") else "req_kw"
-        if not getattr(file.fs, "local_expiry_check", False):
-            setattr(file, conditions, getattr(file, conditions) | {"IfMatch": tag})
-        return file
 
 
 class _FsspecOutlet:

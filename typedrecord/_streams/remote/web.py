@@ -87,7 +87,11 @@ class WebAddress(Url):
         return RemoteLocation.paths_below(self)
 
     def open_ranges(self) -> RangeSource:
-        return _WebRanges(self)
+        def fetch(start: int, stop: int) -> bytes:
+            with closing(_Response(self, start, stop, self.status())) as response:
+                return b"".join(response.chunks())[: stop - start]
+
+        return RangeSource(fetch)
 
     def chunks(self, offset: int) -> Chunks:
         """In one request, unless it breaks off or the server sends only a part."""
@@ -128,18 +132,6 @@ def _status(size: int | None, headers: Mapping[str, Any]) -> Status:
     except (KeyError, ValueError):
         modified = None
     return Status(size, modified, versions)
-
-
-class _WebRanges:
-    def __init__(self, address: WebAddress) -> None:
-        self._address = address
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        with closing(_Response(self._address, start, stop, self._address.status())) as response:
-            return b"".join(response.chunks())[: stop - start]
-
-    def close(self) -> None:
-        pass
 
 
 class _Response:
