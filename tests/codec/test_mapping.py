@@ -97,7 +97,8 @@ ROWS = {
     "Flag": (Mode, Mode.READ | Mode.WRITE, {"x": ints(5)}),
     "Literal": (Literal[3, 4], 4, {"x": ints(4)}),
     "Literal with None": (Literal["a", None], None, {}),
-    "datetime": (
+    "datetime": (datetime, datetime(1970, 1, 1, 0, 0, 1, 5, UTC), {"x": ints(1_000_005)}),
+    "datetime in a zone": (
         datetime,
         datetime(1970, 1, 1, 1, 0, 1, 5, timezone(timedelta(hours=1))),
         {"x": ints(1_000_005), "x/_zone": strings(b"+01:00")},
@@ -130,6 +131,11 @@ ROWS = {
         },
     ),
     "dict": (
+        dict[str, int],
+        {"a": 2, "b": 1},
+        {"x/keys": strings(b"a", b"b"), "x/values": ints(2, 1)},
+    ),
+    "dict out of order": (
         dict[str, int],
         {"b": 1, "a": 2},
         {"x/keys": strings(b"b", b"a"), "x/values": ints(1, 2)},
@@ -222,7 +228,12 @@ ROWS = {
         Tree(label="a", children=[Tree(label="b")]),
         {"x": strings(b'{"label":"a","children":[{"label":"b","children":[]}]}')},
     ),
-    "AsJson sorts only sets": (
+    "AsJson sorts": (
+        Annotated[dict[str, set[str]], tr.AsJson()],
+        {"y": set(), "z": {"b", "c", "a"}},
+        {"x": strings(b'{"y":[],"z":["a","b","c"]}')},
+    ),
+    "AsJson keeps a dict's order": (
         Annotated[dict[str, set[str]], tr.AsJson()],
         {"z": {"b", "c", "a"}, "y": set()},
         {"x": strings(b'{"z":["a","b","c"],"y":[]}')},

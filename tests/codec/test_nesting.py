@@ -68,13 +68,13 @@ ROWS = {
     ),
     "a dict of lists": (
         dict[str, list[int]],
-        {"b": [], "a": [1, 2]},
-        {"x/keys": strings(b"b", b"a"), **ragged("x/values", ints(1, 2), [0, 2])},
+        {"a": [1, 2], "b": []},
+        {"x/keys": strings(b"a", b"b"), **ragged("x/values", ints(1, 2), [2, 0])},
     ),
     "a dict of models": (
         dict[int, Call],
-        {2: {"name": "b"}, 1: {"name": "a"}},
-        {"x/keys": ints(2, 1), "x/values/name": strings(b"b", b"a")},
+        {1: {"name": "a"}, 2: {"name": "b"}},
+        {"x/keys": ints(1, 2), "x/values/name": strings(b"a", b"b")},
     ),
     "a dict of optionals": (
         dict[int, int | None],

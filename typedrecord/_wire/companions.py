@@ -201,29 +201,35 @@ class Pair:
         """Return the ordinary cell and its companion's. Raises Fault if the key is taken."""
         if cell is MISSING:
             return cell, MISSING
-        features = cell if self.slot.steps else [cell]
-        held = [self.companion.split(_values_of(feature)) for feature in features]
-        if not any(held):
+        if self.slot.steps:
+            steps = list(map(self._split_feature, cell))
+            ordinary, held = [step for step, _ in steps], [own for _, own in steps]
+        else:
+            ordinary, held = self._split_feature(cell)
+        if not (any(held) if self.slot.steps else held):
             return cell, MISSING
         if self.index is None:
             raise key_is_taken(self.key, self.slot.steps)
-        features = [_like(one, self.companion.ordinary(_values_of(one))) for one in features]
-        return (features, held) if self.slot.steps else (features[0], held[0])
+        return ordinary, held
+
+    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
+        held = self.companion.split(values := _values_of(feature))
+        return _like(feature, self.companion.ordinary(values)) if held else feature, held
 
     def fold(self, cell: Any, held: Any) -> Any:
         """Return the exact cell, or the ordinary one if its companion does not fit it."""
         if type(cell) is Absent or type(held) is Absent:
             return cell
-        features, helds = (cell, held) if self.slot.steps else ([cell], [held])
-        if len(features) != len(helds):
-            return cell
-        exact = []
-        for feature, own in zip(features, map(_values_of, helds), strict=True):
-            values = self.companion.fold(_values_of(feature), own) if own else _values_of(feature)
-            if values is None:
-                return cell
-            exact.append(_like(feature, values))
-        return exact if self.slot.steps else exact[0]
+        if not self.slot.steps:
+            return cell if (exact := self._fold_feature(cell, held)) is None else exact
+        steps = list(map(self._fold_feature, cell, held))
+        return steps if len(cell) == len(held) and None not in steps else cell
+
+    def _fold_feature(self, feature: Any, held: Any) -> Any:
+        if type(held) is Absent or not held:
+            return feature
+        values = self.companion.fold(_values_of(feature), held)
+        return None if values is None else _like(feature, values)
 
     def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn]:
         """Raises a Fault whose index is a row, if that needs a key which is taken."""

@@ -1,0 +1,70 @@
+"""Cells, columns, the kernel and the reference all split and fold companions alike."""
+
+import math
+import struct
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from typedrecord._base.payloads import Payloads
+from typedrecord._wire import reference
+from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.companions import FLOAT64, ZONE, Companions, zone_in
+from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot
+
+DOUBLES = st.sampled_from([0.5, 0.1, 0.1 + 1e-12, 0.0, -1e-60, math.nan, math.inf])
+PACKED = st.lists(DOUBLES, max_size=2).map(lambda some: struct.pack(f"<{len(some)}d", *some))
+KINDS = {
+    "float": (FLOAT64, DOUBLES, PACKED),
+    "int64": (ZONE, st.integers(0, 1), st.sampled_from(["", "+00:00", "-01:30[A/B]", "CET"])),
+}
+
+
+def cells_of(values, steps):
+    feature = st.lists(values, max_size=2) | st.just(NO_KIND)
+    return (st.lists(feature, max_size=2) if steps else feature) | st.just(MISSING)
+
+
+@st.composite
+def stored(draw):
+    """A slot, and payloads whose companions were made with no regard for their features."""
+    kind, steps = draw(st.sampled_from(list(KINDS))), draw(st.booleans())
+    companion, values, held = KINDS[kind]
+    slot = Slot("x", steps, kind, "list", companion=companion)
+    rows = st.lists(
+        st.tuples(cells_of(values, steps), cells_of(held, steps)), min_size=1, max_size=4
+    )
+    return slot, [reference.encode(Companions([slot]).slots, cells) for cells in draw(rows)]
+
+
+def spelled(cell):
+    return list(map(spelled, cell)) if isinstance(cell, list) else (repr(cell), zone_in(cell))
+
+
+def test_every_way_folds_and_splits_alike():
+    kept, ignored = [], []
+
+    @settings(max_examples=400)
+    @given(stored())
+    def check(drawn):
+        slot, payloads = drawn
+        wire, companions = WireCodec([slot], closed=True), Companions([slot])
+        rewritten = []
+        for payload in payloads:
+            cells = companions.fold(reference.decode(companions.slots, True, payload))
+            assert spelled(wire.decode(payload)) == spelled(cells)
+            rewritten.append(reference.encode(companions.slots, companions.split(cells)))
+            assert wire.encode(cells) == rewritten[-1]
+            kept.append(slot.companion.name.encode() in rewritten[-1])
+            try:
+                columns = wire.decode_columns(Payloads.join([payload]))
+            except Irregular:
+                ignored.append(payload)
+            else:
+                assert wire.encode_columns(columns, 1)[0] == rewritten[-1]
+        run = wire.encode_columns(wire.decode_columns(Payloads.join(rewritten)), len(rewritten))
+        assert [run[row] for row in range(len(run))] == rewritten
+
+    check()
+    assert any(kept)
+    assert ignored
