@@ -6,8 +6,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from typedrecord._batches import gaps
-
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -56,12 +54,6 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return _fail_if_skipped((yield), collector.config)
-
-
-@pytest.fixture(autouse=True)
-def no_gaps_from_other_tests():
-    """A process remembers the names of the columns with gaps, to warn of zeros under them."""
-    gaps._out_with_gaps.clear()
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ __all__ = [
     "Image",
     "Int64",
     "Key",
+    "Nullable",
     "Ragged",
     "Raw",
     "Reader",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
         TypedRecordError,
     )
     from typedrecord._batches.batch import Batch
+    from typedrecord._batches.nullable import Nullable
     from typedrecord._batches.ragged import Ragged
     from typedrecord._codec.base import Codec
     from typedrecord._codec.resolve import codec_for, schema_of
@@ -80,6 +82,7 @@ else:
         "_backend": "backend",
         "_codec.base": "Codec",
         "_batches.batch": "Batch",
+        "_batches.nullable": "Nullable",
         "_batches.ragged": "Ragged",
         "_codec.resolve": "codec_for schema_of",
         "_dataset.dataset": "Dataset",

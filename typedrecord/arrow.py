@@ -6,11 +6,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any, Unpack, overload
 
-from typedrecord._base.errors import SchemaError
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import SizingBatcher
-from typedrecord._batches.gaps import find_gaps, optional_paths, without_gaps
 from typedrecord._batches.tables import Table, gather
 from typedrecord._codec.base import Codec
 from typedrecord._codec.resolve import codec_for, required_schema
@@ -22,6 +20,7 @@ from typedrecord._streams.sources import Source
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa
 
+    from typedrecord._batches.to_arrow import column_array as column_array
     from typedrecord._batches.to_arrow import record_batch, record_batches
 
 __all__ = ["arrow_schema", "scan", "to_table"]
@@ -52,15 +51,13 @@ def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     validators do not run. A batch's table may share its memory.
 
     Raises what `Reader.batches` does, TypeError unless files come with a model and a batch comes
-    alone, and EncodeError for a batch that was edited so that its gaps are unclear.
+    alone, and EncodeError for a value that Arrow cannot hold.
     """
     if isinstance(source, Batch):
         if model is not None or options:
             raise TypeError("a batch is already decoded: call to_table(batch) with nothing else")
-        if source._schema_json is None:
-            raise SchemaError("this batch has no schema, since no reader made it")
         schema = _parsed_schema(source._schema_json)
-        return pa.Table.from_batches(list(record_batches(schema, _as_edited(source, schema))))
+        return pa.Table.from_batches(list(record_batches(schema, source._table)))
     if model is None:
         raise TypeError("to_table(source, model) needs a model; typedrecord.infer finds a schema")
     columns = arrow_schema(model)
@@ -100,15 +97,6 @@ def _chunks(reader: Reader[Any], batches: Iterator[Batch]) -> Iterator[pa.Record
     schema = required_schema(reader._codec, "an Arrow table")
     for batch in batches:
         yield from record_batches(schema, Table.of(batch))
-
-
-def _as_edited(batch: Batch, schema: Schema) -> Table:
-    """The batch with a mask that is True wherever a gap has been filled in."""
-    if not batch._given_out:
-        return Table.of(batch)
-    columns = batch._with_gaps()
-    masks = batch._nested_masks() | find_gaps(columns, optional_paths(schema.columns)).masks
-    return Table(batch.size, {path: without_gaps(c) for path, c in columns.items()}, masks)
 
 
 _parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)

@@ -24,7 +24,7 @@ pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches.given_arrow import GivenArrow  # noqa: E402
+from typedrecord._batches.given_arrow import ArrowValues  # noqa: E402
 from typedrecord.arrow import scan, to_table  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -121,7 +121,7 @@ def test_a_batch_is_an_arrow_stream_and_a_reader_is_not(path):
 
 def test_a_batchs_stream_has_the_gaps_as_they_were_edited(path):
     (batch,) = tr.Reader(path, Sample).batches(2)
-    batch["caption"][1] = ""
+    batch["caption"].present[1] = True
     batch.present["caption"][0] = False
     assert pa.table(batch)["caption"].to_pylist() == [None, ""]
     assert pa.table(batch.take([1, 0]))["caption"].to_pylist() == ["", None]
@@ -161,15 +161,19 @@ def test_arrow_columns_are_written_without_python_objects(path, monkeypatch):
     rows = [{"x": [{"x": "é", "score": None}], "tag": None, "at": moment}] * 2
     table = pa.Table.from_pylist([*rows, {"x": [], "tag": "a", "at": moment}])
     table = table.set_column(1, "tag", table["tag"].dictionary_encode()).slice(1)
-    monkeypatch.setattr(GivenArrow, "objects", lambda _: pytest.fail("objects were made"))
+    monkeypatch.setattr(ArrowValues, "tolist", lambda _: pytest.fail("objects were made"))
     assert written(model, table) == [model(**row) for row in table.to_pylist()]
 
 
-def test_an_empty_array_whose_shape_arrow_cannot_hold_is_warned_of(tmp_path, caplog):
-    model = model_of(int, grid=(Annotated[tr.Array[np.int8], tr.Shape(None, None)], ...))
-    write(tmp_path / "a", model, [model(x=1, grid=np.zeros((0, 5), np.int8))])
-    assert to_table(tmp_path / "a", model)["grid"].to_pylist() == [[]]
-    assert ["the shape (0, 5)" in record.message for record in caplog.records] == [True]
+def test_an_empty_array_whose_shape_arrow_cannot_hold_is_refused_until_it_is_declared(tmp_path):
+    model = model_of(Annotated[tr.Array[np.int8], tr.Shape(None, None)])
+    write(tmp_path / "a", model, [model(x=np.zeros((0, 5), np.int8))])
+    with pytest.raises(tr.EncodeError, match=r"Shape\(None, 5\)") as caught:
+        to_table(tmp_path / "a", model)
+    assert caught.value.field == "x"
+    declared = model_of(Annotated[tr.Array[np.int8], tr.Shape(None, 5)])
+    (record,) = written(declared, to_table(tmp_path / "a", declared))
+    assert record.x.shape == (0, 5)
 
 
 @settings(max_examples=60)
@@ -197,5 +201,7 @@ def test_rows_that_are_picked_from_a_slice_of_matrices_are_the_right_ones():
     matrices = pa.array(
         [[[row] * 3] * 2 for row in range(9)], pa.list_(pa.list_(pa.uint32(), 3), 2)
     )
-    picked = GivenArrow(matrices.slice(2), "x").take(np.arange(3))
-    assert [matrix[0][0] for matrix in picked.values.to_pylist()] == [2, 3, 4]
+    model = model_of(Annotated[tr.Array[np.uint32], tr.Shape(2, 3)] | None)
+    column = pa.concat_arrays([matrices, pa.nulls(1, matrices.type)]).slice(6)
+    found = [record.x for record in written(model, {"x": column})]
+    assert [matrix if matrix is None else matrix[0][0] for matrix in found] == [6, 7, 8, None]

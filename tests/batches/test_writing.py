@@ -120,12 +120,6 @@ def test_write_batch_refuses_what_the_models_reader_would(annotation, value, cau
         pack_batch(tr.codec_for(model_of(annotation)), {"x": [value]})
 
 
-def test_write_batch_warns_when_a_bare_float_loses_whole_digits():
-    model = model_of(float, unique_to_this_test=(int, 0))
-    with pytest.warns(UserWarning, match="1700000001.0 is stored as"):
-        pack_batch(tr.codec_for(model), {"x": np.array([1700000001.0])})
-
-
 def stored(annotation, column):
     codec = tr.codec_for(model_of(annotation))
     return [codec.unpack(payload).x for payload in pack_batch(codec, {"x": column})]
@@ -158,7 +152,7 @@ def test_columns_need_not_be_contiguous_or_in_native_byte_order():
     assert_equal(stored(raw, grid[:, ::2]), list(np.int32([[0, 2, 4], [6, 8, 10]])))
 
 
-def test_sets_and_dicts_are_stored_in_order_whatever_order_they_come_in():
+def test_sets_are_sorted_and_dicts_keep_their_order():
     codec = tr.codec_for(model := model_of(set[str], y=(dict[int, Box], ...)))
     boxes = {2: {"label": "a"}, 1: {"label": "b", "score": 0.5}}
     payloads = pack_batch(codec, {"x": [["b", "a", "b"], []], "y": [boxes, {}]})
@@ -176,9 +170,9 @@ def test_a_dict_whose_keys_are_edited_in_a_batch_keeps_each_gap_with_its_key():
 @pytest.mark.parametrize(
     ("annotation", "column", "cause"),
     [
-        (set[float], [[], [0.1, 0.1 + 1e-12]], "two items are the same when stored"),
+        (set[tr.Float32], [[], [0.1, 0.1 + 1e-12]], "two items are the same when stored"),
         (set[tr.Float32], np.array([[1, 1], [2**24, 2**24 + 1]]), "two items are the same"),
-        (dict[float, int], [{}, {0.1: 1, 0.1 + 1e-12: 2}], "a key is repeated"),
+        (dict[tr.Float32, int], [{}, {0.1: 1, 0.1 + 1e-12: 2}], "a key is repeated"),
         (timedelta, [np.timedelta64(1, "D"), np.timedelta64(1, "M")], "not a fixed number"),
         (datetime, np.array([0, 2**62], "datetime64[s]"), "does not fit"),
         (date, np.array(["2020-01-01", "2020-01-01T12"], "datetime64[h]"), "does not fit"),
@@ -189,6 +183,10 @@ def test_a_dict_whose_keys_are_edited_in_a_batch_keeps_each_gap_with_its_key():
         (tr.Array[np.bool_], tr.Ragged([1, 2], [0, 1, 2]), "2 does not fit in bool"),
         (tr.Array[np.float32], np.array([[1], [1j]]), "complex values"),
         (list[int], tr.Ragged(np.ma.masked_equal([1, 2], 2), [0, 1, 2]), "got None"),
+        (dict[str, int], [[("a", 1)], [("a", 1, 5)]], "a key and a value"),
+        (dict[str, int], [[], [("a", 1), ("b", 1), ("a", 2)]], "a key is repeated"),
+        (tuple[int, int], [(1, 2), (3, 4.5)], "expected int"),
+        (tuple[int, int], [(1, 2), (3,)], "expected 2 items"),
         (str, np.array(["a", "\ud800"], object), "lone surrogate"),
     ],
 )
@@ -198,29 +196,9 @@ def test_a_cast_that_would_change_a_value_is_refused_at_its_row(annotation, colu
     assert caught.value.record == 1
 
 
-@pytest.mark.parametrize(
-    ("annotation", "column", "message"),
-    [
-        (tr.Float32, np.array([2**24 + 1]), "16777217 loses digits as float32"),
-        (tr.Float32, [2**24 + 1, 0.5], "16777217 loses digits as float32"),
-        (tr.Array[np.float16], np.array([[2049]]), "2049 loses digits as float16"),
-        (tr.Array[np.float64], [[2**53 + 1]], "9007199254740993 loses digits as float64"),
-        (float, np.array([1e-60]), "1e-60 is too small as float32, and is stored as 0.0"),
-        (float, [1, 1e-60], "1e-60 is too small"),
-        (tr.Array[np.float16], [[1e-9]], "1e-09 is too small as float16"),
-    ],
-)
-def test_rounding_that_does_more_than_drop_decimals_warns_once(annotation, column, message, caplog):
-    codec = tr.codec_for(model_of(annotation, **{f"only_{id(column)}": (int, 0)}))
-    for _ in range(2):
-        pack_batch(codec, {"x": column})
-    assert [message in record.message for record in caplog.records] == [True]
-
-
-def test_ordinary_rounding_is_silent(caplog):
-    assert stored(float, np.array([0.1, 0])) == [np.float32(0.1), 0]
-    assert stored(tr.Float32, np.array([2**30])) == [2**30]
-    assert not caplog.records
+def test_only_a_type_that_asks_for_it_is_rounded():
+    assert stored(float, np.array([0.1, 1e-60, 2**24 + 1])) == [0.1, 1e-60, 2**24 + 1]
+    assert stored(tr.Float32, [0.1, 2**24 + 1]) == [np.float32(0.1), 2**24]
 
 
 def test_a_masked_array_of_nanoseconds_keeps_its_unit():
@@ -241,13 +219,6 @@ def test_an_empty_array_keeps_its_whole_shape(encoding):
     assert [payload for batch in batches for payload in pack_batch(codec, batch)] == payloads
     assert pack_batch(codec, {"x": list(batches[1]["x"])}) == payloads[3:]
     assert pack_batch(codec, {"x": np.ones((1, 0, 5, 2), np.int8)}) == payloads[1:2]
-
-
-def test_a_batch_that_a_program_makes_is_written_by_its_masks():
-    batch = tr.Batch({"x": np.array([5, 6])}, 2, {"x": np.array([False, True])})
-    codec = tr.codec_for(model_of(int | None))
-    assert [codec.unpack(payload).x for payload in pack_batch(codec, batch)] == [None, 6]
-    assert pack_batch(codec, batch.take([0])) == pack_batch(codec, {"x": [None]})
 
 
 def test_a_row_past_max_record_bytes_is_refused(tmp_path):

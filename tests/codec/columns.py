@@ -17,6 +17,8 @@ def contents(batch):
     """Everything in a batch, in a form that `assert_equal` compares."""
 
     def unpacked(column):
+        if isinstance(column, tr.Nullable):
+            return [column.present, unpacked(column.values)]
         return (
             [column.offsets, unpacked(column.values)] if isinstance(column, tr.Ragged) else column
         )

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
-from typedrecord._batches.gaps import ColumnMasks, give_out, levels_above, note_taken
-from typedrecord._batches.ragged import (
-    Ragged,
-    Rows,
-    depth_of,
-    innermost,
-    ragged,
-    row_numbers,
-    take,
-)
+from typedrecord._batches.ragged import Rows, row_numbers
 from typedrecord._batches.selectors import path_of
+from typedrecord._batches.tables import Table
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -37,58 +29,38 @@ else:  # Only type checkers need the default, and Python's own TypeVar has none 
 class Batch(Mapping[str, Any], Generic[T]):
     """Records of type `T` as a mapping from dotted field paths to columns.
 
-    Each column is a NumPy array or a `Ragged`. Get a batch from `Reader.batches` or
+    Each column is a NumPy array, a `Ragged` or a `Nullable`. Get a batch from `Reader.batches` or
     `Dataset.batch`, since the constructor is private.
 
     Attributes:
         size: the number of records. `len` gives the number of columns, as for any mapping.
-        present: for each optional field, a bool mask that is False where the value was None. There
-            the column holds a zero, empty text or an empty row. The column remembers those gaps
-            when it is sliced, copied or edited, so `write_batch` stores them as None.
     """
 
     __module__ = "typedrecord"
 
-    # For adapters: `present` nested as the columns are, and the schema as text, which pickles fast.
-    _masks: dict[str, Any] | None = None
-    _schema_json: str | None = None
+    def __init__(self, table: Table, schema_json: str) -> None:
+        self.size = table.size
+        self._table = table
+        self._schema_json = schema_json  # As text, which pickles fast.
+        self._columns = dict(table.columns) if table.levels else table.columns
+        self._unmasked = set(table.levels)  # These become Nullable when they are first taken.
 
-    def __init__(
-        self, columns: dict[str, Any], size: int, present: dict[str, NDArray[np.bool_]]
-    ) -> None:
-        self._columns = columns
-        self.size = size
-        self.present: Mapping[str, NDArray[np.bool_]] = present
-        self._given_out: dict[str, ColumnMasks] = {}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self._table, self._schema_json)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_given_out": {}} | state)  # An older pickle lacks it.
+    @functools.cached_property
+    def present(self) -> Mapping[str, NDArray[np.bool_]]:
+        """For whatever can be None, a bool mask that is False where it is. The columns share it."""
+        return MappingProxyType(self._table.present())
 
     def __getitem__(self, path: str) -> Any:
         """Return the column at a dotted `path`. Raises KeyError if there is none."""
         if path not in self._columns:
             raise KeyError(f"no column {path!r}; there are {brief(list(self))}")
-        if not self._masks:
-            return self._columns[path]
-        note_taken(path, column := self._column_with_gaps(path, self._masks))
-        return column
-
-    def _with_gaps(self) -> dict[str, Any]:
-        """All the columns, each knowing its gaps."""
-        if not self._masks:
-            return dict(self._columns)
-        return {path: self._column_with_gaps(path, self._masks) for path in self._columns}
-
-    def _column_with_gaps(self, path: str, nested: dict[str, Any]) -> Any:
-        column = self._columns[path]
-        if (masks := self._given_out.get(path)) is None:
-            if not (levels := levels_above(path, nested)):
-                return column
-            depths = {level: depth_of(nested[level]) for level in levels}
-            masks = self._given_out[path] = ColumnMasks(path, self.present, depths)
-        masks.present = self.present
-        column = self._columns[path] = give_out(column, masks)
-        return column
+        if path in self._unmasked:
+            self._columns[path] = self._table.nullable(path)
+            self._unmasked.discard(path)
+        return self._columns[path]
 
     def __contains__(self, path: object) -> bool:
         return path in self._columns
@@ -117,40 +89,10 @@ class Batch(Mapping[str, Any], Generic[T]):
 
         Raises IndexError for a row that is out of range, and for a mask of another length.
         """
-        numbers = row_numbers(rows, self.size)
-        nested = self._nested_masks()
-        masks = {path: take(mask, numbers) for path, mask in nested.items()}
-        sources = {path: self[path] for path in self._given_out}
-        columns = {path: take(sources.get(path, c), numbers) for path, c in self._columns.items()}
-        present = {path: innermost(mask) for path, mask in masks.items()}
-        batch: Batch[T] = Batch(columns, len(numbers), present)
-        batch._masks = None if self._masks is None else masks
-        batch._schema_json = self._schema_json
-        for path, own in self._given_out.items():  # These columns have brought their gaps along.
-            batch._given_out[path] = replace(own, present=present)
-            batch._given_out[path].note_seen()
-        return batch
+        return Batch(self._table.take(row_numbers(rows, self.size)), self._schema_json)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow stream, for DuckDB, Polars and others. Needs pyarrow."""
         # By name, since the adapter is built on this module and is an extra.
         table = importlib.import_module("typedrecord.arrow").to_table(self)
         return table.__arrow_c_stream__(requested_schema)
-
-    def _nested_masks(self) -> dict[str, Any]:
-        """`present` as it is now, with each mask inside the lists that its column is in."""
-        if self._masks is not None:
-            return {
-                path: with_innermost(nested, np.asarray(self.present[path], bool))
-                for path, nested in self._masks.items()
-            }
-        if self.present and any(isinstance(column, Ragged) for column in self._columns.values()):
-            raise SchemaError("this batch has no schema, since no reader made it")
-        return {path: np.asarray(mask, bool) for path, mask in self.present.items()}
-
-
-def with_innermost(column: Any, values: NDArray[Any]) -> Any:
-    """Return `values`, divided into the same nested rows as `column`."""
-    if not isinstance(column, Ragged):
-        return values
-    return ragged(with_innermost(column.values, values), column.offsets)

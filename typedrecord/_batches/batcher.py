@@ -122,7 +122,7 @@ class Batcher:
 
     def _emit(self) -> Batch:
         pending, self._pending, self._held = self._pending, [], 0
-        return Table.join(pending).to_batch(self._decoder.schema_json)
+        return Batch(Table.join(pending), self._decoder.schema_json)
 
 
 class SizingBatcher(Batcher):

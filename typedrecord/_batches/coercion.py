@@ -1,27 +1,33 @@
 """Converts the values in a user's column, whatever their types, to an array of plain values.
 
-No conversion may change a value, except by rounding it to a float dtype. A whole array is converted
-at once where possible. Otherwise the values are taken one by one, which also finds the one at
-fault.
+No conversion may change a value, except by rounding it to a float dtype that the model asks for. A
+whole array is converted at once where possible. Otherwise the values are taken one by one, which
+also finds the one at fault.
 """
 
 from __future__ import annotations
 
 import enum
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from typedrecord._base.errors import printable
 from typedrecord._base.fault import Fault, brief, each, unexpected
-from typedrecord._base.numbers import to_array, to_numbers
-from typedrecord._batches.given import Default, Given, GivenRepeats, is_row
-from typedrecord._batches.ragged import Ragged, depth_of, innermost, lengths_of, shapes_of
-from typedrecord._models.binding import BareFloatBinding
+from typedrecord._base.numbers import all_between, plain_integers, to_array, to_float32
+from typedrecord._batches.given import objects_of, split_lists, without_none
+from typedrecord._batches.nullable import Nullable
+from typedrecord._batches.ragged import (
+    Ragged,
+    depth_of,
+    innermost,
+    lengths_of,
+    object_array,
+    ragged,
+    shapes_of,
+)
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements.texts import store_text
@@ -31,134 +37,93 @@ from typedrecord._types.markers import fit_shape
 # Arrow has no complex numbers, so one is a struct of these.
 COMPLEX_PARTS = ("real", "imag")
 
-_log = logging.getLogger("typedrecord")
-_NUMBER_TYPES = {int: np.int64, float: np.float64, bool: np.bool_}
-
-
-class _Rounding:
-    """Warns, once for each cause, where rounding to a float dtype does more than drop decimals."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._warned: set[str] = set()
-
-    def note(self, source: NDArray[Any], rounded: NDArray[Any]) -> None:
-        if source.dtype == rounded.dtype or rounded.dtype.kind in "biu":
-            return
-        if source.dtype.kind in "iu":
-            with np.errstate(invalid="ignore"):
-                changed = rounded.real.astype(source.dtype) != source
-            self._warn("loses digits", changed, source, rounded)
-        elif np.count_nonzero(source) != np.count_nonzero(rounded):
-            self._warn("is too small", (rounded == 0) & (source != 0), source, rounded)
-
-    def _warn(self, cause: str, changed: Any, source: Any, rounded: Any) -> None:
-        if cause not in self._warned and changed.any():
-            self._warned.add(cause)
-            _log.warning(
-                "%s: %s %s as %s, and is stored as %s. Declare a wider type to keep it, or cast "
-                "the column yourself to accept the rounding",
-                *(printable(self._name), source[changed][0], cause, rounded.dtype),
-                rounded[changed][0].item(),
-            )
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class ScalarCoercion:
     """For a scalar, or a tuple of them."""
 
-    def __init__(self, column: Column, model: str) -> None:
+    def __init__(self, column: Column) -> None:
         assert column.scalar is not None
         self._element = element = column.scalar.stored_as
-        self._shape = column.shape
+        self._tuple_size = column.shape[0] if column.shape else None
         self._dtype = np.dtype(column.dtype)
         self._plain_number = self._dtype if self._dtype.kind in "biuf" else None
-        self._rounding = _Rounding(f"{model}.{column.path}")
-        self._store = element.store
-        self._bare_float: BareFloatBinding | None = None
-        if column.kind == "float":  # No model was built, so round here.
-            self._bare_float = BareFloatBinding(nodes.Scalar("float"), f"{model}.{column.path}")
-            self._bare_float.warned = element.exact
-            self._store = self._bare_float.lower
+        self._has_float32_range = element.kind == "float" and self._dtype != np.float32
         self._string_type: type | None = None  # Its objects are plain values as they are.
         if element.text and element.notation != "json":
             self._string_type = str
         elif element.notation == "bytes":
             self._string_type = bytes
 
-    def plain(self, given: Given) -> NDArray[Any]:
+    def plain(self, given: Any, refuses_large_floats: bool = False) -> NDArray[Any]:
         """Return all the values end to end. Raises a Fault with the index of a wrong one."""
+        if (size := self._tuple_size) is None:
+            return self._in_range(self._scalars(given, refuses_large_floats))
+        lengths, items = split_lists(given, "tuple")
+        if (wrong := lengths != size).any():
+            row = int(wrong.argmax())
+            raise Fault(f"expected {size} items, got {lengths[row]}").under(row)
+        try:
+            return self._in_range(self._scalars(items, refuses_large_floats))
+        except Fault as fault:
+            fault.path[0] = fault.index // size
+            raise
+
+    def _in_range(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self._has_float32_range and not all_between(values, -_FLOAT32_MAX, _FLOAT32_MAX):
+            try:
+                to_array(values, np.dtype(np.float32))
+            except ValueError:
+                each(self._element.store, values.tolist())
+        return values
+
+    def _scalars(self, given: Any, refuses_large_floats: bool) -> NDArray[Any]:
+        if type(given) is np.ndarray and given.dtype is self._plain_number and given.ndim == 1:
+            return given
+        given = without_none(given, self._element.python_type.__name__)
         if not len(given):
             return np.zeros(0, self._element.plain_dtype)
-        if isinstance(given, GivenRepeats):
-            used, picks = np.unique(given.picks, return_inverse=True)
-            few = self.plain(given.few.take(used))
-            return few.reshape(len(used), *self._shape)[picks].ravel()
-        array = given.array(self._element)
-        if self._shape:
-            array = self._items_of_tuples(array)
-        if type(array) is np.ndarray and array.ndim == 1:
-            if array.dtype is self._plain_number:
-                return array
-            quick = self._array(array)
-        else:
-            quick = None if self._shape else self._list(given.objects())
-        if quick is not None:
+        if refuses_large_floats:
+            _require_every_digit(given)
+        if hasattr(given, "times") and (times := given.times(self._element)) is not None:
+            given = times
+        is_flat = type(given) is np.ndarray and given.ndim == 1
+        if is_flat and (quick := self._array(given)) is not None:
             return quick
-        values = each(self._tuple if self._shape else self._scalar, given.objects())
-        return np.array(values, self._element.plain_dtype).ravel()
-
-    def _items_of_tuples(self, rows: Any) -> Any:
-        if isinstance(rows, Ragged):
-            return rows.values if (lengths_of(rows) == self._shape[0]).all() else None
-        return rows.ravel() if rows is not None and rows.shape[1:] == self._shape else None
+        values = objects_of(given)
+        if (quick := self._list(values)) is not None:
+            return quick
+        if len(set(map(id, values))) == 1:  # As a default is.
+            return np.array(each(self._scalar, values[:1]) * len(values), self._element.plain_dtype)
+        return np.array(each(self._scalar, values), self._element.plain_dtype)
 
     def _array(self, values: NDArray[Any]) -> NDArray[Any] | None:
         kind, wanted = values.dtype.kind, self._dtype.kind
         if kind in "biuf" and wanted in "biuf":
             return values if values.dtype == self._dtype else self._numbers(values)
-        if kind in "mM" and kind == wanted:
-            return self._counts(values)
-        return self._list(values.tolist()) if kind in "OSUT" else None
+        return self._counts(values) if kind in "mM" and kind == wanted else None
 
-    def _list(self, values: Sequence[Any]) -> NDArray[Any] | None:
+    def _list(self, values: list[Any]) -> NDArray[Any] | None:
+        if type(values[0]) is int and (integers := plain_integers(values)) is not None:
+            return self._array(integers)
         if len(types := set(map(type, values))) != 1:
             return None
         if (only := types.pop()) is self._string_type:
-            if only is str and not _is_unicode("".join(values)):
-                return None
-            return np.fromiter(values, object, len(values))
-        if only not in _NUMBER_TYPES or self._dtype.kind not in "biuf":
-            return None
-        try:
-            return self._array(np.array(values, _NUMBER_TYPES[only]))
-        except OverflowError:
-            return None
+            return object_array(values) if only is bytes or _is_unicode("".join(values)) else None
+        return self._array(np.array(values, only)) if only in (float, bool) else None
 
     def _numbers(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        to_float = self._dtype.kind == "f"
+        if self._dtype.kind == "f":  # By way of float64, as a Python number goes.
+            if values.dtype.kind == "f" and values.dtype.itemsize > 8:
+                return None
+            is_whole, values = values.dtype.kind in "iu", values.astype(np.float64, copy=False)
+            if is_whole and (abs(values) >= 2**53).any():
+                return None
         try:
-            # By way of float64, as a Python number goes.
-            cast = to_array(
-                values.astype(np.float64, copy=False) if to_float else values, self._dtype
-            )
+            return to_array(values, self._dtype)
         except ValueError:
             return None
-        if not to_float:
-            return cast
-        if self._bare_float is None and values.dtype.kind in "iu" and (abs(cast) >= 2**53).any():
-            return None
-        if values.dtype.itemsize > 8 and (np.isinf(cast) != np.isinf(values)).any():
-            return None
-        if self._bare_float is not None and not self._element.exact:
-            if (
-                not self._bare_float.warned
-                and (lost := (abs(cast) >= 2**24) & (cast != values)).any()
-            ):
-                self._bare_float.lower(values[lost][0].item())
-            if values.dtype.kind in "iu":
-                return cast
-        self._rounding.note(values, cast)
-        return cast
 
     def _counts(self, values: NDArray[Any]) -> NDArray[Any] | None:
         if values.dtype == self._dtype:
@@ -173,8 +138,6 @@ class ScalarCoercion:
         return cast.view(np.int64) if exact.all() else None
 
     def _scalar(self, value: Any) -> Any:
-        if isinstance(value, Default):
-            return value.plain
         if isinstance(value, enum.Enum):
             value = value.value
         if isinstance(value, np.datetime64 | np.timedelta64):
@@ -187,17 +150,23 @@ class ScalarCoercion:
             return store_text(value)
         if type(value) is self._string_type:
             return value
+        if isinstance(value, np.longdouble):
+            value = self._from_longdouble(value)
         if self._dtype.kind in "iub" and isinstance(value, float) and value.is_integer():
             value = int(value)
         if self._dtype.kind == "b" and isinstance(value, int) and value in (0, 1):
             value = bool(value)
-        stored = self._store(value)
-        if self._dtype.kind == "f" and stored != value:
-            if isinstance(value, np.longdouble) and np.isinf(stored):
-                raise Fault(f"{brief(value)} does not fit in {self._dtype}")
-            if not stored or (self._element.exact and isinstance(value, int)):
-                self._rounding.note(np.array([value]), np.array([stored], self._dtype))
-        return stored
+        if self._dtype == np.float32 and isinstance(value, int | float):
+            value = to_float32(value)  # No model was built, which would have rounded it.
+        return self._element.store(value)
+
+    def _from_longdouble(self, value: np.longdouble) -> float | int:
+        if self._dtype.kind != "f" and value.is_integer():
+            return int(value)
+        double = float(value)
+        if double != value and value == value and (self._dtype != np.float32 or np.isinf(double)):
+            raise Fault(f"{brief(value)} does not fit in {self._dtype}")
+        return double
 
     def _count(self, value: Any) -> int:
         if value.dtype.kind != self._dtype.kind or np.isnat(value):
@@ -208,37 +177,46 @@ class ScalarCoercion:
             raise Fault(f"{value} does not fit in {self._dtype}")
         return int(counts[0])
 
-    def _tuple(self, row: Any) -> list[Any]:
-        if isinstance(row, Default):
-            return list(row.plain)
-        if not is_row(row) or (len(row),) != self._shape:
-            raise Fault(f"expected {self._shape[0]} items, got {brief(row)}")
-        return each(self._scalar, row)
+
+def _require_every_digit(values: Any) -> None:
+    """pandas makes floats of the integers beside a gap, and so rounds the large ones."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "fO" or values.ndim != 1:
+        return
+    if values.dtype == object:
+        values = np.array([v if isinstance(v, float | np.floating) else 0.0 for v in values])
+    with np.errstate(invalid="ignore"):
+        too_large = np.abs(np.spacing(values)) > 1
+    if too_large.any():
+        raise Fault(
+            f"{values[too_large][0]} is a float, which may have lost digits: "
+            "keep integers in a nullable column, such as Int64 or an Arrow type"
+        ).under(int(too_large.argmax()))
 
 
 class ArrayCoercion:
-    def __init__(self, column: Column, model: str) -> None:
+    def __init__(self, column: Column) -> None:
         self._dims = column.shape
         self._dtype = np.dtype(column.dtype)
-        self._rounding = _Rounding(f"{model}.{column.path}")
 
-    def plain(self, given: Given) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    def plain(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Return all the values end to end, and each array's shape.
 
         Raises a Fault with the index of an array that is wrong.
         """
-        arrays = given.array(None)
+        given = without_none(given, "an array")
+        arrays = _only_numbers(given)
         if arrays is not None and (shapes := self._shapes(arrays)) is not None:
             try:
-                return self._cast(innermost(arrays)).ravel(), shapes
+                return to_array(innermost(arrays), self._dtype).ravel(), shapes
             except ValueError:
                 pass
-        return flatten_arrays(each(self._array, given.objects()), self._dtype, len(self._dims))
+        rows = objects_of(given) if arrays is None else arrays
+        return flatten_arrays(each(self._array, rows), self._dtype, len(self._dims))
 
     def _shapes(self, arrays: Any) -> NDArray[np.int64] | None:
         """None unless each row is a rectangular array of numbers that has the declared shape."""
         dims, depth, values = self._dims, depth_of(arrays), innermost(arrays)
-        if values.dtype == object or depth + values.ndim - 1 != len(dims):
+        if depth + values.ndim - 1 != len(dims):
             return None
         if not depth:
             fits = all(d in (None, n) for d, n in zip(dims, values.shape[1:], strict=True))
@@ -258,28 +236,23 @@ class ArrayCoercion:
                 return None
         return shapes
 
-    def _cast(self, values: Any) -> NDArray[Any]:
-        if type(values) is np.ndarray and values.dtype == self._dtype:
-            return values
-        cast = to_array(values, self._dtype)
-        if self._dtype.kind not in "biu" and (type(values) is not list or _may_be_changed(cast)):
-            self._rounding.note(to_numbers(values, self._dtype), cast)
-        return cast
-
     def _array(self, row: Any) -> NDArray[Any]:
-        if isinstance(row, Default):
-            row = row.plain
         if self._dtype.kind == "c":
             row = _with_complex_joined(row)
         if isinstance(row, Ragged) or getattr(row, "dtype", None) == np.dtype(object):
             row = _stacked(row, self._dtype, self._dims)
-        return fit_shape(self._cast(row), self._dims)
+        return fit_shape(to_array(row, self._dtype), self._dims)
 
 
-def _may_be_changed(rounded: NDArray[Any]) -> bool:
-    """Whether a float may be what is left of a tiny number, or of a whole one with more digits."""
-    every_integer = 2 ** (8 * rounded.real.dtype.itemsize // 2)  # At least this far.
-    return not rounded.all() or bool((abs(rounded) >= every_integer).any())
+def _only_numbers(column: Any) -> Any:
+    """The column as an array of numbers or a Ragged of one, if it is that and has no None."""
+    if isinstance(column, Ragged):
+        if (values := _only_numbers(column.values)) is column.values:
+            return column
+        return None if values is None else ragged(values, column.offsets, column._shapes)
+    if isinstance(column, Nullable):
+        return _only_numbers(column.values) if column._held().all() else None
+    return column if type(column) is np.ndarray and column.dtype != object else None
 
 
 def _is_unicode(text: str) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from typedrecord._batches.batch import with_innermost
-from typedrecord._batches.ragged import innermost
+from typedrecord._batches.ragged import innermost, with_innermost
 from typedrecord._batches.tables import Table
 from typedrecord._schema.tree import Column
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from typedrecord._base.fault import Fault
 from typedrecord._batches.coercion import ArrayCoercion, ScalarCoercion
-from typedrecord._batches.given import Given, Mask, Strings
+from typedrecord._batches.given import Strings, without_none
+from typedrecord._batches.nullable import Mask
 from typedrecord._batches.places import Places
 from typedrecord._batches.rules import LeafRules
 from typedrecord._schema import nodes
@@ -16,29 +17,36 @@ from typedrecord._schema.tree import Column
 
 
 class ScalarWriter:
-    def __init__(self, column: Column, model: str) -> None:
+    def __init__(self, column: Column) -> None:
         assert column.scalar is not None
         self._column = column
         self._path, self._strand = column.path, column.strands[0]
         self._element = element = column.scalar.stored_as
-        self._coercion = ScalarCoercion(column, model)
+        self._coercion = ScalarCoercion(column)
         self._rules = LeafRules(column)
         is_string = element.as_is and element.kind == "bytes"
         self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
         self._to_wire = None if element.as_is else element.column_to_wire
+        self._is_gappy_integer = column.optional and np.dtype(column.dtype).kind in "iu"
 
-    def plain(self, places: Places, given: Given) -> Any:
-        """Return the live values in plain form, without checking their constraints."""
-        return _coerced(self._coercion, self._column, places, places.live_values(given))
+    def plain(self, places: Places, given: Any) -> Any:
+        """Return the values in plain form, without checking their constraints."""
+        may_be_rounded = self._is_gappy_integer and self._path in places.from_pandas
+        try:
+            return self._coercion.plain(given, may_be_rounded)
+        except Fault as fault:
+            raise places.refuse_fault(fault, self._path, self._column.key) from None
 
-    def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
-        given, values = places.live_values(columns[self._path]), None
+    def write(self, places: Places, columns: dict[str, Any]) -> None:
+        given, values = columns[self._path], None
         if self._takes_strings and places.trusts_strings:
-            if strings := self._checked_strings(given):
+            given = without_none(given, "text")
+            if type(given) is np.ndarray:
+                values = given if given.dtype.kind == "O" and given.ndim == 1 else None
+            elif hasattr(given, "strings") and (strings := self._checked_strings(given)):
                 return places.fill(self._strand, strings.data, strings.sizes)
-            values = given.object_array()
         if values is None:
-            values = _coerced(self._coercion, self._column, places, given)
+            values = self.plain(places, given)
         if not self._rules.take_anything:
             self._rules.check_scalars(values, places.list_lengths, places.require)
         places.named.note(self._path, values, places.trail)
@@ -48,13 +56,13 @@ class ScalarWriter:
         sizes = np.full(len(values), width, np.int64) if width else None
         places.fill(self._strand, self._to_wire(values), sizes)
 
-    def _checked_strings(self, given: Given) -> Strings | None:
+    def _checked_strings(self, given: Any) -> Strings | None:
         """Return the column as one run of bytes if it has that form and is valid, and otherwise
         None.
 
         That spares a Python object for each value. Constraints are checked on the distinct values.
         """
-        strings = given.strings(self._element)
+        strings: Strings | None = given.strings(self._element)
         if strings is None or self._rules.take_anything or self._rules.are_met_by_sizes(*strings):
             return strings
         verdicts: list[Mask] = []
@@ -63,24 +71,26 @@ class ScalarWriter:
 
 
 class ArrayWriter:
-    def __init__(self, column: Column, model: str) -> None:
+    def __init__(self, column: Column) -> None:
         assert isinstance(column.leaf, nodes.Tensor)
         self._column = column
         self._encoding = column.leaf.stored_as
-        self._coercion = ArrayCoercion(column, model)
+        self._coercion = ArrayCoercion(column)
         self._rules = LeafRules(column)
 
-    def write(self, places: Places, columns: dict[str, Given], masks: Any) -> None:
+    def write(self, places: Places, columns: dict[str, Any]) -> None:
         column = self._column
-        given = places.live_values(columns[column.path])
-        flat, shapes = _coerced(self._coercion, column, places, given)
+        try:
+            flat, shapes = self._coercion.plain(columns[column.path])
+        except Fault as fault:
+            raise places.refuse_fault(fault, column.path, column.key) from None
         if column.named:
             _hold_to_names(column, shapes, places)
         self._rules.check_shapes(shapes, places.list_lengths, places.require)
         try:
             values, byte_sizes = self._encoding.write_column(flat, shapes)
         except Fault as fault:
-            raise places.refuse_fault(places.place_of(fault.index), fault, column.path) from None
+            raise places.refuse_fault(fault, column.path) from None
         first, *others = column.strands
         places.fill(first, values, byte_sizes, None if first.width else shapes.prod(axis=1))
         for strand in others:
@@ -98,7 +108,7 @@ def _hold_to_names(column: Column, shapes: Any, places: Places) -> None:
             index = int(fine.argmin())
             found = f"the array has shape {tuple(shapes[index].tolist())}"
             cause = f"{found}, {cause} {None if lengths[index] == -1 else lengths[index]}"
-            raise places.refuse(places.place_of(index), cause, column.path)
+            raise places.refuse(index, cause, column.path)
 
     for axis, path in column.named:
         lengths = places.named.along(path, places.trail)
@@ -109,13 +119,3 @@ def _hold_to_names(column: Column, shapes: Any, places: Places) -> None:
         if None in column.dims and not column.keeps_shape:
             keeps = (lengths > 0) | (shapes[:, column.dims.index(None)] == 0)
             require(keeps, f"which would be lost where {path} is", lengths)
-
-
-def _coerced(
-    coercion: ScalarCoercion | ArrayCoercion, column: Column, places: Places, live: Given
-) -> Any:
-    try:
-        return coercion.plain(live)
-    except Fault as fault:
-        place = places.place_of(fault.index)
-        raise places.refuse_fault(place, fault, column.path, column.key) from None

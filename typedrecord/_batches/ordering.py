@@ -9,24 +9,19 @@ from numpy.typing import NDArray
 
 
 def stored_order(
-    keys: NDArray[Any], lengths: NDArray[np.int64], live: NDArray[np.bool_] | None
+    keys: NDArray[Any], lengths: NDArray[np.int64]
 ) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
     """Return the order that sorts the items within each list, or None if they are sorted.
 
-    `keys` has the live items. The second result has the places that equal the next one after
-    sorting.
+    The second result has the places that equal the next one after sorting.
     """
     owners = np.repeat(np.arange(len(lengths)), lengths)
-    places = np.arange(len(owners))
-    chosen = places.copy() if live is None else places[live]
-    owners = owners[chosen]
     same_list = owners[1:] == owners[:-1]
     if (rises(keys) | ~same_list).all():
-        return None, places[:0]
+        return None, owners[:0]
     by_key = keys.argsort(kind="stable")  # NaN comes last.
     order = by_key[owners[by_key].argsort(kind="stable")]
-    places[chosen] = chosen[order]
-    return places, chosen[:-1][same_list & ~rises(keys[order])]
+    return order, np.flatnonzero(same_list & ~rises(keys[order]))
 
 
 def rises(values: NDArray[Any]) -> NDArray[np.bool_]:

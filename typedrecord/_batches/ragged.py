@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -12,16 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from typedrecord._base.fault import brief
-from typedrecord._batches.gapped import GappedArray, Gaps, as_given_out
 
 Rows = slice | ArrayLike
 
 
-class Ragged:
+class Compound:
+    """A column that is made of another one: a `Ragged` or a `Nullable`."""
+
+
+class Ragged(Compound):
     """A column whose rows vary in length: row `i` is ``values[offsets[i]:offsets[i + 1]]``.
 
     Args:
-        values: the items of all the rows, as an array or another Ragged.
+        values: the items of all the rows, as an array, a Nullable or another Ragged.
         offsets: where each row starts, and then where the last one ends. So there is one more than
             there are rows, and they rise from 0 to ``len(values)``.
 
@@ -30,29 +32,16 @@ class Ragged:
     """
 
     __module__ = "typedrecord"
-    __slots__ = ("__dict__", "__weakref__", "offsets", "values")
 
     values: Any
     offsets: NDArray[np.int64]
-    _gaps: Gaps | None = None  # Which of the empty rows stand for None.
     # The shape of each row, kept only if the rows are arrays and one is empty. An array of shape
     # (0, 5) has no inner rows, so the offsets alone would lose the 5.
     _shapes: NDArray[np.int64] | None = None
     _empty_shape: tuple[int, ...] | None = None  # Its own shape, if it is such an empty array.
 
     def __init__(self, values: Ragged | ArrayLike, offsets: ArrayLike) -> None:
-        values = as_given_out(values)
-        self.values = values if isinstance(values, Ragged | GappedArray) else np.asarray(values)
-        if isinstance(values, list | tuple) and self.values.dtype.kind in "SUf":
-            # NumPy's own strings drop trailing NULs, and it takes [2**63, 1] through float64.
-            exact = np.asarray(values, object)
-            if any(
-                isinstance(v, str | bytes) or (type(v) is int and abs(v) > 2**53)
-                for v in exact.flat
-            ):
-                self.values = exact
-        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-            self.values = values
+        self.values = as_column(values)
         bounds = np.asarray(offsets)
         if (
             bounds.ndim != 1
@@ -66,8 +55,6 @@ class Ragged:
                 f"the number of values; got {brief(bounds.tolist())}"
             )
         self.offsets = bounds.astype(np.int64, copy=False)
-        if (original := _by_offsets.get(id(offsets))) is not None:
-            self._gaps, self._shapes = original._gaps, original._shapes
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -105,30 +92,61 @@ class Ragged:
     def __repr__(self) -> str:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
-
-# The Raggeds that have gaps or shapes, by the id of their offsets. A new Ragged that is built on
-# the same offsets, as in `Ragged(column.values * 2, column.offsets)`, inherits them from here.
-_by_offsets: weakref.WeakValueDictionary[int, Ragged] = weakref.WeakValueDictionary()
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if (parts := parts_to_join(function, args, kwargs)) is None:  # As for any sequence.
+            return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+        if not all(isinstance(part, Ragged) for part in parts):
+            return NotImplemented
+        return concatenate(parts)
 
 
 def ragged(
-    values: Any,
-    offsets: NDArray[np.int64],
-    gaps: Gaps | None = None,
-    shapes: NDArray[np.int64] | None = None,
+    values: Any, offsets: NDArray[np.int64], shapes: NDArray[np.int64] | None = None
 ) -> Ragged:
     """Make a Ragged from parts that are known to fit, without the constructor's checks."""
     result = Ragged.__new__(Ragged)
-    result.values, result.offsets = values, offsets
-    if gaps is not None or shapes is not None:
-        result._gaps, result._shapes = gaps, shapes
-        _by_offsets[id(offsets)] = result
+    result.values, result.offsets, result._shapes = values, offsets, shapes
     return result
 
 
 def _rows_of(column: Ragged, rows: Any, values: Any, offsets: NDArray[np.int64]) -> Ragged:
-    gaps = column._gaps and column._gaps.moved(operator.itemgetter(rows))
-    return ragged(values, offsets, gaps, None if column._shapes is None else column._shapes[rows])
+    return ragged(values, offsets, None if column._shapes is None else column._shapes[rows])
+
+
+def object_array(values: Collection[Any]) -> NDArray[np.object_]:
+    """A flat array of the values, even if they are sequences."""
+    return np.fromiter(values, object, len(values))
+
+
+def as_column(values: Any) -> Any:
+    """A program's values as a column. Where NumPy would change one, they stay Python objects."""
+    if isinstance(values, Compound) or np.ma.is_masked(values):
+        return values
+    if hasattr(values, "null_count") or hasattr(values, "isna"):  # NumPy makes NaN of their nulls.
+        values = values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+    if not isinstance(values, list | tuple):
+        return np.asarray(values)
+    if any(issubclass(kind, np.ma.MaskedArray | Compound) for kind in set(map(type, values))):
+        return object_array(values)
+    array = np.asarray(values)
+    if array.dtype.kind in "mM":
+        is_exact = len({np.asarray(value).dtype for value in values}) == 1
+        return array if is_exact else object_array(values)
+    if array.dtype.kind not in "SUfc":
+        return array
+    # NumPy's own strings drop trailing NULs, and it takes [2**63, 1] through float64.
+    objects = np.asarray(values, object)
+    is_changed = array.dtype.kind in "SU" or any(
+        isinstance(value, int | np.integer) and abs(int(value)) > 2**53 for value in objects.flat
+    )
+    return objects if is_changed else array
+
+
+def parts_to_join(function: Any, args: Any, kwargs: Any) -> list[Any] | None:
+    """The columns that a NumPy call joins end to end, or None if it does anything else."""
+    if function is np.concatenate and args[1:] in ((), (0,)) and kwargs in ({}, {"axis": 0}):
+        return list(args[0])
+    return None
 
 
 def row_numbers(rows: Rows, size: int) -> NDArray[np.intp]:
@@ -169,6 +187,13 @@ def innermost(column: Any) -> Any:
     return innermost(column.values) if isinstance(column, Ragged) else column
 
 
+def with_innermost(column: Any, values: NDArray[Any]) -> Any:
+    """Return `values`, divided into the same nested rows as `column`."""
+    if not isinstance(column, Ragged):
+        return values
+    return ragged(with_innermost(column.values, values), column.offsets)
+
+
 def depth_of(column: Any) -> int:
     """How many Raggeds are around the innermost array."""
     return 1 + depth_of(column.values) if isinstance(column, Ragged) else 0
@@ -203,11 +228,13 @@ def shapes_of(arrays: Ragged, rank: int) -> NDArray[np.int64]:
     return shapes
 
 
-def take(column: Any, rows: NDArray[np.intp]) -> Any:
+def take(column: Any, rows: NDArray[np.intp], copies: bool = True) -> Any:
     if not isinstance(column, Ragged):
         return column[rows]
     lengths = lengths_of(column)[rows]
     offsets = offsets_of(lengths)
+    if offsets[-1] == column.offsets[-1] and (rows[1:] > rows[:-1]).all() and not copies:
+        return _rows_of(column, rows, column.values, offsets)  # Only empty rows are left out.
     items = np.repeat(column.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
     return _rows_of(column, rows, take(column.values, items), offsets)
 
@@ -223,8 +250,11 @@ def copied_rows(column: Any, start: int, stop: int) -> Any:
 
 def concatenate(parts: list[Any]) -> Any:
     """Join columns end to end. The result is always a copy, even of a single part."""
-    if not isinstance(parts[0], Ragged):
-        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
+    if len(parts) == 1 and type(parts[0]) is np.ndarray:
+        return parts[0].copy()
+    if (kinds := set(map(type, parts))) != {Ragged}:
+        is_masked = np.ma.MaskedArray in kinds and not any(isinstance(p, Compound) for p in parts)
+        return np.ma.concatenate(parts) if is_masked else np.concatenate(parts)
     offsets = offsets_of(np.concatenate([lengths_of(part) for part in parts]))
     ranks = [part._shapes.shape[1] for part in parts if part._shapes is not None]
     shapes = np.concatenate([shapes_of(part, ranks[0]) for part in parts]) if ranks else None

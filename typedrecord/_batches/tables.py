@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.batch import Batch
+from typedrecord._batches.nullable import Mask, nullable
 from typedrecord._batches.ragged import (
     Ragged,
     concatenate,
@@ -31,18 +32,23 @@ from typedrecord._types.encodings.base import flatten_arrays
 Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]
 
 PRESENT = ":present"  # After a path, it names the mask. No field's name has a colon.
+_MEMBER = "|"  # After a path, it keeps a member's mask apart from that of an optional inside it.
 
 
 @dataclass
 class Table:
-    """The columns and masks of some records, before they become a `Batch`.
+    """The columns of some records, with a blank at each None, and the masks that say where.
 
-    Each mask is nested in the same lists as its column, so that both can be cut by row.
+    Each mask is nested in the same lists as its column, so that both can be cut by row. `levels`
+    has, for each column that has masks, their keys from the outermost in, and None for each list.
+    `names` has the keys by the names that programs know them by.
     """
 
     size: int
     columns: dict[str, Any] = field(default_factory=dict)
     masks: dict[str, Any] = field(default_factory=dict)
+    levels: dict[str, list[str | None]] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
     is_view: bool = False
 
     def add(self, column: Column, trail: Trail, leaves: Any) -> None:
@@ -50,36 +56,58 @@ class Table:
         if column.dtype == "object":
             blank = "" if ELEMENTS[column.element].text else b""
         self.columns[column.path] = _nest(leaves, trail, blank)
+        keys: list[str | None] = [None] * len(trail)
         for depth, (level, lengths) in enumerate(trail):
             if not isinstance(level, Repeated):
-                self.masks[level.path] = _nest(lengths.astype(bool), trail[:depth], None)
-        if trail and (path := mask_path(column)) in self.masks:
-            self.masks[column.path] = self.masks[path]
+                key = level.path + _MEMBER * isinstance(level, Member)
+                if key not in self.masks:
+                    self.masks[key] = _nest(lengths.astype(bool), trail[:depth], None)
+                keys[depth] = self.names[level.path] = key
+        if any(keys):
+            self.levels[column.path] = keys
+            if (path := mask_path(column)) in self.names:
+                self.names[column.path] = self.names[path]
+
+    def nullable(self, path: str) -> Any:
+        """A column with its masks, as programs get it. It shares the table's memory."""
+        return self._masked(self.columns[path], self.levels.get(path, []))
+
+    def _masked(self, values: Any, keys: list[str | None]) -> Any:
+        if not any(keys):
+            return values
+        here = list(itertools.takewhile(bool, keys))
+        if any(inside := keys[len(here) + 1 :]):
+            values = ragged(self._masked(values.values, inside), values.offsets)
+        if not here:
+            return values
+        masks = {key: innermost(self.masks[key]) for key in here if key}
+        _, present = masks.popitem()
+        around = {key: mask for key, mask in masks.items() if not key.endswith(_MEMBER)}
+        return nullable(values, present, around)
+
+    def present(self) -> dict[str, Mask]:
+        return {name: innermost(self.masks[key]) for name, key in self.names.items()}
+
+    def with_masks(self) -> dict[str, Any]:
+        """Columns and masks in one dict, as training frameworks take them."""
+        return self.columns | {name + PRESENT: self.masks[key] for name, key in self.names.items()}
 
     def rows(self, start: int, stop: int) -> Table:
         if stop - start == self.size:
             return self
-        return Table(
-            stop - start,
-            {path: column[start:stop] for path, column in self.columns.items()},
-            {path: mask[start:stop] for path, mask in self.masks.items()},
-            is_view=True,
-        )
+        return self._changed(stop - start, lambda column: column[start:stop], is_view=True)
 
     def copied_rows(self, start: int, stop: int) -> Table:
         """Return a copy of some rows. This is quicker than `Table.join([self.rows(...)])`."""
-        return Table(
-            stop - start,
-            {path: copied_rows(column, start, stop) for path, column in self.columns.items()},
-            {path: copied_rows(mask, start, stop) for path, mask in self.masks.items()},
-        )
+        return self._changed(stop - start, lambda column: copied_rows(column, start, stop))
 
     def take(self, rows: NDArray[np.intp]) -> Table:
-        return Table(
-            len(rows),
-            {path: take(column, rows) for path, column in self.columns.items()},
-            {path: take(mask, rows) for path, mask in self.masks.items()},
-        )
+        return self._changed(len(rows), lambda column: take(column, rows))
+
+    def _changed(self, size: int, change: Callable[[Any], Any], is_view: bool = False) -> Table:
+        columns = {path: change(column) for path, column in self.columns.items()}
+        masks = {key: change(mask) for key, mask in self.masks.items()}
+        return Table(size, columns, masks, self.levels, self.names, is_view)
 
     @staticmethod
     def join(tables: Sequence[Table]) -> Table:
@@ -87,24 +115,14 @@ class Table:
         first = tables[0]
         if len(tables) == 1 and not first.is_view:
             return first
-        return Table(
-            sum(table.size for table in tables),
-            {path: concatenate([t.columns[path] for t in tables]) for path in first.columns},
-            {path: concatenate([t.masks[path] for t in tables]) for path in first.masks},
-        )
-
-    def to_batch(self, schema_json: str | None = None) -> Batch:
-        batch = Batch(self.columns, self.size, {k: innermost(v) for k, v in self.masks.items()})
-        batch._masks, batch._schema_json = self.masks, schema_json
-        return batch
+        columns = {path: concatenate([t.columns[path] for t in tables]) for path in first.columns}
+        masks = {key: concatenate([t.masks[key] for t in tables]) for key in first.masks}
+        return Table(sum(t.size for t in tables), columns, masks, first.levels, first.names)
 
     @staticmethod
-    def of(batch: Batch) -> Table:
-        return Table(batch.size, batch._columns, batch._nested_masks())
-
-    def with_masks(self) -> dict[str, Any]:
-        """Columns and masks in one dict, as training frameworks take them."""
-        return self.columns | {path + PRESENT: mask for path, mask in self.masks.items()}
+    def of(batch: Any) -> Table:
+        table: Table = batch._table
+        return table
 
 
 def gather(columns: Sequence[Column], records: list[Any], depth: int = 0) -> Table:

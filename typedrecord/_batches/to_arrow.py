@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import printable
+from typedrecord._base.errors import EncodeError
 from typedrecord._base.numbers import widened
 from typedrecord._batches.coercion import COMPLEX_PARTS
+from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import Ragged, innermost, offsets_of, ragged
 from typedrecord._batches.tables import Table
 from typedrecord._models.schema import Schema
@@ -20,9 +20,6 @@ from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repe
 from typedrecord._types.elements import ELEMENTS
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
-
-_log = logging.getLogger("typedrecord")
-_warned: set[Column] = set()
 
 
 def record_batches(schema: Schema, table: Table) -> Iterator[pa.RecordBatch]:
@@ -62,7 +59,8 @@ class _Builder:
         can_be_absent = in_nullable or nulls is not None
         match part:
             case Column():
-                array = _leaves(part, values[part.path], part.shape, nulls)
+                _require_visible_shapes(part, values[part.path])
+                array = column_array(values[part.path], nulls, _leaf_type(part))
             case Optional():
                 return self.array(part.inner, values, ~innermost(self._masks[part.path]), True)
             case Repeated():
@@ -129,35 +127,50 @@ def _maps(rows: Ragged, entries: pa.StructArray, nulls: Any) -> pa.Array:
     return pa.MapArray.from_arrays(offsets, entries.field(0), entries.field(1))
 
 
-def _leaves(column: Column, values: Any, dims: tuple[int | None, ...], nulls: Any) -> pa.Array:
-    if dims:
-        if isinstance(values, Ragged) and values._shapes is not None:
-            _warn_of_hidden_lengths(column, values._shapes)
-        return _lists(values, _leaves(column, _items(values), dims[1:], None), nulls)
+def column_array(values: Any, nulls: Any = None, kind: pa.DataType | None = None) -> pa.Array:
+    """Any column as an array. `kind` is the type of its innermost values, where that is known."""
+    if isinstance(values, Nullable):
+        absent = ~values._held() if nulls is None else ~values._held() | nulls
+        array = column_array(values.values, absent, kind)
+        return _unfixed(array) if pa.types.is_fixed_size_list(array.type) else array
+    if isinstance(values, Ragged) or values.ndim > 1:
+        return _lists(values, column_array(_items(values), None, kind), nulls)
     if values.dtype.kind == "c":
         parts = [pa.array(values.real), pa.array(values.imag)]
         return pa.StructArray.from_arrays(parts, COMPLEX_PARTS, mask=_mask(nulls))
     if values.dtype == object:
-        kind = pa.string() if ELEMENTS[column.element].text else pa.binary()
-        array = pa.array(values, kind, mask=nulls)
+        array = pa.array(values, kind or _type_of_strings(values), mask=nulls)
         if isinstance(array, pa.ChunkedArray):
             raise OverflowError("one field has more bytes than an Arrow array holds")
         return array
-    if column.scalar and (arrow := column.scalar.stored_as.arrow):
-        kind = getattr(pa, arrow[0])(*arrow[1:])
+    if kind is not None:
         return pa.array(values.astype(f"int{kind.bit_width}"), kind, mask=nulls)
     return pa.array(widened(values), mask=nulls)
 
 
-def _warn_of_hidden_lengths(column: Column, shapes: NDArray[np.int64]) -> None:
+def _type_of_strings(values: NDArray[np.object_]) -> pa.DataType | None:
+    """Arrow would not see the type of a column that is all gaps."""
+    return {str: pa.string(), bytes: pa.binary()}.get(type(values[0])) if len(values) else None
+
+
+def _leaf_type(column: Column) -> pa.DataType | None:
+    """The type of a column's values, if their dtype does not say it."""
+    if column.dtype == "object":
+        return pa.string() if ELEMENTS[column.element].text else pa.binary()
+    arrow = column.scalar.stored_as.arrow if column.scalar else ()
+    return getattr(pa, arrow[0])(*arrow[1:]) if arrow else None
+
+
+def _require_visible_shapes(column: Column, arrays: Any) -> None:
+    if not isinstance(arrays, Ragged) or (shapes := arrays._shapes) is None:
+        return
     after_empty_axis = np.logical_or.accumulate(shapes[:, :-1] == 0, axis=1)
     unknown = np.array([dim is None for dim in column.shape])
     unknown[[axis for axis, _ in column.named]] = False  # Another field keeps those.
-    lost = (after_empty_axis & unknown[1:] & (shapes[:, 1:] > 0)).any(axis=1)
-    if lost.any() and column not in _warned:
-        _warned.add(column)
-        _log.warning(
-            "%s: an empty Arrow list has no rows to show the rest of the shape %s, which becomes "
-            "0. Declare that length in Shape(...), or keep it in a field of its own",
-            *(printable(column.path), tuple(shapes[lost][0].tolist())),
+    if (lost := (after_empty_axis & unknown[1:] & (shapes[:, 1:] > 0)).any(axis=1)).any():
+        shape = tuple(shapes[lost][0].tolist())
+        raise EncodeError(
+            f"an empty Arrow list has no rows to show the rest of the shape {shape}. Declare "
+            f"those lengths, as in Shape{(None, *shape[1:])}, or name a field that has them",
+            field=column.path,
         )

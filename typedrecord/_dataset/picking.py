@@ -43,4 +43,4 @@ class BatchPicker:
         table, errors = self.columns(positions)
         if errors:
             raise errors[min(errors)]
-        return table.to_batch(self._decoder.schema_json)
+        return Batch(table, self._decoder.schema_json)
