@@ -99,10 +99,10 @@ def test_collate_changes_no_number_that_was_never_validated(annotation, good, ba
     assert caught.value.record == 1
 
 
-def test_collate_warns_when_a_float_loses_whole_digits():
+def test_collate_gives_a_float_as_float32():
     model = create_model("Model", x=float)
-    with pytest.warns(UserWarning, match="stored as 16777216"):
-        assert collate([model(x=2**24 + 1)])["x"].tolist() == [2**24]
+    column = collate([model(x=2**24 + 1)])["x"]
+    assert (column.dtype, column.tolist()) == (torch.float32, [2**24])
 
 
 def test_the_default_device_does_not_reach_the_dataset(rows):

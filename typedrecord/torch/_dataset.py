@@ -15,12 +15,10 @@ from typedrecord._base.options import positive
 from typedrecord._batches.companions import for_tensors
 from typedrecord._codec.base import Codec, UnpackFeatures
 from typedrecord._codec.resolve import required_schema
-from typedrecord._manifest.catalog import fixed
 from typedrecord._models.schema import Schema
 from typedrecord._reader.base import ReaderOptions
 from typedrecord._reader.plan import parse_shard
 from typedrecord._reader.reader import Reader
-from typedrecord._streams.locations import Location
 from typedrecord._streams.sources import Source
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
@@ -167,7 +165,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         self._last_known_rank = (0, 1)
         _check_options(reader, self._ordering)
         plan = reader._find_plan()
-        reader._plan = replace(plan, sources=fixed(plan.sources))  # So that no worker asks again.
+        reader._plan = replace(plan, sources=plan.sources.pinned())  # So that no worker asks again.
         self._epochs = Epochs(reader, self._ordering)
         self._progress = Progress()
         files = FileIdentities(reader._find_plan().sources)
@@ -317,7 +315,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
 
 
 def _check_options(reader: Reader[Any], ordering: Ordering) -> None:
-    if not all(isinstance(file, Location) for file in reader._find_plan().sources.files):
+    if not all(shard.location for shard in reader._find_plan().sources.shards):
         raise TypeError("workers cannot share an open file: give its path or URL")
     if ordering.batch_size is not None:
         required_schema(reader._codec, "batch_size")

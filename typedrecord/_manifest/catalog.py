@@ -1,5 +1,0 @@
-"""Pinning the files of a source."""
-
-from typedrecord._manifest.shards import Sources
-
-fixed = Sources.pinned
