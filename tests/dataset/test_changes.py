@@ -89,21 +89,29 @@ def test_the_same_records_may_be_written_again_or_touched(tmp_path, index):
 
 
 @with_and_without
-def test_files_with_no_manifest_may_be_copied_or_appended_to(tmp_path, index):
+def test_a_file_with_no_manifest_may_be_copied_with_its_time(tmp_path, index):
     dataset = opened(tmp_path, index, manifest=False)
-    first, second = shards(tmp_path)
+    second = shards(tmp_path)[1]
     os.replace(shutil.copy2(second, tmp_path / "copy"), second)
-    with first.open("ab") as file:
-        file.write(write(tmp_path / "more", Row, [Row(id=99)]).read_bytes())
     assert READS["slice"](dataset) == list(range(COUNT))
 
 
 @with_and_without
-def test_a_file_with_no_manifest_may_be_touched_but_not_overwritten(tmp_path, index):
+def test_a_file_that_is_appended_to_is_refused_until_it_is_opened_again(tmp_path, index):
     dataset = opened(tmp_path, index, manifest=False)
-    first, second = shards(tmp_path)
-    first.touch()
-    assert READS["one"](dataset) == list(range(COUNT))
-    second.write_bytes(first.read_bytes())
+    with tr.Writer(shards(tmp_path)[1], Row, mode="append") as writer:
+        writer.write(Row(id=COUNT))
     with pytest.raises(tr.CorruptRecordError, match="changed since it was indexed"):
-        READS["one"](dataset)
+        READS["slice"](dataset)
+    for stale in tmp_path.glob("*.idx"):
+        stale.unlink()
+    assert READS["slice"](tr.Dataset(tmp_path, Row)) == list(range(COUNT + 1))
+
+
+@with_and_without
+def test_one_record_that_is_corrected_in_place_is_noticed_on_reading_another(tmp_path, index):
+    dataset = opened(tmp_path, index, manifest=False)
+    rows = [Row(id=99 if id == 1 else id) for id in range(COUNT // 2)]
+    shards(tmp_path)[0].write_bytes(write(tmp_path / "corrected", Row, rows).read_bytes())
+    with pytest.raises(tr.CorruptRecordError, match="changed since it was indexed"):
+        dataset[0]

@@ -99,11 +99,11 @@ def test_forks_read_correctly_while_a_thread_is_reading(tmp_path, source):
     assert result.stdout == "[0, 0, 0, 0, 0, 0]\n"
 
 
-def test_a_pickle_holds_the_index_at_nine_bytes_a_record(tmp_path):
+def test_a_pickle_holds_the_index_at_eight_bytes_a_record(tmp_path):
     dataset = tr.Dataset(saved(tmp_path / "a", numbered(10_000)), bytes)
     assert dataset[0] == b"record 0"
     pickled = pickle.dumps(dataset)
-    assert 90_000 < len(pickled) < 92_000
+    assert 80_000 < len(pickled) < 82_000
     copy = pickle.loads(pickled)
     assert (copy[-1], repr(copy)) == (b"record 9999", repr(dataset))
 
@@ -155,12 +155,13 @@ def test_a_file_that_changes_after_indexing_is_noticed(tmp_path):
 
 
 def test_a_file_that_is_replaced_by_records_of_the_same_size_is_noticed(tmp_path):
-    dataset = tr.Dataset(path := saved(tmp_path / "a", [b"0", b"1", b"2"]), bytes)
+    os.utime(path := saved(tmp_path / "a", [b"0", b"1", b"2"]), (1, 1))  # The clock may not tick.
+    dataset = tr.Dataset(path, bytes)
     saved(path, [b"0", b"7", b"8"])
     with pytest.raises(CorruptRecordError, match="changed since it was indexed"):
         dataset[2]
     records, error = until_error(dataset)
-    assert (records, error.record) == ([b"0"], 1)
+    assert (records, error.path) == ([], str(path))
 
 
 def test_an_older_index_does_not_hide_that_a_shard_was_replaced(tmp_path):

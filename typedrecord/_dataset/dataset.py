@@ -145,7 +145,7 @@ class Dataset(BaseDataset[T]):
             bounds = table.bounds_of(number)
             if shard.selection is not None:  # An index covers the whole file.
                 limit = self._options.max_record_bytes
-                bounds = find_frames(file, file.size() or 0, limit)[0].bounds
+                bounds = find_frames(file, file.size() or 0, limit)[0]
             write_index(shard.location.sibling(file.base_name + suffix), bounds)
 
         map_files(write, list(table.files))

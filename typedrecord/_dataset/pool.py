@@ -6,11 +6,11 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
-from typedrecord._dataset.changes import local_version
+from typedrecord._dataset.changes import Version, local_version
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, RandomAccess
 from typedrecord._streams.remote.downloads import RemoteFile
@@ -38,7 +38,7 @@ class _Handle:
         read = self.file.fetch if isinstance(self.file, RemoteFile) else self.file.read_at
         return list(map(read, offsets, sizes))
 
-    def version(self) -> Hashable:
+    def version(self) -> Version | None:
         """Of the open local file, which stays readable when another one takes its name."""
         return None if self._descriptor is None else local_version(self._descriptor)
 
@@ -59,7 +59,7 @@ class FilePool:
 
     def read(
         self, number: int, offsets: Sequence[int], sizes: Sequence[int]
-    ) -> tuple[list[bytes], Hashable]:
+    ) -> tuple[list[bytes], Version | None]:
         """Some ranges of a file, and a local file's version once they were read.
 
         Those of a remote file may be used only after `confirm`.

@@ -27,7 +27,7 @@ from typedrecord._framing.frames import (
     whole_frames,
 )
 from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
-from typedrecord._index.hopping import Bounds, Frames, find_frames, stored_compression
+from typedrecord._index.hopping import Bounds, find_frames, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.schemas import SchemaCheck
 from typedrecord._manifest.shards import Shard, Sources, map_shards, replacements
@@ -67,19 +67,15 @@ class RecordTable:
         for fault in replacements(shard for shard in self.shards if not shard.file.is_remote):
             raise fault
         self._checks = [check for _, check in indexed]
-        self._firsts = [0, *accumulate(len(frames) for frames, _ in indexed)]
+        self._firsts = [0, *accumulate(len(bounds) - 1 for bounds, _ in indexed)]
         self._first_array = np.array(self._firsts, np.int64)
-        self._has_marks = np.array([frames.marks is not None for frames, _ in indexed])
-        # All files share two arrays, so that a batch is looked up at once. A file has one bound
+        # All files share one array, so that a batch is looked up at once. A file has one bound
         # more than it has records, so a record's bounds start at its position + its file's number.
         self._bounds = np.empty(len(self) + len(indexed), np.int64)
-        self._marks = np.zeros(len(self) if self._has_marks.any() else 0, np.uint8)
         while indexed:  # Each file's own copy is freed as the shared one fills.
-            frames, number = indexed.pop()[0], len(indexed)
+            bounds, number = indexed.pop()[0], len(indexed)
             first, stop = self._firsts[number : number + 2]
-            self._bounds[first + number : stop + number + 1] = frames.bounds
-            if frames.marks:
-                self._marks[first:stop] = np.frombuffer(frames.marks, np.uint8)
+            self._bounds[first + number : stop + number + 1] = bounds
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -111,8 +107,8 @@ class RecordTable:
             return self._read_remote(list(zip(repeat(number), offsets, sizes)))
         try:
             pieces, version = self.pool.read(number, offsets, sizes)
-            if not (check := self._checks[number]).accepts(version):
-                check.confirm(version, self._frames_of(number))
+            if version is not None and version != self._checks[number].version:
+                self._checks[number].confirm(version)
         except (FileNotFoundError, CorruptRecordError):
             self._raise_if_replaced([number])
             raise
@@ -139,20 +135,12 @@ class RecordTable:
             raise
         return pieces
 
-    def _frames_of(self, number: int) -> Frames:
-        first, stop = self._firsts[number : number + 2]
-        marks = self._marks[first:stop].tobytes() if self._has_marks[number] else None
-        return Frames(self.bounds_of(number), marks)
-
-    def _has_footer(self, number: int, position: int, first_byte: int) -> bool:
-        return not self._has_marks.item(number) or self._marks.item(position) == first_byte
-
     def read_one(self, position: int, codec: Codec[T]) -> T:
         """`runs` and decoding for one record, without the arrays that would double its cost."""
         number, _ = self._find(position)
         offset, end = self._bounds[position + number : position + number + 2].tolist()
         (frame,) = self._read(number, (offset,), (end - offset,))
-        return self._decode(frame, end - offset, number, position, codec)
+        return self._decode(frame, end - offset, position, codec)
 
     def read_together(self, positions: list[int], codec: Codec[T]) -> list[T]:
         """`read_one` for each position, but with all the requests to a store made at once."""
@@ -163,25 +151,22 @@ class RecordTable:
             ranges.append((number, offset, end - offset))
         fetched = zip(self._read_remote(ranges), ranges, positions, strict=True)
         return [
-            self._decode(frame, size, number, position, codec)
-            for frame, (number, _, size), position in fetched
+            self._decode(frame, size, position, codec) for frame, (_, _, size), position in fetched
         ]
 
-    def _decode(self, frame: bytes, size: int, number: int, position: int, codec: Codec[T]) -> T:
-        payload = self._payload_in(frame, size, number, position)
+    def _decode(self, frame: bytes, size: int, position: int, codec: Codec[T]) -> T:
+        payload = self._payload_in(frame, size, position)
         try:
             return codec._unpack_view(payload)
         except DecodeError as error:
             self.locate(error, position)
             raise
 
-    def _payload_in(self, frame: bytes, size: int, number: int, position: int) -> memoryview:
+    def _payload_in(self, frame: bytes, size: int, position: int) -> memoryview:
         """Raises CorruptRecordError unless `frame` is the sound frame that was indexed."""
         payload = lone_payload(frame, self._options.max_record_bytes, self._options.check_payloads)
-        is_whole = payload is not None and len(frame) == size
-        if not is_whole or not self._has_footer(number, position, frame[-FOOTER_BYTES]):
+        if payload is None or len(frame) != size:
             raise self._fault(frame, size, position)
-        assert payload is not None
         return payload
 
     def pick(self, positions: Positions) -> tuple[Payloads, dict[int, CorruptRecordError]]:
@@ -192,11 +177,10 @@ class RecordTable:
         frames = self._read_frames(positions, numbers, offsets, sizes)
         joined, options = memoryview(b"".join(frames)), self._options
         found = whole_frames(joined, 0, options.max_record_bytes, options.check_payloads)
-        is_whole = np.array_equal(found.ends + FOOTER_BYTES, sizes.cumsum())
-        if is_whole and self._have_footers(found, numbers, positions):
+        if np.array_equal(found.ends + FOOTER_BYTES, sizes.cumsum()):
             return found, {}
         sound, faults = [], {}
-        places = zip(frames, sizes.tolist(), numbers.tolist(), positions.tolist(), strict=True)
+        places = zip(frames, sizes.tolist(), positions.tolist(), strict=True)
         for row, place in enumerate(places):
             try:
                 sound.append(bytes(self._payload_in(*place)))
@@ -226,12 +210,6 @@ class RecordTable:
         asked_order[order] = np.arange(len(order))
         return list(map(frames.__getitem__, asked_order.tolist()))
 
-    def _have_footers(self, payloads: Payloads, numbers: Positions, positions: Positions) -> bool:
-        if not len(self._marks):
-            return True
-        first_bytes = np.frombuffer(payloads.buffer, np.uint8)[payloads.ends]
-        return not (self._has_marks[numbers] & (first_bytes != self._marks[positions])).any()
-
     def runs(self, start: int, stop: int) -> Runs:
         """Records `start` to `stop`, a chunk at a time. Raises CorruptRecordError for damage."""
         while start < stop:
@@ -254,8 +232,6 @@ class RecordTable:
         sound = 0
         for payload_end, frame_end in zip(found.ends.tolist(), bounds[1:].tolist(), strict=False):
             if offset + payload_end + FOOTER_BYTES != frame_end:
-                break
-            if not self._has_footer(number, position + sound, data[payload_end]):
                 break
             sound += 1
         if not sound:
@@ -283,7 +259,7 @@ class RecordTable:
         return self.locate(error, position)
 
 
-def index_file(shard: Shard, max_record_bytes: int) -> Frames:
+def index_file(shard: Shard, max_record_bytes: int) -> Bounds:
     """From the index beside the file if that is good, and otherwise from the headers."""
     shard = replace(shard, file=shard.file.pinned())
     return _index(shard, shard.file.size(), max_record_bytes, None)[0]
@@ -291,20 +267,18 @@ def index_file(shard: Shard, max_record_bytes: int) -> Frames:
 
 def _index_with_check(
     folders: RemoteFolders, options: ScanOptions, shard: Shard
-) -> tuple[Frames, ChangeCheck]:
+) -> tuple[Bounds, ChangeCheck]:
     file = shard.file
     version = version_of(file)  # First, so that a change during the indexing shows too.
     size, limit = file.size(), options.max_record_bytes
-    frames, digest = _index(shard, size, limit, folders.beside(file))
-    check = ChangeCheck(file, version, size or 0, digest, limit)
-    check.take_samples(frames.bounds)
-    return frames, check
+    bounds, digest = _index(shard, size, limit, folders.beside(file))
+    return bounds, ChangeCheck(file, version, size or 0, digest)
 
 
 def _index(
     shard: Shard, size: int | None, max_record_bytes: int, beside: Statuses | None
-) -> tuple[Frames, str | None]:
-    """The frames, and the digest of their checksums if that is known."""
+) -> tuple[Bounds, str | None]:
+    """The bounds of the frames, and the digest of their checksums if that is known."""
     file, entry = shard.file, shard.entry
     if size is None:
         raise io.UnsupportedOperation(
@@ -315,7 +289,7 @@ def _index(
     # An index that fits shows that the file is plain, which saves a request.
     records = None if entry is None else entry.records
     if (bounds := read_index(file, size, records=records, beside=beside)) is not None:
-        frames, digest = Frames(bounds), None
+        digest = None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
             f"random access needs an uncompressed file, and this one is {compression}-compressed: "
@@ -323,12 +297,13 @@ def _index(
             path=file.name,
         )
     else:
-        frames, tally = find_frames(file, size, max_record_bytes)
+        bounds, tally = find_frames(file, size, max_record_bytes)
         digest = tally.digest
-    if entry is not None and (fault := entry.mismatch(file.name, size, len(frames), digest)):
+    if entry is not None and (fault := entry.mismatch(file.name, size, len(bounds) - 1, digest)):
         raise fault
     if (selection := shard.selection) is not None:
-        if fault := selection.mismatch(file.name, len(frames)):
+        if fault := selection.mismatch(file.name, len(bounds) - 1):
             raise fault
-        frames = frames.select(selection.records)
-    return frames, digest if entry is None else entry.digest
+        first = selection.records.start
+        bounds = bounds[first : first + len(selection.records) + 1]
+    return bounds, digest if entry is None else entry.digest

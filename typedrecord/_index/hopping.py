@@ -34,21 +34,6 @@ _REMOTE_BLOCK_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Frames:
-    bounds: Bounds
-    marks: bytes | None = None
-    """Each footer's first byte, to tell the file from a later one whose records are as long."""
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def select(self, records: range) -> Frames:
-        first, stop = records.start, records.start + len(records)
-        marks = None if self.marks is None else self.marks[first:stop]
-        return Frames(self.bounds[first : stop + 1], marks)
-
-
-@dataclass(frozen=True)
 class Boundary:
     """The start of a frame, and the tally of all the records before it."""
 
@@ -122,17 +107,16 @@ def sound_bounds(file: Input, size: int) -> Bounds:
     return np.concatenate([[0], *(ends for ends, _ in _hop(file, size, size))], dtype=np.int64)
 
 
-def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Frames, Tally]:
+def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Bounds, Tally]:
     """Every frame of a plain file. Raises CorruptRecordError for a bad header or a torn tail."""
-    bounds, marks, tally = array("q", [0]), bytearray(), Tally()
+    bounds, tally = array("q", [0]), Tally()
     for ends, found in _hop(file, size, max_record_bytes):
         bounds.frombytes(ends.tobytes())
-        marks += found[::FOOTER_BYTES]
         tally.add(found)
     if bounds[-1] != size:
         check_rest(file, Boundary(bounds[-1], tally), max_record_bytes)
         raise CorruptRecordError("the file changed while it was being indexed", path=file.name)
-    return Frames(np.frombuffer(bounds, np.int64), bytes(marks)), tally
+    return np.frombuffer(bounds, np.int64), tally
 
 
 def check_rest(file: Input, start: Boundary, max_record_bytes: int) -> int:

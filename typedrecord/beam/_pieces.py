@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +15,7 @@ from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.shards import Shard, replacements
 from typedrecord._reader.parts import Part, blaming_replacement, scan_part
 from typedrecord._streams.scan import Events, ScanOptions, scan_plain
+from typedrecord._streams.status import Status, file_changed
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,21 @@ class ByteSpan:
     start: int
     stop: int
     record: int
+    version: Status
+    """The file that was split. A remote one is pinned to it, and a local one is compared."""
 
     def scan(self, options: ScanOptions) -> Events:
         yield from blaming_replacement(self.shard, self._scan(options))
         yield from map(Damage, replacements([self.shard]))
 
     def _scan(self, options: ScanOptions) -> Events:
-        with self.shard.file.open(self.start) as stream:
+        file = self.shard.file
+        with file.open(self.start) as stream:
+            if not file.is_remote and (now := file.status()).differs_from(self.version):
+                yield Damage(file_changed(file.name, self.version, now))
+                return
             span = _Limited(stream, self.stop - self.start)
-            name = self.shard.file.name
-            yield from scan_plain(span, name, options, offset=self.start, record=self.record)
+            yield from scan_plain(span, file.name, options, offset=self.start, record=self.record)
 
 
 Piece = WholeFile | ByteSpan
@@ -55,12 +61,14 @@ def split(shard: Shard, options: ScanOptions, split_bytes: int) -> Iterator[Piec
     A file that is compressed or faulty stays whole, and reading it reports any fault in its place.
     """
     with shard.blaming_replacement():
-        size = shard.file.size() or 0
+        version = shard.file.status()
+    size = version.size or 0
     if size <= split_bytes or options.compression not in ("auto", "none"):
         yield WholeFile(shard)
         return
+    shard = replace(shard, file=shard.file.pinned(version))
     try:
-        bounds = index_file(shard, options.max_record_bytes).bounds
+        bounds = index_file(shard, options.max_record_bytes)
     except (CompressedFileError, CorruptRecordError):
         yield WholeFile(shard)
         return
@@ -68,7 +76,7 @@ def split(shard: Shard, options: ScanOptions, split_bytes: int) -> Iterator[Piec
     records = np.unique(bounds.searchsorted(np.linspace(bounds[0], bounds[-1], count + 1))).tolist()
     for first, last in pairwise(records):
         record = shard.first_record + first
-        yield ByteSpan(shard, bounds.item(first), bounds.item(last), record)
+        yield ByteSpan(shard, bounds.item(first), bounds.item(last), record, version)
 
 
 class _Limited:
