@@ -37,7 +37,7 @@ def arrow_schema(model: _Model) -> pa.Schema:
     Raises SchemaError if the model cannot be stored.
     """
     schema = required_schema(codec_for(model), "an Arrow table")
-    return record_batch(schema, gather(schema.columns, [])).schema
+    return record_batch(schema, gather([*schema.columns, *schema._layout.extras], [])).schema
 
 
 @overload

@@ -33,6 +33,7 @@ from typedrecord._schema.tree import Column
 from typedrecord._types.elements.texts import store_text
 from typedrecord._types.encodings.base import flatten_arrays
 from typedrecord._types.markers import fit_shape
+from typedrecord._wire.companions import Zoned
 
 # Arrow has no complex numbers, so one is a struct of these.
 COMPLEX_PARTS = ("real", "imag")
@@ -57,7 +58,10 @@ class ScalarCoercion:
             self._string_type = bytes
 
     def plain(self, given: Any, refuses_large_floats: bool = False) -> NDArray[Any]:
-        """Return all the values end to end. Raises a Fault with the index of a wrong one."""
+        """Return all the values end to end. Raises a Fault with the index of a wrong one.
+
+        If any time is not in UTC, the array holds the plain values as objects.
+        """
         if (size := self._tuple_size) is None:
             return self._in_range(self._scalars(given, refuses_large_floats))
         lengths, items = split_lists(given, "tuple")
@@ -94,9 +98,10 @@ class ScalarCoercion:
         values = objects_of(given)
         if (quick := self._list(values)) is not None:
             return quick
-        if len(set(map(id, values))) == 1:  # As a default is.
-            return np.array(each(self._scalar, values[:1]) * len(values), self._element.plain_dtype)
-        return np.array(each(self._scalar, values), self._element.plain_dtype)
+        is_one_object = len(set(map(id, values))) == 1  # As a default is.
+        plain = each(self._scalar, values[:1] if is_one_object else values)
+        dtype = object if Zoned in map(type, plain) else self._element.plain_dtype
+        return np.array(plain * len(values) if is_one_object else plain, dtype)
 
     def _array(self, values: NDArray[Any]) -> NDArray[Any] | None:
         kind, wanted = values.dtype.kind, self._dtype.kind

@@ -186,9 +186,13 @@ def names_in(group: Group) -> dict[str, Child]:
 
 
 def split_fields(column: Any, group: Group, names: Mapping[str, Child]) -> dict[str, Any]:
-    """From a column of dicts or structs, a column for each of the `names` that any of them has."""
+    """From a column of dicts or structs, a column for each of the `names` that any of them has.
+
+    If the model keeps extra fields, their JSON may be one more, `_extra`.
+    """
+    known = {*names, nodes.EXTRA} if group.extras else names.keys()
     column = without_none(column, "a dict of fields")
-    if isinstance(column, Fields) and column.columns.keys() <= names.keys():
+    if isinstance(column, Fields) and column.columns.keys() <= known:
         return column.columns
     records = objects_of(column)
     for index, record in enumerate(records):
@@ -197,12 +201,15 @@ def split_fields(column: Any, group: Group, names: Mapping[str, Child]) -> dict[
             if nodes.in_box(nodes.Maybe(group.node)):
                 fault.cause += f": give the values under '{group.path}.value'"
             raise fault.under(index)
-        if not record.keys() <= names.keys():
+        if not record.keys() <= known:
             records[index] = record = _by_path(group, names, record)
-            if unknown := sorted(record.keys() - names.keys(), key=str):
+            if unknown := sorted(record.keys() - known, key=str):
                 raise Fault(f"the fields {brief(unknown)} would be lost").under(index)
     found = set().union(*records)
-    return {name: _field(records, name, child) for name, child in names.items() if name in found}
+    fields = {name: _field(records, name, child) for name, child in names.items() if name in found}
+    if nodes.EXTRA in found:
+        fields[nodes.EXTRA] = object_array([record.get(nodes.EXTRA) for record in records])
+    return fields
 
 
 def _field(records: list[Mapping[str, Any]], name: str, child: Child) -> Any:
@@ -250,10 +257,13 @@ def as_given(part: Part, plain: Any) -> Any:
             return as_given(part.inner, plain)
         case Repeated():
             return [as_given(part.inner, item) for item in plain]
+        case Column(scalar=nodes.Scalar(stored_as=element)) if element.has_zone:
+            return [*map(element.load, plain)] if part.shape else element.load(plain)
         case Column():
             is_time = part.scalar and np.dtype(part.dtype).kind in "mM"
             return np.array(plain, np.int64).astype(part.dtype)[()] if is_time else plain
-    return {
+    extras = {nodes.EXTRA: plain[nodes.EXTRA]} if nodes.EXTRA in plain else {}
+    return extras | {
         name: as_given(child.inner, plain[child.name])
         for name, child in names_in(part).items()
         if child.member is None or plain[child.member.tag.name] in child.member.tags

@@ -32,6 +32,7 @@ _STRINGS: dict[int, tuple[type, Any]] = {
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary(), **_VIEWS}
 _CUT_TIMES = ("time32", "time64", "date64")  # Python's objects may hold less than these do.
+_NAMES_OF_UTC = ("UTC", "Etc/UTC", "+00:00", "utc")
 _MOST_BYTES_JOINED = 64 << 20
 
 
@@ -169,6 +170,8 @@ class ArrowValues:
         if not element.arrow or element.span is None:
             return None
         array, wanted = self.array, _arrow_type(element)
+        if element.has_zone and getattr(array.type, "tz", None) not in _NAMES_OF_UTC:
+            return None  # Only objects keep their zone.
         if array.type != wanted:
             if array.type.id != wanted.id or _is_aware(array.type) != _is_aware(wanted):
                 return None

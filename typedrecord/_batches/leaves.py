@@ -8,12 +8,14 @@ import numpy as np
 
 from typedrecord._base.fault import Fault
 from typedrecord._batches.coercion import ArrayCoercion, ScalarCoercion
+from typedrecord._batches.companions import check_zones, counts_and_zones
 from typedrecord._batches.given import Strings, without_none
 from typedrecord._batches.nullable import Mask
 from typedrecord._batches.places import Places
 from typedrecord._batches.rules import LeafRules
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
+from typedrecord._wire.companions import UTC_ZONE
 
 
 class ScalarWriter:
@@ -37,7 +39,31 @@ class ScalarWriter:
         except Fault as fault:
             raise places.refuse_fault(fault, self._path, self._column.key) from None
 
+    def sort_keys(self, places: Places, columns: dict[str, Any]) -> Any:
+        """Return what puts a set's items in their stored order, and is equal for repeated ones."""
+        if self._column.zone_path is None:
+            return self.plain(places, columns[self._path])
+        counts, zones = self._times(places, columns)
+        return counts if zones is None else 3 * counts + 2 * (zones != UTC_ZONE) - (zones == "")
+
+    def _times(self, places: Places, columns: dict[str, Any]) -> tuple[Any, Any]:
+        plain, path = self.plain(places, columns[self._path]), self._column.zone_path or ""
+        try:
+            return counts_and_zones(self._column, plain, columns.get(path))
+        except Fault as fault:
+            raise places.refuse_fault(fault, path) from None
+
+    def _write_times(self, places: Places, columns: dict[str, Any]) -> None:
+        counts, zones = self._times(places, columns)
+        self._rules.check_scalars(counts, places.list_lengths, places.require)
+        places.fill(self._strand, counts)
+        if zones is not None:
+            check_zones(self._column, counts, zones, places.require)
+            places.fill_zones(self._strand.values, zones)
+
     def write(self, places: Places, columns: dict[str, Any]) -> None:
+        if self._column.zone_path:
+            return self._write_times(places, columns)
         given, values = columns[self._path], None
         if self._takes_strings and places.trusts_strings:
             given = without_none(given, "text")

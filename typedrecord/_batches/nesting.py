@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from typedrecord._base.fault import Fault, brief
+from typedrecord._batches.companions import extra_names, extra_texts
 from typedrecord._batches.given import (
     SETS,
     Lacking,
@@ -55,9 +56,10 @@ def writer_for(part: Part) -> PartWriter:
 def paths_in(part: Part | Child) -> list[str]:
     """The names that columns can have at a part and inside it."""
     if isinstance(part, Column):
-        return [part.path]
+        return [part.path, *filter(None, [part.zone_path])]
     inside = part.children if isinstance(part, Group) else [part.inner]
     own = [] if isinstance(part, Optional) else [part.path]
+    own += extra_names(part) if isinstance(part, Group) else []
     return list(dict.fromkeys([*own, *(path for each in inside for path in paths_in(each))]))
 
 
@@ -75,17 +77,19 @@ class OptionalWriter:
     def __init__(self, part: Optional) -> None:
         self._part = part
         self._paths = paths_in(part)
+        self._zones = {column.zone_path for column in part.columns}  # They follow their times.
         self._slots = part.slots
         self._inner = writer_for(part.inner)
 
     def write(self, places: Places, columns: Givens) -> None:
         part, own = self._part, _own(self._paths, columns)
         masks = [present_in(given, part, path in places.from_pandas) for path, given in own.items()]
-        present = functools.reduce(operator.or_, masks)
+        votes = (mask for path, mask in zip(own, masks, strict=True) if path not in self._zones)
+        present = functools.reduce(operator.or_, votes)
         inside = places.where(part, self._slots, present)
         for (path, given), mask in zip(own.items(), masks, strict=True):
             is_spent = isinstance(given, Nullable) and part.path not in given._around
-            if is_spent and (mask is present or np.count_nonzero(mask) == inside.count):
+            if is_spent and (mask is present or np.array_equal(mask, present)):
                 own[path] = given.values
         if part.witness is not None:
             inside.fill_ones(part.witness)
@@ -135,7 +139,7 @@ class ListWriter:
         """Put a set's items in their stored order, without repeats."""
         items, path = self._items(places, lengths, columns), self._part.path
         assert isinstance(self._inner, ScalarWriter)
-        keys = self._inner.plain(items, columns[path])
+        keys = self._inner.sort_keys(items, columns)
         order, repeated = stored_order(keys, lengths)
         if order is None:
             return lengths, columns
@@ -167,13 +171,25 @@ class GroupWriter:
         if not self._group.members:
             for child in self.children:
                 child.prepared(places, columns).write(places, columns)
-            return
+            return self._write_extras(places, columns, None)
         tag, *others = self.children
         tag_writer: Any = tag.prepared(places, columns)
         tags = tag_writer.plain(places, columns[tag.path])
         tag_writer.write(places, columns)
         for child in others:
             child.write_for_members(places, columns, tags, is_of_structs)
+        self._write_extras(places, columns, tags)
+
+    def _write_extras(self, places: Places, columns: Givens, tags: Any) -> None:
+        if (extras := self._group.extras) is None:
+            return
+        given, *others = [*_own(extra_names(self._group), columns).values()] or [None]
+        if others:
+            raise places.refuse(None, "the extra fields are given twice", extras.path)
+        try:
+            places.fill_extras(extras, extra_texts(self._group, given, places.count, tags))
+        except Fault as fault:
+            raise places.refuse_fault(fault, extras.path) from None
 
     def _open(self, places: Places, columns: Givens) -> None:
         """Replace a column of dicts, such as an Arrow struct, by one column for each field."""
@@ -185,8 +201,9 @@ class GroupWriter:
         except Fault as fault:
             raise places.refuse_fault(fault, path) from None
         for name, given in fields.items():
-            if columns.setdefault(self._names[name].path, given) is not given:
-                raise places.refuse(None, "the field is given twice", self._names[name].path)
+            own = f"{path}.{name}".removeprefix(".")
+            if columns.setdefault(own, given) is not given:
+                raise places.refuse(None, "the field is given twice", own)
 
 
 class FieldWriter:

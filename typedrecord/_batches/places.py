@@ -14,7 +14,9 @@ from typedrecord._batches.dimensions import NamedLengths
 from typedrecord._batches.nullable import Mask
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.tables import Trail
-from typedrecord._schema.tree import Member, Optional, Repeated, Strand
+from typedrecord._schema.nodes import NO_EXTRAS
+from typedrecord._schema.tree import Extras, Member, Optional, Repeated, Strand
+from typedrecord._wire.companions import key_is_taken, left_out_where_empty, unusual_texts
 from typedrecord._wire.slots import MISSING, MISSING_COUNT, NO_KIND_COUNT, SlotColumn
 
 Counts = NDArray[np.int64]
@@ -119,6 +121,21 @@ class Places:
             levels = (*self._row_lengths, (sizes, self._per_unit))
             for slot, (lengths, per_unit) in zip(strand.lengths, levels, strict=False):
                 self.fill_slot(slot, lengths, per_unit)
+
+    def fill_zones(self, slot: int, zones: Any) -> None:
+        """Give the times that are in a slot their zones."""
+        self.slots[slot] = self.slots[slot]._replace(zones=zones)
+
+    def fill_extras(self, extras: Extras, texts: Any) -> None:
+        """Store each instance's extra fields, in the records and steps that have any."""
+        held = unusual_texts(texts, NO_EXTRAS, self._per_unit)
+        held, needs = left_out_where_empty(held, self._steps)
+        if extras.slot is not None:
+            self.slots[extras.slot] = held
+        elif needs.any():
+            cause = f"feature {extras.key!r}: {key_is_taken(extras.key, extras.steps).cause}"
+            raise EncodeError(cause, record=int(needs.argmax()), field=extras.path)
+        self.doubted |= needs
 
     def fill_slot(self, slot: int, values: Any, counts: Counts, byte_sizes: Any = None) -> None:
         steps = self._steps

@@ -17,15 +17,17 @@ from typedrecord._batches.ragged import (
     copied_rows,
     innermost,
     lengths_of,
+    object_array,
     offsets_of,
     ragged,
     take,
 )
 from typedrecord._codec.shredding import descend
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Member, Optional, Repeated
+from typedrecord._schema.tree import Child, Column, Extras, Member, Optional, Repeated
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings.base import flatten_arrays
+from typedrecord._wire.companions import UTC_ZONE, zone_in
 
 # The levels from the root down to a leaf. Each comes with a length for every value that reaches it:
 # the number of items for a list, and 0 or 1 for an optional or a union's member.
@@ -51,11 +53,26 @@ class Table:
     names: dict[str, str] = field(default_factory=dict)
     is_view: bool = False
 
-    def add(self, column: Column, trail: Trail, leaves: Any) -> None:
+    def add(self, column: Column, trail: Trail, leaves: Any, zones: Any = None) -> None:
+        """`zones` has that of each time, end to end, unless all are in UTC."""
         blank = None
         if column.dtype == "object":
             blank = "" if ELEMENTS[column.element].text else b""
-        self.columns[column.path] = _nest(leaves, trail, blank)
+        self._add(column.path, trail, leaves, blank)
+        if column.path in self.levels and (path := mask_path(column)) in self.names:
+            self.names[column.path] = self.names[path]
+        if column.zone_path:
+            zones = repeated(UTC_ZONE, leaves.size) if zones is None else zones
+            self._add(column.zone_path, trail, zones.reshape(leaves.shape), UTC_ZONE)
+
+    def add_extras(self, extras: Extras, trail: Trail, texts: Any = None) -> None:
+        """`texts` has the JSON of each instance, unless none has extra fields."""
+        count = int(trail[-1][1].sum()) if trail else self.size
+        texts = repeated(nodes.NO_EXTRAS, count) if texts is None else texts
+        self._add(extras.path, trail, texts, nodes.NO_EXTRAS)
+
+    def _add(self, path: str, trail: Trail, leaves: Any, blank: Any) -> None:
+        self.columns[path] = _nest(leaves, trail, blank)
         keys: list[str | None] = [None] * len(trail)
         for depth, (level, lengths) in enumerate(trail):
             if not isinstance(level, Repeated):
@@ -64,9 +81,7 @@ class Table:
                     self.masks[key] = _nest(lengths.astype(bool), trail[:depth], None)
                 keys[depth] = self.names[level.path] = key
         if any(keys):
-            self.levels[column.path] = keys
-            if (path := mask_path(column)) in self.names:
-                self.names[column.path] = self.names[path]
+            self.levels[path] = keys
 
     def nullable(self, path: str) -> Any:
         """A column with its masks, as programs get it. It shares the table's memory."""
@@ -125,7 +140,7 @@ class Table:
         return table
 
 
-def gather(columns: Sequence[Column], records: list[Any], depth: int = 0) -> Table:
+def gather(columns: Sequence[Column | Extras], records: list[Any], depth: int = 0) -> Table:
     """The table of some plain records, or of the plain values that lie `depth` levels down."""
     table = Table(len(records))
     for column in columns:
@@ -134,12 +149,18 @@ def gather(columns: Sequence[Column], records: list[Any], depth: int = 0) -> Tab
         trail = [
             (level, np.array(row, np.int64)) for level, row in zip(levels, lengths, strict=True)
         ]
-        if isinstance(column.leaf, nodes.Tensor):
-            leaves = shape_leaves(column, *flatten_arrays(items, column.dtype, len(column.shape)))
+        if isinstance(column, Extras):
+            texts = [item.get(nodes.EXTRA, nodes.NO_EXTRAS) for item in items]
+            table.add_extras(column, trail, object_array(texts))
+        elif isinstance(column.leaf, nodes.Tensor):
+            flat, shapes = flatten_arrays(items, column.dtype, len(column.shape))
+            table.add(column, trail, shape_leaves(column, flat, shapes))
         else:
+            values = list(itertools.chain.from_iterable(items)) if column.shape else items
             stored = np.int64 if np.dtype(column.dtype).kind in "mM" else column.dtype
-            leaves = np.array(items, stored).astype(column.dtype).reshape(-1, *column.shape)
-        table.add(column, trail, leaves)
+            leaves = np.array(values, stored).astype(column.dtype).reshape(-1, *column.shape)
+            zones = object_array([*map(zone_in, values)]) if column.zone_path else None
+            table.add(column, trail, leaves, zones)
     return table
 
 
@@ -158,6 +179,12 @@ def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) 
         hides_a_length = axis == 0 and depth > 1 and not shapes[:, : depth - 1].all()
         leaves = ragged(leaves, offsets_of(lengths), shapes=shapes if hides_a_length else None)
     return leaves
+
+
+def repeated(text: str, count: int) -> NDArray[Any]:
+    texts = np.empty(count, object)
+    texts.fill(text)  # `np.full` would make a new string for each place.
+    return texts
 
 
 def _nest(values: Any, trail: Trail, blank: Any) -> Any:

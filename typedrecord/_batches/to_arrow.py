@@ -16,7 +16,8 @@ from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import Ragged, innermost, offsets_of, ragged
 from typedrecord._batches.tables import Table
 from typedrecord._models.schema import Schema
-from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
+from typedrecord._schema.nodes import EXTRA
+from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated, batch_paths
 from typedrecord._types.elements import ELEMENTS
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
@@ -33,7 +34,7 @@ def record_batches(schema: Schema, table: Table) -> Iterator[pa.RecordBatch]:
 
 
 def record_batch(schema: Schema, table: Table) -> pa.RecordBatch:
-    if not schema.columns:
+    if not table.columns:
         return pa.RecordBatch.from_struct_array(pa.array([{}] * table.size, pa.struct([])))
     records, _ = _Builder(table).array(schema._layout.root, table.columns, None, False)
     return pa.RecordBatch.from_struct_array(records)
@@ -60,11 +61,13 @@ class _Builder:
         match part:
             case Column():
                 _require_visible_shapes(part, values[part.path])
+                if part.zone_path:
+                    _require_instants(part, values[part.zone_path])
                 array = column_array(values[part.path], nulls, _leaf_type(part))
             case Optional():
                 return self.array(part.inner, values, ~innermost(self._masks[part.path]), True)
             case Repeated():
-                inside = {column.path: _items(values[column.path]) for column in part.columns}
+                inside = {path: _items(values[path]) for path in batch_paths(part)}
                 items, _ = self.array(part.inner, inside, None, False)
                 nest = _maps if part.node.container == "dict" else _lists
                 array = nest(values[part.columns[0].path], items, nulls)
@@ -83,6 +86,9 @@ class _Builder:
             array, nullable = self.array(child.inner, values, lacking, can_be_absent)
             arrays.append(array)
             fields.append(pa.field(child.path.removeprefix(f"{group.path}."), array.type, nullable))
+        if group.extras:
+            arrays.append(column_array(values[group.extras.path], None, pa.string()))
+            fields.append(pa.field(EXTRA, pa.string(), False))
         return pa.StructArray.from_arrays(arrays, fields=fields, mask=_mask(nulls))
 
 
@@ -159,6 +165,15 @@ def _leaf_type(column: Column) -> pa.DataType | None:
         return pa.string() if ELEMENTS[column.element].text else pa.binary()
     arrow = column.scalar.stored_as.arrow if column.scalar else ()
     return getattr(pa, arrow[0])(*arrow[1:]) if arrow else None
+
+
+def _require_instants(column: Column, zones: Any) -> None:
+    if (innermost(zones) == "").any():
+        raise EncodeError(
+            "a time is naive, and Arrow holds a datetime as an instant in UTC. If the field's "
+            "times are all naive, declare it as pydantic.NaiveDatetime",
+            field=column.path,
+        )
 
 
 def _require_visible_shapes(column: Column, arrays: Any) -> None:

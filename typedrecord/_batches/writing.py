@@ -49,7 +49,7 @@ class BatchEncoder:
         self._root = GroupWriter(layout.root)
         self._max_record_bytes = max_record_bytes
         self._expansion = Expansion.of(layout, max_record_bytes)
-        self._paths = {path for child in layout.root.children for path in paths_in(child)}
+        self._paths = set(paths_in(layout.root)) - {""}
 
     def encode(self, batch: Any) -> list[Payloads]:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
@@ -68,6 +68,9 @@ class BatchEncoder:
         if unknown := [name for name in piece.columns if name not in self._paths]:
             known = brief([column.path for column in self._schema.columns])
             raise EncodeError(f"the columns {brief(unknown)} would be lost; the fields are {known}")
+        for name in piece.columns:
+            if name.endswith(":zone") and name.removesuffix(":zone") not in piece.columns:
+                raise EncodeError("the column is given without that of its times", field=name)
         try:
             places, payloads = self._fill(piece, trusts_strings=True)
         except (EncodeError, Fault, TypeError, ValueError):
@@ -90,7 +93,8 @@ class BatchEncoder:
         try:
             return places, self._wire.encode_columns(places.slots, places.count)
         except Fault as fault:
-            raise EncodeError(fault.cause, record=fault.index) from None
+            feature = "" if fault.key is None else f"feature {fault.key!r}: "
+            raise EncodeError(feature + fault.cause, record=fault.index) from None
 
     def _read_back(self, payloads: Payloads, rows: Any) -> None:
         decoder = table_decoder(self._schema, self._max_record_bytes)

@@ -76,17 +76,6 @@ class RoundingBinding(ScalarBinding):
         return to_float32(value if type(value) is float else ELEMENTS["float"].store(value))
 
 
-class BareFloatBinding(RoundingBinding):
-    """What `write_batch` stores one float by."""
-
-    def __init__(self, node: nodes.Scalar, name: str) -> None:
-        super().__init__(node)
-        self.warned = False
-
-    def lower(self, value: Any) -> Any:
-        return self._store(value)
-
-
 class ChoiceBinding(Binding):
     """An Enum or a Literal. `options` maps each stored value to its object."""
 

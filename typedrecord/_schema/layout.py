@@ -24,6 +24,7 @@ from typedrecord._schema.tree import (
     Part,
     Repeated,
     Strand,
+    extras_in,
     kind_of,
 )
 from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Form, Slot
@@ -92,7 +93,9 @@ class Layout:
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
         self.root = self._struct(root, _Place())
         problems.raise_if_any()
-        self.extras = [self._extras(*found) for found in _open_models(self.root, ())]
+        for group, levels in _open_models(self.root, ()):
+            group.extras = self._extras(group, levels)
+        self.extras = extras_in(self.root)
         self.columns = self.root.columns
         self.size_paths = {path for column in self.columns for path in column.size_paths}
         for column in self.columns:

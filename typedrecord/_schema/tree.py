@@ -120,6 +120,11 @@ class Column:
         """Its dtype in training frameworks, which get a `float` as its feature holds it."""
         return "float32" if self.scalar and self.kind == "float" else self.dtype
 
+    @functools.cached_property
+    def zone_path(self) -> str | None:
+        """The path of the column that has its values' zones in a batch, if they have any."""
+        return f"{self.path}:zone" if self.scalar and self.scalar.stored_as.has_zone else None
+
     @property
     def kind(self) -> Kind:
         return kind_of(self.leaf)
@@ -250,6 +255,7 @@ class Group:
     node: nodes.Struct | nodes.Union
     children: tuple[Child, ...]
     members: Mapping[Any, Group] = dataclasses.field(default_factory=dict)
+    extras: Extras | None = None
 
     def __post_init__(self) -> None:
         self.columns = tuple(column for child in self.children for column in child.columns)
@@ -273,6 +279,20 @@ class Extras:
     steps: bool
     levels: tuple[Level, ...]
     slot: int | None
+
+
+def extras_in(part: Part | Child) -> list[Extras]:
+    """Those of a part and of the models inside it, from the outermost in."""
+    if not isinstance(part, Group):
+        return [] if isinstance(part, Column) else extras_in(part.inner)
+    inside = [extras for child in part.children for extras in extras_in(child)]
+    return [part.extras, *inside] if part.extras else inside
+
+
+def batch_paths(part: Part | Child) -> list[str]:
+    """The paths of all the columns that a batch has for a part, in their order."""
+    paths = [path for column in part.columns for path in (column.path, column.zone_path) if path]
+    return paths + [extras.path for extras in extras_in(part)]
 
 
 def _needs_sizes(child: Child) -> bool:

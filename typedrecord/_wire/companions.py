@@ -155,9 +155,7 @@ class _Zones(Companion):
     def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
         if column.zones is None:
             return column, None
-        counts = np.maximum(column.counts, 0)
-        needs = _any_in(column.zones != UTC_ZONE, counts)
-        return column, SlotColumn(column.zones[np.repeat(needs, counts)], counts * needs)
+        return column, unusual_texts(column.zones, UTC_ZONE, np.maximum(column.counts, 0))
 
     def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
         if held is None:
@@ -174,6 +172,22 @@ class _Zones(Companion):
 
 FLOAT64: Companion = _Doubles()
 ZONE: Companion = _Zones()
+
+
+def unusual_texts(texts: NDArray[Any], usual: str, counts: Counts) -> SlotColumn:
+    """A companion's column of texts, whose Features are empty where all theirs are `usual`."""
+    needs = _any_in(texts != usual, counts)
+    return SlotColumn(texts[np.repeat(needs, counts)], counts * needs)
+
+
+def left_out_where_empty(held: SlotColumn, steps: Counts | None) -> tuple[SlotColumn, Mask]:
+    """A companion's column as it is stored, and which records have it."""
+    needs = held.counts > 0
+    if steps is None:
+        return held._replace(counts=np.where(needs, held.counts, MISSING_COUNT)), needs
+    needs = _any_in(needs, steps := np.maximum(steps, 0))
+    counts = held.counts[np.repeat(needs, steps)]
+    return held._replace(counts=counts, steps=np.where(needs, steps, MISSING_COUNT)), needs
 
 
 def _any_in(marks: Mask, counts: Counts) -> Mask:
@@ -236,14 +250,7 @@ class Pair:
         column, held = self.companion.split_column(column)
         if held is None:
             held = SlotColumn([], np.zeros(len(column.counts), np.int64))
-        needs = held.counts > 0
-        if column.steps is None:
-            held = held._replace(counts=np.where(needs, held.counts, MISSING_COUNT))
-        else:
-            steps = np.maximum(column.steps, 0)
-            needs = _any_in(needs, steps)
-            counts = held.counts[np.repeat(needs, steps)]
-            held = held._replace(counts=counts, steps=np.where(needs, steps, MISSING_COUNT))
+        held, needs = left_out_where_empty(held, column.steps)
         if self.index is None and needs.any():
             raise key_is_taken(self.key, self.slot.steps).under(int(needs.argmax()))
         return column, held
