@@ -99,13 +99,15 @@ DTYPES = [
 SHAPES = [(None,), (2,), (), (None, 2), (2, None), (2, 3), (None, None), (None, None, 2)]
 NAMED_SHAPES = [("h",), ("h", "w"), ("w", "w", 2), (None, "h"), ("h", None, None)]
 ZLIB = tr.Raw(compression="zlib")
-KINDS = ["model", "dataclass", "typed dict", "named tuple"]
+KINDS = ["model", "dataclass", "typed dict", "named tuple", "open model"]
 
 
 def class_of(kind, name, definitions):
     """`definitions` are as `create_model` takes them. A TypedDict may lack what has a default."""
     if kind == "model":
         return create_model(name, **definitions)
+    if kind == "open model":
+        return create_model(name, __config__={"extra": "allow"}, **definitions)
     if kind == "typed dict":
         keys = {
             key: annotation if default is ... else NotRequired[annotation]

@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel, NaiveDatetime
+from pydantic import AfterValidator, AwareDatetime, BaseModel, create_model
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -71,7 +71,7 @@ def test_the_first_difference_is_named(a, b, message):
     assert str(caught.value) == message
 
 
-def test_a_round_trip_allows_the_rounding_of_a_bare_float():
+def test_a_round_trip_holds_any_double_within_the_range_of_float32():
     assert_roundtrip(Point(values=[[1, 2]], weight=0.1))
     with pytest.raises(AssertionError, match="too large for float32"):
         assert_roundtrip(Point(values=[], weight=1e39))
@@ -106,11 +106,45 @@ def test_a_pack_that_changes_its_argument_is_found():
 
 def test_a_record_whose_class_is_not_its_model_is_given_with_its_model():
     class Event(TypedDict):
-        at: datetime
+        count: int
 
-    event = {"at": datetime(2020, 1, 1)}
-    assert_roundtrip(event, tr.codec_for(Event, overrides={"at": NaiveDatetime}))
-    with pytest.raises(AssertionError, match="no time zone"):
+    event = {"count": 2**63}
+    assert_roundtrip(event, tr.codec_for(Event, overrides={"count": tr.UInt64}))
+    with pytest.raises(AssertionError, match=r"Event\.count"):
         assert_roundtrip(event, Event)
     with pytest.raises(TypeError, match="give its model too"):
         assert_roundtrip(event)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cause"),
+    [
+        (Annotated[float, tr.Via(float, pack=lambda x: round(x, 6), unpack=float)], "!="),
+        (
+            Annotated[
+                AwareDatetime,
+                tr.Via(datetime, pack=lambda t: t.astimezone(UTC), unpack=lambda t: t),
+            ],
+            "time zones differ",
+        ),
+        (
+            Annotated[
+                dict[str, int],
+                tr.Via(dict[str, int], pack=lambda d: dict(sorted(d.items())), unpack=dict),
+            ],
+            "order of keys differs",
+        ),
+    ],
+    ids=["digits", "zone", "order"],
+)
+def test_a_lost_digit_zone_or_order_fails_the_check(annotation, cause):
+    with pytest.raises(AssertionError, match=cause):
+        check_roundtrip(create_model("Record", x=(annotation, ...)))
+
+
+def test_the_order_of_a_typed_dicts_keys_does_not_count():
+    class Pair(TypedDict):
+        a: int
+        b: int
+
+    assert_roundtrip({"b": 1, "a": 2}, Pair)

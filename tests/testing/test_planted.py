@@ -17,7 +17,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, create_model
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, PlainSerializer, create_model
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -225,7 +225,7 @@ def test_a_bug_at_one_edge_of_one_of_many_nested_fields_is_found():
 
 def test_a_default_that_cannot_be_stored_is_found():
     with pytest.raises(AssertionError, match="has no time zone"):
-        check_roundtrip(model_of(datetime, Field(default_factory=datetime.now)))
+        check_roundtrip(model_of(AwareDatetime, Field(default_factory=datetime.now)))
 
 
 def positive(number):

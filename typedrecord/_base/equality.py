@@ -34,7 +34,7 @@ def first_difference(
     if type(a) is type(b) and type(a) in _SIMPLE and a == b:
         return None
     try:
-        parts = _parts(a, b, rounded)
+        parts = parts_of(a, b, rounded)
     except Fault as difference:
         return difference
     if same_types and not _passes_for(a, b):
@@ -52,7 +52,7 @@ def _passes_for(a: Any, b: Any) -> bool:
     return widened or isinstance(a, (type(b), BaseModel, tzinfo))
 
 
-def _parts(a: Any, b: Any, rounded: bool) -> Parts:
+def parts_of(a: Any, b: Any, rounded: bool) -> Parts:
     """The pairs inside two values that are left to compare. Raises if the two already differ."""
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return _arrays(a, b, rounded)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from typedrecord._base.errors import SchemaError, printable
 from typedrecord._infer.survey import Profile
@@ -22,9 +22,11 @@ class Finding(NamedTuple):
     label: str
     key: str
     type: nodes.Node
+    is_extras: bool = False  # Whether it could be the extra fields of one model.
 
 
-def struct_of(name: str, findings: Sequence[Finding]) -> nodes.Struct:
+def struct_of(name: str, found: Sequence[Finding]) -> nodes.Struct:
+    findings = [one for one in found if not (one.is_extras and one.key == nodes.EXTRA)]
     names = field_names([finding.label for finding in findings])
     name_of = {finding.key: name for name, finding in zip(names[::-1], findings[::-1], strict=True)}
     typed = (_renamed(finding.type, str, name_of.__getitem__) for finding in findings)
@@ -32,7 +34,7 @@ def struct_of(name: str, findings: Sequence[Finding]) -> nodes.Struct:
         nodes.Field(name, finding.key, node, "null" if isinstance(node, nodes.Maybe) else None)
         for name, finding, node in zip(names, findings, typed, strict=True)
     )
-    return nodes.Struct(name, tuple(fields))
+    return nodes.Struct(name, tuple(fields), keeps_extras=len(findings) < len(found))
 
 
 def _renamed(
@@ -53,7 +55,9 @@ def nested_name(key: str) -> str:
 
 def scalar_for(profile: Profile) -> nodes.Scalar:
     text = "str" if profile.is_text and profile.kinds else "bytes"
-    return nodes.Scalar({"int64": "int", "float": "float32"}.get(profile.kind, text))
+    return nodes.Scalar(
+        profile.folded or {"int64": "int", "float": "float32"}.get(profile.kind, text)
+    )
 
 
 def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> Finding:
@@ -63,7 +67,8 @@ def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) 
     low, high = profile.lengths.low, profile.lengths.high
     node: nodes.Node = leaf
     # One cell alone cannot show that a length is fixed.
-    if low == high and profile.cells > 1 and high > 1 and profile.kind != "bytes" and not item:
+    is_numbers = profile.kind != "bytes" and not item and not profile.folded
+    if is_numbers and low == high and profile.cells > 1 and high > 1:
         node = nodes.Tensor("int64" if profile.kind == "int64" else "float32", (high,))
     elif profile.cells and (low, high) != (1, 1):
         node = nodes.Many(leaf)
@@ -71,9 +76,20 @@ def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) 
         node = nodes.Maybe(node) if profile.has_gaps else node
         stacks = isinstance(node, nodes.Tensor) and not item
         node = nodes.Many(node, "array" if stacks else "list", steps=True)
-    return Finding(
-        profile.key, profile.key, nodes.Maybe(node) if profile.records < records else node
-    )
+    is_extras = profile.is_companion and node == nodes.Scalar("str")
+    node = nodes.Maybe(node) if profile.records < records else node
+    return Finding(profile.key, profile.key, node, is_extras)
+
+
+def with_whole_floats(node: Any) -> Any:
+    """Any float may have a companion in a record that nobody has looked at."""
+    match node:
+        case nodes.Struct():
+            fields = (replace(one, type=with_whole_floats(one.type)) for one in node.fields)
+            return replace(node, fields=tuple(fields))
+        case nodes.Many() | nodes.Maybe():
+            return replace(node, item=with_whole_floats(node.item))
+    return nodes.Scalar("float") if node == nodes.Scalar("float32") else node
 
 
 def _check_one_kind(profile: Profile) -> None:
@@ -103,7 +119,8 @@ def _under(prefix: str, finding: Finding) -> Finding:
     def cut(key: str) -> str:
         return key[len(prefix) + 1 :]
 
-    return Finding(cut(finding.label), cut(finding.key), _renamed(finding.type, cut, cut))
+    node = _renamed(finding.type, cut, cut)
+    return Finding(cut(finding.label), cut(finding.key), node, finding.is_extras)
 
 
 def nest(name: str, findings: Sequence[Finding], depth: int = 0) -> nodes.Struct:

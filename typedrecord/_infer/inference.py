@@ -10,7 +10,7 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
 from typedrecord._base.options import positive
 from typedrecord._compression import parse_compression
-from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart
+from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart, with_whole_floats
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
 from typedrecord._manifest.resolving import resolve
@@ -80,7 +80,8 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
                 "max_record_bytes (%s): raise that limit if the records are real",
                 *(brief(keys), f"{plan.options.max_record_bytes:,}"),
             )
-    return Schema(nest(TOP_NAME, told_apart(findings)))
+    root = nest(TOP_NAME, told_apart(findings))
+    return Schema(with_whole_floats(root) if survey.records == max_records else root)
 
 
 def recognised_in(plan: Plan, max_records: int | None = None) -> dict[str, str]:

@@ -81,6 +81,8 @@ def _item_of(candidate: Candidate, items: int) -> nodes.Node | None:
     if rest or node.steps or not isinstance(node.item, nodes.Scalar):
         return None
     element = node.item.stored_as
+    if element.companion:  # An array has none.
+        return nodes.Fixed(node.item, width)
     return None if element.kind == "bytes" else nodes.Tensor(element.dtype, (width,))
 
 

@@ -65,7 +65,11 @@ class Recogniser:
             for feature, profile in profiles.items()
         }
         # Each list, and the feature whose length is the list's.
-        lists = {feature: feature for feature, each in profiles.items() if _is_list(each)}
+        lists = {
+            feature: feature
+            for feature, each in profiles.items()
+            if _is_list(each) and not each.is_companion
+        }
         for key in sorted(self._relations):
             for relation in self._relations[key]:
                 if self._apply(relation, profiles, found, lists):
@@ -80,6 +84,11 @@ class Recogniser:
         for models, members in grouped(list(candidates.values())):
             first, *others = (places[id(member)] for member in members)
             found[first] = models
+            extras = (f"{models.key}/{nodes.EXTRA}", first[1])
+            is_found = extras in found and profiles[extras].is_companion
+            if is_found and (node := _keeping_extras(models.type)):
+                found[first] = models._replace(type=node)
+                del found[extras]
             for feature in others:
                 del found[feature]
             self.notes[f"{models.key}/*"] = f"{len(members)} lists that make one list of models"
@@ -135,7 +144,9 @@ class Recogniser:
                 or (relation.width > 1 and profile.kind == "bytes")
             ):
                 return None
-            if relation.width > 1:
+            if relation.width > 1 and profile.folded:
+                node = nodes.Fixed(scalar_for(profile), relation.width)
+            elif relation.width > 1:
                 node = nodes.Tensor(
                     "int64" if profile.kind == "int64" else "float32", (relation.width,)
                 )
@@ -145,7 +156,7 @@ class Recogniser:
             return Finding(key, key, node)
         assert isinstance(relation, Shaped)
         is_opaque = profile.kind == "bytes" and not profile.is_text and not self._item(profile)
-        if not (is_opaque if profile.kind == "bytes" else _is_list(profile)):
+        if profile.folded or not (is_opaque if profile.kind == "bytes" else _is_list(profile)):
             return None
         if (array := relation.node()) is None:
             return None
@@ -155,6 +166,16 @@ class Recogniser:
         if is_pair and len(array.shape) > 1 and (stem, False) not in profiles:
             return Finding(stem, stem, replace(array, shape_key=None))
         return Finding(key, key, array)
+
+
+def _keeping_extras(node: nodes.Node) -> nodes.Node | None:
+    """A list of models with extra fields. None if the models could be those of lists inside it."""
+    if isinstance(node, nodes.Many | nodes.Maybe):
+        item = _keeping_extras(node.item)
+        return item and replace(node, item=item)
+    assert isinstance(node, nodes.Struct)
+    is_flat = any(not isinstance(field.type, nodes.Many | nodes.Struct) for field in node.fields)
+    return replace(node, keeps_extras=True) if is_flat else None
 
 
 def _is_list(profile: Profile) -> bool:

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.payloads import Payloads
+from typedrecord._codec.extras import is_json_object
 from typedrecord._framing.scanner import FrameRun
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.companions import ZONE_TEXT
 from typedrecord._wire.reference import KIND_OF
 from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot, SlotColumn
 from typedrecord.features import Feature
@@ -26,6 +28,14 @@ _SPARSEST = 32  # If records have less than one in so many of the keys, they are
 _SPARSE_RECORDS = 1024
 # Arrays of small numbers are valid UTF-8 too. Text has no controls but those for layout and colour.
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+# By the last part of its key, whether a text or a buffer could be that companion's.
+_COMPANION_VALUES: dict[str, Callable[[bytes], object]] = {
+    "_float64": lambda value: value and len(value) % 8 == 0,
+    "_zone": lambda value: ZONE_TEXT.fullmatch(value.decode("latin-1")),
+    "_extra": lambda value: is_text(value) and is_json_object(value.decode()),
+}
+# The kind of feature that a companion goes with, and the element that the two make.
+_FOLDED = {"_float64": ("float", "float"), "_zone": ("int64", "datetime")}
 
 
 @dataclass
@@ -63,6 +73,14 @@ class Profile:
     """Of bytes values."""
     nans: int = 0
     is_text: bool = True
+    is_companion: bool = field(init=False)
+    """Whether its key and every value are like a companion's."""
+    folded: str | None = None
+    """The element that it makes together with its companion, if it has one."""
+
+    def __post_init__(self) -> None:
+        self._ending = self.key.rpartition("/")[2]
+        self.is_companion = self._ending in _COMPANION_VALUES
 
     @property
     def kind(self) -> Kind:
@@ -80,6 +98,10 @@ class Profile:
             self.steps.add(found)
 
     def add_values(self, kind: Kind, values: Any) -> None:
+        if self.is_companion and len(values):
+            self.is_companion = kind == "bytes" and all(
+                map(_COMPANION_VALUES[self._ending], values)
+            )
         if kind == "bytes":
             self.sizes.add(np.fromiter(map(len, values), np.int64, len(values)))
             self.is_text = self.is_text and is_text(b" ".join(values))
@@ -150,8 +172,16 @@ class Survey:
 
     @property
     def profiles(self) -> list[Profile]:
-        """The context's and then the feature lists', each by key."""
-        return sorted(self._profiles.values(), key=lambda found: (found.is_steps, found.key))
+        """The context's and then the feature lists', each by key, with companions folded in."""
+        profiles = dict(self._profiles)
+        for (key, is_steps), profile in self._profiles.items():
+            owner_key, _, ending = key.rpartition("/")
+            if profile.is_companion and ending in _FOLDED:
+                kind, element = _FOLDED[ending]
+                if (owner := profiles.get((owner_key, is_steps))) and [*owner.kinds] == [kind]:
+                    owner.folded = element
+                    del profiles[key, is_steps]
+        return sorted(profiles.values(), key=lambda found: (found.is_steps, found.key))
 
     def add(self, run: FrameRun) -> None:
         """Raises OtherMessageError, and SchemaError if the keys have no end."""

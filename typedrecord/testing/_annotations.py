@@ -50,6 +50,7 @@ from typedrecord.testing._serialized import json_maker, serialized_maker
 _RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
 _MANY_CLASSES = 300  # Classes that all refer to each other are then cut short.
 _LONGEST_AXIS = 4096
+_EXTRA_NAMES = ("some extra", "another/extra")  # No field is likely to have these.
 
 
 class _TooDeep(Exception):
@@ -69,7 +70,7 @@ class _Site:
     within: tuple[Any, ...] = ()
     hints: Hints = field(default_factory=Hints)
     dimensions: Mapping[str, Dimension] = field(default_factory=dict)
-    wide_floats: bool = False  # Whether a bare float is stored without rounding.
+    float_element: str = "float"  # What a bare float is stored as, which may be narrower or wider.
 
     @property
     def recursions(self) -> int:
@@ -127,10 +128,10 @@ class Generator:
         via = parts.marker(Via)
         if not via and not parts.marker(AsJson):
             return self._declared(parts, site)
-        wide_floats = not (via and _rounds_floats(via.wire_type))
+        element = _narrowest_float(via.wire_type) if via else "float64"
         try:
             return self._declared(
-                parts, replace(site, overrides=Overrides({}), wide_floats=wide_floats)
+                parts, replace(site, overrides=Overrides({}), float_element=element)
             )
         except _Unknown:
             if via is None:
@@ -177,7 +178,7 @@ class Generator:
         is_image = annotation is EncodedImage
         bound = bind_encoded_image(parts) if is_image else leaves.scalar(parts, site.config, "")
         if isinstance(bound, ScalarBinding):
-            return scalar_maker(bound, site.hints, site.wide_floats)
+            return scalar_maker(bound, site.hints, site.float_element)
         if origin in CONTAINER_OF:
             return self._container(CONTAINER_OF[origin], parts, site)
         if declared := classes.record_class(annotation, site.config):
@@ -235,8 +236,21 @@ class Generator:
             if ".".join((*site.path, name)) not in self._given:
                 fields[name] = m.choice_of(_axis_lengths(annotations[name]))
         defaulted = {name for name in fields if not declared.fields[name].is_required()}
+        if declared.keeps_extras:
+            fields[nodes.EXTRA] = self._extras(declared, inside)
+            defaulted.add(nodes.EXTRA)
         self.tallies.append(tally := Tally(self._model, site.path))
         return Instances(fields, _builder(declared, is_root), tally, defaulted, named)
+
+    def _extras(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
+        options: list[m.Maker] = [m.choice_of([{}])]
+        with suppress(_TooDeep, _Unknown):
+            (_, value_type), *_ = map(get_args, unwrap(declared.extras_type).options)
+            value = self._any(unwrap(value_type), replace(site, float_element="float64"))
+            entries = m.Tuple([m.choice_of(_EXTRA_NAMES), value])
+            some = m.Items(entries, nodes.UNCONSTRAINED, Hints(), _key_of_entry)
+            options.append(m.Converted(some, dict))
+        return _either(options)
 
     def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool) -> m.Maker:
         self._paths.append(path := ".".join(site.path))
@@ -307,14 +321,13 @@ def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
     return binding
 
 
-def _rounds_floats(wire_type: Any) -> bool:
+def _narrowest_float(wire_type: Any) -> str:
     walk = Walk(pydantic.create_model("Wire", value=(wire_type, ...)))
-    return any(
-        leaf.stored_as.kind == "float"
-        if isinstance(leaf, nodes.Scalar)
-        else leaf.dtype == "float32"
+    stored = {
+        leaf.element if isinstance(leaf, nodes.Scalar) else leaf.dtype
         for leaf in nodes.leaves_in(walk.root.node)
-    )
+    }
+    return next((element for element in ("float32", "float") if element in stored), "float64")
 
 
 def _choices(parts: Unwrapped, site: _Site) -> m.Maker:

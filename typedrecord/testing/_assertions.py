@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Mapping, Set
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
-from typedrecord._base.equality import first_difference
+from typedrecord._base.equality import first_difference, parts_of
 from typedrecord._base.errors import DecodeError, EncodeError, printable
 from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models.classes import record_class
+from typedrecord._models.demands import nodes_in
 from typedrecord._reader.reader import Reader
 from typedrecord._writer.writer import Writer
 from typedrecord.testing._records import check_records, codec_of, snapshot
@@ -39,8 +42,9 @@ def assert_roundtrip(record: M, model: type[M] | Codec[M] | None = None) -> None
     """Raise AssertionError unless `record` packs, is left as it was, and unpacks equal.
 
     `model` is needed where the record's own class does not say how it is stored: for a TypedDict,
-    a generic dataclass, or a codec with overrides. A bare `float` may be rounded to float32, and
-    a JPEG's pixels may change. Raises SchemaError if the model cannot be stored at all.
+    a generic dataclass, or a codec with overrides. Time zones and the order of dicts count too, and
+    only what the model asks for may be lost, such as a JPEG's pixels. Raises SchemaError if the
+    model cannot be stored at all.
     """
     if model is None and record_class(type(record)) is None:
         hint = "give its model too" if isinstance(record, dict) else "see check_roundtrip"
@@ -97,8 +101,24 @@ def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
     name = codec._binding.declared.name
     if not codec._lossy:
         fail_on(first_difference(record, again, rounded=True), name)
-    # Stored values are exact for every type, so they still hold a Float64 to its last digit.
+        checks = nodes_in(codec._binding.declared.adapter.core_schema)
+        fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
+        fail_on(_other_zone_or_order(record, again, fields), name)
+    # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
     fail_on(codec._stored_difference(record, again), name)
+
+
+def _other_zone_or_order(a: Any, b: Any, fields: Set[str]) -> Fault | None:
+    """What `==` overlooks in two equal values. `fields` tells a TypedDict, which has no order."""
+    if isinstance(a, datetime) and a.utcoffset() != b.utcoffset():
+        return Fault(f"the time zones differ: {a} != {b}")
+    is_ordered = isinstance(a, Mapping) and fields.isdisjoint(a)
+    if is_ordered and first_difference(list(a), list(b), rounded=True):
+        return Fault(f"the order of keys differs: {brief(list(a))} != {brief(list(b))}")
+    for step, left, right in parts_of(a, b, rounded=True):
+        if difference := _other_zone_or_order(left, right, fields):
+            return difference.under(step)
+    return None
 
 
 def fail_on(difference: Fault | None, root: str) -> None:

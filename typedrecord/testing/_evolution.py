@@ -45,7 +45,7 @@ def check_evolution(
     def evolves(record: Any) -> None:
         try:
             payload = writer.pack(snapshot(record))
-            before = writer.unpack(payload)  # With its floats rounded, as both models will see it.
+            before = writer.unpack(payload)  # Less whatever the model asks to lose.
         except (EncodeError, DecodeError) as error:
             raise AssertionError(f"the old model does not round-trip: {error}") from error
         try:

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Path, brief, spell
 from typedrecord._models.validation import explain
+from typedrecord._schema.nodes import EXTRA
 from typedrecord.testing._arrays import Dimension
 from typedrecord.testing._makers import Maker
 from typedrecord.testing._search import LARGEST_SIZE, Rejected, Search
@@ -91,7 +92,7 @@ class Tally:
         if self.refusals and not self.accepted:
             return self._advice("rejected every generated value")
         for name, offered in self.offered.items():
-            if len(offered) >= _VARIED and len(self.taken[name]) == 1:
+            if name != EXTRA and len(offered) >= _VARIED and len(self.taken[name]) == 1:
                 (only,) = self.taken[name]
                 return self._advice(f"let no {name} through but {only}")
         return None

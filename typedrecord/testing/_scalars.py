@@ -7,10 +7,11 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from hypothesis import strategies as st
@@ -34,7 +35,9 @@ _Candidates = tuple[Strategy, list[Any]]
 CHARACTERS = st.characters(codec="utf-8")
 _LONG_TEXT = 300  # More than one byte can count.
 _LONGEST_TEXT = 2**17
-_ZONES = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)]
+_ZONES: list[tzinfo] = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)]
+with suppress(ZoneInfoNotFoundError):  # Windows has no zones unless tzdata is installed.
+    _ZONES.append(ZoneInfo("Europe/Berlin"))
 
 # Each list starts with its simplest value.
 _INTEGERS = (0, 1, -1, 2, 10, 128, 255, 256, -129, 2**16, 2**24 + 1, 2**31, 2**32, 2**53 + 1)
@@ -56,21 +59,27 @@ _PATHS = (".", "a", "a/b.c", "/", "/a", "..", "a/../b", "a b", "a.tar.gz", "A", 
 _UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 3, 5, 6, 7, 8)]
 
 
-def scalar_maker(binding: ScalarBinding, hints: Hints, wide_floats: bool = False) -> Maker:
-    """With `wide_floats`, a bare `float` gets all of its 64 bits."""
+def scalar_maker(binding: ScalarBinding, hints: Hints, float_element: str) -> Maker:
+    """A bare `float` gets the values of `float_element`."""
     node = binding.node
-    if wide_floats and node.element == "float":
-        node = nodes.Scalar("float64", node.constraints)
+    if node.stored_as.annotation is float:
+        node = nodes.Scalar(float_element, node.constraints)
     maker = _Scalar(node, binding.lift, hints)
     if not node.stored_as.has_zone:
         return maker
-    shifted = [_in_zone(moment, zone) for moment in maker.edges[:1] for zone in _ZONES[1:]]
-    moments = st.builds(_in_zone, maker.strategy, st.sampled_from(_ZONES))
+    may_be_naive = node.stored_as.annotation is datetime and not node.constraints.declared()
+    zones = [*_ZONES, *[None] * may_be_naive]
+    shifted = [_in_zone(moment, zone) for moment in maker.edges[:1] for zone in zones[1:]]
+    moments = st.builds(_in_zone, maker.strategy, st.sampled_from(zones))
     return Leaf(moments, [*maker.edges, *shifted])
 
 
-def _in_zone(moment: datetime, zone: timezone) -> datetime:
-    return moment if moment.year in (1, 9999) else moment.astimezone(zone)
+def _in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
+    if zone is None:
+        return moment.replace(tzinfo=None)
+    # A place's early offsets have seconds, which JSON cannot spell.
+    first_year = 1900 if isinstance(zone, ZoneInfo) else 2
+    return moment.astimezone(zone) if first_year <= moment.year < 9999 else moment
 
 
 class _Scalar(Leaf):
@@ -173,7 +182,6 @@ def _multiples(limits: nodes.Constraints, step: Fraction, low: Any, high: Any) -
 
 def _floats(node: nodes.Scalar, hints: Hints) -> _Candidates:
     limits = node.constraints
-    finite = limits.allow_inf_nan is False
     narrow: Any = np.float64 if node.stored_as.dtype == "float64" else np.float32
     if limits.multiple_of:
         step = Fraction(str(limits.multiple_of))
@@ -196,14 +204,13 @@ def _floats(node: nodes.Scalar, hints: Hints) -> _Candidates:
     declared = limits.declared()
     lows = [inward(declared[name], name == "gt", 1) for name in ("gt", "ge") if name in declared]
     highs = [inward(declared[name], name == "lt", -1) for name in ("lt", "le") if name in declared]
-    largest = float(np.finfo(narrow).max) if finite else math.inf
+    largest = float(np.finfo(np.float32 if node.stored_as.kind == "float" else np.float64).max)
     low, high = max([-largest, *lows]), min([largest, *highs])
     if low > high:
         return st.nothing(), []
     inside = st.floats(low, high, width=64 if narrow is np.float64 else 32)
-    limit = np.finfo(narrow)
-    extremes = [float(limit.smallest_subnormal), float(limit.max), low, high]
-    edges = [float(narrow(n)) for n in (*_FLOATS, *hints.numbers) if abs(n) <= float(limit.max)]
+    extremes = [float(np.finfo(narrow).smallest_subnormal), low, high, -math.inf, math.inf]
+    edges = [float(narrow(n)) for n in (*_FLOATS, *hints.numbers) if abs(n) <= largest]
     return inside, [*edges, *extremes, *([] if lows or highs else [math.nan])]
 
 

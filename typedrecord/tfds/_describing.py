@@ -131,7 +131,8 @@ def _scalar(node: nodes.Scalar) -> TfdsFeature:
     if element.python_type is EncodedImage:
         return _image("uint8", node.constraints.shape or (None, None, None), "")
     if element.python_type in (bool, int, float):
-        return TensorFeature(element.dtype, encoding="bytes" if element.kind == "bytes" else "none")
+        dtype = "float32" if element.kind == "float" else element.dtype
+        return TensorFeature(dtype, encoding="bytes" if element.kind == "bytes" else "none")
     if element.annotation in (str, bytes):
         return TextFeature() if element.text else TensorFeature("string")
     if element.holds_array:

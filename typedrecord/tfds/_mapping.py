@@ -147,7 +147,7 @@ def _tensor(tensor: TensorFeature, in_sequence: bool) -> nodes.Node:
     if not is_storable or _needs_missing_package(dtype):
         raise _Untyped(f"NumPy cannot hold it as {dtype}")
     if not shape and not tensor.is_buffer:
-        wide = "float32" if "float" in dtype else "int"
+        wide = "float" if "float" in dtype else "int"  # Any record may have a companion.
         return nodes.Scalar(dtype if dtype in ("bool", "uint64") else wide)
     if not shape and (dtype, tensor.encoding) == ("float64", "bytes"):
         return nodes.Scalar("float64")
