@@ -6,8 +6,8 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from pydantic import BaseModel, create_model
+from hypothesis import assume, given, settings
+from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
@@ -22,7 +22,7 @@ pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches import to_arrow  # noqa: E402
+from typedrecord._batches import dataframes, given_arrow, to_arrow  # noqa: E402
 from typedrecord.arrow import arrow_schema, to_table  # noqa: E402
 
 
@@ -64,19 +64,6 @@ def assert_same_value(node, plain, found):
             assert_equal(found, element.load(plain) if element.span else plain)
 
 
-def without_empty_shapes(codec, record):
-    """An Arrow list has no rows in which to keep the later dimensions of an empty array."""
-
-    def cleaned(plain):
-        if isinstance(plain, dict):
-            return {name: cleaned(value) for name, value in plain.items()}
-        if isinstance(plain, list):
-            return [cleaned(item) for item in plain]
-        return plain.shape[: plain.shape.index(0)] if getattr(plain, "size", 1) == 0 else plain
-
-    return cleaned(codec._binding.lower(record))
-
-
 def as_python(found):
     if isinstance(found, list):
         return list(map(as_python, found))
@@ -89,14 +76,18 @@ def test_tables_of_generated_models_agree_with_the_reader_and_write_back(drawn):
     model, records = drawn
     codec, source = tr.codec_for(model), stored(model, records)
     read = list(tr.Reader(io.BytesIO(source.getvalue()), model))
-    table = to_table(source, model)
+    try:
+        table = to_table(source, model)
+    except tr.EncodeError as error:
+        assume("an empty Arrow list" not in str(error))
+        raise
     table.validate(full=True)
     assert table.schema == arrow_schema(model)
     for record, row in zip(read, table.to_pylist(), strict=True):
         assert_same_value(codec._schema._root, codec._binding.lower(record), row)
     for columns in (table, through_parquet(table)):
         for record, again in zip(read, written_back(model, columns), strict=True):
-            assert_equal(without_empty_shapes(codec, again), without_empty_shapes(codec, record))
+            assert_equal(again, record)
 
 
 def test_the_schema_has_real_arrow_types():
@@ -210,7 +201,7 @@ def test_an_arrow_value_that_python_cannot_hold_is_refused_by_row(annotation, co
     model, table = create_model("Model", x=annotation), pa.table({"x": column})
     with pytest.raises(tr.EncodeError, match=cause) as caught:
         written_back(model, table)
-    assert (caught.value.record, caught.value.field) == (1, "x")
+    assert (caught.value.record, caught.value.field.partition(".")[0]) == (1, "x")
     assert len(written_back(model, table.slice(0, 1))) == 1
 
 
@@ -288,6 +279,68 @@ def test_an_index_that_arrow_keeps_only_as_a_range_is_not_lost_silently():
     with pytest.raises(tr.EncodeError, match=r"reset_index\(\)") as caught:
         written_back(Gaps, pa.Table.from_pandas(frame))
     assert caught.value.field == "count"
+
+
+@pytest.mark.parametrize("labels", [[5, 6], [5, 3, 9]], ids=["range", "column"])
+def test_a_named_index_that_is_no_field_is_refused(labels):
+    index = pd.RangeIndex(5, 7, name="key") if len(labels) == 2 else pd.Index(labels, name="key")
+    frame = pd.DataFrame({"id": labels}, index)
+    for columns in (frame, pa.Table.from_pandas(frame)):
+        with pytest.raises(tr.EncodeError, match=r"'key'.* would be lost"):
+            written_back(Row, columns)
+    assert [row.id for row in written_back(Row, frame.reset_index(drop=True))] == labels
+    if len(labels) == 2:
+        table = pa.Table.from_pandas(frame).replace_schema_metadata()
+        assert [row.id for row in written_back(Row, table)] == labels
+
+
+@pytest.mark.parametrize("most_bytes", [1, 40, 1 << 20])
+@pytest.mark.parametrize(
+    "holder", [pa.table, dict, lambda c: pa.table(c).to_pandas(types_mapper=pd.ArrowDtype)]
+)
+def test_columns_may_be_chunked_in_any_way(monkeypatch, most_bytes, holder):
+    monkeypatch.setattr(given_arrow, "_MOST_BYTES_JOINED", most_bytes)
+    monkeypatch.setattr(dataframes, "_PIECE_ROWS", 5)
+    model = create_model("Model", a=list[str] | None, b=Annotated[str, Field(max_length=1)])
+    lists, texts = [["a"], None, [], ["b", "c"]] * 2, list("abcdefgh")
+
+    def columns(texts):
+        a = [pa.array(lists).slice(*part) for part in [(0, 3), (3, 0), (3, 1), (4, 4)]]
+        b = [pa.array(texts[start : start + 2]).dictionary_encode() for start in range(0, 8, 2)]
+        return holder({"a": pa.chunked_array(a), "b": pa.chunked_array(b)})
+
+    expected = [model(a=a, b=b) for a, b in zip(lists, texts, strict=True)]
+    assert written_back(model, columns(texts)) == expected
+    with pytest.raises(tr.EncodeError) as caught:
+        written_back(model, columns([*texts[:6], "too long", "h"]))
+    assert (caught.value.record, caught.value.field) == (6, "b")
+
+
+def hidden_under_nulls():
+    offsets, items = pa.array([0, 1, 3, 4], pa.int32()), pa.array([1, None, 9, 2])
+    return pa.ListArray.from_arrays(offsets, items, mask=pa.array([False, True, False]))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "array"),
+    [
+        (bool, pa.array([True, None, False] * 4)),
+        (float, pa.array(np.float16([0.5, 1, 2]))),
+        (str, pa.array(["a" * 20, None, ""], pa.string_view())),
+        (bytes, pa.array([b"a\0", None, b"\0\0"], pa.binary(2))),
+        (int, pa.RunEndEncodedArray.from_arrays([2, 3, 5], [7, None, 8])),
+        (str, pa.DictionaryArray.from_arrays([0, 1, None, 0], ["a", None])),
+        (list[int], hidden_under_nulls()),
+        (list[int], pa.ListViewArray.from_arrays([2, 0, 1], [1, 3, 0], [1, 2, 3])),
+        (list[int], pa.array([[1, 2], None, [3, 4]], pa.list_(pa.int8(), 2))),
+        (list[str | None], pa.array([["a"], None, [None, ""]], pa.large_list(pa.string_view()))),
+        (list[int | None], pa.array([[], [None], None])),
+    ],
+)
+def test_each_layout_of_arrow_gives_its_own_values(annotation, array):
+    model = create_model("Model", x=annotation | None)
+    for rows in (array, array.slice(1), array.slice(1, 0)):
+        assert [record.x for record in written_back(model, {"x": rows})] == rows.to_pylist()
 
 
 def test_gaps_inside_lists_and_structs_are_treated_alike():

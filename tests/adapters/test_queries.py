@@ -83,6 +83,14 @@ def test_a_scan_cuts_large_records_into_small_pieces(tmp_path):
     assert max(sizes) <= 16
 
 
+def test_a_piece_of_a_scan_is_small_even_if_large_records_follow_small_ones(tmp_path):
+    with tr.Writer(tmp_path / "a", model := model_of(bytes), fsync=False) as writer:
+        writer.write_batch({"x": [b""] * 300 + [bytes(1 << 17)] * 400})
+    pieces = list(pa.RecordBatchReader.from_stream(scan(tmp_path / "a", model)))
+    assert sum(map(len, pieces)) == 700
+    assert max(piece.nbytes for piece in pieces) <= 16 << 20
+
+
 def test_a_bad_record_ends_the_query_with_its_place(tmp_path):
     with tr.Writer(tmp_path / "a", dict) as writer:
         writer.write_many({"id": n} for n in [1, -1])
@@ -172,7 +180,8 @@ def test_an_empty_array_whose_shape_arrow_cannot_hold_is_refused_until_it_is_dec
         to_table(tmp_path / "a", model)
     assert caught.value.field == "x"
     declared = model_of(Annotated[tr.Array[np.int8], tr.Shape(None, 5)])
-    (record,) = written(declared, to_table(tmp_path / "a", declared))
+    copies = [declared(x=record.x) for record in tr.Reader(tmp_path / "a", model)]
+    (record,) = written(declared, to_table(write(tmp_path / "b", declared, copies), declared))
     assert record.x.shape == (0, 5)
 
 

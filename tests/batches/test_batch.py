@@ -107,7 +107,7 @@ def test_take_copies_and_may_give_no_rows():
     (batch,), _ = batches_of(Sample, PAYLOADS)
     batch.take(slice(None))["id"][:] = 0
     assert batch["id"].tolist() == [1, 2]
-    assert (batch.take([]).size, batch.take([])["vector"].shape) == (0, (0, 2))
+    assert (batch.take([]).size, batch.take([])["vector"].values.shape) == (0, (0, 2))
 
 
 @pytest.mark.parametrize(

@@ -138,14 +138,14 @@ def test_a_field_is_none_wherever_its_model_is_or_its_member_lacks_it():
 @pytest.mark.parametrize(
     "compute",
     [
-        *(np.mean, np.count_nonzero, np.isnan, np.stack, bool, operator.neg, tr.Nullable.mean),
+        *(np.mean, np.count_nonzero, np.isnan, np.stack, bool, operator.neg, lambda c: c.mean()),
         *(lambda c: c + 1, lambda c: 1 - c, lambda c: c == 0, lambda c: c < 1),
         *(lambda c: np.ones(2) * c, lambda c: np.ones(2) > c, lambda c: np.asarray(c, bool)),
     ],
 )
 def test_computing_with_gaps_is_refused_and_names_filled(compute):
     column = column_of(int | None, [None, 30])
-    with pytest.raises(TypeError, match="filled"):
+    with pytest.raises((TypeError, AttributeError), match="filled"):
         compute([column, column] if compute is np.stack else column)
     assert (column.filled(0).mean(), column.values[column.present].mean()) == (15, 30)
 

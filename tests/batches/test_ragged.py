@@ -5,7 +5,12 @@ import typedrecord as tr
 
 
 def test_a_ragged_made_from_a_list_changes_no_value():
-    for values in ([2**63 + 1, 1], ["a\0", "b"], [b"a\0", b""]):
+    for values in (
+        [2**63 + 1, 1],
+        ["a\0", "b"],
+        [b"a\0", b""],
+        [np.int64(2**60 + 1), np.uint64(1)],
+    ):
         assert tr.Ragged(values, [0, 2]).tolist() == [values]
 
 

@@ -28,11 +28,11 @@ def test_the_schema_decides_each_columns_type():
     expected = {
         "id": np.int64([1, 2]),
         "flag": np.array([False, True]),
-        "text": np.array(["a\0", ""], object),
+        "text": [np.array([True, False]), np.array(["a\0", ""], object)],
         "when": np.array([1_000_000] * 2, "datetime64[us]"),
-        "vector": np.uint8([[0, 0], [3, 4]]),
+        "vector": [np.array([False, True]), np.uint8([[0, 0], [3, 4]])],
         "boxes.label": [np.int64([0, 2, 2]), np.array(["a", "b"], object)],
-        "boxes.score": [np.int64([0, 2, 2]), np.float32([0, 0.5])],
+        "boxes.score": [np.int64([0, 2, 2]), [np.array([False, True]), np.float64([0, 0.5])]],
         "words": [np.int64([0, 2, 2]), [np.int64([0, 1, 1]), np.array(["x"], object)]],
     }
     present = {"text": [True, False], "vector": [False, True], "boxes.score": [False, True]}
@@ -44,7 +44,7 @@ def test_the_schema_decides_each_columns_type():
 
 def test_batches_that_differ_only_in_a_mask_are_unequal():
     (none, zero), _ = batches_of(model_of(int | None), [b"", payload_of({"x": ints(0)})], size=1)
-    with pytest.raises(AssertionError, match=r"present\['x'\]\[0\]: False != True"):
+    with pytest.raises(AssertionError, match=r"\['x'\]\[0\]: None != 0"):
         assert_equal(none, zero)
 
 

@@ -146,7 +146,7 @@ def test_a_stored_record_and_its_schema_still_mean_the_same(index):
 def test_each_optional_of_one_path_has_a_mask_of_its_own():
     annotation, _, features = ROWS["None at each depth"]
     (batch,), _ = batches_of(model_of(annotation), [payload_of(features), b""])
-    assert batch["x"].tolist() == [[[], [], [0, 7]], []]
+    assert batch["x"].tolist() == [[None, [], [None, 7]], None]
     masks = {path: mask.tolist() for path, mask in batch.present.items()}
     assert masks == {"x??": [True, False], "x?": [False, True, True], "x": [False, True]}
 

@@ -56,15 +56,14 @@ def test_write_batch_takes_dicts_as_they_are():
     assert batch.column(lambda message: message["text"]) is batch["text.value"]
 
 
-def test_rows_that_are_all_none_are_taken_for_a_tables_with_a_remedy_that_works(caplog):
+def test_rows_that_are_all_none_are_refused_with_remedies_that_work():
     model = model_of(list[TypedDict("Row", {"id": int, "only": NotRequired[int | None]})])
     with tr.Writer("a.tfrecord", model) as writer:
-        for value in (None, None, {"value": None}):
-            writer.write_batch({"x": [[{"id": 1, "only": value}]]})
+        with pytest.raises(tr.EncodeError, match="None in every row"):
+            writer.write_batch({"x": [[{"id": 1, "only": None}]]})
+        writer.write_batch({"x": [[{"id": 1}], [{"id": 1, "only": {"value": None}}]]})
     found = [record.x[0] for record in tr.Reader("a.tfrecord", model)]
-    assert found == [{"id": 1}, {"id": 1}, {"id": 1, "only": None}]
-    (message,) = caplog.messages
-    assert "x.only is None in every row" in message
+    assert found == [{"id": 1}, {"id": 1, "only": None}]
 
 
 def test_other_programs_see_an_ordinary_optional_feature():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
@@ -34,12 +33,14 @@ class Batch(Mapping[str, Any], Generic[T]):
 
     Attributes:
         size: the number of records. `len` gives the number of columns, as for any mapping.
+        present: for whatever can be None, a mask that is False where it is. The columns share it.
     """
 
     __module__ = "typedrecord"
 
     def __init__(self, table: Table, schema_json: str) -> None:
         self.size = table.size
+        self.present: Mapping[str, NDArray[np.bool_]] = MappingProxyType(table.present())
         self._table = table
         self._schema_json = schema_json  # As text, which pickles fast.
         self._columns = dict(table.columns) if table.levels else table.columns
@@ -47,11 +48,6 @@ class Batch(Mapping[str, Any], Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self._table, self._schema_json)
-
-    @functools.cached_property
-    def present(self) -> Mapping[str, NDArray[np.bool_]]:
-        """For whatever can be None, a bool mask that is False where it is. The columns share it."""
-        return MappingProxyType(self._table.present())
 
     def __getitem__(self, path: str) -> Any:
         """Return the column at a dotted `path`. Raises KeyError if there is none."""

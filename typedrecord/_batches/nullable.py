@@ -25,6 +25,11 @@ from typedrecord._batches.ragged import (
 
 Mask = NDArray[np.bool_]
 
+_HOW_TO_COMPUTE = (
+    "this column can hold None, so first say what a gap counts as, with column.filled(0), or "
+    "leave the gaps out, with column.values[column.present]"
+)
+
 
 class Nullable(Compound):
     """A column whose rows can be None: row `i` is ``values[i] if present[i] else None``.
@@ -136,10 +141,10 @@ class Nullable(Compound):
         return held
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "this column can hold None, so first say what a gap counts as, with column.filled(0), "
-            "or leave the gaps out, with column.values[column.present]"
-        )
+        raise TypeError(_HOW_TO_COMPUTE)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a Nullable has no {name!r}: {_HOW_TO_COMPUTE}")
 
     __array_ufunc__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse
@@ -147,7 +152,6 @@ class Nullable(Compound):
     __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __matmul__ = __divmod__ = _refuse
     __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rmatmul__ = _refuse
     __neg__ = __pos__ = __abs__ = __invert__ = __bool__ = _refuse
-    sum = mean = std = min = max = any = all = astype = _refuse
 
 
 def nullable(

@@ -185,7 +185,8 @@ def _require_visible_shapes(column: Column, arrays: Any) -> None:
     if (lost := (after_empty_axis & unknown[1:] & (shapes[:, 1:] > 0)).any(axis=1)).any():
         shape = tuple(shapes[lost][0].tolist())
         raise EncodeError(
-            f"an empty Arrow list has no rows to show the rest of the shape {shape}. Declare "
-            f"those lengths, as in Shape{(None, *shape[1:])}, or name a field that has them",
+            f"an empty Arrow list has no rows to show the rest of the shape {shape}: read with a "
+            "model that lacks this field, or copy the records to one that declares "
+            f"Shape{(None, *shape[1:])}",
             field=column.path,
         )
