@@ -1,17 +1,30 @@
 import io
 import uuid
-from typing import Annotated
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from pydantic import BaseModel, Field, SecretStr, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    HttpUrl,
+    JsonValue,
+    SecretStr,
+    constr,
+    create_model,
+    model_validator,
+)
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
 from tests.codec.test_nesting import MISFITS, ROWS
 from tests.generated import models_with_records
-from tests.payloads import payload_of
+from tests.payloads import floats, payload_of, strings
 from typedrecord._batches.tables import Table
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
 from typedrecord.features import pack_int64_list as ints
@@ -42,11 +55,19 @@ def layers(column):
     return [array.astype(np.int64) if array.dtype.kind in "mM" else array]
 
 
+def fullest_parser(model):
+    """The parser with its checks, unless the model has some that only Python can make."""
+    try:
+        return parser(model)
+    except tr.SchemaError:
+        return parser(model, check=False)
+
+
 def assert_parser_agrees_with_reader(model, payloads, parse=None):
     file = io.BytesIO()
     write(file, bytes, payloads)
     (batch,) = tr.Reader(io.BytesIO(file.getvalue()), model).batches(len(payloads))
-    parsed = (parse or parser(model))(tf.constant(payloads))
+    parsed = (parse or fullest_parser(model))(tf.constant(payloads))
     assert_equal(
         {name: layers(tensor) for name, tensor in parsed.items()},
         {name: layers(column) for name, column in Table.of(batch).with_masks().items()},
@@ -55,7 +76,9 @@ def assert_parser_agrees_with_reader(model, payloads, parse=None):
 
 
 def traced(model, rank):
-    return tf.function(parser(model), input_signature=[tf.TensorSpec([None] * rank, tf.string)])
+    return tf.function(
+        fullest_parser(model), input_signature=[tf.TensorSpec([None] * rank, tf.string)]
+    )
 
 
 @settings(max_examples=50)
@@ -70,7 +93,7 @@ def test_parser_agrees_with_the_reader_on_generated_models(drawn):
 def test_a_traced_parser_gives_one_record_the_values_that_it_has_in_a_batch(drawn):
     model, records = drawn
     payload = tr.codec_for(model).pack(records[0])
-    batch, single = parser(model)([payload]), traced(model, 0)(payload)
+    batch, single = fullest_parser(model)([payload]), traced(model, 0)(payload)
     assert single.keys() == batch.keys()
     for name, tensor in single.items():
         assert_equal(np.ravel(layers(tensor)[-1]), np.ravel(layers(batch[name])[-1]))
@@ -242,6 +265,10 @@ def png(dtype, *shape):
             "2 steps",
         ),
         (GREY, {"x": png(np.uint16, 1, 1)}, "not of uint8"),
+        (Annotated[int, Field(le=5)], {"x": ints([6])}, "Model.x"),
+        (Annotated[tr.Array[np.int8], Field(max_length=1)], {"x": ints([1, 2])}, "Model.x"),
+        (Annotated[list[int], Field(min_length=1)], {"x": ints([])}, "Model.x"),
+        (set[int], {"x": ints([1, 1])}, "Model.x"),
     ],
 )
 def test_a_record_that_does_not_fit_fails_by_field_name(annotation, features, cause):
@@ -250,6 +277,110 @@ def test_a_record_that_does_not_fit_fails_by_field_name(annotation, features, ca
         parsed = parser(create_model("Model", x=annotation))(pack_features(features))
         with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
             session.run(parsed)
+
+
+class Small(BaseModel):
+    kind: Literal["small"]
+    size: int = Field(lt=5)
+
+
+class Large(BaseModel):
+    kind: Literal["large"]
+    size: int = Field(ge=5)
+
+
+def sized(*pairs):
+    rows = ints([1] * len(pairs))
+    return {
+        "x/kind": strings(*(kind for kind, _ in pairs)),
+        "x/size/ragged_flat_values": ints([size for _, size in pairs]),
+        "x/size/ragged_row_lengths_0": rows,
+    }
+
+
+@pytest.mark.parametrize(
+    ("annotation", "good", "bad"),
+    [
+        (Annotated[int, Field(gt=0, le=5)], ints([5]), ints([0])),
+        (Annotated[tr.UInt64, Field(ge=2**63 + 1)], ints([1 - 2**63]), ints([-(2**63)])),
+        (Annotated[tr.Float32, Field(gt=0)], floats(0.5), floats(0)),
+        (Annotated[float, Field(allow_inf_nan=False)], floats(0.5), floats(np.inf)),
+        (Annotated[float, Field(ge=0)], floats(0), floats(np.nan)),
+        (Annotated[date, Field(ge=date(1970, 1, 2))], ints([1]), ints([0])),
+        (date, ints([0]), ints([2**40])),
+        (Literal["cat", "dog"] | None, strings(b"dog"), strings(b"cow")),
+        (Annotated[str, Field(max_length=1)], strings("\u00e9".encode()), strings(b"ab")),
+        (Annotated[bytes, Field(min_length=2)], strings("\u00e9".encode()), strings(b"a")),
+        (str, strings(b"a"), strings(b"\xff")),
+        (uuid.UUID, strings(str(uuid.UUID(int=1)).encode()), strings(b"a")),
+        (Decimal, strings(b"-1.5E+3"), strings(b"NaN")),
+        (tuple[Literal[1], Literal[1]], ints([1, 1]), ints([1, 2])),
+        (Annotated[list[Literal[1]], tr.Steps()], steps([1], [1]), steps([1], [2])),
+        (Annotated[list[int], tr.Steps(), Field(max_length=1)], steps([1]), steps([1], [2])),
+        (
+            dict[int, int],
+            {"x/keys": ints([1, 2]), "x/values": ints([0, 0])},
+            {"x/keys": ints([1, 1]), "x/values": ints([0, 0])},
+        ),
+        (list[Small | Large], sized((b"small", 4), (b"large", 5)), sized((b"large", 4))),
+        (
+            Annotated[list[create_model("Step", a=int, b=(int | None, None))], tr.Steps()],
+            {"x/a": steps([1])},
+            {"x/a": steps([1]), "x/b": steps()},
+        ),
+    ],
+)
+def test_the_graph_refuses_what_the_reader_refuses(annotation, good, bad):
+    model = one_field(annotation)
+    good, bad = (payload_of(one if isinstance(one, dict) else {"x": one}) for one in (good, bad))
+    assert_parser_agrees_with_reader(model, [good, good], parser(model))
+    with pytest.raises(tr.DecodeError):
+        tr.codec_for(model).unpack(bad)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Model\.x"):
+        traced(model, 1)([good, bad])
+
+
+@pytest.mark.parametrize("bound", [{"le": 0.1}, {"lt": 0.1}, {"gt": 0.1 - 1e-12}])
+def test_a_valid_float_passes_though_rounding_takes_it_to_its_bound(bound):
+    model = one_field(Annotated[float, Field(**bound)])
+    payload = tr.codec_for(model).pack(model(x=0.1 - 1e-13))
+    assert_equal(parser(model)(payload)["x"].numpy(), np.float32(0.1))
+
+
+def test_a_default_need_not_pass_the_bounds():
+    model = one_field(Annotated[int, Field(ge=0)], -1)
+    assert_parser_agrees_with_reader(model, [b"", payload_of({"x": ints([1])})], parser(model))
+
+
+def test_a_model_that_forbids_extra_keys_takes_only_its_own_and_companions():
+    model = create_model("Model", x=float, __config__={"extra": "forbid"})
+    assert traced(model, 1)([tr.codec_for(model).pack(model(x=0.1))]).keys() == {"x"}
+    with pytest.raises(tf.errors.InvalidArgumentError, match="forbids"):
+        traced(model, 1)([payload_of({"x": floats(1), "y": steps([1])})])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_field(Annotated[str, AfterValidator(str.upper)]),
+        one_field(constr(pattern="^b")),
+        one_field(constr(to_upper=True)),
+        one_field(HttpUrl),
+        one_field(Annotated[str, tr.Via(str, pack=str.lower, unpack=str.upper)]),
+        create_model(
+            "Model", x=str, __validators__={"a": model_validator(mode="after")(lambda self: self)}
+        ),
+    ],
+)
+def test_a_model_that_needs_python_is_refused_unless_its_checks_are_waived(model):
+    with pytest.raises(tr.SchemaError, match="check=False"):
+        parser(model)
+    assert parser(model, check=False)(payload_of({"x": strings(b"a")}))["x"] == b"a"
+
+
+@pytest.mark.parametrize("annotation", [Path, Decimal, dict[str, Any], JsonValue, tr.EncodedImage])
+def test_a_type_that_is_passed_on_as_stored_needs_no_waiver(annotation):
+    assert parser(one_field(annotation))(tf.constant([], tf.string))
 
 
 def test_the_feature_spec_of_an_example_is_for_parse_example():

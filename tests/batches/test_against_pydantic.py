@@ -116,14 +116,12 @@ def test_batches_and_write_batch_agree_with_pydantic(field, config, optional):
         accepts(lambda: list(tr.Reader(io.BytesIO(data.getvalue()), model).batches(1))) == expected
     )
     with tr.Writer(io.BytesIO(), model) as writer:
-        assert accepts(lambda: writer.write_batch({"x": [value]})) == expected
+        is_written = accepts(lambda: writer.write(model.model_construct(x=value)))
+        assert accepts(lambda: writer.write_batch({"x": [value]})) == is_written
 
 
-def test_a_rule_changes_neither_the_schema_nor_what_runs():
-    def never(value):
-        raise AssertionError("a Python validator ran")
-
-    model = create_model("Record", x=(Annotated[pydantic.UUID4, AfterValidator(never)], ...))
+def test_a_check_that_the_schema_cannot_say_is_made_all_the_same():
+    model = create_model("Record", x=(pydantic.UUID4, ...))
     assert tr.schema_of(model) == tr.schema_of(create_model("Record", x=(uuid.UUID, ...)))
     data = io.BytesIO()
     with tr.Writer(data, model) as writer:

@@ -13,7 +13,6 @@ from tests.batches.samples import PAYLOADS, Box, Sample
 from tests.codec.columns import batches_of
 from tests.generated import models_with_records
 from tests.payloads import model_of
-from typedrecord._batches.reading import TableDecoder
 from typedrecord._batches.writing import pack_batch
 from typedrecord.testing import assert_equal
 
@@ -140,7 +139,9 @@ def test_write_batch_gives_the_bytes_of_write_for_any_rows_of_a_batch(drawn, dat
 
 def test_valid_columns_are_not_read_back(monkeypatch):
     (batch,), _ = batches_of(Sample, PAYLOADS)
-    monkeypatch.setattr(TableDecoder, "decode", lambda *_: pytest.fail("a record was read back"))
+    monkeypatch.setattr(
+        tr.codec_for(Sample)._wire, "decode", lambda *_: pytest.fail("a record was read back")
+    )
     assert pack_batch(tr.codec_for(Sample), batch) == PAYLOADS
 
 

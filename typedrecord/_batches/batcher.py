@@ -14,15 +14,12 @@ from typedrecord._base.errors import DecodeError
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.ragged import bytes_in
-from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
 from typedrecord._codec.compressed import has_compressed_arrays
-from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import checked_schema, expansion_limit
-from typedrecord._models.rebuild import UnknownDefault
+from typedrecord._codec.resolve import required_model
 
-Decoded = tuple[Table, list[tuple[int, DecodeError]]]
 Reject = Callable[[int, DecodeError], None]
 
 # Many rows spread Python's cost for each column, and threads then pass the GIL around less often.
@@ -47,11 +44,10 @@ class Batcher:
         self._size = operator.index(size)
         if self._size < 1:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
-        schema = checked_schema(codec, "reading batches")
-        self._decoder = table_decoder(schema, expansion_limit(codec))
-        self._original = codec if isinstance(codec, ModelCodec) else None
-        self._columns = len(schema.columns)
-        self._inflates = has_compressed_arrays(schema) or self._decoder.expansion is not None
+        model = required_model(codec, "reading batches")
+        self._decoder = table_decoder(model)
+        self._columns = len(model._schema.columns)
+        self._inflates = has_compressed_arrays(model._schema) or model._expansion is not None
         self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
         self.records_a_task = 1 if self._inflates else 2 * self._most_at_once
         self._drop_remainder = drop_remainder
@@ -60,14 +56,14 @@ class Batcher:
         _keep_freed_memory()
 
     def feed(
-        self, payloads: Payloads, reject: Reject, prepared: Decoded | None = None
+        self, payloads: Payloads, reject: Reject, prepared: Prepared | None = None
     ) -> Iterator[Batch]:
         """Yield each batch that these payloads complete. Errors go to `reject`, in order."""
         first = 0
         while first < len(payloads):
             count = len(payloads) if prepared else self._rows_at_once(payloads, self._held)
             part = payloads.select(slice(first, first + count))
-            table, errors = prepared or self._decoder.decode(part, self._original)
+            table, errors = self._decoder.decode(part, prepared)
             start = 0
             for dropped, (row, error) in enumerate(errors):
                 yield from self._add(table, start, row - dropped)
@@ -88,15 +84,10 @@ class Batcher:
             first += count
             self._cut += count
 
-    def prepare(self, payloads: Payloads) -> Decoded | None:
-        """Decode payloads for `feed`, on any thread.
-
-        Returns None if `feed` must do it, because that failed or needs the model's own code.
-        """
+    def prepare(self, payloads: Payloads) -> Prepared | None:
+        """Do the part of decoding that any thread can. If that fails, `feed` tries it again."""
         with suppress(Exception):
-            table, errors = self._decoder.decode(payloads)
-            if not any(isinstance(error.__cause__, UnknownDefault) for _, error in errors):
-                return table, errors
+            return self._decoder.prepare(payloads, is_ahead=True)
         return None
 
     def _rows_at_once(self, payloads: Payloads, before: int) -> int:

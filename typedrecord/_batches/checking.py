@@ -8,27 +8,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._batches.plan import Checks
 from typedrecord._batches.rules import LeafRules
 from typedrecord._batches.tables import Trail
 from typedrecord._schema import nodes
+from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column
-from typedrecord._types.elements.base import TEXT_CHANGES, Require
+from typedrecord._types.elements.base import Require
 
 
 class Screen:
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: Column, checks: Checks) -> None:
         self._column = column
         self._dtype = np.dtype(column.dtype)
         self._width = math.prod(filter(None, column.shape))
-        self._rules = LeafRules(column)
+        self._rules = LeafRules(column, checks)
         *above, own = (level for level in column.levels if isinstance(level, Child))
         self.fills_default = (
             isinstance(column.leaf, nodes.Scalar)
             and not column.leaf.stored_as.width
             and own.field.default is not None
             and all(child.if_missing == "inside" for child in above)
-            # Those constraints would change the default, which pydantic leaves as it is.
-            and column.constraints.declared().keys().isdisjoint(TEXT_CHANGES)
+            # Pydantic does not validate a default, so the checks must not change it.
+            and self._rules.leave_alone(thaw(own.field.default))
         )
 
     def scalars(self, values: Any, byte_sizes: Any, trail: Trail, require: Require) -> Any:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.checking import Screen
 from typedrecord._batches.dimensions import NamedLengths
+from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.rules import within_lengths
 from typedrecord._batches.tables import Table, Trail, shape_leaves
@@ -28,11 +29,12 @@ from typedrecord._wire.slots import MISSING_COUNT, Irregular
 
 
 class Vectorized:
-    def __init__(self, root: Group, wire: WireCodec, expansion: Expansion | None) -> None:
+    def __init__(self, plan: CheckPlan, wire: WireCodec, expansion: Expansion | None) -> None:
+        self._plan = plan
+        self._root = root = plan.vectorized
         self._expansion = expansion
         self._wire = wire
-        self._screens = {column.path: Screen(column) for column in root.columns}
-        self._root = root
+        self._screens = {c.path: Screen(c, plan.of(c)) for c in root.columns}
 
     def decode(self, payloads: Payloads) -> Table:
         raw = self._wire.decode_columns(payloads)
@@ -40,7 +42,7 @@ class Vectorized:
             too_large = self._expansion.too_large(self._wire, raw, payloads)
             if too_large.any():
                 raise Irregular(too_large)
-        decoding = _Decoding(self._wire, self._screens, raw, Table(len(payloads)))
+        decoding = _Decoding(self._wire, self._plan, self._screens, raw, Table(len(payloads)))
         decoding.visit(self._root, _Scope.of_units(len(payloads)))
         if self._root.is_sized:
             found = decoding.table.columns
@@ -75,8 +77,6 @@ class _Scope:
             self.require_units(sums_of(~fine, self.per_unit) == 0)
 
     def past(self, level: Optional | Member | Repeated, lengths: NDArray[Any]) -> _Scope:
-        if isinstance(level, Repeated):
-            self.require_values(within_lengths(lengths, level.node.constraints))
         per_unit = lengths.astype(np.int64) if self.one_each else sums_of(lengths, self.per_unit)
         drops_keys = not isinstance(level, Repeated) and level.ragged is None
         reached = per_unit > 0 if drops_keys else self.reached
@@ -86,6 +86,7 @@ class _Scope:
 @dataclass
 class _Decoding:
     wire: WireCodec
+    plan: CheckPlan
     screens: dict[str, Screen]
     raw: list[Any]
     table: Table
@@ -102,17 +103,24 @@ class _Decoding:
                 self.visit(part.inner, scope.past(part, self._presence(part, scope)))
             case Repeated() if part.node.steps:
                 lengths = self._agreed([self._counts(slot, scope) for slot in part.slots], scope)
-                inside = scope.past(part, lengths[scope.reached])
+                inside = self._items(part, lengths[scope.reached], scope)
                 if part.named is not None:
                     expected = self._named.along(part.named, scope.trail)
                     scope.require_values(lengths[scope.reached] == expected)
                 self.visit(part.inner, _Scope.of_units(lengths.sum(), inside.trail, lengths))
             case Repeated():
-                self.visit(part.inner, scope.past(part, self._lengths(part, part.ragged, scope)))
+                self.visit(
+                    part.inner, self._items(part, self._lengths(part, part.ragged, scope), scope)
+                )
             case Group():
                 for child in part.sizes_first:
                     inner, member = child.inner, child.member
                     self.visit(inner, self._member(inner, member, scope) if member else scope)
+
+    def _items(self, part: Repeated, lengths: NDArray[Any], scope: _Scope) -> _Scope:
+        if limits := self.plan.of(part).limits:
+            scope.require_values(within_lengths(lengths, limits))
+        return scope.past(part, lengths)
 
     def _state(self, slot: int, scope: _Scope) -> Any:
         whole_list = self.wire.slots[slot].steps and scope.steps is None

@@ -12,6 +12,7 @@ from typedrecord._batches.companions import check_zones, counts_and_zones
 from typedrecord._batches.given import Strings, without_none
 from typedrecord._batches.nullable import Mask
 from typedrecord._batches.places import Places
+from typedrecord._batches.plan import Checks
 from typedrecord._batches.rules import LeafRules
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
@@ -19,13 +20,13 @@ from typedrecord._wire.companions import UTC_ZONE
 
 
 class ScalarWriter:
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: Column, checks: Checks) -> None:
         assert column.scalar is not None
         self._column = column
         self._path, self._strand = column.path, column.strands[0]
         self._element = element = column.scalar.stored_as
         self._coercion = ScalarCoercion(column)
-        self._rules = LeafRules(column)
+        self._rules = LeafRules(column, checks)
         is_string = element.as_is and element.kind == "bytes"
         self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
         self._to_wire = None if element.as_is else element.column_to_wire
@@ -74,7 +75,8 @@ class ScalarWriter:
         if values is None:
             values = self.plain(places, given)
         if not self._rules.take_anything:
-            self._rules.check_scalars(values, places.list_lengths, places.require)
+            lengths = places.list_lengths
+            values = self._rules.check_scalars(values, lengths, places.require, is_writing=True)
         places.named.note(self._path, values, places.trail)
         if self._to_wire is None:
             return places.fill(self._strand, values)
@@ -92,17 +94,19 @@ class ScalarWriter:
         if strings is None or self._rules.take_anything or self._rules.are_met_by_sizes(*strings):
             return strings
         verdicts: list[Mask] = []
-        self._rules.check_scalars(np.array(given.distinct(), object), None, verdicts.append)
+        distinct = np.array(given.distinct(), object)
+        stored = self._rules.check_scalars(distinct, None, verdicts.append, is_writing=True)
+        verdicts.append(stored == distinct)
         return strings if all(all(fine.tolist()) for fine in verdicts) else None
 
 
 class ArrayWriter:
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: Column, checks: Checks) -> None:
         assert isinstance(column.leaf, nodes.Tensor)
         self._column = column
         self._encoding = column.leaf.stored_as
         self._coercion = ArrayCoercion(column)
-        self._rules = LeafRules(column)
+        self._rules = LeafRules(column, checks)
 
     def write(self, places: Places, columns: dict[str, Any]) -> None:
         column = self._column

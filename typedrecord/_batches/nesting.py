@@ -29,6 +29,7 @@ from typedrecord._batches.leaves import ArrayWriter, ScalarWriter
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ordering import stored_order
 from typedrecord._batches.places import Places
+from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import object_array, sums_of, take
 from typedrecord._batches.rules import within_lengths
 from typedrecord._schema import nodes
@@ -42,15 +43,15 @@ class PartWriter(Protocol):
     def write(self, places: Places, columns: Givens) -> None: ...
 
 
-def writer_for(part: Part) -> PartWriter:
+def writer_for(part: Part, plan: CheckPlan) -> PartWriter:
     match part:
         case Column():
-            return (ScalarWriter if part.scalar else ArrayWriter)(part)
+            return (ScalarWriter if part.scalar else ArrayWriter)(part, plan.of(part))
         case Optional():
-            return OptionalWriter(part)
+            return OptionalWriter(part, plan)
         case Repeated():
-            return ListWriter(part)
-    return GroupWriter(part)
+            return ListWriter(part, plan)
+    return GroupWriter(part, plan)
 
 
 def paths_in(part: Part | Child) -> list[str]:
@@ -74,12 +75,12 @@ def _rows(columns: Givens, rows: Any) -> Givens:
 class OptionalWriter:
     """A value is None where every column at it or inside it says so."""
 
-    def __init__(self, part: Optional) -> None:
+    def __init__(self, part: Optional, plan: CheckPlan) -> None:
         self._part = part
         self._paths = paths_in(part)
         self._zones = {column.zone_path for column in part.columns}  # They follow their times.
         self._slots = part.slots
-        self._inner = writer_for(part.inner)
+        self._inner = writer_for(part.inner, plan)
 
     def write(self, places: Places, columns: Givens) -> None:
         part, own = self._part, _own(self._paths, columns)
@@ -98,11 +99,11 @@ class OptionalWriter:
 
 
 class ListWriter:
-    def __init__(self, part: Repeated) -> None:
+    def __init__(self, part: Repeated, plan: CheckPlan) -> None:
         self._part = part
         self._paths = paths_in(part)
-        self._limits = part.node.constraints if part.node.constraints.declared() else None
-        self._inner = writer_for(part.inner)
+        self._limits = plan.of(part).limits
+        self._inner = writer_for(part.inner, plan)
 
     def write(self, places: Places, columns: Givens) -> None:
         part = self._part
@@ -160,10 +161,10 @@ def _require_same_before_rounding(items: Places, given: Any, repeated: Any, path
 
 
 class GroupWriter:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, plan: CheckPlan) -> None:
         self._group = group
         self._names = names_in(group)
-        self.children = [FieldWriter(child, group) for child in group.sizes_first]
+        self.children = [FieldWriter(child, group, plan) for child in group.sizes_first]
 
     def write(self, places: Places, columns: Givens) -> None:
         is_of_structs = self._group.path in columns
@@ -207,11 +208,11 @@ class GroupWriter:
 
 
 class FieldWriter:
-    def __init__(self, child: Child, group: Group) -> None:
+    def __init__(self, child: Child, group: Group, plan: CheckPlan) -> None:
         self.path = child.path
         self._child = child
         self._paths = paths_in(child)
-        self._inner = writer_for(child.inner)
+        self._inner = writer_for(child.inner, plan)
         # Each member of a union declares the field for itself.
         self._by_tag = {
             tag: member.node.field(child.name)

@@ -1,101 +1,200 @@
-"""Payloads to a table of the valid records, and the errors of the others."""
+"""Payloads to a table of the valid records, and the errors of the others.
+
+1. `prepare` decodes whole columns, for the records that their checks can vouch for. It runs none of
+   the user's code, so any thread can do it.
+2. `decode` then takes the records in order. One that was doubted goes through the record codec,
+   which says what it means or why it is invalid. Of the others, pydantic sees only the fields that
+   `plan.py` left to it.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from typedrecord._base.errors import DecodeError, SchemaError
-from typedrecord._base.fault import Fault, spell
+from typedrecord._base.fault import Fault, as_fault, spell
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.columnar import Vectorized
+from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.tables import Table, gather
-from typedrecord._codec.expansion import Expansion
-from typedrecord._codec.model import ModelCodec
-from typedrecord._models.rebuild import UnknownDefault, model_for
-from typedrecord._models.schema import Schema
-from typedrecord._wire.codec import WireCodec
+from typedrecord._codec import dimensions
+from typedrecord._codec.assembly import Assembler
+from typedrecord._codec.changes import change_between
+from typedrecord._codec.compressed import has_compressed_arrays
+from typedrecord._codec.model import FEW_ITEMS_BYTES, ModelCodec
+from typedrecord._models.classes import OMITTED
+from typedrecord._models.custom import without_reading_back
+from typedrecord._models.structs import StructBinding
+from typedrecord._models.validation import validated
+from typedrecord._schema.tree import Group
 from typedrecord._wire.slots import Irregular
 
 
-class TableDecoder:
-    """Decodes by the schema alone, so none of the model's Python validators run."""
+class Prepared(NamedTuple):
+    table: Table  # The vectorized fields of the rows that are `vouched` for.
+    vouched: NDArray[np.bool_]
+    assembled: dict[int, Any]  # By row, what pydantic will need, if that was worth doing ahead.
 
-    def __init__(self, schema: Schema, max_record_bytes: int | None) -> None:
-        self._schema = schema
-        layout = schema._layout
-        self.wire = WireCodec(layout.slots, schema._closed)
-        self._max_record_bytes = max_record_bytes
-        self.expansion = Expansion.of(layout, max_record_bytes)
-        self._vectorized = (
-            None if layout.uneven else Vectorized(layout.root, self.wire, self.expansion)
-        )
+
+class _Records:
+    """Validates whole records."""
+
+    def __init__(self, codec: ModelCodec[Any]) -> None:
+        self._codec = codec
+
+    def assemble(self, payload: memoryview) -> Any:
+        return self._codec._assembled(payload)
+
+    def validate(self, payload: memoryview, plain: Any = None) -> Any:
+        """Raises DecodeError. `plain` is what `assemble` gave, if it was called, and is used up."""
+        if plain is None:
+            return self._codec._unpack_view(payload)
+        return self._codec._unpack_assembled(plain, payload)
+
+    def lower(self, record: Any, binding: StructBinding) -> Any:
+        return binding.lower(record)
+
+
+class _Fields(_Records):
+    """Validates some fields of a record, whose others are known to be valid."""
+
+    def __init__(self, codec: ModelCodec[Any], group: Group) -> None:
+        super().__init__(codec)
+        attributes = codec._binding.attributes
+        self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
+        self._read = Assembler(codec._wire.slots).reader(group)
+        self._shape = dimensions.shaper(group) if group.is_sized else None
+        names = [child.name for child in group.children]
+        self._validators = [codec._demands.validator_of(names, fast) for fast in (False, True)]
+
+    def assemble(self, payload: memoryview) -> Any:
+        plain = self._read(self._codec._wire.decode(payload))
+        return self._shape(plain) if self._shape else plain
+
+    def validate(self, payload: memoryview, plain: Any = None) -> Any:
+        codec = self._codec
+        try:
+            plain = self.assemble(payload) if plain is None else plain
+            data = codec._lift(plain) if codec._lift else plain
+            validate = self._validators[len(payload) > FEW_ITEMS_BYTES]
+            return validated(validate, data, codec._invalid)
+        except Fault as fault:
+            raise codec._reporter.decode_error(fault, payload) from fault.__cause__
+
+    def lower(self, record: Any, binding: StructBinding) -> Any:
+        plain = {}
+        for name, attribute in self._names:
+            try:
+                plain[name] = binding.fields[name].lower(record.get(attribute, OMITTED))
+            except (ValueError, Fault) as error:
+                raise as_fault(error).under(name) from error.__cause__
+        return plain
+
+
+class TableDecoder:
+    def __init__(self, codec: ModelCodec[Any]) -> None:
+        self._codec = codec
+        self._columns = codec._schema.columns
+        self.plan = plan = CheckPlan(codec)
+        self._vectorized = Vectorized(plan, codec._wire, codec._expansion)
+        self._records = _Records(codec)
+        self._fields = _Fields(codec, plan.validated) if plan.validated.children else None
+        self._converter = without_reading_back(codec._binding)
 
     @functools.cached_property
     def schema_json(self) -> str:
-        return self._schema.to_json()
+        return self._codec._schema.to_json()
 
-    @functools.cached_property
-    def _codec(self) -> ModelCodec[Any]:
-        model = model_for(self._schema._root, self._schema._closed, parse_json=False)
-        return ModelCodec(model)._with_options(self._max_record_bytes)
+    def prepare(self, payloads: Payloads, is_ahead: bool = False) -> Prepared:
+        table, vouched = None, np.full(len(payloads), not self.plan.needs_record)
+        while table is None and vouched.any():
+            try:
+                table = self._vectorized.decode(payloads.select(vouched.nonzero()[0]))
+            except Irregular as irregular:
+                vouched[vouched] = ~irregular.rows
+        assembled = {}
+        if is_ahead and has_compressed_arrays(self._codec._schema):
+            for row, validator in self._left_to_pydantic(vouched):
+                with suppress(Fault, DecodeError):  # It is raised again in its turn.
+                    assembled[row] = validator.assemble(payloads[row])
+        return Prepared(table or gather(self.plan.vectorized.columns, []), vouched, assembled)
+
+    def _left_to_pydantic(self, vouched: NDArray[np.bool_]) -> list[tuple[int, _Records]]:
+        if self._fields is None:
+            return [(row, self._records) for row in (~vouched).nonzero()[0].tolist()]
+        ways = (self._records, self._fields)
+        return [(row, ways[is_vouched]) for row, is_vouched in enumerate(vouched.tolist())]
 
     def decode(
-        self, payloads: Payloads, original: ModelCodec[Any] | None = None
+        self, payloads: Payloads, prepared: Prepared | None = None
     ) -> tuple[Table, list[tuple[int, DecodeError]]]:
-        """Return the valid records in order, and the index and error of each invalid one.
-
-        `original` is the model's own codec. It reads the records that need a computed default.
-        """
-        everything = regular = np.arange(len(payloads))
-        table = None
-        while self._vectorized and table is None and len(regular):
-            try:
-                table = self._vectorized.decode(payloads.select(regular))
-            except Irregular as irregular:
-                regular = regular[~irregular.rows]
-        if table is not None and len(regular) == len(payloads):
+        """Return the valid records in order, and the index and error of each invalid one."""
+        table, vouched, assembled = prepared or self.prepare(payloads)
+        if not (left := self._left_to_pydantic(vouched)):
             return table, []
-        rows, records, errors = [], [], []
-        for row in (everything if table is None else np.delete(everything, regular)).tolist():
+        plains: dict[_Records | None, list[Any]] = {self._records: [], self._fields: []}
+        errors, valid = [], np.ones(len(payloads), bool)
+        buffer, starts, ends = payloads.buffer, payloads.starts.tolist(), payloads.ends.tolist()
+        for row, validator in left:
             try:
-                records.append(self._plain(payloads[row], original))
+                record = validator.validate(buffer[starts[row] : ends[row]], assembled.get(row))
+                plains[validator].append(validator.lower(record, self._converter))
             except DecodeError as error:
                 errors.append((row, error))
-            else:
-                rows.append(row)
-        if table is None:
-            return gather(self._schema.columns, records), errors
-        if records:
-            joined = Table.join([table, gather(self._schema.columns, records)])
-            table = joined.take(np.argsort(np.concatenate([regular, rows])))
+                valid[row] = False
+            except Fault as fault:
+                raise self._fits_no_column(fault) from fault.__cause__
+        if self._fields:
+            table = table.take(valid[vouched].nonzero()[0]) if errors else table
+            table = self._beside(table, gather(self.plan.validated.columns, plains[self._fields]))
+        others = gather(self._columns, plains[self._records])
+        if not (vouched & valid).any():
+            return others, errors
+        if others.size:
+            rows = np.concatenate([(vouched & valid).nonzero()[0], (~vouched & valid).nonzero()[0]])
+            table = Table.join([table, others]).take(rows.argsort())
         return table, errors
 
-    def _plain(self, payload: memoryview, original: ModelCodec[Any] | None) -> Any:
-        try:
-            return self._codec._unpack_plain(payload)
-        except DecodeError as error:
-            if original is None:
-                raise
-            if not isinstance(error.__cause__, UnknownDefault):
-                original._reporter.explain(error, payload)  # As reading the record would.
-                raise
-        record = original._unpack_view(payload)
-        try:
-            return original._binding.lower(record)
-        except Fault as fault:  # The record is valid, so it must not be skipped as if it were not.
-            raise SchemaError(
-                f"{spell([type(record).__name__, *fault.path])}: the model gives a value that no "
-                f"column can hold ({fault.cause}): make the default fit the type, or add `| None`"
-            ) from fault.__cause__
+    def _beside(self, one: Table, other: Table) -> Table:
+        found = one.columns | other.columns
+        columns = {name: found[name] for name in self._empty.columns}
+        return replace(self._empty, size=one.size, columns=columns, masks=one.masks | other.masks)
+
+    @functools.cached_property
+    def _empty(self) -> Table:
+        return gather(self._columns, [])
+
+    def _fits_no_column(self, fault: Fault) -> SchemaError:
+        """The record is valid, so it must not be skipped as if it were not."""
+        return SchemaError(
+            f"{spell([self._codec._schema._root.name, *fault.path])}: the model gives a value that "
+            f"no column can hold ({fault.cause}): make its default and validators give the "
+            "declared type, or add `| None`"
+        )
+
+    def first_refusal(
+        self, payloads: Payloads, doubted: NDArray[np.bool_]
+    ) -> tuple[int, DecodeError] | None:
+        """Return the first of some new payloads that a reader would refuse or change, and why."""
+        codec = self._codec
+        for row, validator in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
+            payload = payloads[row]
+            try:
+                after = validator.lower(validator.validate(payload), codec._binding)
+                before = validator.assemble(payload)
+                if change := change_between(codec._schema._root, before, after):
+                    raise change
+            except DecodeError as error:
+                return row, error
+            except Fault as fault:
+                return row, codec._reporter.decode_error(fault, payload)
+        return None
 
 
-_cached_decoder = functools.lru_cache(maxsize=64)(TableDecoder)
-
-
-def table_decoder(schema: Schema, max_record_bytes: int | None = None) -> TableDecoder:
-    decoder = _cached_decoder(schema, max_record_bytes)
-    decoder.wire.warn_afresh()
-    return decoder
+table_decoder = functools.lru_cache(maxsize=64)(TableDecoder)

@@ -5,25 +5,25 @@ A check may doubt a valid value, which is then looked at on its own. It never pa
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
+from typedrecord._base.fault import Fault
 from typedrecord._base.numbers import all_between, greatest
 from typedrecord._batches.ordering import rises
+from typedrecord._batches.plan import Checks
 from typedrecord._batches.ragged import offsets_of
-from typedrecord._models.rebuild import annotation_for
-from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
-from typedrecord._types.elements.base import LENGTHS, Require
+from typedrecord._types.elements.base import LENGTHS, Require, convert_each
 
 
-def within_lengths(lengths: NDArray[Any], limits: nodes.Constraints) -> NDArray[np.bool_]:
-    fine: NDArray[np.bool_] = lengths >= (limits.min_length or 0)
-    return fine if limits.max_length is None else fine & (lengths <= limits.max_length)
+def within_lengths(lengths: NDArray[Any], limits: Mapping[str, Any]) -> NDArray[np.bool_]:
+    fine: NDArray[np.bool_] = lengths >= limits.get("min_length", 0)
+    return fine & (lengths <= limits["max_length"]) if "max_length" in limits else fine
 
 
 class LeafRules:
@@ -32,10 +32,9 @@ class LeafRules:
     Its methods take `list_lengths`: the lengths of the innermost lists around the values, if any.
     """
 
-    def __init__(self, column: Column) -> None:
-        self._column = column
-        self._limits = column.constraints.declared()
-        self._choices = frozenset(column.choices or ())
+    def __init__(self, column: Column, checks: Checks) -> None:
+        self._limits, self._leaf = checks.limits, checks.leaf
+        self._choices = frozenset(checks.choices)
         self._element = element = column.scalar.stored_as if column.scalar else None
         self._tuple_size = column.shape[0] if element and column.shape else None
         inner_list = column.lists[-1] if column.lists else None
@@ -43,13 +42,19 @@ class LeafRules:
         self.are_sorted = container in ("set", "frozenset") or (
             container == "dict" and inner_list is not None and inner_list.columns[0] is column
         )
+        self.may_rewrite = checks.leaf is not None
         self._same_shapes = container == "array" and None in column.shape
         self.take_anything = bool(element and element.as_is) and not (
-            self._limits or self._choices or self.are_sorted
+            self._limits or self._choices or self._leaf or self.are_sorted
         )
 
-    def check_scalars(self, values: Any, list_lengths: Any, require: Require) -> Any:
-        """Check the values, and return them as validation would, such as with spaces stripped."""
+    def check_scalars(
+        self, values: Any, list_lengths: Any, require: Require, is_writing: bool = False
+    ) -> Any:
+        """Check the values, and return them as a record would hold them.
+
+        In reading, validation may change one, as by stripping spaces. In writing that is doubted.
+        """
         assert self._element is not None
         require_each = require if self._tuple_size is None else self.for_each_item(require)
         if self._choices and values.dtype == object:
@@ -57,14 +62,30 @@ class LeafRules:
                 require_each(np.array([item in self._choices for item in items], bool))
         elif self._choices:
             require_each(np.isin(values, list(self._choices)))
-        values = self._element.check_column(values, self._limits, self._validate, require_each)
+        if self._leaf and is_writing:
+            verdicts: list[NDArray[np.bool_]] = []
+            stored = convert_each(
+                self._leaf.to_write, values.tolist(), values.dtype, verdicts.append
+            )
+            require_each(verdicts[0])
+            values = np.where(verdicts[0], stored, values)  # A doubted value is read back as given.
+        elif self._leaf:
+            values = convert_each(self._leaf.as_read, values.tolist(), values.dtype, require_each)
+        else:
+            values = self._element.check_column(values, self._limits, lambda v: v, require_each)
         if self.are_sorted:
             _require_of_neighbours(rises(values), list_lengths, require)
         return values
 
+    def leave_alone(self, plain: Any) -> bool:
+        """Whether reading passes this value unchanged, or else doubts it."""
+        with suppress(ValueError, ArithmeticError, Fault):
+            return not self._leaf or bool(self._leaf.as_read(plain) == plain)
+        return True
+
     def are_met_by_sizes(self, data: NDArray[np.uint8], sizes: NDArray[np.int64]) -> bool:
         """Whether strings are known to pass from their sizes in bytes alone."""
-        if self._choices or not self._limits.keys() <= set(LENGTHS):
+        if self._choices or self._leaf or not self._limits.keys() <= set(LENGTHS):
             return False
         if self._element and self._element.text and len(data) and greatest(data) >= 0x80:
             return False  # A character may take several bytes.
@@ -79,17 +100,9 @@ class LeafRules:
 
     def check_shapes(self, shapes: NDArray[np.int64], list_lengths: Any, require: Require) -> None:
         if self._limits:
-            require(within_lengths(shapes[:, 0], self._column.constraints))
+            require(within_lengths(shapes[:, 0], self._limits))
         if self._same_shapes:
             _require_of_neighbours((shapes[1:] == shapes[:-1]).all(axis=1), list_lengths, require)
-
-    def _validate(self, value: Any) -> Any:
-        return self._validator.validate_python(value)
-
-    @functools.cached_property
-    def _validator(self) -> Any:
-        assert self._column.scalar is not None
-        return TypeAdapter(annotation_for(self._column.scalar, parse_json=False)).validator
 
 
 def _require_of_neighbours(with_previous: Any, list_lengths: Any, require: Require) -> None:

@@ -2,15 +2,13 @@
 
 Whole columns are checked at once and handed to the wire. Those quick checks never refuse a record,
 but only mark it as *doubted*. A doubted record is then read back, so that the verdict and the error
-are exactly a Reader's.
+are exactly a Reader's. So are the fields of the others that only pydantic can check.
 """
 
 from __future__ import annotations
 
 import functools
 from typing import Any
-
-import numpy as np
 
 from typedrecord._base.errors import EncodeError, locate, name_model
 from typedrecord._base.fault import Fault, brief
@@ -20,18 +18,13 @@ from typedrecord._batches.nesting import GroupWriter, paths_in
 from typedrecord._batches.places import Places
 from typedrecord._batches.reading import table_decoder
 from typedrecord._codec.base import Codec
-from typedrecord._codec.expansion import Expansion
-from typedrecord._codec.resolve import checked_schema, expansion_limit
-from typedrecord._models.schema import Schema
-from typedrecord._wire.codec import WireCodec
-
-# Doubted records are read back this many bytes at a time, to bound the memory that it takes.
-_CHECKED_BYTES = 1 << 20
+from typedrecord._codec.model import ModelCodec
+from typedrecord._codec.resolve import required_model
 
 
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
     """Return the encoder for a codec's batches. Raises SchemaError unless it is a model's."""
-    return _batch_encoder(checked_schema(codec, "writing batches"), expansion_limit(codec))
+    return _batch_encoder(required_model(codec, "writing batches"))
 
 
 def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
@@ -41,14 +34,12 @@ def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
 
 
 class BatchEncoder:
-    def __init__(self, schema: Schema, max_record_bytes: int | None) -> None:
-        layout = schema._layout
-        self._schema = schema
-        self._name = schema._root.name
-        self._wire = WireCodec(layout.slots, schema._closed)
-        self._root = GroupWriter(layout.root)
-        self._max_record_bytes = max_record_bytes
-        self._expansion = Expansion.of(layout, max_record_bytes)
+    def __init__(self, codec: ModelCodec[Any]) -> None:
+        layout = codec._schema._layout
+        self._schema, self._wire, self._expansion = codec._schema, codec._wire, codec._expansion
+        self._name = codec._schema._root.name
+        self._decoder = table_decoder(codec)
+        self._root = GroupWriter(layout.root, self._decoder.plan)
         self._paths = set(paths_in(layout.root)) - {""}
 
     def encode(self, batch: Any) -> list[Payloads]:
@@ -78,11 +69,10 @@ class BatchEncoder:
             places, payloads = self._fill(piece, trusts_strings=False)
         if self._expansion:
             places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
-        # Where members of a union constrain a field differently, its column has no constraints.
-        if self._schema._layout.uneven:
-            self._read_back(payloads, np.arange(piece.size))
-        elif np.count_nonzero(places.doubted):
-            self._read_back(payloads, np.flatnonzero(places.doubted))
+        if found := self._decoder.first_refusal(payloads, places.doubted):
+            row, failure = found
+            refusal = EncodeError(failure.args[0], field=failure.field)
+            raise locate(refusal._explained_by(failure.errors), None, row, None)
         return payloads
 
     def _fill(self, piece: Piece, trusts_strings: bool) -> tuple[Places, Payloads]:
@@ -96,18 +86,5 @@ class BatchEncoder:
             feature = "" if fault.key is None else f"feature {fault.key!r}: "
             raise EncodeError(feature + fault.cause, record=fault.index) from None
 
-    def _read_back(self, payloads: Payloads, rows: Any) -> None:
-        decoder = table_decoder(self._schema, self._max_record_bytes)
-        step = 1 + _CHECKED_BYTES * len(payloads) // (1 + len(payloads.buffer))
-        for first in range(0, len(rows), step):
-            some = rows[first : first + step]
-            for index, failure in decoder.decode(payloads.select(some))[1]:
-                refusal = EncodeError(failure.args[0], field=failure.field)._explained_by(
-                    failure.errors
-                )
-                raise locate(refusal, None, int(some[index]), None)
 
-
-@functools.lru_cache(maxsize=64)
-def _batch_encoder(schema: Schema, max_record_bytes: int | None) -> BatchEncoder:
-    return BatchEncoder(schema, max_record_bytes)
+_batch_encoder = functools.lru_cache(maxsize=64)(BatchEncoder)

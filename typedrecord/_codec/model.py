@@ -10,25 +10,24 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import Entry, Fault, spell
+from typedrecord._base.fault import Fault, spell
 from typedrecord._base.options import MAX_RECORD_BYTES
 from typedrecord._codec import dimensions, extras
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
+from typedrecord._codec.changes import change_between
 from typedrecord._codec.expansion import Expansion
-from typedrecord._codec.reporting import Reporter, field_names
+from typedrecord._codec.reporting import Reporter
 from typedrecord._codec.routing import Unroutable, route_for
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.core_schemas import fast_failing_validator
 from typedrecord._models.demands import Demand, Demands, nodes_in
 from typedrecord._models.lean import calls_the_user, lean_validator
-from typedrecord._models.schema import CheckedSchema, Schema, schema_from
+from typedrecord._models.schema import schema_from
 from typedrecord._models.validation import fault_of, of_the_stored_members, validated
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Column
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.routes import can_finish
 from typedrecord._wire.slots import MISSING
@@ -36,7 +35,7 @@ from typedrecord._wire.slots import MISSING
 M = TypeVar("M")
 
 # A longer payload may have too many bad items to keep an error for each.
-_FEW_ITEMS_BYTES = 4096
+FEW_ITEMS_BYTES = 4096
 
 
 class Routed(NamedTuple):
@@ -57,7 +56,7 @@ class ModelCodec(Codec[M]):
         self._schema = schema_from(walk)
         self._binding = walk.root
         self._model, self._overrides = model, dict(overrides or {})
-        self._needs_rules, self._has_smart_union = walk.needs_rules, walk.has_smart_union
+        self._has_smart_union = walk.has_smart_union
         layout = self._schema._layout
         self._wire = WireCodec(layout.slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
@@ -117,24 +116,18 @@ class ModelCodec(Codec[M]):
             self._variants = {options: variant}  # The latest only, since a limit can be any number.
         return variant
 
-    @functools.cached_property
-    def _checked_schema(self) -> Schema:
-        if not self._needs_rules:
-            return self._schema
-        return CheckedSchema(Walk(self._model, self._overrides, with_rules=True), self._schema)
-
     def _validating(self, validator: Any) -> Callable[[Any], M]:
         validate: Callable[[Any], Any] = validator.validate_python
         return functools.partial(validate, **self._options) if self._options else validate
 
     @functools.cached_property
-    def _demand(self) -> Demand:
-        return Demands(self._binding, bool(self._overrides), **self._options).root
+    def _demands(self) -> Demands:
+        return Demands(self._binding, **self._options)
 
     @functools.cached_property
     def _rechecks(self) -> bool:
         """Whether validation may refuse or change a record whose values are of the right types."""
-        return bool(self._extras) or not self._demand.is_type_only
+        return bool(self._extras) or not self._demands.root.is_type_only
 
     @functools.cached_property
     def _route(self) -> Routed | None:
@@ -144,10 +137,10 @@ class ModelCodec(Codec[M]):
             return None
         # A validator must see a lossy image as it is stored.
         reads_back = self._lossy and self._calls_the_user
-        for demand in [Demand()] if reads_back else [self._demand, Demand()]:
+        for demand in [Demand()] if reads_back else [self._demands.root, Demand()]:
             with suppress(Unroutable):
                 first = route_for(self._binding, layout.root, layout.slots, demand)
-                route, rechecks = self._wire.route(first), demand is not self._demand
+                route, rechecks = self._wire.route(first), demand is not self._demands.root
                 finishes = not (rechecks or self._overrides or self._expansion)
                 finishes = finishes and can_finish(first)
                 return Routed(route, rechecks, finishes) if route else None
@@ -218,7 +211,7 @@ class ModelCodec(Codec[M]):
     def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
         """`_unpack_view`, given what `_assembled` has made of the payload."""
         try:
-            return self._build(plain, len(payload) > _FEW_ITEMS_BYTES)
+            return self._build(plain, len(payload) > FEW_ITEMS_BYTES)
         except Fault as fault:
             raise self._reporter.decode_error(fault, payload) from fault.__cause__
 
@@ -232,12 +225,6 @@ class ModelCodec(Codec[M]):
             self._expansion.check(cells)
         return cells
 
-    def _unpack_plain(self, payload: bytes | memoryview) -> Any:
-        try:
-            return self._binding.lower(self._unpack_view(payload))
-        except Fault as fault:
-            raise self._reporter.decode_error(fault, payload) from fault.__cause__
-
     def _decode(self, payload: bytes | memoryview) -> M:
         cells, data = self._cells(payload), MISSING
         if (routed := self._route) and not (self._extras and extras.are_in(self._extras, cells)):
@@ -248,7 +235,7 @@ class ModelCodec(Codec[M]):
         if data is MISSING:
             plain = self._assemble(cells)
             data = self._lift(plain) if self._lift else plain
-        validate = self._validate_long if len(payload) > _FEW_ITEMS_BYTES else self._validate
+        validate = self._validate_long if len(payload) > FEW_ITEMS_BYTES else self._validate
         if self._lean_validate is None:
             return validated(validate, data, self._invalid)
         try:
@@ -290,9 +277,9 @@ class ModelCodec(Codec[M]):
         again = self._decode(payload)
         if not self._lossy and self._encode_again(again) == payload:
             return
-        if difference := self._stored_difference(record, again):
-            difference.cause = f"validation changes the value on reading: {difference.cause}"
-            raise difference
+        lower = self._binding.lower
+        if change := change_between(self._schema._root, lower(record), lower(again)):
+            raise change
 
     def _encode_again(self, record: M) -> bytes:
         """Encode a record that was just validated, by the quick route if possible."""
@@ -302,29 +289,6 @@ class ModelCodec(Codec[M]):
                 return cast(bytes, payload)
         return self._encode(record)
 
-    def _stored_difference(self, a: M, b: M) -> Fault | None:
-        """Return the first difference between two records, ignoring lossy pixels."""
-        before, after = self._binding.lower(a), self._binding.lower(b)
-        for column in self._lossy:
-            _blank(column, before)
-            _blank(column, after)
-        if difference := first_difference(before, after):  # In plain form, a model is a dict.
-            difference.path = [str(s.key) if isinstance(s, Entry) else s for s in difference.path]
-        return difference
-
 
 def _validator_of(cls: Any) -> Any:
     return getattr(cls, "__pydantic_validator__", None)
-
-
-def _blank(column: Column, plain: dict[str, Any]) -> None:
-    """Replace a column's arrays by zeros, so that only their shapes are compared."""
-
-    def blanked(value: Any, names: list[str]) -> Any:
-        if isinstance(value, list):
-            return [blanked(item, names) for item in value]
-        if isinstance(value, dict) and names and names[0] in value:
-            value[names[0]] = blanked(value[names[0]], names[1:])
-        return value * 0 if hasattr(value, "shape") else value
-
-    blanked(plain, field_names(column).split("."))

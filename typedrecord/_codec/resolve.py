@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from google.protobuf.message import Message
 from pydantic import BaseModel
@@ -119,10 +119,9 @@ def required_schema(codec: Codec[Any], purpose: str) -> Schema:
     return schema
 
 
-def checked_schema(codec: Codec[Any], purpose: str) -> Schema:
-    """Return the schema that batches are checked against, with `Rule`s where it needs them."""
-    schema = required_schema(codec, purpose)
-    return codec._checked_schema if isinstance(codec, ModelCodec) else schema
+def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
+    required_schema(codec, purpose)
+    return cast(ModelCodec[Any], codec)
 
 
 def _is_function(schema: Any) -> bool:

@@ -11,8 +11,7 @@ from typedrecord._batches.batch import Batch
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
-from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import checked_schema, expansion_limit
+from typedrecord._codec.resolve import required_model
 from typedrecord._dataset.table import Positions, RecordTable
 
 
@@ -21,15 +20,12 @@ class BatchPicker:
 
     def __init__(self, records: RecordTable, codec: Codec[Any]) -> None:
         self._records = records
-        self._decoder = table_decoder(
-            checked_schema(codec, "reading batches"), expansion_limit(codec)
-        )
-        self._original = codec if isinstance(codec, ModelCodec) else None
+        self._decoder = table_decoder(required_model(codec, "reading batches"))
 
     def columns(self, positions: Positions) -> tuple[Table, dict[int, TypedRecordError]]:
         """The good records in their order, and for each other one its error, by row."""
         payloads, damaged = self._records.pick(positions)
-        table, invalid = self._decoder.decode(payloads, self._original)
+        table, invalid = self._decoder.decode(payloads)
         errors: dict[int, TypedRecordError] = {**damaged}
         if invalid:
             sound_rows = np.delete(np.arange(len(positions)), list(damaged))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic_core import to_json
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import Fault, brief, spell
-from typedrecord._models.binding import Binding
+from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
@@ -50,7 +51,29 @@ def _check_undone(value: Any, again: Any, claim: str, **tolerance: bool) -> None
         raise Fault(f"{claim} a different value{where}: {difference.cause}")
 
 
-class ViaBinding(Binding):
+class CustomBinding(Binding):
+    reads_back = True  # Whether `lower` checks that the value would come back.
+
+
+def without_reading_back(part: Any) -> Any:
+    """Return a copy of a binding whose `lower` only converts, for objects that were just read.
+
+    Checking those would run the user's validators a second time.
+    """
+    if isinstance(part, list):
+        return list(map(without_reading_back, part))
+    if isinstance(part, dict):
+        return {name: without_reading_back(held) for name, held in part.items()}
+    if not isinstance(part, Binding):
+        return part
+    if type(part) is ScalarBinding and part.node.stored_as.exact:
+        return RoundingBinding(part.node)  # A validator may have given a Float32 more digits.
+    twin = copy.copy(part)
+    vars(twin).update(without_reading_back(vars(part)), reads_back=False)
+    return twin
+
+
+class ViaBinding(CustomBinding):
     def __init__(self, via: Via, annotation: Any, wire: Binding) -> None:
         self.annotation = annotation
         self.node = wire.node
@@ -70,6 +93,8 @@ class ViaBinding(Binding):
             # try, because it would also round a NumPy integer.
             packed = _run(self._validate, packed, "Via's packed value")
             plain = self.wire.lower(packed)
+        if not self.reads_back:
+            return plain
         if self._lossy:
             again = _run(self.via.unpack, packed, "Via's unpack")
         else:  # From what is stored. A wire type of Float32 asks for rounding.
@@ -82,7 +107,7 @@ class ViaBinding(Binding):
         return _run(self.via.unpack, packed, "Via's unpack")
 
 
-class JsonBinding(Binding):
+class JsonBinding(CustomBinding):
     """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form."""
 
     node = nodes.Scalar("json")
@@ -106,14 +131,12 @@ class JsonBinding(Binding):
         except Fault as fault:
             fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
             raise
+        if not self.reads_back:
+            return text
         if self._is_declared:
             _check_undone(value, self.lift(text), "AsJson unpacks")
         else:
             _check_undone(value, self.lift(text), "its JSON would read back as", same_types=True)
-        return text
-
-    def check(self, text: str) -> str:
-        self.lift(text)
         return text
 
     def lift(self, plain: Any) -> Any:
@@ -135,7 +158,7 @@ def _json_options(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name.startswith(_JSON_OPTIONS)}
 
 
-class SerializedBinding(Binding):
+class SerializedBinding(CustomBinding):
     """A type that pydantic serializes as one string or integer, such as a URL.
 
     `decodes` says that validation itself decodes the text, as for `Base64Bytes`. The model is then
@@ -152,6 +175,8 @@ class SerializedBinding(Binding):
 
     def lower(self, value: Any) -> Any:
         plain = self.node.stored_as.store(_run(self.dump, value, "serializing it"))
+        if not self.reads_back:
+            return plain
         again = self.load(plain)
         if type(value) is type(plain) and not isinstance(again, type(plain)):
             raise Fault(
@@ -171,10 +196,6 @@ class SerializedBinding(Binding):
         if self._decodes:
             return self.adapter.validate_python(plain, strict=False)
         return self.adapter.validate_json(to_json(plain), strict=False)
-
-    def check(self, plain: Any) -> Any:
-        """The plain value as a record would store it: a URL is normalised, for one."""
-        return self.lower(self.load(plain))
 
     def dump(self, value: Any) -> Any:
         return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)

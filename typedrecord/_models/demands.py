@@ -1,9 +1,10 @@
 """Reads pydantic's core schema to learn what validation asks of each part of a record.
 
-A writer must refuse what a reader would, and validating every record again is slow. So each part is
-put in one of three groups: only its type has to be checked; it also has known `limits`; or it has
-anything else, and must go through pydantic. The keys of a core schema that we understand are listed
-here, so whatever a later pydantic or another package adds falls in the last group.
+Pydantic is slow beside the kernel and NumPy, so routes, batches and the TensorFlow parser do its
+work where they can. Each part is put in one of three groups: only its type has to be checked; it
+also has known `limits`; or it has anything else, and must go through pydantic. The nodes, keys and
+settings that we understand are listed here, so whatever a later pydantic or another package adds
+falls in the last group.
 """
 
 from __future__ import annotations
@@ -12,18 +13,22 @@ import copy
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
+import numpy as np
 import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.numbers import to_float32, to_int64, to_uint64
 from typedrecord._models import binding as b
-from typedrecord._models.custom import JsonBinding
+from typedrecord._models.core_schemas import fast_failing_validator
+from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.structs import (
+    BoxedBinding,
     InstanceBinding,
     OmittableBinding,
     StructBinding,
@@ -34,9 +39,18 @@ from typedrecord._types import aliases, markers
 from typedrecord._types.elements.base import BOUNDS, LENGTHS
 
 Core = Mapping[str, Any]  # One node of a core schema.
+Validate = Callable[[Any], Any]
 
 # Our own validators. They accept, unchanged, any value that its binding has already converted.
-OUR_CHECKS = (to_float32, to_int64, to_uint64, *aliases.CHECKS, *markers.CHECKS)
+_NARROWS_TO = {to_float32: "float32", to_int64: "int", to_uint64: "uint64"}
+OUR_CHECKS = (*_NARROWS_TO, *aliases.CHECKS, *markers.CHECKS)
+# The functions of these modules make the standard types, and call nothing that a user gave them.
+_STANDARD_MODULES = {
+    *("operator", "pydantic.networks", "typedrecord._types.encoded_image"),
+    *("pydantic._internal._generate_schema", "pydantic._internal._validators"),
+}
+# Pydantic's functions that only turn a validated list or dict into the declared class.
+_CONVERTERS = {"sequence_validator", "deque_validator", "defaultdict_validator"}
 
 _ANYWHERE = {"type", "ref", "metadata", "serialization", "strict"}
 _OF_A_FIELD = {"schema", "name", "required", "frozen", "kw_only", "validation_alias"}
@@ -44,10 +58,13 @@ _OF_A_FIELD |= {"serialization_alias", "serialization_exclude", "serialization_e
 _OF_A_CLASS = {"cls", "schema", "fields", "config", "frozen", "slots", "root_model", "total"}
 _OF_A_CLASS |= {"generic_origin", "model_name", "dataclass_name", "cls_name", "computed_fields"}
 _OF_A_CLASS |= {"extra_behavior", "from_attributes", "revalidate_instances"}
-_KNOWN_KEYS: dict[str, set[str]] = {
-    **{name: set() for name in ("any", "bool", "date", "uuid")},
-    **{name: {"microseconds_precision"} for name in ("time", "timedelta")},
-    **{name: {"items_schema", "fail_fast", *LENGTHS} for name in ("list", "set", "frozenset")},
+_COLLECTIONS = ("list", "deque", "set", "frozenset")
+_MAPPINGS = ("dict", "ordered-dict", "counter")
+_KNOWN_KEYS: dict[str, Collection[str]] = {
+    **{name: set() for name in ("any", "bool", "uuid")},
+    **dict.fromkeys(("date", "time", "timedelta"), frozenset({*BOUNDS, "microseconds_precision"})),
+    **dict.fromkeys(_COLLECTIONS, frozenset({"items_schema", "fail_fast", *LENGTHS})),
+    **dict.fromkeys(_MAPPINGS, frozenset({"keys_schema", "values_schema", "fail_fast", *LENGTHS})),
     **{
         f"{name}-field": _OF_A_FIELD for name in ("model", "dataclass", "typed-dict", "named-tuple")
     },
@@ -57,7 +74,7 @@ _KNOWN_KEYS: dict[str, set[str]] = {
     "float": {*BOUNDS, "allow_inf_nan"},
     "str": {*LENGTHS, "coerce_numbers_to_str"},
     "bytes": {*LENGTHS},
-    "datetime": {"microseconds_precision", "tz_constraint"},
+    "datetime": {*BOUNDS, "microseconds_precision", "tz_constraint"},
     "enum": {"cls", "members", "sub_type", "missing"},
     "literal": {"expected"},
     "nullable": {"schema"},
@@ -69,12 +86,28 @@ _KNOWN_KEYS: dict[str, set[str]] = {
         "validate_default",
     },
     "tuple": {"items_schema", "variadic_item_index", "fail_fast", *LENGTHS},
-    "dict": {"keys_schema", "values_schema", "fail_fast", *LENGTHS},
+    "is-instance": {"cls", "cls_repr"},
+    "union": {"choices"},
     "tagged-union": {"choices", "discriminator", "from_attributes"},
 }
 # These keys are harmless only with these values.
-_USUALLY = {"custom_init": False, "post_init": False, "collect_init_only": False, "init": True}
-_SETTINGS_FOR = {"str": "str_", "float": "allow_inf_nan"}
+_USUALLY = {"collect_init_only": False, "init": True}
+# The settings that limit a type, each with the key of that type's node which takes its place.
+_LIMITING_SETTINGS = {
+    "str": {"str_min_length": "min_length", "str_max_length": "max_length"},
+    "float": {"allow_inf_nan": "allow_inf_nan"},
+}
+_CHANGING_SETTINGS = {"str_strip_whitespace", "str_to_lower", "str_to_upper"}
+_KNOWN_SETTINGS = {
+    *(name for names in _LIMITING_SETTINGS.values() for name in names),
+    *_CHANGING_SETTINGS,
+    *("cache_strings", "coerce_numbers_to_str", "extra_fields_behavior", "from_attributes"),
+    *("hide_input_in_errors", "loc_by_alias", "polymorphic_serialization", "regex_engine"),
+    *("revalidate_instances", "ser_json_bytes", "ser_json_inf_nan", "ser_json_temporal"),
+    *("ser_json_timedelta", "serialize_by_alias", "strict", "title", "typed_dict_total"),
+    *("url_preserve_empty_path", "val_json_bytes", "validate_by_alias", "validate_by_name"),
+    *("validate_default", "validation_error_cause"),
+}
 _ZONE_CHECKED_BY: dict[Any, str] = {
     pydantic.NaiveDatetime: "naive",
     pydantic.AwareDatetime: "aware",
@@ -93,8 +126,13 @@ class Demand:
     limits: list[tuple[str, Any]] = field(default_factory=list)
     inner: list[Demand] = field(default_factory=list)
     is_known: bool = True
-    # Makes pydantic's check of one object. None if that needs the rest of the record.
-    checker: Callable[[], Callable[[Any], bool]] | None = None
+    # Makes pydantic's validation of one object. None if that needs the rest of the record.
+    validator: Callable[[], Validate] | None = field(default=None, compare=False)
+    # Makes the test of whether an object would read back as it is. None likewise.
+    checker: Callable[[], Callable[[Any], bool]] | None = field(default=None, compare=False)
+    # For a part that is not known: its node and config, and whether the user's code runs in it.
+    source: tuple[Core, Core] | None = None
+    runs_user_code: bool = False
     # A pydantic model whose instances hold their fields' values and nothing else.
     plain_model: type | None = None
     # Gives the default of the field that this part is, if that needs no validation and no copying.
@@ -136,76 +174,132 @@ def is_ours(function: Any) -> bool:
     return any(getattr(function, "__func__", function) is ours for ours in OUR_CHECKS)
 
 
-def nodes_in(schema: Any) -> Iterator[Core]:
-    """Yield each node of a core schema that validates Python objects, not following references."""
+def nodes_in(schema: Any, of_json: bool = False) -> Iterator[Core]:
+    """Yield each node of a core schema that validates, not following references.
+
+    Those that only JSON goes through are left out, unless `of_json`.
+    """
     if isinstance(schema, list | tuple):
         for item in schema:
-            yield from nodes_in(item)
+            yield from nodes_in(item, of_json)
     elif isinstance(schema, dict):
         is_node = isinstance(schema.get("type"), str)
         if is_node:
             yield schema
         for key, value in schema.items():
-            if not (is_node and key in ("serialization", "metadata", "json_schema", "default")):
-                yield from nodes_in(value)
+            is_aside = key in ("serialization", "metadata", "default")
+            if not (is_node and (is_aside or (key == "json_schema" and not of_json))):
+                yield from nodes_in(value, of_json)
+
+
+def lifts_with_user_code(binding: b.Binding) -> bool:
+    """Whether making a leaf's object from its stored value runs code that the user wrote."""
+    if isinstance(binding, JsonBinding | SerializedBinding):
+        return any(map(_is_user_code, nodes_in(binding.adapter.core_schema, of_json=True)))
+    return isinstance(binding, ViaBinding)
+
+
+def _is_user_code(node: Core) -> bool:
+    if (function := function_of(node)) is not None:
+        module = getattr(getattr(function, "func", function), "__module__", None)
+        return not (is_ours(function) or module in _STANDARD_MODULES)
+    has_factory = node.get("default_factory", list) not in (list, dict, set)
+    return has_factory or _has_hook(node) or callable(node.get("discriminator"))
+
+
+def _has_hook(node: Core) -> bool:
+    """Whether a class has its own `__init__`, or a method that runs after validation."""
+    after = getattr(node.get("cls"), "model_post_init", None)
+    sets_only_privates = getattr(after, "__name__", None) == "init_private_attributes"
+    return bool(node.get("custom_init") or (node.get("post_init") and not sets_only_privates))
 
 
 class Demands:
     """Finds the `Demand` of a whole record, which is `root`.
 
-    `is_overridden` says that the codec has overrides. A field may then be stored as another type
-    than our own validators expect, so they cannot be skipped. `options` are those that a reader
-    validates with.
+    `options` are those that a reader validates with.
     """
 
-    def __init__(self, root: StructBinding, is_overridden: bool, **options: Any) -> None:
+    def __init__(self, root: StructBinding, **options: Any) -> None:
         self._options = options
+        self._binding = root
         schema: Core = root.declared.adapter.core_schema
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-        self._has_info = any(node["type"] == "with-info" for node in nodes_in(schema))
-        self._trusts_ours = not is_overridden
         schema = schema["schema"] if schema["type"] == "definitions" else schema
-        self.root = self._of(root, schema["schema"] if schema["type"] == "nullable" else schema, {})
+        self._schema = schema["schema"] if schema["type"] == "nullable" else schema
+        self.root = self._of(root, self._schema, {})
         self.root.checker = None  # The whole record is best checked by reading its payload.
 
+    def stand_alone(self, names: Collection[str]) -> bool:
+        """Whether these fields of the record can be validated without its others."""
+        if not self.root.is_known or self._binding.declared.is_root:
+            return False
+        return not any(self._sees_other_fields(one["schema"]) for one in self._own(names).values())
+
+    def validator_of(self, names: Collection[str], fails_fast: bool) -> Validate:
+        """Return pydantic's validation of some fields that stand alone.
+
+        It takes the record's input with the other fields left out, and gives a dict by attribute.
+        """
+        fields = {
+            name: core_schema.typed_dict_field(
+                one["schema"], required=False, validation_alias=one.get("validation_alias")
+            )
+            for name, one in self._own(names).items()
+        }
+        config = self._peeled(self._binding, self._schema, []).get("config", {})
+        schema = core_schema.typed_dict_schema(fields, config=config)
+        return self._validator(schema, config, fails_fast)
+
+    def _own(self, names: Collection[str]) -> dict[str, Core]:
+        declared = _declared_fields(self._peeled(self._binding, self._schema, []))
+        attributes = (self._binding.attributes.get(name, name) for name in names)
+        return {attribute: declared[attribute] for attribute in attributes}
+
     def _of(self, binding: b.Binding, schema: Core, config: Core) -> Demand:
-        if isinstance(binding, OmittableBinding):  # A key that is not there is not validated.
-            inner = self._of(binding.item, schema, config)
-            return Demand(inner=[inner])
+        # A key that is not there is not validated.
+        if isinstance(binding, OmittableBinding | BoxedBinding):
+            return Demand(inner=[self._of(binding.item, schema, config)])
         demand = Demand()
-        if not _drops_none(binding.node) and not self._sees_other_fields(schema):
-            demand.checker = functools.partial(self._checker, binding, schema, config)
+        of_value = schema["schema"] if schema["type"] == "default" else schema
+        if not self._sees_other_fields(of_value):
+            demand.validator = functools.partial(self._validator, schema, config)
+            if not _drops_none(binding.node):
+                demand.checker = functools.partial(_checker, binding, demand.validator)
         try:
-            core = self._peeled(schema, demand.limits)
+            core = self._peeled(binding, schema, demand.limits)
             demand.inner = self._inner(binding, core, config, demand.limits)
             demand.plain_model = _plain_model(core)
             demand.make_default = _default_maker(schema, config)
         except _Unknown:
             demand.limits, demand.inner, demand.is_known = [], [], False
+            demand.source = of_value, config
+            demand.runs_user_code = any(map(_is_user_code, self._reachable(of_value)))
         return demand
 
-    def _peeled(self, schema: Core, limits: list[tuple[str, Any]]) -> Core:
+    def _peeled(self, binding: b.Binding, schema: Core, limits: list[tuple[str, Any]]) -> Core:
         """Return the node of the type itself, and add the limits that wrap it to `limits`.
 
         This looks through references, defaults and known functions, and raises _Unknown at others.
         """
         kind, function = schema["type"], function_of(schema)
         if kind == "definition-ref":
-            return self._peeled(self._definitions[schema["schema_ref"]], limits)
+            return self._peeled(binding, self._definitions[schema["schema_ref"]], limits)
         if kind == "function-after" and (limit := limit_of(function)):
             limits.append(limit)
-            return self._peeled(schema["schema"], limits)
-        if (
-            self._trusts_ours
-            and kind in ("function-after", "function-before")
-            and is_ours(function)
-        ):
-            return self._peeled(schema["schema"], limits)
-        if self._trusts_ours and aliases.is_array_schema(schema):
-            return {"type": "array"}
+            return self._peeled(binding, schema["schema"], limits)
+        if lengths := schema.get("metadata", {}).get("typedrecord_lengths"):
+            limits += lengths.items()
+            return self._peeled(binding, schema["schema"], limits)
+        if kind in ("function-after", "function-before") and _is_idle(function, binding):
+            return self._peeled(binding, schema["schema"], limits)
+        if aliases.is_array_schema(schema):
+            return {"type": "array", "dtype": schema["metadata"]["typedrecord_dtype"]}
+        if (converted := _inside_converter(schema)) is not None:
+            return self._peeled(binding, converted, limits)
         _check_keys(schema)
         if kind == "default":
-            return self._peeled(schema["schema"], limits)
+            return self._peeled(binding, schema["schema"], limits)
         limits += [(name, schema[name]) for name in (*BOUNDS, *LENGTHS) if name in schema]
         return schema
 
@@ -228,22 +322,36 @@ class Demands:
                 if all(tag in core["choices"] for tag in tags):
                     pairs = zip(binding.members, tags, strict=True)
                     return [self._of(member, core["choices"][tag], config) for member, tag in pairs]
+            case UnionBinding(), "union" if not limits:
+                # Pydantic tries every member, and only the user's code could make a second one fit.
+                is_plain = not any(map(_is_user_code, self._reachable(core)))
+                if is_plain and len(core["choices"]) == len(binding.members):
+                    pairs = zip(binding.members, core["choices"], strict=True)
+                    return [self._of(member, choice, config) for member, choice in pairs]
             case b.CollectionBinding(), kind if kind == binding.container.__name__:
                 items = core["items_schema"] if kind == "tuple" else [core["items_schema"]]
                 if kind == "tuple" and "variadic_item_index" not in core:
                     limits += [(name, len(items)) for name in LENGTHS]
-                if all(item == items[0] for item in items):
-                    return [self._of(binding.item, items[0], config)]
-            case b.DictBinding(), "dict":
+                first, *others = (self._of(binding.item, item, config) for item in items)
+                if all(other == first for other in others):
+                    return [first]
+            case b.DictBinding(), kind if kind in _MAPPINGS:
                 parts = ((binding.keys, "keys_schema"), (binding.values, "values_schema"))
                 return [self._of(part, core[name], config) for part, name in parts]
             case b.TensorBinding() | b.ArrayStepsBinding(), "array":
-                return []
+                if core["dtype"] == np.dtype(_array_of(binding).dtype):
+                    return []
+            case b.TensorBinding() | b.ArrayStepsBinding(), "is-instance":
+                if core["cls"] is np.ndarray:
+                    return []
             case (b.ChoiceBinding(), "enum" | "literal") | (JsonBinding(), "any") if not limits:
                 return []
             case b.ScalarBinding(), kind if _is_plain(binding.node, core, config):
-                if core.get("allow_inf_nan") is False:
-                    limits.append(("allow_inf_nan", False))
+                for setting, name in _LIMITING_SETTINGS.get(kind, {}).items():
+                    if name not in core and setting in config and name != "allow_inf_nan":
+                        limits.append((name, config[setting]))
+                    elif core.get(name, config.get(setting)) is False:
+                        limits.append((name, False))
                 return []
         raise _Unknown
 
@@ -253,54 +361,106 @@ class Demands:
         elif core.get("root_model"):
             schemas = [core["schema"]]
         else:
-            holder = core.get("schema", core)
-            _check_keys(holder)
-            found = holder["fields"]
-            declared = list(found.values()) if isinstance(found, dict) else found
-            for each in declared:
+            declared = _declared_fields(core)
+            for each in (core.get("schema", core), *declared.values()):
                 _check_keys(each)
-            schemas = [each["schema"] for each in declared]
+            names = [binding.attributes.get(name, name) for name in binding.fields]
+            if declared.keys() != set(names):
+                raise _Unknown
+            schemas = [declared[name]["schema"] for name in names]
         if len(schemas) != len(binding.fields):
             raise _Unknown
         pairs = zip(binding.fields.values(), schemas, strict=True)
         return [self._of(inner, schema, config) for inner, schema in pairs]
 
-    def _sees_other_fields(self, schema: Core) -> bool:
-        """Whether a validator may be given the fields before this part, in `info.data`."""
-        return self._has_info and any(
-            node["type"] in ("with-info", "definition-ref") for node in nodes_in(schema)
-        )
+    def _reachable(self, schema: Core) -> Iterator[Core]:
+        pending, seen = [schema], set()
+        while pending:
+            for node in nodes_in(pending.pop()):
+                yield node
+                if node["type"] == "definition-ref" and node["schema_ref"] not in seen:
+                    seen.add(node["schema_ref"])
+                    pending.append(self._definitions[node["schema_ref"]])
 
-    def _checker(self, binding: b.Binding, schema: Any, config: Any) -> Callable[[Any], bool]:
+    @functools.cached_property
+    def _shares_data(self) -> bool:
+        return any(map(_takes_data, self._reachable(self._schema)))
+
+    def _sees_other_fields(self, schema: Core) -> bool:
+        """Whether a validator or a default's factory may be given the fields before this part."""
+        return self._shares_data and any(map(_takes_data, self._reachable(schema)))
+
+    def _validator(self, schema: Any, config: Any, fails_fast: bool = False) -> Validate:
         if self._definitions:
             schema = core_schema.definitions_schema(schema, list(self._definitions.values()))
-        validate: Any = functools.partial(
-            SchemaValidator(schema, config).validate_python, **self._options
-        )
-        lower, lift = binding.lower, binding.lift
+        built = fast_failing_validator(schema) if fails_fast else SchemaValidator(schema, config)
+        validate = built.validate_python
+        return functools.partial(validate, **self._options) if self._options else validate
 
-        def comes_back(value: Any) -> bool:
-            stored = lower(value)
-            if isinstance(stored, int | float | str | bytes):
-                again = lower(validate(lift(stored)))
-                return bool(again == stored or (again != again and stored != stored))
-            # Lifting uses up what it is given, and a validator may change that in place.
-            return first_difference(stored, lower(validate(lift(copy.deepcopy(stored))))) is None
 
-        return comes_back
+def _takes_data(node: Core) -> bool:
+    return node["type"] == "with-info" or bool(node.get("default_factory_takes_data"))
+
+
+def _checker(binding: b.Binding, validator: Callable[[], Validate]) -> Callable[[Any], bool]:
+    validate, lower, lift = validator(), binding.lower, binding.lift
+
+    def comes_back(value: Any) -> bool:
+        stored = lower(value)
+        if isinstance(stored, int | float | str | bytes):
+            again = lower(validate(lift(stored)))
+            return bool(again == stored or (again != again and stored != stored))
+        # Lifting uses up what it is given, and a validator may change that in place.
+        return first_difference(stored, lower(validate(lift(copy.deepcopy(stored))))) is None
+
+    return comes_back
+
+
+def _declared_fields(core: Core) -> Mapping[str, Core]:
+    found = core.get("schema", core).get("fields")
+    if found is None:  # A validator stands between the class and its fields.
+        raise _Unknown
+    return found if isinstance(found, dict) else {each["name"]: each for each in found}
+
+
+def _array_of(binding: b.TensorBinding | b.ArrayStepsBinding) -> nodes.Tensor:
+    return binding.node if isinstance(binding, b.TensorBinding) else binding._whole.node
+
+
+def _is_idle(function: Any, binding: b.Binding) -> bool:
+    """Whether this is a check of ours that every stored value passes. An override may undo that."""
+    if not is_ours(function):
+        return False
+    if isinstance(binding, b.MaybeBinding):
+        return _is_idle(function, binding.item)
+    if isinstance(shape := getattr(function, "__self__", None), markers.Shape):
+        is_array = isinstance(binding, b.TensorBinding | b.ArrayStepsBinding)
+        return is_array and _array_of(binding).shape == shape._sizes  # type: ignore[arg-type]
+    element = _NARROWS_TO.get(function)
+    return element is None or element == getattr(binding.node, "element", None)
+
+
+def _inside_converter(schema: Core) -> Core | None:
+    """The list or dict in the node of a `Sequence` or the like, or None for any other node."""
+    step = schema.get("lax_schema") or schema.get("python_schema", {}).get("steps", [{}])[-1]
+    function = getattr(function_of(step), "func", function_of(step))
+    is_converter = getattr(function, "__name__", None) in _CONVERTERS and not _is_user_code(step)
+    return step["schema"] if is_converter else None
 
 
 def _check_keys(schema: Core) -> None:
     known = _KNOWN_KEYS.get(schema["type"])
     if known is None:
         raise _Unknown
-    for key in schema.keys() - known - _ANYWHERE:
+    if _has_hook(schema):
+        raise _Unknown
+    for key in schema.keys() - known - _ANYWHERE - {"custom_init", "post_init"}:
         if key not in _USUALLY or schema[key] != _USUALLY[key]:
             raise _Unknown
 
 
 def _plain_model(core: Core) -> type | None:
-    if core["type"] != "model" or core.get("root_model"):
+    if core["type"] != "model" or core.get("root_model") or core.get("post_init"):
         return None
     settings = (core.get("extra_behavior"), core["schema"].get("extra_behavior"))
     keeps_extras = "allow" in (*settings, core.get("config", {}).get("extra_fields_behavior"))
@@ -323,9 +483,17 @@ def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:
 def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:
     element, kind = node.stored_as, core["type"]
     zone = _ZONE_CHECKED_BY.get(element.annotation)
-    is_configured = kind in _SETTINGS_FOR and any(n.startswith(_SETTINGS_FOR[kind]) for n in config)
-    is_same_type = kind == element.python_type.__name__.lower()
-    return is_same_type and not is_configured and core.get("tz_constraint", zone) == zone
+    changes = kind == "str" and any(map(config.get, _CHANGING_SETTINGS))
+    if kind != element.python_type.__name__.lower() or changes or config.keys() - _KNOWN_SETTINGS:
+        return False
+    # Pydantic compares clock times, not instants, unless both the value and the bound have a zone.
+    for bound in (core[name] for name in BOUNDS if name in core and kind == "datetime"):
+        if not isinstance(bound, datetime):
+            return False
+        offset = bound.utcoffset()
+        if not (offset is None if zone == "naive" else offset == timedelta(0)):
+            return False
+    return core.get("tz_constraint", zone) == zone
 
 
 def _drops_none(node: nodes.Node) -> bool:

@@ -19,7 +19,6 @@ from typedrecord._base.errors import SchemaError, describe
 from typedrecord._base.numbers import dtype_named
 from typedrecord._models.constraints import holder_of
 from typedrecord._models.custom import KEEPS_NAN
-from typedrecord._models.rules import Rule
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -101,20 +100,12 @@ def _field(field: nodes.Field, parse_json: bool) -> tuple[Any, Any]:
     return annotation, pydantic.Field(default=default)
 
 
-class UnknownDefault(ValueError):
-    pass
-
-
 def _unknown(name: str) -> None:
-    raise UnknownDefault(
-        f"{name!r} has no value, and only the original model can compute its default"
-    )
+    raise ValueError(f"{name!r} has no value, and only the original model can compute its default")
 
 
 def annotation_for(node: nodes.Node, parse_json: bool = True) -> Any:
     match node:
-        case nodes.Scalar(constraints=Rule() as rule):
-            return _Annotated[node.stored_as.annotation, rule]
         case nodes.Scalar(choices=tuple(choices)):
             return _Literal[choices]
         case nodes.Scalar() if parse_json and node.stored_as.notation == "json":

@@ -97,15 +97,3 @@ def schema_from(walk: Walk) -> Schema:
     # This layout adds its problems to the walk's, and raises them all.
     vars(schema)["_layout"] = Layout(walk.root.node, walk.problems)
     return schema
-
-
-class CheckedSchema(Schema):
-    """The schema that batches are checked against: a model's own, with `Rule`s where needed."""
-
-    def __init__(self, walk: Walk, plain: Schema) -> None:
-        super().__init__(walk.root.node, plain._closed)
-        vars(self)["_plain"] = plain
-
-    def to_json(self) -> str:
-        plain: Schema = vars(self)["_plain"]
-        return plain.to_json()

@@ -13,14 +13,13 @@ from pydantic import Discriminator
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, leaves, rules, unions
+from typedrecord._models import constraints, leaves, unions
 from typedrecord._models.arrays import bind_array
 from typedrecord._models.classes import MixedTuple, RecordClass, TypedDict, record_class
-from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
+from typedrecord._models.custom import JsonBinding, ViaBinding
 from typedrecord._models.defaults import with_default
 from typedrecord._models.encoded_images import bind_encoded_image
 from typedrecord._models.inputs import Inputs
-from typedrecord._models.lean import calls_the_user
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.structs import (
@@ -72,21 +71,16 @@ class Walk:
     """Reads a class's annotations, and builds its binding as `root`.
 
     A field that cannot be stored is left out and noted in `problems`, so that one error can report
-    them all. With `with_rules`, each scalar that pydantic checks beyond its constraints gets a
-    `Rule`. That gives the schema which batches are checked against.
+    them all.
     """
 
-    def __init__(
-        self, model: Any, overrides: Mapping[Any, Any] | None = None, *, with_rules: bool = False
-    ) -> None:
+    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None = None) -> None:
         declared = record_class(model)
         assert declared is not None
         self.problems = Problems(declared.name)
         self.has_via = False
-        self.needs_rules = False
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
-        self._with_rules = with_rules
         self._overrides = Overrides({} if overrides is None else overrides)
         self._field_count, self._recurs = 0, False
         try:
@@ -174,32 +168,13 @@ class Walk:
             site = _noting_instances(site, members)
             binding = self._union(replace(parts, options=members.options), parts, site)
             parts = replace(parts, optional=members.optional)
-        binding = self._noted(binding or self._declared(parts, site), parts, site)
+        binding = binding or self._declared(parts, site)
         return b.MaybeBinding(binding) if parts.optional else binding
-
-    def _noted(self, binding: b.Binding, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Note what the codec must do for this leaf, and give it a `Rule` if it needs one."""
-        check: Any = None
-        if isinstance(binding, SerializedBinding | JsonBinding):
-            is_json = isinstance(binding, JsonBinding)
-            if not is_json or not (
-                binding.annotation is Any or calls_the_user(binding.adapter.core_schema)
-            ):
-                check = binding.check
-        elif isinstance(binding, b.ScalarBinding) and not rules.schema_says_all(
-            binding.node.stored_as, parts, site.config
-        ):
-            check = rules.own_check(parts, site.config) if self._with_rules else True
-        self.needs_rules |= check is not None
-        if check is not None and self._with_rules and isinstance(binding.node, nodes.Scalar):
-            rule = rules.Rule(binding.node.constraints, check)
-            binding.node = replace(binding.node, constraints=rule)
-        return binding
 
     def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
         """Bind the whole annotation as one JSON value, in which None is `null`."""
         whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
-        return self._noted(leaves.as_json(whole, site.config), whole, site)
+        return leaves.as_json(whole, site.config)
 
     def _custom(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
         via, as_json = parts.marker(Via), parts.marker(AsJson)
@@ -267,8 +242,6 @@ class Walk:
             return leaves.as_json(parts, site.config)
         self.needs_lax |= origin.__module__ == "collections"
         lengths = constraints.lengths_in(parts.metadata)
-        if (checked := constraints.lengths_in(parts.metadata, all_hold=True)) != lengths:
-            self.needs_rules, lengths = True, checked if self._with_rules else lengths
         inside = replace(site, in_list=site.in_list or not steps)
         if issubclass(container, dict):
             keys = self._scalar_item(arguments[0], inside)
@@ -304,11 +277,7 @@ class Walk:
         one, other = unwrap(first), unwrap(second)
         if (one.options, one.marker(Via)) != (other.options, other.marker(Via)):
             return False
-        with_rules, self._with_rules = self._with_rules, False  # No two rules are equal either.
-        try:
-            return self._any(one, site).node == self._any(other, site).node
-        finally:
-            self._with_rules = with_rules
+        return self._any(one, site).node == self._any(other, site).node
 
     def _scalar_item(self, annotation: Any, site: _Site) -> b.Binding:
         """Bind a set's item or a dict's key. Each is one scalar, or is JSON."""

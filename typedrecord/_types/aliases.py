@@ -92,7 +92,10 @@ class ArrayHook:
         low, high = earlier.get("min_length"), earlier.get("max_length")
         if low is None and high is None:
             return schema
-        return core_schema.no_info_after_validator_function(_length_check(low, high), schema)
+        lengths = {name: earlier[name] for name in ("min_length", "max_length") if name in earlier}
+        return core_schema.no_info_after_validator_function(
+            _length_check(low, high), schema, metadata={"typedrecord_lengths": lengths}
+        )
 
     def __get_pydantic_json_schema__(
         self, schema: CoreSchema, handler: GetJsonSchemaHandler

@@ -15,7 +15,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from typedrecord._protos import example_pb2
 from typedrecord._wire.slots import Slot
+from typedrecord.tensorflow._rows import after
 from typedrecord.tensorflow._spec import ragged_feature
+
+_COMPANION_KEY = r"(?s)(.*/)?_(float64|zone|extra)"
 
 
 class Cells:
@@ -74,7 +77,7 @@ class Cells:
         return is_entry & tf.equal(keys, self._slots[slot].key)
 
     def _find_entries(self, in_steps: bool) -> tuple[Any, Any, Any]:
-        """A section's keys and serialized values, padded, and a mask of those that are real.
+        """A section's entries, in the records where they are needed.
 
         The parsing ops give the same for no key, no kind and an empty list, so the records in
         which they found nothing for some feature are opened again. The others are left blank.
@@ -85,17 +88,34 @@ class Cells:
                 doubtful |= tf.equal(parsed.row_lengths(), 0)
                 if in_steps:
                     doubtful |= tf.reduce_any(tf.equal(parsed.row_lengths(axis=2), 0), axis=1)
-        section, holder, field, entry = (
-            ("feature_lists", "FeatureLists", "feature_list", "FeatureListEntry")
-            if in_steps
-            else ("context", "Features", "feature", "FeatureEntry")
-        )
-        _, (sections,) = _decode(
-            tf.where(doubtful, self._payloads, ""), "SequenceExample", [section]
-        )
-        counts, (entries,) = _decode(sections[:, 0], holder, [field])
-        _, (keys, messages) = _decode(entries, f"{holder}.{entry}", ["key", "value"])
-        return keys[..., 0], messages[..., 0], tf.sequence_mask(counts[:, 0], tf.shape(entries)[1])
+        return _entries(tf.where(doubtful, self._payloads, ""), in_steps)
+
+
+def only_declared_keys(payloads: Any, slots: Sequence[Slot], model: str) -> Any:
+    """The payloads, once it is asserted that they have no other keys, but for companions."""
+    checks = []
+    for in_steps in (False, True):
+        keys, _, is_entry = _entries(payloads, in_steps)
+        keys = tf.boolean_mask(keys, is_entry)
+        declared = tf.constant([slot.key for slot in slots if slot.steps == in_steps], tf.string)
+        fine = tf.reduce_any(tf.equal(keys[:, tf.newaxis], declared), axis=1)
+        fine |= tf.strings.regex_full_match(keys, _COMPANION_KEY)
+        cause = f"{model}: the model forbids keys that it does not declare"
+        checks.append(tf.debugging.Assert(tf.reduce_all(fine), [cause, keys[~fine]]))
+    return after(checks, payloads)
+
+
+def _entries(payloads: Any, in_steps: bool) -> tuple[Any, Any, Any]:
+    """A section's keys and serialized values, padded, and a mask of those that are real."""
+    section, holder, field, entry = (
+        ("feature_lists", "FeatureLists", "feature_list", "FeatureListEntry")
+        if in_steps
+        else ("context", "Features", "feature", "FeatureEntry")
+    )
+    _, (sections,) = _decode(payloads, "SequenceExample", [section])
+    counts, (entries,) = _decode(sections[:, 0], holder, [field])
+    _, (keys, messages) = _decode(entries, f"{holder}.{entry}", ["key", "value"])
+    return keys[..., 0], messages[..., 0], tf.sequence_mask(counts[:, 0], tf.shape(entries)[1])
 
 
 def _for_each_step(rows: Any, steps: Any) -> Any:

@@ -13,30 +13,43 @@ import tensorflow as tf
 from pydantic import BaseModel
 
 from typedrecord._batches.companions import for_tensors
+from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._batches.tables import PRESENT, gather, mask_path
 from typedrecord._models.schema import Schema
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand
-from typedrecord.tensorflow import _leaves, _rows
-from typedrecord.tensorflow._cells import Cells
-from typedrecord.tensorflow._spec import features_of, ordinary_slots, parsable_schema
+from typedrecord.tensorflow import _checks, _leaves, _rows
+from typedrecord.tensorflow._cells import Cells, only_declared_keys
+from typedrecord.tensorflow._spec import features_of, ordinary_slots, parsable_codec, ragged_feature
 
 Tensors = dict[str, Any]
 
 
-def parser(model: type[BaseModel] | Schema) -> Callable[[Any], dict[str, Any]]:
+def parser(
+    model: type[BaseModel] | Schema, *, check: bool = True
+) -> Callable[[Any], dict[str, Any]]:
     """Return a function for `Dataset.map`, from one payload or a batch of them to tensors.
 
     The tensors are keyed by dotted field path, and have the declared dtypes and shapes. What
     varies in length from row to row is ragged. An optional field has a mask, ``path:present``.
-    Kinds, counts and shapes are checked; constraints and Python validators are not.
 
-    Raises SchemaError if the model cannot be stored, or has no fields. The function raises
-    `tf.errors.InvalidArgumentError` for a record that does not fit, and ValueError unless it is
-    given a scalar or a vector.
+    The graph asserts the model's bounds, lengths and choices. With ``check=False`` it checks only
+    kinds, counts and shapes, and gives the values as they are stored.
+
+    Raises SchemaError if the model cannot be stored or has no fields, and, with `check`, if it
+    checks or changes more than a graph can. The function raises `tf.errors.InvalidArgumentError`
+    for a record that does not fit, and ValueError unless it is given a scalar or a vector.
     """
-    schema = parsable_schema(model)
+    codec = parsable_codec(model)
+    schema, plan = codec._schema, CheckPlan(codec) if check else None
     features = features_of(schema)
+    if plan:
+        _checks.refuse_python_checks(plan, schema._root.name)
+        for column in schema.columns:
+            # A default need not pass the checks, so the parsing op must not put it among values.
+            if column.field.has_default and plan.of(column).limits:
+                slot = column.strands[0].values
+                features[slot] = ragged_feature(schema._layout.slots[slot])
 
     def parse(payloads: Any) -> Tensors:
         payloads = tf.convert_to_tensor(payloads, tf.string)
@@ -44,7 +57,9 @@ def parser(model: type[BaseModel] | Schema) -> Callable[[Any], dict[str, Any]]:
             raise ValueError(f"expected one payload or a vector of them, got {payloads.shape}")
         is_single = payloads.shape.rank == 0
         batch = payloads[tf.newaxis] if is_single else payloads
-        graph = _Graph(schema, Cells(batch, ordinary_slots(schema), features))
+        if check and schema._closed:
+            batch = only_declared_keys(batch, ordinary_slots(schema), schema._root.name)
+        graph = _Graph(schema, plan, Cells(batch, ordinary_slots(schema), features))
         tensors = graph.visit(schema._layout.root, _Scope(tf.ones_like(batch, tf.int64)))
         for column in schema.columns:
             if path := mask_path(column):
@@ -63,8 +78,9 @@ class _Scope:
     per_unit: Any
     steps: Any = None
     in_list: bool = False
-    # For each field that names a dimension, by path: what it is for each of these values.
-    sizes: Tensors = dataclasses.field(default_factory=dict)
+    # For each union's tag and each field that names a dimension, by path: what it is for each of
+    # these values.
+    outer: Tensors = dataclasses.field(default_factory=dict)
 
     @property
     def unreached(self) -> Any:
@@ -75,14 +91,15 @@ class _Scope:
 
     def past(self, lengths: Any) -> _Scope:
         lengths = tf.cast(lengths, tf.int64)
-        sizes = {path: tf.repeat(values, lengths) for path, values in self.sizes.items()}
-        return replace(self, per_unit=_rows.sums(lengths, self.per_unit), sizes=sizes)
+        outer = {path: tf.repeat(values, lengths) for path, values in self.outer.items()}
+        return replace(self, per_unit=_rows.sums(lengths, self.per_unit), outer=outer)
 
 
 class _Graph:
     """Each method returns its part's columns and masks, with a row for each value in scope."""
 
-    def __init__(self, schema: Schema, cells: Cells) -> None:
+    def __init__(self, schema: Schema, plan: CheckPlan | None, cells: Cells) -> None:
+        self._plan = plan
         self._schema = schema
         self._cells = cells
         self._shapes: dict[str, Any] = {}
@@ -111,7 +128,9 @@ class _Graph:
             if child.path in self._schema._layout.size_paths:
                 size = tf.cast(tensors[child.path], tf.int64)
                 size = tf.where(tensors.get(child.path + PRESENT, True), size, -1)
-                scope = replace(scope, sizes=scope.sizes | {child.path: size})
+                scope = replace(scope, outer=scope.outer | {child.path: size})
+            elif group.members and child is group.children[0] and self._plan:
+                scope = replace(scope, outer=scope.outer | {child.path: tensors[child.path]})
         return {name: rows for child in group.children for name, rows in found[child.path].items()}
 
     def only_record(self, tensors: Tensors) -> Tensors:
@@ -135,6 +154,28 @@ class _Graph:
     def _require(self, column: Column, fine: Any, cause: str) -> Any:
         message = f"{self._schema._root.name}.{column.path} (feature {column.key}): {cause}"
         return tf.debugging.Assert(tf.reduce_all(fine), [message])
+
+    def _assertions(
+        self,
+        part: Column | Repeated,
+        scope: _Scope,
+        tests: Callable[[Checks], Iterable[_checks.Test]],
+    ) -> list[Any]:
+        """Return ops that fail unless each value in scope passes the model's checks of a part."""
+        variants = self._plan.variants(part) if self._plan else []
+        if all(variant.checks == variants[0].checks for variant in variants):
+            variants = [variant._replace(tags={}) for variant in variants[:1]]
+        ops = []
+        for tags, checks in variants:
+            for fine, cause in tests(checks):
+                if tags:
+                    of_member = [
+                        _any(tf.equal(scope.outer[path], tag) for tag in own)
+                        for path, own in tags.items()
+                    ]
+                    fine = tf.boolean_mask(fine, tf.reduce_all(of_member, axis=0))
+                ops.append(self._require(part.columns[0], fine, f"a value is {cause}"))
+        return ops
 
     def _field(self, child: Child, scope: _Scope) -> Tensors:
         cells, field, part = self._cells, child.field, child.inner
@@ -177,13 +218,16 @@ class _Graph:
         if part.node.steps:
             counts = [cells.counts(slot) for slot in part.slots]
             steps = functools.reduce(tf.maximum, counts) * scope.per_unit
-            agree = [tf.equal(count, steps) | tf.equal(count, 0) for count in counts]
+            agree = [
+                tf.equal(count, steps) | ~cells.has_key(slot)
+                for slot, count in zip(part.slots, counts, strict=True)
+            ]
             cause = "the feature lists have different numbers of steps"
             steps = _rows.after([self._require(first, agree, cause)], steps)
             lengths = scope.for_each_value(steps)
             each_step = tf.ones([tf.reduce_sum(steps)], tf.int64)
             inside = _Scope(
-                each_step, steps, sizes=scope.past(lengths).sizes if scope.sizes else {}
+                each_step, steps, outer=scope.past(lengths).outer if scope.outer else {}
             )
         else:
             if part.ragged is None:
@@ -197,9 +241,9 @@ class _Graph:
             else:
                 lengths = self._row_lengths(part, part.strands, part.ragged, scope)
             inside = replace(scope.past(lengths), in_list=True)
-        checks = []
+        checks = self._assertions(part, scope, lambda own: _checks.of_lengths(own.limits, lengths))
         if part.named is not None:
-            agrees = tf.equal(lengths, scope.sizes[part.named])
+            agrees = tf.equal(lengths, scope.outer[part.named])
             checks.append(self._require(first, agrees, f"its steps disagree with {part.named}"))
         if size:
             checks.append(self._require(first, tf.equal(lengths, size), f"expected {size} steps"))
@@ -211,14 +255,21 @@ class _Graph:
                 items, _rows.after(checks, lengths), validate=False
             )
 
-        return {name: grouped(items) for name, items in self.visit(part.inner, inside).items()}
+        tensors = self.visit(part.inner, inside)
+        if self._plan and first.path in self._plan.distinct and first.lists[-1] is part:
+            distinct = _checks.are_distinct(tensors[first.path], lengths)
+            checks.append(
+                self._require(first, distinct, "a set's item or a dict's key is repeated")
+            )
+        return {name: grouped(items) for name, items in tensors.items()}
 
     def _row_lengths(self, part: Part, strands: Sequence[Strand], index: int, scope: _Scope) -> Any:
         """One level's row lengths. Each strand under it repeats them, unless it is missing."""
         first, copies = part.columns[0], []
         for strand in strands:
             counts = self._cells.counts(strand.lengths[index], scope.steps)
-            whole = tf.equal(counts, scope.per_unit) | tf.equal(counts, 0)
+            is_missing = ~self._cells.has_kind(strand.lengths[index], scope.steps)
+            whole = tf.equal(counts, scope.per_unit) | (tf.equal(counts, 0) & is_missing)
             check = self._require(first, whole, "expected one row length for each item")
             given = scope.for_each_value(_rows.after([check], counts > 0))
             values = self._cells.values(strand.lengths[index])
@@ -250,15 +301,20 @@ class _Graph:
             checks.append(require(tf.equal(counts, expected), "it has too few or too many values"))
         values = _rows.after(checks, cells.values(column.strands[0].values))
         if column.scalar:
-            return _leaves.scalars(column, values, require)
+            values = _leaves.scalars(column, values, require)
+            checks = self._assertions(
+                column, scope, lambda own: _checks.of_scalars(column, own, values)
+            )
+            return _rows.after(checks, values)
         if sizes is None:
             width = tf.constant(column.strands[0].width, tf.int64)
             sizes = tf.fill([tf.reduce_sum(scope.per_unit)], width)
         stored_shapes = _rows.after(checks, cells.values(column.strands[-1].values))
-        named = {axis: scope.sizes[path] for axis, path in column.named}
+        named = {axis: scope.outer[path] for axis, path in column.named}
         flat, shapes = _leaves.arrays(column, values, sizes, stored_shapes, named, require)
         self._shapes[column.path] = shapes
-        return _leaves.nested(column.shape, flat, shapes)
+        checks = self._assertions(column, scope, lambda own: _checks.of_arrays(own, shapes))
+        return _leaves.nested(column.shape, _rows.after(checks, flat), shapes)
 
 
 def _any(masks: Iterable[Any]) -> Any:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from pydantic import BaseModel
 
 from typedrecord._base.errors import SchemaError
-from typedrecord._codec.resolve import codec_for, required_schema
+from typedrecord._codec.model import ModelCodec
+from typedrecord._codec.resolve import codec_for, required_model
 from typedrecord._codec.shredding import shredder
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
@@ -29,7 +30,7 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
 
     Raises SchemaError if the model cannot be stored, or has no fields.
     """
-    schema = parsable_schema(model)
+    schema = parsable_codec(model)._schema
     context: dict[str, Any] = {}
     sequence: dict[str, Any] = {}
     for slot, feature in zip(ordinary_slots(schema), features_of(schema), strict=True):
@@ -37,11 +38,11 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
     return (context, sequence) if sequence else context
 
 
-def parsable_schema(model: type[BaseModel] | Schema) -> Schema:
-    schema = required_schema(codec_for(model), "parsing with TensorFlow")
-    if not schema.columns:
+def parsable_codec(model: type[BaseModel] | Schema) -> ModelCodec[Any]:
+    codec = required_model(codec_for(model), "parsing with TensorFlow")
+    if not (schema := codec._schema).columns:
         raise SchemaError(f"{schema._root.name} has no fields, and TensorFlow must parse some")
-    return schema
+    return codec
 
 
 def ordinary_slots(schema: Schema) -> list[Slot]:

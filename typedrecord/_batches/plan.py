@@ -1,0 +1,214 @@
+"""Decides how batches check each part of a model, so that they agree with its records.
+
+There are four ways, and each part takes the quickest that is exact:
+
+1. Bounds, lengths and choices are tested on whole columns.
+2. Any other check of a scalar, such as a pattern, goes through pydantic value by value.
+3. A field that runs the user's code anywhere inside it is validated by itself, record by record.
+4. If that code can see other fields, as a model's validator can, the whole record is validated.
+
+The first two may be repeated, and done on any thread. The others are done once, in the records'
+order, by the thread that asked. The TensorFlow parser can do only the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from typedrecord._base.fault import Fault
+from typedrecord._codec.model import ModelCodec
+from typedrecord._models import binding as b
+from typedrecord._models.custom import JsonBinding, without_reading_back
+from typedrecord._models.demands import Demand, lifts_with_user_code
+from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
+from typedrecord._schema import nodes
+from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
+from typedrecord._types.elements.base import BOUNDS, LENGTHS, Element
+
+
+class LeafCheck:
+    """Takes one plain value through its binding, and through pydantic unless that is idle."""
+
+    def __init__(self, binding: b.Binding, demand: Demand) -> None:
+        self._source = type(binding), getattr(binding, "annotation", None), demand.source
+        self._lift, self._lower = binding.lift, without_reading_back(binding).lower
+        self._validate = demand.validator() if demand.validator and not demand.is_known else None
+        self.is_any_json = isinstance(binding, JsonBinding) and binding.annotation is Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LeafCheck) and self._source == other._source
+
+    def as_read(self, plain: Any) -> Any:
+        value = self._lift(plain)
+        if self._validate:
+            return self._lower(self._validate(value))
+        return plain if self.is_any_json else self._lower(value)
+
+    def to_write(self, plain: Any) -> Any:
+        """Return the value as `write` spells it. Raises if validation refuses or changes it."""
+        stored = self.as_read(plain)
+        if stored != plain and plain == plain and stored != self._lower(self._lift(plain)):
+            raise ValueError("validation changes it")
+        return stored
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What a column's values, or a list's lengths, must pass. The limits are plain values."""
+
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    choices: tuple[Any, ...] = ()
+    leaf: LeafCheck | None = None
+
+
+class Variant(NamedTuple):
+    """The checks that hold where each tag, by its path, is one of these values."""
+
+    tags: Mapping[str, tuple[Any, ...]]
+    checks: Checks
+
+
+class CheckPlan:
+    """The way in which each part of a codec's records is checked.
+
+    `vectorized` has the fields that take the first two ways, and `validated` those that take the
+    third. With `needs_record`, it is the fourth.
+
+    `beyond_columns` has each part that has more than limits and choices, and `distinct` the paths
+    of the sets' items and the dicts' keys.
+    """
+
+    def __init__(self, codec: ModelCodec[Any]) -> None:
+        root, demands = codec._schema._layout.root, codec._demands
+        self._variants: dict[object, list[Variant]] = {}
+        self._left: list[Part] = []  # The parts that are left to the third way.
+        self.beyond_columns: list[tuple[Part, b.Binding, Demand]] = []
+        self.distinct: set[str] = set()
+        self._visit(codec._binding, root, demands.root, {})
+        left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
+        fields = tuple(child for child in root.children if child.path in left)
+        self.needs_record = bool(left) and (
+            any(_is_tied(child, codec) for child in fields)
+            or not demands.stand_alone([child.name for child in fields])
+        )
+        self.validated = replace(root, children=() if self.needs_record else fields)
+        self.vectorized = replace(root, children=tuple(c for c in root.children if c not in fields))
+
+    def of(self, part: Column | Repeated) -> Checks:
+        return next((variant.checks for variant in self.variants(part)), Checks())
+
+    def variants(self, part: Column | Repeated) -> list[Variant]:
+        """The members of a union may share a part, and each has its own checks for it."""
+        return self._variants.get(_place_of(part), [])
+
+    def _visit(self, binding: b.Binding, part: Part, demand: Demand, tags: Any) -> None:
+        if isinstance(part, Column) and not isinstance(binding, b.CollectionBinding):
+            self._note(part, self._leaf(binding, part, demand), tags)
+            return
+        if not demand.is_known:
+            self._leave(part, binding, demand)
+        match binding, part:
+            case b.MaybeBinding(), Optional():
+                self._visit(binding.item, part.inner, demand.part(0), tags)
+            case BoxedBinding(), Group():
+                self._visit(binding.item, part.children[0].inner, demand.part(0), tags)
+            case StructBinding(), Group():
+                parts = {child.name: child.inner for child in part.children}
+                for index, (name, inner) in enumerate(binding.fields.items()):
+                    self._visit(inner, parts[name], demand.part(index), tags)
+            case UnionBinding(), Group():
+                for index, member in enumerate(binding.members):
+                    own = binding.node.tags_of(member.node)
+                    among = tags | {part.children[0].path: own}
+                    self._visit(member, part.members[own[0]], demand.part(index), among)
+            case b.CollectionBinding(), Column():
+                if any(length != part.shape[0] for _, length in demand.limits):
+                    self._leave(part, binding, demand)
+                self._visit(binding.item, part, demand.part(0), tags)
+            case b.CollectionBinding() | b.DictBinding() | b.ArrayStepsBinding(), Repeated():
+                self._list(binding, part, demand, tags)
+            case _:
+                self._leave(part, binding, demand)
+
+    def _list(self, binding: b.Binding, part: Repeated, demand: Demand, tags: Any) -> None:
+        steps = [(name, part.node.size) for name in LENGTHS if part.node.size]
+        if (limits := _strictest([*demand.limits, *steps], None)) is None:
+            self._leave(part, binding, demand)
+        self._note(part, Checks(limits or {}), tags)
+        if isinstance(binding, b.DictBinding) or part.node.container in ("set", "frozenset"):
+            self.distinct.add(part.columns[0].path)
+        if isinstance(binding, b.CollectionBinding):
+            self._visit(binding.item, part.inner, demand.part(0), tags)
+        elif isinstance(binding, b.DictBinding) and isinstance(part.inner, Group):
+            for index, inner in enumerate((binding.keys, binding.values)):
+                self._visit(inner, part.inner.children[index].inner, demand.part(index), tags)
+
+    def _leaf(self, binding: b.Binding, column: Column, demand: Demand) -> Checks:
+        element = column.scalar.stored_as if column.scalar else None
+        limits = _strictest(demand.limits, element) if demand.is_known else None
+        choices = column.choices or ()
+        if lifts_with_user_code(binding):
+            self._leave(column, binding, demand)
+            return Checks()
+        if limits is not None:
+            # Text that stands for an object, such as a UUID, has to be parsed.
+            is_parsed = element and element.text and binding.lifts and not choices
+            return Checks(limits, choices, LeafCheck(binding, demand) if is_parsed else None)
+        # A time's zone is in another column.
+        is_alone = element and not element.has_zone and demand.validator
+        if not is_alone or demand.runs_user_code:
+            self._leave(column, binding, demand)
+            return self._leaf(binding, column, Demand())
+        leaf = LeafCheck(binding, replace(demand, is_known=False))
+        if choices and _all_pass(leaf, binding.node):
+            return Checks({}, choices)
+        self.beyond_columns.append((column, binding, demand))
+        return Checks({}, choices, leaf)
+
+    def _leave(self, part: Part, binding: b.Binding, demand: Demand) -> None:
+        self._left.append(part)
+        self.beyond_columns.append((part, binding, demand))
+
+    def _note(self, part: Column | Repeated, checks: Checks, tags: Any) -> None:
+        variants = self._variants.setdefault(_place_of(part), [])
+        variants.append(Variant(tags, checks))
+        if checks != variants[0].checks:
+            self._left.append(part)
+
+
+def _place_of(part: Column | Repeated) -> object:
+    """A list has the path of its items, so it also needs its depth."""
+    return part.path if isinstance(part, Column) else (part.path, part.ragged, part.node.steps)
+
+
+def _is_tied(child: Child, codec: ModelCodec[Any]) -> bool:
+    """Whether a field gives the length of another's axis, or takes one from another."""
+    taken = (path for column in child.columns for path in column.size_paths)
+    return child.path in codec._schema._layout.size_paths or any("." not in p for p in taken)
+
+
+def _all_pass(leaf: LeafCheck, node: nodes.Node) -> bool:
+    assert isinstance(node, nodes.Scalar)
+    with suppress(ValueError, TypeError, Fault):
+        return all(leaf.as_read(choice) == choice for choice in node.choices or ())
+    return False
+
+
+def _strictest(limits: list[tuple[str, Any]], element: Element | None) -> dict[str, Any] | None:
+    """One plain limit of each name, or None if a column cannot be compared with them exactly."""
+    found: dict[str, Any] = {}
+    for name, limit in limits:
+        plain = limit
+        if name in BOUNDS:
+            if element is None or element.dtype == "object" or name not in element.constraints:
+                return None
+            plain = element.store_bound(limit)
+            if plain is None or element.load_bound(plain) != limit:
+                return None
+        elif name in LENGTHS and element and name not in element.constraints:
+            return None
+        found[name] = (max if name.startswith(("g", "min")) else min)(plain, found.get(name, plain))
+    return found
