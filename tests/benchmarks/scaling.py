@@ -151,6 +151,14 @@ def one_hot_keys(folder, count):
 
 
 # What grows: a function of a folder and a size that returns the task, and the smaller size.
+def wide_table(folder, count):
+    from typedrecord._cli.commands import command_line
+
+    (folder / "a.csv").write_text(",".join(f"c{n}" for n in range(count)) + "\n" + "1," * count)
+    arguments = ["convert", str(folder / "a.csv"), str(folder / "out"), "--overwrite"]
+    return partial(command_line.main, arguments, standalone_mode=False)
+
+
 GROWTH = {
     "false headers skipped": (false_headers, 5000),
     "damaged payloads skipped": (damaged_payloads, 2000),
@@ -162,6 +170,7 @@ GROWTH = {
     "sets in one folder": (many_sets, 200),
     "globs in one folder": (partial(many_sets, by_glob=True), 100),
     "one-hot keys, inferred": (one_hot_keys, 1000),
+    "columns of a table": (wide_table, 1000),
     "long keys, inferred": (long_keys, 1000),
 }
 

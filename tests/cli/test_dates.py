@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, NaiveDatetime
+from pydantic import AwareDatetime, BaseModel, NaiveDatetime
 
 import typedrecord as tr
 from tests.cli.running import option_for, run
@@ -22,7 +22,7 @@ class Local(BaseModel):
 
 
 class Instant(BaseModel):
-    at: datetime
+    at: AwareDatetime
 
 
 class Clock(BaseModel):

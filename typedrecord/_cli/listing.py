@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import fields, is_dataclass
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from operator import attrgetter
@@ -16,19 +17,25 @@ from pydantic import BaseModel
 
 from typedrecord._base.digits import as_written
 from typedrecord._base.errors import DecodeError, locate, printable
+from typedrecord._base.fault import Fault
 from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._codec.base import Codec
+from typedrecord._convert.spelling import spell_time
 from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
 from typedrecord._reader.plan import Plan
+from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._wire.companions import FLOAT64, ZONE, Pair
+from typedrecord._wire.slots import Companion, Kind, Slot
 from typedrecord.tfds._schema import labels_of_folder
 
 _SHOWN = 8
 _LINE = 72
+_COMPANIONS: dict[Kind, Companion] = {"float": FLOAT64, "int64": ZONE}
 
 # Given a field's path and its value, the lines to show for it.
 _Leaves = Callable[[str, Any], Iterator[tuple[str, str]]]
@@ -76,6 +83,8 @@ class _Shortener(reprlib.Repr):
                 return f"<{value.format} of shape {value.shape}>"
             case bytes() if len(value) > 16:
                 return f"{value[:16]!r}... ({len(value):,} bytes)"
+            case datetime():
+                return spell_time(Datetime(), Datetime().store(value))
             case float():
                 value = as_written(value)
         return super().repr1(value, level)
@@ -144,7 +153,30 @@ def _features(payload: bytes) -> list[_ShownFeature] | None:
         steps = list(map(content_of, lists[key].feature))
         kinds = ", ".join(sorted({kind for kind, _ in steps if kind})) or None
         features.append(_ShownFeature(key, True, kinds, [values for _, values in steps]))
-    return features
+    return _folded(features)
+
+
+def _folded(features: list[_ShownFeature]) -> list[_ShownFeature]:
+    """With each companion's doubles or zones in its feature, if they fit it."""
+    shown = {(feature.key, feature.is_steps): feature for feature in features}
+    for feature in features:
+        if feature.kind not in _COMPANIONS:
+            continue
+        slot = Slot(feature.key, feature.is_steps, feature.kind, "list")
+        pair = Pair(0, 1, slot, _COMPANIONS[feature.kind])
+        if (held := shown.get((pair.key, slot.steps))) and held.kind == "bytes":
+            decode = partial(bytes.decode, errors="replace") if pair.companion.text else bytes
+            exact = pair.fold(feature.values, _each(held.values, decode))
+            if exact is not feature.values:
+                shown[slot.key, slot.steps] = feature._replace(values=_each(exact, _exactly))
+                del shown[pair.key, slot.steps]
+    return list(shown.values())
+
+
+def _exactly(value: float) -> Any:
+    with suppress(Fault):  # A count that is no time is shown as it is.
+        return _Verbatim(value if isinstance(value, float) else spell_time(Datetime(), value))
+    return value
 
 
 def _features_with_values(record: _LocatedPayload) -> list[tuple[str, ...]]:

@@ -19,6 +19,7 @@ from typedrecord._infer.survey import Profile, Span
 from typedrecord._manifest.schemas import declared_schema
 from typedrecord._reader.plan import Plan
 
+_FOLDED = {"float": " (with doubles)", "datetime": " (with zones)"}
 _FORMATS = {
     "example": "Example",
     "sequence_example": "SequenceExample",
@@ -91,6 +92,7 @@ def _feature(profile: Profile) -> dict[str, Any]:
         "section": "steps" if profile.is_steps else "context",
         "kind": ", ".join(sorted(profile.kinds)) or None,
         "is_text": "bytes" in profile.kinds and profile.is_text,
+        **({"folded": profile.folded} if profile.folded else {}),
         "present": profile.records,
         "steps": _ends(profile.steps),
         "length": _ends(profile.lengths),
@@ -108,6 +110,7 @@ def _ends(span: Span) -> list[Any] | None:
 
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     kind = (feature["kind"] or "none") + " (text)" * feature["is_text"]
+    kind += _FOLDED.get(feature.get("folded", ""), "")
     present = "all" if feature["present"] == records else f"{feature['present']:,} of {records:,}"
     length = _between(feature["length"])
     if feature["steps"]:

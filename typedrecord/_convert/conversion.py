@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC
 from typing import IO, Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, SchemaError
@@ -78,7 +79,11 @@ class Conversion:
         view = source.view()
         with table_stream(self._location, self._compression) as stream:
             self._export(source, view, stream)
-            if self.written and not view.fields and self.format != "jsonl":
+            if (
+                self.written
+                and not (view.fields or view.root.keeps_extras)
+                and self.format != "jsonl"
+            ):
                 raise SchemaError("the records have no features, and a table needs a column")
 
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
@@ -107,9 +112,10 @@ class Conversion:
             decoder = batch_decoder(view.codec, BATCH_RECORDS, drop_remainder=False)
             batches = decoded(decoder, source.runs(), report)
             counted = self._counted(batches, source, lambda batch: batch.size)
-            write_parquet(stream, view, counted)
+            write_parquet(stream, view, counted, source.reading.options.timezone is UTC)
             return
-        objects = self._counted(view.objects(source.runs(), report), source)
+        objects = view.objects(source.runs(), report, spreads_extras=self.format == "jsonl")
+        objects = self._counted(objects, source)
         if self.format == "jsonl":
             write_json_lines(stream, objects)
         else:

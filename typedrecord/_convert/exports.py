@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from operator import getitem
@@ -90,23 +90,26 @@ class _OutputColumn(NamedTuple):
         return value if self.notation == "number" else defused(value)
 
 
-def _columns(path: tuple[str, ...], node: nodes.Node, by_key: bool) -> Iterator[_OutputColumn]:
+def _columns(
+    struct: nodes.Struct, above: tuple[str, ...], labels: Sequence[str], by_key: bool
+) -> Iterator[_OutputColumn]:
     """A nested model has a column for each field. Anything else that is not a scalar is JSON."""
-    if isinstance(node, nodes.Struct):
-        for field in node.fields:
-            yield from _columns((*path, field.key if by_key else field.name), field.type, by_key)
-    else:
-        inner, boxed = required(node), nodes.in_box(node)
-        notation = inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json"
-        yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
+    for label, field in zip(labels, struct.fields, strict=True):
+        node, path = field.type, (*above, label)
+        if isinstance(node, nodes.Struct):
+            yield from _columns(
+                node, path, [f.key if by_key else f.name for f in node.fields], by_key
+            )
+        else:
+            inner, boxed = required(node), nodes.in_box(node)
+            notation = inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json"
+            yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
+    if struct.keeps_extras:
+        yield _OutputColumn((*above, nodes.EXTRA), "json", is_optional=False, is_boxed=False)
 
 
 def write_delimited(stream: IO[bytes], objects: Objects, view: View, separator: str) -> None:
-    columns = [
-        column
-        for label, field in zip(view.labels, view.fields, strict=True)
-        for column in _columns((label,), field.type, view.shows_keys)
-    ]
+    columns = list(_columns(view.root, (), view.labels, view.shows_keys))
     header = [".".join(column.path) for column in columns]
     if repeated := [label for label, count in Counter(header).items() if count > 1]:
         raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")

@@ -29,6 +29,10 @@ class FieldFinder:
         self._loose: dict[str, set[FieldPath]] = {}
         for spelling, path in spellings:
             self._loose.setdefault(loosely(spelling), set()).add(path)
+        for path, node in [((), struct), *self._types.items()]:
+            if isinstance(node, nodes.Struct) and node.keeps_extras:
+                self._exact[".".join((*path, nodes.EXTRA))] = (*path, nodes.EXTRA)
+        self.keeps_extras = struct.keeps_extras
         self.find = functools.lru_cache(maxsize=1 << 15)(self._find)
 
     def _find(self, label: str) -> FieldPath | None:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from typedrecord._base.errors import CorruptRecordError, DecodeError, describe
+from typedrecord._base.errors import CorruptRecordError, DecodeError, EncodeError, describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import range_indexes
+from typedrecord._batches.ragged import innermost
 from typedrecord._convert.rows import CopyRow, HintsByPath, Row, TableFile
 from typedrecord._convert.views import View
 from typedrecord._reader.faults import Report
+from typedrecord._schema import nodes
 from typedrecord._streams.local import LocalPath
 
 with needs_extra("arrow", "Parquet"):
@@ -29,6 +31,7 @@ with needs_extra("arrow", "Parquet"):
     from typedrecord.arrow import arrow_schema, to_table
 
 _ROW_GROUP_BYTES = 64 << 20
+_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", ""}  # `to_table` refuses a naive time.
 
 
 class ParquetTable(TableFile):
@@ -103,13 +106,27 @@ def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
     }
 
 
-def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch]) -> None:
-    fields = zip(arrow_schema(view.codec._schema), view.labels, strict=True)
+def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
+    """`to_utc` if the user has agreed that times lose their zones."""
+    labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
+    fields = zip(arrow_schema(view.codec._schema), labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
     schema = pa.schema(columns, metadata_for(view))
     with _row_groups(stream, schema) as add:
         for batch in batches:
-            add(to_table(batch).rename_columns(view.labels).cast(schema))
+            if not to_utc:
+                _require_utc(batch)
+            add(to_table(batch).rename_columns(labels).cast(schema))
+
+
+def _require_utc(batch: Batch) -> None:
+    for path in (path for path in batch if path.endswith(":zone")):
+        if zones := set(innermost(batch[path]).tolist()) - _UTC_OR_NAIVE:
+            raise EncodeError(
+                f"Parquet holds times in UTC, and would lose the zone {min(zones)}: write .jsonl "
+                "or .csv, or keep only the instants with --timezone UTC",
+                field=path.removesuffix(":zone"),
+            )
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,13 @@ from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._types.markers import fit_shape
+from typedrecord._wire.companions import zone_in, zoned
 
 _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
 
 _ABSENT: Any = object()
 _MOST_STRAYS_NAMED = 20
+_NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
 _ARRAY_ITEMS = {
     "b": scalars.parse_bool,
     "i": scalars.parse_int,
@@ -111,12 +113,16 @@ class Parsers:
         column = dates.DateColumn(self._options.date_format, orders)
 
         def parse(value: Any) -> Any:
+            if has_zone and isinstance(value, str) and (named := _NAMED_ZONE.fullmatch(value)):
+                return zoned(plain := parse_iso(named[1]), zone_in(plain) + named[2])
             moment = column.read(value) if isinstance(value, str) else value
             if is_day and isinstance(value, str):
                 # Spreadsheets and pandas add a midnight. Any other time would be lost.
                 moment = moment.date() if moment and moment.time() == time.min else None
             elif has_zone and zone and isinstance(moment, datetime) and moment.tzinfo is None:
                 moment = dates.in_zone(moment, zone)
+            elif isinstance(moment, datetime) and str(moment.tzinfo) == "UTC":
+                moment = moment.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
             try:
                 return parse_iso(value if moment is None else moment)
             except Fault as fault:
@@ -211,7 +217,13 @@ class Parsers:
                         _place(given, found, item, label)
                     except Fault as fault:
                         self.refuse(plain, fault)
-            if unmatched and (strays := self.strays(unmatched, finder, prefix)):
+            if node.keeps_extras:
+                extras = {label: value[label] for label in unmatched if label not in ignored}
+                try:
+                    plain[nodes.EXTRA] = _extras_text(given.get(nodes.EXTRA), extras)
+                except Fault as fault:
+                    self.refuse(plain, fault)
+            elif unmatched and (strays := self.strays(unmatched, finder, prefix)):
                 self.refuse(plain, strays)
             for name, parse_field in fields.items():
                 try:
@@ -249,7 +261,9 @@ class Parsers:
 
     def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str) -> Fault | None:
         """The fault, if any of these columns or keys would be lost without the user's leave."""
-        names = [prefix + label for label in labels if not finder.has(label)]
+        names = [
+            prefix + label for label in labels if not (finder.keeps_extras or finder.has(label))
+        ]
         if not (names := [name for name in names if name not in self._ignored]):
             return None
         shown = names[:_MOST_STRAYS_NAMED]
@@ -282,6 +296,14 @@ def _settled(field: nodes.Field, value: Any, row: dict[str, Any]) -> Any:
     if value is not None and isinstance(node, nodes.Many):
         return []
     raise Fault("it has no value: fill it in, or add `| None` to the field", rule="missing")
+
+
+def _extras_text(column: Any, others: dict[str, Any]) -> str:
+    """An instance's extra fields: the object in its `_extra` column, and columns of their own."""
+    held = (parse_json(column) if isinstance(column, str) else column) if column else {}
+    if not isinstance(held, dict) or held.keys() & others.keys():
+        raise mismatch(f"an object of further fields in {nodes.EXTRA!r}", held, "dict_type")
+    return scalars.as_json(held | others)
 
 
 def _with_named_axes(node: nodes.Node, value: Any, sizes: dict[str, Any]) -> Any:

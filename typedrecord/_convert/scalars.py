@@ -113,7 +113,7 @@ def _own_bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else _text(value).encode()
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
 
 
@@ -126,7 +126,7 @@ def _jsonable(item: Any) -> Any:
 
 
 def _own_json(value: Any) -> str:
-    return value if isinstance(value, str) else _json(value)
+    return value if isinstance(value, str) else as_json(value)
 
 
 def _word(element: Element, value: Any) -> Any:
@@ -151,6 +151,6 @@ def parser_for(element: Element, is_typed: bool) -> Parse:
         "text": _text,
         "word": functools.partial(_word, element),
         "bytes": _own_bytes if is_typed else _base64,
-        "json": _own_json if is_typed else _json,
+        "json": _own_json if is_typed else as_json,
     }
     return parsers[element.notation]

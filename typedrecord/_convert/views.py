@@ -10,7 +10,7 @@ from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec
 from typedrecord._convert.records import records_in
-from typedrecord._convert.spelling import object_speller
+from typedrecord._convert.spelling import Spellers
 from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
@@ -28,7 +28,8 @@ class View:
 
     def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
         self.codec = codec
-        self.fields = self.codec._schema._root.fields
+        self.root = codec._schema._root
+        self.fields = self.root.fields
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.fields]
 
@@ -42,11 +43,14 @@ class View:
                 for profile in survey.profiles
             ]
         )
-        model = Schema(struct_of(TOP_NAME, entries)).to_model()
-        return cls(model_codec(model), [entry.label for entry in entries])
+        root = struct_of(TOP_NAME, entries)
+        labels = [e.label for e in entries if not (root.keeps_extras and e.label == nodes.EXTRA)]
+        return cls(model_codec(Schema(root).to_model()), labels)
 
-    def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
-        spell = object_speller(self.fields, self.labels, self.shows_keys)
+    def objects(
+        self, runs: Runs, report: Report, spreads_extras: bool = True
+    ) -> Iterator[dict[str, Any]]:
+        spell = Spellers(self.shows_keys, spreads_extras).struct(self.root, self.labels)
         return map(spell, records_in(runs, Codec(pack=bytes, unpack=self._plain), report))
 
     def _plain(self, payload: bytes) -> Any:
