@@ -104,8 +104,9 @@ class WebAddress(Url):
                     for chunk in response.chunks():
                         offset, policy = offset + len(chunk), RetryPolicy()
                         yield chunk
-                    if not response.is_partial if version.size is None else offset >= version.size:
-                        return
+                has_more = response.is_partial if version.size is None else offset < version.size
+                if not has_more:
+                    return
                 if offset == start:
                     raise ended_early(self.name)
             except OSError as error:
