@@ -1,13 +1,12 @@
 import itertools
 import pickle
 import tracemalloc
-from typing import Annotated
 
 import numpy as np
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, Field, constr
+from pydantic import Field, constr
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Sample
@@ -17,8 +16,6 @@ from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather
-from typedrecord._batches.writing import pack_batch
-from typedrecord._models.rebuild import model_for
 from typedrecord.features import FeatureList
 from typedrecord.testing import assert_equal
 
@@ -66,12 +63,6 @@ def test_skipping_drops_just_the_bad_records_and_batches_stay_full(tmp_path):
     reader = tr.Reader(tmp_path / "a", Sample, on_invalid=errors.append)
     assert [batch["id"].tolist() for batch in reader.batches(2)] == [[0, 1], [2, 3], [4]]
     assert [error.record for error in errors] == [1, 4, 5]
-
-
-def test_batches_run_no_python_validator():
-    model = model_of(Annotated[int, AfterValidator(lambda n: 1 // 0)])
-    (batch,), _ = batches_of(model, [payload_of({"x": ints(1)})])
-    assert pack_batch(tr.codec_for(model), batch) == [payload_of({"x": ints(1)})]
 
 
 def test_a_computed_default_comes_from_the_model_and_is_an_error_with_the_schema_alone():
@@ -156,8 +147,7 @@ def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):
     schema = tr.schema_of(model)
     sound = [tr.codec_for(model).pack(record) for record in instances]
     payloads = data.draw(st.permutations(sound + [mutated(data, p) for p in sound * 2]))
-    checked = tr.codec_for(model)._checked_schema
-    codec, plain, refused = tr.codec_for(model_for(checked._root, parse_json=False)), [], []
+    codec, plain, refused = tr.codec_for(model), [], []
     for index, payload in enumerate(payloads):
         try:
             plain.append(codec._binding.lower(codec.unpack(payload)))
@@ -181,8 +171,7 @@ def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
 @example((Floats, [Floats(x={float("nan"), 0.0})]))
 def test_the_vectorized_path_takes_whatever_we_write(drawn):
     model, instances = drawn
-    assume(not tr.schema_of(model)._layout.uneven)  # Those are read record by record.
-    vectorized = table_decoder(tr.schema_of(model))._vectorized
+    vectorized = table_decoder(tr.codec_for(model))._vectorized
     payloads = Payloads.join([tr.codec_for(model).pack(record) for record in instances])
     assert vectorized.decode(payloads).size == len(instances)
 

@@ -102,11 +102,6 @@ def stream_codec(
     return codec
 
 
-def expansion_limit(codec: Codec[Any]) -> int | None:
-    """Return the `max_record_bytes` that a codec checks, or None if it is not a model's."""
-    return codec._max_record_bytes if isinstance(codec, ModelCodec) else None
-
-
 def stored_schema(codec: Codec[Any]) -> Schema | None:
     return codec._schema if isinstance(codec, ModelCodec) else None
 

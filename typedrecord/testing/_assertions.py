@@ -15,6 +15,7 @@ from typedrecord._base.errors import DecodeError, EncodeError, printable
 from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._batches.batch import Batch
 from typedrecord._codec.base import Codec
+from typedrecord._codec.changes import change_between
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models.classes import record_class
 from typedrecord._models.demands import nodes_in
@@ -105,7 +106,8 @@ def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
         fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
         fail_on(_other_zone_or_order(record, again, fields), name)
     # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
-    fail_on(codec._stored_difference(record, again), name)
+    lower = codec._binding.lower
+    fail_on(change_between(codec._schema._root, lower(record), lower(again)), name)
 
 
 def _other_zone_or_order(a: Any, b: Any, fields: Set[str]) -> Fault | None:
