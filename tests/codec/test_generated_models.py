@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.codec.columns import batches_of, contents
 from tests.generated import any_models, is_storable, models, models_with_records
-from typedrecord._batches.tables import gather
+from typedrecord._batches.tables import gather, stored_in
 from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import reference
 from typedrecord._wire.companions import Companions
@@ -72,7 +72,10 @@ def test_batches_equal_the_records_they_stand_for(drawn, size):
     assert not errors
     for index, batch in enumerate(batches):
         plain = [codec._binding.lower(record) for record in instances[index * size :][:size]]
-        assert_equal(contents(batch), contents(gather(codec._schema.columns, plain).to_batch()))
+        assert_equal(
+            contents(batch),
+            contents(gather(stored_in(codec._schema._layout.root), plain).to_batch()),
+        )
     written = [payload for batch in batches for payload in pack_batch(codec, batch)]
     assert written == payloads
 

@@ -14,17 +14,19 @@ from numpy.typing import NDArray
 
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.checking import Screen
+from typedrecord._batches.companions import check_zones
 from typedrecord._batches.dimensions import NamedLengths
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.rules import within_lengths
-from typedrecord._batches.tables import Table, Trail, shape_leaves
+from typedrecord._batches.tables import Table, Trail, repeated, shape_leaves
 from typedrecord._codec.expansion import Expansion
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated
+from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated, batch_paths
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.companions import UTC_ZONE, Zoned, zone_in
 from typedrecord._wire.slots import MISSING_COUNT, Irregular
 
 
@@ -35,18 +37,22 @@ class Vectorized:
         self._expansion = expansion
         self._wire = wire
         self._screens = {c.path: Screen(c, plan.of(c)) for c in root.columns}
+        self._paths = batch_paths(root)
+        self._extra_slots = [index for index, slot in enumerate(wire.slots) if slot.is_companion]
 
     def decode(self, payloads: Payloads) -> Table:
         raw = self._wire.decode_columns(payloads)
+        for slot in self._extra_slots:  # Only pydantic can check extra fields.
+            state = raw[slot].counts if raw[slot].steps is None else raw[slot].steps
+            if (has_extras := np.asarray(state) > 0).any():
+                raise Irregular(has_extras)
         if self._expansion:
             too_large = self._expansion.too_large(self._wire, raw, payloads)
             if too_large.any():
                 raise Irregular(too_large)
         decoding = _Decoding(self._wire, self._plan, self._screens, raw, Table(len(payloads)))
         decoding.visit(self._root, _Scope.of_units(len(payloads)))
-        if self._root.is_sized:
-            found = decoding.table.columns
-            decoding.table.columns = {c.path: found[c.path] for c in self._root.columns}
+        decoding.table.columns = {path: decoding.table.columns[path] for path in self._paths}
         return decoding.table
 
 
@@ -116,6 +122,8 @@ class _Decoding:
                 for child in part.sizes_first:
                     inner, member = child.inner, child.member
                     self.visit(inner, self._member(inner, member, scope) if member else scope)
+                if part.extras:
+                    self.table.add_extras(part.extras, scope.trail)
 
     def _items(self, part: Repeated, lengths: NDArray[Any], scope: _Scope) -> _Scope:
         if limits := self.plan.of(part).limits:
@@ -179,10 +187,11 @@ class _Decoding:
     def _leaf(self, column: Column, scope: _Scope) -> None:
         screen, first = self.screens[column.path], column.strands[0]
         raw, sizes = self.raw[first.values], None
+        zones = raw.zones
         if scope.one_each and raw.uniform == first.width and len(column.strands) == 1:
             values = raw.values
         elif not scope.trail and screen.fills_default:
-            values = self._with_default(column, raw, scope)
+            values, zones = self._with_default(column, raw, scope)
         else:
             values, sizes = raw.values, self._check_counts(column, scope)
         require = scope.require_values
@@ -194,8 +203,10 @@ class _Decoding:
         else:
             leaves = screen.scalars(values, raw.sizes, scope.trail, require)
             self._named.note(column.path, leaves, scope.trail)
+            if zones is not None:
+                check_zones(column, values, zones, require)
         self._leaves[column.path] = leaves
-        self.table.add(column, scope.trail, leaves)
+        self.table.add(column, scope.trail, leaves, zones)
 
     def _check_counts(self, column: Column, scope: _Scope) -> NDArray[np.int64] | None:
         """Check that each strand has as many values as the leaves need.
@@ -214,9 +225,14 @@ class _Decoding:
                 sizes = counts if scope.one_each else counts[scope.reached]
         return sizes
 
-    def _with_default(self, column: Column, raw: Any, scope: _Scope) -> Any:
-        scope.require_units((raw.counts == 1) | (raw.counts < 0))
-        values = np.empty(len(raw.counts), raw.values.dtype)
-        values.fill(ELEMENTS[column.element].to_wire(thaw(column.field.default or "")))
-        values[raw.counts == 1] = raw.values
-        return values
+    def _with_default(self, column: Column, raw: Any, scope: _Scope) -> tuple[Any, Any]:
+        """Each record's value, and its zone if any is not UTC."""
+        is_given, default = raw.counts == 1, thaw(column.field.default or "")
+        scope.require_units(is_given | (raw.counts < 0))
+        values, zones = np.empty(len(is_given), raw.values.dtype), None
+        values.fill(ELEMENTS[column.element].to_wire(default))
+        values[is_given] = raw.values
+        if raw.zones is not None or isinstance(default, Zoned):
+            zones = repeated(zone_in(default), len(is_given))
+            zones[is_given] = UTC_ZONE if raw.zones is None else raw.zones
+        return values, zones

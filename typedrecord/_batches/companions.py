@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from typedrecord._base.fault import Fault, brief, each, unexpected
 from typedrecord._batches.given import objects_of, split_lists
@@ -20,6 +20,7 @@ from typedrecord._schema.tree import Column, Group
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.elements.base import Require
 from typedrecord._types.elements.texts import store_text
+from typedrecord._types.elements.times import AwareDatetime, Datetime
 from typedrecord._wire.companions import UTC_ZONE, ZONE_TEXT, zone_in
 
 _DAY = 24 * 3600 * 10**6  # In microseconds. No offset is as large.
@@ -37,14 +38,10 @@ def for_tensors(table: Table, columns: Sequence[Column]) -> Table:
 
 
 def check_zones(column: Column, counts: Any, zones: Any, require: Require) -> None:
-    """Doubt the times that are not in UTC, wherever their zones could make them invalid.
-
-    Pydantic compares a time with a naive bound by its clock, and a clock ends with the year 9999.
-    """
-    element = ELEMENTS[column.element]
-    low, high = element.span or (0, 0)
-    fine = (counts >= low + _DAY) & (counts <= high - _DAY) & (not column.constraints.declared())
-    if element.name == "aware_datetime":
+    """Doubt the times that are not in UTC, if their clocks could be out of range or naive."""
+    low, high = Datetime.span
+    fine = (counts >= low + _DAY) & (counts <= high - _DAY)
+    if isinstance(ELEMENTS[column.element], AwareDatetime):
         fine &= zones != ""
     fine |= zones == UTC_ZONE
     require(fine.reshape(-1, *column.shape).all(axis=1) if column.shape else fine)
@@ -113,8 +110,8 @@ def extra_texts(group: Group, given: Any, count: int, tags: Any) -> NDArray[Any]
 def _extra_text(struct: nodes.Struct, text: Any) -> str:
     if not isinstance(text, str) or not is_json_object(text := store_text(text)):
         raise unexpected("the text of a JSON object", text)
-    names = from_json(text).keys()
+    names = (extras := from_json(text)).keys()
     declared = {field.name for field in struct.fields if field.key == field.name}
     if lost := sorted(names & declared if struct.keeps_extras else names):
         raise Fault(f"{brief(lost)} would be lost: they are no extra fields of {struct.name}")
-    return text if names else nodes.NO_EXTRAS
+    return to_json(extras).decode()

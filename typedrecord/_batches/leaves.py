@@ -28,7 +28,7 @@ class ScalarWriter:
         self._coercion = ScalarCoercion(column)
         self._rules = LeafRules(column, checks)
         is_string = element.as_is and element.kind == "bytes"
-        self._takes_strings = is_string and not column.shape and not self._rules.are_sorted
+        self._takes_strings = is_string and not column.shape and not self._rules.are_distinct
         self._to_wire = None if element.as_is else element.column_to_wire
         self._is_gappy_integer = column.optional and np.dtype(column.dtype).kind in "iu"
 

@@ -1,4 +1,4 @@
-"""The order in which the items of sets, and the keys of dicts, are stored."""
+"""The order in which the items of sets are stored."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from typedrecord._base.fault import Fault, as_fault, spell
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.columnar import Vectorized
 from typedrecord._batches.plan import CheckPlan
-from typedrecord._batches.tables import Table, gather
+from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.changes import change_between
@@ -100,7 +100,7 @@ class _Fields(_Records):
 class TableDecoder:
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
-        self._columns = codec._schema.columns
+        self._columns = stored_in(codec._schema._layout.root)
         self.plan = plan = CheckPlan(codec)
         self._vectorized = Vectorized(plan, codec._wire, codec._expansion)
         self._records = _Records(codec)
@@ -123,7 +123,7 @@ class TableDecoder:
             for row, validator in self._left_to_pydantic(vouched):
                 with suppress(Fault, DecodeError):  # It is raised again in its turn.
                     assembled[row] = validator.assemble(payloads[row])
-        return Prepared(table or gather(self.plan.vectorized.columns, []), vouched, assembled)
+        return Prepared(table or gather(stored_in(self.plan.vectorized), []), vouched, assembled)
 
     def _left_to_pydantic(self, vouched: NDArray[np.bool_]) -> list[tuple[int, _Records]]:
         if self._fields is None:
@@ -152,7 +152,8 @@ class TableDecoder:
                 raise self._fits_no_column(fault) from fault.__cause__
         if self._fields:
             table = table.take(valid[vouched].nonzero()[0]) if errors else table
-            table = self._beside(table, gather(self.plan.validated.columns, plains[self._fields]))
+            fields = gather(stored_in(self.plan.validated), plains[self._fields])
+            table = self._beside(table, fields)
         others = gather(self._columns, plains[self._records])
         if not (vouched & valid).any():
             return others, errors

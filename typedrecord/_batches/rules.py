@@ -5,6 +5,7 @@ A check may doubt a valid value, which is then looked at on its own. It never pa
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -39,13 +40,14 @@ class LeafRules:
         self._tuple_size = column.shape[0] if element and column.shape else None
         inner_list = column.lists[-1] if column.lists else None
         container = inner_list and inner_list.node.container
-        self.are_sorted = container in ("set", "frozenset") or (
+        self._are_sorted = container in ("set", "frozenset")
+        self.are_distinct = self._are_sorted or (
             container == "dict" and inner_list is not None and inner_list.columns[0] is column
         )
         self.may_rewrite = checks.leaf is not None
         self._same_shapes = container == "array" and None in column.shape
         self.take_anything = bool(element and element.as_is) and not (
-            self._limits or self._choices or self._leaf or self.are_sorted
+            self._limits or self._choices or self._leaf or self.are_distinct
         )
 
     def check_scalars(
@@ -73,8 +75,10 @@ class LeafRules:
             values = convert_each(self._leaf.as_read, values.tolist(), values.dtype, require_each)
         else:
             values = self._element.check_column(values, self._limits, lambda v: v, require_each)
-        if self.are_sorted:
+        if self._are_sorted:
             _require_of_neighbours(rises(values), list_lengths, require)
+        elif self.are_distinct:
+            _require_distinct(values, list_lengths, require)
         return values
 
     def leave_alone(self, plain: Any) -> bool:
@@ -103,6 +107,16 @@ class LeafRules:
             require(within_lengths(shapes[:, 0], self._limits))
         if self._same_shapes:
             _require_of_neighbours((shapes[1:] == shapes[:-1]).all(axis=1), list_lengths, require)
+
+
+def _require_distinct(keys: Any, list_lengths: Any, require: Require) -> None:
+    """Require each of a dict's keys to differ from its others. A NaN may not, so it is doubted."""
+    owners = np.repeat(np.arange(len(list_lengths)), list_lengths)
+    require(keys == keys)
+    if not (rises(keys) | (owners[1:] != owners[:-1])).all():
+        entries = Counter(pairs := list(zip(owners.tolist(), keys.tolist(), strict=True)))
+        if len(entries) < len(pairs):
+            require(np.array([entries[pair] == 1 for pair in pairs]))
 
 
 def _require_of_neighbours(with_previous: Any, list_lengths: Any, require: Require) -> None:

@@ -24,7 +24,16 @@ from typedrecord._batches.ragged import (
 )
 from typedrecord._codec.shredding import descend
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Extras, Member, Optional, Repeated
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    Extras,
+    Group,
+    Member,
+    Optional,
+    Repeated,
+    extras_in,
+)
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings.base import flatten_arrays
 from typedrecord._wire.companions import UTC_ZONE, zone_in
@@ -138,6 +147,11 @@ class Table:
     def of(batch: Any) -> Table:
         table: Table = batch._table
         return table
+
+
+def stored_in(group: Group) -> list[Column | Extras]:
+    """All that `gather` needs to make a whole table of a model's records."""
+    return [*group.columns, *extras_in(group)]
 
 
 def gather(columns: Sequence[Column | Extras], records: list[Any], depth: int = 0) -> Table:

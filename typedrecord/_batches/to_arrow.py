@@ -171,7 +171,8 @@ def _require_instants(column: Column, zones: Any) -> None:
     if (innermost(zones) == "").any():
         raise EncodeError(
             "a time is naive, and Arrow holds a datetime as an instant in UTC. If the field's "
-            "times are all naive, declare it as pydantic.NaiveDatetime",
+            "times are all naive, declare it as pydantic.NaiveDatetime, and pass "
+            "check_schema=False to read a set that was written before you did",
             field=column.path,
         )
 
