@@ -343,6 +343,18 @@ def test_each_layout_of_arrow_gives_its_own_values(annotation, array):
         assert [record.x for record in written_back(model, {"x": rows})] == rows.to_pylist()
 
 
+@pytest.mark.parametrize("make", [pa.array, pl.Series, lambda v: pd.Series(v, dtype="Float64")])
+def test_a_null_inside_a_column_never_becomes_nan(make):
+    with pytest.raises(tr.EncodeError, match="nulls"):
+        written_back(create_model("Model", x=tr.Array[np.float32]), {"x": [make([1.0, None])]})
+    assert tr.Ragged(make([1.0, None]), [0, 2]).tolist() == [[1.0, None]]
+
+
+def test_a_frame_is_no_column():
+    with pytest.raises(tr.EncodeError, match="a whole DataFrame"):
+        written_back(Row, {"id": pd.DataFrame({"a": [2**60 + 1], "b": [0.5]})})
+
+
 def test_gaps_inside_lists_and_structs_are_treated_alike():
     model = create_model("Nested", rows=list[Gaps], x=Annotated[list[float | None], tr.Steps()])
 

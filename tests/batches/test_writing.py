@@ -187,6 +187,7 @@ def test_a_dict_whose_keys_are_edited_in_a_batch_keeps_each_gap_with_its_key():
         (dict[str, int], [[("a", 1)], [("a", 1, 5)]], "a key and a value"),
         (dict[str, int], [[], [("a", 1), ("b", 1), ("a", 2)]], "a key is repeated"),
         (tuple[int, int], [(1, 2), (3, 4.5)], "expected int"),
+        (tr.Array[np.float32], [[1], [1, np.ma.masked]], "masked values"),
         (tuple[int, int], [(1, 2), (3,)], "expected 2 items"),
         (str, np.array(["a", "\ud800"], object), "lone surrogate"),
     ],

@@ -17,6 +17,7 @@ from typedrecord._base.extras import needs_extra
 from typedrecord._base.fault import UnfitValueError, brief
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
+_MOST_AXES = 64  # NumPy's own limit.
 
 # With an explicit byte order struct raises on overflow; the native format gives inf.
 _FLOAT32 = struct.Struct("<f")
@@ -115,8 +116,8 @@ def to_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             value = value.float()
     if getattr(value, "mode", None) in ("P", "PA"):
         raise ValueError("a palette image holds indexes, not colours: call image.convert('RGB')")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
-        raise ValueError("the array has masked values: fill them first")
+    if type(value) is not np.ndarray and _has_gaps(value):
+        raise ValueError("the array has masked values or nulls: fill them first")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -132,6 +133,21 @@ def to_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not numeric:
         raise ValueError(f"expected an array of numbers, got {brief(value)}")
     return array
+
+
+def _has_gaps(value: Any, depth: int = 0) -> bool:
+    """NumPy would make NaN of a null, and take whatever lies under a mask."""
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value)) - {int, float, bool, np.ndarray}
+        if depth > _MOST_AXES or all(issubclass(kind, np.generic) for kind in kinds):
+            return False
+        return any(_has_gaps(item, depth + 1) for item in value)
+    if isinstance(value, np.ma.MaskedArray):
+        return bool(np.ma.getmaskarray(value).any())
+    if hasattr(value, "isna") and hasattr(value, "dtype"):  # pandas, where NaN may be a number.
+        return not isinstance(value.dtype, np.dtype) and bool(value.isna().any())
+    nulls = getattr(value, "null_count", 0)  # Arrow, or Polars.
+    return bool(np.any(nulls() if callable(nulls) else nulls))
 
 
 def _changed(source: NDArray[Any], result: NDArray[Any]) -> NDArray[np.bool_]:

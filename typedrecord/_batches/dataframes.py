@@ -137,6 +137,8 @@ def _pieces(entries: list[tuple[Any, Any]], frame: Any = ()) -> Iterator[Piece]:
 def _column(name: Any, column: Any) -> Any:
     """One column of any library, as a NumPy or an Arrow array."""
     kind = type(column)
+    if hasattr(kind, "columns"):  # NumPy would cast all of them to one type.
+        raise EncodeError(f"a column cannot be a whole {kind.__name__}", field=str(name))
     try:
         if hasattr(kind, "null_count"):
             return _from_polars(column) if hasattr(kind, "to_arrow") else column
@@ -160,6 +162,8 @@ def _from_polars(series: Any) -> Any:
     # Arrow has no 128-bit integers, and would be given the addresses of objects.
     if series.dtype.is_object() or "Int128" in str(series.dtype):
         return object_array(series.to_list())
+    if series.n_chunks() == 1:
+        return series.to_arrow()
     return _arrow().pa.chunked_array([chunk.to_arrow() for chunk in series.get_chunks()])
 
 

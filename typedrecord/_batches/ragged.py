@@ -122,8 +122,10 @@ def as_column(values: Any) -> Any:
     """A program's values as a column. Where NumPy would change one, they stay Python objects."""
     if isinstance(values, Compound) or np.ma.is_masked(values):
         return values
-    if hasattr(values, "null_count") or hasattr(values, "isna"):  # NumPy makes NaN of their nulls.
-        values = values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+    if hasattr(values, "null_count"):  # NumPy would make NaN of Arrow's and Polars's nulls.
+        values = values.to_pylist() if hasattr(values, "to_pylist") else values.to_list()
+    elif hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):
+        values = [None if gap else v for v, gap in zip(values, values.isna(), strict=True)]
     if not isinstance(values, list | tuple):
         return np.asarray(values)
     if any(issubclass(kind, np.ma.MaskedArray | Compound) for kind in set(map(type, values))):
@@ -200,13 +202,10 @@ def depth_of(column: Any) -> int:
 
 
 def bytes_in(column: Any) -> int:
-    """Estimate a column's memory. The size of text and bytes is judged from a sample."""
+    """About the memory that a column takes, with each character of text as one byte."""
     if isinstance(column, Ragged):
         return column.offsets.nbytes + bytes_in(column.values)
-    if column.dtype != object or not column.size:
-        return int(column.nbytes)
-    some = column.ravel()[:: 1 + column.size // 256].tolist()
-    return int(column.nbytes + sum(map(len, some)) * column.size // len(some))
+    return int(column.nbytes + (sum(map(len, column.flat)) if column.dtype == object else 0))
 
 
 def shapes_of(arrays: Ragged, rank: int) -> NDArray[np.int64]:

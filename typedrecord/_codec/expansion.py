@@ -39,6 +39,8 @@ class Expansion:
         self._measures = [measure for measure in measures if measure.blank or measure.is_declared]
         # Whether the size depends on the record. If not, every record takes the same.
         self.varies = any(m.is_declared or m.column.lists for m in self._measures)
+        # Whether a byte of a record can stand for more than a few numbers.
+        self.is_steep = any(m.is_declared or m.blank > 32 for m in self._measures)
 
     @staticmethod
     def of(layout: Layout, limit: int | None) -> Expansion | None:
@@ -77,6 +79,17 @@ class Expansion:
     ) -> NDArray[np.bool_]:
         """Return a mask of the payloads that `check` would refuse, given their decoded columns."""
         refused = np.zeros(len(payloads), bool)
+        # Usually all the records together are within the limit, and none need be checked alone.
+        if self.is_passed_by(columns, len(payloads)):
+            for row in range(len(payloads)):
+                try:
+                    self.check(wire.decode(payloads[row]))
+                except Fault:
+                    refused[row] = True
+        return refused
+
+    def is_passed_by(self, columns: Sequence[SlotColumn], rows: int) -> bool:
+        """Whether the records of these decoded columns together expand past the limit."""
 
         def values(slot: int) -> Sequence[Any]:
             column = columns[slot]
@@ -84,14 +97,7 @@ class Expansion:
             found: Any = column.values if column.sizes is None else column.sizes
             return found  # type: ignore[no-any-return]
 
-        # Usually all the records together are within the limit, and none need be checked alone.
-        if self._excess(len(payloads), values, lambda slot: len(columns[slot].counts)):
-            for row in range(len(payloads)):
-                try:
-                    self.check(wire.decode(payloads[row]))
-                except Fault:
-                    refused[row] = True
-        return refused
+        return bool(self._excess(rows, values, lambda slot: len(columns[slot].counts)))
 
     def _excess(self, rows: int, values: Values, steps: Steps) -> tuple[Column, int] | None:
         total = 0
