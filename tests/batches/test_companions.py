@@ -189,7 +189,7 @@ def test_arrow_has_doubles_instants_and_extra_fields():
 
 def test_arrow_refuses_a_naive_time_until_the_field_is_declared_so(tmp_path):
     arrow = pytest.importorskip("typedrecord.arrow")
-    with tr.ShardedWriter(tmp_path / "a", model := holding(dt.datetime), shards=1) as writer:
+    with tr.ShardedWriter(tmp_path / "a", model := holding(dt.datetime), max_records=1) as writer:
         writer.write(model(x=NAIVE))
     with pytest.raises(tr.EncodeError, match="NaiveDatetime") as caught:
         arrow.to_table(tmp_path / "a*", model)
