@@ -88,6 +88,8 @@ def assert_same(ours, theirs, place="record"):
         assert ours.shape == np.shape(theirs), place
         np.testing.assert_array_equal(ours, theirs, place)
     else:
+        if isinstance(theirs, np.float32):  # TFDS reads no companion.
+            ours = np.float32(ours).item()
         theirs = theirs.item() if isinstance(theirs, np.generic) else theirs
         assert type(ours) is type(theirs), place
         assert ours == theirs or (ours != ours and theirs != theirs), place

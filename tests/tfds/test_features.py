@@ -58,7 +58,7 @@ def test_the_old_form_means_what_tfds_takes_it_to_mean(real_tfds, tmp_path):
     real_tfds.features.FeatureConnector.from_json(tree).save_config(tmp_path)
     assert "pythonClassName" in json.loads((tmp_path / "features.json").read_text())
     assert types_in(tmp_path) == before
-    assert (before["type"], before["clip"]) == ("int32(None, 2)", "list[uint8(4, 4, 1) as jpeg]")
+    assert (before["type"], before["clip"]) == ("int32(None, 2)", "list[uint8(4, 4, 1) as png]")
 
 
 @pytest.mark.parametrize("spell", [dict, json.dumps])

@@ -100,7 +100,7 @@ def test_a_model_is_refused_with_a_remedy_or_tfds_reads_equal_values(real_tfds, 
             outcomes["refused"] += 1
             return
         expected = examples(real_tfds, real_tfds.builder_from_directory(folder), "train")
-        for schema in (model, tfds.schema(folder)):
+        for schema in (tr.schema_of(model), tfds.schema(folder)):  # Both give a Via's wire type.
             assert_same(by_key(read(folder, "train", schema)), expected)
         outcomes["loaded"] += 1
 
@@ -277,3 +277,29 @@ def test_the_robot_episodes_example_runs_without_tensorflow(tmp_path):
     assert "16 episodes of the tasks ['reach_left', 'reach_right']" in output
     assert "(32, 32, 32, 3) torch.uint8 (32, 2)" in output
     assert output.endswith("104 steps\n")
+
+
+class Fix(BaseModel, extra="allow"):
+    at: tuple[float, float]
+    speed: float
+
+
+class Trip(BaseModel, extra="allow"):
+    start: tuple[float, float]
+    fixes: list[Fix]
+
+
+TRIP = Trip(start=(52.520008, 13.4), fixes=[Fix(at=(0.1, 0.2), speed=0.3, by="gps")], rider=7)
+
+
+def test_doubles_and_extra_fields_are_whole_through_the_folders_own_schema(tmp_path):
+    write(folder := tmp_path / "trips/1.0.0", "train", Trip, [TRIP])
+    (found,) = tr.Reader(tfds.split(folder, "train"), tfds.schema(folder))
+    assert found.model_dump() == TRIP.model_dump()
+
+
+def test_tfds_reads_a_double_as_a_float32(real_tfds, tmp_path):
+    write(folder := tmp_path / "trips/1.0.0", "train", Trip, [TRIP])
+    (example,) = examples(real_tfds, real_tfds.builder_from_directory(folder), "train")
+    assert example["start"].tolist() == np.float32(TRIP.start).tolist()
+    assert example["fixes"][0]["speed"] == np.float32(0.3)

@@ -18,6 +18,7 @@ from typedrecord._streams.scan import ScanOptions
 from typedrecord._streams.sources import PathLike, StorageOptions
 from typedrecord._streams.tfds_info import FEATURES_NAME
 from typedrecord._types.markers import Image
+from typedrecord.tfds._companions import with_companions
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._mapping import fields_for
@@ -67,6 +68,7 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
         return inferred if decode_images else Schema(_with_encoded_images(inferred._root))
     wire_values = _WireValues(folder, features)
     root = fields_for(features, wire_values.fields, decode_images=decode_images)
+    root = with_companions(root, folder)
     # A key that the sample lacked has no field, and must not be dropped in silence.
     result = _checked(root, folder, closed=wire_values.may_lack_keys)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
