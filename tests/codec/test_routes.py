@@ -158,7 +158,6 @@ def around(draw, inner):
     return model, values.map(lambda value: model.model_construct(x=value))
 
 
-@pytest.mark.filterwarnings("ignore:.*stored as float32")
 @settings(max_examples=300)
 @given(st.recursive(LEAVES, around, max_leaves=3), st.data())
 def test_the_quick_check_refuses_exactly_what_the_full_one_does(field, data):

@@ -9,7 +9,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, create_model, with_config
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    create_model,
+    model_validator,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 import typedrecord as tr
@@ -289,6 +297,18 @@ def test_extras_are_kept_in_every_kind_of_class():
     data.more = "two"
     assert vars(again(data)) == {"n": 1, "more": "two"}
     assert again(Typed(day="2031-05-06")).day == NAIVE.date()
+
+
+def test_extras_in_a_dict_are_kept_where_a_validator_sees_the_whole_record():
+    class Checked(BaseModel):
+        x: dict[str, Open]
+
+        @model_validator(mode="after")
+        def unchanged(self):
+            return self
+
+    record = Checked(x={"a": Open(b=1)})
+    assert again(record) == record
 
 
 def test_extras_alone_keep_a_model_from_taking_its_default():

@@ -15,6 +15,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from typedrecord._base.fault import Fault
 from typedrecord._base.numbers import INT64_MAX, INT64_MIN
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.shredding import shredder
@@ -150,11 +151,11 @@ class _Planner:
 
 
 def _without_extras(lower: routes.Convert, value: Any) -> Any:
-    """Raises _OffRoute for extra fields, whose companions only the careful way writes."""
+    """Raises Fault for extra fields, whose companions only the careful way writes."""
     pending = [plain := lower(value)]
     while pending:
         if isinstance(part := pending.pop(), dict) and nodes.EXTRA in part:
-            raise _OffRoute
+            raise Fault("a route stores no extra fields")
         pending += part.values() if isinstance(part, dict) else part if type(part) is list else ()
     return plain
 

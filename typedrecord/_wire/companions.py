@@ -50,6 +50,9 @@ class Zoned(int):
     def __reduce__(self) -> tuple[Any, ...]:
         return Zoned, (int(self), self.zone)
 
+    def __repr__(self) -> str:
+        return f"{int(self)} ({self.zone or 'naive'})"
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Zoned) and (int(self), self.zone) == (int(other), other.zone)
 
