@@ -343,7 +343,7 @@ def test_each_layout_of_arrow_gives_its_own_values(annotation, array):
         assert [record.x for record in written_back(model, {"x": rows})] == rows.to_pylist()
 
 
-@pytest.mark.parametrize("make", [pa.array, pl.Series, lambda v: pd.Series(v, dtype="Float64")])
+@pytest.mark.parametrize("make", [pa.array, pl.Series, lambda v: pd.array(v, "Float64")])
 def test_a_null_inside_a_column_never_becomes_nan(make):
     with pytest.raises(tr.EncodeError, match="nulls"):
         written_back(create_model("Model", x=tr.Array[np.float32]), {"x": [make([1.0, None])]})

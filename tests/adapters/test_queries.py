@@ -29,6 +29,8 @@ from typedrecord.arrow import scan, to_table  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
+GREY = np.zeros((256, 512), np.uint8)
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -75,20 +77,27 @@ def test_a_scan_reads_only_what_is_asked_for_and_takes_the_readers_options(tmp_p
     assert [error.record for error in errors] == [20_000]
 
 
-def test_a_scan_cuts_large_records_into_small_pieces(tmp_path):
-    with tr.Writer(tmp_path / "a", model := model_of(bytes), fsync=False) as writer:
-        writer.write_batch({"x": [bytes(1 << 20)] * 48})
-    sizes = [piece.num_rows for piece in pa.RecordBatchReader.from_stream(scan(tmp_path, model))]
-    assert sum(sizes) == 48
-    assert max(sizes) <= 16
-
-
-def test_a_piece_of_a_scan_is_small_even_if_large_records_follow_small_ones(tmp_path):
-    with tr.Writer(tmp_path / "a", model := model_of(bytes), fsync=False) as writer:
-        writer.write_batch({"x": [b""] * 300 + [bytes(1 << 17)] * 400})
-    pieces = list(pa.RecordBatchReader.from_stream(scan(tmp_path / "a", model)))
-    assert sum(map(len, pieces)) == 700
-    assert max(piece.nbytes for piece in pieces) <= 16 << 20
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("annotation", "small", "large"),
+    [
+        (bytes, b"", bytes(1 << 17)),
+        (list[int], [], [0] * (1 << 14)),
+        (Annotated[tr.Array[np.uint8], tr.Shape(None, 512), tr.Image("png")], GREY[:1], GREY),
+        (Annotated[tr.Array[np.uint8], tr.Shape(1 << 17), tr.Raw()] | None, None, None),
+    ],
+    ids=["bytes", "numbers", "images", "absent arrays"],
+)
+def test_a_piece_of_a_scan_is_small_even_if_large_records_follow_small_ones(
+    tmp_path, monkeypatch, annotation, small, large, threads
+):
+    monkeypatch.setattr("typedrecord.arrow._CHUNK_BYTES", most := 1 << 20)
+    with tr.Writer(tmp_path / "a", model := model_of(annotation), fsync=False) as writer:
+        writer.write_batch({"x": [small] * 60 + [large] * 40})
+    pieces = list(pa.RecordBatchReader.from_stream(scan(tmp_path / "a", model, threads=threads)))
+    assert pa.Table.from_batches(pieces).equals(to_table(tmp_path / "a", model))
+    assert max(piece.nbytes for piece in pieces) <= most
+    assert 5 <= len(pieces) <= 30
 
 
 def test_a_bad_record_ends_the_query_with_its_place(tmp_path):

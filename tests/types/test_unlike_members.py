@@ -1,5 +1,6 @@
 """Unions whose members have a field of one name, but store it in different ways."""
 
+import enum
 import io
 from functools import reduce
 from itertools import permutations
@@ -89,3 +90,12 @@ def test_members_whose_tags_are_of_two_kinds_are_stored_as_json():
     model = model_of(User | numbered)
     assert [column.element for column in tr.schema_of(model).columns] == ["json"]
     check_everywhere(model, [model(x=numbered()), model(x=MESSAGES[0])])
+
+
+@pytest.mark.parametrize("number", [tr.Int64, tr.UInt64])
+def test_one_members_enum_is_not_taken_for_anothers_sized_integer(number):
+    colour = enum.Enum("Colour", {"RED": "red"})
+    note = member("note", colour)
+    codec = tr.codec_for(model := model_of(member("count", number) | note))
+    record = model(x=note(content=colour.RED))
+    assert codec.unpack(codec.pack(record)) == record

@@ -1,4 +1,4 @@
-"""Runs of payloads to batches of a fixed size."""
+"""Runs of payloads to batches of a fixed number of rows, or of a bounded number of bytes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._codec.base import Codec
 from typedrecord._codec.compressed import has_compressed_arrays
+from typedrecord._codec.expansion import Expansion
 from typedrecord._codec.resolve import required_model
+from typedrecord._wire.slots import Irregular
 
 Reject = Callable[[int, DecodeError], None]
 
@@ -61,8 +63,9 @@ class Batcher:
         """Yield each batch that these payloads complete. Errors go to `reject`, in order."""
         first = 0
         while first < len(payloads):
-            count = len(payloads) if prepared else self._rows_at_once(payloads, self._held)
-            part = payloads.select(slice(first, first + count))
+            part = payloads.select(slice(first, None))
+            if not prepared:
+                part = part.select(slice(self._rows_at_once(part, self._held)))
             table, errors = self._decoder.decode(part, prepared)
             start = 0
             for dropped, (row, error) in enumerate(errors):
@@ -77,9 +80,8 @@ class Batcher:
         """Divide payloads for `prepare`, ahead of `feed`, at the likely ends of batches."""
         first = 0
         while first < len(payloads):
-            count = min(
-                self._rows_at_once(payloads, self._cut - self._rejected), len(payloads) - first
-            )
+            rest = payloads.select(slice(first, None))
+            count = min(self._rows_at_once(rest, self._cut - self._rejected), len(rest))
             yield slice(first, first + count)
             first += count
             self._cut += count
@@ -93,7 +95,7 @@ class Batcher:
     def _rows_at_once(self, payloads: Payloads, before: int) -> int:
         """Wide columns are decoded a batch at a time, which saves copying them into one."""
         record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
-        size = self._size  # Read once, since another thread may be changing it.
+        size = self._size
         wide = self._inflates or record_bytes * size > _WIDE_COLUMN_BYTES * self._columns
         return min(size - before % size, self._most_at_once) if wide else self._most_at_once
 
@@ -117,17 +119,40 @@ class Batcher:
 
 
 class SizingBatcher(Batcher):
-    """Sizes each batch from the one before it, so that it holds about `target_bytes`."""
+    """Ends a batch before it would pass `most_bytes`, unless it has only one record."""
 
-    def __init__(self, codec: Codec[Any], most_rows: int, target_bytes: int) -> None:
-        super().__init__(codec, 1, drop_remainder=False)
-        self._most_rows, self._target_bytes = most_rows, target_bytes
+    def __init__(self, codec: Codec[Any], most_rows: int, most_bytes: int) -> None:
+        super().__init__(codec, most_rows, drop_remainder=False)
+        model = required_model(codec, "reading batches")
+        self._wire, self._expansion = model._wire, Expansion(model._schema._layout, most_bytes)
+        self._most_bytes, self._bytes_held = most_bytes, 0
+
+    def _rows_at_once(self, payloads: Payloads, before: int) -> int:
+        ends = payloads.ends[: self._most_at_once] - payloads.starts[0]
+        count = max(1, int(ends.searchsorted(self._most_bytes // 2)))
+        while count > 1 and self._expansion.is_steep and self._expands(payloads, count):
+            count //= 2
+        return count
+
+    def _expands(self, payloads: Payloads, count: int) -> bool:
+        try:
+            columns = self._wire.decode_columns(payloads.select(slice(count)))
+        except Irregular:
+            return True
+        return self._expansion.is_passed_by(columns, count)
+
+    def _add(self, table: Table, start: int, stop: int) -> Iterator[Batch]:
+        size = sum(map(bytes_in, table.rows(start, stop).columns.values()))
+        if size > self._most_bytes and stop - start > 1:
+            middle = (start + stop) // 2
+            yield from self._add(table, start, middle)
+            yield from self._add(table, middle, stop)
+            return
+        if self._bytes_held + size > self._most_bytes or self._held + stop - start > self._size:
+            yield from self.finish()
+        self._bytes_held += size
+        yield from super()._add(table, start, stop)
 
     def _emit(self) -> Batch:
-        batch = super()._emit()
-        fitting = (
-            self._target_bytes * batch.size // (1 + sum(map(bytes_in, batch._columns.values())))
-        )
-        # It grows by steps, since a few small records say little about the next.
-        self._size = max(1, min(fitting, self._most_rows, 16 * batch.size))
-        return batch
+        self._bytes_held = 0
+        return super()._emit()

@@ -120,7 +120,9 @@ def object_array(values: Collection[Any]) -> NDArray[np.object_]:
 
 def as_column(values: Any) -> Any:
     """A program's values as a column. Where NumPy would change one, they stay Python objects."""
-    if isinstance(values, Compound) or np.ma.is_masked(values):
+    if isinstance(values, Compound) or (
+        isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    ):
         return values
     if hasattr(values, "null_count"):  # NumPy would make NaN of Arrow's and Polars's nulls.
         values = values.to_pylist() if hasattr(values, "to_pylist") else values.to_list()

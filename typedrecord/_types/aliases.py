@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -65,7 +66,9 @@ def _exact_integer(value: Any) -> Any:
     if not isinstance(value, int):
         with suppress(TypeError):
             return operator.index(value)
-    return value
+    # It would also pass off any enum's value as an int, without looking at it.
+    is_other_enum = isinstance(value, enum.Enum) and not isinstance(value.value, int)
+    return value.value if is_other_enum else value
 
 
 @dataclass(frozen=True)
