@@ -176,14 +176,14 @@ class Moment(BaseModel):
     x: datetime
 
 
-def test_a_set_that_is_replaced_between_passes_gives_no_unchecked_record(tmp_path):
+def test_a_set_that_is_replaced_between_passes_is_checked_again(tmp_path):
     moment = datetime.fromisoformat("2024-05-01T00:00Z")
     reader = tr.Reader(written(tmp_path, datetime, moment), Moment)
     copy = pickle.loads(pickle.dumps(reader))
     assert list(reader) == list(reader) == list(copy)
     written(tmp_path, date, DAY)
     for again in (reader, copy):
-        with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
+        with pytest.raises(SchemaError, match="written as date"):
             next(iter(again))
 
 

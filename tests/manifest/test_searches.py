@@ -13,6 +13,8 @@ from pydantic import BaseModel
 import typedrecord as tr
 from tests.cli.running import run
 from typedrecord import CorruptRecordError, aio, tfds
+from typedrecord._manifest.resolving import resolve
+from typedrecord._reader.plan import Plan
 from typedrecord._streams.scan import ScanOptions
 
 
@@ -39,6 +41,12 @@ def remove(path):
 def by_reader(source, **options):
     reader = tr.Reader(source, Row, **options)
     return lambda: [row.id for row in reader]
+
+
+def by_reader_in_mid_pass(source, **options):
+    rows = iter(tr.Reader(source, Row, **options))
+    first = next(rows)
+    return lambda: [row.id for row in (first, *rows)]
 
 
 def by_dataset(source):
@@ -343,7 +351,7 @@ def test_verify_takes_some_shards_of_a_whole_set(tmp_path):
 @pytest.mark.parametrize("ids", [[5, 6, 7, 8], [5, 6], [5, 6, 7, 8, 9]], ids=len)
 def test_a_reader_that_is_overtaken_is_told_so(way, folder, pattern, ids):
     write_set(f"{folder}/{pattern}", range(4), 2)
-    read = way(folder)
+    read = (by_reader_in_mid_pass if way is by_reader else way)(folder)
     write_set(f"{folder}/{pattern}", ids, 2)
     with pytest.raises(CorruptRecordError, match="the set was replaced") as caught:
         read()
@@ -354,9 +362,34 @@ def test_a_reader_that_is_overtaken_is_told_so(way, folder, pattern, ids):
 @on_both
 def test_a_share_that_never_reaches_a_digest_is_told_so_too(folder):
     write_set(f"{folder}/t", range(8), 8)
-    read = by_reader(folder, shard=(0, 2))
+    read = by_reader_in_mid_pass(folder, shard=(0, 2))
     write_set(f"{folder}/t", range(10, 18), 8)
     with pytest.raises(CorruptRecordError, match="the set was replaced"):
+        read()
+
+
+@ways("Reader", "aio.Reader")
+def test_a_later_pass_gives_a_new_set_only_if_it_has_the_shards_that_were_found(way, folder):
+    write_set(f"{folder}/t-{{}}", [0, 1])
+    assert (read := way(folder))() == [0, 1]
+    write_set(f"{folder}/t-{{}}", [2, 3])
+    assert read() == [2, 3]
+    write_set(f"{folder}/t-{{}}", [4, 5, 6])
+    with pytest.raises(CorruptRecordError, match="the set was replaced"):
+        read()
+
+
+def test_a_file_that_grows_is_divided_by_one_size_or_not_at_all(tmp_path):
+    def grow():
+        with tr.Writer(path, Row, mode="append") as writer:
+            writer.write_many(Row(id=id) for id in range(4, 8))
+
+    write(path := tmp_path / "a", 0, 1, 2, 3)
+    sources, read = resolve(path).pinned(), by_reader_in_mid_pass(path, shard=(0, 2))
+    first = Plan(sources, ScanOptions(), (0, 2)).count()
+    grow()
+    assert first + Plan(sources, ScanOptions(), (1, 2)).count() == 8
+    with pytest.raises(CorruptRecordError, match="changed its size"):
         read()
 
 

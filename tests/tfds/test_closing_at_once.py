@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import typedrecord as tr
+from tests.cli.running import run
 from tests.streams.conftest import moto, moto_server  # noqa: F401
 from tests.tfds.test_writing import Episode, Row, episode, write
 from typedrecord import tfds
@@ -90,19 +91,28 @@ def test_many_splits_can_close_at_once(store):
     assert store.numbers() == list(range(6))
 
 
-def test_a_split_of_other_features_is_not_listed_and_that_is_said(store, monkeypatch, caplog):
+def test_a_split_of_other_features_is_not_listed_and_all_is_refused(store, monkeypatch):
     close_around(store.writer("train", Row(n=1)), store.writer("val", episode(1)), 0, monkeypatch)
-    assert "the split 'val' has shards here" in caplog.text
-    assert store.numbers() == [1]
+    with pytest.raises(tr.CorruptRecordError, match="the split 'val' has shards here"):
+        store.numbers()
 
 
 @pytest.mark.parametrize("entries", [[], [{"name": "val"}]])
-def test_reading_all_warns_of_a_split_that_the_metadata_lacks(tmp_path, caplog, entries):
+def test_reading_all_refuses_to_leave_out_a_split_that_the_metadata_lacks(
+    tmp_path, caplog, entries
+):
     for split in ("train", "val"):
         write(tmp_path, split, Episode, [episode(1)], name="mine")
     assert (len(tfds.split(tmp_path, "all")), caplog.text) == (2, "")
     info = json.loads((path := tmp_path / "dataset_info.json").read_text())
     path.write_text(json.dumps(info | {"splits": info["splits"][:1] + entries}))
     assert (len(tfds.split(tmp_path, "train")), caplog.text) == (1, "")
-    assert len(tfds.split(tmp_path, "all")) == 1
-    assert "the split 'val' has shards here" in caplog.text
+    with pytest.raises(tr.CorruptRecordError, match=r"'val' has shards here.* ask for 'train'"):
+        tfds.split(tmp_path, "all")
+    [report] = run(f"info {tmp_path} --json").objects
+    assert (report["records"], [split["records"] for split in report["splits"]]) == (
+        None,
+        [1, None],
+    )
+    write(tmp_path, "val", Episode, [episode(1)])
+    assert len(tfds.split(tmp_path, "all")) == 2

@@ -184,7 +184,7 @@ def test_a_split_that_has_records_but_lists_no_shards_does_not_pass_for_empty(tm
         {"name": "train", "statistics": {"numExamples": 12}},
     ]
     with pytest.raises(tr.CorruptRecordError, match="12 records, but the shards have 0"):
-        tfds.split(numbered(tmp_path, splits=splits), "all")
+        tfds.split(numbered(tmp_path, splits=splits), "train")
 
 
 def with_template(folder, template, **members):
@@ -258,20 +258,16 @@ def test_the_folder_above_a_version_points_to_it(folder, tmp_path_factory):
         tfds.split(root, "train")
 
 
-def test_reading_the_folder_as_plain_files_warns_only_if_that_mixes_splits(folder, caplog):
-    assert len(numbers(folder / "*train*")) == 12
-    assert not caplog.records
-    reader = tr.Reader(folder, Row)
-    assert len([*reader, *reader]) == 28
-    (warning,) = caplog.messages
-    assert "mixes the splits 'train' and 'test'" in warning
+def test_reading_the_folder_as_plain_files_is_refused_only_if_that_mixes_splits(folder):
+    assert (len(numbers(folder / "*train*")), len(numbers(folder / "*"))) == (12, 14)
+    with pytest.raises(ValueError, match="'train', 'test'"):
+        tr.Reader(folder, Row)
 
 
-def test_reading_a_folder_whose_list_of_splits_is_damaged_warns_if_it_is_tfdss(tmp_path, caplog):
+def test_a_folder_whose_list_of_splits_is_damaged_is_refused_if_it_is_tfdss(tmp_path):
     (numbered(tmp_path) / "dataset_info.json").write_text('{"name": "toy",}')
-    assert len(list(tr.Reader(tmp_path, bytes))) == 14
-    (warning,) = caplog.messages
-    assert "may mix its splits" in warning and "dataset_info.json" in warning
+    with pytest.raises(ValueError, match=r"dataset_info\.json.*/\*'"):
+        tr.Reader(tmp_path, bytes)
+    assert len(list(tr.Reader(tmp_path / "*", bytes))) == 14
     (tmp_path / "features.json").unlink()
     assert len(list(tr.Reader(tmp_path, bytes))) == 14
-    assert len(caplog.messages) == 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
 
 from typedrecord._base.errors import CorruptRecordError
@@ -44,18 +43,17 @@ class SettledFolder:
     @classmethod
     def listed(cls, location: Location, listing: Listed | None = None) -> SettledFolder:
         """Raises OSError if the folder is there and cannot be listed."""
-        while True:
-            folder = cls(location, _list(location) if listing is None else listing)
-            if folder._follow_journals(filter(is_journal_name, folder.listing or ())):
-                return folder
-            listing = None  # A journal was carried out meanwhile, so this was a state between.
+        folder = cls(location, _list(location) if listing is None else listing)
+        # If a journal has gone, it was carried out meanwhile, and the listing is a state between.
+        is_whole = folder._follow_journals(filter(is_journal_name, folder.listing or ()))
+        return cls.listed(location) if not is_whole and folder.has_changed() else folder
 
     def _follow_journals(self, names: Iterable[str]) -> bool:
         """Whether they were all there."""
 
         def follow(place: Location) -> bool:
             try:
-                journal = read_journal(place, is_listed=self.listing is not None)
+                journal = read_journal(place)
             except (CorruptRecordError, OSError) as error:
                 self.unreadable[place.base_name] = error
                 return True
@@ -136,9 +134,8 @@ class SettledFolder:
         if self.is_removed(name):
             return None
         for spelling in filter(None, (self._staged.get(name), name)):
-            with suppress(FileNotFoundError):
-                if (text := self.location.child(spelling).read_sidecar(spelling)) is not None:
-                    return text
+            if (text := self.location.child(spelling).read_sidecar(spelling)) is not None:
+                return text
         return None
 
     def owner_of(self, shard: str) -> str | None:

@@ -76,7 +76,7 @@ class PartStaging(Staging):
         present = self._names_present()
         leftovers = set(self._leftovers(present, self._owner))
         place = self.folder.child(self._hidden.journal)
-        if place.base_name in present and (journal := read_journal(place, is_listed=True)):
+        if place.base_name in present and (journal := read_journal(place)):
             # An earlier run of this part may by now be in a published set.
             leftovers -= {rename.staged for rename in journal.shards}
             old = {rename.final for rename in journal.shards}

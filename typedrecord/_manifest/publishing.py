@@ -85,7 +85,7 @@ class Publication(Staging):
         for name in list(filter(is_journal_name, present)):
             is_ours = name == self._hidden.journal
             place = self.folder.child(name)
-            journal = read_journal(place, is_listed=True) if is_ours or self._companions else None
+            journal = read_journal(place) if is_ours or self._companions else None
             if journal is not None and (is_ours or journal.companions):
                 journal.carry_out(place, present, fsync=self._fsync)
                 self.resumed = journal if is_ours else self.resumed

@@ -28,10 +28,13 @@ class SetVersion:
     checksum: str | None
     """None if nothing did."""
 
-    def has_other_manifest(self) -> bool:
-        """`is_replaced` in one request, but for a writer that is still at its renames."""
+    def later_manifest(self) -> Manifest | None:
+        """That of a writer who has since finished. It takes one request if there is none."""
         text = self.place.read_sidecar(self.place.base_name)
-        return text is not None and checksum_of(text) != self.checksum and self.is_replaced()
+        # While the renames of the set that was found go on, the manifest here is an earlier one.
+        if text is None or checksum_of(text) == self.checksum or not self.is_replaced():
+            return None
+        return Manifest.from_json(text, self.place.name)
 
     def is_replaced(self) -> bool:
         folder, name = SettledFolder(self.place.parent()), self.place.base_name
@@ -89,13 +92,6 @@ def replacements(shards: Iterable[Shard], since: str = "found") -> Iterator[Corr
             yield replaced_set(shard.file.name, since)
 
 
-def refuse_later_sets(shards: Iterable[Shard]) -> None:
-    """Before a pass, which would else give records that were held to no schema, and then fail."""
-    for version, shard in _first_of_each_set(s for s in shards if s.entry).items():
-        if version.has_other_manifest():
-            raise replaced_set(shard.file.name)
-
-
 def _first_of_each_set(shards: Iterable[Shard]) -> dict[SetVersion, Shard]:
     first_shards: dict[SetVersion, Shard] = {}
     for shard in shards:
@@ -134,6 +130,33 @@ class Sources:
 
     def with_files(self, change: Callable[[Input], Input]) -> Sources:
         return replace(self, shards=[replace(s, file=change(s.file)) for s in self.shards])
+
+    def may_be_swapped(self, shard: Shard) -> bool:
+        """A store itself refuses another version of a file that was pinned as it was found."""
+        return not (self.is_pinned and shard.file.is_remote)
+
+    def renewed(self) -> Sources:
+        """For a new pass, with the manifest of any set that has been written again meanwhile.
+
+        Raises CorruptRecordError unless the files that were found stand for the new set as well.
+        """
+        listed = (shard for shard in self.shards if shard.entry and self.may_be_swapped(shard))
+        later: dict[SetVersion, Manifest] = {}
+        for version, shard in _first_of_each_set(listed).items():
+            if (new := version.later_manifest()) and (old := shard.manifest):
+                is_alike = (new.shards.keys(), new.ordered) == (old.shards.keys(), old.ordered)
+                if not is_alike or self.is_pinned or self.faults or self.listings:
+                    raise replaced_set(shard.file.name)
+                later[version] = new
+        versions = {old: (replace(old, checksum=new.checksum),) for old, new in later.items()}
+
+        def renew(shard: Shard) -> Shard:
+            if shard.entry is None or (version := shard.versions[0]) not in later:
+                return shard
+            entry = later[version].shards[shard.entry.name]
+            return Shard(shard.file, later[version], entry, versions=versions[version])
+
+        return replace(self, shards=list(map(renew, self.shards))) if later else self
 
     def pinned(self) -> Sources:
         """With the files as they were found, so that every pass and worker sees the same."""

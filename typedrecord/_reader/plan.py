@@ -14,7 +14,7 @@ from typedrecord._framing.scanner import Damage, FrameRun
 from typedrecord._index.hopping import boundary_before, check_rest, stored_compression
 from typedrecord._index.sidecars import read_index
 from typedrecord._manifest.schemas import SchemaCheck
-from typedrecord._manifest.shards import Shard, Sources, pin, refuse_later_sets, replacements
+from typedrecord._manifest.shards import Shard, Sources, pin, replacements
 from typedrecord._reader.decoding import Runs
 from typedrecord._reader.faults import Report
 from typedrecord._reader.parts import Part, divide, scan_part
@@ -52,16 +52,14 @@ class Plan:
 
     def events(self) -> Events:
         """Every run and fault, those that manifests reveal included."""
-        self.check_schema()
-        for fault in self.sources.faults:
+        plan = replace(self, sources=(sources := self.sources.renewed()))
+        plan.check_schema()
+        for fault in sources.faults:
             yield Damage(copy.copy(fault))  # Each pass raises its own.
-        refuse_later_sets(filter(self._may_be_swapped, self.sources.shards))
-        yield from self._scan_parts()
-        yield from map(Damage, replacements(filter(self._may_be_swapped, self._shards_not_held())))
-
-    def _may_be_swapped(self, shard: Shard) -> bool:
-        """A store itself refuses another version of a file that was pinned as it was found."""
-        return not (self.sources.is_pinned and shard.file.is_remote)
+        yield from plan._scan_parts()
+        yield from map(
+            Damage, replacements(filter(sources.may_be_swapped, plan._shards_not_held()))
+        )
 
     def _scan_parts(self) -> Events:
         for part in self._pinned_parts()[0]:

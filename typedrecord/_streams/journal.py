@@ -133,17 +133,9 @@ def _remove(file: Location) -> None:
         file.remove()
 
 
-def read_journal(place: Location, *, is_listed: bool = False) -> Journal | None:
-    """None if nothing is there. Raises CorruptRecordError if it is not a journal.
-
-    Stores refuse absent files too, so a refusal raises PermissionError only if `is_listed`.
-    """
+def read_journal(place: Location) -> Journal | None:
+    """None if nothing is there. Raises CorruptRecordError if it is not a journal."""
     text = place.read_sidecar(place.base_name)
-    if text is None and is_listed and place.base_name in place.parent().file_names(place.base_name):
-        text = place.read_sidecar(place.base_name)  # It may be the next transaction's.
-        if text is None:
-            problem = "The journal of a set that was being published cannot be read"
-            raise PermissionError(errno.EACCES, problem, place.name)
     if text is None:
         return None
     problem = (

@@ -98,10 +98,11 @@ class LocalPath(Location):
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         path = os.path.join(self.parent().path, base_name)
-        if not os.path.isfile(path):
-            return None
-        with open(path, "rb") as file:
-            return file.read()
+        if os.path.isfile(path):
+            # A writer may rename or remove it at this very moment.
+            with suppress(FileNotFoundError), open(path, "rb") as file:
+                return file.read()
+        return None
 
     def remove(self) -> None:
         system.remove_file(self.path)
