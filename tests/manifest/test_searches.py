@@ -5,6 +5,8 @@ import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
 
 import fsspec
 import pytest
@@ -15,6 +17,7 @@ from tests.cli.running import run
 from typedrecord import CorruptRecordError, aio, tfds
 from typedrecord._manifest.resolving import resolve
 from typedrecord._reader.plan import Plan
+from typedrecord._streams.journal import Journal
 from typedrecord._streams.scan import ScanOptions
 
 
@@ -308,12 +311,9 @@ def test_a_file_that_has_a_sets_name_is_read_as_that_file(tmp_path):
     assert by_reader(tmp_path / "t")() == [0]
 
 
-def test_an_older_set_keeps_the_order_of_its_names(tmp_path):
-    write_set(tmp_path / "t-{}", range(12))
-    assert by_reader(tmp_path)() == list(range(12))
-    manifest = tmp_path / "_t-N.manifest.json"
-    manifest.write_text(manifest.read_text().replace('"ordered": true,', ""))
-    assert by_reader(tmp_path)() == by_reader(tmp_path / "t-{}")() == sorted(range(12), key=str)
+def test_a_set_that_release_1_wrote_keeps_the_order_of_its_names():
+    folder = Path(__file__).parents[1] / "golden" / "unordered-set-v1"
+    assert by_reader(folder)() == by_reader(folder / "t-{}")() == sorted(range(11), key=str)
 
 
 @ways()
@@ -360,6 +360,29 @@ def test_a_reader_that_is_overtaken_is_told_so(way, folder, pattern, ids):
 
 
 @on_both
+@pytest.mark.parametrize("kind", [aio.Reader, aio.Dataset])
+def test_an_async_reader_that_is_overtaken_is_told_so(folder, kind):
+    async def read():
+        async for _ in kind(folder, Row):
+            write_set(f"{folder}/t", [5, 6, 7])
+
+    write_set(f"{folder}/t", [0, 1])
+    with pytest.raises(CorruptRecordError, match="the set was replaced"):
+        asyncio.run(read())
+
+
+@ways()
+def test_a_set_is_read_whole_before_and_after_its_renames(way, folder):
+    write_set(f"{folder}/t-{{}}", range(3))
+    with mock.patch.object(Journal, "carry_out"):
+        write_set(f"{folder}/t-{{}}", [5, 6])
+    read = way(folder)
+    assert read() == way(f"{folder}/t-{{}}")() == [5, 6]
+    tr.commit_parts(f"{folder}/t-{{}}")
+    assert read() == [5, 6]
+
+
+@on_both
 def test_a_share_that_never_reaches_a_digest_is_told_so_too(folder):
     write_set(f"{folder}/t", range(8), 8)
     read = by_reader_in_mid_pass(folder, shard=(0, 2))
@@ -371,7 +394,8 @@ def test_a_share_that_never_reaches_a_digest_is_told_so_too(folder):
 @ways("Reader", "aio.Reader")
 def test_a_later_pass_gives_a_new_set_only_if_it_has_the_shards_that_were_found(way, folder):
     write_set(f"{folder}/t-{{}}", [0, 1])
-    assert (read := way(folder))() == [0, 1]
+    read = way(folder)
+    assert read() == [0, 1]
     write_set(f"{folder}/t-{{}}", [2, 3])
     assert read() == [2, 3]
     write_set(f"{folder}/t-{{}}", [4, 5, 6])
