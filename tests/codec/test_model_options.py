@@ -58,7 +58,7 @@ class Aliased(BaseModel):
     chosen: int = Field(2, validation_alias=AliasChoices("b", "c"))
     deep: int = Field(3, validation_alias=AliasPath("d", 0, "e"))
     keyed: Annotated[int, tr.Key("k")] = Field(4, alias="f")
-    hidden: int = Field(5, exclude=True)
+    hidden: Annotated[int, tr.Keep()] = Field(5, exclude=True)
     _cache: int = PrivateAttr(0)
 
     def __init__(self, **data):

@@ -31,7 +31,7 @@ with following(["typedrecord"]):
     from typedrecord._codec.model import ModelCodec
     from typedrecord._framing import frames, scanner
     from typedrecord._wire import columns as reference_columns
-    from typedrecord._wire.slots import Slot, SlotColumn
+    from typedrecord._wire.slots import Slot, SlotColumn, Stray
 
     Reader = tr.Reader
 
@@ -46,7 +46,7 @@ SLOT_SETS = [
     ]
     for form in ("one", "list", None)
 ]
-SLOT_SETS.append([Slot("i/values", False, "int64", "list", plain_key="i")])
+SLOT_SETS.append([Slot("i/values", False, "int64", "list", strays=(Stray("i", False, 1, "i"),))])
 SHORTCUTS = [(shortcut_for(slots), slots, False) for slots in [*SLOT_SETS, []]]
 SHORTCUTS.append((shortcut_for(SLOT_SETS[0], closed=True), SLOT_SETS[0], True))
 

@@ -16,7 +16,7 @@ KINDS = {"int64_list": "int64", "float_list": "float", "bytes_list": "bytes", No
 def shortcut_for(slots, closed=False):
     from typedrecord import _kernel  # Directly, so that this is tested whatever the backend.
 
-    watched = [(slot.plain_key, slot.steps) for slot in slots if slot.plain_key is not None]
+    watched = [stray[:2] for slot in slots for stray in slot.strays]
     return _kernel.Shortcut(slots, watched, closed, MISSING, NO_KIND)
 
 

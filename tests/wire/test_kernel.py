@@ -12,7 +12,7 @@ import typedrecord as tr
 from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
 from tests.wire.differential import agrees, shortcut_for, slots_in
 from typedrecord._wire import reference
-from typedrecord._wire.slots import Slot
+from typedrecord._wire.slots import Slot, Stray
 
 kernel = pytest.importorskip("typedrecord._kernel")
 
@@ -42,7 +42,9 @@ def some_slots(draw, payload):
             slots.append(slot._replace(form=form, text=text))
     absent = Slot("absent", draw(st.booleans()), "int64", "one")
     unread = {slot.key for slot in slots_in(payload)} - {slot.key for slot in slots}
-    return [*slots, absent._replace(plain_key=draw(st.sampled_from([None, *sorted(unread)])))]
+    key = draw(st.sampled_from([None, *sorted(unread)]))
+    strays = () if key is None else (Stray(key, absent.steps, 1, "absent"),)
+    return [*slots, absent._replace(strays=strays)]
 
 
 def test_the_backend_is_the_kernel_unless_the_environment_says_otherwise():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -23,13 +23,19 @@ Parts = list[tuple[Step, Any, Any]]
 
 
 def first_difference(
-    a: Any, b: Any, *, rounded: bool = False, same_types: bool = False
+    a: Any,
+    b: Any,
+    *,
+    rounded: bool = False,
+    same_types: bool = False,
+    skipped: Mapping[Any, Collection[str]] | None = None,
 ) -> Fault | None:
     """Where two values first differ, or None.
 
     Models compare by their fields, NaN equals NaN, aware datetimes compare by instant, and
     arrays need the same dtype, shape and values. With `rounded`, floats compare as float32.
     With `same_types`, `b` must also be of a type that `a` is, or the float that an int stands for.
+    `skipped` has, by class, the fields that are not compared.
     """
     if type(a) is type(b) and type(a) in _SIMPLE and a == b:
         return None
@@ -40,8 +46,30 @@ def first_difference(
     if same_types and not _passes_for(a, b):
         return Fault(f"{brief(a)} and {brief(b)} are of different types")
     for step, left, right in parts:
-        if inner := first_difference(left, right, rounded=rounded, same_types=same_types):
+        if skipped and step in skipped.get(type(a), ()):
+            continue
+        inner = first_difference(
+            left, right, rounded=rounded, same_types=same_types, skipped=skipped
+        )
+        if inner:
             return inner.under(step)
+    return settings_difference(a, b)
+
+
+def settings_difference(a: Any, b: Any) -> Fault | None:
+    """How two containers differ in what `==` passes over, though it decides what they do next."""
+    if isinstance(a, deque) and isinstance(b, deque) and a.maxlen != b.maxlen:
+        return Fault(
+            f"the deque's maxlen of {a.maxlen} would read back as {b.maxlen}: annotate the field "
+            f"with AfterValidator(lambda items: deque(items, maxlen={a.maxlen}))"
+        )
+    if isinstance(a, defaultdict) and isinstance(b, defaultdict):
+        one, other = a.default_factory, b.default_factory
+        if one is not other and not (one and other and first_difference(one(), other()) is None):
+            return Fault(
+                "the defaultdict would read back with another default: annotate the type of its "
+                "values with Field(default_factory=...)"
+            )
     return None
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import reprlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Entry:
     """A step into a dict."""
 
@@ -17,6 +18,11 @@ class Entry:
 
 Step = str | int | Entry
 Path = list[Step]
+
+HIDDEN = "hidden_value"  # The rule that a value breaks if its class excludes or masks it.
+
+# An index or a dict's key in a spelled path. A key may itself hold brackets inside its quotes.
+SUBSCRIPT = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]])*\]""")
 
 # Pydantic's names for a value of another type than the one expected.
 _TYPE_RULES = {
@@ -33,6 +39,11 @@ _TYPE_RULES = {
 
 
 class _Brief(reprlib.Repr):
+    def repr_instance(self, x: Any, level: int) -> str:
+        """A record's own `repr` shows even the fields that it excludes."""
+        has_fields = hasattr(type(x), "__pydantic_fields__") or dataclasses.is_dataclass(type(x))
+        return f"{type(x).__name__}(...)" if has_fields else super().repr_instance(x, level)
+
     def repr_int(self, x: int, level: int) -> str:
         try:
             repr(x)
@@ -53,6 +64,7 @@ class Fault(Exception):
     """
 
     advice: str | None = None
+    rule_in_words: str | None = None  # Pydantic's own message, which does not show the input.
 
     def __init__(
         self,

@@ -185,15 +185,17 @@ def names_in(group: Group) -> dict[str, Child]:
     return {child.path.removeprefix(f"{group.path}."): child for child in group.children}
 
 
-def split_fields(column: Any, group: Group, names: Mapping[str, Child]) -> dict[str, Any]:
+def split_fields(
+    column: Any, group: Group, names: Mapping[str, Child], skipped: set[str]
+) -> dict[str, Any]:
     """From a column of dicts or structs, a column for each of the `names` that any of them has.
 
     If the model keeps extra fields, their JSON may be one more, `_extra`.
     """
     known = {*names, nodes.EXTRA} if group.extras else names.keys()
     column = without_none(column, "a dict of fields")
-    if isinstance(column, Fields) and column.columns.keys() <= known:
-        return column.columns
+    if isinstance(column, Fields) and column.columns.keys() - skipped <= known:
+        return {name: held for name, held in column.columns.items() if name not in skipped}
     records = objects_of(column)
     for index, record in enumerate(records):
         if not isinstance(record, Mapping):
@@ -202,6 +204,7 @@ def split_fields(column: Any, group: Group, names: Mapping[str, Child]) -> dict[
                 fault.cause += f": give the values under '{group.path}.value'"
             raise fault.under(index)
         if not record.keys() <= known:
+            record = {name: value for name, value in record.items() if name not in skipped}
             records[index] = record = _by_path(group, names, record)
             if unknown := sorted(record.keys() - known, key=str):
                 raise Fault(f"the fields {brief(unknown)} would be lost").under(index)

@@ -164,6 +164,7 @@ class GroupWriter:
     def __init__(self, group: Group, plan: CheckPlan) -> None:
         self._group = group
         self._names = names_in(group)
+        self._skipped = plan.skipped.get(group.path, set()) - self._names.keys()
         self.children = [FieldWriter(child, group, plan) for child in group.sizes_first]
 
     def write(self, places: Places, columns: Givens) -> None:
@@ -198,13 +199,23 @@ class GroupWriter:
         if (records := columns.pop(path, None)) is None:
             return
         try:
-            fields = split_fields(records, self._group, self._names)
+            fields = split_fields(records, self._group, self._names, self._skipped)
         except Fault as fault:
             raise places.refuse_fault(fault, path) from None
         for name, given in fields.items():
             own = f"{path}.{name}".removeprefix(".")
             if columns.setdefault(own, given) is not given:
                 raise places.refuse(None, "the field is given twice", own)
+
+
+class _NotWritten:
+    """For an excluded field that has no column. `BatchEncoder` makes its features missing."""
+
+    def write(self, places: Places, columns: Givens) -> None:
+        pass
+
+
+_NOT_WRITTEN = _NotWritten()
 
 
 class FieldWriter:
@@ -234,6 +245,8 @@ class FieldWriter:
             isinstance(self._child.field.type, nodes.Struct) and not self._child.field.has_default
         ):
             return self._inner
+        elif self._child.field.excluded:
+            return _NOT_WRITTEN
         else:
             lacking = np.ones(places.count, bool)
         picks = np.zeros(places.count, np.intp)
@@ -243,9 +256,11 @@ class FieldWriter:
             needed = lacking & (picks == number)
             if (field.computed or not field.may_be_missing) and needed.any():
                 if own is not None:
-                    raise places.refuse(int(needed.argmax()), "the field is missing", self.path)
+                    row = int(needed.argmax())
+                    raise places.refuse(row, "the field is missing", self.path)._because("missing")
                 note = ", and a batch cannot compute its default" * field.computed
-                raise places.refuse(None, f"the column is missing{note}", self.path)
+                cause = f"the column is missing{note}"
+                raise places.refuse(None, cause, self.path)._because("missing")
         defaults = self._defaults[picks]
         columns[self.path] = defaults if own is None else np.where(lacking, defaults, own.values)
         return self._inner

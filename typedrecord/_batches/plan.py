@@ -87,6 +87,7 @@ class CheckPlan:
         self._left: list[Part] = []  # The parts that are left to the third way.
         self.beyond_columns: list[tuple[Part, b.Binding, Demand]] = []
         self.distinct: set[str] = set()
+        self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
         self._visit(codec._binding, root, demands.root, {})
         left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
         fields = tuple(child for child in root.children if child.path in left)
@@ -116,6 +117,7 @@ class CheckPlan:
             case BoxedBinding(), Group():
                 self._visit(binding.item, part.children[0].inner, demand.part(0), tags)
             case StructBinding(), Group():
+                self.skipped.setdefault(part.path, set()).update(binding.hidden.skipped)
                 parts = {child.name: child.inner for child in part.children}
                 for index, (name, inner) in enumerate(binding.fields.items()):
                     self._visit(inner, parts[name], demand.part(index), tags)

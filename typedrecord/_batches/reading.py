@@ -85,7 +85,8 @@ class _Fields(_Records):
             validate = self._validators[len(payload) > FEW_ITEMS_BYTES]
             return validated(validate, data, codec._invalid)
         except Fault as fault:
-            raise codec._reporter.decode_error(fault, payload) from fault.__cause__
+            error = codec._reporter.decode_error(fault, payload)
+        raise error  # Out here it has no context, which could show a hidden value.
 
     def lower(self, record: Any, binding: StructBinding) -> Any:
         plain = {}
@@ -139,7 +140,7 @@ class TableDecoder:
         if not (left := self._left_to_pydantic(vouched)):
             return table, []
         plains: dict[_Records | None, list[Any]] = {self._records: [], self._fields: []}
-        errors, valid = [], np.ones(len(payloads), bool)
+        errors, unfit, valid = [], None, np.ones(len(payloads), bool)
         buffer, starts, ends = payloads.buffer, payloads.starts.tolist(), payloads.ends.tolist()
         for row, validator in left:
             try:
@@ -149,7 +150,10 @@ class TableDecoder:
                 errors.append((row, error))
                 valid[row] = False
             except Fault as fault:
-                raise self._fits_no_column(fault) from fault.__cause__
+                unfit = fault
+                break
+        if unfit:
+            raise self._fits_no_column(unfit)
         if self._fields:
             table = table.take(valid[vouched].nonzero()[0]) if errors else table
             fields = gather(stored_in(self.plan.validated), plains[self._fields])
@@ -173,23 +177,24 @@ class TableDecoder:
 
     def _fits_no_column(self, fault: Fault) -> SchemaError:
         """The record is valid, so it must not be skipped as if it were not."""
+        cause = self._codec._reporter.details(fault)["msg"]
         return SchemaError(
             f"{spell([self._codec._schema._root.name, *fault.path])}: the model gives a value that "
-            f"no column can hold ({fault.cause}): make its default and validators give the "
-            "declared type, or add `| None`"
+            f"no column can hold ({cause}): make its default and validators give the "
+            "declared type, add `| None`, or mark it Skip()"
         )
 
     def first_refusal(
         self, payloads: Payloads, doubted: NDArray[np.bool_]
     ) -> tuple[int, DecodeError] | None:
         """Return the first of some new payloads that a reader would refuse or change, and why."""
-        codec = self._codec
+        codec, root = self._codec, self._codec._schema._root
         for row, validator in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
             payload = payloads[row]
             try:
                 after = validator.lower(validator.validate(payload), codec._binding)
                 before = validator.assemble(payload)
-                if change := change_between(codec._schema._root, before, after):
+                if change := change_between(root, before, after, codec._hidden_in_json):
                     raise change
             except DecodeError as error:
                 return row, error

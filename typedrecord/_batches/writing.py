@@ -3,14 +3,20 @@
 Whole columns are checked at once and handed to the wire. Those quick checks never refuse a record,
 but only mark it as *doubted*. A doubted record is then read back, so that the verdict and the error
 are exactly a Reader's. So are the fields of the others that only pydantic can check.
+
+If the model hides values, each record is read back and packed again, which leaves those out.
 """
 
 from __future__ import annotations
 
 import functools
+import re
+from contextlib import suppress
 from typing import Any
 
-from typedrecord._base.errors import EncodeError, locate, name_model
+import numpy as np
+
+from typedrecord._base.errors import DecodeError, EncodeError, locate, name_model
 from typedrecord._base.fault import Fault, brief
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.dataframes import Piece, pieces_of
@@ -20,6 +26,7 @@ from typedrecord._batches.reading import table_decoder
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import required_model
+from typedrecord._wire.slots import MISSING_COUNT, Slot, SlotColumn
 
 
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
@@ -37,7 +44,7 @@ class BatchEncoder:
     def __init__(self, codec: ModelCodec[Any]) -> None:
         layout = codec._schema._layout
         self._schema, self._wire, self._expansion = codec._schema, codec._wire, codec._expansion
-        self._name = codec._schema._root.name
+        self._codec, self._name = codec, codec._schema._root.name
         self._decoder = table_decoder(codec)
         self._root = GroupWriter(layout.root, self._decoder.plan)
         self._paths = set(paths_in(layout.root)) - {""}
@@ -56,35 +63,71 @@ class BatchEncoder:
         return runs
 
     def _encode(self, piece: Piece) -> Payloads:
+        for name in [*filter(self._is_skipped, piece.columns.keys() - self._paths)]:
+            del piece.columns[name]
         if unknown := [name for name in piece.columns if name not in self._paths]:
             known = brief([column.path for column in self._schema.columns])
             raise EncodeError(f"the columns {brief(unknown)} would be lost; the fields are {known}")
         for name in piece.columns:
             if name.endswith(":zone") and name.removesuffix(":zone") not in piece.columns:
                 raise EncodeError("the column is given without that of its times", field=name)
-        try:
-            places, payloads = self._fill(piece, trusts_strings=True)
-        except (EncodeError, Fault, TypeError, ValueError):
-            # Perhaps a column of text holds something else. Convert it, or say which value it is.
-            places, payloads = self._fill(piece, trusts_strings=False)
+        places, payloads = self._converted(piece)
+        stored = self._packed_again(payloads) if self._codec._may_leak else payloads
         if self._expansion:
             places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
         if found := self._decoder.first_refusal(payloads, places.doubted):
-            row, failure = found
-            refusal = EncodeError(failure.args[0], field=failure.field)
-            raise locate(refusal._explained_by(failure.errors), None, row, None)
-        return payloads
+            raise _refusal(*found)
+        return stored
+
+    def _is_skipped(self, path: Any) -> bool:
+        """Whether a column is that of a field with Skip, or of a part of one."""
+        names, skipped = re.split("[.:]", str(path)), self._decoder.plan.skipped
+        return any(name in skipped.get(".".join(names[:at]), ()) for at, name in enumerate(names))
+
+    def _converted(self, piece: Piece) -> tuple[Places, Payloads]:
+        with suppress(EncodeError, Fault, TypeError, ValueError):
+            return self._fill(piece, trusts_strings=True)
+        try:  # Perhaps a column of text holds something else. Convert it, or say which value it is.
+            return self._fill(piece, trusts_strings=False)
+        except EncodeError as error:
+            if (bare := self._codec._reporter.concealed(error)) is error:
+                raise
+        raise bare
+
+    def _packed_again(self, payloads: Payloads) -> Payloads:
+        packed = []
+        for row in range(len(payloads)):
+            try:
+                packed.append(self._codec.pack(self._codec._unpack_view(payloads[row])))
+            except (DecodeError, EncodeError) as failure:
+                raise _refusal(row, failure) from None
+        return Payloads.join(packed)
 
     def _fill(self, piece: Piece, trusts_strings: bool) -> tuple[Places, Payloads]:
         names = tuple(f"{name}." for name in piece.from_pandas)
         from_pandas = {p for p in self._paths if f"{p}.".startswith(names)} if names else ()
         places = Places(piece.size, len(self._wire.slots), from_pandas, trusts_strings)
         self._root.write(places, piece.columns.copy())
+        for at, slot in enumerate(self._wire.slots):
+            if places.slots[at] is None:
+                places.slots[at] = _missing(slot, piece.size)
         try:
             return places, self._wire.encode_columns(places.slots, places.count)
         except Fault as fault:
             feature = "" if fault.key is None else f"feature {fault.key!r}: "
             raise EncodeError(feature + fault.cause, record=fault.index) from None
+
+
+def _refusal(row: int, failure: DecodeError | EncodeError) -> EncodeError:
+    refusal = EncodeError(failure.args[0], field=failure.field)._explained_by(failure.errors)
+    return locate(refusal, None, row, None)
+
+
+def _missing(slot: Slot, rows: int) -> SlotColumn:
+    """The column of a feature that no record has."""
+    values = np.zeros(0, {"int64": np.int64, "float": np.float32, "bytes": object}[slot.kind])
+    counts = np.full(rows, MISSING_COUNT)
+    return SlotColumn(values, counts[:0], counts) if slot.steps else SlotColumn(values, counts)
 
 
 _batch_encoder = functools.lru_cache(maxsize=64)(BatchEncoder)

@@ -47,7 +47,7 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
     """The codec for the model, or for whatever else `codec_for` takes."""
     if value is None:
         return None
-    from typedrecord._codec.resolve import codec_for
+    from typedrecord._codec.resolve import codec_for, stream_codec
 
     if "://" in value:  # It is not repeated, since it may hold a password.
         raise click.BadParameter("a model is code on this machine, and cannot be a URL")
@@ -69,7 +69,7 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
         place = getattr(module, "__file__", None) or home
         raise click.BadParameter(f"{printable(place)} has no {name!r}") from None
     try:
-        return codec_for(model)
+        return stream_codec(codec_for(model), check_schema=context.params.get("check_schema"))
     except Exception as error:
         cause = str(error) if isinstance(error, SchemaError) else describe(error)
         raise click.BadParameter(cause) from None
@@ -123,7 +123,8 @@ check_schema = click.option(
     "check_schema",
     flag_value=False,
     default=True,
-    help="Use --model even where the manifest says that the values mean something else.",
+    is_eager=True,  # The codec of --model depends on it.
+    help="Use --model even where it seems to misread the records.",
 )
 required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from typedrecord._base.equality import first_difference
@@ -12,12 +13,14 @@ from typedrecord._models.binding import plain_order
 from typedrecord._schema import nodes
 
 
-def change_between(root: nodes.Struct, before: Any, after: Any) -> Fault | None:
-    """Return the first difference between a plain record and what validation made of it."""
-    with suppress(ValueError):  # Arrays cannot be compared so.
-        if before == after:
-            return None
-    change = first_difference(_comparable(root, before), _comparable(root, after))
+def change_between(
+    root: nodes.Struct, before: Any, after: Any, hidden_in_json: Collection[str] = ()
+) -> Fault | None:
+    """Return the first difference between a plain record and what validation made of it.
+
+    Excluded fields are not compared, nor are the members of JSON objects that are `hidden_in_json`.
+    """
+    change = first_difference(*(_comparable(root, one, hidden_in_json) for one in (before, after)))
     if change:
         change.cause = f"validation changes the value on reading: {change.cause}"
         # In plain form, a model is a dict.
@@ -25,25 +28,33 @@ def change_between(root: nodes.Struct, before: Any, after: Any) -> Fault | None:
     return change
 
 
-def _comparable(node: nodes.Node | None, plain: Any) -> Any:
+def _comparable(node: nodes.Node | None, plain: Any, hidden: Collection[str]) -> Any:
     """The value without what storing it may change: lossy pixels, spelling, and a set's order."""
     match node:
         case _ if plain is None:
             return None
         case nodes.Maybe():
-            return _comparable(node.item, plain)
+            return _comparable(node.item, plain, hidden)
         case nodes.Union():
-            return _comparable(node.member_for(plain[node.tag]), plain)
+            return _comparable(node.member_for(plain[node.tag]), plain, hidden)
         case nodes.Struct():
             types = {field.name: field.type for field in node.fields}
             given = dict.fromkeys(types) | plain  # Reading leaves out a None that is the default.
-            return {name: _comparable(types.get(name), value) for name, value in given.items()}
+            compared = given.keys() - {field.name for field in node.fields if field.excluded}
+            return {
+                n: _comparable(types.get(n), v, hidden) for n, v in given.items() if n in compared
+            }
         case nodes.Many(container="set" | "frozenset"):
             return sorted(plain, key=plain_order)
         case nodes.Many() | nodes.Fixed():
-            return [_comparable(node.item, item) for item in plain]
+            return [_comparable(node.item, item, hidden) for item in plain]
         case nodes.Tensor() if node.stored_as.lossy:
             return plain * 0
         case nodes.Scalar() if node.stored_as.notation == "json":
-            return json.dumps(json.loads(plain), ensure_ascii=False)
+            shown = json.loads(plain, object_hook=partial(_without, hidden))
+            return json.dumps(shown, ensure_ascii=False)
     return plain
+
+
+def _without(names: Collection[str], members: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in members.items() if name not in names}

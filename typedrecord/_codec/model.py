@@ -11,31 +11,30 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import Fault, spell
+from typedrecord._base.fault import HIDDEN, Fault, spell
 from typedrecord._base.options import MAX_RECORD_BYTES
 from typedrecord._codec import dimensions, extras
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.base import Codec
 from typedrecord._codec.changes import change_between
 from typedrecord._codec.expansion import Expansion
+from typedrecord._codec.guards import loss_guard, mask_guard
 from typedrecord._codec.reporting import Reporter
 from typedrecord._codec.routing import Unroutable, route_for
-from typedrecord._codec.shredding import shredder
-from typedrecord._models.core_schemas import fast_failing_validator
+from typedrecord._codec.shredding import record_shredder
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator
 from typedrecord._models.demands import Demand, Demands, nodes_in
 from typedrecord._models.lean import calls_the_user, lean_validator
 from typedrecord._models.schema import schema_from
 from typedrecord._models.validation import fault_of, of_the_stored_members, validated
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
+from typedrecord._schema.strays import watchful_slots
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.routes import can_finish
 from typedrecord._wire.slots import MISSING
 
 M = TypeVar("M")
-
-# A longer payload may have too many bad items to keep an error for each.
-FEW_ITEMS_BYTES = 4096
 
 
 class Routed(NamedTuple):
@@ -54,11 +53,18 @@ class ModelCodec(Codec[M]):
     ) -> None:
         walk = Walk(model, overrides)
         self._schema = schema_from(walk)
-        self._binding = walk.root
+        self._binding = self._writing = walk.root
+        if walk.has_excluded:
+            self._writing = Walk(model, overrides, for_writing=True).root
+        self._hidden, self._hidden_in_json = walk.hidden, walk.hidden_in_json
+        self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
+        # Whether a payload that was made from columns may hold a value that is not to be stored.
+        self._may_leak = bool(self._mask_guard) or walk.has_excluded or walk.json_hides
         self._model, self._overrides = model, dict(overrides or {})
         self._has_smart_union = walk.has_smart_union
         layout = self._schema._layout
-        self._wire = WireCodec(layout.slots, self._schema._closed)
+        slots = watchful_slots(layout) if check_schema else layout.slots
+        self._wire = WireCodec(slots, self._schema._closed)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._has_via = walk.has_via
@@ -70,7 +76,7 @@ class ModelCodec(Codec[M]):
             for column in layout.columns
             if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
-        self._shred = shredder(layout.root)
+        self._shred = record_shredder(layout.root)
         self._check_dimensions = None
         if layout.size_paths:
             flat, shaped = self._assemble, dimensions.shaper(layout.root)
@@ -161,12 +167,19 @@ class ModelCodec(Codec[M]):
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], M] | None:
+        return self._lean(fails_fast=False)
+
+    @functools.cached_property
+    def _lean_validate_long(self) -> Callable[[Any], M] | None:
+        return self._lean_validate and self._lean(fails_fast=True)
+
+    def _lean(self, fails_fast: bool) -> Callable[[Any], M] | None:
         if self._has_via or self._overrides:  # Then values need not come straight from the wire.
             return None
         lists = (each for column in self._schema._layout.columns for each in column.lists)
         if any(each.node.container == "array" for each in lists):
             return None  # Only `Shape`'s validator counts the steps of an array.
-        validator = lean_validator(self._binding.declared.adapter.core_schema)
+        validator = lean_validator(self._binding.declared.adapter.core_schema, fails_fast)
         return None if validator is None else self._validating(validator)
 
     @functools.cached_property
@@ -175,7 +188,7 @@ class ModelCodec(Codec[M]):
 
     def pack(self, record: M) -> bytes:
         payload = None
-        if routed := self._route:
+        if (routed := self._route) and self._writing is self._binding:
             try:
                 payload, rechecks = routed.route.encode(record), routed.rechecks
             except MemoryError:
@@ -187,11 +200,25 @@ class ModelCodec(Codec[M]):
                 payload, rechecks = self._encode(record), self._rechecks
             if self._expansion:
                 self._cells(payload)
-            if rechecks:
+            if self._mask_guard:
+                self._mask_guard(record, None)
+            if rechecks or self._loss_guard:
                 self._recheck(record, payload)
+            return payload
         except Fault as fault:
-            raise self._reporter.encode_error(fault, record) from fault.__cause__
-        return payload
+            error = self._reporter.encode_error(self._hidden_cause(fault, record) or fault, record)
+        raise error  # Out here it has no context, which could show a hidden value.
+
+    def _hidden_cause(self, fault: Fault, record: M) -> Fault | None:
+        """Return the fault of a hidden value, if leaving that out may be what caused this one."""
+        if fault.rule != HIDDEN and self._reporter.concealer.hides(spell(fault.path)):
+            for guard in filter(None, (self._mask_guard, self._loss_guard)):
+                try:
+                    guard(record, None)
+                except Exception as cause:  # The record may be anything at all.
+                    if isinstance(cause, Fault) and cause.rule == HIDDEN:
+                        return cause
+        return None
 
     def _unpack_view(self, payload: bytes | memoryview) -> M:
         if finish := self._finish:
@@ -203,17 +230,18 @@ class ModelCodec(Codec[M]):
         try:
             return self._decode(payload)
         except Fault as fault:
-            raise self._reporter.decode_error(fault, payload) from fault.__cause__
-        except DecodeError as error:  # It is not a message at all.
-            error.payload = bytes(payload)
-            raise
+            error = self._reporter.decode_error(fault, payload)
+        except DecodeError as malformed:
+            error = self._reporter.malformed(malformed, payload)
+        raise error
 
     def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
         """`_unpack_view`, given what `_assembled` has made of the payload."""
         try:
             return self._build(plain, len(payload) > FEW_ITEMS_BYTES)
         except Fault as fault:
-            raise self._reporter.decode_error(fault, payload) from fault.__cause__
+            error = self._reporter.decode_error(fault, payload)
+        raise error
 
     def _assembled(self, payload: bytes | memoryview) -> Any:
         """The first half of decoding, which runs none of the model's own code. Raises Fault."""
@@ -235,11 +263,13 @@ class ModelCodec(Codec[M]):
         if data is MISSING:
             plain = self._assemble(cells)
             data = self._lift(plain) if self._lift else plain
-        validate = self._validate_long if len(payload) > FEW_ITEMS_BYTES else self._validate
-        if self._lean_validate is None:
+        validate, lean = self._validate, self._lean_validate
+        if len(payload) > FEW_ITEMS_BYTES:
+            validate, lean = self._validate_long, self._lean_validate_long
+        if lean is None:
             return validated(validate, data, self._invalid)
         try:
-            return validated(self._lean_validate, data, self._invalid)
+            return validated(lean, data, self._invalid)
         except Fault:
             if self._calls_the_user:  # The user's validators must not run twice.
                 raise
@@ -264,7 +294,7 @@ class ModelCodec(Codec[M]):
         return fault
 
     def _encode(self, record: M) -> bytes:
-        plain = self._binding.lower(record)
+        plain = self._writing.lower(record)
         if self._check_dimensions:
             plain = self._check_dimensions(plain)
         return self._wire.encode([*self._shred(plain)])
@@ -275,9 +305,11 @@ class ModelCodec(Codec[M]):
         Being an instance proves nothing, since it may have been changed or never validated.
         """
         again = self._decode(payload)
+        if self._loss_guard:
+            self._loss_guard(record, again)
         if not self._lossy and self._encode_again(again) == payload:
             return
-        lower = self._binding.lower
+        lower = self._writing.lower
         if change := change_between(self._schema._root, lower(record), lower(again)):
             raise change
 
@@ -285,7 +317,8 @@ class ModelCodec(Codec[M]):
         """Encode a record that was just validated, by the quick route if possible."""
         with suppress(ValueError, TypeError, KeyError, Fault):
             routed = self._route
-            if routed and routed.rechecks and (payload := routed.route.encode(record)):
+            is_routed = routed and routed.rechecks and self._writing is self._binding
+            if routed and is_routed and (payload := routed.route.encode(record)):
                 return cast(bytes, payload)
         return self._encode(record)
 

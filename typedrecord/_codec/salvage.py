@@ -33,9 +33,9 @@ class Salvager(Assembler):
     are collected in a list, which is passed around as an extra cell after those of the slots.
     """
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, wire: WireCodec) -> None:
         super().__init__(schema._layout.slots)
-        self._wire = WireCodec(self._slots, schema._closed)
+        self._wire = wire
         self._read = self.reader(schema._layout.root)
 
     def salvage(self, payload: bytes, expansion: Expansion | None) -> tuple[Any, list[Fault]]:
@@ -44,7 +44,7 @@ class Salvager(Assembler):
 
         def unreadable(fault: Fault) -> list[Any]:
             faults.append(fault)
-            if not fault.steps:
+            if not fault.steps or fault.rule == "unread_feature":
                 return _Unreadable()
             lists = parse_either(payload).feature_lists.feature_list
             return [_Unreadable()] * len(lists[fault.key or ""].feature) or _Unreadable()

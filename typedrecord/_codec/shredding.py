@@ -10,6 +10,7 @@ from typing import Any
 from typedrecord._base.fault import Fault, as_fault
 from typedrecord._codec.leaves import leaves_for
 from typedrecord._schema.tree import Child, Column, Group, Level, Member, Optional, Part, Repeated
+from typedrecord._wire.slots import MISSING
 
 # From a plain value to the cells of a part's slots.
 Shred = Callable[[Any], Sequence[Any]]
@@ -35,7 +36,24 @@ def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]],
 
 
 def _passes(level: Optional | Member, value: Any) -> bool:
-    return value[level.tag.name] in level.tags if isinstance(level, Member) else value is not None
+    if isinstance(level, Optional):
+        return value is not None
+    # Of the members that share a field, some may exclude it.
+    return value[level.tag.name] in level.tags and level.path.rpartition(".")[2] in value
+
+
+def record_shredder(root: Group) -> Shred:
+    """Return the function from a plain record, which lacks its excluded fields, to its cells."""
+    shred = shredder(root)
+    excluded = {slot for child in _excluded_in(root) for slot in child.slots}
+    if not excluded:
+        return shred
+    return lambda plain: [MISSING if at in excluded else c for at, c in enumerate(shred(plain))]
+
+
+def _excluded_in(root: Group) -> set[Child]:
+    levels = (level for column in root.columns for level in column.levels)
+    return {level for level in levels if isinstance(level, Child) and level.field.excluded}
 
 
 def shredder(part: Part) -> Shred:
@@ -62,7 +80,14 @@ def shredder(part: Part) -> Shred:
                 *map(list, zip(*map(step, steps), strict=True) if steps else blank)
             ]
     depth = part.columns[0].levels.index(part)
-    return _joined([_values(column, column.levels[depth:]) for column in part.columns])
+    return _joined(
+        [_absent(c) if c.is_excluded else _values(c, c.levels[depth:]) for c in part.columns]
+    )
+
+
+def _absent(part: Column | Child) -> Shred:
+    cells = [MISSING] * len(part.slots)
+    return lambda value: cells
 
 
 def _joined(shredders: list[Shred]) -> Shred:
@@ -76,6 +101,8 @@ def _field(child: Child) -> Shred:
 
     If the record is a member of a union that lacks the field, those cells are absent.
     """
+    if child.field.excluded:
+        return _absent(child)
     name, inner = child.name, shredder(child.inner)
     if (member := child.member) is None:
         return lambda record: inner(record[name])

@@ -48,7 +48,8 @@ class Importer:
             try:
                 payload = codec.pack(codec._build(parse(row.values)))
             except Fault as fault:
-                report(self._error(row, spell(fault.path), fault.cause))
+                first = self._shown(row, fault)
+                report(self._error(row, first["field"] or "", first["msg"]))
             except RecursionError:
                 report(row.error("a value is nested too deeply"))
             except EncodeError as error:
@@ -75,10 +76,11 @@ class Importer:
 
     def _details(self, row: Row) -> list[FaultDetails]:
         faults = faults_in_plain(self._codec, self._parse_past_faults(row.values))
-        return [
-            details_of(fault, fault.key or self._column_of(row, spell(fault.path)))
-            for fault in faults
-        ]
+        return [self._shown(row, fault) for fault in faults]
+
+    def _shown(self, row: Row, fault: Fault) -> FaultDetails:
+        details = details_of(fault, fault.key or self._column_of(row, spell(fault.path)))
+        return self._codec._reporter.concealer.details(fault, details)
 
     @cached_property
     def _parse_past_faults(self) -> Parse:

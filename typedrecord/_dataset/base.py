@@ -72,7 +72,9 @@ class BaseDataset(Generic[T]):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._codec: Codec[T] = stream_codec(self._schema, self._options.max_record_bytes)
+        self._codec: Codec[T] = stream_codec(
+            self._schema, self._options.max_record_bytes, self._checks_schema
+        )
         self._indexing = threading.Lock()
 
     def _find_table(self) -> RecordTable:

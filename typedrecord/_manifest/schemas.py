@@ -110,7 +110,7 @@ class SchemaCheck:
             written = Schema(*serial.from_json(text))
             if written == self._schema:
                 return []
-            return compare(self._schema._layout, written._layout, self._schema._closed)
+            return compare(self._schema._layout, written._written._layout, self._schema._closed)
         except Exception as error:  # Damage of any kind, since no model was built to rule it out.
             cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.

@@ -244,8 +244,9 @@ class CollectionBinding(Binding):
 class DictBinding(Binding):
     node: nodes.Many
 
-    def __init__(self, node: nodes.Many, keys: Binding, values: Binding) -> None:
+    def __init__(self, node: nodes.Many, keys: Binding, values: Binding, has_factory: bool) -> None:
         self.node = node
+        self.has_factory = has_factory  # Whether it is declared as a defaultdict.
         self.keys = keys
         self.values = values
 

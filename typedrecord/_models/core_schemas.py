@@ -6,12 +6,15 @@ that the item may be stored in.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, core_schema
 
 Node = dict[str, Any]
+
+FEW_ITEMS_BYTES = 4096  # A longer payload may have too many bad items to keep an error for each.
+CLASS_NODES = ("model", "dataclass", "typed-dict")
 
 _NOT_SCHEMAS = ("serialization", "metadata", "default", "config", "expected", "members")
 _ITEMS_OF = {
@@ -34,11 +37,38 @@ def rewritten(schema: Any, change: Callable[[Node], Node]) -> Any:
     return change(copy) if is_node else copy
 
 
-def _validator(schema: Any) -> SchemaValidator:
+def nodes_inside(schema: Any, definitions: Mapping[str, Node]) -> Iterator[Node]:
+    """Yield a node and those under it, through references, down to the nodes of classes."""
+    pending, unvisited = [schema], dict(definitions)
+    while pending:
+        part = pending.pop()
+        if type(part) in (list, tuple):
+            pending += part
+        elif isinstance(part, dict) and not isinstance(part.get("type"), str):
+            pending += part.values()
+        elif isinstance(part, dict):
+            yield part
+            if part["type"] not in CLASS_NODES:
+                pending += (part[key] for key in part.keys() - {*_NOT_SCHEMAS, "definitions"})
+                pending.append(unvisited.pop(part.get("schema_ref", ""), None))
+
+
+def fields_of(node: Node) -> dict[str, Node]:
+    """Return the node of each field of a class, by the name of its attribute."""
+    if node.get("root_model"):
+        return {"root": {"type": "model-field", "schema": node["schema"]}}
+    node = node.get("schema", node)
+    while "fields" not in node and "schema" in node:  # Past the validators that run first.
+        node = node["schema"]
+    fields = node.get("fields", {})
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def _validator(schema: Any, config: Any = None) -> SchemaValidator:
     try:  # The last argument stops pydantic from using each class's own, unaltered validator.
-        return SchemaValidator(schema, None, False)
+        return SchemaValidator(schema, config, False)
     except TypeError:  # An older pydantic has no such argument.
-        return SchemaValidator(schema)
+        return SchemaValidator(schema, config)
 
 
 def failing_fast(schema: Any) -> Any:
@@ -46,8 +76,8 @@ def failing_fast(schema: Any) -> Any:
     return rewritten(schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n)
 
 
-def fast_failing_validator(schema: Any) -> SchemaValidator:
-    return _validator(failing_fast(schema))
+def fast_failing_validator(schema: Any, config: Any = None) -> SchemaValidator:
+    return _validator(failing_fast(schema), config)
 
 
 class CappedValidator:

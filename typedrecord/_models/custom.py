@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
@@ -11,11 +13,14 @@ from pydantic_core import to_json
 
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
-from typedrecord._base.fault import Fault, brief, spell
+from typedrecord._base.fault import HIDDEN, Fault, brief, spell
 from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator
+from typedrecord._models.json_hiding import JsonHiding, MarkerOf
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
+from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import members_of, unwrap
 from typedrecord._types.markers import Via
 
@@ -45,7 +50,7 @@ def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
         raise Fault(f"{name} raised {describe(error)}") from error
 
 
-def _check_undone(value: Any, again: Any, claim: str, **tolerance: bool) -> None:
+def _check_undone(value: Any, again: Any, claim: str, **tolerance: Any) -> None:
     if difference := first_difference(value, again, **tolerance):
         where = f" at {spell(difference.path)!r}" if difference.path else ""
         raise Fault(f"{claim} a different value{where}: {difference.cause}")
@@ -115,8 +120,17 @@ class JsonBinding(CustomBinding):
     def __init__(self, annotation: Any, config: Mapping[str, Any], is_declared: bool) -> None:
         self.annotation = annotation
         keeps_nan = {} if is_declared else KEEPS_NAN
-        self.adapter = adapter_for(annotation, keeps_nan | _json_options(config))
+        self._config = keeps_nan | _json_options(config)
+        self.adapter = adapter_for(annotation, self._config)
         self._is_declared = is_declared
+        self._serializers: list[Any] = [self.adapter.serializer]
+        self._hiding: JsonHiding | None = None
+
+    def follow_markers(self, marker_of: MarkerOf, keeps_all: bool) -> JsonHiding:
+        """Apply each Skip and Keep inside the value. Returns what is hidden there."""
+        self._hiding = JsonHiding(self.adapter.core_schema, self._config, marker_of, keeps_all)
+        self._serializers = list(self._hiding.serializers(self.adapter.serializer))
+        return self._hiding
 
     @property
     def takes_none(self) -> bool:
@@ -126,32 +140,72 @@ class JsonBinding(CustomBinding):
         return JsonValue in parts.aliases or any(one in _WITH_NONE for one in options)
 
     def lower(self, value: Any) -> Any:
+        *tried_first, last = self._serializers
+        for serializer in tried_first:
+            with suppress(Fault):
+                return self._checked(value, self._text(serializer, value))
+        hiding = self._hiding if self._hiding and self._hiding.hides else None
         try:
-            text = _run(self._dump, value, "AsJson" if self._is_declared else "writing it as JSON")
+            text = self._text(last, value)
+            return self._checked(value, text) if self.reads_back or hiding else text
+        except Fault:
+            if hiding is None or (unmasked := self._unmasked(hiding, value)) is None:
+                raise
+        if self.reads_back:
+            raise self._masking_fault(hiding, value)
+        return unmasked  # A batch holds what its record does.
+
+    def _text(self, serializer: Any, value: Any) -> str:
+        doing = "AsJson" if self._is_declared else "writing it as JSON"
+        try:
+            text: str = _run(partial(self._dump, serializer), value, doing)
         except Fault as fault:
             fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
             raise
-        if not self.reads_back:
-            return text
-        if self._is_declared:
-            _check_undone(value, self.lift(text), "AsJson unpacks")
-        else:
-            _check_undone(value, self.lift(text), "its JSON would read back as", same_types=True)
         return text
+
+    def _checked(self, value: Any, text: str) -> str:
+        claim = "AsJson unpacks" if self._is_declared else "its JSON would read back as"
+        skipped = self._hiding and self._hiding.skipped
+        again = self.lift(text)
+        _check_undone(value, again, claim, same_types=not self._is_declared, skipped=skipped)
+        return text
+
+    def _unmasked(self, hiding: JsonHiding, value: Any) -> str | None:
+        """Return the JSON with nothing excluded or masked, if that would read back equal."""
+        with suppress(Fault, Unstorable):
+            return self._checked(value, self._text(hiding.unmasking, value))
+        return None
+
+    def _masking_fault(self, hiding: JsonHiding, value: Any) -> Fault:
+        fault = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
+        with suppress(Fault):
+            again = self.lift(self._text(self._serializers[-1], value))
+            difference = first_difference(value, again, skipped=hiding.skipped)
+            path = difference.path if difference else []
+            depth = next((at + 1 for at, step in enumerate(path) if step in hiding.names), 0)
+            fault.under(*path[:depth])
+        return fault
 
     def lift(self, plain: Any) -> Any:
         return _run(self._load, plain, "the JSON")
 
-    def _dump(self, value: Any) -> str:
+    def _dump(self, serializer: Any, value: Any) -> str:
         # A serialization alias may be one that validation does not know, and a name always works.
         by_alias = None if self._is_declared else False
-        data = self.adapter.dump_python(
+        data = serializer.to_python(
             value, mode="json", round_trip=True, warnings=False, by_alias=by_alias
         )
         return to_json(_ordered(value, data)).decode()
 
     def _load(self, text: str) -> Any:
-        return self.adapter.validate_json(text, by_name=True)
+        is_usual = len(text) <= FEW_ITEMS_BYTES and not (self._hiding and self._hiding.skipped)
+        return (self.adapter if is_usual else self._own_validator).validate_json(text, by_name=True)
+
+    @cached_property
+    def _own_validator(self) -> Any:
+        schema = self._hiding.for_reading() if self._hiding else self.adapter.core_schema
+        return fast_failing_validator(schema, self._config)
 
 
 def _json_options(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -269,7 +269,7 @@ class Demands:
         try:
             core = self._peeled(binding, schema, demand.limits)
             demand.inner = self._inner(binding, core, config, demand.limits)
-            demand.plain_model = _plain_model(core)
+            demand.plain_model = _plain_model(core, len(demand.inner))
             demand.make_default = _default_maker(schema, config)
         except _Unknown:
             demand.limits, demand.inner, demand.is_known = [], [], False
@@ -365,7 +365,10 @@ class Demands:
             for each in (core.get("schema", core), *declared.values()):
                 _check_keys(each)
             names = [binding.attributes.get(name, name) for name in binding.fields]
-            if declared.keys() != set(names):
+            unstored = (declared[name]["schema"] for name in declared.keys() - names)
+            if set(names) - declared.keys() or not all(
+                _is_idle_default(s, config) for s in unstored
+            ):
                 raise _Unknown
             schemas = [declared[name]["schema"] for name in names]
         if len(schemas) != len(binding.fields):
@@ -459,12 +462,18 @@ def _check_keys(schema: Core) -> None:
             raise _Unknown
 
 
-def _plain_model(core: Core) -> type | None:
+def _is_idle_default(schema: Core, config: Core) -> bool:
+    """Whether a field that is never read gets a default that nothing checks."""
+    is_checked = schema.get("validate_default", config.get("validate_default"))
+    return schema["type"] == "default" and not is_checked and not _takes_data(schema)
+
+
+def _plain_model(core: Core, stored_fields: int) -> type | None:
     if core["type"] != "model" or core.get("root_model") or core.get("post_init"):
         return None
     settings = (core.get("extra_behavior"), core["schema"].get("extra_behavior"))
     keeps_extras = "allow" in (*settings, core.get("config", {}).get("extra_fields_behavior"))
-    return None if keeps_extras else core["cls"]
+    return None if keeps_extras or len(_declared_fields(core)) > stored_fields else core["cls"]
 
 
 def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:

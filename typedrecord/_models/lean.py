@@ -28,7 +28,7 @@ _CHILDREN = {
 }
 
 
-def lean_validator(schema: Any) -> SchemaValidator | None:
+def lean_validator(schema: Any, fails_fast: bool) -> SchemaValidator | None:
     """Return a validator for values that come straight from the wire.
 
     Returns None if nothing can be left out of the core schema, or if this pydantic cannot do it.
@@ -39,9 +39,9 @@ def lean_validator(schema: Any) -> SchemaValidator | None:
     validates_defaults = any(n.get("config", {}).get("validate_default") for n in nodes_in(schema))
     if lean is root or validates_defaults:
         return None
-    whole = failing_fast(schema | {"schema": lean} if definitions else lean)
+    whole = schema | {"schema": lean} if definitions else lean
     try:  # The last argument stops pydantic from using each class's own full validator.
-        return SchemaValidator(whole, None, False)
+        return SchemaValidator(failing_fast(whole) if fails_fast else whole, None, False)
     except TypeError:  # An older pydantic has no such argument.
         return None
 

@@ -20,7 +20,7 @@ from typedrecord._schema.problems import Unstorable
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, annotated, unwrap
 from typedrecord._types.elements import ELEMENTS, element_for
-from typedrecord._types.markers import Marker
+from typedrecord._types.markers import Marker, Skip
 
 Config = Mapping[str, Any]
 
@@ -127,7 +127,11 @@ def _types_within(parts: Unwrapped, seen: list[Any]) -> Iterator[Unwrapped]:
         seen.append(option)
         inside: list[tuple[Any, list[Any]]] = [(argument, []) for argument in get_args(option)]
         if declared := record_class(option):
-            inside = [(info.annotation, info.metadata) for info in declared.fields.values()]
+            inside = [
+                (info.annotation, info.metadata)
+                for info in declared.fields.values()
+                if not (info.exclude or unwrap(info.annotation, info.metadata).marker(Skip))
+            ]
         elif len(parts.options) > 1:
             inside.append((option, []))
         for annotation, metadata in inside:

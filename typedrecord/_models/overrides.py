@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -11,10 +11,11 @@ from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
 from typedrecord._models.classes import Dataclass, Model, record_class
 from typedrecord._models.constraints import declared_in
+from typedrecord._models.hiding import fields_at
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, unwrap
-from typedrecord._types.markers import AsJson, Marker, Via
+from typedrecord._types.markers import AsJson, Keep, Marker, Skip, Via
 
 _WAYS_TO_STORE = (Sized, Via, AsJson)
 
@@ -49,6 +50,22 @@ class Overrides:
                 if len(parts.options) > 1 and unwrap(key).options == parts.options:
                     return _overridden(parts, override), used
         return parts, used
+
+    def in_json(
+        self, model: Any, paths: Iterable[str], around: Collection[Any]
+    ) -> dict[tuple[type, str], Skip | Keep]:
+        """Return the overrides that reach into the JSON at one of `paths`, by class and field.
+
+        Those of a class that is `around` it count too, so that one covers a whole tree.
+        """
+        found, inside = {}, tuple(f"{path}." for path in paths)
+        for path, marker in self._by_path.items():
+            if isinstance(marker, Skip | Keep):
+                for cls, name in fields_at(model, path.split(".")):
+                    if path.startswith(inside) or cls in around:
+                        found[cls, name] = marker
+                        self._paths_seen.add(path)
+        return found
 
     def report_unused(self, problems: Problems, model: str) -> None:
         for path in self._by_path:

@@ -35,6 +35,12 @@ class Schema:
     def _layout(self) -> Layout:
         return Layout(self._root, Problems(self._root.name))
 
+    @functools.cached_property
+    def _written(self) -> Schema:
+        """This schema without its excluded fields, whose values only the class can give."""
+        root = nodes.as_written(self._root)
+        return self if root == self._root else Schema(root, self._closed)
+
     @property
     def columns(self) -> tuple[Column, ...]:
         """A description of each leaf field.
@@ -56,22 +62,23 @@ class Schema:
         Raises SchemaError if it is damaged, or is in a later version of the format.
         """
         schema = cls(*serial.from_json(text))
-        rebuild.check(schema._root, schema._closed)
+        rebuild.check(schema._written._root, schema._closed)
         return schema
 
     def to_model(self) -> type[BaseModel]:
         """A model that stores the same features, with the same constraints and defaults.
 
-        Enums become Literals and `Via` fields their wire types. Python validators are gone.
+        Enums become Literals and `Via` fields their wire types. Python validators and excluded
+        fields are gone.
         """
-        return rebuild.model_for(self._root, self._closed)
+        return rebuild.model_for(self._written._root, self._closed)
 
     def to_source(self) -> str:
         """The text of a module that defines what `to_model` returns, as its last class.
 
         A field whose name Python or pydantic would refuse gets another, and keeps its key.
         """
-        return source.source_for(self._root, self._closed)
+        return source.source_for(self._written._root, self._closed)
 
     def problems_reading(self, old: Schema) -> list[str]:
         """Why this schema could not read what `old` wrote. Empty if it can.
@@ -81,7 +88,9 @@ class Schema:
         """
         if not isinstance(old, Schema):
             raise SchemaError(f"expected a Schema, got {brief(old)}: pass schema_of(Model)")
-        return comparison.summary(comparison.compare(self._layout, old._layout, self._closed))
+        return comparison.summary(
+            comparison.compare(self._layout, old._written._layout, self._closed)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self._root, self._closed)

@@ -12,6 +12,7 @@ from typedrecord._base.fault import Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, RecordClass
 from typedrecord._models.custom import JsonBinding
+from typedrecord._models.hiding import HiddenFields
 from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
 
@@ -29,6 +30,7 @@ class StructBinding(Binding):
     """
 
     node: nodes.Struct
+    hidden: HiddenFields
 
     def __init__(
         self,

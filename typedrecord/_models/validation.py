@@ -36,7 +36,9 @@ def validated(
 
 
 def fault_of(detail: ErrorDetails) -> Fault:
-    return Fault(explain(detail), rule=detail["type"], input=detail["input"])
+    fault = Fault(explain(detail), rule=detail["type"], input=detail["input"])
+    fault.rule_in_words = detail["msg"]
+    return fault
 
 
 def explain(detail: ErrorDetails) -> str:

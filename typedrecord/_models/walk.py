@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections import abc
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from pydantic import Discriminator
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, leaves, unions
+from typedrecord._models import constraints, hiding, leaves, unions
 from typedrecord._models.arrays import bind_array
 from typedrecord._models.classes import MixedTuple, RecordClass, TypedDict, record_class
 from typedrecord._models.custom import JsonBinding, ViaBinding
@@ -22,6 +23,7 @@ from typedrecord._models.encoded_images import bind_encoded_image
 from typedrecord._models.inputs import Inputs
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
+from typedrecord._models.serializers import Serializers
 from typedrecord._models.structs import (
     InstanceBinding,
     OmittableBinding,
@@ -38,7 +40,17 @@ from typedrecord._types.annotations import (
     unwrap,
 )
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._types.markers import ArrayMarker, AsJson, Key, Marker, Shape, Steps, Via
+from typedrecord._types.markers import (
+    ArrayMarker,
+    AsJson,
+    Keep,
+    Key,
+    Marker,
+    Shape,
+    Skip,
+    Steps,
+    Via,
+)
 
 CONTAINER_OF: dict[Any, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset, dict)},
@@ -65,16 +77,20 @@ class _Site:
     needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
     is_overridden: bool = False  # Whether an override, and not the class, gave this annotation.
     in_list: bool = False  # A feature list does not count, since each step is stored by itself.
+    keeps: bool = False  # Whether a `Keep` covers it.
+    tag: str | None = None  # The field that tells this member of a union from the others.
 
 
 class Walk:
     """Reads a class's annotations, and builds its binding as `root`.
 
     A field that cannot be stored is left out and noted in `problems`, so that one error can report
-    them all.
+    them all. `for_writing` leaves the excluded fields out of the bindings, though not the nodes.
     """
 
-    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None = None) -> None:
+    def __init__(
+        self, model: Any, overrides: Mapping[Any, Any] | None = None, *, for_writing: bool = False
+    ) -> None:
         declared = record_class(model)
         assert declared is not None
         self.problems = Problems(declared.name)
@@ -82,6 +98,13 @@ class Walk:
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
         self._overrides = Overrides({} if overrides is None else overrides)
+        self.hidden: list[str] = []  # The paths whose values no message may show.
+        self.hidden_in_json: set[str] = set()  # The names of the fields that JSON may leave out.
+        self.has_excluded = self.json_hides = False
+        self._model, self._for_writing = model, for_writing
+        self._secrets = 0  # How many fields so far may hold a value that is not to be stored.
+        self._serializers: dict[type, Serializers] = {}
+        self._marker_in_class = functools.cache(self._marker_in_class)  # type: ignore[method-assign]
         self._field_count, self._recurs = 0, False
         try:
             self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
@@ -95,7 +118,12 @@ class Walk:
     def _struct(self, declared: RecordClass, site: _Site) -> StructBinding:
         within = (*site.within, declared.annotation)
         inside = replace(site, config=declared.config, within=within, needs_instance=False)
-        inside = replace(inside, is_overridden=False)
+        inside = replace(inside, is_overridden=False, tag=None)
+        if declared.cls not in self._serializers:
+            self._serializers[declared.cls] = Serializers(declared)
+        hidden = hiding.HiddenFields(self._serializers[declared.cls])
+        if declared.config.get("hide_input_in_errors"):
+            self.hidden.append(self._paths(site)[1])
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
         fields, bindings, places = [], {}, dict[str, b.Location]()
@@ -109,9 +137,15 @@ class Walk:
             self._count_field()
             try:
                 own = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
-                start = len(self.problems.model) + 1
-                paths = (here.member_name[start:], here.name[start:])
+                paths = self._paths(here)
                 parts = self._overrides.at_path(own, *paths, defaults_to_none=info.default is None)
+                marker = self._marker_of(parts)
+                if isinstance(marker, Skip):
+                    _check_skippable(declared, attribute, is_tag=name == site.tag)
+                    hidden.skipped.add(name)
+                    self.hidden.append(paths[1])
+                    continue
+                here = replace(here, keeps=site.keeps or marker is not None or name == site.tag)
                 if parts.optional and not own.optional:
                     unset_by_none.add(name)
                 if key := parts.marker(Key):
@@ -119,12 +153,30 @@ class Walk:
                 else:
                     key = Key(inputs.alias_of(attribute))
                 parts = _without(parts, Key)
-                binding = self._any(parts, here)
+                secrets = self._secrets
+                if info.exclude is True and not here.keeps:
+                    hidden.excluded[attribute] = name
+                    if (binding := self._excluded(parts, here)) is None:
+                        continue
+                else:
+                    binding = self._any(parts, here)
                 if attribute in declared.omittable:
                     binding = OmittableBinding(binding)
                 places[name] = inputs.place_of(attribute)
                 field = nodes.Field(name, key.name, binding.node)
-                fields.append(with_default(field, info, binding, declared.config))
+                if attribute in hidden.excluded:
+                    fields.append(hiding.as_excluded(field, info))
+                    bindings |= {} if self._for_writing else {name: binding}
+                    continue
+                holds_hidden = self._secrets > secrets
+                is_serialized = attribute in hidden.serializers.fields and not here.keeps
+                if is_serialized and hiding.may_hold_text(binding.node):
+                    hidden.maskable[attribute] = name
+                    self._note_secret(here)
+                field = with_default(field, info, binding, declared.config)
+                fields.append(
+                    hiding.without_secret_default(field, attribute, info, hidden, holds_hidden)
+                )
             except Unstorable as problem:
                 self.problems.add(here.name, problem)
                 continue
@@ -135,13 +187,62 @@ class Walk:
         attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
         node = nodes.Struct(declared.name, tuple(fields), declared.keeps_extras)
         extras = (
-            leaves.as_json(unwrap(declared.extras_type), declared.config)
+            self._hiding_in(leaves.as_json(unwrap(declared.extras_type), declared.config), site)
             if node.keeps_extras
             else None
         )
         is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
         kind = InstanceBinding if is_built else StructBinding
-        return kind(node, declared, bindings, places, attributes, keyed, unset_by_none, extras)
+        struct = kind(node, declared, bindings, places, attributes, keyed, unset_by_none, extras)
+        struct.hidden = hidden
+        return struct
+
+    def _paths(self, site: _Site) -> tuple[str, str]:
+        """The dotted paths by which an override can name a place."""
+        start = len(self.problems.model) + 1
+        return site.member_name[start:], site.name[start:]
+
+    def _marker_of(self, parts: Unwrapped) -> Skip | Keep | None:
+        return self._overrides.of_type(parts, ())[0].marker((Skip, Keep))
+
+    def _marker_in_class(self, cls: Any, name: str) -> Skip | Keep | None:
+        try:
+            info = declared.fields.get(name) if (declared := record_class(cls)) else None
+            return info and self._marker_of(unwrap(info.annotation, info.metadata))
+        except Unstorable:  # Inside JSON, only pydantic needs to know the class's fields.
+            return None
+
+    def _note_secret(self, site: _Site) -> None:
+        self._secrets += 1
+        self.hidden.append(self._paths(site)[1])
+
+    def _excluded(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
+        """Bind what an earlier release may have stored. None if no release could store it."""
+        self.has_excluded = True
+        self._note_secret(site)
+        problems, self.problems = self.problems, Problems(self.problems.model)
+        try:
+            binding = self._any(parts, replace(site, keeps=True))
+            return None if self.problems else binding
+        except Unstorable:
+            return None
+        finally:
+            self.problems = problems
+
+    def _hiding_in(self, binding: b.Binding, site: _Site) -> b.Binding:
+        """Apply the markers and overrides that reach inside a value that is stored as JSON."""
+        if isinstance(binding, JsonBinding):
+            around = [get_origin(cls) or cls for cls in site.within]
+            marked = self._overrides.in_json(self._model, self._paths(site), around)
+
+            def marker_of(cls: Any, name: str) -> Skip | Keep | None:
+                return marked.get((cls, name)) or self._marker_in_class(cls, name)
+
+            if (inside := binding.follow_markers(marker_of, site.keeps)).hides:
+                self.json_hides = True
+                self.hidden_in_json.update(inside.names, *inside.skipped.values())
+                self.hidden.append(self._paths(site)[1])
+        return binding
 
     def _count_field(self) -> None:
         self._field_count += 1
@@ -161,6 +262,10 @@ class Walk:
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
         if parts.marker(Key):
             raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
+        if isinstance(marker := parts.marker((Skip, Keep)), Skip):
+            raise Unstorable("Skip is on an item", "put it on the field that holds the items")
+        if marker or site.keeps:
+            parts, site = hiding.without_serializers(parts), replace(site, keeps=True)
         binding = self._custom(parts, site)
         if binding is None and len(parts.options) > 1 and pydantic.JsonValue not in parts.aliases:
             members = members_of(parts)
@@ -168,13 +273,13 @@ class Walk:
             site = _noting_instances(site, members)
             binding = self._union(replace(parts, options=members.options), parts, site)
             parts = replace(parts, optional=members.optional)
-        binding = binding or self._declared(parts, site)
+        binding = self._hiding_in(binding or self._declared(parts, site), site)
         return b.MaybeBinding(binding) if parts.optional else binding
 
     def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
         """Bind the whole annotation as one JSON value, in which None is `null`."""
         whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
-        return leaves.as_json(whole, site.config)
+        return self._hiding_in(leaves.as_json(whole, site.config), site)
 
     def _custom(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
         via, as_json = parts.marker(Via), parts.marker(AsJson)
@@ -229,8 +334,9 @@ class Walk:
         if get_origin(annotation) is Literal:
             return leaves.choices(list(get_args(annotation)), parts, site.config)
         if declared := record_class(annotation, site.config):
-            if declared.fields:
-                return self._struct(declared, site)
+            struct = self._struct(declared, site) if declared.fields else None
+            if struct and (struct.node.fields or self.problems):
+                return struct
             return leaves.as_json(parts, site.config)
         return leaves.serialized(parts, site.config)
 
@@ -253,7 +359,7 @@ class Walk:
             )
             kind: nodes.Container = "dict" if container is dict else "list"
             node = nodes.Many(nodes.Struct("Entry", pair), kind, constraints=lengths)
-            return b.DictBinding(node, keys, values)
+            return b.DictBinding(node, keys, values, origin is collections.defaultdict)
         is_fixed = container is tuple and arguments[-1] is not ...
         if is_fixed and not all(self._alike(arguments[0], other, site) for other in arguments[1:]):
             _refuse_markers(parts, Steps, "a tuple of mixed types")
@@ -298,7 +404,7 @@ class Walk:
         tag = unions.tag_of(classes, named) if len(classes) == len(found) else None
         if tag is None or self._closes_recursion(opened, site):
             return leaves.as_json(parts, site.config)
-        inside = replace(site, within=(*site.within, *parts.aliases))
+        inside = replace(site, within=(*site.within, *parts.aliases), tag=tag)
         members = [
             self._struct(one, replace(inside, member_name=f"{site.member_name}.{one.name}"))
             for one in classes
@@ -312,6 +418,14 @@ class Walk:
                 member.node = node
         self.has_smart_union |= marker is None
         return UnionBinding(tag, members)
+
+
+def _check_skippable(declared: RecordClass, attribute: str, is_tag: bool) -> None:
+    if is_tag:
+        raise Unstorable("it tells the members of a union apart", "remove Skip()")
+    is_set_anyway = attribute in declared.omittable | declared.derived
+    if declared.fields[attribute].is_required() and not is_set_anyway:
+        raise Unstorable("a field with Skip() always takes its default", "give it one")
 
 
 def _noting_instances(site: _Site, parts: Unwrapped) -> _Site:

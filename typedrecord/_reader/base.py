@@ -94,7 +94,9 @@ class BaseReader(Generic[T]):
 
     def _start_afresh(self) -> None:
         """Set up whatever is not pickled."""
-        self._codec: Codec[T] = stream_codec(self._schema, self._options.max_record_bytes)
+        self._codec: Codec[T] = stream_codec(
+            self._schema, self._options.max_record_bytes, self._checks_schema
+        )
 
     def _find_plan(self) -> Plan:
         """The first call looks for the files, and fixes them for every pass and every copy."""

@@ -17,6 +17,7 @@ from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields
 from typedrecord._schema.meaning import changes_meaning
+from typedrecord._schema.strays import watchful_slots
 from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
 from typedrecord._schema.type_names import leaf_type_of, type_of
@@ -90,6 +91,7 @@ class _Comparison:
         self._has_companions = not (isinstance(root, nodes.Struct) and root.predates_companions)
         slots = Companions(old.layout.slots).slots if self._has_companions else []
         self._companions = {(slot.key, slot.steps) for slot in slots if slot.is_companion}
+        self._watchful = watchful_slots(new.layout)
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
         self._left_a_trace = functools.cache(self._has_required_source)
         # For each new level with sources under it, the old levels that are above all of those.
@@ -123,9 +125,17 @@ class _Comparison:
         yield from _stricter(added or self._strays(column))
 
     def _strays(self, column: Column) -> Iterator[str]:
-        slot = self._new.layout.slots[column.slots[0]]
-        if slot.plain_key is not None and self._old.has((slot.plain_key, slot.steps)):
-            yield "its key held one plain feature, which a reader would refuse: give it another Key"
+        """Report an old feature that a reader would refuse wherever this field is absent."""
+        for stray in self._watchful[column.slots[0]].strays:
+            stored_too = (key for key in self._new.of(column) if self._old.has(key))
+            may_be_absent = all(c.optional for key in stored_too for c in self._old.users(key))
+            # The same field under another key has lost its values, which is found elsewhere.
+            if may_be_absent and any(c.path != stray.path for c in self._old.users(stray[:2])):
+                yield (
+                    f"the key {stray.key!r} held one plain feature, or one of another layout, "
+                    "which a reader would refuse: give the field another Key"
+                )
+                return
 
     def _is_in_added_member(self, column: Column) -> bool:
         for level in column.levels:

@@ -42,6 +42,8 @@ def _row(column: Column, load: Load) -> tuple[str, ...]:
 
 def _presence(column: Column, load: Load) -> str:
     field = column.field
+    if column.is_excluded:
+        return "excluded"
     if field.computed:
         return "computed default"
     if field.default is not None:

@@ -68,6 +68,8 @@ class _Place:
         node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
         if not isinstance(node, nodes.Scalar) or node.stored_as.python_type is not int:
             raise Unstorable(f"Shape names {name!r}, which is not an int", "name an int field")
+        if field.excluded:
+            raise Unstorable(f"Shape names {name!r}, which is excluded", "mark that field Keep()")
         if field.computed:
             raise Unstorable(f"Shape names {name!r}, whose default is computed", "drop the default")
         return _join(".", model.path, placed), _join("/", model.key, field.key)
@@ -78,16 +80,11 @@ class Layout:
 
     `size_paths` are the paths of the fields that give an array's dimensions. The slots of
     `extras` come after those of the tree.
-
-    The members of a union may share a field, but give it different constraints or defaults. The
-    shared part then leaves those out, and `uneven` is True: a reader must look at each member's own
-    part to know what is valid.
     """
 
     def __init__(self, root: nodes.Struct, problems: Problems) -> None:
         check_depth(root)
         self.slots: list[Slot] = []
-        self.uneven = False
         self._model = root.name
         self._problems = problems
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
@@ -98,8 +95,6 @@ class Layout:
         self.extras = extras_in(self.root)
         self.columns = self.root.columns
         self.size_paths = {path for column in self.columns for path in column.size_paths}
-        for column in self.columns:
-            self._watch_other_keys(column)
 
     @functools.cached_property
     def variants(self) -> list[Column]:
@@ -185,7 +180,6 @@ class Layout:
             if len({str([c.size_paths for c in child.columns]) for child in variants}) > 1:
                 raise Unstorable(f"the members size {name} by unlike fields", "store those alike")
             fields = [child.field for child in variants]
-            self.uneven |= any(field != fields[0] for field in fields)
             tags = tuple(value for values in tag_sets for value in values)
             children.append(
                 child_for(tags, shared(fields), name, inside) if others else variants[0]
@@ -308,21 +302,6 @@ class Layout:
     def _taken(self, key: str, owner: str) -> Unstorable:
         cause = f"the key {key!r} is taken by {self._model}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
-
-    def _watch_other_keys(self, column: Column) -> None:
-        """Note the other keys under which a file might hold this column, so that readers can tell.
-
-        A file may have one flat feature where the field takes several, or have it in the other
-        section of the record. Neither should pass for a field that is simply absent.
-        """
-        slot = self.slots[column.slots[0]]
-        if (column.key, slot.steps) not in self._owners:
-            slot = slot._replace(plain_key=column.key)
-        if any(isinstance(level, Child) and level.field.may_be_missing for level in column.levels):
-            keys = dict.fromkeys((column.key, slot.key))
-            strays = tuple(key for key in keys if (key, not slot.steps) not in self._owners)
-            slot = slot._replace(stray_keys=strays)
-        self.slots[column.slots[0]] = slot
 
 
 def _variants(part: Part) -> Iterator[Column]:

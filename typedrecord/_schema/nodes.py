@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -162,6 +162,9 @@ class Field:
 
     `default` is the JSON text of a plain value (see `plain.py`), because text can be compared and
     hashed. `computed` marks a default that only the user's code can give, such as `uuid4`.
+
+    An `excluded` field is never written, and is read where an earlier release stored it. Its
+    default may be a secret, so only the class knows it.
     """
 
     name: str
@@ -169,10 +172,11 @@ class Field:
     type: Node
     default: str | None = None
     computed: bool = False
+    excluded: bool = False
 
     @property
     def has_default(self) -> bool:
-        return self.computed or self.default is not None
+        return self.computed or self.excluded or self.default is not None
 
     @property
     def may_be_missing(self) -> bool:
@@ -181,7 +185,9 @@ class Field:
     @property
     def marks_none(self) -> bool:
         """Whether None is stored as a Feature with no kind, since no key means the default."""
-        return isinstance(self.type, Maybe) and self.has_default and self.default != "null"
+        return isinstance(self.type, Maybe) and (
+            self.computed or self.default not in (None, "null")
+        )
 
 
 @dataclass(frozen=True)
@@ -243,8 +249,25 @@ def in_box(node: Node) -> Node | None:
 def always_stored(node: Node) -> bool:
     """Whether every value leaves a feature with a kind, or a feature list."""
     if isinstance(node, Struct):
-        return any(always_stored(field.type) for field in node.fields)
+        return any(always_stored(field.type) for field in node.fields if not field.excluded)
     return not isinstance(node, Maybe)
+
+
+def as_written(root: Struct) -> Struct:
+    """Return the schema without its excluded fields, and without the models that have no others."""
+    written = ((field, _written(field.type)) for field in root.fields if not field.excluded)
+    return replace(root, fields=tuple(replace(f, type=node) for f, node in written if node))
+
+
+def _written(node: Node) -> Node | None:
+    match node:
+        case Struct():
+            return struct if (struct := as_written(node)).fields else None
+        case Union():
+            return replace(node, members=tuple(map(as_written, node.members)))
+        case Many() | Maybe():
+            return replace(node, item=item) if (item := _written(node.item)) else None
+    return node
 
 
 def nodes_in(root: Node) -> Iterator[tuple[Node, int]]:

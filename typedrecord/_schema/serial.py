@@ -89,6 +89,7 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
 
 def _dump_field(field: nodes.Field) -> dict[str, Any]:
     entry = {"name": field.name, "key": field.key, "value": _dump(field.type)}
+    entry |= {"excluded": True} if field.excluded else {}
     if field.default is not None:
         return entry | {"default": json.loads(field.default)}
     return entry | {"computed_default": True} if field.computed else entry
@@ -134,7 +135,8 @@ def _load_field(entry: dict[str, Any]) -> nodes.Field:
         raise ValueError(f"{brief(name)} cannot be a field's name")
     default = freeze(from_json_value(entry["default"])) if "default" in entry else None
     key, computed = _expect(entry["key"], str), entry.get("computed_default", False)
-    return nodes.Field(name, key, _load(entry["value"]), default, computed)
+    excluded = _expect(entry.get("excluded", False), bool)
+    return nodes.Field(name, key, _load(entry["value"]), default, computed, excluded)
 
 
 def _expect(value: Any, kind: type) -> Any:

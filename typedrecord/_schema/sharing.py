@@ -35,7 +35,7 @@ def shared(fields: list[nodes.Field]) -> nodes.Field:
         common = replace(common, type=_bare(common.type))
     if len({(field.default, field.computed) for field in fields}) > 1:
         common = replace(common, default=None, computed=False)
-    return common
+    return replace(common, excluded=all(field.excluded for field in fields))
 
 
 def bare_field(field: nodes.Field) -> tuple[object, ...]:

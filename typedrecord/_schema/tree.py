@@ -83,6 +83,10 @@ class Column:
         return next(level.field for level in reversed(self.levels) if isinstance(level, Child))
 
     @property
+    def is_excluded(self) -> bool:
+        return any(isinstance(level, Child) and level.field.excluded for level in self.levels)
+
+    @property
     def lists(self) -> list[Repeated]:
         return [level for level in self.levels if isinstance(level, Repeated)]
 

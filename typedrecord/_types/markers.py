@@ -275,6 +275,19 @@ class AsJson(Marker):
     """
 
 
+@dataclass(frozen=True)
+class Skip(Marker):
+    """A marker for a field that is neither written nor read, and so always takes its default."""
+
+
+@dataclass(frozen=True)
+class Keep(Marker):
+    """A marker that stores a field as it is, though its class excludes or masks it or a part of it.
+
+    Whoever can read the file can then read the value.
+    """
+
+
 CHECKS = (Shape._validate, _check_colours)  # The validators that this module gives to pydantic.
 
 for _marker in (Key, Steps, Via, AsJson, Shape, Raw, SerializedTensor, Image):

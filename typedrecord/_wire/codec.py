@@ -9,7 +9,7 @@ from typedrecord._backend import kernel
 from typedrecord._base.fault import Fault
 from typedrecord._base.payloads import Payloads
 from typedrecord._wire import columns as reference_columns
-from typedrecord._wire import reference, strays
+from typedrecord._wire import reference
 from typedrecord._wire.companions import Companions
 from typedrecord._wire.routes import Stop
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
@@ -26,33 +26,16 @@ class WireCodec:
         self._companions = Companions(slots)
         self._features = self._companions.slots
         self._closed = closed
-        self._all_strays = {} if closed else strays.strays_of(slots)
-        self._watch(dict(self._all_strays))
-        self._most_watchful = self.shortcut  # It leaves every stray key to `decode`.
-
-    def warn_afresh(self) -> None:
-        """Each stray key is reported once. A new reader of this cached codec hears of it again."""
-        if len(self._strays) < len(self._all_strays):
-            self._watch(dict(self._all_strays))
-
-    def _watch(self, unreported: strays.Strays) -> None:
-        """The kernel declines a payload that has a watched key, so the others cost nothing."""
-        self._strays, slots = unreported, self._features
-        watched = [(slot.plain_key, slot.steps) for slot in slots if slot.plain_key is not None]
+        # The kernel declines a payload that has a stray, so the others cost nothing.
+        strays = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
         self.shortcut: Any = kernel and kernel.Shortcut(
-            slots, [*watched, *unreported], self._closed, MISSING, NO_KIND, self._companions.pairs
+            self._features, [*strays], closed, MISSING, NO_KIND, self._companions.pairs
         )
-
-    def _report_strays(self, payload: bytes | memoryview) -> bool:
-        if found := bool(self._strays) and strays.report(self._strays, payload):
-            self._watch(self._strays)
-        return found
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
         if cells is None:
             cells = self._companions.fold(reference.decode(self._features, self._closed, payload))
-            self._report_strays(payload)
         return cells
 
     def salvage(self, payload: bytes, refuse: Callable[[Fault], Any]) -> list[Any]:
@@ -73,7 +56,7 @@ class WireCodec:
         the record from, or `MISSING`, and `finish(payload)` gives the record itself or None. All
         raise whatever the route's functions do.
         """
-        return kernel and kernel.Route(self._most_watchful, first)
+        return kernel and kernel.Route(self.shortcut, first)
 
     def encode_exact(self, cells: list[Any]) -> bytes | None:
         """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""
@@ -91,15 +74,11 @@ class WireCodec:
 
     def _decode_features(self, payloads: Payloads) -> list[SlotColumn]:
         if not self.shortcut:
-            for row in range(len(payloads)) if self._strays else ():
-                self._report_strays(payloads[row])
             return reference_columns.decode(self._features, self._closed, payloads)
         found, declined = self.shortcut.decode_columns(
             payloads.buffer, payloads.starts, payloads.ends
         )
         if found is None:
-            if sum(self._report_strays(payloads[row]) for row in declined.nonzero()[0]):
-                return self._decode_features(payloads)
             raise Irregular(declined)
         return [SlotColumn(*members) for members in found]
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from typedrecord._base.fault import Fault, brief, each
 from typedrecord._base.numbers import to_float32
+from typedrecord._wire import strays
 from typedrecord._wire.companions import is_companion_key
 from typedrecord._wire.messages import delimited, parse, parse_either, serialize
 from typedrecord._wire.slots import MISSING, NO_KIND, Kind, Slot
-from typedrecord.features import Example, Feature, FeatureList, SequenceExample
+from typedrecord.features import Feature, FeatureList, SequenceExample
 
 _LIST_OF: dict[Kind, str] = {"int64": "int64_list", "float": "float_list", "bytes": "bytes_list"}
 KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
@@ -35,12 +36,9 @@ def decode(
     refuse: Callable[[Fault], Any] = _raise,
 ) -> list[Any]:
     """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
-    lists: Any = {}
-    if closed or any(slot.steps for slot in slots):
-        message = parse(SequenceExample, payload)
-        context, lists = message.context.feature, message.feature_lists.feature_list
-    else:
-        context = parse(Example, payload).features.feature
+    is_sequence = closed or any(slot.steps for slot in slots)
+    message = parse(SequenceExample, payload) if is_sequence else parse_either(payload)
+    context, lists = message.context.feature, message.feature_lists.feature_list
     if closed:
         found = {(key, False) for key in context} | {(key, True) for key in lists}
         for key, _ in sorted(found - {(slot.key, slot.steps) for slot in slots}):
@@ -53,19 +51,14 @@ def decode(
             section: Any = lists if slot.steps else context
             if slot.key in section:  # First: protobuf inserts a key when it is looked up.
                 cells.append((_step_cells if slot.steps else cell_of)(slot, section[slot.key]))
-            elif slot.plain_key is not None and slot.plain_key in section:
-                raise Fault(
-                    f"the key is missing, but {slot.plain_key!r} is there. To read that, declare "
-                    "no list or `| None` inside a list, and give Shape a key= if several "
-                    "dimensions are unknown",
-                    rule="missing",
-                )
             else:
                 cells.append(MISSING)
         except Fault as fault:
             fault.cause += "".join(f" in step {index}" for index in fault.path)
             fault.key, fault.steps, fault.path = slot.key, slot.steps, []
             cells.append(MISSING if slot.is_companion else refuse(fault))
+    for fault in () if closed else strays.faults(slots, cells, message):
+        refuse(fault)
     return cells
 
 

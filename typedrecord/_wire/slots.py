@@ -51,6 +51,15 @@ class Companion:
         raise NotImplementedError
 
 
+class Stray(NamedTuple):
+    """A feature that no slot reads, and that must hold no values while a field is absent."""
+
+    key: str
+    steps: bool
+    width: int  # The field's number of slots, from the one that has this stray.
+    path: str
+
+
 class Slot(NamedTuple):
     key: str
     steps: bool
@@ -58,8 +67,7 @@ class Slot(NamedTuple):
     form: Form
     text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
     exact: bool = False  # `encode_exact` declines to round its floats.
-    plain_key: str | None = None  # Its field's own key, if that is to hold no feature.
-    stray_keys: tuple[str, ...] = ()  # Those that earn a warning in the record's other half.
+    strays: tuple[Stray, ...] = ()
     companion: Companion | None = None  # What keeps its values exact, where they need that.
     is_companion: bool = False  # It is read as missing if it is ill-formed.
 

@@ -1,53 +1,74 @@
-"""Finds a key in the other half of a SequenceExample, where its field would take its default."""
+"""Refuses a record whose values a field would pass over, to take its default."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._wire.reference import keys_of
-from typedrecord._wire.slots import Slot
+from typedrecord._base.fault import Fault
+from typedrecord._wire.slots import MISSING, Absent, Slot, Stray
+from typedrecord.features import Feature, SequenceExample
 
-_log = logging.getLogger("typedrecord")
-
-# From a key, and whether it is a feature list, to the slot that looks in the other half.
-Strays = dict[tuple[str, bool], Slot]
-
-
-def strays_of(slots: Sequence[Slot]) -> Strays:
-    return {(key, not slot.steps): slot for slot in slots for key in slot.stray_keys}
+TO_READ_PLAIN = (
+    "to read that, declare no model, no list or `| None` inside a list, and give Shape a key= if "
+    "several dimensions are unknown"
+)
+_OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
 
 
-def report(strays: Strays, payload: bytes | memoryview) -> bool:
-    """Warn of the strays in a payload, and remove them. Returns whether there were any."""
-    if _is_only_context(payload) and all(steps for _, steps in list(strays)):
+def faults(
+    slots: Sequence[Slot], cells: Sequence[Any], message: SequenceExample
+) -> Iterator[Fault]:
+    """Yield a fault for each stray that has values, where its field's cells are all absent."""
+    count = len(message.context.feature) + len(message.feature_lists.feature_list)
+    if not count and any(slot.strays for slot in slots) and _has_unknown_fields(message):
+        cause = "the record has no features, and other data, so it is some other message"
+        yield Fault(f"{cause}. {_OPT_OUT}", rule="malformed_message")
+    if count == sum(cell is not MISSING for cell in cells):
+        return
+    reported = set()
+    for first, slot in enumerate(slots):
+        for stray in slot.strays:
+            own = cells[first : first + stray.width]
+            if stray[:2] not in reported and _has_values(message, stray) and _are_absent(own):
+                reported.add(stray[:2])
+                cause = f"the key is missing, but {stray.key!r} is there"
+                cause += _advice(stray, slot.steps)
+                fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
+                fault.rule = "unread_feature"
+                yield fault.under(*stray.path.split("."))
+
+
+def _advice(stray: Stray, steps: bool) -> str:
+    if stray.steps != steps:
+        if steps:
+            return ", in the context and not as a feature list: remove Steps()"
+        return ", as a feature list and not in the context: add Steps()"
+    if "/ragged_" in stray.key:
+        return ": to read that, declare a list of lists, or `| None` inside the list"
+    if "." in stray.key:
+        return ": to read that, give it to the field as its Key"
+    return f": {TO_READ_PLAIN}"
+
+
+def _are_absent(cells: Sequence[Any]) -> bool:
+    return all(type(cell) is Absent for cell in cells)
+
+
+def _has_values(message: SequenceExample, stray: Stray) -> bool:
+    section: Any = message.feature_lists.feature_list if stray.steps else message.context.feature
+    if stray.key not in section:  # First: protobuf inserts a key when it is looked up.
         return False
-    try:
-        halves = [set(keys) for keys in keys_of(payload)]
-    except DecodeError:
-        return False  # Decoding it says what is wrong.
-    found = [(key, steps) for key, steps in list(strays) if key in halves[steps]]
-    for key, steps in found:
-        slot = strays.pop((key, steps), None)  # Another thread may have been first.
-        # A key that both halves use stands for two things, and the field has found its own.
-        if slot is not None and slot.key not in halves[slot.steps]:
-            _log.warning(
-                "feature %r is %s, so its field takes its default: %s Steps() to read it",
-                key,
-                "a feature list, not in the context"
-                if steps
-                else "in the context, not a feature list",
-                "add" if steps else "remove",
-            )
-    return bool(found)
+    found = section[stray.key]
+    return any(map(_is_filled, found.feature if stray.steps else [found]))
 
 
-def _is_only_context(payload: bytes | memoryview) -> bool:
-    """Whether the message's first field is the context, and runs to the end."""
-    size = 0
-    for index, byte in enumerate(payload[1:6]):
-        size |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return payload[0] == 0x0A and index + 2 + size == len(payload)
-    return False
+def _is_filled(feature: Feature) -> bool:
+    kind = feature.WhichOneof("kind")
+    return kind is not None and len(getattr(feature, kind).value) > 0
+
+
+def _has_unknown_fields(message: SequenceExample) -> bool:
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size

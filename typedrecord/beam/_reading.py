@@ -89,7 +89,9 @@ class ReadRecords(beam.PTransform[Any, Any]):
             | "Split" >> beam.FlatMap(split, self._options, self._split_bytes)
             | "Spread" >> beam.Reshuffle()
         )
-        read = partial(_read, self._schema, self._options, self._faults)
+        read = partial(
+            _read, self._schema, self._schema_check is not None, self._options, self._faults
+        )
         return flat_map(pieces, "Read", read, self._dead_letter)
 
     def _shards(self) -> list[Shard]:
@@ -103,9 +105,14 @@ class ReadRecords(beam.PTransform[Any, Any]):
 
 
 def _read(
-    schema: Any, options: ScanOptions, faults: FaultPolicy, piece: Piece, refuse: Refuse
+    schema: Any,
+    check_schema: bool,
+    options: ScanOptions,
+    faults: FaultPolicy,
+    piece: Piece,
+    refuse: Refuse,
 ) -> Iterator[Any]:
-    unpack = stream_codec(schema, options.max_record_bytes)._unpack_view
+    unpack = stream_codec(schema, options.max_record_bytes, check_schema)._unpack_view
     with closing(piece.scan(options)) as events:
         for event in events:
             if isinstance(event, Damage):

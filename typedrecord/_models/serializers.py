@@ -1,0 +1,144 @@
+"""Finds the texts, bytes and whole numbers that a class's own serializers mask.
+
+A record stores its fields as they are, so it would hold in the clear what the class's JSON hides.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import ipaddress
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Mapping, Set
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel, PydanticUserError
+from pydantic_core import to_jsonable_python
+
+from typedrecord._base.errors import SchemaError
+from typedrecord._models.classes import RecordClass
+from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_inside
+
+_STORED_AS_TEXT = (PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
+
+
+def has_custom_serializer(node: Node) -> bool:
+    """Whether this node has a serializer that is neither pydantic's nor ours, or `exclude_if`."""
+    serializer = node.get("serialization", {})
+    package = str(getattr(serializer.get("function"), "__module__", "")).partition(".")[0]
+    is_function = "function" in serializer and package not in ("pydantic", "typedrecord")
+    return is_function or "serialization_exclude_if" in node
+
+
+def has_model_serializer(node: Node) -> bool:
+    function = node.get("serialization", {}).get("function")
+    is_method = hasattr(node.get("cls"), getattr(function, "__name__", ""))
+    return node["type"] in CLASS_NODES and has_custom_serializer(node) and is_method
+
+
+def reaches_a_serializer(field: Node, definitions: Mapping[str, Node]) -> bool:
+    """A class inside the field does not count, since it answers for its own serializers."""
+    return any(
+        has_custom_serializer(node) and not has_model_serializer(node)
+        for node in nodes_inside(field, definitions)
+    )
+
+
+class Serializers:
+    """The custom serializers of one class. `fields` are those whose values they may change."""
+
+    def __init__(self, declared: RecordClass) -> None:
+        self._declared = declared
+        self._bytes_mode = declared.config.get("ser_json_bytes", "utf8")
+        self._of_the_whole = declared.is_root
+        self.fields: Collection[str] = ()
+        if issubclass(declared.cls, tuple):  # The field that holds it answers for its items.
+            return
+        with suppress(SchemaError, PydanticUserError):  # The walk reports those.
+            schema: Any = declared.adapter.core_schema
+            definitions = {each["ref"]: each for each in schema.get("definitions", ())}
+            for node in nodes_inside(schema, definitions):
+                if node["type"] in CLASS_NODES:
+                    self._of_the_whole |= (is_whole := has_model_serializer(node))
+                    self.fields = [
+                        name
+                        for name, field in fields_of(node).items()
+                        if is_whole or reaches_a_serializer(field, definitions)
+                    ]
+
+    def masked(self, instance: Any, names: Collection[str]) -> Iterator[str]:
+        """Yield those of these fields that, once serialized, would not validate back equal."""
+        values = self._declared.values_of(instance)
+        dumped = self._dumped(instance, names)
+        for name in self._changed(values, dumped, names):
+            try:
+                data = dumped
+                if not self._of_the_whole:
+                    data = {other: values[other] for other in self._given(instance) - {name}}
+                    data |= {name: dumped[name]} if name in dumped else {}
+                again = self._declared.adapter.validate_python(data, strict=False, by_name=True)
+                if self._texts(self._declared.values_of(again)[name]) == self._texts(values[name]):
+                    continue
+            except Exception:  # The user's code, given a value that it never expected.
+                pass
+            yield name
+
+    def may_mask_default(self, name: str) -> bool:
+        with suppress(Exception):  # Only a model can be made without its required fields.
+            blank = self._declared.cls.model_construct()
+            return any(self._changed(vars(blank), self._dumped(blank, [name]), [name]))
+        return True
+
+    def _given(self, instance: Any) -> set[str]:
+        held = instance if isinstance(instance, dict) else self._declared.fields
+        return set(held) - self._declared.derived
+
+    def _dumped(self, instance: Any, names: Collection[str]) -> Any:
+        include = None if self._of_the_whole else set(names)
+        for mode in ("json", "python"):  # Some serializers run only for JSON, and some values fail.
+            with suppress(Exception):
+                return self._declared.adapter.serializer.to_python(
+                    instance, mode=mode, include=include, by_alias=False, warnings=False
+                )
+        return {}
+
+    def _changed(
+        self, values: Mapping[str, Any], dumped: Any, names: Collection[str]
+    ) -> Iterator[str]:
+        by_name = dumped if isinstance(dumped, dict) else {}
+        anywhere = self._texts(dumped) if self._of_the_whole else Counter[str]()
+        for name in names:
+            shown = self._texts(by_name[name]) if name in by_name else anywhere
+            if self._texts(values.get(name)) - shown:
+                yield name
+
+    def _texts(self, value: Any) -> Counter[str]:
+        return Counter(map(self._as_in_json, texts_in(value)))
+
+    def _as_in_json(self, value: Any) -> str:
+        if isinstance(value, bytes):
+            with suppress(ValueError):
+                return str(to_jsonable_python(value, bytes_mode=self._bytes_mode))
+        return str(value)
+
+
+def texts_in(value: Any) -> Iterator[Any]:
+    """Yield every text, bytes and whole number in a value, and each URL or the like."""
+    is_url = hasattr(value, "unicode_string")
+    if type(value) in (str, bytes, int) or is_url or isinstance(value, _STORED_AS_TEXT):
+        yield value
+        return
+    parts: Any = ()
+    if isinstance(value, BaseModel):
+        shown = (name for name, info in type(value).model_fields.items() if not info.exclude)
+        parts = [*map(vars(value).get, shown), value.model_extra]
+    elif dataclasses.is_dataclass(value):
+        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+    elif isinstance(value, Mapping):
+        parts = value.items()
+    elif isinstance(value, list | tuple | deque | Set):
+        parts = value
+    for part in parts:
+        yield from texts_in(part)
