@@ -126,3 +126,16 @@ def test_a_time_with_no_zone_stays_naive_unless_the_field_needs_one():
     assert "--timezone" in run(f"convert t.jsonl out {aware}", status=1).err
     run(f"convert t.jsonl out {aware} --timezone +02:00")
     assert run("cat out").objects == [{"x": "2025-03-09T10:26:00+02:00"}]
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.csv"])
+def test_a_nan_that_would_come_back_as_text_goes_to_parquet(name):
+    model = option_for(Tag)
+    write("text", [Tag(name="a", score="NaN")], Tag)
+    run(f"convert text text.{name} {model}")
+    write("data", [Tag(name="a", score=float("nan"))], Tag)
+    assert ".parquet" in run(f"convert data {name} {model}", status=1).err
+    pytest.importorskip("pyarrow")
+    run(f"convert data t.parquet {model}")
+    run(f"convert t.parquet back {model}")
+    assert Path("back").read_bytes() == Path("data").read_bytes()

@@ -367,3 +367,8 @@ def test_a_row_of_empty_cells_in_quotes_is_a_record():
 
 def test_a_column_with_no_name_is_called_by_its_place():
     assert converted(",a\n0,x\n")[0] == [{"a": "x", "column_1": 0}]
+
+
+def test_a_model_from_a_sample_of_the_rows_rounds_no_later_one():
+    save("x\n0.5\n52.520008123\n")
+    assert "x: float\n" in run("infer t.csv --max-records 1").out

@@ -114,8 +114,7 @@ class Conversion:
             counted = self._counted(batches, source, lambda batch: batch.size)
             write_parquet(stream, view, counted, source.reading.options.timezone is UTC)
             return
-        objects = view.objects(source.runs(), report, spreads_extras=self.format == "jsonl")
-        objects = self._counted(objects, source)
+        objects = self._counted(view.objects(source.runs(), report, self.format), source)
         if self.format == "jsonl":
             write_json_lines(stream, objects)
         else:

@@ -28,6 +28,7 @@ from typedrecord._convert.records import records_in
 from typedrecord._convert.rows import ColumnHint, HintsByPath, Row, TableFile, TableOptions, remark
 from typedrecord._convert.views import View
 from typedrecord._framing.scanner import FrameRun
+from typedrecord._infer.fields import with_whole_floats
 from typedrecord._infer.inference import RAISE, survey_of
 from typedrecord._manifest.schemas import declared_schema, declares_verified
 from typedrecord._models.schema import Schema
@@ -130,7 +131,11 @@ class TableFiles:
         def rows() -> Iterator[Row]:
             return islice(chain.from_iterable(t.rows(report) for t in self.tables), max_rows)
 
-        return guess_schema(rows, self.tables[0].name, self._hints(), self.reading.options.ignored)
+        ignored = self.reading.options.ignored
+        schema, labels = guess_schema(rows, self.tables[0].name, self._hints(), ignored)
+        # A row that was not looked at may have more digits.
+        is_sample = max_rows is not None and sum(1 for _ in rows()) == max_rows
+        return Schema(with_whole_floats(schema._root)) if is_sample else schema, labels
 
     def _hints(self) -> HintsByPath:
         agreed: dict[tuple[str, ...], ColumnHint] = {}

@@ -16,7 +16,7 @@ from typedrecord._convert.cells import (
 
 CELL_FOR = {".": Cell, ",": CommaCell}
 
-_PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?")
+_PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?")
 _MARKED = re.compile(r"\s*[^\w.,]?[\d'\s]*[.,][\d.,]+([eE][+-]?\d+)?\s*")
 
 
@@ -33,10 +33,11 @@ class NumberColumn:
         """The marks in numbers such as 1,234, which read both ways."""
 
     def add(self, cell: str) -> None:
-        plain = _PLAIN.fullmatch(cell)
-        if plain and (plain[1] is None or self._shown == self._doubtful == {"."}):
-            return
-        if _MARKED.fullmatch(cell) and (marks := list(readings(cell, ".,"))):
+        if plain := _PLAIN.fullmatch(cell):  # Most cells are like this.
+            if decimals := plain[2]:
+                is_doubtful = len(decimals) == 3 and plain[1] != "0" and len(plain[1]) <= 3
+                (self._doubtful if is_doubtful else self._shown).add(".")
+        elif _MARKED.fullmatch(cell) and (marks := list(readings(cell, ".,"))):
             if len(marks) > 1:
                 self._doubtful.add("," if "," in cell else ".")
             # Outside a file with semicolons, 192.168.100.200 is more likely an address.

@@ -33,7 +33,7 @@ _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and 
 _ABSENT: Any = object()
 _MOST_STRAYS_NAMED = 20
 _NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
-_ARRAY_ITEMS = {
+_ARRAY_ITEMS: dict[str, Parse] = {
     "b": scalars.parse_bool,
     "i": scalars.parse_int,
     "u": scalars.parse_int,
@@ -200,6 +200,8 @@ class Parsers:
         fields = {f.name: self._field(f, at) for f, at in zip(node.fields, paths, strict=True)}
         prefix = f"{path}." if path else ""
         ignored = {name.removeprefix(prefix) for name in self._ignored if name.startswith(prefix)}
+        if path and self._labels is not None:
+            ignored.clear()  # With no model, a dotted name is a column's own.
 
         def parse(value: Any) -> dict[str, Any]:
             if isinstance(value, tuple):

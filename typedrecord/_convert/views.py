@@ -9,7 +9,10 @@ from typedrecord._base.fault import Fault
 from typedrecord._codec.base import Codec
 from typedrecord._codec.model import ModelCodec
 from typedrecord._codec.resolve import model_codec
+from typedrecord._convert.formats import SEPARATORS, Format
+from typedrecord._convert.parsing import Parsers
 from typedrecord._convert.records import records_in
+from typedrecord._convert.rows import TableOptions
 from typedrecord._convert.spelling import Spellers
 from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
@@ -48,16 +51,27 @@ class View:
         return cls(model_codec(Schema(root).to_model()), labels)
 
     def objects(
-        self, runs: Runs, report: Report, spreads_extras: bool = True
+        self, runs: Runs, report: Report, table: Format | None = None
     ) -> Iterator[dict[str, Any]]:
-        spell = Spellers(self.shows_keys, spreads_extras).struct(self.root, self.labels)
-        return map(spell, records_in(runs, Codec(pack=bytes, unpack=self._plain), report))
+        """For a `table`, and not only for eyes, they must read back as they are."""
+        codec, schema = self.codec, self.codec._schema
+        spell = Spellers(self.shows_keys, table not in SEPARATORS).struct(self.root, self.labels)
+        has_json = nodes.holds_extras(self.root) or any(map(is_json, schema.columns))
+        labels = self.labels if self.shows_keys else None
+        parse = Parsers(schema, labels, False, TableOptions(), lambda path: {}).record()
 
-    def _plain(self, payload: bytes) -> Any:
-        try:
-            return self.codec._binding.lower(self.codec.unpack(payload))
-        except Fault as fault:  # A default or a validator gave a value of another type.
-            raise self.codec._reporter.decode_error(fault, payload) from None
+        def spelled(payload: bytes) -> Any:
+            try:
+                value = spell(codec._binding.lower(record := codec.unpack(payload)))
+                # Only a field that is typed as a float turns the text "NaN" into a number again.
+                is_doubtful = table and has_json and (b"NaN" in payload or b"Infinity" in payload)
+                if is_doubtful and codec.pack(codec._build(parse(value))) != codec.pack(record):
+                    raise Fault("JSON has no NaN or infinity, and it would be text: write .parquet")
+            except Fault as fault:  # Or a default or a validator gave a value of another type.
+                raise codec._reporter.decode_error(fault, payload) from None
+            return value
+
+        return records_in(runs, Codec(pack=bytes, unpack=spelled), report)
 
 
 def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:
