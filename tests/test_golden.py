@@ -6,15 +6,16 @@ with the manifest.
 
 import json
 import warnings
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 import typedrecord as tr
 from tests.codec.test_mapping import ROWS
@@ -75,6 +76,40 @@ def test_stored_constraints_defaults_and_images_still_mean_the_same():
 def test_stored_changes_to_text_still_mean_the_same():
     schema = tr.Schema.from_json((RECORDS / "text-changes.json").read_bytes())
     assert schema.to_model()(lower=" A", upper=" a").model_dump() == {"lower": "a", "upper": " A"}
+
+
+SUMMER = datetime(2024, 7, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+
+
+class Stop(BaseModel, extra="allow"):
+    height: float | None = None
+
+
+class Journey(BaseModel, extra="allow"):
+    distance: float = 0.1
+    left: datetime = SUMMER
+    arrived: AwareDatetime
+    times: list[datetime]
+    stops: Annotated[list[Stop], tr.Steps()]
+    fares: dict[str, tuple[float, float]]
+    token: str = Field("", exclude=True)
+
+
+JOURNEY = Journey(
+    arrived=datetime.fromisoformat("2024-07-01T09:00-03:30"),
+    times=[SUMMER.replace(tzinfo=None), SUMMER.replace(tzinfo=UTC)],
+    stops=[Stop(height=0.5), Stop(height=0.3, name="b"), Stop()],
+    fares={"b": (0.1, 1), "a": (2, 1e-60)},
+    note={"z": 1, "a": [None]},
+)
+
+
+def test_stored_companions_and_their_schema_still_mean_the_same():
+    folder = GOLDEN / "companions-v3"
+    (record,) = tr.Reader(folder / "journeys.tfrecord", Journey)
+    assert_equal(record, JOURNEY)
+    schema = tr.Schema.from_json((folder / "schema.json").read_bytes())
+    assert schema == tr.schema_of(Journey)
 
 
 def test_a_stored_event_file_still_reads():

@@ -72,10 +72,8 @@ def test_batches_equal_the_records_they_stand_for(drawn, size):
     assert not errors
     for index, batch in enumerate(batches):
         plain = [codec._binding.lower(record) for record in instances[index * size :][:size]]
-        assert_equal(
-            contents(batch),
-            contents(gather(stored_in(codec._schema._layout.root), plain).to_batch()),
-        )
+        table = gather(stored_in(codec._schema._layout.root), plain)
+        assert_equal(contents(batch), contents(tr.Batch(table, "")))
     written = [payload for batch in batches for payload in pack_batch(codec, batch)]
     assert written == payloads
 

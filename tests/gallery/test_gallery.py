@@ -5,17 +5,16 @@ import importlib
 import io
 import pkgutil
 import warnings
-from datetime import datetime
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, NaiveDatetime, NameEmail, SecretStr, TypeAdapter
+from pydantic import NaiveDatetime, NameEmail, SecretStr, TypeAdapter
 
 import typedrecord as tr
 from tests.gallery import models
-from tests.gallery.models import apis, finance, geo, language, medical, robots, traces
+from tests.gallery.models import apis, finance, geo, language, medical, robots
 from tests.testing.conftest import few_examples  # noqa: F401
 from tests.types.test_user_types import check_everywhere
 from typedrecord.testing import assert_equal, check_roundtrip
@@ -38,12 +37,6 @@ def overridden(model, complaint, overrides):
     return model, Remedy(complaint, tr.codec_for(model, overrides=overrides))
 
 
-class LogWithRest(BaseModel):
-    timestamp: datetime = Field(alias="@timestamp")
-    message: str
-    rest: dict[str, Any]
-
-
 @dataclasses.dataclass
 class LoanWithPercent:
     principal: int
@@ -55,17 +48,11 @@ POINTS = Annotated[tr.Array[np.float32], tr.Shape(None, 3)]
 MODEST = st.integers(-(2**31), 2**31)
 REMEDIES = dict(
     [
-        overridden(geo.WeatherDay, "declare pydantic.NaiveDatetime", {"sunrise": NaiveDatetime}),
         overridden(language.Retrieval, "out of range for int64", {"simhash": tr.UInt64}),
         overridden(medical.Insured, "stored in the clear", {SecretStr: CLEAR_TEXT}),
         overridden(robots.LidarScan, "1-D unless it has a Shape", {"points": POINTS}),
     ]
 ) | {
-    traces.StructuredLog: Remedy(
-        r"keep them in a dict\[str, Any\] field",
-        LogWithRest,
-        [LogWithRest(**{"@timestamp": traces.NOW}, message="hi", rest={"pod": "web-1"})],
-    ),
     finance.Loan: Remedy("make it a field", LoanWithPercent, [LoanWithPercent(250_000, 50.0)]),
     # Its examples work. `check_roundtrip` finds that the product of two int64s may not be one.
     finance.Position: Remedy(
@@ -128,7 +115,9 @@ def test_it_goes_through_arrow_and_back(model):
     pyarrow = pytest.importorskip("pyarrow")
     from typedrecord import arrow
 
+    is_naive = model is geo.WeatherDay  # Arrow refuses that in a plain `datetime`.
     model, records = remedied(model)
+    model = tr.codec_for(model, overrides={"sunrise": NaiveDatetime}) if is_naive else model
     first, second = io.BytesIO(), io.BytesIO()
     with tr.Writer(first, model) as writer:
         writer.write_many(records)

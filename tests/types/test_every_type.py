@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import struct
+from datetime import UTC
 from typing import Annotated
 
 import numpy as np
@@ -104,7 +105,11 @@ def test_arrow(leaf, tmp_path):
     from typedrecord.arrow import to_table
 
     model = model_of(annotation_for(leaf))
-    path = written(tmp_path / "a", model, samples(model))
+    records = samples(model)
+    if leaf.stored_as.name in ("datetime", "aware_datetime"):  # Arrow holds instants in UTC.
+        moments = [moment.replace(tzinfo=UTC) for one in records for moment in (one.one, *one.many)]
+        records = [model(one=moment, many=moments) for moment in moments]
+    path = written(tmp_path / "a", model, records)
     with tr.Writer(tmp_path / "b", model) as writer:
         writer.write_batch(to_table(path, model))
     assert_same(leaf, list(tr.Reader(tmp_path / "b", model)), list(tr.Reader(path, model)))

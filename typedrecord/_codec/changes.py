@@ -50,6 +50,8 @@ def _comparable(node: nodes.Node | None, plain: Any, hidden: Collection[str]) ->
             return [_comparable(node.item, item, hidden) for item in plain]
         case nodes.Tensor() if node.stored_as.lossy:
             return plain * 0
+        case nodes.Scalar() if node.stored_as.has_zone:  # The offset wins over a zone's name.
+            return node.stored_as.store(node.stored_as.load(plain))
         case nodes.Scalar() if node.stored_as.notation == "json":
             shown = json.loads(plain, object_hook=partial(_without, hidden))
             return json.dumps(shown, ensure_ascii=False)
