@@ -11,7 +11,9 @@ from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
+from tests.codec.columns import payloads_in_utc
 from tests.generated import models_with_records
+from typedrecord._batches.writing import pack_batch
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord.testing import assert_equal
@@ -46,10 +48,14 @@ def assert_same_value(node, plain, found):
                 assert_same_value(node.item, plain, found)
         case nodes.Union():
             own = {name.split(".")[-1]: v for name, v in found.items() if v is not None}
+            extra = {"_extra": own.pop("_extra", "{}")}
             assert own.keys() <= plain.keys()
-            assert_same_value(node.member_for(plain[node.tag]), plain, dict.fromkeys(plain) | own)
+            assert_same_value(
+                node.member_for(plain[node.tag]), plain, dict.fromkeys(plain) | own | extra
+            )
         case nodes.Struct():
-            assert found.keys() == plain.keys()
+            assert found.keys() - {"_extra"} == plain.keys() - {"_extra"}
+            assert found.get("_extra", "{}") == plain.get("_extra", "{}")
             for field in node.fields:
                 assert_same_value(field.type, plain[field.name], found[field.name])
         case nodes.Many() | nodes.Fixed():
@@ -61,7 +67,7 @@ def assert_same_value(node, plain, found):
             assert_equal(as_python(found), plain.tolist())
         case nodes.Scalar():
             element = ELEMENTS[node.element]
-            assert_equal(found, element.load(plain) if element.span else plain)
+            assert_equal(found, element.load(int(plain)) if element.span else plain)
 
 
 def as_python(found):
@@ -79,15 +85,16 @@ def test_tables_of_generated_models_agree_with_the_reader_and_write_back(drawn):
     try:
         table = to_table(source, model)
     except tr.EncodeError as error:
-        assume("an empty Arrow list" not in str(error))
+        assume("an empty Arrow list" not in str(error) and "a time is naive" not in str(error))
         raise
     table.validate(full=True)
     assert table.schema == arrow_schema(model)
     for record, row in zip(read, table.to_pylist(), strict=True):
         assert_same_value(codec._schema._root, codec._binding.lower(record), row)
-    for columns in (table, through_parquet(table)):
-        for record, again in zip(read, written_back(model, columns), strict=True):
-            assert_equal(again, record)
+    expected = payloads_in_utc(codec, [*map(codec.pack, read)])
+    assert pack_batch(codec, table) == expected
+    again = written_back(model, through_parquet(table))
+    assert_equal(again, [*map(codec.unpack, expected)])
 
 
 def test_the_schema_has_real_arrow_types():

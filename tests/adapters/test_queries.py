@@ -14,7 +14,7 @@ from pydantic import Field
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
-from tests.codec.columns import batches_of
+from tests.codec.columns import batches_of, payloads_in_utc
 from tests.generated import models_with_records
 from tests.payloads import model_of
 from typedrecord._batches.writing import pack_batch
@@ -199,7 +199,7 @@ def test_an_empty_array_whose_shape_arrow_cannot_hold_is_refused_until_it_is_dec
 def test_any_slice_of_a_table_gives_the_bytes_of_write(drawn, data):
     model, records = drawn
     codec = tr.codec_for(model)
-    payloads = [codec.pack(record) for record in records]
+    payloads = payloads_in_utc(codec, [codec.pack(record) for record in records])
     (batch,), _ = batches_of(codec, payloads)
     # Arrow cannot hold the shape (0, 5), which the test above covers.
     assume(not any(column.shape[1:].count(None) for column in codec._schema.columns))

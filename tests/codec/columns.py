@@ -3,6 +3,7 @@
 import typedrecord as tr
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batcher import Batcher
+from typedrecord._batches.writing import pack_batch
 
 
 def batches_of(model, payloads, size=1000):
@@ -11,6 +12,15 @@ def batches_of(model, payloads, size=1000):
     batcher = Batcher(tr.codec_for(model), size, False)
     feed = batcher.feed(Payloads.join(payloads), lambda index, error: errors.append((index, error)))
     return [*feed, *batcher.finish()], errors
+
+
+def payloads_in_utc(codec, payloads):
+    """The same records with each time in UTC, as Arrow holds it."""
+    batches, _ = batches_of(codec, payloads)
+    if not any(path.endswith(":zone") for batch in batches for path in batch):
+        return payloads
+    (batch,) = batches
+    return pack_batch(codec, {path: batch[path] for path in batch if not path.endswith(":zone")})
 
 
 def contents(batch):

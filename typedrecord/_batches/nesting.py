@@ -148,7 +148,7 @@ class ListWriter:
             if keys.dtype == np.float32:
                 _require_same_before_rounding(items, take(columns[path], order), repeated, path)
             lengths = lengths - sums_of(np.bincount(repeated, minlength=items.count), lengths)
-        return lengths, _rows(columns, np.delete(order, repeated))
+        return lengths, _rows(columns, np.delete(order, repeated + 1))
 
 
 def _require_same_before_rounding(items: Places, given: Any, repeated: Any, path: str) -> None:

@@ -255,7 +255,8 @@ def concatenate(parts: list[Any]) -> Any:
         return parts[0].copy()
     if (kinds := set(map(type, parts))) != {Ragged}:
         is_masked = np.ma.MaskedArray in kinds and not any(isinstance(p, Compound) for p in parts)
-        return np.ma.concatenate(parts) if is_masked else np.concatenate(parts)
+        join: Any = np.ma.concatenate if is_masked else np.concatenate
+        return join(parts)
     offsets = offsets_of(np.concatenate([lengths_of(part) for part in parts]))
     ranks = [part._shapes.shape[1] for part in parts if part._shapes is not None]
     shapes = np.concatenate([shapes_of(part, ranks[0]) for part in parts]) if ranks else None

@@ -156,7 +156,8 @@ def column_array(values: Any, nulls: Any = None, kind: pa.DataType | None = None
 
 def _type_of_strings(values: NDArray[np.object_]) -> pa.DataType | None:
     """Arrow would not see the type of a column that is all gaps."""
-    return {str: pa.string(), bytes: pa.binary()}.get(type(values[0])) if len(values) else None
+    kinds: dict[type, pa.DataType] = {str: pa.string(), bytes: pa.binary()}
+    return kinds.get(type(values[0])) if len(values) else None
 
 
 def _leaf_type(column: Column) -> pa.DataType | None:
