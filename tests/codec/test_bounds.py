@@ -58,11 +58,12 @@ def test_a_writer_caps_them_too():
     assert caught.value.errors()[-1]["input"] == ITEMS - 1000
 
 
-def test_refusing_a_long_list_keeps_no_error_for_each_item():
-    model = model_of(list[AT_MOST_0])
+@pytest.mark.parametrize("as_json", [False, True])
+def test_refusing_a_long_list_keeps_no_error_for_each_item(as_json):
+    model = model_of(Annotated[list[AT_MOST_0], tr.AsJson()] if as_json else list[AT_MOST_0])
     items = [1] * 50_000
     tracemalloc.start()
-    refusal(model, {"x": items})
+    refusal(model, {"x": str(items) if as_json else items})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60 * len(items)

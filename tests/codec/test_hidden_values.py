@@ -33,6 +33,7 @@ import typedrecord as tr
 from tests.cli.running import option_for, run
 from tests.payloads import model_of
 from typedrecord.tensorboard import EventWriter
+from typedrecord.testing import assert_roundtrip, check_roundtrip
 
 SECRET = "planted-secret"
 Stars = PlainSerializer(lambda value: "***")
@@ -320,6 +321,34 @@ def test_a_field_that_is_not_stored_can_be_of_any_type():
     refusal(lambda: again(Client, Client(name="a", token=SECRET)))
 
 
+def test_a_model_that_forbids_other_keys_passes_over_a_skipped_one(tmp_path):
+    class Closed(BaseModel, extra="forbid"):
+        name: str
+        password: Annotated[str, tr.Skip()] = ""
+
+    path = written(tmp_path / "a", dict, {"name": "a", "password": SECRET})
+    assert list(tr.Reader(path, Closed)) == [Closed(name="a")]
+    assert [*next(iter(tr.Reader(path, Closed).batches(2)))] == ["name"]
+
+
+def test_check_roundtrip_passes_over_a_skipped_field():
+    codec = tr.codec_for(Login, overrides={"password": tr.Skip()})
+    assert_roundtrip(Login(password=SECRET), codec)
+    check_roundtrip(codec)
+
+
+@pytest.mark.slow
+def test_tensorflow_and_tfds_leave_an_excluded_field_out(tmp_path):
+    pytest.importorskip("tensorflow")
+    from typedrecord import tfds
+    from typedrecord.tensorflow import parser
+
+    assert [*parser(Login)(tr.codec_for(Login).pack(Login()))] == ["name"]
+    with tfds.SplitWriter(tmp_path / "p/1.0.0", "train", Login, name="p") as writer:
+        writer.write(Login())
+    assert [column.key for column in tfds.schema(tmp_path / "p/1.0.0").columns] == ["name"]
+
+
 def test_skip_needs_a_default():
     with pytest.raises(tr.SchemaError, match="default"):
         tr.codec_for(model_of(Annotated[int, tr.Skip()]))
@@ -399,8 +428,8 @@ def test_hide_input_in_errors_holds_for_the_command(tmp_path, monkeypatch, annot
     monkeypatch.chdir(tmp_path)
     model = option_for(hiding_input(annotation))
     written("a.tfrecord", dict, {"x": SECRET})
-    Path("a.csv").write_text(f"x\n{SECRET}\n")
-    Path("a.jsonl").write_text(json.dumps({"x": SECRET}))
+    Path("a.csv").write_text(f"x\n{SECRET}\n{SECRET},1\n")
+    Path("a.jsonl").write_text(json.dumps({"x": SECRET}) + f"\n{SECRET}")
     for name in ("a.tfrecord", "a.csv", "a.jsonl"):
         for command in (f"verify {name}", f"verify {name} --json", f"convert {name} b.tfrecord"):
             outcome = run(f"{command} {model}", status=1)
@@ -439,14 +468,16 @@ def test_a_planted_secret_is_nowhere_unless_it_is_kept(
     assert len(list(tr.Reader("set/bad.tfrecord", Planted, on_invalid=errors.append))) == 0
     commands = [f"schema {model}", f"verify set/bad.tfrecord --json {model}", "info set/t --json"]
     commands += [f"{name} set/t {model}" for name in ("head", "cat")]
-    commands += [f"convert set/t out.{kind} {model}" for kind in ("csv", "jsonl")]
+    commands += [f"convert set/t out.{kind} {model}" for kind in ("csv", "jsonl", "parquet")]
     printed = repr([run(command, status=None) for command in commands])
     shown = printed + caplog.text + "".join(map(all_that_is_shown, errors))
     files = {path for path in Path().rglob("*") if path.is_file()}
     holders = {path.parts[0] for path in files if SECRET.encode() in path.read_bytes()}
     assert len(errors) >= 7
     assert (SECRET in shown) == (marker == tr.Keep())
-    assert holders == ({"set", "log", "out.csv", "out.jsonl"} if marker == tr.Keep() else set())
+    assert holders == (
+        {"set", "log", "out.csv", "out.jsonl", "out.parquet"} if marker == tr.Keep() else set()
+    )
 
 
 def test_a_deque_does_not_lose_its_maxlen():

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import typedrecord as tr
+from tests.cli.running import option_for, run
 from tests.manifest.test_schemas import WAYS
 from tests.payloads import model_of
 from typedrecord._protos.event_pb2 import Event
@@ -75,6 +76,12 @@ def test_a_reader_keeps_its_choice_when_it_is_pickled(tmp_path):
         written(tmp_path / "a", model_of(Stepped)(x=[1])), Counts, check_schema=False
     )
     assert list(pickle.loads(pickle.dumps(reader))) == [Counts()]
+
+
+def test_the_command_refuses_too_unless_it_is_told_not_to(tmp_path):
+    command = f"cat {written(tmp_path / 'a', model_of(Stepped)(x=[1]))} {option_for(Counts)}"
+    assert "--no-check-schema" in run(command, status=1).err
+    assert run(f"{command} --no-check-schema").objects == [{"x": []}]
 
 
 def test_another_message_is_not_a_record_of_defaults():

@@ -72,7 +72,7 @@ class BatchEncoder:
             if name.endswith(":zone") and name.removesuffix(":zone") not in piece.columns:
                 raise EncodeError("the column is given without that of its times", field=name)
         places, payloads = self._converted(piece)
-        stored = self._packed_again(payloads) if self._codec._may_leak else payloads
+        stored = self._packed_again(payloads) if self._codec._hidden.secrets else payloads
         if self._expansion:
             places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
         if found := self._decoder.first_refusal(payloads, places.doubted):

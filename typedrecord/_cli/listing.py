@@ -22,10 +22,12 @@ from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._codec.base import Codec
+from typedrecord._codec.model import ModelCodec
 from typedrecord._convert.spelling import spell_time
 from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
+from typedrecord._models.hiding import Hidden
 from typedrecord._reader.plan import Plan
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
@@ -195,9 +197,27 @@ def _readable(value: Any) -> Any:
 
 def _fields(record: _LocatedPayload, model: Codec[Any], leaves: _Leaves) -> list[tuple[str, ...]]:
     try:
-        return list(leaves("", model.unpack(record.payload)))
+        value = model.unpack(record.payload)
     except DecodeError as error:
         raise locate(error, record.path, record.record, record.offset) from None
+    if isinstance(model, ModelCodec) and (model._hidden.skipped or model._hidden.excluded):
+        value = _without_unstored(model._hidden, value)
+    return list(leaves("", value))
+
+
+class _Members(dict[str, Any]):
+    """Stands for a record, with only some of its fields."""
+
+
+def _without_unstored(hidden: Hidden, value: Any) -> Any:
+    """A field that is not stored has only its default to show, and that may be a secret."""
+    inside = partial(_without_unstored, hidden)
+    if (members := _members(value)) is not None:
+        names = {*hidden.skipped.get(type(value), ()), *hidden.excluded.get(type(value), ())}
+        return _Members({name: inside(one) for name, one in members.items() if name not in names})
+    if isinstance(value, dict):
+        return {key: inside(item) for key, item in value.items()}
+    return list(map(inside, value)) if isinstance(value, list | tuple) else value
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
@@ -250,7 +270,7 @@ def _named(names: list[str], value: Any) -> Any:
 
 def _members(value: Any) -> dict[str, Any] | None:
     """The fields of a model, a dataclass or a named tuple."""
-    if isinstance(value, BaseModel):
+    if isinstance(value, BaseModel | _Members):
         return dict(value)
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shutil
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from typing import IO, Any
 import click
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
-from typedrecord._base.fault import brief
+from typedrecord._base.fault import SUBSCRIPT, brief
 from typedrecord._cli.folders import declared_model, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
@@ -27,8 +26,6 @@ from typedrecord._reader.faults import FaultPolicy
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.locations import Input
 
-# An index or a dict's key, which may itself hold brackets inside its quotes.
-_SUBSCRIPT = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]])*\]""")
 # A schema has few fields and rules, but a validator can make up a rule's name for each value.
 _MOST_RULES = 10_000
 
@@ -59,7 +56,7 @@ class FaultReport:
         place |= {error.unit: error.number} if isinstance(error, RowError) else {}
         details = _details(error)
         for detail in details:
-            field, rule = detail["field"] and _SUBSCRIPT.sub("", detail["field"]), detail["type"]
+            field, rule = detail["field"] and SUBSCRIPT.sub("", detail["field"]), detail["type"]
             if (field, rule) not in self._rules and len(self._rules) >= _MOST_RULES:
                 field, rule = None, "other"
             first = place | {"msg": detail["msg"]}

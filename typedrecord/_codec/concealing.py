@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from typedrecord._base.errors import FaultDetails, printable
 from typedrecord._base.fault import HIDDEN, SUBSCRIPT, Fault
@@ -12,6 +13,7 @@ from typedrecord._models.serializers import texts_in
 # The causes of these rules speak only of keys, kinds and counts.
 _WITHOUT_VALUES = {HIDDEN, "missing", "no_kind", "wrong_kind", "wrong_length", "extra_forbidden"}
 _WITHOUT_VALUES |= {"too_large", "too_many_faults", "unread_feature", "malformed_message"}
+_ARGUMENT = re.compile(r"""(\w+)=(?:b?'(?:\\.|[^'\\])*'|b?"(?:\\.|[^"\\])*"|\d+)""")
 
 
 class HiddenPayload(bytes):
@@ -51,27 +53,31 @@ class Concealer:
         if self.hides(shown["field"]):
             given = fault.input if fault.rule == "too_many_faults" else None
             field = shown["field"] and SUBSCRIPT.sub(_index_only, shown["field"])
-            return shown | {"field": field, "msg": _cause_alone(fault), "input": given}
+            return shown | {"field": field, "msg": self._cause_alone(fault), "input": given}
         if self._hides_any and fault.rule == "missing":  # Pydantic's input is the whole model.
-            return shown | {"msg": _cause_alone(fault), "input": None}
+            return shown | {"msg": self._cause_alone(fault), "input": None}
         return shown
+
+    def _cause_alone(self, fault: Fault) -> str:
+        if fault.rule_in_words is not None:
+            return printable(self._unquoted(fault.rule_in_words, fault.input))
+        if fault.rule in _WITHOUT_VALUES:
+            return fault.cause
+        return withheld(fault.rule if fault.__cause__ is None else type(fault.__cause__).__name__)
+
+    def _unquoted(self, message: str, given: Any) -> str:
+        """A validator's own message may quote its input, or a whole instance."""
+        message = _ARGUMENT.sub(lambda m: f"{m[1]}=..." if m[1] in self._hidden else m[0], message)
+        texts = set(texts_in(list(given.values()) if isinstance(given, dict) else given))
+        spellings = {s for t in texts for s in (str(t), repr(t).removeprefix("b").strip("'\""))}
+        for spelling in sorted((s for s in spellings if s and s in message), key=len, reverse=True):
+            edge = "" if len(spelling) > 3 else r"\b"  # A short one may be part of any word.
+            message = re.sub(edge + re.escape(spelling) + edge, "...", message)
+        return message
 
 
 def _index_only(subscript: re.Match[str]) -> str:
     return subscript[0] if subscript[0][1:-1].isdecimal() else "[...]"
-
-
-def _cause_alone(fault: Fault) -> str:
-    if (message := fault.rule_in_words) is not None:
-        for text in set(texts_in(fault.input)):  # A validator's own message may quote it.
-            for spelling in filter(None, {str(text), repr(text).removeprefix("b").strip("'\"")}):
-                if spelling in message:
-                    edge = "" if len(spelling) > 3 else r"\b"
-                    message = re.sub(edge + re.escape(spelling) + edge, "...", message)
-        return printable(message)
-    if fault.rule in _WITHOUT_VALUES:
-        return fault.cause
-    return withheld(fault.rule if fault.__cause__ is None else type(fault.__cause__).__name__)
 
 
 def withheld(reason: str) -> str:

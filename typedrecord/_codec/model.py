@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from typedrecord._base.errors import DecodeError
+from typedrecord._base.errors import DecodeError, SchemaError
 from typedrecord._base.fault import HIDDEN, Fault, spell
 from typedrecord._base.options import MAX_RECORD_BYTES
 from typedrecord._codec import dimensions, extras
@@ -30,6 +30,7 @@ from typedrecord._models.validation import fault_of, of_the_stored_members, vali
 from typedrecord._models.walk import Walk
 from typedrecord._schema import nodes
 from typedrecord._schema.strays import watchful_slots
+from typedrecord._types.markers import Skip
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.routes import can_finish
 from typedrecord._wire.slots import MISSING
@@ -54,17 +55,16 @@ class ModelCodec(Codec[M]):
         walk = Walk(model, overrides)
         self._schema = schema_from(walk)
         self._binding = self._writing = walk.root
-        if walk.has_excluded:
+        if walk.hidden.excluded:
             self._writing = Walk(model, overrides, for_writing=True).root
-        self._hidden, self._hidden_in_json = walk.hidden, walk.hidden_in_json
+        self._hidden = walk.hidden
+        self._hidden_in_json = walk.hidden.names_in_json
         self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
-        # Whether a payload that was made from columns may hold a value that is not to be stored.
-        self._may_leak = bool(self._mask_guard) or walk.has_excluded or walk.json_hides
         self._model, self._overrides = model, dict(overrides or {})
         self._has_smart_union = walk.has_smart_union
         layout = self._schema._layout
         slots = watchful_slots(layout) if check_schema else layout.slots
-        self._wire = WireCodec(slots, self._schema._closed)
+        self._wire = WireCodec(slots, self._schema._closed, walk.hidden.skipped_keys)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._has_via = walk.has_via
@@ -121,6 +121,17 @@ class ModelCodec(Codec[M]):
             variant = ModelCodec(self._model, self._overrides, *options)
             self._variants = {options: variant}  # The latest only, since a limit can be any number.
         return variant
+
+    @functools.cached_property
+    def _as_written(self) -> ModelCodec[M]:
+        """The codec that skips the excluded fields, for what shows or parses only stored values."""
+        if skips := dict.fromkeys(self._hidden.excluded_paths, Skip()):
+            options = (self._max_record_bytes, self._check_schema)
+            with suppress(SchemaError):  # One of them has no default.
+                codec = ModelCodec(self._model, self._overrides | skips, *options)
+                if codec._schema == self._schema._written:
+                    return codec
+        return self
 
     def _validating(self, validator: Any) -> Callable[[Any], M]:
         validate: Callable[[Any], Any] = validator.validate_python

@@ -28,7 +28,7 @@ class Reporter:
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
         self._slots = codec._schema._layout.slots
-        self.concealer = Concealer(codec._hidden)
+        self.concealer = Concealer(codec._hidden.paths)
         self._keys: dict[str, list[str]] = {}
         self._owners: dict[tuple[str, bool], str] = {}
         for column in codec._schema.columns:

@@ -44,7 +44,7 @@ class Importer:
         # This is no fault of any one row, so skipping rows must not get past it.
         if strays := parsers.strays(self._table.columns, self._finder, ""):
             raise self._table.header_error(strays)
-        for row in self._table.rows(report):
+        for row in self._table.rows(lambda error: report(self._concealed(error))):
             try:
                 payload = codec.pack(codec._build(parse(row.values)))
             except Fault as fault:
@@ -56,6 +56,13 @@ class Importer:
                 report(self._error(row, error.field or "", error.args[0], error.errors()))
             else:
                 yield payload
+
+    def _concealed(self, error: Any) -> Any:
+        """The error of a malformed row quotes it."""
+        if not (isinstance(error, RowError) and self._codec._reporter.concealer.hides(None)):
+            return error
+        cause = "the row is malformed, and the model hides its values: look at it in the file"
+        return self._table.error(error.number, cause, original=error.original)
 
     def _error(
         self, row: Row, field: str, cause: str, details: list[FaultDetails] | None = None

@@ -30,8 +30,8 @@ class View:
     """
 
     def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
-        self.codec = codec
-        self.root = codec._schema._root
+        self.codec = codec._as_written
+        self.root = self.codec._schema._root
         self.fields = self.root.fields
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.fields]

@@ -98,13 +98,10 @@ class Walk:
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
         self._overrides = Overrides({} if overrides is None else overrides)
-        self.hidden: list[str] = []  # The paths whose values no message may show.
-        self.hidden_in_json: set[str] = set()  # The names of the fields that JSON may leave out.
-        self.has_excluded = self.json_hides = False
+        self.hidden = hiding.Hidden()
         self._model, self._for_writing = model, for_writing
-        self._secrets = 0  # How many fields so far may hold a value that is not to be stored.
         self._serializers: dict[type, Serializers] = {}
-        self._marker_in_class = functools.cache(self._marker_in_class)  # type: ignore[method-assign]
+        self._marker_in_class = functools.cache(self._find_marker)
         self._field_count, self._recurs = 0, False
         try:
             self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
@@ -123,7 +120,7 @@ class Walk:
             self._serializers[declared.cls] = Serializers(declared)
         hidden = hiding.HiddenFields(self._serializers[declared.cls])
         if declared.config.get("hide_input_in_errors"):
-            self.hidden.append(self._paths(site)[1])
+            self.hidden.paths.append(self._paths(site)[1])
         names = storable_names(list(declared.fields))
         inputs = Inputs(declared)
         fields, bindings, places = [], {}, dict[str, b.Location]()
@@ -139,48 +136,41 @@ class Walk:
                 own = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
                 paths = self._paths(here)
                 parts = self._overrides.at_path(own, *paths, defaults_to_none=info.default is None)
-                marker = self._marker_of(parts)
-                if isinstance(marker, Skip):
+                key = parts.marker(Key) or Key(inputs.alias_of(attribute))
+                if isinstance(marker := self._marker_of(parts), Skip):
                     _check_skippable(declared, attribute, is_tag=name == site.tag)
                     hidden.skipped.add(name)
-                    self.hidden.append(paths[1])
+                    self.hidden.note_skipped(paths[1], declared.cls, attribute, key.name)
                     continue
                 here = replace(here, keeps=site.keeps or marker is not None or name == site.tag)
                 if parts.optional and not own.optional:
                     unset_by_none.add(name)
-                if key := parts.marker(Key):
+                if parts.marker(Key):
                     keyed.add(name)
-                else:
-                    key = Key(inputs.alias_of(attribute))
-                parts = _without(parts, Key)
-                secrets = self._secrets
-                if info.exclude is True and not here.keeps:
+                parts, secrets = _without(parts, Key), self.hidden.secrets
+                is_excluded = info.exclude is True and not here.keeps
+                if is_excluded:
                     hidden.excluded[attribute] = name
-                    if (binding := self._excluded(parts, here)) is None:
-                        continue
-                else:
-                    binding = self._any(parts, here)
+                    self.hidden.note_excluded(paths, declared.cls, attribute)
+                if not (binding := (self._if_storable if is_excluded else self._any)(parts, here)):
+                    continue
                 if attribute in declared.omittable:
                     binding = OmittableBinding(binding)
                 places[name] = inputs.place_of(attribute)
                 field = nodes.Field(name, key.name, binding.node)
-                if attribute in hidden.excluded:
-                    fields.append(hiding.as_excluded(field, info))
-                    bindings |= {} if self._for_writing else {name: binding}
-                    continue
-                holds_hidden = self._secrets > secrets
+                holds_secrets = self.hidden.secrets > secrets
                 is_serialized = attribute in hidden.serializers.fields and not here.keeps
-                if is_serialized and hiding.may_hold_text(binding.node):
+                if is_serialized and not is_excluded and hiding.may_hold_text(binding.node):
                     hidden.maskable[attribute] = name
-                    self._note_secret(here)
-                field = with_default(field, info, binding, declared.config)
-                fields.append(
-                    hiding.without_secret_default(field, attribute, info, hidden, holds_hidden)
-                )
+                    self.hidden.note_secret(paths[1])
+                if not is_excluded:
+                    field = with_default(field, info, binding, declared.config)
+                fields.append(hidden.without_secrets(field, attribute, info, holds_secrets))
             except Unstorable as problem:
                 self.problems.add(here.name, problem)
                 continue
-            bindings[name] = binding
+            if not (is_excluded and self._for_writing):
+                bindings[name] = binding
         if is_model and not declared.cls.__pydantic_complete__ and not self.problems:
             remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
             self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
@@ -205,21 +195,15 @@ class Walk:
     def _marker_of(self, parts: Unwrapped) -> Skip | Keep | None:
         return self._overrides.of_type(parts, ())[0].marker((Skip, Keep))
 
-    def _marker_in_class(self, cls: Any, name: str) -> Skip | Keep | None:
+    def _find_marker(self, cls: Any, name: str) -> Skip | Keep | None:
         try:
             info = declared.fields.get(name) if (declared := record_class(cls)) else None
             return info and self._marker_of(unwrap(info.annotation, info.metadata))
         except Unstorable:  # Inside JSON, only pydantic needs to know the class's fields.
             return None
 
-    def _note_secret(self, site: _Site) -> None:
-        self._secrets += 1
-        self.hidden.append(self._paths(site)[1])
-
-    def _excluded(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
-        """Bind what an earlier release may have stored. None if no release could store it."""
-        self.has_excluded = True
-        self._note_secret(site)
+    def _if_storable(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
+        """Bind an excluded field as an earlier release stored it. None if no release could."""
         problems, self.problems = self.problems, Problems(self.problems.model)
         try:
             binding = self._any(parts, replace(site, keeps=True))
@@ -238,10 +222,9 @@ class Walk:
             def marker_of(cls: Any, name: str) -> Skip | Keep | None:
                 return marked.get((cls, name)) or self._marker_in_class(cls, name)
 
-            if (inside := binding.follow_markers(marker_of, site.keeps)).hides:
-                self.json_hides = True
-                self.hidden_in_json.update(inside.names, *inside.skipped.values())
-                self.hidden.append(self._paths(site)[1])
+            self.hidden.note_json(
+                self._paths(site)[1], binding.follow_markers(marker_of, site.keeps)
+            )
         return binding
 
     def _count_field(self) -> None:

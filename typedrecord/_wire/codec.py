@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from typedrecord._backend import kernel
@@ -16,12 +16,16 @@ from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColum
 
 
 class WireCodec:
-    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault.
+    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault,
+    but for those of the `skipped` fields.
 
     Cells and columns hold exact values: the companions that keep them so stay behind this door.
     """
 
-    def __init__(self, slots: Sequence[Slot], closed: reference.Closed) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], closed: reference.Closed, skipped: Collection[str] = ()
+    ) -> None:
+        self._skipped = [f"/{key}/" for key in skipped]
         self.slots = slots
         self._companions = Companions(slots)
         self._features = self._companions.slots
@@ -35,12 +39,17 @@ class WireCodec:
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
         if cells is None:
-            cells = self._companions.fold(reference.decode(self._features, self._closed, payload))
+            cells = self.salvage(payload, reference.raise_fault)
         return cells
 
     def salvage(self, payload: bytes, refuse: Callable[[Fault], Any]) -> list[Any]:
         """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
-        cells = reference.decode(self._features, self._closed, payload, refuse)
+
+        def unless_skipped(fault: Fault) -> Any:
+            is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
+            return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
+
+        cells = reference.decode(self._features, self._closed, payload, unless_skipped)
         return self._companions.fold(cells)
 
     def encode(self, cells: list[Any]) -> bytes:

@@ -25,7 +25,7 @@ _MESSAGE_LIMIT = 2**31 - 1
 Closed = bool | Literal["wholly"]
 
 
-def _raise(fault: Fault) -> NoReturn:
+def raise_fault(fault: Fault) -> NoReturn:
     raise fault from None
 
 
@@ -33,7 +33,7 @@ def decode(
     slots: Sequence[Slot],
     closed: Closed,
     payload: bytes | memoryview,
-    refuse: Callable[[Fault], Any] = _raise,
+    refuse: Callable[[Fault], Any] = raise_fault,
 ) -> list[Any]:
     """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
     is_sequence = closed or any(slot.steps for slot in slots)

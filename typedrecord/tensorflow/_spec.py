@@ -39,7 +39,7 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
 
 
 def parsable_codec(model: type[BaseModel] | Schema) -> ModelCodec[Any]:
-    codec = required_model(codec_for(model), "parsing with TensorFlow")
+    codec = required_model(codec_for(model), "parsing with TensorFlow")._as_written
     if not (schema := codec._schema).columns:
         raise SchemaError(f"{schema._root.name} has no fields, and TensorFlow must parse some")
     return codec

@@ -39,7 +39,7 @@ from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, is_array, unwrap
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._types.markers import AsJson, Via
+from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
 from typedrecord.testing._arrays import ArrayMaker, Dimension, any_array_maker
 from typedrecord.testing._hints import Hints
@@ -230,6 +230,8 @@ class Generator:
             here = replace(inside, path=(*site.path, name), hints=hints)
             parts = unwrap(info.annotation, info.metadata)
             annotations[name] = site.overrides.at_path(parts, ".".join((*site.path, stored)))
+            if annotations[name].marker(Skip):
+                continue
             fields[name] = self._field(annotations[name], here, name in declared.omittable)
         named = {name: one for name, one in dimensions.items() if one in self._named}
         for name in named:

@@ -99,18 +99,20 @@ def _roundtrip(codec: ModelCodec[M], record: M, before: M) -> None:
 
 
 def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
-    name = codec._binding.declared.name
+    name, skipped = codec._binding.declared.name, codec._hidden.skipped
     if not codec._lossy:
-        fail_on(first_difference(record, again, rounded=True), name)
+        fail_on(first_difference(record, again, rounded=True, skipped=skipped), name)
         checks = nodes_in(codec._binding.declared.adapter.core_schema)
         fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
-        fail_on(_other_zone_or_order(record, again, fields), name)
+        fail_on(_other_zone_or_order(record, again, fields, skipped), name)
     # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
-    lower = codec._binding.lower
+    lower = codec._writing.lower
     fail_on(change_between(codec._schema._root, lower(record), lower(again)), name)
 
 
-def _other_zone_or_order(a: Any, b: Any, fields: Set[str]) -> Fault | None:
+def _other_zone_or_order(
+    a: Any, b: Any, fields: Set[str], skipped: Mapping[Any, Set[str]]
+) -> Fault | None:
     """What `==` overlooks in two equal values. `fields` tells a TypedDict, which has no order."""
     if isinstance(a, datetime) and a.utcoffset() != b.utcoffset():
         return Fault(f"the time zones differ: {a} != {b}")
@@ -118,7 +120,9 @@ def _other_zone_or_order(a: Any, b: Any, fields: Set[str]) -> Fault | None:
     if is_ordered and first_difference(list(a), list(b), rounded=True):
         return Fault(f"the order of keys differs: {brief(list(a))} != {brief(list(b))}")
     for step, left, right in parts_of(a, b, rounded=True):
-        if difference := _other_zone_or_order(left, right, fields):
+        if step in skipped.get(type(a), ()):
+            continue
+        if difference := _other_zone_or_order(left, right, fields, skipped):
             return difference.under(step)
     return None
 

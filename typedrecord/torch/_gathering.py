@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from typedrecord._base.errors import EncodeError, name_model
-from typedrecord._base.fault import Fault, each, spell
+from typedrecord._base.fault import Fault, each
 from typedrecord._base.numbers import plain_integers
 from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.ragged import offsets_of, ragged
@@ -35,11 +35,15 @@ def table_of(records: Sequence[Any]) -> Table:
                 quick[column.path] = numbers
     # Checking a value at a time is what is slow, so only the other fields go that way.
     binding.fields = {name: field for name, field in binding.fields.items() if name not in quick}
+    error = None
     try:
         plain = each(binding.lower, records)
     except Fault as fault:
-        error = EncodeError(fault.cause, record=fault.index, field=spell(fault.path[1:]) or None)
-        raise name_model(error, model.__name__) from fault.__cause__
+        row, shown = fault.path.pop(0), codec._reporter.details(fault)
+        error = EncodeError(shown["msg"], record=cast(int, row), field=shown["field"])
+        error.__cause__ = None if codec._reporter.concealer.hides(error.field) else fault.__cause__
+    if error:
+        raise name_model(error, model.__name__)
     table = gather([column for column in columns if column.path not in quick], plain)
     found = table.columns | quick
     table.columns = {column.path: found[column.path] for column in columns}

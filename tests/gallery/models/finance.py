@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from typedrecord import Keep
+
 Ticker = constr(strip_whitespace=True, to_upper=True, min_length=1, max_length=12)
 
 
@@ -93,7 +95,7 @@ class Statement(BaseModel):
 
     payments: list[Annotated[CardPayment | Transfer, Field(discriminator="method")]]
     balances: dict[date, Money]
-    note: str = Field("", exclude=True)
+    note: Annotated[str, Keep()] = Field("", exclude=True)
 
 
 class Exchange(BaseModel):
