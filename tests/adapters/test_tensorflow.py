@@ -25,6 +25,7 @@ from tests.adapters.samples import SAMPLES, Box, Sample, write
 from tests.codec.test_nesting import MISFITS, ROWS
 from tests.generated import models_with_records
 from tests.payloads import floats, payload_of, strings
+from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.tables import Table
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
 from typedrecord.features import pack_int64_list as ints
@@ -68,9 +69,10 @@ def assert_parser_agrees_with_reader(model, payloads, parse=None):
     write(file, bytes, payloads)
     (batch,) = tr.Reader(io.BytesIO(file.getvalue()), model).batches(len(payloads))
     parsed = (parse or fullest_parser(model))(tf.constant(payloads))
+    tensors = for_tensors(Table.of(batch), tr.schema_of(tr.codec_for(model)).columns)
     assert_equal(
         {name: layers(tensor) for name, tensor in parsed.items()},
-        {name: layers(column) for name, column in Table.of(batch).with_masks().items()},
+        {name: layers(column) for name, column in tensors.with_masks().items()},
     )
     return parsed
 
@@ -262,7 +264,7 @@ def png(dtype, *shape):
         (
             Annotated[tr.Array[np.int64], tr.Shape(2, None), tr.Steps()],
             {"x": steps([1])},
-            "2 steps",
+            "Model.x",
         ),
         (GREY, {"x": png(np.uint16, 1, 1)}, "not of uint8"),
         (Annotated[int, Field(le=5)], {"x": ints([6])}, "Model.x"),
@@ -345,6 +347,25 @@ def test_a_valid_float_passes_though_rounding_takes_it_to_its_bound(bound):
     model = one_field(Annotated[float, Field(**bound)])
     payload = tr.codec_for(model).pack(model(x=0.1 - 1e-13))
     assert_equal(parser(model)(payload)["x"].numpy(), np.float32(0.1))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "features"),
+    [
+        (int, 5, {"x": steps([1])}),
+        (Annotated[list[int], tr.Steps()], [], {"x": ints([1])}),
+        (list[list[int]] | None, None, {"x": ints([1])}),
+    ],
+)
+def test_a_default_does_not_hide_values_under_a_similar_key(annotation, default, features):
+    model = one_field(annotation, default)
+    assert_parser_agrees_with_reader(model, [b"", payload_of({"y": ints([1])})], traced(model, 1))
+    with pytest.raises(tr.DecodeError):
+        tr.codec_for(model).unpack(payload_of(features))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        parsed = parser(model)(payload_of(features))
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"Model\.x"):
+            session.run(parsed)
 
 
 def test_a_default_need_not_pass_the_bounds():

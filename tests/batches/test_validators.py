@@ -3,7 +3,7 @@
 import io
 import itertools
 import threading
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
@@ -20,6 +20,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     HttpUrl,
+    JsonValue,
     PlainValidator,
     PrivateAttr,
     StringConstraints,
@@ -32,7 +33,7 @@ from pydantic import (
 import typedrecord as tr
 from tests.codec.columns import batches_of, contents
 from tests.generated import KINDS, class_of
-from tests.payloads import ints, model_of, payload_of, strings
+from tests.payloads import floats, ints, model_of, payload_of, strings
 from typedrecord import _backend
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.writing import pack_batch
@@ -264,6 +265,18 @@ def test_the_schema_in_place_of_the_model_skips_its_validators():
     assert pack_batch(tr.codec_for(schema), batch) == [payload_of({"x": ints(1)})]
 
 
+def test_a_float32_that_a_validator_computes_is_rounded():
+    model = model_of(Annotated[tr.Float32, AfterValidator(lambda x: x / 3)])
+    (batch,), _ = batches_of(model, [payload_of({"x": floats(1)})])
+    assert_equal(batch["x"], np.float32([1 / 3]))
+
+
+def test_a_repeated_key_of_an_ordered_dict_is_refused():
+    payload = payload_of({"x/keys": ints(1, 1), "x/values": ints(2, 3)})
+    batches, [(_, error)] = batches_of(model_of(OrderedDict[int, int]), [payload])
+    assert (batches, error.field) == ([], "x")
+
+
 def test_a_validator_whose_result_fits_no_column_is_the_models_fault():
     with pytest.raises(tr.SchemaError, match=r"\.x: "):
         batches_of(model_of(Annotated[int, AfterValidator(str)]), [payload_of({"x": ints(1)})])
@@ -304,7 +317,7 @@ Unit = Annotated[tr.Float32, Field(ge=0, le=1)]
     "annotation",
     [
         *(Sequence[int], deque[int], defaultdict[str, int], Cat | Dog, Cached),
-        *(tuple[Unit, Unit], list[HttpUrl], list[Annotated[Decimal, Field(gt=0)]]),
+        *(tuple[Unit, Unit], list[HttpUrl], JsonValue, list[Annotated[Decimal, Field(gt=0)]]),
         Annotated[date, Field(ge=date(2020, 1, 1))],
     ],
 )

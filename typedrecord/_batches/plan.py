@@ -22,11 +22,12 @@ from typedrecord._base.fault import Fault
 from typedrecord._codec.model import ModelCodec
 from typedrecord._models import binding as b
 from typedrecord._models.custom import JsonBinding, without_reading_back
-from typedrecord._models.demands import Demand, lifts_with_user_code
+from typedrecord._models.demands import Demand, lifts_with_user_code, nodes_in, takes_any_json
 from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
 from typedrecord._types.elements.base import BOUNDS, LENGTHS, Element
+from typedrecord._types.elements.numbers import Ordered
 
 
 class LeafCheck:
@@ -36,7 +37,12 @@ class LeafCheck:
         self._source = type(binding), getattr(binding, "annotation", None), demand.source
         self._lift, self._lower = binding.lift, without_reading_back(binding).lower
         self._validate = demand.validator() if demand.validator and not demand.is_known else None
-        self.is_any_json = isinstance(binding, JsonBinding) and binding.annotation is Any
+        self._is_any_json = takes_any_json(binding)
+        self._is_spelled = None
+        if isinstance(binding, JsonBinding):
+            kinds = {node["type"] for node in nodes_in(binding.adapter.core_schema)}
+            if kinds.isdisjoint(("set", "frozenset")):  # We sort those, and pydantic does not.
+                self._is_spelled = binding.is_spelled
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, LeafCheck) and self._source == other._source
@@ -44,8 +50,10 @@ class LeafCheck:
     def as_read(self, plain: Any) -> Any:
         value = self._lift(plain)
         if self._validate:
-            return self._lower(self._validate(value))
-        return plain if self.is_any_json else self._lower(value)
+            value = self._validate(value)
+        elif self._is_any_json:
+            return plain
+        return plain if self._is_spelled and self._is_spelled(value, plain) else self._lower(value)
 
     def to_write(self, plain: Any) -> Any:
         """Return the value as `write` spells it. Raises if validation refuses or changes it."""
@@ -62,6 +70,7 @@ class Checks:
     limits: Mapping[str, Any] = field(default_factory=dict)
     choices: tuple[Any, ...] = ()
     leaf: LeafCheck | None = None
+    are_distinct: bool = False  # Whether they are a set's items or a dict's keys.
 
 
 class Variant(NamedTuple):
@@ -77,8 +86,7 @@ class CheckPlan:
     `vectorized` has the fields that take the first two ways, and `validated` those that take the
     third. With `needs_record`, it is the fourth.
 
-    `beyond_columns` has each part that has more than limits and choices, and `distinct` the paths
-    of the sets' items and the dicts' keys.
+    `beyond_columns` has each part that has more than limits and choices.
     """
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
@@ -86,7 +94,7 @@ class CheckPlan:
         self._variants: dict[object, list[Variant]] = {}
         self._left: list[Part] = []  # The parts that are left to the third way.
         self.beyond_columns: list[tuple[Part, b.Binding, Demand]] = []
-        self.distinct: set[str] = set()
+        self._distinct: set[str] = set()
         self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
         self._visit(codec._binding, root, demands.root, {})
         left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
@@ -107,7 +115,8 @@ class CheckPlan:
 
     def _visit(self, binding: b.Binding, part: Part, demand: Demand, tags: Any) -> None:
         if isinstance(part, Column) and not isinstance(binding, b.CollectionBinding):
-            self._note(part, self._leaf(binding, part, demand), tags)
+            checks = self._leaf(binding, part, demand)
+            self._note(part, replace(checks, are_distinct=part.path in self._distinct), tags)
             return
         if not demand.is_known:
             self._leave(part, binding, demand)
@@ -141,7 +150,7 @@ class CheckPlan:
             self._leave(part, binding, demand)
         self._note(part, Checks(limits or {}), tags)
         if isinstance(binding, b.DictBinding) or part.node.container in ("set", "frozenset"):
-            self.distinct.add(part.columns[0].path)
+            self._distinct.add(part.columns[0].path)
         if isinstance(binding, b.CollectionBinding):
             self._visit(binding.item, part.inner, demand.part(0), tags)
         elif isinstance(binding, b.DictBinding) and isinstance(part.inner, Group):
@@ -205,7 +214,7 @@ def _strictest(limits: list[tuple[str, Any]], element: Element | None) -> dict[s
     for name, limit in limits:
         plain = limit
         if name in BOUNDS:
-            if element is None or element.dtype == "object" or name not in element.constraints:
+            if not isinstance(element, Ordered) or name not in element.constraints:
                 return None
             plain = element.store_bound(limit)
             if plain is None or element.load_bound(plain) != limit:

@@ -33,7 +33,8 @@ from typedrecord._models.custom import without_reading_back
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
 from typedrecord._schema.tree import Group
-from typedrecord._wire.slots import Irregular
+from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.slots import MISSING, Irregular
 
 
 class Prepared(NamedTuple):
@@ -60,6 +61,10 @@ class _Records:
     def lower(self, record: Any, binding: StructBinding) -> Any:
         return binding.lower(record)
 
+    def packs_to(self, record: Any, payload: memoryview) -> bool:
+        """A quick sign that validation has changed nothing."""
+        return not self._codec._lossy and self._codec._encode_again(record) == payload
+
 
 class _Fields(_Records):
     """Validates some fields of a record, whose others are known to be valid."""
@@ -69,12 +74,19 @@ class _Fields(_Records):
         attributes = codec._binding.attributes
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
         self._read = Assembler(codec._wire.slots).reader(group)
+        # Decoding the other features would make an object of each of their values.
+        self._used = [slot for child in group.children for slot in child.slots]
+        self._wire = WireCodec([codec._wire.slots[slot] for slot in self._used], closed=False)
+        self._blank = [MISSING] * len(codec._wire.slots)
         self._shape = dimensions.shaper(group) if group.is_sized else None
         names = [child.name for child in group.children]
         self._validators = [codec._demands.validator_of(names, fast) for fast in (False, True)]
 
     def assemble(self, payload: memoryview) -> Any:
-        plain = self._read(self._codec._wire.decode(payload))
+        cells = self._blank.copy()
+        for slot, cell in zip(self._used, self._wire.decode(payload), strict=True):
+            cells[slot] = cell
+        plain = self._read(cells)
         return self._shape(plain) if self._shape else plain
 
     def validate(self, payload: memoryview, plain: Any = None) -> Any:
@@ -96,6 +108,9 @@ class _Fields(_Records):
             except (ValueError, Fault) as error:
                 raise as_fault(error).under(name) from error.__cause__
         return plain
+
+    def packs_to(self, record: Any, payload: memoryview) -> bool:
+        return False
 
 
 class TableDecoder:
@@ -192,8 +207,12 @@ class TableDecoder:
         for row, validator in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
             payload = payloads[row]
             try:
-                after = validator.lower(validator.validate(payload), codec._binding)
+                if validator.packs_to(record := validator.validate(payload), payload):
+                    continue
+                after = validator.lower(record, codec._binding)
                 before = validator.assemble(payload)
+                if _are_equal(before, after):
+                    continue
                 if change := change_between(root, before, after, codec._hidden_in_json):
                     raise change
             except DecodeError as error:
@@ -201,6 +220,12 @@ class TableDecoder:
             except Fault as fault:
                 return row, codec._reporter.decode_error(fault, payload)
         return None
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    with suppress(ValueError):  # Arrays cannot be compared so.
+        return bool(one == other)
+    return False
 
 
 table_decoder = functools.lru_cache(maxsize=64)(TableDecoder)

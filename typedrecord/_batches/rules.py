@@ -41,10 +41,7 @@ class LeafRules:
         inner_list = column.lists[-1] if column.lists else None
         container = inner_list and inner_list.node.container
         self._are_sorted = container in ("set", "frozenset")
-        self.are_distinct = self._are_sorted or (
-            container == "dict" and inner_list is not None and inner_list.columns[0] is column
-        )
-        self.may_rewrite = checks.leaf is not None
+        self.are_distinct = checks.are_distinct
         self._same_shapes = container == "array" and None in column.shape
         self.take_anything = bool(element and element.as_is) and not (
             self._limits or self._choices or self._leaf or self.are_distinct
@@ -74,7 +71,7 @@ class LeafRules:
         elif self._leaf:
             values = convert_each(self._leaf.as_read, values.tolist(), values.dtype, require_each)
         else:
-            values = self._element.check_column(values, self._limits, lambda v: v, require_each)
+            self._element.check_column(values, self._limits, require_each)
         if self._are_sorted:
             _require_of_neighbours(rises(values), list_lengths, require)
         elif self.are_distinct:

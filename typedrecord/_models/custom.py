@@ -14,7 +14,8 @@ from pydantic_core import to_json
 from typedrecord._base.equality import first_difference
 from typedrecord._base.errors import describe
 from typedrecord._base.fault import HIDDEN, Fault, brief, spell
-from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
+from typedrecord._base.numbers import to_float32
+from typedrecord._models.binding import Binding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator
 from typedrecord._models.json_hiding import JsonHiding, MarkerOf
@@ -22,6 +23,7 @@ from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import members_of, unwrap
+from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
@@ -60,6 +62,20 @@ class CustomBinding(Binding):
     reads_back = True  # Whether `lower` checks that the value would come back.
 
 
+class _Trusting(ScalarBinding):
+    """A number or a string that goes into a column, and not to the wire."""
+
+    def __init__(self, node: nodes.Scalar) -> None:
+        super().__init__(node)
+        self._type, self._rounds = node.stored_as.python_type, node.stored_as.exact
+
+    def lower(self, value: Any) -> Any:
+        if self._rounds:  # A validator may have given a Float32 more digits.
+            return to_float32(ELEMENTS["float"].store(value))
+        is_plain = type(value) is self._type and (self._type is not int or value.bit_length() < 64)
+        return value if is_plain else self._store(value)
+
+
 def without_reading_back(part: Any) -> Any:
     """Return a copy of a binding whose `lower` only converts, for objects that were just read.
 
@@ -71,8 +87,8 @@ def without_reading_back(part: Any) -> Any:
         return {name: without_reading_back(held) for name, held in part.items()}
     if not isinstance(part, Binding):
         return part
-    if type(part) is ScalarBinding and part.node.stored_as.exact:
-        return RoundingBinding(part.node)  # A validator may have given a Float32 more digits.
+    if type(part) is ScalarBinding and part.as_is:
+        return _Trusting(part.node)
     twin = copy.copy(part)
     vars(twin).update(without_reading_back(vars(part)), reads_back=False)
     return twin
@@ -154,6 +170,14 @@ class JsonBinding(CustomBinding):
         if self.reads_back:
             raise self._masking_fault(hiding, value)
         return unmasked  # A batch holds what its record does.
+
+    def is_spelled(self, value: Any, text: str) -> bool:
+        """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
+        with suppress(ValueError):
+            dump = self.adapter.serializer.to_json
+            by_alias = None if self._is_declared else False
+            return dump(value, round_trip=True, warnings=False, by_alias=by_alias) == text.encode()
+        return False
 
     def _text(self, serializer: Any, value: Any) -> str:
         doing = "AsJson" if self._is_declared else "writing it as JSON"

@@ -98,9 +98,9 @@ _LIMITING_SETTINGS = {
     "float": {"allow_inf_nan": "allow_inf_nan"},
 }
 _CHANGING_SETTINGS = {"str_strip_whitespace", "str_to_lower", "str_to_upper"}
+_CHECKING_SETTINGS = _CHANGING_SETTINGS.union(*_LIMITING_SETTINGS.values())
 _KNOWN_SETTINGS = {
-    *(name for names in _LIMITING_SETTINGS.values() for name in names),
-    *_CHANGING_SETTINGS,
+    *_CHECKING_SETTINGS,
     *("cache_strings", "coerce_numbers_to_str", "extra_fields_behavior", "from_attributes"),
     *("hide_input_in_errors", "loc_by_alias", "polymorphic_serialization", "regex_engine"),
     *("revalidate_instances", "ser_json_bytes", "ser_json_inf_nan", "ser_json_temporal"),
@@ -199,12 +199,26 @@ def lifts_with_user_code(binding: b.Binding) -> bool:
     return isinstance(binding, ViaBinding)
 
 
+def takes_any_json(binding: b.Binding) -> bool:
+    if not isinstance(binding, JsonBinding):
+        return False
+    schema: Core = binding.adapter.core_schema
+    schema = schema["schema"] if schema["type"] == "definitions" else schema
+    return schema["type"] == "any" or _is_json_value(schema)
+
+
+def _is_json_value(node: Core) -> bool:
+    return str(node.get("schema_ref")).startswith("pydantic.types.JsonValue:")
+
+
 def _is_user_code(node: Core) -> bool:
     if (function := function_of(node)) is not None:
         module = getattr(getattr(function, "func", function), "__module__", None)
         return not (is_ours(function) or module in _STANDARD_MODULES)
     has_factory = node.get("default_factory", list) not in (list, dict, set)
-    return has_factory or _has_hook(node) or callable(node.get("discriminator"))
+    picker = node.get("discriminator")
+    has_picker = callable(picker) and getattr(picker, "__module__", None) != "pydantic.types"
+    return has_factory or has_picker or _has_hook(node)
 
 
 def _has_hook(node: Core) -> bool:
@@ -283,6 +297,8 @@ class Demands:
         This looks through references, defaults and known functions, and raises _Unknown at others.
         """
         kind, function = schema["type"], function_of(schema)
+        if _is_json_value(schema):
+            return {"type": "json-value"}
         if kind == "definition-ref":
             return self._peeled(binding, self._definitions[schema["schema_ref"]], limits)
         if kind == "function-after" and (limit := limit_of(function)):
@@ -346,6 +362,9 @@ class Demands:
                     return []
             case (b.ChoiceBinding(), "enum" | "literal") | (JsonBinding(), "any") if not limits:
                 return []
+            case JsonBinding(), "json-value" if not limits:
+                if config.keys() <= _KNOWN_SETTINGS - _CHECKING_SETTINGS:
+                    return []
             case b.ScalarBinding(), kind if _is_plain(binding.node, core, config):
                 for setting, name in _LIMITING_SETTINGS.get(kind, {}).items():
                     if name not in core and setting in config and name != "allow_inf_nan":
@@ -502,7 +521,7 @@ def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:
         offset = bound.utcoffset()
         if not (offset is None if zone == "naive" else offset == timedelta(0)):
             return False
-    return core.get("tz_constraint", zone) == zone
+    return bool(core.get("tz_constraint", zone) == zone)
 
 
 def _drops_none(node: nodes.Node) -> bool:

@@ -18,6 +18,7 @@ from typedrecord._wire.slots import Slot
 from typedrecord.tensorflow._rows import after
 from typedrecord.tensorflow._spec import ragged_feature
 
+_EMPTY_LIST_BYTES = 2  # Of a Feature that has a kind and no values.
 _COMPANION_KEY = r"(?s)(.*/)?_(float64|zone|extra)"
 
 
@@ -72,6 +73,24 @@ class Cells:
             sizes = _for_each_step(rows, steps)
         return (self.counts(slot, steps) > 0) | (sizes > 0)
 
+    def refuse_strays(self, model: str) -> list[Any]:
+        """Return ops that fail where a field is absent, and its values are under a similar key."""
+        checks = []
+        for first, slot in enumerate(self._slots):
+            by_field: dict[tuple[str, int, bool], list[str]] = {}
+            for stray in slot.strays:
+                by_field.setdefault((stray.path, stray.width, stray.steps), []).append(stray.key)
+            for (path, width, in_steps), similar in by_field.items():
+                keys, messages, is_entry = self._entries(in_steps)
+                is_similar = tf.reduce_any(tf.equal(keys[..., tf.newaxis], similar), axis=-1)
+                is_filled = tf.strings.length(messages) > _EMPTY_LIST_BYTES
+                has_stray = tf.reduce_any(is_entry & is_similar & is_filled, axis=1)
+                own = [self.has_kind(each) for each in range(first, first + width)]
+                cause = f"{model}.{path}: the key is missing, but one of {similar} is there"
+                fine = tf.reduce_any(own, axis=0) | ~has_stray
+                checks.append(tf.debugging.Assert(tf.reduce_all(fine), [cause]))
+        return checks
+
     def _matches(self, slot: int) -> Any:
         keys, _, is_entry = self._entries(self._slots[slot].steps)
         return is_entry & tf.equal(keys, self._slots[slot].key)
@@ -84,9 +103,9 @@ class Cells:
         """
         doubtful = tf.zeros_like(self._payloads, tf.bool)
         for slot, parsed in zip(self._slots, self._parsed, strict=True):
-            if slot.steps == in_steps and isinstance(parsed, tf.RaggedTensor):
+            if isinstance(parsed, tf.RaggedTensor):
                 doubtful |= tf.equal(parsed.row_lengths(), 0)
-                if in_steps:
+                if slot.steps:
                     doubtful |= tf.reduce_any(tf.equal(parsed.row_lengths(axis=2), 0), axis=1)
         return _entries(tf.where(doubtful, self._payloads, ""), in_steps)
 

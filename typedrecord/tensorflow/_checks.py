@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from pydantic import JsonValue
 
 from typedrecord._base.errors import SchemaError
 from typedrecord._base.fault import brief
 from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._models.binding import Binding, ScalarBinding
-from typedrecord._models.custom import JsonBinding
 from typedrecord._models.demands import Demand
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
@@ -28,12 +26,22 @@ _SPELLINGS = {
 }
 # The parser gives these as they are stored, so a field that has only the type asks nothing of it.
 _UNOPENED = {"decimal", "path", "encoded_image", "ndarray"}
-_OF_A_BARE_TYPE = {"type", "cls", "strict", "lax_schema", "strict_schema", "metadata"}
+_OF_A_BARE_TYPE = {
+    "type",
+    "cls",
+    "strict",
+    "lax_schema",
+    "strict_schema",
+    "metadata",
+    "serialization",
+}
 
 
 def refuse_python_checks(plan: CheckPlan, name: str) -> None:
     """Raise SchemaError if the model checks or changes more than a graph can."""
-    paths = (part.path for part, *found in plan.beyond_columns if not _is_bare(*found))
+    paths = (
+        part.path for part, binding, asked in plan.beyond_columns if not _is_bare(binding, asked)
+    )
     if names := [".".join(filter(None, (name, path.rstrip("?")))) for path in dict.fromkeys(paths)]:
         raise SchemaError(
             f"only Python can validate {', '.join(names)}, so the parser might give values that a "
@@ -45,11 +53,8 @@ def refuse_python_checks(plan: CheckPlan, name: str) -> None:
 def _is_bare(binding: Binding, demand: Demand) -> bool:
     if demand.source is None or demand.runs_user_code:
         return False
-    node = demand.source[0]
-    if isinstance(binding, JsonBinding):
-        return binding.annotation is JsonValue and node["type"] == "definition-ref"
     is_unopened = isinstance(binding, ScalarBinding) and binding.node.element in _UNOPENED
-    return is_unopened and node.keys() <= _OF_A_BARE_TYPE
+    return is_unopened and demand.source[0].keys() <= _OF_A_BARE_TYPE
 
 
 def _of_type(element: Element, values: Any) -> Iterator[Test]:

@@ -20,7 +20,7 @@ from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand
 from typedrecord.tensorflow import _checks, _leaves, _rows
 from typedrecord.tensorflow._cells import Cells, only_declared_keys
-from typedrecord.tensorflow._spec import features_of, ordinary_slots, parsable_codec, ragged_feature
+from typedrecord.tensorflow._spec import features_of, parsable_codec, ragged_feature
 
 Tensors = dict[str, Any]
 
@@ -43,13 +43,14 @@ def parser(
     codec = parsable_codec(model)
     schema, plan = codec._schema, CheckPlan(codec) if check else None
     features = features_of(schema)
+    slots = codec._wire.slots[: len(features)]  # Companions come last.
     if plan:
         _checks.refuse_python_checks(plan, schema._root.name)
         for column in schema.columns:
-            # A default need not pass the checks, so the parsing op must not put it among values.
-            if column.field.has_default and plan.of(column).limits:
+            # The parsing op would hide that a default was taken, and one need not pass the checks.
+            if column.field.has_default:
                 slot = column.strands[0].values
-                features[slot] = ragged_feature(schema._layout.slots[slot])
+                features[slot] = ragged_feature(slots[slot])
 
     def parse(payloads: Any) -> Tensors:
         payloads = tf.convert_to_tensor(payloads, tf.string)
@@ -58,9 +59,12 @@ def parser(
         is_single = payloads.shape.rank == 0
         batch = payloads[tf.newaxis] if is_single else payloads
         if check and schema._closed:
-            batch = only_declared_keys(batch, ordinary_slots(schema), schema._root.name)
-        graph = _Graph(schema, plan, Cells(batch, ordinary_slots(schema), features))
-        tensors = graph.visit(schema._layout.root, _Scope(tf.ones_like(batch, tf.int64)))
+            batch = only_declared_keys(batch, slots, schema._root.name)
+        cells = Cells(batch, slots, features)
+        graph = _Graph(schema, plan, cells)
+        checks = cells.refuse_strays(schema._root.name) if check and not schema._closed else []
+        records = _rows.after(checks, tf.ones_like(batch, tf.int64))
+        tensors = graph.visit(schema._layout.root, _Scope(records))
         for column in schema.columns:
             if path := mask_path(column):
                 tensors[column.path + PRESENT] = tensors[path + PRESENT]
@@ -256,7 +260,7 @@ class _Graph:
             )
 
         tensors = self.visit(part.inner, inside)
-        if self._plan and first.path in self._plan.distinct and first.lists[-1] is part:
+        if self._plan and self._plan.of(first).are_distinct and first.lists[-1] is part:
             distinct = _checks.are_distinct(tensors[first.path], lengths)
             checks.append(
                 self._require(first, distinct, "a set's item or a dict's key is repeated")

@@ -24,7 +24,7 @@ from typedrecord._base.numbers import (
     to_uint64,
 )
 from typedrecord._types import aliases
-from typedrecord._types.elements.base import BOUNDS, NUMERIC, Convert, Element, Require, instance
+from typedrecord._types.elements.base import BOUNDS, NUMERIC, Element, Require, instance
 from typedrecord._wire.companions import FLOAT64
 from typedrecord._wire.slots import Companion, Kind
 
@@ -35,7 +35,6 @@ _WIDER_INTEGERS = (
     "the annotation, or in codec_for's overrides."
 )
 _DOUBLE = struct.Struct("<d")
-_COMPARABLE = frozenset((*BOUNDS, "allow_inf_nan"))
 # For each bound: its comparison, and how to find the value that is nearest to breaking it.
 _TESTS = {name: (getattr(operator, name), least if "g" in name else greatest) for name in BOUNDS}
 
@@ -43,11 +42,7 @@ _TESTS = {name: (getattr(operator, name), least if "g" in name else greatest) fo
 class Ordered(Element):
     """An element whose plain values NumPy can compare with bounds."""
 
-    def check_column(
-        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
-    ) -> Any:
-        if not _COMPARABLE.issuperset(limits):
-            return super().check_column(values, limits, validate, require)
+    def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
         for name, limit in limits.items():
             if name in _TESTS:
                 compare, nearest = _TESTS[name]
@@ -57,7 +52,6 @@ class Ordered(Element):
                     require(compare(exact, limit))
             elif not limit:
                 require(np.isfinite(values))
-        return values
 
 
 class Int(Ordered):

@@ -40,17 +40,12 @@ def store_text(value: Any) -> str:
 class _String(Element):
     kind, dtype, as_is = "bytes", "object", True
 
-    def check_column(
-        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
-    ) -> Any:
-        if limits.keys() - LENGTHS:
-            return super().check_column(values, limits, validate, require)
+    def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
         if limits:
             low, high = limits.get("min_length", 0), limits.get("max_length", np.inf)
             if not all(low <= length <= high for length in set(map(len, values.tolist()))):
                 lengths = np.fromiter(map(len, values), np.int64, len(values))
                 require((lengths >= low) & (lengths <= high))
-        return values
 
 
 class Str(_String):

@@ -13,7 +13,7 @@ import pydantic
 
 from typedrecord._base.fault import Fault, brief, unexpected
 from typedrecord._base.numbers import INT64_MAX, all_between
-from typedrecord._types.elements.base import BOUNDS, Call, Convert, Require, instance
+from typedrecord._types.elements.base import BOUNDS, Call, Require, instance
 from typedrecord._types.elements.numbers import Ordered
 from typedrecord._wire.companions import UTC_ZONE, ZONE, ZONE_TEXT, Zoned, zoned
 from typedrecord._wire.slots import Companion
@@ -44,12 +44,10 @@ class _Counted(Ordered):
             raise Fault(cause, rule="out_of_range")
         return self.from_count(plain)
 
-    def check_column(
-        self, values: Any, limits: Mapping[str, Any], validate: Convert, require: Require
-    ) -> Any:
+    def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
         if not all_between(values, *self.span):
             require((values >= self.span[0]) & (values <= self.span[1]))
-        return super().check_column(values, limits, validate, require)
+        super().check_column(values, limits, require)
 
     def spell(self, plain: int) -> Any:
         return self.load(plain).isoformat()
