@@ -59,6 +59,6 @@ def test_other_messages_are_not_taken_for_examples(corpus, corpus_manifest):
 
 
 def test_the_key_that_one_taxi_record_lacks_is_optional(corpus):
-    schema = tr.infer(corpus / "spotify-spotify-tensorflow")
+    schema = tr.infer(sorted(corpus.glob("spotify-spotify-tensorflow/part-*")))
     optional = {column.key: column.optional for column in schema.columns}
     assert (optional["trip_seconds"], optional["fare"]) == (True, False)

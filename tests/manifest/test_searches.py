@@ -382,6 +382,16 @@ def test_a_set_is_read_whole_before_and_after_its_renames(way, folder):
     assert read() == [5, 6]
 
 
+@ways("Reader", "Dataset", "torch", "beam")
+def test_a_reader_that_found_a_journal_is_told_of_the_set_after_that(way, folder):
+    with mock.patch.object(Journal, "carry_out"):
+        write_set(f"{folder}/t", [0, 1])
+    read = (by_reader_in_mid_pass if way is by_reader else way)(folder)
+    write_set(f"{folder}/t", [2, 3])
+    with pytest.raises(CorruptRecordError, match="the set was replaced"):
+        read()
+
+
 @on_both
 def test_a_share_that_never_reaches_a_digest_is_told_so_too(folder):
     write_set(f"{folder}/t", range(8), 8)

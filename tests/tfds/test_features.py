@@ -135,6 +135,14 @@ def test_a_tensor_that_has_no_type_of_ours_is_given_as_wire_values(
     assert "'x' is given as its wire values" in caplog.text
 
 
+def test_a_key_of_such_a_feature_that_the_sample_lacks_is_not_dropped(tmp_path):
+    tree = group(n=INTEGER, x=node(tensor={"dtype": "int8", "encoding": "lz4"}))
+    folder = single(tmp_path, tree, *[{"n": 0}] * 1000, {"n": 0, "x": [b"late"]})
+    with pytest.raises(tr.DecodeError) as caught:
+        records_in(folder)
+    assert caught.value.record == 1000
+
+
 def nested(depth):
     return group(a=nested(depth - 1)) if depth else INTEGER
 

@@ -13,6 +13,7 @@ from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
 from typedrecord._index.hopping import find_frames
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input
+from typedrecord._streams.settled import ArrivingFile
 
 # The inode, the size and the time. Every read makes one, and a plain tuple is the quickest.
 Version = tuple[int, int, int]
@@ -25,6 +26,8 @@ def local_version(path_or_descriptor: str | int) -> Version:
 
 def version_of(file: Input) -> Version | None:
     """Of a local file. A remote one is pinned to its version, and checks that by itself."""
+    if isinstance(file, ArrivingFile):
+        return file.where_it_is(version_of)  # A rename changes none of it.
     return local_version(file.path) if isinstance(file, LocalPath) else None
 
 

@@ -140,7 +140,7 @@ class Dataset(BaseDataset[T]):
             shard = table.shards[number]
             if shard.location is None:
                 raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            if shard.location is not shard.file:
+            if shard.is_arriving:
                 refuse_if_unsettled(shard.location)  # Its journal may remove the index.
             bounds = table.bounds_of(number)
             if shard.selection is not None:  # An index covers the whole file.

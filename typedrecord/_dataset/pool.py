@@ -13,7 +13,9 @@ from typing import Any
 from typedrecord._dataset.changes import Version, local_version
 from typedrecord._streams.local import LocalPath
 from typedrecord._streams.locations import Input, RandomAccess
+from typedrecord._streams.objects import SharedFile
 from typedrecord._streams.remote.downloads import RemoteFile
+from typedrecord._streams.settled import final_location
 
 
 class _Handle:
@@ -21,13 +23,10 @@ class _Handle:
 
     def __init__(self, source: Input) -> None:
         self.users = 0
-        self.file: RandomAccess
+        self.file: RandomAccess = source.open_random()
         self._descriptor: int | None = None
-        if isinstance(source, LocalPath):
-            self.file = source.open_random()
+        if isinstance(final_location(source), LocalPath) and isinstance(self.file, SharedFile):
             self._descriptor = self.file.fileno()
-        else:
-            self.file = source.open_random()
 
     def read(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         if self._descriptor is not None and hasattr(os, "pread"):

@@ -63,8 +63,8 @@ class RecordTable:
         self._options = options
         self.has_remote_files = any(file.is_remote for file in self.files)
         indexed = map_shards(partial(_index_with_check, sources.folders, options), self.shards)
-        # An index file spares a shard the check of its digest. Remote files are pinned instead.
-        for fault in replacements(shard for shard in self.shards if not shard.file.is_remote):
+        # An index file spares a shard the check of its digest.
+        for fault in replacements(filter(sources.may_be_swapped, self.shards)):
             raise fault
         self._checks = [check for _, check in indexed]
         self._firsts = [0, *accumulate(len(bounds) - 1 for bounds, _ in indexed)]
@@ -133,6 +133,7 @@ class RecordTable:
         except (FileNotFoundError, CorruptRecordError):
             self._raise_if_replaced(numbers)
             raise
+        self._raise_if_replaced(number for number in numbers if self.shards[number].is_arriving)
         return pieces
 
     def read_one(self, position: int, codec: Codec[T]) -> T:

@@ -97,6 +97,7 @@ class _Look:
         self._whole_sets = whole_sets
         self._remote = RemoteFolders()
         self._listed: dict[str, SettledFolder] = {}
+        self._versions: dict[tuple[str, str | None], SetVersion] = {}
         self._faults: list[CorruptRecordError] = []
 
     def is_outdated(self) -> bool:
@@ -157,7 +158,7 @@ class _Look:
                 if folder.is_removed(file.base_name):
                     raise FileNotFoundError(errno.ENOENT, "The shard's set was replaced", file.name)
                 # As it was given, since a URL may carry a signature.
-                found[file] = replace(shard, file=file) if shard.file is shard.location else shard
+                found[file] = shard if shard.is_arriving else replace(shard, file=file)
             if whole_sets and can_be_written(location) and any(map(manifest_names, names)):
                 with suppress(PermissionError):  # Some folders may be read and not listed.
                     self._faults += _left_out(self._list(location), names)
@@ -224,7 +225,7 @@ class _Look:
         watched = {*filter(None, owners.values())}
         if could_be_set:
             watched.update(_possible_sets(folder, unlisted))
-        versions = {name: _version(folder, name) for name in watched}
+        versions = {name: self._version(folder, name) for name in watched}
         shards = []
         for name in names:
             manifest = folder.manifests.get(owners[name] or "")
@@ -233,6 +234,12 @@ class _Look:
             entry = manifest.shards[name] if manifest else None
             shards.append(Shard(folder.file(name), manifest, entry, versions=of_sets))
         return shards
+
+    def _version(self, folder: SettledFolder, name: str) -> SetVersion:
+        """One object for each set, so that a pass asks after it once."""
+        manifest, place = folder.manifests.get(name), folder.location.child(name)
+        checksum = manifest.checksum if manifest else None
+        return self._versions.setdefault((place.name, checksum), SetVersion(place, checksum))
 
     def _check_documents(
         self, folder: SettledFolder, sets: dict[str, list[str]], owners: dict[str, str | None]
@@ -307,8 +314,3 @@ def _possible_sets(folder: SettledFolder, unlisted: list[str]) -> Iterable[str]:
             and not folder.is_unfinished(manifest)
         ):
             yield manifest
-
-
-def _version(folder: SettledFolder, name: str) -> SetVersion:
-    manifest = folder.manifests.get(name)
-    return SetVersion(folder.location.child(name), manifest.checksum if manifest else None)

@@ -14,7 +14,7 @@ from typedrecord._streams.concurrent import FILES_AT_ONCE, map_at_once
 from typedrecord._streams.listings import RemoteFolders
 from typedrecord._streams.locations import Input, Location
 from typedrecord._streams.selections import Selection
-from typedrecord._streams.settled import final_location
+from typedrecord._streams.settled import ArrivingFile, final_location
 from typedrecord._streams.sources import Listing
 
 T = TypeVar("T")
@@ -63,6 +63,11 @@ class Shard:
     def location(self) -> Location | None:
         """None for a file object."""
         return final_location(self.file)
+
+    @property
+    def is_arriving(self) -> bool:
+        """Whether it was found by way of a journal. A move changes a version, so none is pinned."""
+        return isinstance(self.file, ArrivingFile)
 
     @property
     def first_record(self) -> int:
@@ -133,7 +138,7 @@ class Sources:
 
     def may_be_swapped(self, shard: Shard) -> bool:
         """A store itself refuses another version of a file that was pinned as it was found."""
-        return not (self.is_pinned and shard.file.is_remote)
+        return shard.is_arriving or not (self.is_pinned and shard.file.is_remote)
 
     def renewed(self) -> Sources:
         """For a new pass, with the manifest of any set that has been written again meanwhile.

@@ -27,23 +27,27 @@ class ArrivingFile(Input):
     def base_name(self) -> str:
         return self.final.base_name
 
-    def _where_it_is(self, use: Callable[[Location], T]) -> T:
+    def where_it_is(self, use: Callable[[Location], T]) -> T:
         try:
             return use(self.staged)
         except FileNotFoundError:
             return use(self.final)
 
     def status(self) -> Status:
-        return self._where_it_is(lambda file: file.status())
+        return self.where_it_is(lambda file: file.status())
 
     def size(self) -> int | None:
         return self.status().size
 
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        return closing(_OpenArrivingFile(self, offset))
+        if self.is_remote:
+            return closing(_OpenArrivingFile(self, offset))
+        return self.where_it_is(lambda file: file.open(offset))
 
     def open_random(self) -> RandomAccess:
-        return _OpenArrivingFile(self, 0)
+        if self.is_remote:
+            return _OpenArrivingFile(self, 0)
+        return self.where_it_is(lambda file: file.open_random())
 
 
 class _OpenArrivingFile:
@@ -52,7 +56,7 @@ class _OpenArrivingFile:
     def __init__(self, file: ArrivingFile, offset: int) -> None:
         self._final = file.final
         self._offset = offset
-        self._opened = [file._where_it_is(lambda place: place.open_random())]
+        self._opened = [file.where_it_is(lambda place: place.open_random())]
 
     def read_at(self, offset: int, size: int) -> bytes:
         try:
