@@ -47,8 +47,7 @@ def to_table(source: Source, model: _Model, **options: Unpack[ReaderOptions]) ->
 def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     """Return all the records of `source`, or those of one `Batch`, as an Arrow table.
 
-    `source` and `options` are those of `Reader`. Records are checked as batches are, so Python
-    validators do not run. A batch's table may share its memory.
+    `source` and `options` are those of `Reader`. A batch's table may share its memory.
 
     Raises what `Reader.batches` does, TypeError unless files come with a model and a batch comes
     alone, and EncodeError for a value that Arrow cannot hold.
