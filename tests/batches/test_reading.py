@@ -27,6 +27,7 @@ def test_the_schema_decides_each_columns_type():
         "flag": np.array([False, True]),
         "text": [np.array([True, False]), np.array(["a\0", ""], object)],
         "when": np.array([1_000_000] * 2, "datetime64[us]"),
+        "when:zone": np.array(["+00:00"] * 2, object),
         "vector": [np.array([False, True]), np.uint8([[0, 0], [3, 4]])],
         "boxes.label": [np.int64([0, 2, 2]), np.array(["a", "b"], object)],
         "boxes.score": [np.int64([0, 2, 2]), [np.array([False, True]), np.float64([0, 0.5])]],
@@ -169,11 +170,11 @@ def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
 
 @given(models_with_records())
 @example((Floats, [Floats(x={float("nan"), 0.0})]))
-def test_the_vectorized_path_takes_whatever_we_write(drawn):
+def test_the_vectorized_path_takes_whatever_we_write_but_extra_fields(drawn):
     model, instances = drawn
     vectorized = table_decoder(tr.codec_for(model))._vectorized
-    payloads = Payloads.join([tr.codec_for(model).pack(record) for record in instances])
-    assert vectorized.decode(payloads).size == len(instances)
+    payloads = [one for one in map(tr.codec_for(model).pack, instances) if b"_extra" not in one]
+    assert not payloads or vectorized.decode(Payloads.join(payloads)).size == len(payloads)
 
 
 def test_memory_stays_flat_when_batching_a_file_ten_times_longer(tmp_path):

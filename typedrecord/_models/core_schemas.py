@@ -37,6 +37,17 @@ def rewritten(schema: Any, change: Callable[[Node], Node]) -> Any:
     return change(copy) if is_node else copy
 
 
+def node_types(schema: Any) -> set[str]:
+    found = set()
+
+    def note(node: Node) -> Node:
+        found.add(node["type"])
+        return node
+
+    rewritten(schema, note)
+    return found
+
+
 def nodes_inside(schema: Any, definitions: Mapping[str, Node]) -> Iterator[Node]:
     """Yield a node and those under it, through references, down to the nodes of classes."""
     pending, unvisited = [schema], dict(definitions)

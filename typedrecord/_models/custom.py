@@ -17,7 +17,7 @@ from typedrecord._base.fault import HIDDEN, Fault, brief, spell
 from typedrecord._base.numbers import to_float32
 from typedrecord._models.binding import Binding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
-from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator, node_types
 from typedrecord._models.json_hiding import JsonHiding, MarkerOf
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
@@ -159,11 +159,10 @@ class JsonBinding(CustomBinding):
         *tried_first, last = self._serializers
         for serializer in tried_first:
             with suppress(Fault):
-                return self._checked(value, self._text(serializer, value))
+                return self._checked(serializer, value)
         hiding = self._hiding if self._hiding and self._hiding.hides else None
         try:
-            text = self._text(last, value)
-            return self._checked(value, text) if self.reads_back or hiding else text
+            return (self._checked if self.reads_back or hiding else self._text)(last, value)
         except Fault:
             if hiding is None or (unmasked := self._unmasked(hiding, value)) is None:
                 raise
@@ -188,17 +187,23 @@ class JsonBinding(CustomBinding):
             raise
         return text
 
-    def _checked(self, value: Any, text: str) -> str:
+    def _checked(self, serializer: Any, value: Any) -> str:
+        text = self._text(serializer, value)
         claim = "AsJson unpacks" if self._is_declared else "its JSON would read back as"
         skipped = self._hiding and self._hiding.skipped
         again = self.lift(text)
         _check_undone(value, again, claim, same_types=not self._is_declared, skipped=skipped)
-        return text
+        # A TypedDict is a record, whose keys read back in the order of its class.
+        return self._text(serializer, again) if self._has_typed_dict else text
+
+    @cached_property
+    def _has_typed_dict(self) -> bool:
+        return "typed-dict" in node_types(self.adapter.core_schema)
 
     def _unmasked(self, hiding: JsonHiding, value: Any) -> str | None:
         """Return the JSON with nothing excluded or masked, if that would read back equal."""
         with suppress(Fault, Unstorable):
-            return self._checked(value, self._text(hiding.unmasking, value))
+            return self._checked(hiding.unmasking, value)
         return None
 
     def _masking_fault(self, hiding: JsonHiding, value: Any) -> Fault:

@@ -176,7 +176,7 @@ class Generator:
         if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
             return _choices(parts, site)
         is_image = annotation is EncodedImage
-        bound = bind_encoded_image(parts) if is_image else leaves.scalar(parts, site.config, "")
+        bound = bind_encoded_image(parts) if is_image else leaves.scalar(parts, site.config, False)
         if isinstance(bound, ScalarBinding):
             return scalar_maker(bound, site.hints, site.float_element)
         if origin in CONTAINER_OF:

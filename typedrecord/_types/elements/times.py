@@ -167,7 +167,7 @@ class AwareDatetime(Datetime):
         return _aware(super().from_count(count))
 
 
-def _aware(moment: Any) -> Any:
+def _aware(moment: datetime) -> datetime:
     if moment.utcoffset() is None:
         cause = f"{moment} has no time zone, and the field is an AwareDatetime"
         raise Fault(cause, rule="timezone_aware")
