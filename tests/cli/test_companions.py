@@ -139,3 +139,12 @@ def test_a_nan_that_would_come_back_as_text_goes_to_parquet(name):
     run(f"convert data t.parquet {model}")
     run(f"convert t.parquet back {model}")
     assert Path("back").read_bytes() == Path("data").read_bytes()
+
+
+@pytest.mark.parametrize("annotation", [list[datetime | None] | None, tuple[datetime, ...] | None])
+def test_parquet_finds_a_zone_among_nones(annotation):
+    pytest.importorskip("pyarrow")
+    model = model_of(annotation)
+    for moment, status in ((TIMES[-1], 0), (BERLIN, 1)):
+        write("data", [model(x=None), model(x=[TIMES[-1], moment])], model)
+        run(f"convert data {status}.parquet {option_for(model)}", status=status)

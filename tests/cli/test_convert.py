@@ -2,13 +2,14 @@
 
 import csv
 import json
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from pydantic import BaseModel, Field
 
 import typedrecord as tr
@@ -54,13 +55,13 @@ def test_csv_converts_back_to_equal_records_or_refuses_what_it_cannot_keep(case)
 def test_parquet_converts_back_to_equal_records(case):
     pytest.importorskip("pyarrow")
     model, records = case
-    # Nested lists cannot hold the shape (0, 5).
-    assume(all(column.shape.count(None) < 2 for column in tr.schema_of(model).columns))
     write("data", records, model)
     options = f"--overwrite {option_for(model)}"
-    run(f"convert data t.parquet {options}")
-    assert "warning" not in run(f"convert t.parquet back {options}").err
-    assert_same_records("data", "back", model)
+    if (outcome := run(f"convert data t.parquet {options}", status=None)).status:
+        assert re.search("would lose the zone [+-]|NaiveDatetime|rest of the shape", outcome.err)
+    else:
+        assert "warning" not in run(f"convert t.parquet back {options}").err
+        assert_same_records("data", "back", model)
 
 
 class Awkward(BaseModel):

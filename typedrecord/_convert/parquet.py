@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 from typedrecord._base.errors import CorruptRecordError, DecodeError, EncodeError, describe
 from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.dataframes import range_indexes
-from typedrecord._batches.ragged import innermost
 from typedrecord._convert.rows import CopyRow, HintsByPath, Row, TableFile
 from typedrecord._convert.views import View
 from typedrecord._reader.faults import Report
@@ -31,7 +30,7 @@ with needs_extra("arrow", "Parquet"):
     from typedrecord.arrow import arrow_schema, to_table
 
 _ROW_GROUP_BYTES = 64 << 20
-_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", ""}  # `to_table` refuses a naive time.
+_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `to_table` refuses a naive time.
 
 
 class ParquetTable(TableFile):
@@ -121,12 +120,16 @@ def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_ut
 
 def _require_utc(batch: Batch) -> None:
     for path in (path for path in batch if path.endswith(":zone")):
-        if zones := set(innermost(batch[path]).tolist()) - _UTC_OR_NAIVE:
+        if zones := _texts_in(batch[path].tolist()) - _UTC_OR_NAIVE:
             raise EncodeError(
                 f"Parquet holds times in UTC, and would lose the zone {min(zones)}: write .jsonl "
                 "or .csv, or keep only the instants with --timezone UTC",
                 field=path.removesuffix(":zone"),
             )
+
+
+def _texts_in(rows: Any) -> set[Any]:
+    return set().union(*map(_texts_in, rows)) if isinstance(rows, list) else {rows}
 
 
 @contextmanager
