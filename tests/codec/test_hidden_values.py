@@ -349,6 +349,21 @@ def test_tensorflow_and_tfds_leave_an_excluded_field_out(tmp_path):
     assert [column.key for column in tfds.schema(tmp_path / "p/1.0.0").columns] == ["name"]
 
 
+@pytest.mark.parametrize("steps", [(), (tr.Steps(),)])
+def test_a_list_of_models_that_store_nothing_can_only_be_empty(steps):
+    only = model_of(Annotated[str, Field(exclude=True)], "")
+    model = model_of(Annotated[list[only], *steps, "a list"])
+    assert again(model, model(x=[])).x == []
+    record = model(x=[only()])
+    assert again(remedy_of(refusal(lambda: again(model, record)), model), record) == record
+
+
+@pytest.mark.parametrize("annotation", [Any, int])
+def test_a_model_where_none_is_expected_shows_nothing(annotation):
+    model = model_of(annotation)
+    refusal(lambda: again(model, model.model_construct(x=[Login(password=SECRET)])))
+
+
 def test_skip_needs_a_default():
     with pytest.raises(tr.SchemaError, match="default"):
         tr.codec_for(model_of(Annotated[int, tr.Skip()]))
@@ -414,6 +429,13 @@ def test_hide_input_in_errors_holds_for_readers_and_writers(tmp_path, caplog, an
     with tr.Writer(tmp_path / "b", model) as writer:
         refusal(lambda: writer.write(model.model_construct(x=SECRET)))
         refusal(lambda: writer.write_batch({"x": [SECRET]}))
+
+
+@pytest.mark.parametrize("text", ['{"other": "%s"}', '{"x": 1, "other": "%s"}'])
+def test_a_missing_or_forbidden_key_in_json_shows_no_value(text):
+    inner = model_of(int, __config__={"extra": "forbid"})
+    codec = tr.codec_for(hiding_input(Annotated[inner, tr.AsJson()]))
+    refusal(lambda: codec.unpack(tr.codec_for(dict).pack({"x": text % SECRET})), tr.DecodeError)
 
 
 def test_an_error_shows_the_values_that_are_not_hidden():

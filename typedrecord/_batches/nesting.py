@@ -254,11 +254,14 @@ class FieldWriter:
             picks[tags == np.array(tag, tags.dtype)] = self._declared.index(field)
         for number, field in enumerate(self._declared):
             needed = lacking & (picks == number)
-            if (field.computed or not field.may_be_missing) and needed.any():
+            is_unknown = field.computed or (
+                field.excluded and not isinstance(field.type, nodes.Maybe)
+            )
+            if (is_unknown or not field.may_be_missing) and needed.any():
                 if own is not None:
                     row = int(needed.argmax())
                     raise places.refuse(row, "the field is missing", self.path)._because("missing")
-                note = ", and a batch cannot compute its default" * field.computed
+                note = ", and a batch cannot compute its default" * is_unknown
                 cause = f"the column is missing{note}"
                 raise places.refuse(None, cause, self.path)._because("missing")
         defaults = self._defaults[picks]

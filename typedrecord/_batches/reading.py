@@ -27,8 +27,9 @@ from typedrecord._codec import dimensions
 from typedrecord._codec.assembly import Assembler
 from typedrecord._codec.changes import change_between
 from typedrecord._codec.compressed import has_compressed_arrays
-from typedrecord._codec.model import FEW_ITEMS_BYTES, ModelCodec
+from typedrecord._codec.model import ModelCodec
 from typedrecord._models.classes import OMITTED
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
@@ -213,7 +214,7 @@ class TableDecoder:
                 before = validator.assemble(payload)
                 if _are_equal(before, after):
                     continue
-                if change := change_between(root, before, after, codec._hidden_in_json):
+                if change := change_between(root, before, after, codec._hidden.names_in_json):
                     raise change
             except DecodeError as error:
                 return row, error

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import BaseModel
+
 from typedrecord._base.errors import FaultDetails, printable
 from typedrecord._base.fault import HIDDEN, SUBSCRIPT, Fault
 from typedrecord._models.serializers import texts_in
@@ -53,9 +55,10 @@ class Concealer:
         if self.hides(shown["field"]):
             given = fault.input if fault.rule == "too_many_faults" else None
             field = shown["field"] and SUBSCRIPT.sub(_index_only, shown["field"])
-            return shown | {"field": field, "msg": self._cause_alone(fault), "input": given}
+            cause = self._cause_alone(fault)
+            return {**shown, "field": field, "msg": cause, "input": given}
         if self._hides_any and fault.rule == "missing":  # Pydantic's input is the whole model.
-            return shown | {"msg": self._cause_alone(fault), "input": None}
+            return {**shown, "msg": self._cause_alone(fault), "input": None}
         return shown
 
     def _cause_alone(self, fault: Fault) -> str:
@@ -74,6 +77,19 @@ class Concealer:
             edge = "" if len(spelling) > 3 else r"\b"  # A short one may be part of any word.
             message = re.sub(edge + re.escape(spelling) + edge, "...", message)
         return message
+
+
+def holds_hiding_model(value: Any) -> bool:
+    """Whether a value, which no field expected, has a model in it that may hide something."""
+    if isinstance(value, BaseModel):
+        cls, decorators = type(value), value.__pydantic_decorators__
+        masks = decorators.field_serializers or decorators.model_serializers
+        excludes = any(info.exclude for info in cls.model_fields.values())
+        if masks or excludes or cls.model_config.get("hide_input_in_errors"):
+            return True
+        value = vars(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(holds_hiding_model, parts))
 
 
 def _index_only(subscript: re.Match[str]) -> str:

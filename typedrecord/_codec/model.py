@@ -58,7 +58,6 @@ class ModelCodec(Codec[M]):
         if walk.hidden.excluded:
             self._writing = Walk(model, overrides, for_writing=True).root
         self._hidden = walk.hidden
-        self._hidden_in_json = walk.hidden.names_in_json
         self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
         self._model, self._overrides = model, dict(overrides or {})
         self._has_smart_union = walk.has_smart_union

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import difflib
 import re
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from typedrecord._base.errors import DecodeError, EncodeError, FaultDetails, name_model, printable
 from typedrecord._base.fault import HIDDEN, Entry, Fault, spell
-from typedrecord._codec.concealing import Concealer, HiddenPayload, withheld
+from typedrecord._codec.concealing import Concealer, HiddenPayload, holds_hiding_model, withheld
 from typedrecord._codec.diagnosis import details_of, faults_in_plain, lowered
 from typedrecord._codec.salvage import AlreadyReported, Salvager
 from typedrecord._schema.tree import Child, Column
@@ -67,6 +68,10 @@ class Reporter:
         error._faults = list(map(self.details, found))
         if all(other["field"] != first["field"] for other in error._faults):
             error._faults.insert(0, first)
+        for details in error._faults:
+            with suppress(RecursionError):  # The value holds itself.
+                given, details["input"] = details["input"], None
+                details["input"] = None if holds_hiding_model(given) else given
         if fault.advice:
             error.add_note(printable(fault.advice))
         return error

@@ -10,7 +10,7 @@ from typing import Any
 from typedrecord._base.fault import Fault, as_fault
 from typedrecord._codec.leaves import leaves_for
 from typedrecord._schema.tree import Child, Column, Group, Level, Member, Optional, Part, Repeated
-from typedrecord._wire.slots import MISSING
+from typedrecord._wire.slots import MISSING, Absent
 
 # From a plain value to the cells of a part's slots.
 Shred = Callable[[Any], Sequence[Any]]
@@ -45,15 +45,25 @@ def _passes(level: Optional | Member, value: Any) -> bool:
 def record_shredder(root: Group) -> Shred:
     """Return the function from a plain record, which lacks its excluded fields, to its cells."""
     shred = shredder(root)
-    excluded = {slot for child in _excluded_in(root) for slot in child.slots}
-    if not excluded:
+    columns = [column for column in root.columns if column.is_excluded]
+    if not columns:
         return shred
-    return lambda plain: [MISSING if at in excluded else c for at, c in enumerate(shred(plain))]
+    excluded = {slot for column in columns for slot in column.slots}
+    # A list that has nothing else to store still shows that it is empty.
+    alone = {slot for c in columns if c.lists and _is_unstored(c.lists[0]) for slot in c.slots}
+
+    def without_excluded(plain: Any) -> list[Any]:
+        cells = list(shred(plain))
+        for slot in excluded:
+            if slot not in alone or type(cells[slot]) is Absent or len(cells[slot]):
+                cells[slot] = MISSING
+        return cells
+
+    return without_excluded
 
 
-def _excluded_in(root: Group) -> set[Child]:
-    levels = (level for column in root.columns for level in column.levels)
-    return {level for level in levels if isinstance(level, Child) and level.field.excluded}
+def _is_unstored(part: Part) -> bool:
+    return all(column.is_excluded for column in part.columns)
 
 
 def shredder(part: Part) -> Shred:
@@ -80,6 +90,9 @@ def shredder(part: Part) -> Shred:
                 *map(list, zip(*map(step, steps), strict=True) if steps else blank)
             ]
     depth = part.columns[0].levels.index(part)
+    if _is_unstored(part):
+        empty = _joined([_values(column, column.levels[depth:]) for column in part.columns])
+        return lambda items: [MISSING] * len(part.slots) if items else empty(items)
     return _joined(
         [_absent(c) if c.is_excluded else _values(c, c.levels[depth:]) for c in part.columns]
     )

@@ -100,7 +100,7 @@ class SchemaCheck:
             return []
         text = json.dumps(manifest.schema)
         if text not in self._found:
-            findings = self._compare(text, manifest.path)
+            findings = self._compare(text, manifest.path or "the manifest")
             self._found[text] = [found for found in findings if found.kind is not Kind.STRICTER]
         return self._found[text]
 

@@ -48,7 +48,10 @@ def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
             raise Fault(f"the value is nested more than {MAX_JSON_DEPTH} levels deep") from None
         if detail:
             inside = f" at {spell(detail['loc'])!r}" if detail["loc"] else ""
-            raise Fault(f"{name}{inside}: {explain(detail)}", rule=detail["type"]) from None
+            fault = Fault(f"{name}{inside}: {explain(detail)}", rule=detail["type"])
+            if fault.rule in ("missing", "extra_forbidden"):  # Ours of those names show no value.
+                fault.rule_in_words = detail["msg"]
+            raise fault from None
         raise Fault(f"{name} raised {describe(error)}") from error
 
 

@@ -17,10 +17,10 @@ from typedrecord._models.serializers import (
     reaches_a_serializer,
 )
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.markers import Keep, Skip
+from typedrecord._types.markers import HidingMarker, Skip
 
 # Gives the Skip or Keep of a class's field, from its annotation or from an override.
-MarkerOf = Callable[[Any, str], Skip | Keep | None]
+MarkerOf = Callable[[Any, str], HidingMarker | None]
 
 _LEAVES_OUT = ("serialization_exclude", "serialization_exclude_if")
 

@@ -15,7 +15,7 @@ from typedrecord._models.hiding import fields_at
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, unwrap
-from typedrecord._types.markers import AsJson, Keep, Marker, Skip, Via
+from typedrecord._types.markers import AsJson, HidingMarker, Marker, Via
 
 _WAYS_TO_STORE = (Sized, Via, AsJson)
 
@@ -53,14 +53,14 @@ class Overrides:
 
     def in_json(
         self, model: Any, paths: Iterable[str], around: Collection[Any]
-    ) -> dict[tuple[type, str], Skip | Keep]:
+    ) -> dict[tuple[type, str], HidingMarker]:
         """Return the overrides that reach into the JSON at one of `paths`, by class and field.
 
         Those of a class that is `around` it count too, so that one covers a whole tree.
         """
         found, inside = {}, tuple(f"{path}." for path in paths)
         for path, marker in self._by_path.items():
-            if isinstance(marker, Skip | Keep):
+            if isinstance(marker, HidingMarker):
                 for cls, name in fields_at(model, path.split(".")):
                     if path.startswith(inside) or cls in around:
                         found[cls, name] = marker

@@ -43,7 +43,7 @@ from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import (
     ArrayMarker,
     AsJson,
-    Keep,
+    HidingMarker,
     Key,
     Marker,
     Shape,
@@ -192,10 +192,10 @@ class Walk:
         start = len(self.problems.model) + 1
         return site.member_name[start:], site.name[start:]
 
-    def _marker_of(self, parts: Unwrapped) -> Skip | Keep | None:
-        return self._overrides.of_type(parts, ())[0].marker((Skip, Keep))
+    def _marker_of(self, parts: Unwrapped) -> HidingMarker | None:
+        return self._overrides.of_type(parts, ())[0].marker(HidingMarker)
 
-    def _find_marker(self, cls: Any, name: str) -> Skip | Keep | None:
+    def _find_marker(self, cls: Any, name: str) -> HidingMarker | None:
         try:
             info = declared.fields.get(name) if (declared := record_class(cls)) else None
             return info and self._marker_of(unwrap(info.annotation, info.metadata))
@@ -219,7 +219,7 @@ class Walk:
             around = [get_origin(cls) or cls for cls in site.within]
             marked = self._overrides.in_json(self._model, self._paths(site), around)
 
-            def marker_of(cls: Any, name: str) -> Skip | Keep | None:
+            def marker_of(cls: Any, name: str) -> HidingMarker | None:
                 return marked.get((cls, name)) or self._marker_in_class(cls, name)
 
             self.hidden.note_json(
@@ -245,7 +245,7 @@ class Walk:
                 raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
         if parts.marker(Key):
             raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
-        if isinstance(marker := parts.marker((Skip, Keep)), Skip):
+        if isinstance(marker := parts.marker(HidingMarker), Skip):
             raise Unstorable("Skip is on an item", "put it on the field that holds the items")
         if marker or site.keeps:
             parts, site = hiding.without_serializers(parts), replace(site, keeps=True)

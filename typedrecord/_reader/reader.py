@@ -36,8 +36,8 @@ class Reader(BaseReader[T]):
             from ``{key: Feature}`` to a record.
         compression: "auto" (by content), "gzip", "zlib" or None.
         check_integrity: whether to verify each payload's checksum.
-        check_schema: whether to compare a model with the writer's schema, where a manifest names
-            one.
+        check_schema: whether to refuse a model that would misread the records, as a manifest's
+            schema or their unread keys show.
         on_invalid: for a record that does not fit the schema: "raise", "skip", or a function that
             is given the error, after which reading goes on.
         on_corrupt: the same, for damaged bytes and for shards that contradict their manifest.

@@ -88,7 +88,7 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
 
 
 def _dump_field(field: nodes.Field) -> dict[str, Any]:
-    entry = {"name": field.name, "key": field.key, "value": _dump(field.type)}
+    entry: dict[str, Any] = {"name": field.name, "key": field.key, "value": _dump(field.type)}
     entry |= {"excluded": True} if field.excluded else {}
     if field.default is not None:
         return entry | {"default": json.loads(field.default)}

@@ -275,13 +275,17 @@ class AsJson(Marker):
     """
 
 
+class HidingMarker(Marker):
+    """A marker that decides about a value that its class excludes or masks."""
+
+
 @dataclass(frozen=True)
-class Skip(Marker):
+class Skip(HidingMarker):
     """A marker for a field that is neither written nor read, and so always takes its default."""
 
 
 @dataclass(frozen=True)
-class Keep(Marker):
+class Keep(HidingMarker):
     """A marker that stores a field as it is, though its class excludes or masks it or a part of it.
 
     Whoever can read the file can then read the value.

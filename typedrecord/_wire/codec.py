@@ -42,7 +42,7 @@ class WireCodec:
             cells = self.salvage(payload, reference.raise_fault)
         return cells
 
-    def salvage(self, payload: bytes, refuse: Callable[[Fault], Any]) -> list[Any]:
+    def salvage(self, payload: bytes | memoryview, refuse: Callable[[Fault], Any]) -> list[Any]:
         """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
 
         def unless_skipped(fault: Fault) -> Any:

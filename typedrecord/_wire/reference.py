@@ -57,8 +57,8 @@ def decode(
             fault.cause += "".join(f" in step {index}" for index in fault.path)
             fault.key, fault.steps, fault.path = slot.key, slot.steps, []
             cells.append(MISSING if slot.is_companion else refuse(fault))
-    for fault in () if closed else strays.faults(slots, cells, message):
-        refuse(fault)
+    for stray in () if closed else strays.faults(slots, cells, message):
+        refuse(stray)
     return cells
 
 

@@ -15,7 +15,7 @@ from typedrecord._models.classes import Model
 from typedrecord._models.serializers import Serializers
 from typedrecord._protos.summary_pb2 import Summary
 from typedrecord._types.annotations import unwrap
-from typedrecord._types.markers import Image, Keep, Key, Skip
+from typedrecord._types.markers import HidingMarker, Image, Key, Skip
 from typedrecord.tensorboard._arrays import as_numbers
 from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._media import is_pillow_image
@@ -32,7 +32,7 @@ class _Field(NamedTuple):
     name: str
     key: str
     is_image: bool
-    marker: Skip | Keep | None = None
+    marker: HidingMarker | None = None
     is_excluded: bool = False
 
 
@@ -119,7 +119,7 @@ def _fields(model: type[BaseModel], validator: object) -> tuple[list[_Field], Se
             name,
             (parts.marker(Key) or Key(alias or name)).name,
             bool(parts.marker(Image)),
-            parts.marker((Skip, Keep)),
+            parts.marker(HidingMarker),
             is_excluded,
         )
         for name, alias, parts, is_excluded in declared + computed
