@@ -4,10 +4,11 @@ import pickle
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
 from hypothesis import assume, given, settings
-from pydantic import create_model
+from pydantic import AfterValidator, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write, write_rows
@@ -30,6 +31,19 @@ def in_workers(dataset, **options):
 
 def comparable(batch):
     return {k: v.numpy() if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
+
+
+def halved_if_even(number):
+    assert number % 2 == 0
+    return number // 2
+
+
+@pytest.mark.parametrize("order", [{}, {"shuffle_buffer": 4}, {"global_shuffle": True, "seed": 1}])
+def test_batches_in_workers_run_validators(order, tmp_path):
+    path = write(tmp_path / "a", dict, [{"id": n} for n in range(12)])
+    model = create_model("Halved", id=Annotated[int, AfterValidator(halved_if_even)])
+    dataset = RecordDataset(path, model, batch_size=2, on_invalid="skip", **order)
+    assert sorted(ids_of(in_workers(dataset, batch_size=None))) == list(range(6))
 
 
 def ids_of(items):

@@ -1,5 +1,6 @@
 """Batches accept, refuse and change what records do, in reading and in writing."""
 
+import asyncio
 import io
 import itertools
 import threading
@@ -31,10 +32,11 @@ from pydantic import (
 )
 
 import typedrecord as tr
+from tests.cli.running import option_for, run
 from tests.codec.columns import batches_of, contents
 from tests.generated import KINDS, class_of
 from tests.payloads import floats, ints, model_of, payload_of, strings
-from typedrecord import _backend
+from typedrecord import _backend, aio
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import codec as wire
@@ -342,10 +344,6 @@ def test_a_fields_validator_leaves_the_other_fields_to_columns():
 
 
 def test_every_way_to_get_a_batch_runs_validators(tmp_path):
-    import asyncio
-
-    from typedrecord import aio
-
     arrow = pytest.importorskip("typedrecord.arrow")
     model = model_of(Annotated[int, AfterValidator(lambda n: min(n, 5))])
     (path := tmp_path / "a").write_bytes(file_of({"x": 11}))
@@ -360,3 +358,6 @@ def test_every_way_to_get_a_batch_runs_validators(tmp_path):
     assert arrow.to_table(path, model).to_pydict() == {"x": [5]}
     table = arrow.pa.table(arrow.scan(path, model))
     assert table.to_pydict() == {"x": [5]}
+    run(f"convert {path} {path}.parquet {option_for(model)}")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    assert parquet.read_table(f"{path}.parquet").to_pydict() == {"x": [5]}

@@ -108,9 +108,8 @@ def test_any_mix_of_faults_is_listed_exactly_by_records_batches_and_datasets(tmp
     list(tr.Reader(tmp_path / "a", Photo, on_invalid=by_batch.append).batches(50))
     assert [error.payload for error in by_record] == payloads
     assert list(map(faults_of, by_record)) == expected
-    # Only a validator refuses the first record, and batches do not run those.
     assert [(e.payload, e.errors()) for e in by_batch] == [
-        (e.payload, e.errors()) for e in by_record[1:]
+        (e.payload, e.errors()) for e in by_record
     ]
     with tr.Dataset(tmp_path / "a", Photo) as dataset, pytest.raises(tr.DecodeError) as caught:
         dataset.batch([len(payloads) - 1])

@@ -131,5 +131,7 @@ def test_tensorflow_parses_each_one(tf):
     from typedrecord.tensorflow import parser
 
     for model, records in map(remedied, EXAMPLES):
-        parsed = parser(model)([tr.codec_for(model).pack(record) for record in records])
+        parsed = parser(model, check=False)(
+            [tr.codec_for(model).pack(record) for record in records]
+        )
         assert {tensor.shape[0] for tensor in tf.nest.flatten(parsed)} == {len(records)}, model

@@ -109,8 +109,8 @@ class Dataset(BaseDataset[T]):
     def batch(self, indices: Indices) -> Batch[T]:
         """The records at a slice or several indices as columns, in the order asked for.
 
-        As in `Reader.batches`, Python validators do not run. Raises SchemaError unless the schema
-        is a model, and IndexError, DecodeError or CorruptRecordError.
+        Raises SchemaError unless the schema is a model, and IndexError, DecodeError or
+        CorruptRecordError.
         """
         return self._batch(indices)
 

@@ -113,7 +113,7 @@ class BaseWriter(Generic[T]):
             self.write(record)
 
     def write_batch(self, batch: Columns) -> None:
-        """Write columns as records. Python validators do not run.
+        """Write columns as records.
 
         `batch` is a `Batch`, a mapping of paths to columns, a data frame, or anything that has
         `__arrow_c_stream__`.

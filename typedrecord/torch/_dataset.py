@@ -58,8 +58,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
             many in each worker.
         seed: with `set_epoch`, it fixes the order. If None, each pass draws its order from
             PyTorch's generator.
-        batch_size: yield dicts of tensors, as `collate` makes them, without building records.
-            Python validators do not run. Give the DataLoader ``batch_size=None``.
+        batch_size: yield dicts of tensors, as `collate` makes them, straight from columns.
+            Give the DataLoader ``batch_size=None``.
         drop_remainder: with `batch_size`, leave out short batches.
         even_batches: give every rank the same number of records, and so of batches. Fewer records
             than there are ranks are left out of each epoch. The files are counted first.
