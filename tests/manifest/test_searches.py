@@ -1,6 +1,7 @@
 """Searches that would lose, double or mix records, through every way of reading."""
 
 import asyncio
+import pickle
 import re
 import shlex
 from contextlib import suppress
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 import typedrecord as tr
 from tests.cli.running import run
 from typedrecord import CorruptRecordError, aio, tfds
+from typedrecord._framing.scanner import Damage
 from typedrecord._manifest.resolving import resolve
 from typedrecord._reader.plan import Plan
 from typedrecord._streams.journal import Journal
@@ -72,16 +74,19 @@ def by_torch(source, **options):
 
 
 def by_beam(source):
-    """The transform's own steps, without the seconds that a runner takes."""
+    """The transform's finding, splitting and scanning, without the seconds that a runner takes."""
     beam = pytest.importorskip("typedrecord.beam")
     shards, options = beam.ReadRecords(source, Row)._shards(), ScanOptions()
-    policy = beam._reading.FaultPolicy("raise", "raise")
 
     def read():
-        pieces = (piece for shard in shards for piece in beam._pieces.split(shard, options, 40))
-        return [r.id for p in pieces for r in beam._reading._read(Row, options, policy, p, None)]
+        for shard in pickle.loads(pickle.dumps(shards)):
+            for piece in beam._pieces.split(shard, options, 40):
+                for event in piece.scan(options):
+                    if isinstance(event, Damage):
+                        raise event.error
+                    yield from (bytes(event.payloads[row]) for row in range(len(event)))
 
-    return read
+    return lambda: [tr.codec_for(Row).unpack(payload).id for payload in read()]
 
 
 WAYS = {
