@@ -22,6 +22,7 @@ from pydantic import (
     Field,
     HttpUrl,
     JsonValue,
+    OnErrorOmit,
     PlainValidator,
     PrivateAttr,
     StringConstraints,
@@ -271,6 +272,12 @@ def test_a_float32_that_a_validator_computes_is_rounded():
     model = model_of(Annotated[tr.Float32, AfterValidator(lambda x: x / 3)])
     (batch,), _ = batches_of(model, [payload_of({"x": floats(1)})])
     assert_equal(batch["x"], np.float32([1 / 3]))
+
+
+def test_an_item_that_the_model_omits_is_left_out():
+    model = model_of(list[OnErrorOmit[Annotated[int, Field(gt=0)]]])
+    (batch,), _ = batches_of(model, [payload_of({"x": ints(0, 1)})])
+    assert batch["x"].tolist() == [[1]]
 
 
 def test_a_repeated_key_of_an_ordered_dict_is_refused():

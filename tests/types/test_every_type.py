@@ -237,4 +237,4 @@ def test_tensorflow_refuses_a_type_that_its_table_lacks(toy, tf, field, name):
 
     model = create_model("One", value=(toy.model_fields[field].rebuild_annotation(), ...))
     with pytest.raises(tr.SchemaError, match=f"decodes '{name}'"):
-        parser(model)([b""] * 0)
+        parser(model, check=False)([b""] * 0)

@@ -50,7 +50,10 @@ class LeafCheck:
     def as_read(self, plain: Any) -> Any:
         value = self._lift(plain)
         if self._validate:
-            value = self._validate(value)
+            try:
+                value = self._validate(value)
+            except TypeError as error:  # A constraint that pydantic cannot apply to the type.
+                raise ValueError from error
         elif self._is_any_json:
             return plain
         return plain if self._is_spelled and self._is_spelled(value, plain) else self._lower(value)

@@ -289,6 +289,8 @@ class Demands:
             demand.limits, demand.inner, demand.is_known = [], [], False
             demand.source = of_value, config
             demand.runs_user_code = any(map(_is_user_code, self._reachable(of_value)))
+            if schema.get("on_error") == "omit":  # Only what holds the value can leave it out.
+                demand.validator = demand.checker = None
         return demand
 
     def _peeled(self, binding: b.Binding, schema: Core, limits: list[tuple[str, Any]]) -> Core:

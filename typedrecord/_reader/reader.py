@@ -115,7 +115,7 @@ class Reader(BaseReader[T]):
         return self._read(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch[T]]:
-        """Iterate over the records as batches of columns. Python validators do not run.
+        """Iterate over the records as batches of columns.
 
         Args:
             size: the number of records in a batch. Batches run across files, so only the last can
