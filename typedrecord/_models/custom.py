@@ -75,7 +75,7 @@ class _Trusting(ScalarBinding):
     def lower(self, value: Any) -> Any:
         if self._rounds:  # A validator may have given a Float32 more digits.
             return to_float32(ELEMENTS["float"].store(value))
-        is_plain = type(value) is self._type and (self._type is not int or value.bit_length() < 64)
+        is_plain = type(value) is self._type and (type(value) is not int or value.bit_length() < 64)
         return value if is_plain else self._store(value)
 
 
