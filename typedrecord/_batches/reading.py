@@ -152,6 +152,8 @@ class TableDecoder:
         self, payloads: Payloads, prepared: Prepared | None = None
     ) -> tuple[Table, list[tuple[int, DecodeError]]]:
         """Return the valid records in order, and the index and error of each invalid one."""
+        if not len(payloads):
+            return self._empty, []
         table, vouched, assembled = prepared or self.prepare(payloads)
         if not (left := self._left_to_pydantic(vouched)):
             return table, []
