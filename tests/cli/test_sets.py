@@ -29,7 +29,7 @@ def test_verify_counts_a_field_that_the_model_misreads_as_a_fault():
     assert "written as date, and is read as datetime" in fault["message"]
     assert "no faults" in run(f"verify set {model} --no-check-schema").out
     edit_manifest(Path("set"), as_release_1_wrote_it)
-    assert "written as date" in run(f"verify set {model}").err
+    assert run(f"verify set {model}") == (0, "1 good record, no faults\n", "")
 
 
 @pytest.mark.parametrize("command", ["head set", "cat set", "convert set set/t --max-records 5"])
