@@ -15,7 +15,7 @@ from tests.generated import models_with_records
 from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
 from typedrecord._base.payloads import Payloads
 from typedrecord._batches.reading import table_decoder
-from typedrecord._batches.tables import gather
+from typedrecord._batches.tables import gather, stored_in
 from typedrecord.features import FeatureList
 from typedrecord.testing import assert_equal
 
@@ -156,7 +156,10 @@ def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):
             refused.append(index)
     (batch,), errors = batches_of(model, payloads)
     assert [index for index, _ in errors] == refused
-    assert_equal(contents(batch), contents(gather(schema.columns, plain).to_batch()))
+    assert_equal(
+        contents(batch),
+        contents(tr.Batch(gather(stored_in(schema._layout.root), plain), schema.to_json())),
+    )
 
 
 Floats = model_of(set[float])
