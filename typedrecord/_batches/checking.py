@@ -27,6 +27,7 @@ class Screen:
         self.fills_default = (
             isinstance(column.leaf, nodes.Scalar)
             and not column.leaf.stored_as.width
+            and own.inner is column
             and own.field.default is not None
             and all(child.if_missing == "inside" for child in above)
             # Pydantic does not validate a default, so the checks must not change it.
