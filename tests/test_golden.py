@@ -18,8 +18,8 @@ import pytest
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 import typedrecord as tr
-from tests.codec.test_mapping import ROWS
 from tests.payloads import model_of
+from tests.records.test_mapping import ROWS
 from typedrecord.tensorboard import EventReader
 from typedrecord.testing import assert_equal
 

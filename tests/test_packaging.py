@@ -22,7 +22,7 @@ def imported_packages():
 
 def test_the_source_archive_lists_every_source_of_the_kernel():
     (kernel,) = SETTINGS["tool"]["setuptools"]["ext-modules"]
-    present = {path for path in ROOT.glob("typedrecord/_native/*") if path.name != "_kernel.c"}
+    present = {path for path in ROOT.glob("typedrecord/_wire/native/*") if path.name != "_kernel.c"}
     assert {ROOT / name for name in kernel["sources"] + kernel["depends"]} == present
 
 

@@ -15,7 +15,7 @@ LEFT_OUT = {"TensorProto": {"resource_handle_val", "variant_val", "float8_val"}}
 
 
 def our_file(name):
-    return importlib.import_module(f"typedrecord._protos.{name}_pb2").DESCRIPTOR
+    return importlib.import_module(f"typedrecord._wire.protos.{name}_pb2").DESCRIPTOR
 
 
 def with_nested(messages):

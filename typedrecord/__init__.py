@@ -45,8 +45,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from typedrecord import features
-    from typedrecord._backend import backend
-    from typedrecord._base.errors import (
+    from typedrecord._batches.batch import Batch
+    from typedrecord._batches.nullable import Nullable
+    from typedrecord._batches.ragged import Ragged
+    from typedrecord._errors import (
         CorruptRecordError,
         DecodeError,
         EncodeError,
@@ -54,16 +56,14 @@ if TYPE_CHECKING:
         TruncatedFileError,
         TypedRecordError,
     )
-    from typedrecord._batches.batch import Batch
-    from typedrecord._batches.nullable import Nullable
-    from typedrecord._batches.ragged import Ragged
-    from typedrecord._codec.base import Codec
-    from typedrecord._codec.resolve import codec_for, schema_of
-    from typedrecord._dataset.dataset import Dataset
+    from typedrecord._files.dataset import Dataset
+    from typedrecord._files.reader import Reader
+    from typedrecord._files.sharded_writer import ShardedWriter, commit_parts
+    from typedrecord._files.writer import Writer
     from typedrecord._infer.inference import infer
     from typedrecord._models.schema import Schema
-    from typedrecord._reader.reader import Reader
-    from typedrecord._shards.writer import ShardedWriter, commit_parts
+    from typedrecord._records.codec import Codec
+    from typedrecord._records.resolve import codec_for, schema_of
     from typedrecord._types.aliases import Array, Float32, Float64, Int64, UInt64
     from typedrecord._types.encoded_image import EncodedImage
     from typedrecord._types.markers import (
@@ -78,28 +78,28 @@ if TYPE_CHECKING:
         Steps,
         Via,
     )
-    from typedrecord._writer.writer import Writer
+    from typedrecord._wire.backend import backend
 else:
     # Names load on first use, so that `typedrecord --help` need not wait for NumPy and pydantic.
     # Type checkers must not see `__getattr__`, or they would accept any name.
     _HOMES = {
-        "_backend": "backend",
-        "_codec.base": "Codec",
+        "_wire.backend": "backend",
+        "_records.codec": "Codec",
         "_batches.batch": "Batch",
         "_batches.nullable": "Nullable",
         "_batches.ragged": "Ragged",
-        "_codec.resolve": "codec_for schema_of",
-        "_dataset.dataset": "Dataset",
-        "_base.errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
+        "_records.resolve": "codec_for schema_of",
+        "_files.dataset": "Dataset",
+        "_errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
         "TypedRecordError",
         "_infer.inference": "infer",
-        "_reader.reader": "Reader",
+        "_files.reader": "Reader",
         "_types.encoded_image": "EncodedImage",
         "_types.markers": "AsJson Image Keep Key Raw SerializedTensor Shape Skip Steps Via",
         "_models.schema": "Schema",
         "_types.aliases": "Array Float32 Float64 Int64 UInt64",
-        "_shards.writer": "ShardedWriter commit_parts",
-        "_writer.writer": "Writer",
+        "_files.sharded_writer": "ShardedWriter commit_parts",
+        "_files.writer": "Writer",
     }
 
     def __getattr__(name: str) -> object:

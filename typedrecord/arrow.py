@@ -6,16 +6,16 @@ import functools
 from collections.abc import Iterator
 from typing import Any, Unpack, overload
 
-from typedrecord._base.extras import needs_extra
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import SizingBatcher
 from typedrecord._batches.tables import Table, gather
-from typedrecord._codec.base import Codec
-from typedrecord._codec.resolve import codec_for, required_schema
+from typedrecord._extras import needs_extra
+from typedrecord._files.reader import Reader
+from typedrecord._files.reader_base import ReaderOptions
 from typedrecord._models.schema import Schema
-from typedrecord._reader.base import ReaderOptions
-from typedrecord._reader.reader import Reader
-from typedrecord._streams.sources import Source
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import codec_for, required_schema
+from typedrecord._storage.sources import Source
 
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa

@@ -8,10 +8,10 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
-from typedrecord._base.errors import DecodeError, EncodeError
-from typedrecord._base.fault import brief
-from typedrecord._base.numbers import to_float32, to_int64
-from typedrecord._protos.example_pb2 import (
+from typedrecord._errors import DecodeError, EncodeError
+from typedrecord._faults import brief
+from typedrecord._wire.numbers import to_float32, to_int64
+from typedrecord._wire.protos.example_pb2 import (
     BytesList,
     Example,
     Feature,

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
-from tests.codec.columns import payloads_in_utc
 from tests.generated import models_with_records
+from tests.records.columns import payloads_in_utc
 from typedrecord._batches.writing import pack_batch
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS

@@ -8,11 +8,11 @@ import pytest
 import typedrecord as tr
 from tests.adapters import steps
 from tests.adapters.samples import SAMPLES, Row, Sample, write, write_rows
-from typedrecord._manifest.shards import Shard
-from typedrecord._streams.local import LocalPath
-from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import location_of
-from typedrecord._streams.status import FileChangedError
+from typedrecord._files.scan import ScanOptions
+from typedrecord._sets.shards import Shard
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.sources import location_of
+from typedrecord._storage.status import FileChangedError
 from typedrecord.testing import assert_equal
 
 beam = pytest.importorskip("apache_beam")

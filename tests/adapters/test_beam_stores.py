@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.framing.samples import framed, numbered, read
-from tests.streams.servers import Moto
+from tests.storage.servers import Moto
+from tests.wire.samples import framed, numbered, read
 
 beam = pytest.importorskip("apache_beam")
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 from apache_beam.testing.util import assert_that, equal_to  # noqa: E402
 
 from typedrecord import CorruptRecordError  # noqa: E402
-from typedrecord._streams.remote import uploads  # noqa: E402
+from typedrecord._storage.remote import uploads  # noqa: E402
 from typedrecord.beam import ReadRecords, WriteRecords  # noqa: E402
 from typedrecord.beam._locations import beam_location, name_to_delete  # noqa: E402
 

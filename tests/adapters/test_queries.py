@@ -14,9 +14,9 @@ from pydantic import Field
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
-from tests.codec.columns import batches_of, payloads_in_utc
 from tests.generated import models_with_records
 from tests.payloads import model_of
+from tests.records.columns import batches_of, payloads_in_utc
 from typedrecord._batches.writing import pack_batch
 from typedrecord.testing import assert_equal
 

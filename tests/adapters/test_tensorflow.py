@@ -22,9 +22,9 @@ from pydantic import (
 
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
-from tests.codec.test_nesting import MISFITS, ROWS
 from tests.generated import models_with_records
 from tests.payloads import floats, payload_of, strings
+from tests.records.test_nesting import MISFITS, ROWS
 from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.tables import Table
 from typedrecord.features import Feature, FeatureList, pack_bytes_list

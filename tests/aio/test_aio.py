@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.framing.samples import PAYLOADS, framed, names_in, numbered, read, saved
-from tests.reader.test_reader import Count, open_files, write_counts
+from tests.files.test_reader import Count, open_files, write_counts
+from tests.wire.samples import PAYLOADS, framed, names_in, numbered, read, saved
 from typedrecord import DecodeError, EncodeError, TruncatedFileError, aio
 
 MANY = [b"%01000d" % n for n in range(5000)]

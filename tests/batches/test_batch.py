@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Box, Sample
-from tests.codec.columns import batches_of, contents
+from tests.records.columns import batches_of, contents
 from typedrecord.testing import assert_equal
 
 

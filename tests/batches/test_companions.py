@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, NaiveDatetime
 
 import typedrecord as tr
-from tests.codec.columns import batches_of
+from tests.records.columns import batches_of
 from tests.types.test_companions import (
     BERLIN,
     COUNT,

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import typedrecord as tr
-from tests.codec.columns import batches_of
 from tests.payloads import model_of
+from tests.records.columns import batches_of
 from typedrecord._batches.writing import pack_batch
 from typedrecord.testing import assert_equal
 

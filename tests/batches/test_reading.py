@@ -10,12 +10,12 @@ from pydantic import Field, constr
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Sample
-from tests.codec.columns import batches_of, contents
 from tests.generated import models_with_records
 from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
-from typedrecord._base.payloads import Payloads
+from tests.records.columns import batches_of, contents
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather, stored_in
+from typedrecord._wire.payloads import Payloads
 from typedrecord.features import FeatureList
 from typedrecord.testing import assert_equal
 

@@ -34,12 +34,13 @@ from pydantic import (
 
 import typedrecord as tr
 from tests.cli.running import option_for, run
-from tests.codec.columns import batches_of, contents
 from tests.generated import KINDS, class_of
 from tests.payloads import floats, ints, model_of, payload_of, strings
-from typedrecord import _backend, aio
+from tests.records.columns import batches_of, contents
+from typedrecord import aio
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.writing import pack_batch
+from typedrecord._wire import backend as _backend
 from typedrecord._wire import codec as wire
 from typedrecord.testing import assert_equal
 

@@ -59,7 +59,7 @@ def upload_set(moto, shards):
 
 
 def serve():
-    from tests.streams.servers import Moto
+    from tests.storage.servers import Moto
 
     with Moto().serving() as moto:
         urls = [upload_set(moto, shards) for shards in (8, 64)]

@@ -65,7 +65,7 @@ def reading(source, **options):
 
 
 def false_headers(folder, count):
-    from tests.framing.samples import header
+    from tests.wire.samples import header
 
     # Each claims half of the file.
     (folder / "a").write_bytes(b"\xff" * 13 + (header(count * 13 // 2) + b"x") * count)
@@ -73,7 +73,7 @@ def false_headers(folder, count):
 
 
 def damaged_payloads(folder, count):
-    from tests.framing.samples import flipped, framed
+    from tests.wire.samples import flipped, framed
 
     (folder / "a").write_bytes((flipped(framed([b"bad"]), 13) + framed([b"good"])) * count)
     return reading(folder, on_corrupt=lambda error: None)

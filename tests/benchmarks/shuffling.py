@@ -44,7 +44,7 @@ def parse_batch(workload, payloads):
     """Protobuf's parser, and one array for each feature of the whole batch."""
     import numpy as np
 
-    from typedrecord._protos.example_pb2 import Example
+    from typedrecord._wire.protos.example_pb2 import Example
 
     records = [Example.FromString(payload).features.feature for payload in payloads]
     batch = {}

@@ -9,10 +9,10 @@ import pytest
 
 import typedrecord as tr
 from tests.cli.running import option_for, run
-from tests.framing.samples import numbered, read
-from tests.manifest.test_schemas import DAY, as_release_1_wrote_it, edit_manifest, written
 from tests.payloads import model_of
-from tests.test_shards import write_shards
+from tests.sets.test_schemas import DAY, as_release_1_wrote_it, edit_manifest, written
+from tests.sets.test_shards import write_shards
+from tests.wire.samples import numbered, read
 
 
 def manifest_in(folder):

@@ -25,12 +25,12 @@ with following(["typedrecord"]):
         encodes_columns_alike,
         shortcut_for,
     )
-    from typedrecord._backend import kernel
-    from typedrecord._base.equality import first_difference
-    from typedrecord._base.payloads import Payloads
-    from typedrecord._codec.model import ModelCodec
-    from typedrecord._framing import frames, scanner
+    from typedrecord._models.equality import first_difference
+    from typedrecord._records.model import ModelCodec
     from typedrecord._wire import columns as reference_columns
+    from typedrecord._wire import frames, scanner
+    from typedrecord._wire.backend import kernel
+    from typedrecord._wire.payloads import Payloads
     from typedrecord._wire.slots import Slot, SlotColumn, Stray
 
     Reader = tr.Reader

@@ -9,8 +9,8 @@ import pytest
 from pydantic import create_model
 
 import typedrecord as tr
-from tests.codec.columns import batches_of
 from tests.payloads import model_of
+from tests.records.columns import batches_of
 from typedrecord._batches.writing import pack_batch
 
 MAX_DEPTH = 64

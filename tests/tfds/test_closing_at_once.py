@@ -7,10 +7,10 @@ import pytest
 
 import typedrecord as tr
 from tests.cli.running import run
-from tests.streams.conftest import moto, moto_server  # noqa: F401
+from tests.storage.conftest import moto, moto_server  # noqa: F401
 from tests.tfds.test_writing import Episode, Row, episode, write
 from typedrecord import tfds
-from typedrecord._streams.sources import location_of
+from typedrecord._storage.sources import location_of
 
 
 class Store:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.adapters.samples import Row, write, write_rows
-from tests.framing.samples import flipped
+from tests.wire.samples import flipped
 
 pytest.importorskip("torch")
 

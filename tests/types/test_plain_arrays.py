@@ -11,7 +11,7 @@ from pydantic import Field
 
 import typedrecord as tr
 from tests.types.test_user_types import check_everywhere, holder
-from typedrecord._protos import tensor_pb2
+from typedrecord._wire.protos import tensor_pb2
 from typedrecord.testing import assert_equal
 
 ARRAYS = [

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.fault import Fault
-from typedrecord._base.payloads import Payloads
+from typedrecord._faults import Fault
+from typedrecord._models.equality import first_difference
 from typedrecord._wire import columns as reference_columns
 from typedrecord._wire import reference
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING, NO_KIND, Slot, SlotColumn
 from typedrecord.features import SequenceExample
 

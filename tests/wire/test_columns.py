@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.payloads import floats, ints, payload_of
-from typedrecord._base.fault import Fault
-from typedrecord._base.payloads import Payloads
+from typedrecord._faults import Fault
+from typedrecord._files.outputs import GATHER_BYTES
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING, NO_KIND, VARIES, Irregular, Slot, SlotColumn
-from typedrecord._writer.outputs import GATHER_BYTES
 
 VALUES = {
     ("int64", False): st.integers(-(2**63), 2**63 - 1),

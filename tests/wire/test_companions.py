@@ -6,10 +6,10 @@ import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from typedrecord._base.payloads import Payloads
 from typedrecord._wire import reference
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.companions import FLOAT64, ZONE, Companions, zone_in
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot
 
 DOUBLES = st.sampled_from([0.5, 0.1, 0.1 + 1e-12, 0.0, -1e-60, math.nan, math.inf])

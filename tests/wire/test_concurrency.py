@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tests.wire.differential import shortcut_for
-from typedrecord._base.payloads import Payloads
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import Slot, SlotColumn
 
 kernel = pytest.importorskip("typedrecord._kernel")

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import typedrecord as tr
-from tests.codec.columns import batches_of
 from tests.payloads import model_of, payload_of, strings
+from tests.records.columns import batches_of
 from typedrecord._wire import jpeg
 from typedrecord._wire.images import decode_image
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import typedrecord as tr
-from tests.codec.columns import batches_of
+from tests.records.columns import batches_of
 from typedrecord._wire.messages import delimited as field
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from typedrecord._protos import tensor_pb2 as pb
+from typedrecord._wire.protos import tensor_pb2 as pb
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import brief
 from typedrecord._batches.ragged import Rows, row_numbers
 from typedrecord._batches.selectors import path_of
 from typedrecord._batches.tables import Table
+from typedrecord._faults import brief
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -35,8 +35,6 @@ class Batch(Mapping[str, Any], Generic[T]):
         size: the number of records. `len` gives the number of columns, as for any mapping.
         present: for whatever can be None, a mask that is False where it is. The columns share it.
     """
-
-    __module__ = "typedrecord"
 
     def __init__(self, table: Table, schema_json: str) -> None:
         self.size = table.size

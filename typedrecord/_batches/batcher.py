@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.payloads import Payloads
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.ragged import bytes_in
 from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
-from typedrecord._codec.base import Codec
-from typedrecord._codec.compressed import has_compressed_arrays
-from typedrecord._codec.expansion import Expansion
-from typedrecord._codec.resolve import required_model
+from typedrecord._errors import DecodeError
+from typedrecord._records.codec import Codec
+from typedrecord._records.compressed import has_compressed_arrays
+from typedrecord._records.expansion import Expansion
+from typedrecord._records.resolve import required_model
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import Irregular
 
 Reject = Callable[[int, DecodeError], None]

@@ -15,8 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from typedrecord._base.fault import Fault, brief, each, unexpected
-from typedrecord._base.numbers import all_between, plain_integers, to_array, to_float32
 from typedrecord._batches.given import objects_of, split_lists, without_none
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import (
@@ -28,12 +26,14 @@ from typedrecord._batches.ragged import (
     ragged,
     shapes_of,
 )
+from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements.texts import store_text
 from typedrecord._types.encodings.base import flatten_arrays
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.companions import Zoned
+from typedrecord._wire.numbers import all_between, plain_integers, to_array, to_float32
 
 # Arrow has no complex numbers, so one is a struct of these.
 COMPLEX_PARTS = ("real", "imag")

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.payloads import Payloads
 from typedrecord._batches.checking import Screen
 from typedrecord._batches.companions import check_zones
 from typedrecord._batches.dimensions import NamedLengths
@@ -20,13 +19,14 @@ from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.rules import within_lengths
 from typedrecord._batches.tables import Table, Trail, repeated, shape_leaves
-from typedrecord._codec.expansion import Expansion
+from typedrecord._records.expansion import Expansion
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated, batch_paths
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.companions import UTC_ZONE, Zoned, zone_in
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING_COUNT, Irregular
 
 

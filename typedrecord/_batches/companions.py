@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
-from typedrecord._base.fault import Fault, brief, each, unexpected
 from typedrecord._batches.given import objects_of, split_lists
 from typedrecord._batches.ragged import innermost, object_array, with_innermost
 from typedrecord._batches.tables import Table, repeated
-from typedrecord._codec.extras import is_json_object
+from typedrecord._faults import Fault, brief, each, unexpected
+from typedrecord._records.extras import is_json_object
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column, Group
 from typedrecord._types.elements import ELEMENTS

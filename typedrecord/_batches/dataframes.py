@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._base.extras import needs_extra
-from typedrecord._base.fault import brief
-from typedrecord._base.numbers import to_numbers
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.ragged import Compound, object_array
+from typedrecord._errors import EncodeError
+from typedrecord._extras import needs_extra
+from typedrecord._faults import brief
+from typedrecord._wire.numbers import to_numbers
 
 
 class ArrowStream(Protocol):

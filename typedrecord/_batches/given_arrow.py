@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._base.numbers import all_between
 from typedrecord._batches.given import Fields, Strings
 from typedrecord._batches.nullable import Mask, nullable
 from typedrecord._batches.ragged import object_array, offsets_of, ragged
+from typedrecord._errors import EncodeError
 from typedrecord._types.elements import Element
+from typedrecord._wire.numbers import all_between
 
 # The dtype of each type of number that is laid out as NumPy lays it out.
 _NUMBERS = {

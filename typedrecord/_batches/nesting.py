@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from typedrecord._base.fault import Fault, brief
 from typedrecord._batches.companions import extra_names, extra_texts
 from typedrecord._batches.given import (
     SETS,
@@ -32,6 +31,7 @@ from typedrecord._batches.places import Places
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import object_array, sums_of, take
 from typedrecord._batches.rules import within_lengths
+from typedrecord._faults import Fault, brief
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from typedrecord._base.fault import brief
 from typedrecord._batches.ragged import (
     Compound,
     Ragged,
@@ -22,6 +21,7 @@ from typedrecord._batches.ragged import (
     ragged,
     take,
 )
+from typedrecord._faults import brief
 
 Mask = NDArray[np.bool_]
 
@@ -43,8 +43,6 @@ class Nullable(Compound):
     Raises:
         ValueError: `present` does not fit the values.
     """
-
-    __module__ = "typedrecord"
 
     values: Any
     present: Mask

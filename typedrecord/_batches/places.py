@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._base.fault import Fault
 from typedrecord._batches.dimensions import NamedLengths
 from typedrecord._batches.nullable import Mask
 from typedrecord._batches.ragged import sums_of
 from typedrecord._batches.tables import Trail
+from typedrecord._errors import EncodeError
+from typedrecord._faults import Fault
 from typedrecord._schema.nodes import NO_EXTRAS
 from typedrecord._schema.tree import Extras, Member, Optional, Repeated, Strand
 from typedrecord._wire.companions import key_is_taken, left_out_where_empty, unusual_texts

@@ -18,12 +18,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from typedrecord._base.fault import Fault
-from typedrecord._codec.model import ModelCodec
+from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models.custom import JsonBinding, without_reading_back
 from typedrecord._models.demands import Demand, lifts_with_user_code, nodes_in, takes_any_json
 from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
 from typedrecord._types.elements.base import BOUNDS, LENGTHS, Element

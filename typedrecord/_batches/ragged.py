@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 
 Rows = slice | ArrayLike
 
@@ -30,8 +30,6 @@ class Ragged(Compound):
     Raises:
         ValueError: the offsets do not fit the values.
     """
-
-    __module__ = "typedrecord"
 
     values: Any
     offsets: NDArray[np.int64]

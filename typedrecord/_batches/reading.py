@@ -17,24 +17,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError, SchemaError
-from typedrecord._base.fault import Fault, as_fault, spell
-from typedrecord._base.payloads import Payloads
 from typedrecord._batches.columnar import Vectorized
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.tables import Table, gather, stored_in
-from typedrecord._codec import dimensions
-from typedrecord._codec.assembly import Assembler
-from typedrecord._codec.changes import change_between
-from typedrecord._codec.compressed import has_compressed_arrays
-from typedrecord._codec.model import ModelCodec
+from typedrecord._errors import DecodeError, SchemaError
+from typedrecord._faults import Fault, as_fault, spell
 from typedrecord._models.classes import OMITTED
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
+from typedrecord._records import dimensions
+from typedrecord._records.assembly import Assembler
+from typedrecord._records.changes import change_between
+from typedrecord._records.compressed import has_compressed_arrays
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema.tree import Group
 from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING, Irregular
 
 

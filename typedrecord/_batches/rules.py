@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import Fault
-from typedrecord._base.numbers import all_between, greatest
 from typedrecord._batches.ordering import rises
 from typedrecord._batches.plan import Checks
 from typedrecord._batches.ragged import offsets_of
+from typedrecord._faults import Fault
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements.base import LENGTHS, Require, convert_each
+from typedrecord._wire.numbers import all_between, greatest
 
 
 def within_lengths(lengths: NDArray[Any], limits: Mapping[str, Any]) -> NDArray[np.bool_]:

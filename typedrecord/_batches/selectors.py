@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 
 _HOW = (
     "a column is chosen by naming one field, as in `lambda r: r.user.age` or "

@@ -22,7 +22,7 @@ from typedrecord._batches.ragged import (
     ragged,
     take,
 )
-from typedrecord._codec.shredding import descend
+from typedrecord._records.shredding import descend
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import (
     Child,

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._base.numbers import widened
 from typedrecord._batches.coercion import COMPLEX_PARTS
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import Ragged, innermost, offsets_of, ragged
 from typedrecord._batches.tables import Table
+from typedrecord._errors import EncodeError
 from typedrecord._models.schema import Schema
 from typedrecord._schema.nodes import EXTRA
 from typedrecord._schema.tree import Column, Group, Member, Optional, Part, Repeated, batch_paths
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._wire.numbers import widened
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
 

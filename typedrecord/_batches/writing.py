@@ -16,16 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.errors import DecodeError, EncodeError, locate, name_model
-from typedrecord._base.fault import Fault, brief
-from typedrecord._base.payloads import Payloads
 from typedrecord._batches.dataframes import Piece, pieces_of
 from typedrecord._batches.nesting import GroupWriter, paths_in
 from typedrecord._batches.places import Places
 from typedrecord._batches.reading import table_decoder
-from typedrecord._codec.base import Codec
-from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import required_model
+from typedrecord._errors import DecodeError, EncodeError, locate, name_model
+from typedrecord._faults import Fault, brief
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import required_model
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import MISSING_COUNT, Slot, SlotColumn
 
 

@@ -9,24 +9,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from typedrecord._base.errors import DecodeError, printable
 from typedrecord._cli.folders import declared_model
 from typedrecord._cli.opening import as_usage_error, hold_to_writers_schema, opened
 from typedrecord._cli.overwriting import check_doubles, check_new, check_overlap, check_rejects
 from typedrecord._cli.printing import counted, say, show_json
-from typedrecord._codec.base import Codec
-from typedrecord._convert.conversion import Conversion
-from typedrecord._convert.exports import write_json_lines
-from typedrecord._convert.inputs import Reading, RecordFiles, TableFiles, open_input
-from typedrecord._convert.rejects import rejects_file
-from typedrecord._convert.rows import TableOptions
+from typedrecord._errors import DecodeError, printable
+from typedrecord._files.fault_policy import FaultPolicy
+from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
-from typedrecord._manifest.document import READ_THE_REST
-from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.source import source_for
-from typedrecord._reader.faults import FaultPolicy
-from typedrecord._reader.plan import Plan
-from typedrecord._streams.sources import location_of
+from typedrecord._records.codec import Codec
+from typedrecord._sets.manifest import READ_THE_REST
+from typedrecord._sets.schemas import declared_schema
+from typedrecord._storage.sources import location_of
+from typedrecord._tables.conversion import Conversion
+from typedrecord._tables.exports import write_json_lines
+from typedrecord._tables.inputs import Reading, RecordFiles, TableFiles, open_input
+from typedrecord._tables.rejects import rejects_file
+from typedrecord._tables.rows import TableOptions
 
 
 def cat(paths: Sequence[str], model: Codec[Any] | None, check_schema: bool) -> None:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from typedrecord._cli.printing import aligned, show, show_json
-from typedrecord._codec.base import Codec
-from typedrecord._codec.resolve import codec_for
-from typedrecord._reader.plan import Plan
+from typedrecord._files.plan import Plan
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import codec_for
 from typedrecord._schema.type_names import type_of
-from typedrecord._streams.sources import location_of
+from typedrecord._storage.sources import location_of
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
 from typedrecord.tfds._split import Split

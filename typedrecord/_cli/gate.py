@@ -13,18 +13,18 @@ from typing import Any
 
 import click
 
-from typedrecord._base.errors import SchemaError, TypedRecordError, describe, printable
 from typedrecord._cli.printing import counted, show, show_json
-from typedrecord._codec.base import Codec
-from typedrecord._codec.resolve import required_schema
-from typedrecord._convert.views import is_json
-from typedrecord._manifest.document import Manifest
-from typedrecord._manifest.resolving import resolve
+from typedrecord._errors import SchemaError, TypedRecordError, describe, printable
 from typedrecord._models.schema import Schema
-from typedrecord._streams.locations import Input
-from typedrecord._streams.redaction import redacted
-from typedrecord._streams.shard_names import is_manifest_name
-from typedrecord._streams.sources import location_of
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import required_schema
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.shard_names import is_manifest_name
+from typedrecord._storage.locations import Input
+from typedrecord._storage.redaction import redacted
+from typedrecord._storage.sources import location_of
+from typedrecord._tables.views import is_json
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 

@@ -15,23 +15,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._base.digits import as_written
-from typedrecord._base.errors import DecodeError, locate, printable
-from typedrecord._base.fault import Fault
 from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened
 from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._codec.base import Codec
-from typedrecord._codec.model import ModelCodec
-from typedrecord._convert.spelling import spell_time
+from typedrecord._errors import DecodeError, locate, printable
+from typedrecord._faults import Fault
+from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE
 from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
 from typedrecord._models.hiding import Hidden
-from typedrecord._reader.plan import Plan
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._tables.spelling import spell_time
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.companions import FLOAT64, ZONE, Pair
+from typedrecord._wire.digits import as_written
 from typedrecord._wire.slots import Companion, Kind, Slot
 from typedrecord.tfds._schema import labels_of_folder
 

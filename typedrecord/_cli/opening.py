@@ -13,26 +13,26 @@ from typing import Any
 import click
 
 from typedrecord import tfds
-from typedrecord._base.errors import SchemaError, printable
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.progress import Bar
-from typedrecord._codec.base import Codec
-from typedrecord._convert.formats import (
+from typedrecord._errors import SchemaError, printable
+from typedrecord._files.plan import Plan
+from typedrecord._files.scan import ScanOptions
+from typedrecord._records.codec import Codec
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.schemas import SchemaCheck
+from typedrecord._sets.shard_names import is_manifest_name
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input, Location
+from typedrecord._tables.formats import (
     HEAD_BYTES,
     WrongRequestError,
     format_of_content,
     format_to_read,
     table_named,
 )
-from typedrecord._framing.frames import mended_length
-from typedrecord._framing.scanner import CHUNK_BYTES
-from typedrecord._manifest.resolving import resolve
-from typedrecord._manifest.schemas import SchemaCheck
-from typedrecord._reader.plan import Plan
-from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.shard_names import is_manifest_name
+from typedrecord._wire.frames import mended_length
+from typedrecord._wire.scanner import CHUNK_BYTES
 
 
 @contextmanager

@@ -9,13 +9,13 @@ from collections.abc import Hashable, Iterable, Sequence
 import click
 
 from typedrecord._cli.opening import as_usage_error
-from typedrecord._convert.conversion import Conversion
-from typedrecord._convert.formats import format_to_read
-from typedrecord._manifest.shards import Sources
-from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.settled import final_location
-from typedrecord._streams.sources import location_of
+from typedrecord._sets.settled import final_location
+from typedrecord._sets.shards import Sources
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.sources import location_of
+from typedrecord._tables.conversion import Conversion
+from typedrecord._tables.formats import format_to_read
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 

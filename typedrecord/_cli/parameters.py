@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from typedrecord._base.errors import SchemaError, describe, printable
+from typedrecord._errors import SchemaError, describe, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +47,7 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
     """The codec for the model, or for whatever else `codec_for` takes."""
     if value is None:
         return None
-    from typedrecord._codec.resolve import codec_for, stream_codec
+    from typedrecord._records.resolve import codec_for, stream_codec
 
     if "://" in value:  # It is not repeated, since it may hold a password.
         raise click.BadParameter("a model is code on this machine, and cannot be a URL")

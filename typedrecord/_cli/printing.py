@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from typedrecord._base.errors import printable, shortened
+from typedrecord._errors import printable, shortened
 
 _WIDEST_COLUMN = 48
 

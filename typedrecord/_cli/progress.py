@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from typedrecord._streams.local import LocalPath
-from typedrecord._streams.locations import Input
-from typedrecord._streams.objects import OpenFile
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input
+from typedrecord._storage.objects import OpenFile
 
 if TYPE_CHECKING:
     from rich.progress import Progress

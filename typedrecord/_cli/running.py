@@ -13,10 +13,10 @@ from typing import NoReturn
 
 import click
 
-from typedrecord._base.errors import TypedRecordError
 from typedrecord._cli.commands import command_line
 from typedrecord._cli.printing import say
-from typedrecord._streams.system import is_closed_pipe
+from typedrecord._errors import TypedRecordError
+from typedrecord._storage.system import is_closed_pipe
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
 

@@ -7,12 +7,12 @@ import io
 import sys
 from collections.abc import Sequence
 
-from typedrecord._base.digits import as_written
-from typedrecord._base.errors import printable
 from typedrecord._cli.opening import as_usage_error
 from typedrecord._cli.printing import say
-from typedrecord._convert.cells import defused
+from typedrecord._errors import printable
+from typedrecord._tables.cells import defused
 from typedrecord._types.elements.numbers import spell_float
+from typedrecord._wire.digits import as_written
 from typedrecord.tensorboard import EventReader
 
 

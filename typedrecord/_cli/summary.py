@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from typedrecord._base.errors import TypedRecordError
 from typedrecord._cli.folders import describe_folder, tfds_folder
 from typedrecord._cli.opening import opened
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._convert.spelling import spell_float32
-from typedrecord._index.hopping import stored_compression
+from typedrecord._errors import TypedRecordError
+from typedrecord._files.hopping import stored_compression
+from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, survey_of
 from typedrecord._infer.messages import OtherMessageError
 from typedrecord._infer.survey import Profile, Span
-from typedrecord._manifest.schemas import declared_schema
-from typedrecord._reader.plan import Plan
+from typedrecord._sets.schemas import declared_schema
+from typedrecord._tables.spelling import spell_float32
 
 _FOLDED = {"float": " (with doubles)", "datetime": " (with zones)"}
 _FORMATS = {

@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
-from typedrecord._base.errors import CorruptRecordError
 from typedrecord._cli.opening import as_usage_error, opened
 from typedrecord._cli.overwriting import check_new, is_among
 from typedrecord._cli.printing import counted, say, show, show_json
 from typedrecord._cli.verifying import FaultReport
-from typedrecord._codec.resolve import codec_for
-from typedrecord._convert.formats import format_to_write
-from typedrecord._convert.records import records_in
-from typedrecord._dataset.dataset import Dataset
-from typedrecord._streams.sources import location_of
-from typedrecord._writer.writer import Writer
+from typedrecord._errors import CorruptRecordError
+from typedrecord._files.dataset import Dataset
+from typedrecord._files.writer import Writer
+from typedrecord._records.resolve import codec_for
+from typedrecord._storage.sources import location_of
+from typedrecord._tables.formats import format_to_write
+from typedrecord._tables.records import records_in
 
 
 def count(paths: Sequence[str], as_json: bool) -> None:

@@ -13,18 +13,18 @@ from typing import IO, Any
 
 import click
 
-from typedrecord._base.errors import CorruptRecordError, DecodeError, TypedRecordError
-from typedrecord._base.fault import SUBSCRIPT, brief
 from typedrecord._cli.folders import declared_model, tfds_folder
 from typedrecord._cli.opening import hold_to_writers_schema, opened, rereadable, seems_a_table
 from typedrecord._cli.printing import aligned, counted, show
-from typedrecord._codec.base import Codec
-from typedrecord._convert.inputs import Reading, TableFiles
-from typedrecord._convert.records import records_in
-from typedrecord._convert.rows import RowError, TableOptions
-from typedrecord._reader.faults import FaultPolicy
-from typedrecord._reader.plan import Plan
-from typedrecord._streams.locations import Input
+from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
+from typedrecord._faults import SUBSCRIPT, brief
+from typedrecord._files.fault_policy import FaultPolicy
+from typedrecord._files.plan import Plan
+from typedrecord._records.codec import Codec
+from typedrecord._storage.locations import Input
+from typedrecord._tables.inputs import Reading, TableFiles
+from typedrecord._tables.records import records_in
+from typedrecord._tables.rows import RowError, TableOptions
 
 # A schema has few fields and rules, but a validator can make up a rule's name for each value.
 _MOST_RULES = 10_000

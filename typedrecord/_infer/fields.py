@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from typedrecord._base.errors import SchemaError, printable
+from typedrecord._errors import SchemaError, printable
 from typedrecord._infer.survey import Profile
 from typedrecord._models.names import camel_case, class_name, field_names
 from typedrecord._schema import nodes

@@ -6,20 +6,20 @@ import logging
 import sys
 from contextlib import closing, suppress
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.fault import brief
-from typedrecord._base.options import positive
-from typedrecord._compression import parse_compression
+from typedrecord._errors import SchemaError
+from typedrecord._faults import brief
+from typedrecord._files.fault_policy import FaultPolicy, Report
+from typedrecord._files.plan import Plan
+from typedrecord._files.scan import MAX_RECORD_BYTES, ScanOptions
 from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart, with_whole_floats
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
-from typedrecord._manifest.resolving import resolve
-from typedrecord._manifest.schemas import declared_schema
 from typedrecord._models.schema import Schema
-from typedrecord._reader.faults import FaultPolicy, Report
-from typedrecord._reader.plan import Plan
-from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Source, StorageOptions
+from typedrecord._options import positive
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.schemas import declared_schema
+from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._wire.compression import parse_compression
 
 RAISE: Report = FaultPolicy("raise", "raise").report
 

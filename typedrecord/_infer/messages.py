@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import brief
-from typedrecord._framing.lookalikes import TELLING_BYTES, lookalike
-from typedrecord._protos.event_pb2 import Event
+from typedrecord._errors import DecodeError
+from typedrecord._faults import brief
+from typedrecord._wire.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.messages import delimited, parse, parse_either
+from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.features import Features, SequenceExample
 
 

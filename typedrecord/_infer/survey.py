@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.payloads import Payloads
-from typedrecord._codec.extras import is_json_object
-from typedrecord._framing.scanner import FrameRun
+from typedrecord._errors import SchemaError
 from typedrecord._infer.messages import OtherMessageError, parse_example
+from typedrecord._records.extras import is_json_object
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.companions import ZONE_TEXT
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.reference import KIND_OF
+from typedrecord._wire.scanner import FrameRun
 from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot, SlotColumn
 from typedrecord.features import Feature
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.fault import Entry, Fault, Path, brief, each, unexpected
-from typedrecord._base.numbers import to_float32
+from typedrecord._faults import Entry, Fault, Path, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import check_shape
 from typedrecord._wire.companions import Zoned
+from typedrecord._wire.numbers import to_float32
 
 Location = Sequence[str | int]
 

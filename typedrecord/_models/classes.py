@@ -20,8 +20,8 @@ import typing_extensions
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from typedrecord._base.errors import SchemaError, printable
-from typedrecord._base.fault import Fault, unexpected
+from typedrecord._errors import SchemaError, printable
+from typedrecord._faults import Fault, unexpected
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import annotated, substituted
 

@@ -11,13 +11,12 @@ from typing import Any
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.errors import describe
-from typedrecord._base.fault import HIDDEN, Fault, brief, spell
-from typedrecord._base.numbers import to_float32
+from typedrecord._errors import describe
+from typedrecord._faults import HIDDEN, Fault, brief, spell
 from typedrecord._models.binding import Binding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator, node_types
+from typedrecord._models.equality import first_difference
 from typedrecord._models.json_hiding import JsonHiding, MarkerOf
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
@@ -25,6 +24,7 @@ from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import members_of, unwrap
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import Via
+from typedrecord._wire.numbers import to_float32
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))

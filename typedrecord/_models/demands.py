@@ -22,11 +22,10 @@ import numpy as np
 import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.numbers import to_float32, to_int64, to_uint64
 from typedrecord._models import binding as b
 from typedrecord._models.core_schemas import fast_failing_validator
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
+from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import (
     BoxedBinding,
     InstanceBinding,
@@ -37,6 +36,7 @@ from typedrecord._models.structs import (
 from typedrecord._schema import nodes
 from typedrecord._types import aliases, markers
 from typedrecord._types.elements.base import BOUNDS, LENGTHS
+from typedrecord._wire.numbers import to_float32, to_int64, to_uint64
 
 Core = Mapping[str, Any]  # One node of a core schema.
 Validate = Callable[[Any], Any]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 import numpy as np
 import pydantic
 
-from typedrecord._base.fault import Fault
+from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models import constraints
 from typedrecord._models.classes import adapter_for, record_class

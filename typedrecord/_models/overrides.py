@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.fault import brief
+from typedrecord._errors import SchemaError
+from typedrecord._faults import brief
 from typedrecord._models.classes import Dataclass, Model, record_class
 from typedrecord._models.constraints import declared_in
 from typedrecord._models.hiding import fields_at

@@ -15,8 +15,7 @@ import pydantic
 import pydantic_core
 from pydantic import BaseModel, ConfigDict
 
-from typedrecord._base.errors import SchemaError, describe
-from typedrecord._base.numbers import dtype_named
+from typedrecord._errors import SchemaError, describe
 from typedrecord._models.constraints import holder_of
 from typedrecord._models.custom import KEEPS_NAN
 from typedrecord._models.walk import Walk
@@ -25,6 +24,7 @@ from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
 from typedrecord._types import markers
 from typedrecord._types.aliases import Array
+from typedrecord._wire.numbers import dtype_named
 
 # Subscripted with values, which type checkers cannot follow.
 _Annotated: Any = Annotated

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.fault import brief
+from typedrecord._errors import SchemaError
+from typedrecord._faults import brief
 from typedrecord._models import rebuild, source
 from typedrecord._models.walk import Walk
 from typedrecord._schema import comparison, display, nodes, serial
@@ -25,8 +25,6 @@ class Schema:
     Get one from `schema_of`, `infer` or `Schema.from_json`, since the constructor is private. A
     reader or writer takes one in place of a model.
     """
-
-    __module__ = "typedrecord"
 
     _root: nodes.Struct
     _closed: bool = False  # Whether unknown keys are an error.

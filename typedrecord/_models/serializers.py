@@ -17,7 +17,7 @@ from uuid import UUID
 from pydantic import BaseModel, PydanticUserError
 from pydantic_core import to_jsonable_python
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
 from typedrecord._models.classes import RecordClass
 from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_inside
 

@@ -14,8 +14,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from pydantic import BaseModel, Discriminator, ValidationError
 
-from typedrecord._base.digits import shortest_float32
-from typedrecord._base.numbers import widened
 from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import Namespace, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, extra_setting, value_for
@@ -37,6 +35,8 @@ from typedrecord._types import aliases, markers
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._wire.digits import shortest_float32
+from typedrecord._wire.numbers import widened
 
 _COMPUTED = '''def {name}() -> {never}:
     """Replace this: a schema does not hold the function that made the default."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from typedrecord._base.fault import Fault, Path, as_fault, brief, unexpected
+from typedrecord._faults import Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, RecordClass
 from typedrecord._models.custom import JsonBinding

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
 from typedrecord._models.classes import RecordClass
 from typedrecord._models.names import storable_names
 from typedrecord._schema import nodes

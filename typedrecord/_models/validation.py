@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from pydantic_core import ErrorDetails, ValidationError
 
-from typedrecord._base.digits import as_written
-from typedrecord._base.errors import describe, printable
-from typedrecord._base.fault import Fault, brief
+from typedrecord._errors import describe, printable
+from typedrecord._faults import Fault, brief
+from typedrecord._wire.digits import as_written
 
 M = TypeVar("M")
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, cast, get_args, get_origin
 import pydantic
 from pydantic import Discriminator
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
 from typedrecord._models import binding as b
 from typedrecord._models import constraints, hiding, leaves, unions
 from typedrecord._models.arrays import bind_array

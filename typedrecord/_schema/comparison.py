@@ -11,8 +11,8 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from typedrecord._base.errors import printable
-from typedrecord._base.fault import brief
+from typedrecord._errors import printable
+from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields

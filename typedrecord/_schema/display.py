@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from typedrecord._base.errors import printable
-from typedrecord._base.fault import brief
+from typedrecord._errors import printable
+from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw

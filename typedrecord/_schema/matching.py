@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Column, Member, Part
 

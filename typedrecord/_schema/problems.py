@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from typedrecord._base.errors import SchemaError, printable
+from typedrecord._errors import SchemaError, printable
 from typedrecord._schema.nodes import Struct, nodes_in
 
 

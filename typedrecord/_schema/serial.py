@@ -6,8 +6,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from typedrecord._base.errors import SchemaError, describe
-from typedrecord._base.fault import brief
+from typedrecord._errors import SchemaError, describe
+from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze, from_json_value, to_json_value
 from typedrecord._schema.problems import check_depth, too_deep

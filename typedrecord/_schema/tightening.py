@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element

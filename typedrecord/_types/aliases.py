@@ -18,8 +18,8 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
-from typedrecord._base.numbers import to_array, to_float32, to_int64, to_uint64, widened
 from typedrecord._types.annotations import dtype_of
+from typedrecord._wire.numbers import to_array, to_float32, to_int64, to_uint64, widened
 
 NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _JSON_KEYWORDS = {

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 from typedrecord._wire.image_headers import ImageFormat, ImageHeader, read_header
 from typedrecord._wire.images import decode_image, encode_image
 
@@ -23,8 +23,6 @@ class EncodedImage(bytes):
 
     Raises ValueError if the bytes in `data` do not start as an image does.
     """
-
-    __module__ = "typedrecord"
 
     _header: ImageHeader
 

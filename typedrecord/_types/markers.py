@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
 from typedrecord._types.annotations import unwrap
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.image_headers import ImageHeader
@@ -293,6 +293,3 @@ class Keep(HidingMarker):
 
 
 CHECKS = (Shape._validate, _check_colours)  # The validators that this module gives to pydantic.
-
-for _marker in (Key, Steps, Via, AsJson, Shape, Raw, SerializedTensor, Image):
-    _marker.__module__ = "typedrecord._schema.markers"  # Its released name, which pickles hold.

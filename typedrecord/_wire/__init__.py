@@ -1,1 +1,1 @@
-"""Payload bytes to features and back. Nothing here knows of models."""
+"""Bytes to frames and features, and back. Nothing here knows of models or files."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from typedrecord._backend import kernel
-from typedrecord._base.fault import Fault
-from typedrecord._base.payloads import Payloads
+from typedrecord._faults import Fault
 from typedrecord._wire import columns as reference_columns
 from typedrecord._wire import reference
+from typedrecord._wire.backend import kernel
 from typedrecord._wire.companions import Companions
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.routes import Stop
 from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 

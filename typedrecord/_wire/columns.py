@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import Fault, brief, each
-from typedrecord._base.payloads import Payloads
+from typedrecord._errors import DecodeError
+from typedrecord._faults import Fault, brief, each
 from typedrecord._wire import reference
+from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.slots import (
     MISSING,
     MISSING_COUNT,

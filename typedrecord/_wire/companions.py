@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import Fault
+from typedrecord._faults import Fault
 from typedrecord._wire.slots import (
     MISSING,
     MISSING_COUNT,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import describe
-from typedrecord._base.extras import needs_extra
+from typedrecord._errors import describe
+from typedrecord._extras import needs_extra
 from typedrecord._wire import jpeg
 from typedrecord._wire.deep_png import decode_deep_png, encode_deep_png
 from typedrecord._wire.image_headers import ImageHeader, png_without_metadata, read_header

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from typedrecord._base.fault import Fault
+from typedrecord._faults import Fault
 from typedrecord._wire import reference
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.messages import parse_either

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from google.protobuf import message as protobuf
 
-from typedrecord._base.errors import DecodeError, EncodeError
-from typedrecord._base.fault import brief
+from typedrecord._errors import DecodeError, EncodeError
+from typedrecord._faults import brief
 from typedrecord.features import (
     Example,
     Feature,

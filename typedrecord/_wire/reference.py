@@ -7,11 +7,11 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from typedrecord._base.fault import Fault, brief, each
-from typedrecord._base.numbers import to_float32
+from typedrecord._faults import Fault, brief, each
 from typedrecord._wire import strays
 from typedrecord._wire.companions import is_companion_key
 from typedrecord._wire.messages import delimited, parse, parse_either, serialize
+from typedrecord._wire.numbers import to_float32
 from typedrecord._wire.slots import MISSING, NO_KIND, Kind, Slot
 from typedrecord.features import Feature, FeatureList, SequenceExample
 

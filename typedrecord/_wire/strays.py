@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from typedrecord._base.fault import Fault
+from typedrecord._faults import Fault
 from typedrecord._wire.slots import MISSING, Absent, Slot, Stray
 from typedrecord.features import Feature, SequenceExample
 

@@ -10,9 +10,9 @@ import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import brief
-from typedrecord._base.numbers import array_bytes, is_bfloat16, to_array
-from typedrecord._protos import tensor_pb2 as pb
+from typedrecord._faults import brief
+from typedrecord._wire.numbers import array_bytes, is_bfloat16, to_array
+from typedrecord._wire.protos import tensor_pb2 as pb
 
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.
 _MAX_FILL_BYTES = 64 << 20

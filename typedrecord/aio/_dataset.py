@@ -9,12 +9,12 @@ from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
 from numpy.typing import NDArray
 
 from typedrecord._batches.batch import Batch
-from typedrecord._codec.base import Codec, UnpackFeatures
-from typedrecord._dataset.base import BaseDataset, DatasetOptions, Indices
+from typedrecord._files.dataset_base import BaseDataset, DatasetOptions, Indices
+from typedrecord._files.fault_policy import FaultPolicy
+from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
-from typedrecord._reader.faults import FaultPolicy
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import Source, StorageOptions
+from typedrecord._records.codec import Codec, UnpackFeatures
+from typedrecord._storage.sources import Source, StorageOptions
 from typedrecord.aio._passes import Pass
 
 T = TypeVar("T")
@@ -26,8 +26,6 @@ class Dataset(BaseDataset[T]):
     The files are indexed on first use. `len` cannot wait for that, so before calling it enter
     ``async with``, or ``await`` the dataset itself.
     """
-
-    __module__ = "typedrecord.aio"
 
     @overload
     def __init__(

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from typedrecord._base.errors import TypedRecordError
-from typedrecord._reader.decoding import Groups
-from typedrecord._reader.faults import FaultPolicy, Report
+from typedrecord._errors import TypedRecordError
+from typedrecord._files.decoding import Groups
+from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord.aio._jobs import Lane
 from typedrecord.aio._streams import Inbox
 

@@ -10,16 +10,16 @@ from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
-from typedrecord._codec.base import Codec, UnpackFeatures
-from typedrecord._codec.compressed import RecordPreparer
+from typedrecord._files.decoding import Decoder, Groups, batch_groups, record_groups
+from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
+from typedrecord._files.read_ahead import Preparer
+from typedrecord._files.reader_base import BaseReader, ReaderOptions
+from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
-from typedrecord._reader.ahead import Preparer
-from typedrecord._reader.base import BaseReader, ReaderOptions
-from typedrecord._reader.decoding import Decoder, Groups, batch_groups, record_groups
-from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid, Report
-from typedrecord._streams.objects import is_async
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import Source, StorageOptions
+from typedrecord._records.codec import Codec, UnpackFeatures
+from typedrecord._records.compressed import RecordPreparer
+from typedrecord._storage.objects import is_async
+from typedrecord._storage.sources import Source, StorageOptions
 from typedrecord.aio._passes import Pass
 from typedrecord.aio._streams import AsyncReadable, Inbox
 
@@ -34,8 +34,6 @@ class Reader(BaseReader[T]):
     for on first use. Cancelling a wait loses nothing: the same iterator goes on where it was.
     Functions given as `on_invalid` and `on_corrupt` are called on the event loop.
     """
-
-    __module__ = "typedrecord.aio"
 
     @overload
     def __init__(

@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from typedrecord._batches.batch import Batch
-from typedrecord._codec.base import Codec, PackFeatures
-from typedrecord._framing.frames import OVERHEAD_BYTES
+from typedrecord._files.outputs import GATHER_BYTES, Mode
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.writer import Destination, WriterOptions, destination_name, output_opener
+from typedrecord._files.writer_base import BaseWriter, Packer, writer_is_closed
 from typedrecord._models.schema import Schema
-from typedrecord._streams.objects import is_async
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import StorageOptions
-from typedrecord._writer.base import BaseWriter, Packer, writer_is_closed
-from typedrecord._writer.outputs import GATHER_BYTES, Mode
-from typedrecord._writer.writer import Destination, WriterOptions, destination_name, output_opener
+from typedrecord._records.codec import Codec, PackFeatures
+from typedrecord._storage.objects import is_async
+from typedrecord._storage.sources import StorageOptions
+from typedrecord._wire.frames import OVERHEAD_BYTES
 from typedrecord.aio._jobs import Lane
 from typedrecord.aio._streams import Outbox
 
@@ -34,8 +34,6 @@ class Writer(Generic[T]):
     is opened on first use. A cancelled `write` or `write_batch` has written nothing, and a
     cancelled `flush` or `close` can be repeated. Concurrent calls take effect in their order.
     """
-
-    __module__ = "typedrecord.aio"
 
     @overload
     def __init__(

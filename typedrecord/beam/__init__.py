@@ -1,6 +1,6 @@
 """Reading and writing records in Apache Beam pipelines."""
 
-from typedrecord._base.extras import needs_extra
+from typedrecord._extras import needs_extra
 
 with needs_extra("beam", "typedrecord.beam"):
     from typedrecord.beam._reading import ReadRecords

@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from typedrecord._base.errors import TypedRecordError
+from typedrecord._errors import TypedRecordError
 
 _TAG = "dead_letter"
 

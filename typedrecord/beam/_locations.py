@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from typedrecord._streams.locations import Location
-from typedrecord._streams.remote.base import Contents
-from typedrecord._streams.remote.downloads import RangeSource
-from typedrecord._streams.remote.errors import retried, translated
-from typedrecord._streams.remote.uploads import Outlet
-from typedrecord._streams.sources import PathLike, location_of, path_text
-from typedrecord._streams.status import Status
+from typedrecord._storage.locations import Location
+from typedrecord._storage.remote.base import Contents
+from typedrecord._storage.remote.downloads import RangeSource
+from typedrecord._storage.remote.errors import retried, translated
+from typedrecord._storage.remote.uploads import Outlet
+from typedrecord._storage.sources import PathLike, location_of, path_text
+from typedrecord._storage.status import Status
 from typedrecord.beam._names import BeamName
 from typedrecord.beam._s3 import BeamS3Url
 

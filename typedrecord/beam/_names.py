@@ -8,9 +8,9 @@ import os
 import posixpath
 from typing import Self
 
-from typedrecord._streams.locations import Sink
-from typedrecord._streams.redaction import redacted
-from typedrecord._streams.remote.base import RemoteLocation
+from typedrecord._storage.locations import Sink
+from typedrecord._storage.redaction import redacted
+from typedrecord._storage.remote.base import RemoteLocation
 
 
 class BeamName(RemoteLocation):

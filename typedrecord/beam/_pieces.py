@@ -8,14 +8,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
-from typedrecord._compression import CompressedFileError, Readable
-from typedrecord._dataset.table import index_file
-from typedrecord._framing.scanner import Damage
-from typedrecord._manifest.shards import Shard, replacements
-from typedrecord._reader.parts import Part, blaming_replacement, scan_part
-from typedrecord._streams.scan import Events, ScanOptions, scan_plain
-from typedrecord._streams.status import Status, file_changed
+from typedrecord._errors import CorruptRecordError, TruncatedFileError
+from typedrecord._files.parts import Part, blaming_replacement, scan_part
+from typedrecord._files.record_table import index_file
+from typedrecord._files.scan import Events, ScanOptions, scan_plain
+from typedrecord._sets.shards import Shard, replacements
+from typedrecord._storage.status import Status, file_changed
+from typedrecord._wire.compression import CompressedFileError, Readable
+from typedrecord._wire.scanner import Damage
 
 
 @dataclass(frozen=True)

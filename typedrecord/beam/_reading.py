@@ -10,17 +10,17 @@ from typing import Any
 
 import apache_beam as beam
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.options import positive
-from typedrecord._codec.resolve import stream_codec
-from typedrecord._compression import parse_compression
-from typedrecord._framing.scanner import Damage
-from typedrecord._manifest.resolving import resolve
-from typedrecord._manifest.schemas import SchemaCheck
-from typedrecord._manifest.shards import Shard
-from typedrecord._reader.faults import FaultPolicy, OnCorrupt
-from typedrecord._streams.scan import MAX_RECORD_BYTES, ScanOptions
-from typedrecord._streams.sources import Listing, PathLike, items_of
+from typedrecord._errors import DecodeError
+from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt
+from typedrecord._files.scan import MAX_RECORD_BYTES, ScanOptions
+from typedrecord._options import positive
+from typedrecord._records.resolve import stream_codec
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.schemas import SchemaCheck
+from typedrecord._sets.shards import Shard
+from typedrecord._storage.sources import Listing, PathLike, items_of
+from typedrecord._wire.compression import parse_compression
+from typedrecord._wire.scanner import Damage
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 from typedrecord.beam._pieces import Piece, split
@@ -47,8 +47,6 @@ class ReadRecords(beam.PTransform[Any, Any]):
         FileNotFoundError: a path, glob or directory gives no file.
         DecodeError, CorruptRecordError: in the running pipeline.
     """
-
-    __module__ = "typedrecord.beam"
 
     def __init__(
         self,

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from apache_beam.io.aws.s3io import S3IO
 from apache_beam.io.filesystems import FileSystems
 
-from typedrecord._streams.locations import Location
-from typedrecord._streams.remote.base import Contents
-from typedrecord._streams.remote.downloads import RangeSource
-from typedrecord._streams.remote.errors import retried, translated
-from typedrecord._streams.remote.uploads import Outlet
-from typedrecord._streams.status import Status
+from typedrecord._storage.locations import Location
+from typedrecord._storage.remote.base import Contents
+from typedrecord._storage.remote.downloads import RangeSource
+from typedrecord._storage.remote.errors import retried, translated
+from typedrecord._storage.remote.uploads import Outlet
+from typedrecord._storage.status import Status
 from typedrecord.beam._names import BeamName
 
 Result = TypeVar("Result")

@@ -11,20 +11,20 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io import iobase
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._base.options import positive
-from typedrecord._compression import Compression, check_level, compression_for
-from typedrecord._framing.frames import Tally
-from typedrecord._manifest.document import Manifest, ShardEntry
-from typedrecord._manifest.publishing import Publication
-from typedrecord._manifest.staging import Sizes, most_private_shard, shard_names
-from typedrecord._shards.output import manifest_schema
-from typedrecord._streams.journal import is_stored, remove_all
-from typedrecord._streams.locations import Location
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import PathLike
-from typedrecord._writer.base import Packer
-from typedrecord._writer.outputs import FileOutput
+from typedrecord._errors import EncodeError
+from typedrecord._files.outputs import FileOutput
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.shard_output import manifest_schema
+from typedrecord._files.writer_base import Packer
+from typedrecord._options import positive
+from typedrecord._sets.journal import is_stored, remove_all
+from typedrecord._sets.manifest import Manifest, ShardEntry
+from typedrecord._sets.publishing import Publication
+from typedrecord._sets.staging import Sizes, most_private_shard, shard_names
+from typedrecord._storage.locations import Location
+from typedrecord._storage.sources import PathLike
+from typedrecord._wire.compression import Compression, check_level, compression_for
+from typedrecord._wire.frames import Tally
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 
@@ -50,8 +50,6 @@ class WriteRecords(beam.PTransform[Any, Any]):
             unbounded.
         EncodeError, OSError: in the running pipeline.
     """
-
-    __module__ = "typedrecord.beam"
 
     def __init__(
         self,

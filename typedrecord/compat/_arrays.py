@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.fault import Fault
-from typedrecord._codec.base import Codec
-from typedrecord._reader.reader import Reader
-from typedrecord._streams.sources import PathLike
+from typedrecord._errors import DecodeError
+from typedrecord._faults import Fault
+from typedrecord._files.reader import Reader
+from typedrecord._records.codec import Codec
+from typedrecord._storage.sources import PathLike
 from typedrecord._wire.learning import Learner
 
 Arrays = dict[str, NDArray[Any]]
@@ -35,8 +35,6 @@ class ArrayReader(Iterator[Arrays]):
         DecodeError: a kept feature has several bytes values, or is a feature list.
         CorruptRecordError: the file is damaged, or `compressed` is wrong.
     """
-
-    __module__ = "typedrecord.compat"
 
     def __init__(
         self, filename: PathLike, compressed: bool, features: Iterable[str] | None = None

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Final, Self, TypeGuard
 
-from typedrecord._reader.reader import Reader
-from typedrecord._writer.writer import Writer
+from typedrecord._files.reader import Reader
+from typedrecord._files.writer import Writer
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -19,8 +19,6 @@ _NO_LIMIT = sys.maxsize  # TensorFlow has none on a record's size.
 
 class TFRecordCompressionType:
     """The numbers that stand for "", "ZLIB" and "GZIP"."""
-
-    __module__ = "typedrecord.compat"
 
     NONE: Final = 0
     ZLIB: Final = 1
@@ -67,9 +65,6 @@ class TFRecordOptions:
         raise ValueError(f"compression_type is {options!r}; it can be 'GZIP', 'ZLIB' or ''")
 
 
-TFRecordOptions.__module__ = "typedrecord.compat"  # Later, since dataclass looks the module up.
-
-
 def _is_options(options: object) -> TypeGuard[TFRecordOptions]:
     """Ours or TensorFlow's own, which code that has moved only in part still makes."""
     return hasattr(options, "compression_type")
@@ -90,8 +85,6 @@ class TFRecordWriter:
     Only `options` decides on compression; the file's suffix does not. Raises ValueError for a wrong
     option, and OSError if the file cannot be created.
     """
-
-    __module__ = "typedrecord.compat"
 
     def __init__(self, path: AnyPath, options: str | int | TFRecordOptions | None = None) -> None:
         options = options if _is_options(options) else TFRecordOptions(options)

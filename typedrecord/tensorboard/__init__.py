@@ -1,7 +1,7 @@
 """TensorBoard's event files, written and read without TensorBoard."""
 
-from typedrecord._protos.event_pb2 import Event
-from typedrecord._protos.summary_pb2 import Summary
+from typedrecord._wire.protos.event_pb2 import Event
+from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._reader import EventReader
 from typedrecord.tensorboard._writers import AsyncEventWriter, EventWriter

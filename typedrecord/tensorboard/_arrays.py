@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.numbers import to_array, to_numbers
+from typedrecord._wire.numbers import to_array, to_numbers
 
 
 def is_torch_tensor(value: object) -> bool:

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._protos.event_pb2 import Event
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import StorageOptions, location_of
-from typedrecord._writer.outputs import GATHER_BYTES
-from typedrecord._writer.writer import Destination, Writer
+from typedrecord._errors import EncodeError
+from typedrecord._files.outputs import GATHER_BYTES
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.writer import Destination, Writer
+from typedrecord._storage.sources import StorageOptions, location_of
+from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard._remote_log import RemoteLog
 
 _FLUSH_SECONDS = 1.0

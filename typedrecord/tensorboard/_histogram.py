@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic_core import CoreSchema, core_schema
 
-from typedrecord._protos.summary_pb2 import HistogramProto
+from typedrecord._wire.protos.summary_pb2 import HistogramProto
 from typedrecord.tensorboard._arrays import as_floats
 
 _LARGEST = sys.float_info.max
@@ -33,8 +33,6 @@ class Histogram:
         min, max: the least and greatest of them; infinite while there are none.
         sum, sum_squares: their total, and the total of their squares.
     """
-
-    __module__ = "typedrecord.tensorboard"
 
     def __init__(self, limits: ArrayLike | None = None) -> None:
         self._limits = _tensorflow_limits() if limits is None else _checked_limits(limits)

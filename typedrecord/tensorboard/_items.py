@@ -8,9 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._protos.event_pb2 import Event
-from typedrecord._protos.summary_pb2 import Summary
+from typedrecord._errors import DecodeError
+from typedrecord._wire.protos.event_pb2 import Event
+from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord._wire.tensors import from_tensor_proto
 from typedrecord.tensorboard._histogram import buckets_of
 

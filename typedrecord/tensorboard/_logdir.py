@@ -10,16 +10,16 @@ import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
-from typedrecord._compression import Readable
-from typedrecord._framing.frames import FOOTER_BYTES
-from typedrecord._framing.scanner import Damage, FrameRun
-from typedrecord._reader.faults import Report
-from typedrecord._streams.locations import Input, Location
-from typedrecord._streams.remote.base import RemoteLocation
-from typedrecord._streams.scan import ScanOptions, scan_plain, scan_stream
-from typedrecord._streams.shard_names import INDEX_SUFFIXES
-from typedrecord._streams.status import FileChangedError
+from typedrecord._errors import CorruptRecordError, TruncatedFileError
+from typedrecord._files.fault_policy import Report
+from typedrecord._files.scan import ScanOptions, scan_plain, scan_stream
+from typedrecord._sets.shard_names import INDEX_SUFFIXES
+from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.remote.base import RemoteLocation
+from typedrecord._storage.status import FileChangedError
+from typedrecord._wire.compression import Readable
+from typedrecord._wire.frames import FOOTER_BYTES
+from typedrecord._wire.scanner import Damage, FrameRun
 
 _ATTEMPTS = 5  # In a row, at a file that is replaced before any of it has come.
 

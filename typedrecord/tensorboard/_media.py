@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.extras import needs_extra
-from typedrecord._base.numbers import to_array
-from typedrecord._protos.summary_pb2 import Summary
+from typedrecord._extras import needs_extra
 from typedrecord._types.markers import OTHER_COLOUR_MODES
 from typedrecord._wire.images import encode_image
+from typedrecord._wire.numbers import to_array
+from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard._arrays import as_numbers, is_torch_tensor
 
 Channels = Literal["first", "last"] | None

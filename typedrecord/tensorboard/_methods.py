@@ -12,10 +12,10 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from typedrecord._base.errors import EncodeError
-from typedrecord._streams.objects import BinaryWriter, is_file_object
-from typedrecord._streams.sources import PathLike, StorageOptions, path_text
-from typedrecord._writer.writer import Destination
+from typedrecord._errors import EncodeError
+from typedrecord._files.writer import Destination
+from typedrecord._storage.objects import BinaryWriter, is_file_object
+from typedrecord._storage.sources import PathLike, StorageOptions, path_text
 from typedrecord.tensorboard import _summaries as summaries
 from typedrecord.tensorboard._event_file import EventFile
 from typedrecord.tensorboard._histogram import Histogram

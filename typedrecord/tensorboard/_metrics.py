@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
 
-from typedrecord._base.errors import EncodeError
+from typedrecord._errors import EncodeError
 from typedrecord._models.classes import Model
 from typedrecord._models.serializers import Serializers
-from typedrecord._protos.summary_pb2 import Summary
 from typedrecord._types.annotations import unwrap
 from typedrecord._types.markers import HidingMarker, Image, Key, Skip
+from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard._arrays import as_numbers
 from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._media import is_pillow_image

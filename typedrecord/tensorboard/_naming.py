@@ -7,8 +7,8 @@ import os
 import socket
 import time
 
-from typedrecord._streams.local import LocalPath
-from typedrecord._streams.sources import StorageOptions, location_of
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.sources import StorageOptions, location_of
 
 _numbers = itertools.count()
 

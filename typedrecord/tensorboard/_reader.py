@@ -12,15 +12,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._framing.scanner import FrameRun
-from typedrecord._protos.event_pb2 import Event
-from typedrecord._reader.faults import FaultPolicy, OnCorrupt, OnInvalid
-from typedrecord._streams.locations import Input
-from typedrecord._streams.objects import BinaryReader, FileObject, is_file_object
-from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import PathLike, StorageOptions, location_of, path_text
+from typedrecord._errors import DecodeError
+from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid
+from typedrecord._files.scan import ScanOptions
+from typedrecord._storage.locations import Input
+from typedrecord._storage.objects import BinaryReader, FileObject, is_file_object
+from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
 from typedrecord._wire.messages import parse
+from typedrecord._wire.protos.event_pb2 import Event
+from typedrecord._wire.scanner import FrameRun
 from typedrecord.tensorboard import _items as kinds
 from typedrecord.tensorboard._items import Item, Kind, TagFilter, V
 from typedrecord.tensorboard._logdir import EventCursor, find_event_files
@@ -51,8 +51,6 @@ class EventReader:
         FileNotFoundError: the path does not exist or, without `follow`, holds no event file.
         DecodeError, CorruptRecordError: while iterating, after the good events before the fault.
     """
-
-    __module__ = "typedrecord.tensorboard"
 
     def __init__(
         self,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 
-from typedrecord._base.errors import printable
-from typedrecord._streams.locations import Location
+from typedrecord._errors import printable
+from typedrecord._storage.locations import Location
 
 # Each upload sends the whole file, so rest this many times as long as the last one took.
 _REST = 3

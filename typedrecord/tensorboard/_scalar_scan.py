@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import DecodeError
-from typedrecord._base.payloads import Payloads
-from typedrecord._protos.event_pb2 import Event
+from typedrecord._errors import DecodeError
 from typedrecord._wire.messages import parse
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard._items import SCALARS, TENSORS, Item, TagFilter
 
 # The byte that opens each field: its number and wire type.

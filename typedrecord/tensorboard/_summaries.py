@@ -17,10 +17,10 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from typedrecord._base.fault import brief
-from typedrecord._base.numbers import to_float32, to_int64
-from typedrecord._protos.event_pb2 import Event
-from typedrecord._protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary, SummaryMetadata
+from typedrecord._faults import brief
+from typedrecord._wire.numbers import to_float32, to_int64
+from typedrecord._wire.protos.event_pb2 import Event
+from typedrecord._wire.protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary, SummaryMetadata
 from typedrecord._wire.tensors import to_tensor_proto
 from typedrecord.tensorboard._arrays import as_floats, as_numbers, is_torch_tensor
 from typedrecord.tensorboard._histogram import Histogram

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
-from typedrecord._streams.sources import StorageOptions
-from typedrecord._writer.writer import Destination
+from typedrecord._files.writer import Destination
+from typedrecord._storage.sources import StorageOptions
 from typedrecord.tensorboard._methods import WriterMethods
 
 
@@ -30,8 +30,6 @@ class EventWriter(WriterMethods[None]):
         OSError: the file cannot be created; or, from any method, storing has failed.
         ValueError: from a write, if the writer is closed or was made in another process.
     """
-
-    __module__ = "typedrecord.tensorboard"
 
     def flush(self) -> None:
         """Make every event so far readable. Raises OSError if storing fails."""
@@ -62,8 +60,6 @@ class AsyncEventWriter(WriterMethods[Coroutine[Any, Any, None]]):
     I/O and the encoding of arrays happen in threads. The file is opened by ``async with``, or else
     by the first call. A cancelled write is stored whole or not at all.
     """
-
-    __module__ = "typedrecord.tensorboard"
 
     async def flush(self) -> None:
         """Make every event so far readable. Raises OSError if storing fails."""

@@ -1,6 +1,6 @@
 """A model as TensorFlow's parsing ops, for `tf.data`."""
 
-from typedrecord._base.extras import needs_extra
+from typedrecord._extras import needs_extra
 
 with needs_extra("tensorflow", "typedrecord.tensorflow"):
     from typedrecord.tensorflow._parser import parser

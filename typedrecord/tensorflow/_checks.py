@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.fault import brief
 from typedrecord._batches.plan import CheckPlan, Checks
+from typedrecord._errors import SchemaError
+from typedrecord._faults import brief
 from typedrecord._models.binding import Binding, ScalarBinding
 from typedrecord._models.demands import Demand
 from typedrecord._schema.tree import Column

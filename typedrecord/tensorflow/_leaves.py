@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import ELEMENTS

@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 from pydantic import BaseModel
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import codec_for, required_model
-from typedrecord._codec.shredding import shredder
+from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import codec_for, required_model
+from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Strand

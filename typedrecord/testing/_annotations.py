@@ -23,8 +23,7 @@ import pydantic
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from typedrecord._base.fault import Path, spell
-from typedrecord._codec.model import ModelCodec
+from typedrecord._faults import Path, spell
 from typedrecord._models import classes, constraints, leaves
 from typedrecord._models.arrays import bind_array
 from typedrecord._models.binding import Binding, ChoiceBinding, ScalarBinding
@@ -35,6 +34,7 @@ from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.walk import CONTAINER_OF, Walk
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, is_array, unwrap

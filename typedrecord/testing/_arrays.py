@@ -11,8 +11,8 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
-from typedrecord._base.numbers import dtype_named, is_bfloat16
 from typedrecord._schema import nodes
+from typedrecord._wire.numbers import dtype_named, is_bfloat16
 from typedrecord.testing._makers import SPARE, Either, Leaf, Maker
 from typedrecord.testing._search import Search
 

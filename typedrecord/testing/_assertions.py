@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
-from typedrecord._base.equality import first_difference, parts_of
-from typedrecord._base.errors import DecodeError, EncodeError, printable
-from typedrecord._base.fault import Fault, brief, spell
 from typedrecord._batches.batch import Batch
-from typedrecord._codec.base import Codec
-from typedrecord._codec.changes import change_between
-from typedrecord._codec.model import ModelCodec
+from typedrecord._errors import DecodeError, EncodeError, printable
+from typedrecord._faults import Fault, brief, spell
+from typedrecord._files.reader import Reader
+from typedrecord._files.writer import Writer
 from typedrecord._models.classes import record_class
 from typedrecord._models.demands import nodes_in
-from typedrecord._reader.reader import Reader
-from typedrecord._writer.writer import Writer
+from typedrecord._models.equality import first_difference, parts_of
+from typedrecord._records.changes import change_between
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
 from typedrecord.testing._records import check_records, codec_of, snapshot
 
 M = TypeVar("M")

@@ -11,14 +11,14 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 from pydantic import RootModel
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.errors import DecodeError, EncodeError
-from typedrecord._base.fault import Entry, Fault, Step
-from typedrecord._base.numbers import widened
-from typedrecord._codec.base import Codec
+from typedrecord._errors import DecodeError, EncodeError
+from typedrecord._faults import Entry, Fault, Step
 from typedrecord._models.binding import Binding, ChoiceBinding, MaybeBinding
 from typedrecord._models.classes import OMITTED, record_class
+from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import StructBinding, UnionBinding
+from typedrecord._records.codec import Codec
+from typedrecord._wire.numbers import widened
 from typedrecord.testing._assertions import fail_on
 from typedrecord.testing._records import check_records, codec_of, snapshot
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import FailedHealthCheck
 from pydantic import ValidationError
 
-from typedrecord._base.errors import describe
-from typedrecord._base.fault import Path, brief, spell
+from typedrecord._errors import describe
+from typedrecord._faults import Path, brief, spell
 from typedrecord._models.validation import explain
 from typedrecord._schema.nodes import EXTRA
 from typedrecord.testing._arrays import Dimension

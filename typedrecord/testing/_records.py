@@ -11,12 +11,12 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import InvalidArgument
 from hypothesis.strategies import SearchStrategy
 
-from typedrecord._base.equality import first_difference
-from typedrecord._base.errors import callers_level
-from typedrecord._base.fault import brief, spell
-from typedrecord._codec.base import Codec
-from typedrecord._codec.model import ModelCodec
-from typedrecord._codec.resolve import codec_for, schema_of
+from typedrecord._errors import callers_level
+from typedrecord._faults import brief, spell
+from typedrecord._models.equality import first_difference
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import codec_for, schema_of
 from typedrecord.testing._annotations import Generator
 from typedrecord.testing._instances import remedy
 from typedrecord.testing._makers import Strategy, thinned

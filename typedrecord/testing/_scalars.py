@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from pydantic import TypeAdapter
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._base.fault import Fault
+from typedrecord._errors import SchemaError
+from typedrecord._faults import Fault
 from typedrecord._models.binding import ScalarBinding
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import pydantic
 from hypothesis import strategies as st
 
-from typedrecord._base.fault import Fault
+from typedrecord._faults import Fault
 from typedrecord._models.custom import SerializedBinding
 from typedrecord.testing._hints import Hints
 from typedrecord.testing._makers import Leaf, Maker, Strategy, distinct

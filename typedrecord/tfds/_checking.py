@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from typedrecord._base.errors import EncodeError, locate
-from typedrecord._base.payloads import Payloads
 from typedrecord._batches.dataframes import Columns
-from typedrecord._codec.model import ModelCodec
+from typedrecord._errors import EncodeError, locate
+from typedrecord._files.writer_base import Packer
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema.tree import Column
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.image_headers import read_header
-from typedrecord._writer.base import Packer
+from typedrecord._wire.payloads import Payloads
 
 T = TypeVar("T")
 

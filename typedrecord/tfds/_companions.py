@@ -9,7 +9,7 @@ from typing import Any
 
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
-from typedrecord._streams.shard_names import manifest_names
+from typedrecord._sets.shard_names import manifest_names
 from typedrecord.tfds._folder import Folder
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from typedrecord._framing.frames import OVERHEAD_BYTES
-from typedrecord._manifest.document import Manifest
 from typedrecord._schema.nodes import Shape
-from typedrecord._streams.tfds_info import DEFAULT_TEMPLATE, FEATURES_NAME
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.tfds_info import DEFAULT_TEMPLATE, FEATURES_NAME
+from typedrecord._wire.frames import OVERHEAD_BYTES
 from typedrecord.tfds._features import (
     ClassLabel,
     FeaturesDict,

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from typedrecord._base.errors import SchemaError, describe
+from typedrecord._errors import SchemaError, describe
 from typedrecord._schema.nodes import Shape
-from typedrecord._streams.tfds_info import integer, member
+from typedrecord._sets.tfds_info import integer, member
 
 _DEEPEST = 32
 

@@ -9,19 +9,19 @@ import posixpath
 from contextlib import suppress
 from functools import cached_property, reduce
 
-from typedrecord._base.errors import CorruptRecordError, SchemaError, printable
-from typedrecord._index.hopping import boundary_before, check_rest
-from typedrecord._manifest.folders import SettledFolder
-from typedrecord._streams.locations import Location
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import PathLike, StorageOptions, location_of
-from typedrecord._streams.tfds_info import (
+from typedrecord._errors import CorruptRecordError, SchemaError, printable
+from typedrecord._files.hopping import boundary_before, check_rest
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.tfds_info import (
     FEATURES_NAME,
     INFO_NAME,
     DatasetInfo,
     SplitInfo,
     stays_in_folder,
 )
+from typedrecord._storage.locations import Location
+from typedrecord._storage.sources import PathLike, StorageOptions, location_of
 from typedrecord.tfds import _features
 from typedrecord.tfds._features import TfdsFeature
 

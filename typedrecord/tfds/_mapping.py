@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from typedrecord._base.fault import brief
+from typedrecord._faults import brief
 from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._manifest.document import Manifest
-from typedrecord._manifest.folders import SettledFolder
+from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
-from typedrecord._streams.locations import Location
-from typedrecord._streams.shard_names import manifest_names
-from typedrecord._streams.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
+from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.shard_names import manifest_names
+from typedrecord._sets.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo, stays_in_folder
+from typedrecord._storage.locations import Location
 from typedrecord.tfds import _documents, _features
 from typedrecord.tfds._features import TfdsFeature, labelled
 from typedrecord.tfds._folder import Folder

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from typedrecord._base.errors import SchemaError
+from typedrecord._errors import SchemaError
+from typedrecord._files.plan import Plan
+from typedrecord._files.scan import ScanOptions
 from typedrecord._infer.fields import Finding
 from typedrecord._infer.inference import schema_from_records, survey_of
 from typedrecord._infer.survey import Profile
-from typedrecord._manifest.resolving import resolve
 from typedrecord._models import rebuild
 from typedrecord._models.schema import Schema
-from typedrecord._reader.plan import Plan
 from typedrecord._schema import nodes
-from typedrecord._streams.scan import ScanOptions
-from typedrecord._streams.sources import PathLike, StorageOptions
-from typedrecord._streams.tfds_info import FEATURES_NAME
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.tfds_info import FEATURES_NAME
+from typedrecord._storage.sources import PathLike, StorageOptions
 from typedrecord._types.markers import Image
 from typedrecord.tfds._companions import with_companions
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves

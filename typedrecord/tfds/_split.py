@@ -6,13 +6,13 @@ import errno
 from collections.abc import Iterator
 from itertools import accumulate
 
-from typedrecord._base.errors import CorruptRecordError
-from typedrecord._manifest.shards import replaced_set
+from typedrecord._errors import CorruptRecordError
 from typedrecord._models.schema import Schema
-from typedrecord._streams.locations import Location
-from typedrecord._streams.selections import Selection
-from typedrecord._streams.sources import Listing, PathLike, StorageOptions
-from typedrecord._streams.tfds_info import INFO_NAME
+from typedrecord._sets.selections import Selection
+from typedrecord._sets.shards import replaced_set
+from typedrecord._sets.tfds_info import INFO_NAME
+from typedrecord._storage.locations import Location
+from typedrecord._storage.sources import Listing, PathLike, StorageOptions
 from typedrecord.tfds import _expressions
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder

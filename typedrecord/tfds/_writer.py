@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from typedrecord._base.errors import SchemaError
-from typedrecord._codec.base import Codec
-from typedrecord._codec.model import ModelCodec
-from typedrecord._manifest.folders import SettledFolder
+from typedrecord._errors import SchemaError
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.shard_output import ShardOptions, ShardSet
+from typedrecord._files.writer_base import BaseWriter, Packer
 from typedrecord._models.schema import Schema
-from typedrecord._shards.output import ShardOptions, ShardSet
-from typedrecord._streams.locations import Location
-from typedrecord._streams.scan import MAX_RECORD_BYTES
-from typedrecord._streams.sources import PathLike, StorageOptions, location_of
-from typedrecord._streams.tfds_info import INFO_NAME
-from typedrecord._writer.base import BaseWriter, Packer
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.tfds_info import INFO_NAME
+from typedrecord._storage.locations import Location
+from typedrecord._storage.sources import PathLike, StorageOptions, location_of
 from typedrecord.tfds._checking import CheckingPacker
 from typedrecord.tfds._describing import describe_model
 from typedrecord.tfds._documents import feature_files
@@ -57,8 +57,6 @@ class SplitWriter(BaseWriter[T]):
         ValueError: a name or an option is wrong, or the folder holds another dataset.
         OSError: as for `ShardedWriter`.
     """
-
-    __module__ = "typedrecord.tfds"
 
     @overload
     def __init__(

@@ -1,6 +1,6 @@
 """Records for PyTorch's `DataLoader`."""
 
-from typedrecord._base.extras import needs_extra
+from typedrecord._extras import needs_extra
 
 with needs_extra("torch", "typedrecord.torch"):
     from typedrecord.torch._dataset import RecordDataset

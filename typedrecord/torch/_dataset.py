@@ -11,15 +11,15 @@ import torch
 from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
-from typedrecord._base.options import positive
 from typedrecord._batches.companions import for_tensors
-from typedrecord._codec.base import Codec, UnpackFeatures
-from typedrecord._codec.resolve import required_schema
+from typedrecord._files.plan import parse_shard
+from typedrecord._files.reader import Reader
+from typedrecord._files.reader_base import ReaderOptions
 from typedrecord._models.schema import Schema
-from typedrecord._reader.base import ReaderOptions
-from typedrecord._reader.plan import parse_shard
-from typedrecord._reader.reader import Reader
-from typedrecord._streams.sources import Source
+from typedrecord._options import positive
+from typedrecord._records.codec import Codec, UnpackFeatures
+from typedrecord._records.resolve import required_schema
+from typedrecord._storage.sources import Source
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
 from typedrecord.torch._progress import Progress

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from typedrecord._batches.tables import Table
-from typedrecord._reader.parts import divide
-from typedrecord._reader.reader import Reader
+from typedrecord._files.parts import divide
+from typedrecord._files.reader import Reader
 from typedrecord.torch import _shares
 from typedrecord.torch._global_shuffle import Deal, GlobalShare, index_records
 from typedrecord.torch._permutation import Permutation

@@ -9,15 +9,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from typedrecord._base.errors import EncodeError, name_model
-from typedrecord._base.fault import Fault, each
-from typedrecord._base.numbers import plain_integers
 from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
-from typedrecord._codec.resolve import model_codec
+from typedrecord._errors import EncodeError, name_model
+from typedrecord._faults import Fault, each
+from typedrecord._records.resolve import model_codec
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._wire.numbers import plain_integers
 
 
 def table_of(records: Sequence[Any]) -> Table:

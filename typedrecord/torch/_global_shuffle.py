@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from typedrecord._compression import CompressedFileError
-from typedrecord._dataset.table import Positions, RecordTable
-from typedrecord._framing.scanner import Damage
-from typedrecord._reader.plan import Plan
-from typedrecord._streams.scan import Events
+from typedrecord._files.plan import Plan
+from typedrecord._files.record_table import Positions, RecordTable
+from typedrecord._files.scan import Events
+from typedrecord._wire.compression import CompressedFileError
+from typedrecord._wire.scanner import Damage
 from typedrecord.torch._permutation import Permutation
 from typedrecord.torch._runs import mixed_run
 from typedrecord.torch._shares import Place

@@ -8,10 +8,10 @@ from itertools import chain, islice, takewhile
 
 import numpy as np
 
-from typedrecord._base.errors import TypedRecordError
-from typedrecord._base.payloads import Payloads
-from typedrecord._framing.scanner import CHUNK_BYTES, Damage, FrameRun
-from typedrecord._streams.scan import Events
+from typedrecord._errors import TypedRecordError
+from typedrecord._files.scan import Events
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord.torch._runs import mixed_run
 
 _RECORDS_AT_ONCE = 2048

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from typedrecord._base.errors import E
-from typedrecord._base.payloads import Payloads
-from typedrecord._framing.scanner import FrameRun
+from typedrecord._errors import E
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.scanner import FrameRun
 
 # Gives an error the file, number and offset of the payload with that index.
 Locator = Callable[[Any, int], object]

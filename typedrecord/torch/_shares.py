@@ -10,14 +10,14 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.errors import CorruptRecordError, TruncatedFileError
-from typedrecord._framing.scanner import FrameRun
-from typedrecord._index.hopping import stored_compression
-from typedrecord._manifest.shards import Shard, map_shards
-from typedrecord._reader.parts import Part, divide, scan_part
-from typedrecord._reader.plan import Plan, listed_count
-from typedrecord._streams.listings import RemoteFolders
-from typedrecord._streams.scan import Events
+from typedrecord._errors import CorruptRecordError, TruncatedFileError
+from typedrecord._files.hopping import stored_compression
+from typedrecord._files.parts import Part, divide, scan_part
+from typedrecord._files.plan import Plan, listed_count
+from typedrecord._files.scan import Events
+from typedrecord._sets.shards import Shard, map_shards
+from typedrecord._storage.listings import RemoteFolders
+from typedrecord._wire.scanner import FrameRun
 from typedrecord.torch._interleaving import fast_forward, interleaved
 from typedrecord.torch._runs import mixed_run
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.tables import Table
-from typedrecord._reader.reader import Reader
+from typedrecord._files.reader import Reader
 
 
 class RecordBuffer:

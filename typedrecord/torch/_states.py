@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from typedrecord._manifest.shards import Shard, Sources, map_shards
+from typedrecord._sets.shards import Shard, Sources, map_shards
 from typedrecord.torch._epochs import Bookmark, Ordering
 from typedrecord.torch._progress import Progress
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from typedrecord._base.numbers import is_bfloat16
-from typedrecord._base.options import positive
 from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
 from typedrecord._batches.tables import Table
+from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.classes import record_class
-from typedrecord._streams.scan import MAX_RECORD_BYTES
+from typedrecord._options import positive
+from typedrecord._wire.numbers import is_bfloat16
 from typedrecord.torch._gathering import table_of
 from typedrecord.torch._transport import for_transport
 

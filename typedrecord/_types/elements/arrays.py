@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import InstanceOf
 
-from typedrecord._base.fault import Fault, unexpected
+from typedrecord._faults import Fault, unexpected
 from typedrecord._types.elements.base import Element
 from typedrecord._types.elements.texts import Bytes
 from typedrecord._types.encodings import ENCODINGS

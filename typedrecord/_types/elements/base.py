@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from typedrecord._base.fault import Fault, unexpected
+from typedrecord._faults import Fault, unexpected
 from typedrecord._wire.slots import Companion, Kind
 
 Convert = Callable[[Any], Any]

@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._base.digits import shortest_float32
-from typedrecord._base.fault import Fault, brief
-from typedrecord._base.numbers import (
+from typedrecord._faults import Fault, brief
+from typedrecord._types import aliases
+from typedrecord._types.elements.base import BOUNDS, NUMERIC, Element, Require, instance
+from typedrecord._wire.companions import FLOAT64
+from typedrecord._wire.digits import shortest_float32
+from typedrecord._wire.numbers import (
     INT64_MAX,
     INT64_MIN,
     UINT64_MAX,
@@ -23,9 +26,6 @@ from typedrecord._base.numbers import (
     to_int64,
     to_uint64,
 )
-from typedrecord._types import aliases
-from typedrecord._types.elements.base import BOUNDS, NUMERIC, Element, Require, instance
-from typedrecord._wire.companions import FLOAT64
 from typedrecord._wire.slots import Companion, Kind
 
 _INTEGERS = (int, np.integer)

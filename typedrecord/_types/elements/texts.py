@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from typedrecord._base.fault import Fault, brief
+from typedrecord._faults import Fault, brief
 from typedrecord._types.aliases import Sized
 from typedrecord._types.elements.base import (
     LENGTHS,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import each
+from typedrecord._faults import each
 from typedrecord._types.elements.base import Require, convert_each
 from typedrecord._types.markers import ArrayMarker, Dims, check_shape
 from typedrecord._wire.slots import Form, Kind

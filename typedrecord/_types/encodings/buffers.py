@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._base.fault import Fault, brief
-from typedrecord._base.numbers import to_array
+from typedrecord._faults import Fault, brief
 from typedrecord._types import markers
 from typedrecord._types.elements.base import Require
 from typedrecord._types.encodings.base import Dtype, Encoding
 from typedrecord._types.markers import Dims
+from typedrecord._wire.numbers import to_array
 from typedrecord._wire.slots import Form, Kind
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor, tensor_bytes
 

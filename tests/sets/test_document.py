@@ -1,0 +1,59 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.sets.test_shards import write_shards
+from tests.wire.samples import names_in, numbered, read
+from typedrecord import CorruptRecordError
+
+GOLDEN = Path(__file__).parent.parent / "golden" / "manifest-v1"
+MANIFEST = "_train.tfrecord.manifest.json"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(GOLDEN, tmp_path / "set")
+
+
+def test_version_1_is_still_written_byte_for_byte_but_for_ordered(tmp_path):
+    write_shards(tmp_path / "train.tfrecord", numbered(5), max_records=3)
+    assert names_in(tmp_path) == names_in(GOLDEN)
+    for name in names_in(GOLDEN):
+        written = (tmp_path / name).read_bytes()
+        assert written.replace(b'  "ordered": true,\n', b"") == (GOLDEN / name).read_bytes()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_version_1_is_still_enforced_however_it_was_saved(folder, encoding):
+    document = json.loads((folder / MANIFEST).read_text()) | {"added_later": 1}
+    (folder / MANIFEST).write_text(json.dumps(document, indent="\t"), encoding, newline="\r\n")
+    assert read(folder) == numbered(5)
+    (folder / "train.tfrecord-00001-of-00002").write_bytes(b"")
+    with pytest.raises(CorruptRecordError, match="has 0 records, but its manifest lists 2"):
+        read(folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version": 1', '"version": 2', "version 2 needs a newer typedrecord"),
+        ("typedrecord-manifest", "other", "its format is not"),
+        ('"records": 3', '"records": "3"', "'records' is '3'"),
+        ('"records": 3', '"records": -3', "'records' is -3, which is negative"),
+        ('"records": 3', '"records": 1e30', "too large"),
+        ('"records": 3', '"records": 9999', "9,999 records cannot fit in the 72 bytes"),
+        ('"size": ', '"size": -', "negative"),
+        ('"schema": null', '"schema": null, "schema_verified": "yes"', "not of type bool"),
+        ('"size"', '"bytes"', "'size' is missing"),
+        ('"name": "', '"name": "../', "not the name of a file"),
+        ('"name": "', '"name": "' + "x" * 1024, "not the name of a file"),
+        ("00001-of", "00000-of", "twice"),
+        ('"schema": null,', '"schema": null', "line 5"),
+    ],
+)
+def test_a_malformed_manifest_is_explained(folder, old, new, cause):
+    (folder / MANIFEST).write_text((folder / MANIFEST).read_text().replace(old, new))
+    with pytest.raises(CorruptRecordError, match=cause):
+        read(folder)

@@ -1,1 +1,0 @@
-"""Errors, and the small pieces that every layer shares."""

@@ -1,1 +1,0 @@
-"""Records by number, over many files."""

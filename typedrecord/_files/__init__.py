@@ -1,0 +1,1 @@
+"""Reader, Writer and Dataset: records through files, in order or by number."""

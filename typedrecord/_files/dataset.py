@@ -1,0 +1,159 @@
+"""`Dataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
+
+from numpy.typing import NDArray
+
+from typedrecord._batches.batch import Batch
+from typedrecord._files.dataset_base import BaseDataset, DatasetOptions, Indices
+from typedrecord._files.hopping import find_frames
+from typedrecord._files.index_files import write_index
+from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._models.schema import Schema
+from typedrecord._records.codec import Codec, UnpackFeatures
+from typedrecord._sets.settled import refuse_if_unsettled
+from typedrecord._sets.shard_names import INDEX_SUFFIXES
+from typedrecord._storage.concurrent import map_files
+from typedrecord._storage.locations import Input
+from typedrecord._storage.sources import Source, StorageOptions
+
+T = TypeVar("T")
+
+
+class Dataset(BaseDataset[T]):
+    """The records of uncompressed TFRecord files, by number.
+
+    The files are indexed at once, from ``.idx`` or ``.tfindex`` files where those fit. A dataset
+    pickles with its index, and threads and forked processes can share it.
+
+    Args:
+        max_open_files: the most files that each process holds open.
+
+    The other arguments are those of `Reader`.
+
+    Raises:
+        FileNotFoundError: a path, glob or directory gives no file.
+        SchemaError: as for `Reader`.
+        ValueError: a file is compressed, or cannot seek.
+        CorruptRecordError: a header is damaged, a file is cut short, or a shard contradicts its
+            manifest.
+    """
+
+    @overload
+    def __init__(
+        self: Dataset[dict[str, Any]],
+        source: Source,
+        schema: type[dict[Any, Any]],
+        **options: Unpack[DatasetOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: Source, schema: type[T] | Codec[T], **options: Unpack[DatasetOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Dataset[Any], source: Source, schema: Schema, **options: Unpack[DatasetOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: Source, schema: UnpackFeatures[T], **options: Unpack[DatasetOptions]
+    ) -> None: ...
+    def __init__(
+        self,
+        source: Source,
+        schema: Any,
+        *,
+        max_open_files: int = 64,
+        check_integrity: bool = True,
+        check_schema: bool = True,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        super().__init__(
+            source,
+            schema,
+            max_open_files=max_open_files,
+            check_integrity=check_integrity,
+            check_schema=check_schema,
+            max_record_bytes=max_record_bytes,
+            storage_options=storage_options,
+        )
+        self._find_table()
+
+    def __len__(self) -> int:
+        return len(self._find_table())
+
+    # An array has `__index__` too, so it comes first.
+    @overload
+    def __getitem__(self, index: NDArray[Any]) -> list[T]: ...
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> T: ...
+    @overload
+    def __getitem__(self, index: Indices) -> list[T]: ...
+    def __getitem__(self, index: SupportsIndex | Indices) -> T | list[T]:
+        """Return the record at `index`, or a list of them for a slice or several indices.
+
+        Raises IndexError, DecodeError or CorruptRecordError.
+        """
+        return self._look_up(index)
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T]:
+        """PyTorch's name for fetching several records at once."""
+        return self[indices]
+
+    def batch(self, indices: Indices) -> Batch[T]:
+        """The records at a slice or several indices as columns, in the order asked for.
+
+        Raises SchemaError unless the schema is a model, and IndexError, DecodeError or
+        CorruptRecordError.
+        """
+        return self._batch(indices)
+
+    def __iter__(self) -> Iterator[T]:
+        for group in self._groups():
+            yield from group or ()
+
+    def __repr__(self) -> str:
+        # Grain compares this between runs to validate a checkpoint, so it holds no address.
+        first, *others = self._find_table().shards
+        more = f" and {len(others):,} more" if others else ""
+        start = f" from record {first.first_record:,}" if first.first_record else ""
+        return f"<Dataset of {len(self):,} records in {first.file.name!r}{start}{more}>"
+
+    def write_index(self, *, suffix: str = ".idx") -> None:
+        """Save an index beside each file, named by adding `suffix`: ".idx" or ".tfindex".
+
+        Raises ValueError for another suffix or a file object, and OSError if writing fails.
+        """
+        if suffix not in INDEX_SUFFIXES:
+            raise ValueError(f"suffix is {suffix!r}; it can be '.idx' or '.tfindex'")
+        table = self._find_table()
+        numbers = {id(file): number for number, file in enumerate(table.files)}
+
+        def write(file: Input) -> None:
+            number = numbers[id(file)]
+            shard = table.shards[number]
+            if shard.location is None:
+                raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
+            if shard.is_arriving:
+                refuse_if_unsettled(shard.location)  # Its journal may remove the index.
+            bounds = table.bounds_of(number)
+            if shard.selection is not None:  # An index covers the whole file.
+                limit = self._options.max_record_bytes
+                bounds = find_frames(file, file.size() or 0, limit)[0]
+            write_index(shard.location.sibling(file.base_name + suffix), bounds)
+
+        map_files(write, list(table.files))
+
+    def close(self) -> None:
+        """Close the open files. Reading again opens them again."""
+        self._close_files()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

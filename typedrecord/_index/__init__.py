@@ -1,1 +1,0 @@
-"""Where a plain file's records lie."""

@@ -1,1 +1,0 @@
-"""Manifests: what a set of shards held when it was written."""

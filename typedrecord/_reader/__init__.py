@@ -1,1 +1,0 @@
-"""Streams of records, from one file or many."""

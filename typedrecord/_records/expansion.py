@@ -1,0 +1,189 @@
+"""How much memory a record's arrays would fill, found before any of it is allocated.
+
+A few bytes can declare a great deal: a tensor that repeats one value, an image, a zlib stream, the
+rows of an empty array, or the zeros that a batch puts in place of an absent array.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._faults import Fault
+from typedrecord._schema import nodes
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import Child, Column, Repeated
+from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.numbers import array_bytes
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.slots import Absent, SlotColumn
+
+# Given a slot, these return all its values and its number of steps, over one record or many.
+Values = Callable[[int], Sequence[Any]]
+Steps = Callable[[int], int]
+
+
+class Expansion:
+    """Checks that the arrays of a layout's records stay within `max_record_bytes`."""
+
+    def __init__(self, layout: Layout, limit: int) -> None:
+        self._slots = layout.slots
+        self._limit = limit
+        by_path = {column.path: column for column in layout.columns}
+        measures = (_Measure(column, by_path) for column in layout.columns)
+        self._measures = [measure for measure in measures if measure.blank or measure.is_declared]
+        # Whether the size depends on the record. If not, every record takes the same.
+        self.varies = any(m.is_declared or m.column.lists for m in self._measures)
+        # Whether a byte of a record can stand for more than a few numbers.
+        self.is_steep = any(m.is_declared or m.blank > 32 for m in self._measures)
+
+    @staticmethod
+    def of(layout: Layout, limit: int | None) -> Expansion | None:
+        """Return the check, or None if no record of this layout could pass the limit."""
+        if limit is None:
+            return None
+        expansion = Expansion(layout, limit)
+        fixed = sum(measure.blank for measure in expansion._measures)
+        return expansion if expansion.varies or fixed > limit else None
+
+    def check(self, cells: Sequence[Any]) -> None:
+        """Raises Fault, at the field that takes the record past the limit."""
+
+        def values(slot: int) -> Sequence[Any]:
+            cell = cells[slot]
+            if not self._slots[slot].steps or isinstance(cell, Absent):
+                return _listed(cell)
+            return list(chain.from_iterable(map(_listed, cell)))
+
+        def steps(slot: int) -> int:
+            return 0 if isinstance(cells[slot], Absent) else len(cells[slot])
+
+        if excess := self._excess(1, values, steps):
+            column, total = excess
+            slot = self._slots[column.slots[0]]
+            raise Fault(
+                f"the record would expand to at least {min(total, 2**64):,} bytes, more than "
+                f"max_record_bytes ({self._limit:,})",
+                key=slot.key,
+                steps=slot.steps,
+                rule="too_large",
+            )
+
+    def too_large(
+        self, wire: WireCodec, columns: Sequence[SlotColumn], payloads: Payloads
+    ) -> NDArray[np.bool_]:
+        """Return a mask of the payloads that `check` would refuse, given their decoded columns."""
+        refused = np.zeros(len(payloads), bool)
+        # Usually all the records together are within the limit, and none need be checked alone.
+        if self.is_passed_by(columns, len(payloads)):
+            for row in range(len(payloads)):
+                try:
+                    self.check(wire.decode(payloads[row]))
+                except Fault:
+                    refused[row] = True
+        return refused
+
+    def is_passed_by(self, columns: Sequence[SlotColumn], rows: int) -> bool:
+        """Whether the records of these decoded columns together expand past the limit."""
+
+        def values(slot: int) -> Sequence[Any]:
+            column = columns[slot]
+            # Of one run of bytes, only the number of values is asked for.
+            found: Any = column.values if column.sizes is None else column.sizes
+            return found  # type: ignore[no-any-return]
+
+        return bool(self._excess(rows, values, lambda slot: len(columns[slot].counts)))
+
+    def _excess(self, rows: int, values: Values, steps: Steps) -> tuple[Column, int] | None:
+        total = 0
+        for measure in self._measures:
+            declared = 0
+            for size in measure.declared(values, steps, self._limit):
+                declared += size
+                if total + declared > self._limit:
+                    break
+            places = measure.places(rows, values, steps) if measure.blank else 0
+            total += max(declared, places * measure.blank)
+            if total > self._limit:
+                return measure.column, total
+        return None
+
+
+def _listed(cell: Any) -> Sequence[Any]:
+    if isinstance(cell, Absent):
+        return ()
+    return [cell] if isinstance(cell, int) else cell
+
+
+class _Measure:
+    """One column's share of a record's expansion."""
+
+    def __init__(self, column: Column, by_path: Mapping[str, Column]) -> None:
+        self.column = column
+        self._dtype = np.dtype(column.dtype)
+        leaf = column.leaf
+        self._encoding = leaf.stored_as if isinstance(leaf, nodes.Tensor) else None
+        # Whether a payload says how large the array is, in fewer bytes than it would take.
+        self._in_header = bool(self._encoding and self._encoding.may_expand)
+        self._in_shape = len(column.strands) > 1
+        self._named = {axis: by_path[path].strands[0].values for axis, path in column.named}
+        if column.shape.count(None) < 2:
+            self._named = {}
+        self.is_declared = self._in_header or self._in_shape or bool(self._named)
+        # `blank` is the size of the zeros that a batch holds wherever this array is absent.
+        dims, levels = column.shape, [lv for lv in column.levels if not isinstance(lv, Child)]
+        while levels and isinstance(levels[-1], Repeated) and levels[-1].node.size:
+            dims = (levels.pop().node.size, *dims)  # type: ignore[union-attr]
+        self._optionals = []
+        while levels and not isinstance(levels[-1], Repeated):
+            self._optionals.append(levels.pop())
+        self._in_list = bool(levels)
+        dense = self._optionals and dims and None not in dims
+        self.blank = self._dtype.itemsize * math.prod(filter(None, dims)) if dense else 0
+
+    def places(self, rows: int, values: Values, steps: Steps) -> int:
+        """Count the places for a value: one for each record, step or item of the enclosing list."""
+        strand, ragged = self.column.strands[0], self._optionals[-1].ragged
+        if ragged is not None:
+            return len(values(strand.lengths[ragged]))
+        return steps(strand.values) if self._in_list else rows
+
+    def declared(self, values: Values, steps: Steps, limit: int) -> Iterator[int]:
+        """Yield the size in bytes that each array claims, in its header or its shape."""
+        dims, strands = self.column.shape, self.column.strands
+        if self._encoding and self._in_header:
+            for data in values(strands[0].values):
+                yield self._encoding.decoded_bytes(data, self._dtype, dims, limit)
+        if self._in_shape:
+            lengths = np.asarray(values(strands[1].values), np.int64)
+            shapes, times = lengths[: len(lengths) // len(dims) * len(dims)], 1
+        elif self._named:
+            shapes, times = self._named_shapes(values, steps)
+        else:
+            return
+        # Any other array has all its values in the record, or is refused for want of them.
+        shapes = shapes.reshape(-1, len(dims))
+        for shape in shapes[(shapes == 0).any(axis=1)].tolist():
+            yield times * array_bytes(shape, self._dtype.itemsize, dims)
+
+    def _named_shapes(self, values: Values, steps: Steps) -> tuple[NDArray[np.int64], int]:
+        """The shapes that other fields give, and at most how many arrays share each."""
+        dims, strand = self.column.shape, self.column.strands[0]
+        named = {axis: values(slot) for axis, slot in self._named.items()}
+        count = min(map(len, named.values()))
+        shapes = np.empty((count, len(dims)), np.int64)
+        for axis, dim in enumerate(dims):
+            shapes[:, axis] = named[axis][:count] if axis in named else dim or 0
+        arrays = count
+        if self.column.lists and strand.width is not None:
+            arrays = len(values(strand.values)) // strand.width
+        elif strand.lengths:
+            arrays = len(values(strand.lengths[-1]))
+        elif self.column.lists:
+            arrays = steps(strand.values)
+        return shapes, -(-arrays // max(count, 1))

@@ -1,0 +1,120 @@
+"""From whatever a user gives as `schema` to a `Codec`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast, overload
+
+from google.protobuf.message import Message
+from pydantic import BaseModel
+
+from typedrecord._errors import SchemaError
+from typedrecord._faults import brief
+from typedrecord._models.classes import record_class
+from typedrecord._models.schema import Schema
+from typedrecord._records.codec import Codec
+from typedrecord._records.dicts import dict_codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.passthrough import bytes_codec, message_codec
+
+T = TypeVar("T")
+
+
+@overload
+def codec_for(schema: type[dict[Any, Any]]) -> Codec[dict[str, Any]]: ...
+@overload
+def codec_for(schema: type[T], *, overrides: Mapping[Any, Any] | None = None) -> Codec[T]: ...
+@overload
+def codec_for(schema: Codec[T]) -> Codec[T]: ...
+@overload
+def codec_for(schema: type[T] | Codec[T]) -> Codec[T]: ...
+@overload
+def codec_for(schema: Schema) -> Codec[Any]: ...
+def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Codec[Any]:
+    """Return the `Codec` that turns a schema's records into payloads and back.
+
+    Args:
+        schema: a model, `bytes`, `dict`, a protobuf class, a `Schema` or a `Codec`. A model is a
+            pydantic model, a dataclass, a TypedDict or a NamedTuple.
+        overrides: how to store parts of a model that you cannot edit. It maps a type, or a field's
+            dotted path, to the annotation to store it by, or to a marker to add. The codec goes
+            wherever a model goes.
+
+    Raises:
+        SchemaError: `schema` is anything else, the model could not be read back equal, or an
+            override's path matches no field.
+    """
+    if record_class(schema) is not None:
+        return model_codec(schema) if overrides is None else ModelCodec(schema, overrides)
+    if overrides is not None:
+        raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
+    if isinstance(schema, Codec):
+        return schema._current() if isinstance(schema, ModelCodec) else schema
+    if isinstance(schema, Schema):
+        return model_codec(schema.to_model())
+    if schema is bytes:
+        return bytes_codec()
+    if schema is dict:
+        return dict_codec()
+    if isinstance(schema, type) and issubclass(schema, Message):
+        return message_codec(schema)
+    if isinstance(schema, BaseModel | Message) or record_class(type(schema)):
+        raise SchemaError(f"the schema is the class, {type(schema).__name__}, not an instance")
+    if _is_function(schema):
+        raise SchemaError("a function goes one way: use Codec.from_features(pack=..., unpack=...)")
+    raise SchemaError(
+        f"{brief(schema)} is not a schema: give a pydantic model class, a dataclass, a TypedDict, "
+        "a NamedTuple, bytes, dict, a protobuf message class, a Schema or a Codec"
+    )
+
+
+def schema_of(model: type[Any] | Codec[Any]) -> Schema:
+    """Return the `Schema` of a model, or of a model's codec.
+
+    Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
+    """
+    codec = codec_for(model) if record_class(model) or isinstance(model, Codec) else model
+    if not isinstance(codec, ModelCodec):
+        raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
+    return codec._schema
+
+
+_first_codec = functools.lru_cache(maxsize=256)(ModelCodec)
+
+
+def model_codec(model: Any) -> ModelCodec[Any]:
+    return _first_codec(model)._current()
+
+
+def stream_codec(
+    schema: Any, max_record_bytes: int | None = None, check_schema: bool | None = None
+) -> Codec[Any]:
+    """Like `codec_for`, but a lone function will do, since a reader or writer goes only one way."""
+    if _is_function(schema):
+        return Codec.from_features(pack=schema, unpack=schema)
+    codec = codec_for(schema)
+    if isinstance(codec, ModelCodec):
+        return codec._with_options(max_record_bytes, check_schema)
+    return codec
+
+
+def stored_schema(codec: Codec[Any]) -> Schema | None:
+    return codec._schema if isinstance(codec, ModelCodec) else None
+
+
+def required_schema(codec: Codec[Any], purpose: str) -> Schema:
+    if (schema := stored_schema(codec)) is None:
+        raise SchemaError(
+            f"{purpose} needs a pydantic model or a Schema; typedrecord.infer(source) finds one"
+        )
+    return schema
+
+
+def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
+    required_schema(codec, purpose)
+    return cast(ModelCodec[Any], codec)
+
+
+def _is_function(schema: Any) -> bool:
+    return callable(schema) and not isinstance(schema, type) and not hasattr(schema, "__origin__")

@@ -1,0 +1,1 @@
+"""Sets of shards: their names and manifests, and finding and publishing them."""

@@ -1,0 +1,156 @@
+"""A folder as it will be once its journals are carried out, for readers, who change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from typedrecord._errors import CorruptRecordError
+from typedrecord._sets.journal import Journal, read_journal
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.settled import ArrivingFile, can_be_written
+from typedrecord._sets.shard_names import (
+    HiddenNames,
+    Series,
+    is_journal_name,
+    manifest_names,
+    series_of,
+)
+from typedrecord._storage.concurrent import map_files
+from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.status import Status
+
+# A store gives each file's status as it lists them. A disk gives only the names.
+Listed = Mapping[str, Status | None]
+
+
+class SettledFolder:
+    """One look at a folder. With no `listing`, each journal and manifest is asked for by name."""
+
+    def __init__(self, location: Location, listing: Listed | None = None) -> None:
+        self.location = location
+        self.listing = listing
+        self.journals: dict[str, Journal] = {}
+        """By the name of their manifest."""
+        self.manifests: dict[str, Manifest] = {}
+        """Those that `load` has found, by name."""
+        self.unreadable: dict[str, CorruptRecordError | OSError] = {}
+        """The errors of journals and manifests, by name. Each stops only its own set."""
+        self._asked_for: set[str] = set()
+        self._staged: dict[str, str] = {}
+        self._removed: set[str] = set()
+
+    @classmethod
+    def listed(cls, location: Location, listing: Listed | None = None) -> SettledFolder:
+        """Raises OSError if the folder is there and cannot be listed."""
+        folder = cls(location, _list(location) if listing is None else listing)
+        # If a journal has gone, it was carried out meanwhile, and the listing is a state between.
+        is_whole = folder._follow_journals(filter(is_journal_name, folder.listing or ()))
+        return cls.listed(location) if not is_whole and folder.has_changed() else folder
+
+    def _follow_journals(self, names: Iterable[str]) -> bool:
+        """Whether they were all there."""
+
+        def follow(place: Location) -> bool:
+            try:
+                journal = read_journal(place)
+            except (CorruptRecordError, OSError) as error:
+                self.unreadable[place.base_name] = error
+                return True
+            if journal is not None:
+                self.journals[journal.manifest.final] = journal
+                self._staged.update({rename.final: rename.staged for rename in journal.renames()})
+                self._removed.update(journal.removals)
+            return journal is not None
+
+        return all(map_files(follow, list(map(self.location.child, names))))
+
+    def ask_for_journals(self, manifests: Iterable[str]) -> None:
+        """Follow the journals of these sets, unless a listing has already shown them all."""
+        if self.listing is None and can_be_written(self.location):
+            self._follow_journals(HiddenNames(manifest).journal for manifest in manifests)
+
+    def load(self, manifests: Iterable[str]) -> None:
+        """Read those of these manifests that are there."""
+
+        def load_one(place: Location) -> None:
+            try:
+                if (text := self.read(place.base_name)) is not None:
+                    self.manifests[place.base_name] = Manifest.from_json(text, place.name)
+            except (CorruptRecordError, OSError) as error:
+                self.unreadable[place.base_name] = error
+
+        new = set(manifests) - self._asked_for
+        self._asked_for |= new
+        self.ask_for_journals(new)
+        wanted = new if self.listing is None else new & self.names
+        map_files(load_one, list(map(self.location.child, wanted)))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The listed files, less those that journals remove, and each under its final name."""
+        listed = self.listing or {}
+
+        def is_there(final: str, staged: str) -> bool:
+            # A listing can miss both names of a file that is renamed while it is made.
+            places = map(self.location.child, (staged, final))
+            return staged in listed or final in listed or any(p.is_file() for p in places)
+
+        arriving = {final for final, staged in self._staged.items() if is_there(final, staged)}
+        return frozenset(listed.keys() - self._removed - set(self._staged.values()) | arriving)
+
+    @cached_property
+    def sorted_names(self) -> list[str]:
+        return sorted(self.names)
+
+    @cached_property
+    def series(self) -> dict[Series, set[int]]:
+        """The numbers that are here, of each run of names like ``-00001-of-00004``."""
+        numbers: dict[Series, set[int]] = {}
+        for series, number in filter(None, map(series_of, self.names)):
+            numbers.setdefault(series, set()).add(number)
+        return numbers
+
+    @cached_property
+    def missing(self) -> list[tuple[str, str]]:
+        """Each shard that a loaded manifest lists and that is not here, with that one's name."""
+        listed = ((s, name) for name, manifest in self.manifests.items() for s in manifest.shards)
+        return sorted((shard, name) for shard, name in listed if shard not in self.names)
+
+    def has_changed(self) -> bool:
+        """Whether a listing would now show other names."""
+        return self.listing is not None and _list(self.location).keys() != self.listing.keys()
+
+    def file(self, name: str) -> Input:
+        final = self.location.child(name)
+        staged = self._staged.get(name)
+        return final if staged is None else ArrivingFile(self.location.child(staged), final)
+
+    def is_removed(self, name: str) -> bool:
+        return name in self._removed
+
+    def read(self, name: str) -> bytes | None:
+        """The contents of a small file, if it is there."""
+        if self.is_removed(name):
+            return None
+        for spelling in filter(None, (self._staged.get(name), name)):
+            if (text := self.location.child(spelling).read_sidecar(spelling)) is not None:
+                return text
+        return None
+
+    def owner_of(self, shard: str) -> str | None:
+        """The name of the loaded manifest that lists the file."""
+        loaded = (name for name in manifest_names(shard) if name in self.manifests)
+        return next((name for name in loaded if shard in self.manifests[name].shards), None)
+
+    def is_unfinished(self, manifest: str) -> bool:
+        """Whether the set's shards appear as they fill, and its writer has not closed it."""
+        marker = HiddenNames(manifest).unfinished
+        return self.read(marker) == b"" if self.listing is None else marker in self.names
+
+
+def _list(folder: Location) -> Listed:
+    try:
+        return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}

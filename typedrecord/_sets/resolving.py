@@ -1,0 +1,316 @@
+"""From what a user gives as `source` to the shards that it stands for."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from operator import itemgetter
+from pathlib import PurePath
+from typing import Any
+
+from typedrecord._errors import CorruptRecordError, printable
+from typedrecord._sets import refusals
+from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.searches import Search, glob_search, is_bare, search_around, set_search
+from typedrecord._sets.settled import can_be_written
+from typedrecord._sets.shard_names import (
+    HiddenNames,
+    by_manifest,
+    is_manifest_name,
+    is_receipt_name,
+    manifest_names,
+    pattern_of,
+)
+from typedrecord._sets.shards import SetVersion, Shard, Sources
+from typedrecord._storage.concurrent import map_files
+from typedrecord._storage.listings import RemoteFolders
+from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.objects import FileObject, is_file_object
+from typedrecord._storage.sources import Listing, StorageOptions, items_of, location_of
+from typedrecord._storage.status import Status
+
+_LOOKS = 3
+# Names with several numbers could belong to many sets, and each costs requests on every pass.
+_MOST_WATCHED = 8
+_UNCOMMITTED = "_temporary"  # Spark's and Hadoop's attempts, which are no part of their output.
+
+_log = logging.getLogger("typedrecord")
+
+
+def resolve(
+    source: Any, storage_options: StorageOptions = None, *, whole_sets: bool = False
+) -> Sources:
+    """Find the files, and read their manifests.
+
+    With `whole_sets`, a shard that is given by name stands for its set in one way: it is a fault
+    if another of that set is not there.
+
+    Raises:
+        FileNotFoundError: a path, glob or directory gives no file.
+        ValueError: a glob or a directory would double, mix or leave out records.
+        CorruptRecordError: a set is being published, and its journal cannot be read.
+    """
+    items = [_item(each, storage_options) for each in items_of(source)]
+    # A look that a writer's renames cross can show a gap or a double that never was.
+    for _ in range(_LOOKS - 1):
+        look = _Look(whole_sets)
+        try:
+            sources = look.sources(items)
+            if not (sources.faults and look.is_outdated()):
+                break
+        except (FileNotFoundError, ValueError):
+            if not look.is_outdated():
+                raise
+    else:
+        sources = (look := _Look(whole_sets)).sources(items)
+    for pattern in look.pending:
+        _log.warning(
+            "%s is being published, or its writer was stopped while doing so. It is read whole. "
+            "For other tools, finish the renames with typedrecord.commit_parts(pattern)",
+            printable(pattern),
+        )
+    return sources
+
+
+def _item(given: Any, storage_options: StorageOptions) -> Location | Listing | Shard:
+    if isinstance(given, Location | Listing | Shard):
+        return given
+    if isinstance(given, Input):
+        return Shard(given)
+    if is_file_object(given, "read"):
+        return Shard(FileObject(given))
+    return location_of(given, storage_options)
+
+
+class _Look:
+    """One attempt. However many names and globs lead to a folder, it is listed once."""
+
+    def __init__(self, whole_sets: bool) -> None:
+        self.pending: dict[str, None] = {}
+        """The sets that were found by way of a journal."""
+        self._whole_sets = whole_sets
+        self._remote = RemoteFolders()
+        self._listed: dict[str, SettledFolder] = {}
+        self._versions: dict[tuple[str, str | None], SetVersion] = {}
+        self._faults: list[CorruptRecordError] = []
+
+    def is_outdated(self) -> bool:
+        return any(folder.has_changed() for folder in self._listed.values())
+
+    def sources(self, items: list[Location | Listing | Shard]) -> Sources:
+        paths = [item for item in items if isinstance(item, Location)]
+        self._remote.list_around(path for path in paths if not path.is_glob)
+        statuses = dict(zip(paths, map_files(self._status, paths), strict=True))
+        searched = {p: status for p, status in statuses.items() if not status or status.is_folder}
+        found = self._search_all(searched)
+        named = [path for path in paths if path not in searched]
+        found |= {path: [shard] for path, shard in self._named(named, self._whole_sets).items()}
+        shards: list[Shard] = []
+        for item in items:
+            if isinstance(item, Listing):
+                shards += self._of_listing(item)
+            else:
+                shards += [item] if isinstance(item, Shard) else found[item]
+        faults = {str(fault): fault for fault in self._faults}
+        listings = [item for item in items if isinstance(item, Listing)]
+        return Sources(shards, list(faults.values()), listings, self._remote)
+
+    def _status(self, path: Location) -> Status | None:
+        listed = self._remote.beside(path)
+        status = listed[path.base_name] if listed else None
+        return status if status and status.size else path.find()  # An empty object may be a folder.
+
+    def _list(self, location: Location) -> SettledFolder:
+        if location.name not in self._listed:
+            folder = SettledFolder.listed(location)
+            folder.load(filter(is_manifest_name, folder.names))
+            if statuses := {n: status for n, status in (folder.listing or {}).items() if status}:
+                self._remote.add(location.child(min(statuses)), statuses)
+            self._listed[location.name] = folder
+        return self._listed[location.name]
+
+    def _of_listing(self, listing: Listing) -> list[Shard]:
+        files = listing.files()
+        self._faults += [each for each in files if isinstance(each, CorruptRecordError)]
+        selected = [each for each in files if not isinstance(each, CorruptRecordError)]
+        shards = self._named([file for file, _ in selected], whole_sets=False)
+        return [replace(shards[file], selection=selection) for file, selection in selected]
+
+    def _named(self, files: list[Location], whole_sets: bool) -> dict[Location, Shard]:
+        self._remote.list_around(files)
+        by_folder: dict[str, list[Location]] = {}
+        for file in files:
+            by_folder.setdefault(file.parent().path, []).append(file)
+        found: dict[Location, Shard] = {}
+        for some in by_folder.values():
+            location, listing = some[0].parent(), self._remote.beside(some[0])
+            folder = SettledFolder.listed(location, listing) if listing else SettledFolder(location)
+            names = [file.base_name for file in some]
+            folder.load(by_manifest(names))
+            shards = self._shards(folder, names, could_be_set=len(files) > 1)
+            for file, shard in zip(some, shards, strict=True):
+                if folder.is_removed(file.base_name):
+                    raise FileNotFoundError(errno.ENOENT, "The shard's set was replaced", file.name)
+                # As it was given, since a URL may carry a signature.
+                found[file] = shard if shard.is_arriving else replace(shard, file=file)
+            if whole_sets and can_be_written(location) and any(map(manifest_names, names)):
+                with suppress(PermissionError):  # Some folders may be read and not listed.
+                    self._faults += _left_out(self._list(location), names)
+        return found
+
+    def _search_all(self, paths: dict[Location, Status | None]) -> dict[Location, list[Shard]]:
+        """Each path is a directory if it has a status, and else a glob or the name of a set."""
+        folders = {path: _folders_of(path, status is not None) for path, status in paths.items()}
+        wanted = {
+            folder.name: folder
+            for path, status in paths.items()
+            for folder in folders[path]
+            if status or (path.is_glob and not _unasked_folders(path.path, folder.path))
+        }
+        map_files(self._list, list(wanted.values()))
+        return {path: self._search(path, folders[path], bool(paths[path])) for path in paths}
+
+    def _search(self, path: Location, folders: list[Location], is_directory: bool) -> list[Shard]:
+        found: list[tuple[str, Shard]] = []
+        searches = list(self._searches(path, folders, is_directory))
+        for search in searches:
+            keys, place = search.sort_keys(), search.folder.location.child
+            shards = self._shards(search.folder, search.matches, could_be_set=True)
+            refusals.refuse_doubles(search)  # After the journals, which may explain a double.
+            if is_directory:
+                refusals.refuse_mixture(search)
+            found += [(place(keys[shard.file.base_name]).path, shard) for shard in shards]
+            self._faults += [*search.absences(), *search.strays()]
+        if not found:
+            raise _nothing_found(path, searches, is_directory)
+        return [shard for _, shard in sorted(found, key=itemgetter(0))]
+
+    def _searches(
+        self, path: Location, folders: list[Location], is_directory: bool
+    ) -> Iterator[Search]:
+        pattern = "*" if is_directory else path.base_name
+        for location in folders:
+            if not is_directory and (strayed := _unasked_folders(path.path, location.path)):
+                with suppress(PermissionError):
+                    if _UNCOMMITTED not in strayed:
+                        refusals.refuse_passing_over_folder(self._list(location), pattern)
+                continue
+            try:
+                folder = self._list(location)
+            except (OSError, NotImplementedError):
+                if is_directory or path.is_glob:
+                    raise
+                continue  # A mistyped name is missing, whether or not its folder may be listed.
+            # A plain name matches if its file is published, and still under a hidden name.
+            search = glob_search(folder, pattern)
+            if is_bare(pattern):
+                refusals.refuse_passing_over(search)
+            elif pattern in folder.names and not path.is_glob:
+                search = Search(folder, pattern.__eq__, pattern)
+            elif not search.matches and (whole := set_search(folder, pattern)).matches:
+                search = whole
+            yield search
+
+    def _shards(self, folder: SettledFolder, names: list[str], could_be_set: bool) -> list[Shard]:
+        owners = {name: folder.owner_of(name) for name in names}
+        sets = by_manifest(names)
+        self._check_documents(folder, sets, owners)
+        unlisted = [name for name, owner in owners.items() if owner is None]
+        watched = {*filter(None, owners.values())}
+        if could_be_set:
+            watched.update(_possible_sets(folder, unlisted))
+        versions = {name: self._version(folder, name) for name in watched}
+        shards = []
+        for name in names:
+            manifest = folder.manifests.get(owners[name] or "")
+            candidates = manifest_names(name) if manifest is None else [owners[name]]
+            of_sets = tuple(versions[each] for each in candidates if each in versions)
+            entry = manifest.shards[name] if manifest else None
+            shards.append(Shard(folder.file(name), manifest, entry, versions=of_sets))
+        return shards
+
+    def _version(self, folder: SettledFolder, name: str) -> SetVersion:
+        """One object for each set, so that a pass asks after it once."""
+        manifest, place = folder.manifests.get(name), folder.location.child(name)
+        checksum = manifest.checksum if manifest else None
+        return self._versions.setdefault((place.name, checksum), SetVersion(place, checksum))
+
+    def _check_documents(
+        self, folder: SettledFolder, sets: dict[str, list[str]], owners: dict[str, str | None]
+    ) -> None:
+        """Take note of the journals and unreadable manifests that bear on the files."""
+        for manifest, shards in sets.items() if folder.journals or folder.unreadable else ():
+            if error := folder.unreadable.get(HiddenNames(manifest).journal):
+                raise error
+            if manifest in folder.journals:
+                self.pending[folder.location.child(pattern_of(shards[0], manifest)).name] = None
+            if (error := folder.unreadable.get(manifest)) and not all(map(owners.get, shards)):
+                if not isinstance(error, CorruptRecordError):
+                    raise error
+                self._faults.append(error)
+
+
+def _folders_of(path: Location, is_directory: bool) -> list[Location]:
+    if is_directory:
+        return [path]
+    if path.base_name == "**":
+        return path.matching_folders()
+    parent = path.parent()
+    return parent.matching_folders() if parent.is_glob and not parent.is_folder() else [parent]
+
+
+def _unasked_folders(pattern: str, folder: str) -> list[str]:
+    """The names in a folder's path that start with ``_``, and that only a bare wildcard led to."""
+    *above, _ = PurePath(pattern).parts
+    asked_for = [part for part in above if not is_bare(part)]
+    return [
+        part
+        for part in PurePath(folder).parts
+        if part.startswith("_") and not any(part == p or fnmatchcase(part, p) for p in asked_for)
+    ]
+
+
+def _nothing_found(path: Location, searches: list[Search], is_directory: bool) -> OSError:
+    if any(is_receipt_name(name) for search in searches for name in search.folder.names):
+        problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
+    elif is_directory:
+        problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
+    else:
+        problem = "No record file matches" if path.is_glob else os.strerror(errno.ENOENT)
+    return FileNotFoundError(errno.ENOENT, problem, path.name)
+
+
+def _left_out(folder: SettledFolder, names: list[str]) -> Iterator[CorruptRecordError]:
+    """The other shards of these files' sets that a shell's ``*`` could not have given."""
+    search, given = search_around(folder, names), set(names)
+    yield from search.absences()
+    for name in search.matches:
+        if name not in given and name not in (folder.listing or ()):
+            yield CorruptRecordError(
+                "the shard is still under a hidden name: give its folder, or finish publishing "
+                "with typedrecord.commit_parts(pattern)",
+                path=folder.location.child(name).name,
+            )
+
+
+def _possible_sets(folder: SettledFolder, unlisted: list[str]) -> Iterable[str]:
+    """The manifests that files which have none would have, if they were a set."""
+    if not can_be_written(folder.location):
+        return
+    shared = Counter(manifest for name in unlisted for manifest in manifest_names(name))
+    for manifest, count in shared.most_common(_MOST_WATCHED):
+        # If a search found just one file, the next set may have more.
+        could_be_set = count > 1 or (len(unlisted) == 1 and folder.listing is not None)
+        # A first set keeps the shards that it has shown, so closing it changes nothing.
+        if (
+            could_be_set
+            and manifest not in folder.unreadable
+            and not folder.is_unfinished(manifest)
+        ):
+            yield manifest

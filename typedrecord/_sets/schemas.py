@@ -1,0 +1,120 @@
+"""The schema that manifests name: what `infer` returns, and what a reader's model is held to."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from typedrecord._errors import SchemaError, describe, locate, name_model, printable
+from typedrecord._faults import brief
+from typedrecord._models.schema import Schema
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import stored_schema
+from typedrecord._schema import serial
+from typedrecord._schema.comparison import Finding, Kind, compare
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.patterns import may_hang
+from typedrecord._sets.shards import Sources
+
+_log = logging.getLogger("typedrecord")
+
+
+def declared_schema(sources: Sources) -> Schema | None:
+    """The schema in the listings or the manifests, if every file has one and they agree."""
+    if sources.listings and all(shard.selection for shard in sources.shards):
+        listed: set[Schema] = {listing.schema() for listing in sources.listings}
+        return listed.pop() if len(listed) == 1 else None
+    manifests = [shard.manifest for shard in sources.shards]
+    first, *others = (manifest and manifest.schema for manifest in dict.fromkeys(manifests))
+    if not first or any(other != first for other in others):
+        return None
+    path = sources.files[0].name
+    try:
+        return Schema.from_json(json.dumps(_without_slow_patterns(first, path)))
+    except SchemaError as error:
+        error.args = (f"in its manifest, {error.args[0]}",)
+        raise locate(error, path, None, None) from None
+
+
+def declares_verified(sources: Sources) -> bool:
+    """Whether every file's manifest vouches for its schema."""
+    manifests = (shard.manifest for shard in sources.shards)
+    return all(manifest is not None and manifest.schema_verified for manifest in manifests)
+
+
+def _without_slow_patterns(schema: dict[str, Any], path: str) -> Any:
+    """A manifest comes with the data, so it must not be able to stop a program that reads it."""
+
+    def tamed(entry: dict[str, Any]) -> dict[str, Any]:
+        rules = entry.get("constraints")
+        pattern = rules.get("pattern") if isinstance(rules, dict) else None
+        if isinstance(pattern, str) and may_hang(pattern):
+            _log.warning(
+                "%s: the inferred schema leaves out the manifest's pattern %s, since matching it "
+                "could take for ever. To apply it, read with a model that has it",
+                printable(path),
+                brief(pattern),
+            )
+            del entry["constraints"]["pattern"]
+        return entry
+
+    try:
+        return json.loads(json.dumps(schema), object_hook=tamed)
+    except RecursionError:
+        raise SchemaError("the schema is nested too deeply") from None
+
+
+class SchemaCheck:
+    """Holds a reader's schema to the writer's, as each manifest gives it. It pickles."""
+
+    def __init__(self, schema: Schema, opt_out: str = "check_schema=False") -> None:
+        self._schema = schema
+        self._opt_out = opt_out
+        self._found: dict[str, list[Finding]] = {}
+
+    @classmethod
+    def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
+        """None if there is nothing to check: only a model gives the bytes a meaning."""
+        schema = stored_schema(codec) if is_wanted else None
+        return None if schema is None else cls(schema, **options)
+
+    def run(self, sources: Sources, report: Callable[[SchemaError], None] | None = None) -> None:
+        """Raises SchemaError for a field that would be misread, or gives each to `report`."""
+        for manifest in sources.manifests:
+            for finding in self._misreadings(manifest):
+                error = SchemaError(
+                    f"{printable(finding.cause)}. If the model is right, pass {self._opt_out}",
+                    path=manifest.path,
+                    field=finding.path,
+                )
+                name_model(error, self._schema._root.name)
+                if report is None:
+                    raise error
+                report(error)
+
+    def _misreadings(self, manifest: Manifest) -> list[Finding]:
+        """What no check of a record would notice. A schema that is not verified may be wrong."""
+        if manifest.schema is None or not manifest.schema_verified:
+            return []
+        text = json.dumps(manifest.schema)
+        if text not in self._found:
+            findings = self._compare(text, manifest.path or "the manifest")
+            self._found[text] = [found for found in findings if found.kind is not Kind.STRICTER]
+        return self._found[text]
+
+    def _compare(self, text: str, path: str) -> list[Finding]:
+        try:
+            # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
+            written = Schema(*serial.from_json(text))
+            if written == self._schema:
+                return []
+            return compare(self._schema._layout, written._written._layout, self._schema._closed)
+        except Exception as error:  # Damage of any kind, since no model was built to rule it out.
+            cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
+            # The records may be fine, and a later release's schema must not lock them away.
+            _log.warning(
+                "%s: the model cannot be held to the writer's schema: %s", printable(path), cause
+            )
+            return []

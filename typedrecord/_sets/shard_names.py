@@ -1,0 +1,195 @@
+"""How a set's files are named, and how a shard's name leads to the others."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from typedrecord._wire.compression import split_suffix
+
+INDEX_SUFFIXES = (".idx", ".tfindex")
+
+_RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
+_COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
+_ONE_OF = re.compile(r"(.*(?<![0-9]))([0-9]{1,9})-of-([0-9]{1,9})((?:\.[A-Za-z]\w*)*)", re.DOTALL)
+_NUMBER = re.compile(r"[0-9]+")
+_PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
+_MANIFEST = "_{}.manifest.json"
+_HIDDEN = re.compile(r"\.\w*-[0-9a-f]{16}\.\w+")
+_RECEIPT = re.compile(r"\.\w*-[0-9a-f]{16}\.part-[0-9]+\.\w+\.json")
+
+
+@dataclass(frozen=True)
+class ShardNames:
+    """The base names of one set. Raises ValueError for a placeholder that is not a number's."""
+
+    pattern: str
+
+    def __post_init__(self) -> None:
+        if re.search("[{}]", _PLACEHOLDER.sub("", self.pattern, count=1)):
+            raise ValueError(
+                f"the pattern {self.pattern!r} can have one placeholder, {{}} or the like of "
+                "{shard:05d}, with no digit next to it"
+            )
+
+    @property
+    def need_total(self) -> bool:
+        """Whether names end ``-of-00004``, and so are known only when all is written."""
+        return "{" not in self.pattern
+
+    @property
+    def manifest(self) -> str:
+        return _MANIFEST.format(_PLACEHOLDER.sub("N", split_suffix(self.pattern)[0]))
+
+    @property
+    def start(self) -> str:
+        """What the name of every shard starts with."""
+        return split_suffix(self.pattern)[0].partition("{")[0]
+
+    @property
+    def suffix(self) -> str:
+        """The compression suffix, which is no part of the manifest's name."""
+        return split_suffix(self.pattern)[1]
+
+    @property
+    def hidden(self) -> HiddenNames:
+        return HiddenNames(self.manifest)
+
+    def shard(self, index: int, total: int = 0) -> str:
+        if self.need_total:
+            stem, suffix = split_suffix(self.pattern)
+            return f"{stem}-{index:05d}-of-{total:05d}{suffix}"
+        return self.pattern.format(index, shard=index)
+
+    def fits(self, name: str) -> bool:
+        """Whether a shard of this pattern could have the name."""
+        if self.need_total:
+            return (found := counted_set(name)) is not None and found[0] == self
+        return any(self.shard(int(number)) == name for number in _NUMBER.findall(name))
+
+
+@dataclass(frozen=True)
+class Series:
+    """Names such as ``a-01-of-12.rec``, which any tool may have written, less their compression."""
+
+    start: str
+    written_total: str
+    extension: str
+    digits: int = field(compare=False)
+
+    @property
+    def total(self) -> int:
+        return int(self.written_total)
+
+    @property
+    def is_padded(self) -> bool:
+        return self.digits > 2 or self.written_total.startswith("0")
+
+    @property
+    def set_name(self) -> str:
+        return self.start.rstrip("-_.") + self.extension
+
+    def name(self, number: int) -> str:
+        return f"{self.start}{number:0{self.digits}d}-of-{self.written_total}{self.extension}"
+
+
+def series_of(name: str) -> tuple[Series, int] | None:
+    """The series that a name is of, and its number there."""
+    if "-of-" not in name or not (found := _ONE_OF.fullmatch(split_suffix(name)[0])):
+        return None
+    return Series(found[1], found[3], found[4], len(found[2])), int(found[2])
+
+
+class HiddenNames:
+    """The files that exist only while the set with this manifest is being written.
+
+    Each has an owner: "set" for a writer of the whole set, "part-3" for that of a part, and so on.
+    """
+
+    def __init__(self, manifest_name: str) -> None:
+        # Short, and with nothing that a glob would expand, whatever the set is called.
+        # Nor may it hold the word by which TensorBoard finds its files.
+        stem = manifest_name[1:].partition(".")[0].replace("tfevents", "tf_events")
+        hint = re.sub(r"\W", "_", stem[:12], flags=re.ASCII)
+        digest = hashlib.sha256(manifest_name.encode(errors="surrogatepass")).hexdigest()
+        self.start = f".{hint}-{digest[:16]}."
+        self.journal = f"{self.start}journal"
+        self.unfinished = f"{self.start}unfinished"
+        """Marks a first set whose shards appear as they fill."""
+
+    def name(self, owner: str, rest: str) -> str:
+        return f"{self.start}{owner}.{rest}"
+
+    def lock(self, owner: str) -> str:
+        return self.name(owner, "lock")
+
+    def owner_of(self, name: str) -> str | None:
+        """None for a file that is not this set's. A temporary copy counts as its original does."""
+        before, start, rest = name.partition(self.start)
+        return rest.partition(".")[0] if start and before in ("", ".") else None
+
+
+def is_journal_name(name: str) -> bool:
+    return name.endswith(".journal") and _HIDDEN.fullmatch(name) is not None
+
+
+def is_receipt_name(name: str) -> bool:
+    """Whether it is the file that a writer leaves when it has finished its part of a set."""
+    return _RECEIPT.fullmatch(name) is not None
+
+
+@lru_cache(maxsize=4096)  # Each pass over a set asks several times for each shard.
+def manifest_names(shard_name: str) -> tuple[str, ...]:
+    """The manifests that could list a file of this name."""
+    stem = split_suffix(shard_name)[0]
+    counted = [found[0].manifest] if (found := counted_set(shard_name)) else []
+    numbered = (f"{stem[: n.start()]}N{stem[n.end() :]}" for n in _NUMBER.finditer(stem))
+    return *counted, *map(_MANIFEST.format, numbered)
+
+
+def index_names(file_name: str) -> list[str]:
+    """The names under which a file's index is looked for, in order."""
+    stem, suffix = os.path.splitext(file_name)
+    stems = [file_name, stem] if suffix.lower() in _RECORD_SUFFIXES else [file_name]
+    return [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
+
+
+def by_manifest(shard_names: Iterable[str]) -> dict[str, list[str]]:
+    """Each manifest that could list some of the files, with their names."""
+    shards: dict[str, list[str]] = {}
+    for name in shard_names:
+        for manifest in manifest_names(name):
+            shards.setdefault(manifest, []).append(name)
+    return shards
+
+
+def counted_set(shard_name: str) -> tuple[ShardNames, int] | None:
+    """For a name that ends like ``-00001-of-00004``, its set and how many shards that has."""
+    stem, suffix = split_suffix(shard_name)
+    match = _COUNTED.search(stem)
+    if match is None or re.search("[{}]", stem):
+        return None
+    return ShardNames(stem[: match.start()] + suffix), int(match[1])
+
+
+def pattern_of(shard_name: str, manifest_name: str) -> str:
+    """A pattern that names the set which has this shard and this manifest."""
+    stem, suffix = split_suffix(shard_name)
+    for number in _NUMBER.finditer(stem):
+        before, after = stem[: number.start()], stem[number.end() :]
+        if _MANIFEST.format(f"{before}N{after}") == manifest_name:
+            return f"{before}{{}}{after}{suffix}"
+    return _COUNTED.sub("", stem) + suffix
+
+
+def is_manifest_name(name: str) -> bool:
+    prefix, suffix = _MANIFEST.split("{}")
+    return name.startswith(prefix) and name.endswith(suffix)
+
+
+def has_placeholder(text: str) -> bool:
+    return _PLACEHOLDER.search(text) is not None

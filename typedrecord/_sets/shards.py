@@ -1,0 +1,196 @@
+"""The shards that a source stands for, each with what is known of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from typedrecord._errors import CorruptRecordError
+from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of
+from typedrecord._sets.selections import Selection
+from typedrecord._sets.settled import ArrivingFile, final_location
+from typedrecord._storage.concurrent import FILES_AT_ONCE, map_at_once
+from typedrecord._storage.listings import RemoteFolders
+from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.sources import Listing
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SetVersion:
+    """What stood under a manifest's name when the files were found."""
+
+    place: Location
+    checksum: str | None
+    """None if nothing did."""
+
+    def later_manifest(self) -> Manifest | None:
+        """That of a writer who has since finished. It takes one request if there is none."""
+        text = self.place.read_sidecar(self.place.base_name)
+        # While the renames of the set that was found go on, the manifest here is an earlier one.
+        if text is None or checksum_of(text) == self.checksum or not self.is_replaced():
+            return None
+        return Manifest.from_json(text, self.place.name)
+
+    def is_replaced(self) -> bool:
+        folder, name = SettledFolder(self.place.parent()), self.place.base_name
+        # In this order, since a journal goes only once its manifest is in place.
+        folder.ask_for_journals([name])
+        text = folder.read(name)
+        return text is not None and checksum_of(text) != self.checksum
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file to read, whether or not it is of a set."""
+
+    file: Input
+    manifest: Manifest | None = None
+    entry: ShardEntry | None = None
+    """What the file should hold, if a manifest lists it."""
+    selection: Selection | None = None
+    """Which of its records to read, and how many it should hold, if a `Listing` brought it."""
+    versions: tuple[SetVersion, ...] = ()
+    """The sets whose next writer would replace the file."""
+    pinned_size: int | None = None
+    """The size by which all copies of a reader divide the file, even if it has grown since."""
+
+    @property
+    def location(self) -> Location | None:
+        """None for a file object."""
+        return final_location(self.file)
+
+    @property
+    def is_arriving(self) -> bool:
+        """Whether it was found by way of a journal. A move changes a version, so none is pinned."""
+        return isinstance(self.file, ArrivingFile)
+
+    @property
+    def first_record(self) -> int:
+        return 0 if self.selection is None else self.selection.records.start
+
+    def replacement(self) -> CorruptRecordError | None:
+        """The error to give in place of any other, if a writer has overtaken the reader."""
+        with suppress(OSError):  # The other error then stands.
+            return next(replacements([self]), None)
+        return None
+
+    @contextmanager
+    def blaming_replacement(self) -> Iterator[None]:
+        """Around a use of the file, which seems missing or damaged once its set is replaced."""
+        try:
+            yield
+        except (FileNotFoundError, CorruptRecordError):
+            if error := self.replacement():
+                raise error from None
+            raise
+
+
+def replacements(shards: Iterable[Shard], since: str = "found") -> Iterator[CorruptRecordError]:
+    """An error for each of the shards' sets that a writer has replaced."""
+    for version, shard in _first_of_each_set(shards).items():
+        if version.is_replaced():
+            yield replaced_set(shard.file.name, since)
+
+
+def _first_of_each_set(shards: Iterable[Shard]) -> dict[SetVersion, Shard]:
+    first_shards: dict[SetVersion, Shard] = {}
+    for shard in shards:
+        for version in shard.versions:
+            first_shards.setdefault(version, shard)
+    return first_shards
+
+
+def replaced_set(path: str, since: str = "found") -> CorruptRecordError:
+    return CorruptRecordError(
+        f"the set was replaced, so this has changed since it was {since}, and the records may be "
+        "a mix of the old and the new: open the source again",
+        path=path,
+    )
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What `resolve` found. It pickles."""
+
+    shards: list[Shard]
+    faults: list[CorruptRecordError] = field(default_factory=list)
+    """What is wrong with the sets, such as a missing shard. Whoever reads them reports these."""
+    listings: list[Listing] = field(default_factory=list)
+    folders: RemoteFolders = field(default_factory=RemoteFolders)
+    """The remote listings that were made to find the files."""
+    is_pinned: bool = False
+
+    @property
+    def files(self) -> list[Input]:
+        return [shard.file for shard in self.shards]
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return list(dict.fromkeys(shard.manifest for shard in self.shards if shard.manifest))
+
+    def with_files(self, change: Callable[[Input], Input]) -> Sources:
+        return replace(self, shards=[replace(s, file=change(s.file)) for s in self.shards])
+
+    def may_be_swapped(self, shard: Shard) -> bool:
+        """A store itself refuses another version of a file that was pinned as it was found."""
+        return shard.is_arriving or not (self.is_pinned and shard.file.is_remote)
+
+    def renewed(self) -> Sources:
+        """For a new pass, with the manifest of any set that has been written again meanwhile.
+
+        Raises CorruptRecordError unless the files that were found stand for the new set as well.
+        """
+        listed = (shard for shard in self.shards if shard.entry and self.may_be_swapped(shard))
+        later: dict[SetVersion, Manifest] = {}
+        for version, shard in _first_of_each_set(listed).items():
+            if (new := version.later_manifest()) and (old := shard.manifest):
+                is_alike = (new.shards.keys(), new.ordered) == (old.shards.keys(), old.ordered)
+                if not is_alike or self.is_pinned or self.faults or self.listings:
+                    raise replaced_set(shard.file.name)
+                later[version] = new
+        versions = {old: (replace(old, checksum=new.checksum),) for old, new in later.items()}
+
+        def renew(shard: Shard) -> Shard:
+            if shard.entry is None or (version := shard.versions[0]) not in later:
+                return shard
+            entry = later[version].shards[shard.entry.name]
+            return Shard(shard.file, later[version], entry, versions=versions[version])
+
+        return replace(self, shards=list(map(renew, self.shards))) if later else self
+
+    def pinned(self) -> Sources:
+        """With the files as they were found, so that every pass and worker sees the same."""
+        if self.is_pinned:
+            return self
+        shards = list(map(_with_size, pin(self.shards, self.folders)))
+        return replace(self, shards=shards, is_pinned=True)
+
+
+def _with_size(shard: Shard) -> Shard:
+    if shard.location is None or shard.file.is_remote:
+        return shard
+    with shard.blaming_replacement():
+        return replace(shard, pinned_size=shard.file.size())
+
+
+def map_shards(work: Callable[[Shard], T], shards: Sequence[Shard]) -> list[T]:
+    """`work` for each shard: one by one on a local disk, and many at a time over a network."""
+
+    def run(shard: Shard) -> T:
+        with shard.blaming_replacement():
+            return work(shard)
+
+    if any(shard.file.is_remote for shard in shards):
+        return map_at_once(run, shards, FILES_AT_ONCE)
+    return list(map(run, shards))
+
+
+def pin(shards: list[Shard], folders: RemoteFolders) -> list[Shard]:
+    """Learn the sizes and versions of remote files all at once."""
+    files = folders.pinned([shard.file for shard in shards])
+    return [replace(shard, file=file) for shard, file in zip(shards, files, strict=True)]

@@ -1,1 +1,0 @@
-"""Writing records to a set of shards."""

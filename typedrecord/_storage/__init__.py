@@ -1,0 +1,1 @@
+"""Bytes only: local files, remote stores and file objects."""

@@ -1,0 +1,299 @@
+"""Files on this machine."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import hashlib
+import io
+import os
+import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import PurePath
+
+from typedrecord._storage import system
+from typedrecord._storage.locations import Location, Sink, hidden_name, staging_name
+from typedrecord._storage.locks import LockFile, close_locked, lock_file, refuse_if_locked
+from typedrecord._storage.objects import OpenFile, SharedFile, read_only_once
+from typedrecord._storage.status import Status
+
+_DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
+
+
+class LocalPath(Location):
+    _was_drained = False
+    _access_model: str | None = None
+    # Kept once known, since opening a small file asks for them many times.
+    _base_name: str | None = None
+    _parent: LocalPath | None = None
+
+    def __init__(self, name: str, path: str | None = None) -> None:
+        self.name = name
+        # Fixed now, so that a later change of working directory does not move it.
+        self.path = path or str(PurePath(name) if os.path.isabs(name) else _in_cwd(name))
+
+    @property
+    def base_name(self) -> str:
+        if self._base_name is None:
+            self._base_name = os.path.basename(self.path)
+        return self._base_name
+
+    def child(self, base_name: str) -> LocalPath:
+        return LocalPath(os.path.join(self.name, base_name), os.path.join(self.path, base_name))
+
+    def parent(self) -> LocalPath:
+        if self._parent is None:
+            self._parent = LocalPath(os.path.dirname(self.name), os.path.dirname(self.path))
+        return self._parent
+
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def is_file(self) -> bool:
+        return os.path.lexists(self.path) and not self.is_folder()
+
+    def file_names(self, prefix: str = "") -> list[str]:
+        with os.scandir(self.path) as entries:
+            return [e.name for e in entries if e.name.startswith(prefix) and not e.is_dir()]
+
+    def listing(self, prefix: str = "") -> dict[str, Status]:
+        found = {}
+        for name in self.file_names(prefix):
+            with suppress(FileNotFoundError):  # A broken link, or a file that has just gone.
+                found[name] = self.child(name).status()
+        return found
+
+    def matching_folders(self) -> list[Location]:
+        found = glob.glob(os.path.join(self.name, ""), recursive=True)
+        if self.name == "**":
+            found.append("")  # The glob module leaves the working directory out.
+        # A link such as `latest`, or a second `**`, leads to the same folder again.
+        folders: dict[str, Location] = {}
+        for name in sorted(found, key=lambda name: (name.count(f"{os.sep}_"), name)):
+            folders.setdefault(os.path.realpath(name), LocalPath(name))
+        return list(folders.values())
+
+    def size(self) -> int | None:
+        return self.status().size
+
+    def status(self) -> Status:
+        found = os.stat(self.path)
+        return Status(found.st_size if stat.S_ISREG(found.st_mode) else None, found.st_mtime)
+
+    def open(self, offset: int = 0) -> OpenFile:
+        return OpenFile(self._open(), self.name, offset)
+
+    def _open(self) -> io.FileIO:
+        if self._was_drained:
+            raise read_only_once(self.name)
+        file = io.FileIO(self.path)
+        # A named pipe waits for its next writer, but this kind would just be empty.
+        self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
+        return file
+
+    def open_random(self) -> SharedFile:
+        return SharedFile(self._open(), owned=True)
+
+    def read_sidecar(self, base_name: str) -> bytes | None:
+        path = os.path.join(self.parent().path, base_name)
+        if os.path.isfile(path):
+            # A writer may rename or remove it at this very moment.
+            with suppress(FileNotFoundError), open(path, "rb") as file:
+                return file.read()
+        return None
+
+    def remove(self) -> None:
+        system.remove_file(self.path)
+
+    def move_to(self, target: Location) -> None:
+        system.copy_access(target.path, self.path)
+        system.replace_file(self.path, target.path)
+
+    def sync_folder(self) -> None:
+        system.sync_folder(self.path)
+
+    def with_access_of(self, model: Location | None) -> LocalPath:
+        place = LocalPath(self.name, self.path)
+        place._access_model = model.path if model else None
+        return place
+
+    def open_direct(self, *, fsync: bool) -> Sink:
+        self._prepare_to_write()
+        return _NewFile(self.path, "wb", self._access_model, fsync=fsync)
+
+    def open_staged(self, *, fsync: bool) -> Sink:
+        return self._stage(_LockedStagedFile, fsync)
+
+    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
+        # With no lock: processes that write one index or cached copy at once write the same bytes.
+        self._stage(_StagedFile, fsync).fill(write)
+
+    def _stage(self, kind: type[_StagedFile], fsync: bool) -> Sink:
+        # Renaming would destroy a pipe or a device, and would miss a file that is already open.
+        if self._is_special():
+            return self.open_in_place(append=False, fsync=fsync)
+        self._prepare_to_write()
+        return kind(self, fsync=fsync)
+
+    def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
+        self._prepare_to_write()
+        if self._is_special():
+            return _LocalFile(self.path, "ab" if append else "wb", fsync=fsync)
+        return _LockedFile(self, append=append, fsync=fsync)
+
+    def _is_special(self) -> bool:
+        is_pipe_or_device = os.path.exists(self.path) and self.size() is None
+        return is_pipe_or_device or bool(_DESCRIPTOR.fullmatch(self.path))
+
+    def _prepare_to_write(self) -> None:
+        self._refuse_folder()
+        system.refuse_reserved_name(self.path)
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+
+
+def _in_cwd(name: str) -> PurePath:
+    if name.startswith("{:"):  # A pattern such as {:05d}, which Windows would take for a drive.
+        name = os.curdir + os.sep + name
+    return PurePath(os.getcwd(), name)  # Not abspath, which misreads `..` after a symlink.
+
+
+class _LocalFile(Sink):
+    def __init__(
+        self, path: str, mode: str, *, fsync: bool, opener: Callable[[str, int], int] | None = None
+    ) -> None:
+        self.holder = path
+        self._file = io.FileIO(path, mode, opener=opener)
+        self._fsync = fsync and stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+
+    def write(self, data: bytes) -> None:
+        written = 0
+        try:
+            while written < len(data):
+                written += self._file.write(memoryview(data)[written:])
+        except OSError as error:
+            if written:  # Leave no torn record behind, so that appending can go on later.
+                with suppress(OSError):
+                    self._file.truncate(self._file.tell() - written)
+            error.filename = self.holder
+            raise
+
+    def flush(self) -> None:
+        if self._fsync:
+            system.sync_file(self._file.fileno())
+
+    def seal(self) -> None:
+        self.flush()
+        close_locked(self._file)
+
+    def publish(self, base_name: str | None = None) -> None:
+        if self._fsync:
+            system.sync_folder(os.path.dirname(self.holder))
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            close_locked(self._file)
+
+
+class _LockedFile(_LocalFile):
+    """Written in place. Writers that append may share it, as each adds whole records at its end."""
+
+    def __init__(self, path: LocalPath, *, append: bool, fsync: bool) -> None:
+        super().__init__(path.path, "ab" if append else "wb", fsync=fsync, opener=_open_uncut)
+        try:
+            # Windows appends by a seek and a write, so two writers could overwrite each other.
+            lock_file(self._file, path.name, shared=append and not system.IS_WINDOWS)
+            _replacing_lock(path).refuse_if_held()
+            if not append and os.fstat(self._file.fileno()).st_size:
+                self._file.truncate(0)
+        except BaseException:
+            self.discard()
+            raise
+
+    def seal(self) -> None:
+        is_gone = not self._file.closed and not os.fstat(self._file.fileno()).st_nlink
+        super().seal()
+        if is_gone:
+            problem = "Another program removed or replaced the file, with this writer's records"
+            raise FileNotFoundError(errno.ENOENT, problem, self.holder)
+
+
+def _open_uncut(path: str, flags: int) -> int:
+    """Until the lock is taken, the contents may be another writer's."""
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
+
+
+class _NewFile(_LocalFile):
+    is_staged = True
+    _is_kept = False
+
+    def __init__(self, path: str, mode: str, access_model: str | None, *, fsync: bool) -> None:
+        # Private at first, since whoever opens a file keeps it open after its mode has changed.
+        first = 0o600 if access_model and os.path.exists(access_model) else 0o666
+        super().__init__(path, mode, fsync=fsync, opener=lambda *how: os.open(*how, first))
+        if access_model:
+            system.copy_access(access_model, path)
+
+    def discard(self) -> None:
+        super().discard()
+        if not self._is_kept:
+            with suppress(OSError):
+                system.remove_file(self.holder)
+
+
+class _StagedFile(_NewFile):
+    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
+        target = os.path.realpath(path.path)
+        self._folder, self._base_name = os.path.split(target)
+        staged = os.path.join(self._folder, staging_name(self._base_name))
+        super().__init__(staged, "xb", path._access_model or target, fsync=fsync)
+
+    def publish(self, base_name: str | None = None) -> None:
+        target = os.path.join(self._folder, base_name or self._base_name)
+        system.copy_access(target, self.holder)
+        try:
+            system.replace_file(self.holder, target)
+        except system.FileInUseError as error:
+            self._is_kept = True  # The file is whole, and may have taken hours to write.
+            error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
+            raise
+        super().publish()
+
+
+class _LockedStagedFile(_StagedFile):
+    """Keeps other writers of its target away, whose records the rename would destroy.
+
+    A writer in place locks the target itself. Each kind takes its own lock and then looks for the
+    other's, so one of two always sees.
+    """
+
+    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
+        self._lock = _replacing_lock(path)
+        self._lock.acquire()
+        try:
+            system.copy_access(path.path, self._lock.path)
+            refuse_if_locked(path.path, path.name, shared=False)
+            super().__init__(path, fsync=fsync)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def seal(self) -> None:
+        super().seal()
+        self._lock.release()
+
+    def commit(self) -> None:
+        super().seal()
+        self.publish()
+        self._lock.release()
+
+    def discard(self) -> None:
+        super().discard()
+        self._lock.release()
+
+
+def _replacing_lock(path: LocalPath) -> LockFile:
+    folder, name = os.path.split(os.path.realpath(path.path))
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+    return LockFile(os.path.join(folder, hidden_name(name, f"{digest}.lock")), path.name)

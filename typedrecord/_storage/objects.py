@@ -1,0 +1,257 @@
+"""File objects that the caller opened, and will close."""
+
+from __future__ import annotations
+
+import errno
+import inspect
+import io
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol
+
+from typedrecord._storage.locations import Input, RandomAccess, Sink
+from typedrecord._storage.redaction import redacted
+from typedrecord._storage.system import can_read_at, can_seek, read_at, read_at_into
+from typedrecord._wire.compression import Readable
+
+
+class BinaryReader(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class BinaryWriter(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+def name_of(file: object) -> str:
+    name = getattr(file, "name", None)
+    return redacted(name) if isinstance(name, str) else f"<{type(file).__name__}>"
+
+
+def is_file_object(candidate: object, method: str) -> bool:
+    # Some paths have `read` and `write`, as pytest's `tmpdir` does, and some files have a path.
+    is_path = isinstance(candidate, os.PathLike) and not hasattr(candidate, "close")
+    return hasattr(candidate, method) and not is_path
+
+
+def is_async(stream: object, method: str) -> bool:
+    # The `write` of asyncio's StreamWriter is a plain function, and `drain` does its waiting.
+    has_drain = method == "write" and hasattr(stream, "drain")
+    return has_drain or inspect.iscoroutinefunction(getattr(stream, method, None))
+
+
+def _check_usable(file: object, method: str) -> None:
+    if is_async(file, method):
+        raise TypeError(
+            f"{name_of(file)!r} is asynchronous: only aio.Reader and aio.Writer take such a "
+            "stream, and not in a list"
+        )
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"{name_of(file)!r} is open as text: open it in binary mode")
+
+
+def read_into(file: Any, buffer: memoryview) -> int | None:
+    """Read by the best means that the object has, without waiting for a pipe to fill `buffer`."""
+    if isinstance(file, io.BufferedReader) and not can_seek(file):
+        data = file.read1(len(buffer))
+        if not data:  # Only this call tells the end from a non-blocking stream's pause.
+            return file.readinto1(buffer)
+    else:
+        with suppress(AttributeError, io.UnsupportedOperation, NotImplementedError):
+            count: int | None = file.readinto(buffer)
+            return count
+        data = file.read(len(buffer))
+    if data is None:
+        return None
+    buffer[: len(data)] = data
+    return len(data)
+
+
+def read_only_once(name: str) -> io.UnsupportedOperation:
+    return io.UnsupportedOperation(f"{name!r} cannot seek, so it can be read only once")
+
+
+class FileObject(Input):
+    """A stream from its present position on. If it can seek, it can be read many times."""
+
+    def __init__(self, file: Any, name: str | None = None) -> None:
+        _check_usable(file, "read")
+        self.name = name or name_of(file)
+        self._file = file
+        self._origin = _position(file)
+        self._was_opened = False
+        self._reading: list[int] = []  # The process of each pass that is under way.
+
+    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
+        if self._origin is None:
+            if self._was_opened:
+                raise read_only_once(self.name)
+            self._was_opened = True
+        process = self._reading[0] if self._reading else os.getpid()
+        position = None if self._origin is None else self._origin + offset
+        return self._pass(Cursor(self._file, position, self.name, process))
+
+    @contextmanager
+    def _pass(self, cursor: Cursor) -> Iterator[Readable]:
+        self._reading.append(process := os.getpid())
+        try:
+            yield cursor
+        finally:
+            self._reading.remove(process)
+
+    def open_random(self) -> RandomAccess:
+        return SharedFile(self._file, origin=self._origin or 0)
+
+    def can_reread(self) -> bool:
+        return self._origin is not None
+
+    def size(self) -> int | None:
+        if self._origin is None:
+            return None
+        self._file.seek(0, os.SEEK_END)
+        end: int = self._file.tell()
+        return end - self._origin
+
+
+def _position(file: Any) -> int | None:
+    # A GzipFile claims to seek even over a pipe.
+    inner = getattr(file, "fileobj", None) or file
+    try:
+        return int(file.tell()) if can_seek(file) and can_seek(inner) else None
+    except (AttributeError, OSError):
+        return None
+
+
+def _refuse_shared_position(file: Any, name: str, process: int) -> None:
+    """Raises ValueError in a forked child whose reading would take bytes from its parent."""
+    if process == os.getpid():
+        return
+    try:
+        file.fileno()
+    except (AttributeError, OSError):
+        return  # The child has a copy of its own, as of a BytesIO.
+    raise ValueError(
+        f"{name!r} is being read by the parent process, whose place in it would be lost: "
+        "give a path, or open it again here"
+    )
+
+
+class Cursor:
+    """Reads any file object. Given a position, it keeps its place while others read too."""
+
+    def __init__(
+        self, file: Any, position: int | None = None, name: str = "", process: int | None = None
+    ) -> None:
+        self.position = position
+        self._file = file
+        self._name = name
+        self._process = process or os.getpid()
+        self._is_positional = position is not None and can_read_at(file)
+
+    def readinto(self, buffer: memoryview, /) -> int | None:
+        if not self._is_positional:
+            _refuse_shared_position(self._file, self._name, self._process)
+        if self.position is None:
+            return read_into(self._file, buffer)
+        count: int | None
+        if self._is_positional:
+            self._file.flush()
+            count = read_at_into(self._file.fileno(), buffer, self.position)
+            if self._process == os.getpid():  # The file's owner may watch how far it is read.
+                self._file.seek(self.position + count)
+        else:
+            if self._file.tell() != self.position:
+                self._file.seek(self.position)
+            count = read_into(self._file, buffer)
+        self.position += count or 0
+        return count
+
+
+class OpenFile(io.RawIOBase):
+    """A local file whose position no forked process can move."""
+
+    def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
+        self._file = file
+        self._cursor = Cursor(file, (offset or file.tell()) if can_seek(file) else None, name)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return can_seek(self._file)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        return self._cursor.readinto(memoryview(buffer))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if whence == os.SEEK_CUR and self._cursor.position is not None:
+            offset, whence = self._cursor.position + offset, os.SEEK_SET
+        self._cursor.position = self._file.seek(offset, whence)
+        return self._cursor.position
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class SharedFile:
+    """Random access to a seekable file object."""
+
+    def __init__(self, file: Any, *, origin: int = 0, owned: bool = False) -> None:
+        self._file = file
+        self._origin = origin
+        self._owned = owned
+        self._lock = threading.Lock()
+        self._is_positional = can_read_at(file)
+        self._process = os.getpid()
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        data = b""
+        while len(data) < size and (more := self._read(offset + len(data), size - len(data))):
+            data += more
+        return data
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if self._is_positional:
+            return read_at(self._file.fileno(), size, self._origin + offset)
+        _refuse_shared_position(self._file, name_of(self._file), self._process)
+        with self._lock:
+            self._file.seek(self._origin + offset)
+            return bytes(self._file.read(size))
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def close(self) -> None:
+        if self._owned:
+            self._file.close()
+
+
+class ObjectSink(Sink):
+    def __init__(self, file: BinaryWriter) -> None:
+        _check_usable(file, "write")
+        self.holder = name_of(file)
+        self._file = file
+
+    def write(self, data: bytes) -> None:
+        while data:
+            written = self._file.write(data)
+            if not written and isinstance(self._file, io.RawIOBase):
+                raise BlockingIOError(errno.EAGAIN, "the stream takes no more bytes", self.holder)
+            # Raw streams may take only a part, and some other objects return nothing.
+            data = data[written:] if isinstance(written, int) and written else b""
+
+    def flush(self) -> None:
+        if hasattr(self._file, "flush"):
+            self._file.flush()
+
+    def seal(self) -> None:
+        self.flush()
+
+    def discard(self) -> None:
+        pass

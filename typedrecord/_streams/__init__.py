@@ -1,1 +1,0 @@
-"""Where bytes come from and go to: paths, URLs and file objects."""

@@ -1,0 +1,177 @@
+"""What is converted. Both kinds of input give payloads, so every record is checked alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from typedrecord._errors import SchemaError
+from typedrecord._files.decoding import Runs
+from typedrecord._files.fault_policy import FaultPolicy, Report
+from typedrecord._files.plan import Plan
+from typedrecord._infer.fields import with_whole_floats
+from typedrecord._infer.inference import RAISE, survey_of
+from typedrecord._models.schema import Schema
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import codec_for, model_codec
+from typedrecord._sets.schemas import declared_schema, declares_verified
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input
+from typedrecord._tables.delimited import DelimitedTable
+from typedrecord._tables.formats import (
+    SEPARATORS,
+    Format,
+    WrongRequestError,
+    format_to_read,
+)
+from typedrecord._tables.guessing import guess_schema
+from typedrecord._tables.importing import Importer
+from typedrecord._tables.jsonlines import JsonTable
+from typedrecord._tables.matching import FieldFinder
+from typedrecord._tables.records import records_in
+from typedrecord._tables.rows import ColumnHint, HintsByPath, Row, TableFile, TableOptions, remark
+from typedrecord._tables.views import View
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.scanner import FrameRun
+
+BATCH_RECORDS = 256
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to take the input. `faults` says what becomes of a row or record that does not fit."""
+
+    model: Codec[Any] | None = None
+    options: TableOptions = field(default_factory=TableOptions)
+    faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
+
+    def typed_model(self) -> ModelCodec[Any] | None:
+        """The model, for work that goes field by field."""
+        if self.model is None or isinstance(self.model, ModelCodec):
+            return self.model
+        raise WrongRequestError("a table needs a model with fields, and this --model has none")
+
+
+class RecordFiles:
+    """TFRecord input."""
+
+    format: Format = "tfrecord"
+
+    def __init__(self, plan: Plan, reading: Reading) -> None:
+        self._plan = plan
+        self.reading = reading
+
+    def schema(self) -> Any:
+        """What a manifest of the copies should say."""
+        return self.reading.model or declared_schema(self._plan.sources) or bytes
+
+    def vouches_for_schema(self) -> bool:
+        """Whether `schema` has checked the payloads, or does as they are read."""
+        return self.reading.model is not None or declares_verified(self._plan.sources)
+
+    def view(self) -> View:
+        if model := self.reading.typed_model():
+            return View(model)
+        return View.by_key(survey_of(self._plan), declared_schema(self._plan.sources))
+
+    def runs(self) -> Runs:
+        return self._plan.runs(RAISE)
+
+    def payloads(self) -> Iterator[bytes]:
+        """As they are, so that features which the model leaves out are kept."""
+        codec: Codec[Any] = self.reading.model or codec_for(bytes)
+
+        def checked(payload: bytes) -> bytes:
+            codec.unpack(payload)
+            return payload
+
+        copier = Codec(pack=bytes, unpack=checked)
+        return records_in(self.runs(), copier, self.reading.faults.report)
+
+
+class TableFiles:
+    """CSV, TSV, JSON Lines or Parquet input, in local files."""
+
+    def __init__(self, files: list[Input], reading: Reading) -> None:
+        self.reading = reading
+        self.format = format_to_read(files[0])
+        self.tables = [self._open(file) for file in files]
+
+    @cached_property
+    def _typing(self) -> tuple[ModelCodec[Any], list[str] | None]:
+        """The model, and the columns that it was inferred from, if it was."""
+        if model := self.reading.typed_model():
+            return model, None
+        schema, labels = self.guess()
+        return model_codec(schema.to_model()), labels
+
+    def _open(self, file: Input) -> TableFile:
+        found, reading = format_to_read(file), self.reading
+        if found == "tfrecord":
+            raise WrongRequestError(f"{file.name} is not a table, as the other inputs are")
+        assert isinstance(file, LocalPath)
+        if found == "parquet":
+            from typedrecord._tables.parquet import ParquetTable
+
+            return ParquetTable(file)
+        if found == "jsonl":
+            return JsonTable(file, encoding=reading.options.encoding)
+        model = reading.typed_model()
+        fields = None if model is None else FieldFinder(model._schema._root)
+        return DelimitedTable(file, SEPARATORS[found], reading.options, fields)
+
+    def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
+        # Rows that are to be skipped are reported when they are converted, not twice.
+        report: Report = RAISE if self.reading.faults.on_invalid == "raise" else lambda error: None
+
+        def rows() -> Iterator[Row]:
+            return islice(chain.from_iterable(t.rows(report) for t in self.tables), max_rows)
+
+        ignored = self.reading.options.ignored
+        schema, labels = guess_schema(rows, self.tables[0].name, self._hints(), ignored)
+        # A row that was not looked at may have more digits.
+        is_sample = max_rows is not None and sum(1 for _ in rows()) == max_rows
+        return Schema(with_whole_floats(schema._root)) if is_sample else schema, labels
+
+    def _hints(self) -> HintsByPath:
+        agreed: dict[tuple[str, ...], ColumnHint] = {}
+        for table in self.tables:
+            for path, hint in table.hints().items():
+                if agreed.setdefault(path, hint) != hint:
+                    cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
+                    raise SchemaError(f"{cause}: give a --model that fits both", path=table.name)
+        return agreed
+
+    def schema(self) -> Schema:
+        return self._typing[0]._schema
+
+    def view(self) -> View:
+        return View(*self._typing)
+
+    def runs(self) -> Runs:
+        payloads, count = self.payloads(), 0
+        while some := list(islice(payloads, BATCH_RECORDS)):
+            yield FrameRun(
+                Payloads.join(some), self.tables[0].name, range(count, count + len(some)), 0
+            )
+            count += len(some)
+
+    def payloads(self) -> Iterator[bytes]:
+        options = self.reading.options
+        if self.reading.model is None and (options.date_format or options.timezone):
+            remark(self.tables[0].name, "dates stay text, since no --model declares them")
+        for table in self.tables:
+            yield from Importer(table, *self._typing, options).payloads(self.reading.faults.report)
+
+
+def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
+    files = plan.sources.files
+    if any(format_to_read(file) != "tfrecord" for file in files):
+        return TableFiles(files, reading)
+    if reading.options.ignored:
+        raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
+    return RecordFiles(plan, reading)

@@ -1,0 +1,103 @@
+"""JSON Lines, and the strict JSON that it is made of."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import IO, Any
+
+from typedrecord._errors import DecodeError
+from typedrecord._faults import Fault, brief
+from typedrecord._files.fault_policy import Report
+from typedrecord._storage.local import LocalPath
+from typedrecord._tables.rows import CopyRow, Row, TableFile
+from typedrecord._tables.text import TextFile
+from typedrecord._wire.digits import Numeral
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise Fault(f"an object has the key {key!r} twice")
+    return members
+
+
+_DECODER = json.JSONDecoder(parse_float=Numeral, parse_constant=Numeral, object_pairs_hook=_unique)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
+
+def parse_json(text: str) -> Any:
+    """Floats keep their digits, as `Numeral`. Raises Fault."""
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, " * ("\n" in text.strip()) + f"character {error.colno}"
+        raise Fault(
+            f"not JSON ({error.msg}, at {where}): {brief(text.strip())}", rule="json_invalid"
+        ) from None
+    except (ValueError, ArithmeticError, RecursionError):
+        raise Fault("the JSON is nested too deeply, or has too large a number") from None
+
+
+def json_text(value: Any) -> str:
+    """One line, with whatever could drive a terminal escaped."""
+    text = _ENCODER.encode(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+class JsonTable(TableFile):
+    """One object a line. A file that is one array of objects will do too, and is read whole."""
+
+    def __init__(self, file: LocalPath, *, encoding: str | None) -> None:
+        self.name = file.name
+        self._text = TextFile(file, encoding)
+        self._items: list[Any] | None = None
+        start = "".join(islice(filter(None, map(str.strip, self._text.lines())), 2))
+        if start[:1] == "[" and start[1:].lstrip()[:1] in ("{", "]"):
+            try:
+                self._items, self.unit = parse_json("".join(self._text.lines())), "item"
+            except Fault as fault:
+                raise DecodeError(fault.cause, path=self.name) from None
+
+    def rows(self, report: Report) -> Iterator[Row]:
+        for number, item in enumerate(
+            self._text.lines() if self._items is None else self._items, 1
+        ):
+            if self._items is None and not item.strip():
+                continue
+            try:
+                value = parse_json(item) if self._items is None else item
+                if not isinstance(value, dict):
+                    raise Fault(f"found {brief(value)}")
+            except Fault as fault:
+                cause = f"{fault.cause}. Each {self.unit} must be one JSON object"
+                report(self.error(number, cause, original=item))
+            else:
+                yield Row(self, number, value, item)
+
+    def heading(self) -> object:
+        return self.unit
+
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+        def copy(original: Any) -> None:
+            line = original.rstrip("\r\n") if self._items is None else _with_digits(original)
+            stream.write(f"{line}\n".encode())
+
+        yield copy
+
+
+def _with_digits(value: Any) -> str:
+    """As `json_text`, for a value from `parse_json`, whose floats must keep all their digits."""
+    if isinstance(value, dict):
+        members = (f"{json_text(key)}: {_with_digits(item)}" for key, item in value.items())
+        return f"{{{', '.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_with_digits, value))}]"
+    return str(value) if isinstance(value, Numeral) else json_text(value)

@@ -1,0 +1,167 @@
+"""Parquet, through pyarrow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.dataframes import range_indexes
+from typedrecord._errors import CorruptRecordError, DecodeError, EncodeError, describe
+from typedrecord._extras import needs_extra
+from typedrecord._files.fault_policy import Report
+from typedrecord._schema import nodes
+from typedrecord._storage.local import LocalPath
+from typedrecord._tables.rows import CopyRow, HintsByPath, Row, TableFile
+from typedrecord._tables.views import View
+
+with needs_extra("arrow", "Parquet"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from typedrecord._tables.parquet_hints import (
+        has_tensors,
+        hints_in,
+        metadata_for,
+        with_shapes,
+    )
+    from typedrecord.arrow import arrow_schema, to_table
+
+_ROW_GROUP_BYTES = 64 << 20
+_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `to_table` refuses a naive time.
+
+
+class ParquetTable(TableFile):
+    unit = "row"
+    is_typed = True
+
+    def __init__(self, file: LocalPath) -> None:
+        self.name = file.name
+        self._file = file
+        self.columns = self.heading().names
+        if len(set(self.columns)) < len(self.columns):
+            raise DecodeError("two columns have the same name", path=self.name)
+
+    def rows(self, report: Report) -> Iterator[Row]:
+        number = 0
+        with self._opened() as parquet:
+            indexes = _stored_indexes(parquet)
+            for batch in parquet.iter_batches(256):
+                _check_times(batch.columns)
+                for at, (name, index) in enumerate(indexes.items()):
+                    labels = pa.array(index[number : number + len(batch)], pa.int64())
+                    batch = batch.add_column(at, name, labels)
+                tensors = [field for field in batch.schema if has_tensors(field.type)]
+                for at, values in enumerate(batch.to_pylist()):
+                    for field in tensors:
+                        values[field.name] = with_shapes(values[field.name], field.type)
+                    number += 1
+                    yield Row(self, number, values, (batch, at))
+
+    def hints(self) -> HintsByPath:
+        with self._opened() as parquet:
+            return hints_in(parquet.schema_arrow)
+
+    def heading(self) -> pa.Schema:
+        with self._opened() as parquet:
+            schema = parquet.schema_arrow
+            indexes = [pa.field(name, pa.int64()) for name in _stored_indexes(parquet)]
+        # Pandas's metadata describes the index of all the rows, not of some.
+        metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
+        return pa.schema([*indexes, *schema], metadata)
+
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+        with _row_groups(stream, self.heading(), most_parts=4096) as add:
+            yield lambda original: add(pa.table(original[0].take([original[1]])))
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with self._file.open() as stream:
+                yield pq.ParquetFile(stream)
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            cause = f"it cannot be read as Parquet: {describe(error)}"
+            raise CorruptRecordError(cause, path=self.name) from None
+
+
+def _check_times(arrays: Iterable[pa.Array]) -> None:
+    """Raises ArrowInvalid for a time of day whose nanoseconds `to_pylist` would drop."""
+    for array in arrays:
+        if pa.types.is_time64(array.type):
+            array.cast(pa.time64("us"))
+        elif pa.types.is_nested(array.type):
+            _check_times(array.flatten() if pa.types.is_struct(array.type) else [array.values])
+
+
+def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
+    """The named indexes that pandas kept only as ranges, if they fit the rows, as it decides."""
+    indexes, schema = range_indexes(parquet.schema_arrow).items(), parquet.schema_arrow
+    rows = parquet.metadata.num_rows
+    return {
+        name: index for name, index in indexes if len(index) == rows and name not in schema.names
+    }
+
+
+def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
+    """`to_utc` if the user has agreed that times lose their zones."""
+    labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
+    fields = zip(arrow_schema(view.codec._schema), labels, strict=True)
+    columns = [_storable(field, False).with_name(label) for field, label in fields]
+    schema = pa.schema(columns, metadata_for(view))
+    with _row_groups(stream, schema) as add:
+        for batch in batches:
+            if not to_utc:
+                _require_utc(batch)
+            add(to_table(batch).rename_columns(labels).cast(schema))
+
+
+def _require_utc(batch: Batch) -> None:
+    for path in (path for path in batch if path.endswith(":zone")):
+        if zones := _texts_in(batch[path].tolist()) - _UTC_OR_NAIVE:
+            raise EncodeError(
+                f"Parquet holds times in UTC, and would lose the zone {min(zones)}: write .jsonl "
+                "or .csv, or keep only the instants with --timezone UTC",
+                field=path.removesuffix(":zone"),
+            )
+
+
+def _texts_in(rows: Any) -> set[Any]:
+    return set().union(*map(_texts_in, rows)) if isinstance(rows, list) else {rows}
+
+
+@contextmanager
+def _row_groups(
+    stream: IO[bytes], schema: pa.Schema, most_parts: float = math.inf
+) -> Iterator[Callable[[pa.Table], None]]:
+    """Gives a function that takes small tables, which are written as large row groups."""
+    held: list[pa.Table] = []
+    size = 0
+
+    def write_held() -> None:
+        if held:
+            writer.write_table(pa.concat_tables(held))
+            held.clear()
+
+    def add(part: pa.Table) -> None:
+        nonlocal size
+        size = part.nbytes + (size if held else 0)
+        held.append(part)
+        if size >= _ROW_GROUP_BYTES or len(held) >= most_parts:
+            write_held()
+
+    with pq.ParquetWriter(stream, schema) as writer:
+        yield add
+        write_held()
+
+
+def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:
+    """Pyarrow writes a null list of fixed size, but cannot read it back."""
+    kind, may_be_null = field.type, may_be_null or field.nullable
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct([_storable(member, may_be_null) for member in kind]))
+    if pa.types.is_list(kind) or (pa.types.is_fixed_size_list(kind) and may_be_null):
+        return field.with_type(pa.list_(_storable(kind.value_field, may_be_null)))
+    return field

@@ -1,0 +1,136 @@
+"""What every kind of table gives: rows of values by column name."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._errors import DecodeError, SchemaError, printable
+from typedrecord._faults import Fault
+from typedrecord._files.fault_policy import Report
+from typedrecord._infer.survey import MAX_KEYS
+from typedrecord._schema import nodes
+
+_log = logging.getLogger("typedrecord")
+
+CopyRow = Callable[[Any], object]
+"""Writes the `original` of a row to another table."""
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the user says about how to read a table."""
+
+    encoding: str | None = None
+    header_line: int | None = None
+    ignored: Sequence[str] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+    timezone: tzinfo | None = None
+
+
+class Row(NamedTuple):
+    table: TableFile
+    number: int
+    values: dict[str, Any]
+    original: Any
+    """The row as the file has it, in the form that the table's `copier` takes."""
+
+    @property
+    def place(self) -> str:
+        return self.table.place(self.number)
+
+    def error(self, cause: str, column: str | None = None) -> RowError:
+        return self.table.error(self.number, cause, column, self.original)
+
+
+class RowError(DecodeError):
+    """A row that is malformed, or that does not fit the model."""
+
+    number: int
+    unit: str
+    original: Any
+
+
+class ColumnHint(NamedTuple):
+    """What a file says about how a column was stored, which its values cannot show."""
+
+    key: str | None = None
+    is_steps: bool = False
+    tensor: nodes.Tensor | None = None
+    lists_above: int = 0
+    """How many levels of lists there are around each tensor."""
+
+
+HintsByPath = Mapping[tuple[str, ...], ColumnHint]
+
+
+class FlatTensor(list[Any]):
+    """A tensor that a table holds flat. A list field takes it so, and an array field in shape."""
+
+    shape: list[int]
+    axes: list[int] | None
+
+    def in_shape(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return np.transpose(flat.reshape(self.shape), self.axes)
+
+
+class TableFile(ABC):
+    """One file, which can be read many times."""
+
+    name: str
+    unit = "line"
+    """What a row's number counts, from 1."""
+    is_typed = False
+    """Whether it can hold bytes, so that a text is never base64."""
+    columns: Sequence[str] = ()
+    """The names that it gives ahead of its rows."""
+
+    @abstractmethod
+    def rows(self, report: Report) -> Iterator[Row]:
+        """A malformed row goes to `report`. Raises DecodeError if no more can be read."""
+
+    @abstractmethod
+    def heading(self) -> object:
+        """Equal for two files whose rows can be copied into one."""
+
+    @abstractmethod
+    def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
+        """Starts a table like this one in the stream, to copy some of these rows to."""
+
+    def hints(self) -> HintsByPath:
+        return {}
+
+    def place(self, number: int) -> str:
+        return f"{self.unit} {number}"
+
+    def header_error(self, fault: Fault) -> DecodeError:
+        error = DecodeError(fault.cause, path=self.name)
+        return error._because(fault.rule, fault.cause, key=fault.key)
+
+    def error(
+        self, number: int, cause: str, column: str | None = None, original: Any = None
+    ) -> RowError:
+        where = self.place(number) + ("" if column is None else f", column {column!r}")
+        error = RowError(f"{where}: {cause}", path=self.name)
+        error.number, error.unit, error.original = number, self.unit, original
+        return error._because("malformed_row", cause, key=column)
+
+
+def check_width(columns: int, path: str) -> None:
+    """For a table that comes with no model."""
+    if columns > MAX_KEYS:
+        raise SchemaError(f"there are over {MAX_KEYS:,} columns", path=path)
+
+
+def remark(path: str, message: str) -> None:
+    """Say something that is worth knowing, and harmless to ignore."""
+    _log.warning("%s", printable(f"{path}: {message}"))

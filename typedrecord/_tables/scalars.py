@@ -1,0 +1,156 @@
+"""One value of a table as the plain value of an element. Each parser raises Fault or ValueError."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import json
+import math
+from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from typedrecord._batches.coercion import COMPLEX_PARTS
+from typedrecord._faults import Fault, brief
+from typedrecord._tables.cells import Cell, number_in
+from typedrecord._tables.jsonlines import parse_json
+from typedrecord._types.elements import Element
+from typedrecord._types.elements.base import Notation
+from typedrecord._types.elements.times import Timedelta
+from typedrecord._wire.digits import Number, Numeral, fits_float64
+
+Parse = Callable[[Any], Any]
+
+_DURATION = Timedelta()
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
+
+
+def mismatch(expected: str, value: Any, rule: str) -> Fault:
+    shown = (
+        value
+        if isinstance(value, Decimal)
+        else brief(str(value) if isinstance(value, str) else value)
+    )
+    return Fault(f"expected {expected}, found {'null' if value is None else shown}", rule=rule)
+
+
+def parse_number(value: Any, rule: str = "float_parsing") -> Number:
+    if isinstance(value, str):
+        # Text in JSON has no column to go by, and 1,234 is too doubtful to guess.
+        marks = value.marks if isinstance(value, Cell) else "" if "," in value else "."
+        if (number := number_in(value, marks)) is not None:
+            return number
+    elif isinstance(value, Number) and not isinstance(value, bool):
+        return value
+    raise mismatch("a number", value, rule)
+
+
+def parse_int(value: Any) -> int:
+    number = value if type(value) is int else parse_number(value, "int_parsing")
+    if isinstance(number, int):
+        return number
+    if not math.isfinite(number) or number != int(number):
+        raise mismatch("a whole number", value, "int_from_float")
+    # A spreadsheet shows a long number as 1.23457E+15, and saves what it shows.
+    size = abs(int(number))
+    if size >= 2**53 or (size >= 10**11 and "E" in str(number)):
+        cause = f"{number} is written as a float, and may have lost its last digits"
+        raise Fault(cause, rule="int_from_float")
+    return int(number)
+
+
+def parse_float(value: Any) -> float:
+    """The nearest double, unless that is another whole number, zero or infinity."""
+    number = parse_number(value)
+    exact = Decimal(number) if isinstance(number, int) else number
+    near = float(exact)
+    if (not near or math.isinf(near)) and near != exact:
+        raise Fault(f"{exact:.6g} is too {'large' if near else 'small'} for a float")
+    if isinstance(number, int) and near != number:
+        raise Fault(f"{brief(number)} would lose digits as a float: declare int or Decimal")
+    return near
+
+
+def parse_bool(value: Any) -> bool:
+    if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+        raise mismatch("true or false", value, "bool_parsing")
+    return truth
+
+
+def parse_complex(value: Any) -> complex:
+    if isinstance(value, dict) and value.keys() == set(COMPLEX_PARTS):
+        return complex(*(parse_float(value[part]) for part in COMPLEX_PARTS))
+    try:
+        return complex(value) if isinstance(value, str) else complex(parse_float(value))
+    except ValueError:
+        raise mismatch("a complex number such as (1+2j)", value, "complex_str_parsing") from None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return str(_DURATION.spell(_DURATION.store(value)))
+    if not isinstance(value, str):
+        raise mismatch("text", value, "string_type")
+    return str(value)
+
+
+def _base64(value: Any) -> bytes:
+    try:
+        return base64.b64decode(_text(value).strip(), validate=True)
+    except ValueError:
+        raise mismatch("bytes in base64", value, "bytes_invalid_encoding") from None
+
+
+def _own_bytes(value: Any) -> bytes:
+    return value if isinstance(value, bytes) else _text(value).encode()
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
+
+
+def _jsonable(item: Any) -> Any:
+    if not isinstance(item, Numeral):
+        return to_jsonable_python(item, bytes_mode="base64")
+    if not fits_float64(item):
+        raise Fault(f"a float cannot hold {item}: round it, or put it in quotes")
+    return float(item)
+
+
+def _own_json(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def _word(element: Element, value: Any) -> Any:
+    name = element.python_type.__name__.lower().replace("timedelta", "time_delta")
+    if isinstance(value, str):
+        try:
+            return element.parse(value.strip())
+        except ValueError:
+            raise mismatch(element.example, value, f"{name}_parsing") from None
+    if not isinstance(value, element.python_type | date | time | timedelta):
+        raise mismatch(element.example, value, f"{name}_type")
+    return element.store(value)
+
+
+def parser_for(element: Element, is_typed: bool) -> Parse:
+    if element.notation == "number" and element.text:
+        return lambda value: str(parse_number(value, "decimal_parsing"))
+    parsers: dict[Notation, Parse] = {
+        "whole": parse_int,
+        "number": parse_float,
+        "truth": parse_bool,
+        "text": _text,
+        "word": functools.partial(_word, element),
+        "bytes": _own_bytes if is_typed else _base64,
+        "json": _own_json if is_typed else as_json,
+    }
+    return parsers[element.notation]

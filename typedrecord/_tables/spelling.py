@@ -1,0 +1,105 @@
+"""Plain values as JSON's values, in the forms that `parsing` reads back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._schema import nodes
+from typedrecord._tables.matching import FieldFinder
+from typedrecord._types.elements import Element
+from typedrecord._types.elements.numbers import spell_float
+from typedrecord._types.markers import fit_shape
+from typedrecord._wire.companions import zone_in
+from typedrecord._wire.digits import shortest_float32
+from typedrecord._wire.numbers import widened
+
+Spell = Callable[[Any], Any]
+
+
+def spell_float32(value: float) -> float | str:
+    return spell_float(shortest_float32(value))
+
+
+def spell_time(element: Element, plain: int) -> str:
+    """A zone's name follows in brackets, as in RFC 9557."""
+    _, bracket, name = zone_in(plain).partition("[")
+    return f"{element.spell(plain)}{bracket}{name}"
+
+
+@dataclass(frozen=True)
+class Spellers:
+    """`by_key` if fields go by their keys. `spreads_extras` if extra fields go beside them."""
+
+    by_key: bool
+    spreads_extras: bool
+
+    def of(self, node: nodes.Node) -> Spell:
+        match node:
+            case nodes.Scalar(stored_as=element):
+                return partial(spell_time, element) if element.has_zone else element.spell
+            case nodes.Tensor():
+                return lambda array: _array(array, node)
+            case nodes.Maybe():
+                inner = self.of(node.item)
+                return lambda plain: None if plain is None else inner(plain)
+            case nodes.Many(container="dict", item=nodes.Struct(fields=(keys, values))):
+                return self._dict(keys.type, values.type)
+            case nodes.Many() | nodes.Fixed():
+                item = self.of(node.item)
+                return lambda plain: list(map(item, plain))
+            case nodes.Struct():
+                return self.struct(node, [f.key if self.by_key else f.name for f in node.fields])
+            case nodes.Union():
+                by_tag = {tag: self.of(one) for one in node.members for tag in node.tags_of(one)}
+                return lambda plain: by_tag[plain[node.tag]](plain)
+
+    def struct(self, node: nodes.Struct, labels: Sequence[str]) -> Spell:
+        members, finder = [], FieldFinder(node, labels if self.by_key else None)
+        for label, field in zip(labels, node.fields, strict=True):
+            boxed = nodes.in_box(field.type)
+            members.append((label, field.name, self.of(boxed or field.type), bool(boxed)))
+
+        def spell(plain: dict[str, Any]) -> dict[str, Any]:
+            # A key that may be both missing and None is left out where it is missing.
+            spelled = {
+                label: spell_value(plain[name]["value"] if is_boxed else plain[name])
+                for label, name, spell_value, is_boxed in members
+                if not is_boxed or plain[name] is not None
+            }
+            if nodes.EXTRA in plain:
+                extras = json.loads(plain[nodes.EXTRA], parse_constant=str)
+                # One that would pass for a field cannot go beside them.
+                spreads = self.spreads_extras and not any(map(finder.has, extras))
+                spelled |= extras if spreads else {nodes.EXTRA: extras}
+            return spelled
+
+        return spell
+
+    def _dict(self, keys: nodes.Node, values: nodes.Node) -> Spell:
+        key, value = self.of(keys), self.of(values)
+        is_json = isinstance(keys, nodes.Scalar) and keys.stored_as.notation == "json"
+
+        def spell(plain: Any) -> Any:
+            pairs = [[key(entry["keys"]), value(entry["values"])] for entry in plain]
+            # An object's keys are text, so one that is JSON of another kind would not come back.
+            return pairs if is_json and any(type(k) is not str for k, _ in pairs) else dict(pairs)
+
+        return spell
+
+
+def _array(array: NDArray[Any], node: nodes.Tensor) -> Any:
+    if not array.size and fit_shape(np.array(array.tolist()), node.shape).shape != array.shape:
+        return {"shape": list(array.shape)}  # No list can spell the shape (0, 5).
+    array = widened(array)
+    if array.dtype.kind not in "fc":
+        return array.tolist()
+    spell: Spell = spell_float32 if array.dtype == np.float32 else spell_float
+    spelled = list(map(str if array.dtype.kind == "c" else spell, array.ravel().tolist()))
+    return spelled if array.ndim == 1 else np.array(spelled, object).reshape(array.shape).tolist()

@@ -1,1 +1,0 @@
-"""Writing records to one destination."""
