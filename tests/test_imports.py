@@ -36,4 +36,5 @@ def test_importing_every_top_level_name_loads_no_optional_dependency():
 )
 def test_a_missing_dependency_says_what_to_install(module, package, extra):
     done = run(f"import sys; sys.modules[{package!r}] = None; import typedrecord.{module}")
-    assert f"pip install 'typedrecord[{extra}]'" in done.stderr
+    assert f"pip install '{package.replace('_', '-')}>=" in done.stderr
+    assert f"the {extra} extra" in done.stderr

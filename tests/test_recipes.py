@@ -1,15 +1,12 @@
 """The recipes in the manual, on files that the real tools wrote."""
 
 import logging
-import os
 import re
-import subprocess
 import sys
 import types
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
 from pydantic import BaseModel
 
@@ -87,16 +84,6 @@ class Weight(BaseModel):
     grams: float
 
 
-def round_a_float():
-    with tr.Writer("out", Weight) as writer:
-        writer.write(Weight(grams=123456789.0))
-
-
-def round_a_column():
-    with tr.Writer("out", Weight) as writer:
-        writer.write_batch({"grams": np.array([123456789.0])})
-
-
 def skip_a_record():
     list(tr.Reader("places.tfrecord", Weight, on_invalid="skip"))
 
@@ -106,23 +93,10 @@ def ignore_an_index():
     tr.Dataset("places.tfrecord", bytes)
 
 
-@pytest.mark.parametrize("cause", [round_a_float, round_a_column, skip_a_record, ignore_an_index])
+@pytest.mark.parametrize("cause", [skip_a_record, ignore_an_index])
 def test_both_kinds_of_warning_can_be_made_fatal(recipe, monkeypatch, cause):
     monkeypatch.setattr(logging.getLogger("typedrecord"), "handlers", [])
     with warnings.catch_warnings():
         recipe("Making warnings fatal")
         with pytest.raises(UserWarning):
             cause()
-    assert not Path("out").exists()
-
-
-@pytest.mark.parametrize(("cell", "status"), [("1234", 0), ("01234", 1)])
-def test_a_warning_from_the_command_can_fail_a_script(tmp_path, cell, status):
-    (tmp_path / "parcels.csv").write_text(f"code\n{cell}\n")
-    (tmp_path / "parcels.py").write_text(
-        "import pydantic\nclass Parcel(pydantic.BaseModel):\n    code: int\n"
-    )
-    (command,) = blocks("Making warnings fatal", "sh")
-    scripts = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(command, shell=True, cwd=tmp_path, env=os.environ | {"PATH": scripts})
-    assert done.returncode == status

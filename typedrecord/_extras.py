@@ -10,8 +10,14 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        from importlib.metadata import requires  # Here, since it is slow to import.
+
+        # By their own names, since typedrecord is not on PyPI.
+        ending = f'; extra == "{extra}"'
+        needs = [one for one in requires("typedrecord") or () if one.endswith(ending)]
+        packages = " ".join(f"'{one.removesuffix(ending)}'" for one in needs)
         raise ModuleNotFoundError(
-            f"{purpose} needs {error.name}, which is not installed: "
-            f"pip install 'typedrecord[{extra}]'",
+            f"{purpose} needs the {extra} extra, and {error.name} is not installed: "
+            f"pip install {packages}",
             name=error.name,
         ) from error

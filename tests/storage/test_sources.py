@@ -208,7 +208,7 @@ def test_plain_use_loads_no_optional_dependency(tmp_path):
         tmp_path / "a",
     )
     assert result.stdout == "[b'a'] set()\n"
-    assert "pip install 'typedrecord[cloud]'" in result.stderr
+    assert "pip install 'fsspec>=" in result.stderr
 
 
 def test_a_subclass_of_a_file_is_read_through_its_own_methods(tmp_path):
