@@ -29,15 +29,16 @@ from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
 from tests.benchmarks.layouts import COUNTS
 
+BASELINE = f"{OURS}, baseline"
 QUICK = (OURS, "TensorFlow", "pydantic alone")  # These need nothing beyond the test environment.
 
 
 class Processes(ExitStack):
     """One process for each contender, started when it is first needed."""
 
-    def __init__(self, tfx_python):
+    def __init__(self, tfx_python, baseline):
         super().__init__()
-        self._tfx_python = tfx_python
+        self._tfx_python, self.baseline = tfx_python, baseline
         self._started = {}
 
     def ask(self, name, request):
@@ -50,8 +51,11 @@ class Processes(ExitStack):
     def _start(self, name):
         python = self._tfx_python if name == "tfx-bsl" else sys.executable
         backend = "python" if name == NO_KERNEL else "native"
+        # `-m` looks in the working folder first, so a baseline runs its own package.
+        name, folder = (OURS, self.baseline) if name == BASELINE else (name, None)
         return subprocess.Popen(
             [python, "-m", "tests.benchmarks.contenders", name],
+            cwd=folder,
             env=os.environ | {"TYPEDRECORD_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -62,8 +66,9 @@ class Processes(ExitStack):
 def measure(processes, job, inputs, chosen, rounds):
     """Contender -> microseconds a record in each round. Setting up runs one round to warm up."""
     inputs.prepare(JOBS[job].variant)
-    request = [str(inputs.folder), inputs.workload, inputs.divisor, job]
+    request = [str(inputs.folder.resolve()), inputs.workload, inputs.divisor, job]
     names = [OURS, *(name for name in JOBS[job].others if name in chosen)]
+    names += [BASELINE] * bool(processes.baseline)
     times = {name: [] for name in names if processes.ask(name, request)}
     for _ in range(rounds):
         for name, found in times.items():
@@ -95,9 +100,13 @@ def print_job(job, by_workload):
     columns = by_workload.values()
     rows = [
         [name, *(rounded(median(times[name])) if name in times else "" for times in columns)]
-        for name in CONTENDERS
+        for name in [*CONTENDERS, BASELINE]
         if any(name in times for times in columns)
     ]
+    if all(BASELINE in times for times in columns):
+        pairs = (zip(times[BASELINE], times[OURS], strict=True) for times in columns)
+        gains = (median(before / now for before, now in pair) for pair in pairs)
+        rows.append(["times faster than the baseline", *map(rounded, gains)])
     if any(ratios := list(map(times_faster, columns))):
         rows.append(["times faster", *(f"**{rounded(r)}x**" if r else "" for r in ratios)])
     print_table([f"**{job}**, µs a record", *by_workload], rows)
@@ -149,6 +158,7 @@ def parse_arguments():
     )
     parser.add_argument("--folder", type=Path, help="keep the input files here, and reuse them")
     parser.add_argument("--tfx-python", help="a Python that has tfx-bsl, to include it")
+    parser.add_argument("--baseline", help="another checkout, with its kernel built, to time too")
     arguments = parser.parse_args()
     if arguments.against is None:
         # The backend without a kernel is slow, so it is timed only when it is asked for.
@@ -160,7 +170,8 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
-    with tempfile.TemporaryDirectory() as scratch, Processes(arguments.tfx_python) as processes:
+    processes = Processes(arguments.tfx_python, arguments.baseline)
+    with tempfile.TemporaryDirectory() as scratch, processes:
         folder = arguments.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         chosen = [Inputs(folder, name, 4 if arguments.quick else 1) for name in arguments.workloads]
