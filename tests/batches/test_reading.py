@@ -15,6 +15,7 @@ from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload
 from tests.records.columns import batches_of, contents
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather, stored_in
+from typedrecord._records.resolve import model_codec
 from typedrecord._wire.payloads import Payloads
 from typedrecord.features import FeatureList
 from typedrecord.testing import assert_equal
@@ -148,10 +149,10 @@ def test_batches_and_records_agree_on_payloads_that_may_not_fit(drawn, data):
     schema = tr.schema_of(model)
     sound = [tr.codec_for(model).pack(record) for record in instances]
     payloads = data.draw(st.permutations(sound + [mutated(data, p) for p in sound * 2]))
-    codec, plain, refused = tr.codec_for(model), [], []
+    codec, plain, refused = model_codec(model), [], []
     for index, payload in enumerate(payloads):
         try:
-            plain.append(codec._binding.lower(codec.unpack(payload)))
+            plain.append(codec.binding.lower(codec.unpack(payload)))
         except tr.DecodeError:
             refused.append(index)
     (batch,), errors = batches_of(model, payloads)
@@ -175,7 +176,7 @@ def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
 @example((Floats, [Floats(x={float("nan"), 0.0})]))
 def test_the_vectorized_path_takes_whatever_we_write_but_extra_fields(drawn):
     model, instances = drawn
-    vectorized = table_decoder(tr.codec_for(model))._vectorized
+    vectorized = table_decoder(model_codec(model))._vectorized
     payloads = [one for one in map(tr.codec_for(model).pack, instances) if b"_extra" not in one]
     assert not payloads or vectorized.decode(Payloads.join(payloads)).size == len(payloads)
 

@@ -169,8 +169,8 @@ def test_resuming_does_not_go_through_the_consumed_records_again(tmp_path, monke
     assert len(pickle.dumps(state)) < 400
     dataset.load_state_dict(state)
     codec, decoded, opened = type(dataset._epochs.reader._codec), [], set()
-    unpack, open_file = codec._unpack_view, tr._streams.local.LocalPath.open
-    monkeypatch.setattr(codec, "_unpack_view", lambda *a: decoded.append(1) or unpack(*a))
+    unpack, open_file = codec.unpack, tr._streams.local.LocalPath.open
+    monkeypatch.setattr(codec, "unpack", lambda *a: decoded.append(1) or unpack(*a))
     monkeypatch.setattr(
         tr._streams.local.LocalPath, "open", lambda *a: opened.add(a[0].path) or open_file(*a)
     )

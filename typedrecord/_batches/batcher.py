@@ -48,8 +48,8 @@ class Batcher:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
         model = required_model(codec, "reading batches")
         self._decoder = table_decoder(model)
-        self._columns = len(model._schema.columns)
-        self._inflates = has_compressed_arrays(model._schema) or model._expansion is not None
+        self._columns = len(model.schema.columns)
+        self._inflates = has_compressed_arrays(model.schema) or model.expansion is not None
         self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
         self.records_a_task = 1 if self._inflates else 2 * self._most_at_once
         self._drop_remainder = drop_remainder
@@ -124,7 +124,7 @@ class SizingBatcher(Batcher):
     def __init__(self, codec: Codec[Any], most_rows: int, most_bytes: int) -> None:
         super().__init__(codec, most_rows, drop_remainder=False)
         model = required_model(codec, "reading batches")
-        self._wire, self._expansion = model._wire, Expansion(model._schema._layout, most_bytes)
+        self._wire, self._expansion = model.wire, Expansion(model.layout, most_bytes)
         self._most_bytes, self._bytes_held = most_bytes, 0
 
     def _rows_at_once(self, payloads: Payloads, before: int) -> int:

@@ -93,13 +93,13 @@ class CheckPlan:
     """
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
-        root, demands = codec._schema._layout.root, codec._demands
+        root, demands = codec.layout.root, codec.checks
         self._variants: dict[object, list[Variant]] = {}
         self._left: list[Part] = []  # The parts that are left to the third way.
         self.beyond_columns: list[tuple[Part, b.Binding, Demand]] = []
         self._distinct: set[str] = set()
         self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
-        self._visit(codec._binding, root, demands.root, {})
+        self._visit(codec.binding, root, demands.root, {})
         left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
         fields = tuple(child for child in root.children if child.path in left)
         self.needs_record = bool(left) and (
@@ -201,7 +201,7 @@ def _place_of(part: Column | Repeated) -> object:
 def _is_tied(child: Child, codec: ModelCodec[Any]) -> bool:
     """Whether a field gives the length of another's axis, or takes one from another."""
     taken = (path for column in child.columns for path in column.size_paths)
-    return child.path in codec._schema._layout.size_paths or any("." not in p for p in taken)
+    return child.path in codec.layout.size_paths or any("." not in p for p in taken)
 
 
 def _all_pass(leaf: LeafCheck, node: nodes.Node) -> bool:

@@ -51,20 +51,20 @@ class _Records:
         self._codec = codec
 
     def assemble(self, payload: memoryview) -> Any:
-        return self._codec._assembled(payload)
+        return self._codec.assemble(payload)
 
     def validate(self, payload: memoryview, plain: Any = None) -> Any:
         """Raises DecodeError. `plain` is what `assemble` gave, if it was called, and is used up."""
         if plain is None:
-            return self._codec._unpack_view(payload)
-        return self._codec._unpack_assembled(plain, payload)
+            return self._codec.unpack(payload)
+        return self._codec.unpack_assembled(plain, payload)
 
     def lower(self, record: Any, binding: StructBinding) -> Any:
         return binding.lower(record)
 
     def packs_to(self, record: Any, payload: memoryview) -> bool:
         """A quick sign that validation has changed nothing."""
-        return not self._codec._lossy and self._codec._encode_again(record) == payload
+        return self._codec.packs_to(record, payload)
 
 
 class _Fields(_Records):
@@ -72,16 +72,16 @@ class _Fields(_Records):
 
     def __init__(self, codec: ModelCodec[Any], group: Group) -> None:
         super().__init__(codec)
-        attributes = codec._binding.attributes
+        attributes = codec.binding.attributes
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
-        self._read = Assembler(codec._wire.slots).reader(group)
+        self._read = Assembler(codec.wire.slots).reader(group)
         # Decoding the other features would make an object of each of their values.
         self._used = [slot for child in group.children for slot in child.slots]
-        self._wire = WireCodec([codec._wire.slots[slot] for slot in self._used], closed=False)
-        self._blank = [MISSING] * len(codec._wire.slots)
+        self._wire = WireCodec([codec.wire.slots[slot] for slot in self._used], closed=False)
+        self._blank = [MISSING] * len(codec.wire.slots)
         self._shape = dimensions.shaper(group) if group.is_sized else None
         names = [child.name for child in group.children]
-        self._validators = [codec._demands.validator_of(names, fast) for fast in (False, True)]
+        self._validators = [codec.checks.validator_of(names, fast) for fast in (False, True)]
 
     def assemble(self, payload: memoryview) -> Any:
         cells = self._blank.copy()
@@ -94,11 +94,11 @@ class _Fields(_Records):
         codec = self._codec
         try:
             plain = self.assemble(payload) if plain is None else plain
-            data = codec._lift(plain) if codec._lift else plain
+            data = codec.binding.lift(plain)
             validate = self._validators[len(payload) > FEW_ITEMS_BYTES]
-            return validated(validate, data, codec._invalid)
+            return validated(validate, data, codec.reporter.invalid)
         except Fault as fault:
-            error = codec._reporter.decode_error(fault, payload)
+            error = codec.reporter.decode_error(fault, payload)
         raise error  # Out here it has no context, which could show a hidden value.
 
     def lower(self, record: Any, binding: StructBinding) -> Any:
@@ -117,16 +117,16 @@ class _Fields(_Records):
 class TableDecoder:
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
-        self._columns = stored_in(codec._schema._layout.root)
+        self._columns = stored_in(codec.layout.root)
         self.plan = plan = CheckPlan(codec)
-        self._vectorized = Vectorized(plan, codec._wire, codec._expansion)
+        self._vectorized = Vectorized(plan, codec.wire, codec.expansion)
         self._records = _Records(codec)
         self._fields = _Fields(codec, plan.validated) if plan.validated.children else None
-        self._converter = without_reading_back(codec._binding)
+        self._converter = without_reading_back(codec.binding)
 
     @functools.cached_property
     def schema_json(self) -> str:
-        return self._codec._schema.to_json()
+        return self._codec.schema.to_json()
 
     def prepare(self, payloads: Payloads, is_ahead: bool = False) -> Prepared:
         table, vouched = None, np.full(len(payloads), not self.plan.needs_record)
@@ -136,7 +136,7 @@ class TableDecoder:
             except Irregular as irregular:
                 vouched[vouched] = ~irregular.rows
         assembled = {}
-        if is_ahead and has_compressed_arrays(self._codec._schema):
+        if is_ahead and has_compressed_arrays(self._codec.schema):
             for row, validator in self._left_to_pydantic(vouched):
                 with suppress(Fault, DecodeError):  # It is raised again in its turn.
                     assembled[row] = validator.assemble(payloads[row])
@@ -195,9 +195,9 @@ class TableDecoder:
 
     def _fits_no_column(self, fault: Fault) -> SchemaError:
         """The record is valid, so it must not be skipped as if it were not."""
-        cause = self._codec._reporter.details(fault)["msg"]
+        cause = self._codec.reporter.details(fault)["msg"]
         return SchemaError(
-            f"{spell([self._codec._schema._root.name, *fault.path])}: the model gives a value that "
+            f"{spell([self._codec.name, *fault.path])}: the model gives a value that "
             f"no column can hold ({cause}): make its default and validators give the "
             "declared type, add `| None`, or mark it Skip()"
         )
@@ -206,22 +206,22 @@ class TableDecoder:
         self, payloads: Payloads, doubted: NDArray[np.bool_]
     ) -> tuple[int, DecodeError] | None:
         """Return the first of some new payloads that a reader would refuse or change, and why."""
-        codec, root = self._codec, self._codec._schema._root
+        codec, root = self._codec, self._codec.root
         for row, validator in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
             payload = payloads[row]
             try:
                 if validator.packs_to(record := validator.validate(payload), payload):
                     continue
-                after = validator.lower(record, codec._binding)
+                after = validator.lower(record, codec.binding)
                 before = validator.assemble(payload)
                 if _are_equal(before, after):
                     continue
-                if change := change_between(root, before, after, codec._hidden.names_in_json):
+                if change := change_between(root, before, after, codec.hidden.names_in_json):
                     raise change
             except DecodeError as error:
                 return row, error
             except Fault as fault:
-                return row, codec._reporter.decode_error(fault, payload)
+                return row, codec.reporter.decode_error(fault, payload)
         return None
 
 

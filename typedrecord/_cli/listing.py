@@ -26,7 +26,7 @@ from typedrecord._infer.messages import OtherMessageError, parse_example
 from typedrecord._infer.survey import content_of, is_text
 from typedrecord._models.hiding import Hidden
 from typedrecord._records.codec import Codec
-from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import model_of
 from typedrecord._tables.spelling import spell_time
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
@@ -200,8 +200,8 @@ def _fields(record: _LocatedPayload, model: Codec[Any], leaves: _Leaves) -> list
         value = model.unpack(record.payload)
     except DecodeError as error:
         raise locate(error, record.path, record.record, record.offset) from None
-    if isinstance(model, ModelCodec) and (model._hidden.skipped or model._hidden.excluded):
-        value = _without_unstored(model._hidden, value)
+    if (codec := model_of(model)) and (codec.hidden.skipped or codec.hidden.excluded):
+        value = _without_unstored(codec.hidden, value)
     return list(leaves("", value))
 
 

@@ -34,7 +34,7 @@ def record_groups(codec: Codec[T], runs: Runs, report: Report) -> Groups[T]:
 
 def _records(codec: Codec[T], run: FrameRun, report: Report) -> Iterator[T]:
     buffer, starts, ends = run.payloads.buffer, run.payloads.starts, run.payloads.ends
-    unpackers = run.prepared or repeat(codec._unpack_view, len(run))
+    unpackers = run.prepared or repeat(codec.unpack, len(run))
     for unpack, start, end in zip(unpackers, starts.tolist(), ends.tolist(), strict=True):
         try:
             record = unpack(buffer[start:end])

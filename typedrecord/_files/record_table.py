@@ -158,7 +158,7 @@ class RecordTable:
     def _decode(self, frame: bytes, size: int, position: int, codec: Codec[T]) -> T:
         payload = self._payload_in(frame, size, position)
         try:
-            return codec._unpack_view(payload)
+            return codec.unpack(payload)
         except DecodeError as error:
             self.locate(error, position)
             raise

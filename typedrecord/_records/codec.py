@@ -53,13 +53,9 @@ class Codec(Generic[T]):
             raise EncodeError(f"a payload must be bytes, not {type(payload).__name__}")
         return bytes(payload)
 
-    def unpack(self, payload: bytes) -> T:
+    def unpack(self, payload: bytes | memoryview) -> T:
         """Return the payload's record. Raises DecodeError if it does not fit."""
-        return self._unpack_view(payload)
-
-    def _unpack_view(self, payload: bytes | memoryview) -> T:
-        """Like `unpack`, but a reader reuses the buffer, so the record must not refer to it."""
-        try:
+        try:  # A reader reuses its buffer, so the function gets a copy.
             return self._unpack(bytes(payload))
         except DecodeError as error:
             error.payload = bytes(payload)
@@ -70,6 +66,8 @@ class Codec(Generic[T]):
             refusal = DecodeError(f"unpacking raised {describe(error)}")
             refusal.payload = bytes(payload)
             raise refusal from error
+
+    _unpack_view = property(lambda self: self.unpack)
 
 
 def _pack_features(pack: PackFeatures[T], record: T) -> bytes:

@@ -30,7 +30,7 @@ class RecordPreparer:
     @staticmethod
     def of(codec: Codec[Any]) -> RecordPreparer | None:
         """Return a preparer, or None if decoding holds the GIL and threads would only slow it."""
-        if isinstance(codec, ModelCodec) and has_compressed_arrays(codec._schema):
+        if isinstance(codec, ModelCodec) and has_compressed_arrays(codec.schema):
             return RecordPreparer(codec)
         return None
 
@@ -45,5 +45,5 @@ class RecordPreparer:
     def _finisher(self, payload: memoryview) -> Any:
         # If this fails, the record is decoded again in its turn, and raises the usual error then.
         with suppress(Exception):
-            return partial(self._codec._unpack_assembled, self._codec._assembled(payload))
-        return self._codec._unpack_view
+            return partial(self._codec.unpack_assembled, self._codec.assemble(payload))
+        return self._codec.unpack

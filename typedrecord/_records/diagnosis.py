@@ -69,15 +69,15 @@ def faults_in_plain(
     for fault in earlier:
         found.note(fault)
     start = len(found.listed)
-    data = _lifted(codec._binding, plain, (), found)
+    data = _lifted(codec.binding, plain, (), found)
     if data is not _SPOILT and found.count == len(found.listed):
         capped = None
         if found.values > MOST_FAULTS:
-            capped = CappedValidator(codec._binding.declared.adapter.core_schema, MOST_FAULTS)
+            capped = CappedValidator(codec.binding.declared.adapter.core_schema, MOST_FAULTS)
         try:
             (codec._validating(capped) if capped else codec._validate)(data)
         except ValidationError as error:
-            for fault in _independent(codec._details(error), codec._binding, found.listed[start:]):
+            for fault in _independent(codec._details(error), codec.binding, found.listed[start:]):
                 found.note(fault)
             found.count += capped.unlisted if capped else 0
         except Exception:  # A validator broke, perhaps on a field that was left out for its fault.

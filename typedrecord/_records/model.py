@@ -53,17 +53,19 @@ class ModelCodec(Codec[M]):
         check_schema: bool = True,
     ) -> None:
         walk = Walk(model, overrides)
-        self._schema = schema_from(walk)
-        self._binding = self._writing = walk.root
+        self.schema = schema_from(walk)
+        self.binding = self.written_binding = walk.root
         if walk.hidden.excluded:
-            self._writing = Walk(model, overrides, for_writing=True).root
-        self._hidden = walk.hidden
+            self.written_binding = Walk(model, overrides, for_writing=True).root
+        self.hidden = walk.hidden
         self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
-        self._model, self._overrides = model, dict(overrides or {})
+        self._model, self.overrides = model, dict(overrides or {})
         self._has_smart_union = walk.has_smart_union
-        layout = self._schema._layout
+        self.layout = layout = self.schema._layout
+        self.root, self.name = self.schema._root, self.schema._root.name
+        self.for_users = UsersCodec(self)
         slots = watchful_slots(layout) if check_schema else layout.slots
-        self._wire = WireCodec(slots, self._schema._closed, walk.hidden.skipped_keys)
+        self.wire = WireCodec(slots, self.schema._closed, walk.hidden.skipped_keys)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
         self._has_via = walk.has_via
@@ -75,6 +77,7 @@ class ModelCodec(Codec[M]):
             for column in layout.columns
             if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
         ]
+        self.is_lossy = bool(self._lossy)
         self._shred = record_shredder(layout.root)
         self._check_dimensions = None
         if layout.size_paths:
@@ -87,23 +90,31 @@ class ModelCodec(Codec[M]):
             self._assemble = lambda cells: extras.attach(layout.extras, cells, fields(cells))
             self._shred = lambda plain: [*shred(plain), *extras.cells_of(layout.extras, plain)]
         self._max_record_bytes, self._check_schema = max_record_bytes, check_schema
-        self._expansion = Expansion.of(layout, max_record_bytes)
+        self.expansion = Expansion.of(layout, max_record_bytes)
         self._variants: dict[tuple[int, bool], ModelCodec[M]] = {}
         self._successor: ModelCodec[M] | None = None
         # `model_rebuild` gives a class a new validator.
         classes = {node.get("cls") for node in nodes_in(walk.root.declared.adapter.core_schema)}
         self._validators = [(cls, _validator_of(cls)) for cls in classes if _validator_of(cls)]
 
+    def __getattr__(self, name: str) -> Any:
+        if name in _RENAMED:
+            return getattr(self, _RENAMED[name])
+        raise AttributeError(name)
+
+    def packs_to(self, record: M, payload: bytes | memoryview) -> bool:
+        return not self._lossy and self._encode_again(record) == payload
+
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self._max_record_bytes, self._check_schema)
-        return ModelCodec, (self._model, self._overrides, *options)
+        return ModelCodec, (self._model, self.overrides, *options)
 
     def _current(self) -> ModelCodec[M]:
         """Return this codec, or a new one if a class in the model has been rebuilt since."""
         codec = self._successor or self
         if any(_validator_of(cls) is not validator for cls, validator in codec._validators):
             options = (self._max_record_bytes, self._check_schema)
-            codec = self._successor = ModelCodec(self._model, self._overrides, *options)
+            codec = self._successor = ModelCodec(self._model, self.overrides, *options)
         return codec
 
     def _with_options(
@@ -117,18 +128,21 @@ class ModelCodec(Codec[M]):
         if options == (self._max_record_bytes, self._check_schema):
             return self
         if (variant := self._variants.get(options)) is None:
-            variant = ModelCodec(self._model, self._overrides, *options)
+            variant = ModelCodec(self._model, self.overrides, *options)
             self._variants = {options: variant}  # The latest only, since a limit can be any number.
         return variant
+
+    def as_written(self) -> ModelCodec[M]:
+        return self._as_written
 
     @functools.cached_property
     def _as_written(self) -> ModelCodec[M]:
         """The codec that skips the excluded fields, for what shows or parses only stored values."""
-        if skips := dict.fromkeys(self._hidden.excluded_paths, Skip()):
+        if skips := dict.fromkeys(self.hidden.excluded_paths, Skip()):
             options = (self._max_record_bytes, self._check_schema)
             with suppress(SchemaError):  # One of them has no default.
-                codec = ModelCodec(self._model, self._overrides | skips, *options)
-                if codec._schema == self._schema._written:
+                codec = ModelCodec(self._model, self.overrides | skips, *options)
+                if codec._schema == self.schema._written:
                     return codec
         return self
 
@@ -137,27 +151,27 @@ class ModelCodec(Codec[M]):
         return functools.partial(validate, **self._options) if self._options else validate
 
     @functools.cached_property
-    def _demands(self) -> Demands:
-        return Demands(self._binding, **self._options)
+    def checks(self) -> Demands:
+        return Demands(self.binding, **self._options)
 
     @functools.cached_property
     def _rechecks(self) -> bool:
         """Whether validation may refuse or change a record whose values are of the right types."""
-        return bool(self._extras) or not self._demands.root.is_type_only
+        return bool(self._extras) or not self.checks.root.is_type_only
 
     @functools.cached_property
     def _route(self) -> Routed | None:
         """The kernel's quick route between objects and cells, or None if there is none."""
-        layout = self._schema._layout
+        layout = self.schema._layout
         if layout.size_paths:
             return None
         # A validator must see a lossy image as it is stored.
         reads_back = self._lossy and self._calls_the_user
-        for demand in [Demand()] if reads_back else [self._demands.root, Demand()]:
+        for demand in [Demand()] if reads_back else [self.checks.root, Demand()]:
             with suppress(Unroutable):
-                first = route_for(self._binding, layout.root, layout.slots, demand)
-                route, rechecks = self._wire.route(first), demand is not self._demands.root
-                finishes = not (rechecks or self._overrides or self._expansion)
+                first = route_for(self.binding, layout.root, layout.slots, demand)
+                route, rechecks = self.wire.route(first), demand is not self.checks.root
+                finishes = not (rechecks or self.overrides or self.expansion)
                 finishes = finishes and can_finish(first)
                 return Routed(route, rechecks, finishes) if route else None
         raise AssertionError("a route that checks nothing can always be planned")
@@ -169,11 +183,11 @@ class ModelCodec(Codec[M]):
 
     @functools.cached_property
     def _calls_the_user(self) -> bool:
-        return calls_the_user(self._binding.declared.adapter.core_schema)
+        return calls_the_user(self.binding.declared.adapter.core_schema)
 
     @functools.cached_property
     def _validate_long(self) -> Callable[[Any], M]:
-        return self._validating(fast_failing_validator(self._binding.declared.adapter.core_schema))
+        return self._validating(fast_failing_validator(self.binding.declared.adapter.core_schema))
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], M] | None:
@@ -184,21 +198,21 @@ class ModelCodec(Codec[M]):
         return self._lean_validate and self._lean(fails_fast=True)
 
     def _lean(self, fails_fast: bool) -> Callable[[Any], M] | None:
-        if self._has_via or self._overrides:  # Then values need not come straight from the wire.
+        if self._has_via or self.overrides:  # Then values need not come straight from the wire.
             return None
-        lists = (each for column in self._schema._layout.columns for each in column.lists)
+        lists = (each for column in self.schema._layout.columns for each in column.lists)
         if any(each.node.container == "array" for each in lists):
             return None  # Only `Shape`'s validator counts the steps of an array.
-        validator = lean_validator(self._binding.declared.adapter.core_schema, fails_fast)
+        validator = lean_validator(self.binding.declared.adapter.core_schema, fails_fast)
         return None if validator is None else self._validating(validator)
 
     @functools.cached_property
-    def _reporter(self) -> Reporter:
+    def reporter(self) -> Reporter:
         return Reporter(self)
 
     def pack(self, record: M) -> bytes:
         payload = None
-        if (routed := self._route) and self._writing is self._binding:
+        if (routed := self._route) and self.written_binding is self.binding:
             try:
                 payload, rechecks = routed.route.encode(record), routed.rechecks
             except MemoryError:
@@ -208,7 +222,7 @@ class ModelCodec(Codec[M]):
         try:
             if payload is None:
                 payload, rechecks = self._encode(record), self._rechecks
-            if self._expansion:
+            if self.expansion:
                 self._cells(payload)
             if self._mask_guard:
                 self._mask_guard(record, None)
@@ -216,12 +230,12 @@ class ModelCodec(Codec[M]):
                 self._recheck(record, payload)
             return payload
         except Fault as fault:
-            error = self._reporter.encode_error(self._hidden_cause(fault, record) or fault, record)
+            error = self.reporter.encode_error(self._hidden_cause(fault, record) or fault, record)
         raise error  # Out here it has no context, which could show a hidden value.
 
     def _hidden_cause(self, fault: Fault, record: M) -> Fault | None:
         """Return the fault of a hidden value, if leaving that out may be what caused this one."""
-        if fault.rule != HIDDEN and self._reporter.concealer.hides(spell(fault.path)):
+        if fault.rule != HIDDEN and self.reporter.concealer.hides(spell(fault.path)):
             for guard in filter(None, (self._mask_guard, self._loss_guard)):
                 try:
                     guard(record, None)
@@ -230,7 +244,7 @@ class ModelCodec(Codec[M]):
                         return cause
         return None
 
-    def _unpack_view(self, payload: bytes | memoryview) -> M:
+    def unpack(self, payload: bytes | memoryview) -> M:
         if finish := self._finish:
             try:
                 if (record := finish(payload)) is not None:
@@ -240,27 +254,27 @@ class ModelCodec(Codec[M]):
         try:
             return self._decode(payload)
         except Fault as fault:
-            error = self._reporter.decode_error(fault, payload)
+            error = self.reporter.decode_error(fault, payload)
         except DecodeError as malformed:
-            error = self._reporter.malformed(malformed, payload)
+            error = self.reporter.malformed(malformed, payload)
         raise error
 
-    def _unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
-        """`_unpack_view`, given what `_assembled` has made of the payload."""
+    def unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
+        """`unpack`, given what `assemble` has made of the payload."""
         try:
-            return self._build(plain, len(payload) > FEW_ITEMS_BYTES)
+            return self.build(plain, len(payload) > FEW_ITEMS_BYTES)
         except Fault as fault:
-            error = self._reporter.decode_error(fault, payload)
+            error = self.reporter.decode_error(fault, payload)
         raise error
 
-    def _assembled(self, payload: bytes | memoryview) -> Any:
+    def assemble(self, payload: bytes | memoryview) -> Any:
         """The first half of decoding, which runs none of the model's own code. Raises Fault."""
         return self._assemble(self._cells(payload))
 
     def _cells(self, payload: bytes | memoryview) -> list[Any]:
-        cells = self._wire.decode(payload)
-        if self._expansion:
-            self._expansion.check(cells)
+        cells = self.wire.decode(payload)
+        if self.expansion:
+            self.expansion.check(cells)
         return cells
 
     def _decode(self, payload: bytes | memoryview) -> M:
@@ -285,7 +299,7 @@ class ModelCodec(Codec[M]):
                 raise
         return validated(validate, data, self._invalid)  # The full validator words the error.
 
-    def _build(self, plain: dict[str, Any], may_be_long: bool = True) -> M:
+    def build(self, plain: dict[str, Any], may_be_long: bool = True) -> M:
         """Return the validated record for a plain one, which this changes in place."""
         validate = self._validate_long if may_be_long else self._validate
         return validated(validate, self._lift(plain) if self._lift else plain, self._invalid)
@@ -296,18 +310,18 @@ class ModelCodec(Codec[M]):
 
     def _invalid(self, error: ValidationError) -> Fault:
         first, *others = self._details(error)
-        fault = fault_of(first).under(*self._binding.trace(first["loc"]))
+        fault = fault_of(first).under(*self.binding.trace(first["loc"]))
         if others:
-            places = dict.fromkeys(spell(self._binding.trace(other["loc"])) for other in others)
+            places = dict.fromkeys(spell(self.binding.trace(other["loc"])) for other in others)
             shown = ", ".join([*places][:3]) + ", ..." * (len(places) > 3)
             fault.cause += f" (and {len(others):,} more: {shown})"
         return fault
 
     def _encode(self, record: M) -> bytes:
-        plain = self._writing.lower(record)
+        plain = self.written_binding.lower(record)
         if self._check_dimensions:
             plain = self._check_dimensions(plain)
-        return self._wire.encode([*self._shred(plain)])
+        return self.wire.encode([*self._shred(plain)])
 
     def _recheck(self, record: M, payload: bytes) -> None:
         """Read the payload back, and raise Fault unless it gives this record.
@@ -319,18 +333,41 @@ class ModelCodec(Codec[M]):
             self._loss_guard(record, again)
         if not self._lossy and self._encode_again(again) == payload:
             return
-        lower = self._writing.lower
-        if change := change_between(self._schema._root, lower(record), lower(again)):
+        lower = self.written_binding.lower
+        if change := change_between(self.schema._root, lower(record), lower(again)):
             raise change
 
     def _encode_again(self, record: M) -> bytes:
         """Encode a record that was just validated, by the quick route if possible."""
         with suppress(ValueError, TypeError, KeyError, Fault):
             routed = self._route
-            is_routed = routed and routed.rechecks and self._writing is self._binding
+            is_routed = routed and routed.rechecks and self.written_binding is self.binding
             if routed and is_routed and (payload := routed.route.encode(record)):
                 return cast(bytes, payload)
         return self._encode(record)
+
+
+class UsersCodec(Codec[M]):
+    """What `codec_for` returns for a model. It has no public name but those of `Codec`."""
+
+    def __init__(self, model: ModelCodec[M]) -> None:
+        self._model = model
+        vars(self).update(pack=model.pack, unpack=model.unpack)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UsersCodec, (self._model,)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+_RENAMED = {
+    **{f"_{name}": name for name in "schema hidden wire expansion overrides reporter".split()},  # noqa: SIM905
+    "_binding": "binding",
+    "_build": "build",
+    "_unpack_view": "unpack",
+    "_demands": "checks",
+}
 
 
 def _validator_of(cls: Any) -> Any:

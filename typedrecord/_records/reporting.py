@@ -28,11 +28,12 @@ class Reporter:
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
         self._codec = codec
-        self._slots = codec._schema._layout.slots
-        self.concealer = Concealer(codec._hidden.paths)
+        self.invalid = codec._invalid
+        self._slots = codec.layout.slots
+        self.concealer = Concealer(codec.hidden.paths)
         self._keys: dict[str, list[str]] = {}
         self._owners: dict[tuple[str, bool], str] = {}
-        for column in codec._schema.columns:
+        for column in codec.schema.columns:
             self._keys.setdefault(field_names(column), []).append(column.key)
             for slot in column.slots:
                 self._owners.setdefault(self._slots[slot][:2], column.path)
@@ -62,9 +63,9 @@ class Reporter:
         All its faults are found at once, since the caller may go on to change the record.
         """
         if fault.rule == HIDDEN:
-            fault.cause += _remedy(fault, self._codec._schema._root.name)
+            fault.cause += _remedy(fault, self._codec.name)
         error, first = self._error(EncodeError, fault, b""), self.details(fault)
-        found = faults_in_plain(self._codec, lowered(self._codec._writing, record))
+        found = faults_in_plain(self._codec, lowered(self._codec.written_binding, record))
         error._faults = list(map(self.details, found))
         if all(other["field"] != first["field"] for other in error._faults):
             error._faults.insert(0, first)
@@ -88,7 +89,7 @@ class Reporter:
     def _payload_faults(self, payload: bytes, known: Any) -> list[FaultDetails]:
         """Return every fault of a payload, or the `known` ones if a second look finds none."""
         try:
-            plain, faults = self._salvager.salvage(payload, self._codec._expansion)
+            plain, faults = self._salvager.salvage(payload, self._codec.expansion)
         except DecodeError as error:  # It is not a message at all.
             return self.malformed(error, payload).errors()
         faults = faults_in_plain(self._codec, plain, faults)
@@ -97,7 +98,7 @@ class Reporter:
 
     @cached_property
     def _salvager(self) -> Salvager:
-        return Salvager(self._codec._schema, self._codec._wire)
+        return Salvager(self._codec.schema, self._codec.wire)
 
     def details(self, fault: Fault) -> FaultDetails:
         field, keys = self._place_of(fault)
@@ -111,7 +112,7 @@ class Reporter:
             cause += _hint(fault.key, fault.steps, payload, {slot.key for slot in self._slots})
         if keys:
             cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
-        error = name_model(kind(cause, field=field), self._codec._schema._root.name)
+        error = name_model(kind(cause, field=field), self._codec.name)
         error.__cause__ = None if self.concealer.hides(field) else fault.__cause__
         return error
 

@@ -15,7 +15,7 @@ from typedrecord._models.classes import record_class
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.dicts import dict_codec
-from typedrecord._records.model import ModelCodec
+from typedrecord._records.model import ModelCodec, UsersCodec
 from typedrecord._records.passthrough import bytes_codec, message_codec
 
 T = TypeVar("T")
@@ -46,13 +46,14 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
             override's path matches no field.
     """
     if record_class(schema) is not None:
-        return model_codec(schema) if overrides is None else ModelCodec(schema, overrides)
+        codec = model_codec(schema) if overrides is None else ModelCodec(schema, overrides)
+        return codec.for_users
     if overrides is not None:
         raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
-        return schema._current() if isinstance(schema, ModelCodec) else schema
+        return model._current().for_users if (model := model_of(schema)) else schema
     if isinstance(schema, Schema):
-        return model_codec(schema.to_model())
+        return model_codec(schema.to_model()).for_users
     if schema is bytes:
         return bytes_codec()
     if schema is dict:
@@ -75,9 +76,9 @@ def schema_of(model: type[Any] | Codec[Any]) -> Schema:
     Raises SchemaError, naming every offending field and its remedy, if it cannot be stored.
     """
     codec = codec_for(model) if record_class(model) or isinstance(model, Codec) else model
-    if not isinstance(codec, ModelCodec):
+    if (found := model_of(codec)) is None:
         raise SchemaError(f"expected a pydantic model class, got {brief(model)}")
-    return codec._schema
+    return found.schema
 
 
 _first_codec = functools.lru_cache(maxsize=256)(ModelCodec)
@@ -94,13 +95,20 @@ def stream_codec(
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
     codec = codec_for(schema)
-    if isinstance(codec, ModelCodec):
-        return codec._with_options(max_record_bytes, check_schema)
-    return codec
+    if model := model_of(codec):
+        return model._with_options(max_record_bytes, check_schema)
+    # A subclass's own `unpack` must not be given a view of the reader's buffer.
+    return codec if type(codec) is Codec else Codec(pack=codec.pack, unpack=codec.unpack)
+
+
+def model_of(codec: object) -> ModelCodec[Any] | None:
+    """Return the model's codec that this is, or that it stands for. None for any other."""
+    found = codec._model if isinstance(codec, UsersCodec) else codec
+    return found if isinstance(found, ModelCodec) else None
 
 
 def stored_schema(codec: Codec[Any]) -> Schema | None:
-    return codec._schema if isinstance(codec, ModelCodec) else None
+    return model.schema if (model := model_of(codec)) else None
 
 
 def required_schema(codec: Codec[Any], purpose: str) -> Schema:
@@ -113,7 +121,7 @@ def required_schema(codec: Codec[Any], purpose: str) -> Schema:
 
 def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
     required_schema(codec, purpose)
-    return cast(ModelCodec[Any], codec)
+    return cast(ModelCodec[Any], model_of(codec))
 
 
 def _is_function(schema: Any) -> bool:

@@ -34,8 +34,8 @@ class Importer:
     ) -> None:
         self._table = table
         self._codec = codec
-        self._finder = FieldFinder(codec._schema._root, labels)
-        self._settings = (codec._schema, labels, table.is_typed, options, self._date_orders)
+        self._finder = FieldFinder(codec.root, labels)
+        self._settings = (codec.schema, labels, table.is_typed, options, self._date_orders)
 
     def payloads(self, report: Report) -> Iterator[bytes]:
         """A row that does not fit goes to `report`, with its line and column."""
@@ -46,7 +46,7 @@ class Importer:
             raise self._table.header_error(strays)
         for row in self._table.rows(lambda error: report(self._concealed(error))):
             try:
-                payload = codec.pack(codec._build(parse(row.values)))
+                payload = codec.pack(codec.build(parse(row.values)))
             except Fault as fault:
                 first = self._shown(row, fault)
                 report(self._error(row, first["field"] or "", first["msg"]))
@@ -59,7 +59,7 @@ class Importer:
 
     def _concealed(self, error: Any) -> Any:
         """The error of a malformed row quotes it."""
-        if not (isinstance(error, RowError) and self._codec._reporter.concealer.hides(None)):
+        if not (isinstance(error, RowError) and self._codec.reporter.concealer.hides(None)):
             return error
         cause = "the row is malformed, and the model hides its values: look at it in the file"
         return self._table.error(error.number, cause, original=error.original)
@@ -87,7 +87,7 @@ class Importer:
 
     def _shown(self, row: Row, fault: Fault) -> FaultDetails:
         details = details_of(fault, fault.key or self._column_of(row, spell(fault.path)))
-        return self._codec._reporter.concealer.details(fault, details)
+        return self._codec.reporter.concealer.details(fault, details)
 
     @cached_property
     def _parse_past_faults(self) -> Parse:

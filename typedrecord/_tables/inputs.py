@@ -17,7 +17,7 @@ from typedrecord._infer.inference import RAISE, survey_of
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
-from typedrecord._records.resolve import codec_for, model_codec
+from typedrecord._records.resolve import codec_for, model_codec, model_of
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
@@ -51,8 +51,8 @@ class Reading:
 
     def typed_model(self) -> ModelCodec[Any] | None:
         """The model, for work that goes field by field."""
-        if self.model is None or isinstance(self.model, ModelCodec):
-            return self.model
+        if (model := model_of(self.model)) or self.model is None:
+            return model
         raise WrongRequestError("a table needs a model with fields, and this --model has none")
 
 
@@ -121,7 +121,7 @@ class TableFiles:
         if found == "jsonl":
             return JsonTable(file, encoding=reading.options.encoding)
         model = reading.typed_model()
-        fields = None if model is None else FieldFinder(model._schema._root)
+        fields = None if model is None else FieldFinder(model.root)
         return DelimitedTable(file, SEPARATORS[found], reading.options, fields)
 
     def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:

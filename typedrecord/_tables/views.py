@@ -30,8 +30,8 @@ class View:
     """
 
     def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
-        self.codec = codec._as_written
-        self.root = self.codec._schema._root
+        self.codec = codec.as_written()
+        self.root = self.codec.root
         self.fields = self.root.fields
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.fields]
@@ -54,7 +54,7 @@ class View:
         self, runs: Runs, report: Report, table: Format | None = None
     ) -> Iterator[dict[str, Any]]:
         """For a `table`, and not only for eyes, they must read back as they are."""
-        codec, schema = self.codec, self.codec._schema
+        codec, schema = self.codec, self.codec.schema
         spell = Spellers(self.shows_keys, table not in SEPARATORS).struct(self.root, self.labels)
         has_json = nodes.holds_extras(self.root) or any(map(is_json, schema.columns))
         labels = self.labels if self.shows_keys else None
@@ -62,13 +62,13 @@ class View:
 
         def spelled(payload: bytes) -> Any:
             try:
-                value = spell(codec._binding.lower(record := codec.unpack(payload)))
+                value = spell(codec.binding.lower(record := codec.unpack(payload)))
                 # Only a field that is typed as a float turns the text "NaN" into a number again.
                 is_doubtful = table and has_json and (b"NaN" in payload or b"Infinity" in payload)
-                if is_doubtful and codec.pack(codec._build(parse(value))) != codec.pack(record):
+                if is_doubtful and codec.pack(codec.build(parse(value))) != codec.pack(record):
                     raise Fault("JSON has no NaN or infinity, and it would be text: write .parquet")
             except Fault as fault:  # Or a default or a validator gave a value of another type.
-                raise codec._reporter.decode_error(fault, payload) from None
+                raise codec.reporter.decode_error(fault, payload) from None
             return value
 
         return records_in(runs, Codec(pack=bytes, unpack=spelled), report)

@@ -30,7 +30,7 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
 
     Raises SchemaError if the model cannot be stored, or has no fields.
     """
-    schema = parsable_codec(model)._schema
+    schema = parsable_codec(model).schema
     context: dict[str, Any] = {}
     sequence: dict[str, Any] = {}
     for slot, feature in zip(ordinary_slots(schema), features_of(schema), strict=True):
@@ -39,8 +39,8 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
 
 
 def parsable_codec(model: type[BaseModel] | Schema) -> ModelCodec[Any]:
-    codec = required_model(codec_for(model), "parsing with TensorFlow")._as_written
-    if not (schema := codec._schema).columns:
+    codec = required_model(codec_for(model), "parsing with TensorFlow").as_written()
+    if not (schema := codec.schema).columns:
         raise SchemaError(f"{schema._root.name} has no fields, and TensorFlow must parse some")
     return codec
 

@@ -82,7 +82,7 @@ class Generator:
 
     def __init__(self, codec: ModelCodec[Any], given: Mapping[str, m.Strategy]) -> None:
         """`given` has the user's strategies, by dotted path."""
-        declared = codec._binding.declared
+        declared = codec.binding.declared
         self._model, self._given = declared.name, given
         self._paths: list[str] = []
         self._named: list[Dimension] = []
@@ -90,7 +90,7 @@ class Generator:
         self.tallies: list[Tally] = []
         self.only_unpacked: list[tuple[str, ...]] = []
         try:
-            self.root = self._class(declared, _Site(Overrides(codec._overrides)), is_root=True)
+            self.root = self._class(declared, _Site(Overrides(codec.overrides)), is_root=True)
         except _Unknown as unknown:
             (path,) = unknown.args
             raise InvalidArgument(

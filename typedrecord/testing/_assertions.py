@@ -94,20 +94,20 @@ def _roundtrip(codec: ModelCodec[M], record: M, before: M) -> None:
         raise AssertionError(f"the record does not round-trip: {error}") from error
     if change := first_difference(before, record):
         change.cause = f"packing changed the record that it was given: {change.cause}"
-        fail_on(change, codec._binding.declared.name)
+        fail_on(change, codec.name)
     _assert_read_back(codec, before, again)
 
 
 def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
-    name, skipped = codec._binding.declared.name, codec._hidden.skipped
-    if not codec._lossy:
+    name, skipped = codec.name, codec.hidden.skipped
+    if not codec.is_lossy:
         fail_on(first_difference(record, again, rounded=True, skipped=skipped), name)
-        checks = nodes_in(codec._binding.declared.adapter.core_schema)
+        checks = nodes_in(codec.binding.declared.adapter.core_schema)
         fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
         fail_on(_other_zone_or_order(record, again, fields, skipped), name)
     # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
-    lower = codec._writing.lower
-    fail_on(change_between(codec._schema._root, lower(record), lower(again)), name)
+    lower = codec.written_binding.lower
+    fail_on(change_between(codec.root, lower(record), lower(again)), name)
 
 
 def _other_zone_or_order(

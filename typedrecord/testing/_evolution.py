@@ -52,9 +52,9 @@ def check_evolution(
             after = reader.unpack(payload)
         except DecodeError as error:
             raise AssertionError(f"the new model refuses an old record: {error}") from error
-        if change := _change(_Read(before, writer._binding), _Read(after, reader._binding)):
+        if change := _change(_Read(before, writer.binding), _Read(after, reader.binding)):
             change.cause = f"the new model reads another value: {change.cause}"
-            fail_on(change, reader._binding.declared.name)
+            fail_on(change, reader.name)
 
     check_records(evolves, writer, strategy, field_strategies, check_edge=evolves)
 

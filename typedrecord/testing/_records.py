@@ -16,7 +16,7 @@ from typedrecord._faults import brief, spell
 from typedrecord._models.equality import first_difference
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
-from typedrecord._records.resolve import codec_for, schema_of
+from typedrecord._records.resolve import codec_for, required_model, schema_of
 from typedrecord.testing._annotations import Generator
 from typedrecord.testing._instances import remedy
 from typedrecord.testing._makers import Strategy, thinned
@@ -42,9 +42,7 @@ def records(model: type[M] | Codec[M], /, **field_strategies: Strategy) -> Searc
 
 def codec_of(model: Any) -> ModelCodec[Any]:
     schema_of(model)  # For its error, if this is no model.
-    codec = codec_for(model)
-    assert isinstance(codec, ModelCodec)
-    return codec
+    return required_model(codec_for(model), "testing")
 
 
 def _generator(codec: ModelCodec[Any], field_strategies: Mapping[str, Strategy]) -> Generator:
@@ -85,7 +83,7 @@ def check_records(
         _check_examples(check, generator.root.strategy)  # What fails here is shrunk further.
     if failure is not None:
         raise failure
-    _warn_of_gaps(generator, codec._binding.declared.name)
+    _warn_of_gaps(generator, codec.name)
 
 
 def _failing_edge(check: Callable[[Any], None], edges: list[Any]) -> AssertionError | None:

@@ -87,7 +87,7 @@ class SplitWriter(BaseWriter[T]):
         if not isinstance(codec, ModelCodec):
             raise SchemaError("TFDS needs to know the features: give a model or a Schema")
         copied = feature_files_behind(schema)
-        files = copied or feature_files(describe_model(codec._as_written._binding))
+        files = copied or feature_files(describe_model(codec.as_written().binding))
         existing = Folder.at(folder, storage_options)
         name = default_name(existing) if name is None else name
         _check_names(name, split)
