@@ -4,10 +4,10 @@ import numpy as np
 
 from typedrecord._faults import Fault
 from typedrecord._models.equality import first_difference
-from typedrecord._wire import columns as reference_columns
-from typedrecord._wire import reference
+from typedrecord._wire.examples import columns as reference_columns
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import MISSING, NO_KIND, Slot, SlotColumn
 from typedrecord.features import SequenceExample
 
 KINDS = {"int64_list": "int64", "float_list": "float", "bytes_list": "bytes", None: "int64"}

@@ -3,9 +3,10 @@ import random
 import pytest
 
 from tests.wire.samples import framed
-from typedrecord._wire import frames, scanner
-from typedrecord._wire import resync as caution
-from typedrecord._wire.scanner import Damage, FrameScanner
+from typedrecord._wire.frames import frame as frames
+from typedrecord._wire.frames import resync as caution
+from typedrecord._wire.frames import scanner
+from typedrecord._wire.frames.scanner import Damage, FrameScanner
 
 
 def scanned(data, chunk):

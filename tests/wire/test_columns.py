@@ -9,9 +9,9 @@ import typedrecord as tr
 from tests.payloads import floats, ints, payload_of
 from typedrecord._faults import Fault
 from typedrecord._files.outputs import GATHER_BYTES
-from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, VARIES, Irregular, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import MISSING, NO_KIND, VARIES, Irregular, Slot, SlotColumn
 
 VALUES = {
     ("int64", False): st.integers(-(2**63), 2**63 - 1),

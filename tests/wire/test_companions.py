@@ -6,11 +6,11 @@ import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from typedrecord._wire import reference
-from typedrecord._wire.codec import WireCodec
-from typedrecord._wire.companions import FLOAT64, ZONE, Companions, zone_in
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.companions import FLOAT64, ZONE, Companions, zone_in
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import MISSING, NO_KIND, Irregular, Slot
 
 DOUBLES = st.sampled_from([0.5, 0.1, 0.1 + 1e-12, 0.0, -1e-60, math.nan, math.inf])
 PACKED = st.lists(DOUBLES, max_size=2).map(lambda some: struct.pack(f"<{len(some)}d", *some))

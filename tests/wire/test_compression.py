@@ -19,7 +19,7 @@ from tests.wire.samples import (
     until_error,
 )
 from typedrecord import CorruptRecordError, TruncatedFileError
-from typedrecord._wire import compression as _compression
+from typedrecord._wire.frames import compression as _compression
 
 compressed = pytest.mark.parametrize("compression", ["gzip", "zlib"])
 

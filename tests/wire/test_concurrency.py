@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from tests.wire.differential import shortcut_for
-from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import Slot, SlotColumn
 
 kernel = pytest.importorskip("typedrecord._kernel")
 

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 
 from tests.wire.samples import COMPRESSORS, PAYLOADS, flipped, framed, header, read
 from typedrecord import Writer
-from typedrecord._wire.frames import Tally, footers, join_frames, mended_length, whole_frames
+from typedrecord._wire.frames.frame import (
+    RecordDigest,
+    footers,
+    join_frames,
+    mended_length,
+    whole_frames,
+)
 
 
 def test_an_empty_record_has_the_known_bytes():
@@ -29,7 +35,7 @@ def test_any_one_flipped_bit_of_a_header_is_mended():
 
 
 def test_the_digest_is_the_sha256_of_the_stored_checksums():
-    tally = Tally()
+    tally = RecordDigest()
     tally.add(footers(whole_frames(memoryview(framed(PAYLOADS)), 0, 1000, False)))
     stored = b"".join(framed([payload])[-4:] for payload in PAYLOADS)
     assert (tally.records, tally.digest) == (len(PAYLOADS), hashlib.sha256(stored).hexdigest())

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
 from tests.wire.differential import agrees, shortcut_for, slots_in
-from typedrecord._wire import reference
-from typedrecord._wire.slots import Slot, Stray
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.slots import Slot, Stray
 
 kernel = pytest.importorskip("typedrecord._kernel")
 

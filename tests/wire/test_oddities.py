@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import typedrecord as tr
 from tests.records.columns import batches_of
-from typedrecord._wire.messages import delimited as field
+from typedrecord._wire.examples.messages import delimited as field
 
 
 class Record(BaseModel):

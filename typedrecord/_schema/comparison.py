@@ -14,69 +14,68 @@ from typing import Any, NamedTuple
 from typedrecord._errors import printable
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
-from typedrecord._schema.layout import Layout
+from typedrecord._schema.display import leaf_type_of, type_of
+from typedrecord._schema.layout import Layout, watchful_slots
 from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields
 from typedrecord._schema.meaning import changes_meaning
-from typedrecord._schema.strays import watchful_slots
 from typedrecord._schema.tightening import tighter, tighter_leaf
-from typedrecord._schema.tree import Child, Column, Level, Member, Optional, Repeated
-from typedrecord._schema.type_names import leaf_type_of, type_of
+from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._wire.companions import Companions
+from typedrecord._wire.examples.companions import Companions
 
 
-class Kind(enum.Enum):
+class Effect(enum.Enum):
     STRICTER = "a record may be refused, or changed as the new model asks"
     MEANING = "a stored value would get another meaning"
     LOST = "a field would not find its values"
     DEFAULT = "a stored None would be read as another value"
 
 
-class Finding(NamedTuple):
+class Incompatibility(NamedTuple):
     path: str
     key: str
-    kind: Kind
+    kind: Effect
     cause: str
 
     def __str__(self) -> str:
         return printable(f"{self.path} (feature {self.key!r}): {self.cause}")
 
 
-_Found = Iterator[tuple[Kind, str]]
+_Found = Iterator[tuple[Effect, str]]
 
 
-def compare(new: Layout, old: Layout, closed: bool) -> list[Finding]:
+def compare(new: Layout, old: Layout, closed: bool) -> list[Incompatibility]:
     now, was = Features(new), Features(old)
     comparison = _Comparison(now, was)
     found = [
-        Finding(column.path, column.key, kind, cause)
+        Incompatibility(column.path, column.key, kind, cause)
         for column in new.variants
         for kind, cause in comparison.findings_of(column)
     ]
     dropped = 'it was dropped, and extra="forbid" refuses it'
     found += [
-        Finding(column.path, column.key, Kind.STRICTER, dropped)
+        Incompatibility(column.path, column.key, Effect.STRICTER, dropped)
         for column in (old.columns if closed else ())
         if not all(map(now.has, was.of(column)))
     ]
     found += [
-        Finding(child.path, child.key, Kind.LOST, f"its values would all vanish: {cause}")
+        Incompatibility(child.path, child.key, Effect.LOST, f"its values would all vanish: {cause}")
         for child, before, cause in unfound_fields(now, was)
         if not any(map(now.has, was.of(before)))
     ]
     return list(dict.fromkeys(found))
 
 
-def summary(findings: list[Finding]) -> list[str]:
+def summary(findings: list[Incompatibility]) -> list[str]:
     """A line for each finding, but those that only draw the conclusion of another in its field."""
-    conclusions = (Kind.MEANING, Kind.LOST)
+    conclusions = (Effect.MEANING, Effect.LOST)
     paths = (found.path.split(".") for found in findings if found.kind not in conclusions)
     told = {".".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
     return [str(f) for f in findings if f.kind not in conclusions or f.path not in told]
 
 
 def _stricter(causes: Iterable[str]) -> _Found:
-    return ((Kind.STRICTER, cause) for cause in causes)
+    return ((Effect.STRICTER, cause) for cause in causes)
 
 
 class _Comparison:
@@ -113,9 +112,12 @@ class _Comparison:
         for other in self._old.users(self._new.of(column)[0]):
             if can_meet(column, other) and changes_meaning(column, other):
                 change = f"it was written as {type_of(other)}, and is read as {type_of(column)}"
-                yield Kind.MEANING, f"{change}, which gives its bytes another meaning"
+                yield Effect.MEANING, f"{change}, which gives its bytes another meaning"
         if not self._companions.isdisjoint(self._new.of(column)):
-            yield Kind.MEANING, "its key could hold another field's companion: give it another Key"
+            yield (
+                Effect.MEANING,
+                "its key could hold another field's companion: give it another Key",
+            )
         if self._is_in_added_member(column):
             return
         sources = self._sources(column)
@@ -180,12 +182,15 @@ class _Comparison:
 
     def _changes(self, column: Column, source: Column) -> _Found:
         if column.kind != source.kind:
-            yield Kind.STRICTER, f"its kind changed from {source.kind} to {column.kind}"
+            yield Effect.STRICTER, f"its kind changed from {source.kind} to {column.kind}"
             return
         if _form(column)[0] != _form(source)[0]:
-            yield Kind.STRICTER, f"it changed from {leaf_type_of(source)} to {leaf_type_of(column)}"
+            yield (
+                Effect.STRICTER,
+                f"it changed from {leaf_type_of(source)} to {leaf_type_of(column)}",
+            )
         elif _form(column) != _form(source):
-            yield Kind.STRICTER, f"it changed from {type_of(source)} to {type_of(column)}"
+            yield Effect.STRICTER, f"it changed from {type_of(source)} to {type_of(column)}"
         else:
             yield from _stricter(tighter_leaf(column, source, self._has_companions))
             for level, before in zip(_stored(column), _stored(source), strict=True):
@@ -202,16 +207,16 @@ class _Comparison:
         added = (now[feature] for feature in now.keys() - was.keys())
         if was.keys() - now.keys() or not all(map(self._left_a_trace, added)):
             yield (
-                Kind.DEFAULT,
+                Effect.DEFAULT,
                 "a model whose fields are all None could no longer be told from None",
             )
 
-    def _has_required_source(self, part: Optional) -> bool:
+    def _has_required_source(self, part: OptionalValue) -> bool:
         """Whether the old schema wrote something under this model whenever it was there."""
         levels = part.columns[0].levels
         outer = {level.path for level in levels[: levels.index(part) + 1]}
         return any(
-            all(level.path in outer for level in source.levels if isinstance(level, Optional))
+            all(level.path in outer for level in source.levels if isinstance(level, OptionalValue))
             for column in part.columns
             for source in self._sources(column)
         )
@@ -232,7 +237,7 @@ class _Comparison:
     def _absences(self, column: Column, source: Column) -> _Found:
         """Report each way of leaving a value out that the new schema would read differently."""
         for depth, before in enumerate(source.levels):
-            if not isinstance(before, Optional | Member) or before.ragged is not None:
+            if not isinstance(before, OptionalValue | Member) or before.ragged is not None:
                 continue
             if isinstance(before, Member) and any(
                 _same_members(level, before) for level in column.levels
@@ -244,40 +249,42 @@ class _Comparison:
             ready = [
                 level
                 for index, level in enumerate(column.levels)
-                if isinstance(level, Optional) and level.ragged is None
+                if isinstance(level, OptionalValue) and level.ragged is None
                 if _in_steps(column, index) == _in_steps(source, depth)
                 if before in self._written[level]
                 if level.witness is None or self._new.at(level.witness) not in vouched
             ]
             written_down = _in_steps(source, depth) or (
-                isinstance(before, Optional) and before.marks_none and source.section == "context"
+                isinstance(before, OptionalValue)
+                and before.marks_none
+                and source.section == "context"
             )
             if not ready:
-                is_filled = isinstance(before, Optional) and any(
+                is_filled = isinstance(before, OptionalValue) and any(
                     (level.if_no_kind if written_down else level.if_missing) in ("default", "empty")
                     for level in column.levels
                     if isinstance(level, Child) and before in self._written[level]
                 )
-                kind = Kind.DEFAULT if is_filled else Kind.STRICTER
+                kind = Effect.DEFAULT if is_filled else Effect.STRICTER
                 yield kind, "it could be absent, and now cannot be None"
             elif ready[0].marks_none and not written_down and not _is_marked(before, ready[0]):
                 yield (
-                    Kind.DEFAULT,
+                    Effect.DEFAULT,
                     "None was stored as no key, which would now take the new default",
                 )
 
 
-def _witnessed(features: Features, column: Column) -> dict[Feature, Optional]:
-    optionals = (level for level in column.levels if isinstance(level, Optional))
+def _witnessed(features: Features, column: Column) -> dict[Feature, OptionalValue]:
+    optionals = (level for level in column.levels if isinstance(level, OptionalValue))
     return {features.at(part.witness): part for part in optionals if part.witness is not None}
 
 
-def _is_marked(before: Level, level: Optional) -> bool:
+def _is_marked(before: Level, level: OptionalValue) -> bool:
     """Whether the old schema already wrote this optional model's None down.
 
     A feature list cannot be marked as None itself, so the model's context features carry the mark.
     """
-    return isinstance(before, Optional) and before.marks_none and before.path == level.path
+    return isinstance(before, OptionalValue) and before.marks_none and before.path == level.path
 
 
 def _same_members(level: Level, before: Member) -> bool:
@@ -315,3 +322,6 @@ def _form(column: Column) -> tuple[object, ...]:
         (level.tag.key if isinstance(level, Member) else type(level)) for level in _stored(column)
     ]
     return (leaf, *levels)
+
+
+Finding, Kind = Incompatibility, Effect  # Former names. Deleted once nothing uses them.

@@ -10,8 +10,7 @@ from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Column, Member
-from typedrecord._schema.type_names import type_of
+from typedrecord._schema.tree import Column, Member, OptionalValue, Repeated
 
 _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
 
@@ -52,3 +51,24 @@ def _presence(column: Column, load: Load) -> str:
         if isinstance(level, Member):
             return f"if {level.tag_path} is {' or '.join(map(brief, level.tags))}"
     return "optional" if column.optional else "required"
+
+
+def type_of(column: Column) -> str:
+    """Such as `list[float32(3) | None]`."""
+    text = leaf_type_of(column)
+    for level in reversed(column.levels):
+        if isinstance(level, Repeated):
+            text = f"{'steps' if level.node.steps else level.node.container}[{text}]"
+        elif isinstance(level, OptionalValue):
+            text += " | None"
+    return text
+
+
+def leaf_type_of(column: Column) -> str:
+    if isinstance(column.leaf, nodes.Scalar):
+        return column.element
+    dims = column.leaf.dims if isinstance(column.leaf, nodes.Tensor) else column.shape
+    text = f"{column.element}({', '.join(map(repr, dims))})"
+    if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes:
+        return f"{text} as {column.leaf.encoding}"
+    return text

@@ -16,18 +16,18 @@ from typedrecord._schema.tree import (
     Child,
     Column,
     Extras,
+    FeatureSet,
     Group,
     Level,
-    Meaning,
     Member,
-    Optional,
-    Part,
+    OptionalValue,
     Repeated,
-    Strand,
+    Subtree,
+    WhenAbsent,
     extras_in,
     kind_of,
 )
-from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Form, Slot
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Slot, Stray
 
 
 class _Model(NamedTuple):
@@ -101,7 +101,7 @@ class Layout:
         """Like `columns`, but with each member's own column for a field that several share."""
         return list(_variants(self.root))
 
-    def _visit(self, node: nodes.Node, place: _Place) -> Part:
+    def _visit(self, node: nodes.Node, place: _Place) -> Subtree:
         try:
             match node:
                 case nodes.Struct():
@@ -186,8 +186,10 @@ class Layout:
             )
         return Group(place.path, node, tuple(children), members)
 
-    def _maybe(self, node: nodes.Maybe, place: _Place) -> Optional:
-        part = Optional(place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none)
+    def _maybe(self, node: nodes.Maybe, place: _Place) -> OptionalValue:
+        part = OptionalValue(
+            place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none
+        )
         if place.ragged is None and not nodes.always_stored(node.item):
             witness = Slot(_join("/", place.key, "_present"), place.steps, "int64", "list")
             part.witness = self._claim(witness, place)
@@ -231,7 +233,9 @@ class Layout:
             element = scalar.stored_as
             form = "buffer" if element.width else form
             slot = Slot(key, place.steps, kind, form, element.text, element.exact)
-            strands = [self._strand(slot._replace(companion=element.companion), width, place)]
+            feature_sets = [
+                self._feature_set(slot._replace(companion=element.companion), width, place)
+            ]
         else:
             keys = (_join("/", key, "value"), _join("/", key, "shape"))
             if leaf.shape_key is not None:
@@ -239,27 +243,31 @@ class Layout:
             values_key = keys[0] if leaf.stores_shape else key
             size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
             slot = Slot(values_key, place.steps, kind, leaf.stored_as.form)
-            strands = [self._strand(slot, 1 if leaf.stored_as.in_bytes else size, place)]
+            feature_sets = [self._feature_set(slot, 1 if leaf.stored_as.in_bytes else size, place)]
             if leaf.stores_shape:
                 shape = Slot(keys[1], place.steps, "int64", "list")
-                strands.append(self._strand(shape, len(leaf.shape), place))
-        used = [slot for strand in strands for slot in (strand.values, *strand.lengths)]
+                feature_sets.append(self._feature_set(shape, len(leaf.shape), place))
+        used = [
+            slot
+            for feature_set in feature_sets
+            for slot in (feature_set.values, *feature_set.lengths)
+        ]
         if len(set(used)) < len(used):
-            raise self._taken(self.slots[strands[-1].values].key, place.path)
+            raise self._taken(self.slots[feature_sets[-1].values].key, place.path)
         return Column(
             key,
             place.path,
             "steps" if place.steps else "context",
-            any(isinstance(level, Optional | Member) for level in place.levels),
+            any(isinstance(level, OptionalValue | Member) for level in place.levels),
             leaf,
-            tuple(strands),
+            tuple(feature_sets),
             range(used[0], used[-1] + 1),
             place.levels,
             tuple((axis, givers[dim][0]) for axis, dim in enumerate(dims) if dim in givers),
             tuple(givers[dim][1] if dim in givers else dim for dim in dims),
         )
 
-    def _strand(self, slot: Slot, width: int | None, place: _Place) -> Strand:
+    def _feature_set(self, slot: Slot, width: int | None, place: _Place) -> FeatureSet:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
         lengths = [
             Slot(_join("/", slot.key, f"ragged_row_lengths_{index}"), place.steps, "int64", "list")
@@ -268,7 +276,7 @@ class Layout:
         key = _join("/", slot.key, "ragged_flat_values") if depth else slot.key
         values = self._claim(slot._replace(key=key), place)
         claimed = tuple(self._claim(row_lengths, place) for row_lengths in lengths)
-        return Strand(values, claimed, width, bare=slot.form == "one")
+        return FeatureSet(values, claimed, width, bare=slot.form == "one")
 
     def _claim(self, slot: Slot, place: _Place) -> int:
         """Return the slot's index, and refuse it if another field has its key.
@@ -304,7 +312,7 @@ class Layout:
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
 
 
-def _variants(part: Part) -> Iterator[Column]:
+def _variants(part: Subtree) -> Iterator[Column]:
     if isinstance(part, Column):
         yield part
     elif isinstance(part, Group):
@@ -316,10 +324,10 @@ def _variants(part: Part) -> Iterator[Column]:
 
 
 def _open_models(
-    part: Part, levels: tuple[Level, ...]
+    part: Subtree, levels: tuple[Level, ...]
 ) -> Iterator[tuple[Group, tuple[Level, ...]]]:
     """Each model or union that keeps extra fields, from the outermost in, with its levels."""
-    if isinstance(part, Optional | Repeated):
+    if isinstance(part, OptionalValue | Repeated):
         yield from _open_models(part.inner, (*levels, part))
     elif isinstance(part, Group):
         structs = part.node.members if isinstance(part.node, nodes.Union) else [part.node]
@@ -329,14 +337,14 @@ def _open_models(
             yield from _open_models(child.inner, (*levels, *filter(None, [child.member]), child))
 
 
-def _meanings(child: Child, in_list: bool) -> tuple[Meaning, Meaning]:
+def _meanings(child: Child, in_list: bool) -> tuple[WhenAbsent, WhenAbsent]:
     """What a field is when its keys are missing, and when its Features have no kind."""
     inner, has_default = child.inner, child.field.has_default
-    if isinstance(inner, Optional):
+    if isinstance(inner, OptionalValue):
         return "default" if has_default else "none", "none"
     is_model = isinstance(child.field.type, nodes.Struct)
     varies = isinstance(inner, Repeated) or (isinstance(inner, Column) and inner.can_be_empty)
-    blank: Meaning = "inside" if is_model else "empty" if varies else "fault"
+    blank: WhenAbsent = "inside" if is_model else "empty" if varies else "fault"
     if not has_default:
         return "inside" if is_model else "fault", blank
     # Inside a list an empty value has row lengths, so a Feature with no kind cannot be one.
@@ -360,3 +368,35 @@ def _optionals_in(node: nodes.Node) -> int:
 
 def _has_value(plain: Any) -> bool:
     return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
+
+
+def watchful_slots(layout: Layout) -> list[Slot]:
+    """Return the layout's slots. The first of each field that may be missing has its strays."""
+    slots = list(layout.slots)
+    read = {(slot.key, slot.steps) for slot in slots}
+    for column in layout.variants:
+        fields = [level for level in column.levels if isinstance(level, Child)]
+        keys = dict.fromkeys(_keys_of(column, fields, slots[column.slots[0]].key))
+        for field in fields:
+            if field.field.may_be_missing or field.if_missing == "inside":
+                first = slots[field.slots.start]
+                strays = (
+                    Stray(key, steps, len(field.slots), field.path)
+                    for key in (*keys, *_spellings(field.key))
+                    for steps in (False, True)
+                    if (key, steps) not in read
+                )
+                slots[field.slots.start] = first._replace(strays=(*first.strays, *strays))
+    return slots
+
+
+def _keys_of(column: Column, fields: list[Child], stored_key: str) -> Iterator[str]:
+    yield stored_key
+    yield from _spellings(column.key)
+    for depth, outer in enumerate(fields[:-1]):
+        parts = (outer.key, *(inner.field.key for inner in fields[depth + 1 :]))
+        yield ".".join(filter(None, parts))
+
+
+def _spellings(key: str) -> tuple[str, ...]:
+    return key, f"{key}/ragged_flat_values", f"{key}/ragged_row_lengths_0"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from typedrecord._faults import brief
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.tree import Child, Column, Member, Part
+from typedrecord._schema.tree import Child, Column, Member, Subtree
 
 # A key, and whether it is among the feature lists.
 Feature = tuple[str, bool]
@@ -28,7 +28,7 @@ class Features:
             for feature in self.of(column):
                 self._users[feature].append(column)
 
-    def of(self, part: Part | Child) -> list[Feature]:
+    def of(self, part: Subtree | Child) -> list[Feature]:
         return self._of_slot[part.slots.start : part.slots.stop]
 
     def at(self, slot: int) -> Feature:

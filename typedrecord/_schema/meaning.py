@@ -77,7 +77,7 @@ def _keeps_shape(column: Column, source: Column) -> bool:
     now, was = _dims(column), _dims(source)
     if len(now) < 2 or len(was) < 2:
         return True
-    same_shapes = len(column.strands) == len(source.strands) == 2
+    same_shapes = len(column.feature_sets) == len(source.feature_sets) == 2
     for a, b in product(_spellings(now), _spellings(was)):
         if len(a) == len(b):
             pairs = list(zip(a, b, strict=True))
@@ -92,7 +92,7 @@ def _dims(column: Column) -> _Dims:
     """The shape of the values in one feature. A list of arrays of numbers is one more axis."""
     is_packed = isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes
     in_list = any(not level.node.steps for level in column.lists)
-    is_axis = in_list and not is_packed and column.strands[0].width is not None
+    is_axis = in_list and not is_packed and column.feature_sets[0].width is not None
     return (None,) * is_axis + (column.dims or column.shape)
 
 

@@ -17,7 +17,7 @@ from itertools import zip_longest
 from typing import Any, Literal
 
 from typedrecord._types.elements import ELEMENTS, Element
-from typedrecord._types.elements.base import NUMERIC
+from typedrecord._types.elements.element import NUMERIC
 from typedrecord._types.encodings import ENCODINGS, Encoding
 
 Shape = tuple[int | None, ...]

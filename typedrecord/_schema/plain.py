@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._wire.companions import Zoned
+from typedrecord._wire.examples.companions import Zoned
 
 
 def to_json_value(plain: Any) -> Any:

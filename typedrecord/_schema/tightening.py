@@ -12,7 +12,7 @@ import numpy as np
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
-from typedrecord._types.elements.base import BOUNDS, TEXT_CHANGES, Element
+from typedrecord._types.elements.element import BOUNDS, TEXT_CHANGES, Element
 
 # A new limit is no tighter if an old one implies it. For each new limit, this gives the old limits
 # that can, and the test of (old, new) that says whether they do.

@@ -20,15 +20,15 @@ from typing import Any, Literal
 
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._wire.slots import Absent, Kind
+from typedrecord._wire.examples.slots import Absent, Kind
 
 # What a reader makes of a field whose features are absent. It gives the default, None, or an empty
 # list or array; or it lets the fields inside decide; or it reports a fault in the record.
-Meaning = Literal["default", "none", "empty", "inside", "fault"]
+WhenAbsent = Literal["default", "none", "empty", "inside", "fault"]
 
 
 @dataclass(frozen=True)
-class Strand:
+class FeatureSet:
     """The features that store one series of values: the values, and their row lengths.
 
     `values` is a slot, and `lengths` has the slots of the row lengths from the outermost in.
@@ -44,7 +44,7 @@ class Strand:
 
 @dataclass(frozen=True)
 class Column:
-    """A leaf of the tree. It has one strand for its values, and a second if it stores a shape.
+    """A leaf of the tree. It has one feature_set for its values, and a second if it stores a shape.
 
     `levels` lists the parts from the root down to it, for code that takes one column at a time.
     Where another field gives the length of an axis, `named` has that axis and that field's path,
@@ -56,7 +56,7 @@ class Column:
     section: Literal["context", "steps"]
     optional: bool
     leaf: nodes.Leaf
-    strands: tuple[Strand, ...]
+    feature_sets: tuple[FeatureSet, ...]
     slots: range
     levels: tuple[Level, ...] = dataclasses.field(compare=False, repr=False)
     named: tuple[tuple[int, str], ...] = ()
@@ -100,7 +100,7 @@ class Column:
     @property
     def is_cell(self) -> bool:
         """Whether the leaf's plain value can be given to the wire with no conversion."""
-        return self.strands[0].bare and not ELEMENTS[self.element].overrides("to_wire")
+        return self.feature_sets[0].bare and not ELEMENTS[self.element].overrides("to_wire")
 
     @property
     def scalar(self) -> nodes.Scalar | None:
@@ -161,7 +161,7 @@ class _Around:
     """The base of the parts that wrap one other part, which is `inner`."""
 
     path: str
-    inner: Part = dataclasses.field(init=False, repr=False)
+    inner: Subtree = dataclasses.field(init=False, repr=False)
 
     @property
     def slots(self) -> range:
@@ -172,12 +172,12 @@ class _Around:
         return self.inner.columns
 
     @property
-    def strands(self) -> tuple[Strand, ...]:
-        return self.inner.strands
+    def feature_sets(self) -> tuple[FeatureSet, ...]:
+        return self.inner.feature_sets
 
 
 @dataclass(eq=False)
-class Optional(_Around):
+class OptionalValue(_Around):
     """A value that may be None. `path` names its mask in `Batch.present`.
 
     A model whose fields are all None would store nothing, and so look like None itself. If that can
@@ -238,8 +238,8 @@ class Child(_Around):
     key: str
     field: nodes.Field
     member: Member | None
-    if_missing: Meaning = "fault"
-    if_no_kind: Meaning = "fault"
+    if_missing: WhenAbsent = "fault"
+    if_no_kind: WhenAbsent = "fault"
     extra_slots: tuple[int, ...] = ()  # Those of `Extras` that may be all that the field stores.
 
     @property
@@ -263,7 +263,9 @@ class Group:
 
     def __post_init__(self) -> None:
         self.columns = tuple(column for child in self.children for column in child.columns)
-        self.strands = tuple(strand for column in self.columns for strand in column.strands)
+        self.feature_sets = tuple(
+            feature_set for column in self.columns for feature_set in column.feature_sets
+        )
         spans = [child.slots for child in self.children] or [range(0)]
         # The fields that name dimensions come before the arrays, wherever they are declared.
         self.sizes_first = sorted(self.children, key=_needs_sizes)
@@ -285,7 +287,7 @@ class Extras:
     slot: int | None
 
 
-def extras_in(part: Part | Child) -> list[Extras]:
+def extras_in(part: Subtree | Child) -> list[Extras]:
     """Those of a part and of the models inside it, from the outermost in."""
     if not isinstance(part, Group):
         return [] if isinstance(part, Column) else extras_in(part.inner)
@@ -293,7 +295,7 @@ def extras_in(part: Part | Child) -> list[Extras]:
     return [part.extras, *inside] if part.extras else inside
 
 
-def batch_paths(part: Part | Child) -> list[str]:
+def batch_paths(part: Subtree | Child) -> list[str]:
     """The paths of all the columns that a batch has for a part, in their order."""
     paths = [path for column in part.columns for path in (column.path, column.zone_path) if path]
     return paths + [extras.path for extras in extras_in(part)]
@@ -303,5 +305,10 @@ def _needs_sizes(child: Child) -> bool:
     return any(column.size_paths for column in child.columns)
 
 
-Part = Group | Optional | Repeated | Column
-Level = Child | Member | Optional | Repeated
+Subtree = Group | OptionalValue | Repeated | Column
+Level = Child | Member | OptionalValue | Repeated
+
+# Former names. Deleted once nothing uses them.
+Strand, Optional, Part, Meaning = FeatureSet, OptionalValue, Subtree, WhenAbsent
+for _class in (Column, _Around, Group):
+    _class.strands = property(lambda self: self.feature_sets)

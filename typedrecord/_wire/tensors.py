@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError as ProtobufError
 from numpy.typing import NDArray
 
 from typedrecord._faults import brief
-from typedrecord._wire.numbers import array_bytes, is_bfloat16, to_array
+from typedrecord._wire.numbers import array_bytes, is_bfloat16, tidy_bools, to_array
 from typedrecord._wire.protos import tensor_pb2 as pb
 
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.
@@ -48,7 +48,7 @@ _STORAGE[pb.DT_BFLOAT16] = _Storage("u2", "half_val", "i4")
 
 def serialize_tensor(array: NDArray[Any]) -> bytes:
     """The bytes that ``tf.io.serialize_tensor`` gives. Raises ValueError as `to_tensor_proto`."""
-    return to_tensor_proto(array).SerializeToString()
+    return to_tensor_proto(tidy_bools(array)).SerializeToString()
 
 
 def parse_tensor(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedrecord._types.elements import arrays, images, numbers, texts, times
-from typedrecord._types.elements.base import Convert, Element
+from typedrecord._types.elements.element import Convert, Element
 
 __all__ = ["ELEMENTS", "Convert", "Element", "element_for"]
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from pydantic import InstanceOf
 
 from typedrecord._faults import Fault, unexpected
-from typedrecord._types.elements.base import Element
+from typedrecord._types.elements.element import Element
 from typedrecord._types.elements.texts import Bytes
-from typedrecord._types.encodings import ENCODINGS
-from typedrecord._wire.tensors import parse_tensor
+from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 
 
 class AnyArray(Element):
@@ -26,7 +25,7 @@ class AnyArray(Element):
     def store(self, value: Any) -> bytes:
         if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
             raise unexpected("an array", value)
-        return ENCODINGS["tensor"].encode(_of_numbers(value))
+        return serialize_tensor(_of_numbers(value))
 
     def load(self, plain: bytes) -> NDArray[Any]:
         # Such a field declares no size to hold a record to, so the tensor may not expand.

@@ -13,20 +13,20 @@ import numpy as np
 
 from typedrecord._faults import Fault, brief
 from typedrecord._types import aliases
-from typedrecord._types.elements.base import BOUNDS, NUMERIC, Element, Require, instance
-from typedrecord._wire.companions import FLOAT64
-from typedrecord._wire.digits import shortest_float32
+from typedrecord._types.elements.element import BOUNDS, NUMERIC, Element, Require, instance
+from typedrecord._wire.examples.companions import FLOAT64
+from typedrecord._wire.examples.slots import Companion, Kind
 from typedrecord._wire.numbers import (
     INT64_MAX,
     INT64_MIN,
     UINT64_MAX,
     greatest,
     least,
+    shortest_float32,
     to_float32,
     to_int64,
     to_uint64,
 )
-from typedrecord._wire.slots import Companion, Kind
 
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)

@@ -15,7 +15,7 @@ import numpy as np
 
 from typedrecord._faults import Fault, brief
 from typedrecord._types.aliases import Sized
-from typedrecord._types.elements.base import (
+from typedrecord._types.elements.element import (
     LENGTHS,
     NUMERIC,
     TEXT_CHANGES,

@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 import pydantic
 
 from typedrecord._faults import Fault, brief, unexpected
-from typedrecord._types.elements.base import BOUNDS, Call, Require, instance
+from typedrecord._types.elements.element import BOUNDS, Call, Require, instance
 from typedrecord._types.elements.numbers import Ordered
-from typedrecord._wire.companions import UTC_ZONE, ZONE, ZONE_TEXT, Zoned, zoned
+from typedrecord._wire.examples.companions import UTC_ZONE, ZONE, ZONE_TEXT, Zoned, zoned
+from typedrecord._wire.examples.slots import Companion
 from typedrecord._wire.numbers import INT64_MAX, all_between
-from typedrecord._wire.slots import Companion
 
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)

@@ -1,7 +1,7 @@
 """The ways to store an array, by the names that schemas store."""
 
 from typedrecord._types.encodings import buffers, images
-from typedrecord._types.encodings.base import Encoding
+from typedrecord._types.encodings.encoding import Encoding
 
 __all__ = ["ENCODINGS", "Encoding"]
 

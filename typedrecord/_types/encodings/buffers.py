@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from typedrecord._faults import Fault, brief
 from typedrecord._types import markers
-from typedrecord._types.elements.base import Require
-from typedrecord._types.encodings.base import Dtype, Encoding
+from typedrecord._types.elements.element import Require
+from typedrecord._types.encodings.encoding import Dtype, Encoding
 from typedrecord._types.markers import Dims
-from typedrecord._wire.numbers import to_array
-from typedrecord._wire.slots import Form, Kind
+from typedrecord._wire.examples.slots import Form, Kind
+from typedrecord._wire.numbers import tidy_bools, to_array
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor, tensor_bytes
 
 _INFLATED_AT_ONCE = 4096  # Bytes of a zlib stream. They give at most about 4 MiB.
@@ -39,7 +39,7 @@ class Values(Encoding):
 
     def write_column(self, flat: NDArray[Any], shapes: NDArray[np.int64]) -> tuple[Any, Any]:
         wire_dtype = np.int64 if flat.dtype.kind in "biu" else np.float32
-        return _tidy(flat).astype(wire_dtype, copy=False), None
+        return tidy_bools(flat).astype(wire_dtype, copy=False), None
 
 
 def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
@@ -53,17 +53,12 @@ def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
     return cast
 
 
-def _tidy(array: NDArray[Any]) -> NDArray[Any]:
-    """Make each bool 0 or 1, since a bool array that is a view of other bytes may hold more."""
-    return np.asarray(array.view(np.uint8) != 0) if array.dtype.kind == "b" else array
-
-
-class Raw(Encoding):
+class RawBytes(Encoding):
     name, marker = "raw", markers.Raw()
     form: Form = "buffer"
 
     def encode(self, array: NDArray[Any]) -> bytes:
-        return _tidy(array).astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        return tidy_bools(array).astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
 
     def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
         if len(data) % dtype.itemsize:
@@ -80,11 +75,11 @@ class Raw(Encoding):
         return flat, sizes[:, np.newaxis] // dtype.itemsize
 
     def write_column(self, flat: NDArray[Any], shapes: NDArray[np.int64]) -> tuple[Any, Any]:
-        little = np.ascontiguousarray(_tidy(flat), flat.dtype.newbyteorder("<"))
+        little = np.ascontiguousarray(tidy_bools(flat), flat.dtype.newbyteorder("<"))
         return little.view(np.uint8), shapes.prod(axis=1) * flat.dtype.itemsize
 
 
-class Zlib(Raw):
+class Zlib(RawBytes):
     name, marker, form = "zlib", markers.Raw(compression="zlib"), "list"
     compresses, read_column, write_column = True, Encoding.read_column, Encoding.write_column
 
@@ -117,11 +112,11 @@ class Zlib(Raw):
         return size
 
 
-class SerializedTensor(Encoding):
+class TensorBytes(Encoding):
     name, marker, holds_shape = "tensor", markers.SerializedTensor(), True
 
     def encode(self, array: NDArray[Any]) -> bytes:
-        return serialize_tensor(_tidy(array))
+        return serialize_tensor(array)
 
     def decode(self, data: bytes, dtype: Dtype, dims: Dims) -> NDArray[Any]:
         return parse_tensor(data, dtype)
@@ -130,4 +125,4 @@ class SerializedTensor(Encoding):
         return tensor_bytes(data, dims)
 
 
-FAMILY = (Values(), Raw(), Zlib(), SerializedTensor())
+FAMILY = (Values(), RawBytes(), Zlib(), TensorBytes())

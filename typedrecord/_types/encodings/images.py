@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._types.elements.base import Require, convert_each
-from typedrecord._types.encodings.base import Dtype, Encoding
+from typedrecord._types.elements.element import Require, convert_each
+from typedrecord._types.encodings.encoding import Dtype, Encoding
 from typedrecord._types.markers import Dims, Image, check_shape
-from typedrecord._wire.image_headers import ImageHeader, read_header
-from typedrecord._wire.images import decode_image, encode_image
+from typedrecord._wire.images.headers import ImageHeader, read_header
+from typedrecord._wire.images.pixels import decode_image, encode_image
 
 
 class ImageFile(Encoding):

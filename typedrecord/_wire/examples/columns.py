@@ -10,9 +10,8 @@ import numpy as np
 
 from typedrecord._errors import DecodeError
 from typedrecord._faults import Fault, brief, each
-from typedrecord._wire import reference
-from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import (
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.slots import (
     MISSING,
     MISSING_COUNT,
     NO_KIND,
@@ -23,6 +22,7 @@ from typedrecord._wire.slots import (
     Slot,
     SlotColumn,
 )
+from typedrecord._wire.payloads import Payloads
 
 _COUNT_OF = {MISSING: MISSING_COUNT, NO_KIND: NO_KIND_COUNT}
 _ABSENT_OF = {count: absent for absent, count in _COUNT_OF.items()}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import struct
+import zlib
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,9 +13,13 @@ from numpy.typing import NDArray
 
 from typedrecord._errors import describe
 from typedrecord._extras import needs_extra
-from typedrecord._wire import jpeg
-from typedrecord._wire.deep_png import decode_deep_png, encode_deep_png
-from typedrecord._wire.image_headers import ImageHeader, png_without_metadata, read_header
+from typedrecord._wire.images.headers import (
+    PNG_SIGNATURE,
+    ImageHeader,
+    png_chunks,
+    png_without_metadata,
+    read_header,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -64,10 +70,10 @@ def decode_image(
     """
     header = header or read_header(data)
     channels = channels or header.channels
-    if jpeg.takes(header, channels):
+    if takes(header, channels):
         shape = (header.height, header.width, channels)[: 2 if channels == 1 else 3]
         pixels = np.empty(shape, np.uint8) if out is None else out
-        if jpeg.decode_into(pixels, data, header, channels):
+        if decode_into(pixels, data, header, channels):
             return pixels
     with needs_extra("image", "decoding an image"):
         from PIL import Image, UnidentifiedImageError
@@ -170,3 +176,77 @@ def _check_fits(array: NDArray[Any], format: str) -> None:
         raise ValueError(f"JPEG has no alpha, so it cannot hold {channels} channels: use PNG")
     if format == "jpeg" and max(array.shape[:2]) > _JPEG_MAX_SIDE:
         raise ValueError(f"a JPEG's sides are at most {_JPEG_MAX_SIDE:,} pixels: use PNG")
+
+
+_COLOUR_TYPES = {2: 4, 3: 2, 4: 6}  # By the number of channels.
+_INTERLACE_OFFSET = 28
+_DIFFERENCE_FROM_ABOVE = 2  # A row filter's number.
+
+
+def encode_deep_png(array: NDArray[Any]) -> bytes:
+    height, width, channels = array.shape
+    rows = np.ascontiguousarray(array, ">u2").view(np.uint8).reshape(height, -1)
+    differences = np.diff(rows, axis=0, prepend=np.uint8(0))
+    filtered = np.insert(differences, 0, _DIFFERENCE_FROM_ABOVE, axis=1)
+    header = struct.pack(">IIBBBBB", width, height, 16, _COLOUR_TYPES[channels], 0, 0, 0)
+    chunks = {b"IHDR": header, b"IDAT": zlib.compress(filtered.tobytes()), b"IEND": b""}
+    return PNG_SIGNATURE + b"".join(map(png_chunk, chunks, chunks.values()))
+
+
+def png_chunk(name: bytes, body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
+    from PIL import Image
+
+    stream = b"".join(body for name, body in png_chunks(data) if name == b"IDAT")
+
+    def unpack(mode: str, layout: str) -> NDArray[np.uint8]:
+        size, interlace = (header.width, header.height), data[_INTERLACE_OFFSET]
+        return np.asarray(Image.frombytes(mode, size, stream, "zip", layout, interlace))
+
+    if header.channels == 2:
+        return unpack("RGBA", "RGBA").view(">u2").astype(np.uint16)
+    # Pillow keeps each sample's high byte. Told the wrong byte order, it keeps the low one.
+    mode = "RGB" if header.channels == 3 else "RGBA"
+    high, low = unpack(mode, f"{mode};16B"), unpack(mode, f"{mode};16L")
+    return np.asarray(high.astype(np.uint16) << 8 | low, np.uint16)
+
+
+_COLOUR_SPACES = {1: "GRAY", 3: "RGB"}
+
+
+@functools.cache
+def _libraries() -> tuple[Any, Any] | None:
+    try:
+        import simplejpeg
+        from PIL import Image
+    except ImportError:
+        return None
+    return simplejpeg, Image
+
+
+def takes(header: ImageHeader, channels: int) -> bool:
+    """Whether to try `decode_into`. Pillow's limit on the number of pixels holds here too."""
+    if header.format != "jpeg" or channels not in _COLOUR_SPACES or not (found := _libraries()):
+        return False
+    limit = found[1].MAX_IMAGE_PIXELS
+    return limit is None or header.height * header.width <= limit
+
+
+def decode_into(out: NDArray[Any], data: bytes, header: ImageHeader, channels: int) -> bool:
+    """Fill `out`, a contiguous uint8 array of the image's size, or return False."""
+    found = _libraries()
+    assert found is not None
+    simplejpeg = found[0]
+    try:
+        height, width, stored_as, _ = simplejpeg.decode_jpeg_header(data)
+        if (height, width) != (header.height, header.width) or stored_as in ("CMYK", "YCCK"):
+            return False
+        simplejpeg.decode_jpeg(
+            data, _COLOUR_SPACES[channels], fastdct=False, fastupsample=False, buffer=out
+        )
+    except (ValueError, KeyError):  # KeyError is for a subsampling that it has no name for.
+        return False
+    return True

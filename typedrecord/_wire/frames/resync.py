@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from crc32c import crc32c
 
-from typedrecord._wire.frames import (
+from typedrecord._wire.frames.frame import (
     FOOTER_BYTES,
     HEADER_BYTES,
     OVERHEAD_BYTES,

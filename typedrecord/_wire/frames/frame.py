@@ -129,7 +129,7 @@ def footers(payloads: Payloads) -> bytes:
     return at_every_byte[payloads.ends].tobytes()
 
 
-class Tally:
+class RecordDigest:
     """Counts a file's records and digests their checksums, as a manifest lists them."""
 
     def __init__(self) -> None:

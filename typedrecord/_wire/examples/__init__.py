@@ -1,0 +1,1 @@
+"""A payload to the values of its features and back: Example and SequenceExample."""

@@ -1,0 +1,171 @@
+"""The two backends behind one door: the kernel first, and the reference for what it declines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from typedrecord._faults import Fault
+from typedrecord._wire.backend import kernel
+from typedrecord._wire.examples import columns as reference_columns
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.companions import Companions
+from typedrecord._wire.examples.messages import parse_either
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
+from typedrecord._wire.payloads import Payloads
+from typedrecord._wire.routes import Stop
+
+
+class WireCodec:
+    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault,
+    but for those of the `skipped` fields.
+
+    Cells and columns hold exact values: the companions that keep them so stay behind this door.
+    """
+
+    def __init__(
+        self, slots: Sequence[Slot], closed: reference.Closed, skipped: Collection[str] = ()
+    ) -> None:
+        self._skipped = [f"/{key}/" for key in skipped]
+        self.slots = slots
+        self._companions = Companions(slots)
+        self._features = self._companions.slots
+        self._closed = closed
+        # The kernel declines a payload that has a stray, so the others cost nothing.
+        strays = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
+        self.shortcut: Any = kernel and kernel.Shortcut(
+            self._features, [*strays], closed, MISSING, NO_KIND, self._companions.pairs
+        )
+
+    def decode(self, payload: bytes | memoryview) -> list[Any]:
+        cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
+        if cells is None:
+            cells = self.salvage(payload, reference.raise_fault)
+        return cells
+
+    def salvage(self, payload: bytes | memoryview, refuse: Callable[[Fault], Any]) -> list[Any]:
+        """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
+
+        def unless_skipped(fault: Fault) -> Any:
+            is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
+            return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
+
+        cells = reference.decode(self._features, self._closed, payload, unless_skipped)
+        return self._companions.fold(cells)
+
+    def encode(self, cells: list[Any]) -> bytes:
+        payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
+        if payload is None:
+            return reference.encode(self._features, self._companions.split(cells))
+        return payload
+
+    def route(self, first: Stop) -> Any:
+        """The kernel's way along a route, or None without a kernel.
+
+        Its `encode(record)` gives a payload or None, `build(cells)` gives what pydantic makes
+        the record from, or `MISSING`, and `finish(payload)` gives the record itself or None. All
+        raise whatever the route's functions do.
+        """
+        return kernel and kernel.Route(self.shortcut, first)
+
+    def encode_exact(self, cells: list[Any]) -> bytes | None:
+        """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""
+        if self.shortcut:
+            payload: bytes | None = self.shortcut.encode(cells)
+            return payload
+        try:
+            return self.encode(cells) if all(map(reference.is_exact, self.slots, cells)) else None
+        except (ValueError, Fault):
+            return None
+
+    def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
+        """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
+        return self._companions.fold_columns(self._decode_features(payloads))
+
+    def _decode_features(self, payloads: Payloads) -> list[SlotColumn]:
+        if not self.shortcut:
+            return reference_columns.decode(self._features, self._closed, payloads)
+        found, declined = self.shortcut.decode_columns(
+            payloads.buffer, payloads.starts, payloads.ends
+        )
+        if found is None:
+            raise Irregular(declined)
+        return [SlotColumn(*members) for members in found]
+
+    def encode_columns(self, columns: Sequence[SlotColumn], rows: int) -> Payloads:
+        """The payloads that `encode` would give for each row.
+
+        Raises a Fault whose index is a row that cannot be stored, and ValueError for columns
+        whose types or lengths disagree.
+        """
+        columns = self._companions.split_columns(columns)
+        if encoded := self.shortcut and self.shortcut.encode_columns(columns, rows):
+            data, offsets = encoded
+            return Payloads(data.data, offsets[:-1], offsets[1:])
+        return reference_columns.encode(self._features, columns, rows)
+
+
+# Some files have new keys in every record. There, a codec must be neither made often nor large.
+_EAGER_LESSONS = 64
+_SPARE_KEYS = 256
+
+
+class Learner:
+    """The kernel is told the features seen so far, and protobuf takes a record that has others.
+
+    If there are `wanted` keys, all others are passed over.
+    """
+
+    def __init__(self, wanted: Collection[str] = ()) -> None:
+        self._wanted = frozenset(wanted)
+        self._misses = 0
+        self._known: tuple[list[str], Any] = ([], None)  # One value, since threads share it.
+        self._slots: dict[str, Slot] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Learner, (self._wanted,)
+
+    def decode(self, payload: bytes | memoryview) -> dict[str, Any]:
+        """By key in order: an array of numbers, a list of bytes, or None if there is no kind.
+
+        Raises a Fault that has the key of a feature list.
+        """
+        keys, shortcut = self._known
+        cells = shortcut and shortcut.decode(payload)
+        if cells is None or (self._wanted and any(c is not MISSING for c in cells[len(keys) :])):
+            keys, cells = self._decode_slowly(payload)
+        return {
+            key: None if cell is NO_KIND else cell
+            for key, cell in zip(keys, cells, strict=False)
+            if cell is not MISSING
+        }
+
+    def _decode_slowly(self, payload: bytes | memoryview) -> tuple[list[str], list[Any]]:
+        message = parse_either(payload)
+        if lists := self._chosen(message.feature_lists.feature_list):
+            raise Fault("it is a feature list", key=lists[0], steps=True)
+        features = message.context.feature
+        keys = self._chosen(features)
+        slots = [_slot(key, features[key].WhichOneof("kind")) for key in keys]
+        self._misses += 1
+        if self._misses <= _EAGER_LESSONS or self._misses % _EAGER_LESSONS == 0:
+            self._learn(slots)
+        return keys, [reference.cell_of(slot, features[slot.key]) for slot in slots]
+
+    def _chosen(self, keys: Collection[str]) -> list[str]:
+        return sorted(self._wanted.intersection(keys) if self._wanted else keys)
+
+    def _learn(self, found: list[Slot]) -> None:
+        earlier = self._slots if len(self._slots) <= len(found) + _SPARE_KEYS else {}
+        slots = {key: _slot(key, None) for key in self._wanted} | earlier
+        self._slots = slots = slots | {slot.key: slot for slot in found}
+        keys = sorted(slots)
+        # An open codec would pass over a wanted feature list, so those come last to be watched.
+        lists = [Slot(key, True, "bytes", "list") for key in self._wanted]
+        wire = WireCodec([*map(slots.__getitem__, keys), *lists], closed=not self._wanted)
+        self._known = keys, wire.shortcut
+
+
+def _slot(key: str, found: str | None) -> Slot:
+    kind = "bytes" if found is None else reference.KIND_OF[found]
+    return Slot(key, False, kind, "list" if kind == "bytes" else "array")

@@ -1,0 +1,332 @@
+"""Companions: features beside the ordinary ones, which hold what those cannot.
+
+Above the wire a cell holds exact values: doubles, and times that know their zones. Encoding
+*splits* such a cell into what other readers expect and, only if that loses something, a companion.
+Decoding *folds* the two together again. A companion that does not fit its feature is ignored whole,
+since another tool has edited the record.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedrecord._faults import Fault
+from typedrecord._wire.examples.slots import (
+    MISSING,
+    MISSING_COUNT,
+    Absent,
+    Companion,
+    Irregular,
+    Slot,
+    SlotColumn,
+)
+
+UTC_ZONE = "+00:00"
+# An offset and perhaps a name, or nothing for a naive time.
+ZONE_TEXT = re.compile(
+    r"(?:([+-](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{6})?)?)(?:\[([^\[\]]+)\])?)?", re.ASCII
+)
+
+Counts = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class Zoned(int):
+    """A count of microseconds, of a time that is not in UTC. `zone` matches `ZONE_TEXT`."""
+
+    zone: str
+
+    def __new__(cls, count: int, zone: str) -> Self:
+        self = super().__new__(cls, count)
+        self.zone = zone
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Zoned, (int(self), self.zone)
+
+    def __repr__(self) -> str:
+        return f"{int(self)} ({self.zone or 'naive'})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Zoned) and (int(self), self.zone) == (int(other), other.zone)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
+def zoned(count: int, zone: str) -> int:
+    return count if zone == UTC_ZONE else Zoned(count, zone)
+
+
+def zone_in(value: object) -> str:
+    """The zone of a plain time."""
+    return value.zone if isinstance(value, Zoned) else UTC_ZONE
+
+
+def is_companion_key(key: str) -> bool:
+    return key.rpartition("/")[2] in ("_float64", "_zone", "_extra")
+
+
+def key_is_taken(key: str, steps: bool) -> Fault:
+    cause = "the record needs this key to keep a value whole, and it is another field's"
+    return Fault(f"{cause}: give that field another Key(...)", key=key, steps=steps)
+
+
+class _Doubles(Companion):
+    """One bytes value, of all the feature's values as doubles, if float32 rounds any of them."""
+
+    name, form, text = "_float64", "buffer", False
+
+    def split(self, values: list[Any]) -> list[Any]:
+        exact = np.array(values, "<f8")
+        return [exact.tobytes()] if _are_rounded(exact).any() else []
+
+    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
+        if len(held) != 1 or len(held[0]) != 8 * len(values):
+            return None
+        exact = np.frombuffer(held[0], "<f8")
+        return exact.tolist() if _round_to(exact, np.array(values, np.float32)).all() else None
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
+        exact, counts = np.ascontiguousarray(column.values, "<f8"), np.maximum(column.counts, 0)
+        ordinary = column._replace(values=_narrowed(exact))
+        if not (rounded := _are_rounded(exact)).any():
+            return ordinary, None
+        needs = _any_in(rounded, counts)
+        kept = exact if needs.all() else exact[np.repeat(needs, counts)]
+        held = SlotColumn(kept.view(np.uint8), needs.astype(np.int64), sizes=8 * counts[needs])
+        return ordinary, held
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+        with np.errstate(invalid="ignore"):  # For a signalling NaN.
+            widened = column._replace(values=column.values.astype(np.float64))
+        if held is None or held.sizes is None:
+            return widened, None
+        counts, has_one = np.maximum(column.counts, 0), held.counts > 0
+        if (unfit := held.counts > 1).any():
+            return widened, unfit
+        unfit[has_one] = held.sizes != 8 * counts[has_one]
+        if unfit.any():
+            return widened, unfit
+        places = slice(None) if has_one.all() else np.repeat(has_one, counts)
+        widened.values[places] = held.values.view("<f8")
+        return widened, _any_in(~_round_to(widened.values, column.values), counts)
+
+
+def _narrowed(exact: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(all="ignore"):
+        return exact.astype(np.float32)
+
+
+def _are_rounded(exact: NDArray[Any]) -> Mask:
+    return np.asarray((_narrowed(exact) != exact) & ~np.isnan(exact))
+
+
+def _round_to(exact: NDArray[Any], stored: NDArray[np.float32]) -> Mask:
+    """Bits are compared, to tell the two zeros apart. No writer lets a double overflow."""
+    same = _narrowed(exact).view(np.int32) == stored.view(np.int32)
+    if not np.isfinite(stored).all():
+        same = np.where(
+            np.isnan(stored), np.isnan(exact), same & (np.isinf(stored) <= np.isinf(exact))
+        )
+    return np.asarray(same)
+
+
+class _Zones(Companion):
+    """One text for each time, if any of them is not in UTC."""
+
+    name, form, text = "_zone", "list", True
+
+    def split(self, values: list[Any]) -> list[Any]:
+        return list(map(zone_in, values)) if Zoned in map(type, values) else []
+
+    def ordinary(self, values: list[Any]) -> list[Any]:
+        return list(map(int, values))
+
+    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
+        fits = len(held) == len(values) and all(map(ZONE_TEXT.fullmatch, held))
+        return list(map(zoned, values, held)) if fits else None
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
+        if column.zones is None:
+            return column, None
+        return column, unusual_texts(column.zones, UTC_ZONE, np.maximum(column.counts, 0))
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+        if held is None:
+            return column, None
+        counts, has_some = np.maximum(column.counts, 0), held.counts > 0
+        if (unfit := has_some & (held.counts != counts)).any():
+            return column, unfit
+        zones = np.full(len(column.values), UTC_ZONE, object)
+        zones[np.repeat(has_some, counts)] = held.values
+        if wrong := {zone for zone in set(held.values.tolist()) if not ZONE_TEXT.fullmatch(zone)}:
+            unfit = _any_in(np.array([zone in wrong for zone in zones], bool), counts)
+        return column._replace(zones=zones), unfit
+
+
+FLOAT64: Companion = _Doubles()
+ZONE: Companion = _Zones()
+
+
+def unusual_texts(texts: NDArray[Any], usual: str, counts: Counts) -> SlotColumn:
+    """A companion's column of texts, whose Features are empty where all theirs are `usual`."""
+    needs = _any_in(texts != usual, counts)
+    return SlotColumn(texts[np.repeat(needs, counts)], counts * needs)
+
+
+def left_out_where_empty(held: SlotColumn, steps: Counts | None) -> tuple[SlotColumn, Mask]:
+    """A companion's column as it is stored, and which records have it."""
+    needs = held.counts > 0
+    if steps is None:
+        return held._replace(counts=np.where(needs, held.counts, MISSING_COUNT)), needs
+    needs = _any_in(needs, steps := np.maximum(steps, 0))
+    counts = held.counts[np.repeat(needs, steps)]
+    return held._replace(counts=counts, steps=np.where(needs, steps, MISSING_COUNT)), needs
+
+
+def _any_in(marks: Mask, counts: Counts) -> Mask:
+    """Whether each run of `counts` marks has a True."""
+    found = np.zeros(len(counts), bool)
+    if marks.any():
+        found[np.repeat(np.arange(len(counts)), counts)[marks]] = True
+    return found
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The slot at `owner`, and its companion's at `index`, which is None if its key is taken."""
+
+    owner: int
+    index: int | None
+    slot: Slot
+    companion: Companion
+
+    @property
+    def key(self) -> str:
+        return "/".join(filter(None, (self.slot.key, self.companion.name)))
+
+    def split(self, cell: Any) -> tuple[Any, Any]:
+        """Return the ordinary cell and its companion's. Raises Fault if the key is taken."""
+        if cell is MISSING:
+            return cell, MISSING
+        if self.slot.steps:
+            steps = list(map(self._split_feature, cell))
+            ordinary, held = [step for step, _ in steps], [own for _, own in steps]
+        else:
+            ordinary, held = self._split_feature(cell)
+        if not (any(held) if self.slot.steps else held):
+            return cell, MISSING
+        if self.index is None:
+            raise key_is_taken(self.key, self.slot.steps)
+        return ordinary, held
+
+    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
+        held = self.companion.split(values := _values_of(feature))
+        return _like(feature, self.companion.ordinary(values)) if held else feature, held
+
+    def fold(self, cell: Any, held: Any) -> Any:
+        """Return the exact cell, or the ordinary one if its companion does not fit it."""
+        if type(cell) is Absent or type(held) is Absent:
+            return cell
+        if not self.slot.steps:
+            return cell if (exact := self._fold_feature(cell, held)) is None else exact
+        steps = list(map(self._fold_feature, cell, held))
+        return steps if len(cell) == len(held) and None not in steps else cell
+
+    def _fold_feature(self, feature: Any, held: Any) -> Any:
+        if type(held) is Absent or not held:
+            return feature
+        values = self.companion.fold(_values_of(feature), held)
+        return None if values is None else _like(feature, values)
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn]:
+        """Raises a Fault whose index is a row, if that needs a key which is taken."""
+        column, held = self.companion.split_column(column)
+        if held is None:
+            held = SlotColumn([], np.zeros(len(column.counts), np.int64))
+        held, needs = left_out_where_empty(held, column.steps)
+        if self.index is None and needs.any():
+            raise key_is_taken(self.key, self.slot.steps).under(int(needs.argmax()))
+        return column, held
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> SlotColumn:
+        """Raises Irregular for the rows whose companions do not fit, which `fold` then ignores."""
+        if held is None or not (held.counts > 0).any():
+            return self.companion.fold_column(column, None)[0]
+        steps = None if column.steps is None else np.maximum(column.steps, 0)
+        if steps is not None and held.steps is not None:
+            has_list = held.steps > 0
+            if (unfit := has_list & (held.steps != steps)).any():
+                raise Irregular(unfit)
+            counts = np.zeros(len(column.counts), np.int64)
+            counts[np.repeat(has_list, steps)] = held.counts
+            held = held._replace(counts=counts)
+        column, unfit = self.companion.fold_column(column, held)
+        if unfit.any():
+            raise Irregular(unfit if steps is None else _any_in(unfit, steps))
+        return column
+
+
+def _values_of(feature: Any) -> list[Any]:
+    return [] if type(feature) is Absent else feature if isinstance(feature, list) else [feature]
+
+
+def _like(feature: Any, values: list[Any]) -> Any:
+    """The values in the form that this Feature's cell has."""
+    return (values if isinstance(feature, list) else values[0]) if values else feature
+
+
+class Companions:
+    """Splits and folds whole records. `slots` has those that were given, then their companions."""
+
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.slots, self.pairs = list(slots), list[Pair]()
+        self._given = len(slots)
+        taken = {(slot.key, slot.steps) for slot in slots}
+        for owner, slot in enumerate(slots):
+            if (companion := slot.companion) is None:
+                continue
+            pair = Pair(owner, len(self.slots), slot, companion)
+            if (pair.key, slot.steps) in taken:
+                pair = Pair(owner, None, slot, companion)
+            else:
+                form, text = companion.form, companion.text
+                self.slots.append(
+                    Slot(pair.key, slot.steps, "bytes", form, text, is_companion=True)
+                )
+            self.pairs.append(pair)
+
+    def split(self, cells: Sequence[Any]) -> list[Any]:
+        cells = list(cells)
+        for pair in self.pairs:
+            cells[pair.owner], held = pair.split(cells[pair.owner])
+            cells += [held] * (pair.index is not None)
+        return cells
+
+    def fold(self, cells: list[Any]) -> list[Any]:
+        for pair in self.pairs:
+            if pair.index is not None:
+                cells[pair.owner] = pair.fold(cells[pair.owner], cells[pair.index])
+        return cells[: self._given]
+
+    def split_columns(self, columns: Sequence[SlotColumn]) -> list[SlotColumn]:
+        columns = list(columns)
+        for pair in self.pairs:
+            columns[pair.owner], held = pair.split_column(columns[pair.owner])
+            columns += [held] * (pair.index is not None)
+        return columns
+
+    def fold_columns(self, columns: list[SlotColumn]) -> list[SlotColumn]:
+        for pair in self.pairs:
+            held = None if pair.index is None else columns[pair.index]
+            columns[pair.owner] = pair.fold_column(columns[pair.owner], held)
+        return columns[: self._given]

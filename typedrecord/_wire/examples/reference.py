@@ -1,0 +1,210 @@
+"""Cells to a payload and back through protobuf. This decides what is right, and owns the errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+from typedrecord._faults import Fault, brief, each
+from typedrecord._wire.examples.companions import is_companion_key
+from typedrecord._wire.examples.messages import delimited, parse, parse_either, serialize
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Kind, Slot, Stray
+from typedrecord._wire.numbers import to_float32
+from typedrecord._wire.protos.example_pb2 import Feature, FeatureList, SequenceExample
+
+_LIST_OF: dict[Kind, str] = {"int64": "int64_list", "float": "float_list", "bytes": "bytes_list"}
+KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
+DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
+_TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
+_MESSAGE_LIMIT = 2**31 - 1
+
+# Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
+Closed = bool | Literal["wholly"]
+
+
+def raise_fault(fault: Fault) -> NoReturn:
+    raise fault from None
+
+
+def decode(
+    slots: Sequence[Slot],
+    closed: Closed,
+    payload: bytes | memoryview,
+    refuse: Callable[[Fault], Any] = raise_fault,
+) -> list[Any]:
+    """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
+    is_sequence = closed or any(slot.steps for slot in slots)
+    message = parse(SequenceExample, payload) if is_sequence else parse_either(payload)
+    context, lists = message.context.feature, message.feature_lists.feature_list
+    if closed:
+        found = {(key, False) for key in context} | {(key, True) for key in lists}
+        for key, _ in sorted(found - {(slot.key, slot.steps) for slot in slots}):
+            if closed == "wholly" or not is_companion_key(key):
+                cause = "the model forbids keys that it does not declare"
+                refuse(Fault(cause, key=key, rule="extra_forbidden"))
+    cells: list[Any] = []
+    for slot in slots:
+        try:
+            section: Any = lists if slot.steps else context
+            if slot.key in section:  # First: protobuf inserts a key when it is looked up.
+                cells.append((_step_cells if slot.steps else cell_of)(slot, section[slot.key]))
+            else:
+                cells.append(MISSING)
+        except Fault as fault:
+            fault.cause += "".join(f" in step {index}" for index in fault.path)
+            fault.key, fault.steps, fault.path = slot.key, slot.steps, []
+            cells.append(MISSING if slot.is_companion else refuse(fault))
+    for stray in () if closed else faults(slots, cells, message):
+        refuse(stray)
+    return cells
+
+
+def keys_of(payload: bytes | memoryview) -> tuple[list[str], list[str]]:
+    """The keys of the context, and of the feature lists."""
+    message = parse_either(payload)
+    return sorted(message.context.feature), sorted(message.feature_lists.feature_list)
+
+
+def _step_cells(slot: Slot, steps: FeatureList) -> list[Any]:
+    return each(lambda feature: cell_of(slot, feature), steps.feature)
+
+
+def cell_of(slot: Slot, feature: Feature) -> Any:
+    found = feature.WhichOneof("kind")
+    if found is None:
+        return NO_KIND
+    if found != _LIST_OF[slot.kind]:
+        cause = f"expected {_LIST_OF[slot.kind]}, found {found}"
+        raise Fault(cause, rule="wrong_kind", input=getattr(feature, found).value[:])
+    values = getattr(feature, found).value[:]
+    if slot.form == "array":
+        return np.array(values, DTYPE_OF[slot.kind])
+    if slot.text:
+        values = [_text(value) for value in values]
+    return values[0] if slot.form == "one" and len(values) == 1 else values
+
+
+def _text(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        cause = f"{brief(value)} is not UTF-8 text; declare bytes to read it"
+        raise Fault(cause, rule="string_unicode", input=value) from None
+
+
+def encode(slots: Sequence[Slot], cells: Sequence[Any]) -> bytes:
+    context, lists = {}, {}
+    for slot, cell in zip(slots, cells, strict=True):
+        if cell is MISSING:
+            continue
+        if slot.steps:
+            lists[slot.key] = FeatureList(feature=[_feature(slot, step) for step in cell])
+        else:
+            context[slot.key] = _feature(slot, cell)
+    payload = serialize(context, lists if any(slot.steps for slot in slots) else None)
+    if len(payload) >= _MESSAGE_LIMIT:
+        raise Fault(f"the record is {len(payload):,} bytes, and protobuf's limit is 2 GiB")
+    return payload
+
+
+def is_exact(slot: Slot, cell: Any) -> bool:
+    """Whether the cell has exactly its slot's types. Raises ValueError if a float overflows."""
+    if not slot.steps:
+        return cell is MISSING or _is_exact_feature(slot, cell)
+    return cell is MISSING or (type(cell) is list and all(_is_exact_feature(slot, s) for s in cell))
+
+
+def _is_exact_feature(slot: Slot, cell: Any) -> bool:
+    if cell is NO_KIND:
+        return True
+    if slot.form == "array":
+        return type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype == DTYPE_OF[slot.kind]
+    values = [cell] if slot.form == "one" else cell
+    expected = str if slot.text else _TYPE_OF[slot.kind]
+    if type(values) is not list or not set(map(type, values)) <= {expected}:
+        return False
+    rounded = [v for v in values if to_float32(v) != v == v] if slot.kind == "float" else []
+    return not (rounded and slot.exact)
+
+
+def _feature(slot: Slot, cell: Any) -> Feature:
+    feature = Feature()
+    if cell is NO_KIND:
+        return feature
+    holder = getattr(feature, _LIST_OF[slot.kind])
+    holder.SetInParent()
+    if slot.form != "array":
+        values = [cell] if slot.form == "one" else cell
+        holder.value.extend([value.encode() for value in values] if slot.text else values)
+    elif slot.kind == "int64":
+        holder.value.extend(cell.tolist())
+    else:  # As bytes: going through Python floats would alter a signalling NaN.
+        holder.MergeFromString(delimited(1, cell.astype("<f4").tobytes()))
+    return feature
+
+
+TO_READ_PLAIN = (
+    "to read that, declare no model, no list or `| None` inside a list, and give Shape a key= if "
+    "several dimensions are unknown"
+)
+_OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
+
+
+def faults(
+    slots: Sequence[Slot], cells: Sequence[Any], message: SequenceExample
+) -> Iterator[Fault]:
+    """Yield a fault for each stray that has values, where its field's cells are all absent."""
+    count = len(message.context.feature) + len(message.feature_lists.feature_list)
+    if not count and any(slot.strays for slot in slots) and _has_unknown_fields(message):
+        cause = "the record has no features, and other data, so it is some other message"
+        yield Fault(f"{cause}. {_OPT_OUT}", rule="malformed_message")
+    if count == sum(cell is not MISSING for cell in cells):
+        return
+    reported = set()
+    for first, slot in enumerate(slots):
+        for stray in slot.strays:
+            own = cells[first : first + stray.width]
+            if stray[:2] not in reported and _has_values(message, stray) and _are_absent(own):
+                reported.add(stray[:2])
+                cause = f"the key is missing, but {stray.key!r} is there"
+                cause += _advice(stray, slot.steps)
+                fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
+                fault.rule = "unread_feature"
+                yield fault.under(*stray.path.split("."))
+
+
+def _advice(stray: Stray, steps: bool) -> str:
+    if stray.steps != steps:
+        if steps:
+            return ", in the context and not as a feature list: remove Steps()"
+        return ", as a feature list and not in the context: add Steps()"
+    if "/ragged_" in stray.key:
+        return ": to read that, declare a list of lists, or `| None` inside the list"
+    if "." in stray.key:
+        return ": to read that, give it to the field as its Key"
+    return f": {TO_READ_PLAIN}"
+
+
+def _are_absent(cells: Sequence[Any]) -> bool:
+    return all(type(cell) is Absent for cell in cells)
+
+
+def _has_values(message: SequenceExample, stray: Stray) -> bool:
+    section: Any = message.feature_lists.feature_list if stray.steps else message.context.feature
+    if stray.key not in section:  # First: protobuf inserts a key when it is looked up.
+        return False
+    found = section[stray.key]
+    return any(map(_is_filled, found.feature if stray.steps else [found]))
+
+
+def _is_filled(feature: Feature) -> bool:
+    kind = feature.WhichOneof("kind")
+    return kind is not None and len(getattr(feature, kind).value) > 0
+
+
+def _has_unknown_fields(message: SequenceExample) -> bool:
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size

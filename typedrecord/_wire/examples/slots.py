@@ -1,0 +1,105 @@
+"""What the wire layer is asked for, and what it answers with.
+
+A *slot* is one feature of a record, and a *cell* is its content: `MISSING`, `NO_KIND`, or its
+values in the slot's form. The cell of a feature list is `MISSING` or a list of cells, one a step.
+A `SlotColumn` is one slot's content in many records.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Final, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Kind = Literal["int64", "float", "bytes"]
+
+# "one": the value itself, or a list if there is not exactly one. "list": a list.
+# "array": an int64 or float32 array. "buffer": like "list", but one run of bytes in columns.
+Form = Literal["one", "list", "array", "buffer"]
+
+
+class Companion:
+    """A way to keep what a feature cannot, in one more feature. See `companions.py`.
+
+    `split` and `fold` take the values of one Feature, and the other methods those of many.
+    """
+
+    name: str  # The last part of its key.
+    form: Form
+    text: bool
+
+    def split(self, values: list[Any]) -> list[Any]:
+        """The companion's values, or none if it is not needed."""
+        raise NotImplementedError
+
+    def ordinary(self, values: list[Any]) -> list[Any]:
+        """The values as the ordinary feature takes them."""
+        return values
+
+    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
+        """The exact values, or None if the companion's do not fit."""
+        raise NotImplementedError
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
+        """The ordinary column, and the companion's, with a count of 0 where it is not needed."""
+        raise NotImplementedError
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+        """The exact column and, given `held`, a mask of the Features that it does not fit."""
+        raise NotImplementedError
+
+
+class Stray(NamedTuple):
+    """A feature that no slot reads, and that must hold no values while a field is absent."""
+
+    key: str
+    steps: bool
+    width: int  # The field's number of slots, from the one that has this stray.
+    path: str
+
+
+class Slot(NamedTuple):
+    key: str
+    steps: bool
+    kind: Kind
+    form: Form
+    text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
+    exact: bool = False  # `encode_exact` declines to round its floats.
+    strays: tuple[Stray, ...] = ()
+    companion: Companion | None = None  # What keeps its values exact, where they need that.
+    is_companion: bool = False  # It is read as missing if it is ill-formed.
+
+
+class Absent(enum.Enum):
+    MISSING = "no key"
+    NO_KIND = "a Feature with no kind"
+
+
+MISSING: Final = Absent.MISSING
+NO_KIND: Final = Absent.NO_KIND
+
+MISSING_COUNT, NO_KIND_COUNT, VARIES = -1, -2, -3
+
+
+class SlotColumn(NamedTuple):
+    values: Any
+    """All of them end to end: int64, floats, `bytes` or `str` objects, or uint8 with `sizes`."""
+    counts: NDArray[np.int64]
+    """For each Feature its number of values, MISSING_COUNT or NO_KIND_COUNT."""
+    steps: NDArray[np.int64] | None = None
+    """For a feature list, each record's number of Features, or MISSING_COUNT."""
+    sizes: NDArray[np.int64] | None = None
+    """The length of each value, if `values` is one run of bytes."""
+    uniform: int = VARIES
+    """The count, if decoding found that they all agree."""
+    zones: NDArray[Any] | None = None
+    """For times, the zone of each. None stands for all in UTC."""
+
+
+class Irregular(Exception):
+    """Columns cannot vouch for the `rows` in this mask, which are to be decoded one by one."""
+
+    def __init__(self, rows: NDArray[np.bool_]) -> None:
+        self.rows = rows

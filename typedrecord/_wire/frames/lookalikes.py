@@ -1,0 +1,64 @@
+"""Names the things that get mistaken for TFRecord files."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+# Enough of a file's start to tell all of these apart.
+TELLING_BYTES = 64
+
+_BOM = rb"(\xef\xbb\xbf)?"
+_UNPACK = "decompress it first, since TFRecord allows only gzip and zlib"
+_RECIPE = ' (see "Snappy" in typedrecord\'s docs/recipes.md)'
+_SIGNATURES = (
+    (rb"version https://git-lfs", "a Git LFS pointer: fetch the real file with `git lfs pull`"),
+    (
+        _BOM + rb"\s*<(?i:!doctype html|html|head|body)",
+        "an HTML page, perhaps from a failed download",
+    ),
+    (_BOM + rb"\s*<\?xml", "an XML document, perhaps from a failed download"),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive: unpack it first"),
+    (rb"PAR1", "a Parquet file"),
+    (rb"ARROW1", "an Arrow file"),
+    (rb"Obj\x01", "an Avro file"),
+    (rb"\x89HDF", "an HDF5 file"),
+    (rb"\x93NUMPY", "a NumPy array file"),
+    (rb"\x89PNG|\xff\xd8\xff", "an image"),
+    (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file"),
+    (rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY\x00", f"Snappy data: {_UNPACK}{_RECIPE}"),
+    (rb"\x28\xb5\x2f\xfd", f"Zstandard data: {_UNPACK}"),
+    (rb"BZh[1-9]", f"bzip2 data: {_UNPACK}"),
+    (rb"\xfd7zXZ\x00", f"xz data: {_UNPACK}"),
+    (rb"\x04\x22\x4d\x18", f"LZ4 data: {_UNPACK}"),
+    (rb"\x1f\x8b\x08", "gzip data"),
+    (rb"\x00{12}", "zero padding"),
+    # Hadoop and TensorFlow put only big-endian block sizes before a raw Snappy block.
+    (rb"(?s)\x00(?!\x00{3})...(?!.?\x00{3}\x00)(?=.{8})", f"Snappy blocks: {_UNPACK}{_RECIPE}"),
+)
+
+
+def lookalike(head: bytes) -> str | None:
+    """What a stream that starts with `head`, and not with a frame, seems to be."""
+    for signature, name in _SIGNATURES:
+        if re.match(signature, head):
+            return name
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
+    except UnicodeDecodeError:
+        return None
+    return "text" if "".join(text.split()).isprintable() else None
+
+
+def not_a_frame(head: bytes) -> str:
+    """Why a stream that starts with `head` cannot be read."""
+    if name := lookalike(head):
+        return f"this is not TFRecord data; it looks like {name}"
+    return "the first header fails its checksum: the file is damaged, or is not TFRecord"
+
+
+def doubt_about(stub: bytes) -> str:
+    """What to add of a stream that is shorter than a header, and so may only have been cut."""
+    # A header's fifth byte is zero, so what has a name by then was never one.
+    name = any(stub[4:5]) and lookalike(stub)
+    return f", or is not TFRecord data: it looks like {name}" if name else ""
