@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from typedrecord._wire.slots import Slot, SlotColumn
+from typedrecord._wire.examples.slots import Slot, SlotColumn
 
 KEYS = ("", "a", "é", "k" * 130)
 HOSTILE = (-(2**63), -(2**32), -3, -2, -1, 0, 1, 2, 2**31 - 1, 2**31, 2**32, 2**61, 2**63 - 1)

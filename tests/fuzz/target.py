@@ -27,11 +27,12 @@ with following(["typedrecord"]):
     )
     from typedrecord._models.equality import first_difference
     from typedrecord._records.model import ModelCodec
-    from typedrecord._wire import columns as reference_columns
-    from typedrecord._wire import frames, scanner
     from typedrecord._wire.backend import kernel
+    from typedrecord._wire.examples import columns as reference_columns
+    from typedrecord._wire.examples.slots import Slot, SlotColumn, Stray
+    from typedrecord._wire.frames import frame as frames
+    from typedrecord._wire.frames import scanner
     from typedrecord._wire.payloads import Payloads
-    from typedrecord._wire.slots import Slot, SlotColumn, Stray
 
     Reader = tr.Reader
 

@@ -11,7 +11,7 @@ import typedrecord as tr
 from tests.generated import models
 from tests.payloads import model_of
 from tests.schema.test_evolution import INT, Stepped, array, inner, limited, union
-from typedrecord._schema.comparison import Kind, compare
+from typedrecord._schema.comparison import Effect, compare
 
 
 def raw(dtype, *shape):
@@ -24,7 +24,7 @@ def image(kind):
 
 def silent(written, read):
     layouts = (tr.schema_of(model)._layout for model in (read, written))
-    return [found for found in compare(*layouts, False) if found.kind is not Kind.STRICTER]
+    return [found for found in compare(*layouts, False) if found.kind is not Effect.STRICTER]
 
 
 def found(written, read):
@@ -82,7 +82,7 @@ LEFT_TO_THE_RECORDS = [
 @pytest.mark.parametrize(("written", "read"), ANOTHER_MEANING)
 def test_another_meaning_for_the_same_bytes_is_an_error(written, read):
     (misreading,) = found(written, read)
-    assert misreading.kind is Kind.MEANING
+    assert misreading.kind is Effect.MEANING
 
 
 def test_a_misreading_names_the_field_and_both_types():
@@ -94,13 +94,13 @@ def test_a_misreading_names_the_field_and_both_types():
 @pytest.mark.parametrize(("written", "read"), NO_KEY_FOUND)
 def test_a_field_that_finds_none_of_its_keys_loses_its_values(written, read):
     (misreading,) = found(written, read)
-    assert (misreading.path, misreading.kind) == ("x", Kind.LOST)
+    assert (misreading.path, misreading.kind) == ("x", Effect.LOST)
 
 
 @pytest.mark.parametrize(("written", "read"), NONE_REPLACED)
 def test_a_stored_none_that_would_become_a_value_is_found(written, read):
     (misreading,) = silent(written, read)
-    assert misreading.kind is Kind.DEFAULT
+    assert misreading.kind is Effect.DEFAULT
 
 
 @pytest.mark.parametrize(("written", "read"), LEFT_TO_THE_RECORDS)

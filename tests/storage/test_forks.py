@@ -14,8 +14,8 @@ RECORDS = numbered(1000)
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("typedrecord._wire.scanner.CHUNK_BYTES", 512)
-    monkeypatch.setattr("typedrecord._wire.compression._INPUT_BYTES", 64)
+    monkeypatch.setattr("typedrecord._wire.frames.scanner.CHUNK_BYTES", 512)
+    monkeypatch.setattr("typedrecord._wire.frames.compression._INPUT_BYTES", 64)
 
 
 def in_a_child(work):

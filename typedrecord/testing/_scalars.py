@@ -23,7 +23,7 @@ from typedrecord._faults import Fault
 from typedrecord._models.binding import ScalarBinding
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
-from typedrecord._types.elements.base import BOUNDS
+from typedrecord._types.elements.element import BOUNDS
 from typedrecord.testing._arrays import ArrayMaker
 from typedrecord.testing._hints import Hints
 from typedrecord.testing._makers import Leaf, Maker, Strategy, cycled, distinct
