@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any, Unpack, overload
 
-from typedrecord._batches.batch import Batch
+from typedrecord._batches.batch import Batch, arrow_table
 from typedrecord._batches.batcher import SizingBatcher
-from typedrecord._batches.tables import Table, gather
 from typedrecord._extras import needs_extra
 from typedrecord._files.reader import Reader
 from typedrecord._files.reader_base import ReaderOptions
@@ -20,8 +18,7 @@ from typedrecord._storage.sources import Source
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa
 
-    from typedrecord._batches.to_arrow import column_array as column_array
-    from typedrecord._batches.to_arrow import record_batch, record_batches
+    from typedrecord._batches.to_arrow import arrow_schema_of
 
 __all__ = ["arrow_schema", "scan", "to_table"]
 
@@ -36,8 +33,7 @@ def arrow_schema(model: _Model) -> pa.Schema:
 
     Raises SchemaError if the model cannot be stored.
     """
-    schema = required_schema(codec_for(model), "an Arrow table")
-    return record_batch(schema, gather([*schema.columns, *schema._layout.extras], [])).schema
+    return arrow_schema_of(required_schema(codec_for(model), "an Arrow table"))
 
 
 @overload
@@ -55,13 +51,12 @@ def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     if isinstance(source, Batch):
         if model is not None or options:
             raise TypeError("a batch is already decoded: call to_table(batch) with nothing else")
-        schema = _parsed_schema(source._schema_json)
-        return pa.Table.from_batches(list(record_batches(schema, source._table)))
+        return arrow_table(source)
     if model is None:
         raise TypeError("to_table(source, model) needs a model; typedrecord.infer finds a schema")
     columns = arrow_schema(model)
     with Reader(source, model, **options) as reader:
-        return pa.Table.from_batches(list(_chunks(reader, reader.batches(_CHUNK_ROWS))), columns)
+        return pa.Table.from_batches(list(_chunks(reader.batches(_CHUNK_ROWS))), columns)
 
 
 def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> _Scan:
@@ -88,14 +83,10 @@ class _Scan:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         reader = self._reader
         batches = reader._batches(SizingBatcher(reader._codec, _CHUNK_ROWS, _CHUNK_BYTES))
-        stream = pa.RecordBatchReader.from_batches(self._schema, _chunks(reader, batches))
+        stream = pa.RecordBatchReader.from_batches(self._schema, _chunks(batches))
         return stream.__arrow_c_stream__(requested_schema)
 
 
-def _chunks(reader: Reader[Any], batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
-    schema = required_schema(reader._codec, "an Arrow table")
+def _chunks(batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        yield from record_batches(schema, Table.of(batch))
-
-
-_parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)
+        yield from arrow_table(batch).to_batches()

@@ -12,8 +12,7 @@ from pydantic import BaseModel, Field, create_model
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
 from tests.generated import models_with_records
-from tests.records.columns import payloads_in_utc
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import pack_batch, payloads_in_utc
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord.testing import assert_equal
@@ -24,7 +23,7 @@ pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches import dataframes, given_arrow, to_arrow  # noqa: E402
+from typedrecord._batches import given_arrow, inputs, to_arrow  # noqa: E402
 from typedrecord.arrow import arrow_schema, to_table  # noqa: E402
 
 
@@ -307,7 +306,7 @@ def test_a_named_index_that_is_no_field_is_refused(labels):
 )
 def test_columns_may_be_chunked_in_any_way(monkeypatch, most_bytes, holder):
     monkeypatch.setattr(given_arrow, "_MOST_BYTES_JOINED", most_bytes)
-    monkeypatch.setattr(dataframes, "_PIECE_ROWS", 5)
+    monkeypatch.setattr(inputs, "_PIECE_ROWS", 5)
     model = create_model("Model", a=list[str] | None, b=Annotated[str, Field(max_length=1)])
     lists, texts = [["a"], None, [], ["b", "c"]] * 2, list("abcdefgh")
 

@@ -16,8 +16,7 @@ import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
 from tests.generated import models_with_records
 from tests.payloads import model_of
-from tests.records.columns import batches_of, payloads_in_utc
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch, payloads_in_utc
 from typedrecord.testing import assert_equal
 
 pa = pytest.importorskip("pyarrow")

@@ -25,8 +25,7 @@ from tests.adapters.samples import SAMPLES, Box, Sample, write
 from tests.generated import models_with_records
 from tests.payloads import floats, payload_of, strings
 from tests.records.test_nesting import MISFITS, ROWS
-from typedrecord._batches.companions import for_tensors
-from typedrecord._batches.tables import Table
+from typedrecord._batches.tables import Table, for_tensors
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
 from typedrecord.features import pack_int64_list as ints
 from typedrecord.testing import assert_equal

@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, NaiveDatetime
 
 import typedrecord as tr
-from tests.records.columns import batches_of
+from tests.records.columns import batches_of, pack_batch
 from tests.types.test_companions import (
     BERLIN,
     COUNT,
@@ -28,7 +28,6 @@ from tests.types.test_companions import (
     holding,
     payload_of,
 )
-from typedrecord._batches.writing import pack_batch
 
 
 def batch_of(*records):

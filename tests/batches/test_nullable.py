@@ -2,6 +2,7 @@ import copy
 import operator
 import pickle
 from datetime import date, timedelta
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,8 +13,7 @@ from pydantic import BaseModel, Field
 
 import typedrecord as tr
 from tests.payloads import model_of
-from tests.records.columns import batches_of
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch
 from typedrecord.testing import assert_equal
 
 
@@ -124,6 +124,16 @@ def test_none_shows_as_none_at_any_level(annotation, values):
         array = pytest.importorskip("pyarrow").array(column)
         assert array.to_pylist() == np.asarray(column).tolist() == values
         assert np.asarray(column).dtype == object
+
+
+@pytest.mark.parametrize("default", [None, Decimal("2.0")])
+def test_an_optional_decimal_with_a_default_goes_both_ways(default):
+    codec = tr.codec_for(model := model_of(Decimal | None, default))
+    records = [model(), model(x=Decimal("1.50")), model(x=None)]
+    batch = batch_of(records, codec)
+    assert batch["x"].tolist() == [default and "2.0", "1.50", None]
+    assert pack_batch(codec, batch) == [*map(codec.pack, records)]
+    assert batches_of(codec, [b""])[0][0]["x"].tolist() == [default and "2.0"]
 
 
 def test_a_field_is_none_wherever_its_model_is_or_its_member_lacks_it():

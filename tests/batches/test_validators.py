@@ -36,10 +36,9 @@ import typedrecord as tr
 from tests.cli.running import option_for, run
 from tests.generated import KINDS, class_of
 from tests.payloads import floats, ints, model_of, payload_of, strings
-from tests.records.columns import batches_of, contents
+from tests.records.columns import batches_of, contents, pack_batch
 from typedrecord import aio
 from typedrecord._batches.plan import CheckPlan
-from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import backend as _backend
 from typedrecord._wire import codec as wire
 from typedrecord.testing import assert_equal

@@ -12,8 +12,7 @@ import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Box, Sample
 from tests.generated import models_with_records
 from tests.payloads import model_of
-from tests.records.columns import batches_of
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch
 from typedrecord.testing import assert_equal
 
 

@@ -2,7 +2,7 @@
 
 import typedrecord as tr
 from typedrecord._batches.batcher import Batcher
-from typedrecord._batches.writing import pack_batch
+from typedrecord._batches.writing import batch_encoder
 from typedrecord._wire.payloads import Payloads
 
 
@@ -12,6 +12,13 @@ def batches_of(model, payloads, size=1000):
     batcher = Batcher(tr.codec_for(model), size, False)
     feed = batcher.feed(Payloads.join(payloads), lambda index, error: errors.append((index, error)))
     return [*feed, *batcher.finish()], errors
+
+
+def pack_batch(codec, batch):
+    """The payload that `write_batch` makes of each row."""
+    return [
+        bytes(run[row]) for run in batch_encoder(codec).encode(batch) for row in range(len(run))
+    ]
 
 
 def payloads_in_utc(codec, payloads):

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.generated import any_models, is_storable, models, models_with_records
-from tests.records.columns import batches_of, contents
+from tests.records.columns import batches_of, contents, pack_batch
 from typedrecord._batches.tables import gather, stored_in
-from typedrecord._batches.writing import pack_batch
 from typedrecord._wire import reference
 from typedrecord._wire.companions import Companions
 from typedrecord.testing import assert_equal, records

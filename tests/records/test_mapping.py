@@ -16,8 +16,7 @@ from typing_extensions import TypeAliasType
 
 import typedrecord as tr
 from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
-from tests.records.columns import batches_of
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch
 from typedrecord.testing import assert_equal
 
 T = TypeVar("T")

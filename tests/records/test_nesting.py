@@ -10,8 +10,7 @@ from pydantic import BaseModel, create_model
 
 import typedrecord as tr
 from tests.payloads import NO_KIND, features_of, ints, model_of, payload_of, steps, strings
-from tests.records.columns import batches_of
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch
 from typedrecord.testing import assert_equal
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "layouts-v2"

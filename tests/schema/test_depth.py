@@ -10,8 +10,7 @@ from pydantic import create_model
 
 import typedrecord as tr
 from tests.payloads import model_of
-from tests.records.columns import batches_of
-from typedrecord._batches.writing import pack_batch
+from tests.records.columns import batches_of, pack_batch
 
 MAX_DEPTH = 64
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
-import numpy as np
-from numpy.typing import NDArray
-
-from typedrecord._batches.ragged import Rows, row_numbers
+from typedrecord._batches.nullable import nullable
+from typedrecord._batches.ragged import Mask, Rows, innermost, ragged, row_numbers
 from typedrecord._batches.selectors import path_of
-from typedrecord._batches.tables import Table
+from typedrecord._batches.tables import MEMBER, Table
+from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
+from typedrecord._models.schema import Schema
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -38,7 +39,7 @@ class Batch(Mapping[str, Any], Generic[T]):
 
     def __init__(self, table: Table, schema_json: str) -> None:
         self.size = table.size
-        self.present: Mapping[str, NDArray[np.bool_]] = MappingProxyType(table.present())
+        self.present: Mapping[str, Mask] = MappingProxyType(table.present())
         self._table = table
         self._schema_json = schema_json  # As text, which pickles fast.
         self._columns = dict(table.columns) if table.levels else table.columns
@@ -52,9 +53,21 @@ class Batch(Mapping[str, Any], Generic[T]):
         if path not in self._columns:
             raise KeyError(f"no column {path!r}; there are {brief(list(self))}")
         if path in self._unmasked:
-            self._columns[path] = self._table.nullable(path)
+            self._columns[path] = self._masked(self._table.columns[path], self._table.levels[path])
             self._unmasked.discard(path)
         return self._columns[path]
+
+    def _masked(self, values: Any, keys: list[str | None]) -> Any:
+        """A table's column inside the masks that have these keys. It shares the table's memory."""
+        here = [*itertools.takewhile(bool, keys)]
+        if any(inside := keys[len(here) + 1 :]):
+            values = ragged(self._masked(values.values, inside), values.offsets)
+        if not here:
+            return values
+        masks = {key: innermost(self._table.masks[key]) for key in here if key}
+        _, present = masks.popitem()
+        around = {key: mask for key, mask in masks.items() if not key.endswith(MEMBER)}
+        return nullable(values, present, around)
 
     def __contains__(self, path: object) -> bool:
         return path in self._columns
@@ -87,6 +100,14 @@ class Batch(Mapping[str, Any], Generic[T]):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow stream, for DuckDB, Polars and others. Needs pyarrow."""
-        # By name, since the adapter is built on this module and is an extra.
-        table = importlib.import_module("typedrecord.arrow").to_table(self)
-        return table.__arrow_c_stream__(requested_schema)
+        return arrow_table(self).__arrow_c_stream__(requested_schema)
+
+
+def arrow_table(batch: Batch) -> Any:
+    """The batch as a `pyarrow.Table`. Raises EncodeError for a value that Arrow cannot hold."""
+    with needs_extra("arrow", "a batch as an Arrow table"):
+        from typedrecord._batches.to_arrow import table_of
+    return table_of(_parsed_schema(batch._schema_json), batch._table)
+
+
+_parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)

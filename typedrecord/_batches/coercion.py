@@ -18,6 +18,7 @@ from pydantic_core import from_json
 from typedrecord._batches.given import objects_of, split_lists, without_none
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import (
+    COMPLEX_PARTS,
     Ragged,
     depth_of,
     innermost,
@@ -34,9 +35,6 @@ from typedrecord._types.encodings.base import flatten_arrays
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.companions import Zoned
 from typedrecord._wire.numbers import all_between, plain_integers, to_array, to_float32
-
-# Arrow has no complex numbers, so one is a struct of these.
-COMPLEX_PARTS = ("real", "imag")
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 

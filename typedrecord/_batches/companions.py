@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
 from typedrecord._batches.given import objects_of, split_lists
-from typedrecord._batches.ragged import innermost, object_array, with_innermost
-from typedrecord._batches.tables import Table, repeated
+from typedrecord._batches.ragged import object_array
+from typedrecord._batches.tables import repeated
 from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._records.extras import is_json_object
 from typedrecord._schema import nodes
@@ -24,17 +22,6 @@ from typedrecord._types.elements.times import AwareDatetime, Datetime
 from typedrecord._wire.companions import UTC_ZONE, ZONE_TEXT, zone_in
 
 _DAY = 24 * 3600 * 10**6  # In microseconds. No offset is as large.
-
-
-def for_tensors(table: Table, columns: Sequence[Column]) -> Table:
-    """The table as training frameworks get it: floats as float32, and no zones or extra fields."""
-    kept = {}
-    for column in columns:
-        kept[column.path] = values = table.columns[column.path]
-        if column.tensor_dtype != column.dtype:
-            narrowed = innermost(values).astype(column.tensor_dtype)
-            kept[column.path] = with_innermost(values, narrowed)
-    return replace(table, columns=kept)
 
 
 def check_zones(column: Column, counts: Any, zones: Any, require: Require) -> None:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.nullable import Mask, Nullable, nullable
-from typedrecord._batches.ragged import Compound, Ragged, lengths_of, object_array, take
+from typedrecord._batches.nullable import Nullable, nullable
+from typedrecord._batches.ragged import Compound, Mask, Ragged, lengths_of, object_array, take
 from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from typedrecord._batches.given import Fields, Strings
-from typedrecord._batches.nullable import Mask, nullable
-from typedrecord._batches.ragged import object_array, offsets_of, ragged
+from typedrecord._batches.nullable import nullable
+from typedrecord._batches.ragged import Mask, object_array, offsets_of, ragged
 from typedrecord._errors import EncodeError
 from typedrecord._types.elements import Element
 from typedrecord._wire.numbers import all_between

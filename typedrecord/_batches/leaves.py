@@ -9,9 +9,9 @@ import numpy as np
 from typedrecord._batches.coercion import ArrayCoercion, ScalarCoercion
 from typedrecord._batches.companions import check_zones, counts_and_zones
 from typedrecord._batches.given import Strings, without_none
-from typedrecord._batches.nullable import Mask
 from typedrecord._batches.places import Places
 from typedrecord._batches.plan import Checks
+from typedrecord._batches.ragged import Mask
 from typedrecord._batches.rules import LeafRules
 from typedrecord._faults import Fault
 from typedrecord._schema import nodes

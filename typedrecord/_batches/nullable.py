@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from typedrecord._batches.ragged import (
     Compound,
+    Mask,
     Ragged,
     Rows,
     as_column,
@@ -21,9 +21,8 @@ from typedrecord._batches.ragged import (
     ragged,
     take,
 )
+from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
-
-Mask = NDArray[np.bool_]
 
 _HOW_TO_COMPUTE = (
     "this column can hold None, so first say what a gap counts as, with column.filled(0), or "
@@ -116,9 +115,12 @@ class Nullable(Compound):
 
     def __arrow_c_array__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow array, with a null at each gap. Needs pyarrow."""
-        # By name, since the adapter is built on this module and is an extra.
-        array = importlib.import_module("typedrecord.arrow").column_array(self)
-        return array.__arrow_c_array__(requested_schema)
+        with needs_extra("arrow", "a column as an Arrow array"):
+            from typedrecord._batches.to_arrow import nullable_array
+        values, held = self.values, self._held()
+        while isinstance(values, Nullable):
+            values, held = values.values, held & values._held()
+        return nullable_array(values, ~held).__arrow_c_array__(requested_schema)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if (parts := parts_to_join(function, args, kwargs)) is None:

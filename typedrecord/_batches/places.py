@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.dimensions import NamedLengths
-from typedrecord._batches.nullable import Mask
-from typedrecord._batches.ragged import sums_of
+from typedrecord._batches.ragged import Mask, sums_of
 from typedrecord._batches.tables import Trail
 from typedrecord._errors import EncodeError
 from typedrecord._faults import Fault

@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from typedrecord._faults import brief
 
 Rows = slice | ArrayLike
+Mask = NDArray[np.bool_]
+
+COMPLEX_PARTS = ("real", "imag")  # Arrow has no complex numbers, so one is a struct of these.
 
 
 class Compound:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.nullable import Mask, nullable
 from typedrecord._batches.ragged import (
+    Mask,
     Ragged,
     concatenate,
     copied_rows,
@@ -21,6 +21,7 @@ from typedrecord._batches.ragged import (
     offsets_of,
     ragged,
     take,
+    with_innermost,
 )
 from typedrecord._records.shredding import descend
 from typedrecord._schema import nodes
@@ -43,7 +44,7 @@ from typedrecord._wire.companions import UTC_ZONE, zone_in
 Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]
 
 PRESENT = ":present"  # After a path, it names the mask. No field's name has a colon.
-_MEMBER = "|"  # After a path, it keeps a member's mask apart from that of an optional inside it.
+MEMBER = "|"  # After a path, it keeps a member's mask apart from that of an optional inside it.
 
 
 @dataclass
@@ -85,29 +86,12 @@ class Table:
         keys: list[str | None] = [None] * len(trail)
         for depth, (level, lengths) in enumerate(trail):
             if not isinstance(level, Repeated):
-                key = level.path + _MEMBER * isinstance(level, Member)
+                key = level.path + MEMBER * isinstance(level, Member)
                 if key not in self.masks:
                     self.masks[key] = _nest(lengths.astype(bool), trail[:depth], None)
                 keys[depth] = self.names[level.path] = key
         if any(keys):
             self.levels[path] = keys
-
-    def nullable(self, path: str) -> Any:
-        """A column with its masks, as programs get it. It shares the table's memory."""
-        return self._masked(self.columns[path], self.levels.get(path, []))
-
-    def _masked(self, values: Any, keys: list[str | None]) -> Any:
-        if not any(keys):
-            return values
-        here = list(itertools.takewhile(bool, keys))
-        if any(inside := keys[len(here) + 1 :]):
-            values = ragged(self._masked(values.values, inside), values.offsets)
-        if not here:
-            return values
-        masks = {key: innermost(self.masks[key]) for key in here if key}
-        _, present = masks.popitem()
-        around = {key: mask for key, mask in masks.items() if not key.endswith(_MEMBER)}
-        return nullable(values, present, around)
 
     def present(self) -> dict[str, Mask]:
         return {name: innermost(self.masks[key]) for name, key in self.names.items()}
@@ -236,3 +220,14 @@ def mask_path(column: Column) -> str | None:
         entered |= isinstance(level, Child)
         listed |= entered and isinstance(level, Repeated)
     return None
+
+
+def for_tensors(table: Table, columns: Sequence[Column]) -> Table:
+    """The table as training frameworks get it: floats as float32, and no zones or extra fields."""
+    kept = {}
+    for column in columns:
+        kept[column.path] = values = table.columns[column.path]
+        if column.tensor_dtype != column.dtype:
+            narrowed = innermost(values).astype(column.tensor_dtype)
+            kept[column.path] = with_innermost(values, narrowed)
+    return replace(table, columns=kept)

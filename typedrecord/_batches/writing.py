@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._batches.dataframes import Piece, pieces_of
+from typedrecord._batches.inputs import Piece, pieces_of
 from typedrecord._batches.nesting import GroupWriter, paths_in
 from typedrecord._batches.places import Places
 from typedrecord._batches.reading import table_decoder
@@ -32,12 +32,6 @@ from typedrecord._wire.slots import MISSING_COUNT, Slot, SlotColumn
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
     """Return the encoder for a codec's batches. Raises SchemaError unless it is a model's."""
     return _batch_encoder(required_model(codec, "writing batches"))
-
-
-def pack_batch(codec: Codec[Any], batch: Any) -> list[bytes]:
-    """Each row's payload as a bytes object."""
-    runs = batch_encoder(codec).encode(batch)
-    return [bytes(run[row]) for run in runs for row in range(len(run))]
 
 
 class BatchEncoder:

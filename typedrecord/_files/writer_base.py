@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Self, TypeVar
 
-from typedrecord._batches.dataframes import Columns
+from typedrecord._batches.inputs import Columns
 from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._errors import EncodeError, describe, locate, printable
 from typedrecord._files.outputs import Output

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from typedrecord._batches.batch import Batch
-from typedrecord._batches.dataframes import range_indexes
+from typedrecord._batches.batch import Batch, arrow_table
+from typedrecord._batches.inputs import range_indexes
 from typedrecord._errors import CorruptRecordError, DecodeError, EncodeError, describe
 from typedrecord._extras import needs_extra
 from typedrecord._files.fault_policy import Report
@@ -21,16 +21,16 @@ with needs_extra("arrow", "Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from typedrecord._batches.to_arrow import arrow_schema_of
     from typedrecord._tables.parquet_hints import (
         has_tensors,
         hints_in,
         metadata_for,
         with_shapes,
     )
-    from typedrecord.arrow import arrow_schema, to_table
 
 _ROW_GROUP_BYTES = 64 << 20
-_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `to_table` refuses a naive time.
+_UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `arrow_table` refuses a naive time.
 
 
 class ParquetTable(TableFile):
@@ -108,14 +108,14 @@ def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
     """`to_utc` if the user has agreed that times lose their zones."""
     labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
-    fields = zip(arrow_schema(view.codec._schema), labels, strict=True)
+    fields = zip(arrow_schema_of(view.codec._schema), labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
     schema = pa.schema(columns, metadata_for(view))
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:
                 _require_utc(batch)
-            add(to_table(batch).rename_columns(labels).cast(schema))
+            add(arrow_table(batch).rename_columns(labels).cast(schema))
 
 
 def _require_utc(batch: Batch) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from typedrecord._batches.coercion import COMPLEX_PARTS
+from typedrecord._batches.ragged import COMPLEX_PARTS
 from typedrecord._faults import Fault, brief
 from typedrecord._tables.cells import Cell, number_in
 from typedrecord._tables.jsonlines import parse_json

@@ -12,9 +12,8 @@ from typing import Any
 import tensorflow as tf
 from pydantic import BaseModel
 
-from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.plan import CheckPlan, Checks
-from typedrecord._batches.tables import PRESENT, gather, mask_path
+from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
 from typedrecord._models.schema import Schema
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand

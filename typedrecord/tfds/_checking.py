@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from typedrecord._batches.dataframes import Columns
+from typedrecord._batches.inputs import Columns
 from typedrecord._errors import EncodeError, locate
 from typedrecord._files.writer_base import Packer
 from typedrecord._records.model import ModelCodec

@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
-from typedrecord._batches.companions import for_tensors
+from typedrecord._batches.tables import for_tensors
 from typedrecord._files.plan import parse_shard
 from typedrecord._files.reader import Reader
 from typedrecord._files.reader_base import ReaderOptions

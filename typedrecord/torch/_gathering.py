@@ -9,9 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from typedrecord._batches.companions import for_tensors
 from typedrecord._batches.ragged import offsets_of, ragged
-from typedrecord._batches.tables import Table, gather
+from typedrecord._batches.tables import Table, for_tensors, gather
 from typedrecord._errors import EncodeError, name_model
 from typedrecord._faults import Fault, each
 from typedrecord._records.resolve import model_codec
