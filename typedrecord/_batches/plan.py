@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
+from typedrecord._models.checks import FieldChecks, lifts_with_user_code, takes_any_json
+from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.custom import JsonBinding, without_reading_back
-from typedrecord._models.demands import Demand, lifts_with_user_code, nodes_in, takes_any_json
 from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
@@ -33,7 +34,7 @@ from typedrecord._types.elements.numbers import Ordered
 class LeafCheck:
     """Takes one plain value through its binding, and through pydantic unless that is idle."""
 
-    def __init__(self, binding: b.Binding, demand: Demand) -> None:
+    def __init__(self, binding: b.Binding, demand: FieldChecks) -> None:
         self._source = type(binding), getattr(binding, "annotation", None), demand.source
         self._lift, self._lower = binding.lift, without_reading_back(binding).lower
         self._validate = demand.validator() if demand.validator and not demand.is_known else None
@@ -96,7 +97,7 @@ class CheckPlan:
         root, demands = codec.layout.root, codec.checks
         self._variants: dict[object, list[Variant]] = {}
         self._left: list[Part] = []  # The parts that are left to the third way.
-        self.beyond_columns: list[tuple[Part, b.Binding, Demand]] = []
+        self.beyond_columns: list[tuple[Part, b.Binding, FieldChecks]] = []
         self._distinct: set[str] = set()
         self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
         self._visit(codec.binding, root, demands.root, {})
@@ -116,7 +117,7 @@ class CheckPlan:
         """The members of a union may share a part, and each has its own checks for it."""
         return self._variants.get(_place_of(part), [])
 
-    def _visit(self, binding: b.Binding, part: Part, demand: Demand, tags: Any) -> None:
+    def _visit(self, binding: b.Binding, part: Part, demand: FieldChecks, tags: Any) -> None:
         if isinstance(part, Column) and not isinstance(binding, b.CollectionBinding):
             checks = self._leaf(binding, part, demand)
             self._note(part, replace(checks, are_distinct=part.path in self._distinct), tags)
@@ -147,7 +148,7 @@ class CheckPlan:
             case _:
                 self._leave(part, binding, demand)
 
-    def _list(self, binding: b.Binding, part: Repeated, demand: Demand, tags: Any) -> None:
+    def _list(self, binding: b.Binding, part: Repeated, demand: FieldChecks, tags: Any) -> None:
         steps = [(name, part.node.size) for name in LENGTHS if part.node.size]
         if (limits := _strictest([*demand.limits, *steps], None)) is None:
             self._leave(part, binding, demand)
@@ -160,7 +161,7 @@ class CheckPlan:
             for index, inner in enumerate((binding.keys, binding.values)):
                 self._visit(inner, part.inner.children[index].inner, demand.part(index), tags)
 
-    def _leaf(self, binding: b.Binding, column: Column, demand: Demand) -> Checks:
+    def _leaf(self, binding: b.Binding, column: Column, demand: FieldChecks) -> Checks:
         element = column.scalar.stored_as if column.scalar else None
         limits = _strictest(demand.limits, element) if demand.is_known else None
         choices = column.choices or ()
@@ -175,14 +176,14 @@ class CheckPlan:
         is_alone = element and not element.has_zone and demand.validator
         if not is_alone or demand.runs_user_code:
             self._leave(column, binding, demand)
-            return self._leaf(binding, column, Demand())
+            return self._leaf(binding, column, FieldChecks())
         leaf = LeafCheck(binding, replace(demand, is_known=False))
         if choices and _all_pass(leaf, binding.node):
             return Checks({}, choices)
         self.beyond_columns.append((column, binding, demand))
         return Checks({}, choices, leaf)
 
-    def _leave(self, part: Part, binding: b.Binding, demand: Demand) -> None:
+    def _leave(self, part: Part, binding: b.Binding, demand: FieldChecks) -> None:
         self._left.append(part)
         self.beyond_columns.append((part, binding, demand))
 

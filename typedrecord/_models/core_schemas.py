@@ -118,3 +118,21 @@ class CappedValidator:
                 raise
             self.unlisted += error.error_count()
         raise PydanticOmit
+
+
+def nodes_in(schema: Any, of_json: bool = False) -> Iterator[Node]:
+    """Yield each node of a core schema that validates, not following references.
+
+    Those that only JSON goes through are left out, unless `of_json`.
+    """
+    if isinstance(schema, list | tuple):
+        for item in schema:
+            yield from nodes_in(item, of_json)
+    elif isinstance(schema, dict):
+        is_node = isinstance(schema.get("type"), str)
+        if is_node:
+            yield schema
+        for key, value in schema.items():
+            is_aside = key in ("serialization", "metadata", "default")
+            if not (is_node and (is_aside or (key == "json_schema" and not of_json))):
+                yield from nodes_in(value, of_json)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._models import rebuild, source
-from typedrecord._models.walk import Walk
+from typedrecord._models.walk import BoundModel
 from typedrecord._schema import comparison, display, nodes, serial
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
@@ -99,7 +99,7 @@ class Schema:
     __repr__ = __str__
 
 
-def schema_from(walk: Walk) -> Schema:
+def schema_from(walk: BoundModel) -> Schema:
     schema = Schema(walk.root.node, walk.root.declared.config.get("extra") == "forbid")
     # This layout adds its problems to the walk's, and raises them all.
     vars(schema)["_layout"] = Layout(walk.root.node, walk.problems)

@@ -94,7 +94,7 @@ class Walk:
         declared = record_class(model)
         assert declared is not None
         self.problems = Problems(declared.name)
-        self.has_via = False
+        self.has_via = self.has_array_steps = False
         self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
         self.has_smart_union = False  # Whether pydantic tries every member of some union.
         self._overrides = Overrides({} if overrides is None else overrides)
@@ -298,6 +298,7 @@ class Walk:
     def _declared(self, parts: Unwrapped, site: _Site) -> b.Binding:
         annotation, single = parts.options[0], len(parts.options) == 1
         if single and is_array(annotation):
+            self.has_array_steps |= parts.marker(Steps) is not None
             return bind_array(parts)
         if single and annotation is EncodedImage:
             _refuse_markers(_without(parts, Shape), (ArrayMarker, Steps), "an EncodedImage")
@@ -401,6 +402,25 @@ class Walk:
                 member.node = node
         self.has_smart_union |= marker is None
         return UnionBinding(tag, members)
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    root: StructBinding
+    writing: StructBinding
+    hidden: hiding.Hidden
+    problems: Problems
+    has_smart_union: bool
+    needs_lax: bool
+    is_from_the_wire: bool
+
+
+def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
+    walk = Walk(model, overrides)
+    writing = Walk(model, overrides, for_writing=True) if walk.hidden.excluded else walk
+    is_direct = not (walk.has_via or overrides or walk.has_array_steps)
+    flags = walk.has_smart_union, walk.needs_lax, is_direct
+    return BoundModel(walk.root, writing.root, walk.hidden, walk.problems, *flags)
 
 
 def _check_skippable(declared: RecordClass, attribute: str, is_tag: bool) -> None:

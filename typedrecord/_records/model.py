@@ -12,12 +12,11 @@ from pydantic_core import ErrorDetails
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import HIDDEN, Fault, spell
-from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator
-from typedrecord._models.demands import Demand, Demands, nodes_in
-from typedrecord._models.lean import calls_the_user, lean_validator
+from typedrecord._models.checks import FieldChecks, ModelChecks
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
 from typedrecord._models.schema import schema_from
 from typedrecord._models.validation import fault_of, of_the_stored_members, validated
-from typedrecord._models.walk import Walk
+from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records import dimensions, extras
 from typedrecord._records.assembly import Assembler
@@ -52,11 +51,9 @@ class ModelCodec(Codec[M]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         check_schema: bool = True,
     ) -> None:
-        walk = Walk(model, overrides)
+        walk = self._bound = bind_model(model, overrides)
         self.schema = schema_from(walk)
-        self.binding = self.written_binding = walk.root
-        if walk.hidden.excluded:
-            self.written_binding = Walk(model, overrides, for_writing=True).root
+        self.binding, self.written_binding = walk.root, walk.writing
         self.hidden = walk.hidden
         self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
         self._model, self.overrides = model, dict(overrides or {})
@@ -68,7 +65,6 @@ class ModelCodec(Codec[M]):
         self.wire = WireCodec(slots, self.schema._closed, walk.hidden.skipped_keys)
         self._assemble = Assembler(layout.slots).reader(layout.root)
         self._lift = walk.root.lift if walk.root.lifts else None
-        self._has_via = walk.has_via
         # Each lifted value already has its exact type, so lax mode lets no more through.
         self._options = {"strict": False} if walk.needs_lax else {}
         self._validate = self._validating(walk.root.declared.adapter.validator)
@@ -151,8 +147,8 @@ class ModelCodec(Codec[M]):
         return functools.partial(validate, **self._options) if self._options else validate
 
     @functools.cached_property
-    def checks(self) -> Demands:
-        return Demands(self.binding, **self._options)
+    def checks(self) -> ModelChecks:
+        return ModelChecks(self._bound)
 
     @functools.cached_property
     def _rechecks(self) -> bool:
@@ -167,7 +163,7 @@ class ModelCodec(Codec[M]):
             return None
         # A validator must see a lossy image as it is stored.
         reads_back = self._lossy and self._calls_the_user
-        for demand in [Demand()] if reads_back else [self.checks.root, Demand()]:
+        for demand in [FieldChecks()] if reads_back else [self.checks.root, FieldChecks()]:
             with suppress(Unroutable):
                 first = route_for(self.binding, layout.root, layout.slots, demand)
                 route, rechecks = self.wire.route(first), demand is not self.checks.root
@@ -183,28 +179,19 @@ class ModelCodec(Codec[M]):
 
     @functools.cached_property
     def _calls_the_user(self) -> bool:
-        return calls_the_user(self.binding.declared.adapter.core_schema)
+        return self.checks.calls_the_user
 
     @functools.cached_property
     def _validate_long(self) -> Callable[[Any], M]:
-        return self._validating(fast_failing_validator(self.binding.declared.adapter.core_schema))
+        return self.checks.validator(fails_fast=True)
 
     @functools.cached_property
     def _lean_validate(self) -> Callable[[Any], M] | None:
-        return self._lean(fails_fast=False)
+        return self.checks.lean_validator(fails_fast=False)
 
     @functools.cached_property
     def _lean_validate_long(self) -> Callable[[Any], M] | None:
-        return self._lean_validate and self._lean(fails_fast=True)
-
-    def _lean(self, fails_fast: bool) -> Callable[[Any], M] | None:
-        if self._has_via or self.overrides:  # Then values need not come straight from the wire.
-            return None
-        lists = (each for column in self.schema._layout.columns for each in column.lists)
-        if any(each.node.container == "array" for each in lists):
-            return None  # Only `Shape`'s validator counts the steps of an array.
-        validator = lean_validator(self.binding.declared.adapter.core_schema, fails_fast)
-        return None if validator is None else self._validating(validator)
+        return self._lean_validate and self.checks.lean_validator(fails_fast=True)
 
     @functools.cached_property
     def reporter(self) -> Reporter:

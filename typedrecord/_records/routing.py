@@ -17,8 +17,8 @@ import numpy as np
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
+from typedrecord._models.checks import FieldChecks
 from typedrecord._models.classes import OMITTED, Model
-from typedrecord._models.demands import Demand
 from typedrecord._models.structs import OmittableBinding, StructBinding
 from typedrecord._records.assembly import Assembler
 from typedrecord._records.shredding import shredder
@@ -40,7 +40,7 @@ class Unroutable(Exception):
 
 
 def route_for(
-    binding: StructBinding, root: Group, slots: Sequence[Slot], demand: Demand
+    binding: StructBinding, root: Group, slots: Sequence[Slot], demand: FieldChecks
 ) -> routes.Stop:
     """Return a route that also checks all that `demand` asks. Raises Unroutable if none can."""
     return _Planner(slots).stop(binding, root, demand, in_list=False)
@@ -50,15 +50,19 @@ class _Planner:
     def __init__(self, slots: Sequence[Slot]) -> None:
         self._assembler = Assembler(slots)
 
-    def stop(self, binding: b.Binding, part: Part, demand: Demand, in_list: bool) -> routes.Stop:
+    def stop(
+        self, binding: b.Binding, part: Part, demand: FieldChecks, in_list: bool
+    ) -> routes.Stop:
         if demand.is_known:
             try:
                 return self._stop(binding, part, demand, in_list)
             except (_Unmeasurable, Unroutable):
                 pass
-        return replace(self._stop(binding, part, Demand(), in_list), check=_check_of(demand))
+        return replace(self._stop(binding, part, FieldChecks(), in_list), check=_check_of(demand))
 
-    def _stop(self, binding: b.Binding, part: Part, demand: Demand, in_list: bool) -> routes.Stop:
+    def _stop(
+        self, binding: b.Binding, part: Part, demand: FieldChecks, in_list: bool
+    ) -> routes.Stop:
         match binding, part:
             case StructBinding(), Group():
                 return self._fields(binding, part, demand, in_list)
@@ -79,7 +83,7 @@ class _Planner:
         raise _OffRoute
 
     def _fields(
-        self, binding: StructBinding, group: Group, demand: Demand, in_list: bool
+        self, binding: StructBinding, group: Group, demand: FieldChecks, in_list: bool
     ) -> routes.Fields:
         stops = []
         for index, child in enumerate(group.children):
@@ -106,7 +110,11 @@ class _Planner:
         )
 
     def _items(
-        self, binding: b.CollectionBinding, part: Repeated | Column, demand: Demand, in_list: bool
+        self,
+        binding: b.CollectionBinding,
+        part: Repeated | Column,
+        demand: FieldChecks,
+        in_list: bool,
     ) -> routes.Items:
         limits, asked, first = list(demand.limits), demand.part(0), part.strands[0]
         item: routes.Stop
@@ -130,7 +138,7 @@ class _Planner:
             **_bounds("length", limits),
         )
 
-    def _detour(self, binding: b.Binding, child: Child, demand: Demand) -> routes.Detour:
+    def _detour(self, binding: b.Binding, child: Child, demand: FieldChecks) -> routes.Detour:
         lower, shred, lift = binding.lower, shredder(child.inner), binding.lift
         fill, name = self._assembler.filler(child), child.name
         if nodes.holds_extras(binding.node):
@@ -160,7 +168,7 @@ def _without_extras(lower: routes.Convert, value: Any) -> Any:
     return plain
 
 
-def _check_of(demand: Demand) -> Callable[[Any], bool]:
+def _check_of(demand: FieldChecks) -> Callable[[Any], bool]:
     if demand.checker is None:
         raise Unroutable
     return demand.checker()
@@ -171,7 +179,7 @@ def _lengths_of(part: Optional | Repeated) -> list[int]:
 
 
 def _value(
-    binding: b.Binding, node: nodes.Scalar, column: Column, demand: Demand, in_list: bool
+    binding: b.Binding, node: nodes.Scalar, column: Column, demand: FieldChecks, in_list: bool
 ) -> routes.Value:
     element, strand = node.stored_as, column.strands[0]
     from_wire = element.overrides("from_wire")
@@ -198,7 +206,7 @@ def _value(
 
 
 def _array(
-    binding: b.TensorBinding, node: nodes.Tensor, column: Column, demand: Demand
+    binding: b.TensorBinding, node: nodes.Tensor, column: Column, demand: FieldChecks
 ) -> routes.Value:
     """Return the stop for a flat array of the wire's own dtype. Raises _OffRoute for others."""
     if len(node.shape) != 1 or not replace(node, shape=(None,)).is_feature:

@@ -13,7 +13,7 @@ from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._models.binding import Binding, ScalarBinding
-from typedrecord._models.demands import Demand
+from typedrecord._models.checks import FieldChecks
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
 
@@ -50,7 +50,7 @@ def refuse_python_checks(plan: CheckPlan, name: str) -> None:
         )
 
 
-def _is_bare(binding: Binding, demand: Demand) -> bool:
+def _is_bare(binding: Binding, demand: FieldChecks) -> bool:
     if demand.source is None or demand.runs_user_code:
         return False
     is_unopened = isinstance(binding, ScalarBinding) and binding.node.element in _UNOPENED

@@ -33,7 +33,7 @@ from typedrecord._models.inputs import Inputs
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.structs import StructBinding
-from typedrecord._models.walk import CONTAINER_OF, Walk
+from typedrecord._models.walk import CONTAINER_OF, bind_model
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
@@ -324,7 +324,7 @@ def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
 
 
 def _narrowest_float(wire_type: Any) -> str:
-    walk = Walk(pydantic.create_model("Wire", value=(wire_type, ...)))
+    walk = bind_model(pydantic.create_model("Wire", value=(wire_type, ...)))
     stored = {
         leaf.element if isinstance(leaf, nodes.Scalar) else leaf.dtype
         for leaf in nodes.leaves_in(walk.root.node)

@@ -16,7 +16,7 @@ from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.reader import Reader
 from typedrecord._files.writer import Writer
 from typedrecord._models.classes import record_class
-from typedrecord._models.demands import nodes_in
+from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.equality import first_difference, parts_of
 from typedrecord._records.changes import change_between
 from typedrecord._records.codec import Codec

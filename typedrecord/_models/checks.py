@@ -23,7 +23,7 @@ import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
 from typedrecord._models import binding as b
-from typedrecord._models.core_schemas import fast_failing_validator
+from typedrecord._models.core_schemas import failing_fast, fast_failing_validator, nodes_in
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import (
@@ -33,6 +33,7 @@ from typedrecord._models.structs import (
     StructBinding,
     UnionBinding,
 )
+from typedrecord._models.walk import BoundModel
 from typedrecord._schema import nodes
 from typedrecord._types import aliases, markers
 from typedrecord._types.elements.base import BOUNDS, LENGTHS
@@ -116,7 +117,7 @@ _CONSTANTS = (type(None), bool, int, float, str, bytes)
 
 
 @dataclass
-class Demand:
+class FieldChecks:
     """What validation asks of one part of a record.
 
     `limits` has every bound and length that must hold. `inner` has a demand for each of the
@@ -124,7 +125,7 @@ class Demand:
     """
 
     limits: list[tuple[str, Any]] = field(default_factory=list)
-    inner: list[Demand] = field(default_factory=list)
+    inner: list[FieldChecks] = field(default_factory=list)
     is_known: bool = True
     # Makes pydantic's validation of one object. None if that needs the rest of the record.
     validator: Callable[[], Validate] | None = field(default=None, compare=False)
@@ -142,8 +143,8 @@ class Demand:
     def is_type_only(self) -> bool:
         return self.is_known and not self.limits and all(part.is_type_only for part in self.inner)
 
-    def part(self, index: int) -> Demand:
-        return self.inner[index] if self.inner else Demand()
+    def part(self, index: int) -> FieldChecks:
+        return self.inner[index] if self.inner else FieldChecks()
 
 
 class _Unknown(Exception):
@@ -172,24 +173,6 @@ def function_of(schema: Core) -> Any:
 def is_ours(function: Any) -> bool:
     function = getattr(function, "func", function)
     return any(getattr(function, "__func__", function) is ours for ours in OUR_CHECKS)
-
-
-def nodes_in(schema: Any, of_json: bool = False) -> Iterator[Core]:
-    """Yield each node of a core schema that validates, not following references.
-
-    Those that only JSON goes through are left out, unless `of_json`.
-    """
-    if isinstance(schema, list | tuple):
-        for item in schema:
-            yield from nodes_in(item, of_json)
-    elif isinstance(schema, dict):
-        is_node = isinstance(schema.get("type"), str)
-        if is_node:
-            yield schema
-        for key, value in schema.items():
-            is_aside = key in ("serialization", "metadata", "default")
-            if not (is_node and (is_aside or (key == "json_schema" and not of_json))):
-                yield from nodes_in(value, of_json)
 
 
 def lifts_with_user_code(binding: b.Binding) -> bool:
@@ -228,14 +211,16 @@ def _has_hook(node: Core) -> bool:
     return bool(node.get("custom_init") or (node.get("post_init") and not sets_only_privates))
 
 
-class Demands:
-    """Finds the `Demand` of a whole record, which is `root`.
+class ModelChecks:
+    """Finds the `FieldChecks` of a whole record, which is `root`.
 
     `options` are those that a reader validates with.
     """
 
-    def __init__(self, root: StructBinding, **options: Any) -> None:
-        self._options = options
+    def __init__(self, bound: BoundModel) -> None:
+        self._bound, root = bound, bound.root
+        self._options = {"strict": False} if bound.needs_lax else {}
+        self.calls_the_user = calls_the_user(root.declared.adapter.core_schema)
         self._binding = root
         schema: Core = root.declared.adapter.core_schema
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
@@ -243,6 +228,20 @@ class Demands:
         self._schema = schema["schema"] if schema["type"] == "nullable" else schema
         self.root = self._of(root, self._schema, {})
         self.root.checker = None  # The whole record is best checked by reading its payload.
+
+    def validator(self, fails_fast: bool) -> Validate:
+        adapter = self._binding.declared.adapter
+        built = fast_failing_validator(adapter.core_schema) if fails_fast else adapter.validator
+        return self._with_options(built.validate_python)
+
+    def lean_validator(self, fails_fast: bool) -> Validate | None:
+        if not self._bound.is_from_the_wire:
+            return None
+        built = lean_validator(self._binding.declared.adapter.core_schema, fails_fast)
+        return built and self._with_options(built.validate_python)
+
+    def _with_options(self, validate: Validate) -> Validate:
+        return functools.partial(validate, **self._options) if self._options else validate
 
     def stand_alone(self, names: Collection[str]) -> bool:
         """Whether these fields of the record can be validated without its others."""
@@ -270,11 +269,11 @@ class Demands:
         attributes = (self._binding.attributes.get(name, name) for name in names)
         return {attribute: declared[attribute] for attribute in attributes}
 
-    def _of(self, binding: b.Binding, schema: Core, config: Core) -> Demand:
+    def _of(self, binding: b.Binding, schema: Core, config: Core) -> FieldChecks:
         # A key that is not there is not validated.
         if isinstance(binding, OmittableBinding | BoxedBinding):
-            return Demand(inner=[self._of(binding.item, schema, config)])
-        demand = Demand()
+            return FieldChecks(inner=[self._of(binding.item, schema, config)])
+        demand = FieldChecks()
         of_value = schema["schema"] if schema["type"] == "default" else schema
         if not self._sees_other_fields(of_value):
             demand.validator = functools.partial(self._validator, schema, config)
@@ -323,7 +322,7 @@ class Demands:
 
     def _inner(
         self, binding: b.Binding, core: Core, config: Core, limits: list[tuple[str, Any]]
-    ) -> list[Demand]:
+    ) -> list[FieldChecks]:
         """Raises _Unknown unless the core schema is the one that goes with the binding."""
         match binding, core["type"]:
             case InstanceBinding(), _:
@@ -376,7 +375,7 @@ class Demands:
                 return []
         raise _Unknown
 
-    def _fields(self, binding: StructBinding, core: Core, config: Core) -> list[Demand]:
+    def _fields(self, binding: StructBinding, core: Core, config: Core) -> list[FieldChecks]:
         if core["type"] == "tuple":
             schemas = core["items_schema"]
         elif core.get("root_model"):
@@ -542,3 +541,86 @@ def _drops_none(node: nodes.Node) -> bool:
         case nodes.Many() | nodes.Maybe():
             return _drops_none(node.item)
     return False
+
+
+# The nodes of a core schema that pass their input on unchanged, and where their children are.
+_CHILDREN = {
+    **dict.fromkeys(("model", "dataclass", "nullable", "default", "function-after"), ("schema",)),
+    **dict.fromkeys(("model-field", "dataclass-field", "typed-dict-field"), ("schema",)),
+    **dict.fromkeys(("model-fields", "dataclass-args", "typed-dict"), ("fields",)),
+    **dict.fromkeys(("list", "tuple", "set", "frozenset"), ("items_schema",)),
+    "dict": ("keys_schema", "values_schema"),
+    "tagged-union": ("choices",),
+}
+
+
+def lean_validator(schema: Any, fails_fast: bool) -> SchemaValidator | None:
+    """Return a validator for values that come straight from the wire.
+
+    Returns None if nothing can be left out of the core schema, or if this pydantic cannot do it.
+    """
+    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
+    root = schema["schema"] if definitions else schema
+    lean = _lean(root, definitions, ())
+    validates_defaults = any(n.get("config", {}).get("validate_default") for n in nodes_in(schema))
+    if lean is root or validates_defaults:
+        return None
+    whole = schema | {"schema": lean} if definitions else lean
+    try:  # The last argument stops pydantic from using each class's own full validator.
+        return SchemaValidator(failing_fast(whole) if fails_fast else whole, None, False)
+    except TypeError:  # An older pydantic has no such argument.
+        return None
+
+
+def calls_the_user(schema: Any) -> bool:
+    """Whether validating runs code that is neither pydantic's bounds nor ours."""
+    functions = (
+        node["function"] for node in nodes_in(schema) if node["type"] in ("no-info", "with-info")
+    )
+    has_hooks = any(node.get("custom_init") or node.get("post_init") for node in nodes_in(schema))
+    return has_hooks or not all(is_ours(function) or limit_of(function) for function in functions)
+
+
+def _lean(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...]) -> Any:
+    """Return a core schema without our own checks, or the very same object if it has none."""
+    if isinstance(schema, list) or not isinstance(schema.get("type"), str):
+        items = list(schema.values()) if isinstance(schema, dict) else schema
+        lean = [_lean(item, definitions, within) for item in items]
+        if all(new is old for new, old in zip(lean, items, strict=True)):
+            return schema
+        return dict(zip(schema, lean, strict=True)) if isinstance(schema, dict) else lean
+    kind, function = schema["type"], function_of(schema)
+    if kind == "definition-ref" and (ref := schema["schema_ref"]) not in within:
+        lean = _lean(definitions[ref], definitions, (*within, ref))
+        return schema if lean is definitions[ref] else lean
+    if aliases.is_array_schema(schema):
+        return {"type": "any"}
+    wraps = kind in ("function-after", "function-before")
+    if wraps and is_ours(function) and _is_from_the_wire(schema["schema"]):
+        return _lean(schema["schema"], definitions, within)
+    if schema.get("validate_default"):  # A default has not been through the wire.
+        return schema
+    children = {
+        key: _lean(schema[key], definitions, within)
+        for key in _CHILDREN.get(kind, ())
+        if key in schema
+    }
+    limit = limit_of(function) if kind == "function-after" else None
+    if limit and _takes(children["schema"], *limit):
+        return children["schema"] | dict([limit])
+    if all(child is schema[key] for key, child in children.items()):
+        return schema
+    return {key: value for key, value in schema.items() if key != "ref"} | children
+
+
+def _takes(schema: Any, name: str, bound: Any) -> bool:
+    """Whether the node can test this bound itself."""
+    is_exact = (schema["type"], type(bound)) in (("int", int), ("float", float), ("float", int))
+    return is_exact and name in BOUNDS and name not in schema and abs(bound) <= 2**53
+
+
+def _is_from_the_wire(schema: Any) -> bool:
+    """Whether what a node returns is still the wire's value: no function of the user's made it."""
+    return not calls_the_user(schema) and all(
+        node["type"] != "definition-ref" for node in nodes_in(schema)
+    )
