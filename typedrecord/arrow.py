@@ -13,7 +13,7 @@ from typedrecord._files.reader_base import ReaderOptions
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import codec_for, required_schema
-from typedrecord._storage.sources import Source
+from typedrecord._sets.shards import Source
 
 with needs_extra("arrow", "typedrecord.arrow"):
     import pyarrow as pa

@@ -16,9 +16,10 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._sets.settled import refuse_if_unsettled
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
+from typedrecord._sets.shards import Source
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import Input
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._storage.sources import StorageOptions
 
 T = TypeVar("T")
 

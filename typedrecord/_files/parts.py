@@ -13,8 +13,7 @@ from typedrecord._files.hopping import Boundary, boundary_before, stored_compres
 from typedrecord._files.scan import Events, ScanOptions, scan_input, scan_plain
 from typedrecord._files.selections import keep_selected
 from typedrecord._sets.manifest import ShardEntry
-from typedrecord._sets.selections import Selection
-from typedrecord._sets.shards import Shard
+from typedrecord._sets.shards import Selection, Shard
 from typedrecord._storage.locations import Input
 from typedrecord._wire.frames import Tally, footers
 from typedrecord._wire.scanner import Damage, FrameRun

@@ -19,7 +19,8 @@ from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.compressed import RecordPreparer
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._sets.shards import Source
+from typedrecord._storage.sources import StorageOptions
 
 T = TypeVar("T")
 Item = TypeVar("Item")

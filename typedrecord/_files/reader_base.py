@@ -15,7 +15,8 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import stream_codec
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._sets.shards import Source
+from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.compression import parse_compression
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 
 from typedrecord._files.scan import Events
-from typedrecord._sets.selections import Selection
+from typedrecord._sets.shards import Selection
 from typedrecord._wire.scanner import Damage, FrameRun
 
 

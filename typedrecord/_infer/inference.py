@@ -18,7 +18,8 @@ from typedrecord._models.schema import Schema
 from typedrecord._options import positive
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import declared_schema
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._sets.shards import Source
+from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.compression import parse_compression
 
 RAISE: Report = FaultPolicy("raise", "raise").report

@@ -27,12 +27,12 @@ from typedrecord._sets.shard_names import (
     manifest_names,
     pattern_of,
 )
-from typedrecord._sets.shards import SetVersion, Shard, Sources
+from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.listings import RemoteFolders
 from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.objects import FileObject, is_file_object
-from typedrecord._storage.sources import Listing, StorageOptions, items_of, location_of
+from typedrecord._storage.sources import StorageOptions, location_of
 from typedrecord._storage.status import Status
 
 _LOOKS = 3

@@ -2,22 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from typedrecord._errors import CorruptRecordError
+from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of
-from typedrecord._sets.selections import Selection
 from typedrecord._sets.settled import ArrivingFile, final_location
 from typedrecord._storage.concurrent import FILES_AT_ONCE, map_at_once
 from typedrecord._storage.listings import RemoteFolders
 from typedrecord._storage.locations import Input, Location
-from typedrecord._storage.sources import Listing
+from typedrecord._storage.objects import BinaryReader
+from typedrecord._storage.sources import PathLike
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a file's records, as a folder's own metadata picks them out."""
+
+    records: range
+    """The numbers of the records to read."""
+    total: int
+    """How many the whole file should hold."""
+    listed_in: str
+    """The name of the file that says so."""
+
+    def part(self, index: int, count: int) -> Selection:
+        """One of `count` stretches that together hold each selected record once."""
+        start, stop = (len(self.records) * edge // count for edge in (index, index + 1))
+        return replace(self, records=self.records[start:stop])
+
+    def mismatch(self, path: str, found: int) -> CorruptRecordError | None:
+        """The fault, if a file of `found` records is not the one that was listed."""
+        if found == self.total:
+            return None
+        kind = TruncatedFileError if found < self.total else CorruptRecordError
+        return kind(
+            f"the shard has {found:,} records, but {self.listed_in} lists {self.total:,}: "
+            "fetch the shard again",
+            path=path,
+        )
+
+
+class Listing(ABC):
+    """A source whose own metadata names its files, and says which of their records to read."""
+
+    @abstractmethod
+    def files(self) -> list[tuple[Location, Selection] | CorruptRecordError]:
+        """Each file that is there, and a fault for each that is not. Raises if none is."""
+
+    @abstractmethod
+    def schema(self) -> Any:
+        """The `Schema` that the metadata declares."""
+
+
+Source = PathLike | BinaryReader | Listing | Iterable[PathLike | BinaryReader | Listing]
+
+
+def items_of(source: Source) -> list[Any]:
+    """Raises TypeError for a mapping, and FileNotFoundError for an empty list."""
+    if isinstance(source, Mapping):
+        raise TypeError(
+            "a source cannot be a mapping, whose values would be ignored: give list(mapping) to "
+            "read each of its keys once, or make a reader for each"
+        )
+    is_single = isinstance(source, str | bytes | bytearray | os.PathLike) or hasattr(source, "read")
+    if is_single or not isinstance(source, Iterable):
+        return [source]
+    # A set has no order of its own, and shards must agree on one.
+    items = sorted(source, key=str) if isinstance(source, set | frozenset) else list(source)
+    if not items:
+        raise FileNotFoundError("the list of files to read is empty")
+    return items
 
 
 @dataclass(frozen=True)

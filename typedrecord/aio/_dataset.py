@@ -14,7 +14,8 @@ from typedrecord._files.fault_policy import FaultPolicy
 from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec, UnpackFeatures
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._sets.shards import Source
+from typedrecord._storage.sources import StorageOptions
 from typedrecord.aio._passes import Pass
 
 T = TypeVar("T")

@@ -18,8 +18,9 @@ from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.compressed import RecordPreparer
+from typedrecord._sets.shards import Source
 from typedrecord._storage.objects import is_async
-from typedrecord._storage.sources import Source, StorageOptions
+from typedrecord._storage.sources import StorageOptions
 from typedrecord.aio._passes import Pass
 from typedrecord.aio._streams import AsyncReadable, Inbox
 

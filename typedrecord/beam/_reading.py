@@ -17,8 +17,8 @@ from typedrecord._options import positive
 from typedrecord._records.resolve import stream_codec
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
-from typedrecord._sets.shards import Shard
-from typedrecord._storage.sources import Listing, PathLike, items_of
+from typedrecord._sets.shards import Listing, Shard, items_of
+from typedrecord._storage.sources import PathLike
 from typedrecord._wire.compression import parse_compression
 from typedrecord._wire.scanner import Damage
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map

@@ -8,11 +8,10 @@ from itertools import accumulate
 
 from typedrecord._errors import CorruptRecordError
 from typedrecord._models.schema import Schema
-from typedrecord._sets.selections import Selection
-from typedrecord._sets.shards import replaced_set
+from typedrecord._sets.shards import Listing, Selection, replaced_set
 from typedrecord._sets.tfds_info import INFO_NAME
 from typedrecord._storage.locations import Location
-from typedrecord._storage.sources import Listing, PathLike, StorageOptions
+from typedrecord._storage.sources import PathLike, StorageOptions
 from typedrecord.tfds import _expressions
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder

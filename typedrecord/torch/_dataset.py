@@ -19,7 +19,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._options import positive
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.resolve import required_schema
-from typedrecord._storage.sources import Source
+from typedrecord._sets.shards import Source
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
 from typedrecord.torch._progress import Progress
