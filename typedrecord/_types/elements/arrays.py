@@ -19,7 +19,7 @@ class AnyArray(Element):
 
     name, python_type, kind, dtype = "ndarray", np.ndarray, "bytes", "object"
     annotation: Any = InstanceOf[np.ndarray]
-    notation, holds_array = "bytes", True
+    notation, holds_array, is_opaque = "bytes", True, True
     spell = Bytes.spell
 
     def store(self, value: Any) -> bytes:

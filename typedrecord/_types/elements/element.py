@@ -60,6 +60,10 @@ class Element:
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
     has_zone = False  # Whether its objects can have a time zone.
+    needs_zone = False  # Whether they must have one.
+    is_cast = False  # Whether `from_wire` only casts to `dtype`, so that a framework can do it.
+    is_opaque = False  # Whether a framework takes it as stored, since a tensor has no such type.
+    pattern: str | None = None  # What its text must match, in RE2, for checks outside Python.
     holds_array = False  # Whether its bytes describe an array that an encoding could decode.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.

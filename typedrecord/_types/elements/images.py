@@ -9,7 +9,7 @@ from typedrecord._types.encoded_image import EncodedImage
 
 
 class ImageBytes(Bytes):
-    name, as_is, holds_array = "encoded_image", False, True
+    name, as_is, holds_array, is_opaque = "encoded_image", False, True, True
     python_type: Any = EncodedImage
 
     def store(self, value: Any) -> bytes:

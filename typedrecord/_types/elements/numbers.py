@@ -70,7 +70,7 @@ class Int(Ordered):
 
 class UInt64(Int):
     name, annotation, dtype = "uint64", aliases.UInt64, "uint64"
-    span, as_is = (0, UINT64_MAX), False
+    span, as_is, is_cast = (0, UINT64_MAX), False, True
 
     def store(self, value: Any) -> int:
         return to_uint64(int(instance(value, _INTEGERS, "int")))
@@ -90,6 +90,7 @@ class UInt64(Int):
 
 class Bool(Ordered):
     name, python_type, kind, dtype, notation = "bool", bool, "int64", "bool", "truth"
+    is_cast = True
 
     def store(self, value: Any) -> bool:
         return bool(instance(value, (bool, np.bool_), "bool"))
@@ -162,7 +163,7 @@ class Float32(Float):
 
 class Float64(Float):
     name, annotation, kind, companion = "float64", aliases.Float64, "bytes", None
-    meaning, width, as_is = "float64", 8, False
+    meaning, width, as_is, is_cast = "float64", 8, False, True
     store = staticmethod(_as_double)
 
     def to_wire(self, plain: float) -> bytes:

@@ -96,18 +96,20 @@ def _from_text(python_type: type, text: str) -> Any:
 
 class Uuid(Textual):
     name, python_type = "uuid", uuid.UUID
+    pattern = r"(urn:uuid:)?\{?([0-9a-fA-F]-*){32}\}?"
 
 
 class Decimal(Textual):
     name, python_type, allows_inf_nan, notation = "decimal", decimal.Decimal, False, "number"
     constraints = (*NUMERIC, "allow_inf_nan", "max_digits", "decimal_places")
+    is_opaque, pattern = True, r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*"
 
     def store_bound(self, bound: Any) -> str:
         return str(bound)
 
 
 class Path(Textual):
-    name, python_type, notation = "path", pathlib.Path, "text"
+    name, python_type, notation, is_opaque = "path", pathlib.Path, "text", True
 
     def stores(self, annotation: Any) -> bool:
         return isinstance(annotation, type) and issubclass(annotation, pathlib.PurePath)

@@ -156,6 +156,7 @@ class Datetime(_Counted):
 
 class AwareDatetime(Datetime):
     name, annotation, meaning = "aware_datetime", pydantic.AwareDatetime, "datetime"
+    needs_zone = True
 
     def stores(self, annotation: Any) -> bool:
         return annotation is self.annotation

@@ -25,7 +25,7 @@ _INFLATED_AT_ONCE = 4096  # Bytes of a zlib stream. They give at most about 4 Mi
 class Values(Encoding):
     """Row-major numbers in an int64 or a float feature."""
 
-    name, marker, in_bytes, form = "values", None, False, "array"
+    name, marker, in_bytes, form, tfds = "values", None, False, "array", "none"
 
     def kind(self, dtype: str) -> Kind:
         return "float" if "float" in dtype else "int64"
@@ -54,7 +54,7 @@ def _narrow(values: Any, sizes: Any, dtype: Dtype, require: Require) -> Any:
 
 
 class RawBytes(Encoding):
-    name, marker = "raw", markers.Raw()
+    name, marker, tfds = "raw", markers.Raw(), "bytes"
     form: Form = "buffer"
 
     def encode(self, array: NDArray[Any]) -> bytes:
@@ -80,7 +80,7 @@ class RawBytes(Encoding):
 
 
 class Zlib(RawBytes):
-    name, marker, form = "zlib", markers.Raw(compression="zlib"), "list"
+    name, marker, form, tfds = "zlib", markers.Raw(compression="zlib"), "list", "zlib"
     compresses, read_column, write_column = True, Encoding.read_column, Encoding.write_column
 
     def encode(self, array: NDArray[Any]) -> bytes:

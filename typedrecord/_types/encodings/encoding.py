@@ -32,6 +32,8 @@ class Encoding:
     in_bytes = True
     rank = 1  # The number of axes of an array that declares no `Shape`.
     form: Form = "list"
+    image_format: str | None = None  # The format that it writes, if each array is an image file.
+    tfds: str | None = None  # What TFDS calls it, if a TFDS `Tensor` can have it.
 
     @property
     def may_expand(self) -> bool:

@@ -26,7 +26,8 @@ class ImageFile(Encoding):
     marker: Image
 
     def __init__(self, marker: Image, channels: Mapping[str, tuple[int, ...]], lossy: bool) -> None:
-        self.name, self.marker, self.lossy = marker.format, marker, lossy
+        self.name = self.image_format = marker.format
+        self.marker, self.lossy = marker, lossy
         self._channels = channels  # By dtype.
 
     def objection(self, dtype: str, dims: Dims) -> tuple[str, str] | None:
