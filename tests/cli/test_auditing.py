@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 
 import typedrecord as tr
 from tests.cli.running import files, option_for, run, spawn, write
-from typedrecord._cli.verifying import FaultReport
+from typedrecord._cli.upkeep import FaultReport
 
 
 class Order(BaseModel):

@@ -136,9 +136,9 @@ def verify(**arguments: Any) -> None:
     With --model it also takes tables, as a dry run of convert, and it ends with the count of
     faults for each field and rule.
     """
-    from typedrecord._cli import verifying
+    from typedrecord._cli import upkeep
 
-    verifying.verify(**arguments)
+    upkeep.verify(**arguments)
 
 
 @command_line.command()
@@ -215,14 +215,14 @@ def convert(**arguments: Any) -> None:
     converting.convert(**arguments)
 
 
-@command_line.command()
+@command_line.command("events")
 @parameters.file("LOG")
 @click.option("--tag", "tags", multiple=True, help="Keep only this tag. It can be repeated.")
-def events(**arguments: Any) -> None:
+def print_events(**arguments: Any) -> None:
     """Print a TensorBoard log's scalars as CSV.
 
     LOG is an event file, or a folder with some under it.
     """
-    from typedrecord._cli import scalars
+    from typedrecord._cli import events
 
-    scalars.print_scalars(**arguments)
+    events.print_scalars(**arguments)

@@ -24,7 +24,7 @@ from typedrecord._sets.shard_names import is_manifest_name
 from typedrecord._storage.locations import Input
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.sources import location_of
-from typedrecord._tables.views import is_json
+from typedrecord._tables.spelling import is_json
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 

@@ -15,15 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._cli.folders import declared_model, folder_of, tfds_folder
-from typedrecord._cli.opening import hold_to_writers_schema, opened
+from typedrecord._cli.opening import (
+    declared_model,
+    folder_of,
+    hold_to_writers_schema,
+    opened,
+    tfds_folder,
+)
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._errors import DecodeError, locate, printable
 from typedrecord._faults import Fault
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE
-from typedrecord._infer.messages import OtherMessageError, parse_example
-from typedrecord._infer.survey import content_of, is_text
+from typedrecord._infer.survey import OtherMessageError, content_of, is_text, parse_example
 from typedrecord._models.hiding import Hidden
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import model_of

@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import click
@@ -19,11 +19,13 @@ from typedrecord._errors import SchemaError, printable
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
 from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import codec_for
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shard_names import is_manifest_name
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.sources import location_of
 from typedrecord._tables.formats import (
     HEAD_BYTES,
     WrongRequestError,
@@ -33,6 +35,9 @@ from typedrecord._tables.formats import (
 )
 from typedrecord._wire.frames import mended_length
 from typedrecord._wire.scanner import CHUNK_BYTES
+from typedrecord.tfds._folder import Folder
+from typedrecord.tfds._schema import schema_of_folder
+from typedrecord.tfds._split import Split
 
 
 @contextmanager
@@ -125,3 +130,25 @@ def rereadable(file: Input, stack: ExitStack) -> Input:
         while count := stream.readinto(buffer):
             copy.write(buffer[:count])
     return LocalPath(file.name, path)
+
+
+def tfds_folder(paths: Sequence[str]) -> Folder | None:
+    """The folder, if it is the only path and holds TFDS's metadata."""
+    if len(paths) == 1 and paths[0] != "-":
+        with suppress(ValueError, OSError):  # Opening it as files will say what is wrong.
+            if location_of(paths[0]).is_folder():
+                folder = Folder.at(paths[0], None)
+                return folder if folder.lists_splits() else None
+    return None
+
+
+def folder_of(plan: Plan) -> Folder | None:
+    """That of the first split, if the plan reads splits."""
+    return next((each.folder for each in plan.sources.listings if isinstance(each, Split)), None)
+
+
+def declared_model(plan: Plan, *, decode_images: bool = False) -> Codec[Any] | None:
+    """What ``features.json`` declares, if the plan reads splits."""
+    if (folder := folder_of(plan)) is None:
+        return None
+    return codec_for(schema_of_folder(folder, decode_images=decode_images))

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from typedrecord._cli.folders import describe_folder, tfds_folder
-from typedrecord._cli.opening import opened
+from typedrecord._cli.opening import opened, tfds_folder
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._errors import TypedRecordError
 from typedrecord._files.hopping import stored_compression
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, survey_of
-from typedrecord._infer.messages import OtherMessageError
-from typedrecord._infer.survey import Profile, Span
+from typedrecord._infer.survey import OtherMessageError, Profile, Span
+from typedrecord._schema.type_names import type_of
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._tables.spelling import spell_float32
+from typedrecord.tfds._folder import Folder
+from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
 
 _FOLDED = {"float": " (with doubles)", "datetime": " (with zones)"}
 _FORMATS = {
@@ -27,6 +28,8 @@ _FORMATS = {
     "other": "neither Example nor SequenceExample: see `typedrecord head`",
     "empty": "unknown, since there are no records",
 }
+
+_SHOWN_NAMES = 4
 
 
 def summarize(paths: Sequence[str], as_json: bool) -> None:
@@ -125,3 +128,58 @@ def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
 
 def _between(ends: list[Any] | None) -> str:
     return " to ".join(map(str, dict.fromkeys(ends or ())))
+
+
+def describe_folder(folder: Folder, as_json: bool) -> None:
+    """`info`, from the metadata alone."""
+    report = _folder_report(folder)
+    if as_json:
+        show_json(report)
+        return
+    facts = [
+        ("format", f"TensorFlow Datasets, stored as {report['stored_as']}"),
+        ("dataset", " ".join(filter(None, (report["name"], report["config"], report["version"])))),
+        ("records", _number(report["records"])),
+    ]
+    splits = [(s["name"], _number(s["records"]), _number(s["shards"])) for s in report["splits"]]
+    features = [(f["path"], f["type"], _classes(f["classes"])) for f in report["features"]]
+    tables: list[Sequence[Sequence[str]]] = [
+        facts,
+        [("split", "records", "shards"), *splits],
+        [("field", "type", ""), *features],
+    ]
+    show("\n\n".join("\n".join(aligned(table)) for table in tables))
+
+
+def _folder_report(folder: Folder) -> dict[str, Any]:
+    info, labels = folder.info, labels_of_folder(folder)
+    splits = {name: (split.records, split.shard_count) for name, split in info.splits.items()}
+    sizes = splits | dict.fromkeys(folder.unlisted_splits(), (None, None))
+    counts = [records for records, _ in sizes.values()]
+    return {
+        "format": "tfds",
+        "stored_as": folder.format_name,
+        "name": info.name,
+        "config": str(info.document.get("configName") or "") or None,
+        "version": str(info.document.get("version") or "") or None,
+        "records": None if None in counts else sum(filter(None, counts)),
+        "splits": [
+            {"name": name, "records": records, "shards": shards}
+            for name, (records, shards) in sizes.items()
+        ],
+        "features": [
+            {"path": c.path, "key": c.key, "type": type_of(c), "classes": labels.get(c.path)}
+            for c in schema_of_folder(folder).columns
+        ],
+    }
+
+
+def _number(count: int | None) -> str:
+    return "not listed" if count is None else f"{count:,}"
+
+
+def _classes(names: list[str] | None) -> str:
+    if names is None:
+        return ""
+    more = [f"and {len(names) - _SHOWN_NAMES:,} more"] if len(names) > _SHOWN_NAMES else []
+    return ", ".join([*names[:_SHOWN_NAMES], *more])

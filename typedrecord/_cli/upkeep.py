@@ -1,24 +1,194 @@
-"""`count`, `index` and `repair`."""
+"""`verify`, `repair`, `count` and `index`."""
 
 from __future__ import annotations
 
+import json
+import shutil
+import sys
+import tempfile
 from collections.abc import Sequence
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import IO, Any
 
 import click
 
-from typedrecord._cli.opening import as_usage_error, opened
-from typedrecord._cli.overwriting import check_new, is_among
-from typedrecord._cli.printing import counted, say, show, show_json
-from typedrecord._cli.verifying import FaultReport
-from typedrecord._errors import CorruptRecordError
+from typedrecord._cli.converting import check_new, is_among
+from typedrecord._cli.opening import (
+    as_usage_error,
+    declared_model,
+    hold_to_writers_schema,
+    opened,
+    rereadable,
+    seems_a_table,
+    tfds_folder,
+)
+from typedrecord._cli.printing import aligned, counted, say, show, show_json
+from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
+from typedrecord._faults import SUBSCRIPT, brief
 from typedrecord._files.dataset import Dataset
+from typedrecord._files.fault_policy import FaultPolicy
+from typedrecord._files.plan import Plan
 from typedrecord._files.writer import Writer
+from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import codec_for
+from typedrecord._storage.locations import Input
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.formats import format_to_write
+from typedrecord._tables.inputs import Reading, TableFiles
 from typedrecord._tables.records import records_in
+from typedrecord._tables.rows import RowError, TableOptions
+
+# A schema has few fields and rules, but a validator can make up a rule's name for each value.
+_MOST_RULES = 10_000
+
+
+@dataclass
+class _RuleCount:
+    """How often one field breaks one rule, and where it first does."""
+
+    field: str | None
+    type: str
+    count: int
+    first: dict[str, Any]
+
+
+class FaultReport:
+    """Prints each fault as it is found. JSON waits in a temporary file, so memory stays flat."""
+
+    def __init__(self, as_json: bool, lists_faults: bool = True) -> None:
+        self._as_json = as_json
+        self._lists_faults = lists_faults
+        self._listed: IO[str] | None = None
+        self._rules: dict[tuple[str | None, str], _RuleCount] = {}
+        self.count = 0
+
+    def add(self, error: TypedRecordError) -> None:
+        self.count += 1
+        place = {"path": error.path, "record": error.record, "offset": error.offset}
+        place |= {error.unit: error.number} if isinstance(error, RowError) else {}
+        details = _details(error)
+        for detail in details:
+            field, rule = detail["field"] and SUBSCRIPT.sub("", detail["field"]), detail["type"]
+            if (field, rule) not in self._rules and len(self._rules) >= _MOST_RULES:
+                field, rule = None, "other"
+            first = place | {"msg": detail["msg"]}
+            self._rules.setdefault((field, rule), _RuleCount(field, rule, 0, first)).count += 1
+        if self._lists_faults and self._as_json:
+            kind = "corrupt" if isinstance(error, CorruptRecordError) else "invalid"
+            shown = [detail | {"input": _for_json(detail["input"])} for detail in details]
+            entry = {"kind": kind, **place, "field": error.field, "message": error.args[0]}
+            self._listed = self._listed or tempfile.TemporaryFile("w+")  # noqa: SIM115
+            self._listed.write(", " * (self.count > 1) + json.dumps(entry | {"errors": shown}))
+        elif self._lists_faults:
+            with suppress(BrokenPipeError):  # The exit status is still owed.
+                show(str(error))
+
+    def conclude(self, records: int, verdict: str, summarizes: bool = False) -> None:
+        counts = sorted(self._rules.values(), key=lambda rule: -rule.count)
+        with suppress(BrokenPipeError):
+            if self._as_json:
+                self._show_json(records, counts if summarizes else None)
+                return
+            if summarizes and counts:
+                rows = [(c.field or "-", c.type, f"{c.count:,}", _where(c.first)) for c in counts]
+                table = aligned([("field", "rule", "count", "first at"), *rows])
+                show("\n" * self._lists_faults + "\n".join(table))
+            show(verdict)
+
+    def _show_json(self, records: int, counts: list[_RuleCount] | None) -> None:
+        sys.stdout.write(f'{{"records": {records}')
+        if self._lists_faults:
+            sys.stdout.write(', "faults": [')
+            if self._listed is not None:
+                self._listed.seek(0)
+                shutil.copyfileobj(self._listed, sys.stdout)
+            sys.stdout.write("]")
+        if counts is not None:
+            sys.stdout.write(f', "summary": {json.dumps(list(map(asdict, counts)))}')
+        sys.stdout.write("}\n")
+
+    def close(self) -> None:
+        if self._listed is not None:
+            self._listed.close()
+
+
+def _details(error: TypedRecordError) -> list[dict[str, Any]]:
+    if isinstance(error, DecodeError):
+        return list(map(dict, error.errors()))
+    rule = "corrupt" if isinstance(error, CorruptRecordError) else "schema"
+    return [{"field": error.field, "key": None, "type": rule, "msg": error.args[0], "input": None}]
+
+
+def _for_json(value: Any) -> Any:
+    """A short value as it is, and anything else as a short text."""
+    text = brief(value)
+    is_plain = value is None or type(value) in (bool, int, float, str)
+    return value if is_plain and text not in ("nan", "inf", "-inf") and len(text) < 40 else text
+
+
+def _where(place: dict[str, Any]) -> str:
+    units = ("record", "line", "row", "item")
+    numbers = [f"{unit} {place[unit]}" for unit in units if place.get(unit) is not None]
+    return ", ".join([place["path"] or "", *numbers])
+
+
+def verify(
+    paths: Sequence[str],
+    model: Codec[Any] | None,
+    check_schema: bool,
+    summary: bool,
+    as_json: bool,
+    **table_options: Any,
+) -> None:
+    report = FaultReport(as_json, lists_faults=not summary)
+    with ExitStack() as stack:
+        stack.callback(report.close)
+        split = "all" if tfds_folder(paths) else None
+        plan = stack.enter_context(
+            opened(paths, recover=True, default_split=split, whole_sets=True)
+        )
+        if check_schema:
+            hold_to_writers_schema(plan, model, report.add)
+        model = model or declared_model(plan, decode_images=True)
+        shards = plan.sources.shards
+        tables = dict.fromkeys(
+            s.file for s in shards if model is not None and seems_a_table(s.file)
+        )
+        if others := [shard for shard in shards if shard.file not in tables]:
+            plan = replace(plan, sources=replace(plan.sources, shards=others))
+            records = _good_records(plan, model, report)
+        else:
+            records = 0
+            for fault in plan.sources.faults:
+                report.add(fault)
+        faults = FaultPolicy(report.add, report.add)
+        reading = Reading(model, TableOptions(**table_options), faults)
+        for file in tables:
+            records += _good_rows(rereadable(file, stack), reading)
+        found = counted(report.count, "fault") if report.count else "no faults"
+        verdict = f"{counted(records, 'good record')}, {found}"
+        report.conclude(records, verdict, summarizes=summary or as_json or model is not None)
+    if report.count:
+        raise click.exceptions.Exit(1)
+
+
+def _good_records(plan: Plan, model: Codec[Any] | None, report: FaultReport) -> int:
+    runs = plan.runs(report.add)
+    if model is None:
+        return sum(len(run or ()) for run in runs)
+    return sum(1 for _ in records_in(runs, model, report.add))
+
+
+def _good_rows(file: Input, reading: Reading) -> int:
+    """A dry run of `convert`. A fault that ends one table does not end the others."""
+    count = 0
+    try:
+        for _ in TableFiles([file], reading).payloads():
+            count += 1
+    except (DecodeError, CorruptRecordError) as error:
+        reading.faults.report(error)
+    return count
 
 
 def count(paths: Sequence[str], as_json: bool) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._infer.room import Room
+from typedrecord._infer.contents import Room
 from typedrecord._schema import nodes
 from typedrecord._wire.slots import Kind
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC
 from typing import IO, Any, TypeVar
@@ -21,16 +22,19 @@ from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.staging import shard_names
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import location_of
-from typedrecord._tables.exports import table_stream, write_delimited, write_json_lines
+from typedrecord._tables.delimited import write_delimited
 from typedrecord._tables.formats import (
     SEPARATORS,
     WrongRequestError,
     format_to_write,
     table_compression,
+    table_stream,
 )
 from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles
+from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.records import decoded
-from typedrecord._tables.views import View
+from typedrecord._tables.rows import RowError
+from typedrecord._tables.spelling import View
 from typedrecord._wire.compression import compression_for
 
 T = TypeVar("T")
@@ -147,3 +151,40 @@ def _held_to(codec: Codec[Any], payloads: Iterator[bytes], shards: ShardSet) -> 
             )
             shards.forget_schema()
             yield from payloads
+
+
+@contextmanager
+def rejects_file(
+    name: str, source: RecordFiles | TableFiles
+) -> Iterator[Callable[[DecodeError], None]]:
+    """Gives the function that keeps an error's row or record.
+
+    The file appears if the block ends well, even if it is empty, so that an older one cannot pass
+    for this run's. Raises WrongRequestError if the name does not suit the input.
+    """
+    kinds = {format_to_write(name), source.format}
+    if len(kinds) > 1 and not kinds <= SEPARATORS.keys():
+        raise WrongRequestError(
+            f"rejects keep the format of the input: end their name with .{source.format}"
+        )
+    if isinstance(source, RecordFiles):
+        with Writer(name, bytes) as writer:
+            yield lambda error: writer.write(error.payload or b"")
+        return
+    first, *others = source.tables
+    if odd := next((table for table in others if table.heading() != first.heading()), None):
+        raise WrongRequestError(
+            f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
+            "the rejects of both: convert them one at a time"
+        )
+    compression = table_compression(name, "auto")
+    with (
+        table_stream(location_of(name), compression) as stream,
+        first.copier(stream, name) as copy,
+    ):
+
+        def keep(error: DecodeError) -> None:
+            assert isinstance(error, RowError)
+            copy(error.original)
+
+        yield keep

@@ -1,33 +1,45 @@
-"""CSV and TSV, as spreadsheets and people save them."""
+"""CSV and TSV: read as spreadsheets and people save them, and written so as to read back."""
 
 from __future__ import annotations
 
 import csv
+import io
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from itertools import chain, islice, pairwise
-from typing import IO
+from operator import getitem
+from typing import IO, Any, NamedTuple
 
-from typedrecord._errors import DecodeError
+from typedrecord._errors import DecodeError, EncodeError, SchemaError
 from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
-from typedrecord._tables.cells import Cell, defused, restored
-from typedrecord._tables.csv_writing import row_writer
-from typedrecord._tables.formats import SEPARATORS, format_to_write
+from typedrecord._tables.cells import CELL_FOR, Cell, NumberColumn, defused, restored
+from typedrecord._tables.formats import SEPARATORS, TextFile, format_to_write
 from typedrecord._tables.headers import find_header
-from typedrecord._tables.matching import FieldFinder
-from typedrecord._tables.numerals import CELL_FOR, NumberColumn
-from typedrecord._tables.rows import CopyRow, Row, TableFile, TableOptions, check_width
-from typedrecord._tables.text import TextFile
+from typedrecord._tables.jsonlines import json_text
+from typedrecord._tables.rows import (
+    CopyRow,
+    FieldFinder,
+    Row,
+    TableFile,
+    TableOptions,
+    check_width,
+    required,
+)
+from typedrecord._tables.spelling import View
+from typedrecord._types.elements.base import Notation
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
 _NEGATIVE = re.compile(r"-[0-9.,]+([eE][+-]?[0-9]+)?")
 _LINE_END = re.compile(r"[\r\n]")
+
+_MISSING = object()
 
 
 class DelimitedTable(TableFile):
@@ -218,3 +230,77 @@ class DelimitedTable(TableFile):
 def _for_a_spreadsheet(cell: str) -> str:
     """A cell that starts like a formula is kept as text, unless it is just a negative number."""
     return cell if _NEGATIVE.fullmatch(cell) else defused(restored(cell))
+
+
+@contextmanager
+def row_writer(
+    stream: IO[bytes], separator: str, header: Sequence[str]
+) -> Iterator[Callable[[Sequence[str]], None]]:
+    """Writes the header, and gives the function that writes a row. The stream stays open."""
+    text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
+    plainly = csv.writer(text, delimiter=separator)
+    in_quotes = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
+
+    def write(cells: Sequence[str]) -> None:
+        # Unquoted, blank cells would pass for an empty row, and a lone cell's text for several.
+        is_plain = len(cells) > 1 and any(map(str.strip, cells))
+        if separator == "\t" and not {"\r", "\n"}.isdisjoint("".join(cells)):
+            is_plain = False  # Many TSV files know no quoting, so show that this one does.
+        (plainly if is_plain else in_quotes).writerow(cells)
+
+    if header:
+        plainly.writerow(map(defused, header))
+    yield write
+    text.detach()
+
+
+class _OutputColumn(NamedTuple):
+    path: tuple[str, ...]
+    notation: Notation
+    is_optional: bool
+    is_boxed: bool
+
+    def cell(self, record: dict[str, Any]) -> str:
+        *above, last = self.path
+        value = reduce(getitem, above, record).get(last, _MISSING)
+        if value is _MISSING or (value is None and self.is_optional and not self.is_boxed):
+            return ""
+        if self.is_optional and (value is None or (value == "" and self.notation != "json")):
+            raise EncodeError(
+                f"an empty cell in column {'.'.join(self.path)!r} stands for "
+                f"{'a missing key' if self.is_boxed else 'None'}, and so cannot for {value!r}: "
+                "write .jsonl or .parquet"
+            )
+        if not isinstance(value, str) or self.notation == "json":
+            return json_text(value)
+        return value if self.notation == "number" else defused(value)
+
+
+def _columns(
+    struct: nodes.Struct, above: tuple[str, ...], labels: Sequence[str], by_key: bool
+) -> Iterator[_OutputColumn]:
+    """A nested model has a column for each field. Anything else that is not a scalar is JSON."""
+    for label, field in zip(labels, struct.fields, strict=True):
+        node, path = field.type, (*above, label)
+        if isinstance(node, nodes.Struct):
+            yield from _columns(
+                node, path, [f.key if by_key else f.name for f in node.fields], by_key
+            )
+        else:
+            inner, boxed = required(node), nodes.in_box(node)
+            notation = inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json"
+            yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
+    if struct.keeps_extras:
+        yield _OutputColumn((*above, nodes.EXTRA), "json", is_optional=False, is_boxed=False)
+
+
+def write_delimited(
+    stream: IO[bytes], objects: Iterable[dict[str, Any]], view: View, separator: str
+) -> None:
+    columns = list(_columns(view.root, (), view.labels, view.shows_keys))
+    header = [".".join(column.path) for column in columns]
+    if repeated := [label for label, count in Counter(header).items() if count > 1]:
+        raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")
+    with row_writer(stream, separator, header) as write:
+        for record in objects:
+            write([column.cell(record) for column in columns])

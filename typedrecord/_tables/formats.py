@@ -1,15 +1,27 @@
-"""Which format a file has."""
+"""A table as a file: which format it has, its lines of text, and the stream that writes it."""
 
 from __future__ import annotations
 
+import gzip
+import io
 import json
 import os
+import re
 import zlib
-from contextlib import closing, suppress
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import IO, Any, Literal, cast
 
-from typedrecord._storage.locations import Input
-from typedrecord._wire.compression import Compression, compression_for, detect, split_suffix
+from typedrecord._errors import CorruptRecordError, DecodeError
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input, Location, Sink
+from typedrecord._wire.compression import (
+    Compression,
+    compression_for,
+    deflater,
+    detect,
+    split_suffix,
+)
 from typedrecord._wire.frames import mended_length
 from typedrecord._wire.lookalikes import TELLING_BYTES, lookalike
 
@@ -33,6 +45,9 @@ _FOREIGN = (
     *(".json", ".txt", ".xls", ".xlsx", ".avro", ".arrow", ".feather", ".npy", ".npz"),
     *(".zip", ".zst", ".bz2", ".xz", ".lz4", ".snappy"),
 )
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_REMEDY = "save it as UTF-8, or name its encoding, as in --encoding cp1252"
 
 
 class WrongRequestError(ValueError):
@@ -95,3 +110,80 @@ def content_of(head: bytes) -> str | None:
 
 def _text_of(head: bytes) -> str:
     return head.decode(json.detect_encoding(head), "replace")
+
+
+class TextFile:
+    """Raises DecodeError if it is not text in `encoding`, or else in UTF-8, UTF-16 or UTF-32."""
+
+    def __init__(self, file: LocalPath, encoding: str | None) -> None:
+        self._file = file
+        with self._bytes() as stream:
+            head = stream.read(TELLING_BYTES)
+        if encoding is None and (looks := content_of(head)) not in (None, "text"):
+            raise self._error(f"this is not a table in text; it looks like {looks}")
+        self._encoding = encoding or json.detect_encoding(head)
+
+    def lines(self) -> Iterator[str]:
+        """Each with its own line end."""
+        number = 0
+        try:
+            with self._bytes() as stream:
+                # Escaped, since a strict decoder fails a whole buffer ahead of the line to name.
+                text = io.TextIOWrapper(stream, self._encoding, "surrogateescape", newline="")
+                for number, line in enumerate(text, 1):
+                    if not line.isascii() and _UNDECODED.search(line):
+                        raise self._error(f"line {number} is not {self._encoding}: {_REMEDY}")
+                    yield line if number > 1 else line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            cause = f"the text after line {number} is not {self._encoding} ({error})"
+            raise self._error(f"{cause}: {_REMEDY}") from None
+
+    @contextmanager
+    def _bytes(self) -> Iterator[IO[bytes]]:
+        with io.BufferedReader(self._file.open(), 1 << 16) as stream:
+            is_gzip = stream.peek(2).startswith(b"\x1f\x8b")
+            try:
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzip else stream
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                cause = f"the gzip data is damaged: {error}"
+                raise CorruptRecordError(cause, path=self._file.name) from None
+
+    def _error(self, cause: str) -> DecodeError:
+        return DecodeError(cause, path=self._file.name)
+
+
+class _SinkStream(io.RawIOBase):
+    def __init__(self, sink: Sink, compression: Compression) -> None:
+        self._sink: Sink | None = sink
+        self._deflater = deflater(compression, None)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self._sink is not None:
+            self._sink.write(self._deflater.compress(data) if self._deflater else bytes(data))
+        return len(data)
+
+    def end(self, is_complete: bool) -> None:
+        sink, self._sink = self._sink, None
+        if is_complete and sink is not None and self._deflater is not None:
+            sink.write(self._deflater.flush())
+
+
+@contextmanager
+def table_stream(location: Location, compression: Compression) -> Iterator[IO[bytes]]:
+    """A stream whose file appears only if the block ends well."""
+    sink = location.open_staged(fsync=True)
+    raw = _SinkStream(sink, compression)
+    stream = io.BufferedWriter(raw, 1 << 18)
+    try:
+        yield stream
+        stream.flush()
+        raw.end(is_complete=True)
+        sink.seal()
+        sink.publish()
+    except BaseException:
+        raw.end(is_complete=False)  # Or the buffer would be flushed to a sink that is gone.
+        sink.discard()
+        raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any
@@ -13,8 +13,8 @@ from typedrecord._errors import DecodeError
 from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._storage.local import LocalPath
+from typedrecord._tables.formats import TextFile
 from typedrecord._tables.rows import CopyRow, Row, TableFile
-from typedrecord._tables.text import TextFile
 from typedrecord._wire.digits import Numeral
 
 
@@ -101,3 +101,8 @@ def _with_digits(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_with_digits, value))}]"
     return str(value) if isinstance(value, Numeral) else json_text(value)
+
+
+def write_json_lines(stream: IO[bytes], objects: Iterable[dict[str, Any]]) -> None:
+    for value in objects:
+        stream.write(f"{json_text(value)}\n".encode())

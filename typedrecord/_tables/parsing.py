@@ -21,8 +21,7 @@ from typedrecord._schema.plain import thaw
 from typedrecord._tables import dates, scalars
 from typedrecord._tables.cells import NOT_AVAILABLE, Cell
 from typedrecord._tables.jsonlines import parse_json
-from typedrecord._tables.matching import FieldFinder, FieldPath, required
-from typedrecord._tables.rows import FlatTensor, TableOptions
+from typedrecord._tables.rows import FieldFinder, FieldPath, FlatTensor, TableOptions, required
 from typedrecord._tables.scalars import Parse, mismatch
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.companions import zone_in, zoned
