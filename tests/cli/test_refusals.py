@@ -260,3 +260,49 @@ def test_csv_refuses_empty_text_that_would_come_back_as_none(name):
 def test_too_many_columns_are_refused_before_any_row_is_read():
     save(",".join(f"c{n}" for n in range(20_001)) + '\n"a quote that is never closed')
     assert "over 20,000 columns" in run("convert t.csv out", status=1).err
+
+
+@pytest.mark.parametrize(
+    "units",
+    ["site,speed,mass\n,m/s,kg\n", "site,speed,mass\nname,[1/s],-\n", "site;speed;mass\n;%;°C\n"],
+)
+def test_a_row_of_units_is_refused_with_no_model(units):
+    content = units + "a,3,12\nb,4,NA\n".replace(",", units[4])
+    said = refused(content)
+    assert "line 2" in said
+    assert "--skip-invalid" in said
+    assert converted(content, "--skip-invalid")[0] == [
+        {"site": "a", "speed": 3, "mass": 12},
+        {"site": "b", "speed": 4, "mass": None},
+    ]
+    kept, _ = converted(content, remedy_in(said, "--header-line"))
+    assert [record["speed"] for record in kept[1:]] == ["3", "4"]
+
+
+@pytest.mark.parametrize("first", ["a,n.a.,12", "a,NA,", "a,$5,", "a,nan,", "2024-01-02,slow,"])
+def test_a_first_row_with_a_value_or_without_a_word_is_no_row_of_units(first):
+    assert len(converted(f"site,speed,mass\n{first}\nb,4,7\n")[0]) == 2
+
+
+class Login(BaseModel, hide_input_in_errors=True):
+    user: str
+    pin: int
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "remedy"),
+    [
+        ("t.csv", "hunter2,77\nbob,78\n", "add one"),
+        ("t.csv", "hunter2,x\nbob,y\n", "add one"),
+        ("t.csv", "user,hunter2\nbob,y\n", "add one"),
+        ("t.csv", "pin,hunter2,hunter2\n1,y,z\n", "rename one"),
+        ("t.csv", "hunter2,77\nuser,pin\nbob,78\n", "--header-line 2"),
+        ("t.csv", "user,pin\nhunter2,7,8\n", "needs quotes"),
+        ("t.jsonl", '{"user": hunter2}\n', "one JSON object"),
+        ("t.jsonl", '[{"user": hunter2}]\n', "one JSON array"),
+    ],
+)
+def test_a_refused_header_or_row_is_not_quoted_if_the_model_hides_its_input(name, content, remedy):
+    said = refused(content, option_for(Login), name)
+    assert remedy in said
+    assert "hunter2" not in said + run(f"verify {name} {option_for(Login)} --json", status=1).out

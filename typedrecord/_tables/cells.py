@@ -112,7 +112,7 @@ class NumberColumn:
     def __init__(self, separator: str, is_declared: bool) -> None:
         self._separator = separator
         self._is_declared = is_declared
-        self._has_text = False
+        self._has_text = self._has_number = False
         self._shown: set[str] = set()
         """The marks of the numbers that can be read in only one way."""
         self._doubtful: set[str] = set()
@@ -120,6 +120,7 @@ class NumberColumn:
 
     def add(self, cell: str) -> None:
         if plain := _PLAIN.fullmatch(cell):  # Most cells are like this.
+            self._has_number = True
             if decimals := plain[2]:
                 is_doubtful = len(decimals) == 3 and plain[1] != "0" and len(plain[1]) <= 3
                 (self._doubtful if is_doubtful else self._shown).add(".")
@@ -129,9 +130,15 @@ class NumberColumn:
             # Outside a file with semicolons, 192.168.100.200 is more likely an address.
             elif marks == ["."] or "," in cell or self._separator == ";":
                 self._shown.add(marks[0])
+            self._has_number = True
             self._has_text |= CODE.match(cell) is not None
         elif not self._has_text and (word := cell.strip().lower()) and word not in NOT_AVAILABLE:
             self._has_text = not readings(cell, ".,") or CODE.match(cell) is not None
+            self._has_number |= not self._has_text
+
+    @property
+    def is_all_numbers(self) -> bool:
+        return self._has_number and not self._has_text
 
     @property
     def shows_decimal_comma(self) -> bool:

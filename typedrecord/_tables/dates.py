@@ -72,10 +72,10 @@ class DateColumn:
                 return iso_moment(text)
         if not (found := readings(text)):
             return None
-        if (order := only_order(found)) is None:
+        if len(found) > 1:
             is_certain = found["day"] == found["month"]
             return found["day" if is_certain else self._order or self._shown_order(text, found)]
-        if self._order not in (None, order):
+        if self._order not in (None, order := min(found)):
             cause = f"{brief(text)} has the {order} first, and --date-format says otherwise"
             raise Fault(cause, rule="date_order")
         return found[order]
@@ -105,11 +105,6 @@ def in_zone(moment: datetime, zone: tzinfo) -> datetime:
             rule="timezone_aware",
         )
     return moment.replace(tzinfo=zone)
-
-
-def only_order(found: dict[Order, datetime]) -> Order | None:
-    """The order that a date shows, if it can be read in only one."""
-    return next(iter(found)) if len(found) == 1 else None
 
 
 def readings(text: str) -> dict[Order, datetime]:
@@ -149,10 +144,10 @@ def remedy_for(text: str) -> str:
     return "--date-format names another way to write it"
 
 
-def time_of_day(text: str) -> time | None:
-    """For a time such as 9:30 PM."""
+def time_of_day(value: object) -> time | None:
+    """For text such as 9:30 PM."""
     with suppress(ValueError):
-        if match := _TIME_OF_DAY.fullmatch(_tidied(text)):
+        if isinstance(value, str) and (match := _TIME_OF_DAY.fullmatch(_tidied(value))):
             return _clock(match)
     return None
 

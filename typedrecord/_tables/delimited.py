@@ -19,7 +19,15 @@ from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
-from typedrecord._tables.cells import CELL_FOR, Cell, NumberColumn, defused, restored
+from typedrecord._tables.cells import (
+    CELL_FOR,
+    NON_FINITE,
+    NOT_AVAILABLE,
+    Cell,
+    NumberColumn,
+    defused,
+    restored,
+)
 from typedrecord._tables.formats import SEPARATORS, TextFile, format_to_write
 from typedrecord._tables.headers import find_header
 from typedrecord._tables.jsonlines import json_text
@@ -36,6 +44,7 @@ from typedrecord._tables.spelling import View
 from typedrecord._types.elements.base import Notation
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
+_VALUE = re.compile(r"\W*\d(?!/\D)")  # How a number, an amount or a date starts, but not 1/s.
 _NEGATIVE = re.compile(r"-[0-9.,]+([eE][+-]?[0-9]+)?")
 _LINE_END = re.compile(r"[\r\n]")
 
@@ -43,18 +52,30 @@ _MISSING = object()
 
 
 class DelimitedTable(TableFile):
-    """`fields` finds a model's columns, if there is a model."""
+    """`fields` finds a model's columns, if there is a model.
+
+    Opening it finds the header and the quoting, and surveys the rows, since a cell such as 1,234
+    can be read only by the rest of its column. A row that may be no record is invalid, unless the
+    user has named the header's line.
+    """
 
     def __init__(
-        self, file: LocalPath, usual: str, options: TableOptions, fields: FieldFinder | None
+        self,
+        file: LocalPath,
+        usual: str,
+        options: TableOptions,
+        fields: FieldFinder | None,
+        hides: bool,
     ) -> None:
+        super().__init__(file.name, hides)
         csv.field_size_limit(2**31 - 1)
-        self.name = file.name
-        self._text = TextFile(file, options.encoding)
-        self._guesses_rows = options.header_line is None
+        self._text, self._options = TextFile(file, options.encoding), options
+        self._units_line: int | None = None
         is_field = None if fields is None else fields.has
         try:
-            header = find_header(self._text.lines(), usual, is_field, options.header_line)
+            header = find_header(
+                self._text.lines(), usual, is_field, options.header_line, self.shown
+            )
         except Fault as fault:
             raise self.header_error(fault) from None
         self._header = header
@@ -62,7 +83,8 @@ class DelimitedTable(TableFile):
         if is_field is None:
             check_width(len(names), self.name)
         elif not any(map(is_field, names)):
-            cause = f"no header names a field of the model; the first row is {brief(names)}"
+            first_row = self.shown(brief(names))
+            cause = f"no header names a field of the model; the first row is {first_row}"
             raise self.error(header.line, f"{cause}. If the file has no header, add one")
         line = next(self._table_lines())
         _, *later = next(csv.reader([line], delimiter=header.separator))
@@ -72,11 +94,11 @@ class DelimitedTable(TableFile):
         self._has_quoting = True
         if header.separator == "\t":
             self._has_quoting = not self._has_literal_quotes()
-        self._survey(names, fields, options.decimal)
+        self._survey(names, fields)
 
-    def _survey(self, names: list[str], fields: FieldFinder | None, decimal: str | None) -> None:
+    def _survey(self, names: list[str], fields: FieldFinder | None) -> None:
         """One pass over the rows, to learn which columns are used and how they write numbers."""
-        separator = self._header.separator
+        separator, decimal = self._header.separator, self._options.decimal
         labels = [name or f"column_{at + 1}" for at, name in enumerate(names)]
         numbers = {}
         for at, label in enumerate(labels):
@@ -85,16 +107,32 @@ class DelimitedTable(TableFile):
             if node is None or notation in ("whole", "number"):
                 numbers[at] = NumberColumn(separator, is_declared=node is not None)
         used, always_filled = {at for at, name in enumerate(names) if name}, set(range(len(names)))
-        for _, cells, doubt in self._judged_rows():
-            if cells and not doubt:
-                filled = {at for at, cell in enumerate(cells[: len(names)]) if cell.strip()}
-                used |= filled
-                always_filled &= filled
-                for at in filled & numbers.keys():
-                    numbers[at].add(restored(cells[at]))
+
+        def take_in(cells: list[str]) -> None:
+            filled = {at for at, cell in enumerate(cells[: len(names)]) if cell.strip()}
+            used.update(filled)
+            always_filled.intersection_update(filled)
+            for at in filled & numbers.keys():
+                numbers[at].add(restored(cells[at]))
+
+        rows = ((line, cells) for line, cells, doubt in self._judged_rows() if cells and not doubt)
+        first_line, first = next(rows, (0, []))  # It comes last, as it is judged by the others.
+        for _, cells in rows:
+            take_in(cells)
+        of_numbers = [
+            at
+            for at, column in numbers.items()
+            if column.is_all_numbers and labels[at] not in self._options.ignored
+        ]
+        # A model refuses units by itself, as it does any word in a field of numbers.
+        if not (fields or self._options.header_line) and _may_be_units(first, of_numbers):
+            self._units_line = first_line
+        elif first:
+            take_in(first)
         self.columns = [labels[at] for at in sorted(used)]
         if twice := [name for name, count in Counter(self.columns).items() if count > 1]:
-            raise self.error(self._header.line, f"the header has {twice[0]!r} twice: rename one")
+            cause = f"the header has {self.shown(repr(twice[0]))} twice: rename one"
+            raise self.error(self._header.line, cause)
         # A column that every record fills shows that an empty row is only a gap.
         self._has_empty_records = len(used) == 1 or not always_filled
         self._expects_commas = separator == ";" or any(
@@ -109,7 +147,8 @@ class DelimitedTable(TableFile):
 
     def rows(self, report: Report) -> Iterator[Row]:
         width, needed = len(self._header.cells), self._cells[-1][0] + 1
-        remedy = f"remove it, or keep it as a record with --header-line {self._header.line}"
+        remedy = "remove it, convert with --skip-invalid, or keep it as a record with "
+        remedy += f"--header-line {self._header.line}"
         for line, cells, doubt in self._judged_rows():
             if not cells:
                 if not self._has_empty_records:
@@ -125,7 +164,7 @@ class DelimitedTable(TableFile):
 
     def _judged_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
         """Each row with its line, and with the reason why it may be no record, if there is one."""
-        if not self._guesses_rows:
+        if self._options.header_line:
             yield from ((line, cells, None) for line, cells in self._records())
             return
         header = self._header.cells
@@ -137,7 +176,9 @@ class DelimitedTable(TableFile):
             elif cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
                 doubt = "the row repeats the header"
             elif not next_line and (label := next(filter(_TOTAL.fullmatch, cells[:2]), None)):
-                doubt = f"the row looks like one of totals ({brief(label)})"
+                doubt = f"the row looks like one of totals ({self.shown(brief(label))})"
+            elif line == self._units_line:
+                doubt = f"the row has words above numbers, and may be one of units ({brief(cells)})"
             yield line, cells, doubt
 
     def heading(self) -> object:
@@ -217,7 +258,7 @@ class DelimitedTable(TableFile):
     def _misshapen(self, line: int, cells: list[str]) -> DecodeError:
         width, separator = len(self._header.cells), self._header.separator
         cause = f"the header has {width} cell{'s' * (width > 1)}, and this row has {len(cells)}: "
-        cause += brief(separator.join(cells))
+        cause += self.shown(brief(separator.join(cells)))
         if len(cells) > width:
             cause += f". A value with {separator!r} in it needs quotes"
             if line == self._header.line + 1:
@@ -225,6 +266,14 @@ class DelimitedTable(TableFile):
             return self.error(line, cause, original=cells)
         missing = next(name for at, name, _ in self._cells if at >= len(cells))
         return self.error(line, cause, missing, cells)
+
+
+def _may_be_units(cells: list[str], of_numbers: list[int]) -> bool:
+    """Whether a row has no value at all, and a word in a column that is otherwise all numbers."""
+    words = [cell.strip().lower() for cell in cells]
+    if any(_VALUE.match(word) or NON_FINITE.fullmatch(word) for word in words):
+        return False
+    return any(words[at] and words[at] not in NOT_AVAILABLE for at in of_numbers if at < len(words))
 
 
 def _for_a_spreadsheet(cell: str) -> str:

@@ -53,9 +53,16 @@ class _SampleRow(NamedTuple):
 
 
 def find_header(
-    text: Iterable[str], usual: str, is_field: IsField | None, given_line: int | None
+    text: Iterable[str],
+    usual: str,
+    is_field: IsField | None,
+    given_line: int | None,
+    shown: Callable[[str], str],
 ) -> Header:
     """`usual` is the separator that the file's name suggests. Raises Fault if it is in doubt."""
+    # Each separator splits the first lines, and picks its header: the row that names the most
+    # fields, or else the first that spans the table. The separator that matches the most fields,
+    # and then gives the most regular rows, wins. Last, its choice must not lose a record.
     text = iter(text)
     first = next(text, "")
     declared = _DECLARATION.fullmatch(first)
@@ -81,8 +88,10 @@ def find_header(
     (matches, *_), separator, rows, index = max(options, key=lambda option: option[0])
     is_prose = f"{separator} " in lines[rows[index].line - start]
     if not given_line and (doubt := _doubt_about(rows, index, matches > 0, is_prose)):
+        cause, cells = doubt
         raise Fault(
-            f"{doubt}. If the file has no header, add one. If line {rows[index].line} is the "
+            f"{cause}: {shown(brief(cells))}. "
+            f"If the file has no header, add one. If line {rows[index].line} is the "
             f"header, give --header-line {rows[index].line}, or else the number of the line that is"
         )
     return Header(separator, rows[index].line, rows[index].cells)
@@ -101,8 +110,8 @@ def _first_lines(text: Iterable[str]) -> list[str]:
 
 def _doubt_about(
     rows: list[_SampleRow], index: int, names_fields: bool, is_prose: bool
-) -> str | None:
-    """Why taking this row as the header might lose a record, if it might."""
+) -> tuple[str, list[str]] | None:
+    """Why taking this row as the header might lose a record, if it might, and that record."""
     header, above = rows[index], rows[:index]
     names = list(map(_kind, header.cells))
     values = set(names) - {"text", ""}
@@ -122,12 +131,12 @@ def _doubt_about(
     )
     is_all_numbers = set(names) - {""} <= {"number", "year"} and not names_fields
     if values and (is_all_numbers or not is_evident):
-        return f"line {header.line} looks like data, not like a header: {brief(header.cells)}"
+        return f"line {header.line} looks like data, not like a header", header.cells
     # Among rows of text, only a line of its own above a row with no prose in it is a title.
     for row in above:
         is_full = len(row.cells) == len(header.cells)
         if _fits(row, below, is_full) or (not is_evident and (is_full or index > 1 or is_prose)):
-            return f"line {row.line}, above the header, may be data: {brief(row.cells)}"
+            return f"line {row.line}, above the header, may be data", row.cells
     return None
 
 

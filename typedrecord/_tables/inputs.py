@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime
 from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
 
 from typedrecord._errors import EncodeError, FaultDetails, SchemaError
-from typedrecord._faults import Fault, as_fault, brief, spell
+from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.plan import Plan
@@ -23,11 +20,9 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.diagnosis import details_of, faults_in_plain
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, model_codec, model_of
-from typedrecord._schema import nodes
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
-from typedrecord._tables import dates
 from typedrecord._tables.delimited import DelimitedTable
 from typedrecord._tables.formats import (
     SEPARATORS,
@@ -37,7 +32,7 @@ from typedrecord._tables.formats import (
 )
 from typedrecord._tables.guessing import guess_schema
 from typedrecord._tables.jsonlines import JsonTable
-from typedrecord._tables.parsing import Parsers
+from typedrecord._tables.parsing import RowParser
 from typedrecord._tables.records import records_in
 from typedrecord._tables.rows import (
     ColumnHint,
@@ -49,7 +44,6 @@ from typedrecord._tables.rows import (
     TableOptions,
     remark,
 )
-from typedrecord._tables.scalars import Parse
 from typedrecord._tables.spelling import View
 from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.scanner import FrameRun
@@ -134,11 +128,12 @@ class TableFiles:
             from typedrecord._tables.parquet import ParquetTable
 
             return ParquetTable(file)
-        if found == "jsonl":
-            return JsonTable(file, encoding=reading.options.encoding)
         model = reading.typed_model()
+        hides = model is not None and model.reporter.concealer.hides(None)
+        if found == "jsonl":
+            return JsonTable(file, reading.options.encoding, hides)
         fields = None if model is None else FieldFinder(model.root)
-        return DelimitedTable(file, SEPARATORS[found], reading.options, fields)
+        return DelimitedTable(file, SEPARATORS[found], reading.options, fields, hides)
 
     def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
         # Rows that are to be skipped are reported when they are converted, not twice.
@@ -181,7 +176,7 @@ class TableFiles:
         if self.reading.model is None and (options.date_format or options.timezone):
             remark(self.tables[0].name, "dates stay text, since no --model declares them")
         for table in self.tables:
-            yield from Importer(table, *self._typing, options).payloads(self.reading.faults.report)
+            yield from _payloads_of(table, *self._typing, self.reading)
 
 
 def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
@@ -193,130 +188,60 @@ def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
     return RecordFiles(plan, reading)
 
 
-class Importer:
-    """Converts one table. `labels` are the columns that the model was inferred from, if it was."""
+def _payloads_of(
+    table: TableFile, codec: ModelCodec[Any], labels: list[str] | None, reading: Reading
+) -> Iterator[bytes]:
+    """Each row is parsed to a plain record, validated by the model, and packed."""
+    parser, finder = (
+        RowParser(codec.schema, labels, reading.options, table),
+        FieldFinder(codec.root, labels),
+    )
 
-    def __init__(
-        self,
-        table: TableFile,
-        codec: ModelCodec[Any],
-        labels: Sequence[str] | None,
-        options: TableOptions,
-    ) -> None:
-        self._table = table
-        self._codec = codec
-        self._finder = FieldFinder(codec.root, labels)
-        self._settings = (codec.schema, labels, table.is_typed, options, self._date_orders)
-
-    def payloads(self, report: Report) -> Iterator[bytes]:
-        """A row that does not fit goes to `report`, with its line and column."""
-        codec, parsers = self._codec, Parsers(*self._settings)
-        parse = parsers.record()
-        # This is no fault of any one row, so skipping rows must not get past it.
-        if strays := parsers.strays(self._table.columns, self._finder, ""):
-            raise self._table.header_error(strays)
-        for row in self._table.rows(lambda error: report(self._concealed(error))):
-            try:
-                payload = codec.pack(codec.build(parse(row.values)))
-            except Fault as fault:
-                first = self._shown(row, fault)
-                report(self._error(row, first["field"] or "", first["msg"]))
-            except RecursionError:
-                report(row.error("a value is nested too deeply"))
-            except EncodeError as error:
-                report(self._error(row, error.field or "", error.args[0], error.errors()))
-            else:
-                yield payload
-
-    def _concealed(self, error: Any) -> Any:
-        """The error of a malformed row quotes it."""
-        if not (isinstance(error, RowError) and self._codec.reporter.concealer.hides(None)):
-            return error
-        cause = "the row is malformed, and the model hides its values: look at it in the file"
-        return self._table.error(error.number, cause, original=error.original)
-
-    def _error(
-        self, row: Row, field: str, cause: str, details: list[FaultDetails] | None = None
-    ) -> RowError:
-        label = self._column_of(row, field)
-        if label is None:
-            cause = f"field {field!r}: {cause}" if field else cause
-        elif field != ".".join(self._finder.find(label) or ()):
-            cause = f"at {field}: {cause}"
-        return row.error(cause, label)._explained_by(lambda: details or self._details(row))
-
-    def _column_of(self, row: Row, field: str) -> str | None:
+    def column_of(row: Row, field: str) -> str | None:
         for label in row.values:
-            path = ".".join(self._finder.find(label) or ())
-            if path and field.startswith(path) and re.match(r"$|[.\[]", field[len(path) :]):
+            path = ".".join(finder.find(label) or ())
+            if path and field.startswith(path) and field[len(path) :][:1] in ("", ".", "["):
                 return label
         return None
 
-    def _details(self, row: Row) -> list[FaultDetails]:
-        faults = faults_in_plain(self._codec, self._parse_past_faults(row.values))
-        return [self._shown(row, fault) for fault in faults]
+    def details(row: Row, fault: Fault) -> FaultDetails:
+        key = fault.key or column_of(row, spell(fault.path))
+        return codec.reporter.concealer.details(fault, details_of(fault, key))
 
-    def _shown(self, row: Row, fault: Fault) -> FaultDetails:
-        details = details_of(fault, fault.key or self._column_of(row, spell(fault.path)))
-        return self._codec.reporter.concealer.details(fault, details)
+    def all_details(row: Row) -> list[FaultDetails]:
+        faults = faults_in_plain(codec, parser.plain(row.values, collect=True))
+        return [details(row, fault) for fault in faults]
 
-    @cached_property
-    def _parse_past_faults(self) -> Parse:
-        return _ThoroughParsers(*self._settings).record()
+    def refusal(row: Row, field: str | None, cause: str) -> RowError:
+        label = column_of(row, field or "")
+        if label is None:
+            cause = f"field {field!r}: {cause}" if field else cause
+        elif field != ".".join(finder.find(label) or ()):
+            cause = f"at {field}: {cause}"
+        return row.error(cause, label)
 
-    def _date_orders(self, path: str) -> dict[dates.Order, str]:
-        return self._date_survey.orders.get(path, {})
-
-    @cached_property
-    def _date_survey(self) -> _DateSurvey:
-        """One more pass over the table, which settles the order of all its dates."""
-        survey = _DateSurvey(*self._settings)
-        parse = survey.record()
-        for row in self._table.rows(lambda error: None):
-            survey.place = row.place
-            with suppress(RecursionError):
-                parse(row.values)
-        return survey
-
-
-class _ThoroughParsers(Parsers):
-    """Goes on past a bad value, and leaves its Fault in its place."""
-
-    def of(self, node: nodes.Node, path: str) -> Parse:
-        return partial(_value_or_fault, super().of(node, path))
-
-    def refuse(self, plain: dict[Any, Any], fault: Fault) -> None:
-        plain[fault.path.pop(0) if fault.path else len(plain)] = fault
-
-
-def _value_or_fault(parse: Parse, value: Any) -> Any:
-    try:
-        return parse(value)
-    except (ValueError, Fault) as error:
-        fault = as_fault(error)
-        if fault.input is None:
-            fault.input = str(value) if isinstance(value, str) else value
-        return fault
-
-
-class _DateSurvey(_ThoroughParsers):
-    """Notes, for each date field, the first date that can be read only in each order."""
-
-    def __init__(self, *settings: Any) -> None:
-        super().__init__(*settings)
-        self.orders: dict[str, dict[dates.Order, str]] = {}
-        self.place = ""
-
-    def scalar(self, node: nodes.Scalar, path: str) -> Parse:
-        if node.choices:  # It may be the tag that chooses a union's member.
-            return super().scalar(node, path)
-        if node.stored_as.python_type not in (date, datetime):
-            return lambda value: None
-        shown = self.orders.setdefault(path, {})
-
-        def note(value: Any) -> None:
-            found = dates.readings(value) if isinstance(value, str) else {}
-            if order := dates.only_order(found):
-                shown.setdefault(order, f"{brief(value.strip())} ({self.place})")
-
-        return note
+    # This is no fault of any one row, so skipping rows must not get past it.
+    if strays := parser.strays(table.columns, finder):
+        if table.hides:  # A row of values that names one field has passed for the header.
+            named = brief(list(filter(finder.has, table.columns)))
+            cause = f"in the header, only {named} match a field. If the file has no header, add one"
+            strays = Fault(
+                f"{cause}. Leave other columns out with --ignore-column", rule=strays.rule
+            )
+        raise table.header_error(strays)
+    for row in table.rows(report := reading.faults.report):
+        try:
+            payload = codec.pack(codec.build(parser.plain(row.values)))
+        except Fault as fault:
+            first = details(row, fault)
+            error = refusal(row, first["field"], first["msg"])._explained_by(
+                partial(all_details, row)
+            )
+        except EncodeError as unfit:
+            error = refusal(row, unfit.field, unfit.args[0])._explained_by(unfit.errors)
+        except RecursionError:
+            error = row.error("a value is nested too deeply")
+        else:
+            yield payload
+            continue
+        report(error)  # Out here it has no context, which could show a hidden value.

@@ -54,8 +54,8 @@ def json_text(value: Any) -> str:
 class JsonTable(TableFile):
     """One object a line. A file that is one array of objects will do too, and is read whole."""
 
-    def __init__(self, file: LocalPath, *, encoding: str | None) -> None:
-        self.name = file.name
+    def __init__(self, file: LocalPath, encoding: str | None, hides: bool) -> None:
+        super().__init__(file.name, hides)
         self._text = TextFile(file, encoding)
         self._items: list[Any] | None = None
         start = "".join(islice(filter(None, map(str.strip, self._text.lines())), 2))
@@ -63,7 +63,9 @@ class JsonTable(TableFile):
             try:
                 self._items, self.unit = parse_json("".join(self._text.lines())), "item"
             except Fault as fault:
-                raise DecodeError(fault.cause, path=self.name) from None
+                raise DecodeError(
+                    f"it must be one JSON array: {self.shown(fault.cause)}", path=self.name
+                ) from None
 
     def rows(self, report: Report) -> Iterator[Row]:
         for number, item in enumerate(
@@ -76,7 +78,7 @@ class JsonTable(TableFile):
                 if not isinstance(value, dict):
                     raise Fault(f"found {brief(value)}")
             except Fault as fault:
-                cause = f"{fault.cause}. Each {self.unit} must be one JSON object"
+                cause = f"{self.shown(fault.cause)}. Each {self.unit} must be one JSON object"
                 report(self.error(number, cause, original=item))
             else:
                 yield Row(self, number, value, item)

@@ -37,7 +37,7 @@ class ParquetTable(TableFile):
     is_typed = True
 
     def __init__(self, file: LocalPath) -> None:
-        self.name = file.name
+        super().__init__(file.name)
         self._file = file
         self.columns = self.heading().names
         if len(set(self.columns)) < len(self.columns):

@@ -1,19 +1,24 @@
-"""A row's values as the plain record of a schema."""
+"""From a table's row to the plain record of a schema. `spelling` is the way back.
+
+Each column is matched to a field. The field settles what an empty or absent cell means, and hands
+any other to the parser of its type. A cell that stands for a list or a model holds JSON.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 
-from typedrecord._faults import Fault, as_fault, brief, each
+from typedrecord._faults import Fault, as_fault, brief
 from typedrecord._models.binding import NoSteps
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
@@ -21,144 +26,126 @@ from typedrecord._schema.plain import thaw
 from typedrecord._tables import dates, scalars
 from typedrecord._tables.cells import NOT_AVAILABLE, Cell
 from typedrecord._tables.jsonlines import parse_json
-from typedrecord._tables.rows import FieldFinder, FieldPath, FlatTensor, TableOptions, required
+from typedrecord._tables.rows import (
+    FieldFinder,
+    FieldPath,
+    Row,
+    TableFile,
+    TableOptions,
+    required,
+)
 from typedrecord._tables.scalars import Parse, mismatch
-from typedrecord._types.markers import fit_shape
-from typedrecord._wire.companions import zone_in, zoned
-from typedrecord._wire.numbers import to_array
 
 _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
 
 _ABSENT: Any = object()
 _MOST_STRAYS_NAMED = 20
-_NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
-_ARRAY_ITEMS: dict[str, Parse] = {
-    "b": scalars.parse_bool,
-    "i": scalars.parse_int,
-    "u": scalars.parse_int,
-    "c": scalars.parse_complex,
-}
 
 
 class _Spread(dict[str, Any]):
     """A nested model whose fields came as columns of their own."""
 
 
-class Parsers:
-    """Builds, for each node, the function from a table's value to its plain value.
+class RowParser:
+    """`labels` are the columns that the schema was inferred from, if it was.
 
-    `labels` are the columns that the schema was inferred from, if it was. `date_orders` gives the
-    orders of day and month that a field's dates show. A `path` is a field's dotted name.
+    It builds a function for each node, once. A `path` is a field's dotted name.
     """
 
     def __init__(
         self,
         schema: Schema,
         labels: Sequence[str] | None,
-        is_typed: bool,
         options: TableOptions,
-        date_orders: Callable[[str], dict[dates.Order, str]],
+        table: TableFile | None = None,
     ) -> None:
-        self._schema = schema
-        self._labels = labels
-        self._is_typed = is_typed
-        self._options = options
+        self._schema, self._labels, self._options, self._table = schema, labels, options, table
+        self._is_typed = table is not None and table.is_typed
         self._ignored = frozenset(options.ignored)
-        self._date_orders = date_orders
+        self._collects = False
+        self._parse = self._struct(schema._root, "")
 
-    def record(self) -> Parse:
-        parse = self._struct(root := self._schema._root, "")
-        if not self._schema._layout.size_paths:
-            return parse
-        return lambda row: _with_named_axes(root, parse(row), {})
+    def plain(self, values: dict[str, Any], *, collect: bool = False) -> Any:
+        """Raises the first Fault. With `collect`, each is left in the place of its value."""
+        self._collects = collect
+        plain = self._parse(values)
+        has_named_axes = self._schema._layout.size_paths
+        return _with_named_axes(self._schema._root, plain, {}) if has_named_axes else plain
 
-    def of(self, node: nodes.Node, path: str) -> Parse:
+    def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str = "") -> Fault | None:
+        """The fault, if any of these columns or keys would be lost without the user's leave."""
+        names = [prefix + label for label in labels if not finder.has(label)]
+        if finder.keeps_extras or not (names := [n for n in names if n not in self._ignored]):
+            return None
+        shown = names[:_MOST_STRAYS_NAMED]
+        more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
+        remedy = " ".join(f"--ignore-column {shlex.quote(name)}" for name in shown)
+        cause = f"the model has no field for {', '.join(map(brief, shown))}{more}"
+        cause += f": correct the spelling, add a field, or leave it out with {remedy}"
+        return Fault(cause, rule="extra_forbidden", key=names[0])
+
+    def _refused(self, error: ValueError | Fault, value: Any, *steps: str | int) -> Fault:
+        fault = as_fault(error, str(value) if isinstance(value, str) else value)
+        if not self._collects:
+            raise fault.under(*steps) from None
+        return fault
+
+    def _of(self, node: nodes.Node, path: str) -> Parse:
         match node:
             case nodes.Scalar():
-                return self.scalar(node, path)
+                return self._scalar(node, path)
             case nodes.Maybe():
-                inner = self.of(node.item, path)
+                inner = self._of(node.item, path)
                 return lambda value: None if value is None else inner(value)
             case nodes.Tensor():
-                parse = self._tensor(node)
+                parse = functools.partial(scalars.parse_array, node)
             case nodes.Many(container="dict", item=nodes.Struct(fields=(keys, values))):
-                parse = self._mapping(self.of(keys.type, path), self.of(values.type, path))
+                parse = self._mapping(self._of(keys.type, path), self._of(values.type, path))
             case nodes.Many() | nodes.Fixed():
-                parse = functools.partial(_items, self.of(node.item, path))
+                parse = functools.partial(self._items, self._of(node.item, path))
             case nodes.Struct():
                 parse = self._struct(node, path)
             case nodes.Union():
                 parse = self._union(node, path)
         return lambda value: parse(parse_json(value) if isinstance(value, Cell) else value)
 
-    def refuse(self, plain: dict[Any, Any], fault: Fault) -> None:
-        """Deals with a fault in one of a model's fields, or among its columns."""
-        raise fault from None
+    def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
+        column = dates.DateColumn(self._options.date_format, lambda: self._date_orders[path])
+        return scalars.parser_for(node, self._is_typed, column, self._options.timezone)
 
-    def scalar(self, node: nodes.Scalar, path: str) -> Parse:
-        element = node.stored_as
-        parse = scalars.parser_for(element, self._is_typed)
-        if element.text and (choices := node.choices):
-            return lambda value: parse(value) if value in choices else parse(value).strip()
-        if element.python_type in (date, datetime):
-            return self._date(parse, element.python_type is date, element.has_zone, path)
-        if element.python_type is time:
-            return lambda value: parse(_clock_time(value))
-        return parse
+    @functools.cached_property
+    def _date_orders(self) -> dict[str, dict[dates.Order, str]]:
+        """One more pass over the table, which settles the order of day and month in each field."""
+        survey = _DateSurvey(self._schema, self._labels, self._options, self._table)
+        for row in self._table.rows(lambda error: None) if self._table else ():
+            survey.row = row
+            with suppress(RecursionError):
+                survey.plain(row.values, collect=True)
+        return survey.orders
 
-    def _date(self, parse_iso: Parse, is_day: bool, has_zone: bool, path: str) -> Parse:
-        """`parse_iso` takes ISO 8601, and the objects of a typed table."""
-        orders, zone = functools.partial(self._date_orders, path), self._options.timezone
-        column = dates.DateColumn(self._options.date_format, orders)
-
-        def parse(value: Any) -> Any:
-            if has_zone and isinstance(value, str) and (named := _NAMED_ZONE.fullmatch(value)):
-                return zoned(plain := parse_iso(named[1]), zone_in(plain) + named[2])
-            moment = column.read(value) if isinstance(value, str) else value
-            if is_day and isinstance(value, str):
-                # Spreadsheets and pandas add a midnight. Any other time would be lost.
-                moment = moment.date() if moment and moment.time() == time.min else None
-            elif has_zone and zone and isinstance(moment, datetime) and moment.tzinfo is None:
-                moment = dates.in_zone(moment, zone)
-            elif isinstance(moment, datetime) and str(moment.tzinfo) == "UTC":
-                moment = moment.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
+    def _items(self, parse: Parse, value: Any) -> list[Any]:
+        if not isinstance(value, list):
+            raise mismatch("a list", value, "list_type")
+        items: list[Any] = []
+        for item in value:
             try:
-                return parse_iso(value if moment is None else moment)
-            except Fault as fault:
-                if moment is None and fault.rule.endswith("parsing"):
-                    fault.cause += f"; {dates.remedy_for(value)}"
-                elif fault.rule == "timezone_aware":
-                    fault.cause += ", or name one with --timezone"
-                raise
-
-        return parse
-
-    def _tensor(self, node: nodes.Tensor) -> Parse:
-        dtype = np.dtype(node.dtype)
-        leaf = _ARRAY_ITEMS.get(dtype.kind, scalars.parse_float)
-
-        def nested(value: Any) -> Any:
-            return each(nested, value) if isinstance(value, list) else leaf(value)
-
-        def parse(value: Any) -> Any:
-            match value:
-                case {"shape": list(shape)} if 0 in shape:
-                    return fit_shape(np.zeros(each(scalars.parse_int, shape), dtype), node.shape)
-            array = to_array(nested(value), dtype)
-            if isinstance(value, FlatTensor) and len(node.shape) > 1:
-                array = value.in_shape(array)
-            return fit_shape(array, node.shape)
-
-        return parse
+                items.append(parse(item))
+            except (ValueError, Fault) as error:
+                items.append(self._refused(error, item, len(items)))
+        return items
 
     def _mapping(self, parse_key: Parse, parse_value: Parse) -> Parse:
         def parse_entry(entry: Any) -> dict[str, Any]:
             match entry:
                 case [key, value] | {"keys": key, "values": value}:
-                    return {"keys": parse_key(key), "values": parse_value(value)}
+                    plain_key = parse_key(key)
+                    try:
+                        return {"keys": plain_key, "values": parse_value(value)}
+                    except (ValueError, Fault) as error:
+                        return {"keys": plain_key, "values": self._refused(error, value)}
             raise mismatch("a key and a value", entry, "dict_type")
 
-        return lambda value: _items(
+        return lambda value: self._items(
             parse_entry, list(value.items()) if isinstance(value, dict) else value
         )
 
@@ -168,9 +155,8 @@ class Parsers:
             for member in node.members
             for tag in node.tags_of(member)
         }
-        tag_finder, tag_type = FieldFinder(node.members[0]), node.members[0].field(node.tag).type
-        assert isinstance(tag_type, nodes.Scalar)
-        parse_tag = self.scalar(tag_type, path)
+        tag_finder = FieldFinder(node.members[0])
+        parse_tag = self._of(node.members[0].field(node.tag).type, path)
         qualifier = re.compile("|".join(rf"^{re.escape(one.name)}\." for one in node.members))
 
         def parse(value: Any) -> Any:
@@ -190,113 +176,131 @@ class Parsers:
         return parse
 
     def _struct(self, node: nodes.Struct, path: str) -> Parse:
-        labels = None
-        if self._labels is not None:
-            labels = [field.key for field in node.fields] if path else self._labels
-        finder = FieldFinder(node, labels)
-        shown = labels or [field.name for field in node.fields]
-        paths = [f"{path}.{name}" if path else name or "''" for name in shown]
-        fields = {f.name: self._field(f, at) for f, at in zip(node.fields, paths, strict=True)}
-        prefix = f"{path}." if path else ""
+        labels, prefix = self._labels, f"{path}." if path else ""
         ignored = {name.removeprefix(prefix) for name in self._ignored if name.startswith(prefix)}
-        if path and self._labels is not None:
-            ignored.clear()  # With no model, a dotted name is a column's own.
+        if path and labels is not None:  # With no model, a dotted name is a column's own.
+            labels, ignored = [field.key for field in node.fields], set()
+        finder = FieldFinder(node, labels)
+        fields = {
+            field.name: self._field(field, prefix + (label or "''"))
+            for field, label in zip(
+                node.fields, labels or [f.name for f in node.fields], strict=True
+            )
+        }
 
-        def parse(value: Any) -> dict[str, Any]:
-            if isinstance(value, tuple):
+        def parse(value: Any) -> dict[Any, Any]:
+            if isinstance(value, tuple):  # An entry of a Parquet map.
                 value = dict(zip(("keys", "values"), value, strict=False))
             if not isinstance(value, dict):
                 raise mismatch("an object", value, "model_type")
             given: dict[str, Any] = {}
-            plain: dict[str, Any] = {}
-            unmatched = []
+            plain: dict[Any, Any] = {}  # A fault that is of no one field goes under a number.
+            unmatched = {}
             for label, item in value.items():
+                if label in ignored:
+                    continue
                 if (found := finder.find(label)) is None:
-                    unmatched.append(label)
-                elif label not in ignored:
-                    try:
-                        _place(given, found, item, label)
-                    except Fault as fault:
-                        self.refuse(plain, fault)
-            if node.keeps_extras:
-                extras = {label: value[label] for label in unmatched if label not in ignored}
-                try:
-                    plain[nodes.EXTRA] = _extras_text(given.get(nodes.EXTRA), extras)
-                except Fault as fault:
-                    self.refuse(plain, fault)
-            elif unmatched and (strays := self.strays(unmatched, finder, prefix)):
-                self.refuse(plain, strays)
+                    unmatched[label] = item
+                elif not _place(given, found, item):
+                    cause = f"{label!r} and another column both stand for this field"
+                    fault = Fault(cause, rule="repeated_column").under(*found)
+                    plain[len(plain)] = self._refused(fault, None)
+            try:
+                if node.keeps_extras:
+                    plain[nodes.EXTRA] = _extras_text(given.get(nodes.EXTRA), unmatched)
+                elif unmatched and (strays := self.strays(unmatched, finder, prefix)):
+                    raise strays
+            except Fault as fault:
+                plain[len(plain)] = self._refused(fault, None)
             for name, parse_field in fields.items():
                 try:
                     if (item := parse_field(given.get(name, _ABSENT), value)) is not _ABSENT:
-                        plain.setdefault(name, item)
+                        plain[name] = item
                 except (ValueError, Fault) as error:
-                    self.refuse(plain, as_fault(error).under(name))
+                    plain[name] = self._refused(error, given.get(name), name)
             return plain
 
         return parse
 
     def _field(self, field: nodes.Field, path: str) -> _ParseField:
+        """Tables have many ways to hold nothing, and the field says what each one means."""
         if boxed := nodes.in_box(field.type):
-            return self._boxed(self._field(replace(field, type=boxed), path))
-        parse_value = self.of(field.type, path)
+            return functools.partial(self._boxed, self._field(replace(field, type=boxed), path))
+        node = required(field.type)
+        is_optional, parse_value = node is not field.type, self._of(node, path)
+        notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
+        choices = node.choices if isinstance(node, nodes.Scalar) else None
+        can_be_empty = not is_optional and (choices is None or "" in choices or b"" in choices)
 
         def parse(value: Any, row: dict[str, Any]) -> Any:
-            value = _settled(field, value, row)
-            return value if value is _ABSENT else parse_value(value)
-
-        return parse
-
-    def _boxed(self, parse_value: _ParseField) -> _ParseField:
-        """JSON shows a missing key and a null as they are, and Parquet has the box itself."""
-
-        def parse(value: Any, row: dict[str, Any]) -> Any:
-            is_blank = not value if isinstance(value, Cell) else self._is_typed and value is None
-            if value is _ABSENT or is_blank:
+            if isinstance(value, Cell):
+                if notation in ("text", "bytes"):
+                    is_nothing = not (value or can_be_empty)
+                else:
+                    word = value.strip()
+                    is_nothing = not word or (is_optional and word.lower() in NOT_AVAILABLE)
+            elif value is _ABSENT:
+                if field.may_be_missing:
+                    return _ABSENT if field.has_default else None
+                if isinstance(node, nodes.Struct):
+                    return parse_value({})
+                raise Fault(f"it is missing; found only {brief(list(row))}", rule="missing")
+            elif isinstance(value, _Spread):
+                is_nothing = is_optional and all(item in (None, "") for item in value.values())
+            else:
+                is_nothing = value is None and (is_optional or notation != "json")
+            if not is_nothing:
+                return parse_value(value)
+            if is_optional:
                 return None
-            if self._is_typed and isinstance(value, dict) and value.keys() == {"value"}:
-                value = value["value"]
-            return {"value": parse_value(value, row)}
+            # An empty cell is a CSV file's only way to leave a value out, but a null is a value.
+            if value is not None and field.has_default:
+                return _ABSENT
+            if value is not None and isinstance(node, nodes.Many):
+                return []
+            raise Fault("it has no value: fill it in, or add `| None` to the field", rule="missing")
 
         return parse
 
-    def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str) -> Fault | None:
-        """The fault, if any of these columns or keys would be lost without the user's leave."""
-        names = [
-            prefix + label for label in labels if not (finder.keeps_extras or finder.has(label))
-        ]
-        if not (names := [name for name in names if name not in self._ignored]):
+    def _boxed(self, parse_field: _ParseField, value: Any, row: dict[str, Any]) -> Any:
+        """JSON shows a missing key and a null as they are, and Parquet has the box itself."""
+        is_blank = not value if isinstance(value, Cell) else self._is_typed and value is None
+        if value is _ABSENT or is_blank:
             return None
-        shown = names[:_MOST_STRAYS_NAMED]
-        more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
-        remedy = " ".join(f"--ignore-column {shlex.quote(name)}" for name in shown)
-        cause = f"the model has no field for {', '.join(map(brief, shown))}{more}"
-        cause += f": correct the spelling, add a field, or leave it out with {remedy}"
-        return Fault(cause, rule="extra_forbidden", key=names[0])
+        if self._is_typed and isinstance(value, dict) and value.keys() == {"value"}:
+            value = value["value"]
+        return {"value": parse_field(value, row)}
 
 
-def _settled(field: nodes.Field, value: Any, row: dict[str, Any]) -> Any:
-    """What to parse for a field, given that tables have many ways to hold nothing."""
-    if isinstance(value, Cell) and value.strip() and not isinstance(field.type, nodes.Maybe):
-        return value  # Most cells are like this.
-    node = required(field.type)
-    is_optional = node is not field.type
-    if value is _ABSENT:
-        if field.may_be_missing:
-            return _ABSENT if field.has_default else None
-        if isinstance(node, nodes.Struct):
-            return {}
-        raise Fault(f"it is missing; found only {brief(list(row))}", rule="missing")
-    if not _is_nothing(value, node, is_optional):
-        return value
-    if is_optional:
-        return None
-    # An empty cell is a CSV file's only way to leave a value out, but a null is a value.
-    if value is not None and field.has_default:
-        return _ABSENT
-    if value is not None and isinstance(node, nodes.Many):
-        return []
-    raise Fault("it has no value: fill it in, or add `| None` to the field", rule="missing")
+class _DateSurvey(RowParser):
+    """Notes, for each date field, the first date that can be read only in each order."""
+
+    row: Row
+
+    def __init__(self, *settings: Any) -> None:
+        self.orders: dict[str, dict[dates.Order, str]] = defaultdict(dict)
+        super().__init__(*settings)
+
+    def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
+        def note(value: Any) -> None:
+            if isinstance(value, str) and len(found := dates.readings(value)) == 1:
+                self.orders[path].setdefault(
+                    min(found), f"{brief(value.strip())} ({self.row.place})"
+                )
+
+        if node.choices:  # It may be the tag that chooses a union's member.
+            return super()._scalar(node, path)
+        return note if node.stored_as.python_type in (date, datetime) else lambda value: None
+
+
+def _place(given: dict[str, Any], path: FieldPath, value: Any) -> bool:
+    """Gives a column's value to its field. False if the field already has one."""
+    name, rest = path[0], ".".join(path[1:])
+    holder = given.setdefault(name, _Spread()) if rest else given
+    if (rest and not isinstance(holder, _Spread)) or (rest or name) in holder:
+        return False
+    holder[rest or name] = value
+    return True
 
 
 def _extras_text(column: Any, others: dict[str, Any]) -> str:
@@ -335,36 +339,3 @@ def _with_named_axes(node: nodes.Node, value: Any, sizes: dict[str, Any]) -> Any
 def _axis_length(dim: int | str | None, sizes: dict[str, Any]) -> int:
     length = sizes.get(dim) if isinstance(dim, str) else dim
     return length if isinstance(length, int) and length > 0 else 0  # Validation refuses the others.
-
-
-def _clock_time(value: Any) -> Any:
-    """A time such as 9:30 PM as an object, and anything else as it is."""
-    return (dates.time_of_day(value) or value) if isinstance(value, str) else value
-
-
-def _items(parse: Parse, value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise mismatch("a list", value, "list_type")
-    return each(parse, value)
-
-
-def _place(given: dict[str, Any], path: FieldPath, value: Any, label: str) -> None:
-    name, rest = path[0], ".".join(path[1:])
-    holder = given.setdefault(name, _Spread()) if rest else given
-    if (rest and not isinstance(holder, _Spread)) or (rest or name) in holder:
-        cause = f"{label!r} and another column both stand for this field"
-        raise Fault(cause, rule="repeated_column").under(*path)
-    holder[rest or name] = value
-
-
-def _is_nothing(value: Any, node: nodes.Node, is_optional: bool) -> bool:
-    if isinstance(value, _Spread):
-        return is_optional and all(item in (None, "") for item in value.values())
-    notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
-    if not isinstance(value, Cell):
-        return value is None and notation != "json"
-    if isinstance(node, nodes.Scalar) and notation in ("text", "bytes"):
-        can_be_empty = node.choices is None or "" in node.choices or b"" in node.choices
-        return not value and (is_optional or not can_be_empty)
-    word = value.strip().lower()
-    return not word or (is_optional and word in NOT_AVAILABLE)

@@ -11,9 +11,6 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from typedrecord._errors import DecodeError, SchemaError, printable
 from typedrecord._faults import Fault
 from typedrecord._files.fault_policy import Report
@@ -50,7 +47,7 @@ class Row(NamedTuple):
 
     @property
     def place(self) -> str:
-        return self.table.place(self.number)
+        return f"{self.table.unit} {self.number}"
 
     def error(self, cause: str, column: str | None = None) -> RowError:
         return self.table.error(self.number, cause, column, self.original)
@@ -83,20 +80,20 @@ class FlatTensor(list[Any]):
     shape: list[int]
     axes: list[int] | None
 
-    def in_shape(self, flat: NDArray[Any]) -> NDArray[Any]:
-        return np.transpose(flat.reshape(self.shape), self.axes)
-
 
 class TableFile(ABC):
-    """One file, which can be read many times."""
+    """One file, which can be read many times. `hides` if the model keeps values out of errors."""
 
-    name: str
     unit = "line"
     """What a row's number counts, from 1."""
     is_typed = False
     """Whether it can hold bytes, so that a text is never base64."""
     columns: Sequence[str] = ()
     """The names that it gives ahead of its rows."""
+
+    def __init__(self, name: str, hides: bool = False) -> None:
+        self.name = name
+        self.hides = hides
 
     @abstractmethod
     def rows(self, report: Report) -> Iterator[Row]:
@@ -113,8 +110,9 @@ class TableFile(ABC):
     def hints(self) -> HintsByPath:
         return {}
 
-    def place(self, number: int) -> str:
-        return f"{self.unit} {number}"
+    def shown(self, quotation: str) -> str:
+        """Whatever a message quotes from a row that has not reached the model goes through here."""
+        return "(not shown, since the model hides its values)" if self.hides else quotation
 
     def header_error(self, fault: Fault) -> DecodeError:
         error = DecodeError(fault.cause, path=self.name)
@@ -123,7 +121,7 @@ class TableFile(ABC):
     def error(
         self, number: int, cause: str, column: str | None = None, original: Any = None
     ) -> RowError:
-        where = self.place(number) + ("" if column is None else f", column {column!r}")
+        where = f"{self.unit} {number}" + ("" if column is None else f", column {column!r}")
         error = RowError(f"{where}: {cause}", path=self.name)
         error.number, error.unit, error.original = number, self.unit, original
         return error._because("malformed_row", cause, key=column)

@@ -1,4 +1,4 @@
-"""One value of a table as the plain value of an element. Each parser raises Fault or ValueError."""
+"""One value of a table as the plain value of a leaf. Each parser raises Fault or ValueError."""
 
 from __future__ import annotations
 
@@ -6,25 +6,34 @@ import base64
 import functools
 import json
 import math
+import re
 from collections.abc import Callable
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
 from typedrecord._batches.ragged import COMPLEX_PARTS
-from typedrecord._faults import Fault, brief
+from typedrecord._faults import Fault, brief, each
+from typedrecord._schema import nodes
+from typedrecord._tables import dates
 from typedrecord._tables.cells import Cell, number_in
 from typedrecord._tables.jsonlines import parse_json
+from typedrecord._tables.rows import FlatTensor
 from typedrecord._types.elements import Element
-from typedrecord._types.elements.base import Notation
 from typedrecord._types.elements.times import Timedelta
+from typedrecord._types.markers import fit_shape
+from typedrecord._wire.companions import zone_in, zoned
 from typedrecord._wire.digits import Number, Numeral, fits_float64
+from typedrecord._wire.numbers import to_array
 
 Parse = Callable[[Any], Any]
 
 _DURATION = Timedelta()
+_NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
@@ -109,10 +118,6 @@ def _base64(value: Any) -> bytes:
         raise mismatch("bytes in base64", value, "bytes_invalid_encoding") from None
 
 
-def _own_bytes(value: Any) -> bytes:
-    return value if isinstance(value, bytes) else _text(value).encode()
-
-
 def as_json(value: Any) -> str:
     return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
 
@@ -123,10 +128,6 @@ def _jsonable(item: Any) -> Any:
     if not fits_float64(item):
         raise Fault(f"a float cannot hold {item}: round it, or put it in quotes")
     return float(item)
-
-
-def _own_json(value: Any) -> str:
-    return value if isinstance(value, str) else as_json(value)
 
 
 def _word(element: Element, value: Any) -> Any:
@@ -141,16 +142,80 @@ def _word(element: Element, value: Any) -> Any:
     return element.store(value)
 
 
-def parser_for(element: Element, is_typed: bool) -> Parse:
-    if element.notation == "number" and element.text:
-        return lambda value: str(parse_number(value, "decimal_parsing"))
-    parsers: dict[Notation, Parse] = {
-        "whole": parse_int,
-        "number": parse_float,
-        "truth": parse_bool,
-        "text": _text,
-        "word": functools.partial(_word, element),
-        "bytes": _own_bytes if is_typed else _base64,
-        "json": _own_json if is_typed else as_json,
-    }
-    return parsers[element.notation]
+def _moment(element: Element, column: dates.DateColumn, zone: tzinfo | None, value: Any) -> Any:
+    """A date or a datetime. `zone` is for the times that have none."""
+    is_text = isinstance(value, str)
+    if element.has_zone and is_text and (named := _NAMED_ZONE.fullmatch(value)):
+        return zoned(plain := _word(element, named[1]), zone_in(plain) + named[2])
+    moment = column.read(value) if is_text else value
+    if element.python_type is date and is_text:
+        # Spreadsheets and pandas add a midnight. Any other time would be lost.
+        moment = moment.date() if moment and moment.time() == time.min else None
+    elif element.has_zone and zone and isinstance(moment, datetime) and moment.tzinfo is None:
+        moment = dates.in_zone(moment, zone)
+    elif isinstance(moment, datetime) and str(moment.tzinfo) == "UTC":
+        moment = moment.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
+    try:
+        return _word(element, value if moment is None else moment)
+    except Fault as fault:
+        if moment is None and fault.rule.endswith("parsing"):
+            fault.cause += f"; {dates.remedy_for(value)}"
+        elif fault.rule == "timezone_aware":
+            fault.cause += ", or name one with --timezone"
+        raise
+
+
+def parser_for(
+    node: nodes.Scalar, is_typed: bool, column: dates.DateColumn, zone: tzinfo | None
+) -> Parse:
+    """A table that `is_typed` holds bytes and JSON text as they are, and the others spell them."""
+    element, choices = node.stored_as, node.choices
+    match element.notation:
+        case "word" if element.python_type in (date, datetime):
+            return functools.partial(_moment, element, column, zone)
+        case "word" if element.python_type is time:
+            return lambda value: _word(element, dates.time_of_day(value) or value)
+        case "word":
+            return functools.partial(_word, element)
+        case "whole":
+            return parse_int
+        case "number" if element.text:
+            return lambda value: str(parse_number(value, "decimal_parsing"))
+        case "number":
+            return parse_float
+        case "truth":
+            return parse_bool
+        case "text" if choices:
+            return lambda value: _text(value) if value in choices else _text(value).strip()
+        case "text":
+            return _text
+        case "bytes" if is_typed:
+            return lambda value: value if isinstance(value, bytes) else _text(value).encode()
+        case "bytes":
+            return _base64
+        case "json":
+            return lambda value: value if is_typed and isinstance(value, str) else as_json(value)
+
+
+_ARRAY_ITEMS: dict[str, Parse] = {
+    "b": parse_bool,
+    "i": parse_int,
+    "u": parse_int,
+    "c": parse_complex,
+}
+
+
+def parse_array(node: nodes.Tensor, value: Any) -> NDArray[Any]:
+    dtype = np.dtype(node.dtype)
+    parse_item = _ARRAY_ITEMS.get(dtype.kind, parse_float)
+
+    def nested(part: Any) -> Any:
+        return each(nested, part) if isinstance(part, list) else parse_item(part)
+
+    match value:
+        case {"shape": list(shape)} if 0 in shape:
+            return fit_shape(np.zeros(each(parse_int, shape), dtype), node.shape)
+    array = to_array(nested(value), dtype)
+    if isinstance(value, FlatTensor) and len(node.shape) > 1:
+        array = np.transpose(array.reshape(value.shape), value.axes)
+    return fit_shape(array, node.shape)

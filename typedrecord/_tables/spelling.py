@@ -23,7 +23,7 @@ from typedrecord._records.resolve import model_codec
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._tables.formats import SEPARATORS, Format
-from typedrecord._tables.parsing import Parsers
+from typedrecord._tables.parsing import RowParser
 from typedrecord._tables.records import records_in
 from typedrecord._tables.rows import FieldFinder, TableOptions
 from typedrecord._types.elements import Element
@@ -153,7 +153,7 @@ class View:
         spell = Spellers(self.shows_keys, table not in SEPARATORS).struct(self.root, self.labels)
         has_json = nodes.holds_extras(self.root) or any(map(is_json, schema.columns))
         labels = self.labels if self.shows_keys else None
-        parse = Parsers(schema, labels, False, TableOptions(), lambda path: {}).record()
+        parse = RowParser(schema, labels, TableOptions()).plain
 
         def spelled(payload: bytes) -> Any:
             try:
