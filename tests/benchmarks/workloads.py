@@ -129,7 +129,7 @@ def _record(workload, index, chance):
     match workload:
         case "tabular" | "bounded":
             return {
-                key: chance.randrange(10 ** (1 + place % 6)) if kind == "int" else chance.random()
+                key: chance.randrange(10 ** (1 + place % 6)) if kind == "int" else _single(chance)
                 for place, (key, (kind, _)) in enumerate(FEATURES[workload].items())
             }
         case "tokens":
@@ -156,6 +156,11 @@ def _record(workload, index, chance):
             tokens = chance.choices(range(50_000), k=chance.randint(100, 900))
             return {"id": index, "tokens": tokens}
     return {"label": chance.randrange(1000), "photo": _photo(np.random.default_rng(index))}
+
+
+def _single(chance):
+    """A float that float32 holds, so that every library stores the same features."""
+    return float(np.float32(chance.random()))
 
 
 def _box(chance):
