@@ -3,6 +3,7 @@
 import copy
 import enum
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +13,7 @@ import typedrecord as tr
 from tests.fuzz.columns import HOSTILE
 from tests.payloads import NO_KIND, features_of, floats, ints, payload_of, strings
 
-JUNK = (None, True, 1, -1, 2**63, 0.5, 1e39, "a", "\ud800", b"a", [], [None], [[1]], (1, 2), {})
+JUNK = (None, True, 1, -1, 2**63, 0.1, 1e39, "a", "\ud800", b"a", [], [None], [[1]], (1, 2), {})
 
 
 class Colour(enum.Enum):
@@ -39,6 +40,7 @@ class Scene(BaseModel):
     main: Point | None
     weights: Annotated[tr.Array[np.float32], tr.Shape(2)]
     names: dict[str, int]
+    seen: list[datetime]
 
 
 class Book(BaseModel):
@@ -61,17 +63,20 @@ class Shelf(BaseModel):
 
 def sound_shelf():
     books = [Book(edge=0.5, colour="red", pages=[1] * n, note="é" * n or None) for n in range(3)]
-    return Shelf(books=books, main=books[1].model_copy(), ids=[1, 2, 3], at=(1, 2), weights=[1, 2])
+    return Shelf(
+        books=books, main=books[1].model_copy(), ids=[1, 2, 3], at=(0.1, 2), weights=[1, 2]
+    )
 
 
 def sound_scene():
-    points = [{"at": (1, 2)}, {"at": (3, 4), "note": "é"}]
+    points = [{"at": (1, 2)}, {"at": (0.3, 4), "note": "é"}]
     boxes = [
         {"edge": 0.5, "colour": "red", "points": points[:n], "tags": [b""] * n or None}
         for n in range(3)
     ]
     rows = [[1, None], [], [2]]
-    return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1})
+    seen = ["2024-01-31T09:30:00Z", "2024-01-31T09:30:00+02:00", "2024-01-31T09:30:00"]
+    return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1}, seen=seen)
 
 
 SOUND = {Scene: sound_scene, Shelf: sound_shelf}

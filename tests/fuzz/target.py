@@ -22,14 +22,17 @@ with following(["typedrecord"]):
     from tests.wire.differential import (
         agrees,
         assert_same_columns,
+        companions_agree,
         encodes_columns_alike,
         shortcut_for,
+        without_kernel,
     )
     from typedrecord._models.equality import first_difference
     from typedrecord._records.model import ModelCodec
     from typedrecord._wire.backend import kernel
     from typedrecord._wire.examples import columns as reference_columns
-    from typedrecord._wire.examples.slots import Slot, SlotColumn, Stray
+    from typedrecord._wire.examples.codec import WireCodec
+    from typedrecord._wire.examples.slots import Irregular, Slot, SlotColumn, Stray
     from typedrecord._wire.frames import frame as frames
     from typedrecord._wire.frames import scanner
     from typedrecord._wire.payloads import Payloads
@@ -50,6 +53,17 @@ SLOT_SETS = [
 SLOT_SETS.append([Slot("i/values", False, "int64", "list", strays=(Stray("i", False, 1, "i"),))])
 SHORTCUTS = [(shortcut_for(slots), slots, False) for slots in [*SLOT_SETS, []]]
 SHORTCUTS.append((shortcut_for(SLOT_SETS[0], closed=True), SLOT_SETS[0], True))
+WITH_COMPANIONS = [
+    (WireCodec(slots, closed=False), without_kernel(slots, closed=False))
+    for form in ("one", "list")
+    for slots in [
+        [
+            Slot(kind[0], stepped, kind, form, has_companion=True)
+            for kind in ("int64", "float")
+            for stepped in (False, True)
+        ]
+    ]
+]
 
 
 def seeds(target):
@@ -58,7 +72,16 @@ def seeds(target):
         "f": floats(1, 2),
         "b": strings(b"\xc3\xa9"),
     }
+    exact = {
+        "i": ints(1, 2),
+        "i/_zone": strings(b"", b"+01:00[A/B]"),
+        "f": floats(0.1, 0.5),
+        "f/_float64": strings(np.float64([0.1, 0.5]).tobytes()),
+    }
     payloads = [
+        payload_of(exact),
+        payload_of({"f": floats(0.1), "f/_float64": strings(np.float64(0.1).tobytes())}),
+        payload_of({key: steps(value, NO_KIND, value) for key, value in exact.items()}),
         payload_of(features),
         payload_of({"i": ints(1), "a/longer/unknown/key": strings(b"", b"x"), "f": NO_KIND}),
         payload_of({key: steps(value, NO_KIND, value) for key, value in features.items()}),
@@ -97,6 +120,11 @@ def try_payload(data):
     if shortcut.decode(exact) is not None:
         shortcut.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
         assert agrees(shortcut, slots, closed, data)
+    wire, careful = WITH_COMPANIONS[sum(data[-4:]) % 2]
+    if wire.shortcut.decode(exact) is not None:
+        with contextlib.suppress(Irregular):
+            wire.decode_columns(Payloads(exact.data, np.int64([0]), np.int64([len(data)])))
+        assert companions_agree(wire, careful, data)
 
 
 def try_file(data):

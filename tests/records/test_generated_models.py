@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.generated import any_models, is_storable, models, models_with_records
 from tests.records.columns import batches_of, contents, pack_batch
+from tests.wire.differential import without_kernel
 from typedrecord._batches.tables import gather, stored_in
-from typedrecord._wire import reference
-from typedrecord._wire.companions import Companions
+from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal, records
 
 
@@ -31,10 +31,10 @@ def test_each_model_round_trips_or_is_refused_and_at_least_80_percent_round_trip
 @given(models_with_records())
 def test_tensorflow_parses_every_feature_that_generated_models_write(tf, drawn):
     model, instances = drawn
-    codec = tr.codec_for(model)
+    codec = model_codec(model)
     dtypes = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
     specs = {False: {}, True: {}}
-    for slot in Companions(codec._wire.slots).slots:
+    for slot in codec.wire.stored:
         specs[slot.steps][slot.key] = tf.io.VarLenFeature(dtypes[slot.kind])
     for payload in map(codec.pack, instances):
         message = tf.train.SequenceExample.FromString(payload)
@@ -54,11 +54,10 @@ def values_of(feature):
 @given(models_with_records())
 def test_the_reference_writes_the_same_bytes_as_the_backend_in_use(drawn):
     model, instances = drawn
-    codec = tr.codec_for(model)
-    companions = Companions(codec._wire.slots)
+    codec = model_codec(model)
+    reference = without_kernel(codec.wire.slots, "wholly")
     for payload in map(codec.pack, instances):
-        cells = companions.fold(reference.decode(companions.slots, "wholly", payload))
-        assert reference.encode(companions.slots, companions.split(cells)) == payload
+        assert reference.encode(reference.decode(payload)) == payload
 
 
 @settings(max_examples=200)

@@ -6,6 +6,8 @@ from typedrecord._faults import Fault
 from typedrecord._models.equality import first_difference
 from typedrecord._wire.examples import columns as reference_columns
 from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.companions import zone_in
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
 from typedrecord.features import SequenceExample
@@ -18,6 +20,14 @@ def shortcut_for(slots, closed=False):
 
     watched = [stray[:2] for slot in slots for stray in slot.strays]
     return _kernel.Shortcut(slots, watched, closed, MISSING, NO_KIND)
+
+
+def without_kernel(slots, closed):
+    """A `WireCodec` that leaves everything to the reference."""
+    wire = WireCodec(slots, closed)
+    del wire.shortcut  # This fails if it has been renamed.
+    wire.shortcut = None
+    return wire
 
 
 def slots_in(payload):
@@ -49,6 +59,24 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
         expected = reference_columns.decode(slots, closed, run)
         assert_same_columns([SlotColumn(*members) for members in columns], expected)
         assert encodes_columns_alike(shortcut, slots, expected, 1)
+    return True
+
+
+def spelled(cell):
+    """A cell with its zones, in a form in which NaN equals NaN."""
+    return list(map(spelled, cell)) if isinstance(cell, list) else (repr(cell), zone_in(cell))
+
+
+def companions_agree(wire, careful, payload):
+    """`agrees` for a `WireCodec` whose slots have companions, and its twin `without_kernel`."""
+    if (cells := wire.shortcut.decode(payload)) is None:
+        return False
+    assert spelled(cells) == spelled(careful.decode(payload))
+    if (encoded := wire.shortcut.encode(cells)) is None:
+        return True
+    assert encoded == careful.encode(cells)
+    columns = wire.decode_columns(Payloads.join([encoded]))
+    assert spelled(wire.decode(wire.encode_columns(columns, 1)[0])) == spelled(cells)
     return True
 
 

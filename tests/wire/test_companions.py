@@ -6,17 +6,18 @@ import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.wire.differential import spelled, without_kernel
 from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.codec import WireCodec
-from typedrecord._wire.examples.companions import FLOAT64, ZONE, Companions, zone_in
+from typedrecord._wire.examples.companions import COMPANION_OF
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot
 from typedrecord._wire.payloads import Payloads
 
 DOUBLES = st.sampled_from([0.5, 0.1, 0.1 + 1e-12, 0.0, -1e-60, math.nan, math.inf])
 PACKED = st.lists(DOUBLES, max_size=2).map(lambda some: struct.pack(f"<{len(some)}d", *some))
 KINDS = {
-    "float": (FLOAT64, DOUBLES, PACKED),
-    "int64": (ZONE, st.integers(0, 1), st.sampled_from(["", "+00:00", "-01:30[A/B]", "CET"])),
+    "float": (DOUBLES, PACKED),
+    "int64": (st.integers(0, 1), st.sampled_from(["", "+00:00", "-01:30[A/B]", "CET"])),
 }
 
 
@@ -29,16 +30,12 @@ def cells_of(values, steps):
 def stored(draw):
     """A slot, and payloads whose companions were made with no regard for their features."""
     kind, steps = draw(st.sampled_from(list(KINDS))), draw(st.booleans())
-    companion, values, held = KINDS[kind]
-    slot = Slot("x", steps, kind, "list", companion=companion)
+    values, held = KINDS[kind]
+    slot = Slot("x", steps, kind, "list", has_companion=True)
     rows = st.lists(
         st.tuples(cells_of(values, steps), cells_of(held, steps)), min_size=1, max_size=4
     )
-    return slot, [reference.encode(Companions([slot]).slots, cells) for cells in draw(rows)]
-
-
-def spelled(cell):
-    return list(map(spelled, cell)) if isinstance(cell, list) else (repr(cell), zone_in(cell))
+    return slot, [reference.encode(WireCodec([slot], True).stored, cells) for cells in draw(rows)]
 
 
 def test_every_way_folds_and_splits_alike():
@@ -48,14 +45,14 @@ def test_every_way_folds_and_splits_alike():
     @given(stored())
     def check(drawn):
         slot, payloads = drawn
-        wire, companions = WireCodec([slot], closed=True), Companions([slot])
+        wire, careful = WireCodec([slot], closed=True), without_kernel([slot], True)
         rewritten = []
         for payload in payloads:
-            cells = companions.fold(reference.decode(companions.slots, True, payload))
+            cells = careful.decode(payload)
             assert spelled(wire.decode(payload)) == spelled(cells)
-            rewritten.append(reference.encode(companions.slots, companions.split(cells)))
+            rewritten.append(careful.encode(cells))
             assert wire.encode(cells) == rewritten[-1]
-            kept.append(slot.companion.name.encode() in rewritten[-1])
+            kept.append(COMPANION_OF[slot.kind].name.encode() in rewritten[-1])
             try:
                 columns = wire.decode_columns(Payloads.join([payload]))
             except Irregular:

@@ -12,7 +12,7 @@ from PIL import Image
 import typedrecord as tr
 from tests.payloads import model_of, payload_of, strings
 from tests.records.columns import batches_of
-from typedrecord._wire.images import pixels as jpeg
+from typedrecord._wire.images import pixels as decoders
 from typedrecord._wire.images.pixels import decode_image
 
 
@@ -25,14 +25,15 @@ def picture(size, mode="RGB", format="jpeg", **options):
 @pytest.fixture
 def was_taken(monkeypatch):
     """A function that holds the two decoders to one outcome, and says if simplejpeg gave it."""
-    answers, decode_into = [], jpeg.decode_into
+    answers, quick = [], decoders._quick_jpeg
 
     def watched(*arguments):
-        answers.append(decode_into(*arguments))
-        return answers[-1]
+        found = quick(*arguments)
+        answers.append(found is not None)
+        return found
 
     def outcome(data, channels, decoder):
-        monkeypatch.setattr(jpeg, "decode_into", decoder)
+        monkeypatch.setattr(decoders, "_quick_jpeg", decoder)
         try:
             pixels = decode_image(data, None, channels)
         except ValueError as error:
@@ -41,7 +42,7 @@ def was_taken(monkeypatch):
 
     def compare(data, channels):
         answers.clear()
-        assert outcome(data, channels, watched) == outcome(data, channels, lambda *_: False)
+        assert outcome(data, channels, watched) == outcome(data, channels, lambda *_: None)
         return answers == [True]
 
     return compare

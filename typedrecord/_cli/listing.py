@@ -34,14 +34,14 @@ from typedrecord._records.resolve import model_of
 from typedrecord._tables.spelling import spell_time
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._wire.companions import FLOAT64, ZONE, Pair
 from typedrecord._wire.digits import as_written
-from typedrecord._wire.slots import Companion, Kind, Slot
+from typedrecord._wire.examples.companions import COMPANION_OF
+from typedrecord._wire.slots import Slot
 from typedrecord.tfds._schema import labels_of_folder
 
 _SHOWN = 8
 _LINE = 72
-_COMPANIONS: dict[Kind, Companion] = {"float": FLOAT64, "int64": ZONE}
+
 
 # Given a field's path and its value, the lines to show for it.
 _Leaves = Callable[[str, Any], Iterator[tuple[str, str]]]
@@ -166,16 +166,16 @@ def _folded(features: list[_ShownFeature]) -> list[_ShownFeature]:
     """With each companion's doubles or zones in its feature, if they fit it."""
     shown = {(feature.key, feature.is_steps): feature for feature in features}
     for feature in features:
-        if feature.kind not in _COMPANIONS:
+        if feature.kind not in COMPANION_OF:
             continue
         slot = Slot(feature.key, feature.is_steps, feature.kind, "list")
-        pair = Pair(0, 1, slot, _COMPANIONS[feature.kind])
-        if (held := shown.get((pair.key, slot.steps))) and held.kind == "bytes":
-            decode = partial(bytes.decode, errors="replace") if pair.companion.text else bytes
-            exact = pair.fold(feature.values, _each(held.values, decode))
+        companion = COMPANION_OF[feature.kind](slot)
+        if (held := shown.get((companion.slot.key, slot.steps))) and held.kind == "bytes":
+            decode = partial(bytes.decode, errors="replace") if companion.slot.text else bytes
+            exact = companion.fold(feature.values, _each(held.values, decode))
             if exact is not feature.values:
                 shown[slot.key, slot.steps] = feature._replace(values=_each(exact, _exactly))
-                del shown[pair.key, slot.steps]
+                del shown[companion.slot.key, slot.steps]
     return list(shown.values())
 
 

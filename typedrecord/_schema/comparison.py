@@ -21,7 +21,7 @@ from typedrecord._schema.meaning import changes_meaning
 from typedrecord._schema.tightening import tighter, tighter_leaf
 from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._wire.examples.companions import Companions
+from typedrecord._wire.examples.companions import companions_of
 
 
 class Effect(enum.Enum):
@@ -88,8 +88,9 @@ class _Comparison:
         self._new, self._old = new, old
         root = old.layout.root.node
         self._has_companions = not (isinstance(root, nodes.Struct) and root.predates_companions)
-        slots = Companions(old.layout.slots).slots if self._has_companions else []
-        self._companions = {(slot.key, slot.steps) for slot in slots if slot.is_companion}
+        slots = old.layout.slots if self._has_companions else []
+        self._companions = {slot[:2] for slot in slots if slot.is_companion}
+        self._companions |= {one.slot[:2] for one in companions_of(slots) if one.index is not None}
         self._watchful = watchful_slots(new.layout)
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
         self._left_a_trace = functools.cache(self._has_required_source)

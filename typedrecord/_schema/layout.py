@@ -234,7 +234,7 @@ class Layout:
             form = "buffer" if element.width else form
             slot = Slot(key, place.steps, kind, form, element.text, element.exact)
             feature_sets = [
-                self._feature_set(slot._replace(companion=element.companion), width, place)
+                self._feature_set(slot._replace(has_companion=element.has_companion), width, place)
             ]
         else:
             keys = (_join("/", key, "value"), _join("/", key, "shape"))

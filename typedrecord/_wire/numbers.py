@@ -1,4 +1,7 @@
-"""Narrowing numbers without the silent wrapping of NumPy, struct and protobuf."""
+"""Narrowing numbers without the silent wrapping of NumPy, struct and protobuf.
+
+The last part is about floats as people write them, and whether rounding one would show.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,8 @@ from typedrecord._wire.backend import kernel
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 _MOST_AXES = 64  # NumPy's own limit.
+
+Number = int | float | Decimal
 
 # With an explicit byte order struct raises on overflow; the native format gives inf.
 _FLOAT32 = struct.Struct("<f")
@@ -70,6 +75,11 @@ def is_bfloat16(dtype: np.dtype[Any]) -> bool:
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """bfloat16 as float32, which holds it exactly, for the code that does not know it."""
     return array.astype(np.float32) if is_bfloat16(array.dtype) else array
+
+
+def tidy_bools(array: NDArray[Any]) -> NDArray[Any]:
+    """Make each bool 0 or 1, since a bool array that is a view of other bytes may hold more."""
+    return np.asarray(array.view(np.uint8) != 0) if array.dtype.kind == "b" else array
 
 
 def array_bytes(shape: Sequence[int], item_size: int, dims: Sequence[int | None]) -> int:
@@ -180,9 +190,6 @@ def all_between(values: NDArray[Any], low: float, high: float) -> bool:
     return not len(values) or bool(low <= least(values) and greatest(values) <= high)
 
 
-Number = int | float | Decimal
-
-
 class Numeral(Decimal):
     """A float that is still as some file spelled it, with every digit."""
 
@@ -217,25 +224,13 @@ def fits_float32(number: Number) -> bool:
 
 
 def fits_float64(number: Number) -> bool:
-    try:
-        return isinstance(number, float) or _looks_the_same(number, float(number))
-    except OverflowError:
-        return False
-
-
-def _looks_the_same(number: Number, rounded: float) -> bool:
-    written = Decimal(repr(number) if isinstance(number, float) else number)
-    if not written.is_finite():
+    """Whether the nearest double has all the digits that the number was written with."""
+    if isinstance(number, float) or not (written := Decimal(number)).is_finite():
         return True
-    if not math.isfinite(rounded):
+    if not math.isfinite(rounded := float(written)):
         return False
     if written == Decimal(repr(rounded)) and not isinstance(number, int):
         return True
     whole, _, fraction = str(written).lstrip("-").partition("E")[0].partition(".")
     digits = len((whole + fraction.rstrip("0")).lstrip("0"))
     return written == Decimal(f"{rounded:.{max(digits - 1, 0)}e}")
-
-
-def tidy_bools(array: NDArray[Any]) -> NDArray[Any]:
-    """Make each bool 0 or 1, since a bool array that is a view of other bytes may hold more."""
-    return np.asarray(array.view(np.uint8) != 0) if array.dtype.kind == "b" else array

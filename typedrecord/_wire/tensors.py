@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
@@ -18,32 +18,28 @@ from typedrecord._wire.protos import tensor_pb2 as pb
 _MAX_FILL_BYTES = 64 << 20
 
 
-class _Storage(NamedTuple):
-    dtype: str
-    field: str  # Where the elements are when tensor_content is empty.
-    field_dtype: str
-
-
+# For each of TensorFlow's types: NumPy's, and the field that has the values if `tensor_content` is
+# empty, with that field's own dtype.
 _STORAGE = {
-    pb.DT_BOOL: _Storage("?", "bool_val", "?"),
-    pb.DT_INT8: _Storage("i1", "int_val", "i4"),
-    pb.DT_INT16: _Storage("i2", "int_val", "i4"),
-    pb.DT_INT32: _Storage("i4", "int_val", "i4"),
-    pb.DT_INT64: _Storage("i8", "int64_val", "i8"),
-    pb.DT_UINT8: _Storage("u1", "int_val", "i4"),
-    pb.DT_UINT16: _Storage("u2", "int_val", "i4"),
-    pb.DT_UINT32: _Storage("u4", "uint32_val", "u4"),
-    pb.DT_UINT64: _Storage("u8", "uint64_val", "u8"),
-    pb.DT_HALF: _Storage("f2", "half_val", "i4"),
-    pb.DT_FLOAT: _Storage("f4", "float_val", "f4"),
-    pb.DT_DOUBLE: _Storage("f8", "double_val", "f8"),
-    pb.DT_COMPLEX64: _Storage("c8", "scomplex_val", "f4"),
-    pb.DT_COMPLEX128: _Storage("c16", "dcomplex_val", "f8"),
-    pb.DT_STRING: _Storage("O", "string_val", "O"),
+    pb.DT_BOOL: ("?", "bool_val", "?"),
+    pb.DT_INT8: ("i1", "int_val", "i4"),
+    pb.DT_INT16: ("i2", "int_val", "i4"),
+    pb.DT_INT32: ("i4", "int_val", "i4"),
+    pb.DT_INT64: ("i8", "int64_val", "i8"),
+    pb.DT_UINT8: ("u1", "int_val", "i4"),
+    pb.DT_UINT16: ("u2", "int_val", "i4"),
+    pb.DT_UINT32: ("u4", "uint32_val", "u4"),
+    pb.DT_UINT64: ("u8", "uint64_val", "u8"),
+    pb.DT_HALF: ("f2", "half_val", "i4"),
+    pb.DT_FLOAT: ("f4", "float_val", "f4"),
+    pb.DT_DOUBLE: ("f8", "double_val", "f8"),
+    pb.DT_COMPLEX64: ("c8", "scomplex_val", "f4"),
+    pb.DT_COMPLEX128: ("c16", "dcomplex_val", "f8"),
+    pb.DT_STRING: ("O", "string_val", "O"),
 }
-_DATA_TYPES = {np.dtype(storage.dtype): code for code, storage in _STORAGE.items()}
+_DATA_TYPES = {np.dtype(dtype): code for code, (dtype, _, _) in _STORAGE.items()}
 # NumPy has no bfloat16, so it is read as bits and widened.
-_STORAGE[pb.DT_BFLOAT16] = _Storage("u2", "half_val", "i4")
+_STORAGE[pb.DT_BFLOAT16] = ("u2", "half_val", "i4")
 
 
 def serialize_tensor(array: NDArray[Any]) -> bytes:
@@ -75,7 +71,7 @@ def tensor_bytes(data: bytes, dims: Sequence[int | None]) -> int:
     """The size of the array that a serialized tensor declares, or 0 if it is damaged."""
     try:
         proto = pb.TensorProto.FromString(data)
-        item_size = np.dtype(_STORAGE[proto.dtype].dtype).itemsize
+        item_size = np.dtype(_STORAGE[proto.dtype][0]).itemsize
     except (ProtobufError, UnicodeDecodeError, KeyError):
         return 0
     return array_bytes([dim.size for dim in proto.tensor_shape.dim[:64]], item_size, dims)
@@ -104,8 +100,7 @@ def from_tensor_proto(proto: pb.TensorProto) -> NDArray[Any]:
     """
     if proto.dtype == pb.DT_INVALID:
         raise ValueError("not a serialized tensor: it has no dtype")
-    storage = _STORAGE.get(proto.dtype)
-    if storage is None:
+    if proto.dtype not in _STORAGE:
         raise ValueError(f"TensorFlow's data type {proto.dtype} has no NumPy counterpart")
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     if proto.tensor_shape.unknown_rank or min(shape, default=0) < 0:
@@ -114,9 +109,9 @@ def from_tensor_proto(proto: pb.TensorProto) -> NDArray[Any]:
         raise ValueError(f"the tensor has {len(shape)} dimensions, more than NumPy allows")
 
     if content := proto.tensor_content:
-        values = _from_content(content, np.dtype(storage.dtype), shape)
+        values = _from_content(content, np.dtype(_STORAGE[proto.dtype][0]), shape)
     else:
-        values = _fill(_from_field(proto, storage), shape)
+        values = _fill(_from_field(proto), shape)
     if proto.dtype == pb.DT_BFLOAT16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
     try:
@@ -147,18 +142,18 @@ def _from_content(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) 
     return np.frombuffer(content, dtype.newbyteorder("<"))
 
 
-def _from_field(proto: pb.TensorProto, storage: _Storage) -> NDArray[Any]:
-    dtype = np.dtype(storage.dtype)
-    stored = np.array(list(getattr(proto, storage.field)), storage.field_dtype)
+def _from_field(proto: pb.TensorProto) -> NDArray[Any]:
+    code, name, field_dtype = _STORAGE[proto.dtype]
+    dtype, stored = np.dtype(code), np.array(list(getattr(proto, name)), field_dtype)
     if not len(stored):  # That means zeros, unless the values are merely in the wrong place.
         for field, _ in proto.ListFields():
             if field.name.endswith("_val"):
-                raise ValueError(f"{dtype} values belong in {storage.field}, not {field.name}")
+                raise ValueError(f"{dtype} values belong in {name}, not {field.name}")
     if dtype.kind == "c" and len(stored) % 2:
         raise ValueError("a complex tensor holds a real part with no imaginary part")
-    if storage.field == "half_val":
+    if name == "half_val":
         return to_array(stored, np.dtype(np.uint16)).view(dtype)
-    return to_array(stored, dtype) if storage.field == "int_val" else stored.view(dtype)
+    return to_array(stored, dtype) if name == "int_val" else stored.view(dtype)
 
 
 def _fill(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

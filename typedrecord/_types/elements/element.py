@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from typedrecord._faults import Fault, unexpected
-from typedrecord._wire.examples.slots import Companion, Kind
+from typedrecord._wire.examples.slots import Kind
 
 Convert = Callable[[Any], Any]
 # Takes one bool for each value of a column, and raises for the values that are False.
@@ -56,7 +56,7 @@ class Element:
     width: int | None = None  # The bytes in each wire value, if that is fixed.
     span: tuple[int, int] | None = None  # For a whole number, the range of its plain values.
     exact = False  # Whether a float is refused where float32 would round it.
-    companion: Companion | None = None  # What keeps the part of a value that its feature cannot.
+    has_companion = False  # Whether a second feature keeps the digits or zones that its own cannot.
     as_is = False  # Whether an object of exactly `python_type` is already a valid wire value.
     allows_inf_nan = True  # Pydantic's default for the type.
     has_zone = False  # Whether its objects can have a time zone.
@@ -67,6 +67,10 @@ class Element:
     holds_array = False  # Whether its bytes describe an array that an encoding could decode.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
+
+    @property
+    def companion(self) -> bool | None:  # Former name. Deleted once nothing uses it.
+        return self.has_companion or None
 
     @property
     def annotation(self) -> Any:

@@ -14,8 +14,7 @@ import numpy as np
 from typedrecord._faults import Fault, brief
 from typedrecord._types import aliases
 from typedrecord._types.elements.element import BOUNDS, NUMERIC, Element, Require, instance
-from typedrecord._wire.examples.companions import FLOAT64
-from typedrecord._wire.examples.slots import Companion, Kind
+from typedrecord._wire.examples.slots import Kind
 from typedrecord._wire.numbers import (
     INT64_MAX,
     INT64_MIN,
@@ -128,7 +127,7 @@ class Float(Ordered):
 
     name, python_type, dtype, meaning = "float", float, "float64", "float32"
     kind: Kind = "float"
-    companion: Companion | None = FLOAT64
+    has_companion = True
     constraints, as_is, notation = (*NUMERIC, "allow_inf_nan"), True, "number"
 
     def store(self, value: Any) -> float:
@@ -147,7 +146,8 @@ class Unrounded(Fault):
 
 
 class Float32(Float):
-    name, annotation, dtype, exact, companion = "float32", aliases.Float32, "float32", True, None
+    name, annotation, dtype, exact = "float32", aliases.Float32, "float32", True
+    has_companion = False
 
     def store(self, value: Any) -> float:
         if (rounded := to_float32(instance(value, _REALS, "float"))) != value and value == value:
@@ -162,7 +162,7 @@ class Float32(Float):
 
 
 class Float64(Float):
-    name, annotation, kind, companion = "float64", aliases.Float64, "bytes", None
+    name, annotation, kind, has_companion = "float64", aliases.Float64, "bytes", False
     meaning, width, as_is, is_cast = "float64", 8, False, True
     store = staticmethod(_as_double)
 

@@ -14,8 +14,7 @@ import pydantic
 from typedrecord._faults import Fault, brief, unexpected
 from typedrecord._types.elements.element import BOUNDS, Call, Require, instance
 from typedrecord._types.elements.numbers import Ordered
-from typedrecord._wire.examples.companions import UTC_ZONE, ZONE, ZONE_TEXT, Zoned, zoned
-from typedrecord._wire.examples.slots import Companion
+from typedrecord._wire.examples.companions import UTC_ZONE, ZONE_TEXT, Zoned, zoned
 from typedrecord._wire.numbers import INT64_MAX, all_between
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -126,8 +125,7 @@ class Datetime(_Counted):
     )
     unit, example = "in microseconds since 1970", "a time such as 2024-01-31T09:30:00Z"
     arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
-    has_zone = True
-    companion: Companion | None = ZONE
+    has_zone = has_companion = True
     from_word = staticmethod(iso_moment)
 
     def stores(self, annotation: Any) -> bool:
@@ -178,7 +176,7 @@ def _aware(moment: datetime) -> datetime:
 class NaiveDatetime(Datetime):
     name, annotation = "naive_datetime", pydantic.NaiveDatetime
     example, arrow = "a time such as 2024-01-31T09:30:00", ("timestamp", "us")
-    has_zone, companion = False, None
+    has_zone = has_companion = False
 
     def stores(self, annotation: Any) -> bool:
         return annotation is self.annotation

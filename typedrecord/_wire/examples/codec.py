@@ -1,4 +1,7 @@
-"""The two backends behind one door: the kernel first, and the reference for what it declines."""
+"""The two backends behind one door: the kernel first, and the reference for what it declines.
+
+`WireCodec` is for known features, and `Learner` finds them out from the records as it goes.
+"""
 
 from __future__ import annotations
 
@@ -9,32 +12,35 @@ from typedrecord._faults import Fault
 from typedrecord._wire.backend import kernel
 from typedrecord._wire.examples import columns as reference_columns
 from typedrecord._wire.examples import reference
-from typedrecord._wire.examples.companions import Companions
+from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.routes import Stop
 
+# Some files have new keys in every record. There, a codec must be neither made often nor large.
+_EAGER_LESSONS = 64
+_SPARE_KEYS = 256
+
 
 class WireCodec:
-    """Encodes and decodes a fixed list of slots. If `closed`, any other key is a fault,
-    but for those of the `skipped` fields.
+    """Encodes and decodes a fixed list of slots.
 
-    Cells and columns hold exact values: the companions that keep them so stay behind this door.
+    If `closed`, any other key is a fault, but for those of the `skipped` fields. Cells and columns
+    hold exact values: the companions that keep them so stay behind this door.
     """
 
     def __init__(
         self, slots: Sequence[Slot], closed: reference.Closed, skipped: Collection[str] = ()
     ) -> None:
+        self.slots, self._closed = slots, closed
         self._skipped = [f"/{key}/" for key in skipped]
-        self.slots = slots
-        self._companions = Companions(slots)
-        self._features = self._companions.slots
-        self._closed = closed
+        self._companions = companions_of(slots)
+        self.stored = [*slots, *(one.slot for one in self._companions if one.index is not None)]
         # The kernel declines a payload that has a stray, so the others cost nothing.
         strays = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
         self.shortcut: Any = kernel and kernel.Shortcut(
-            self._features, [*strays], closed, MISSING, NO_KIND, self._companions.pairs
+            self.stored, [*strays], closed, MISSING, NO_KIND, self._companions
         )
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
@@ -50,14 +56,21 @@ class WireCodec:
             is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
             return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
 
-        cells = reference.decode(self._features, self._closed, payload, unless_skipped)
-        return self._companions.fold(cells)
+        cells = reference.decode(self.stored, self._closed, payload, unless_skipped)
+        for one in self._companions:
+            if one.index is not None:
+                cells[one.owner] = one.fold(cells[one.owner], cells[one.index])
+        return cells[: len(self.slots)]
 
     def encode(self, cells: list[Any]) -> bytes:
         payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
-        if payload is None:
-            return reference.encode(self._features, self._companions.split(cells))
-        return payload
+        if payload is not None:
+            return payload
+        cells = list(cells)
+        for one in self._companions:
+            cells[one.owner], held = one.split(cells[one.owner])
+            cells += [] if one.index is None else [held]
+        return reference.encode(self.stored, cells)
 
     def route(self, first: Stop) -> Any:
         """The kernel's way along a route, or None without a kernel.
@@ -80,17 +93,18 @@ class WireCodec:
 
     def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
-        return self._companions.fold_columns(self._decode_features(payloads))
-
-    def _decode_features(self, payloads: Payloads) -> list[SlotColumn]:
-        if not self.shortcut:
-            return reference_columns.decode(self._features, self._closed, payloads)
-        found, declined = self.shortcut.decode_columns(
-            payloads.buffer, payloads.starts, payloads.ends
-        )
-        if found is None:
-            raise Irregular(declined)
-        return [SlotColumn(*members) for members in found]
+        if self.shortcut:
+            buffer, starts, ends = payloads.buffer, payloads.starts, payloads.ends
+            found, declined = self.shortcut.decode_columns(buffer, starts, ends)
+            if found is None:
+                raise Irregular(declined)
+            columns = [SlotColumn(*members) for members in found]
+        else:
+            columns = reference_columns.decode(self.stored, self._closed, payloads)
+        for one in self._companions:
+            held = None if one.index is None else columns[one.index]
+            columns[one.owner] = one.fold_column(columns[one.owner], held)
+        return columns[: len(self.slots)]
 
     def encode_columns(self, columns: Sequence[SlotColumn], rows: int) -> Payloads:
         """The payloads that `encode` would give for each row.
@@ -98,21 +112,20 @@ class WireCodec:
         Raises a Fault whose index is a row that cannot be stored, and ValueError for columns
         whose types or lengths disagree.
         """
-        columns = self._companions.split_columns(columns)
+        columns = list(columns)
+        for one in self._companions:
+            columns[one.owner], held = one.split_column(columns[one.owner])
+            columns += [] if one.index is None else [held]
         if encoded := self.shortcut and self.shortcut.encode_columns(columns, rows):
             data, offsets = encoded
             return Payloads(data.data, offsets[:-1], offsets[1:])
-        return reference_columns.encode(self._features, columns, rows)
-
-
-# Some files have new keys in every record. There, a codec must be neither made often nor large.
-_EAGER_LESSONS = 64
-_SPARE_KEYS = 256
+        return reference_columns.encode(self.stored, columns, rows)
 
 
 class Learner:
-    """The kernel is told the features seen so far, and protobuf takes a record that has others.
+    """Decodes Examples whose keys and kinds are not known beforehand.
 
+    The kernel is told the features seen so far, and protobuf takes a record that has others.
     If there are `wanted` keys, all others are passed over.
     """
 

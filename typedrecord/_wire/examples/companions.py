@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +20,9 @@ from typedrecord._wire.examples.slots import (
     MISSING,
     MISSING_COUNT,
     Absent,
-    Companion,
+    Form,
     Irregular,
+    Kind,
     Slot,
     SlotColumn,
 )
@@ -72,7 +72,7 @@ def zone_in(value: object) -> str:
 
 
 def is_companion_key(key: str) -> bool:
-    return key.rpartition("/")[2] in ("_float64", "_zone", "_extra")
+    return key.rpartition("/")[2] in (Doubles.name, Zones.name, "_extra")
 
 
 def key_is_taken(key: str, steps: bool) -> Fault:
@@ -80,40 +80,125 @@ def key_is_taken(key: str, steps: bool) -> Fault:
     return Fault(f"{cause}: give that field another Key(...)", key=key, steps=steps)
 
 
-class _Doubles(Companion):
+class Companion:
+    """The companion of one slot. This class deals with steps, and a subclass with the values.
+
+    Among a record's slots, `owner` is the place of the ordinary one, and `index` of its own `slot`.
+    `index` is None if a field has taken its key.
+    """
+
+    name: str  # The last part of its key.
+    form: Form
+
+    def __init__(self, of: Slot, owner: int = 0) -> None:
+        key, is_text = "/".join(filter(None, (of.key, self.name))), self.form == "list"
+        self.slot = Slot(key, of.steps, "bytes", self.form, is_text, is_companion=True)
+        self.kind, self.owner = of.kind, owner
+        self.index: int | None = None
+
+    def split(self, cell: Any) -> tuple[Any, Any]:
+        """Return the ordinary cell and its companion's. Raises Fault if the key is taken."""
+        if cell is MISSING:
+            return cell, MISSING
+        if self.slot.steps:
+            steps = list(map(self._split_feature, cell))
+            ordinary, held = [step for step, _ in steps], [own for _, own in steps]
+        else:
+            ordinary, held = self._split_feature(cell)
+        if not (any(held) if self.slot.steps else held):
+            return cell, MISSING
+        if self.index is None:
+            raise key_is_taken(self.slot.key, self.slot.steps)
+        return ordinary, held
+
+    def fold(self, cell: Any, held: Any) -> Any:
+        """Return the exact cell, or the ordinary one if its companion does not fit it."""
+        if type(cell) is Absent or type(held) is Absent:
+            return cell
+        if not self.slot.steps:
+            return cell if (exact := self._fold_feature(cell, held)) is None else exact
+        steps = list(map(self._fold_feature, cell, held))
+        return steps if len(cell) == len(held) and None not in steps else cell
+
+    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn]:
+        """Raises a Fault whose index is a row, if that needs a key which is taken."""
+        column, held = self._split_features(column, np.maximum(column.counts, 0))
+        held = held or SlotColumn([], np.zeros(len(column.counts), np.int64))
+        held, needs = left_out_where_empty(held, column.steps)
+        if self.index is None and needs.any():
+            raise key_is_taken(self.slot.key, self.slot.steps).under(int(needs.argmax()))
+        return column, held
+
+    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> SlotColumn:
+        """Raises Irregular for the rows whose companions do not fit, which `fold` then ignores."""
+        if held is None or not (held.counts > 0).any():
+            return self._fold_features(column, None)[0]
+        steps = None if column.steps is None else np.maximum(column.steps, 0)
+        if steps is not None and held.steps is not None:
+            has_list = held.steps > 0
+            if (unfit := has_list & (held.steps != steps)).any():
+                raise Irregular(unfit)
+            counts = np.zeros(len(column.counts), np.int64)
+            counts[np.repeat(has_list, steps)] = held.counts
+            held = held._replace(counts=counts)
+        column, unfit = self._fold_features(column, held)
+        if unfit.any():
+            raise Irregular(unfit if steps is None else _any_in(unfit, steps))
+        return column
+
+    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
+        """One Feature's ordinary cell, and the companion's values, or none if it is not needed."""
+        raise NotImplementedError
+
+    def _fold_feature(self, feature: Any, held: Any) -> Any:
+        """One Feature's exact cell, or None if the companion's values do not fit."""
+        raise NotImplementedError
+
+    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
+        """The ordinary column, and any companion's, with a count of 0 where it is not needed."""
+        raise NotImplementedError
+
+    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+        """The exact column and, given `held`, a mask of the Features that it does not fit."""
+        raise NotImplementedError
+
+
+class Doubles(Companion):
     """One bytes value, of all the feature's values as doubles, if float32 rounds any of them."""
 
-    name, form, text = "_float64", "buffer", False
+    name, form = "_float64", "buffer"
 
-    def split(self, values: list[Any]) -> list[Any]:
-        exact = np.array(values, "<f8")
-        return [exact.tobytes()] if _are_rounded(exact).any() else []
+    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
+        exact = np.array(_values_of(feature), "<f8")
+        return feature, [exact.tobytes()] if _are_rounded(exact, _narrowed(exact)).any() else []
 
-    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
-        if len(held) != 1 or len(held[0]) != 8 * len(values):
+    def _fold_feature(self, feature: Any, held: Any) -> Any:
+        if type(held) is Absent or not held:
+            return feature
+        stored = np.array(_values_of(feature), np.float32)
+        if len(held) != 1 or len(held[0]) != 8 * len(stored):
             return None
         exact = np.frombuffer(held[0], "<f8")
-        return exact.tolist() if _round_to(exact, np.array(values, np.float32)).all() else None
+        return _like(feature, exact.tolist()) if _round_to(exact, stored).all() else None
 
-    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
-        exact, counts = np.ascontiguousarray(column.values, "<f8"), np.maximum(column.counts, 0)
+    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
+        exact = np.ascontiguousarray(column.values, "<f8")
         ordinary = column._replace(values=_narrowed(exact))
-        if not (rounded := _are_rounded(exact)).any():
+        if not (rounded := _are_rounded(exact, ordinary.values)).any():
             return ordinary, None
         needs = _any_in(rounded, counts)
         kept = exact if needs.all() else exact[np.repeat(needs, counts)]
         held = SlotColumn(kept.view(np.uint8), needs.astype(np.int64), sizes=8 * counts[needs])
         return ordinary, held
 
-    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
         with np.errstate(invalid="ignore"):  # For a signalling NaN.
             widened = column._replace(values=column.values.astype(np.float64))
-        if held is None or held.sizes is None:
+        if held is None:
             return widened, None
         counts, has_one = np.maximum(column.counts, 0), held.counts > 0
-        if (unfit := held.counts > 1).any():
-            return widened, unfit
-        unfit[has_one] = held.sizes != 8 * counts[has_one]
+        if not (unfit := held.counts > 1).any():
+            unfit[has_one] = held.sizes != 8 * counts[has_one]
         if unfit.any():
             return widened, unfit
         places = slice(None) if has_one.all() else np.repeat(has_one, counts)
@@ -126,41 +211,41 @@ def _narrowed(exact: NDArray[Any]) -> NDArray[np.float32]:
         return exact.astype(np.float32)
 
 
-def _are_rounded(exact: NDArray[Any]) -> Mask:
-    return np.asarray((_narrowed(exact) != exact) & ~np.isnan(exact))
+def _are_rounded(exact: NDArray[Any], stored: NDArray[np.float32]) -> Mask:
+    return np.asarray((stored != exact) & ~np.isnan(exact))
 
 
 def _round_to(exact: NDArray[Any], stored: NDArray[np.float32]) -> Mask:
     """Bits are compared, to tell the two zeros apart. No writer lets a double overflow."""
     same = _narrowed(exact).view(np.int32) == stored.view(np.int32)
     if not np.isfinite(stored).all():
-        same = np.where(
-            np.isnan(stored), np.isnan(exact), same & (np.isinf(stored) <= np.isinf(exact))
-        )
+        same &= np.isinf(stored) <= np.isinf(exact)
+        same = np.where(np.isnan(stored), np.isnan(exact), same)
     return np.asarray(same)
 
 
-class _Zones(Companion):
+class Zones(Companion):
     """One text for each time, if any of them is not in UTC."""
 
-    name, form, text = "_zone", "list", True
+    name, form = "_zone", "list"
 
-    def split(self, values: list[Any]) -> list[Any]:
-        return list(map(zone_in, values)) if Zoned in map(type, values) else []
+    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
+        if Zoned not in map(type, times := _values_of(feature)):
+            return feature, []
+        return _like(feature, list(map(int, times))), list(map(zone_in, times))
 
-    def ordinary(self, values: list[Any]) -> list[Any]:
-        return list(map(int, values))
+    def _fold_feature(self, feature: Any, held: Any) -> Any:
+        if type(held) is Absent or not held:
+            return feature
+        times = _values_of(feature)
+        fits = len(held) == len(times) and all(map(ZONE_TEXT.fullmatch, held))
+        return _like(feature, list(map(zoned, times, held))) if fits else None
 
-    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
-        fits = len(held) == len(values) and all(map(ZONE_TEXT.fullmatch, held))
-        return list(map(zoned, values, held)) if fits else None
+    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
+        zones = column.zones
+        return column, None if zones is None else unusual_texts(zones, UTC_ZONE, counts)
 
-    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
-        if column.zones is None:
-            return column, None
-        return column, unusual_texts(column.zones, UTC_ZONE, np.maximum(column.counts, 0))
-
-    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
+    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
         if held is None:
             return column, None
         counts, has_some = np.maximum(column.counts, 0), held.counts > 0
@@ -173,8 +258,17 @@ class _Zones(Companion):
         return column._replace(zones=zones), unfit
 
 
-FLOAT64: Companion = _Doubles()
-ZONE: Companion = _Zones()
+COMPANION_OF: dict[Kind, type[Companion]] = {"float": Doubles, "int64": Zones}
+
+
+def companions_of(slots: Sequence[Slot]) -> list[Companion]:
+    """Those whose keys are free get the places after the last of `slots`, in order."""
+    taken, index = {slot[:2] for slot in slots}, len(slots)
+    found = [COMPANION_OF[s.kind](s, owner) for owner, s in enumerate(slots) if s.has_companion]
+    for companion in found:
+        if companion.slot[:2] not in taken:
+            companion.index, index = index, index + 1
+    return found
 
 
 def unusual_texts(texts: NDArray[Any], usual: str, counts: Counts) -> SlotColumn:
@@ -201,81 +295,6 @@ def _any_in(marks: Mask, counts: Counts) -> Mask:
     return found
 
 
-@dataclass(frozen=True)
-class Pair:
-    """The slot at `owner`, and its companion's at `index`, which is None if its key is taken."""
-
-    owner: int
-    index: int | None
-    slot: Slot
-    companion: Companion
-
-    @property
-    def key(self) -> str:
-        return "/".join(filter(None, (self.slot.key, self.companion.name)))
-
-    def split(self, cell: Any) -> tuple[Any, Any]:
-        """Return the ordinary cell and its companion's. Raises Fault if the key is taken."""
-        if cell is MISSING:
-            return cell, MISSING
-        if self.slot.steps:
-            steps = list(map(self._split_feature, cell))
-            ordinary, held = [step for step, _ in steps], [own for _, own in steps]
-        else:
-            ordinary, held = self._split_feature(cell)
-        if not (any(held) if self.slot.steps else held):
-            return cell, MISSING
-        if self.index is None:
-            raise key_is_taken(self.key, self.slot.steps)
-        return ordinary, held
-
-    def _split_feature(self, feature: Any) -> tuple[Any, list[Any]]:
-        held = self.companion.split(values := _values_of(feature))
-        return _like(feature, self.companion.ordinary(values)) if held else feature, held
-
-    def fold(self, cell: Any, held: Any) -> Any:
-        """Return the exact cell, or the ordinary one if its companion does not fit it."""
-        if type(cell) is Absent or type(held) is Absent:
-            return cell
-        if not self.slot.steps:
-            return cell if (exact := self._fold_feature(cell, held)) is None else exact
-        steps = list(map(self._fold_feature, cell, held))
-        return steps if len(cell) == len(held) and None not in steps else cell
-
-    def _fold_feature(self, feature: Any, held: Any) -> Any:
-        if type(held) is Absent or not held:
-            return feature
-        values = self.companion.fold(_values_of(feature), held)
-        return None if values is None else _like(feature, values)
-
-    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn]:
-        """Raises a Fault whose index is a row, if that needs a key which is taken."""
-        column, held = self.companion.split_column(column)
-        if held is None:
-            held = SlotColumn([], np.zeros(len(column.counts), np.int64))
-        held, needs = left_out_where_empty(held, column.steps)
-        if self.index is None and needs.any():
-            raise key_is_taken(self.key, self.slot.steps).under(int(needs.argmax()))
-        return column, held
-
-    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> SlotColumn:
-        """Raises Irregular for the rows whose companions do not fit, which `fold` then ignores."""
-        if held is None or not (held.counts > 0).any():
-            return self.companion.fold_column(column, None)[0]
-        steps = None if column.steps is None else np.maximum(column.steps, 0)
-        if steps is not None and held.steps is not None:
-            has_list = held.steps > 0
-            if (unfit := has_list & (held.steps != steps)).any():
-                raise Irregular(unfit)
-            counts = np.zeros(len(column.counts), np.int64)
-            counts[np.repeat(has_list, steps)] = held.counts
-            held = held._replace(counts=counts)
-        column, unfit = self.companion.fold_column(column, held)
-        if unfit.any():
-            raise Irregular(unfit if steps is None else _any_in(unfit, steps))
-        return column
-
-
 def _values_of(feature: Any) -> list[Any]:
     return [] if type(feature) is Absent else feature if isinstance(feature, list) else [feature]
 
@@ -283,50 +302,3 @@ def _values_of(feature: Any) -> list[Any]:
 def _like(feature: Any, values: list[Any]) -> Any:
     """The values in the form that this Feature's cell has."""
     return (values if isinstance(feature, list) else values[0]) if values else feature
-
-
-class Companions:
-    """Splits and folds whole records. `slots` has those that were given, then their companions."""
-
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self.slots, self.pairs = list(slots), list[Pair]()
-        self._given = len(slots)
-        taken = {(slot.key, slot.steps) for slot in slots}
-        for owner, slot in enumerate(slots):
-            if (companion := slot.companion) is None:
-                continue
-            pair = Pair(owner, len(self.slots), slot, companion)
-            if (pair.key, slot.steps) in taken:
-                pair = Pair(owner, None, slot, companion)
-            else:
-                form, text = companion.form, companion.text
-                self.slots.append(
-                    Slot(pair.key, slot.steps, "bytes", form, text, is_companion=True)
-                )
-            self.pairs.append(pair)
-
-    def split(self, cells: Sequence[Any]) -> list[Any]:
-        cells = list(cells)
-        for pair in self.pairs:
-            cells[pair.owner], held = pair.split(cells[pair.owner])
-            cells += [held] * (pair.index is not None)
-        return cells
-
-    def fold(self, cells: list[Any]) -> list[Any]:
-        for pair in self.pairs:
-            if pair.index is not None:
-                cells[pair.owner] = pair.fold(cells[pair.owner], cells[pair.index])
-        return cells[: self._given]
-
-    def split_columns(self, columns: Sequence[SlotColumn]) -> list[SlotColumn]:
-        columns = list(columns)
-        for pair in self.pairs:
-            columns[pair.owner], held = pair.split_column(columns[pair.owner])
-            columns += [held] * (pair.index is not None)
-        return columns
-
-    def fold_columns(self, columns: list[SlotColumn]) -> list[SlotColumn]:
-        for pair in self.pairs:
-            held = None if pair.index is None else columns[pair.index]
-            columns[pair.owner] = pair.fold_column(columns[pair.owner], held)
-        return columns[: self._given]

@@ -59,6 +59,7 @@ def serialize_features(features: Mapping[str, Any]) -> bytes:
         if not isinstance(key, str):
             raise EncodeError(f"a feature's key must be text, not {brief(key)}")
         name = value.DESCRIPTOR.name if isinstance(value, protobuf.Message) else None
+        # It may be of TensorFlow's class, which has the same name and the same bytes.
         if name == "Feature":
             context[key] = _as_ours(Feature, value)
         elif name == "FeatureList":
@@ -98,7 +99,5 @@ def delimited(field_number: int, body: bytes) -> bytes:
     return bytes(header) + body
 
 
-def _as_ours(message_class: type[M], value: protobuf.Message) -> M:
-    if isinstance(value, message_class):
-        return value
-    return message_class.FromString(value.SerializeToString())
+def _as_ours(ours: type[M], value: protobuf.Message) -> M:
+    return value if isinstance(value, ours) else ours.FromString(value.SerializeToString())

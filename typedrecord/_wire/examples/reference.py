@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -19,6 +20,11 @@ KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
 DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
+TO_READ_PLAIN = (
+    "to read that, declare no model, no list or `| None` inside a list, and give Shape a key= if "
+    "several dimensions are unknown"
+)
+_OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
 
 # Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
 Closed = bool | Literal["wholly"]
@@ -48,27 +54,71 @@ def decode(
     for slot in slots:
         try:
             section: Any = lists if slot.steps else context
-            if slot.key in section:  # First: protobuf inserts a key when it is looked up.
-                cells.append((_step_cells if slot.steps else cell_of)(slot, section[slot.key]))
-            else:
+            if slot.key not in section:  # First: protobuf inserts a key when it is looked up.
                 cells.append(MISSING)
+            elif slot.steps:
+                cells.append(each(partial(cell_of, slot), section[slot.key].feature))
+            else:
+                cells.append(cell_of(slot, section[slot.key]))
         except Fault as fault:
             fault.cause += "".join(f" in step {index}" for index in fault.path)
             fault.key, fault.steps, fault.path = slot.key, slot.steps, []
             cells.append(MISSING if slot.is_companion else refuse(fault))
-    for stray in () if closed else faults(slots, cells, message):
+    for stray in () if closed else _stray_faults(slots, cells, message):
         refuse(stray)
     return cells
+
+
+def _stray_faults(
+    slots: Sequence[Slot], cells: Sequence[Any], message: SequenceExample
+) -> Iterator[Fault]:
+    """Refuse a record whose values a field would pass over, to take its default."""
+    sections: Any = message.context.feature, message.feature_lists.feature_list
+    count = sum(map(len, sections))
+    if not count and any(slot.strays for slot in slots):
+        size = message.ByteSize()
+        message.DiscardUnknownFields()
+        if message.ByteSize() != size:
+            cause = "the record has no features, and other data, so it is some other message"
+            yield Fault(f"{cause}. {_OPT_OUT}", rule="malformed_message")
+    if count == sum(cell is not MISSING for cell in cells):
+        return
+    reported = set()
+    for first, slot in enumerate(slots):
+        for stray in slot.strays:
+            if stray[:2] in reported or (found := sections[stray.steps].get(stray.key)) is None:
+                continue
+            is_absent = all(type(cell) is Absent for cell in cells[first : first + stray.width])
+            if is_absent and any(map(_has_values, found.feature if stray.steps else [found])):
+                reported.add(stray[:2])
+                cause = f"the key is missing, but {stray.key!r} is there"
+                cause += _advice(stray, slot.steps)
+                fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
+                fault.rule = "unread_feature"
+                yield fault.under(*stray.path.split("."))
+
+
+def _has_values(feature: Feature) -> bool:
+    kind = feature.WhichOneof("kind")
+    return kind is not None and len(getattr(feature, kind).value) > 0
+
+
+def _advice(stray: Stray, steps: bool) -> str:
+    if steps and not stray.steps:
+        return ", in the context and not as a feature list: remove Steps()"
+    if stray.steps and not steps:
+        return ", as a feature list and not in the context: add Steps()"
+    if "/ragged_" in stray.key:
+        return ": to read that, declare a list of lists, or `| None` inside the list"
+    if "." in stray.key:
+        return ": to read that, give it to the field as its Key"
+    return f": {TO_READ_PLAIN}"
 
 
 def keys_of(payload: bytes | memoryview) -> tuple[list[str], list[str]]:
     """The keys of the context, and of the feature lists."""
     message = parse_either(payload)
     return sorted(message.context.feature), sorted(message.feature_lists.feature_list)
-
-
-def _step_cells(slot: Slot, steps: FeatureList) -> list[Any]:
-    return each(lambda feature: cell_of(slot, feature), steps.feature)
 
 
 def cell_of(slot: Slot, feature: Feature) -> Any:
@@ -143,68 +193,3 @@ def _feature(slot: Slot, cell: Any) -> Feature:
     else:  # As bytes: going through Python floats would alter a signalling NaN.
         holder.MergeFromString(delimited(1, cell.astype("<f4").tobytes()))
     return feature
-
-
-TO_READ_PLAIN = (
-    "to read that, declare no model, no list or `| None` inside a list, and give Shape a key= if "
-    "several dimensions are unknown"
-)
-_OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
-
-
-def faults(
-    slots: Sequence[Slot], cells: Sequence[Any], message: SequenceExample
-) -> Iterator[Fault]:
-    """Yield a fault for each stray that has values, where its field's cells are all absent."""
-    count = len(message.context.feature) + len(message.feature_lists.feature_list)
-    if not count and any(slot.strays for slot in slots) and _has_unknown_fields(message):
-        cause = "the record has no features, and other data, so it is some other message"
-        yield Fault(f"{cause}. {_OPT_OUT}", rule="malformed_message")
-    if count == sum(cell is not MISSING for cell in cells):
-        return
-    reported = set()
-    for first, slot in enumerate(slots):
-        for stray in slot.strays:
-            own = cells[first : first + stray.width]
-            if stray[:2] not in reported and _has_values(message, stray) and _are_absent(own):
-                reported.add(stray[:2])
-                cause = f"the key is missing, but {stray.key!r} is there"
-                cause += _advice(stray, slot.steps)
-                fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
-                fault.rule = "unread_feature"
-                yield fault.under(*stray.path.split("."))
-
-
-def _advice(stray: Stray, steps: bool) -> str:
-    if stray.steps != steps:
-        if steps:
-            return ", in the context and not as a feature list: remove Steps()"
-        return ", as a feature list and not in the context: add Steps()"
-    if "/ragged_" in stray.key:
-        return ": to read that, declare a list of lists, or `| None` inside the list"
-    if "." in stray.key:
-        return ": to read that, give it to the field as its Key"
-    return f": {TO_READ_PLAIN}"
-
-
-def _are_absent(cells: Sequence[Any]) -> bool:
-    return all(type(cell) is Absent for cell in cells)
-
-
-def _has_values(message: SequenceExample, stray: Stray) -> bool:
-    section: Any = message.feature_lists.feature_list if stray.steps else message.context.feature
-    if stray.key not in section:  # First: protobuf inserts a key when it is looked up.
-        return False
-    found = section[stray.key]
-    return any(map(_is_filled, found.feature if stray.steps else [found]))
-
-
-def _is_filled(feature: Feature) -> bool:
-    kind = feature.WhichOneof("kind")
-    return kind is not None and len(getattr(feature, kind).value) > 0
-
-
-def _has_unknown_fields(message: SequenceExample) -> bool:
-    size = message.ByteSize()
-    message.DiscardUnknownFields()
-    return message.ByteSize() != size

@@ -20,37 +20,6 @@ Kind = Literal["int64", "float", "bytes"]
 Form = Literal["one", "list", "array", "buffer"]
 
 
-class Companion:
-    """A way to keep what a feature cannot, in one more feature. See `companions.py`.
-
-    `split` and `fold` take the values of one Feature, and the other methods those of many.
-    """
-
-    name: str  # The last part of its key.
-    form: Form
-    text: bool
-
-    def split(self, values: list[Any]) -> list[Any]:
-        """The companion's values, or none if it is not needed."""
-        raise NotImplementedError
-
-    def ordinary(self, values: list[Any]) -> list[Any]:
-        """The values as the ordinary feature takes them."""
-        return values
-
-    def fold(self, values: list[Any], held: list[Any]) -> list[Any] | None:
-        """The exact values, or None if the companion's do not fit."""
-        raise NotImplementedError
-
-    def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn | None]:
-        """The ordinary column, and the companion's, with a count of 0 where it is not needed."""
-        raise NotImplementedError
-
-    def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
-        """The exact column and, given `held`, a mask of the Features that it does not fit."""
-        raise NotImplementedError
-
-
 class Stray(NamedTuple):
     """A feature that no slot reads, and that must hold no values while a field is absent."""
 
@@ -68,7 +37,7 @@ class Slot(NamedTuple):
     text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
     exact: bool = False  # `encode_exact` declines to round its floats.
     strays: tuple[Stray, ...] = ()
-    companion: Companion | None = None  # What keeps its values exact, where they need that.
+    has_companion: bool = False  # Its floats or times are kept exact; see `companions.py`.
     is_companion: bool = False  # It is read as missing if it is ill-formed.
 
 

@@ -31,13 +31,6 @@ _SUFFIXES: dict[str, Compression] = {
     ".deflate": "zlib",
 }
 _UNSUPPORTED_SUFFIXES = (".zst", ".zstd", ".bz2", ".xz", ".lzma", ".lz4", ".snappy", ".br", ".zip")
-_CHOICES: dict[str, Compression | Literal["auto"]] = {
-    "auto": "auto",
-    "gzip": "gzip",
-    "zlib": "zlib",
-    "none": "none",
-    "": "none",
-}
 _INPUT_BYTES = 1 << 17
 _FILE_INPUT_BYTES = 1 << 20
 
@@ -55,10 +48,10 @@ Reopen = Callable[[], Readable]
 
 
 def parse_compression(option: str | None) -> Compression | Literal["auto"]:
-    name = "none" if option is None else option
-    if not isinstance(name, str) or name.lower() not in _CHOICES:
+    name: Any = option.lower() if isinstance(option, str) else option
+    if name not in ("auto", "gzip", "zlib", "none", "", None):
         raise ValueError(f"compression is {option!r}; it can be 'auto', 'gzip', 'zlib' or None")
-    return _CHOICES[name.lower()]
+    return name or "none"
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -161,9 +154,8 @@ class Inflater:
         self, source: Readable, head: bytes, compression: Compression, reopen: Reopen | None
     ) -> None:
         self._compression = compression
-        self._buffer = np.empty(
-            _INPUT_BYTES if reopen is None else _FILE_INPUT_BYTES, np.uint8
-        ).data
+        size = _INPUT_BYTES if reopen is None else _FILE_INPUT_BYTES
+        self._buffer = np.empty(size, np.uint8).data
         self._delivered = 0
         self._start(source, head, reopen)
 
@@ -199,7 +191,12 @@ class Inflater:
         if self._member is None:
             if not self._input:
                 return b""
-            self._begin_member()
+            first, name = self._input[0], self._compression
+            expected = first == 0x1F if name == "gzip" else first & 0x0F == zlib.DEFLATED
+            if self._between_members and not expected:
+                found = "other bytes" if first else "zero padding"
+                raise CorruptRecordError(f"found {found} after the end of the {name} data")
+            self._member = self._library.decompressobj(_WINDOW_BITS[name])
         member = self._member
         before = member.copy() if self._reopen is None and self._step > 1 else None
         piece = self._input[: self._step]
@@ -225,11 +222,3 @@ class Inflater:
         if member.eof:
             self._member, self._between_members = None, True
         return output
-
-    def _begin_member(self) -> None:
-        first = self._input[0]
-        expected = first == 0x1F if self._compression == "gzip" else first & 0x0F == zlib.DEFLATED
-        if self._between_members and not expected:
-            found = "other bytes" if first else "zero padding"
-            raise CorruptRecordError(f"found {found} after the end of the {self._compression} data")
-        self._member = self._library.decompressobj(_WINDOW_BITS[self._compression])

@@ -1,4 +1,13 @@
-"""Cuts a stream of chunks into runs of frames, and finds its way past damage."""
+"""Cuts a stream of chunks into runs of frames, and finds its way past damage. It does no I/O.
+
+Each turn of `FrameScanner.events` takes these steps:
+
+1. If a fault is open, pass over its bytes. Where its header gave a length that can be believed, the
+   next frame is there. Otherwise search for a header whose checksum holds.
+2. Give all the sound frames from there on as one run. After a first fault `resync.py` finds them,
+   so that much damage does not take quadratic time.
+3. See why the run ended. If the chunk did, wait for more bytes. Anything else opens a fault.
+"""
 
 from __future__ import annotations
 
@@ -90,7 +99,7 @@ class FrameScanner:
         self.done = False
         self._path = path
         self._max_record_bytes = max_record_bytes
-        self._check_payloads = check_payloads
+        self._limits = max_record_bytes, check_payloads
         self._recover = recover
         self._keeps_runs = keeps_runs
         self._record = record
@@ -142,7 +151,10 @@ class FrameScanner:
                 if not self._pass_over(view):
                     return
                 yield self._close_fault(self._fault)
-            payloads = self._sound_frames(view)
+            if self._cautious is None:
+                payloads = whole_frames(view, self._start, *self._limits)
+            else:
+                payloads = self._cautious.find(view, self._start, self._buffer_offset)
             if len(payloads):
                 records = range(self._record, self._record + len(payloads))
                 self._record = records.stop
@@ -150,7 +162,8 @@ class FrameScanner:
                 if self._keeps_runs:
                     self._chunk_bytes = _chunk_bytes_for_threads(payloads)
                 yield FrameRun(payloads, self._path, records, self._buffer_offset)
-                if not self._frame_is_incomplete(view):
+                length = declared_length(view, self._start)
+                if length is not None and self._start + length + OVERHEAD_BYTES <= len(view):
                     continue
             fault = self._diagnose(view)
             if fault is None:
@@ -161,15 +174,6 @@ class FrameScanner:
             if not self._recover:
                 self.done = True
                 yield Damage(fault)
-
-    def _sound_frames(self, view: memoryview) -> Payloads:
-        if self._cautious is not None:
-            return self._cautious.find(view, self._start, self._buffer_offset)
-        return whole_frames(view, self._start, self._max_record_bytes, self._check_payloads)
-
-    def _frame_is_incomplete(self, view: memoryview) -> bool:
-        length = declared_length(view, self._start)
-        return length is None or self._start + length + OVERHEAD_BYTES > len(view)
 
     def _diagnose(self, view: memoryview) -> CorruptRecordError | None:
         """What is wrong with the next frame, or None if only more bytes can tell."""
@@ -185,7 +189,11 @@ class FrameScanner:
                 return None
             mended = mended_length(head)
             self._plan_resumption(mended)
-            return CorruptRecordError(_bad_header(head, first=offset == 0 and mended is None))
+            if offset == 0 and mended is None:
+                return CorruptRecordError(not_a_frame(head))
+            if not any(head[:HEADER_BYTES]):
+                return CorruptRecordError("found zero padding where a record should start")
+            return CorruptRecordError("the record's header fails its checksum")
         if length > self._max_record_bytes:
             self._plan_resumption(length)
             return CorruptRecordError(
@@ -239,9 +247,7 @@ class FrameScanner:
         if size:
             fault.args = (f"{fault.args[0]} (passed over {size:,} bytes)",)
         self._fault = None
-        self._cautious = self._cautious or CautiousFinder(
-            self._max_record_bytes, self._check_payloads
-        )
+        self._cautious = self._cautious or CautiousFinder(*self._limits)
         self._cautious.note_fault()
         self._record += 1
         return Damage(fault, size)
@@ -255,11 +261,3 @@ def _chunk_bytes_for_threads(run: Payloads) -> int:
 
 def _allocate(size: int) -> memoryview:
     return np.empty(size, np.uint8).data  # Unlike a bytearray, this is not filled first.
-
-
-def _bad_header(head: bytes, *, first: bool) -> str:
-    if first:
-        return not_a_frame(head)
-    if not any(head[:HEADER_BYTES]):
-        return "found zero padding where a record should start"
-    return "the record's header fails its checksum"

@@ -30,6 +30,9 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # How libpng weighs red, green and blue for TensorFlow, in parts of 2**15.
 _GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)
 _SRGB_GAMMA = 0.45455
+_PNG_COLOUR_TYPES = {2: 4, 3: 2, 4: 6}  # By the number of channels.
+_PNG_INTERLACE_OFFSET = 28
+_DIFFERENCE_FROM_ABOVE = 2  # The number of a PNG's row filter.
 
 
 def encode_image(array: NDArray[Any], format: Literal["png", "jpeg"]) -> bytes:
@@ -40,11 +43,23 @@ def encode_image(array: NDArray[Any], format: Literal["png", "jpeg"]) -> bytes:
     with needs_extra("image", "encoding an image"):
         from PIL import Image
 
-    _check_fits(array, format)
-    if array.shape[2:] == (1,):
-        array = array[:, :, 0]
-    if array.ndim == 3 and array.dtype != np.uint8:
-        return encode_deep_png(array)
+    if format not in ("png", "jpeg"):
+        raise ValueError(f"the image format must be 'png' or 'jpeg', not {format!r}")
+    channels = array.shape[2] if array.ndim == 3 else 1
+    if array.ndim not in (2, 3) or channels > 4 or array.size == 0:
+        raise ValueError(
+            f"an image has shape (H, W) or (H, W, 1 to 4) and some pixels, not shape {array.shape}"
+        )
+    if array.dtype != np.uint8 and (format, array.dtype.name) != ("png", "uint16"):
+        raise ValueError(f"an image is uint8, or uint16 for a PNG, not {array.dtype}")
+    if format == "jpeg" and channels in (2, 4):
+        raise ValueError(f"JPEG has no alpha, so it cannot hold {channels} channels: use PNG")
+    if format == "jpeg" and max(array.shape[:2]) > _JPEG_MAX_SIDE:
+        raise ValueError(f"a JPEG's sides are at most {_JPEG_MAX_SIDE:,} pixels: use PNG")
+    if channels == 1:
+        array = array.reshape(array.shape[:2])
+    elif array.dtype != np.uint8:
+        return _encode_deep_png(array)
     options: dict[str, Any] = {"quality": _JPEG_QUALITY} if format == "jpeg" else {}
     encoded = io.BytesIO()
     Image.fromarray(array).save(encoded, format, **options)
@@ -70,11 +85,8 @@ def decode_image(
     """
     header = header or read_header(data)
     channels = channels or header.channels
-    if takes(header, channels):
-        shape = (header.height, header.width, channels)[: 2 if channels == 1 else 3]
-        pixels = np.empty(shape, np.uint8) if out is None else out
-        if decode_into(pixels, data, header, channels):
-            return pixels
+    if header.format == "jpeg" and (quick := _quick_jpeg(data, header, channels, out)) is not None:
+        return quick
     with needs_extra("image", "decoding an image"):
         from PIL import Image, UnidentifiedImageError
 
@@ -99,9 +111,44 @@ def decode_image(
     raise ValueError(f"the image cannot be decoded: {cause}")
 
 
+@functools.cache
+def _simplejpeg() -> tuple[Any, Any]:
+    """That optional module and Pillow's, or None for both."""
+    try:
+        import simplejpeg
+        from PIL import Image
+    except ImportError:
+        return None, None
+    return simplejpeg, Image
+
+
+def _quick_jpeg(
+    data: bytes, header: ImageHeader, channels: int, out: NDArray[Any] | None
+) -> NDArray[Any] | None:
+    """A shortcut past Pillow. Both use libjpeg-turbo, and with these settings their pixels agree.
+
+    Like the kernel, this reports no errors: it declines what is unusual, and Pillow then decides.
+    """
+    (simplejpeg, pillow), size = _simplejpeg(), (header.height, header.width)
+    if simplejpeg is None or channels not in (1, 3):
+        return None
+    if pillow.MAX_IMAGE_PIXELS is not None and size[0] * size[1] > pillow.MAX_IMAGE_PIXELS:
+        return None
+    try:
+        height, width, stored_as, _ = simplejpeg.decode_jpeg_header(data)
+        if (height, width) != size or stored_as in ("CMYK", "YCCK"):
+            return None
+        space, shape = ("GRAY", size) if channels == 1 else ("RGB", (*size, 3))
+        out = np.empty(shape, np.uint8) if out is None else out
+        simplejpeg.decode_jpeg(data, space, fastdct=False, fastupsample=False, buffer=out)
+    except (ValueError, KeyError):  # KeyError is for a subsampling that it has no name for.
+        return None
+    return out
+
+
 def _pixels(picture: Picture, data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]:
     if header.dtype == "uint16":
-        deep = np.array(picture) if header.channels == 1 else decode_deep_png(data, header)
+        deep = np.array(picture) if header.channels == 1 else _decode_deep_png(data, header)
         return _convert_deep(np.atleast_3d(deep), channels, picture.info.get("transparency"))
     if header.format == "jpeg" and channels == 1:
         picture.draft("L", None)  # The file's own brightness channel, with no trip through RGB.
@@ -162,33 +209,13 @@ def _fourth_bytes_of_bmp(data: bytes, header: ImageHeader) -> NDArray[np.uint8]:
     return alpha if signed_height < 0 else alpha[::-1]
 
 
-def _check_fits(array: NDArray[Any], format: str) -> None:
-    if format not in ("png", "jpeg"):
-        raise ValueError(f"the image format must be 'png' or 'jpeg', not {format!r}")
-    channels = array.shape[2] if array.ndim == 3 else 1
-    if array.ndim not in (2, 3) or channels > 4 or array.size == 0:
-        raise ValueError(
-            f"an image has shape (H, W) or (H, W, 1 to 4) and some pixels, not shape {array.shape}"
-        )
-    if array.dtype != np.uint8 and (format, array.dtype.name) != ("png", "uint16"):
-        raise ValueError(f"an image is uint8, or uint16 for a PNG, not {array.dtype}")
-    if format == "jpeg" and channels in (2, 4):
-        raise ValueError(f"JPEG has no alpha, so it cannot hold {channels} channels: use PNG")
-    if format == "jpeg" and max(array.shape[:2]) > _JPEG_MAX_SIDE:
-        raise ValueError(f"a JPEG's sides are at most {_JPEG_MAX_SIDE:,} pixels: use PNG")
-
-
-_COLOUR_TYPES = {2: 4, 3: 2, 4: 6}  # By the number of channels.
-_INTERLACE_OFFSET = 28
-_DIFFERENCE_FROM_ABOVE = 2  # A row filter's number.
-
-
-def encode_deep_png(array: NDArray[Any]) -> bytes:
+def _encode_deep_png(array: NDArray[Any]) -> bytes:
+    """Pillow cannot write several channels of 16 bits."""
     height, width, channels = array.shape
     rows = np.ascontiguousarray(array, ">u2").view(np.uint8).reshape(height, -1)
     differences = np.diff(rows, axis=0, prepend=np.uint8(0))
     filtered = np.insert(differences, 0, _DIFFERENCE_FROM_ABOVE, axis=1)
-    header = struct.pack(">IIBBBBB", width, height, 16, _COLOUR_TYPES[channels], 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, 16, _PNG_COLOUR_TYPES[channels], 0, 0, 0)
     chunks = {b"IHDR": header, b"IDAT": zlib.compress(filtered.tobytes()), b"IEND": b""}
     return PNG_SIGNATURE + b"".join(map(png_chunk, chunks, chunks.values()))
 
@@ -197,13 +224,14 @@ def png_chunk(name: bytes, body: bytes) -> bytes:
     return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
 
-def decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
+def _decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
+    """Pillow would cut several channels of 16 bits to 8."""
     from PIL import Image
 
     stream = b"".join(body for name, body in png_chunks(data) if name == b"IDAT")
 
     def unpack(mode: str, layout: str) -> NDArray[np.uint8]:
-        size, interlace = (header.width, header.height), data[_INTERLACE_OFFSET]
+        size, interlace = (header.width, header.height), data[_PNG_INTERLACE_OFFSET]
         return np.asarray(Image.frombytes(mode, size, stream, "zip", layout, interlace))
 
     if header.channels == 2:
@@ -212,41 +240,3 @@ def decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
     mode = "RGB" if header.channels == 3 else "RGBA"
     high, low = unpack(mode, f"{mode};16B"), unpack(mode, f"{mode};16L")
     return np.asarray(high.astype(np.uint16) << 8 | low, np.uint16)
-
-
-_COLOUR_SPACES = {1: "GRAY", 3: "RGB"}
-
-
-@functools.cache
-def _libraries() -> tuple[Any, Any] | None:
-    try:
-        import simplejpeg
-        from PIL import Image
-    except ImportError:
-        return None
-    return simplejpeg, Image
-
-
-def takes(header: ImageHeader, channels: int) -> bool:
-    """Whether to try `decode_into`. Pillow's limit on the number of pixels holds here too."""
-    if header.format != "jpeg" or channels not in _COLOUR_SPACES or not (found := _libraries()):
-        return False
-    limit = found[1].MAX_IMAGE_PIXELS
-    return limit is None or header.height * header.width <= limit
-
-
-def decode_into(out: NDArray[Any], data: bytes, header: ImageHeader, channels: int) -> bool:
-    """Fill `out`, a contiguous uint8 array of the image's size, or return False."""
-    found = _libraries()
-    assert found is not None
-    simplejpeg = found[0]
-    try:
-        height, width, stored_as, _ = simplejpeg.decode_jpeg_header(data)
-        if (height, width) != (header.height, header.width) or stored_as in ("CMYK", "YCCK"):
-            return False
-        simplejpeg.decode_jpeg(
-            data, _COLOUR_SPACES[channels], fastdct=False, fastupsample=False, buffer=out
-        )
-    except (ValueError, KeyError):  # KeyError is for a subsampling that it has no name for.
-        return False
-    return True

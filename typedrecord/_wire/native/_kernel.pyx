@@ -88,10 +88,10 @@ include "routes.pxi"
 
 
 cdef class Shortcut:
-    """Encodes and decodes the given slots; see `_wire/slots.py`.
+    """Encodes and decodes the given slots; see `examples/slots.py`.
 
     It declines a payload that has one of the `watched` features, each a pair (key, steps). If
-    `closed`, it declines every feature that is not a slot's. The slots of the companions in `pairs`
+    `closed`, it declines every feature that is not a slot's. The slots of the `companions`
     come last, and have columns but no cells.
     """
 
@@ -100,7 +100,7 @@ cdef class Shortcut:
     cdef tuple pairings
     cdef Py_ssize_t given  # The number of cells.
 
-    def __cinit__(self, declared, watched, bint closed, missing, no_kind, pairs=()):
+    def __cinit__(self, declared, watched, bint closed, missing, no_kind, companions=()):
         cdef Slots* slots = &self.slots
         cdef Py_ssize_t i
         cdef uint64_t place
@@ -108,8 +108,8 @@ cdef class Shortcut:
         features = [*[(slot.key, slot.steps) for slot in declared], *watched]
         self.keys = [key.encode() for key, _ in features]
         self.missing, self.no_kind = missing, no_kind
-        self.pairings = tuple([Pairing(pair, len(declared)) for pair in pairs])
-        self.given = len(declared) - sum([pair.index is not None for pair in pairs])
+        self.pairings = tuple([Pairing(one, len(declared)) for one in companions])
+        self.given = len(declared) - sum([one.index is not None for one in companions])
         slots.missing, slots.no_kind = <PyObject*>missing, <PyObject*>no_kind
         slots.count, slots.closed = len(declared), closed
         slots.mask = (1 << (8 * len(features)).bit_length()) - 1

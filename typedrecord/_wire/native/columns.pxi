@@ -2,8 +2,8 @@
 # only between the two halves, to make the arrays and the text.
 
 cdef struct Gathering:
-    const Span* rows
-    Span* features  # The same as `rows`, but for a feature list: there it is each step.
+    const Extent* rows
+    Extent* features  # The same as `rows`, but for a feature list: there it is each step.
     Py_ssize_t feature_count, value_count, byte_count
     int uniform
     void* values
@@ -12,14 +12,16 @@ cdef struct Gathering:
     int64_t* sizes
 
 
-cdef int measure(const Slot* slot, Span* rows, Py_ssize_t count, Gathering* column) except -1 nogil:
+cdef int measure(
+    const Slot* slot, Extent* rows, Py_ssize_t count, Gathering* column
+) except -1 nogil:
     cdef Py_ssize_t i, values = 0, size = 0, steps = 0
-    cdef Span* features = rows
+    cdef Extent* features = rows
     cdef Bytes p
     if slot.steps:
         for i in range(count):
             steps += max(rows[i].count, 0)
-        features, steps = <Span*>allocate(steps, sizeof(Span)), 0
+        features, steps = <Extent*>allocate(steps, sizeof(Extent)), 0
         for i in range(count):
             p = rows[i].p
             for _ in range(rows[i].count):
@@ -95,7 +97,7 @@ cdef int make_objects(const Gathering* column, bint is_text) except -1:
 cdef void fill(const Slot* slot, Gathering* column, Py_ssize_t rows) noexcept nogil:
     cdef Py_ssize_t i, done = 0, width = 8 if slot.kind == INT else 4
     cdef uint8_t* out = <uint8_t*>column.values
-    cdef const Span* features = column.features
+    cdef const Extent* features = column.features
     cdef Bytes p, stop
     for i in range(rows if slot.steps else 0):
         column.steps[i] = column.rows[i].count
@@ -133,19 +135,19 @@ cdef tuple decode_columns(
         raise ValueError("starts and ends differ in length")
     declined = empty(rows, bool)
     cdef uint8_t* is_declined = <uint8_t*>data_of(declined)
-    scratch = empty(stride * slots.count * sizeof(Span), UINT8)
-    cdef Span* spans = <Span*>data_of(scratch)
+    scratch = empty(stride * slots.count * sizeof(Extent), UINT8)
+    cdef Extent* extents = <Extent*>data_of(scratch)
     cdef Gathering* columns = <Gathering*>allocate(slots.count, sizeof(Gathering))
     try:
         with nogil:
             for row in range(rows):
                 is_declined[row] = not (
                     0 <= starts[row] <= ends[row] <= data.shape[0]
-                    and locate(slots, base + starts[row], base + ends[row], spans + row, stride)
+                    and locate(slots, base + starts[row], base + ends[row], extents + row, stride)
                 )
                 any_declined |= is_declined[row]
             for i in range(0 if any_declined else slots.count):
-                measure(&slots.each[i], spans + i * stride, rows, &columns[i])
+                measure(&slots.each[i], extents + i * stride, rows, &columns[i])
         if any_declined:
             return None, declined
         made = [make_arrays(&slots.each[i], &columns[i], rows) for i in range(slots.count)]

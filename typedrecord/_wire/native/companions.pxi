@@ -1,5 +1,5 @@
-# Splitting cells and folding them; see `_wire/companions.py`. Doubles are done here, since most
-# models have a float, and any other companion by its pair's own methods.
+# Splitting cells and folding them; see `examples/companions.py`. Doubles are done here, since most
+# models have a float, and zones by the companion's own methods.
 
 cdef inline bint overflows(double number) noexcept:
     return isfinite(number) and not isfinite(<float>number)
@@ -64,18 +64,18 @@ cdef object fold_doubles(feature, held):
 
 @cython.final
 cdef class Pairing:
-    """A `Pair`, with its attributes where C can reach them."""
+    """A `Companion`, with its attributes where C can reach them."""
 
     cdef Py_ssize_t owner, index
     cdef bint of_doubles, steps
-    cdef object pair
+    cdef object companion
 
-    def __cinit__(self, pair, Py_ssize_t slot_count):
-        self.pair, self.owner = pair, pair.owner
-        self.index = -1 if pair.index is None else pair.index
-        self.of_doubles, self.steps = pair.slot.kind == "float", pair.slot.steps
+    def __cinit__(self, companion, Py_ssize_t slot_count):
+        self.companion, self.owner = companion, companion.owner
+        self.index = -1 if companion.index is None else companion.index
+        self.of_doubles, self.steps = companion.kind == "float", companion.slot.steps
         if not (0 <= self.owner < slot_count and self.index < slot_count):
-            raise ValueError("the pair names a slot that there is not")
+            raise ValueError("the companion names a slot that there is not")
 
     cdef int split(self, list cells, missing) except -1:
         """Put the companion's cell among `cells`. False declines."""
@@ -83,7 +83,7 @@ cdef class Pairing:
         if not self.of_doubles:
             if type(cell) is int:
                 return True
-            cells[self.owner], held = self.pair.split(cell)
+            cells[self.owner], held = self.companion.split(cell)
         elif not self.steps:
             held = split_doubles(cell)
         elif type(cell) is list:
@@ -103,7 +103,7 @@ cdef class Pairing:
             return 0
         cell, held = cells[self.owner], cells[self.index]
         if not self.of_doubles:
-            exact = self.pair.fold(cell, held)
+            exact = self.companion.fold(cell, held)
         elif not self.steps:
             exact = fold_doubles(cell, held)
         elif type(cell) is list and len(cell) == len(held):

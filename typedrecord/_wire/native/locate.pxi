@@ -25,7 +25,7 @@ cdef struct Slots:
     PyObject* no_kind
 
 # A Feature's packed values and their count, or a FeatureList's body and its steps.
-cdef struct Span:
+cdef struct Extent:
     Bytes p
     int32_t size, count
 
@@ -104,25 +104,25 @@ cdef int32_t count_varints(Bytes p, Py_ssize_t size) noexcept nogil:
     return count
 
 
-cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
     """Check one Feature and find its values. `slot` is NULL for a feature that nobody wants."""
     cdef Py_ssize_t size = end - p - 4
     cdef uint32_t headers
     if not 0 < size <= 8:
-        return read_any_feature(p, end, slot, span)
+        return read_any_feature(p, end, slot, extent)
     # Most features are one number, behind four bytes of tags and lengths.
-    headers, span.p, span.size, span.count = load32(p) - size * 0x01000100, p + 4, size, 1
+    headers, extent.p, extent.size, extent.count = load32(p) - size * 0x01000100, p + 4, size, 1
     if headers == 0x000A021A and (slot == NULL or slot.kind == INT):
         if ~load_short(p + 4, size) << (64 - 8 * size) & 0x8080808080808080ULL == 1ULL << 63:
             return True
     elif headers == 0x000A0212 and size == 4 and (slot == NULL or slot.kind == FLOAT):
         return True
-    return read_any_feature(p, end, slot, span)
+    return read_any_feature(p, end, slot, extent)
 
 
-cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
     cdef Bytes stop
-    span.p, span.size, span.count = p, 0, NO_KIND
+    extent.p, extent.size, extent.count = p, 0, NO_KIND
     if p == end:
         return True
     cdef int kind = p[0] >> 3
@@ -132,37 +132,39 @@ cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Span* span) noe
         return False
     if kind != BYTES and p != end and open_field(&p, end, 1) != end:
         return False
-    span.p, span.size, span.count = p, end - p, 0
+    extent.p, extent.size, extent.count = p, end - p, 0
     if kind == INT:
-        span.count = count_varints(p, end - p)
-        return span.count >= 0
+        extent.count = count_varints(p, end - p)
+        return extent.count >= 0
     if kind == FLOAT:
-        span.count = span.size // 4
-        return span.size % 4 == 0
+        extent.count = extent.size // 4
+        return extent.size % 4 == 0
     while p < end:
         stop = open_field(&p, end, 1)
         if stop == NULL or (slot != NULL and slot.text and not is_utf8(p, stop)):
             return False
         p = stop
-        span.count += 1
+        extent.count += 1
     return True
 
 
-cdef inline bint next_step(Bytes* cursor, Bytes end, const Slot* slot, Span* span) noexcept nogil:
+cdef inline bint next_step(
+    Bytes* cursor, Bytes end, const Slot* slot, Extent* extent
+) noexcept nogil:
     cdef Bytes stop = open_field(cursor, end, 1)
-    if stop == NULL or not read_feature(cursor[0], stop, slot, span):
+    if stop == NULL or not read_feature(cursor[0], stop, slot, extent):
         return False
     cursor[0] = stop
     return True
 
 
-cdef bint read_feature_list(Bytes p, Bytes end, const Slot* slot, Span* span) noexcept nogil:
-    cdef Span step
-    span.p, span.size, span.count = p, end - p, 0
+cdef bint read_feature_list(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
+    cdef Extent step
+    extent.p, extent.size, extent.count = p, end - p, 0
     while p < end:
         if not next_step(&p, end, slot, &step):
             return False
-        span.count += 1
+        extent.count += 1
     return True
 
 
@@ -198,17 +200,17 @@ cdef inline int find(const Slots* slots, Bytes key, Py_ssize_t size, bint steps)
 
 
 cdef bint locate(
-    const Slots* slots, Bytes p, Bytes end, Span* spans, Py_ssize_t stride
+    const Slots* slots, Bytes p, Bytes end, Extent* extents, Py_ssize_t stride
 ) noexcept nogil:
-    """Check a whole payload, and put slot `i`'s span at `spans[i * stride]`."""
+    """Check a whole payload, and put slot `i`'s extent at `extents[i * stride]`."""
     cdef Bytes section_end, entry_end, key, key_end
     cdef const Slot* slot
-    cdef Span* span
-    cdef Span unwanted
+    cdef Extent* extent
+    cdef Extent unwanted
     cdef Py_ssize_t index
     cdef bint steps
     for index in range(slots.count):
-        spans[index * stride].count = MISSING
+        extents[index * stride].count = MISSING
     if end - p >= INT32_MAX:
         return False
     while p < end:
@@ -230,17 +232,17 @@ cdef bint locate(
             if index < 0:
                 if slots.closed or not is_utf8(key, key_end):
                     return False
-                slot, span = NULL, &unwanted
+                slot, extent = NULL, &unwanted
             elif index >= slots.count:
                 return False
             else:
-                slot, span = &slots.each[index], &spans[index * stride]
-                if span.count != MISSING:
+                slot, extent = &slots.each[index], &extents[index * stride]
+                if extent.count != MISSING:
                     return False
             if steps:
-                if not read_feature_list(p, entry_end, slot, span):
+                if not read_feature_list(p, entry_end, slot, extent):
                     return False
-            elif not read_feature(p, entry_end, slot, span):
+            elif not read_feature(p, entry_end, slot, extent):
                 return False
             p = entry_end
     return True

@@ -1,4 +1,4 @@
-# Taking values out of spans that `locate` has checked.
+# Taking values out of extents that `locate` has checked.
 
 cdef inline int64_t next_varint(Bytes* cursor) noexcept nogil:
     cdef Bytes p = cursor[0]
@@ -19,15 +19,15 @@ cdef inline int64_t squeeze(uint64_t word) noexcept nogil:
     return (word & 0x0FFFFFFFULL) | (word & 0x0FFFFFFF00000000ULL) >> 4
 
 
-cdef inline void copy_numbers(const Span* span, int kind, void* out) noexcept nogil:
-    if kind == FLOAT and span.count == 1:
-        memcpy(out, span.p, 4)
+cdef inline void copy_numbers(const Extent* extent, int kind, void* out) noexcept nogil:
+    if kind == FLOAT and extent.count == 1:
+        memcpy(out, extent.p, 4)
     elif kind == FLOAT:
-        memcpy(out, span.p, span.size)
-    elif span.count == 1 and span.size <= 8:
-        (<int64_t*>out)[0] = squeeze(load_short(span.p, span.size))
+        memcpy(out, extent.p, extent.size)
+    elif extent.count == 1 and extent.size <= 8:
+        (<int64_t*>out)[0] = squeeze(load_short(extent.p, extent.size))
     else:
-        copy_varints(span.p, span.p + span.size, <int64_t*>out)
+        copy_varints(extent.p, extent.p + extent.size, <int64_t*>out)
 
 
 cdef void copy_varints(Bytes p, Bytes end, int64_t* out) noexcept nogil:
@@ -77,48 +77,48 @@ cdef inline object next_value(Bytes* cursor, Bytes end, const Slot* slot):
     return PyBytes_FromStringAndSize(<char*>start, cursor[0] - start)
 
 
-cdef inline object cell_of(const Slots* slots, const Slot* slot, const Span* span):
-    cdef Bytes p = span.p
+cdef inline object cell_of(const Slots* slots, const Slot* slot, const Extent* extent):
+    cdef Bytes p = extent.p
     cdef Py_ssize_t i
-    if span.count < 0:
-        return <object>(slots.missing if span.count == MISSING else slots.no_kind)
-    if slot.form == ONE and span.count == 1:
-        if slot.kind == INT and span.size <= 8:
-            return squeeze(load_short(p, span.size))
-        return next_value(&p, p + span.size, slot)
+    if extent.count < 0:
+        return <object>(slots.missing if extent.count == MISSING else slots.no_kind)
+    if slot.form == ONE and extent.count == 1:
+        if slot.kind == INT and extent.size <= 8:
+            return squeeze(load_short(p, extent.size))
+        return next_value(&p, p + extent.size, slot)
     if slot.form == ARRAY:
-        array = empty(span.count, INT64 if slot.kind == INT else FLOAT32)
-        copy_numbers(span, slot.kind, data_of(array))
+        array = empty(extent.count, INT64 if slot.kind == INT else FLOAT32)
+        copy_numbers(extent, slot.kind, data_of(array))
         return array
-    cdef list values = PyList_New(span.count)
-    for i in range(span.count):
-        set_item(values, i, next_value(&p, span.p + span.size, slot))
+    cdef list values = PyList_New(extent.count)
+    for i in range(extent.count):
+        set_item(values, i, next_value(&p, extent.p + extent.size, slot))
     return values
 
 
-cdef list step_cells(const Slots* slots, const Slot* slot, const Span* span):
-    cdef Bytes p = span.p
-    cdef Span step
+cdef list step_cells(const Slots* slots, const Slot* slot, const Extent* extent):
+    cdef Bytes p = extent.p
+    cdef Extent step
     cdef Py_ssize_t i
-    cdef list cells = PyList_New(span.count)
-    for i in range(span.count):
-        next_step(&p, span.p + span.size, slot, &step)
+    cdef list cells = PyList_New(extent.count)
+    for i in range(extent.count):
+        next_step(&p, extent.p + extent.size, slot, &step)
         set_item(cells, i, cell_of(slots, slot, &step))
     return cells
 
 
 cdef list decode_cells(const Slots* slots, Bytes p, Bytes end):
     cdef Py_ssize_t i
-    cdef Span* spans = <Span*>allocate(slots.count, sizeof(Span))
+    cdef Extent* extents = <Extent*>allocate(slots.count, sizeof(Extent))
     try:
-        if not locate(slots, p, end, spans, 1):
+        if not locate(slots, p, end, extents, 1):
             return None
         cells = PyList_New(slots.count)
         for i in range(slots.count):
-            if slots.each[i].steps and spans[i].count != MISSING:
-                set_item(cells, i, step_cells(slots, &slots.each[i], &spans[i]))
+            if slots.each[i].steps and extents[i].count != MISSING:
+                set_item(cells, i, step_cells(slots, &slots.each[i], &extents[i]))
             else:
-                set_item(cells, i, cell_of(slots, &slots.each[i], &spans[i]))
+                set_item(cells, i, cell_of(slots, &slots.each[i], &extents[i]))
         return cells
     finally:
-        free(spans)
+        free(extents)
