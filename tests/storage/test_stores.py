@@ -3,6 +3,7 @@
 import errno
 import gc
 import itertools
+import operator
 import os
 import re
 from collections import Counter
@@ -18,6 +19,7 @@ fsspec = pytest.importorskip("fsspec")
 
 from tests.storage.standins import Blobs, CommittingHub, GetOnly, Hdfs, Hub, SlowCopies, Smb  # noqa: E402
 from typedrecord._storage.remote import s3, uploads  # noqa: E402
+from typedrecord._storage.sources import location_of  # noqa: E402
 
 
 def write(url, payloads, kind=tr.Writer, **options):
@@ -104,7 +106,7 @@ def test_the_old_file_comes_back_if_the_new_one_cannot_take_its_name():
 
 
 def test_a_copy_that_never_arrives_keeps_its_source(monkeypatch):
-    monkeypatch.setattr("typedrecord._storage.remote.base._COPY_SECONDS", 0)
+    monkeypatch.setattr("typedrecord._storage.remote.location._COPY_SECONDS", 0)
     store = Blobs.install()
     store.cp_file = lambda source, target: store.store(target, b"")
     with pytest.raises(OSError, match="copied 0 of 19 bytes"):
@@ -412,21 +414,13 @@ def test_a_client_that_reads_ahead_is_asked_only_for_the_records():
 
 
 def test_parts_grow_so_that_ten_thousand_hold_the_largest_object():
-    class Target:
-        name = "a"
-        parts = 0
-
-        def create(self):
-            return self
-
-        def write(self, data):
-            self.parts += 1
-
+    parts, target = [], location_of("a")
+    outlet = uploads.Outlet(parts.append, finish=list)
+    upload = uploads.DirectUpload(target, outlet, operator.call, is_new_name=False)
     # One byte stands for the 5 MiB that a part starts at, so this is 500 GB.
-    upload = uploads.DirectUpload(target := Target())
     for _ in range(100_000):
         upload.write(b"x")
-    assert target.parts < 7000
+    assert 1000 < len(parts) < 7000
 
 
 def test_s3fs_is_told_the_larger_size_of_a_part(moto, monkeypatch, all_files_are_large):

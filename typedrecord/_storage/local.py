@@ -1,4 +1,4 @@
-"""Files on this machine."""
+"""Files on this machine, and the three ways to write one."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
 from typedrecord._storage import system
-from typedrecord._storage.locations import Location, Sink, hidden_name, staging_name
+from typedrecord._storage.locations import FOLDER, Location, Sink, Status, hidden_name, staging_name
 from typedrecord._storage.locks import LockFile, close_locked, lock_file, refuse_if_locked
 from typedrecord._storage.objects import OpenFile, SharedFile, read_only_once
-from typedrecord._storage.status import Status
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
+_FILE = Status()
 
 
 class LocalPath(Location):
+    has_locks = True
     _was_drained = False
     _access_model: str | None = None
     # Kept once known, since opening a small file asks for them many times.
@@ -48,22 +49,19 @@ class LocalPath(Location):
             self._parent = LocalPath(os.path.dirname(self.name), os.path.dirname(self.path))
         return self._parent
 
-    def is_folder(self) -> bool:
-        return os.path.isdir(self.path)
+    def find(self) -> Status | None:
+        try:
+            return FOLDER if stat.S_ISDIR(os.stat(self.path).st_mode) else _FILE
+        except (OSError, ValueError):
+            return _FILE if os.path.lexists(self.path) else None  # A broken link.
 
-    def is_file(self) -> bool:
-        return os.path.lexists(self.path) and not self.is_folder()
-
-    def file_names(self, prefix: str = "") -> list[str]:
-        with os.scandir(self.path) as entries:
-            return [e.name for e in entries if e.name.startswith(prefix) and not e.is_dir()]
+    def status(self) -> Status:
+        found = os.stat(self.path)
+        return Status(found.st_size if stat.S_ISREG(found.st_mode) else None, found.st_mtime)
 
     def listing(self, prefix: str = "") -> dict[str, Status]:
-        found = {}
-        for name in self.file_names(prefix):
-            with suppress(FileNotFoundError):  # A broken link, or a file that has just gone.
-                found[name] = self.child(name).status()
-        return found
+        with os.scandir(self.path) as entries:
+            return {e.name: _FILE for e in entries if e.name.startswith(prefix) and not e.is_dir()}
 
     def matching_folders(self) -> list[Location]:
         found = glob.glob(os.path.join(self.name, ""), recursive=True)
@@ -75,15 +73,26 @@ class LocalPath(Location):
             folders.setdefault(os.path.realpath(name), LocalPath(name))
         return list(folders.values())
 
-    def size(self) -> int | None:
-        return self.status().size
-
-    def status(self) -> Status:
-        found = os.stat(self.path)
-        return Status(found.st_size if stat.S_ISREG(found.st_mode) else None, found.st_mtime)
+    def paths_below(self) -> Iterator[str]:
+        root, visited = os.path.realpath(self.path), set()
+        for parent, children, names in os.walk(self.path, onerror=_unless_gone, followlinks=True):
+            children.sort()
+            real, inner = (
+                PurePath(os.path.realpath(parent)),
+                PurePath(parent).relative_to(self.path),
+            )
+            # Links can form a loop, or give a folder a second name that moves, as `latest` does.
+            if real in visited or (real.is_relative_to(root) and real != root / inner):
+                children.clear()
+            else:
+                visited.add(real)
+                yield from ((inner / name).as_posix() for name in names)
 
     def open(self, offset: int = 0) -> OpenFile:
         return OpenFile(self._open(), self.name, offset)
+
+    def open_random(self) -> SharedFile:
+        return SharedFile(self._open(), owned=True)
 
     def _open(self) -> io.FileIO:
         if self._was_drained:
@@ -92,9 +101,6 @@ class LocalPath(Location):
         # A named pipe waits for its next writer, but this kind would just be empty.
         self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
         return file
-
-    def open_random(self) -> SharedFile:
-        return SharedFile(self._open(), owned=True)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         path = os.path.join(self.parent().path, base_name)
@@ -105,11 +111,10 @@ class LocalPath(Location):
         return None
 
     def remove(self) -> None:
-        system.remove_file(self.path)
+        system.when_not_in_use(os.remove, self.path)
 
     def move_to(self, target: Location) -> None:
-        system.copy_access(target.path, self.path)
-        system.replace_file(self.path, target.path)
+        _replace(self.path, target.path)
 
     def sync_folder(self) -> None:
         system.sync_folder(self.path)
@@ -119,29 +124,41 @@ class LocalPath(Location):
         place._access_model = model.path if model else None
         return place
 
+    def lock(self, guarded_name: str) -> LockFile:
+        return LockFile(self.path, guarded_name, self._access_model)
+
+    def check_name(self) -> None:
+        system.refuse_reserved_name(self.path)
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(self.path).st_mode):
+                self._refuse_folder()
+            if self.base_name not in os.listdir(self.parent().path):
+                problem = (
+                    "This disk does not tell the name from another file's, which differs in case "
+                    "or in how an accent is encoded: spell it as that one, or choose another"
+                )
+                raise FileExistsError(errno.EEXIST, problem, self.name)
+
     def open_direct(self, *, fsync: bool) -> Sink:
         self._prepare_to_write()
         return _NewFile(self.path, "wb", self._access_model, fsync=fsync)
-
-    def open_staged(self, *, fsync: bool) -> Sink:
-        return self._stage(_LockedStagedFile, fsync)
-
-    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
-        # With no lock: processes that write one index or cached copy at once write the same bytes.
-        self._stage(_StagedFile, fsync).fill(write)
-
-    def _stage(self, kind: type[_StagedFile], fsync: bool) -> Sink:
-        # Renaming would destroy a pipe or a device, and would miss a file that is already open.
-        if self._is_special():
-            return self.open_in_place(append=False, fsync=fsync)
-        self._prepare_to_write()
-        return kind(self, fsync=fsync)
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         self._prepare_to_write()
         if self._is_special():
             return _LocalFile(self.path, "ab" if append else "wb", fsync=fsync)
         return _LockedFile(self, append=append, fsync=fsync)
+
+    def open_staged(self, *, fsync: bool, locked: bool = True) -> Sink:
+        # Renaming would destroy a pipe or a device, and would miss a file that is already open.
+        if self._is_special():
+            return self.open_in_place(append=False, fsync=fsync)
+        self._prepare_to_write()
+        return _StagedFile(self, locked=locked, fsync=fsync)
+
+    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
+        # Processes that write one index or cached copy at once write the same bytes.
+        self.open_staged(fsync=fsync, locked=False).fill(write)
 
     def _is_special(self) -> bool:
         is_pipe_or_device = os.path.exists(self.path) and self.size() is None
@@ -157,6 +174,27 @@ def _in_cwd(name: str) -> PurePath:
     if name.startswith("{:"):  # A pattern such as {:05d}, which Windows would take for a drive.
         name = os.curdir + os.sep + name
     return PurePath(os.getcwd(), name)  # Not abspath, which misreads `..` after a symlink.
+
+
+def _unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _replace(source: str, target: str) -> None:
+    system.copy_access(target, source)
+    system.when_not_in_use(os.replace, source, target)
+
+
+def _replacing_lock(path: LocalPath) -> LockFile:
+    """What a staged writer holds, since its rename would destroy another writer's records.
+
+    A writer in place locks the file itself. Each kind takes its own lock and then looks for the
+    other's, so one of two always sees.
+    """
+    folder, name = os.path.split(os.path.realpath(path.path))
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+    return LockFile(os.path.join(folder, hidden_name(name, f"{digest}.lock")), path.name, path.path)
 
 
 class _LocalFile(Sink):
@@ -180,14 +218,18 @@ class _LocalFile(Sink):
             raise
 
     def flush(self) -> None:
-        if self._fsync:
+        if self._fsync and not self._file.closed:
             system.sync_file(self._file.fileno())
 
     def seal(self) -> None:
         self.flush()
         close_locked(self._file)
 
-    def publish(self, base_name: str | None = None) -> None:
+    def commit(self) -> None:
+        self.seal()
+        self._sync_name()
+
+    def _sync_name(self) -> None:
         if self._fsync:
             system.sync_folder(os.path.dirname(self.holder))
 
@@ -200,7 +242,11 @@ class _LockedFile(_LocalFile):
     """Written in place. Writers that append may share it, as each adds whole records at its end."""
 
     def __init__(self, path: LocalPath, *, append: bool, fsync: bool) -> None:
-        super().__init__(path.path, "ab" if append else "wb", fsync=fsync, opener=_open_uncut)
+        def open_uncut(name: str, flags: int) -> int:
+            # Until the lock is taken, the contents may be another writer's.
+            return os.open(name, flags & ~os.O_TRUNC, 0o666)
+
+        super().__init__(path.path, "ab" if append else "wb", fsync=fsync, opener=open_uncut)
         try:
             # Windows appends by a seek and a write, so two writers could overwrite each other.
             lock_file(self._file, path.name, shared=append and not system.IS_WINDOWS)
@@ -219,11 +265,6 @@ class _LockedFile(_LocalFile):
             raise FileNotFoundError(errno.ENOENT, problem, self.holder)
 
 
-def _open_uncut(path: str, flags: int) -> int:
-    """Until the lock is taken, the contents may be another writer's."""
-    return os.open(path, flags & ~os.O_TRUNC, 0o666)
-
-
 class _NewFile(_LocalFile):
     is_staged = True
     _is_kept = False
@@ -231,7 +272,9 @@ class _NewFile(_LocalFile):
     def __init__(self, path: str, mode: str, access_model: str | None, *, fsync: bool) -> None:
         # Private at first, since whoever opens a file keeps it open after its mode has changed.
         first = 0o600 if access_model and os.path.exists(access_model) else 0o666
-        super().__init__(path, mode, fsync=fsync, opener=lambda *how: os.open(*how, first))
+        super().__init__(
+            path, mode, fsync=fsync, opener=lambda name, how: os.open(name, how, first)
+        )
         if access_model:
             system.copy_access(access_model, path)
 
@@ -239,42 +282,19 @@ class _NewFile(_LocalFile):
         super().discard()
         if not self._is_kept:
             with suppress(OSError):
-                system.remove_file(self.holder)
+                system.when_not_in_use(os.remove, self.holder)
 
 
 class _StagedFile(_NewFile):
-    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
-        target = os.path.realpath(path.path)
-        self._folder, self._base_name = os.path.split(target)
-        staged = os.path.join(self._folder, staging_name(self._base_name))
-        super().__init__(staged, "xb", path._access_model or target, fsync=fsync)
-
-    def publish(self, base_name: str | None = None) -> None:
-        target = os.path.join(self._folder, base_name or self._base_name)
-        system.copy_access(target, self.holder)
+    def __init__(self, path: LocalPath, *, locked: bool, fsync: bool) -> None:
+        self._target, self._lock = os.path.realpath(path.path), _replacing_lock(path)
+        folder, name = os.path.split(self._target)
         try:
-            system.replace_file(self.holder, target)
-        except system.FileInUseError as error:
-            self._is_kept = True  # The file is whole, and may have taken hours to write.
-            error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
-            raise
-        super().publish()
-
-
-class _LockedStagedFile(_StagedFile):
-    """Keeps other writers of its target away, whose records the rename would destroy.
-
-    A writer in place locks the target itself. Each kind takes its own lock and then looks for the
-    other's, so one of two always sees.
-    """
-
-    def __init__(self, path: LocalPath, *, fsync: bool) -> None:
-        self._lock = _replacing_lock(path)
-        self._lock.acquire()
-        try:
-            system.copy_access(path.path, self._lock.path)
-            refuse_if_locked(path.path, path.name, shared=False)
-            super().__init__(path, fsync=fsync)
+            if locked:
+                self._lock.acquire()
+                refuse_if_locked(path.path, path.name, shared=False)
+            staged = os.path.join(folder, staging_name(name))
+            super().__init__(staged, "xb", path._access_model or self._target, fsync=fsync)
         except BaseException:
             self._lock.release()
             raise
@@ -285,15 +305,15 @@ class _LockedStagedFile(_StagedFile):
 
     def commit(self) -> None:
         super().seal()
-        self.publish()
+        try:
+            _replace(self.holder, self._target)
+        except system.FileInUseError as error:
+            self._is_kept = True  # The file is whole, and may have taken hours to write.
+            error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
+            raise
+        self._sync_name()
         self._lock.release()
 
     def discard(self) -> None:
         super().discard()
         self._lock.release()
-
-
-def _replacing_lock(path: LocalPath) -> LockFile:
-    folder, name = os.path.split(os.path.realpath(path.path))
-    digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
-    return LockFile(os.path.join(folder, hidden_name(name, f"{digest}.lock")), path.name)

@@ -1,4 +1,8 @@
-"""What readers and writers need from a place that holds bytes."""
+"""What readers and writers need from a place that holds bytes.
+
+An `Input` can be read. A `Location` is an input with a name in a file system, so it can also be
+listed, moved and written, through a `Sink`. For a new kind of store, see `RemoteLocation`.
+"""
 
 from __future__ import annotations
 
@@ -7,52 +11,103 @@ import glob
 import os
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Protocol, Self
+from dataclasses import dataclass, field
+from typing import Self
 
-from typedrecord._storage.status import Status
+from typedrecord._errors import CorruptRecordError, TruncatedFileError
+from typedrecord._storage.locks import LockFile
 from typedrecord._wire.compression import Readable
 
 
-class RandomAccess(Protocol):
+@dataclass(frozen=True, slots=True)
+class Status:
+    """As much as a file system has said about a file."""
+
+    size: int | None = None
+    modified: float | None = None
+    """When the file last changed, in seconds."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Values that change with the contents, such as an ETag, the most telling first."""
+    is_folder: bool = False
+
+    def differs_from(self, other: Status) -> bool:
+        """A listing and a look at one file may not tell the same things, or tell them alike."""
+        if self.size is not None and other.size is not None and self.size != other.size:
+            return True
+        if shared := next((kind for kind in self.versions if kind in other.versions), None):
+            return self.versions[shared].strip('"') != other.versions[shared].strip('"')
+        if self.modified is None or other.modified is None:
+            return False
+        is_rounded = not (self.modified % 1 and other.modified % 1)
+        return abs(self.modified - other.modified) >= (1 if is_rounded else 1e-5)
+
+
+FOLDER = Status(is_folder=True)
+
+
+class FileChangedError(CorruptRecordError):
+    """The file is no longer the one that was opened."""
+
+
+class FileShrankError(FileChangedError, TruncatedFileError):
+    """The file that took the place of the opened one is shorter."""
+
+
+def file_changed(name: str, then: Status, now: Status) -> FileChangedError:
+    if now.size is not None and now.size < (then.size or 0):
+        cause = "the file has changed since it was opened, and is shorter: open it again"
+        return FileShrankError(cause, path=name)
+    return FileChangedError("the file has changed since it was opened: open it again", path=name)
+
+
+class RandomAccess(ABC):
     """An open file that several threads can read at once."""
 
+    @abstractmethod
     def read_at(self, offset: int, size: int) -> bytes:
         """Fewer bytes come back only at the end of the file."""
 
+    @abstractmethod
     def close(self) -> None: ...
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """`read_at` for each range, in the way that is quickest for this kind of file."""
+        return list(map(self.read_at, offsets, sizes))
+
+    def version(self) -> tuple[int, int, int] | None:
+        """The inode, size and time of a local file that was opened by its name."""
+        return None
 
 
 class Sink(ABC):
-    """Takes the bytes of one file. It ends in `commit`, `seal` and `publish`, or `discard`."""
+    """Takes the bytes of one file. It ends in `commit` or `discard`, or stays sealed."""
 
     holder: str
     """The name of whatever holds the bytes so far."""
     is_staged = False
-    """Whether readers see nothing before `publish`."""
+    """Whether readers see nothing before `commit`."""
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
 
     @abstractmethod
-    def flush(self) -> None: ...
-
-    @abstractmethod
     def seal(self) -> None:
-        """Store everything, and let go of the file."""
+        """Store everything under the name `holder`, and let go of the file. It can be repeated."""
 
-    @abstractmethod
-    def discard(self) -> None:
-        """Let go of the file, and remove what was never published. Raises nothing."""
-
-    def publish(self, base_name: str | None = None) -> None:  # noqa: B027
-        """Make a staged file visible, under another name in its folder if one is given."""
+    def flush(self) -> None:  # noqa: B027
+        """Let readers see the bytes so far, unless the file is staged."""
 
     def commit(self) -> None:
-        """`seal` and `publish`, in one step where the store has one."""
+        """Seal the file, and give a staged one its own name."""
         self.seal()
-        self.publish()
+
+    def publish(self) -> None:
+        self.commit()
+
+    def discard(self) -> None:  # noqa: B027
+        """Let go of the file, and remove it if it is still staged. Raises nothing."""
 
     def fill(self, write: Callable[[Sink], object]) -> None:
         """Commit all that `write` puts in the sink, or nothing."""
@@ -72,7 +127,9 @@ class Input(ABC):
     seek_bytes = 1 << 14
     """Reading this many bytes costs about as much as jumping over them."""
     is_remote = False
-    """Whether each request waits for a network, so that it pays to make many at once."""
+    """Whether each request waits for a network, so that it pays to make few, and many at once."""
+    holds_version = False
+    """Whether reading raises FileChangedError once the `pinned` version is replaced."""
 
     @abstractmethod
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]: ...
@@ -81,18 +138,14 @@ class Input(ABC):
     def open_random(self) -> RandomAccess: ...
 
     @abstractmethod
+    def status(self) -> Status: ...
+
     def size(self) -> int | None:
         """The stored size, or None for a pipe or anything else that cannot seek."""
-
-    def status(self) -> Status:
-        return Status(self.size())
+        return self.status().size
 
     def pinned(self, status: Status | None = None) -> Self:
-        """The file as it is now, or as `status` describes it, so that no store is asked again.
-
-        Reading a remote file raises FileChangedError once it is replaced. A local file is held by
-        opening it.
-        """
+        """The file as it is now, or as `status` describes it, so that no store is asked again."""
         return self
 
     def can_reread(self) -> bool:
@@ -112,6 +165,8 @@ class Location(Input):
 
     path: str
     """The full name within its file system."""
+    has_locks = False
+    is_read_only = False
 
     @abstractmethod
     def child(self, base_name: str) -> Location: ...
@@ -120,23 +175,20 @@ class Location(Input):
     def parent(self) -> Location: ...
 
     @abstractmethod
-    def is_folder(self) -> bool: ...
-
-    @abstractmethod
-    def is_file(self) -> bool:
-        """Whether anything but a folder is there."""
-
-    @abstractmethod
-    def file_names(self, prefix: str = "") -> list[str]:
-        """The base names of all in this folder that starts with `prefix`, except folders."""
+    def find(self) -> Status | None:
+        """None if nothing is there. Only `is_folder` need be filled in."""
 
     @abstractmethod
     def listing(self, prefix: str = "") -> dict[str, Status]:
-        """`file_names`, each with its status. A store gives these in the same request."""
+        """This folder's files that start with `prefix`. A disk or a web page tells only names."""
 
     @abstractmethod
     def matching_folders(self) -> list[Location]:
         """The folders that this name matches as a glob. No wildcard matches a leading dot."""
+
+    @abstractmethod
+    def paths_below(self) -> Iterator[str]:
+        """The relative paths of all the files in this folder and its subfolders."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -156,35 +208,37 @@ class Location(Input):
 
     @abstractmethod
     def open_staged(self, *, fsync: bool) -> Sink:
-        """Write under a hidden name, to replace this file when published."""
+        """Write under a hidden name, to replace this file when committed."""
 
     @abstractmethod
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         """Write so that readers see each flush."""
 
-    def find(self) -> Status | None:
-        """None if nothing is there. Only `is_folder` need be filled in."""
-        if self.is_file():
-            return Status()
-        return Status(is_folder=True) if self.is_folder() else None
+    @abstractmethod
+    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
+        """Publish all that `write` puts in the sink, or nothing. A store may call it again."""
+
+    def write_bytes(self, data: bytes, *, fsync: bool) -> None:
+        self.replace_contents(lambda sink: sink.write(data), fsync=fsync)
 
     def modified(self) -> float | None:
-        """When the file last changed, in seconds, if the file system says."""
         return self.status().modified
 
-    def with_access_of(self, model: Location | None) -> Location:
-        """This name, for a new file that is to be as private as `model`, where files have modes."""
-        return self
+    def is_folder(self) -> bool:
+        return (status := self.find()) is not None and status.is_folder
 
-    def sync_folder(self) -> None:
-        """Wait until the disk has the names in this folder, if it has a disk to wait for."""
+    def is_file(self) -> bool:
+        return (status := self.find()) is not None and not status.is_folder
+
+    def file_names(self, prefix: str = "") -> list[str]:
+        return list(self.listing(prefix))
+
+    def sibling(self, base_name: str) -> Location:
+        return self.parent().child(base_name)
 
     @property
     def is_glob(self) -> bool:
         return glob.has_magic(self.name)
-
-    def sibling(self, base_name: str) -> Location:
-        return self.parent().child(base_name)
 
     def _refuse_folder(self) -> None:
         # A store that may not be listed refuses to say, and can still be written.
@@ -192,13 +246,21 @@ class Location(Input):
             if self.name.endswith(("/", os.sep)) or self.is_folder():
                 raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", self.name)
 
-    def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
-        """Publish all that `write` puts in the sink, or nothing."""
-        self.open_staged(fsync=fsync).fill(write)
+    # The rest does something only on a disk.
 
-    def write_bytes(self, data: bytes, *, fsync: bool) -> None:
-        """Replace the file with `data`, all at once."""
-        self.replace_contents(lambda sink: sink.write(data), fsync=fsync)
+    def with_access_of(self, model: Location | None) -> Location:
+        """This name, for a new file that is to be as private as `model`."""
+        return self
+
+    def lock(self, guarded_name: str) -> LockFile | None:
+        """This file as a lock, not yet acquired, whose errors speak of `guarded_name`."""
+        return None
+
+    def check_name(self) -> None:
+        """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""
+
+    def sync_folder(self) -> None:
+        """Wait until the disk has the names in this folder."""
 
 
 def staging_name(base_name: str) -> str:

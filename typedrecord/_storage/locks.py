@@ -1,4 +1,8 @@
-"""Locks that keep writers on one machine apart, and that die with their process."""
+"""Locks that keep writers on one machine apart, and that die with their process.
+
+`filelock` will not do: it has no shared lock on the data file itself, which appending writers need,
+and it leaves its lock files among the user's data.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ import sys
 import time
 import weakref
 from contextlib import suppress
+
+from typedrecord._storage.system import copy_access
 
 _BUSY = (errno.EAGAIN, errno.EACCES, errno.EDEADLK)
 _RETRY_SECONDS = 0.02
@@ -93,34 +99,34 @@ def refuse_if_locked(path: str, name: str, *, shared: bool) -> None:
 class LockFile:
     """An empty file that is there only to be locked, and is removed on release."""
 
-    def __init__(self, path: str, name: str) -> None:
+    def __init__(self, path: str, name: str, access_model: str | None = None) -> None:
         self.path = path
         self._name = name
+        self._access_model = access_model
         self._file: io.FileIO | None = None
         self.is_held = False
         """False after `acquire` too, on a file system that has no locks."""
 
     def acquire(self, *, wait: bool = False) -> None:
         """Raises NameInUseError if another writer holds the lock, unless `wait`."""
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
         while self._file is None:
+            file = self._open()
             try:
-                self._try_once()
+                is_held = lock_file(file, self._name)
+                # The last holder may have removed this file between the opening and the locking.
+                with suppress(FileNotFoundError):
+                    if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)):
+                        self._file, self.is_held = file, is_held
             except NameInUseError:
                 if not wait:
                     raise
                 time.sleep(_RETRY_SECONDS)
-
-    def _try_once(self) -> None:
-        file = self._open()
-        try:
-            is_held = lock_file(file, self._name)
-            # The last holder may have removed this file between the opening and the locking.
-            with suppress(FileNotFoundError):
-                if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)):
-                    self._file, self.is_held = file, is_held
-        finally:
-            if self._file is None:
-                close_locked(file)
+            finally:
+                if self._file is None:
+                    close_locked(file)
+        if self._access_model:
+            copy_access(self._access_model, self.path)
 
     def _open(self) -> io.FileIO:
         try:

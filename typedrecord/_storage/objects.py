@@ -1,4 +1,4 @@
-"""File objects that the caller opened, and will close."""
+"""File objects: those that the caller opened and will close, and our own on local files."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import errno
 import inspect
 import io
 import os
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any, Protocol
 
-from typedrecord._storage.locations import Input, RandomAccess, Sink
+from typedrecord._storage.locations import Input, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.system import can_read_at, can_seek, read_at, read_at_into
 from typedrecord._wire.compression import Readable
@@ -52,23 +54,6 @@ def _check_usable(file: object, method: str) -> None:
         raise TypeError(f"{name_of(file)!r} is open as text: open it in binary mode")
 
 
-def read_into(file: Any, buffer: memoryview) -> int | None:
-    """Read by the best means that the object has, without waiting for a pipe to fill `buffer`."""
-    if isinstance(file, io.BufferedReader) and not can_seek(file):
-        data = file.read1(len(buffer))
-        if not data:  # Only this call tells the end from a non-blocking stream's pause.
-            return file.readinto1(buffer)
-    else:
-        with suppress(AttributeError, io.UnsupportedOperation, NotImplementedError):
-            count: int | None = file.readinto(buffer)
-            return count
-        data = file.read(len(buffer))
-    if data is None:
-        return None
-    buffer[: len(data)] = data
-    return len(data)
-
-
 def read_only_once(name: str) -> io.UnsupportedOperation:
     return io.UnsupportedOperation(f"{name!r} cannot seek, so it can be read only once")
 
@@ -84,20 +69,15 @@ class FileObject(Input):
         self._was_opened = False
         self._reading: list[int] = []  # The process of each pass that is under way.
 
-    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        if self._origin is None:
-            if self._was_opened:
-                raise read_only_once(self.name)
-            self._was_opened = True
-        process = self._reading[0] if self._reading else os.getpid()
-        position = None if self._origin is None else self._origin + offset
-        return self._pass(Cursor(self._file, position, self.name, process))
-
     @contextmanager
-    def _pass(self, cursor: Cursor) -> Iterator[Readable]:
+    def open(self, offset: int = 0) -> Iterator[Readable]:
+        if self._origin is None and self._was_opened:
+            raise read_only_once(self.name)
+        self._was_opened = True
+        position = None if self._origin is None else self._origin + offset
         self._reading.append(process := os.getpid())
         try:
-            yield cursor
+            yield _Cursor(self._file, position, self.name, self._reading[0])
         finally:
             self._reading.remove(process)
 
@@ -107,12 +87,11 @@ class FileObject(Input):
     def can_reread(self) -> bool:
         return self._origin is not None
 
-    def size(self) -> int | None:
+    def status(self) -> Status:
         if self._origin is None:
-            return None
+            return Status()
         self._file.seek(0, os.SEEK_END)
-        end: int = self._file.tell()
-        return end - self._origin
+        return Status(self._file.tell() - self._origin)
 
 
 def _position(file: Any) -> int | None:
@@ -138,68 +117,81 @@ def _refuse_shared_position(file: Any, name: str, process: int) -> None:
     )
 
 
-class Cursor:
+class _Cursor(io.RawIOBase):
     """Reads any file object. Given a position, it keeps its place while others read too."""
 
-    def __init__(
-        self, file: Any, position: int | None = None, name: str = "", process: int | None = None
-    ) -> None:
-        self.position = position
+    def __init__(self, file: Any, position: int | None, name: str, process: int) -> None:
         self._file = file
+        self._position = position
         self._name = name
-        self._process = process or os.getpid()
+        self._process = process
         self._is_positional = position is not None and can_read_at(file)
 
-    def readinto(self, buffer: memoryview, /) -> int | None:
-        if not self._is_positional:
-            _refuse_shared_position(self._file, self._name, self._process)
-        if self.position is None:
-            return read_into(self._file, buffer)
-        count: int | None
-        if self._is_positional:
-            self._file.flush()
-            count = read_at_into(self._file.fileno(), buffer, self.position)
+    def readinto(self, buffer: Any, /) -> int | None:
+        file, buffer = self._file, memoryview(buffer)
+        if self._is_positional and self._position is not None:
+            file.flush()
+            size = read_at_into(file.fileno(), buffer, self._position)
+            self._position += size
             if self._process == os.getpid():  # The file's owner may watch how far it is read.
-                self._file.seek(self.position + count)
-        else:
-            if self._file.tell() != self.position:
-                self._file.seek(self.position)
-            count = read_into(self._file, buffer)
-        self.position += count or 0
+                file.seek(self._position)
+            return size
+        _refuse_shared_position(file, self._name, self._process)
+        if self._position is not None and file.tell() != self._position:
+            file.seek(self._position)
+        count = _read_into(file, buffer)
+        if self._position is not None:
+            self._position += count or 0
         return count
 
 
-class OpenFile(io.RawIOBase):
+def _read_into(file: Any, buffer: memoryview) -> int | None:
+    """Read by the best means that the object has, without waiting for a pipe to fill `buffer`."""
+    if isinstance(file, io.BufferedReader) and not can_seek(file):
+        data = file.read1(len(buffer))
+        if not data:  # Only this call tells the end from a non-blocking stream's pause.
+            return file.readinto1(buffer)
+    else:
+        with suppress(AttributeError, io.UnsupportedOperation, NotImplementedError):
+            count: int | None = file.readinto(buffer)
+            return count
+        if (data := file.read(len(buffer))) is None:
+            return None
+    buffer[: len(data)] = data
+    return len(data)
+
+
+class OpenFile(_Cursor):
     """A local file whose position no forked process can move."""
 
+    _file: io.FileIO
+
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
-        self._file = file
-        self._cursor = Cursor(file, (offset or file.tell()) if can_seek(file) else None, name)
+        super().__init__(
+            file, (offset or file.tell()) if can_seek(file) else None, name, os.getpid()
+        )
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return can_seek(self._file)
+        return self._position is not None
 
     def fileno(self) -> int:
         return self._file.fileno()
 
-    def readinto(self, buffer: Any, /) -> int | None:
-        return self._cursor.readinto(memoryview(buffer))
-
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        if whence == os.SEEK_CUR and self._cursor.position is not None:
-            offset, whence = self._cursor.position + offset, os.SEEK_SET
-        self._cursor.position = self._file.seek(offset, whence)
-        return self._cursor.position
+        if whence == os.SEEK_CUR and self._position is not None:
+            offset, whence = self._position + offset, os.SEEK_SET
+        self._position = self._file.seek(offset, whence)
+        return self._position
 
     def close(self) -> None:
         self._file.close()
         super().close()
 
 
-class SharedFile:
+class SharedFile(RandomAccess):
     """Random access to a seekable file object."""
 
     def __init__(self, file: Any, *, origin: int = 0, owned: bool = False) -> None:
@@ -215,6 +207,20 @@ class SharedFile:
         while len(data) < size and (more := self._read(offset + len(data), size - len(data))):
             data += more
         return data
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        if sys.platform != "win32" and self._is_positional and not self._origin:
+            # With small records, a Python call for each would cost more than the reading.
+            pieces = list(map(os.pread, repeat(self._file.fileno()), sizes, offsets))
+            if sum(map(len, pieces)) == sum(sizes):
+                return pieces
+        return super().read_many(offsets, sizes)
+
+    def version(self) -> tuple[int, int, int] | None:
+        if not self._owned:
+            return None
+        status = os.fstat(self._file.fileno())
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _read(self, offset: int, size: int) -> bytes:
         if self._is_positional:
@@ -252,6 +258,3 @@ class ObjectSink(Sink):
 
     def seal(self) -> None:
         self.flush()
-
-    def discard(self) -> None:
-        pass

@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
@@ -37,20 +36,11 @@ class FileInUseError(PermissionError):
     """Windows cannot replace or remove a file while any program has it open."""
 
 
-def replace_file(source: str, target: str) -> None:
-    """Raises FileInUseError if Windows still refuses after about two seconds."""
-    _when_not_in_use(partial(os.replace, source, target), target)
-
-
-def remove_file(path: str) -> None:
-    """Raises FileInUseError if Windows still refuses after about two seconds."""
-    _when_not_in_use(partial(os.remove, path), path)
-
-
-def _when_not_in_use(change: Callable[[], None], path: str) -> None:
+def when_not_in_use(change: Callable[..., None], *paths: str) -> None:
+    """Call `os.replace` or `os.remove`, and give Windows about two seconds to allow it."""
     for pause in (*_IN_USE_PAUSES, None):
         try:
-            return change()
+            return change(*paths)
         except PermissionError as error:
             if getattr(error, "winerror", None) not in _IN_USE:
                 raise
@@ -60,7 +50,7 @@ def _when_not_in_use(change: Callable[[], None], path: str) -> None:
         "Windows cannot replace or remove a file that is open or read-only: close any Dataset, "
         "unfinished Reader or other program that has it open"
     )
-    raise FileInUseError(errno.EACCES, problem, path)
+    raise FileInUseError(errno.EACCES, problem, paths[-1])
 
 
 def copy_access(model: str, path: str) -> None:

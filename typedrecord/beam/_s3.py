@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from apache_beam.io.aws.s3io import S3IO
 from apache_beam.io.filesystems import FileSystems
 
-from typedrecord._storage.locations import Location
-from typedrecord._storage.remote.base import Contents
-from typedrecord._storage.remote.downloads import RangeSource
-from typedrecord._storage.remote.errors import retried, translated
+from typedrecord._storage.locations import FOLDER, Status
+from typedrecord._storage.remote.downloads import Ranges
+from typedrecord._storage.remote.location import Abilities, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
-from typedrecord._storage.status import Status
-from typedrecord.beam._names import BeamName
-
-Result = TypeVar("Result")
 
 _SMALLEST_PART = 5 << 20  # S3's limit, for all but the last.
 
@@ -41,68 +36,56 @@ def _address(url: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-class BeamS3Url(BeamName):
-    uploads_whole = takes_concurrent_requests = checks_version = True
-    can_rename = False
-
-    def ask(self, request: Callable[[Any], Result]) -> Result:
-        """Call `request` with the client."""
-        return translated(self.path, self.name, lambda: request(_client()))
+class BeamS3Url(RemoteLocation):
+    abilities = Abilities(checks_version=True)
 
     def call(self, method: str, **arguments: Any) -> Any:
         """A request about this object."""
         arguments |= _address(self.path)
-        return retried(lambda: self.ask(lambda s3: getattr(s3, method)(**arguments)))
+        return self.ask_patiently(lambda: getattr(_client(), method)(**arguments))
 
-    def look(self) -> Status:
+    def _look(self) -> Status:
         if not _address(self.path)["Key"]:
-            return Status(is_folder=True)
+            return FOLDER
         with suppress(FileNotFoundError):
             found = self.call("head_object")
             return _status(found["ContentLength"], found)
-        if self._list("", MaxKeys=1)["KeyCount"]:
-            return Status(is_folder=True)
-        raise self._absent()
+        if _client().list_objects_v2(**self._below(""), MaxKeys=1)["KeyCount"]:
+            return FOLDER
+        raise FileNotFoundError
 
-    def _list(self, prefix: str, **options: Any) -> Any:
+    def _below(self, prefix: str) -> dict[str, str]:
         bucket, key = _address(self.path).values()
-        options |= {"Bucket": bucket, "Prefix": f"{key}/{prefix}" if key else prefix}
-        return retried(lambda: self.ask(lambda s3: s3.list_objects_v2(**options)))
+        return {"Bucket": bucket, "Prefix": f"{key}/{prefix}" if key else prefix}
 
-    def contents(self, prefix: str = "") -> Contents:
-        found, pages = Contents(), [self._list(prefix, Delimiter="/")]
-        while token := pages[-1].get("NextContinuationToken"):
-            pages.append(self._list(prefix, Delimiter="/", ContinuationToken=token))
-        for page in pages:
+    def _list(self, prefix: str) -> Iterator[tuple[str, Status]]:
+        pages = _client().get_paginator("list_objects_v2")
+        for page in pages.paginate(**self._below(prefix), Delimiter="/"):
             for folder in page.get("CommonPrefixes", ()):
-                found.folders.add(folder["Prefix"].split("/")[-2])
+                yield folder["Prefix"].split("/")[-2], FOLDER
             for file in page.get("Contents", ()):
                 if name := file["Key"].rpartition("/")[2]:  # Not the folder's own marker.
-                    found.files[name] = _status(file["Size"], file)
-        return found
+                    yield name, _status(file["Size"], file)
 
-    def open_ranges(self) -> RangeSource:
+    def _open_ranges(self) -> Ranges:
         version = _address(self.path) | {"IfMatch": self.status().versions["ETag"]}
 
-        def get(s3: Any, start: int, stop: int) -> bytes:
-            answer = s3.get_object(Range=f"bytes={start}-{stop - 1}", **version)
+        def get(start: int, stop: int) -> Any:
+            answer = _client().get_object(Range=f"bytes={start}-{stop - 1}", **version)
             with closing(answer["Body"]) as body:
-                return bytes(body.read())
+                return body.read()
 
-        return RangeSource(lambda start, stop: self.ask(lambda s3: get(s3, start, stop)))
+        return Ranges(get)
 
-    def create(self) -> Outlet:
-        return _Upload(self)
+    def _create(self) -> Outlet:
+        upload = _Upload(self)
+        return Outlet(upload.write, upload.finish, upload.abort)
 
-    def _copy_to(self, target: Location, size: int) -> None:
+    def _copy_to(self, target: RemoteLocation, size: int) -> None:
         # boto3 sizes the parts to fit, copies several at once, and aborts a copy that fails.
-        source, copy = _address(self.path), _address(target.path)
-        retried(lambda: self.ask(lambda s3: s3.copy(source, **copy)))
+        _client().copy(_address(self.path), **_address(target.path))
 
-    def _rename_to(self, target: Location) -> None:
-        raise NotImplementedError("S3 has no rename")
-
-    def remove(self) -> None:
+    def _delete(self) -> None:
         self.call("delete_object")
 
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import errno
-import os
 import posixpath
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import PurePath
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._files.fault_policy import Report
 from typedrecord._files.scan import ScanOptions, scan_plain, scan_stream
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
-from typedrecord._storage.locations import Input, Location
-from typedrecord._storage.remote.base import RemoteLocation
-from typedrecord._storage.status import FileChangedError
+from typedrecord._storage.locations import FileChangedError, Input, Location
 from typedrecord._wire.compression import Readable
 from typedrecord._wire.frames import FOOTER_BYTES
 from typedrecord._wire.scanner import Damage, FrameRun
@@ -30,7 +26,7 @@ def find_event_files(source: Input) -> list[tuple[str, Input]]:
         return [(".", source)]
     found = sorted(
         (run, _padded(name), name)
-        for run, name in map(posixpath.split, _paths_under(source))
+        for run, name in map(posixpath.split, source.paths_below())
         if "tfevents" in name and not name.startswith(".") and not name.endswith(INDEX_SUFFIXES)
     )
     return [(run or ".", source.child(posixpath.join(run, name))) for run, _, name in found]
@@ -39,27 +35,6 @@ def find_event_files(source: Input) -> list[tuple[str, Input]]:
 def _padded(name: str) -> str:
     """Sorts a writer's file 9 before its file 10."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
-
-
-def _paths_under(folder: Location) -> Iterator[str]:
-    if isinstance(folder, RemoteLocation):
-        yield from folder.paths_below()
-        return
-    root, visited = os.path.realpath(folder.path), set()
-    for parent, children, names in os.walk(folder.path, onerror=_unless_gone, followlinks=True):
-        children.sort()
-        real, run = PurePath(os.path.realpath(parent)), PurePath(parent).relative_to(folder.path)
-        # Links can form a loop, or give a run a second name that later moves, as `latest` does.
-        if real in visited or (real.is_relative_to(root) and real != root / run):
-            children.clear()
-            continue
-        visited.add(real)
-        yield from ((run / name).as_posix() for name in names)
-
-
-def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
 
 
 class EventCursor:

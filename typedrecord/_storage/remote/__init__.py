@@ -1,1 +1,1 @@
-"""Files behind URLs. `base`, `downloads`, `uploads` and `errors` need no fsspec."""
+"""Files behind URLs. Only `url`, `s3`, `web` and `parsing` need fsspec."""

@@ -6,140 +6,135 @@ import errno
 import os
 import sys
 import threading
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from typedrecord._storage.concurrent import Threads
-from typedrecord._storage.remote.errors import OTHER_VERSION, PAST_THE_END, retried
-from typedrecord._storage.status import file_changed
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, Threads, map_at_once
+from typedrecord._storage.locations import RandomAccess, Status, file_changed
+from typedrecord._storage.remote.errors import OTHER_VERSION, PAST_THE_END, retried, store_error
 
-if TYPE_CHECKING:
-    from typedrecord._storage.remote.base import RemoteLocation
-
+T = TypeVar("T")
 Chunks = Generator[bytes, None, None]
 
 _BLOCK_BYTES = 1 << 22
 _BLOCKS_AT_ONCE = 4
 # Asking for a file's version counts against a store's quota, so one answer vouches for this many.
 _BLOCKS_A_CHECK = 16
+_LARGEST_GAP = 1 << 14  # Unwanted bytes that are worth fetching to save a request.
+_LARGEST_REQUEST = 1 << 23
 
 # What a forked child inherited. Closing or collecting it would break the parent's connections.
-inherited: list[object] = []
+_inherited: list[object] = []
 
 
-class RangeSource(NamedTuple):
+class PerProcess(Generic[T]):
+    """Holds something that does not survive a fork, such as a connection or a lock."""
+
+    def __init__(self) -> None:
+        self._values: list[T] = []
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    def get(self, make: Callable[[], T]) -> T:
+        self._leave_parent()
+        # No lock is taken for a value that is there, since the garbage collector may ask for it.
+        if not (values := self._values):
+            with self._lock:
+                values = self._values = self._values or [make()]
+        return values[0]
+
+    def take(self) -> list[T]:
+        """The value, if this process has one, which the next `get` makes anew."""
+        self._leave_parent()
+        values, self._values = self._values, []
+        return values
+
+    def _leave_parent(self) -> None:
+        if self._process != os.getpid():
+            _inherited.append(self._values)
+            self._values, self._lock, self._process = [], threading.Lock(), os.getpid()
+
+
+_request_slots: PerProcess[threading.Semaphore] = PerProcess()
+
+
+class Ranges(NamedTuple):
+    """A client's open file."""
+
     fetch: Callable[[int, int], bytes]
     """Takes a start and a stop, and may give only the start of that range."""
     close: Callable[[], object] = lambda: None
 
 
-class RemoteFile:
-    """Random access to the pinned version. Reading raises FileChangedError once that is gone."""
+class _Pinned(Protocol):
+    name: str
 
-    def __init__(self, location: RemoteLocation) -> None:
-        self._location = location
-        self._version = location.status()
-        self._source: RangeSource | None = None
-        self._lock = threading.Lock()
-        self._process = os.getpid()
+    def status(self) -> Status: ...
+    def look(self) -> Status: ...
+    def ask(self, request: Callable[[], T]) -> T: ...
+
+
+class RemoteFile(RandomAccess):
+    """The pinned version. No bytes are given out until they are known to be of that version.
+
+    Unless the store `checks_version` at each request, it is asked once the bytes have come.
+    """
+
+    def __init__(
+        self, file: _Pinned, open_ranges: Callable[[], Ranges], *, checks_version: bool
+    ) -> None:
+        self._file = file
+        self._open_ranges = open_ranges
+        self._checks_version = checks_version
+        self._ranges: PerProcess[Ranges] = PerProcess()
 
     def read_at(self, offset: int, size: int) -> bytes:
-        data = self.fetch(offset, size)
+        return self.read_many([offset], [size])[0]
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """Ranges that lie close share a request, and the requests are made at once."""
+        stops: dict[int, int] = {}  # Of each request, by its start.
+        start = stop = -sys.maxsize
+        for offset, size in sorted(zip(offsets, sizes, strict=True)):
+            is_too_long = offset + size > max(stop, start + _LARGEST_REQUEST)
+            if is_too_long or offset - stop > _LARGEST_GAP:
+                start = offset
+            stop = stops[start] = max(stop, offset + size)
+
+        def fetch(start: int) -> bytes:
+            with _request_slots.get(partial(threading.Semaphore, REQUESTS_AT_ONCE)):
+                return self.fetch(start, stops[start] - start)
+
+        fetched = map_at_once(fetch, starts := list(stops), REQUESTS_AT_ONCE)
         self.confirm()
-        return data
+        pieces = []
+        for offset, size in zip(offsets, sizes, strict=True):
+            index = bisect_right(starts, offset) - 1
+            pieces.append(fetched[index][offset - starts[index] : offset - starts[index] + size])
+        return pieces
 
-    def fetch(self, offset: int, size: int) -> bytes:
-        """`read_at`, but the bytes may be another version's until `confirm` has returned."""
-        known, name = self._version.size, self._location.name
-        wanted = size if known is None else min(size, known - offset)
-        data = b""
-        try:
-            while len(data) < wanted and (
-                more := retried(partial(self._request, offset + len(data), offset + wanted))
-            ):
-                data += more
-        except OSError as error:
-            if error.errno != OTHER_VERSION:
-                raise
-            raise file_changed(name, self._version, self._location.look()) from None
-        if known is not None and len(data) < wanted:
-            self._compare_versions()
-            raise ended_early(name)
-        return data
-
-    def confirm(self) -> None:
-        """Raises FileChangedError unless all that was fetched is of the pinned version."""
-        if not self._location.checks_version:
-            self._compare_versions()
-
-    def _compare_versions(self) -> None:
-        if (now := self._location.look()).differs_from(self._version):
-            raise file_changed(self._location.name, self._version, now)
-
-    def _request(self, start: int, stop: int) -> bytes:
-        try:
-            data = self._open().fetch(start, stop)
-        except OSError as error:
-            if error.errno == PAST_THE_END:
-                return b""
-            self._source = None  # Its connection may be gone. Other threads may still use it.
-            raise
-        if len(data) > stop - start:
-            raise ranges_ignored(self._location.name)
-        return data
-
-    def _open(self) -> RangeSource:
-        if self._process != os.getpid():
-            inherited.append(self._source)
-            self._source, self._lock, self._process = None, threading.Lock(), os.getpid()
-        with self._lock:
-            source = self._source = self._source or self._location.open_ranges()
-            return source
-
-    def close(self) -> None:
-        source, self._source = self._source, None
-        if self._process != os.getpid():
-            inherited.append(source)
-        elif source is not None:
-            source.close()
-
-
-def ranges_ignored(name: str) -> OSError:
-    cause = (
-        "the server ignores requests for byte ranges, so the file can only be read in order: "
-        "put simplecache:: before its address"
-    )
-    return OSError(errno.ENOTSUP, cause, name)
-
-
-def ended_early(name: str) -> OSError:
-    return OSError(errno.EIO, "the store sent fewer bytes than the file has", name)
-
-
-def blocks_of(location: RemoteLocation, offset: int) -> Chunks:
-    """The file from `offset` on, fetched further ahead as the reader shows that it wants more."""
-    size = location.status().size
-    starts = iter(range(offset, sys.maxsize if size is None else size, _BLOCK_BYTES))
-    most_ahead = _BLOCKS_AT_ONCE if location.checks_version else _BLOCKS_A_CHECK
-    threads = Threads(_BLOCKS_AT_ONCE if location.takes_concurrent_requests else 1, "typedrecord")
-    ahead: deque[Future[bytes]] = deque()
-    wanted, confirmed = 1, 0
-    with closing(RemoteFile(location)) as file:
+    def blocks(self, offset: int, is_thread_safe: bool) -> Chunks:
+        """The file from `offset` on, fetched further ahead the more the reader takes."""
+        size = self._file.status().size
+        starts = iter(range(offset, sys.maxsize if size is None else size, _BLOCK_BYTES))
+        most_ahead = _BLOCKS_AT_ONCE if self._checks_version else _BLOCKS_A_CHECK
+        threads = Threads(_BLOCKS_AT_ONCE if is_thread_safe else 1, "typedrecord")
+        ahead: deque[Future[bytes]] = deque()
+        wanted, confirmed = 1, 0
         try:
             while True:
                 while len(ahead) < wanted and (start := next(starts, None)) is not None:
-                    ahead.append(threads.submit(file.fetch, start, _BLOCK_BYTES))
+                    ahead.append(threads.submit(self.fetch, start, _BLOCK_BYTES))
                 if not ahead:
                     return
-                if not (confirmed or location.checks_version):
+                if not (confirmed or self._checks_version):
                     # A block that failed raises in its turn, after the sound ones before it.
                     for block in ahead:
                         block.exception()
-                    file.confirm()
+                    self.confirm()
                     confirmed = len(ahead)
                 if not (data := ahead.popleft().result()):
                     return
@@ -148,34 +143,84 @@ def blocks_of(location: RemoteLocation, offset: int) -> Chunks:
         finally:
             # With no waiting: the garbage collector may call this in the very thread that fetches.
             threads.shutdown(wait=False, cancel_futures=True)
+            self.close()
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        """The bytes may be another version's until `confirm` has returned."""
+        file, known = self._file, self._file.status().size
+        wanted = size if known is None else min(size, known - offset)
+        data = b""
+        while len(data) < wanted and (
+            more := retried(partial(self._request, offset + len(data), offset + wanted))
+        ):
+            data += more
+        if known is not None and len(data) < wanted:
+            self.confirm(ask_anyway=True)
+            raise ended_early(file.name)
+        return data
+
+    def _request(self, start: int, stop: int) -> bytes:
+        file = self._file
+        try:
+            ranges = self._ranges.get(lambda: file.ask(self._open_ranges))
+            data = bytes(file.ask(lambda: ranges.fetch(start, stop)))
+        except OSError as error:
+            if error.errno == PAST_THE_END:
+                return b""
+            if error.errno == OTHER_VERSION:
+                raise file_changed(file.name, file.status(), file.look()) from None
+            self._ranges.take()  # Its connection may be gone. Other threads may still use it.
+            raise
+        if len(data) > stop - start:
+            raise ranges_ignored(file.name)
+        return data
+
+    def confirm(self, *, ask_anyway: bool = False) -> None:
+        """Raises FileChangedError unless all that was fetched is of the pinned version."""
+        if ask_anyway or not self._checks_version:
+            then, now = self._file.status(), self._file.look()
+            if now.differs_from(then):
+                raise file_changed(self._file.name, then, now)
+
+    def close(self) -> None:
+        for ranges in self._ranges.take():
+            self._file.ask(ranges.close)
+
+
+def ranges_ignored(name: str) -> OSError:
+    cause = (
+        "the server ignores requests for byte ranges, so the file can only be read in order: "
+        "put simplecache:: before its address"
+    )
+    return store_error(errno.ENOTSUP, cause, name)
+
+
+def ended_early(name: str) -> OSError:
+    return store_error(errno.EIO, "the store sent fewer bytes than the file has", name)
 
 
 class Download:
-    """The pinned version as a stream, which goes on from its offset after a fork or an error."""
+    """Chunks as a stream, which goes on from its offset after a fork or an error."""
 
-    def __init__(self, location: RemoteLocation, offset: int) -> None:
-        self._location = location
+    def __init__(self, chunks_from: Callable[[int], Chunks], offset: int) -> None:
+        self._chunks_from = chunks_from
         self._offset = offset
-        self._chunks: Chunks | None = None
+        self._chunks: PerProcess[Chunks] = PerProcess()
         self._chunk = memoryview(b"")
-        self._process = os.getpid()
 
     def readinto(self, buffer: memoryview, /) -> int:
         if not self._chunk:
-            if self._process != os.getpid():
-                self.close()
-            chunks, self._chunks = self._chunks or self._location.chunks(self._offset), None
-            self._chunk = memoryview(next(chunks, b""))
-            self._chunks = chunks  # Not one that has raised, which would seem to have ended.
+            chunks = self._chunks.get(partial(self._chunks_from, self._offset))
+            try:
+                self._chunk = memoryview(next(chunks, b""))
+            except BaseException:
+                self._chunks.take()  # A generator that has raised would seem to have ended.
+                raise
             self._offset += len(self._chunk)
         count = min(len(buffer), len(self._chunk))
         buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
         return count
 
     def close(self) -> None:
-        chunks, self._chunks = self._chunks, None
-        if self._process != os.getpid():
-            inherited.append(chunks)
-            self._process = os.getpid()
-        elif chunks is not None:
+        for chunks in self._chunks.take():
             chunks.close()

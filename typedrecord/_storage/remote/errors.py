@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from typedrecord._errors import TypedRecordError, describe
-from typedrecord._storage.redaction import redacted, without_secrets_of
+from typedrecord._storage.redaction import without_secrets_of
 
 Result = TypeVar("Result")
 
@@ -56,19 +56,29 @@ _LASTING = {*_ERRNO_OF_STATUS.values(), *_ERRNO_OF_CLASS.values(), errno.ENOTSUP
 _S3_THROTTLE = re.compile(r"occurred \([\w.]*(Throttl|SlowDown|RequestTimeout|LimitExceeded)")
 
 
-class StoreBusyError(OSError):
-    retry_after = 0.0
-    """The seconds that the store asked us to wait."""
+def store_error(number: int, cause: str, name: str) -> OSError:
+    """An error in our own words, which `translated` lets through."""
+    error = OSError(number, cause, name)
+    vars(error)["is_translated"] = True
+    return error
+
+
+def store_busy(cause: str, name: str, seconds: float) -> OSError:
+    """The store asks us to slow down, and to wait for at least that long."""
+    error = store_error(errno.EBUSY, cause, name)
+    vars(error)["retry_after"] = seconds
+    return error
 
 
 def translated(url: str, name: str, request: Callable[[], Result]) -> Result:
     """The result of a request about the file `name`, which was reached through `url`."""
     try:
         return request()
-    except TypedRecordError:
-        raise
     except Exception as error:
+        if isinstance(error, TypedRecordError) or hasattr(error, "is_translated"):
+            raise
         ours = _translate(error, url, name).with_traceback(error.__traceback__)
+    vars(ours)["is_translated"] = True
     # Raised out here, so that it is not chained to the client's error, which holds the whole URL.
     raise ours
 
@@ -87,9 +97,7 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         )
         wait = max(map(_retry_after, chain))
         if status == HTTPStatus.TOO_MANY_REQUESTS or wait or _S3_THROTTLE.search(said):
-            busy = StoreBusyError(errno.EBUSY, cause, redacted(name))
-            busy.retry_after = wait
-            return busy
+            return store_busy(cause, name, wait)
         if "occurred (400)" in said:  # S3's answer to HEAD has no body, so it may be a throttle.
             number = _UNEXPLAINED
     elif str(error).startswith("Forbidden: "):  # gcsfs gives a 403 no status and no number.
@@ -100,13 +108,13 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         return mistake(f"{name}: {without_secrets_of(url, str(error))}")
     elif isinstance(error, ConnectionError):
         builtin = next(kind for kind in _CONNECTION_ERRORS if isinstance(error, kind))
-        return builtin(error.errno or errno.EIO, cause, redacted(name))
+        return builtin(error.errno or errno.EIO, cause, name)
     else:
         has_number = isinstance(error, OSError) and error.errno in errno.errorcode
         number = getattr(error, "errno", errno.EIO) if has_number else errno.EIO
     if number == errno.ENOENT:
         cause = os.strerror(number)
-    return OSError(number, cause, redacted(name))
+    return OSError(number, cause, name)
 
 
 def _causes(error: BaseException | None) -> Iterator[Exception]:
@@ -163,17 +171,18 @@ class RetryPolicy:
         self._pauses, self._busy_pauses = iter(RETRY_PAUSES), iter(BUSY_PAUSES)
 
     def wait_or_raise(self, error: OSError) -> None:
-        is_busy = isinstance(error, StoreBusyError)
-        pause = next(self._busy_pauses if is_busy else self._pauses, None)
         asked = getattr(error, "retry_after", 0)
-        if pause is None or error.errno in _LASTING or asked > _LONGEST_WAIT:
+        pause = next(self._busy_pauses if hasattr(error, "retry_after") else self._pauses, None)
+        is_lasting = error.errno in _LASTING or hasattr(error, "was_retried")
+        if pause is None or is_lasting or asked > _LONGEST_WAIT:
+            vars(error)["was_retried"] = True  # So that a policy around this one adds no attempts.
             raise error
         # Workers that were turned away together should not come back together.
         time.sleep(asked + pause * secrets.SystemRandom().uniform(0.75, 1.25))
 
 
 def retried(request: Callable[[], Result]) -> Result:
-    """For a request that can be made twice. Nesting two of these would multiply the attempts."""
+    """For a request that can be made twice."""
     policy = RetryPolicy()
     while True:
         try:

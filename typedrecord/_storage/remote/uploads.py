@@ -1,4 +1,4 @@
-"""The ways to write a remote file."""
+"""The three ways to write a remote file."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ import logging
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple
 
 from typedrecord._errors import printable
-from typedrecord._storage.locations import Sink, staging_name
-from typedrecord._storage.status import Status
+from typedrecord._storage.locations import Location, Sink, Status
 from typedrecord._wire.scanner import CHUNK_BYTES
-
-if TYPE_CHECKING:
-    from typedrecord._storage.remote.base import RemoteLocation
 
 # A file up to this size waits in memory, and so can go straight to its own name.
 _HELD_BYTES = 1 << 25
@@ -26,60 +23,55 @@ _PARTS_SO_FAR = 1000
 _log = logging.getLogger("typedrecord")
 
 
-class Outlet(Protocol):
+class Outlet(NamedTuple):
     """A client's open upload."""
 
-    def write(self, data: bytes) -> None:
-        """If the client uploads in parts, none is to be smaller than `data`."""
-
-    def finish(self) -> None: ...
-
-    def abort(self) -> None:
-        """Store no more than is stored already."""
+    write: Callable[[bytes], object]
+    """If the client uploads in parts, none is to be smaller than the bytes given."""
+    finish: Callable[[], object]
+    abort: Callable[[], object] = lambda: None
+    """Stores no more than is stored already."""
 
 
 class DirectUpload(Sink):
     """Streams to the target's own name. If that `is_new_name`, discarding removes the file."""
 
-    def __init__(self, target: RemoteLocation, *, is_new_name: bool = False) -> None:
-        self.holder = target.name
-        self.size = 0
-        self._target = target
-        self._is_new_name = self.is_staged = is_new_name
-        self._outlet: Outlet | None = target.create()
+    def __init__(
+        self, target: Location, outlet: Outlet, ask: Callable[..., object], *, is_new_name: bool
+    ) -> None:
+        self.holder, self.is_staged = target.name, is_new_name
+        self._target, self._outlet, self._ask = target, outlet, ask
         self._part = bytearray()
+        self._size = 0
+        self._is_open = True
 
     def write(self, data: bytes) -> None:
         self._part += data
-        self.size += len(data)
-        if len(self._part) >= self.size // _PARTS_SO_FAR:
+        self._size += len(data)
+        if len(self._part) >= self._size // _PARTS_SO_FAR:
             self._send_part()
 
     def _send_part(self) -> None:
-        assert self._outlet is not None
         part, self._part = bytes(self._part), bytearray()
         if part:
-            self._outlet.write(part)
-
-    def flush(self) -> None:
-        pass
+            self._ask(lambda: self._outlet.write(part))
 
     def seal(self) -> None:
-        if self._outlet is not None:
+        if self._is_open:
             self._send_part()
-            self._outlet.finish()
-            self._outlet = None
+            self._ask(self._outlet.finish)
+            self._is_open = False
 
     def discard(self) -> None:
-        outlet, self._outlet = self._outlet, None
-        if outlet is not None:
+        if self._is_open:
+            self._is_open = False
             with suppress(Exception):
-                outlet.abort()
-        if self._is_new_name:
+                self._ask(self._outlet.abort)
+        if self.is_staged:
             _remove_leftover(self._target)
 
 
-def _remove_leftover(file: RemoteLocation) -> None:
+def _remove_leftover(file: Location) -> None:
     try:
         file.remove()
     except Exception as error:
@@ -91,27 +83,35 @@ def _remove_leftover(file: RemoteLocation) -> None:
 class StagedUpload(Sink):
     """Replaces the target at the end, all at once.
 
-    A small file goes straight to an object store when it is committed. Any other is uploaded
-    under a hidden name and then moved, so that its records are kept if it is never published.
+    If it `can_wait`, a small file goes straight to the target when it is committed. Any other is
+    uploaded as `hidden`, so that its records are kept if it is never published. Then `move` puts it
+    in place, and returns any file that is left to remove.
     """
 
     is_staged = True
 
-    def __init__(self, target: RemoteLocation, *, is_only_copy: bool = True) -> None:
-        self._target = target
-        self._staged = target.sibling(staging_name(target.base_name))
-        self.holder = self._staged.name
-        self._is_only_copy = is_only_copy
-        self._must_keep = False
+    def __init__(
+        self,
+        target: Location,
+        hidden: Location,
+        move: Callable[[], Location | None],
+        *,
+        can_wait: bool,
+        is_only_copy: bool,
+    ) -> None:
+        self.holder = hidden.name
+        self._target, self._hidden, self._move = target, hidden, move
+        self._is_only_copy, self._must_keep = is_only_copy, False
         self._held = bytearray()
-        self._upload: DirectUpload | None = None
-        if not target.uploads_whole:
+        self._size = 0
+        self._upload: Sink | None = None
+        if not can_wait:
             self._begin()
 
-    def _begin(self) -> DirectUpload:
+    def _begin(self) -> Sink:
         if self._upload is None:
             try:
-                self._upload = DirectUpload(self._staged, is_new_name=True)
+                self._upload = self._hidden.open_direct(fsync=False)
             except OSError as error:
                 error.filename = self._target.name  # The hidden name would mean nothing yet.
                 raise
@@ -120,13 +120,11 @@ class StagedUpload(Sink):
         return self._upload
 
     def write(self, data: bytes) -> None:
-        if self._upload is None and len(self._held) + len(data) <= _HELD_BYTES:
+        self._size += len(data)
+        if self._upload is None and self._size <= _HELD_BYTES:
             self._held += data
         else:
             self._begin().write(data)
-
-    def flush(self) -> None:
-        pass
 
     def seal(self) -> None:
         self._begin().seal()
@@ -135,20 +133,15 @@ class StagedUpload(Sink):
         if self._upload is None:
             self._target.write_bytes(bytes(self._held), fsync=False)
             self._held.clear()
-        else:
-            super().commit()
-
-    def publish(self, base_name: str | None = None) -> None:
-        target = self._target.sibling(base_name) if base_name else self._target
-        written = self._begin().size
+            return
+        self.seal()
         try:
-            if (size := self._staged.size()) not in (None, written):
-                raise OSError(
-                    errno.EIO, f"the store holds {size:,} of {written:,} bytes", self.holder
-                )
-            leftover = self._staged.take_place_of(target)
+            if (size := self._hidden.size()) not in (None, self._size):
+                cause = f"the store holds {size:,} of {self._size:,} bytes"
+                raise OSError(errno.EIO, cause, self.holder)
+            leftover = self._move()
         except OSError as error:
-            if self._is_only_copy and base_name is None:
+            if self._is_only_copy:
                 self._must_keep = True
                 error.strerror = f"{error.strerror} (the upload is kept as {self.holder})"
             raise
@@ -168,7 +161,7 @@ class RepeatedUpload(Sink):
     flush first looks whether another writer has replaced the file.
     """
 
-    def __init__(self, target: RemoteLocation, *, append: bool) -> None:
+    def __init__(self, target: Location, *, append: bool) -> None:
         self.holder = target.name
         self._target = target
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -177,8 +170,10 @@ class RepeatedUpload(Sink):
         self._stored = Status(0) if append else None
         """What the store must still hold, if that is known. An absent file counts as empty."""
         if self._is_uploaded:
-            self._stored = target.look()
-            self._copy.writelines(target.pinned(self._stored).chunks(0))
+            self._stored, buffer = target.status(), memoryview(bytearray(CHUNK_BYTES))
+            with target.pinned(self._stored).open() as stream:
+                while count := stream.readinto(buffer):
+                    self._copy.write(buffer[:count])
 
     def write(self, data: bytes) -> None:
         self._copy.seek(0, os.SEEK_END)  # A failed upload has left off in the middle.
@@ -186,39 +181,33 @@ class RepeatedUpload(Sink):
         self._is_uploaded = False
 
     def flush(self) -> None:
-        if not self._is_uploaded:
-            self._has_failed = True
-            self._refuse_if_overtaken()
-            self._stored = None  # An upload that fails may have arrived all the same.
-            self._target.upload_whole(self._upload)
-            self._is_uploaded, self._has_failed = True, False
-            with suppress(OSError):  # A writer may have no right but to upload.
-                self._stored = self._target.look()
-
-    def _refuse_if_overtaken(self) -> None:
+        if self._is_uploaded:
+            return
+        self._has_failed = True
         with suppress(FileNotFoundError):
-            if self._stored is not None and self._target.look().differs_from(self._stored):
+            if self._stored is not None and self._target.status().differs_from(self._stored):
                 cause = "another writer has changed the file: give each writer a name of its own"
                 raise OSError(errno.EBUSY, cause, self.holder)
+        self._stored = None  # An upload that fails may have arrived all the same.
+        self._target.replace_contents(self._send, fsync=False)
+        self._is_uploaded, self._has_failed = True, False
+        with suppress(OSError):  # A writer may have no right but to upload.
+            self._stored = self._target.status()
 
-    def _upload(self, sink: Sink) -> None:
+    def _send(self, sink: Sink) -> None:
         self._copy.seek(0)
-        while chunk := self._copy.read(CHUNK_BYTES):
-            sink.write(chunk)
+        shutil.copyfileobj(self._copy, sink, CHUNK_BYTES)
 
     def seal(self) -> None:
         self.flush()
         self._copy.close()
 
     def discard(self) -> None:
+        has_failed, self._has_failed = self._has_failed, False
         with suppress(OSError), self._copy:
-            has_failed, self._has_failed = self._has_failed, False
             if has_failed and self._copy.seek(0, os.SEEK_END):
-                self._keep_copy()
-
-    def _keep_copy(self) -> None:
-        self._copy.seek(0)
-        with tempfile.NamedTemporaryFile(prefix="typedrecord-", delete=False) as kept:
-            shutil.copyfileobj(self._copy, kept)
-        name = printable(self.holder)
-        _log.warning("%s could not be uploaded, and all its records are in %s", name, kept.name)
+                self._copy.seek(0)
+                with tempfile.NamedTemporaryFile(prefix="typedrecord-", delete=False) as kept:
+                    shutil.copyfileobj(self._copy, kept)
+                message = "%s could not be uploaded, and all its records are in %s"
+                _log.warning(message, printable(self.holder), kept.name)

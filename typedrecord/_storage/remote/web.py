@@ -10,17 +10,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
-from fsspec.asyn import sync
-
-from typedrecord._storage.remote.base import Contents, RemoteLocation
-from typedrecord._storage.remote.downloads import Chunks, RangeSource, ended_early, ranges_ignored
-from typedrecord._storage.remote.errors import PAST_THE_END, RetryPolicy, retried
+from typedrecord._storage.locations import FOLDER, Status, file_changed
+from typedrecord._storage.remote.downloads import Chunks, Ranges, ended_early, ranges_ignored
+from typedrecord._storage.remote.errors import PAST_THE_END, RetryPolicy, store_error
+from typedrecord._storage.remote.location import Abilities, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 from typedrecord._storage.remote.url import Url
-from typedrecord._storage.status import Status, file_changed
 
 _CHUNK_BYTES = 1 << 22
 _CONTENT_RANGE = re.compile(r"(?:bytes )?(?P<first>[0-9]+)-[0-9]+/(?P<total>[0-9]+|\*)")
@@ -29,9 +27,11 @@ _CONTENT_RANGE = re.compile(r"(?:bytes )?(?P<first>[0-9]+)-[0-9]+/(?P<total>[0-9
 class WebAddress(Url):
     """A folder is a page of links whose address ends in a slash, or leads to one that does."""
 
+    is_read_only = True
+
     @property
-    def checks_version(self) -> bool:
-        return True
+    def abilities(self) -> Abilities:
+        return Abilities(uploads_whole=False, checks_version=True)
 
     @property
     def _parts(self) -> tuple[str, str, str]:
@@ -48,50 +48,48 @@ class WebAddress(Url):
     def base_name(self) -> str:
         return unquote(posixpath.basename(self._parts[1]))
 
-    def _at(self, path: str) -> Url:
-        site, _, query = self._parts
-        return type(self)(self._client, site + path + query, site + path)
+    def child(self, base_name: str) -> Self:
+        site, path, query = self._parts
+        return self._at(f"{site}{path}/{quote(base_name, safe='/=,+@:')}{query}")
 
-    def child(self, base_name: str) -> Url:
-        return self._at(f"{self._parts[1]}/{quote(base_name, safe='/=,+@:')}")
+    def parent(self) -> Self:
+        site, path, query = self._parts
+        return self._at(f"{site}{posixpath.dirname(path).rstrip('/')}/{query}")
 
-    def parent(self) -> Url:
-        return self._at(posixpath.dirname(self._parts[1]).rstrip("/") + "/")
+    def _url_of(self, path: str) -> str:
+        return path.partition("?")[0]
 
-    def look(self) -> Status:
-        entry = self.ask_patiently(lambda files: files.info(self.path))
+    def _look(self) -> Status:
+        entry = self.files.info(self.path)
         reached = urlsplit(entry.get("url", self.path)).path or "/"
         if reached.endswith("/") and entry.get("mimetype", "text/html") == "text/html":
-            return Status(is_folder=True)
+            return FOLDER
         if entry["size"] == 0:  # Some servers say that to every HEAD request.
-            with closing(retried(lambda: _Response(self, 0, None, Status()))) as response:
+            with closing(_Response(self, 0, None, Status())) as response:
                 return response.version
         return _status(entry["size"], entry)
 
-    def contents(self, prefix: str = "") -> Contents:
+    def _list(self, prefix: str) -> Iterator[tuple[str, Status]]:
         site, path, query = self._parts
-        page, found = f"{site}{path}/", Contents()
-        self.ask(lambda files: files.invalidate_cache())
-        for link in self.ask_patiently(lambda files: files.ls(page + query, detail=False)):
+        page = f"{site}{path}/"
+        self.files.invalidate_cache()
+        found = set()  # A page may link to a file twice.
+        for link in self.files.ls(page + query, detail=False):
             relative = link.removeprefix(page + query).removeprefix(page).lstrip("/")
             name, slash, deeper = urlsplit(relative).path.removeprefix("./").partition("/")
-            if name in ("", ".", "..") or deeper or urlsplit(relative).scheme:
-                continue
-            if slash:
-                found.folders.add(unquote(name))
-            else:
-                found.files[unquote(name)] = Status()
-        return found
+            if not (name in ("", ".", "..") or deeper or urlsplit(relative).scheme):
+                found.add((unquote(name), slash))
+        return ((name, FOLDER if slash else Status()) for name, slash in sorted(found))
 
     def paths_below(self) -> Iterator[str]:
         return RemoteLocation.paths_below(self)
 
-    def open_ranges(self) -> RangeSource:
+    def _open_ranges(self) -> Ranges:
         def fetch(start: int, stop: int) -> bytes:
             with closing(_Response(self, start, stop, self.status())) as response:
                 return b"".join(response.chunks())[: stop - start]
 
-        return RangeSource(fetch)
+        return Ranges(fetch)
 
     def chunks(self, offset: int) -> Chunks:
         """In one request, unless it breaks off or the server sends only a part."""
@@ -113,7 +111,7 @@ class WebAddress(Url):
                 policy.wait_or_raise(error)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
-        given = WebAddress(self._client, self.connection.path, self.name)
+        given = WebAddress(self._client)
         is_found_in_folder = given.is_glob or self._parts[1].startswith(f"{given._parts[1]}/")
         if self._parts[2] and not is_found_in_folder:  # A signed address grants one file only.
             return None
@@ -122,8 +120,8 @@ class WebAddress(Url):
     def read_bytes(self) -> bytes:
         return b"".join(self.pinned(Status()).chunks(0))  # Whichever version answers first.
 
-    def create(self) -> Outlet:
-        raise OSError(errno.EROFS, "a web address can only be read", self.name)
+    def _create(self) -> Outlet:
+        raise store_error(errno.EROFS, "a web address can only be read", self.name)
 
 
 def _status(size: int | None, headers: Mapping[str, Any]) -> Status:
@@ -156,7 +154,9 @@ class _Response:
     def _request(self, start: int, stop: int | None) -> None:
         # With no size, the body was encoded on the way, and ranges would count encoded bytes.
         is_ranged = stop is not None or (start and self.version.size is not None)
-        self._wait(self._get(f"bytes={start}-{stop - 1 if stop else ''}" if is_ranged else None))
+        self._address.wait_for(
+            self._get(f"bytes={start}-{stop - 1 if stop else ''}" if is_ranged else None)
+        )
         headers, first = self._response.headers, 0
         is_encoded = headers.get("Content-Encoding", "identity") != "identity"
         total = "" if is_encoded else headers.get("Content-Length", "")
@@ -178,7 +178,7 @@ class _Response:
         self.version = Status(size, now.modified, {**self.version.versions, **now.versions})
 
     async def _get(self, byte_range: str | None) -> None:
-        files = self._address.connection.files
+        files = self._address.files
         session = await files.set_session()
         options = dict(files.kwargs)
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
@@ -190,7 +190,9 @@ class _Response:
         self._response.raise_for_status()
 
     def chunks(self) -> Iterator[bytes]:
-        while self._response and (chunk := self._wait(self._response.content.read(_CHUNK_BYTES))):
+        while self._response and (
+            chunk := self._address.wait_for(self._response.content.read(_CHUNK_BYTES))
+        ):
             skipped = min(self._to_skip, len(chunk))
             self._to_skip -= skipped
             if skipped < len(chunk):
@@ -199,10 +201,7 @@ class _Response:
     def close(self) -> None:
         response, self._response = self._response, None
         if response is not None:
-            self._address.connection.files.loop.call_soon_threadsafe(response.release)
-
-    def _wait(self, request: Any) -> Any:
-        return self._address.ask(lambda files: sync(files.loop, lambda: request))
+            self._address.files.loop.call_soon_threadsafe(response.release)
 
 
 def _for_each_wait(given: Any, default: Any) -> Any:
