@@ -65,7 +65,7 @@ def _reference_page(module: griffe.Module) -> str:
     lines = [f"# `{module.path}`", module.docstring.value]
     for name in module.exports:
         member = module[name]
-        if member.is_alias and "._protos." in member.target_path:
+        if member.is_alias and ".protos." in member.target_path:
             # Protobuf builds these classes at run time, so there is no source to document.
             lines += [f"## `{name}`", f"The protobuf message that TensorFlow calls `{name}`."]
         elif not member.is_module:
