@@ -9,7 +9,9 @@ import typedrecord as tr
 from tests.adapters import steps
 from tests.adapters.samples import SAMPLES, Row, Sample, write, write_rows
 from typedrecord._files.scan import ScanOptions
+from typedrecord._files.sharded_writer import ShardOptions
 from typedrecord._sets.shards import Shard
+from typedrecord._sets.staging import NewSet
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.sources import location_of
 from typedrecord._storage.status import FileChangedError
@@ -89,7 +91,7 @@ def test_retried_bundles_duplicate_nothing(tmp_path, num_shards):
 
 
 def test_a_commit_that_failed_halfway_can_be_run_again(tmp_path):
-    sink = _writing._ShardSink(LocalPath(str(tmp_path / "rows")), None, 2, "none", None)
+    sink = _writing._PartSink(NewSet(location_of(tmp_path / "rows")), ShardOptions(), 2)
     staging = sink.initialize_write()
 
     def shard(id):

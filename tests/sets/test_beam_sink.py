@@ -2,7 +2,9 @@ import pytest
 
 from tests.sets.test_transaction import NEXT, OLD, each_way, stopped_folders, write
 from tests.wire.samples import names_in, read
-from typedrecord._storage.local import LocalPath
+from typedrecord._files.sharded_writer import ShardOptions
+from typedrecord._sets.staging import NewSet
+from typedrecord._storage.sources import location_of
 
 pytestmark = pytest.mark.slow
 
@@ -10,9 +12,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def sink_for():
     pytest.importorskip("apache_beam")
-    from typedrecord.beam._writing import _ShardSink
+    from typedrecord.beam._writing import _PartSink
 
-    return lambda pattern: _ShardSink(LocalPath(str(pattern)), None, 0, "none", None)
+    return lambda pattern: _PartSink(NewSet(location_of(pattern)), ShardOptions(), 0)
 
 
 @each_way

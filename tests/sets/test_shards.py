@@ -11,7 +11,8 @@ import typedrecord as tr
 from tests.files.test_reader import Count
 from tests.wire.samples import names_in, numbered, read, saved
 from typedrecord import Schema
-from typedrecord._files.shard_output import ShardOptions, ShardSet
+from typedrecord._files.sharded_writer import ShardOptions, whole_set
+from typedrecord._sets.staging import NewSet
 from typedrecord._storage.sources import location_of
 from typedrecord._wire.payloads import Payloads
 
@@ -121,8 +122,8 @@ def test_flushing_does_not_change_the_bytes_of_a_compressed_shard(tmp_path):
 def test_batches_are_divided_among_shards_as_records_are(batches, max_records, max_bytes):
     def files_from(add):
         with tempfile.TemporaryDirectory() as folder:
-            options = ShardOptions(max_records, max_bytes, fsync=False)
-            output = ShardSet(location_of(f"{folder}/t"), tr.codec_for(bytes), options)
+            new_set = NewSet(location_of(f"{folder}/t"), fsync=False)
+            output = whole_set(new_set, ShardOptions(max_records, max_bytes))
             for batch in batches:
                 add(output, batch)
             output.commit()

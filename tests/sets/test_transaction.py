@@ -14,14 +14,16 @@ from tests.cli.running import run
 from tests.sets.stopping import WAYS, by_os_error, by_sigkill
 from tests.sets.test_shards import write_shards
 from tests.wire.samples import names_in, numbered, read, saved, until_error
+from typedrecord._files import sharded_writer
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._files.shard_output import ShardOptions, ShardSet
-from typedrecord._records.resolve import codec_for
+from typedrecord._files.sharded_writer import ShardOptions, whole_set
 from typedrecord._sets import journal as journals
+from typedrecord._sets import publishing, staging
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.journal import Journal
 from typedrecord._sets.resolving import resolve
+from typedrecord._sets.staging import NewSet
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import Conversion
 from typedrecord._tables.inputs import Reading, RecordFiles
@@ -130,11 +132,15 @@ def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, be
 
 @each_pattern
 def test_ctrl_c_between_any_two_lines_of_publishing_loses_nothing(tmp_path, pattern):
+    traced = {module.__file__ for module in (publishing, staging, journals, sharded_writer)}
+
     def by_ctrl_c_at_line(work, step):
         lines = set()
 
         def trace(frame, event, argument):
-            if not frame.f_code.co_filename.endswith(("publishing.py", "journal.py", "output.py")):
+            if frame.f_code.co_filename not in traced or frame.f_code.co_qualname.startswith(
+                "ShardedWriter"
+            ):
                 return None
             if event == "line":
                 lines.add((frame.f_code, frame.f_lineno))
@@ -311,7 +317,7 @@ def test_a_transaction_that_lost_a_file_removes_nothing_more(tmp_path, pending):
     [
         ('"removals": ["', '"removals": ["../', "not the name of a file"),
         ('"version": 1', '"version": 2', "needs a newer typedrecord"),
-        ('"size": ', '"size": -', "negative"),
+        ('"size": ', '"size": -', "size' is -26"),
         ("}", "", "JSONDecodeError"),
         ('"removals": ["', '"removals": ["other", "', "was changed after it was written"),
         ('"final": "t-', '"final": "u-', "was changed after it was written"),
@@ -403,14 +409,14 @@ def test_every_file_reaches_the_disk_before_the_step_that_depends_on_it(tmp_path
 
 
 @each_way
-def test_companions_are_published_with_their_set_and_shared_between_sets(tmp_path, stop):
+def test_side_files_are_published_with_their_set_and_shared_between_sets(tmp_path, stop):
     def write_listed(folder, name, count):
-        def companions(place, manifest):
+        def side_files(place, manifest):
             listed = place.child("all.txt").read_sidecar("all.txt") or b""
             return {"all.txt": listed + " ".join([*manifest.shards, ""]).encode(), "old.txt": None}
 
-        pattern, options = location_of(folder / name), ShardOptions(max_records=1, fsync=False)
-        output = ShardSet(pattern, codec_for(bytes), options, companions=companions)
+        new_set = NewSet(location_of(folder / name), fsync=False, side_files=side_files)
+        output = whole_set(new_set, ShardOptions(max_records=1))
         try:
             for payload in numbered(count):
                 output.add(payload)

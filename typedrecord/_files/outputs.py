@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import threading
+import warnings
+import weakref
 import zlib
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Literal, Self, cast, get_args
 
-from typedrecord._errors import CorruptRecordError
+from typedrecord._errors import CorruptRecordError, describe, printable
 from typedrecord._files.hopping import boundary_before, check_rest, stored_compression
+from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._sets.manifest import ShardEntry
 from typedrecord._sets.settled import refuse_if_unsettled
 from typedrecord._storage.locations import Location, Sink
-from typedrecord._wire.compression import CompressedFileError, Compression, deflater
-from typedrecord._wire.frames import (
+from typedrecord._storage.objects import BinaryWriter, ObjectSink, is_file_object, name_of
+from typedrecord._storage.redaction import redacted
+from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
+from typedrecord._wire.compression import check_level, compression_for
+from typedrecord._wire.frames.compression import CompressedFileError, Compression, deflater
+from typedrecord._wire.frames.frame import (
     OVERHEAD_BYTES,
-    Tally,
+    RecordDigest,
     footers,
     frame_payloads,
     join_frames,
@@ -23,10 +35,13 @@ from typedrecord._wire.frames import (
 )
 from typedrecord._wire.payloads import Payloads
 
+Destination = PathLike | BinaryWriter
 Mode = Literal["replace", "live", "append"]
 
 # Large enough to make system calls rare, and small enough to stay in the processor's cache.
 GATHER_BYTES = 1 << 18
+
+_log = logging.getLogger("typedrecord")
 
 
 class Output(ABC):
@@ -39,10 +54,9 @@ class Output(ABC):
     @abstractmethod
     def add(self, payload: bytes) -> None: ...
 
+    @abstractmethod
     def add_many(self, payloads: Payloads) -> None:
-        """`add` for each in turn."""
-        for row in range(len(payloads)):
-            self.add(bytes(payloads[row]))
+        """The same as `add` for each in turn."""
 
     @abstractmethod
     def flush(self) -> None: ...
@@ -69,23 +83,21 @@ class FileOutput(Output):
         self,
         sink: Sink,
         name: str,
-        compression: Compression = "none",
-        level: int | None = None,
-        *,
+        compression: Compression,
+        level: int | None,
+        digest: RecordDigest | None = None,
         keeps_partial: bool = False,
-        records: int = 0,
-        tally: Tally | None = None,
     ) -> None:
         self.name = name
-        self.records = records
-        self.sink = sink
+        self.records = 0
+        self._sink = sink
         self._keeps_partial = keeps_partial
         self._deflater = deflater(compression, level)
         self._frames: list[bytes] = []  # Gathered, and followed by the payloads not yet framed.
         self._payloads: list[bytes] = []
         self._gathered_bytes = 0
         self._stored_bytes = 0
-        self._tally = tally
+        self._digest = digest
         self._is_sealed = False
 
     def add(self, payload: bytes) -> None:
@@ -128,42 +140,42 @@ class FileOutput(Output):
         self._join_payloads()
         data = b"".join(self._frames)
         self._frames, self._gathered_bytes = [], 0
-        if self._tally is not None and data:
-            self._tally.add(footers(whole_frames(memoryview(data), 0, len(data), False)))
+        if self._digest is not None and data:
+            self._digest.add(footers(whole_frames(memoryview(data), 0, len(data), False)))
         if self._deflater is not None:
             data = self._deflater.compress(data)
             if deflate_flush is not None:
                 data += self._deflater.flush(deflate_flush)
         if data:
-            self.sink.write(data)
+            self._sink.write(data)
             self._stored_bytes += len(data)
 
     def flush(self) -> None:
         # Nobody reads a staged file, so its compressed bytes need not depend on flushes.
-        if self._deflater is None or not self.sink.is_staged:
+        if self._deflater is None or not self._sink.is_staged:
             self._drain(zlib.Z_SYNC_FLUSH)
-        self.sink.flush()
+        self._sink.flush()
 
     def seal(self) -> None:
         """Finish the file without publishing it."""
         # An owner's `__del__` closes its writer only after the writer has been abandoned.
         if self._frames or self._payloads or not self._is_sealed:
             self._drain(zlib.Z_FINISH)
-            self.sink.seal()
+            self._sink.seal()
             self._is_sealed = True
 
     def entry(self, base_name: str) -> ShardEntry:
-        """What a manifest should say of the sealed file, which must have been given a tally."""
-        assert self._tally is not None
-        return ShardEntry(base_name, self._tally.records, self._stored_bytes, self._tally.digest)
+        """What a manifest should say of the sealed file, which must have been given a digest."""
+        assert self._digest is not None
+        return ShardEntry(base_name, self._digest.records, self._stored_bytes, self._digest.digest)
 
     def commit(self) -> None:
         if self._is_sealed:
             self.seal()
-            self.sink.publish()
+            self._sink.publish()
         else:
             self._drain(zlib.Z_FINISH)
-            self.sink.commit()
+            self._sink.commit()
             self._is_sealed = True
 
     def discard(self) -> None:
@@ -171,43 +183,67 @@ class FileOutput(Output):
         if self._keeps_partial and (self._frames or self._payloads):
             with suppress(Exception):
                 self.commit()
-        self.sink.discard()
+        self._sink.discard()
 
     def abandon(self) -> str:
         self.seal()
-        state = "unpublished, in" if self.sink.is_staged else "in"
-        return f"its records are {state} {self.sink.holder}"
+        state = "unpublished, in" if self._sink.is_staged else "in"
+        return f"its records are {state} {self._sink.holder}"
 
     def interrupt(self) -> None:
         if self._keeps_partial:
             self.commit()
             return
-        if not self.sink.is_staged:
+        if not self._sink.is_staged:
             self.flush()  # With no trailer, so that whoever reads the pipe can tell.
         self.discard()
 
 
-def open_file(
-    location: Location,
-    compression: Compression,
-    level: int | None,
+def output_opener(
+    destination: Destination,
     *,
-    mode: Mode,
-    fsync: bool,
-    max_record_bytes: int,
-) -> FileOutput:
-    refuse_if_unsettled(location)
-    records = _count_before_appending(location, max_record_bytes) if mode == "append" else 0
-    if mode == "replace":
-        sink = location.open_staged(fsync=fsync)
-    else:
-        sink = location.open_in_place(append=mode == "append", fsync=fsync)
-    return FileOutput(
-        sink, location.name, compression, level, keeps_partial=mode != "replace", records=records
-    )
+    compression: str | None = "auto",
+    level: int | None = None,
+    mode: Mode = "replace",
+    fsync: bool = True,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    storage_options: StorageOptions = None,
+) -> Callable[[], FileOutput]:
+    """Check a `Writer`'s options now, and leave the I/O to the function returned."""
+    if mode not in get_args(Mode):
+        raise ValueError(f"mode is {mode!r}; it can be 'replace', 'live' or 'append'")
+    check_level(level)
+    name, in_place = destination_name(destination), mode != "replace"
+    is_object = is_file_object(destination, "write")
+    # A file object's name says nothing: it may be compressing already, as gzip.open's does.
+    chosen = compression_for("" if is_object else name, compression)
+    if mode == "append":
+        _refuse_to_append(name, chosen)
+    if is_object:
+        sink = ObjectSink(cast(BinaryWriter, destination))
+        return partial(FileOutput, sink, name, chosen, level, keeps_partial=in_place)
+
+    def open_file() -> FileOutput:
+        file = location_of(cast(PathLike, destination), storage_options)
+        refuse_if_unsettled(file)
+        records = _count_before_appending(file, max_record_bytes) if mode == "append" else 0
+        if in_place:
+            sink = file.open_in_place(append=mode == "append", fsync=fsync)
+        else:
+            sink = file.open_staged(fsync=fsync)
+        output = FileOutput(sink, file.name, chosen, level, keeps_partial=in_place)
+        output.records = records
+        return output
+
+    return open_file
 
 
-def refuse_to_append(name: str, compression: Compression) -> None:
+def destination_name(destination: object) -> str:
+    is_object = is_file_object(destination, "write")
+    return name_of(destination) if is_object else redacted(path_text(destination))
+
+
+def _refuse_to_append(name: str, compression: Compression) -> None:
     if compression != "none":
         raise CompressedFileError(
             f"cannot append to a {compression}-compressed file, since TensorFlow may then drop "
@@ -220,10 +256,125 @@ def _count_before_appending(location: Location, max_record_bytes: int) -> int:
     size = location.size() if location.is_file() else None
     if not size:
         return 0
-    refuse_to_append(location.name, stored_compression(location, size))
+    _refuse_to_append(location.name, stored_compression(location, size))
     last = boundary_before(location, size, size, max_record_bytes)
     try:
         return check_rest(location, last, max_record_bytes)
     except CorruptRecordError as error:
         error.args = (f"{error.args[0]}; appended records would be lost behind this fault",)
         raise
+
+
+class GuardedOutput:
+    """An output that threads can share, and that ends well however the program does.
+
+    A failure in storing ends it, and every later call says so. If it is never closed, what it holds
+    is saved, with a warning. A forked child leaves it to the parent.
+    """
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.lock = threading.RLock()
+        self.is_open = True
+        self._failure: BaseException | None = None
+        self._is_inherited = False
+        self._finalizer = weakref.finalize(self, _rescue, output)
+        _guarded.add(self)
+
+    @contextmanager
+    def storing(self) -> Iterator[Output]:
+        with self.lock:
+            if not self.is_open:
+                raise self.not_open()
+            try:
+                yield self.output
+            except BaseException as error:
+                self.fail(error)
+                raise
+
+    def add_all(self, payloads: Iterable[bytes]) -> None:
+        with self.storing() as output:
+            for payload in payloads:
+                output.add(payload)
+
+    def flush(self) -> None:
+        with self.storing() as output:
+            output.flush()
+
+    def close(self) -> None:
+        with self.lock:
+            if self.is_open:
+                self._end(self.output.commit)
+            elif self._failure is not None:
+                error, self._failure = self.not_open(), None
+                raise error
+
+    def interrupt(self) -> None:
+        """End because the caller's code failed, without hiding that failure behind another."""
+        with self.lock:
+            try:
+                if self.is_open:
+                    self._end(self.output.interrupt)
+            except Exception as error:
+                _log.warning("%s: %s", printable(self.output.name), describe(error))
+            self._failure = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self.close() if kind is None else self.interrupt()
+
+    def _end(self, step: Callable[[], None]) -> None:
+        try:
+            with self.storing():
+                step()
+        finally:
+            self.is_open, self._failure = False, None
+            self._finalizer.detach()
+
+    def fail(self, error: BaseException) -> None:
+        self.is_open, self._failure = False, error
+        if self._finalizer.detach():  # If not, a warning has promised that the records are kept.
+            self.output.discard()
+
+    def not_open(self) -> Exception:
+        name = printable(self.output.name)
+        if self._is_inherited:
+            return ValueError(
+                f"the writer of {name} belongs to the parent process: make a new one here, "
+                "for another file"
+            )
+        if self._failure is None:
+            return writer_is_closed(name)
+        return OSError(f"{name} is incomplete, since writing failed: {describe(self._failure)}")
+
+
+def writer_is_closed(name: str) -> ValueError:
+    return ValueError(f"the writer of {printable(name)} is closed")
+
+
+_guarded: weakref.WeakSet[GuardedOutput] = weakref.WeakSet()
+
+
+def _leave_to_parent() -> None:
+    """A forked child holds a copy of the gathered records, and would store them again."""
+    for each in _guarded:
+        each.lock = threading.RLock()
+        each.is_open, each._failure, each._is_inherited = False, None, True
+        each._finalizer.detach()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
+
+
+def _rescue(output: Output) -> None:
+    try:
+        whereabouts = output.abandon()
+    except Exception as error:
+        output.discard()
+        whereabouts = f"its last records could not be saved ({describe(error)})"
+    message = printable(f"the writer of {output.name} was never closed: {whereabouts}")
+    _log.warning("%s", message)  # Python hides a ResourceWarning unless asked.
+    warnings.warn(message, ResourceWarning, stacklevel=1)

@@ -1,20 +1,164 @@
-"""`ShardedWriter` and `commit_parts`."""
+"""`ShardedWriter` and `commit_parts`, and dividing payloads among shards."""
 
 from __future__ import annotations
 
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
+from typedrecord._files.outputs import FileOutput, Output
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.shard_output import ShardOptions, ShardSet
-from typedrecord._files.writer import StoringOptions
-from typedrecord._files.writer_base import BaseWriter, Packer
+from typedrecord._files.writer import BaseWriter, Packer, StoringOptions
 from typedrecord._models.schema import Schema
-from typedrecord._options import index_and_count
+from typedrecord._options import index_and_count, positive
 from typedrecord._records.codec import Codec, PackFeatures
-from typedrecord._sets.parts import publish_parts
+from typedrecord._records.resolve import stored_schema
+from typedrecord._sets.manifest import ShardEntry
+from typedrecord._sets.publishing import begin_set, commit
+from typedrecord._sets.receipts import PartLabel, begin_part, commit_receipts, leave_receipt
+from typedrecord._sets.staging import NewSet, Part, Staging
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of
+from typedrecord._wire.frames.compression import check_level, compression_for
+from typedrecord._wire.frames.frame import OVERHEAD_BYTES, RecordDigest
+from typedrecord._wire.payloads import Payloads
 
 T = TypeVar("T")
+
+
+@dataclass
+class ShardOptions:
+    """How a part is divided and stored. Raises ValueError for a wrong limit or level."""
+
+    max_records: int | None = None
+    max_bytes: int | None = None
+    compression: str | None = "auto"
+    compression_level: int | None = None
+
+    def __post_init__(self) -> None:
+        check_level(self.compression_level)
+        self.most_records, self.most_bytes = (
+            sys.maxsize if limit is None else positive(name, limit)
+            for name, limit in (("max_records", self.max_records), ("max_bytes", self.max_bytes))
+        )
+
+
+def manifest_schema(codec: Codec[Any]) -> dict[str, Any] | None:
+    schema = stored_schema(codec)
+    return None if schema is None else dict(json.loads(schema.to_json()))
+
+
+class PartOutput(Output):
+    """Divides payloads among the hidden shards of one part, which `finish` returns.
+
+    For a writer that publishes or announces its own part, `begin` is called before the first shard
+    is made, and `commit` gives the part to `deliver`.
+    """
+
+    def __init__(
+        self,
+        staging: Staging,
+        options: ShardOptions,
+        begin: Callable[[], object] = lambda: None,
+        deliver: Callable[[Part], object] = lambda part: None,
+    ) -> None:
+        pattern = staging.new_set.pattern
+        self.name, self.records = pattern.name, 0
+        self._staging, self._deliver = staging, deliver
+        self._compression = compression_for(pattern.base_name, options.compression)
+        self._level = options.compression_level
+        self._max_records, self._max_bytes = options.most_records, options.most_bytes
+        self._entries: list[ShardEntry] = []
+        self._filling: FileOutput | None = None
+        self._filled_bytes = 0
+        try:
+            begin()
+            self._begin_shard()  # Now, so that a bad destination fails early and no part is empty.
+        except BaseException:
+            self.discard()
+            raise
+
+    def _begin_shard(self) -> FileOutput:
+        place = self._staging.stage()
+        sink = place.open_direct(fsync=self._staging.new_set.fsync)
+        shard = FileOutput(sink, place.base_name, self._compression, self._level, RecordDigest())
+        self._filling = shard
+        return shard
+
+    def _end_shard(self, *, is_last: bool = False) -> None:
+        if (shard := self._filling) is not None:
+            shard.seal()
+            index = len(self._entries)
+            name = shard.name if is_last else self._staging.show_early(index, shard.name)
+            self._entries.append(shard.entry(name))
+            self._filling, self._filled_bytes = None, 0
+
+    def add(self, payload: bytes) -> None:
+        size = len(payload) + OVERHEAD_BYTES
+        if self._filled_bytes and self._filled_bytes + size > self._max_bytes:
+            self._end_shard()
+        shard = self._filling or self._begin_shard()
+        shard.add(payload)
+        self.records += 1
+        self._filled_bytes += size
+        if shard.records >= self._max_records or self._filled_bytes >= self._max_bytes:
+            self._end_shard()
+
+    def add_many(self, payloads: Payloads) -> None:
+        totals = (payloads.ends - payloads.starts + OVERHEAD_BYTES).cumsum()
+        first = 0
+        while first < len(payloads):
+            before = int(totals[first - 1]) if first else 0
+            room = min(self._max_bytes - self._filled_bytes, int(totals[-1]) - before)
+            fitting = int(totals.searchsorted(before + room, "right")) - first
+            if not fitting and self._filled_bytes:
+                self._end_shard()
+                continue
+            shard = self._filling or self._begin_shard()
+            count = min(max(fitting, 1), self._max_records - shard.records)
+            shard.add_many(payloads.select(slice(first, first + count)))
+            first += count
+            self.records += count
+            self._filled_bytes += int(totals[first - 1]) - before
+            if shard.records >= self._max_records or self._filled_bytes >= self._max_bytes:
+                self._end_shard()
+
+    def flush(self) -> None:
+        if self._filling is not None:
+            self._filling.flush()
+
+    def finish(self) -> Part:
+        self._end_shard(is_last=True)
+        return tuple(self._entries)
+
+    def commit(self) -> None:
+        try:
+            self._deliver(self.finish())
+        finally:
+            self._staging.unlock()
+
+    def discard(self) -> None:
+        with self._staging:
+            if self._filling is not None:
+                self._filling.discard()
+            self._staging.discard()
+
+    def abandon(self) -> str:
+        with self._staging:
+            if self._filling is not None:
+                self._filling.seal()
+            if holders := self._staging.keep():
+                return f"until the set is written again, its unpublished records are in {holders}"
+        return "its shards are published, but there is no manifest"
+
+
+def whole_set(new_set: NewSet, options: ShardOptions, *, early: bool = False) -> PartOutput:
+    """The output of a lone writer, whose one part is the set. Raises as `begin_set` does."""
+    staging = Staging(new_set)
+    begin = partial(begin_set, staging, early=early)
+    return PartOutput(staging, options, begin, lambda part: commit(staging, [part]))
 
 
 class ShardingOptions(StoringOptions, total=False):
@@ -97,17 +241,18 @@ class ShardedWriter(BaseWriter[T]):
                 "one's. Give every writer and commit_parts one text that is new for each job, "
                 "such as run='job-17'"
             )
-        options = ShardOptions(
-            max_records=max_records,
-            max_bytes=max_bytes,
-            compression=compression,
-            compression_level=compression_level,
-            fsync=fsync,
-            part=None if part is None else index_and_count("part", part),
-            run=run,
-        )
+        options = ShardOptions(max_records, max_bytes, compression, compression_level)
         location = location_of(pattern, storage_options)
-        super().__init__(packer, ShardSet(location, packer.codec, options))
+        new_set = NewSet(location, manifest_schema(packer.codec), fsync)
+        if part is None:
+            output = whole_set(new_set, options, early=True)
+        else:
+            chosen = compression_for(location.base_name, compression)
+            label = PartLabel(*index_and_count("part", part), location.base_name, chosen, run)
+            staging = Staging(new_set, label.owner)
+            deliver = partial(leave_receipt, staging, label)
+            output = PartOutput(staging, options, partial(begin_part, staging), deliver)
+        super().__init__(packer, output)
 
 
 def commit_parts(
@@ -130,7 +275,7 @@ def commit_parts(
         OSError: a part is still being written on a local disk, or publishing fails.
     """
     _check_run(run)
-    publish_parts(location_of(pattern, storage_options), run)
+    commit_receipts(location_of(pattern, storage_options), run)
 
 
 def _check_run(run: object) -> None:

@@ -1,24 +1,137 @@
-"""`Writer`."""
+"""`Writer`, and what all writers share: packing records for an output."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
+import functools
+from collections.abc import Iterable
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
-from typedrecord._files.outputs import FileOutput, Mode, open_file, refuse_to_append
+from typedrecord._batches.inputs import Columns
+from typedrecord._batches.writing import BatchEncoder, batch_encoder
+from typedrecord._errors import EncodeError, locate
+from typedrecord._files.outputs import Destination, GuardedOutput, Mode, Output, output_opener
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.writer_base import BaseWriter, Packer
 from typedrecord._models.schema import Schema
+from typedrecord._options import positive
 from typedrecord._records.codec import Codec, PackFeatures
-from typedrecord._storage.objects import BinaryWriter, ObjectSink, is_file_object, name_of
-from typedrecord._storage.redaction import redacted
-from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
-from typedrecord._wire.compression import check_level, compression_for
+from typedrecord._records.resolve import stream_codec
+from typedrecord._storage.sources import StorageOptions
+from typedrecord._wire.payloads import Payloads
 
 T = TypeVar("T")
 
-Destination = PathLike | BinaryWriter
+
+class Packer(Generic[T]):
+    """Turns records into payloads that a reader with the same limit accepts."""
+
+    def __init__(self, schema: Any, max_record_bytes: int) -> None:
+        self.max_record_bytes = positive("max_record_bytes", max_record_bytes)
+        self.codec: Codec[T] = stream_codec(schema, self.max_record_bytes)
+
+    def pack(self, record: T, path: str, number: int) -> bytes:
+        try:
+            payload = self.codec.pack(record)
+            if len(payload) > self.max_record_bytes:
+                raise self._too_large(payload)
+        except EncodeError as error:
+            locate(error, path, number, None)
+            raise
+        return payload
+
+    def encode_batch(self, batch: Columns, path: str) -> list[Payloads]:
+        try:
+            runs, first = self._batch_encoder.encode(batch), 0
+            for run in runs:
+                if len(run.buffer) > self.max_record_bytes:
+                    too_large = run.ends - run.starts > self.max_record_bytes
+                    if too_large[row := int(too_large.argmax())]:
+                        raise locate(self._too_large(run[row]), path, first + row, None)
+                first += len(run)
+        except EncodeError as error:
+            error.path = path
+            raise
+        return runs
+
+    @functools.cached_property
+    def _batch_encoder(self) -> BatchEncoder:
+        return batch_encoder(self.codec)
+
+    def _too_large(self, payload: bytes | memoryview) -> EncodeError:
+        return EncodeError(
+            f"the record takes {len(payload):,} bytes, more than max_record_bytes "
+            f"({self.max_record_bytes:,})"
+        )
+
+
+class BaseWriter(Generic[T]):
+    def __init__(self, packer: Packer[T], output: Output) -> None:
+        self._packer = packer
+        self._output = output
+        self._guard = GuardedOutput(output)
+
+    def write(self, record: T) -> None:
+        """Write one record.
+
+        Raises EncodeError if it is refused, which writes nothing and leaves the writer usable;
+        OSError if storing fails, which ends the writer; and ValueError once it is closed, or in a
+        forked child.
+        """
+        output, guard = self._output, self._guard
+        payload = self._packer.pack(record, output.name, output.records)
+        with guard.lock:  # This is `guard.storing`, spelled out because it runs once a record.
+            if not guard.is_open:
+                raise guard.not_open()
+            try:
+                output.add(payload)
+            except BaseException as error:
+                guard.fail(error)
+                raise
+
+    def write_sample(self, sample: T) -> None:
+        """Write `sample` as `write` does, for code that is built around pack functions."""
+        self.write(sample)
+
+    def write_many(self, records: Iterable[T]) -> None:
+        """Write each of `records` in turn.
+
+        Raises as `write` does, and the records before the one that failed stay written.
+        """
+        for record in records:
+            self.write(record)
+
+    def write_batch(self, batch: Columns) -> None:
+        """Write columns as records.
+
+        `batch` is a `Batch`, a mapping of paths to columns, a data frame, or anything that has
+        `__arrow_c_stream__`.
+
+        Raises as `write` does. If a row is refused none is written, and the error's `record` is
+        that row. Raises SchemaError unless the schema is a model.
+        """
+        runs = self._packer.encode_batch(batch, self._output.name)
+        with self._guard.storing() as output:
+            for run in runs:
+                output.add_many(run)
+
+    def flush(self) -> None:
+        """Store the records so far. In live and append modes readers then see them.
+
+        Raises OSError if storing fails, and ValueError once the writer is closed.
+        """
+        self._guard.flush()
+
+    def close(self) -> None:
+        """Finish and publish. Closing again does nothing.
+
+        Raises OSError if that fails, or if an earlier failure lost records.
+        """
+        self._guard.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self.close() if kind is None else self._guard.interrupt()
 
 
 class StoringOptions(TypedDict, total=False):
@@ -105,41 +218,3 @@ class Writer(BaseWriter[T]):
             storage_options=storage_options,
         )
         super().__init__(packer, open_output())
-
-
-def output_opener(
-    destination: Destination,
-    *,
-    compression: str | None,
-    level: int | None,
-    mode: Mode,
-    fsync: bool,
-    max_record_bytes: int,
-    storage_options: StorageOptions,
-) -> Callable[[], FileOutput]:
-    """Check a writer's options now, and leave the I/O to the function returned."""
-    if mode not in get_args(Mode):
-        raise ValueError(f"mode is {mode!r}; it can be 'replace', 'live' or 'append'")
-    check_level(level)
-    is_object = is_file_object(destination, "write")
-    name = destination_name(destination)
-    # A file object's name says nothing: it may be compressing already, as gzip.open's does.
-    chosen = compression_for("" if is_object else name, compression)
-    if mode == "append":
-        refuse_to_append(name, chosen)
-    if is_object:
-        sink = ObjectSink(cast(BinaryWriter, destination))
-        return partial(FileOutput, sink, name, chosen, level, keeps_partial=mode != "replace")
-    return lambda: open_file(
-        location_of(cast(PathLike, destination), storage_options),
-        chosen,
-        level,
-        mode=mode,
-        fsync=fsync,
-        max_record_bytes=max_record_bytes,
-    )
-
-
-def destination_name(destination: object) -> str:
-    is_object = is_file_object(destination, "write")
-    return name_of(destination) if is_object else redacted(path_text(destination))

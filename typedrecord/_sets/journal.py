@@ -1,73 +1,80 @@
 """The record of what is still to be renamed and removed, which makes publishing one transaction.
 
-A new set counts as published from the moment its journal is stored. `_streams.settled` lets readers
+A new set counts as published from the moment its journal is stored. `SettledFolder` lets readers
 see a folder as its journals will leave it, and docs/reliability.md says why each step is safe.
 """
 
 from __future__ import annotations
 
 import errno
-import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Annotated, Any, Self
 
-from typedrecord._sets.documents import (
-    check_format,
-    count_in,
-    member,
-    name_in,
-    parse_document,
-    plain_name,
-)
+from pydantic import Field, model_validator
+
+from typedrecord._sets.manifest import Count, FileName, checksum_of, contents_of, parse_document
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import Location
 
-_FORMAT = "typedrecord-journal"
-_VERSION = 1
+Sizes = dict[str, int | None]
+"""A folder's files, each with its size if that is known."""
+
+_HEADER = {"format": "typedrecord-journal", "version": 1}
+_STORED_NAMES = {"side_files": "companions"}
 
 
 @dataclass(frozen=True)
 class Rename:
-    staged: str
+    staged: FileName
     """The hidden name under which the file was stored."""
-    final: str
-    size: int
+    final: FileName
+    size: Count
 
 
 @dataclass(frozen=True)
 class Journal:
     shards: list[Rename]
-    companions: list[Rename]
+    side_files: Annotated[list[Rename], Field(validation_alias=_STORED_NAMES["side_files"])]
     """Other files that describe the shards, in the order in which to publish them."""
-    removals: list[str]
+    removals: list[FileName]
     manifest: Rename
     run: str | None = None
     """The run whose parts the shards are."""
+    checksum: str = ""
+    """As it was read."""
 
-    def renames(self) -> list[Rename]:
-        return [*self.shards, *self.companions, self.manifest]
+    def _document(self) -> dict[str, Any]:
+        members = {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}
+        del members["checksum"]
+        checksum = checksum_of(json.dumps(members, sort_keys=True).encode())[:32]
+        return {**_HEADER, **members, "checksum": checksum}
+
+    @model_validator(mode="after")
+    def _refuse_edits(self) -> Self:
+        """Writers delete and overwrite files on a journal's word, so any change must show."""
+        if self.checksum != self._document()["checksum"]:
+            raise ValueError("it was changed after it was written")
+        return self
 
     def to_json(self) -> bytes:
-        document = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
-        return json.dumps(document | {"checksum": self.checksum()}).encode()
+        return json.dumps(self._document()).encode()
 
-    def checksum(self) -> str:
-        """Writers delete and overwrite files on a journal's word, so any change must show."""
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:32]
+    def renames(self) -> list[Rename]:
+        return [*self.shards, *self.side_files, self.manifest]
 
-    def carry_out(self, place: Location, present: Mapping[str, int | None], *, fsync: bool) -> None:
+    def carry_out(self, place: Location, present: Sizes, *, fsync: bool) -> None:
         """Take the steps that remain, given a listing of the folder, and remove the journal.
 
         Raises FileNotFoundError, before any step, if a file of the new set is under neither name.
         """
         folder = place.parent()
         # With no lock, the writer of another set may take these same steps, and then its own.
-        shared = set(self.companions) if folder.is_remote else set()
+        shared = set(self.side_files) if folder.is_remote else set()
 
-        def is_done(rename: Rename, files: Mapping[str, int | None]) -> bool:
+        def is_done(rename: Rename, files: Sizes) -> bool:
             size = files.get(rename.final) if rename in shared else rename.size
             return is_stored(rename.final, size, files)
 
@@ -82,82 +89,55 @@ class Journal:
                     "deleting its journal",
                     place.name,
                 )
-        waiting = {r.staged: r for r in self.renames() if r.staged in present}
+        waiting = {rename.staged: rename for rename in self.renames() if rename.staged in present}
 
         def move(staged: Location) -> None:
-            rename = waiting[staged.base_name]
+            if (rename := waiting.get(staged.base_name)) is None:
+                return
             final = folder.child(rename.final)
             try:
-                if rename in shared:
-                    _upload_again(staged, final)
-                else:
+                if rename not in shared:
                     staged.move_to(final)
+                    return
+                # A move would check its copy, which another writer's may already have replaced.
+                if (data := contents_of(staged)) is None:
+                    raise FileNotFoundError(errno.ENOENT, "The file is gone", staged.name)
+                final.write_bytes(data, fsync=False)
+                _remove(staged)
             except OSError:
                 is_taken = shared and not staged.is_file()
                 if not (is_taken and is_done(rename, {rename.final: final.size()})):
                     raise
 
-        def still_staged(renames: list[Rename]) -> list[Location]:
-            return [folder.child(rename.staged) for rename in renames if rename.staged in waiting]
-
-        map_files(move, still_staged(self.shards))
-        for companion in still_staged(self.companions):
-            move(companion)
-        remove_all(folder, [name for name in self.removals if name in present])
+        map_files(move, [folder.child(rename.staged) for rename in self.shards])
+        for rename in self.side_files:
+            move(folder.child(rename.staged))
+        remove_all(folder, (name for name in self.removals if name in present))
         # Last, so that a reader that was opened earlier holds the files to the old manifest.
-        for manifest in still_staged([self.manifest]):
-            move(manifest)
+        move(folder.child(self.manifest.staged))
         if fsync:
             folder.sync_folder()
         _remove(place)
 
 
-def _upload_again(staged: Location, final: Location) -> None:
-    """A move would check its copy, which another writer's file may already have replaced."""
-    if (data := staged.read_sidecar(staged.base_name)) is None:
-        raise FileNotFoundError(errno.ENOENT, "The file is gone or cannot be read", staged.name)
-    final.write_bytes(data, fsync=False)
-    _remove(staged)
+def read_journal(place: Location) -> Journal | None:
+    """None if nothing is there. Raises CorruptRecordError if it is not a journal."""
+    problem = (
+        "the journal of a set that was being published cannot be read: {}. The hidden files beside "
+        "it may hold the only copy of some shards"
+    )
+    text = contents_of(place)
+    return None if text is None else parse_document(Journal, text, place.name, problem, _HEADER)
 
 
 def is_stored(name: str, size: int | None, present: Mapping[str, int | None]) -> bool:
     return name in present and present[name] in (size, None)
 
 
-def remove_all(folder: Location, names: list[str]) -> None:
-    map_files(_remove, [folder.child(name) for name in names])
+def remove_all(folder: Location, names: Iterable[str]) -> None:
+    map_files(_remove, list(map(folder.child, names)))
 
 
 def _remove(file: Location) -> None:
     with suppress(FileNotFoundError):
         file.remove()
-
-
-def read_journal(place: Location) -> Journal | None:
-    """None if nothing is there. Raises CorruptRecordError if it is not a journal."""
-    text = place.read_sidecar(place.base_name)
-    if text is None:
-        return None
-    problem = (
-        "the journal of a set that was being published cannot be read: {}. The hidden files beside "
-        "it may hold the only copy of some shards"
-    )
-    return parse_document(text, _journal, place.name, problem)
-
-
-def _journal(document: Any) -> Journal:
-    check_format(document, _FORMAT, _VERSION)
-    journal = Journal(
-        [_rename(item) for item in member(document, "shards", list)],
-        [_rename(item) for item in member(document, "companions", list)],
-        [plain_name(name) for name in member(document, "removals", list)],
-        _rename(member(document, "manifest", dict)),
-        None if document.get("run") is None else member(document, "run", str),
-    )
-    if member(document, "checksum", str) != journal.checksum():
-        raise ValueError("it was changed after it was written")
-    return journal
-
-
-def _rename(item: Any) -> Rename:
-    return Rename(name_in(item, "staged"), name_in(item, "final"), count_in(item, "size"))

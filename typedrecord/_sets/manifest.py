@@ -1,41 +1,115 @@
-"""The manifest's JSON form, and how a file is held to its entry."""
+"""The manifest, how a file is held to its entry, and reading it and the other JSON of a set."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+import os
+import re
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
-from typedrecord._errors import CorruptRecordError, TruncatedFileError
-from typedrecord._sets.documents import (
-    check_format,
-    count_in,
-    member,
-    name_in,
-    parse_document,
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
 )
+
+from typedrecord._errors import CorruptRecordError, TruncatedFileError, describe
 from typedrecord._storage.locations import Location
-from typedrecord._wire.frames import OVERHEAD_BYTES, Tally
+from typedrecord._wire.frames.frame import OVERHEAD_BYTES, RecordDigest
+
+T = TypeVar("T")
 
 READ_THE_REST = "To read the shards that are here, give a list of their names"
+LONGEST_NAME = 1024  # That of a key on S3. Disks allow less.
+MANIFEST_HEADER = {"format": "typedrecord-manifest", "version": 1}
 
-_FORMAT = "typedrecord-manifest"
-_VERSION = 1
-_REMEDY = "restore the file, or delete the manifest if the change was meant"
 _BEST_DEFLATE_RATIO = 1032
+
+_adapter = cache(TypeAdapter)  # Each is built when its first document is read.
+
+
+def parse_document(
+    model: type[T], text: bytes, path: str, problem: str, header: dict[str, Any] | None = None
+) -> T:
+    """Raises CorruptRecordError, with the cause put into `problem`, unless the JSON fits."""
+    try:
+        document = json.loads(text)  # Unlike pydantic's parser, it takes a BOM and UTF-16.
+        if header is not None:
+            found = _adapter(_Header).validate_python(document)
+            if found.format != header["format"]:
+                raise ValueError(f"its format is not {header['format']!r}")
+            if found.version != header["version"]:
+                raise ValueError(f"version {found.version} needs a newer typedrecord")
+        parsed: T = _adapter(model).validate_python(document)
+    except (ValueError, RecursionError) as error:
+        raise CorruptRecordError(problem.format(cause_of(error)), path=path) from None
+    return parsed
+
+
+def cause_of(error: Exception) -> str:
+    """Why a document was refused, with the member at fault."""
+    if not isinstance(error, ValidationError):
+        return str(error) if type(error) is ValueError else describe(error)
+    first = error.errors()[0]
+    member = repr(".".join(map(str, first["loc"]))) if first["loc"] else "it"
+    if first["type"] == "missing":
+        return f"{member} is missing"
+    if first["type"] == "value_error":
+        return f"in {member}, " * bool(first["loc"]) + str(first["ctx"]["error"])
+    is_no_object = first["type"] in ("dataclass_type", "model_type")
+    return f"{member} is {first['input']!r:.60}: " + (
+        "expected an object" if is_no_object else first["msg"].lower()
+    )
+
+
+def _file_name(name: object) -> str:
+    if (
+        not isinstance(name, str)
+        or name in ("", ".", "..")
+        or len(name) > LONGEST_NAME
+        or re.search("[/\0]", name)
+        or os.path.basename(name) != name  # Windows has more separators.
+    ):
+        raise ValueError(f"{name!r:.100} is not the name of a file in the same folder")
+    return name
+
+
+def _whole_number(value: object) -> object:
+    """JSON has one kind of number."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+FileName = Annotated[str, PlainValidator(_file_name)]
+Count = Annotated[StrictInt, Field(ge=0, lt=1 << 63), BeforeValidator(_whole_number)]
+
+
+@dataclass
+class _Header:
+    format: str
+    version: Count
 
 
 @dataclass(frozen=True)
 class ShardEntry:
-    name: str
-    """The base name."""
-    records: int
-    size: int
+    name: FileName
+    records: Count
+    size: Count
     """Bytes as stored, so after compression."""
-    digest: str
-    """See `Tally`."""
+    digest: Annotated[str, StringConstraints(to_lower=True)]
+    """See `RecordDigest`."""
+
+    def __post_init__(self) -> None:
+        # Counting trusts these numbers, so those that no file could have are refused here.
+        if self.records * OVERHEAD_BYTES > self.size * _BEST_DEFLATE_RATIO:
+            raise ValueError(f"{self.records:,} records cannot fit in the {self.size:,} bytes")
 
     def mismatch(
         self, path: str, size: int | None, records: int | None = None, digest: str | None = None
@@ -52,58 +126,44 @@ class ShardEntry:
         else:
             return None
         kind = TruncatedFileError if is_short else CorruptRecordError
-        return kind(f"the shard {found}: {_REMEDY}", path=path)
+        remedy = "restore the file, or delete the manifest if the change was meant"
+        return kind(f"the shard {found}: {remedy}", path=path)
 
     def tally_mismatch(
-        self, path: str, size: int | None, tally: Tally
+        self, path: str, size: int | None, tally: RecordDigest
     ) -> CorruptRecordError | None:
         return self.mismatch(path, size, tally.records, tally.digest)
 
 
-def missing_shard(path: str, manifest_name: str) -> CorruptRecordError:
-    return CorruptRecordError(
-        f"the shard is missing, though {manifest_name!r} lists it: restore it. {READ_THE_REST}",
-        path=path,
-    )
-
-
-def unlisted_shard(path: str, manifest_name: str) -> CorruptRecordError:
-    return CorruptRecordError(
-        f"the file is named like a shard of {manifest_name!r}, which does not list it, so it may "
-        "be left from another run: move it away, or delete the manifest",
-        path=path,
-    )
-
-
+@dataclass(eq=False)
 class Manifest:
-    def __init__(
-        self,
-        shards: Iterable[ShardEntry],
-        schema: dict[str, Any] | None,
-        *,
-        schema_verified: bool = True,
-        ordered: bool = True,
-    ) -> None:
+    """The defaults are what an older manifest means by leaving a member out."""
+
+    entries: Annotated[list[ShardEntry], Field(validation_alias="shards")]
+    schema: dict[str, Any] | None = None
+    """`Schema.to_json()` as an object, if a model wrote or checked the shards."""
+    schema_verified: StrictBool = False
+    """Without it, the schema may be wrong."""
+    ordered: StrictBool = False
+    """Whether the shards are read by their numbers, and not by their names."""
+
+    def __post_init__(self) -> None:
+        self.shards = {entry.name: entry for entry in self.entries}
+        if len(self.shards) != len(self.entries):
+            raise ValueError("it lists a shard twice")
+        self.schema_verified &= self.schema is not None
         self.path: str | None = None
         """Where it was read from."""
         self.checksum: str | None = None
         """Of the text that was read, which tells one writing of a set from the next."""
-        self.shards = {shard.name: shard for shard in shards}
-        self.schema = schema
-        """`Schema.to_json()` as an object, if a model wrote or checked the shards."""
-        self.schema_verified = schema_verified and schema is not None
-        """False for a manifest from before this was recorded, which may name a wrong schema."""
-        self.ordered = ordered
-        """Whether the shards are read by their numbers. Older sets are read by their names."""
 
     def to_document(self) -> dict[str, Any]:
+        flags = {"schema_verified": self.schema_verified, "ordered": self.ordered}
         return {
-            "format": _FORMAT,
-            "version": _VERSION,
+            **MANIFEST_HEADER,
             "schema": self.schema,
-            **({"schema_verified": True} if self.schema_verified else {}),
-            **({"ordered": True} if self.ordered else {}),
-            "shards": [asdict(shard) for shard in self.shards.values()],
+            **{name: True for name, is_set in flags.items() if is_set},
+            "shards": [asdict(entry) for entry in self.entries],
         }
 
     def to_json(self) -> bytes:
@@ -113,21 +173,8 @@ class Manifest:
     def from_json(cls, text: bytes, path: str) -> Manifest:
         """Raises CorruptRecordError, naming `path`, for anything but a manifest of version 1."""
         problem = "the manifest cannot be read: {}. Delete it to read the shards unchecked"
-        manifest = parse_document(text, cls.from_document, path, problem)
+        manifest = parse_document(cls, text, path, problem, MANIFEST_HEADER)
         manifest.path, manifest.checksum = path, checksum_of(text)
-        return manifest
-
-    @classmethod
-    def from_document(cls, document: Any) -> Manifest:
-        """Raises ValueError where `from_json` raises."""
-        check_format(document, _FORMAT, _VERSION)
-        schema = None if document.get("schema") is None else member(document, "schema", dict)
-        is_verified = "schema_verified" in document and member(document, "schema_verified", bool)
-        shards = [_entry(item) for item in member(document, "shards", list)]
-        is_ordered = document.get("ordered") is True
-        manifest = cls(shards, schema, schema_verified=is_verified, ordered=is_ordered)
-        if len(manifest.shards) != len(shards):
-            raise ValueError("it lists a shard twice")
         return manifest
 
 
@@ -135,16 +182,6 @@ def checksum_of(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()
 
 
-def read_manifest(place: Location) -> Manifest | None:
-    """None if nothing is there. Raises CorruptRecordError if it is not a manifest."""
-    text = place.read_sidecar(place.base_name)
-    return None if text is None else Manifest.from_json(text, place.name)
-
-
-def _entry(item: Any) -> ShardEntry:
-    name, digest = name_in(item, "name"), member(item, "digest", str).lower()
-    records, size = count_in(item, "records"), count_in(item, "size")
-    # Counting trusts these numbers, so those that no file could have are refused here.
-    if records * OVERHEAD_BYTES > size * _BEST_DEFLATE_RATIO:
-        raise ValueError(f"{records:,} records cannot fit in the {size:,} bytes of {name!r:.100}")
-    return ShardEntry(name, records, size, digest)
+def contents_of(place: Location) -> bytes | None:
+    """Those of a small file, if it is there."""
+    return place.read_sidecar(place.base_name)

@@ -1,238 +1,205 @@
-"""Makes a new set of shards take the place of an older one, as one transaction."""
+"""The one way to publish a set: write parts, and then `commit` a list of the finished ones.
+
+A part is some shards under hidden names. Nobody need know how many there will be, and one that is
+not in the list, such as a retried task's, is cleared. The writers differ in how the list is made:
+
+- A lone writer calls `begin_set`, and commits its one part.
+- Separate processes leave a receipt for each part, and `receipts.py` collects those.
+- An engine's tasks each write with a `Staging(new_set, TASK)`, and return the part to its driver.
+"""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from typedrecord._errors import printable
-from typedrecord._sets.journal import Journal, Rename, read_journal, remove_all
-from typedrecord._sets.manifest import Manifest
-from typedrecord._sets.replaced import (
-    following_shards,
-    is_in_another_set,
-    old_shards,
-    outdated_indexes,
-    refuse_other_compression,
-)
+from typedrecord._sets import replaced
+from typedrecord._sets.journal import Journal, Rename, Sizes, is_stored, read_journal, remove_all
+from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
 from typedrecord._sets.shard_names import is_journal_name
-from typedrecord._sets.staging import WHOLE_SET, Sizes, Staging
-from typedrecord._storage.locations import Location
+from typedrecord._sets.staging import WHOLE_SET, NewSet, Part, Staging
 from typedrecord._storage.system import refuse_reserved_name
 
-Companions = Callable[[Location, Manifest], Mapping[str, bytes | None]]
-"""Given the folder and the new manifest, the other files to publish, in order. None removes one.
-
-Sets in one folder may share such files. While the function runs they are up to date, and on a
-local disk no other writer changes them before the transaction is over.
-"""
-
-_COMPANIONS_LOCK = ".typedrecord.lock"
+TASK = "task"
+"""The owner of an engine's parts. It takes no lock, since twins of a task may run at once."""
 
 
-class Publication(Staging):
-    """The staging of a whole set, which `commit` publishes.
+def begin_set(staging: Staging, *, early: bool = False) -> None:
+    """Take the lock, and clear what an earlier writer left. Raises as `check_way_is_clear` does.
 
-    Args:
-        early: whether a first set with a ``{}`` pattern shows each shard as soon as it is written.
-        recompress: whether to replace a set that has another compression suffix, and not refuse.
+    With `early`, a first set with a ``{}`` pattern shows each shard as soon as it is full.
     """
+    new_set, names = staging.new_set, staging.new_set.names
+    with _holding_side_files(staging):
+        present, _ = take_over(staging)
+    old = check_way_is_clear(new_set, present)
+    if early and not (old or names.need_total or names.manifest in present):
+        staging.early_beside = present
+    # Without a lock these files may be a live writer's, and kept ones may be our very input.
+    # Either kind waits until this set is published.
+    if staging.lock is not None and staging.lock.is_held and new_set.hidden.kept not in present:
+        remove_all(new_set.folder, new_set.hidden.leftovers(present, WHOLE_SET))
 
-    def __init__(
-        self,
-        pattern: Location,
-        *,
-        fsync: bool,
-        companions: Companions | None = None,
-        early: bool = False,
-        recompress: bool = False,
-    ) -> None:
-        super().__init__(pattern, WHOLE_SET, fsync=fsync)
-        self._companions = companions
-        self._is_early = early and not self.names.need_total
-        self._recompress = recompress
-        self._kept = self._hidden.name(WHOLE_SET, "kept")
-        self._found_at_start: Sizes = {}
-        self.resumed: Journal | None = None
-        """The transaction of an earlier writer, if this one had to finish it."""
 
-    def begin(self) -> None:
-        with self._holding_companions():
-            present = self.take_over()
-        self._check_name(self.names.manifest)
-        old = self.check_compression(present)
-        self._is_early &= not old and self.names.manifest not in present
-        self._found_at_start = present if self._is_early else {}
-        # Without a lock these files may be a live writer's, and kept ones may be our very input.
-        # Either kind waits until this set is published.
-        if self._lock is not None and self._lock.is_held and self._kept not in present:
-            remove_all(self.folder, self._leftovers(present, WHOLE_SET))
+def check_way_is_clear(new_set: NewSet, present: Sizes) -> set[str]:
+    """Return the older set's shards. Raises OSError if the new one could not take their place."""
+    _check_name(new_set, new_set.names.manifest)
+    old = replaced.old_shards(new_set.folder, new_set.names, present)
+    if not new_set.recompress:
+        replaced.refuse_other_compression(new_set.folder, new_set.names, old)
+    return old
 
-    def take_over(self) -> Sizes:
-        """Take the lock, finish a transaction that was stopped, and list the folder."""
-        self._take_lock()
-        present = self._listing()
-        for name in present:
-            owner = self._hidden.owner_of(name) or WHOLE_SET
-            is_parts_lock = owner != WHOLE_SET and name == self._hidden.lock(owner)
-            if is_parts_lock and (lock := self._lock_file(name)):
-                lock.acquire()  # Which raises if that part is still being written.
-                lock.release()
-        for name in list(filter(is_journal_name, present)):
-            is_ours = name == self._hidden.journal
-            place = self.folder.child(name)
-            journal = read_journal(place) if is_ours or self._companions else None
-            if journal is not None and (is_ours or journal.companions):
-                journal.carry_out(place, present, fsync=self._fsync)
-                self.resumed = journal if is_ours else self.resumed
-                present = self._listing()
-        return present
 
-    def check_compression(self, present: Sizes | None = None) -> set[str]:
-        """Return the older set's shards. Raises FileExistsError if they are not ours to replace."""
-        old = old_shards(self.folder, self.names, self._listing() if present is None else present)
-        if not self._recompress:
-            refuse_other_compression(self.folder, self.names, old)
-        return old
+def take_over(staging: Staging) -> tuple[Sizes, Journal | None]:
+    """Take the lock, and finish any transaction that was stopped.
 
-    def shard_is_stored(self, index: int, staged: str) -> str:
-        name = self.names.shard(index)
-        self._is_early &= name not in self._found_at_start
-        if not self._is_early:
-            return staged
-        if index == 0:
-            self._store(self.folder.child(self._hidden.unfinished), b"")
-            if self._fsync:
-                self.folder.sync_folder()
-        self.folder.child(staged).move_to(self.folder.child(name))
-        self._staged.remove(staged)
-        if self._fsync:
-            self.folder.sync_folder()
-        return name
+    Returns a listing of the folder, and this set's journal if there was one. Raises OSError if the
+    set or a part of it is still being written.
+    """
+    new_set, hidden = staging.new_set, staging.new_set.hidden
+    staging.take_lock()
+    present, resumed = new_set.listing(), None
+    for name in present:
+        owner = hidden.owner_of(name) or WHOLE_SET
+        if owner != WHOLE_SET and name == hidden.lock(owner) and (lock := new_set.lock(name)):
+            lock.acquire()
+            lock.release()
+    for name in list(filter(is_journal_name, present)):
+        is_ours, place = name == hidden.journal, new_set.folder.child(name)
+        journal = read_journal(place) if is_ours or new_set.side_files else None
+        if journal is not None and (is_ours or journal.side_files):
+            journal.carry_out(place, present, fsync=new_set.fsync)
+            present, resumed = new_set.listing(), journal if is_ours else resumed
+    return present, resumed
 
-    def keep(self) -> str:
-        if self._staged:
-            self._store(self._new_file(self._kept), b"")
-        return super().keep()
 
-    def commit(self, written: Manifest) -> None:
-        with self._holding_companions():
-            self.publish(written, self.take_over())
+def commit(
+    staging: Staging, parts: Iterable[Part], *, run: str | None = None, keep_empty: bool = False
+) -> list[str]:
+    """Make the parts, in order, take the place of the older set, and return the shards' names.
 
-    def publish(self, written: Manifest, present: Sizes, run: str | None = None) -> None:
-        """The transaction itself, given what `take_over` returned."""
-        journal = self._prepare(written, present, run)
+    If it raises, or its answer is lost, it can be called again with the same parts. `staging` is
+    that of the whole set. Unless `keep_empty`, a shard with no records is left out.
+    """
+    new_set, names, folder = staging.new_set, staging.new_set.names, staging.new_set.folder
+    if not (written := [entry for part in parts for entry in part]):
+        raise ValueError("a set has at least one shard: write a part with no records")
+    if not keep_empty:
+        written = [entry for entry in written if entry.records] or written[:1]
+    entries = [replace(e, name=names.shard(n, len(written))) for n, e in enumerate(written)]
+    manifest = Manifest(entries, new_set.schema, schema_verified=True, ordered=True)
+    with _holding_side_files(staging):
+        # 1. Finish an earlier transaction, which may be an attempt at this very commit.
+        present, _ = take_over(staging)
+        if any(e.name not in present for e in written) and _is_in_place(new_set, manifest, present):
+            hidden = new_set.hidden.leftovers(entry.name for entry in written)
+            remove_all(folder, (name for name in hidden if name in present))
+            return list(manifest.shards)
+        # 2. Store every other new file under a hidden name. The older set is still untouched.
+        journal = _prepare(staging, written, manifest, present, run)
         present |= {rename.staged: rename.size for rename in journal.renames()}
-        place = self._new_file(self._hidden.journal)
-        staged, self._staged = self._staged, []  # They may be published whatever is raised.
+        new_set.sync()
+        # 3. Store the journal. This is the commit, so the files are no longer ours to discard.
+        place = new_set.file(new_set.hidden.journal)
+        staged, staging.staged = staging.staged, []
         try:
-            place.write_bytes(journal.to_json(), fsync=self._fsync)
+            place.write_bytes(journal.to_json(), fsync=new_set.fsync)
         except BaseException:
             # A store can still carry out a request that seemed to fail, but a disk cannot.
             with suppress(OSError):
-                if self._lock is not None and place.base_name not in self._listing():
-                    self._staged = staged
+                if staging.lock is not None and place.base_name not in new_set.listing():
+                    staging.staged = staged
             raise
+        # 4. Rename and remove, which any later writer would do for us.
         try:
-            journal.carry_out(place, present, fsync=self._fsync)
+            journal.carry_out(place, present, fsync=new_set.fsync)
         except BaseException as error:
-            error.add_note(printable(_still_to_finish(self.name)))
+            note = (
+                "The new set is stored, and typedrecord's readers give it. Some of its files still "
+                "have hidden names: for other tools, finish with "
+                f"typedrecord.commit_parts({new_set.pattern.name!r})"
+            )
+            error.add_note(printable(note))
             raise
-
-    def final_manifest(self, written: Manifest) -> Manifest:
-        total = len(written.shards)
-        entries = (
-            replace(entry, name=self.names.shard(index, total))
-            for index, entry in enumerate(written.shards.values())
-        )
-        return Manifest(
-            entries,
-            written.schema,
-            schema_verified=written.schema_verified,
-            ordered=written.ordered,
-        )
-
-    def _prepare(self, written: Manifest, present: Sizes, run: str | None) -> Journal:
-        """Store every other new file, and work out what is to be renamed and removed."""
-        self._check_stored(written, present)
-        manifest = self.final_manifest(written)
-        old = self.check_compression(present)
-        self._check_targets(manifest, old, present)
-        shards = [
-            Rename(staged, entry.name, entry.size)
-            for staged, entry in zip(written.shards, manifest.shards.values(), strict=True)
-            if staged != entry.name
-        ]
-        others = self._companions(self.folder, manifest) if self._companions else {}
-        companions = [self._stage_bytes(n, data) for n, data in others.items() if data is not None]
-        removals = {
-            *old,
-            *following_shards(self.folder, self.names, present, len(manifest.shards)),
-            *(name for name, data in others.items() if data is None),
-            *self._leftovers(present),
-        } - written.shards.keys()
-        removals |= outdated_indexes(removals | {rename.final for rename in shards}, present)
-        journal = Journal(
-            shards,
-            companions,
-            sorted(removals - manifest.shards.keys()),
-            self._stage_bytes(self.names.manifest, manifest.to_json()),
-            run,
-        )
-        if self._fsync:
-            self.folder.sync_folder()
-        return journal
-
-    def _check_targets(self, manifest: Manifest, old: set[str], present: Sizes) -> None:
-        """After the commit there is no way back, so a rename that is bound to fail raises now."""
-        for name in (*manifest.shards, self.names.manifest):
-            if name not in present:
-                self._check_name(name)
-            elif name not in old and is_in_another_set(self.folder, self.names, name, present):
-                problem = f"A shard of {self.names.pattern!r} would replace one of another set"
-                raise FileExistsError(errno.EEXIST, problem, self.folder.child(name).name)
-
-    def _check_name(self, name: str) -> None:
-        """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""
-        if self.folder.is_remote:
-            return
-        place = self.folder.child(name)
-        refuse_reserved_name(place.path)
-        with suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(place.path).st_mode):
-                raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
-            if name not in self._names_present():
-                problem = (
-                    "This disk does not tell the name from another file's, which differs in case "
-                    "or in how an accent is encoded: spell it as that one, or choose another"
-                )
-                raise FileExistsError(errno.EEXIST, problem, place.name)
-
-    def _stage_bytes(self, name: str, data: bytes) -> Rename:
-        staged = self.stage()
-        self._store(staged, data)
-        return Rename(staged.base_name, name, len(data))
-
-    @contextmanager
-    def _holding_companions(self) -> Iterator[None]:
-        lock = self._lock_file(_COMPANIONS_LOCK) if self._companions else None
-        if lock is None:
-            yield
-            return
-        self._take_lock()
-        try:
-            lock.acquire(wait=True)
-            yield
-        finally:
-            lock.release()
+    return list(manifest.shards)
 
 
-def _still_to_finish(pattern: str) -> str:
-    return (
-        "The new set is stored, and typedrecord's readers give it. Some of its files still have "
-        f"hidden names: for other tools, finish with typedrecord.commit_parts({pattern!r})"
+def _is_in_place(new_set: NewSet, manifest: Manifest, present: Sizes) -> bool:
+    is_whole = all(is_stored(entry.name, entry.size, present) for entry in manifest.entries)
+    return is_whole and contents_of(new_set.file(new_set.names.manifest)) == manifest.to_json()
+
+
+def _prepare(
+    staging: Staging, written: list[ShardEntry], manifest: Manifest, present: Sizes, run: str | None
+) -> Journal:
+    """After the commit there is no way back, so a rename that is bound to fail raises here."""
+    new_set, names, folder = staging.new_set, staging.new_set.names, staging.new_set.folder
+    new_set.check_stored(written, present)
+    old = check_way_is_clear(new_set, present)
+    for name in manifest.shards:
+        if name not in present:
+            _check_name(new_set, name)
+        elif name not in old and replaced.is_in_another_set(folder, names, name, present):
+            problem = f"A shard of {names.pattern!r} would replace one of another set"
+            raise FileExistsError(errno.EEXIST, problem, folder.child(name).name)
+
+    def staged(name: str, data: bytes) -> Rename:
+        staging.store(place := staging.stage(), data)
+        return Rename(place.base_name, name, len(data))
+
+    shards = [
+        Rename(hidden.name, final.name, final.size)
+        for hidden, final in zip(written, manifest.entries, strict=True)
+        if hidden.name != final.name
+    ]
+    others = new_set.side_files(folder, manifest) if new_set.side_files else {}
+    removals = {
+        *old,
+        *replaced.following_shards(folder, names, present, len(written)),
+        *(name for name, data in others.items() if data is None),
+        *new_set.hidden.leftovers(present),
+    } - {entry.name for entry in written}
+    removals |= replaced.outdated_indexes(removals | {rename.final for rename in shards}, present)
+    return Journal(
+        shards,
+        [staged(name, data) for name, data in others.items() if data is not None],
+        sorted(removals - manifest.shards.keys()),
+        staged(names.manifest, manifest.to_json()),
+        run,
     )
+
+
+def _check_name(new_set: NewSet, name: str) -> None:
+    """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""
+    if new_set.folder.is_remote:
+        return
+    place = new_set.folder.child(name)
+    refuse_reserved_name(place.path)
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(place.path).st_mode):
+            raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
+        if name not in new_set.folder.file_names():
+            problem = (
+                "This disk does not tell the name from another file's, which differs in case "
+                "or in how an accent is encoded: spell it as that one, or choose another"
+            )
+            raise FileExistsError(errno.EEXIST, problem, place.name)
+
+
+@contextmanager
+def _holding_side_files(staging: Staging) -> Iterator[None]:
+    """Wait for the writers of the folder's other sets, which may change the same side files."""
+    lock = staging.new_set.lock(".typedrecord.lock") if staging.new_set.side_files else None
+    try:
+        if lock is not None:
+            staging.take_lock()
+            lock.acquire(wait=True)
+        yield
+    finally:
+        if lock is not None:
+            lock.release()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count, takewhile
 
 from typedrecord._errors import CorruptRecordError
-from typedrecord._sets.manifest import read_manifest
+from typedrecord._sets.manifest import Manifest, contents_of
 from typedrecord._sets.shard_names import (
     INDEX_SUFFIXES,
     ShardNames,
@@ -28,10 +28,7 @@ def old_shards(folder: Location, names: ShardNames, present: Collection[str]) ->
     """
     start, manifest_name = names.start, names.manifest
     alike = {n for n in present if n.startswith(start) and manifest_name in manifest_names(n)}
-    old: set[str] = set()
-    with suppress(CorruptRecordError):
-        if alike and (manifest := read_manifest(folder.child(manifest_name))):
-            old = alike & manifest.shards.keys()
+    old = alike.intersection(_listed_in(folder.child(manifest_name))) if alike else set()
     if names.need_total:
         sets = {name: counted_set(name) for name in alike}
         return old | {
@@ -76,13 +73,15 @@ def outdated_indexes(leaving: Collection[str], present: Collection[str]) -> set[
 def is_in_another_set(
     folder: Location, names: ShardNames, shard: str, present: Collection[str]
 ) -> bool:
-    for other in manifest_names(shard):
-        if other != names.manifest and other in present:
-            with suppress(CorruptRecordError):
-                manifest = read_manifest(folder.child(other))
-                if manifest is not None and shard in manifest.shards:
-                    return True
-    return False
+    others = (m for m in manifest_names(shard) if m != names.manifest and m in present)
+    return any(shard in _listed_in(folder.child(other)) for other in others)
+
+
+def _listed_in(manifest: Location) -> Collection[str]:
+    with suppress(CorruptRecordError):
+        if (text := contents_of(manifest)) is not None:
+            return Manifest.from_json(text, manifest.name).shards
+    return ()
 
 
 def refuse_other_compression(folder: Location, names: ShardNames, old: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from itertools import islice, takewhile
 
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets.folders import SettledFolder
-from typedrecord._sets.manifest import READ_THE_REST, missing_shard, unlisted_shard
+from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.shard_names import (
     Series,
     ShardNames,
@@ -79,7 +79,8 @@ class Search:
         place = self.folder.location.child
         for shard, manifest in self.folder.missing:
             if self.would_match(shard):
-                yield missing_shard(place(shard).name, manifest)
+                cause = f"the shard is missing, though {manifest!r} lists it: restore it"
+                yield CorruptRecordError(f"{cause}. {READ_THE_REST}", path=place(shard).name)
         unlisted = (name for name in self.matches if self.folder.owner_of(name) is None)
         examples = {found[0]: name for name in unlisted if (found := series_of(name))}
         for series, example in examples.items():
@@ -113,7 +114,11 @@ class Search:
             if self.folder.owner_of(name) is None:
                 manifests = filter(self.folder.manifests.__contains__, manifest_names(name))
                 if manifest := next(manifests, None):
-                    yield unlisted_shard(self.folder.location.child(name).name, manifest)
+                    yield CorruptRecordError(
+                        f"the file is named like a shard of {manifest!r}, which does not list it, "
+                        "so it may be left from another run: move it away, or delete the manifest",
+                        path=self.folder.location.child(name).name,
+                    )
 
 
 def glob_search(folder: SettledFolder, pattern: str) -> Search:

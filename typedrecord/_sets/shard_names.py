@@ -120,6 +120,8 @@ class HiddenNames:
         self.journal = f"{self.start}journal"
         self.unfinished = f"{self.start}unfinished"
         """Marks a first set whose shards appear as they fill."""
+        self.kept = self.name("set", "kept")
+        """Marks the shards of a writer that was never closed, which may be the only copy."""
 
     def name(self, owner: str, rest: str) -> str:
         return f"{self.start}{owner}.{rest}"
@@ -131,6 +133,13 @@ class HiddenNames:
         """None for a file that is not this set's. A temporary copy counts as its original does."""
         before, start, rest = name.partition(self.start)
         return rest.partition(".")[0] if start and before in ("", ".") else None
+
+    def leftovers(self, names: Iterable[str], owner: str | None = None) -> list[str]:
+        """The hidden files of one owner, or of all, except locks: only a holder may remove one."""
+        owners = ((name, self.owner_of(name)) for name in names)
+        return [
+            n for n, found in owners if found and owner in (None, found) and n != self.lock(found)
+        ]
 
 
 def is_journal_name(name: str) -> bool:

@@ -1,18 +1,20 @@
-"""One writer's hidden files in the folder of a set, and the lock that makes them its own."""
+"""A set that is about to be written, and the hidden files that each of its writers makes."""
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import secrets
 import stat
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
+from typing import Any, Self
 
-from typedrecord._sets.journal import is_stored, remove_all
-from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.journal import Sizes, is_stored, remove_all
+from typedrecord._sets.manifest import Manifest, ShardEntry
 from typedrecord._sets.replaced import old_shards
 from typedrecord._sets.shard_names import ShardNames, has_placeholder
 from typedrecord._storage.local import LocalPath
@@ -23,8 +25,15 @@ from typedrecord._storage.system import copy_access
 WHOLE_SET = "set"
 """The owner, in the sense of `HiddenNames`, that writes or publishes all of a set."""
 
-Sizes = dict[str, int | None]
-"""A folder's files, each with its size if that is known."""
+Part = tuple[ShardEntry, ...]
+"""The shards that one writer has finished, in order, under the names that they have so far."""
+
+SideFiles = Callable[[Location, Manifest], Mapping[str, bytes | None]]
+"""Given the folder and the new manifest, the other files to publish, in order. None removes one.
+
+Sets in one folder may share such files. While the function runs they are up to date, and on a
+local disk no other writer changes them before the transaction is over.
+"""
 
 
 def shard_names(pattern: Location) -> ShardNames:
@@ -37,118 +46,71 @@ def shard_names(pattern: Location) -> ShardNames:
     return names
 
 
-def most_private_shard(pattern: Location) -> Location | None:
-    """The shard of the older set that a new set's files take their mode and group from."""
-    folder, modes = pattern.parent(), {}
-    if not isinstance(folder, LocalPath) or not folder.is_folder():
-        return None
-    for name in old_shards(folder, ShardNames(pattern.base_name), set(folder.file_names())):
-        with suppress(FileNotFoundError):
-            mode = os.stat(folder.child(name).path).st_mode
-            modes[name] = mode & stat.S_IRWXO, mode & stat.S_IRWXG, name
-    return folder.child(min(modes, key=modes.__getitem__)) if modes else None
+@dataclass
+class NewSet:
+    """It pickles, for an engine to give to each task. Raises as `shard_names` does."""
 
+    pattern: Location
+    schema: dict[str, Any] | None = None
+    """For the manifest to name. It must have made or checked every payload."""
+    fsync: bool = True
+    side_files: SideFiles | None = None
+    recompress: bool = False
+    """Whether to replace a set that has another compression suffix, and not refuse."""
+    lists_by_prefix: bool = False
+    """For a store whose listing of a folder costs as much as all that is below it."""
 
-class Staging(ABC):
-    """It is used in the order `begin`, `stage` for each file, and `commit` or `discard`.
+    def __post_init__(self) -> None:
+        self.folder = self.pattern.parent()
+        self.names = shard_names(self.pattern)
+        self.hidden = self.names.hidden
+        self._access_model = self._most_private_shard()
 
-    `unlock` must follow, however that ends.
-    """
+    def _most_private_shard(self) -> Location | None:
+        """The shard of the older set that the new files take their mode and group from."""
+        if not isinstance(self.folder, LocalPath) or not self.folder.is_folder():
+            return None
+        modes = {}
+        for name in old_shards(self.folder, self.names, set(self.folder.file_names())):
+            with suppress(FileNotFoundError):
+                mode = os.stat(self.folder.child(name).path).st_mode
+                modes[name] = mode & stat.S_IRWXO, mode & stat.S_IRWXG, name
+        return self.folder.child(min(modes, key=modes.__getitem__)) if modes else None
 
-    def __init__(self, pattern: Location, owner: str, *, fsync: bool) -> None:
-        self.name = pattern.name
-        self.folder = pattern.parent()
-        self.names = shard_names(pattern)
-        self._hidden = self.names.hidden
-        self._owner = owner
-        self._fsync = fsync
-        self._lock = self._lock_file(self._hidden.lock(owner))
-        self._access_model = most_private_shard(pattern)
-        self._token = secrets.token_hex(6)
-        self._numbers = count()
-        self._staged: list[str] = []
-
-    @abstractmethod
-    def begin(self) -> None:
-        """Take the lock, and clear what an earlier writer left.
-
-        Raises OSError if another writer is at work, or a set with another suffix is in the way.
-        """
-
-    @abstractmethod
-    def commit(self, written: Manifest) -> None:
-        """Finish. `written` lists the shards in order, under the names that they have now."""
-
-    def shard_is_stored(self, index: int, staged: str) -> str:
-        """Take note of a finished shard, and return the name that it has from now on."""
-        return staged
-
-    def stage(self) -> Location:
-        """A new hidden name, whose file `discard` removes."""
-        name = self._hidden.name(self._owner, f"{self._token}.{next(self._numbers)}")
-        self._staged.append(name)
-        return self._new_file(name)
-
-    def _new_file(self, name: str) -> Location:
+    def file(self, name: str) -> Location:
         return self.folder.child(name).with_access_of(self._access_model)
 
-    def discard(self) -> None:
-        """Raises nothing, since the next writer clears what stays."""
-        staged, self._staged = self._staged, []
-        with suppress(Exception):
-            remove_all(self.folder, staged)
-
-    def keep(self) -> str:
-        """Leave the staged files for the user to rescue, and say where they are."""
-        return ", ".join(self.folder.child(name).name for name in self._staged)
-
-    def unlock(self) -> None:
-        if self._lock is not None:
-            self._lock.release()
-
-    def _take_lock(self) -> None:
-        if self._lock is not None:
-            os.makedirs(self.folder.path, exist_ok=True)
-            self._lock.acquire()
-            if self._access_model:
-                copy_access(self._access_model.path, self._lock.path)
-
-    def _lock_file(self, name: str) -> LockFile | None:
+    def lock(self, name: str) -> LockFile | None:
         """None on a remote store, which has no locks."""
         is_local = isinstance(self.folder, LocalPath)
-        return LockFile(self.folder.child(name).path, self.name) if is_local else None
+        return LockFile(self.folder.child(name).path, self.pattern.name) if is_local else None
 
-    def _names_present(self) -> set[str]:
-        try:
-            return set(self.folder.file_names())
-        except FileNotFoundError:
-            return set()
+    def sync(self) -> None:
+        if self.fsync:
+            self.folder.sync_folder()
 
-    def _listing(self, prefix: str = "") -> Sizes:
-        try:
-            if self.folder.is_remote:
-                return {name: found.size for name, found in self.folder.listing(prefix).items()}
-            sizes: Sizes = dict.fromkeys(self.folder.file_names(prefix))
-        except FileNotFoundError:  # On an object store, a folder begins with its first file.
-            return {}
+    def listing(self, prefix: str = "", *, with_sizes: bool = True) -> Sizes:
+        prefixes = [prefix]
+        if self.lists_by_prefix and not prefix:
+            # The manifest of any set that could have one of our names starts like ours.
+            prefixes = [".", "_" + re.split("[0-9]", self.names.start)[0], self.names.start]
+        sizes: Sizes = {}
+        with suppress(FileNotFoundError):  # On an object store, a folder begins with a file.
+            for start in prefixes:
+                if self.folder.is_remote:
+                    sizes |= {name: s.size for name, s in self.folder.listing(start).items()}
+                else:
+                    sizes |= dict.fromkeys(self.folder.file_names(start))
         # A disk is asked for each size in turn, and the folder may hold many other sets.
-        starts = self._hidden.start, self.names.start
-        for name in [name for name in sizes if name.startswith(starts)]:
-            with suppress(OSError):
-                sizes[name] = self.folder.child(name).size()
+        ours = self.hidden.start, self.names.start
+        for name in sizes if with_sizes and not self.folder.is_remote else ():
+            if name.startswith(ours):
+                with suppress(OSError):
+                    sizes[name] = self.folder.child(name).size()
         return sizes
 
-    def _store(self, place: Location, data: bytes) -> None:
-        sink = place.open_direct(fsync=self._fsync)
-        try:
-            sink.write(data)
-            sink.seal()
-        except BaseException:
-            sink.discard()
-            raise
-
-    def _check_stored(self, written: Manifest, present: Sizes) -> None:
-        for entry in written.shards.values():
+    def check_stored(self, shards: Iterable[ShardEntry], present: Sizes) -> None:
+        for entry in shards:
             if not is_stored(entry.name, entry.size, present):
                 raise FileNotFoundError(
                     errno.ENOENT,
@@ -157,11 +119,83 @@ class Staging(ABC):
                     self.folder.child(entry.name).name,
                 )
 
-    def _leftovers(self, present: Iterable[str], owner: str | None = None) -> list[str]:
-        """The hidden files of one owner, or of all, except locks: only a holder may remove one."""
-        owners = ((name, self._hidden.owner_of(name)) for name in present)
-        return [
-            name
-            for name, found in owners
-            if found is not None and owner in (None, found) and name != self._hidden.lock(found)
-        ]
+
+class Staging:
+    """One writer's hidden files, and the lock that makes its owner's names its own.
+
+    As a context manager, it discards the files after an exception, and always unlocks.
+    """
+
+    def __init__(self, new_set: NewSet, owner: str = WHOLE_SET) -> None:
+        self.new_set = new_set
+        self.owner = owner
+        self.lock = new_set.lock(new_set.hidden.lock(owner))
+        self.prefix = new_set.hidden.name(owner, secrets.token_hex(6))
+        """What the names of this writer's files start with."""
+        self.staged: list[str] = []
+        """The files that `discard` removes."""
+        self.early_beside: Sizes | None = None
+        """The folder's files at the start, if shards are to be shown as soon as they are full."""
+        self._numbers = count()
+
+    def take_lock(self) -> None:
+        """Raises OSError if another writer holds it."""
+        if self.lock is not None:
+            os.makedirs(self.new_set.folder.path, exist_ok=True)
+            self.lock.acquire()
+            if self.new_set._access_model:
+                copy_access(self.new_set._access_model.path, self.lock.path)
+
+    def unlock(self) -> None:
+        if self.lock is not None:
+            self.lock.release()
+
+    def stage(self) -> Location:
+        """A new hidden name."""
+        self.staged.append(name := f"{self.prefix}.{next(self._numbers)}")
+        return self.new_set.file(name)
+
+    def store(self, place: Location, data: bytes) -> None:
+        sink = place.open_direct(fsync=self.new_set.fsync)
+        try:
+            sink.write(data)
+            sink.seal()
+        except BaseException:
+            sink.discard()
+            raise
+
+    def show_early(self, index: int, staged: str) -> str:
+        """Give a full shard of a first set its final name, and return the name that it has."""
+        new_set, folder = self.new_set, self.new_set.folder
+        if self.early_beside is None or (name := new_set.names.shard(index)) in self.early_beside:
+            self.early_beside = None
+            return staged
+        if index == 0:
+            self.store(folder.child(new_set.hidden.unfinished), b"")
+            new_set.sync()
+        folder.child(staged).move_to(folder.child(name))
+        self.staged.remove(staged)
+        new_set.sync()
+        return name
+
+    def keep(self) -> str:
+        """Leave the files for the user to rescue, and say where they are."""
+        if self.staged and self.owner == WHOLE_SET:
+            self.store(self.new_set.file(self.new_set.hidden.kept), b"")
+        return ", ".join(self.new_set.folder.child(name).name for name in self.staged)
+
+    def discard(self) -> None:
+        """Raises nothing, since the next writer clears what stays."""
+        staged, self.staged = self.staged, []
+        with suppress(Exception):
+            remove_all(self.new_set.folder, staged)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        try:
+            if kind is not None:
+                self.discard()
+        finally:
+            self.unlock()

@@ -11,15 +11,15 @@ from typing import IO, Any, TypeVar
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batch_decoder
+from typedrecord._files.outputs import GuardedOutput, Output, output_opener
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.shard_output import ShardOptions, ShardSet
-from typedrecord._files.writer import Writer
-from typedrecord._files.writer_base import BaseWriter, Packer
+from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
+from typedrecord._files.writer import Packer, Writer
 from typedrecord._records.codec import Codec
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.replaced import old_shards
 from typedrecord._sets.shard_names import has_placeholder
-from typedrecord._sets.staging import shard_names
+from typedrecord._sets.staging import NewSet, shard_names
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.delimited import write_delimited
@@ -93,20 +93,17 @@ class Conversion:
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
         payloads = self._counted(source.payloads(), source)
         if not self.is_sharded:
-            with Writer(self.destination, bytes, compression=self._compression) as file:
-                file._add_payloads(payloads)
-            return
-        # Shards that appeared as they filled would stay if a bad row followed.
-        options = ShardOptions(
-            self.max_records, self.max_bytes, self._compression, early=False, recompress=in_place
-        )
-        packer: Packer[Any] = Packer(source.schema(), MAX_RECORD_BYTES)
-        is_unchecked = isinstance(source, RecordFiles) and not source.vouches_for_schema()
-        shards = ShardSet(self._location, packer.codec, options)
-        with BaseWriter(packer, shards) as writer:
-            writer._add_payloads(
-                _held_to(packer.codec, payloads, shards) if is_unchecked else payloads
-            )
+            output: Output = output_opener(self.destination, compression=self._compression)()
+        else:
+            codec = Packer[Any](source.schema(), MAX_RECORD_BYTES).codec
+            new_set = NewSet(self._location, manifest_schema(codec), recompress=in_place)
+            if isinstance(source, RecordFiles) and not source.vouches_for_schema():
+                payloads = _held_to(codec, payloads, new_set)
+            # Not early: shards that appeared as they filled would stay if a bad row followed.
+            options = ShardOptions(self.max_records, self.max_bytes, self._compression)
+            output = whole_set(new_set, options)
+        with GuardedOutput(output) as guard:
+            guard.add_all(payloads)
 
     def _export(self, source: RecordFiles | TableFiles, view: View, stream: IO[bytes]) -> None:
         report = source.reading.faults.report
@@ -137,7 +134,7 @@ class Conversion:
             raise DecodeError("every record was skipped, so nothing is written")
 
 
-def _held_to(codec: Codec[Any], payloads: Iterator[bytes], shards: ShardSet) -> Iterator[bytes]:
+def _held_to(codec: Codec[Any], payloads: Iterator[bytes], new_set: NewSet) -> Iterator[bytes]:
     """The same payloads. If one does not fit the codec, the manifest will not name its schema."""
     for payload in payloads:
         yield payload
@@ -149,7 +146,7 @@ def _held_to(codec: Codec[Any], payloads: Iterator[bytes], shards: ShardSet) -> 
                 "input's manifest. Give --model to name another. %s",
                 error,
             )
-            shards.forget_schema()
+            new_set.schema = None
             yield from payloads
 
 

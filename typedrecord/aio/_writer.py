@@ -10,10 +10,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from typedrecord._batches.batch import Batch
-from typedrecord._files.outputs import GATHER_BYTES, Mode
+from typedrecord._files.outputs import (
+    GATHER_BYTES,
+    Destination,
+    GuardedOutput,
+    Mode,
+    destination_name,
+    output_opener,
+    writer_is_closed,
+)
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.writer import Destination, WriterOptions, destination_name, output_opener
-from typedrecord._files.writer_base import BaseWriter, Packer, writer_is_closed
+from typedrecord._files.writer import Packer, WriterOptions
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec, PackFeatures
 from typedrecord._storage.objects import is_async
@@ -24,7 +31,7 @@ from typedrecord.aio._streams import Outbox
 
 T = TypeVar("T")
 
-_Step = Callable[[BaseWriter[Any]], None]
+_Step = Callable[[GuardedOutput], None]
 
 
 class Writer(Generic[T]):
@@ -83,7 +90,7 @@ class Writer(Generic[T]):
         )
         self._lane = Lane()
         self._turn = asyncio.Lock()  # Callers queue here, so that a job wakes one and not all.
-        self._writer: BaseWriter[T] | None = None
+        self._guard: GuardedOutput | None = None
         self._gathered: list[bytes] = []
         self._gathered_bytes = 0
         self._records = 0
@@ -116,20 +123,21 @@ class Writer(Generic[T]):
     async def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
         """Write the columns of `batch`. Raises as `typedrecord.Writer.write_batch` does."""
         async with self._turn:
-            payloads = await asyncio.to_thread(self._packer.pack_batch, batch, self._name)
+            runs = await asyncio.to_thread(self._packer.encode_batch, batch, self._name)
             await self._make_room()
-            for payload in payloads:
-                self._gather(payload)
+            for run in runs:
+                for row in range(len(run)):
+                    self._gather(bytes(run[row]))
 
     async def flush(self) -> None:
         """Store the records so far. Raises as `typedrecord.Writer.flush` does."""
         async with self._turn:
-            await self._run(BaseWriter.flush)
+            await self._run(GuardedOutput.flush)
 
     async def close(self) -> None:
         """Finish and publish. Raises as `typedrecord.Writer.close` does."""
         async with self._turn:
-            await self._end(BaseWriter.close)
+            await self._end(GuardedOutput.close)
 
     async def __aenter__(self) -> Self:
         with self._interrupting_if_cancelled():
@@ -147,7 +155,7 @@ class Writer(Generic[T]):
             with suppress(Exception):
                 await self._lane.settle()
             with suppress(Exception):
-                await self._end(BaseWriter._interrupt)
+                await self._end(GuardedOutput.interrupt)
 
     @contextmanager
     def _interrupting_if_cancelled(self) -> Iterator[None]:
@@ -164,9 +172,9 @@ class Writer(Generic[T]):
 
     def _interrupt_after(self, stored: threading.Event) -> None:
         stored.wait()
-        if self._writer is not None:
+        if self._guard is not None:
             with suppress(Exception):
-                self._store(self._take_gathered(), BaseWriter._interrupt)
+                self._store(self._take_gathered(), GuardedOutput.interrupt)
 
     def _gather(self, payload: bytes) -> None:
         self._gathered.append(payload)
@@ -175,14 +183,12 @@ class Writer(Generic[T]):
 
     async def _make_room(self) -> None:
         """All waiting comes before a record is taken, so a cancelled call has taken none."""
-        while not self._is_closed and (
-            self._writer is None or self._gathered_bytes >= GATHER_BYTES
-        ):
+        while not self._is_closed and (self._guard is None or self._gathered_bytes >= GATHER_BYTES):
             await self._run(None)
         if self._is_closed:
             raise writer_is_closed(self._name)
-        if self._writer is not None and not self._writer._is_open:
-            raise self._writer._not_open()
+        if self._guard is not None and not self._guard.is_open:
+            raise self._guard.not_open()
 
     async def _end(self, step: _Step) -> None:
         await self._lane.settle()
@@ -208,7 +214,7 @@ class Writer(Generic[T]):
         payloads = self._take_gathered()
         self._stored = stored = threading.Event()
 
-        def store() -> BaseWriter[T]:
+        def store() -> GuardedOutput:
             try:
                 return self._store(payloads, step)
             finally:
@@ -216,36 +222,36 @@ class Writer(Generic[T]):
 
         # No task, since a loop that is ending cancels them all, and these records would be lost.
         job = asyncio.get_running_loop().run_in_executor(None, store)
-        if self._outbox is None or step is BaseWriter._interrupt:
+        if self._outbox is None or step is GuardedOutput.interrupt:
             self._lane.start(job)
         else:
             self._lane.start(_send(job, self._outbox, flush=step is not None))
 
-    def _store(self, payloads: list[bytes], step: _Step | None) -> BaseWriter[T]:
-        if self._writer is None:
+    def _store(self, payloads: list[bytes], step: _Step | None) -> GuardedOutput:
+        if self._guard is None:
             output = self._open_output()
             self._records = output.records
-            self._writer = BaseWriter(self._packer, output)
-            weakref.finalize(self, _hand_over, self._writer, self._gathered, self._outbox)
+            self._guard = GuardedOutput(output)
+            weakref.finalize(self, _hand_over, self._guard, self._gathered, self._outbox)
         if payloads:
-            self._writer._add_payloads(payloads)
+            self._guard.add_all(payloads)
         if step is not None:
-            step(self._writer)
-        return self._writer
+            step(self._guard)
+        return self._guard
 
 
-async def _send(stored: Awaitable[BaseWriter[Any]], outbox: Outbox, *, flush: bool) -> None:
-    writer = await stored
+async def _send(stored: Awaitable[GuardedOutput], outbox: Outbox, *, flush: bool) -> None:
+    guard = await stored
     try:
         await outbox.send(flush=flush)
     except Exception as error:
-        writer._fail(error)
+        guard.fail(error)
         raise
 
 
-def _hand_over(writer: BaseWriter[Any], gathered: list[bytes], outbox: Outbox | None) -> None:
+def _hand_over(guard: GuardedOutput, gathered: list[bytes], outbox: Outbox | None) -> None:
     """Give a writer that was never closed its last records, before it warns where they are."""
     if outbox is not None:
         outbox.close()  # No loop is at hand to send them, and the warning should say so.
     with suppress(Exception):
-        writer._add_payloads(gathered)
+        guard.add_all(gathered)

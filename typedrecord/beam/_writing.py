@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
-import uuid
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -12,19 +10,14 @@ import apache_beam as beam
 from apache_beam.io import iobase
 
 from typedrecord._errors import EncodeError
-from typedrecord._files.outputs import FileOutput
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.shard_output import manifest_schema
-from typedrecord._files.writer_base import Packer
+from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
+from typedrecord._files.writer import Packer
 from typedrecord._options import positive
-from typedrecord._sets.journal import is_stored, remove_all
-from typedrecord._sets.manifest import Manifest, ShardEntry
-from typedrecord._sets.publishing import Publication
-from typedrecord._sets.staging import Sizes, most_private_shard, shard_names
-from typedrecord._storage.locations import Location
+from typedrecord._sets.publishing import TASK, check_way_is_clear, commit
+from typedrecord._sets.staging import NewSet, Part, Staging
 from typedrecord._storage.sources import PathLike
-from typedrecord._wire.compression import Compression, check_level, compression_for
-from typedrecord._wire.frames import Tally
+from typedrecord._wire.compression import compression_for
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 
@@ -64,13 +57,12 @@ class WriteRecords(beam.PTransform[Any, Any]):
     ) -> None:
         super().__init__()
         check_dead_letter(dead_letter)
-        check_level(compression_level)
         self._prefix = beam_location(prefix)
         self._packer: Packer[Any] = Packer(schema, max_record_bytes)
         self._num_shards = 0 if num_shards == 0 else positive("num_shards", num_shards)
         self._dead_letter = dead_letter
-        self._compression = compression_for(self._prefix.base_name, compression)
-        self._level = compression_level
+        compression = compression_for(self._prefix.base_name, compression)
+        self._options = ShardOptions(compression=compression, compression_level=compression_level)
 
     def expand(self, records: Any) -> Any:
         """Add the steps that write `records` to the pipeline; Beam calls this. Raises as the class
@@ -79,7 +71,8 @@ class WriteRecords(beam.PTransform[Any, Any]):
         if not records.is_bounded:
             raise ValueError("WriteRecords needs a bounded input: a manifest lists a finished set")
         schema = manifest_schema(self._packer.codec)
-        sink = _ShardSink(self._prefix, schema, self._num_shards, self._compression, self._level)
+        new_set = NewSet(self._prefix, schema, lists_by_prefix=self._prefix.is_remote)
+        sink = _PartSink(new_set, self._options, self._num_shards)
         pack = partial(_pack, self._packer, self._prefix.name)
         return flat_map(records, "Pack", pack, self._dead_letter) | "Write" >> iobase.Write(sink)
 
@@ -93,88 +86,42 @@ def _pack(packer: Packer[Any], path: str, record: Any, refuse: Refuse) -> Iterat
     yield payload
 
 
-class _ShardSink(iobase.Sink):
+class _PartSink(iobase.Sink):
     """Beam's two-phase write. Any step may be run again, after a failure or beside a slow twin."""
 
     skip_if_empty = False
 
-    def __init__(
-        self,
-        prefix: Location,
-        schema: dict[str, Any] | None,
-        num_shards: int,
-        compression: Compression,
-        level: int | None,
-    ) -> None:
+    def __init__(self, new_set: NewSet, options: ShardOptions, num_shards: int) -> None:
         self.num_shards = num_shards
-        self._prefix = prefix
-        self._names = shard_names(prefix)
-        self._access_model = most_private_shard(prefix)
-        self._schema = schema
-        self._compression = compression
-        self._level = level
+        self._new_set = new_set
+        self._options = options
 
-    def initialize_write(self) -> str:
-        """Return what this run's hidden names start with. Fails now if publishing would."""
-        _RepeatablePublication(self._prefix, fsync=True).check_compression()
-        return self._names.hidden.name("beam", secrets.token_hex(6))
+    def initialize_write(self) -> None:
+        """Fail now if publishing would."""
+        check_way_is_clear(self._new_set, self._new_set.listing())
 
-    def open_writer(self, init_result: str, uid: str) -> _ShardWriter:
-        shard = self._prefix.sibling(f"{init_result}.{uuid.uuid4().hex}")
-        sink = shard.with_access_of(self._access_model).open_direct(fsync=True)
-        output = FileOutput(sink, shard.base_name, self._compression, self._level, tally=Tally())
-        return _ShardWriter(output)
+    def open_writer(self, init_result: None, uid: str) -> _PartWriter:
+        return _PartWriter(PartOutput(Staging(self._new_set, TASK), self._options))
 
-    def pre_finalize(self, init_result: str, writer_results: Iterable[ShardEntry]) -> None:
+    def pre_finalize(self, init_result: None, writer_results: Iterable[Part]) -> None:
         """The older set stays until the new one takes its place."""
 
     def finalize_write(
-        self, init_result: str, writer_results: Iterable[ShardEntry], pre_finalize_result: None
+        self, init_result: None, writer_results: Iterable[Part], pre_finalize_result: None
     ) -> list[str]:
         # Each attempt makes its own empty shards. With those last, the others keep their numbers.
-        entries = sorted(writer_results, key=lambda entry: (not entry.records, entry.name))
-        publication = _RepeatablePublication(self._prefix, fsync=True)
-        try:
-            names = publication.commit_once(Manifest(entries, self._schema))
-        except BaseException:
-            publication.discard()  # Of its own files only: the shards stay, for another attempt.
-            raise
-        finally:
-            publication.unlock()
-        return [self._prefix.sibling(name).name for name in names]
+        parts = sorted(writer_results, key=lambda part: (not part[0].records, part[0].name))
+        with Staging(self._new_set) as staging:
+            names = commit(staging, parts, keep_empty=True)
+        return [self._new_set.folder.child(name).name for name in names]
 
 
-class _RepeatablePublication(Publication):
-    def commit_once(self, written: Manifest) -> list[str]:
-        """Publish, unless an earlier attempt did, and return the shards' names."""
-        present = self.take_over()
-        manifest = self.final_manifest(written)
-        place = self.folder.child(self.names.manifest)
-        if (
-            not written.shards.keys() <= present.keys()
-            and all(is_stored(e.name, e.size, present) for e in manifest.shards.values())
-            and place.read_sidecar(place.base_name) == manifest.to_json()
-        ):
-            remove_all(self.folder, [name for name in written.shards if name in present])
-        else:
-            self.publish(written, present)
-        return list(manifest.shards)
-
-    def _listing(self, prefix: str = "") -> Sizes:
-        """Only what can concern this set, since Beam lists all that is below a folder too."""
-        present: Sizes = {}
-        for start in (".", self.names.manifest, self.names.start):
-            present |= super()._listing(start)
-        return present
-
-
-class _ShardWriter(iobase.Writer):
-    def __init__(self, output: FileOutput) -> None:
+class _PartWriter(iobase.Writer):
+    def __init__(self, output: PartOutput) -> None:
         self._output = output
 
     def write(self, payload: bytes) -> None:
         self._output.add(payload)
 
-    def close(self) -> ShardEntry:
-        self._output.seal()
-        return self._output.entry(self._output.name)
+    def close(self) -> Part:
+        return self._output.finish()

@@ -13,9 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from typedrecord._errors import EncodeError
-from typedrecord._files.outputs import GATHER_BYTES
+from typedrecord._files.outputs import GATHER_BYTES, Destination, GuardedOutput, output_opener
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.writer import Destination, Writer
 from typedrecord._storage.sources import StorageOptions, location_of
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard._remote_log import RemoteLog
@@ -37,7 +36,7 @@ class EventFile:
         self._claim = claim
         self._storage_options = storage_options
         self._process = os.getpid()
-        self._writer: Writer[bytes] | None = None
+        self._writer: GuardedOutput | None = None
         self._remote: RemoteLog | None = None
         self._flusher = threading.Thread(target=self._flush_often, name=__name__, daemon=True)
         self._queue = deque([_version_record()])
@@ -93,19 +92,20 @@ class EventFile:
         self._queued_bytes = 0
         try:
             # Only those queued by now: other threads may be adding more.
-            writer._add_payloads(self._queue.popleft() for _ in range(len(self._queue)))
+            writer.add_all(self._queue.popleft() for _ in range(len(self._queue)))
             writer.flush()
         except BaseException:
             self._is_sound = False
             raise
         self._is_sound = True
 
-    def _open(self) -> Writer[bytes]:
+    def _open(self) -> GuardedOutput:
         destination = self._claim()
         self.path = destination if isinstance(destination, str) else None
         if self.path and (location := location_of(self.path, self._storage_options)).is_remote:
             destination = self._remote = RemoteLog(location)
-        self._writer = Writer(destination, bytes, compression=None, mode="live", fsync=False)
+        open_output = output_opener(destination, compression=None, mode="live", fsync=False)
+        self._writer = GuardedOutput(open_output())
         atexit.register(self.close)
         if multiprocessing.parent_process():  # Its workers end without running atexit.
             multiprocessing.util.Finalize(None, self.close, exitpriority=0)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from typedrecord._errors import EncodeError
-from typedrecord._files.writer import Destination
+from typedrecord._files.outputs import Destination
 from typedrecord._storage.objects import BinaryWriter, is_file_object
 from typedrecord._storage.sources import PathLike, StorageOptions, path_text
 from typedrecord.tensorboard import _summaries as summaries

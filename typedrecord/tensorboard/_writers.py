@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
-from typedrecord._files.writer import Destination
+from typedrecord._files.outputs import Destination
 from typedrecord._storage.sources import StorageOptions
 from typedrecord.tensorboard._methods import WriterMethods
 

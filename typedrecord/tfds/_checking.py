@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from typedrecord._batches.inputs import Columns
 from typedrecord._errors import EncodeError, locate
-from typedrecord._files.writer_base import Packer
+from typedrecord._files.writer import Packer
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema.tree import Column
 from typedrecord._types.encoded_image import EncodedImage

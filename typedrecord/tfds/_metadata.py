@@ -73,7 +73,7 @@ class SplitMetadata:
                 return f"{'/'.join(names)!r} has other class names there than these {count}"
         return None
 
-    def companions(self, location: Location, manifest: Manifest) -> dict[str, bytes | None]:
+    def side_files(self, location: Location, manifest: Manifest) -> dict[str, bytes | None]:
         """What to publish with the shards. None removes a file."""
         folder = Folder(SettledFolder(location))
         self.check(folder)  # Another split may have arrived since the writer was opened.

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from typedrecord._errors import SchemaError
 from typedrecord._files.scan import MAX_RECORD_BYTES
-from typedrecord._files.shard_output import ShardOptions, ShardSet
-from typedrecord._files.writer_base import BaseWriter, Packer
+from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
+from typedrecord._files.writer import BaseWriter, Packer
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.publishing import begin_set, commit
+from typedrecord._sets.staging import NewSet, Part, Staging
 from typedrecord._sets.tfds_info import INFO_NAME
-from typedrecord._storage.locations import Location
-from typedrecord._storage.sources import PathLike, StorageOptions, location_of
+from typedrecord._storage.sources import PathLike, StorageOptions
 from typedrecord.tfds._checking import CheckingPacker
 from typedrecord.tfds._describing import describe_model
 from typedrecord.tfds._documents import feature_files
@@ -93,31 +95,25 @@ class SplitWriter(BaseWriter[T]):
         _check_names(name, split)
         metadata = SplitMetadata(name, split, files)
         metadata.check(existing)
-        options = ShardOptions(max_records, max_bytes, compression=None, fsync=fsync)
-        pattern = location_of(folder, storage_options).child(f"{name}-{split}.tfrecord")
-        super().__init__(
-            CheckingPacker(codec, max_record_bytes, is_copy=copied is not None),
-            _SplitShards(pattern, codec, options, metadata),
+        options = ShardOptions(max_records, max_bytes, compression=None)
+        pattern = existing.location.child(f"{name}-{split}.tfrecord")
+        staging = Staging(NewSet(pattern, manifest_schema(codec), fsync, metadata.side_files))
+        begin, publish = partial(begin_set, staging), partial(_publish, staging, metadata)
+        packer = CheckingPacker(codec, max_record_bytes, is_copy=copied is not None)
+        super().__init__(packer, PartOutput(staging, options, begin, publish))
+
+
+def _publish(staging: Staging, metadata: SplitMetadata, part: Part) -> None:
+    commit(staging, [part])
+    folder = staging.new_set.folder
+    if staging.lock is None:
+        metadata.restore_lost_splits(folder, staging.new_set.schema)
+    if not part[0].records:
+        Folder(SettledFolder(folder)).warn(
+            f"the split {metadata.split!r} has no records. TFDS fails when it loads that split, or "
+            "the dataset without naming a split: write records to it, or remove it from "
+            f"{INFO_NAME} and delete its files"
         )
-
-
-class _SplitShards(ShardSet):
-    def __init__(
-        self, pattern: Location, codec: Codec[Any], options: ShardOptions, metadata: SplitMetadata
-    ) -> None:
-        self._folder, self._metadata = pattern.parent(), metadata
-        super().__init__(pattern, codec, options, companions=metadata.companions)
-
-    def commit(self) -> None:
-        super().commit()
-        if self._folder.is_remote:
-            self._metadata.restore_lost_splits(self._folder, self._schema)
-        if not self.records:
-            Folder(SettledFolder(self._folder)).warn(
-                f"the split {self._metadata.split!r} has no records. TFDS fails when it loads that "
-                "split, or the dataset without naming a split: write records to it, or remove it "
-                f"from {INFO_NAME} and delete its files"
-            )
 
 
 def _check_names(name: str, split: str) -> None:
