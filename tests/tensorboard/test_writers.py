@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from typedrecord import EncodeError, Reader
-from typedrecord.tensorboard import AsyncEventWriter, Event, EventReader, EventWriter, _naming
+from typedrecord.tensorboard import AsyncEventWriter, Event, EventReader, EventWriter, _event_file
 
 
 @pytest.fixture
@@ -206,7 +206,7 @@ def test_threads_lose_nothing_and_keep_their_own_order(writer, written):
 def test_writers_with_one_host_process_and_second_do_not_collide(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1.0)
     for value in range(3):
-        monkeypatch.setattr(_naming, "_numbers", itertools.count())  # As in another container.
+        monkeypatch.setattr(_event_file, "_numbers", itertools.count())  # As in another container.
         with EventWriter(tmp_path) as writer:
             writer.write_scalar("a", value, step=0)
     assert values_in(tmp_path) == [0, 1, 2]

@@ -18,7 +18,7 @@ from typing import Self
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._storage.locks import LockFile
-from typedrecord._wire.compression import Readable
+from typedrecord._wire.frames.compression import Readable
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from typedrecord._storage.locations import Input, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.system import can_read_at, can_seek, read_at, read_at_into
-from typedrecord._wire.compression import Readable
+from typedrecord._wire.frames.compression import Readable
 
 
 class BinaryReader(Protocol):

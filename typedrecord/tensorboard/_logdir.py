@@ -13,9 +13,9 @@ from typedrecord._files.fault_policy import Report
 from typedrecord._files.scan import ScanOptions, scan_plain, scan_stream
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
 from typedrecord._storage.locations import FileChangedError, Input, Location
-from typedrecord._wire.compression import Readable
-from typedrecord._wire.frames import FOOTER_BYTES
-from typedrecord._wire.scanner import Damage, FrameRun
+from typedrecord._wire.frames.compression import Readable
+from typedrecord._wire.frames.frame import FOOTER_BYTES
+from typedrecord._wire.frames.scanner import Damage, FrameRun
 
 _ATTEMPTS = 5  # In a row, at a file that is replaced before any of it has come.
 
@@ -60,6 +60,7 @@ class EventCursor:
                 yield from self._sift(scan_stream(stream, self._file.name, self._options))
         except FileChangedError:
             yield from self._read_on()
+        self.warn_if_unfinished()
 
     def read_new(self) -> Iterator[FrameRun]:
         """What has been added since the last call."""

@@ -18,13 +18,13 @@ from typedrecord._types.markers import HidingMarker, Image, Key, Skip
 from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard._arrays import as_numbers
 from typedrecord.tensorboard._histogram import Histogram
-from typedrecord.tensorboard._media import is_pillow_image
 from typedrecord.tensorboard._summaries import (
     PLAIN_NUMBERS,
     add_histogram,
     add_image,
     add_scalar,
     add_text,
+    is_pillow_image,
 )
 
 

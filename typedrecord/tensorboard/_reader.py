@@ -18,9 +18,9 @@ from typedrecord._files.scan import ScanOptions
 from typedrecord._storage.locations import Input
 from typedrecord._storage.objects import BinaryReader, FileObject, is_file_object
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
-from typedrecord._wire.messages import parse
+from typedrecord._wire.examples.messages import parse
+from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.scanner import FrameRun
 from typedrecord.tensorboard import _items as kinds
 from typedrecord.tensorboard._items import Item, Kind, TagFilter, V
 from typedrecord.tensorboard._logdir import EventCursor, find_event_files
@@ -69,7 +69,14 @@ class EventReader:
         self._faults = FaultPolicy(on_invalid, on_corrupt)
         self._options = ScanOptions(recover=on_corrupt != "raise")
         self._is_closed = False
-        self._source = _existing(file_or_logdir, storage_options)
+        self._source: Input
+        if is_file_object(file_or_logdir, "read"):
+            self._source = FileObject(file_or_logdir)
+        else:
+            self._source = place = location_of(path_text(file_or_logdir), storage_options)
+            if place.find() is None:
+                problem = "No such event file or log directory"
+                raise FileNotFoundError(errno.ENOENT, problem, place.name)
         if not follow and not find_event_files(self._source):
             problem = "No file under this folder has 'tfevents' in its name"
             raise FileNotFoundError(errno.ENOENT, problem, self._source.name)
@@ -128,64 +135,46 @@ class EventReader:
 
     def _items(self, kind: Kind[V], tag: Tags) -> Iterator[Item[V]]:
         tags = None if tag is None else frozenset([tag] if isinstance(tag, str) else tag)
-        return chain.from_iterable(self._stretches(self._chunks(), kind, tags))
-
-    def _stretches(
-        self, chunks: Iterator[tuple[str, FrameRun]], kind: Kind[V], tags: frozenset[str] | None
-    ) -> Iterator[Iterable[Item[V]]]:
         scans: dict[str, ScalarScan] = {}
-        for run, chunk in chunks:
-            if run not in scans:
-                scans[run] = ScalarScan(TagFilter(run, kind, tags))
-            scan = scans[run]
-            for part in scan.split(chunk.payloads):
-                yield (
-                    self._items_at(chunk, part, scan.tag_filter) if isinstance(part, int) else part
-                )
 
-    def _items_at(self, chunk: FrameRun, row: int, tag_filter: TagFilter[V]) -> list[Item[V]]:
-        try:
-            return tag_filter.items_in(_parse_event(chunk.payloads[row]))
-        except DecodeError as error:
-            self._faults.report(chunk.locate(error, row))
-            return []
+        def stretches() -> Iterator[Iterable[Item[V]]]:
+            for run, chunk in self._chunks():
+                if run not in scans:
+                    scans[run] = ScalarScan(TagFilter(run, kind, tags))
+                for part in scans[run].split(chunk.payloads):
+                    if not isinstance(part, int):
+                        yield part
+                        continue
+                    try:
+                        items = scans[run].tag_filter.items_in(_parse_event(chunk.payloads[part]))
+                    except DecodeError as error:
+                        self._faults.report(chunk.locate(error, part))
+                    else:
+                        yield items
+
+        return chain.from_iterable(stretches())
 
     def _chunks(self) -> Iterator[tuple[str, FrameRun]]:
         """Stretches of sound records, each with the name of its run."""
         self._faults.skipped = 0
-        if self._follow:
-            yield from self._followed_chunks()
-            return
-        for run, file in find_event_files(self._source):
-            cursor = EventCursor(file, self._options, self._faults.report)
-            yield from ((run, chunk) for chunk in cursor.read_all())
-            cursor.warn_if_unfinished()
-
-    def _followed_chunks(self) -> Iterator[tuple[str, FrameRun]]:
-        files: dict[str, EventCursor] = {}
+        cursors: dict[str, EventCursor] = {}
         deadline = time.monotonic() + self._idle_timeout
         while True:
             was_closed, started = self._is_closed, time.monotonic()
             for run, file in find_event_files(self._source):
-                if file.name not in files:
-                    files[file.name] = EventCursor(file, self._options, self._faults.report)
-                for chunk in files[file.name].read_new():
+                if file.name not in cursors:
+                    cursors[file.name] = EventCursor(file, self._options, self._faults.report)
+                cursor = cursors[file.name]
+                for chunk in cursor.read_new() if self._follow else cursor.read_all():
                     yield run, chunk
                     deadline = time.monotonic() + self._idle_timeout
+            if not self._follow:
+                return
             if was_closed or started >= deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        for cursor in files.values():
+        for cursor in cursors.values():
             cursor.warn_if_unfinished()
-
-
-def _existing(source: PathLike | BinaryReader, storage_options: StorageOptions) -> Input:
-    if is_file_object(source, "read"):
-        return FileObject(source)
-    location = location_of(path_text(source), storage_options)
-    if not (location.is_file() or location.is_folder()):
-        raise FileNotFoundError(errno.ENOENT, "No such event file or log directory", location.name)
-    return location
 
 
 def _parse_event(payload: memoryview) -> Event:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._errors import DecodeError
-from typedrecord._wire.messages import parse
+from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard._items import SCALARS, TENSORS, Item, TagFilter

@@ -27,7 +27,7 @@ from typedrecord._storage.redaction import redacted
 from typedrecord._storage.remote.downloads import Chunks, Download, Ranges, RemoteFile
 from typedrecord._storage.remote.errors import is_refusal, retried, translated
 from typedrecord._storage.remote.uploads import DirectUpload, Outlet, RepeatedUpload, StagedUpload
-from typedrecord._wire.compression import Readable
+from typedrecord._wire.frames.compression import Readable
 
 Result = TypeVar("Result")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from typedrecord._errors import printable
 from typedrecord._storage.locations import Location, Sink, Status
-from typedrecord._wire.scanner import CHUNK_BYTES
+from typedrecord._wire.frames.scanner import CHUNK_BYTES
 
 # A file up to this size waits in memory, and so can go straight to its own name.
 _HELD_BYTES = 1 << 25

@@ -23,7 +23,7 @@ from typedrecord._storage.remote.downloads import PerProcess, Ranges
 from typedrecord._storage.remote.errors import OTHER_VERSION, PAST_THE_END, store_busy, translated
 from typedrecord._storage.remote.location import Abilities, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
-from typedrecord._wire.compression import Readable
+from typedrecord._wire.frames.compression import Readable
 
 with needs_extra("cloud", "Opening a URL"):
     from fsspec.asyn import get_loop, sync
