@@ -39,6 +39,8 @@ from tests.payloads import floats, ints, model_of, payload_of, strings
 from tests.records.columns import batches_of, contents, pack_batch
 from typedrecord import aio
 from typedrecord._batches.plan import CheckPlan
+from typedrecord._records.model import compile_model
+from typedrecord._records.resolve import model_codec
 from typedrecord._wire import backend as _backend
 from typedrecord._wire import codec as wire
 from typedrecord.testing import assert_equal
@@ -179,15 +181,15 @@ def test_batches_and_records_accept_refuse_and_change_the_same_values(kernel, dr
     loose, strict, values = drawn
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wire, "kernel", kernel)
-        plain, checking = tr.codec_for(loose), tr.codec_for(strict)
-        assert bool(checking._wire.shortcut) == bool(kernel)
+        plain, checking = model_codec(loose), model_codec(strict)
+        assert bool(checking.wire.shortcut) == bool(kernel)
         rows = data.draw(st.lists(values, min_size=1, max_size=5))
-        payloads = [plain.pack(plain._validate(row)) for row in rows]
+        payloads = [plain.pack(loose.model_validate(row)) for row in rows]
         records = [outcome(checking.unpack, payload) for payload in payloads]
 
         # What the records have become, stored by the model that checks nothing.
         changed = {
-            row: plain._wire.encode([*plain._shred(checking._binding.lower(record))])
+            row: plain.wire.encode(plain.to_cells(checking.binding.lower(record)))
             for row, record in enumerate(records)
             if not isinstance(record, Exception)
         }
@@ -333,7 +335,7 @@ Unit = Annotated[tr.Float32, Field(ge=0, le=1)]
 def test_a_model_without_validators_is_checked_by_columns(annotation):
     array = Annotated[tr.Array[np.uint8], tr.Shape(2)]
     model = create_model("M", x=annotation, y=float, z=array, w=(array, Field(max_length=2)))
-    plan = CheckPlan(tr.codec_for(model, overrides={"y": tr.Float64}))
+    plan = CheckPlan(compile_model(model, {"y": tr.Float64}))
     assert not plan.needs_record
     assert not plan.validated.children
 
@@ -345,7 +347,7 @@ def test_a_fields_validator_leaves_the_other_fields_to_columns():
 
         check = field_validator("y")(even)
 
-    plan = CheckPlan(tr.codec_for(Row))
+    plan = CheckPlan(model_codec(Row))
     assert not plan.needs_record
     assert [child.name for child in plan.validated.children] == ["y"]
 

@@ -7,6 +7,7 @@ import io
 import random
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import atheris
@@ -28,7 +29,8 @@ with following(["typedrecord"]):
         without_kernel,
     )
     from typedrecord._models.equality import first_difference
-    from typedrecord._records.model import ModelCodec
+    from typedrecord._records.model import compile_model
+    from typedrecord._records.routing import QuickWay
     from typedrecord._wire.backend import kernel
     from typedrecord._wire.examples import columns as reference_columns
     from typedrecord._wire.examples.codec import WireCodec
@@ -158,10 +160,9 @@ def try_columns(data):
         frames.frame_payloads(written)
 
 
-ROUTED, CAREFUL = ({model: ModelCodec(model) for model in (Scene, Shelf)} for _ in range(2))
-for codec in CAREFUL.values():
-    vars(codec).update(_route=None, _rechecks=True, _lean_validate=None)
-assert [codec._route.finishes for codec in ROUTED.values()] == [False, True]
+ROUTED = {model: compile_model(model) for model in (Scene, Shelf)}
+CAREFUL = {model: replace(codec, quick=QuickWay()) for model, codec in ROUTED.items()}
+assert [bool(codec.quick.finish) for codec in ROUTED.values()] == [False, True]
 
 
 def outcome(function, argument):

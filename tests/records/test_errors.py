@@ -279,3 +279,10 @@ def test_a_batchs_fault_is_the_same_as_a_records(tmp_path):
         with pytest.raises(tr.EncodeError) as of_batch:
             writer.write_batch({"x": [1, 2**70]})
     assert of_batch.value.errors() == of_record.value.errors()
+
+
+def test_an_array_that_its_lengths_do_not_fit_is_listed_beside_the_other_faults():
+    grid = Annotated[tr.Array[np.int64], tr.Shape("n", "n")]
+    model = create_model("Record", n=(int, ...), x=(grid, ...), y=(int, Field(le=0)))
+    error = refusal(model, payload_of({"n": 2, "x": [1, 2, 3], "y": 1}))
+    assert [field for field, _, _ in faults_of(error)] == ["x", "y"]

@@ -4,6 +4,7 @@ import enum
 import itertools
 import math
 import uuid
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal
 
@@ -26,15 +27,26 @@ from pydantic import (
 import typedrecord as tr
 from tests.batches.test_reading import mutated
 from tests.generated import models_with_records
-from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import model_codec
+from typedrecord._records.routing import QuickWay
 from typedrecord.testing import assert_equal
 
 
-def careful(model):
+def careful(model, **left_out):
     """A codec that reads every payload back, and validates with the model's own validator."""
-    codec = ModelCodec(model)
-    vars(codec).update(_route=None, _rechecks=True, _lean_validate=None)
-    return codec
+    return replace(model_codec(model), quick=QuickWay(**left_out))
+
+
+def careful_steps(codec, action, argument):
+    """The steps of the careful way that a codec takes to `pack` or `unpack`."""
+    steps = []
+
+    def noting(name):
+        return lambda value: steps.append(name) or getattr(codec, name)(value)
+
+    watched = replace(codec, to_cells=noting("to_cells"), from_cells=noting("from_cells"))
+    getattr(watched, action)(argument)
+    return steps
 
 
 def outcome(function, argument):
@@ -170,8 +182,7 @@ def test_the_quick_check_refuses_exactly_what_the_full_one_does(field, data):
     for value in data.draw(st.lists(values, min_size=6, max_size=6)):
         record = model.model_construct(x=value)
         check_agreement(model, record)
-        unchecked = careful(model)
-        unchecked._rechecks = False
+        unchecked = careful(model, types_suffice=True)
         if isinstance(payload := outcome(unchecked.pack, record), bytes):
             check_reading(model, payload)
 
@@ -207,14 +218,42 @@ class Scene(BaseModel):
 CALLS = []
 
 
-def test_only_the_field_with_a_validator_goes_through_pydantic(monkeypatch):
-    record = Scene(time=MOMENT, boxes=[Box(left=0.5, size=1)], name="a")
-    codec, read_back = ModelCodec(Scene), []
-    monkeypatch.setattr(codec, "_recheck", lambda *_: read_back.append(True))
+SCENE = Scene(time=MOMENT, boxes=[Box(left=0.5, size=1)], name="a")
+needs_the_kernel = pytest.mark.skipif(tr.backend() != "native", reason="routes are the kernel's")
+
+
+def test_the_careful_codec_takes_every_step():
+    codec = careful(Scene)
+    assert careful_steps(codec, "pack", SCENE) == ["to_cells", "from_cells", "to_cells"]
+    assert careful_steps(codec, "unpack", codec.pack(SCENE)) == ["from_cells"]
+
+
+@needs_the_kernel
+def test_the_quick_codec_takes_none_and_asks_pydantic_only_about_the_field_with_a_validator():
+    codec = model_codec(Scene)
     CALLS.clear()
-    payload = codec.pack(record)
-    assert (CALLS, read_back) == ((["a"], []) if tr.backend() == "native" else ([], [True]))
-    assert codec.unpack(payload) == record
+    assert (careful_steps(codec, "pack", SCENE), CALLS) == ([], ["a"])
+    assert careful_steps(codec, "unpack", codec.pack(SCENE)) == []
+    assert codec.quick.checks_all
+
+
+class Login(BaseModel):
+    name: str
+    password: str = Field("", exclude=True)
+    token: str | None = Field(None, exclude=True)
+    tries: list[int] = Field(default_factory=list, exclude=True)
+
+
+@needs_the_kernel
+def test_excluded_fields_that_have_their_defaults_go_the_quick_way():
+    assert careful_steps(model_codec(Login), "pack", Login(name="a", password="")) == []
+
+
+@pytest.mark.parametrize("given", [{}, {"password": "p"}, {"token": ""}, {"tries": [1]}])
+def test_both_ways_leave_out_and_refuse_the_same_excluded_values(given):
+    record = Login(name="a", **given)
+    check_agreement(Login, record)
+    assert isinstance(outcome(tr.codec_for(Login).pack, record), str if given else bytes)
 
 
 def test_a_validator_that_sees_other_fields_sees_them_when_writing():
@@ -307,8 +346,7 @@ def labelled(config=None, **fields):
     ],
 )
 def test_the_kernel_makes_a_record_only_where_pydantic_would_make_the_same(model, finishes):
-    routed = tr.codec_for(model)._route
-    assert routed is None or routed.finishes == finishes
+    assert bool(model_codec(model).quick.finish) == (finishes and tr.backend() == "native")
     moments = {"moment": 1, "day": 2, "hour": 3, "span": 4, "id": str(uuid.UUID(int=5))}
     needed = {"label": 1, "class": 1} | moments
     for features in (needed, needed | {"size": 2, "tags": ["a"]}, needed | {"class": -1}):

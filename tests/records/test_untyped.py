@@ -2,11 +2,12 @@ import pickle
 
 import numpy as np
 import pytest
+from google.protobuf.timestamp_pb2 import Timestamp
 from hypothesis import given
 from hypothesis import strategies as st
 
 import typedrecord as tr
-from tests.payloads import NO_KIND, features_of, floats, ints, payload_of, steps, strings
+from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
 from typedrecord import features
 from typedrecord._records.dicts import _infer_feature
 from typedrecord.testing import assert_equal
@@ -145,3 +146,19 @@ def test_a_message_class_takes_only_its_own_messages(tf):
 def test_anything_else_is_not_a_schema(schema, cause):
     with pytest.raises(tr.SchemaError, match=cause):
         tr.codec_for(schema)
+
+
+def test_a_message_class_does_not_read_another_message_as_an_empty_one():
+    payload = payload_of({"a": ints(1)})
+    with pytest.raises(tr.DecodeError, match="bytes"):
+        tr.codec_for(Timestamp).unpack(payload)
+    assert tr.codec_for(bytes).unpack(payload) == payload
+    assert "a" in tr.codec_for(features.Example).unpack(payload).features.feature
+    zero_seconds, one_more_field = b"\x08\x00", b"\x08\x05\x78\x01"
+    known = [tr.codec_for(Timestamp).unpack(one) for one in (b"", zero_seconds, one_more_field)]
+    assert [message.seconds for message in known] == [0, 0, 5]
+
+
+def test_a_models_codec_has_only_the_public_names_of_any_codec():
+    names = [[n for n in dir(c) if n[0] != "_"] for c in (tr.codec_for(model_of(int)), tr.Codec)]
+    assert names[0] == names[1]

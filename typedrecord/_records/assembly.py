@@ -2,6 +2,7 @@
 
 Outside lists, the function that reads a part returns one value. Inside a list, each feature holds
 the values of all the items, so the function is told how many items there are, and returns them all.
+Each raises the first fault that it meets, unless the cells are `Damaged`.
 """
 
 from __future__ import annotations
@@ -13,15 +14,61 @@ from typing import Any
 import numpy as np
 
 from typedrecord._faults import Fault, as_fault, brief, each
-from typedrecord._records.leaves import leaves_for, split
+from typedrecord._records import dimensions, extras
+from typedrecord._records.fault_lists import AlreadyListed, Collector
+from typedrecord._records.values import split, values_for
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated, Strand
-from typedrecord._types.elements import ELEMENTS
-from typedrecord._wire.slots import MISSING, NO_KIND, Absent, Slot
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    FeatureSet,
+    Group,
+    OptionalValue,
+    Repeated,
+    Subtree,
+)
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Slot
 
 Cells = list[Any]
 ReadOne = Callable[[Cells], Any]
 ReadMany = Callable[[Cells, int], list[Any]]
+
+UNREADABLE: Any = ()  # The cell of a feature that could not be decoded, which counts as empty.
+
+
+class Damaged(list[Any]):
+    """The cells of a refused record. A field that cannot be read is given its Fault as a value."""
+
+    def __init__(self, cells: Cells, found: Collector) -> None:
+        super().__init__(cells)
+        self.found = found
+
+    def copy(self) -> Damaged:
+        return Damaged(self, self.found)
+
+
+def record_assembler(layout: Layout) -> ReadOne:
+    """Return the function from a record's cells to its plain value."""
+    read_fields = Assembler(layout.slots).reader(layout.root)
+    if not (layout.size_paths or layout.extras):
+        return read_fields
+    shape = dimensions.shaper(layout.root) if layout.size_paths else None
+
+    def read(cells: Cells) -> Any:
+        plain = read_fields(cells)
+        found = cells.found if isinstance(cells, Damaged) else None
+        if found and (found.listed or found.marks):  # The steps below need whole values.
+            return plain
+        try:
+            return extras.attach(layout.extras, cells, shape(plain) if shape else plain)
+        except Fault as fault:
+            if found is None:
+                raise
+            found.add(fault)
+            return plain
+
+    return read
 
 
 class Assembler:
@@ -37,33 +84,49 @@ class Assembler:
         key, steps = self._slots[slot][:2]
         return Fault(cause, key=key, steps=steps, missing=rule == "missing", rule=rule)
 
-    def _missing(self, slot: int) -> Fault:
-        return self._fault(slot, "the key is missing", "missing")
+    def _absent(self, slot: int, why: Absent = MISSING) -> Fault:
+        if why is MISSING:
+            return self._fault(slot, "the key is missing", "missing")
+        return self._fault(slot, "the feature has no kind, and so no value", "no_kind")
+
+    def _miscount(self, slot: int, expected: int, found: int, reason: str = "") -> Fault:
+        values = "1 value" if expected == 1 else f"{expected:,} values"
+        return self._fault(slot, f"expected {values}{reason}, found {found:,}")
 
     def _values(self, cells: Cells, slot: int) -> Any:
         cell = cells[slot]
         if cell is MISSING:
-            raise self._missing(slot)
+            raise self._absent(slot)
+        if cell is UNREADABLE:
+            raise AlreadyListed("")
         if cell is NO_KIND:
             return []
         return [cell] if self._slots[slot].form == "one" and type(cell) is not list else cell
 
-    def _settle(self, record: dict[str, Any], child: Child, why: Absent) -> None:
-        """Deal with a field that has no value: leave it to its default, set None, or raise."""
-        meaning, slot = child.if_missing if why is MISSING else child.if_no_kind, child.slots[0]
-        if meaning == "none":
+    def _fill_absent(self, record: dict[str, Any], cells: Cells, child: Child, why: Absent) -> None:
+        """A field with no value is left to its default, is None, or is a fault."""
+        outcome = child.if_missing if why is MISSING else child.if_no_kind
+        if outcome == "none":
             record[child.name] = None
-        elif meaning != "default":
-            no_kind = self._fault(slot, "the feature has no kind, and so no value", "no_kind")
-            raise (self._missing(slot) if why is MISSING else no_kind).under(child.name)
+        elif outcome != "default":
+            _refuse(record, cells, child.name, self._absent(child.slots[0], why))
+
+    def _member(self, union: Group, value: Any) -> Group:
+        if isinstance(value, Fault):
+            raise AlreadyListed("")
+        if value not in union.members:
+            tag, known = union.children[0], brief([*union.members])
+            cause = f"{brief(value)} is not one of {known}"
+            raise self._fault(tag.slots[0], cause, "union_tag_invalid").under(tag.name)
+        return union.members[value]
 
     # One value.
 
-    def reader(self, part: Part) -> ReadOne:
+    def reader(self, part: Subtree) -> ReadOne:
         match part:
             case Column():
                 return self._one_leaf(part)
-            case Optional():
+            case OptionalValue():
                 return self._one_optional(part)
             case Repeated():
                 return self._steps(part) if part.node.steps else self._list(part)
@@ -95,13 +158,13 @@ class Assembler:
 
         def fill(record: dict[str, Any], cells: Cells) -> None:
             if cells[slots[0]] is MISSING and not look_inside and _all(cells, slots, MISSING):
-                return self._settle(record, child, MISSING)
+                return self._fill_absent(record, cells, child, MISSING)
             try:
                 value = inner(cells)
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(name) from None
+                return _refuse(record, cells, name, as_fault(error))
             if value is NO_KIND:
-                return self._settle(record, child, NO_KIND)
+                return self._fill_absent(record, cells, child, NO_KIND)
             record[name] = value
 
         return fill
@@ -116,18 +179,9 @@ class Assembler:
 
         return read
 
-    def _member(self, union: Group, value: Any) -> Group:
-        if value not in union.members:
-            cause, tag = (
-                f"{brief(value)} is not one of {brief([*union.members])}",
-                union.children[0],
-            )
-            raise self._fault(tag.slots[0], cause, "union_tag_invalid").under(tag.name)
-        return union.members[value]
-
-    def _one_optional(self, part: Optional) -> ReadOne:
-        inner, slots, empty_is_none = self.reader(part.inner), tuple(part.slots), part.empty_is_none
-        witness = part.witness
+    def _one_optional(self, part: OptionalValue) -> ReadOne:
+        inner, slots = self.reader(part.inner), tuple(part.slots)
+        empty_is_none, witness = part.empty_is_none, part.witness
 
         def read(cells: Cells) -> Any:
             if all(type(cells[slot]) is Absent for slot in slots):
@@ -141,40 +195,32 @@ class Assembler:
         return read
 
     def _one_leaf(self, column: Column) -> ReadOne:
-        decode, slots, leaf = leaves_for(column.leaf).decode, tuple(column.slots), column.leaf
+        decode, slots = values_for(column.leaf).decode, tuple(column.slots)
+        varies = column.feature_sets[0].width is None
 
         def read(cells: Cells) -> Any:
-            strands = [self._values(cells, slot) for slot in slots]
-            if not any(map(len, strands)):
+            held = [self._values(cells, slot) for slot in slots]
+            if not any(map(len, held)):
                 if column.can_be_empty:
                     return np.zeros([dim or 0 for dim in column.shape], column.dtype)
                 if _all(cells, slots, NO_KIND):
                     return NO_KIND
-            for strand, values in zip(column.strands, strands, strict=True):
-                if strand.width is not None and len(values) != strand.width:
-                    raise self._miscount(strand.values, strand.width, len(values))
-            varies = isinstance(leaf, nodes.Tensor) and column.strands[0].width is None
-            return decode(strands, [len(strands[0])] if varies else None)[0]
+            for features, values in zip(column.feature_sets, held, strict=True):
+                if features.width is not None and len(values) != features.width:
+                    raise self._miscount(features.values, features.width, len(values))
+            return decode(held, [len(held[0])] if varies else None)[0]
 
         return read
-
-    def _miscount(self, slot: int, expected: int, found: int, reason: str = "") -> Fault:
-        values = "1 value" if expected == 1 else f"{expected:,} values"
-        return self._fault(slot, f"expected {values}{reason}, found {found:,}")
 
     def _steps(self, part: Repeated) -> ReadOne:
         inner, slots = self.reader(part.inner), tuple(part.slots)
         regular = _type_when_regular(part.inner)
 
-        def read_step(cells: Cells) -> Any:
-            if (value := inner(cells)) is NO_KIND:
-                raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
-            return value
-
         def read(cells: Cells) -> Any:
-            found = {slot: cells[slot] for slot in slots if cells[slot] is not MISSING}
+            there = (slot for slot in slots if cells[slot] is not MISSING)
+            found = {slot: cells[slot] for slot in there if cells[slot] is not UNREADABLE}
             if not found:
-                raise self._missing(slots[0])
+                raise self._absent(slots[0]) if _all(cells, slots, MISSING) else AlreadyListed("")
             if regular and set(map(type, cells[slots[0]])) <= {regular}:
                 return cells[slots[0]]
             count = max(map(len, found.values()))
@@ -182,48 +228,50 @@ class Assembler:
                 if len(steps) != count:
                     cause = f"expected {count:,} steps like the others, found {len(steps):,}"
                     raise self._fault(slot, cause)
-            view = list(cells)
+            of_step = cells.copy()
 
-            def at(step: int) -> Any:
+            def read_step(step: int) -> Any:
                 for slot, steps in found.items():
-                    view[slot] = steps[step]
-                return read_step(view)
+                    of_step[slot] = steps[step]
+                if (value := inner(of_step)) is NO_KIND:
+                    raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
+                return value
 
-            return each(at, range(count))
+            return each(read_step, range(count))
 
         return read
 
     def _list(self, part: Repeated) -> ReadOne:
-        inner, strands = self._many(part.inner), part.strands
+        inner = self._many(part.inner)
+        counters = [
+            (features.lengths[0], 1) if features.lengths else (features.values, features.width or 1)
+            for features in part.feature_sets
+        ]
 
-        def items_in(cells: Cells, strand: Strand) -> int:
-            cell = cells[strand.lengths[0] if strand.lengths else strand.values]
-            width = 1 if strand.lengths else strand.width or 1
-            return 0 if type(cell) is Absent else -(-len(cell) // width)
+        def read(cells: Cells) -> Any:
+            return inner(cells, max(-(-_size(cells[slot]) // width) for slot, width in counters))
 
-        return lambda cells: inner(cells, max(items_in(cells, strand) for strand in strands))
+        return read
 
     # All the items of a list.
 
-    def _many(self, part: Part) -> ReadMany:
+    def _many(self, part: Subtree) -> ReadMany:
         match part:
             case Column():
                 return self._many_leaves(part)
             case Group():
                 return self._many_structs(part)
-            case Optional(ragged=int(index)):
-                return self._sparse(part.inner, index, None)
-            case Repeated(ragged=int(index)):
-                return self._nested_lists(part, index)
+            case OptionalValue(ragged=int(level)):
+                return self._many_optionals(part.inner, level, None)
+            case Repeated(ragged=int(level)):
+                return self._many_lists(part, level)
         raise AssertionError("a level inside a list always has row lengths")
 
-    def _lengths(
-        self, cells: Cells, strands: Sequence[Strand], index: int, count: int
-    ) -> list[int]:
-        """Return one level's row lengths. Every strand under it has a copy, and they must agree."""
-        slots = [strand.lengths[index] for strand in strands]
+    def _lengths(self, cells: Cells, under: Sequence[FeatureSet], level: int, count: int) -> Any:
+        """Return one level's row lengths. Each value under it has a copy, and they must agree."""
+        slots = [features.lengths[level] for features in under]
         first, *others = [slot for slot in slots if cells[slot] is not MISSING] or slots
-        lengths: list[int] = self._values(cells, first)
+        lengths = self._values(cells, first)
         if len(lengths) != count:
             raise self._miscount(first, count, len(lengths), ", one for each item")
         if min(lengths, default=0) < 0:
@@ -236,31 +284,31 @@ class Assembler:
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
-    def _nested_lists(self, part: Repeated, index: int) -> ReadMany:
-        inner, strands = self._many(part.inner), part.strands
+    def _many_lists(self, part: Repeated, level: int) -> ReadMany:
+        inner, under = self._many(part.inner), part.feature_sets
 
         def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, strands, index, count)
+            lengths = self._lengths(cells, under, level, count)
             return split(inner(cells, sum(lengths)), lengths)
 
         return read
 
-    def _sparse(self, inside: Part, index: int, gap: Any) -> ReadMany:
-        """Read optional items, each stored as a row of 0 or 1. An empty row is read as `gap`."""
-        inner, strands = self._many(inside), inside.strands
+    def _many_optionals(self, inside: Subtree, level: int, gap: Any) -> ReadMany:
+        """Each is stored as a row of 0 or 1. An empty row is read as `gap`."""
+        inner, under = self._many(inside), inside.feature_sets
 
         def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, strands, index, count)
+            lengths = self._lengths(cells, under, level, count)
             if max(lengths, default=0) > 1:
                 cause = f"an optional value is a row of 0 or 1, found one of {max(lengths)}"
-                raise self._fault(strands[0].lengths[index], cause)
+                raise self._fault(under[0].lengths[level], cause)
             values = iter(inner(cells, sum(lengths)))
             return [next(values) if length else gap for length in lengths]
 
         return read
 
     def _many_structs(self, group: Group) -> ReadMany:
-        readers = [self._many_field(child) for child in group.children]
+        readers = [self._many_fields(child) for child in group.children]
         names = [child.name for child in group.children]
         places = {child.path: index for index, child in enumerate(group.children)}
         fields = {
@@ -268,18 +316,17 @@ class Assembler:
             for struct in {*group.members.values()} or {group}
         }
 
-        def record_of(row: tuple[Any, ...]) -> dict[str, Any]:
-            record: dict[str, Any] = {}
-            for index, name, child in fields[
-                self._member(group, row[0]) if group.members else group
-            ]:
-                if type(value := row[index]) is Absent:
-                    self._settle(record, child, value)
-                else:
-                    record[name] = value
-            return record
-
         def read(cells: Cells, count: int) -> list[Any]:
+            def record_of(row: tuple[Any, ...]) -> dict[str, Any]:
+                record: dict[str, Any] = {}
+                struct = self._member(group, row[0]) if group.members else group
+                for index, name, child in fields[struct]:
+                    if type(value := row[index]) is Absent:
+                        self._fill_absent(record, cells, child, value)
+                    else:
+                        record[name] = value
+                return record
+
             columns = [read(cells, count) for read in readers]
             rows = zip(*columns, strict=True)
             if group.members or any(Absent in map(type, column) for column in columns):
@@ -288,12 +335,12 @@ class Assembler:
 
         return read
 
-    def _many_field(self, child: Child) -> ReadMany:
+    def _many_fields(self, child: Child) -> ReadMany:
         member, slots = child.member, tuple(child.slots)
         if member is None or member.ragged is None:
             inner = self._many(child.inner)
         else:
-            inner = self._sparse(child.inner, member.ragged, MISSING)
+            inner = self._many_optionals(child.inner, member.ragged, MISSING)
         # A member's field may be absent, until an item turns out to be of that member.
         dispensable = member is not None or child.if_missing in ("default", "none")
 
@@ -303,29 +350,37 @@ class Assembler:
             try:
                 return inner(cells, count)
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(child.name) from None
+                if not isinstance(cells, Damaged):
+                    raise as_fault(error).under(child.name) from None
+                cells.found.add(as_fault(error), tuple(child.path.split(".")))  # It has no index.
+                return [AlreadyListed("")] * count
 
         return read
 
     def _many_leaves(self, column: Column) -> ReadMany:
-        decode = leaves_for(column.leaf).decode
+        decode = values_for(column.leaf).decode
 
         def read(cells: Cells, count: int) -> list[Any]:
-            strands, sizes = [], None
-            for strand in column.strands:
-                if strand.width is None:
-                    sizes = self._lengths(cells, [strand], -1, count)
-                for slot in strand.lengths:
+            held, sizes = [], None
+            for features in column.feature_sets:
+                if features.width is None:
+                    sizes = self._lengths(cells, [features], -1, count)
+                for slot in features.lengths:
                     self._values(cells, slot)  # Raises if this one of the leaf's keys is missing.
-                values = self._values(cells, strand.values)
-                expected = sum(sizes or ()) if strand.width is None else count * strand.width
-                if len(values) != expected:
+                held.append(self._values(cells, features.values))
+                expected = sum(sizes or ()) if features.width is None else count * features.width
+                if len(held[-1]) != expected:
                     reason = f" for the {count:,} items that the list has"
-                    raise self._miscount(strand.values, expected, len(values), reason)
-                strands.append(values)
-            return decode(strands, sizes)
+                    raise self._miscount(features.values, expected, len(held[-1]), reason)
+            return decode(held, sizes)
 
         return read
+
+
+def _refuse(record: dict[str, Any], cells: Cells, name: str, fault: Fault) -> None:
+    if not isinstance(cells, Damaged):
+        raise fault.under(name) from None
+    record[name] = cells.found.mark(fault)
 
 
 def _all(cells: Cells, slots: Sequence[int], absent: Absent) -> bool:
@@ -333,23 +388,20 @@ def _all(cells: Cells, slots: Sequence[int], absent: Absent) -> bool:
 
 
 def _size(cell: Any) -> int:
-    return len(cell) if isinstance(cell, list | np.ndarray) else 0
+    return len(cell) if isinstance(cell, (list, np.ndarray)) else 0
 
 
-def _type_when_regular(part: Part) -> type | None:
-    """Return the type that a part's cell has when it can be used as the plain value unchanged.
-
-    Returns None if the part's cell always needs converting.
-    """
-    part = part.inner if isinstance(part, Optional) else part
+def _type_when_regular(part: Subtree) -> type | None:
+    """The type that a part's cell has when it is the plain value as it stands, if it ever is."""
+    part = part.inner if isinstance(part, OptionalValue) else part
     column = part.inner if isinstance(part, Repeated) and not part.node.steps else part
     if not isinstance(column, Column) or len(part.slots) > 1:
         return None
     if isinstance(column.leaf, nodes.Tensor):
         return np.ndarray if column.leaf.is_feature and part is column else None
-    element = ELEMENTS[column.element]
-    if isinstance(column.leaf, nodes.Fixed) or element.overrides("from_wire"):
+    if isinstance(column.leaf, nodes.Fixed) or column.leaf.stored_as.overrides("from_wire"):
         return None
-    if part is column:
-        return str if element.text else {"int64": int, "float": float, "bytes": bytes}[element.kind]
-    return list
+    if part is not column:
+        return list
+    types = {"int64": int, "float": float, "bytes": str if column.leaf.stored_as.text else bytes}
+    return types[column.kind]

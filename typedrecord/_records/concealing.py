@@ -50,16 +50,18 @@ class Concealer:
             names.pop()  # Of a dict, or of a key that may be missing.
         return not names or names[-1] in self._holders
 
-    def details(self, fault: Fault, shown: FaultDetails) -> FaultDetails:
-        """Return a fault's details, without the value if that is hidden."""
-        if self.hides(shown["field"]):
-            given = fault.input if fault.rule == "too_many_faults" else None
-            field = shown["field"] and SUBSCRIPT.sub(_index_only, shown["field"])
+    def details(self, fault: Fault, field: str | None, key: str | None = None) -> FaultDetails:
+        """Return an item of `errors()`, without the value if that is hidden."""
+        if isinstance(field, tuple):  # TEMPORARY
+            field, key = field
+        cause, given = fault.cause, fault.input
+        if self.hides(field):
+            field = field and SUBSCRIPT.sub(_index_only, field)
             cause = self._cause_alone(fault)
-            return {**shown, "field": field, "msg": cause, "input": given}
-        if self._hides_any and fault.rule == "missing":  # Pydantic's input is the whole model.
-            return {**shown, "msg": self._cause_alone(fault), "input": None}
-        return shown
+            given = given if fault.rule == "too_many_faults" else None
+        elif self._hides_any and fault.rule == "missing":  # Pydantic's input is the whole model.
+            cause, given = self._cause_alone(fault), None
+        return {"field": field, "key": key, "type": fault.rule, "msg": cause, "input": given}
 
     def _cause_alone(self, fault: Fault) -> str:
         if fault.rule_in_words is not None:

@@ -12,10 +12,9 @@ import numpy as np
 from typedrecord._errors import DecodeError, EncodeError
 from typedrecord._faults import Fault
 from typedrecord._records.codec import Codec
-from typedrecord._wire.codec import WireCodec
-from typedrecord._wire.learning import Learner
-from typedrecord._wire.messages import serialize_features
-from typedrecord._wire.slots import NO_KIND, Form, Kind, Slot
+from typedrecord._wire.examples.codec import Learner, WireCodec
+from typedrecord._wire.examples.messages import serialize_features
+from typedrecord._wire.examples.slots import NO_KIND, Form, Kind, Slot
 from typedrecord.features import Feature, pack_bytes_list, pack_float_list, pack_int64_list
 
 _TEXT = (bytes, bytearray, memoryview, str)

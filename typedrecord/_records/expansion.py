@@ -18,10 +18,10 @@ from typedrecord._faults import Fault
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Column, Repeated
-from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import Absent, SlotColumn
 from typedrecord._wire.numbers import array_bytes
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import Absent, SlotColumn
 
 # Given a slot, these return all its values and its number of steps, over one record or many.
 Values = Callable[[int], Sequence[Any]]
@@ -130,8 +130,8 @@ class _Measure:
         self._encoding = leaf.stored_as if isinstance(leaf, nodes.Tensor) else None
         # Whether a payload says how large the array is, in fewer bytes than it would take.
         self._in_header = bool(self._encoding and self._encoding.may_expand)
-        self._in_shape = len(column.strands) > 1
-        self._named = {axis: by_path[path].strands[0].values for axis, path in column.named}
+        self._in_shape = len(column.feature_sets) > 1
+        self._named = {axis: by_path[path].feature_sets[0].values for axis, path in column.named}
         if column.shape.count(None) < 2:
             self._named = {}
         self.is_declared = self._in_header or self._in_shape or bool(self._named)
@@ -148,19 +148,19 @@ class _Measure:
 
     def places(self, rows: int, values: Values, steps: Steps) -> int:
         """Count the places for a value: one for each record, step or item of the enclosing list."""
-        strand, ragged = self.column.strands[0], self._optionals[-1].ragged
+        first, ragged = self.column.feature_sets[0], self._optionals[-1].ragged
         if ragged is not None:
-            return len(values(strand.lengths[ragged]))
-        return steps(strand.values) if self._in_list else rows
+            return len(values(first.lengths[ragged]))
+        return steps(first.values) if self._in_list else rows
 
     def declared(self, values: Values, steps: Steps, limit: int) -> Iterator[int]:
         """Yield the size in bytes that each array claims, in its header or its shape."""
-        dims, strands = self.column.shape, self.column.strands
+        dims, features = self.column.shape, self.column.feature_sets
         if self._encoding and self._in_header:
-            for data in values(strands[0].values):
+            for data in values(features[0].values):
                 yield self._encoding.decoded_bytes(data, self._dtype, dims, limit)
         if self._in_shape:
-            lengths = np.asarray(values(strands[1].values), np.int64)
+            lengths = np.asarray(values(features[1].values), np.int64)
             shapes, times = lengths[: len(lengths) // len(dims) * len(dims)], 1
         elif self._named:
             shapes, times = self._named_shapes(values, steps)
@@ -173,17 +173,17 @@ class _Measure:
 
     def _named_shapes(self, values: Values, steps: Steps) -> tuple[NDArray[np.int64], int]:
         """The shapes that other fields give, and at most how many arrays share each."""
-        dims, strand = self.column.shape, self.column.strands[0]
+        dims, first = self.column.shape, self.column.feature_sets[0]
         named = {axis: values(slot) for axis, slot in self._named.items()}
         count = min(map(len, named.values()))
         shapes = np.empty((count, len(dims)), np.int64)
         for axis, dim in enumerate(dims):
             shapes[:, axis] = named[axis][:count] if axis in named else dim or 0
         arrays = count
-        if self.column.lists and strand.width is not None:
-            arrays = len(values(strand.values)) // strand.width
-        elif strand.lengths:
-            arrays = len(values(strand.lengths[-1]))
+        if self.column.lists and first.width is not None:
+            arrays = len(values(first.values)) // first.width
+        elif first.lengths:
+            arrays = len(values(first.lengths[-1]))
         elif self.column.lists:
-            arrays = steps(strand.values)
+            arrays = steps(first.values)
         return shapes, -(-arrays // max(count, 1))

@@ -1,229 +1,139 @@
-"""The codec of a model."""
+"""The codec of a model, which is compiled once and never changes.
+
+A record has four forms: the user's *object*; a *plain* value of dicts, lists and scalars; its
+*cells*, one for each feature; and the *payload*. The careful way goes through all four in Python,
+and owns every error. The quick way (`routing.py`) leaves steps out, and declines what is unusual.
+
+To pack:
+1. The quick way encodes the object, and tests the model's limits as it goes.
+2. If it declines, the careful way lowers the object to a plain value, shreds that into cells, and
+   encodes them.
+3. What a reader would refuse as too large is refused now, and so is a value that the class masks.
+4. Unless all is checked by now, the payload is read back and compared. Being an instance proves
+   nothing, since the object may have been changed or never validated.
+
+To unpack:
+1. The quick way makes the finished object, if pydantic would add nothing to its work.
+2. Otherwise the payload is decoded to cells, and measured before any array is allocated.
+3. The quick way makes pydantic's input of the cells. If it declines, the careful way assembles the
+   plain value and lifts it.
+4. Pydantic validates, without the checks that the wire has already made. For a long payload it
+   stops at a list's first bad item, since an error takes hundreds of times an item's memory.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar, cast
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import HIDDEN, Fault, spell
-from typedrecord._models.checks import FieldChecks, ModelChecks
+from typedrecord._models.checks import ModelChecks
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
-from typedrecord._models.schema import schema_from
-from typedrecord._models.validation import fault_of, of_the_stored_members, validated
+from typedrecord._models.hiding import Hidden
+from typedrecord._models.schema import Schema, schema_from
+from typedrecord._models.structs import StructBinding
+from typedrecord._models.validation import validated
 from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
-from typedrecord._records import dimensions, extras
-from typedrecord._records.assembly import Assembler
-from typedrecord._records.changes import change_between
+from typedrecord._records.assembly import record_assembler
+from typedrecord._records.changes import Guard, change_between, loss_guard, mask_guard
 from typedrecord._records.codec import Codec
 from typedrecord._records.expansion import Expansion
-from typedrecord._records.guards import loss_guard, mask_guard
 from typedrecord._records.reporting import Reporter
-from typedrecord._records.routing import Unroutable, route_for
+from typedrecord._records.routing import QuickWay, Validators, quick_way
 from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
+from typedrecord._schema.layout import Layout
 from typedrecord._schema.strays import watchful_slots
 from typedrecord._types.markers import Skip
-from typedrecord._wire.codec import WireCodec
-from typedrecord._wire.routes import can_finish
-from typedrecord._wire.slots import MISSING
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import MISSING
 
 M = TypeVar("M")
 
 
-class Routed(NamedTuple):
-    route: Any
-    rechecks: bool  # Whether a record that it wrote must still be read back.
-    finishes: bool  # Whether it can make a valid record without pydantic.
-
-
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelCodec(Codec[M]):
-    def __init__(
-        self,
-        model: type[M],
-        overrides: Mapping[Any, Any] | None = None,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        check_schema: bool = True,
-    ) -> None:
-        walk = self._bound = bind_model(model, overrides)
-        self.schema = schema_from(walk)
-        self.binding, self.written_binding = walk.root, walk.writing
-        self.hidden = walk.hidden
-        self._mask_guard, self._loss_guard = mask_guard(walk.root), loss_guard(walk.root)
-        self._model, self.overrides = model, dict(overrides or {})
-        self._has_smart_union = walk.has_smart_union
-        self.layout = layout = self.schema._layout
-        self.root, self.name = self.schema._root, self.schema._root.name
-        self.for_users = UsersCodec(self)
-        slots = watchful_slots(layout) if check_schema else layout.slots
-        self.wire = WireCodec(slots, self.schema._closed, walk.hidden.skipped_keys)
-        self._assemble = Assembler(layout.slots).reader(layout.root)
-        self._lift = walk.root.lift if walk.root.lifts else None
-        # Each lifted value already has its exact type, so lax mode lets no more through.
-        self._options = {"strict": False} if walk.needs_lax else {}
-        self._validate = self._validating(walk.root.declared.adapter.validator)
-        self._lossy = [
-            column
-            for column in layout.columns
-            if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.lossy
-        ]
-        self.is_lossy = bool(self._lossy)
-        self._shred = record_shredder(layout.root)
-        self._check_dimensions = None
-        if layout.size_paths:
-            flat, shaped = self._assemble, dimensions.shaper(layout.root)
-            self._assemble = lambda cells: shaped(flat(cells))
-            self._check_dimensions = dimensions.checker(layout.root)
-        self._extras = layout.extras
-        if layout.extras:
-            fields, shred = self._assemble, self._shred
-            self._assemble = lambda cells: extras.attach(layout.extras, cells, fields(cells))
-            self._shred = lambda plain: [*shred(plain), *extras.cells_of(layout.extras, plain)]
-        self._max_record_bytes, self._check_schema = max_record_bytes, check_schema
-        self.expansion = Expansion.of(layout, max_record_bytes)
-        self._variants: dict[tuple[int, bool], ModelCodec[M]] = {}
-        self._successor: ModelCodec[M] | None = None
-        # `model_rebuild` gives a class a new validator.
-        classes = {node.get("cls") for node in nodes_in(walk.root.declared.adapter.core_schema)}
-        self._validators = [(cls, _validator_of(cls)) for cls in classes if _validator_of(cls)]
+    """Made by `compile_model`. Users get it behind a plain `Codec`, so its names are ours."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _RENAMED:
-            return getattr(self, _RENAMED[name])
-        raise AttributeError(name)
+    model: type[M]
+    overrides: Mapping[Any, Any]
+    max_record_bytes: int
+    check_schema: bool
 
-    def packs_to(self, record: M, payload: bytes | memoryview) -> bool:
-        return not self._lossy and self._encode_again(record) == payload
+    name: str
+    schema: Schema
+    root: nodes.Struct
+    layout: Layout
+    binding: StructBinding
+    written_binding: StructBinding  # Without the excluded fields.
+    hidden: Hidden
+    checks: ModelChecks
+    is_lossy: bool  # Whether an array is stored inexactly, as a JPEG's pixels are.
+    class_validators: list[tuple[Any, Any]]  # Each class, and the validator that it had then.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = (self._max_record_bytes, self._check_schema)
-        return ModelCodec, (self._model, self.overrides, *options)
-
-    def _current(self) -> ModelCodec[M]:
-        """Return this codec, or a new one if a class in the model has been rebuilt since."""
-        codec = self._successor or self
-        if any(_validator_of(cls) is not validator for cls, validator in codec._validators):
-            options = (self._max_record_bytes, self._check_schema)
-            codec = self._successor = ModelCodec(self._model, self.overrides, *options)
-        return codec
-
-    def _with_options(
-        self, max_record_bytes: int | None = None, check_schema: bool | None = None
-    ) -> ModelCodec[M]:
-        """Return the codec that has a reader's or writer's options. None keeps this one's."""
-        options = (
-            max_record_bytes or self._max_record_bytes,
-            self._check_schema if check_schema is None else check_schema,
-        )
-        if options == (self._max_record_bytes, self._check_schema):
-            return self
-        if (variant := self._variants.get(options)) is None:
-            variant = ModelCodec(self._model, self.overrides, *options)
-            self._variants = {options: variant}  # The latest only, since a limit can be any number.
-        return variant
-
-    def as_written(self) -> ModelCodec[M]:
-        return self._as_written
-
-    @functools.cached_property
-    def _as_written(self) -> ModelCodec[M]:
-        """The codec that skips the excluded fields, for what shows or parses only stored values."""
-        if skips := dict.fromkeys(self.hidden.excluded_paths, Skip()):
-            options = (self._max_record_bytes, self._check_schema)
-            with suppress(SchemaError):  # One of them has no default.
-                codec = ModelCodec(self._model, self.overrides | skips, *options)
-                if codec._schema == self.schema._written:
-                    return codec
-        return self
-
-    def _validating(self, validator: Any) -> Callable[[Any], M]:
-        validate: Callable[[Any], Any] = validator.validate_python
-        return functools.partial(validate, **self._options) if self._options else validate
-
-    @functools.cached_property
-    def checks(self) -> ModelChecks:
-        return ModelChecks(self._bound)
-
-    @functools.cached_property
-    def _rechecks(self) -> bool:
-        """Whether validation may refuse or change a record whose values are of the right types."""
-        return bool(self._extras) or not self.checks.root.is_type_only
-
-    @functools.cached_property
-    def _route(self) -> Routed | None:
-        """The kernel's quick route between objects and cells, or None if there is none."""
-        layout = self.schema._layout
-        if layout.size_paths:
-            return None
-        # A validator must see a lossy image as it is stored.
-        reads_back = self._lossy and self._calls_the_user
-        for demand in [FieldChecks()] if reads_back else [self.checks.root, FieldChecks()]:
-            with suppress(Unroutable):
-                first = route_for(self.binding, layout.root, layout.slots, demand)
-                route, rechecks = self.wire.route(first), demand is not self.checks.root
-                finishes = not (rechecks or self.overrides or self.expansion)
-                finishes = finishes and can_finish(first)
-                return Routed(route, rechecks, finishes) if route else None
-        raise AssertionError("a route that checks nothing can always be planned")
-
-    @functools.cached_property
-    def _finish(self) -> Callable[[bytes | memoryview], M | None] | None:
-        """The kernel's way from a payload to a valid record, if the model allows for one."""
-        return self._route.route.finish if self._route and self._route.finishes else None
-
-    @functools.cached_property
-    def _calls_the_user(self) -> bool:
-        return self.checks.calls_the_user
-
-    @functools.cached_property
-    def _validate_long(self) -> Callable[[Any], M]:
-        return self.checks.validator(fails_fast=True)
-
-    @functools.cached_property
-    def _lean_validate(self) -> Callable[[Any], M] | None:
-        return self.checks.lean_validator(fails_fast=False)
-
-    @functools.cached_property
-    def _lean_validate_long(self) -> Callable[[Any], M] | None:
-        return self._lean_validate and self.checks.lean_validator(fails_fast=True)
-
-    @functools.cached_property
-    def reporter(self) -> Reporter:
-        return Reporter(self)
+    wire: WireCodec
+    expansion: Expansion | None
+    to_cells: Callable[[Any], list[Any]]
+    from_cells: Callable[[list[Any]], Any]
+    validators: Validators
+    mask_guard: Guard | None
+    loss_guard: Guard | None
+    reporter: Reporter
+    quick: QuickWay
 
     def pack(self, record: M) -> bytes:
-        payload = None
-        if (routed := self._route) and self.written_binding is self.binding:
+        quick, payload = self.quick, None
+        if quick.encode:
             try:
-                payload, rechecks = routed.route.encode(record), routed.rechecks
+                payload, is_checked = quick.encode(record), quick.checks_all
             except MemoryError:
                 raise
             except Exception:
-                pass  # The careful way below says what is wrong.
+                pass  # The careful way says what is wrong.
         try:
             if payload is None:
-                payload, rechecks = self._encode(record), self._rechecks
+                payload, is_checked = self._encode(record), quick.types_suffice
             if self.expansion:
-                self._cells(payload)
-            if self._mask_guard:
-                self._mask_guard(record, None)
-            if rechecks or self._loss_guard:
-                self._recheck(record, payload)
+                self.expansion.check(self.wire.decode(payload))
+            if self.mask_guard:
+                self.mask_guard(record, None)
+            if not is_checked:
+                self._read_back(record, payload)
             return payload
         except Fault as fault:
             error = self.reporter.encode_error(self._hidden_cause(fault, record) or fault, record)
         raise error  # Out here it has no context, which could show a hidden value.
 
+    def _encode(self, record: M) -> bytes:
+        return self.wire.encode(self.to_cells(self.written_binding.lower(record)))
+
+    def _read_back(self, record: M, payload: bytes) -> None:
+        again = self._decode(payload)
+        if self.loss_guard:
+            self.loss_guard(record, again)
+        if not self.packs_to(again, payload):
+            lower = self.written_binding.lower
+            if change := change_between(self.root, lower(record), lower(again)):
+                raise change
+
+    def packs_to(self, record: M, payload: bytes | memoryview) -> bool:
+        """A quick sign that validation changed nothing in making this record of the payload."""
+        if self.is_lossy:
+            return False
+        with suppress(ValueError, TypeError, KeyError, Fault):
+            if self.quick.encode_valid and (again := self.quick.encode_valid(record)):
+                return again == payload
+        return self._encode(record) == payload
+
     def _hidden_cause(self, fault: Fault, record: M) -> Fault | None:
         """Return the fault of a hidden value, if leaving that out may be what caused this one."""
         if fault.rule != HIDDEN and self.reporter.concealer.hides(spell(fault.path)):
-            for guard in filter(None, (self._mask_guard, self._loss_guard)):
+            for guard in filter(None, (self.mask_guard, self.loss_guard)):
                 try:
                     guard(record, None)
                 except Exception as cause:  # The record may be anything at all.
@@ -232,31 +142,27 @@ class ModelCodec(Codec[M]):
         return None
 
     def unpack(self, payload: bytes | memoryview) -> M:
-        if finish := self._finish:
+        if finish := self.quick.finish:
             try:
                 if (record := finish(payload)) is not None:
-                    return record
+                    return record  # type: ignore[no-any-return]
             except (ValueError, Fault):
-                pass  # The careful way below says what is wrong.
+                pass  # The careful way says what is wrong.
+        return self.unpack_assembled(None, payload)
+
+    def assemble(self, payload: bytes | memoryview) -> Any:
+        """Return the plain record. This runs none of the user's code, and raises Fault."""
+        return self.from_cells(self._cells(payload))
+
+    def unpack_assembled(self, plain: Any, payload: bytes | memoryview) -> M:
+        """The rest of `unpack`. `plain` is what `assemble` gave, or None, and is used up."""
         try:
-            return self._decode(payload)
+            return self._decode(payload, plain)
         except Fault as fault:
             error = self.reporter.decode_error(fault, payload)
         except DecodeError as malformed:
             error = self.reporter.malformed(malformed, payload)
         raise error
-
-    def unpack_assembled(self, plain: dict[str, Any], payload: bytes | memoryview) -> M:
-        """`unpack`, given what `assemble` has made of the payload."""
-        try:
-            return self.build(plain, len(payload) > FEW_ITEMS_BYTES)
-        except Fault as fault:
-            error = self.reporter.decode_error(fault, payload)
-        raise error
-
-    def assemble(self, payload: bytes | memoryview) -> Any:
-        """The first half of decoding, which runs none of the model's own code. Raises Fault."""
-        return self._assemble(self._cells(payload))
 
     def _cells(self, payload: bytes | memoryview) -> list[Any]:
         cells = self.wire.decode(payload)
@@ -264,97 +170,109 @@ class ModelCodec(Codec[M]):
             self.expansion.check(cells)
         return cells
 
-    def _decode(self, payload: bytes | memoryview) -> M:
-        cells, data = self._cells(payload), MISSING
-        if (routed := self._route) and not (self._extras and extras.are_in(self._extras, cells)):
+    def _decode(self, payload: bytes | memoryview, plain: Any = None) -> M:
+        quick, data, is_long = self.quick, MISSING, len(payload) > FEW_ITEMS_BYTES
+        if plain is None:
+            cells = self._cells(payload)
             try:
-                data = routed.route.build(cells)
+                data = quick.build(cells) if quick.build else MISSING
             except (ValueError, Fault):
                 data = MISSING
         if data is MISSING:
-            plain = self._assemble(cells)
-            data = self._lift(plain) if self._lift else plain
-        validate, lean = self._validate, self._lean_validate
-        if len(payload) > FEW_ITEMS_BYTES:
-            validate, lean = self._validate_long, self._lean_validate_long
-        if lean is None:
-            return validated(validate, data, self._invalid)
-        try:
-            return validated(lean, data, self._invalid)
-        except Fault:
-            if self._calls_the_user:  # The user's validators must not run twice.
-                raise
-        return validated(validate, data, self._invalid)  # The full validator words the error.
+            data = self.from_cells(cells) if plain is None else plain
+            data = self.binding.lift(data) if self.binding.lifts else data
+        if quick.lean:
+            try:
+                return validated(quick.lean[is_long], data, self.reporter.invalid)  # type: ignore[no-any-return]
+            except Fault:  # The full validator words the error, unless the user's would run twice.
+                if self.checks.calls_the_user:
+                    raise
+        return validated(self.validators[is_long], data, self.reporter.invalid)  # type: ignore[no-any-return]
 
-    def build(self, plain: dict[str, Any], may_be_long: bool = True) -> M:
-        """Return the validated record for a plain one, which this changes in place."""
-        validate = self._validate_long if may_be_long else self._validate
-        return validated(validate, self._lift(plain) if self._lift else plain, self._invalid)
+    def build(self, plain: Any) -> Any:
+        """Validate a plain record that is not from the wire, and use it up. Raises Fault."""
+        data = self.binding.lift(plain) if self.binding.lifts else plain
+        return validated(self.validators[True], data, self.reporter.invalid)
 
-    def _details(self, error: ValidationError) -> list[ErrorDetails]:
-        details = error.errors(include_url=False)
-        return of_the_stored_members(details) if self._has_smart_union else details
+    def as_written(self) -> ModelCodec[M]:
+        """The codec that skips the excluded fields, for what shows or parses only stored values."""
+        if self.hidden.excluded_paths:
+            with suppress(SchemaError):  # One of them has no default.
+                codec = _recompiled(self, self.max_record_bytes, self.check_schema, skips=True)
+                if codec.schema == self.schema._written:
+                    return codec
+        return self
 
-    def _invalid(self, error: ValidationError) -> Fault:
-        first, *others = self._details(error)
-        fault = fault_of(first).under(*self.binding.trace(first["loc"]))
-        if others:
-            places = dict.fromkeys(spell(self.binding.trace(other["loc"])) for other in others)
-            shown = ", ".join([*places][:3]) + ", ..." * (len(places) > 3)
-            fault.cause += f" (and {len(others):,} more: {shown})"
-        return fault
+    def current(
+        self, max_record_bytes: int | None = None, check_schema: bool | None = None
+    ) -> ModelCodec[M]:
+        """The codec for the model as it is now, with a reader's options. None keeps this one's."""
+        codec, own = self, (self.max_record_bytes, self.check_schema)
+        # `model_rebuild` gives a class a new validator.
+        while any(_validator_of(cls) is not old for cls, old in codec.class_validators):
+            codec = _recompiled(codec, *own)
+        options = (max_record_bytes or own[0], own[1] if check_schema is None else check_schema)
+        return codec if options == own else _recompiled(codec, *options)
 
-    def _encode(self, record: M) -> bytes:
-        plain = self.written_binding.lower(record)
-        if self._check_dimensions:
-            plain = self._check_dimensions(plain)
-        return self.wire.encode([*self._shred(plain)])
-
-    def _recheck(self, record: M, payload: bytes) -> None:
-        """Read the payload back, and raise Fault unless it gives this record.
-
-        Being an instance proves nothing, since it may have been changed or never validated.
-        """
-        again = self._decode(payload)
-        if self._loss_guard:
-            self._loss_guard(record, again)
-        if not self._lossy and self._encode_again(again) == payload:
-            return
-        lower = self.written_binding.lower
-        if change := change_between(self.schema._root, lower(record), lower(again)):
-            raise change
-
-    def _encode_again(self, record: M) -> bytes:
-        """Encode a record that was just validated, by the quick route if possible."""
-        with suppress(ValueError, TypeError, KeyError, Fault):
-            routed = self._route
-            is_routed = routed and routed.rechecks and self.written_binding is self.binding
-            if routed and is_routed and (payload := routed.route.encode(record)):
-                return cast(bytes, payload)
-        return self._encode(record)
-
-
-class UsersCodec(Codec[M]):
-    """What `codec_for` returns for a model. It has no public name but those of `Codec`."""
-
-    def __init__(self, model: ModelCodec[M]) -> None:
-        self._model = model
-        vars(self).update(pack=model.pack, unpack=model.unpack)
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY
+        if name[0] == "_" and name[1] != "_" and name != "_pack":
+            return getattr(self, {"_demands": "checks"}.get(name, name[1:]))
+        raise AttributeError(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UsersCodec, (self._model,)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
+        return compile_model, (self.model, self.overrides, self.max_record_bytes, self.check_schema)
 
 
-_RENAMED = {
-    **{f"_{name}": name for name in "schema hidden wire expansion overrides reporter".split()},  # noqa: SIM905
-    "_binding": "binding",
-    "_build": "build",
-    "_unpack_view": "unpack",
-    "_demands": "checks",
-}
+def compile_model(
+    model: type[M],
+    overrides: Mapping[Any, Any] | None = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    check_schema: bool = True,
+) -> ModelCodec[M]:
+    bound = bind_model(model, overrides)
+    schema = schema_from(bound)
+    layout, checks = schema._layout, ModelChecks(bound)
+    slots = watchful_slots(layout) if check_schema else layout.slots
+    wire = WireCodec(slots, schema._closed, bound.hidden.skipped_keys)
+    expansion, from_cells = Expansion.of(layout, max_record_bytes), record_assembler(layout)
+    arrays = (column.leaf for column in layout.columns if isinstance(column.leaf, nodes.Tensor))
+    is_lossy = any(array.stored_as.lossy for array in arrays)
+    classes = {node.get("cls") for node in nodes_in(bound.root.declared.adapter.core_schema)}
+    may_finish = not (overrides or expansion)
+    return ModelCodec(
+        model=model,
+        overrides=dict(overrides or {}),
+        max_record_bytes=max_record_bytes,
+        check_schema=check_schema,
+        name=bound.root.node.name,
+        schema=schema,
+        root=bound.root.node,
+        layout=layout,
+        binding=bound.root,
+        written_binding=bound.writing,
+        hidden=bound.hidden,
+        checks=checks,
+        is_lossy=is_lossy,
+        class_validators=[(cls, _validator_of(cls)) for cls in classes if _validator_of(cls)],
+        wire=wire,
+        expansion=expansion,
+        to_cells=record_shredder(layout),
+        from_cells=from_cells,
+        validators=(checks.validator(fails_fast=False), checks.validator(fails_fast=True)),
+        mask_guard=mask_guard(bound.root),
+        loss_guard=loss_guard(bound.root),
+        reporter=Reporter(bound, layout, wire, expansion, from_cells),
+        quick=quick_way(bound, layout, checks, wire, is_lossy, may_finish),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _recompiled(
+    codec: ModelCodec[Any], max_record_bytes: int, check_schema: bool, skips: bool = False
+) -> ModelCodec[Any]:
+    skipped = dict.fromkeys(codec.hidden.excluded_paths if skips else (), Skip())
+    overrides = {**codec.overrides, **skipped}
+    return compile_model(codec.model, overrides, max_record_bytes, check_schema)
 
 
 def _validator_of(cls: Any) -> Any:

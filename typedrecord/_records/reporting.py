@@ -4,49 +4,87 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
 
 from typedrecord._errors import DecodeError, EncodeError, FaultDetails, name_model, printable
 from typedrecord._faults import HIDDEN, Entry, Fault, spell
+from typedrecord._models.validation import fault_of
+from typedrecord._models.walk import BoundModel
+from typedrecord._records.assembly import UNREADABLE, Damaged
 from typedrecord._records.concealing import Concealer, HiddenPayload, holds_hiding_model, withheld
-from typedrecord._records.diagnosis import details_of, faults_in_plain, lowered
-from typedrecord._records.salvage import AlreadyReported, Salvager
-from typedrecord._schema.tree import Child, Column
-from typedrecord._wire import reference
-from typedrecord._wire.strays import TO_READ_PLAIN
-
-if TYPE_CHECKING:
-    from typedrecord._records.model import ModelCodec
+from typedrecord._records.expansion import Expansion
+from typedrecord._records.fault_lists import Collector, details_in, faults_in, lowered
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import Child
+from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.codec import WireCodec
 
 E = TypeVar("E", DecodeError, EncodeError)
 
 
 class Reporter:
-    """Builds a codec's errors. The codec makes it only when it first meets an invalid record."""
-
-    def __init__(self, codec: ModelCodec[Any]) -> None:
-        self._codec = codec
-        self.invalid = codec._invalid
-        self._slots = codec.layout.slots
-        self.concealer = Concealer(codec.hidden.paths)
-        self._keys: dict[str, list[str]] = {}
-        self._owners: dict[tuple[str, bool], str] = {}
-        for column in codec.schema.columns:
-            self._keys.setdefault(field_names(column), []).append(column.key)
+    def __init__(
+        self,
+        bound: BoundModel,
+        layout: Layout,
+        wire: WireCodec,
+        expansion: Expansion | None,
+        from_cells: Callable[[list[Any]], Any],
+    ) -> None:
+        self._bound, self._name = bound, bound.root.node.name
+        self._wire, self._expansion, self._from_cells = wire, expansion, from_cells
+        self.concealer = Concealer(bound.hidden.paths)
+        self._declared = {slot.key for slot in layout.slots}
+        self._keys: dict[str, list[str]] = {}  # A union's members may give one field several.
+        self._fields: dict[tuple[str, bool], str] = {}
+        for column in layout.columns:
+            names = ".".join(level.name for level in column.levels if isinstance(level, Child))
+            self._keys.setdefault(names, []).append(column.key)
             for slot in column.slots:
-                self._owners.setdefault(self._slots[slot][:2], column.path)
+                self._fields.setdefault(layout.slots[slot][:2], column.path)
+
+    def invalid(self, error: ValidationError) -> Fault:
+        """Return the first of pydantic's errors, which says where the others are."""
+        (first, *others), trace = details_in(self._bound, error), self._bound.root.trace
+        fault = fault_of(first).under(*trace(first["loc"]))
+        if others:
+            places = dict.fromkeys(spell(trace(other["loc"])) for other in others)
+            shown = ", ".join([*places][:3]) + ", ..." * (len(places) > 3)
+            fault.cause += f" (and {len(others):,} more: {shown})"
+        return fault
 
     def decode_error(self, fault: Fault, payload: bytes | memoryview) -> DecodeError:
-        error = self._error(DecodeError, fault, payload)
-        error._faults = [self.details(fault)]
-        return self.explain(error, payload)
-
-    def explain(self, error: DecodeError, payload: bytes | memoryview) -> DecodeError:
-        """Give the error its payload, and make `errors()` look there for this model's faults."""
+        """Its `errors()` reads the payload again, since one who skips bad records seldom asks."""
+        error, first = self._error(DecodeError, fault, payload)
         error.payload = (HiddenPayload if self.concealer.hides(None) else bytes)(payload)
-        return error._explained_by(partial(self._payload_faults, error.payload, error._faults))
+        return error._explained_by(partial(self._faults_of_payload, error.payload, first))
+
+    def _faults_of_payload(self, payload: bytes, first: FaultDetails) -> list[FaultDetails]:
+        found = Collector()
+
+        def unreadable(fault: Fault) -> Any:
+            found.add(fault)
+            return UNREADABLE
+
+        try:
+            cells = Damaged(self._wire.salvage(payload, unreadable), found)
+            if self._expansion:
+                self._expansion.check(cells)
+            plain = self._from_cells(cells)
+        except DecodeError as error:
+            return self.malformed(error, payload).errors()
+        except Fault as too_large:  # Looking further would fill that memory.
+            plain = too_large
+        return [*map(self.details, faults_in(self._bound, plain, found))] or [first]
+
+    def faults_in(self, plain: Any) -> list[Fault]:
+        """Return every fault of a plain record, which may have Faults in the place of values."""
+        return faults_in(self._bound, plain, Collector())
 
     def malformed(self, error: DecodeError, payload: bytes | memoryview) -> DecodeError:
         """Return the error for a payload that is no message at all. The wire's shows its start."""
@@ -58,87 +96,63 @@ class Reporter:
         return error._because("malformed_message")
 
     def encode_error(self, fault: Fault, record: Any) -> EncodeError:
-        """Return the error for a refused record.
-
-        All its faults are found at once, since the caller may go on to change the record.
-        """
+        """All its faults are found at once, since the caller may go on to change the record."""
         if fault.rule == HIDDEN:
-            fault.cause += _remedy(fault, self._codec.name)
-        error, first = self._error(EncodeError, fault, b""), self.details(fault)
-        found = faults_in_plain(self._codec, lowered(self._codec.written_binding, record))
-        error._faults = list(map(self.details, found))
-        if all(other["field"] != first["field"] for other in error._faults):
-            error._faults.insert(0, first)
-        for details in error._faults:
+            path = ".".join(step for step in fault.path if isinstance(step, str))
+            fault.cause += (
+                ". Mark it Keep() to store it as it is, or Skip() to read back its default. If you "
+                f"cannot edit the class, use tr.codec_for({self._name}, "
+                f"overrides={{{path!r}: tr.Keep()}})"
+            )
+        error, first = self._error(EncodeError, fault, b"")
+        plain = lowered(self._bound.writing, record, Collector())
+        listed = [self.details(one) for one in self.faults_in(plain)]
+        if all(other["field"] != first["field"] for other in listed):
+            listed.insert(0, first)
+        for details in listed:
             with suppress(RecursionError):  # The value holds itself.
                 given, details["input"] = details["input"], None
                 details["input"] = None if holds_hiding_model(given) else given
         if fault.advice:
             error.add_note(printable(fault.advice))
-        return error
+        return error._explained_by(listed.copy)
 
     def concealed(self, error: EncodeError) -> EncodeError:
         """Return the error of a column that could not be converted, without any hidden value."""
-        if error.record is None and error.field is None:  # It is about names and counts.
-            return error
-        if not self.concealer.hides(error.field) or error.errors()[0]["type"] == "missing":
-            return error
+        is_about_values = error.record is not None or error.field is not None
         rule = error.errors()[0]["type"]
+        if not (is_about_values and self.concealer.hides(error.field)) or rule == "missing":
+            return error
         return EncodeError(withheld(rule), record=error.record, field=error.field)._because(rule)
-
-    def _payload_faults(self, payload: bytes, known: Any) -> list[FaultDetails]:
-        """Return every fault of a payload, or the `known` ones if a second look finds none."""
-        try:
-            plain, faults = self._salvager.salvage(payload, self._codec.expansion)
-        except DecodeError as error:  # It is not a message at all.
-            return self.malformed(error, payload).errors()
-        faults = faults_in_plain(self._codec, plain, faults)
-        found = [self.details(one) for one in faults if not isinstance(one, AlreadyReported)]
-        return found or (known() if callable(known) else known)
-
-    @cached_property
-    def _salvager(self) -> Salvager:
-        return Salvager(self._codec.schema, self._codec.wire)
 
     def details(self, fault: Fault) -> FaultDetails:
         field, keys = self._place_of(fault)
-        details = details_of(fault, keys[0] if len(keys) == 1 else None)
-        return self.concealer.details(fault, details | {"field": field})
-
-    def _error(self, kind: type[E], fault: Fault, payload: bytes | memoryview) -> E:
-        details, keys = self.details(fault), self._place_of(fault)[1]
-        field, cause = details["field"], details["msg"]
-        if fault.missing and fault.key is not None:
-            cause += _hint(fault.key, fault.steps, payload, {slot.key for slot in self._slots})
-        if keys:
-            cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
-        error = name_model(kind(cause, field=field), self._codec.name)
-        error.__cause__ = None if self.concealer.hides(field) else fault.__cause__
-        return error
+        return self.concealer.details(fault, field, keys[0] if len(keys) == 1 else None)
 
     def _place_of(self, fault: Fault) -> tuple[str | None, list[str]]:
-        """Return a fault's field and keys. A union's members may give one field several keys."""
         field = spell(fault.path)
         if fault.key is not None:
-            return field or self._owners.get((fault.key, fault.steps)), [fault.key]
+            return field or self._fields.get((fault.key, fault.steps)), [fault.key]
         steps = ("values" if isinstance(step, Entry) else step for step in fault.path)
         names = ".".join(step for step in steps if isinstance(step, str))
         return field or None, self._keys.get(names, [])
 
+    def _error(
+        self, kind: type[E], fault: Fault, payload: bytes | memoryview
+    ) -> tuple[E, FaultDetails]:
+        details, keys = self.details(fault), self._place_of(fault)[1]
+        field, cause = details["field"], details["msg"]
+        if fault.missing and fault.key is not None:
+            cause += _where_else(fault.key, fault.steps, payload, self._declared)
+        if keys:
+            cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
+        error = name_model(kind(cause, field=field), self._name)
+        error.__cause__ = None if self.concealer.hides(field) else fault.__cause__
+        return error, details
 
-def field_names(column: Column) -> str:
-    return ".".join(level.name for level in column.levels if isinstance(level, Child))
 
-
-def _remedy(fault: Fault, model: str) -> str:
-    path = ".".join(step for step in fault.path if isinstance(step, str))
-    return (
-        ". Mark it Keep() to store it as it is, or Skip() to read back its default. If you cannot "
-        f"edit the class, use tr.codec_for({model}, overrides={{{path!r}: tr.Keep()}})"
-    )
-
-
-def _hint(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:
+def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:
+    """The end of the message about a missing key: what the record has in its place."""
     if not payload:
         return "; the record is empty"
     context, lists = reference.keys_of(payload)
@@ -151,7 +165,7 @@ def _hint(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]
         return "; the record has no features, so it may be some other message"
     plain = re.sub("/(ragged_flat_values|value)$", "", key)
     if plain != key and plain in (lists if steps else context):
-        return f", but {plain!r} is there: {TO_READ_PLAIN}"
+        return f", but {plain!r} is there: {reference.TO_READ_PLAIN}"
     spare = {other.lower(): other for other in found if other not in declared}
     near = [spare[match] for match in difflib.get_close_matches(key.lower(), spare)]
     near += [other for other in spare.values() if other.endswith(f"/{key}") and other not in near]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
 from google.protobuf.message import Message
 from pydantic import BaseModel
@@ -13,10 +13,9 @@ from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._models.classes import record_class
 from typedrecord._models.schema import Schema
-from typedrecord._records.codec import Codec
+from typedrecord._records.codec import Codec, message_codec
 from typedrecord._records.dicts import dict_codec
-from typedrecord._records.model import ModelCodec, UsersCodec
-from typedrecord._records.passthrough import bytes_codec, message_codec
+from typedrecord._records.model import ModelCodec, compile_model
 
 T = TypeVar("T")
 
@@ -46,16 +45,18 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
             override's path matches no field.
     """
     if record_class(schema) is not None:
-        codec = model_codec(schema) if overrides is None else ModelCodec(schema, overrides)
-        return codec.for_users
+        if overrides is None:
+            return _for_users(model_codec(schema))
+        return _UsersCodec(compile_model(schema, overrides))
     if overrides is not None:
         raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
-        return model._current().for_users if (model := model_of(schema)) else schema
+        model = model_of(schema)
+        return schema if model is None or model.current() is model else _for_users(model.current())
     if isinstance(schema, Schema):
-        return model_codec(schema.to_model()).for_users
+        return _for_users(model_codec(schema.to_model()))
     if schema is bytes:
-        return bytes_codec()
+        return Codec(pack=_unchanged, unpack=_unchanged)
     if schema is dict:
         return dict_codec()
     if isinstance(schema, type) and issubclass(schema, Message):
@@ -81,11 +82,48 @@ def schema_of(model: type[Any] | Codec[Any]) -> Schema:
     return found.schema
 
 
-_first_codec = functools.lru_cache(maxsize=256)(ModelCodec)
+class _UsersCodec(Codec[T]):
+    """What `codec_for` returns for a model. It has no public name but those of `Codec`."""
+
+    def __init__(self, model: ModelCodec[T]) -> None:
+        self._model = model
+        vars(self).update(pack=model.pack, unpack=model.unpack)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _UsersCodec, (self._model,)
+
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY
+        return getattr(self._model, name)
+
+
+_for_users = functools.lru_cache(maxsize=256)(_UsersCodec)
+_compiled = functools.lru_cache(maxsize=256)(compile_model)
 
 
 def model_codec(model: Any) -> ModelCodec[Any]:
-    return _first_codec(model)._current()
+    return _compiled(model).current()
+
+
+def model_of(codec: object) -> ModelCodec[Any] | None:
+    """Return the model's codec that this is, or that it stands for. None for any other."""
+    found = codec._model if isinstance(codec, _UsersCodec) else codec
+    return found if isinstance(found, ModelCodec) else None
+
+
+def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
+    if (model := model_of(codec)) is None:
+        raise SchemaError(
+            f"{purpose} needs a pydantic model or a Schema; typedrecord.infer(source) finds one"
+        )
+    return model
+
+
+def required_schema(codec: Codec[Any], purpose: str) -> Schema:
+    return required_model(codec, purpose).schema
+
+
+def stored_schema(codec: Codec[Any]) -> Schema | None:
+    return model.schema if (model := model_of(codec)) else None
 
 
 def stream_codec(
@@ -94,34 +132,14 @@ def stream_codec(
     """Like `codec_for`, but a lone function will do, since a reader or writer goes only one way."""
     if _is_function(schema):
         return Codec.from_features(pack=schema, unpack=schema)
-    codec = codec_for(schema)
-    if model := model_of(codec):
-        return model._with_options(max_record_bytes, check_schema)
+    if model := model_of(codec := codec_for(schema)):
+        return model.current(max_record_bytes, check_schema)
     # A subclass's own `unpack` must not be given a view of the reader's buffer.
     return codec if type(codec) is Codec else Codec(pack=codec.pack, unpack=codec.unpack)
 
 
-def model_of(codec: object) -> ModelCodec[Any] | None:
-    """Return the model's codec that this is, or that it stands for. None for any other."""
-    found = codec._model if isinstance(codec, UsersCodec) else codec
-    return found if isinstance(found, ModelCodec) else None
-
-
-def stored_schema(codec: Codec[Any]) -> Schema | None:
-    return model.schema if (model := model_of(codec)) else None
-
-
-def required_schema(codec: Codec[Any], purpose: str) -> Schema:
-    if (schema := stored_schema(codec)) is None:
-        raise SchemaError(
-            f"{purpose} needs a pydantic model or a Schema; typedrecord.infer(source) finds one"
-        )
-    return schema
-
-
-def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
-    required_schema(codec, purpose)
-    return cast(ModelCodec[Any], model_of(codec))
+def _unchanged(payload: bytes) -> bytes:
+    return payload
 
 
 def _is_function(schema: Any) -> bool:

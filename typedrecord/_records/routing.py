@@ -1,7 +1,8 @@
-"""Plans the quick route by which the kernel converts a record's objects to cells and back.
+"""Plans a codec's quick way: the route by which the kernel goes between objects and cells.
 
-A route is a tree of *stops*, one for each part of the record. A field that the kernel cannot
-convert gets a *detour*, which calls the binding's Python code instead.
+A route has a converter for each part of the record (see `_wire/routes.py`), which also tests the
+part's limits. Where the kernel cannot test them, it asks pydantic about that part alone. Where it
+cannot convert a field, it calls the careful way's functions for that field.
 """
 
 from __future__ import annotations
@@ -9,228 +10,277 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
-from typedrecord._models.checks import FieldChecks
+from typedrecord._models.checks import FieldChecks, ModelChecks
 from typedrecord._models.classes import OMITTED, Model
+from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import OmittableBinding, StructBinding
+from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
+from typedrecord._records.changes import loss_guard
 from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire import routes
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import MISSING
 from typedrecord._wire.numbers import INT64_MAX, INT64_MIN
-from typedrecord._wire.slots import MISSING, Slot
 
-Limits = Sequence[tuple[str, Any]]
+Validators = tuple[routes.Convert, routes.Convert]  # For a short payload, and for a long one.
 
 
-class _OffRoute(Exception):
+@dataclass(frozen=True, kw_only=True)
+class QuickWay:
+    """What a model's codec can leave out of the careful way. By default, nothing."""
+
+    encode: Callable[[Any], bytes | None] | None = None  # None from it declines the object.
+    encode_valid: Callable[[Any], bytes | None] | None = None  # The same, with no validators.
+    checks_all: bool = False  # Whether what `encode` takes need not be read back.
+    types_suffice: bool = False  # Whether what the careful way takes need not be.
+    finish: Callable[[Any], Any] | None = None  # A payload to its record, or None.
+    build: Callable[[list[Any]], Any] | None = None  # Cells to pydantic's input, or MISSING.
+    lean: Validators | None = None  # Without the checks that the wire has made.
+
+
+class _NeedsPython(Exception):
     """The kernel cannot convert this part, so Python converts the field that holds it."""
 
 
-class Unroutable(Exception):
-    """Some part can be checked only with the whole record."""
+class _NeedsPydantic(Exception):
+    """This part's checks can be made only by validating what holds it."""
 
 
-def route_for(
-    binding: StructBinding, root: Group, slots: Sequence[Slot], demand: FieldChecks
-) -> routes.Stop:
-    """Return a route that also checks all that `demand` asks. Raises Unroutable if none can."""
-    return _Planner(slots).stop(binding, root, demand, in_list=False)
+def quick_way(
+    bound: BoundModel,
+    layout: Layout,
+    checks: ModelChecks,
+    wire: WireCodec,
+    is_lossy: bool,
+    may_finish: bool,
+) -> QuickWay:
+    stores_all = loss_guard(bound.root) is None
+    quick = QuickWay(types_suffice=stores_all and checks.root.is_type_only and not layout.extras)
+    if long := checks.lean_validator(fails_fast=True):
+        # Its errors are shown only if the user's code runs, and must then count the others.
+        short = checks.lean_validator(fails_fast=False) if checks.calls_the_user else None
+        quick = replace(quick, lean=(short or long, long))
+    if layout.size_paths or not wire.shortcut:
+        return quick
+    planner, checking = _Planner(Assembler(layout.slots)), None
+    if not (is_lossy and checks.calls_the_user):  # A validator must see an image as it is stored.
+        with suppress(_NeedsPydantic):
+            checking = planner.fields(bound.root, layout.root, checks.root)
+    fields = checking or planner.fields(bound.root, layout.root, FieldChecks())
+    route = wire.route(fields)
+    extra_slots = [extras.slot for extras in layout.extras if extras.slot is not None]
+
+    def build_unless_extras(cells: list[Any]) -> Any:
+        return route.build(cells) if all(cells[s] is MISSING for s in extra_slots) else MISSING
+
+    quick = replace(
+        quick,
+        build=build_unless_extras if extra_slots else route.build,
+        finish=route.finish if checking and may_finish and routes.can_finish(fields) else None,
+    )
+    if not bound.hidden.excluded:
+        valid, checks_all = None if checking else route.encode, bool(checking) and stores_all
+        return replace(quick, encode=route.encode, encode_valid=valid, checks_all=checks_all)
+    if checking and (written := _without_excluded(checking, bound.root, layout.root, checks.root)):
+        return replace(quick, encode=wire.route(written).encode, checks_all=True)
+    return quick
 
 
+def _without_excluded(
+    fields: routes.Fields, binding: StructBinding, root: Group, checks: FieldChecks
+) -> routes.Fields | None:
+    """The route that leaves out the record's excluded fields while they have their defaults.
+
+    None unless those defaults are constants, and nothing inside the other fields could be lost.
+    """
+
+    def left_out(child: Child, default: Any) -> routes.InPython:
+        cells = [MISSING] * len(child.slots)
+        return routes.InPython(
+            check=lambda value: value is default or first_difference(value, default) is None,
+            slots=child.slots,
+            write=lambda value: cells,
+            read=lambda cells: MISSING,
+        )
+
+    parts, excluded = list(fields.parts), set(binding.hidden.excluded.values())
+    for index, child in enumerate(root.children):
+        if child.field.excluded and (make_default := checks.part(index).make_default):
+            parts[index] = left_out(child, make_default())
+            excluded.discard(child.name)
+        elif loss_guard(binding.fields[child.name]):
+            return None
+    return None if excluded else replace(fields, parts=parts)
+
+
+@dataclass(frozen=True)
 class _Planner:
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self._assembler = Assembler(slots)
+    assembler: Assembler
+    in_list: bool = False
 
-    def stop(
-        self, binding: b.Binding, part: Part, demand: FieldChecks, in_list: bool
-    ) -> routes.Stop:
-        if demand.is_known:
-            try:
-                return self._stop(binding, part, demand, in_list)
-            except (_Unmeasurable, Unroutable):
-                pass
-        return replace(self._stop(binding, part, FieldChecks(), in_list), check=_check_of(demand))
+    def converter(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
+        if checks.is_known:
+            with suppress(_NeedsPydantic):
+                return self._by_kind(binding, part, checks)
+        return replace(self._by_kind(binding, part, FieldChecks()), check=_checker(checks))
 
-    def _stop(
-        self, binding: b.Binding, part: Part, demand: FieldChecks, in_list: bool
-    ) -> routes.Stop:
+    def _by_kind(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
         match binding, part:
             case StructBinding(), Group():
-                return self._fields(binding, part, demand, in_list)
-            case b.MaybeBinding(), Optional(witness=None):
-                return routes.Choice(
+                return self.fields(binding, part, checks)
+            case b.MaybeBinding(), OptionalValue(witness=None):
+                return routes.Maybe(
                     absent=OMITTED if isinstance(binding, OmittableBinding) else None,
-                    item=self.stop(binding.item, part.inner, demand.part(0), in_list),
-                    slots=() if in_list else part.slots,
-                    gaps=() if in_list else part.gaps,
-                    lengths=_lengths_of(part),
+                    item=self.converter(binding.item, part.inner, checks.part(0)),
+                    slots=() if self.in_list else part.slots,
+                    gaps=() if self.in_list else part.gaps,
+                    lengths=_row_lengths(part),
                 )
             case b.CollectionBinding(), Repeated() | Column() if binding.container in (list, tuple):
-                return self._items(binding, part, demand, in_list)
+                return self._items(binding, part, checks)
             case _, Column(leaf=nodes.Scalar() as node):
-                return _value(binding, node, part, demand, in_list)
-            case b.TensorBinding(), Column(leaf=nodes.Tensor() as node) if not in_list:
-                return _array(binding, node, part, demand)
-        raise _OffRoute
+                return self._scalar(binding, node, part, checks)
+            case b.TensorBinding(), Column(leaf=nodes.Tensor(shape=(size,)) as node) if (
+                not self.in_list and replace(node, shape=(None,)).is_feature
+            ):
+                bounds = _bounds("length", [*checks.limits, *_exactly(size)])
+                slot, lower = part.slots[0], binding.lower
+                return routes.Value(slot=slot, exact=np.ndarray, lower=lower, **bounds)
+        raise _NeedsPython
 
-    def _fields(
-        self, binding: StructBinding, group: Group, demand: FieldChecks, in_list: bool
-    ) -> routes.Fields:
-        stops = []
+    def fields(self, binding: StructBinding, group: Group, checks: FieldChecks) -> routes.Fields:
+        if not checks.is_known:
+            raise _NeedsPydantic
+        parts = []
         for index, child in enumerate(group.children):
-            inner, asked = binding.fields[child.name], demand.part(index)
+            inner, asked = binding.fields[child.name], checks.part(index)
             try:
-                stops.append(self.stop(inner, child.inner, asked, in_list))
-            except _OffRoute:
-                if in_list:
+                parts.append(self.converter(inner, child.inner, asked))
+            except _NeedsPython:
+                if self.in_list:
                     raise
-                stops.append(self._detour(inner, child, asked))
-        declared = binding.declared
+                parts.append(self._in_python(inner, child, asked))
         return routes.Fields(
             names=[child.name for child in group.children],
-            stops=stops,
+            parts=parts,
             defaulted=[
-                child.slots if child.if_missing == "default" and not in_list else ()
+                child.slots if child.if_missing == "default" and not self.in_list else ()
                 for child in group.children
             ],
-            models=declared.classes if isinstance(declared, Model) else (),
+            models=binding.declared.classes if isinstance(binding.declared, Model) else (),
             values_of=binding.all_values_of,
             as_input=binding.as_input if binding.rearranges else None,
-            made=None if binding.attributes else demand.plain_model,
-            defaults=[demand.part(index).make_default for index in range(len(stops))],
+            made=None if binding.attributes else checks.plain_model,
+            defaults=[checks.part(index).make_default for index in range(len(parts))],
         )
 
     def _items(
-        self,
-        binding: b.CollectionBinding,
-        part: Repeated | Column,
-        demand: FieldChecks,
-        in_list: bool,
+        self, binding: b.CollectionBinding, part: Repeated | Column, checks: FieldChecks
     ) -> routes.Items:
-        limits, asked, first = list(demand.limits), demand.part(0), part.strands[0]
-        item: routes.Stop
-        if isinstance(part, Repeated):
-            if part.node.steps:
-                raise _OffRoute
-            item = self.stop(binding.item, part.inner, asked, True)
-        elif isinstance(part.leaf, nodes.Fixed):
-            item = self.stop(binding.item, replace(part, leaf=part.leaf.item), asked, True)
-            limits += [("min_length", part.leaf.size), ("max_length", part.leaf.size)]
+        first, size = part.feature_sets[0], None
+        if isinstance(part, Repeated) and not part.node.steps:
+            inner = part.inner
+        elif isinstance(part, Column) and isinstance(part.leaf, nodes.Fixed):
+            inner, size = replace(part, leaf=part.leaf.item), part.leaf.size
         else:
-            raise _OffRoute
+            raise _NeedsPython
+        item = _Planner(self.assembler, True).converter(binding.item, inner, checks.part(0))
+        slots = () if self.in_list else part.slots
         return routes.Items(
             container=binding.container,
             item=item,
-            is_cell=not in_list and binding.as_is and len(part.slots) == 1 and item.check is None,
-            slots=() if in_list else part.slots,
+            is_cell=binding.as_is and len(slots) == 1 and item.check is None,
+            slots=slots,
             counter=first.lengths[0] if first.lengths else first.values,
             width=1 if first.lengths or isinstance(part, Column) else first.width or 1,
-            lengths=_lengths_of(part) if isinstance(part, Repeated) else (),
-            **_bounds("length", limits),
+            lengths=_row_lengths(part) if isinstance(part, Repeated) else (),
+            **_bounds("length", [*checks.limits, *_exactly(size)]),
         )
 
-    def _detour(self, binding: b.Binding, child: Child, demand: FieldChecks) -> routes.Detour:
+    def _scalar(
+        self, binding: b.Binding, node: nodes.Scalar, column: Column, checks: FieldChecks
+    ) -> routes.Value:
+        element, features = node.stored_as, column.feature_sets[0]
+        from_wire = element.overrides("from_wire")
+        lift: routes.Convert | None = binding.lift if binding.lifts else None
+        if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
+            lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
+        exact, table = element.python_type if binding.as_is else None, None
+        if options := binding.options_as_held():
+            exact = type(next(iter(options.values())))
+            table = {option: element.to_wire(plain) for plain, option in options.items()}
+        measures = {"int64": "int", "float32": "float", "float64": "float", "object": "length"}
+        return routes.Value(
+            slot=features.values,
+            place="next" if self.in_list else "cell" if features.bare else "only",
+            exact=exact,
+            table=table,
+            lower=binding.lower,
+            to_wire=element.overrides("to_wire"),
+            load=(lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire,
+            is_final=table is not None or is_scalar,
+            **_bounds(measures.get(element.dtype), checks.limits),
+        )
+
+    def _in_python(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.InPython:
         lower, shred, lift = binding.lower, shredder(child.inner), binding.lift
-        fill, name = self._assembler.filler(child), child.name
-        if nodes.holds_extras(binding.node):
-            lower = partial(_without_extras, lower)
+        fill, name = self.assembler.filler(child), child.name
+        may_have_extras = nodes.holds_extras(binding.node)
+
+        def write(value: Any) -> Sequence[Any]:
+            plain = lower(value)
+            if may_have_extras and _has_extras(plain):
+                raise Fault("only the careful way writes extra fields")
+            return shred(plain)
 
         def read(cells: list[Any]) -> Any:
             record: dict[str, Any] = {}
             fill(record, cells)
             return lift(record[name]) if record else MISSING
 
-        is_cell = binding.as_is and len(child.slots) == 1
-        return routes.Detour(
+        return routes.InPython(
             slots=child.slots,
-            write=None if is_cell else lambda value: shred(lower(value)),
+            write=None if binding.as_is and len(child.slots) == 1 else write,
             read=read,
-            check=None if demand.is_type_only else _check_of(demand),
+            check=None if checks.is_type_only else _checker(checks),
         )
 
 
-def _without_extras(lower: routes.Convert, value: Any) -> Any:
-    """Raises Fault for extra fields, whose companions only the careful way writes."""
-    pending = [plain := lower(value)]
-    while pending:
-        if isinstance(part := pending.pop(), dict) and nodes.EXTRA in part:
-            raise Fault("a route stores no extra fields")
-        pending += part.values() if isinstance(part, dict) else part if type(part) is list else ()
-    return plain
+def _has_extras(plain: Any) -> bool:
+    if isinstance(plain, dict):
+        return nodes.EXTRA in plain or any(map(_has_extras, plain.values()))
+    return type(plain) is list and any(map(_has_extras, plain))
 
 
-def _check_of(demand: FieldChecks) -> Callable[[Any], bool]:
-    if demand.checker is None:
-        raise Unroutable
-    return demand.checker()
+def _checker(checks: FieldChecks) -> Callable[[Any], bool]:
+    if checks.checker is None:
+        raise _NeedsPydantic
+    return checks.checker()
 
 
-def _lengths_of(part: Optional | Repeated) -> list[int]:
-    return [] if part.ragged is None else [strand.lengths[part.ragged] for strand in part.strands]
+def _row_lengths(part: OptionalValue | Repeated) -> list[int]:
+    level = part.ragged
+    return [] if level is None else [features.lengths[level] for features in part.feature_sets]
 
 
-def _value(
-    binding: b.Binding, node: nodes.Scalar, column: Column, demand: FieldChecks, in_list: bool
-) -> routes.Value:
-    element, strand = node.stored_as, column.strands[0]
-    from_wire = element.overrides("from_wire")
-    lift: routes.Convert | None = binding.lift if binding.lifts else None
-    if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
-        lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
-    load = (lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire
-    exact, table = element.python_type if binding.as_is else None, None
-    if options := binding.options_as_held():
-        exact = type(next(iter(options.values())))
-        table = {option: element.to_wire(plain) for plain, option in options.items()}
-    measures = {"int64": "int", "float32": "float", "float64": "float", "object": "length"}
-    return routes.Value(
-        slot=strand.values,
-        place="next" if in_list else "cell" if strand.bare else "only",
-        exact=exact,
-        table=table,
-        lower=binding.lower,
-        to_wire=element.overrides("to_wire"),
-        load=load,
-        is_final=table is not None or is_scalar,
-        **_bounds(measures.get(element.dtype), demand.limits),
-    )
+def _exactly(size: int | None) -> list[tuple[str, int]]:
+    return [] if size is None else [("min_length", size), ("max_length", size)]
 
 
-def _array(
-    binding: b.TensorBinding, node: nodes.Tensor, column: Column, demand: FieldChecks
-) -> routes.Value:
-    """Return the stop for a flat array of the wire's own dtype. Raises _OffRoute for others."""
-    if len(node.shape) != 1 or not replace(node, shape=(None,)).is_feature:
-        raise _OffRoute
-    size = [(name, node.shape[0]) for name in ("min_length", "max_length") if node.shape[0]]
-    return routes.Value(
-        slot=column.slots[0],
-        place="cell",
-        exact=np.ndarray,
-        table=None,
-        lower=binding.lower,
-        to_wire=None,
-        load=None,
-        is_final=True,
-        **_bounds("length", [*demand.limits, *size]),
-    )
-
-
-class _Unmeasurable(Exception):
-    """The kernel could not test a limit exactly as pydantic does."""
-
-
-def _bounds(measure: str | None, limits: Limits) -> dict[str, Any]:
-    """The limits as one inclusive range."""
+def _bounds(measure: str | None, limits: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """The limits as one inclusive range, if the kernel can test them exactly as pydantic does."""
     if not limits:
         return {}
     is_float = measure == "float"
@@ -242,7 +292,7 @@ def _bounds(measure: str | None, limits: Limits) -> dict[str, Any]:
         is_exact = type(limit) is int and (not is_float or abs(limit) <= 2**53)
         is_exact |= is_float and type(limit) is float and math.isfinite(limit)
         if measure is None or not is_exact or name.endswith("length") != (measure == "length"):
-            raise _Unmeasurable
+            raise _NeedsPydantic
         if name in ("gt", "lt"):
             step = 1 if name == "gt" else -1
             limit = math.nextafter(limit, step * math.inf) if is_float else limit + step
@@ -251,5 +301,5 @@ def _bounds(measure: str | None, limits: Limits) -> dict[str, Any]:
         else:
             high = min(high, limit)
     if low > high:
-        raise _Unmeasurable
+        raise _NeedsPydantic
     return {"measure": measure, "low": low, "high": high}

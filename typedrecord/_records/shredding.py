@@ -8,9 +8,20 @@ from operator import itemgetter
 from typing import Any
 
 from typedrecord._faults import Fault, as_fault
-from typedrecord._records.leaves import leaves_for
-from typedrecord._schema.tree import Child, Column, Group, Level, Member, Optional, Part, Repeated
-from typedrecord._wire.slots import MISSING, Absent
+from typedrecord._records import dimensions, extras
+from typedrecord._records.values import values_for
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    Group,
+    Level,
+    Member,
+    OptionalValue,
+    Repeated,
+    Subtree,
+)
+from typedrecord._wire.examples.slots import MISSING, Absent
 
 # From a plain value to the cells of a part's slots.
 Shred = Callable[[Any], Sequence[Any]]
@@ -35,38 +46,40 @@ def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]],
     return lengths, items
 
 
-def _passes(level: Optional | Member, value: Any) -> bool:
-    if isinstance(level, Optional):
+def _passes(level: OptionalValue | Member, value: Any) -> bool:
+    if isinstance(level, OptionalValue):
         return value is not None
     # Of the members that share a field, some may exclude it.
     return value[level.tag.name] in level.tags and level.path.rpartition(".")[2] in value
 
 
-def record_shredder(root: Group) -> Shred:
+def record_shredder(layout: Layout) -> Callable[[Any], list[Any]]:
     """Return the function from a plain record, which lacks its excluded fields, to its cells."""
-    shred = shredder(root)
-    columns = [column for column in root.columns if column.is_excluded]
-    if not columns:
-        return shred
-    excluded = {slot for column in columns for slot in column.slots}
-    # A list that has nothing else to store still shows that it is empty.
-    alone = {slot for c in columns if c.lists and _is_unstored(c.lists[0]) for slot in c.slots}
+    shred_fields = shredder(layout.root)
+    check_shapes = dimensions.shaper(layout.root, is_writing=True) if layout.size_paths else None
+    excluded = {
+        slot: bool(column.lists) and _is_unstored(column.lists[0])
+        for column in layout.columns
+        if column.is_excluded
+        for slot in column.slots
+    }
 
-    def without_excluded(plain: Any) -> list[Any]:
-        cells = list(shred(plain))
-        for slot in excluded:
-            if slot not in alone or type(cells[slot]) is Absent or len(cells[slot]):
+    def shred(plain: Any) -> list[Any]:
+        cells = [*shred_fields(check_shapes(plain) if check_shapes else plain)]
+        for slot, is_alone in excluded.items():
+            # A list that has nothing else to store still shows that it is empty.
+            if not is_alone or type(cells[slot]) is Absent or len(cells[slot]):
                 cells[slot] = MISSING
-        return cells
+        return [*cells, *extras.cells_of(layout.extras, plain)] if layout.extras else cells
 
-    return without_excluded
+    return shred
 
 
-def _is_unstored(part: Part) -> bool:
+def _is_unstored(part: Subtree) -> bool:
     return all(column.is_excluded for column in part.columns)
 
 
-def shredder(part: Part) -> Shred:
+def shredder(part: Subtree) -> Shred:
     """Return the function from a part's plain value to its cells.
 
     The part must not be inside a list, though it may be a list itself, or be inside a step.
@@ -79,7 +92,7 @@ def shredder(part: Part) -> Shred:
             return _values(part, ())
         case Group():
             return _joined([_field(child) for child in part.children])
-        case Optional(gaps=gaps):
+        case OptionalValue(gaps=gaps):
             inner = shredder(part.inner)
             if part.witness is not None:
                 inner = _joined([lambda value: [[1]], inner])
@@ -123,7 +136,7 @@ def _field(child: Child) -> Shred:
 
 
 def _values(column: Column, levels: Sequence[Level]) -> Shred:
-    encode = leaves_for(column.leaf).encode
+    encode = values_for(column.leaf).encode
 
     def encoded(items: list[Any]) -> list[Any]:
         try:
@@ -132,16 +145,16 @@ def _values(column: Column, levels: Sequence[Level]) -> Shred:
             raise as_fault(error).under(column.path) from None
 
     if not levels:
-        if column.strands[0].bare:
+        if column.feature_sets[0].bare:
             return lambda value: encoded([value])[0]
         return lambda value: encoded([value])
 
     def listed(value: list[Any]) -> list[Any]:
         lengths, items = descend(levels[1:], value)
         cells = []
-        for strand, values in zip(column.strands, encoded(items), strict=True):
+        for features, values in zip(column.feature_sets, encoded(items), strict=True):
             cells += [values, *lengths]
-            if strand.width is None:
+            if features.width is None:
                 cells.append([item.size for item in items])
         return cells
 

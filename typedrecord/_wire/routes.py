@@ -1,7 +1,7 @@
 """A *route* tells the kernel how to go between a user's object and its cells, in one pass.
 
-It is a tree of *stops*, one for each part of the record. Like the rest of the kernel it reports
-no errors: on anything unusual, or if one of its functions raises, the careful code takes over.
+It is a tree of *converters*, one for each part of the record. Like the rest of the kernel it
+reports no errors: on anything unusual, or if a function of its raises, the careful way takes over.
 
 In reading, a route gives the input that pydantic validates. If it `can_finish`, validating would
 only test the route's own bounds and make the models, and the kernel does that as well.
@@ -11,20 +11,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from typedrecord._wire.slots import Absent
+from typedrecord._wire.examples.slots import Absent
 
 Convert = Callable[[Any], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stop:
+class Converter:
+    kind: ClassVar[int]  # Its class's number in the kernel.
     check: Callable[[Any], bool] | None = None  # An object that fails it is not written.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounded(Stop):
+class Bounded(Converter):
     """`low` and `high` are inclusive."""
 
     measure: Literal["nothing", "int", "float", "length"] = "nothing"
@@ -41,14 +42,15 @@ class Value(Bounded):
     very object that validation would leave in the record.
     """
 
+    kind = 0
     slot: int
-    place: Literal["cell", "only", "next"]
+    place: Literal["cell", "only", "next"] = "cell"
     exact: type | None
-    table: Mapping[Any, Any] | None
+    table: Mapping[Any, Any] | None = None
     lower: Convert
-    to_wire: Convert | None
-    load: Convert | None
-    is_final: bool
+    to_wire: Convert | None = None
+    load: Convert | None = None
+    is_final: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +62,9 @@ class Items(Bounded):
     With `is_cell`, the list is its slot's cell as it stands.
     """
 
+    kind = 1
     container: type
-    item: Stop
+    item: Converter
     is_cell: bool = False
     slots: Sequence[int] = ()
     counter: int = -1
@@ -70,18 +73,19 @@ class Items(Bounded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice(Stop):
+class Maybe(Converter):
     """A value, or the object `absent`. That is `gaps` in `slots`, or in a list a 0 in `lengths`."""
 
+    kind = 2
     absent: Any
-    item: Stop
+    item: Converter
     slots: Sequence[int]
     gaps: Sequence[Absent]
     lengths: Sequence[int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fields(Stop):
+class Fields(Converter):
     """A class's fields. A pydantic model of one of `models` is read without calling `values_of`.
 
     A field takes its default if it has slots in `defaulted` and all of those are missing.
@@ -89,8 +93,9 @@ class Fields(Stop):
     `defaults` then has the function that gives each field's default.
     """
 
+    kind = 3
     names: Sequence[str]
-    stops: Sequence[Stop]
+    parts: Sequence[Converter]
     defaulted: Sequence[Sequence[int]]
     models: tuple[type, ...]
     values_of: Convert
@@ -100,25 +105,26 @@ class Fields(Stop):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detour(Stop):
+class InPython(Converter):
     """A field that Python converts. `write` gives its cells, and None means that it is one.
 
     `read` is given all the cells, and returns `MISSING` if the field takes its default.
     """
 
+    kind = 4
     slots: Sequence[int]
     write: Callable[[Any], Sequence[Any]] | None
     read: Callable[[list[Any]], Any]
 
 
-def can_finish(stop: Stop) -> bool:
+def can_finish(converter: Converter) -> bool:
     """Whether the route leaves nothing for pydantic to do."""
-    match stop:
+    match converter:
         case Value(check=None):
-            return stop.is_final
-        case Items(check=None) | Choice(check=None):
-            return can_finish(stop.item)
-        case Fields(check=None) if stop.made is not None:
-            fields = zip(stop.stops, stop.defaulted, stop.defaults, strict=True)
+            return converter.is_final
+        case Items(check=None) | Maybe(check=None):
+            return can_finish(converter.item)
+        case Fields(check=None) if converter.made is not None:
+            fields = zip(converter.parts, converter.defaulted, converter.defaults, strict=True)
             return all(can_finish(inner) and (make or not slots) for inner, slots, make in fields)
     return False

@@ -16,7 +16,7 @@ from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.routes import Stop
+from typedrecord._wire.routes import Converter
 
 # Some files have new keys in every record. There, a codec must be neither made often nor large.
 _EAGER_LESSONS = 64
@@ -72,7 +72,7 @@ class WireCodec:
             cells += [] if one.index is None else [held]
         return reference.encode(self.stored, cells)
 
-    def route(self, first: Stop) -> Any:
+    def route(self, first: Converter) -> Any:
         """The kernel's way along a route, or None without a kernel.
 
         Its `encode(record)` gives a payload or None, `build(cells)` gives what pydantic makes

@@ -1,7 +1,7 @@
 # A user's object to cells and back, along a route; see `_wire/routes.py`.
 
-cdef enum:
-    VALUE, ITEMS, CHOICE, FIELDS, DETOUR
+cdef enum:  # As `Converter.kind` numbers them.
+    VALUE, ITEMS, MAYBE, FIELDS, IN_PYTHON
 cdef enum:
     UNMEASURED, AS_INT, AS_FLOAT, AS_LENGTH
 cdef enum:
@@ -11,8 +11,8 @@ cdef object DECLINED = object()
 
 
 @cython.final
-cdef class Waypoint:
-    """A stop, with its attributes where C can reach them."""
+cdef class Converter:
+    """A `routes.Converter`, with its attributes where C can reach them."""
 
     cdef int kind, measure, place
     cdef int64_t least, most
@@ -22,112 +22,112 @@ cdef class Waypoint:
     cdef object check, exact, lower, to_wire, load, absent, made, new
     cdef dict table, reverse, blank
     cdef set all_given
-    cdef tuple slots, lengths, gaps, names, stops, defaulted, defaults, models
-    cdef Waypoint item
+    cdef tuple slots, lengths, gaps, names, parts, defaulted, defaults, models
+    cdef Converter item
 
-    def __cinit__(self, stop, Py_ssize_t slot_count):
-        self.kind = ("Value", "Items", "Choice", "Fields", "Detour").index(type(stop).__name__)
-        self.check = stop.check
-        self.slots, self.lengths = (tuple(getattr(stop, n, ())) for n in ("slots", "lengths"))
+    def __cinit__(self, plan, Py_ssize_t slot_count):
+        self.kind = plan.kind
+        self.check = plan.check
+        self.slots, self.lengths = (tuple(getattr(plan, n, ())) for n in ("slots", "lengths"))
         if self.kind in (VALUE, ITEMS):
-            self.measure = ("nothing", "int", "float", "length").index(stop.measure)
+            self.measure = ("nothing", "int", "float", "length").index(plan.measure)
             if self.measure in (AS_INT, AS_LENGTH):
-                self.least, self.most = stop.low, stop.high
+                self.least, self.most = plan.low, plan.high
             else:
-                self.low, self.high = stop.low, stop.high
-        if self.kind in (ITEMS, CHOICE):
-            self.item = Waypoint(stop.item, slot_count)
+                self.low, self.high = plan.low, plan.high
+        if self.kind in (ITEMS, MAYBE):
+            self.item = Converter(plan.item, slot_count)
         if self.kind == VALUE:
-            self.slot, self.place = stop.slot, ("cell", "only", "next").index(stop.place)
-            self.exact, self.lower, self.to_wire = stop.exact, stop.lower, stop.to_wire
-            self.load = stop.load
-            if stop.table is not None:
-                self.table = dict(stop.table)
+            self.slot, self.place = plan.slot, ("cell", "only", "next").index(plan.place)
+            self.exact, self.lower, self.to_wire = plan.exact, plan.lower, plan.to_wire
+            self.load = plan.load
+            if plan.table is not None:
+                self.table = dict(plan.table)
                 self.reverse = {wire: value for value, wire in self.table.items()}
         elif self.kind == ITEMS:
-            self.exact, self.is_cell = stop.container, stop.is_cell
-            self.slot, self.width = stop.counter if self.slots else 0, max(stop.width, 1)
-        elif self.kind == CHOICE:
-            self.absent, self.gaps = stop.absent, tuple(stop.gaps)
+            self.exact, self.is_cell = plan.container, plan.is_cell
+            self.slot, self.width = plan.counter if self.slots else 0, max(plan.width, 1)
+        elif self.kind == MAYBE:
+            self.absent, self.gaps = plan.absent, tuple(plan.gaps)
         elif self.kind == FIELDS:
-            self.names, self.models = tuple(stop.names), stop.models
-            self.stops = tuple([Waypoint(inner, slot_count) for inner in stop.stops])
-            self.defaulted = tuple(map(tuple, stop.defaulted))
+            self.names, self.models = tuple(plan.names), plan.models
+            self.parts = tuple([Converter(inner, slot_count) for inner in plan.parts])
+            self.defaulted = tuple(map(tuple, plan.defaulted))
             self.blank = dict.fromkeys(self.names)  # A copy of it never has to grow.
-            self.made, self.defaults = stop.made, tuple(stop.defaults)
+            self.made, self.defaults = plan.made, tuple(plan.defaults)
             self.all_given = set(self.names)
             self.new = None if self.made is None else self.made.__new__
-            each = (self.blank, self.stops, self.defaulted, self.defaults)
+            each = (self.blank, self.parts, self.defaulted, self.defaults)
             if set(map(len, each)) != {len(self.names)}:
-                raise ValueError("each field needs a name, a stop, defaulted slots and a default")
-            self.lower, self.load = stop.values_of, stop.as_input
+                raise ValueError("each field needs a name, a converter, defaulted slots and a default")
+            self.lower, self.load = plan.values_of, plan.as_input
         else:
-            self.lower, self.load = stop.write, stop.read
+            self.lower, self.load = plan.write, plan.read
         # Cells are indexed without a check from here on.
         used = [*self.slots, *self.lengths, *[s for some in self.defaulted or () for s in some]]
         if not all([0 <= slot < slot_count for slot in used + [self.slot] * (self.kind <= ITEMS)]):
             raise ValueError("the route names a slot that there is not")
 
 
-cdef inline int is_within(Waypoint stop, value) except -1:
+cdef inline int is_within(Converter part, value) except -1:
     cdef int64_t integer = 0
-    if stop.measure == UNMEASURED:
+    if part.measure == UNMEASURED:
         return True
-    if stop.measure == AS_INT:
-        return as_int64(<PyObject*>value, &integer) and stop.least <= integer <= stop.most
-    if stop.measure == AS_LENGTH:
-        return stop.least <= len(value) <= stop.most
-    return type(value) is float and stop.low <= PyFloat_AS_DOUBLE(<PyObject*>value) <= stop.high
+    if part.measure == AS_INT:
+        return as_int64(<PyObject*>value, &integer) and part.least <= integer <= part.most
+    if part.measure == AS_LENGTH:
+        return part.least <= len(value) <= part.most
+    return type(value) is float and part.low <= PyFloat_AS_DOUBLE(<PyObject*>value) <= part.high
 
 
-cdef int are_within(Waypoint stop, list values) except -1:
+cdef int are_within(Converter part, list values) except -1:
     """`is_within` for each value. Long lists are of integers, which get a loop of their own."""
     cdef Py_ssize_t i, count
     cdef int64_t integer = 0
     cdef PyObject** items
-    if stop.measure == AS_INT:
+    if part.measure == AS_INT:
         with cython.critical_section(values):
             items, count = PySequence_Fast_ITEMS(values), len(values)
             for i in range(count):
                 prefetch(items[min(i + 24, count - 1)])
-                if not (as_int64(items[i], &integer) and stop.least <= integer <= stop.most):
+                if not (as_int64(items[i], &integer) and part.least <= integer <= part.most):
                     return False
-    elif stop.measure != UNMEASURED:
+    elif part.measure != UNMEASURED:
         for value in values:
-            if not is_within(stop, value):
+            if not is_within(part, value):
                 return False
     return True
 
 
-cdef inline int gather_value(Waypoint stop, value, list cells) except -1:
-    if type(value) is not stop.exact:
-        value = stop.lower(value)
-        if not is_within(stop, value):
+cdef inline int gather_value(Converter part, value, list cells) except -1:
+    if type(value) is not part.exact:
+        value = part.lower(value)
+        if not is_within(part, value):
             return False
-        if stop.to_wire is not None:
-            value = stop.to_wire(value)
-    elif stop.table is not None:
-        value = stop.table[value]
-    elif not is_within(stop, value):
+        if part.to_wire is not None:
+            value = part.to_wire(value)
+    elif part.table is not None:
+        value = part.table[value]
+    elif not is_within(part, value):
         return False
-    if stop.place == NEXT:
-        (<list?>cells[stop.slot]).append(value)
+    if part.place == NEXT:
+        (<list?>cells[part.slot]).append(value)
     else:
-        cells[stop.slot] = value if stop.place == CELL else [value]
+        cells[part.slot] = value if part.place == CELL else [value]
     return True
 
 
-cdef int gather_items(Waypoint stop, value, list cells) except -1:
-    cdef Waypoint item = stop.item
+cdef int gather_items(Converter part, value, list cells) except -1:
+    cdef Converter item = part.item
     cdef Py_ssize_t slot
-    if type(value) is not stop.exact or not is_within(stop, value):
+    if type(value) is not part.exact or not is_within(part, value):
         return False
-    if stop.is_cell:  # Encoding checks the items' types.
-        cells[stop.slot] = value
+    if part.is_cell:  # Encoding checks the items' types.
+        cells[part.slot] = value
         return are_within(item, <list?>value)
-    for slot in stop.slots:
+    for slot in part.slots:
         cells[slot] = []
-    for slot in stop.lengths:
+    for slot in part.lengths:
         (<list?>cells[slot]).append(len(value))
     for one in value:
         if not gather(item, one, cells):
@@ -135,36 +135,36 @@ cdef int gather_items(Waypoint stop, value, list cells) except -1:
     return True
 
 
-cdef int gather(Waypoint stop, value, list cells) except -1:
+cdef int gather(Converter part, value, list cells) except -1:
     """Put the object's values into `cells`. False declines."""
     cdef Py_ssize_t i, slot
     cdef dict values
-    if stop.check is not None and not stop.check(value):
+    if part.check is not None and not part.check(value):
         return False
-    if stop.kind == VALUE:
-        return gather_value(stop, value, cells)
-    if stop.kind == ITEMS:
-        return gather_items(stop, value, cells)
-    if stop.kind == FIELDS:
-        if type(value) in stop.models and not value.__pydantic_extra__:
+    if part.kind == VALUE:
+        return gather_value(part, value, cells)
+    if part.kind == ITEMS:
+        return gather_items(part, value, cells)
+    if part.kind == FIELDS:
+        if type(value) in part.models and not value.__pydantic_extra__:
             values = value.__dict__
         else:
-            values = stop.lower(value)
-        for i in range(len(stop.stops)):
-            if not gather(<Waypoint>stop.stops[i], values[stop.names[i]], cells):
+            values = part.lower(value)
+        for i in range(len(part.parts)):
+            if not gather(<Converter>part.parts[i], values[part.names[i]], cells):
                 return False
         return True
-    if stop.kind == CHOICE:
-        for slot in stop.lengths:
-            (<list?>cells[slot]).append(0 if value is stop.absent else 1)
-        if value is not stop.absent:
-            return gather(stop.item, value, cells)
-        found = stop.gaps
+    if part.kind == MAYBE:
+        for slot in part.lengths:
+            (<list?>cells[slot]).append(0 if value is part.absent else 1)
+        if value is not part.absent:
+            return gather(part.item, value, cells)
+        found = part.gaps
     else:
-        found = (value,) if stop.lower is None else tuple(stop.lower(value))
-    for i in range(min(len(stop.slots), len(found))):
-        cells[<Py_ssize_t>stop.slots[i]] = (<tuple>found)[i]
-    return len(stop.slots) == len(found)
+        found = (value,) if part.lower is None else tuple(part.lower(value))
+    for i in range(min(len(part.slots), len(found))):
+        cells[<Py_ssize_t>part.slots[i]] = (<tuple>found)[i]
+    return len(part.slots) == len(found)
 
 
 cdef struct Reading:
@@ -182,69 +182,69 @@ cdef inline object take_next(list cells, Py_ssize_t slot, Reading* reading):
     return cell[reading.taken[slot] - 1]
 
 
-cdef inline int64_t take_count(Waypoint stop, list cells, Reading* reading) except? -2:
-    """The next row length, on which all of the stop's `lengths` must agree. Negative declines."""
+cdef inline int64_t take_count(Converter part, list cells, Reading* reading) except? -2:
+    """The next row length, on which all of the part's `lengths` must agree. Negative declines."""
     cdef int64_t count = -1, other = 0
     cdef Py_ssize_t i
-    for i in range(len(stop.lengths)):
-        length = take_next(cells, stop.lengths[i], reading)
+    for i in range(len(part.lengths)):
+        length = take_next(cells, part.lengths[i], reading)
         if not as_int64(<PyObject*>length, &other) or other < 0 or (i and other != count):
             return -1
         count = other
     return count
 
 
-cdef inline object build_value(Waypoint stop, list cells, Reading* reading):
-    if stop.place == NEXT:
-        value = take_next(cells, stop.slot, reading)
+cdef inline object build_value(Converter part, list cells, Reading* reading):
+    if part.place == NEXT:
+        value = take_next(cells, part.slot, reading)
     else:
-        value = cells[stop.slot]
+        value = cells[part.slot]
         if <PyObject*>value == reading.missing or <PyObject*>value == reading.no_kind:
             return DECLINED
-        if (type(value) is list) != (stop.place == ONLY):
+        if (type(value) is list) != (part.place == ONLY):
             return DECLINED
-        if stop.place == ONLY:
+        if part.place == ONLY:
             value = (<list>value)[0] if len(<list>value) == 1 else DECLINED
-        elif stop.exact is ndarray and not is_within(stop, value):
+        elif part.exact is ndarray and not is_within(part, value):
             return DECLINED
     if value is DECLINED:
         return value
-    if stop.load is not None:
-        if stop.reverse is not None:
-            return stop.reverse.get(value, DECLINED)
-        value = stop.load(value)
-    return DECLINED if reading.finishes and not is_within(stop, value) else value
+    if part.load is not None:
+        if part.reverse is not None:
+            return part.reverse.get(value, DECLINED)
+        value = part.load(value)
+    return DECLINED if reading.finishes and not is_within(part, value) else value
 
 
-cdef object build_items(Waypoint stop, list cells, Reading* reading):
+cdef object build_items(Converter part, list cells, Reading* reading):
     cdef Py_ssize_t slot
-    cdef int64_t count = stop.least
-    for slot in stop.slots:
+    cdef int64_t count = part.least
+    for slot in part.slots:
         if type(cells[slot]) is not list:
             return DECLINED
         reading.taken[slot] = 0
-    if stop.is_cell:
-        cell = cells[stop.slot]
-        if reading.finishes and not (is_within(stop, cell) and are_within(stop.item, <list?>cell)):
+    if part.is_cell:
+        cell = cells[part.slot]
+        if reading.finishes and not (is_within(part, cell) and are_within(part.item, <list?>cell)):
             return DECLINED
         return cell
-    if stop.slots:
-        count = len(<list>cells[stop.slot]) // stop.width
-    elif stop.lengths:
-        count = take_count(stop, cells, reading)
-    if count < 0 or (stop.measure == AS_LENGTH and not stop.least <= count <= stop.most):
+    if part.slots:
+        count = len(<list>cells[part.slot]) // part.width
+    elif part.lengths:
+        count = take_count(part, cells, reading)
+    if count < 0 or (part.measure == AS_LENGTH and not part.least <= count <= part.most):
         return DECLINED
     cdef list items = []
     while count:  # Each item uses up a value, so a false count soon runs out of them.
-        item = build(stop.item, cells, reading)
+        item = build(part.item, cells, reading)
         if item is DECLINED:
             return DECLINED
         items.append(item)
         count -= 1
-    for slot in stop.slots:
+    for slot in part.slots:
         if reading.taken[slot] != len(cells[slot]):
             return DECLINED
-    return items if stop.exact is list else tuple(items)
+    return items if part.exact is list else tuple(items)
 
 
 cdef inline bint all_absent(tuple slots, list cells, PyObject* one, PyObject* other) except -1:
@@ -255,54 +255,54 @@ cdef inline bint all_absent(tuple slots, list cells, PyObject* one, PyObject* ot
     return len(slots) > 0
 
 
-cdef object build(Waypoint stop, list cells, Reading* reading):
+cdef object build(Converter part, list cells, Reading* reading):
     """The object, or the input that pydantic makes it from. Otherwise DECLINED."""
     cdef int64_t count
-    if stop.kind == VALUE:
-        return build_value(stop, cells, reading)
-    if stop.kind == ITEMS:
-        return build_items(stop, cells, reading)
-    if stop.kind == DETOUR:
-        return stop.load(cells)
-    if stop.kind == CHOICE:
-        if stop.lengths:
-            count = take_count(stop, cells, reading)
+    if part.kind == VALUE:
+        return build_value(part, cells, reading)
+    if part.kind == ITEMS:
+        return build_items(part, cells, reading)
+    if part.kind == IN_PYTHON:
+        return part.load(cells)
+    if part.kind == MAYBE:
+        if part.lengths:
+            count = take_count(part, cells, reading)
         else:
-            count = not all_absent(stop.slots, cells, reading.missing, reading.no_kind)
+            count = not all_absent(part.slots, cells, reading.missing, reading.no_kind)
         if count == 1:
-            return build(stop.item, cells, reading)
-        return stop.absent if count == 0 else DECLINED
-    return build_fields(stop, cells, reading)
+            return build(part.item, cells, reading)
+        return part.absent if count == 0 else DECLINED
+    return build_fields(part, cells, reading)
 
 
-cdef object build_fields(Waypoint stop, list cells, Reading* reading):
+cdef object build_fields(Converter part, list cells, Reading* reading):
     cdef Py_ssize_t i
-    cdef dict values = stop.blank.copy()
-    cdef set given = set(stop.all_given) if reading.finishes else None
-    for i in range(len(stop.stops)):
-        if all_absent(<tuple>stop.defaulted[i], cells, reading.missing, reading.missing):
+    cdef dict values = part.blank.copy()
+    cdef set given = set(part.all_given) if reading.finishes else None
+    for i in range(len(part.parts)):
+        if all_absent(<tuple>part.defaulted[i], cells, reading.missing, reading.missing):
             value = <object>reading.missing
-        elif (<Waypoint>stop.stops[i]).kind == VALUE:  # The usual case, without a call.
-            value = build_value(<Waypoint>stop.stops[i], cells, reading)
+        elif (<Converter>part.parts[i]).kind == VALUE:  # The usual case, without a call.
+            value = build_value(<Converter>part.parts[i], cells, reading)
         else:
-            value = build(<Waypoint>stop.stops[i], cells, reading)
+            value = build(<Converter>part.parts[i], cells, reading)
         if value is DECLINED:
             return DECLINED
         if <PyObject*>value != reading.missing:
-            values[stop.names[i]] = value
+            values[part.names[i]] = value
         elif reading.finishes:
-            values[stop.names[i]] = stop.defaults[i]()
-            given.discard(stop.names[i])
+            values[part.names[i]] = part.defaults[i]()
+            given.discard(part.names[i])
         else:
-            del values[stop.names[i]]
+            del values[part.names[i]]
     if reading.finishes:
-        return model_of(stop, values, given)
-    return values if stop.load is None else stop.load(values)
+        return model_of(part, values, given)
+    return values if part.load is None else part.load(values)
 
 
-cdef object model_of(Waypoint stop, dict values, set given):
+cdef object model_of(Converter part, dict values, set given):
     """An instance of a pydantic model, with the attributes that validation would give it."""
-    model = stop.new(stop.made)
+    model = part.new(part.made)
     PyObject_GenericSetAttr(model, "__dict__", values)
     PyObject_GenericSetAttr(model, "__pydantic_fields_set__", given)
     PyObject_GenericSetAttr(model, "__pydantic_extra__", None)
@@ -312,10 +312,10 @@ cdef object model_of(Waypoint stop, dict values, set given):
 
 cdef class Route:
     cdef Shortcut shortcut
-    cdef Waypoint first
+    cdef Converter first
 
     def __cinit__(self, Shortcut shortcut not None, first):
-        self.shortcut, self.first = shortcut, Waypoint(first, shortcut.given)
+        self.shortcut, self.first = shortcut, Converter(first, shortcut.given)
 
     def encode(self, record):
         """The record's payload, or None."""

@@ -20,26 +20,26 @@ def split(values: Any, sizes: Sequence[int]) -> list[Any]:
     return [values[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
-class ScalarLeaves:
+class ScalarValues:
     def __init__(self, node: nodes.Scalar | nodes.Fixed) -> None:
         scalar, self._size = (node.item, node.size) if isinstance(node, nodes.Fixed) else (node, 0)
         self._to_wire = scalar.stored_as.overrides("to_wire")
         self._from_wire = scalar.stored_as.overrides("from_wire")
 
     def encode(self, items: list[Any]) -> list[Any]:
-        """Return the items' wire values, as one list or array for each strand."""
+        """Return the items' wire values, as one list or array for each set of features."""
         values = list(chain.from_iterable(items)) if self._size else items
         to_wire = self._to_wire
         return [list(map(to_wire, values)) if to_wire else values]
 
-    def decode(self, strands: list[Any], sizes: Sequence[int] | None) -> list[Any]:
+    def decode(self, held: list[Any], sizes: Sequence[int] | None) -> list[Any]:
         """Return the plain items. If their numbers of values vary, `sizes` has those."""
         from_wire = self._from_wire
-        values: list[Any] = list(map(from_wire, strands[0])) if from_wire else strands[0]
+        values: list[Any] = list(map(from_wire, held[0])) if from_wire else held[0]
         return split(values, [self._size] * (len(values) // self._size)) if self._size else values
 
 
-class TensorLeaves:
+class ArrayValues:
     def __init__(self, node: nodes.Tensor) -> None:
         self._node = node
         self._dtype = np.dtype(node.dtype)
@@ -62,20 +62,20 @@ class TensorLeaves:
             return [values, [size for item in items for size in item.shape]]
         return [values]
 
-    def decode(self, strands: list[Any], sizes: Sequence[int] | None) -> list[Any]:
+    def decode(self, held: list[Any], sizes: Sequence[int] | None) -> list[Any]:
         if self._encoding.in_bytes:
-            flats = [self._encoding.read(one, self._dtype, self._node.shape) for one in strands[0]]
+            flats = [self._encoding.read(one, self._dtype, self._node.shape) for one in held[0]]
             if self._encoding.holds_shape:
                 return flats
         else:
-            values = self._from_numbers(np.asarray(strands[0], self._wire_dtype))
+            values = self._from_numbers(np.asarray(held[0], self._wire_dtype))
             if sizes is None and self._is_stacked and len(values) > self._known:
                 return [array.copy() for array in values.reshape(-1, *self._node.shape)]
             sizes = [self._known] * (len(values) // self._known) if sizes is None else sizes
             flats = [values] if len(sizes) == 1 else [part.copy() for part in split(values, sizes)]
         if not self._node.stores_shape:
             return [self._inferring_shape(flat) for flat in flats]
-        shapes = split(strands[1], [len(self._node.shape)] * len(flats))
+        shapes = split(held[1], [len(self._node.shape)] * len(flats))
         return list(map(self._with_shape, flats, shapes))
 
     def _from_numbers(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -99,5 +99,5 @@ class TensorLeaves:
         return flat.reshape(shape)
 
 
-def leaves_for(leaf: nodes.Leaf) -> ScalarLeaves | TensorLeaves:
-    return TensorLeaves(leaf) if isinstance(leaf, nodes.Tensor) else ScalarLeaves(leaf)
+def values_for(leaf: nodes.Leaf) -> ScalarValues | ArrayValues:
+    return ArrayValues(leaf) if isinstance(leaf, nodes.Tensor) else ScalarValues(leaf)
