@@ -23,7 +23,7 @@ pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches import given_arrow, inputs, to_arrow  # noqa: E402
+from typedrecord._batches import from_arrow, to_arrow  # noqa: E402
 from typedrecord.arrow import arrow_schema, to_table  # noqa: E402
 
 
@@ -305,8 +305,8 @@ def test_a_named_index_that_is_no_field_is_refused(labels):
     "holder", [pa.table, dict, lambda c: pa.table(c).to_pandas(types_mapper=pd.ArrowDtype)]
 )
 def test_columns_may_be_chunked_in_any_way(monkeypatch, most_bytes, holder):
-    monkeypatch.setattr(given_arrow, "_MOST_BYTES_JOINED", most_bytes)
-    monkeypatch.setattr(inputs, "_PIECE_ROWS", 5)
+    monkeypatch.setattr(from_arrow, "_MOST_BYTES_JOINED", most_bytes)
+    monkeypatch.setattr(from_arrow, "_PIECE_ROWS", 5)
     model = create_model("Model", a=list[str] | None, b=Annotated[str, Field(max_length=1)])
     lists, texts = [["a"], None, [], ["b", "c"]] * 2, list("abcdefgh")
 

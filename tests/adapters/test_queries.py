@@ -23,7 +23,7 @@ pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches.given_arrow import ArrowValues  # noqa: E402
+from typedrecord._batches.from_arrow import ArrowValues  # noqa: E402
 from typedrecord.arrow import scan, to_table  # noqa: E402
 
 pytestmark = pytest.mark.slow

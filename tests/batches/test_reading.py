@@ -176,7 +176,7 @@ def test_a_repeated_nan_is_one_item_of_a_set_in_records_and_in_batches():
 @example((Floats, [Floats(x={float("nan"), 0.0})]))
 def test_the_vectorized_path_takes_whatever_we_write_but_extra_fields(drawn):
     model, instances = drawn
-    vectorized = table_decoder(model_codec(model))._vectorized
+    vectorized = table_decoder(model_codec(model))._by_columns
     payloads = [one for one in map(tr.codec_for(model).pack, instances) if b"_extra" not in one]
     assert not payloads or vectorized.decode(Payloads.join(payloads)).size == len(payloads)
 

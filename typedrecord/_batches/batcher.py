@@ -19,8 +19,8 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.expansion import Expansion
 from typedrecord._records.resolve import required_model
+from typedrecord._wire.examples.slots import Irregular
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import Irregular
 
 Reject = Callable[[int, DecodeError], None]
 

@@ -2,20 +2,20 @@
 
 No conversion may change a value, except by rounding it to a float dtype that the model asks for. A
 whole array is converted at once where possible. Otherwise the values are taken one by one, which
-also finds the one at fault.
+also finds the one at fault: each function here raises a Fault with its index.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from typedrecord._batches.given import objects_of, split_lists, without_none
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import (
     COMPLEX_PARTS,
@@ -27,13 +27,15 @@ from typedrecord._batches.ragged import (
     ragged,
     shapes_of,
 )
+from typedrecord._batches.splitting import objects_of, split_lists, without_none
 from typedrecord._faults import Fault, brief, each, unexpected
+from typedrecord._records.extras import is_json_object
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Column
+from typedrecord._schema.tree import Column, Group
 from typedrecord._types.elements.texts import store_text
-from typedrecord._types.encodings.base import flatten_arrays
+from typedrecord._types.encodings.encoding import flatten_arrays
 from typedrecord._types.markers import fit_shape
-from typedrecord._wire.companions import Zoned
+from typedrecord._wire.examples.companions import UTC_ZONE, ZONE_TEXT, Zoned, zone_in
 from typedrecord._wire.numbers import all_between, plain_integers, to_array, to_float32
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -55,24 +57,16 @@ class ScalarCoercion:
         elif element.notation == "bytes":
             self._string_type = bytes
 
-    def plain(self, given: Any, refuses_large_floats: bool = False) -> NDArray[Any]:
-        """Return all the values end to end. Raises a Fault with the index of a wrong one.
+    def plain(self, given: Any, may_be_rounded: bool, are_items: bool = False) -> Any:
+        """Return all the values end to end, as objects if any is a time that is not in UTC.
 
-        If any time is not in UTC, the array holds the plain values as objects.
+        `may_be_rounded` says that pandas may have made floats of the integers.
         """
-        if (size := self._tuple_size) is None:
-            return self._in_range(self._scalars(given, refuses_large_floats))
-        lengths, items = split_lists(given, "tuple")
-        if (wrong := lengths != size).any():
-            row = int(wrong.argmax())
-            raise Fault(f"expected {size} items, got {lengths[row]}").under(row)
-        try:
-            return self._in_range(self._scalars(items, refuses_large_floats))
-        except Fault as fault:
-            fault.path[0] = fault.index // size
-            raise
-
-    def _in_range(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self._tuple_size is not None and not are_items:
+            convert = functools.partial(self.plain, may_be_rounded=may_be_rounded, are_items=True)
+            return _of_tuples(convert, given, self._tuple_size)
+        is_plain = type(given) is np.ndarray and given.dtype is self._plain_number
+        values = given if is_plain and given.ndim == 1 else self._scalars(given, may_be_rounded)
         if self._has_float32_range and not all_between(values, -_FLOAT32_MAX, _FLOAT32_MAX):
             try:
                 to_array(values, np.dtype(np.float32))
@@ -80,13 +74,11 @@ class ScalarCoercion:
                 each(self._element.store, values.tolist())
         return values
 
-    def _scalars(self, given: Any, refuses_large_floats: bool) -> NDArray[Any]:
-        if type(given) is np.ndarray and given.dtype is self._plain_number and given.ndim == 1:
-            return given
+    def _scalars(self, given: Any, may_be_rounded: bool) -> NDArray[Any]:
         given = without_none(given, self._element.python_type.__name__)
         if not len(given):
             return np.zeros(0, self._element.plain_dtype)
-        if refuses_large_floats:
+        if may_be_rounded:
             _require_every_digit(given)
         if hasattr(given, "times") and (times := given.times(self._element)) is not None:
             given = times
@@ -181,6 +173,19 @@ class ScalarCoercion:
         return int(counts[0])
 
 
+def _of_tuples(convert: Callable[[Any], Any], column: Any, size: int) -> Any:
+    """Convert the items of a column of tuples, end to end."""
+    lengths, items = split_lists(column, "tuple")
+    if (wrong := lengths != size).any():
+        row = int(wrong.argmax())
+        raise Fault(f"expected {size} items, got {lengths[row]}").under(row)
+    try:
+        return convert(items)
+    except Fault as fault:
+        fault.path[0] = fault.index // size
+        raise
+
+
 def _require_every_digit(values: Any) -> None:
     """pandas makes floats of the integers beside a gap, and so rounds the large ones."""
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "fO" or values.ndim != 1:
@@ -202,10 +207,7 @@ class ArrayCoercion:
         self._dtype = np.dtype(column.dtype)
 
     def plain(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """Return all the values end to end, and each array's shape.
-
-        Raises a Fault with the index of an array that is wrong.
-        """
+        """Return all the values end to end, and each array's shape."""
         given = without_none(given, "an array")
         arrays = _only_numbers(given)
         if arrays is not None and (shapes := self._shapes(arrays)) is not None:
@@ -300,3 +302,61 @@ def _stacked(rows: Any, dtype: np.dtype[Any], dims: nodes.Shape) -> Any:
         raise Fault(f"not a rectangular array: its rows have the lengths {brief(sorted(lengths))}")
     array = to_array(values, dtype)
     return array.reshape(len(rows), lengths.pop(), *array.shape[1:])
+
+
+def counts_and_zones(column: Column, plain: NDArray[Any], given: Any) -> tuple[Any, Any]:
+    """Plain times as int64, and their zones, which are None if all are UTC.
+
+    `given` is the user's column of zones, if any. The times are then instants, as a batch has them.
+    """
+    own = [*map(zone_in, plain.tolist())] if plain.dtype == object else None
+    if given is None:
+        return plain.astype(np.int64, copy=False), own and object_array(own)
+
+    def checked(column: Any) -> list[str]:
+        zones = objects_of(column)
+        if set(map(type, zones)) - {str} or not all(map(ZONE_TEXT.fullmatch, set(zones))):
+            zones = each(_zone, zones)
+        each(_require_same_zone, zip(own or (), zones, strict=False))
+        return zones
+
+    zones = _of_tuples(checked, given, column.shape[0] or 1) if column.shape else checked(given)
+    is_utc = zones.count(UTC_ZONE) == len(zones)
+    return plain.astype(np.int64, copy=False), None if is_utc else object_array(zones)
+
+
+def _zone(given: Any) -> str:
+    if given is not None and not (isinstance(given, str) and ZONE_TEXT.fullmatch(given)):
+        raise unexpected("a zone such as '+02:00', '+02:00[Europe/Berlin]' or ''", given)
+    return UTC_ZONE if given is None else str(given)
+
+
+def _require_same_zone(pair: tuple[str, str]) -> None:
+    own, given = pair
+    if own not in ("", UTC_ZONE, given):
+        raise Fault(f"it is {brief(given)}, and the time is in {own!r}: leave this column out")
+
+
+def extra_texts(group: Group, given: Any, tags: Any) -> NDArray[Any]:
+    """The JSON of each instance's extra fields. `tags` is None unless the group is a union."""
+
+    def checked(entry: tuple[int, Any]) -> str:
+        place, text = entry
+        if text is None or (isinstance(text, str) and text == nodes.NO_EXTRAS):
+            return nodes.NO_EXTRAS
+        member = group if tags is None else group.members.get(tags[place])
+        if member is None or not isinstance(struct := member.node, nodes.Struct):
+            return nodes.NO_EXTRAS  # Its tag is refused.
+        if not isinstance(text, str) or not is_json_object(text := store_text(text)):
+            raise unexpected("the text of a JSON object", text)
+        names = (extras := from_json(text)).keys()
+        declared = {field.name for field in struct.fields if field.key == field.name}
+        if lost := sorted(names & declared if struct.keeps_extras else names):
+            cause = f"{brief(lost)} would be lost: they are no extra fields of {struct.name}"
+            raise Fault(cause, input=text)
+        return to_json(extras).decode()
+
+    texts = objects_of(given)
+    if set(map(type, texts)) == {str} and texts.count(nodes.NO_EXTRAS) == len(texts):
+        return object_array(texts)
+    return object_array(each(checked, enumerate(texts)))

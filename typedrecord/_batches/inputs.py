@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import re
 from collections.abc import Collection, Iterator, Mapping, Set
 from typing import Any, NamedTuple, Protocol
 
@@ -29,12 +29,12 @@ class DataFrame(Protocol):
 Columns = Mapping[str, Any] | ArrowStream | DataFrame  # What `write_batch` takes.
 
 _PANDAS_INDEX = "__index_level_"  # What Arrow calls a frame's unnamed index.
-# Arrow columns are taken this many rows at a time, to keep what is made of them small.
-_PIECE_ROWS = 1 << 14
+# Of Polars's types: Arrow has no 128-bit integers, and would be given the addresses of objects.
+_BEYOND_ARROW = re.compile("Object|Int128")
 
 
 class Piece(NamedTuple):
-    """Some rows, as the columns that `given.py` describes."""
+    """Some rows, as the columns that `splitting.py` describes."""
 
     columns: dict[str, Any]
     size: int
@@ -53,11 +53,18 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Piece]:
         levels = [name for name in named if name not in batch.columns]
         yield from _pieces(list((batch.reset_index(levels) if levels else batch).items()), batch)
     elif hasattr(batch, "to_arrow") and hasattr(batch, "to_dict"):  # Polars.
-        yield from _pieces(list(batch.to_dict().items()), batch)
+        if batch.width and not _BEYOND_ARROW.search(str(batch.dtypes)):
+            yield from _table_pieces(batch.to_arrow(), fields)
+        else:
+            yield from _pieces(list(batch.to_dict().items()), batch)
     elif hasattr(type(batch), "column_names") and hasattr(type(batch), "to_pydict"):  # PyArrow.
         yield from _table_pieces(batch, fields)
     elif hasattr(batch, "__arrow_c_stream__"):
-        with _open_stream(batch) as reader:
+        try:
+            reader = _arrow().pa.RecordBatchReader.from_stream(batch)
+        except _arrow().pa.ArrowInvalid as error:
+            raise EncodeError(f"the Arrow stream is not of a table: {error}") from None
+        with reader:
             for rows in reader:
                 yield from _table_pieces(rows, fields)
     else:
@@ -65,14 +72,6 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Piece]:
             "expected a Batch, a mapping of columns, an Arrow table or a data frame, got "
             f"{type(batch).__name__}; write_many takes a list of records"
         )
-
-
-def _open_stream(stream: Any) -> Any:
-    pa = _arrow().pa
-    try:
-        return pa.RecordBatchReader.from_stream(stream)
-    except pa.ArrowInvalid as error:
-        raise EncodeError(f"the Arrow stream is not of a table: {error}") from None
 
 
 def _table_pieces(table: Any, fields: Collection[str]) -> Iterator[Piece]:
@@ -84,11 +83,11 @@ def _table_pieces(table: Any, fields: Collection[str]) -> Iterator[Piece]:
             "longer fit its rows: call reset_index() on the frame first, or write the frame",
             field=min(indexes),
         )
-    if hasattr(table, "to_batches") and len(whole := table.to_batches()) == 1:
-        table = whole[0]  # Its columns are plain arrays, which cost less to take.
-    named = zip(schema.names, table.columns, strict=True)
-    columns = _by_name([(n, array) for n, array in named if not n.startswith(_PANDAS_INDEX)], table)
-    return _cut(Piece(columns, len(table)), list(columns))
+    kept = [at for at, name in enumerate(schema.names) if not name.startswith(_PANDAS_INDEX)]
+    table = table if len(kept) == len(schema) else table.select(kept)
+    _require_columns(names := table.schema.names, table)
+    for columns, size in _arrow().pieces_of(table):
+        yield Piece(dict(zip(names, columns, strict=True)), size)
 
 
 def range_indexes(arrow_schema: Any) -> dict[str, range]:
@@ -109,17 +108,17 @@ def _require_fields(indexes: Collection[Any], fields: Collection[str], without: 
         )
 
 
-def _by_name(entries: list[tuple[Any, Any]], rows: Any) -> dict[Any, Any]:
-    if not entries and len(rows):
+def _require_columns(names: list[Any], rows: Any) -> None:
+    if not names and len(rows):
         raise EncodeError(f"the table has {len(rows):,} rows and no columns")
-    columns = dict(entries)
-    if len(columns) != len(entries):
-        raise EncodeError(f"a column's name is repeated in {brief([name for name, _ in entries])}")
-    return columns
+    if len(set(names)) != len(names):
+        raise EncodeError(f"a column's name is repeated in {brief(names)}")
 
 
 def _pieces(entries: list[tuple[Any, Any]], frame: Any = ()) -> Iterator[Piece]:
-    columns, from_pandas = _by_name(entries, frame), []
+    """For columns that each come from any library."""
+    _require_columns([name for name, _ in entries], frame)
+    columns, from_pandas = dict(entries), []
     for name, column in columns.items():
         if isinstance(column, Compound) or (type(column) is np.ndarray and column.ndim):
             continue
@@ -130,8 +129,15 @@ def _pieces(entries: list[tuple[Any, Any]], frame: Any = ()) -> Iterator[Piece]:
     if len(set(sizes.values())) > 1:
         short, long = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
         raise EncodeError(f"{short!r} has {sizes[short]:,} rows, and {long!r} {sizes[long]:,}")
-    in_arrow = [n for n, c in columns.items() if not isinstance(c, np.ndarray | Compound)]
-    return _cut(Piece(columns, max(sizes.values(), default=0), from_pandas), in_arrow)
+    in_arrow = {n: c for n, c in columns.items() if not isinstance(c, np.ndarray | Compound)}
+    if not in_arrow:
+        yield Piece(columns, max(sizes.values(), default=0), from_pandas)
+        return
+    table, start = _arrow().pa.Table.from_arrays([*in_arrow.values()], [*map(str, in_arrow)]), 0
+    for converted, size in _arrow().pieces_of(table):
+        rows = {n: c if n in in_arrow else c[start : start + size] for n, c in columns.items()}
+        yield Piece(rows | dict(zip(in_arrow, converted, strict=True)), size, from_pandas)
+        start += size
 
 
 def _column(name: Any, column: Any) -> Any:
@@ -159,8 +165,7 @@ def _column(name: Any, column: Any) -> Any:
 
 
 def _from_polars(series: Any) -> Any:
-    # Arrow has no 128-bit integers, and would be given the addresses of objects.
-    if series.dtype.is_object() or "Int128" in str(series.dtype):
+    if _BEYOND_ARROW.search(str(series.dtype)):
         return object_array(series.to_list())
     if series.n_chunks() == 1:
         return series.to_arrow()
@@ -180,27 +185,8 @@ def _from_pandas(array: Any) -> Any:
     return values
 
 
-def _cut(piece: Piece, in_arrow: list[Any]) -> Iterator[Piece]:
-    """Divide the rows until each of the columns `in_arrow` is one array, and convert those."""
-    if not in_arrow:
-        yield piece
-        return
-    arrow, columns, size = _arrow(), dict(piece.columns), piece.size
-    starts = list(range(0, size, _PIECE_ROWS))
-    for name in in_arrow if len(starts) < 2 else ():
-        if (array := arrow.in_one_chunk(columns[name])) is None:
-            starts.append(arrow.middle_seam(columns[name]))
-            break
-        columns[name] = arrow.from_arrow(array, str(name))
-    if len(starts) < 2:
-        yield piece._replace(columns=columns)
-        return
-    for start, stop in zip(starts, [*starts[1:], size], strict=True):
-        rows = {name: column[start:stop] for name, column in piece.columns.items()}
-        yield from _cut(Piece(rows, stop - start, piece.from_pandas), in_arrow)
-
-
 @functools.cache
 def _arrow() -> Any:
     with needs_extra("arrow", "writing a table or a data frame"):
-        return importlib.import_module("typedrecord._batches.given_arrow")
+        from typedrecord._batches import from_arrow
+    return from_arrow

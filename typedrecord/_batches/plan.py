@@ -26,27 +26,29 @@ from typedrecord._models.custom import JsonBinding, without_reading_back
 from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
-from typedrecord._types.elements.base import BOUNDS, LENGTHS, Element
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
+from typedrecord._types.elements.element import BOUNDS, LENGTHS, Element
 from typedrecord._types.elements.numbers import Ordered
 
+SETS = ("set", "frozenset")
 
-class LeafCheck:
+
+class ValueCheck:
     """Takes one plain value through its binding, and through pydantic unless that is idle."""
 
-    def __init__(self, binding: b.Binding, demand: FieldChecks) -> None:
-        self._source = type(binding), getattr(binding, "annotation", None), demand.source
+    def __init__(self, binding: b.Binding, asked: FieldChecks) -> None:
+        self._source = type(binding), getattr(binding, "annotation", None), asked.source
         self._lift, self._lower = binding.lift, without_reading_back(binding).lower
-        self._validate = demand.validator() if demand.validator and not demand.is_known else None
+        self._validate = asked.validator() if asked.validator and not asked.is_known else None
         self._is_any_json = takes_any_json(binding)
         self._is_spelled = None
         if isinstance(binding, JsonBinding):
             kinds = {node["type"] for node in nodes_in(binding.adapter.core_schema)}
-            if kinds.isdisjoint(("set", "frozenset")):  # We sort those, and pydantic does not.
+            if kinds.isdisjoint(SETS):  # We sort those, and pydantic does not.
                 self._is_spelled = binding.is_spelled
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, LeafCheck) and self._source == other._source
+        return isinstance(other, ValueCheck) and self._source == other._source
 
     def as_read(self, plain: Any) -> Any:
         value = self._lift(plain)
@@ -73,7 +75,7 @@ class Checks:
 
     limits: Mapping[str, Any] = field(default_factory=dict)
     choices: tuple[Any, ...] = ()
-    leaf: LeafCheck | None = None
+    by_value: ValueCheck | None = None
     are_distinct: bool = False  # Whether they are a set's items or a dict's keys.
 
 
@@ -94,98 +96,99 @@ class CheckPlan:
     """
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
-        root, demands = codec.layout.root, codec.checks
+        root, declared = codec.layout.root, codec.checks
         self._variants: dict[object, list[Variant]] = {}
-        self._left: list[Part] = []  # The parts that are left to the third way.
-        self.beyond_columns: list[tuple[Part, b.Binding, FieldChecks]] = []
+        self._left: list[Subtree] = []  # The parts that are left to the third way.
+        self.beyond_columns: list[tuple[Subtree, b.Binding, FieldChecks]] = []
         self._distinct: set[str] = set()
         self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
-        self._visit(codec.binding, root, demands.root, {})
+        self._visit(codec.binding, root, declared.root, {})
         left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
         fields = tuple(child for child in root.children if child.path in left)
         self.needs_record = bool(left) and (
             any(_is_tied(child, codec) for child in fields)
-            or not demands.stand_alone([child.name for child in fields])
+            or not declared.stand_alone([child.name for child in fields])
         )
         self.validated = replace(root, children=() if self.needs_record else fields)
         self.vectorized = replace(root, children=tuple(c for c in root.children if c not in fields))
 
     def of(self, part: Column | Repeated) -> Checks:
-        return next((variant.checks for variant in self.variants(part)), Checks())
+        variants = self.variants(part)
+        return variants[0].checks if variants else Checks()
 
     def variants(self, part: Column | Repeated) -> list[Variant]:
         """The members of a union may share a part, and each has its own checks for it."""
         return self._variants.get(_place_of(part), [])
 
-    def _visit(self, binding: b.Binding, part: Part, demand: FieldChecks, tags: Any) -> None:
+    def _visit(self, binding: b.Binding, part: Subtree, asked: FieldChecks, tags: Any) -> None:
         if isinstance(part, Column) and not isinstance(binding, b.CollectionBinding):
-            checks = self._leaf(binding, part, demand)
+            checks = self._leaf(binding, part, asked)
             self._note(part, replace(checks, are_distinct=part.path in self._distinct), tags)
             return
-        if not demand.is_known:
-            self._leave(part, binding, demand)
+        if not asked.is_known:
+            self._leave(part, binding, asked)
         match binding, part:
-            case b.MaybeBinding(), Optional():
-                self._visit(binding.item, part.inner, demand.part(0), tags)
+            case b.MaybeBinding(), OptionalValue():
+                self._visit(binding.item, part.inner, asked.part(0), tags)
             case BoxedBinding(), Group():
-                self._visit(binding.item, part.children[0].inner, demand.part(0), tags)
+                self._visit(binding.item, part.children[0].inner, asked.part(0), tags)
             case StructBinding(), Group():
                 self.skipped.setdefault(part.path, set()).update(binding.hidden.skipped)
                 parts = {child.name: child.inner for child in part.children}
                 for index, (name, inner) in enumerate(binding.fields.items()):
-                    self._visit(inner, parts[name], demand.part(index), tags)
+                    self._visit(inner, parts[name], asked.part(index), tags)
             case UnionBinding(), Group():
                 for index, member in enumerate(binding.members):
                     own = binding.node.tags_of(member.node)
                     among = tags | {part.children[0].path: own}
-                    self._visit(member, part.members[own[0]], demand.part(index), among)
+                    self._visit(member, part.members[own[0]], asked.part(index), among)
             case b.CollectionBinding(), Column():
-                if any(length != part.shape[0] for _, length in demand.limits):
-                    self._leave(part, binding, demand)
-                self._visit(binding.item, part, demand.part(0), tags)
+                if any(length != part.shape[0] for _, length in asked.limits):
+                    self._leave(part, binding, asked)
+                self._visit(binding.item, part, asked.part(0), tags)
             case b.CollectionBinding() | b.DictBinding() | b.ArrayStepsBinding(), Repeated():
-                self._list(binding, part, demand, tags)
+                self._list(binding, part, asked, tags)
             case _:
-                self._leave(part, binding, demand)
+                self._leave(part, binding, asked)
 
-    def _list(self, binding: b.Binding, part: Repeated, demand: FieldChecks, tags: Any) -> None:
+    def _list(self, binding: b.Binding, part: Repeated, asked: FieldChecks, tags: Any) -> None:
         steps = [(name, part.node.size) for name in LENGTHS if part.node.size]
-        if (limits := _strictest([*demand.limits, *steps], None)) is None:
-            self._leave(part, binding, demand)
+        if (limits := _strictest([*asked.limits, *steps], None)) is None:
+            self._leave(part, binding, asked)
         self._note(part, Checks(limits or {}), tags)
-        if isinstance(binding, b.DictBinding) or part.node.container in ("set", "frozenset"):
+        if isinstance(binding, b.DictBinding) or part.node.container in SETS:
             self._distinct.add(part.columns[0].path)
         if isinstance(binding, b.CollectionBinding):
-            self._visit(binding.item, part.inner, demand.part(0), tags)
+            self._visit(binding.item, part.inner, asked.part(0), tags)
         elif isinstance(binding, b.DictBinding) and isinstance(part.inner, Group):
             for index, inner in enumerate((binding.keys, binding.values)):
-                self._visit(inner, part.inner.children[index].inner, demand.part(index), tags)
+                self._visit(inner, part.inner.children[index].inner, asked.part(index), tags)
 
-    def _leaf(self, binding: b.Binding, column: Column, demand: FieldChecks) -> Checks:
+    def _leaf(self, binding: b.Binding, column: Column, asked: FieldChecks) -> Checks:
         element = column.scalar.stored_as if column.scalar else None
-        limits = _strictest(demand.limits, element) if demand.is_known else None
+        limits = _strictest(asked.limits, element) if asked.is_known else None
         choices = column.choices or ()
         if lifts_with_user_code(binding):
-            self._leave(column, binding, demand)
+            self._leave(column, binding, asked)
             return Checks()
         if limits is not None:
             # Text that stands for an object, such as a UUID, has to be parsed.
             is_parsed = element and element.text and binding.lifts and not choices
-            return Checks(limits, choices, LeafCheck(binding, demand) if is_parsed else None)
+            return Checks(limits, choices, ValueCheck(binding, asked) if is_parsed else None)
         # A time's zone is in another column.
-        is_alone = element and not element.has_zone and demand.validator
-        if not is_alone or demand.runs_user_code:
-            self._leave(column, binding, demand)
+        is_alone = element and not element.has_zone and asked.validator
+        if not is_alone or asked.runs_user_code:
+            self._leave(column, binding, asked)
             return self._leaf(binding, column, FieldChecks())
-        leaf = LeafCheck(binding, replace(demand, is_known=False))
+        leaf = ValueCheck(binding, replace(asked, is_known=False))
         if choices and _all_pass(leaf, binding.node):
             return Checks({}, choices)
-        self.beyond_columns.append((column, binding, demand))
+        self.beyond_columns.append((column, binding, asked))
         return Checks({}, choices, leaf)
 
-    def _leave(self, part: Part, binding: b.Binding, demand: FieldChecks) -> None:
+    def _leave(self, part: Subtree, binding: b.Binding, asked: FieldChecks) -> None:
         self._left.append(part)
-        self.beyond_columns.append((part, binding, demand))
+        self.beyond_columns.append((part, binding, asked))
 
     def _note(self, part: Column | Repeated, checks: Checks, tags: Any) -> None:
         variants = self._variants.setdefault(_place_of(part), [])
@@ -205,7 +208,7 @@ def _is_tied(child: Child, codec: ModelCodec[Any]) -> bool:
     return child.path in codec.layout.size_paths or any("." not in p for p in taken)
 
 
-def _all_pass(leaf: LeafCheck, node: nodes.Node) -> bool:
+def _all_pass(leaf: ValueCheck, node: nodes.Node) -> bool:
     assert isinstance(node, nodes.Scalar)
     with suppress(ValueError, TypeError, Fault):
         return all(leaf.as_read(choice) == choice for choice in node.choices or ())

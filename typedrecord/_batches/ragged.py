@@ -14,6 +14,7 @@ from typedrecord._faults import brief
 
 Rows = slice | ArrayLike
 Mask = NDArray[np.bool_]
+Counts = NDArray[np.int64]
 
 COMPLEX_PARTS = ("real", "imag")  # Arrow has no complex numbers, so one is a struct of these.
 
@@ -35,10 +36,10 @@ class Ragged(Compound):
     """
 
     values: Any
-    offsets: NDArray[np.int64]
+    offsets: Counts
     # The shape of each row, kept only if the rows are arrays and one is empty. An array of shape
     # (0, 5) has no inner rows, so the offsets alone would lose the 5.
-    _shapes: NDArray[np.int64] | None = None
+    _shapes: Counts | None = None
     _empty_shape: tuple[int, ...] | None = None  # Its own shape, if it is such an empty array.
 
     def __init__(self, values: Ragged | ArrayLike, offsets: ArrayLike) -> None:
@@ -101,22 +102,26 @@ class Ragged(Compound):
         return concatenate(parts)
 
 
-def ragged(
-    values: Any, offsets: NDArray[np.int64], shapes: NDArray[np.int64] | None = None
-) -> Ragged:
+def ragged(values: Any, offsets: Counts, shapes: Counts | None = None) -> Ragged:
     """Make a Ragged from parts that are known to fit, without the constructor's checks."""
     result = Ragged.__new__(Ragged)
     result.values, result.offsets, result._shapes = values, offsets, shapes
     return result
 
 
-def _rows_of(column: Ragged, rows: Any, values: Any, offsets: NDArray[np.int64]) -> Ragged:
+def _rows_of(column: Ragged, rows: Any, values: Any, offsets: Counts) -> Ragged:
     return ragged(values, offsets, None if column._shapes is None else column._shapes[rows])
 
 
 def object_array(values: Collection[Any]) -> NDArray[np.object_]:
     """A flat array of the values, even if they are sequences."""
     return np.fromiter(values, object, len(values))
+
+
+def repeated(text: str, count: int) -> NDArray[Any]:
+    texts = np.empty(count, object)
+    texts.fill(text)  # `np.full` would make a new string for each place.
+    return texts
 
 
 def as_column(values: Any) -> Any:
@@ -172,19 +177,19 @@ def row_numbers(rows: Rows, size: int) -> NDArray[np.intp]:
     return np.where(numbers < 0, numbers + size, numbers)
 
 
-def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+def offsets_of(lengths: NDArray[Any]) -> Counts:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
-def sums_of(values: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+def sums_of(values: NDArray[Any], lengths: Counts) -> Counts:
     """The sum of each run of values, for runs of these lengths."""
     totals = offsets_of(values)[offsets_of(lengths)]
     return totals[1:] - totals[:-1]
 
 
-def lengths_of(column: Ragged) -> NDArray[np.int64]:
+def lengths_of(column: Ragged) -> Counts:
     return column.offsets[1:] - column.offsets[:-1]
 
 
@@ -211,7 +216,7 @@ def bytes_in(column: Any) -> int:
     return int(column.nbytes + (sum(map(len, column.flat)) if column.dtype == object else 0))
 
 
-def shapes_of(arrays: Ragged, rank: int) -> NDArray[np.int64]:
+def shapes_of(arrays: Ragged, rank: int) -> Counts:
     """The shape of each row, for rows that are rectangular arrays of that rank."""
     shapes = np.zeros((len(arrays), rank), np.int64)
     shapes[:, 0] = lengths_of(arrays)

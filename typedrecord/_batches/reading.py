@@ -15,10 +15,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from typedrecord._batches.columnar import Vectorized
+from typedrecord._batches.decoding import ColumnDecoder
 from typedrecord._batches.plan import CheckPlan
+from typedrecord._batches.ragged import Mask
 from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import Fault, as_fault, spell
@@ -33,45 +33,22 @@ from typedrecord._records.changes import change_between
 from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema.tree import Group
-from typedrecord._wire.codec import WireCodec
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.slots import MISSING, Irregular
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import MISSING, Irregular
 
 
 class Prepared(NamedTuple):
     table: Table  # The vectorized fields of the rows that are `vouched` for.
-    vouched: NDArray[np.bool_]
+    vouched: Mask
     assembled: dict[int, Any]  # By row, what pydantic will need, if that was worth doing ahead.
 
 
-class _Records:
-    """Validates whole records."""
-
-    def __init__(self, codec: ModelCodec[Any]) -> None:
-        self._codec = codec
-
-    def assemble(self, payload: memoryview) -> Any:
-        return self._codec.assemble(payload)
-
-    def validate(self, payload: memoryview, plain: Any = None) -> Any:
-        """Raises DecodeError. `plain` is what `assemble` gave, if it was called, and is used up."""
-        if plain is None:
-            return self._codec.unpack(payload)
-        return self._codec.unpack_assembled(plain, payload)
-
-    def lower(self, record: Any, binding: StructBinding) -> Any:
-        return binding.lower(record)
-
-    def packs_to(self, record: Any, payload: memoryview) -> bool:
-        """A quick sign that validation has changed nothing."""
-        return self._codec.packs_to(record, payload)
-
-
-class _Fields(_Records):
-    """Validates some fields of a record, whose others are known to be valid."""
+class _Fields:
+    """A codec's reading methods, for some fields of a record whose others are known to be valid."""
 
     def __init__(self, codec: ModelCodec[Any], group: Group) -> None:
-        super().__init__(codec)
+        self._codec = codec
         attributes = codec.binding.attributes
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
         self._read = Assembler(codec.wire.slots).reader(group)
@@ -90,7 +67,10 @@ class _Fields(_Records):
         plain = self._read(cells)
         return self._shape(plain) if self._shape else plain
 
-    def validate(self, payload: memoryview, plain: Any = None) -> Any:
+    def unpack(self, payload: memoryview) -> Any:
+        return self.unpack_assembled(None, payload)
+
+    def unpack_assembled(self, plain: Any, payload: memoryview) -> Any:
         codec = self._codec
         try:
             plain = self.assemble(payload) if plain is None else plain
@@ -110,43 +90,42 @@ class _Fields(_Records):
                 raise as_fault(error).under(name) from error.__cause__
         return plain
 
-    def packs_to(self, record: Any, payload: memoryview) -> bool:
-        return False
-
 
 class TableDecoder:
     def __init__(self, codec: ModelCodec[Any]) -> None:
-        self._codec = codec
-        self._columns = stored_in(codec.layout.root)
-        self.plan = plan = CheckPlan(codec)
-        self._vectorized = Vectorized(plan, codec.wire, codec.expansion)
-        self._records = _Records(codec)
-        self._fields = _Fields(codec, plan.validated) if plan.validated.children else None
-        self._converter = without_reading_back(codec.binding)
+        self._codec, self.plan = codec, CheckPlan(codec)
+        self._by_columns = ColumnDecoder(codec, self.plan)
+        self._fields = _Fields(codec, self.plan.validated) if self.plan.validated.children else None
+        self._binding = without_reading_back(codec.binding)
+        self._stored = stored_in(codec.layout.root)
 
     @functools.cached_property
     def schema_json(self) -> str:
         return self._codec.schema.to_json()
 
+    @functools.cached_property
+    def _empty(self) -> Table:
+        return gather(self._stored, [])
+
     def prepare(self, payloads: Payloads, is_ahead: bool = False) -> Prepared:
         table, vouched = None, np.full(len(payloads), not self.plan.needs_record)
         while table is None and vouched.any():
             try:
-                table = self._vectorized.decode(payloads.select(vouched.nonzero()[0]))
+                table = self._by_columns.decode(payloads.select(vouched.nonzero()[0]))
             except Irregular as irregular:
                 vouched[vouched] = ~irregular.rows
         assembled = {}
         if is_ahead and has_compressed_arrays(self._codec.schema):
-            for row, validator in self._left_to_pydantic(vouched):
+            for row, way in self._left_to_pydantic(vouched):
                 with suppress(Fault, DecodeError):  # It is raised again in its turn.
-                    assembled[row] = validator.assemble(payloads[row])
+                    assembled[row] = way.assemble(payloads[row])
         return Prepared(table or gather(stored_in(self.plan.vectorized), []), vouched, assembled)
 
-    def _left_to_pydantic(self, vouched: NDArray[np.bool_]) -> list[tuple[int, _Records]]:
-        if self._fields is None:
-            return [(row, self._records) for row in (~vouched).nonzero()[0].tolist()]
-        ways = (self._records, self._fields)
-        return [(row, ways[is_vouched]) for row, is_vouched in enumerate(vouched.tolist())]
+    def _left_to_pydantic(self, vouched: Mask) -> list[tuple[int, _Fields | ModelCodec[Any]]]:
+        """Each row that needs more than its columns, and what validates it."""
+        if (fields := self._fields) is None:
+            return [(row, self._codec) for row in (~vouched).nonzero()[0].tolist()]
+        return [(row, fields if own else self._codec) for row, own in enumerate(vouched.tolist())]
 
     def decode(
         self, payloads: Payloads, prepared: Prepared | None = None
@@ -157,13 +136,16 @@ class TableDecoder:
         table, vouched, assembled = prepared or self.prepare(payloads)
         if not (left := self._left_to_pydantic(vouched)):
             return table, []
-        plains: dict[_Records | None, list[Any]] = {self._records: [], self._fields: []}
-        errors, unfit, valid = [], None, np.ones(len(payloads), bool)
+        records, fields, errors, unfit, valid = [], [], [], None, np.ones(len(payloads), bool)
         buffer, starts, ends = payloads.buffer, payloads.starts.tolist(), payloads.ends.tolist()
-        for row, validator in left:
+        for row, way in left:
+            view, plain = buffer[starts[row] : ends[row]], assembled.get(row)
             try:
-                record = validator.validate(buffer[starts[row] : ends[row]], assembled.get(row))
-                plains[validator].append(validator.lower(record, self._converter))
+                record = way.unpack(view) if plain is None else way.unpack_assembled(plain, view)
+                if isinstance(way, _Fields):
+                    fields.append(way.lower(record, self._binding))
+                else:
+                    records.append(self._binding.lower(record))
             except DecodeError as error:
                 errors.append((row, error))
                 valid[row] = False
@@ -172,26 +154,18 @@ class TableDecoder:
                 break
         if unfit:
             raise self._fits_no_column(unfit)
-        if self._fields:
-            table = table.take(valid[vouched].nonzero()[0]) if errors else table
-            fields = gather(stored_in(self.plan.validated), plains[self._fields])
-            table = self._beside(table, fields)
-        others = gather(self._columns, plains[self._records])
         if not (vouched & valid).any():
-            return others, errors
-        if others.size:
+            return gather(self._stored, records), errors
+        if self._fields:  # Their columns go beside the others.
+            table = table.take(valid[vouched].nonzero()[0]) if errors else table
+            beside = gather(stored_in(self.plan.validated), fields)
+            found, masks = table.columns | beside.columns, table.masks | beside.masks
+            columns = {path: found[path] for path in self._empty.columns}
+            table = replace(self._empty, size=table.size, columns=columns, masks=masks)
+        if records:  # Their rows go among the others.
             rows = np.concatenate([(vouched & valid).nonzero()[0], (~vouched & valid).nonzero()[0]])
-            table = Table.join([table, others]).take(rows.argsort())
+            table = Table.join([table, gather(self._stored, records)]).take(rows.argsort())
         return table, errors
-
-    def _beside(self, one: Table, other: Table) -> Table:
-        found = one.columns | other.columns
-        columns = {name: found[name] for name in self._empty.columns}
-        return replace(self._empty, size=one.size, columns=columns, masks=one.masks | other.masks)
-
-    @functools.cached_property
-    def _empty(self) -> Table:
-        return gather(self._columns, [])
 
     def _fits_no_column(self, fault: Fault) -> SchemaError:
         """The record is valid, so it must not be skipped as if it were not."""
@@ -202,20 +176,22 @@ class TableDecoder:
             "declared type, add `| None`, or mark it Skip()"
         )
 
-    def first_refusal(
-        self, payloads: Payloads, doubted: NDArray[np.bool_]
-    ) -> tuple[int, DecodeError] | None:
+    def first_refusal(self, payloads: Payloads, doubted: Mask) -> tuple[int, DecodeError] | None:
         """Return the first of some new payloads that a reader would refuse or change, and why."""
         codec, root = self._codec, self._codec.root
-        for row, validator in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
-            payload = payloads[row]
+        for row, way in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
             try:
-                if validator.packs_to(record := validator.validate(payload), payload):
+                record = way.unpack(payload := payloads[row])
+                if isinstance(way, _Fields):
+                    after = way.lower(record, codec.binding)
+                elif way.packs_to(record, payload):  # A quick sign that nothing was changed.
                     continue
-                after = validator.lower(record, codec.binding)
-                before = validator.assemble(payload)
-                if _are_equal(before, after):
-                    continue
+                else:
+                    after = codec.binding.lower(record)
+                before = way.assemble(payload)
+                with suppress(ValueError):  # Arrays cannot be compared so.
+                    if before == after:
+                        continue
                 if change := change_between(root, before, after, codec.hidden.names_in_json):
                     raise change
             except DecodeError as error:
@@ -223,12 +199,6 @@ class TableDecoder:
             except Fault as fault:
                 return row, codec.reporter.decode_error(fault, payload)
         return None
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    with suppress(ValueError):  # Arrays cannot be compared so.
-        return bool(one == other)
-    return False
 
 
 table_decoder = functools.lru_cache(maxsize=64)(TableDecoder)

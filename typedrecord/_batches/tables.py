@@ -20,6 +20,7 @@ from typedrecord._batches.ragged import (
     object_array,
     offsets_of,
     ragged,
+    repeated,
     take,
     with_innermost,
 )
@@ -31,17 +32,17 @@ from typedrecord._schema.tree import (
     Extras,
     Group,
     Member,
-    Optional,
+    OptionalValue,
     Repeated,
     extras_in,
 )
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.encodings.base import flatten_arrays
-from typedrecord._wire.companions import UTC_ZONE, zone_in
+from typedrecord._types.encodings.encoding import flatten_arrays
+from typedrecord._wire.examples.companions import UTC_ZONE, zone_in
 
 # The levels from the root down to a leaf. Each comes with a length for every value that reaches it:
 # the number of items for a list, and 0 or 1 for an optional or a union's member.
-Trail = Sequence[tuple[Optional | Member | Repeated, NDArray[Any]]]
+Trail = Sequence[tuple[OptionalValue | Member | Repeated, NDArray[Any]]]
 
 PRESENT = ":present"  # After a path, it names the mask. No field's name has a colon.
 MEMBER = "|"  # After a path, it keeps a member's mask apart from that of an optional inside it.
@@ -179,12 +180,6 @@ def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) 
     return leaves
 
 
-def repeated(text: str, count: int) -> NDArray[Any]:
-    texts = np.empty(count, object)
-    texts.fill(text)  # `np.full` would make a new string for each place.
-    return texts
-
-
 def _nest(values: Any, trail: Trail, blank: Any) -> Any:
     for level, lengths in reversed(trail):
         if not isinstance(level, Repeated):
@@ -215,7 +210,7 @@ def mask_path(column: Column) -> str | None:
     """The mask that says whether this field is there: its own, or its optional model's."""
     listed = entered = False
     for level in reversed(column.levels):
-        if isinstance(level, Optional | Member):
+        if isinstance(level, OptionalValue | Member):
             return None if listed else level.path
         entered |= isinstance(level, Child)
         listed |= entered and isinstance(level, Repeated)

@@ -12,7 +12,7 @@ from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import EncodeError
 from typedrecord._models.schema import Schema
 from typedrecord._schema.nodes import EXTRA
-from typedrecord._schema.tree import Column, Group, Optional, Part, Repeated, batch_paths
+from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Subtree, batch_paths
 from typedrecord._wire.numbers import widened
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
@@ -38,7 +38,7 @@ def table_of(schema: Schema, table: Table) -> pa.Table:
 
 
 def _array(
-    part: Part, columns: dict[str, Any], masks: dict[str, Any], nulls: Any, in_nullable: bool
+    part: Subtree, columns: dict[str, Any], masks: dict[str, Any], nulls: Any, in_nullable: bool
 ) -> pa.Array:
     """The array of one part of the tree, from the columns as they are at that part's depth.
 
@@ -52,7 +52,7 @@ def _array(
             if part.zone_path:
                 _require_instants(part, columns[part.zone_path])
             array = _column_array(columns[part.path], nulls, _leaf_type(part))
-        case Optional():
+        case OptionalValue():
             return _array(part.inner, columns, masks, ~innermost(masks[part.path]), True)
         case Repeated():
             inside = {path: _items(columns[path]) for path in batch_paths(part)}
@@ -67,7 +67,7 @@ def _array(
                     tags = columns[member.tag_path]
                     lacking = ~np.isin(tags, np.array(member.tags, tags.dtype))
                 arrays.append(own := _array(child.inner, columns, masks, lacking, can_be_absent))
-                is_nullable = lacking is not None or isinstance(child.inner, Optional)
+                is_nullable = lacking is not None or isinstance(child.inner, OptionalValue)
                 name = child.path.removeprefix(f"{part.path}.")
                 fields.append(pa.field(name, own.type, is_nullable))
             if part.extras:

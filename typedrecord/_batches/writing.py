@@ -1,10 +1,11 @@
-"""Turns the columns that are given to `write_batch` into payloads.
+"""Turns what is given to `write_batch` into payloads.
 
-Whole columns are checked at once and handed to the wire. Those quick checks never refuse a record,
-but only mark it as *doubted*. A doubted record is then read back, so that the verdict and the error
-are exactly a Reader's. So are the fields of the others that only pydantic can check.
-
-If the model hides values, each record is read back and packed again, which leaves those out.
+1. `inputs.py` makes columns of it, in one or more pieces.
+2. `encoding.py` converts and checks whole columns, and the wire encodes them. Those checks never
+   refuse a record, but only *doubt* it.
+3. A doubted record is read back, so that the verdict and the error are exactly a Reader's. So are
+   the fields of the others that only pydantic can check.
+4. If the model hides values, each record is read back and packed again, which leaves those out.
 """
 
 from __future__ import annotations
@@ -16,17 +17,18 @@ from typing import Any
 
 import numpy as np
 
+from typedrecord._batches.encoding import Output, paths_in, writer_for
 from typedrecord._batches.inputs import Piece, pieces_of
-from typedrecord._batches.nesting import GroupWriter, paths_in
-from typedrecord._batches.places import Places
+from typedrecord._batches.ragged import Mask
 from typedrecord._batches.reading import table_decoder
+from typedrecord._batches.scope import Scope
 from typedrecord._errors import DecodeError, EncodeError, locate, name_model
 from typedrecord._faults import Fault, brief
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import required_model
+from typedrecord._wire.examples.slots import MISSING_COUNT, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.slots import MISSING_COUNT, Slot, SlotColumn
 
 
 def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
@@ -36,12 +38,10 @@ def batch_encoder(codec: Codec[Any]) -> BatchEncoder:
 
 class BatchEncoder:
     def __init__(self, codec: ModelCodec[Any]) -> None:
-        layout = codec._schema._layout
-        self._schema, self._wire, self._expansion = codec._schema, codec._wire, codec._expansion
-        self._codec, self._name = codec, codec._schema._root.name
-        self._decoder = table_decoder(codec)
-        self._root = GroupWriter(layout.root, self._decoder.plan)
-        self._paths = set(paths_in(layout.root)) - {""}
+        self._codec, self._decoder = codec, table_decoder(codec)
+        self._write = writer_for(codec.layout.root, self._decoder.plan)
+        self._paths = set(paths_in(codec.layout.root)) - {""}
+        self._zoned = [column for column in codec.layout.columns if column.zone_path]
 
     def encode(self, batch: Any) -> list[Payloads]:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
@@ -52,24 +52,22 @@ class BatchEncoder:
         except EncodeError as error:
             if error.record is not None:
                 error.record += sum(map(len, runs))
-            name_model(error, self._name)
+            name_model(error, self._codec.name)
             raise
         return runs
 
     def _encode(self, piece: Piece) -> Payloads:
-        for name in [*filter(self._is_skipped, piece.columns.keys() - self._paths)]:
-            del piece.columns[name]
-        if unknown := [name for name in piece.columns if name not in self._paths]:
-            known = brief([column.path for column in self._schema.columns])
+        codec, columns = self._codec, piece.columns
+        if unknown := [n for n in columns if n not in self._paths and not self._is_skipped(n)]:
+            known = brief([column.path for column in codec.layout.columns])
             raise EncodeError(f"the columns {brief(unknown)} would be lost; the fields are {known}")
-        for name in piece.columns:
-            if name.endswith(":zone") and name.removesuffix(":zone") not in piece.columns:
-                raise EncodeError("the column is given without that of its times", field=name)
-        places, payloads = self._converted(piece)
-        stored = self._packed_again(payloads) if self._codec._hidden.secrets else payloads
-        if self._expansion:
-            places.doubted |= self._expansion.too_large(self._wire, places.slots, payloads)
-        if found := self._decoder.first_refusal(payloads, places.doubted):
+        for column in self._zoned:
+            if column.zone_path in columns and column.path not in columns:
+                cause = "the column is given without that of its times"
+                raise EncodeError(cause, field=column.zone_path)
+        payloads, doubted = self._converted(piece)
+        stored = self._packed_again(payloads) if codec.hidden.secrets else payloads
+        if found := self._decoder.first_refusal(payloads, doubted):
             raise _refusal(*found)
         return stored
 
@@ -78,38 +76,43 @@ class BatchEncoder:
         names, skipped = re.split("[.:]", str(path)), self._decoder.plan.skipped
         return any(name in skipped.get(".".join(names[:at]), ()) for at, name in enumerate(names))
 
-    def _converted(self, piece: Piece) -> tuple[Places, Payloads]:
+    def _converted(self, piece: Piece) -> tuple[Payloads, Mask]:
         with suppress(EncodeError, Fault, TypeError, ValueError):
-            return self._fill(piece, trusts_strings=True)
+            return self._walk(piece, trusts_strings=True)
         try:  # Perhaps a column of text holds something else. Convert it, or say which value it is.
-            return self._fill(piece, trusts_strings=False)
+            return self._walk(piece, trusts_strings=False)
         except EncodeError as error:
-            if (bare := self._codec._reporter.concealed(error)) is error:
+            if (bare := self._codec.reporter.concealed(error)) is error:
                 raise
-        raise bare
+        raise bare  # Out here it has no context, which could show a hidden value.
+
+    def _walk(self, piece: Piece, trusts_strings: bool) -> tuple[Payloads, Mask]:
+        """Return the payloads, and which of them are doubted."""
+        wire, expansion, size = self._codec.wire, self._codec.expansion, piece.size
+        names = tuple(f"{name}." for name in piece.from_pandas)
+        from_pandas = {p for p in self._paths if f"{p}.".startswith(names)} if names else ()
+        doubted = np.zeros(size, bool)
+        scope = Scope.of_records(size, lambda rows: doubted.put(rows, True))
+        out = Output([None] * len(wire.slots), from_pandas, trusts_strings)
+        self._write(piece.columns.copy(), scope, out)
+        slots = [own or _missing(s, size) for own, s in zip(out.slots, wire.slots, strict=True)]
+        try:
+            payloads = wire.encode_columns(slots, size)
+        except Fault as fault:
+            feature = "" if fault.key is None else f"feature {fault.key!r}: "
+            raise EncodeError(feature + fault.cause, record=fault.index) from None
+        if expansion:
+            doubted |= expansion.too_large(wire, slots, payloads)
+        return payloads, doubted
 
     def _packed_again(self, payloads: Payloads) -> Payloads:
         packed = []
         for row in range(len(payloads)):
             try:
-                packed.append(self._codec.pack(self._codec._unpack_view(payloads[row])))
+                packed.append(self._codec.pack(self._codec.unpack(payloads[row])))
             except (DecodeError, EncodeError) as failure:
                 raise _refusal(row, failure) from None
         return Payloads.join(packed)
-
-    def _fill(self, piece: Piece, trusts_strings: bool) -> tuple[Places, Payloads]:
-        names = tuple(f"{name}." for name in piece.from_pandas)
-        from_pandas = {p for p in self._paths if f"{p}.".startswith(names)} if names else ()
-        places = Places(piece.size, len(self._wire.slots), from_pandas, trusts_strings)
-        self._root.write(places, piece.columns.copy())
-        for at, slot in enumerate(self._wire.slots):
-            if places.slots[at] is None:
-                places.slots[at] = _missing(slot, piece.size)
-        try:
-            return places, self._wire.encode_columns(places.slots, places.count)
-        except Fault as fault:
-            feature = "" if fault.key is None else f"feature {fault.key!r}: "
-            raise EncodeError(feature + fault.cause, record=fault.index) from None
 
 
 def _refusal(row: int, failure: DecodeError | EncodeError) -> EncodeError:

@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
+from typedrecord._wire.examples.slots import Slot
 from typedrecord._wire.protos import example_pb2
-from typedrecord._wire.slots import Slot
 from typedrecord.tensorflow._rows import after
 from typedrecord.tensorflow._spec import ragged_feature
 

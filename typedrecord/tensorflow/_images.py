@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from typedrecord._schema import nodes
-from typedrecord._wire.deep_png import png_chunk
+from typedrecord._wire.images.pixels import png_chunk
 from typedrecord.tensorflow._rows import after
 
 # Where a PNG's header gives the bits in a sample, and the kind of its pixels.

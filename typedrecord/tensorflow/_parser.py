@@ -16,7 +16,16 @@ from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
 from typedrecord._models.schema import Schema
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Child, Column, Group, Member, Optional, Part, Repeated, Strand
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    FeatureSet,
+    Group,
+    Member,
+    OptionalValue,
+    Repeated,
+    Subtree,
+)
 from typedrecord.tensorflow import _checks, _leaves, _rows
 from typedrecord.tensorflow._cells import Cells, only_declared_keys
 from typedrecord.tensorflow._spec import features_of, parsable_codec, ragged_feature
@@ -48,7 +57,7 @@ def parser(
         for column in schema.columns:
             # The parsing op would hide that a default was taken, and one need not pass the checks.
             if column.field.has_default:
-                slot = column.strands[0].values
+                slot = column.feature_sets[0].values
                 features[slot] = ragged_feature(slots[slot])
 
     def parse(payloads: Any) -> Tensors:
@@ -107,11 +116,11 @@ class _Graph:
         self._cells = cells
         self._shapes: dict[str, Any] = {}
 
-    def visit(self, part: Part, scope: _Scope) -> Tensors:
+    def visit(self, part: Subtree, scope: _Scope) -> Tensors:
         match part:
             case Column():
                 return {part.path: self._leaf(part, scope)}
-            case Optional():
+            case OptionalValue():
                 present = self._presence(part, scope)
                 return _masked(part, present, self.visit(part.inner, scope.past(present)))
             case Repeated():
@@ -192,7 +201,7 @@ class _Graph:
                 check = self._require(part.columns[0], found | scope.unreached, cause)
                 scope = replace(scope, per_unit=_rows.after([check], scope.per_unit))
             return self.visit(part, scope)
-        if default == ("null" if isinstance(part, Optional) else "[]") and not scope.in_list:
+        if default == ("null" if isinstance(part, OptionalValue) else "[]") and not scope.in_list:
             return self.visit(part, scope)  # A missing key reads as that anyway.
         same = child.if_no_kind == "default" or (child.if_no_kind, default) == ("none", "null")
         has = cells.has_kind if same else cells.has_key
@@ -201,10 +210,10 @@ class _Graph:
         tensors = self.visit(part, scope.past(given))
         return {name: _rows.fill(rows, given, fillers[name]) for name, rows in tensors.items()}
 
-    def _presence(self, part: Optional, scope: _Scope) -> Any:
+    def _presence(self, part: OptionalValue, scope: _Scope) -> Any:
         first = part.columns[0]
         if part.ragged is not None:
-            lengths = self._row_lengths(part, part.strands, part.ragged, scope)
+            lengths = self._row_lengths(part, part.feature_sets, part.ragged, scope)
             check = self._require(first, lengths <= 1, "an optional value is a row of 0 or 1")
             return _rows.after([check], lengths > 0)
         if part.empty_is_none:
@@ -235,14 +244,14 @@ class _Graph:
         else:
             if part.ragged is None:
                 counts = [
-                    cells.counts(strand.lengths[0], scope.steps)
-                    if strand.lengths
-                    else cells.counts(strand.values, scope.steps) // (strand.width or 1)
-                    for strand in part.strands
+                    cells.counts(feature_set.lengths[0], scope.steps)
+                    if feature_set.lengths
+                    else cells.counts(feature_set.values, scope.steps) // (feature_set.width or 1)
+                    for feature_set in part.feature_sets
                 ]
                 lengths = scope.for_each_value(functools.reduce(tf.maximum, counts))
             else:
-                lengths = self._row_lengths(part, part.strands, part.ragged, scope)
+                lengths = self._row_lengths(part, part.feature_sets, part.ragged, scope)
             inside = replace(scope.past(lengths), in_list=True)
         checks = self._assertions(part, scope, lambda own: _checks.of_lengths(own.limits, lengths))
         if part.named is not None:
@@ -266,16 +275,18 @@ class _Graph:
             )
         return {name: grouped(items) for name, items in tensors.items()}
 
-    def _row_lengths(self, part: Part, strands: Sequence[Strand], index: int, scope: _Scope) -> Any:
-        """One level's row lengths. Each strand under it repeats them, unless it is missing."""
+    def _row_lengths(
+        self, part: Subtree, feature_sets: Sequence[FeatureSet], index: int, scope: _Scope
+    ) -> Any:
+        """One level's row lengths. Each feature_set under it repeats them, unless it is missing."""
         first, copies = part.columns[0], []
-        for strand in strands:
-            counts = self._cells.counts(strand.lengths[index], scope.steps)
-            is_missing = ~self._cells.has_kind(strand.lengths[index], scope.steps)
+        for feature_set in feature_sets:
+            counts = self._cells.counts(feature_set.lengths[index], scope.steps)
+            is_missing = ~self._cells.has_kind(feature_set.lengths[index], scope.steps)
             whole = tf.equal(counts, scope.per_unit) | (tf.equal(counts, 0) & is_missing)
             check = self._require(first, whole, "expected one row length for each item")
             given = scope.for_each_value(_rows.after([check], counts > 0))
-            values = self._cells.values(strand.lengths[index])
+            values = self._cells.values(feature_set.lengths[index])
             copies.append((given, _rows.fill(values, given, tf.constant([-1], tf.int64))))
         lengths = functools.reduce(tf.maximum, [values for _, values in copies])
         most = tf.reduce_max([tf.size(self._cells.values(slot), tf.int64) for slot in part.slots])
@@ -290,19 +301,19 @@ class _Graph:
     def _leaf(self, column: Column, scope: _Scope) -> Any:
         cells, require = self._cells, functools.partial(self._require, column)
         sizes, checks = None, []
-        for strand in column.strands:
-            if cells.is_fixed(strand.values):
+        for feature_set in column.feature_sets:
+            if cells.is_fixed(feature_set.values):
                 continue
-            counts = cells.counts(strand.values, scope.steps)
-            if strand.width is not None:
-                expected = scope.per_unit * strand.width
-            elif strand.lengths:
-                sizes = self._row_lengths(column, [strand], -1, scope)
+            counts = cells.counts(feature_set.values, scope.steps)
+            if feature_set.width is not None:
+                expected = scope.per_unit * feature_set.width
+            elif feature_set.lengths:
+                sizes = self._row_lengths(column, [feature_set], -1, scope)
                 expected = _rows.sums(sizes, scope.per_unit)
             else:
                 sizes, expected = scope.for_each_value(counts), counts * scope.per_unit
             checks.append(require(tf.equal(counts, expected), "it has too few or too many values"))
-        values = _rows.after(checks, cells.values(column.strands[0].values))
+        values = _rows.after(checks, cells.values(column.feature_sets[0].values))
         if column.scalar:
             values = _leaves.scalars(column, values, require)
             checks = self._assertions(
@@ -310,9 +321,9 @@ class _Graph:
             )
             return _rows.after(checks, values)
         if sizes is None:
-            width = tf.constant(column.strands[0].width, tf.int64)
+            width = tf.constant(column.feature_sets[0].width, tf.int64)
             sizes = tf.fill([tf.reduce_sum(scope.per_unit)], width)
-        stored_shapes = _rows.after(checks, cells.values(column.strands[-1].values))
+        stored_shapes = _rows.after(checks, cells.values(column.feature_sets[-1].values))
         named = {axis: scope.outer[path] for axis, path in column.named}
         flat, shapes = _leaves.arrays(column, values, sizes, stored_shapes, named, require)
         self._shapes[column.path] = shapes
@@ -324,7 +335,7 @@ def _any(masks: Iterable[Any]) -> Any:
     return functools.reduce(operator.or_, masks)
 
 
-def _masked(level: Optional | Member, present: Any, inside: Tensors) -> Tensors:
+def _masked(level: OptionalValue | Member, present: Any, inside: Tensors) -> Tensors:
     """A mask of the same name from further in says more, so it is the one kept."""
     spread = {name: _rows.spread(rows, present) for name, rows in inside.items()}
     return {level.path + PRESENT: present} | spread

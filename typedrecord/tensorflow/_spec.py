@@ -14,8 +14,8 @@ from typedrecord._records.resolve import codec_for, required_model
 from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Child, Column, Strand
-from typedrecord._wire.slots import Slot
+from typedrecord._schema.tree import Child, Column, FeatureSet
+from typedrecord._wire.examples.slots import Slot
 
 _DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
 
@@ -54,9 +54,11 @@ def features_of(schema: Schema) -> list[Any]:
     slots = ordinary_slots(schema)
     features = [ragged_feature(slot) for slot in slots]
     for column in schema.columns:
-        for strand in column.strands:
-            if strand.width and (fixed := _fixed_feature(column, strand, slots[strand.values])):
-                features[strand.values] = fixed
+        for feature_set in column.feature_sets:
+            if feature_set.width and (
+                fixed := _fixed_feature(column, feature_set, slots[feature_set.values])
+            ):
+                features[feature_set.values] = fixed
     return features
 
 
@@ -64,26 +66,26 @@ def ragged_feature(slot: Slot) -> Any:
     return tf.io.RaggedFeature(_DTYPES[slot.kind], row_splits_dtype=tf.int64)
 
 
-def _fixed_feature(column: Column, strand: Strand, slot: Slot) -> Any:
+def _fixed_feature(column: Column, feature_set: FeatureSet, slot: Slot) -> Any:
     """None unless every record, or every step, has these values or a default that stands in."""
     fields = [level.field for level in column.levels if isinstance(level, Child)]
     lists = column.lists
     if column.optional or not all(level.node.steps for level in lists):
         return None
-    shape, dtype = _stored_shape(column, strand), _DTYPES[slot.kind]
+    shape, dtype = _stored_shape(column, feature_set), _DTYPES[slot.kind]
     defaults = [field for field in fields if field.has_default]
     if not defaults:
         return (tf.io.FixedLenSequenceFeature if lists else tf.io.FixedLenFeature)(shape, dtype)
     default = defaults[0].default
-    is_own = defaults[0] is fields[-1] and not lists and len(column.strands) == 1
+    is_own = defaults[0] is fields[-1] and not lists and len(column.feature_sets) == 1
     if default is None or not is_own or column.can_be_empty:
         return None
     (cell,) = shredder(column)(thaw(default))
     return tf.io.FixedLenFeature(shape, dtype, _shaped(cell, shape))
 
 
-def _stored_shape(column: Column, strand: Strand) -> list[Any]:
-    if strand is not column.strands[0]:
+def _stored_shape(column: Column, feature_set: FeatureSet) -> list[Any]:
+    if feature_set is not column.feature_sets[0]:
         return [len(column.shape)]
     encoded = isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes
     return [] if encoded else list(column.shape)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from typedrecord._batches.given import Fields, Strings
 from typedrecord._batches.nullable import nullable
 from typedrecord._batches.ragged import Mask, object_array, offsets_of, ragged
+from typedrecord._batches.splitting import Structs
 from typedrecord._errors import EncodeError
 from typedrecord._types.elements import Element
 from typedrecord._wire.numbers import all_between
@@ -33,25 +35,24 @@ _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_
 _LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary(), **_VIEWS}
 _CUT_TIMES = ("time32", "time64", "date64")  # Python's objects may hold less than these do.
 _NAMES_OF_UTC = ("UTC", "Etc/UTC", "+00:00", "utc")
+_PIECE_ROWS = 1 << 14  # So that what is made of a table stays small.
 _MOST_BYTES_JOINED = 64 << 20
 
 
-def in_one_chunk(array: Any) -> Any:
-    """The values in one array, or None if its chunks are too large or too unlike to be joined."""
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    if len(chunks := [chunk for chunk in array.chunks if len(chunk)]) < 2:
-        return chunks[0] if chunks else pa.nulls(0)
-    try:
-        return pa.concat_arrays(chunks) if array.nbytes <= _MOST_BYTES_JOINED else None
-    except pa.ArrowException:
-        return None
-
-
-def middle_seam(array: pa.ChunkedArray) -> int:
-    """The row at which the middle one of several chunks starts."""
-    lengths = [len(chunk) for chunk in array.chunks if len(chunk)]
-    return sum(lengths[: len(lengths) // 2])
+def pieces_of(table: Any) -> Iterator[tuple[list[Any], int]]:
+    """Yield the converted columns of each run of a table's rows, and its number of rows."""
+    size, names = len(table), table.schema.names
+    if not size:
+        yield [object_array([])] * len(names), 0
+    for start in range(0, size, _PIECE_ROWS):
+        rows = table if size <= _PIECE_ROWS else table.slice(start, _PIECE_ROWS)
+        parts = [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches()
+        if len(parts) > 1:  # Each part has its cost, so join them unless too large or too unlike.
+            with suppress(pa.ArrowException):
+                if rows.nbytes <= _MOST_BYTES_JOINED:
+                    parts = rows.combine_chunks().to_batches()
+        for part in filter(len, parts):
+            yield [*map(from_arrow, part.columns, names)], part.num_rows
 
 
 def from_arrow(array: Any, name: str) -> Any:
@@ -92,7 +93,7 @@ def _values(array: Any, name: str) -> Any:
         columns = {field.name: from_arrow(own, name) for field, own in fields}
         if len(columns) != kind.num_fields:
             raise EncodeError(f"a field's name is repeated in {kind}", field=name)
-        return Fields(columns, size)
+        return Structs(columns, size)
     if isinstance(array, pa.FixedShapeTensorArray):
         return _tensors(array, name)
     if isinstance(array, pa.RunEndEncodedArray):
@@ -152,15 +153,15 @@ class ArrowValues:
     def __getitem__(self, rows: Any) -> ArrowValues:
         return ArrowValues(self.array[rows] if isinstance(rows, slice) else self.array.take(rows))
 
-    def strings(self, element: Element) -> Strings | None:
-        """The values of a `str` or `bytes` element as one run of bytes, if they are that."""
+    def strings(self, element: Element) -> tuple[Any, Any] | None:
+        """The values of a `str` or `bytes` element as one run of bytes and their sizes."""
         array = self.array
         holds, offset_type = _STRINGS.get(array.type.id, (None, None))
         if holds is not element.python_type:
             return None
         offsets, data = _offsets(array, offset_type), array.buffers()[2] or b""
         run = np.frombuffer(data, np.uint8)[offsets.item(0) : offsets.item(-1)]
-        return Strings(run, offsets[1:] - offsets[:-1])
+        return run, offsets[1:] - offsets[:-1]
 
     def distinct(self) -> list[Any]:
         return list(self.array.unique().to_pylist())

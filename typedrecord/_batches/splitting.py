@@ -1,31 +1,30 @@
 """The columns that `write_batch` works on, and how each is taken one level down the tree.
 
-A column is an array, a `Ragged`, a `Nullable`, `Fields` or Arrow's text or times. An array may hold
-Python objects, which only the tree can make sense of, so they become offsets and masks here, level
-by level. A function raises a Fault with the index of a wrong value.
+A column is an array, a `Ragged`, a `Nullable`, `Structs`, or Arrow's text or times. An array may
+hold Python objects, which only the tree can make sense of, so they become offsets and masks here,
+level by level. A function raises a Fault with the index of a wrong value.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.nullable import Nullable, nullable
+from typedrecord._batches.plan import SETS
 from typedrecord._batches.ragged import Compound, Mask, Ragged, lengths_of, object_array, take
 from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Group, Optional, Part, Repeated
-
-SETS = ("set", "frozenset")
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 
 _MAY_BE_NAN = (float, np.floating, np.datetime64, np.timedelta64)
 
 
-class Fields:
+class Structs:
     """A column of structs, as a column for each field."""
 
     def __init__(self, columns: dict[str, Any], size: int) -> None:
@@ -34,24 +33,17 @@ class Fields:
     def __len__(self) -> int:
         return self._size
 
-    def __getitem__(self, rows: Any) -> Fields:
+    def __getitem__(self, rows: Any) -> Structs:
         size = len(range(self._size)[rows] if isinstance(rows, slice) else rows)
-        return Fields({name: column[rows] for name, column in self.columns.items()}, size)
+        return Structs({name: column[rows] for name, column in self.columns.items()}, size)
 
     def tolist(self) -> list[dict[str, Any]]:
         lists = {name: column.tolist() for name, column in self.columns.items()}
         return [{name: lists[name][row] for name in lists} for row in range(self._size)]
 
 
-class Lacking(Nullable):
+class PartlyMissing(Nullable):
     """One field of some dicts. It is not `present` where a dict has no such key."""
-
-
-class Strings(NamedTuple):
-    """Text or bytes values, end to end."""
-
-    data: NDArray[np.uint8]
-    sizes: NDArray[np.int64]
 
 
 def objects_of(column: Any) -> list[Any]:
@@ -64,7 +56,7 @@ def objects_of(column: Any) -> list[Any]:
     return values
 
 
-def present_in(column: Any, part: Optional, nan_is_none: bool) -> Mask:
+def present_in(column: Any, part: OptionalValue, nan_is_none: bool) -> Mask:
     """Where this column says that the optional value, which it is or is inside, is not None."""
     if isinstance(column, Nullable):
         return column._around[part.path] if part.path in column._around else column._held()
@@ -84,9 +76,9 @@ def present_in(column: Any, part: Optional, nan_is_none: bool) -> Mask:
     return np.ones(len(column), bool)
 
 
-def _has_optional_items(part: Optional) -> bool:
+def _has_optional_items(part: OptionalValue) -> bool:
     return any(
-        isinstance(level, Optional) and level is not part
+        isinstance(level, OptionalValue) and level is not part
         for column in part.columns
         for level in column.levels[column.levels.index(part) :]
     )
@@ -194,7 +186,7 @@ def split_fields(
     """
     known = {*names, nodes.EXTRA} if group.extras else names.keys()
     column = without_none(column, "a dict of fields")
-    if isinstance(column, Fields) and column.columns.keys() - skipped <= known:
+    if isinstance(column, Structs) and column.columns.keys() - skipped <= known:
         return {name: held for name, held in column.columns.items() if name not in skipped}
     records = objects_of(column)
     for index, record in enumerate(records):
@@ -227,7 +219,7 @@ def _field(records: list[Mapping[str, Any]], name: str, child: Child) -> Any:
             ).under(0)
         values = [{"value": value} for value in values]
     column = object_array(values)
-    return column if all(has_key) else nullable(column, np.array(has_key), kind=Lacking)
+    return column if all(has_key) else nullable(column, np.array(has_key), kind=PartlyMissing)
 
 
 def _is_box(value: Any) -> bool:
@@ -251,12 +243,12 @@ def _by_path(group: Group, names: Mapping[str, Child], record: Mapping[str, Any]
     return {k: v for k, v in renamed.items() if v is not None or k not in shared}
 
 
-def as_given(part: Part, plain: Any) -> Any:
+def as_given(part: Subtree, plain: Any) -> Any:
     """A plain value, such as a default, as a program would give it."""
     if plain is None:
         return None
     match part:
-        case Optional():
+        case OptionalValue():
             return as_given(part.inner, plain)
         case Repeated():
             return [as_given(part.inner, item) for item in plain]

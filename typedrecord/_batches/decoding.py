@@ -1,0 +1,244 @@
+"""From the wire's columns to a table: down the laid-out tree, a whole column at a time.
+
+At each level the features must agree on what is there, and each leaf must pass its checks. This
+accepts records but never refuses one. At the first doubt it raises `Irregular` with those rows, and
+the record codec then decides what each means or why it is invalid. `encoding.py` is the reverse.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from typedrecord._batches.checks import ScalarChecks, check_shapes, within_lengths
+from typedrecord._batches.plan import CheckPlan
+from typedrecord._batches.ragged import Counts, repeated, sums_of
+from typedrecord._batches.scope import Scope
+from typedrecord._batches.tables import Table, shape_leaves
+from typedrecord._records.model import ModelCodec
+from typedrecord._schema import nodes
+from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    Group,
+    OptionalValue,
+    Repeated,
+    Subtree,
+    batch_paths,
+)
+from typedrecord._wire.examples.companions import UTC_ZONE, Zoned, zone_in
+from typedrecord._wire.examples.slots import MISSING_COUNT, Irregular
+from typedrecord._wire.payloads import Payloads
+
+
+class ColumnDecoder:
+    """Decodes the fields that the plan checks by columns. Any thread can use it."""
+
+    def __init__(self, codec: ModelCodec[Any], plan: CheckPlan) -> None:
+        self.wire, self.plan, self._expansion = codec.wire, plan, codec.expansion
+        self._paths = batch_paths(plan.vectorized)
+        self._extra_slots = [at for at, slot in enumerate(self.wire.slots) if slot.is_companion]
+        scalars = [column for column in plan.vectorized.columns if column.scalar]
+        self.checks = {column.path: ScalarChecks(column, plan.of(column)) for column in scalars}
+        self.defaulted = {c.path for c in scalars if _can_fill_default(c, self.checks[c.path])}
+
+    def decode(self, payloads: Payloads) -> Table:
+        def doubt(rows: Any) -> None:
+            doubted = np.zeros(len(payloads), bool)
+            doubted[rows] = True
+            raise Irregular(doubted)
+
+        raw, scope = self.wire.decode_columns(payloads), Scope.of_records(len(payloads), doubt)
+        for extras in map(raw.__getitem__, self._extra_slots):  # Only pydantic can check them.
+            scope.require(np.asarray(extras.counts if extras.steps is None else extras.steps) <= 0)
+        if self._expansion:
+            scope.require(~self._expansion.too_large(self.wire, raw, payloads))
+        _Decoding(self, raw, table := Table(len(payloads))).visit(self.plan.vectorized, scope)
+        table.columns = {path: table.columns[path] for path in self._paths}
+        return table
+
+
+def _can_fill_default(column: Column, checks: ScalarChecks) -> bool:
+    """Whether a missing key just means the field's own default, which can join the column."""
+    *above, own = (level for level in column.levels if isinstance(level, Child))
+    return (
+        not (column.shape or checks.element.width)
+        and own.inner is column
+        and own.field.default is not None
+        and all(child.if_missing == "inside" for child in above)
+        # Pydantic does not validate a default, so the checks must not change it.
+        and checks.leave_alone(thaw(own.field.default))
+    )
+
+
+class _Decoding:
+    """One walk, from `raw`, which has a `SlotColumn` for each slot, into `table`."""
+
+    def __init__(self, decoder: ColumnDecoder, raw: list[Any], table: Table) -> None:
+        self._decoder, self._raw, self._table = decoder, raw, table
+
+    def visit(self, part: Subtree, scope: Scope) -> None:
+        match part:
+            case Column():
+                (self._scalars if part.path in self._decoder.checks else self._arrays)(part, scope)
+            case OptionalValue():
+                self.visit(part.inner, scope.past(part, self._presence(part, scope)))
+            case Repeated():
+                lengths = self._lengths(part, scope)
+                if limits := self._decoder.plan.of(part).limits:
+                    scope.require(within_lengths(lengths, limits))
+                if part.named is not None:
+                    scope.require(lengths == scope.size_named(part.named))
+                self.visit(part.inner, scope.past(part, lengths))
+            case Group():
+                for child in part.sizes_first:
+                    self.visit(
+                        child.inner, self._of_member(child, scope) if child.member else scope
+                    )
+                if part.extras:
+                    self._table.add_extras(part.extras, scope.trail)
+
+    def _state(self, slot: int, scope: Scope) -> Any:
+        """Each unit's number of values or of steps, which is negative if it has no list of them."""
+        column = self._raw[slot]
+        return column.steps if column.steps is not None and scope.steps is None else column.counts
+
+    def _counts(self, slot: int, scope: Scope) -> Any:
+        """Each unit's number of values in a feature, which must exist where it is needed."""
+        state = self._state(slot, scope)
+        if scope.one_each and len(state) and state.min() >= 0:
+            return state
+        scope.require_of_units(np.where(scope.reached, state != MISSING_COUNT, state <= 0))
+        return np.maximum(state, 0)
+
+    def _row_lengths(self, slots: list[int], scope: Scope) -> Counts:
+        """The lengths that each of these features holds a copy of."""
+        lengths: Counts = self._raw[slots[0]].values
+        for slot in slots:
+            scope.require_of_units(self._counts(slot, scope) == scope.per_unit)
+            scope.require(self._raw[slot].values == lengths)
+        scope.require((lengths >= 0) & (lengths < 2**31))
+        return lengths
+
+    def _lengths(self, part: Repeated, scope: Scope) -> Any:
+        if part.ragged is not None:
+            return self._row_lengths([own.lengths[part.ragged] for own in part.feature_sets], scope)
+        if part.node.steps:
+            counts, *others = (self._counts(slot, scope) for slot in part.slots)
+            for other in others:
+                scope.require_of_units(other == counts)
+        elif (first := part.feature_sets[0]).lengths:  # The others are compared further down.
+            counts = self._counts(first.lengths[0], scope)
+        else:
+            counts = self._counts(first.values, scope) // (first.width or 1)
+        return counts if scope.one_each else counts[scope.reached]
+
+    def _presence(self, part: OptionalValue, scope: Scope) -> Any:
+        if (ragged := part.ragged) is not None:
+            lengths = self._row_lengths([own.lengths[ragged] for own in part.feature_sets], scope)
+            scope.require(lengths <= 1)
+            return lengths
+        states, reached = np.array([self._state(slot, scope) for slot in part.slots]), scope.reached
+        if part.witness is not None:
+            counts, values = self._raw[part.witness].counts, self._raw[part.witness].values
+            ones = sums_of(values == 1, np.maximum(counts, 0))
+            scope.require_of_units((counts < 0) | ((counts == 1) & (ones == 1)))
+        if part.marks_none:
+            scope.require_of_units((states != MISSING_COUNT).any(axis=0) | ~reached)
+        return (states.max(axis=0)[reached] >= int(part.empty_is_none)).astype(np.int64)
+
+    def _of_member(self, child: Child, scope: Scope) -> Scope:
+        """The scope of a field that only some members of a union have."""
+        member = child.member
+        assert member is not None
+        tags, _ = scope.scalars[member.tag_path]
+        has_field = np.isin(tags, np.array(member.tags, tags.dtype)).astype(np.int64)
+        if member.ragged is not None:
+            slots = [own.lengths[member.ragged] for own in child.feature_sets]
+            scope.require(self._row_lengths(slots, scope) == has_field)
+        return scope.past(member, has_field)
+
+    def _sizes(self, column: Column, scope: Scope) -> Counts | None:
+        """Check the leaves' numbers of values, and return each one's if that varies."""
+        sizes = None
+        for own in column.feature_sets:
+            if scope.one_each and self._raw[own.values].uniform == own.width:
+                continue
+            counts = self._counts(own.values, scope)
+            if own.width is not None:
+                scope.require_of_units(counts == scope.per_unit * own.width)
+            elif own.lengths:
+                sizes = self._row_lengths([own.lengths[-1]], scope)
+                scope.require_of_units(counts == scope.sums(sizes))
+            else:
+                sizes = counts if scope.one_each else counts[scope.reached]
+        return sizes
+
+    def _scalars(self, column: Column, scope: Scope) -> None:
+        checks, raw = self._decoder.checks[column.path], self._raw[column.feature_sets[0].values]
+        element, values, zones = checks.element, raw.values, raw.zones
+        if raw.uniform != 1 and not scope.trail and column.path in self._decoder.defaulted:
+            is_given, default = raw.counts == 1, thaw(column.field.default or "")
+            scope.require(is_given | (raw.counts < 0))
+            values = np.empty(len(is_given), values.dtype)
+            values.fill(element.to_wire(default))
+            values[is_given] = raw.values
+            if zones is not None or isinstance(default, Zoned):
+                zones = repeated(zone_in(default), len(is_given))
+                zones[is_given] = UTC_ZONE if raw.zones is None else raw.zones
+        else:
+            self._sizes(column, scope)
+        if checks.shape or not checks.take_anything:
+            require = checks.of_items(scope) if checks.shape else scope.require
+            if element.width:
+                require(raw.sizes == element.width)
+            values = checks.check(element.column_from_wire(values, require), scope)
+            if zones is not None:
+                checks.check_zones(values, zones, scope)
+            values = values.astype(element.dtype, copy=False).reshape(-1, *checks.shape)
+        scope.scalars[column.path] = values, scope.trail
+        self._table.add(column, scope.trail, values, zones)
+
+    def _arrays(self, column: Column, scope: Scope) -> None:
+        node, raw = column.leaf, self._raw[column.feature_sets[0].values]
+        assert isinstance(node, nodes.Tensor)
+        encoding, sizes = node.stored_as, self._sizes(column, scope)
+        if encoding.in_bytes:
+            sizes = raw.sizes
+        elif sizes is None:
+            sizes = np.full(
+                len(raw.values) // (width := math.prod(filter(None, node.shape))), width
+            )
+        dtype = np.dtype(node.dtype)
+        flat, shapes = encoding.read_column(raw.values, sizes, dtype, node.shape, scope.require)
+        named = {axis: scope.size_named(path) for axis, path in column.named}
+        if not encoding.holds_shape:
+            stored = self._raw[column.feature_sets[-1].values].values if node.stores_shape else None
+            shapes = _shapes(node.shape, shapes[:, 0], stored, named, scope)
+        for axis, lengths in named.items():
+            scope.require(shapes[:, axis] == lengths)
+        check_shapes(column, self._decoder.plan.of(column), shapes, scope)
+        self._table.add(column, scope.trail, shape_leaves(column, flat, shapes))
+
+
+def _shapes(dims: nodes.Shape, sizes: Any, stored: Any, named: dict[int, Any], scope: Scope) -> Any:
+    """Each array's dimensions: those `stored` with it, or else those that its size leaves."""
+    if stored is None and dims == (None,):
+        return sizes[:, np.newaxis]
+    shapes = np.empty((len(sizes), len(dims)), np.int64)
+    if stored is not None:
+        shapes[:] = stored.reshape(shapes.shape)
+    known = math.prod(named.values(), start=math.prod(filter(None, dims)))
+    for axis, dim in enumerate(dims):
+        if stored is None:
+            shapes[:, axis] = dim or named.get(axis, sizes // np.maximum(known, 1))
+        elif dim is not None:
+            scope.require(shapes[:, axis] == dim)
+    if stored is not None or named:
+        bounded = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) < 2**40
+        scope.require((shapes >= 0).all(axis=1) & bounded)
+    scope.require(shapes.prod(axis=1) == sizes)
+    return shapes

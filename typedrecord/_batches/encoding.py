@@ -1,0 +1,409 @@
+"""From the user's columns to the wire's: down the laid-out tree, a whole column at a time.
+
+Each part of the tree gets one function, made once for a model. It takes the columns that reach the
+part, by path and with a row for each place in its scope. On the way down, a list or an optional
+value splits the columns, and a leaf converts, checks and stores its values. On the way back up,
+each level adds its own mark to the slots under it. `decoding.py` is the reverse.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from typedrecord._batches import coercion, splitting
+from typedrecord._batches.checks import ScalarChecks, check_shapes, rises_in_lists, within_lengths
+from typedrecord._batches.nullable import Nullable
+from typedrecord._batches.plan import SETS, CheckPlan
+from typedrecord._batches.ragged import Mask, object_array, sums_of, take
+from typedrecord._batches.scope import Scope
+from typedrecord._errors import EncodeError
+from typedrecord._faults import Fault, brief
+from typedrecord._schema import nodes
+from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
+from typedrecord._wire.examples import companions
+from typedrecord._wire.examples.slots import MISSING, MISSING_COUNT, NO_KIND_COUNT, SlotColumn
+
+
+class Output(NamedTuple):
+    """What one walk fills, and how it is to take the columns."""
+
+    slots: list[Any]  # A `SlotColumn` for each, or None while no record has that feature.
+    from_pandas: Collection[str]  # The paths at which NaN stands for None.
+    trusts_strings: bool  # Whether text and bytes go unexamined to the wire, which checks them.
+
+
+ByPath = dict[str, Any]
+Write = Callable[[ByPath, Scope, Output], None]
+
+
+def writer_for(part: Subtree, plan: CheckPlan) -> Write:
+    match part:
+        case Column():
+            return _scalar_writer(part, plan) if part.scalar else _array_writer(part, plan)
+        case OptionalValue():
+            return _optional_writer(part, plan)
+        case Repeated():
+            return _list_writer(part, plan)
+    return _model_writer(part, plan)
+
+
+def paths_in(part: Subtree | Child) -> list[str]:
+    """The names that columns can have at a part and inside it."""
+    if isinstance(part, Column):
+        return [part.path, *filter(None, [part.zone_path])]
+    inside = part.children if isinstance(part, Group) else [part.inner]
+    own = [] if isinstance(part, OptionalValue) else [part.path]
+    own += _extra_paths(part) if isinstance(part, Group) else []
+    return list(dict.fromkeys([*own, *(path for each in inside for path in paths_in(each))]))
+
+
+def _extra_paths(group: Group) -> list[str]:
+    """What the column of a model's extra fields is called: in a batch, and in Arrow."""
+    in_arrow = f"{group.path}.{nodes.EXTRA}".removeprefix(".")
+    return [group.extras.path, in_arrow] if group.extras else []
+
+
+def _refusal(scope: Scope, place: int | None, path: str, cause: str) -> EncodeError:
+    row = None if place is None else int(scope.rows_of(place))
+    return EncodeError(cause, record=row, field=path.rstrip("?") or None)
+
+
+def _located(scope: Scope, path: str, key: str | None, convert: Any, *arguments: Any) -> Any:
+    """Call `convert`, and make an EncodeError of its Fault, whose index is a place in the scope."""
+    try:
+        return convert(*arguments)
+    except Fault as fault:
+        feature = "" if key is None else f"feature {key!r}: "
+        error = _refusal(scope, fault.index, path, feature + fault.cause)
+        raise error._because(fault.rule, fault.cause, key, fault.input) from None
+
+
+def _rows(columns: ByPath, places: Any) -> ByPath:
+    return {path: take(column, places, copies=False) for path, column in columns.items()}
+
+
+def _level_writer(
+    level: OptionalValue | Member | Repeated, part: Subtree | Child, inner: Write
+) -> Callable[[ByPath, Any, Scope, Output], None]:
+    """Return a function that writes what is inside a level, and then the level's `lengths`.
+
+    Inside a list they are a feature beside each of the leaves' own. Outside one, they are the
+    number of steps, or say which Features are absent, or are the leaves' counts already.
+    """
+    feature_sets, ragged, slots = part.feature_sets, level.ragged, part.slots
+    has_steps = isinstance(level, Repeated) and level.node.steps
+    gaps = () if isinstance(level, Repeated) else level.gaps
+
+    def write(columns: ByPath, lengths: Any, scope: Scope, out: Output) -> None:
+        inner(columns, inside := scope.past(level, lengths), out)
+        if ragged is not None:
+            for own in feature_sets:
+                if out.slots[own.values] is not None:
+                    out.slots[own.lengths[ragged]] = SlotColumn(lengths, scope.per_unit)
+        elif has_steps:
+            for slot in filter(out.slots.__getitem__, slots):
+                out.slots[slot] = out.slots[slot]._replace(steps=inside.steps)
+        elif gaps:
+            absent = inside.per_unit != scope.per_unit
+            for slot, gap in zip(slots, gaps, strict=True):
+                if (column := out.slots[slot]) is not None:
+                    values, counts, steps, *rest = column
+                    marked = (counts if steps is None else steps).copy()
+                    marked[absent] = MISSING_COUNT if gap is MISSING else NO_KIND_COUNT
+                    counts, steps = (marked, None) if steps is None else (counts, marked)
+                    out.slots[slot] = SlotColumn(values, counts, steps, *rest)
+
+    return write
+
+
+def _optional_writer(part: OptionalValue, plan: CheckPlan) -> Write:
+    """A value is None where every column at it or inside it says so."""
+    zone_paths = {column.zone_path for column in part.columns}  # They follow their times.
+    write_inner = writer_for(part.inner, plan)
+
+    def write_witnessed(columns: ByPath, scope: Scope, out: Output) -> None:
+        out.slots[part.witness or 0] = SlotColumn(np.ones(scope.count, np.int64), scope.per_unit)
+        write_inner(columns, scope, out)
+
+    write_present = write_inner if part.witness is None else write_witnessed
+    write_level = _level_writer(part, part, write_present)
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        masks = {p: splitting.present_in(c, part, p in out.from_pandas) for p, c in columns.items()}
+        present = functools.reduce(operator.or_, [masks[p] for p in masks if p not in zone_paths])
+        for path, column in columns.items():
+            is_spent = isinstance(column, Nullable) and part.path not in column._around
+            if is_spent and (masks[path] is present or np.array_equal(masks[path], present)):
+                columns[path] = column.values
+        if len(places := present.nonzero()[0]) != len(present):
+            columns = _rows(columns, places)
+        elif part.ragged is None:
+            return write_present(columns, scope, out)
+        write_level(columns, present.astype(np.int64), scope, out)
+
+    return write
+
+
+def _list_writer(part: Repeated, plan: CheckPlan) -> Write:
+    limits, container = plan.of(part).limits, part.node.container
+    write_level = _level_writer(part, part, writer_for(part.inner, plan))
+    plain_items = _scalar_converter(part.columns[0]) if container in SETS else None
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        lengths, first = None, ""
+        for path, column in columns.items():
+            kind = container if path == part.path else "list"
+            own, columns[path] = _located(scope, path, None, splitting.split_lists, column, kind)
+            if lengths is None:
+                lengths, first = own, path
+            elif own.tobytes() != lengths.tobytes():
+                place = int((own != lengths).argmax())
+                cause = f"it has {own[place]} items, and {first!r} has {lengths[place]}"
+                raise _refusal(scope, place, path, cause)
+        assert lengths is not None
+        if plain_items:
+            items = scope.past(part, lengths)
+            columns, lengths = _sorted_sets(part, columns, items, *plain_items(columns, items, out))
+        if limits:
+            scope.require(within_lengths(lengths, limits))
+        if part.named is not None:
+            scope.require(lengths == scope.size_named(part.named))
+        write_level(columns, lengths, scope, out)
+
+    return write
+
+
+def _sorted_sets(
+    part: Repeated, columns: ByPath, items: Scope, keys: Any, zones: Any
+) -> tuple[ByPath, Any]:
+    """The sets' items in their stored order and without repeats, and how many each set has."""
+    if zones is not None:  # At one instant, a naive time and one in a zone are different items.
+        keys = 3 * keys + 2 * (zones != companions.UTC_ZONE) - (zones == "")
+    if rises_in_lists(keys, lengths := items.trail[-1][1]).all():
+        return columns, lengths
+    by_key = keys.argsort(kind="stable")  # NaN comes last.
+    order = by_key[np.repeat(np.arange(len(lengths)), lengths)[by_key].argsort(kind="stable")]
+    is_new = rises_in_lists(keys[order], lengths)
+    if keys.dtype == np.float32 and not is_new.all():
+        given = splitting.objects_of(take(columns[part.path], order))
+        given = [value.item() if isinstance(value, np.generic) else value for value in given]
+        for place in np.flatnonzero(~is_new).tolist():
+            pair = given[place - 1 : place + 1]
+            if pair[0] != pair[1] and pair[0] == pair[0]:
+                cause = f"two items are the same when stored: {brief(pair)}"
+                raise _refusal(items, place, part.path, cause)
+    return _rows(columns, order[is_new]), sums_of(is_new, lengths)
+
+
+def _model_writer(group: Group, plan: CheckPlan) -> Write:
+    """For a model, or a union of them. Its fields come as columns, or as one column of dicts."""
+    names, extra_paths = splitting.names_in(group), _extra_paths(group)
+    skipped = plan.skipped.get(group.path, set()) - names.keys()
+    fields = [(c, paths_in(c), _field_writer(c, group, plan)) for c in group.sizes_first]
+    members = {c: _level_writer(c.member, c, write) for c, _, write in fields if c.member}
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        if (structs := columns.pop(group.path, None)) is not None:
+            split = splitting.split_fields
+            found = _located(scope, group.path, None, split, structs, group, names, skipped)
+            for name, column in found.items():
+                path = f"{group.path}.{name}".removeprefix(".")
+                if columns.setdefault(path, column) is not column:
+                    raise _refusal(scope, None, path, "the field is given twice")
+        tags = None
+        for child, paths, write_field in fields:
+            own = {path: columns[path] for path in paths if path in columns}
+            if child.member is None:
+                write_field(own, scope, out)
+                tags = scope.scalars[child.path][0] if group.members else None
+                continue
+            assert tags is not None  # The tag is a union's first field.
+            has_field = np.isin(tags, np.array(child.member.tags, tags.dtype))
+            for column in own.values():
+                # Where a member lacks the field, a struct must have None. A column may have a zero.
+                place = splitting.first_value(column, ~has_field, zeros_count=structs is not None)
+                if place is not None:
+                    tag = brief(tags[place : place + 1].item())
+                    cause = f"it would be lost: {tag} has no such field"
+                    raise _refusal(scope, place, child.path, cause)
+            own = _rows(own, np.flatnonzero(has_field))
+            members[child](own, has_field.astype(np.int64), scope, out)
+        if group.extras:
+            _write_extras(
+                group, [columns[p] for p in extra_paths if p in columns], tags, scope, out
+            )
+
+    return write
+
+
+def _write_extras(group: Group, given: list[Any], tags: Any, scope: Scope, out: Output) -> None:
+    """Store each instance's extra fields, in the records and steps that have any."""
+    extras = group.extras
+    assert extras is not None
+    if len(given) > 1:
+        raise _refusal(scope, None, extras.path, "the extra fields are given twice")
+    if not given:
+        return
+    texts = _located(scope, extras.path, None, coercion.extra_texts, group, given[0], tags)
+    held = companions.unusual_texts(texts, nodes.NO_EXTRAS, scope.per_unit)
+    held, needs = companions.left_out_where_empty(held, scope.steps)
+    if extras.slot is not None:
+        out.slots[extras.slot] = held
+    elif needs.any():
+        cause = f"feature {extras.key!r}: {companions.key_is_taken(extras.key, extras.steps).cause}"
+        raise EncodeError(cause, record=int(needs.argmax()), field=extras.path)
+    scope.doubt(np.flatnonzero(needs))  # Only pydantic can check them.
+
+
+def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
+    """Puts the default where a field is not given. Each member of a union has its own."""
+    path, member = child.path, child.member
+    is_tag = group.members and member is None
+    write_inner = (
+        _scalar_writer(child.columns[0], plan, True) if is_tag else writer_for(child.inner, plan)
+    )
+    has_own_defaults = isinstance(child.field.type, nodes.Struct) and not child.field.has_default
+    by_tag = {
+        tag: own.node.field(child.name)
+        for tag, own in group.members.items()
+        if member and tag in member.tags and isinstance(own.node, nodes.Struct)
+    }
+    declared = list(dict.fromkeys(by_tag.values())) or [child.field]
+    plain = [thaw(field.default or "null") for field in declared]
+    defaults = object_array([splitting.as_given(child.inner, value) for value in plain])
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        given = columns.get(path)
+        if type(given) is not splitting.PartlyMissing and (columns or has_own_defaults):
+            return write_inner(columns, scope, out)
+        if given is None and child.field.excluded:
+            return
+        picks = np.zeros(scope.count, np.intp)
+        if member and len(declared) > 1:
+            tags = scope.scalars[member.tag_path][0][scope.trail[-1][1] > 0]
+            for tag, field in by_tag.items():
+                picks[tags == np.array(tag, tags.dtype)] = declared.index(field)
+        for number, field in enumerate(declared):
+            is_optional = isinstance(field.type, nodes.Maybe)
+            is_unknown = field.computed or (field.excluded and not is_optional)
+            if is_unknown or not field.may_be_missing:
+                needed = (picks == number) & (given is None or ~given.present)
+                if given is not None and needed.any():
+                    error = _refusal(scope, int(needed.argmax()), path, "the field is missing")
+                    raise error._because("missing")
+                if needed.any():
+                    note = ", and a batch cannot compute its default" if is_unknown else ""
+                    error = _refusal(scope, None, path, f"the column is missing{note}")
+                    raise error._because("missing")
+        column = defaults[picks]
+        columns[path] = column if given is None else np.where(given.present, given.values, column)
+        write_inner(columns, scope, out)
+
+    return write
+
+
+def _scalar_converter(column: Column) -> Callable[[ByPath, Scope, Output], tuple[Any, Any]]:
+    """Return a function for a leaf's plain values, and their zones unless all are in UTC."""
+    path, key, zone_path = column.path, column.key, column.zone_path
+    plain = coercion.ScalarCoercion(column).plain
+    is_gappy_integer = column.optional and np.dtype(column.dtype).kind in "iu"
+
+    def convert(columns: ByPath, scope: Scope, out: Output) -> tuple[Any, Any]:
+        may_be_rounded = is_gappy_integer and path in out.from_pandas
+        values = _located(scope, path, key, plain, columns[path], may_be_rounded)
+        if zone_path is None:
+            return values, None
+        split, given = coercion.counts_and_zones, columns.get(zone_path)
+        counts, zones = _located(scope, zone_path, None, split, column, values, given)
+        return counts, zones
+
+    return convert
+
+
+def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool = False) -> Write:
+    """Strings go to the wire as they are given, where they can. Other values are made plain."""
+    path, slot, width = column.path, column.feature_sets[0].values, column.feature_sets[0].width
+    convert, checks = _scalar_converter(column), ScalarChecks(column, plan.of(column))
+    element = checks.element
+    is_string = element.as_is and element.kind == "bytes"
+    takes_strings = is_string and not (column.shape or checks.are_distinct or is_tag)
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        counts = scope.per_unit if width == 1 else scope.per_unit * (width or 1)
+        values = zones = sizes = None
+        if takes_strings and out.trusts_strings:
+            given = splitting.without_none(columns[path], "text")
+            if type(given) is np.ndarray:
+                values = given if given.dtype.kind == "O" and given.ndim == 1 else None
+            elif run := hasattr(given, "strings") and given.strings(element):
+                data, lengths = run
+                if checks.take_anything or checks.pass_strings(data, lengths, given):
+                    out.slots[slot] = SlotColumn(data, counts, sizes=lengths)
+                    return
+        if values is None:
+            values, zones = convert(columns, scope, out)
+        if not checks.take_anything:
+            values = checks.check(values, scope, is_writing=True)
+        if zones is not None:
+            checks.check_zones(values, zones, scope)
+        scope.scalars[path] = values, scope.trail
+        if not element.as_is:
+            sizes = np.full(len(values), element.width, np.int64) if element.width else None
+            values = element.column_to_wire(values)
+        out.slots[slot] = SlotColumn(values, counts, sizes=sizes, zones=zones)
+
+    return write
+
+
+def _array_writer(column: Column, plan: CheckPlan) -> Write:
+    assert isinstance(column.leaf, nodes.Tensor)
+    path, encode, checks = column.path, column.leaf.stored_as.write_column, plan.of(column)
+    plain, (own, *of_shapes) = coercion.ArrayCoercion(column).plain, column.feature_sets
+
+    def write(columns: ByPath, scope: Scope, out: Output) -> None:
+        flat, shapes = _located(scope, path, column.key, plain, columns[path])
+        for axis, size_path in column.named:
+            _hold_to_size(column, shapes, axis, size_path, scope)
+        check_shapes(column, checks, shapes, scope)
+        values, byte_sizes = _located(scope, path, None, encode, flat, shapes)
+        if own.width is None:
+            counts = scope.sums(sizes := shapes.prod(axis=1))
+            for slot in own.lengths[-1:]:
+                out.slots[slot] = SlotColumn(sizes, scope.per_unit)
+        else:
+            counts = scope.per_unit * own.width
+        out.slots[own.values] = SlotColumn(values, counts, sizes=byte_sizes)
+        for other in of_shapes:
+            out.slots[other.values] = SlotColumn(shapes.ravel(), scope.per_unit * shapes.shape[1])
+
+    return write
+
+
+def _hold_to_size(column: Column, shapes: Any, axis: int, size_path: str, scope: Scope) -> None:
+    """Refuse an array whose shape disagrees with the field that names one of its dimensions.
+
+    Reading back would miss this, since any array of the right size takes the named shape.
+    """
+
+    def require(fine: Mask, cause: str) -> None:
+        if not fine.all():
+            size = sizes[place := int(fine.argmin())]
+            found = f"the array has shape {tuple(shapes[place].tolist())}"
+            cause = f"{found}, {cause} {size_path} is {None if size == -1 else size}"
+            raise _refusal(scope, place, column.path, cause)
+
+    sizes = scope.size_named(size_path)
+    # A Ragged has no rows in which to keep the later dimensions of an empty array.
+    unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1) & (sizes > 0)
+    shapes[unknown, axis] = sizes[unknown]
+    require(shapes[:, axis] == sizes, "but")
+    if None in column.dims and not column.keeps_shape:
+        require(
+            (sizes > 0) | (shapes[:, column.dims.index(None)] == 0), "which would be lost where"
+        )
