@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field, PrivateAttr
 from pydantic.fields import FieldInfo
 
 import typedrecord as tr
-from tests.payloads import model_of
+from tests.payloads import ints, model_of, payload_of, steps
 
 ITEMS = 3000
 AT_MOST_0 = Annotated[int, Field(le=0)]
@@ -48,6 +48,15 @@ def test_the_first_faults_of_a_record_are_listed_and_the_rest_counted(annotation
     assert len(listed) == 1000
     assert listed[0]["field"].startswith("x[0]")
     assert (rest["type"], rest["input"]) == ("too_many_faults", ITEMS - 1000)
+
+
+def test_the_faults_of_a_feature_lists_steps_are_capped_too():
+    model = model_of(Annotated[list[Box], tr.Steps()])
+    with pytest.raises(tr.DecodeError) as caught:
+        tr.codec_for(model).unpack(payload_of({"x/n": steps(*[ints(0, 0)] * ITEMS)}))
+    *listed, rest = caught.value.errors()
+    assert [fault["field"] for fault in listed] == [f"x[{step}].n" for step in range(1000)]
+    assert rest["input"] == ITEMS - 1000
 
 
 def test_a_writer_caps_them_too():

@@ -35,21 +35,17 @@ class Expansion:
         self._slots = layout.slots
         self._limit = limit
         by_path = {column.path: column for column in layout.columns}
-        measures = (_Measure(column, by_path) for column in layout.columns)
-        self._measures = [measure for measure in measures if measure.blank or measure.is_declared]
-        # Whether the size depends on the record. If not, every record takes the same.
-        self.varies = any(m.is_declared or m.column.lists for m in self._measures)
+        shares = (_ColumnShare(column, by_path) for column in layout.columns)
+        self._shares = [share for share in shares if share.blank or share.is_declared]
         # Whether a byte of a record can stand for more than a few numbers.
-        self.is_steep = any(m.is_declared or m.blank > 32 for m in self._measures)
+        self.is_steep = any(m.is_declared or m.blank > 32 for m in self._shares)
 
     @staticmethod
-    def of(layout: Layout, limit: int | None) -> Expansion | None:
+    def of(layout: Layout, limit: int) -> Expansion | None:
         """Return the check, or None if no record of this layout could pass the limit."""
-        if limit is None:
-            return None
-        expansion = Expansion(layout, limit)
-        fixed = sum(measure.blank for measure in expansion._measures)
-        return expansion if expansion.varies or fixed > limit else None
+        check = Expansion(layout, limit)
+        varies = any(one.is_declared or one.column.lists for one in check._shares)
+        return check if varies or sum(one.blank for one in check._shares) > limit else None
 
     def check(self, cells: Sequence[Any]) -> None:
         """Raises Fault, at the field that takes the record past the limit."""
@@ -91,26 +87,24 @@ class Expansion:
     def is_passed_by(self, columns: Sequence[SlotColumn], rows: int) -> bool:
         """Whether the records of these decoded columns together expand past the limit."""
 
-        def values(slot: int) -> Sequence[Any]:
-            column = columns[slot]
+        def values(slot: int) -> Any:
             # Of one run of bytes, only the number of values is asked for.
-            found: Any = column.values if column.sizes is None else column.sizes
-            return found  # type: ignore[no-any-return]
+            return columns[slot].values if columns[slot].sizes is None else columns[slot].sizes
 
         return bool(self._excess(rows, values, lambda slot: len(columns[slot].counts)))
 
     def _excess(self, rows: int, values: Values, steps: Steps) -> tuple[Column, int] | None:
         total = 0
-        for measure in self._measures:
+        for share in self._shares:
             declared = 0
-            for size in measure.declared(values, steps, self._limit):
+            for size in share.declared(values, steps, self._limit):
                 declared += size
                 if total + declared > self._limit:
                     break
-            places = measure.places(rows, values, steps) if measure.blank else 0
-            total += max(declared, places * measure.blank)
+            places = share.places(rows, values, steps) if share.blank else 0
+            total += max(declared, places * share.blank)
             if total > self._limit:
-                return measure.column, total
+                return share.column, total
         return None
 
 
@@ -120,7 +114,7 @@ def _listed(cell: Any) -> Sequence[Any]:
     return [cell] if isinstance(cell, int) else cell
 
 
-class _Measure:
+class _ColumnShare:
     """One column's share of a record's expansion."""
 
     def __init__(self, column: Column, by_path: Mapping[str, Column]) -> None:
@@ -131,9 +125,8 @@ class _Measure:
         # Whether a payload says how large the array is, in fewer bytes than it would take.
         self._in_header = bool(self._encoding and self._encoding.may_expand)
         self._in_shape = len(column.feature_sets) > 1
-        self._named = {axis: by_path[path].feature_sets[0].values for axis, path in column.named}
-        if column.shape.count(None) < 2:
-            self._named = {}
+        named = column.named if column.shape.count(None) > 1 else ()
+        self._named = {axis: by_path[path].feature_sets[0].values for axis, path in named}
         self.is_declared = self._in_header or self._in_shape or bool(self._named)
         # `blank` is the size of the zeros that a batch holds wherever this array is absent.
         dims, levels = column.shape, [lv for lv in column.levels if not isinstance(lv, Child)]

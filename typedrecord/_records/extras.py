@@ -32,7 +32,8 @@ def attach(companions: Sequence[Extras], cells: Sequence[Any], plain: Any) -> An
     for extras in companions:
         if extras.slot is None or type(cell := cells[extras.slot]) is Absent:
             continue
-        held = [[] if type(one) is Absent else one for one in (cell if extras.steps else [cell])]
+        held: list[Any] = cell if extras.steps else [cell]
+        held = [[] if type(one) is Absent else one for one in held]
         features = _instances(extras, plain)
         if len(held) == len(features) and all(map(_fit, held, features)):
             for texts, instances in zip(held, features, strict=True):

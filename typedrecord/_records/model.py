@@ -80,11 +80,11 @@ class ModelCodec(Codec[M]):
     expansion: Expansion | None
     to_cells: Callable[[Any], list[Any]]
     from_cells: Callable[[list[Any]], Any]
-    validators: Validators
+    validators: Validators[M]
     mask_guard: Guard | None
     loss_guard: Guard | None
     reporter: Reporter
-    quick: QuickWay
+    quick: QuickWay[M]
 
     def pack(self, record: M) -> bytes:
         quick, payload = self.quick, None
@@ -145,7 +145,7 @@ class ModelCodec(Codec[M]):
         if finish := self.quick.finish:
             try:
                 if (record := finish(payload)) is not None:
-                    return record  # type: ignore[no-any-return]
+                    return record
             except (ValueError, Fault):
                 pass  # The careful way says what is wrong.
         return self.unpack_assembled(None, payload)
@@ -183,13 +183,13 @@ class ModelCodec(Codec[M]):
             data = self.binding.lift(data) if self.binding.lifts else data
         if quick.lean:
             try:
-                return validated(quick.lean[is_long], data, self.reporter.invalid)  # type: ignore[no-any-return]
+                return validated(quick.lean[is_long], data, self.reporter.invalid)
             except Fault:  # The full validator words the error, unless the user's would run twice.
                 if self.checks.calls_the_user:
                     raise
-        return validated(self.validators[is_long], data, self.reporter.invalid)  # type: ignore[no-any-return]
+        return validated(self.validators[is_long], data, self.reporter.invalid)
 
-    def build(self, plain: Any) -> Any:
+    def build(self, plain: Any) -> M:
         """Validate a plain record that is not from the wire, and use it up. Raises Fault."""
         data = self.binding.lift(plain) if self.binding.lifts else plain
         return validated(self.validators[True], data, self.reporter.invalid)

@@ -51,8 +51,7 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
     if overrides is not None:
         raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
-        model = model_of(schema)
-        return schema if model is None or model.current() is model else _for_users(model.current())
+        return _for_users(model.current()) if (model := model_of(schema)) else schema
     if isinstance(schema, Schema):
         return _for_users(model_codec(schema.to_model()))
     if schema is bytes:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -34,20 +34,21 @@ from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.slots import MISSING
 from typedrecord._wire.numbers import INT64_MAX, INT64_MIN
 
-Validators = tuple[routes.Convert, routes.Convert]  # For a short payload, and for a long one.
+M = TypeVar("M")
+Validators = tuple[Callable[[Any], M], Callable[[Any], M]]  # For a short payload, and a long one.
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuickWay:
+class QuickWay(Generic[M]):
     """What a model's codec can leave out of the careful way. By default, nothing."""
 
     encode: Callable[[Any], bytes | None] | None = None  # None from it declines the object.
     encode_valid: Callable[[Any], bytes | None] | None = None  # The same, with no validators.
     checks_all: bool = False  # Whether what `encode` takes need not be read back.
     types_suffice: bool = False  # Whether what the careful way takes need not be.
-    finish: Callable[[Any], Any] | None = None  # A payload to its record, or None.
+    finish: Callable[[Any], M | None] | None = None  # A payload to its record, or None.
     build: Callable[[list[Any]], Any] | None = None  # Cells to pydantic's input, or MISSING.
-    lean: Validators | None = None  # Without the checks that the wire has made.
+    lean: Validators[M] | None = None  # Without the checks that the wire has made.
 
 
 class _NeedsPython(Exception):
@@ -65,9 +66,11 @@ def quick_way(
     wire: WireCodec,
     is_lossy: bool,
     may_finish: bool,
-) -> QuickWay:
+) -> QuickWay[Any]:
+    """Plan as much as the model allows. `may_finish` is False if pydantic must see each record."""
     stores_all = loss_guard(bound.root) is None
-    quick = QuickWay(types_suffice=stores_all and checks.root.is_type_only and not layout.extras)
+    types_suffice = stores_all and checks.root.is_type_only and not layout.extras
+    quick: QuickWay[Any] = QuickWay(types_suffice=types_suffice)
     if long := checks.lean_validator(fails_fast=True):
         # Its errors are shown only if the user's code runs, and must then count the others.
         short = checks.lean_validator(fails_fast=False) if checks.calls_the_user else None
