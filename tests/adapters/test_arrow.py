@@ -13,6 +13,7 @@ import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Row, Sample, write
 from tests.generated import models_with_records
 from tests.records.columns import pack_batch, payloads_in_utc
+from typedrecord._records.resolve import model_codec
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord.testing import assert_equal
@@ -79,7 +80,7 @@ def as_python(found):
 @given(models_with_records())
 def test_tables_of_generated_models_agree_with_the_reader_and_write_back(drawn):
     model, records = drawn
-    codec, source = tr.codec_for(model), stored(model, records)
+    codec, source = model_codec(model), stored(model, records)
     read = list(tr.Reader(io.BytesIO(source.getvalue()), model))
     try:
         table = to_table(source, model)
@@ -89,7 +90,7 @@ def test_tables_of_generated_models_agree_with_the_reader_and_write_back(drawn):
     table.validate(full=True)
     assert table.schema == arrow_schema(model)
     for record, row in zip(read, table.to_pylist(), strict=True):
-        assert_same_value(codec._schema._root, codec._binding.lower(record), row)
+        assert_same_value(codec.root, codec.binding.lower(record), row)
     expected = payloads_in_utc(codec, [*map(codec.pack, read)])
     assert pack_batch(codec, table) == expected
     again = written_back(model, through_parquet(table))

@@ -17,6 +17,7 @@ from tests.adapters.samples import SAMPLES, Row, Sample, write
 from tests.generated import models_with_records
 from tests.payloads import model_of
 from tests.records.columns import batches_of, pack_batch, payloads_in_utc
+from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal
 
 pa = pytest.importorskip("pyarrow")
@@ -197,11 +198,11 @@ def test_an_empty_array_whose_shape_arrow_cannot_hold_is_refused_until_it_is_dec
 @given(models_with_records(most=11), st.data())
 def test_any_slice_of_a_table_gives_the_bytes_of_write(drawn, data):
     model, records = drawn
-    codec = tr.codec_for(model)
+    codec = model_codec(model)
     payloads = payloads_in_utc(codec, [codec.pack(record) for record in records])
     (batch,), _ = batches_of(codec, payloads)
     # Arrow cannot hold the shape (0, 5), which the test above covers.
-    assume(not any(column.shape[1:].count(None) for column in codec._schema.columns))
+    assume(not any(column.shape[1:].count(None) for column in codec.schema.columns))
     first = data.draw(st.integers(0, batch.size - 1))
     assert pack_batch(codec, pa.table(batch).slice(first)) == payloads[first:]
 

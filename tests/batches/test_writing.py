@@ -13,6 +13,7 @@ from tests.batches.samples import PAYLOADS, Box, Sample
 from tests.generated import models_with_records
 from tests.payloads import model_of
 from tests.records.columns import batches_of, pack_batch
+from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal
 
 
@@ -127,7 +128,7 @@ def stored(annotation, column):
 @given(models_with_records(most=5), st.data())
 def test_write_batch_gives_the_bytes_of_write_for_any_rows_of_a_batch(drawn, data):
     model, instances = drawn
-    codec = tr.codec_for(model)
+    codec = model_codec(model)
     payloads = [codec.pack(record) for record in instances]
     (batch,), _ = batches_of(model, payloads)
     rows = data.draw(st.lists(st.integers(0, batch.size - 1), min_size=1, max_size=6))
@@ -139,7 +140,7 @@ def test_write_batch_gives_the_bytes_of_write_for_any_rows_of_a_batch(drawn, dat
 def test_valid_columns_are_not_read_back(monkeypatch):
     (batch,), _ = batches_of(Sample, PAYLOADS)
     monkeypatch.setattr(
-        tr.codec_for(Sample)._wire, "decode", lambda *_: pytest.fail("a record was read back")
+        model_codec(Sample).wire, "decode", lambda *_: pytest.fail("a record was read back")
     )
     assert pack_batch(tr.codec_for(Sample), batch) == PAYLOADS
 

@@ -20,7 +20,7 @@ def test_each_model_round_trips_or_is_refused_and_at_least_80_percent_round_trip
     def check(model, data):
         outcomes.append(is_storable(model))
         if outcomes[-1]:
-            codec = tr.codec_for(model)
+            codec = model_codec(model)
             for record in data.draw(st.lists(records(model), min_size=2, max_size=2)):
                 assert_equal(codec.unpack(codec.pack(record)), record)
 
@@ -64,13 +64,13 @@ def test_the_reference_writes_the_same_bytes_as_the_backend_in_use(drawn):
 @given(models_with_records(most=5), st.integers(1, 4))
 def test_batches_equal_the_records_they_stand_for(drawn, size):
     model, instances = drawn
-    codec = tr.codec_for(model)
+    codec = model_codec(model)
     payloads = [codec.pack(record) for record in instances]
     batches, errors = batches_of(model, payloads, size)
     assert not errors
     for index, batch in enumerate(batches):
-        plain = [codec._binding.lower(record) for record in instances[index * size :][:size]]
-        table = gather(stored_in(codec._schema._layout.root), plain)
+        plain = [codec.binding.lower(record) for record in instances[index * size :][:size]]
+        table = gather(stored_in(codec.layout.root), plain)
         assert_equal(contents(batch), contents(tr.Batch(table, "")))
     written = [payload for batch in batches for payload in pack_batch(codec, batch)]
     assert written == payloads

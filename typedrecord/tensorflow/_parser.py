@@ -49,9 +49,9 @@ def parser(
     for a record that does not fit, and ValueError unless it is given a scalar or a vector.
     """
     codec = parsable_codec(model)
-    schema, plan = codec._schema, CheckPlan(codec) if check else None
+    schema, plan = codec.schema, CheckPlan(codec) if check else None
     features = features_of(schema)
-    slots = codec._wire.slots[: len(features)]  # Companions come last.
+    slots = codec.wire.slots[: len(features)]  # Companions come last.
     if plan:
         _checks.refuse_python_checks(plan, schema._root.name)
         for column in schema.columns:

@@ -26,7 +26,7 @@ class CheckingPacker(Packer[T]):
 
     def __init__(self, codec: ModelCodec[T], max_record_bytes: int, is_copy: bool) -> None:
         super().__init__(codec, max_record_bytes)
-        layout = codec._schema._layout
+        layout = codec.layout
         self._checks = [
             (column, objection)
             for column in layout.columns

@@ -23,7 +23,7 @@ def table_of(records: Sequence[Any]) -> Table:
     """Raises EncodeError for a record that does not fit the first one's model."""
     model: type = type(records[0])
     codec = model_codec(model)
-    columns, binding = codec._schema.columns, copy.copy(codec._binding)
+    columns, binding = codec.schema.columns, copy.copy(codec.binding)
     rows = [getattr(record, "__dict__", {}) for record in records]
     quick = {}
     for column in columns:
@@ -38,9 +38,9 @@ def table_of(records: Sequence[Any]) -> Table:
     try:
         plain = each(binding.lower, records)
     except Fault as fault:
-        row, shown = fault.path.pop(0), codec._reporter.details(fault)
+        row, shown = fault.path.pop(0), codec.reporter.details(fault)
         error = EncodeError(shown["msg"], record=cast(int, row), field=shown["field"])
-        error.__cause__ = None if codec._reporter.concealer.hides(error.field) else fault.__cause__
+        error.__cause__ = None if codec.reporter.concealer.hides(error.field) else fault.__cause__
     if error:
         raise name_model(error, model.__name__)
     table = gather([column for column in columns if column.path not in quick], plain)
