@@ -286,3 +286,18 @@ def test_an_array_that_its_lengths_do_not_fit_is_listed_beside_the_other_faults(
     model = create_model("Record", n=(int, ...), x=(grid, ...), y=(int, Field(le=0)))
     error = refusal(model, payload_of({"n": 2, "x": [1, 2, 3], "y": 1}))
     assert [field for field, _, _ in faults_of(error)] == ["x", "y"]
+
+
+@pytest.mark.parametrize("steps", [(), (tr.Steps(),)])
+def test_a_feature_of_the_wrong_kind_is_one_fault_beside_its_companion(steps):
+    model = create_model("Record", x=(Annotated[list[float], *steps, "a list"], ...))
+    message = pb.SequenceExample.FromString(tr.codec_for(model).pack(model(x=[0.1])))
+    lists, context = message.feature_lists.feature_list, message.context.feature
+    (lists["x"].feature[0] if steps else context["x"]).CopyFrom(pb.pack_int64_list([1]))
+    assert faults_of(refusal(model, message.SerializeToString())) == [("x", "x", "wrong_kind")]
+
+
+def test_row_lengths_are_not_blamed_for_values_of_the_wrong_kind():
+    model = create_model("Record", x=(list[list[int]], ...))
+    error = refusal(model, payload_of({"x/ragged_flat_values": 0.5, "x/ragged_row_lengths_0": 9}))
+    assert [rule for _, _, rule in faults_of(error)] == ["wrong_kind"]

@@ -34,7 +34,12 @@ Cells = list[Any]
 ReadOne = Callable[[Cells], Any]
 ReadMany = Callable[[Cells, int], list[Any]]
 
-UNREADABLE: Any = ()  # The cell of a feature that could not be decoded, which counts as empty.
+
+class _Unreadable(list[Any]):
+    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
+
+
+UNREADABLE = _Unreadable()
 
 
 class Damaged(list[Any]):
@@ -281,6 +286,8 @@ class Assembler:
                 other = self._slots[first].key
                 raise self._fault(slot, f"the row lengths differ from those in {other!r}")
         if sum(lengths) > max(map(_size, cells)):  # Checked before memory is taken for them.
+            if any(cells[features.values] is UNREADABLE for features in under):
+                raise AlreadyListed("")
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
