@@ -3,6 +3,7 @@
 import errno
 import gc
 import itertools
+import math
 import operator
 import os
 import re
@@ -315,13 +316,20 @@ def test_a_set_is_sent_to_a_hub_one_commit_at_a_time():
 
 
 @pytest.mark.parametrize("quota", range(13))
-def test_a_hub_that_runs_out_of_commits_keeps_a_whole_set(no_pauses, quota):
+def test_a_hub_that_runs_out_of_commits_keeps_a_whole_set_and_can_go_on(no_pauses, quota):
     store = CommittingHub.install("hf")
     write(f"{store.url}/a", [b"old"], tr.ShardedWriter)
     store.quota = quota
     with pytest.raises(OSError, match="hf upload"):
         write(f"{store.url}/a", numbered(3), tr.ShardedWriter, max_records=1)
-    assert read(store.url) in ([b"old"], numbered(3))
+    kept = read(store.url)
+    assert kept in ([b"old"], numbered(3))
+    store.quota = math.inf
+    if kept == [b"old"]:
+        write(f"{store.url}/a", numbered(3), tr.ShardedWriter, max_records=1)
+    else:
+        tr.commit_parts(f"{store.url}/a")
+    assert (read(store.url), len(store.objects)) == (numbered(3), 4)
 
 
 @pytest.mark.parametrize("layer", [False, True], ids=["plain", "below dir::"])

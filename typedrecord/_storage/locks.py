@@ -109,7 +109,8 @@ class LockFile:
 
     def acquire(self, *, wait: bool = False) -> None:
         """Raises NameInUseError if another writer holds the lock, unless `wait`."""
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        if not os.path.isdir(folder := os.path.dirname(self.path)):
+            os.makedirs(folder, exist_ok=True)
         while self._file is None:
             file = self._open()
             try:

@@ -1,4 +1,8 @@
-"""What a storage client raises, as an OSError that holds no secret, and when to try again."""
+"""What a storage client raises, as an OSError that holds no secret, and when to try again.
+
+Python picks an OSError's class by its number, so what else we know of one is kept in attributes:
+`is_translated`, `retry_after` and `was_retried`. They let requests be nested in one another.
+"""
 
 from __future__ import annotations
 

@@ -53,7 +53,8 @@ class RemoteLocation(Location):
     """A back end is a subclass with the five abstract methods, and a line in `location_of`.
 
     Each of them calls its client for `self.path`, never from a cache, and lets the client's errors
-    out. This class translates those, retries, holds versions, and publishes atomically.
+    out. This class translates those, retries, holds versions, and publishes atomically. `child` and
+    `parent` copy the object, so options that `__init__` keeps carry over. They must pickle.
     """
 
     is_remote = holds_version = True
@@ -216,7 +217,8 @@ class RemoteLocation(Location):
                 return None
             if not is_refusal(error):
                 raise
-        for shows in (lambda: base_name in self.parent().listing(base_name), file.is_file):
+        tests: list[Callable[[], bool]] = [lambda: base_name in self.parent().listing(base_name)]
+        for shows in (*tests, file.is_file):
             try:
                 is_there = shows()
             except OSError as error:

@@ -194,10 +194,12 @@ class Url(RemoteLocation):
             raise
 
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        return (self._cached_copy() or super()).open(offset)
+        copy = self._cached_copy()
+        return copy.open(offset) if copy else super().open(offset)
 
     def open_random(self) -> RandomAccess:
-        return (self._cached_copy() or super()).open_random()
+        copy = self._cached_copy()
+        return copy.open_random() if copy else super().open_random()
 
     def _cached_copy(self) -> LocalPath | None:
         """For a URL that starts with ``simplecache::`` or another of fsspec's caches.
