@@ -1,4 +1,4 @@
-"""`Codec`: one record to one payload, and back. With it, the codec of a protobuf class."""
+"""`Codec`: one record to one payload, and back."""
 
 from __future__ import annotations
 
@@ -6,19 +6,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from google.protobuf.message import Message
-from google.protobuf.unknown_fields import UnknownFieldSet
-
 from typedrecord._errors import DecodeError, EncodeError, describe
 from typedrecord._wire.examples.messages import (
-    M,
-    parse,
-    parse_either,
     parse_features,
-    serialize,
     serialize_features,
 )
-from typedrecord.features import Example, SequenceExample
 
 T = TypeVar("T")
 
@@ -87,34 +79,3 @@ def _pack_features(pack: PackFeatures[T], record: T) -> bytes:
 
 def _unpack_features(unpack: UnpackFeatures[T], payload: bytes) -> T:
     return unpack(parse_features(payload))
-
-
-def message_codec(cls: type[M]) -> Codec[M]:
-    return Codec(pack=partial(_pack_message, cls), unpack=partial(_unpack_message, cls))
-
-
-def _pack_message(cls: type[Message], message: Message) -> bytes:
-    if not isinstance(message, cls):
-        found = message.DESCRIPTOR.full_name if isinstance(message, Message) else type(message)
-        raise EncodeError(f"expected a {cls.DESCRIPTOR.full_name} message, got {found}")
-    payload = message.SerializeToString(deterministic=True)
-    if isinstance(message, Example | SequenceExample):
-        parts = parse_either(payload)
-        ordered = serialize(
-            parts.context.feature if parts.HasField("context") else None,
-            parts.feature_lists.feature_list if parts.HasField("feature_lists") else None,
-        )
-        if len(ordered) == len(payload):  # Otherwise sorting dropped unknown fields.
-            return ordered
-    return payload
-
-
-def _unpack_message(cls: type[M], payload: bytes) -> M:
-    """Protobuf keeps the fields that it does not know, so another message would read as empty."""
-    message = parse(cls, payload)
-    if len(UnknownFieldSet(message)) and not message.ListFields():
-        raise DecodeError(
-            f"{cls.DESCRIPTOR.full_name} has none of the payload's fields, so it is some other "
-            "message: give that message's class, or bytes"
-        )._because("malformed_message")
-    return message

@@ -13,9 +13,9 @@ from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._models.classes import record_class
 from typedrecord._models.schema import Schema
-from typedrecord._records.codec import Codec, message_codec
-from typedrecord._records.dicts import dict_codec
+from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec, compile_model
+from typedrecord._records.untyped import bytes_codec, dict_codec, message_codec
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
     if isinstance(schema, Schema):
         return _for_users(model_codec(schema.to_model()))
     if schema is bytes:
-        return Codec(pack=_unchanged, unpack=_unchanged)
+        return bytes_codec()
     if schema is dict:
         return dict_codec()
     if isinstance(schema, type) and issubclass(schema, Message):
@@ -135,10 +135,6 @@ def stream_codec(
         return model.current(max_record_bytes, check_schema)
     # A subclass's own `unpack` must not be given a view of the reader's buffer.
     return codec if type(codec) is Codec else Codec(pack=codec.pack, unpack=codec.unpack)
-
-
-def _unchanged(payload: bytes) -> bytes:
-    return payload
 
 
 def _is_function(schema: Any) -> bool:

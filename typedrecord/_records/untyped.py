@@ -1,21 +1,36 @@
-"""The codec of `dict`: an Example with no model."""
+"""The codecs that need no model: those of `bytes`, of a protobuf class, and of `dict`."""
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from typedrecord._errors import DecodeError, EncodeError
 from typedrecord._faults import Fault
 from typedrecord._records.codec import Codec
 from typedrecord._wire.examples.codec import Learner, WireCodec
-from typedrecord._wire.examples.messages import serialize_features
+from typedrecord._wire.examples.messages import (
+    M,
+    parse,
+    parse_either,
+    serialize,
+    serialize_features,
+)
 from typedrecord._wire.examples.slots import NO_KIND, Form, Kind, Slot
-from typedrecord.features import Feature, pack_bytes_list, pack_float_list, pack_int64_list
+from typedrecord.features import (
+    Example,
+    Feature,
+    SequenceExample,
+    pack_bytes_list,
+    pack_float_list,
+    pack_int64_list,
+)
 
 _TEXT = (bytes, bytearray, memoryview, str)
 _KIND_OF: dict[Any, Kind] = {
@@ -25,11 +40,50 @@ _KIND_OF: dict[Any, Kind] = {
 }
 
 
+def bytes_codec() -> Codec[bytes]:
+    return Codec(pack=_unchanged, unpack=_unchanged)
+
+
+def _unchanged(payload: bytes) -> bytes:
+    return payload
+
+
+def message_codec(cls: type[M]) -> Codec[M]:
+    return Codec(pack=partial(_pack_message, cls), unpack=partial(_unpack_message, cls))
+
+
+def _pack_message(cls: type[Message], message: Message) -> bytes:
+    if not isinstance(message, cls):
+        found = message.DESCRIPTOR.full_name if isinstance(message, Message) else type(message)
+        raise EncodeError(f"expected a {cls.DESCRIPTOR.full_name} message, got {found}")
+    payload = message.SerializeToString(deterministic=True)
+    if isinstance(message, Example | SequenceExample):
+        parts = parse_either(payload)
+        ordered = serialize(
+            parts.context.feature if parts.HasField("context") else None,
+            parts.feature_lists.feature_list if parts.HasField("feature_lists") else None,
+        )
+        if len(ordered) == len(payload):  # Otherwise sorting dropped unknown fields.
+            return ordered
+    return payload
+
+
+def _unpack_message(cls: type[M], payload: bytes) -> M:
+    """Protobuf keeps the fields that it does not know, so another message would read as empty."""
+    message = parse(cls, payload)
+    if len(UnknownFieldSet(message)) and not message.ListFields():
+        raise DecodeError(
+            f"{cls.DESCRIPTOR.full_name} has none of the payload's fields, so it is some other "
+            "message: give that message's class, or bytes"
+        )._because("malformed_message")
+    return message
+
+
 def dict_codec() -> Codec[dict[str, Any]]:
-    return Codec(pack=_pack, unpack=functools.partial(_unpack, Learner()))
+    return Codec(pack=_pack_dict, unpack=partial(_unpack_dict, Learner()))
 
 
-def _unpack(learner: Learner, payload: bytes) -> dict[str, Any]:
+def _unpack_dict(learner: Learner, payload: bytes) -> dict[str, Any]:
     try:
         return learner.decode(payload)
     except Fault as fault:
@@ -39,7 +93,7 @@ def _unpack(learner: Learner, payload: bytes) -> dict[str, Any]:
         ) from None
 
 
-def _pack(record: dict[str, Any]) -> bytes:
+def _pack_dict(record: dict[str, Any]) -> bytes:
     if not isinstance(record, Mapping):
         raise EncodeError(f"expected a dict, got {type(record).__name__}")
     if (payload := _pack_exact(record)) is not None:
@@ -71,7 +125,7 @@ def _form_of(value: Any) -> tuple[Form, Any]:
     return ("array", value.dtype) if type(value) is np.ndarray else ("one", type(value))
 
 
-@functools.lru_cache(maxsize=64)
+@lru_cache(maxsize=64)
 def _wire_for(keys: tuple[Any, ...], forms: tuple[tuple[Form, Any], ...]) -> WireCodec | None:
     slots = []
     for key, (form, item) in zip(keys, forms, strict=True):
