@@ -8,8 +8,8 @@ from typing import Any, Unpack, overload
 from typedrecord._batches.batch import Batch, arrow_table
 from typedrecord._batches.batcher import SizingBatcher
 from typedrecord._extras import needs_extra
-from typedrecord._files.reader import Reader
-from typedrecord._files.reader_base import ReaderOptions
+from typedrecord._files.decoding import chained
+from typedrecord._files.reader import Reader, ReaderOptions, SpanReader
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import codec_for, required_schema
@@ -69,20 +69,21 @@ def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> _Sc
     Raises at once what `Reader` does. An error in the records comes during a query, as the querying
     library's own exception with our message in it.
     """
-    return _Scan(Reader(source, model, **options))
+    return _Scan(SpanReader(model, **options), source)
 
 
 class _Scan:
-    def __init__(self, reader: Reader[Any]) -> None:
-        self._reader = reader
-        self._schema = arrow_schema(reader._codec)
+    def __init__(self, reader: SpanReader[Any], source: Source) -> None:
+        self._reader, self._plan = reader, reader.plan(source)
+        self._plan.check_schema()
+        self._schema = arrow_schema(reader.codec)
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = self._reader
-        batches = reader._batches(SizingBatcher(reader._codec, _CHUNK_ROWS, _CHUNK_BYTES))
+        batcher = SizingBatcher(self._reader.codec, _CHUNK_ROWS, _CHUNK_BYTES)
+        batches = chained(self._reader.groups(self._plan, batcher))
         stream = pa.RecordBatchReader.from_batches(self._schema, _chunks(batches))
         return stream.__arrow_c_stream__(requested_schema)
 

@@ -8,13 +8,9 @@ import pytest
 import typedrecord as tr
 from tests.adapters import steps
 from tests.adapters.samples import SAMPLES, Row, Sample, write, write_rows
-from typedrecord._files.scan import ScanOptions
 from typedrecord._files.sharded_writer import ShardOptions
-from typedrecord._sets.shards import Shard
 from typedrecord._sets.staging import NewSet
-from typedrecord._storage.local import LocalPath
 from typedrecord._storage.sources import location_of
-from typedrecord._storage.status import FileChangedError
 from typedrecord.testing import assert_equal
 
 beam = pytest.importorskip("apache_beam")
@@ -23,7 +19,7 @@ from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner  # noqa: E402
 from apache_beam.testing.util import assert_that, equal_to  # noqa: E402
 
-from typedrecord.beam import ReadRecords, WriteRecords, _pieces, _writing  # noqa: E402
+from typedrecord.beam import ReadRecords, WriteRecords, _writing  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -147,35 +143,6 @@ def test_an_invalid_record_fails_the_pipeline_and_is_located(tmp_path):
     path = write(tmp_path / "bad", dict, [{"id": 1}, {"id": -1}])
     with pytest.raises(Exception, match=r"bad, record 1 \(byte 31\)"), pipeline() as running:
         _ = running | ReadRecords(path, Row, split_bytes=1)
-
-
-@pytest.mark.parametrize(
-    ("suffix", "split_bytes", "count"), [("", 800, 4), ("", 1, 100), (".gz", 1, 1)]
-)
-def test_only_a_plain_file_is_split(tmp_path, suffix, split_bytes, count):
-    path = write(tmp_path / f"rows{suffix}", Row, [Row(id=id) for id in range(100)])
-    whole, options = Shard(LocalPath(str(path))), ScanOptions()
-    pieces = list(_pieces.split(whole, options, split_bytes))
-    assert len(pieces) == count
-    numbers = [number for piece in pieces for run in piece.scan(options) for number in run.records]
-    assert numbers == list(range(100))
-
-
-@pytest.mark.parametrize("is_remote", [False, True])
-def test_pieces_of_a_replaced_file_give_none_of_its_records(tmp_path, is_remote):
-    path = f"memory://{tmp_path.name}/rows" if is_remote else str(tmp_path / "rows")
-
-    def store(payload):
-        with tr.Writer(path, bytes) as writer:
-            writer.write_many([payload] * 2)
-
-    store(b"old")
-    if not is_remote:
-        os.utime(path, (1, 1))  # A clock may not tick between two quick writes.
-    pieces = list(_pieces.split(Shard(location_of(path)), ScanOptions(), 1))
-    store(b"new")
-    events = [event for piece in pieces for event in piece.scan(ScanOptions())]
-    assert [type(event.error) for event in events] == [FileChangedError] * 2
 
 
 @pytest.mark.parametrize("split_bytes", [50, 1 << 20])

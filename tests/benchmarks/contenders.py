@@ -60,7 +60,7 @@ class Typedrecord(Contender):
         return lambda: count(self.reader(dict))
 
     def checksum_only(self):
-        return lambda: sum(map(len, self.reader(bytes)._runs()))
+        return lambda: sum(map(len, self.reader(bytes)._plan.events()))
 
     def writing(self):
         model, rows = self.model, self.values()

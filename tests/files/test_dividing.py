@@ -42,7 +42,7 @@ def test_the_shards_hold_each_record_exactly_once(layout, count):
             expected += payloads
         assert sorted(chain(*all_shards(folder, count))) == sorted(expected)
         readers = [tr.Reader(folder, bytes, shard=(index, count)) for index in range(count)]
-        assert sum(reader._find_plan().count() for reader in readers) == len(expected)
+        assert sum(reader._plan.count() for reader in readers) == len(expected)
 
 
 @given(st.integers(0, 700), st.integers(0, 60), st.binary(max_size=20), st.integers(2, 7))

@@ -251,7 +251,7 @@ def test_threads_get_whole_chunks_however_little_each_inflation_gives(tmp_path):
     frames = bytes(join_frames([bytes(48)] * 320))
     members = (gzip.compress(frames[at : at + 64]) for at in range(0, len(frames), 64))
     (tmp_path / "a").write_bytes(b"".join(members))
-    runs = tr.Reader(tmp_path / "a", bytes, threads=2)._runs()
+    runs = tr.Reader(tmp_path / "a", bytes, threads=2)._plan.events()
     assert [len(run) for run in runs] == [32] * 10
 
 

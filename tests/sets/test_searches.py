@@ -20,7 +20,6 @@ from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
 from typedrecord._sets.journal import Journal
 from typedrecord._sets.resolving import resolve
-from typedrecord._wire.scanner import Damage
 
 
 class Row(BaseModel):
@@ -76,17 +75,15 @@ def by_torch(source, **options):
 def by_beam(source):
     """The transform's finding, splitting and scanning, without the seconds that a runner takes."""
     beam = pytest.importorskip("typedrecord.beam")
-    shards, options = beam.ReadRecords(source, Row)._shards(), ScanOptions()
+    transform = beam.ReadRecords(source, Row)
+    reader = transform._reader
+    shards = pickle.loads(pickle.dumps(reader.find(transform._patterns)))
 
     def read():
-        for shard in pickle.loads(pickle.dumps(shards)):
-            for piece in beam._pieces.split(shard, options, 40):
-                for event in piece.scan(options):
-                    if isinstance(event, Damage):
-                        raise event.error
-                    yield from (bytes(event.payloads[row]) for row in range(len(event)))
+        spans = (span for shard in shards for span in reader.split(shard, 40))
+        return [row.id for span in spans for row in reader.read(span)]
 
-    return lambda: [tr.codec_for(Row).unpack(payload).id for payload in read()]
+    return read
 
 
 WAYS = {

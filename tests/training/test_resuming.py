@@ -168,11 +168,11 @@ def test_resuming_does_not_go_through_the_consumed_records_again(tmp_path, monke
     before, state = state_after(dataset, 1950)
     assert len(pickle.dumps(state)) < 400
     dataset.load_state_dict(state)
-    codec, decoded, opened = type(dataset._epochs.reader._codec), [], set()
-    unpack, open_file = codec.unpack, tr._streams.local.LocalPath.open
+    codec, decoded, opened = type(dataset._epochs.reader.codec), [], set()
+    unpack, open_file = codec.unpack, tr._storage.local.LocalPath.open
     monkeypatch.setattr(codec, "unpack", lambda *a: decoded.append(1) or unpack(*a))
     monkeypatch.setattr(
-        tr._streams.local.LocalPath, "open", lambda *a: opened.add(a[0].path) or open_file(*a)
+        tr._storage.local.LocalPath, "open", lambda *a: opened.add(a[0].path) or open_file(*a)
     )
     assert sorted(before + ids_of(dataset)) == list(range(2000))
     assert len(decoded) == 50

@@ -134,6 +134,24 @@ def ranks_that_differ(rank):
             for same in (0, 1):
                 dataset.set_epoch(same)
                 rank.read(dataset, same)
+    for name, epoch in {"states": number, "same states": 1}.items():
+        saved, dataset = rank.dataset(shard=(0, 1)), rank.dataset()
+        saved.set_epoch(epoch)
+        with rank.case(name):
+            dataset.load_state_dict(saved.state_dict())
+            rank.read(dataset if name == "same states" else [])
+    for workers in WORKERS:
+        dataset = rank.dataset()
+        loader = DataLoader(dataset, None, num_workers=workers)
+        with rank.case(f"before the missed epoch {workers}"):
+            rank.read(loader)
+            if not number:
+                dataset.set_epoch(1)
+        with rank.case(f"missed epoch {workers}"):
+            rank.read(loader)
+        with rank.case(f"no missed epoch {workers}"):
+            dataset.set_epoch(1)
+            rank.read(loader)
     with rank.case("one rank alone, whole"):
         if number:
             rank.read(rank.dataset(shard=(0, 1)))

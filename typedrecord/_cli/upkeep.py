@@ -27,6 +27,7 @@ from typedrecord._cli.printing import aligned, counted, say, show, show_json
 from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._faults import SUBSCRIPT, brief
 from typedrecord._files.dataset import Dataset
+from typedrecord._files.decoding import records_in
 from typedrecord._files.fault_policy import FaultPolicy
 from typedrecord._files.plan import Plan
 from typedrecord._files.writer import Writer
@@ -36,7 +37,6 @@ from typedrecord._storage.locations import Input
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.formats import format_to_write
 from typedrecord._tables.inputs import Reading, TableFiles
-from typedrecord._tables.records import records_in
 from typedrecord._tables.rows import RowError, TableOptions
 
 # A schema has few fields and rules, but a validator can make up a rule's name for each value.

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
+from typing import Any, Generic, Self, SupportsIndex, TypedDict, TypeVar, Unpack, overload
 
 from numpy.typing import NDArray
 
 from typedrecord._batches.batch import Batch
-from typedrecord._files.dataset_base import BaseDataset, DatasetOptions, Indices
-from typedrecord._files.hopping import find_frames
-from typedrecord._files.index_files import write_index
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.decoding import chained
+from typedrecord._files.indexes import write_index
+from typedrecord._files.reader import SpanReader
+from typedrecord._files.record_table import Indices, RecordTable
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
-from typedrecord._sets.settled import refuse_if_unsettled
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
 from typedrecord._sets.shards import Source
 from typedrecord._storage.concurrent import map_files
-from typedrecord._storage.locations import Input
 from typedrecord._storage.sources import StorageOptions
 
 T = TypeVar("T")
 
 
-class Dataset(BaseDataset[T]):
+class DatasetOptions(TypedDict, total=False):
+    max_open_files: int
+    check_integrity: bool
+    check_schema: bool
+    max_record_bytes: int
+    storage_options: StorageOptions
+
+
+class Dataset(Generic[T]):
     """The records of uncompressed TFRecord files, by number.
 
     The files are indexed at once, from ``.idx`` or ``.tfindex`` files where those fit. A dataset
@@ -73,19 +80,18 @@ class Dataset(BaseDataset[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(
-            source,
+        limit = positive("max_open_files", max_open_files)
+        reader: SpanReader[T] = SpanReader(
             schema,
-            max_open_files=max_open_files,
             check_integrity=check_integrity,
             check_schema=check_schema,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        self._find_table()
+        self._table = RecordTable(reader, reader.plan(source), limit)
 
     def __len__(self) -> int:
-        return len(self._find_table())
+        return len(self._table)
 
     # An array has `__index__` too, so it comes first.
     @overload
@@ -99,7 +105,7 @@ class Dataset(BaseDataset[T]):
 
         Raises IndexError, DecodeError or CorruptRecordError.
         """
-        return self._look_up(index)
+        return self._table.look_up(index)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[T]:
         """PyTorch's name for fetching several records at once."""
@@ -111,15 +117,14 @@ class Dataset(BaseDataset[T]):
         Raises SchemaError unless the schema is a model, and IndexError, DecodeError or
         CorruptRecordError.
         """
-        return self._batch(indices)
+        return self._table.batch(indices)
 
     def __iter__(self) -> Iterator[T]:
-        for group in self._groups():
-            yield from group or ()
+        return chained(self._table.groups())
 
     def __repr__(self) -> str:
         # Grain compares this between runs to validate a checkpoint, so it holds no address.
-        first, *others = self._find_table().shards
+        first, *others = self._table.shards
         more = f" and {len(others):,} more" if others else ""
         start = f" from record {first.first_record:,}" if first.first_record else ""
         return f"<Dataset of {len(self):,} records in {first.file.name!r}{start}{more}>"
@@ -131,27 +136,16 @@ class Dataset(BaseDataset[T]):
         """
         if suffix not in INDEX_SUFFIXES:
             raise ValueError(f"suffix is {suffix!r}; it can be '.idx' or '.tfindex'")
-        table = self._find_table()
-        numbers = {id(file): number for number, file in enumerate(table.files)}
-
-        def write(file: Input) -> None:
-            number = numbers[id(file)]
-            shard = table.shards[number]
-            if shard.location is None:
-                raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
-            if shard.is_arriving:
-                refuse_if_unsettled(shard.location)  # Its journal may remove the index.
-            bounds = table.bounds_of(number)
-            if shard.selection is not None:  # An index covers the whole file.
-                limit = self._options.max_record_bytes
-                bounds = find_frames(file, file.size() or 0, limit)[0]
-            write_index(shard.location.sibling(file.base_name + suffix), bounds)
-
-        map_files(write, list(table.files))
+        table = self._table
+        map_files(
+            lambda number: write_index(table.shards[number], table.bounds_of(number), suffix),
+            range(len(table.shards)),
+            file_of=lambda number: table.shards[number].file,
+        )
 
     def close(self) -> None:
         """Close the open files. Reading again opens them again."""
-        self._close_files()
+        self._table.pool.close()
 
     def __enter__(self) -> Self:
         return self

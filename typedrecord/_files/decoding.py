@@ -1,12 +1,12 @@
 """From runs of payloads to records or batches, a chunk at a time.
 
-A group is what one chunk gives; exhaust it before asking for the next. The sync reader chains the
+A group is what one run gives; exhaust it before asking for the next. The sync reader chains the
 groups, and the async one fetches each in a thread. None passes through from a waiting stream.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import repeat
@@ -16,56 +16,86 @@ from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, TypedRecordError
 from typedrecord._files.fault_policy import Report
+from typedrecord._files.scan import Events
 from typedrecord._records.codec import Codec
-from typedrecord._wire.scanner import FrameRun
+from typedrecord._wire.frames.scanner import Damage, FrameRun
 
 T = TypeVar("T")
 
 Runs = Generator[FrameRun | None, None, None]
-Groups = Generator[Iterator[T] | None, None, None]
-Decoder = Callable[[Runs, Report], Groups[T]]
+Groups = Generator[Iterable[T] | None, None, None]
+# Is given an invalid record's payload and error, in place of a `Report`.
+Divert = Callable[[bytes, DecodeError], object]
 
 
-def record_groups(codec: Codec[T], runs: Runs, report: Report) -> Groups[T]:
+def reported(events: Events, report: Report) -> Runs:
+    with closing(events):
+        for event in events:
+            if isinstance(event, Damage):
+                report(event.error)
+            else:
+                yield event
+
+
+def groups_in(
+    runs: Runs, decoder: Codec[Any] | Batcher, report: Report, divert: Divert | None = None
+) -> Groups[Any]:
+    """Records from a codec, or batches from a batcher. All that came before a fault is given."""
+
+    def reject(run: FrameRun, row: int, error: DecodeError) -> None:
+        run.locate(error, row)
+        if divert is None:
+            report(error)
+        else:
+            divert(bytes(run.payloads[row]), error)
+
     with closing(runs):
-        for run in runs:
-            yield None if run is None else _records(codec, run, report)
+        if not isinstance(decoder, Batcher):
+            for run in runs:
+                yield None if run is None else _records(decoder, run, partial(reject, run))
+            return
+        try:
+            for run in runs:
+                yield None if run is None else _batches(decoder, run, partial(reject, run))
+        except TypedRecordError:
+            yield decoder.finish()
+            raise
+        yield decoder.finish()
 
 
-def _records(codec: Codec[T], run: FrameRun, report: Report) -> Iterator[T]:
+def _records(
+    codec: Codec[T], run: FrameRun, reject: Callable[[int, DecodeError], None]
+) -> Iterator[T]:
     buffer, starts, ends = run.payloads.buffer, run.payloads.starts, run.payloads.ends
     unpackers = run.prepared or repeat(codec.unpack, len(run))
     for unpack, start, end in zip(unpackers, starts.tolist(), ends.tolist(), strict=True):
         try:
             record = unpack(buffer[start:end])
         except DecodeError as error:
-            report(run.locate(error, int(starts.searchsorted(start))))
+            reject(int(starts.searchsorted(start)), error)
         else:
             yield record
 
 
-def batch_decoder(codec: Codec[Any], size: int, drop_remainder: bool) -> Decoder[Batch]:
-    """Good for one pass. Raises at once for a bad size, or a codec that is not a model's."""
-    return partial(batch_groups, Batcher(codec, size, drop_remainder))
-
-
-def batch_groups(batcher: Batcher, runs: Runs, report: Report) -> Groups[Batch]:
-    with closing(runs):
-        try:
-            for run in runs:
-                yield None if run is None else _batches(batcher, run, report)
-        except TypedRecordError:
-            yield iter(batcher.finish())  # The good records before a fault are delivered.
-            raise
-        yield iter(batcher.finish())
-
-
-def _batches(batcher: Batcher, run: FrameRun, report: Report) -> Iterator[Batch]:
-    def reject(row: int, error: DecodeError) -> None:
-        report(run.locate(error, row))
-
+def _batches(
+    batcher: Batcher, run: FrameRun, reject: Callable[[int, DecodeError], None]
+) -> Iterator[Batch]:
     try:
         yield from batcher.feed(run.payloads, reject, run.prepared)
     except TypedRecordError:
         yield from batcher.finish()
         raise
+
+
+def chained(groups: Groups[T]) -> Generator[T, None, None]:
+    with closing(groups):
+        for group in groups:
+            yield from group or ()
+
+
+def records_in(runs: Runs, codec: Codec[T], report: Report) -> Generator[T, None, None]:
+    return chained(groups_in(runs, codec, report))
+
+
+def batches_in(runs: Runs, batcher: Batcher, report: Report) -> Generator[Batch, None, None]:
+    return chained(groups_in(runs, batcher, report))

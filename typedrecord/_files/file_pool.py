@@ -7,39 +7,19 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
-from itertools import repeat
+from dataclasses import dataclass
 from typing import Any
 
-from typedrecord._files.changes import Version, local_version
-from typedrecord._sets.settled import final_location
-from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, RandomAccess
-from typedrecord._storage.objects import SharedFile
-from typedrecord._storage.remote.downloads import RemoteFile
+
+# A local file's inode, size and time. Every read makes one, and a plain tuple is the quickest.
+Version = tuple[int, int, int]
 
 
+@dataclass(slots=True)
 class _Handle:
-    """An open file, and how many threads are reading it."""
-
-    def __init__(self, source: Input) -> None:
-        self.users = 0
-        self.file: RandomAccess = source.open_random()
-        self._descriptor: int | None = None
-        if isinstance(final_location(source), LocalPath) and isinstance(self.file, SharedFile):
-            self._descriptor = self.file.fileno()
-
-    def read(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
-        if self._descriptor is not None and hasattr(os, "pread"):
-            # With small records, a Python call for each would cost more than the reading.
-            pieces = list(map(os.pread, repeat(self._descriptor), sizes, offsets))
-            if sum(map(len, pieces)) == sum(sizes):
-                return pieces
-        read = self.file.fetch if isinstance(self.file, RemoteFile) else self.file.read_at
-        return list(map(read, offsets, sizes))
-
-    def version(self) -> Version | None:
-        """Of the open local file, which stays readable when another one takes its name."""
-        return None if self._descriptor is None else local_version(self._descriptor)
+    file: RandomAccess
+    users: int = 0
 
 
 class FilePool:
@@ -59,27 +39,17 @@ class FilePool:
     def read(
         self, number: int, offsets: Sequence[int], sizes: Sequence[int]
     ) -> tuple[list[bytes], Version | None]:
-        """Some ranges of a file, and a local file's version once they were read.
-
-        Those of a remote file may be used only after `confirm`.
-        """
+        """Some ranges of a file, and a local file's version once they were read."""
         with self._lock:
             handle = self._handles.get(number) or self._open(number)
             self._handles.move_to_end(number)
             handle.users += 1
         try:
-            return handle.read(offsets, sizes), handle.version()
+            return handle.file.read_many(offsets, sizes), handle.file.version()
         finally:
             with self._lock:
                 handle.users -= 1
                 self._changed.notify_all()
-
-    def confirm(self, number: int) -> None:
-        """Raises FileChangedError unless all that was read of a remote file is one version."""
-        with self._lock:
-            file = (self._handles.get(number) or self._open(number)).file
-        if isinstance(file, RemoteFile):
-            file.confirm()
 
     def close(self) -> None:
         """Close every file, once its reads are over. Later reads open files again."""
@@ -90,7 +60,7 @@ class FilePool:
     def _open(self, number: int) -> _Handle:
         while number not in self._handles:
             if len(self._handles) < self.limit:
-                self._handles[number] = _Handle(self._files[number])
+                self._handles[number] = _Handle(self._files[number].open_random())
                 continue
             idle = next((n for n, handle in self._handles.items() if not handle.users), None)
             if idle is None:

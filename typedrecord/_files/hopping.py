@@ -6,7 +6,6 @@ import sys
 from array import array
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,31 +13,23 @@ from numpy.typing import NDArray
 from typedrecord._errors import CorruptRecordError
 from typedrecord._files.scan import ScanOptions, scan_plain
 from typedrecord._storage.locations import Input
-from typedrecord._wire.compression import Compression, detect
-from typedrecord._wire.frames import (
+from typedrecord._wire.frames.compression import Compression, detect
+from typedrecord._wire.frames.frame import (
     FOOTER_BYTES,
     HEADER_BYTES,
     OVERHEAD_BYTES,
-    Tally,
+    RecordDigest,
     declared_length,
     footers,
     whole_frames,
 )
-from typedrecord._wire.scanner import Damage
+from typedrecord._wire.frames.scanner import Damage
 
 # Where each frame starts, and last where the file ends.
 Bounds = NDArray[np.int64]
 
 _BLOCK_BYTES = 1 << 18
 _REMOTE_BLOCK_BYTES = 1 << 24
-
-
-@dataclass(frozen=True)
-class Boundary:
-    """The start of a frame, and the tally of all the records before it."""
-
-    offset: int
-    tally: Tally
 
 
 def stored_compression(file: Input, size: int) -> Compression:
@@ -78,28 +69,30 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
 
 
 def boundary_before(
-    file: Input, size: int, target: int, max_record_bytes: int, records: int = sys.maxsize
-) -> Boundary:
-    """The last sound frame that ends by `target`, among the first so many `records`.
+    file: Input,
+    size: int,
+    max_record_bytes: int,
+    offset: int = sys.maxsize,
+    record: int = sys.maxsize - 1,
+) -> tuple[int, RecordDigest]:
+    """Where the last sound frame starts that ends by `offset`, and is not after `record`.
 
-    A scan from it goes as one from 0 would.
-    Searching for a header near `target` would be quicker, but a payload may hold frames.
+    It also gives the tally of the records before that frame, so a scan from there goes as one from
+    0 would. Searching for a header near `offset` would be quicker, but a payload may hold frames.
     """
-    tally = Tally()
+    tally, left = RecordDigest(), record + 1
     start = end = 0
     last_footer = b""
-    if target > 0:
-        for ends, found in _hop(file, size, max_record_bytes):
-            count = min(int(np.searchsorted(ends, target, "right")), records)
-            records -= count
-            if count:
-                start, end = (int(ends[count - 2]) if count > 1 else end), int(ends[count - 1])
-                passed = last_footer + found[: count * FOOTER_BYTES]
-                tally.add(passed[:-FOOTER_BYTES])
-                last_footer = passed[-FOOTER_BYTES:]
-            if count < len(ends):
-                break
-    return Boundary(start, tally)
+    for ends, found in _hop(file, size, max_record_bytes):
+        if count := min(int(ends.searchsorted(offset, "right")), left):
+            left -= count
+            start, end = (int(ends[count - 2]) if count > 1 else end), int(ends[count - 1])
+            passed = last_footer + found[: count * FOOTER_BYTES]
+            tally.add(passed[:-FOOTER_BYTES])
+            last_footer = passed[-FOOTER_BYTES:]
+        if count < len(ends):
+            break
+    return start, tally
 
 
 def sound_bounds(file: Input, size: int) -> Bounds:
@@ -107,24 +100,29 @@ def sound_bounds(file: Input, size: int) -> Bounds:
     return np.concatenate([[0], *(ends for ends, _ in _hop(file, size, size))], dtype=np.int64)
 
 
-def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Bounds, Tally]:
-    """Every frame of a plain file. Raises CorruptRecordError for a bad header or a torn tail."""
-    bounds, tally = array("q", [0]), Tally()
+def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Bounds, str]:
+    """Every frame's bounds, and their digest. Raises CorruptRecordError as `count_frames` does."""
+    bounds, tally = array("q", [0]), RecordDigest()
     for ends, found in _hop(file, size, max_record_bytes):
         bounds.frombytes(ends.tobytes())
         tally.add(found)
     if bounds[-1] != size:
-        check_rest(file, Boundary(bounds[-1], tally), max_record_bytes)
+        _count_from(file, bounds[-1], tally.records, max_record_bytes)
         raise CorruptRecordError("the file changed while it was being indexed", path=file.name)
-    return np.frombuffer(bounds, np.int64), tally
+    return np.frombuffer(bounds, np.int64), tally.digest
 
 
-def check_rest(file: Input, start: Boundary, max_record_bytes: int) -> int:
-    """Count the file's records, raising CorruptRecordError for any fault from `start` on."""
-    options = ScanOptions(max_record_bytes=max_record_bytes)
-    count = start.tally.records
-    with file.open(start.offset) as stream:
-        for event in scan_plain(stream, file.name, options, offset=start.offset, record=count):
+def count_frames(file: Input, size: int, max_record_bytes: int) -> int:
+    """Raises CorruptRecordError for a bad header, or a last record that is torn or damaged."""
+    offset, tally = boundary_before(file, size, max_record_bytes)
+    return _count_from(file, offset, tally.records, max_record_bytes)
+
+
+def _count_from(file: Input, offset: int, count: int, max_record_bytes: int) -> int:
+    """The scanner goes on where hopping stopped, since it words every fault."""
+    with file.open(offset) as stream:
+        options = ScanOptions(max_record_bytes=max_record_bytes)
+        for event in scan_plain(stream, file.name, options, offset=offset, record=count):
             if isinstance(event, Damage):
                 raise event.error
             count += len(event or ())

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Literal, Self, cast, get_args
 
 from typedrecord._errors import CorruptRecordError, describe, printable
-from typedrecord._files.hopping import boundary_before, check_rest, stored_compression
+from typedrecord._files.hopping import count_frames, stored_compression
 from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._sets.manifest import ShardEntry
 from typedrecord._sets.settled import refuse_if_unsettled
@@ -257,9 +257,8 @@ def _count_before_appending(location: Location, max_record_bytes: int) -> int:
     if not size:
         return 0
     _refuse_to_append(location.name, stored_compression(location, size))
-    last = boundary_before(location, size, size, max_record_bytes)
     try:
-        return check_rest(location, last, max_record_bytes)
+        return count_frames(location, size, max_record_bytes)
     except CorruptRecordError as error:
         error.args = (f"{error.args[0]}; appended records would be lost behind this fault",)
         raise

@@ -6,21 +6,26 @@ The threads run none of the caller's code. Validators, default factories and the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import atexit
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from queue import SimpleQueue
 from typing import Any, Protocol
 
-from typedrecord._errors import TypedRecordError
-from typedrecord._files.decoding import Runs
-from typedrecord._files.fault_policy import Report
-from typedrecord._files.plan import Plan
+from typedrecord._files.scan import Events
 from typedrecord._sets.shards import Shard
-from typedrecord._storage.workers import Tasks, Workers
+from typedrecord._wire.frames.scanner import Damage, FrameRun
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.scanner import FrameRun
+
+_Result = list[FrameRun | Damage | None]
+_Tasks = Generator[Callable[[], _Result], None, None]
+
+_TASKS_A_THREAD = 2  # One at work and one finished, so that no thread waits for the consumer.
 
 
 class Preparer(Protocol):
@@ -36,12 +41,28 @@ class Preparer(Protocol):
         """What becomes a piece's `prepared`."""
 
 
-def runs_ahead(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
-    """`plan.runs`, cut up and prepared. The plan's options must have `keeps_runs`."""
-    if not any(_is_stream(part.shard) for part in plan.parts()):
-        yield from _read_and_prepare(plan, report, preparer, threads)
-    else:
-        yield from _only_prepare(plan.runs(report), preparer, threads)
+def read_ahead(
+    events: Events, shards: Iterable[Shard], preparer: Preparer | None, threads: int
+) -> Events:
+    """The events of a scan of `shards`, cut up and prepared. The scan must have `keeps_runs`."""
+
+    def all_tasks() -> _Tasks:
+        with closing(events):  # By whichever thread is reading.
+            for event in events:
+                yield from _tasks(event, preparer)
+
+    if not any(map(_is_stream, shards)):
+        # A file is read from start to end, so with nothing to prepare there is work for only one.
+        yield from _Workers().results(all_tasks(), threads if preparer else 1)
+        return
+    # A thread that waited on a pipe could not be stopped, and a file object may be in other use.
+    # So this thread reads those, and the others only prepare.
+    with closing(events):
+        for event in events:
+            if len(tasks := list(_tasks(event, preparer))) < 2:
+                yield event
+            else:
+                yield from _Workers().results((task for task in tasks), min(threads, len(tasks)))
 
 
 def _is_stream(shard: Shard) -> bool:
@@ -51,53 +72,90 @@ def _is_stream(shard: Shard) -> bool:
         return False  # Opening it raises this again, after the records that come before it.
 
 
-def _read_and_prepare(plan: Plan, report: Report, preparer: Preparer | None, threads: int) -> Runs:
-    # A file is read from start to end, so with nothing to prepare there is work for only one.
-    workers: Workers[list[FrameRun] | TypedRecordError] = Workers(threads if preparer else 1)
-
-    def tasks() -> Tasks[list[FrameRun]]:
-        with closing(plan.runs(workers.post)) as runs:
-            for run in runs:
-                assert run is not None  # Only a stream waits, and these are files.
-                yield from _tasks(run, preparer)
-
-    with closing(workers.results(tasks())) as results:
-        for result in results:
-            if isinstance(result, list):
-                yield from result
-            else:
-                report(result)
-
-
-def _only_prepare(runs: Runs, preparer: Preparer | None, threads: int) -> Runs:
-    """For pipes and the caller's own file objects, which the calling thread reads.
-
-    A thread that waited on a pipe could not be stopped, and a file object may be in other use.
-    """
-    with closing(runs):
-        for run in runs:
-            tasks = [] if run is None else list(_tasks(run, preparer))
-            if len(tasks) < 2:
-                yield run
-                continue
-            workers: Workers[list[FrameRun]] = Workers(min(threads, len(tasks)))
-            with closing(workers.results(task for task in tasks)) as results:
-                yield from chain.from_iterable(results)
-
-
-def _tasks(run: FrameRun, preparer: Preparer | None) -> Tasks[list[FrameRun]]:
+def _tasks(event: FrameRun | Damage | None, preparer: Preparer | None) -> _Tasks:
     """A task is mostly a whole run, so that one thread decodes it while another reads the next."""
-    if preparer is None:
-        yield lambda: [run]
+    if preparer is None or not isinstance(event, FrameRun):
+        yield lambda: [event]
         return
+
+    def prepared(pieces: list[slice]) -> _Result:
+        runs = map(event.select, pieces)
+        return [replace(run, prepared=preparer.prepare(run.payloads)) for run in runs]
+
     pieces, first = [], 0
-    for rows in preparer.cut(run.payloads):
+    for rows in preparer.cut(event.payloads):
         pieces.append(rows)
-        if rows.stop >= min(first + preparer.records_a_task, len(run)):
-            yield partial(_prepared, run, pieces, preparer)
+        if rows.stop >= min(first + preparer.records_a_task, len(event)):
+            yield partial(prepared, pieces)
             pieces, first = [], rows.stop
 
 
-def _prepared(run: FrameRun, pieces: list[slice], preparer: Preparer) -> list[FrameRun]:
-    runs = map(run.select, pieces)
-    return [replace(piece, prepared=preparer.prepare(piece.payloads)) for piece in runs]
+class _Workers:
+    """Threads that take turns to draw a task from a generator. Each runs the task that it drew.
+
+    Drawing is work too, since it reads the file, and it overlaps with the other threads' tasks.
+    Stopping takes no lock, because the garbage collector can do it at any point of any thread.
+    """
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._turn = threading.Lock()
+        self._is_stopped = False
+        self._process = os.getpid()
+        # One queue for each task, in the order they were drawn, which will hold its result.
+        self._outcomes: SimpleQueue[SimpleQueue[_Result | BaseException]] = SimpleQueue()
+        # A task is drawn only against a ticket, which comes back when its result is taken.
+        self._tickets: SimpleQueue[None] = SimpleQueue()
+
+    def results(self, tasks: _Tasks, threads: int) -> Events:
+        """An error is raised in its turn. However this ends, the threads have ended."""
+        atexit.register(self._stop)  # Later, Python would freeze the threads wherever they are.
+        try:
+            for _ in range(threads * _TASKS_A_THREAD):
+                self._tickets.put(None)
+            for _ in range(threads):
+                work = partial(contextvars.copy_context().run, self._work, tasks)
+                self._threads.append(threading.Thread(None, work, "typedrecord", daemon=True))
+                self._threads[-1].start()
+            while isinstance(outcome := self._next_outcome(), list):
+                self._tickets.put(None)
+                yield from outcome
+            if not isinstance(outcome, StopIteration):
+                raise outcome
+        finally:
+            self._stop()
+            atexit.unregister(self._stop)
+
+    def _next_outcome(self) -> _Result | BaseException:
+        if self._process != os.getpid():
+            raise ValueError("this pass reads with threads, which a fork does not copy: start anew")
+        if self._is_stopped:
+            raise ValueError("this pass was stopped, since Python is exiting")
+        return self._outcomes.get().get()
+
+    def _work(self, tasks: _Tasks) -> None:
+        while True:
+            with self._turn:
+                self._tickets.get()
+                outcome: SimpleQueue[_Result | BaseException] = SimpleQueue()
+                self._outcomes.put(outcome)
+                try:
+                    if self._is_stopped:
+                        tasks.close()
+                    task = next(tasks)
+                except BaseException as error:
+                    outcome.put(error)
+                    self._tickets.put(None)  # For the next thread, which will end here too.
+                    return
+            try:
+                outcome.put(task())
+            except BaseException as error:
+                outcome.put(error)
+            del task, outcome  # Or they would hold their memory while this thread waits.
+
+    def _stop(self) -> None:
+        self._is_stopped = True
+        self._tickets.put(None)
+        if self._process == os.getpid() and threading.current_thread() not in self._threads:
+            for thread in filter(threading.Thread.is_alive, self._threads):
+                thread.join()

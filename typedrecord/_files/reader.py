@@ -1,32 +1,154 @@
-"""`Reader`."""
+"""`Reader`, and the `SpanReader` that does its work and that of every other engine."""
 
 from __future__ import annotations
 
+import copy
 import errno
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
-from typing import Any, Self, TypeVar, Unpack, overload
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
-from typedrecord._files.decoding import Decoder, Runs, batch_groups, record_groups
-from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid
-from typedrecord._files.read_ahead import Preparer
-from typedrecord._files.reader_base import BaseReader, ReaderOptions
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
+from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
+from typedrecord._files.plan import Plan
+from typedrecord._files.read_ahead import read_ahead
+from typedrecord._files.scan import Events, ScanOptions
+from typedrecord._files.spans import Span, share_of, split
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.compressed import RecordPreparer
-from typedrecord._sets.shards import Source
+from typedrecord._records.resolve import stream_codec
+from typedrecord._sets.resolving import resolve
+from typedrecord._sets.schemas import SchemaCheck
+from typedrecord._sets.shards import Shard, Source, replacements
 from typedrecord._storage.sources import StorageOptions
+from typedrecord._wire.frames.compression import parse_compression
+from typedrecord._wire.frames.scanner import Damage
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 
-class Reader(BaseReader[T]):
+class ReaderOptions(TypedDict, total=False):
+    compression: str | None
+    check_integrity: bool
+    check_schema: bool
+    on_invalid: OnInvalid
+    on_corrupt: OnCorrupt
+    shard: tuple[int, int] | None
+    max_record_bytes: int
+    storage_options: StorageOptions
+    threads: int
+
+
+class SpanReader(Generic[T]):
+    """A schema and `Reader`'s options, checked. It pickles, and each copy counts its own skips.
+
+    One process reads a source with `plan` and `groups`. An engine with tasks calls `find` once,
+    `split` for each shard, and `read` for each span, each wherever it likes.
+    """
+
+    def __init__(
+        self,
+        schema: Any,
+        *,
+        compression: str | None = "auto",
+        check_integrity: bool = True,
+        check_schema: bool = True,
+        on_invalid: OnInvalid = "raise",
+        on_corrupt: OnCorrupt = "raise",
+        shard: tuple[int, int] | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        storage_options: StorageOptions = None,
+        threads: int = 1,
+    ) -> None:
+        self.faults = FaultPolicy(on_invalid, on_corrupt)
+        self._schema, self._checks_schema = schema, bool(check_schema)
+        self._shard = (0, 1) if shard is None else index_and_count("shard", shard)
+        self._storage_options = storage_options
+        self._threads = positive("threads", threads)
+        self.options = ScanOptions(
+            compression=parse_compression(compression),
+            check_payloads=bool(check_integrity),
+            recover=on_corrupt != "raise",
+            max_record_bytes=positive("max_record_bytes", max_record_bytes),
+            keeps_runs=self._threads > 1,
+        )
+        _ = self.codec  # A schema that cannot be used is refused at once.
+
+    @cached_property
+    def codec(self) -> Codec[T]:
+        return stream_codec(self._schema, self.options.max_record_bytes, self._checks_schema)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"faults": replace(self.faults)}
+        state.pop("codec", None)
+        return state
+
+    def plan(self, source: Source) -> Plan:
+        """Look for the files, and so fix them for every pass."""
+        check = SchemaCheck.of(self.codec, self._checks_schema)
+        sources = resolve(source, self._storage_options)
+        return Plan(sources, self.options, self._shard, schema_check=check)
+
+    def groups(
+        self,
+        plan: Plan,
+        batcher: Batcher | None = None,
+        *,
+        events: Events | None = None,
+        report: Report | None = None,
+    ) -> Groups[Any]:
+        """One pass, as records or else batches. `events` stand in for the plan's own."""
+        shards, _ = share_of(plan.sources.shards, plan.shard)
+        return self._decoded(events or plan.events(), shards, batcher, report)
+
+    def find(self, source: Source) -> list[Shard]:
+        """The shards, once their sets have been held to their manifests' lists and schemas."""
+        plan = self.plan(source)
+        plan.check_schema()
+        for fault in plan.sources.faults:
+            self.faults.report(fault)
+        # Each shard is pickled by itself, and its entry is all of the manifest that it needs.
+        return [replace(shard, manifest=None) for shard in plan.sources.shards]
+
+    def split(self, shard: Shard, span_bytes: int) -> list[Span]:
+        """Spans of about that size, which together hold each of the shard's records once."""
+        return split(shard, self.options, span_bytes)
+
+    def read(
+        self, span: Span, batcher: Batcher | None = None, divert: Divert | None = None
+    ) -> Iterator[Any]:
+        """A span's records, or else batches. `divert` takes the place of `on_invalid`."""
+
+        def events() -> Events:
+            yield from span.scan(self.options)
+            if not span.is_held_to_digest:
+                yield from map(Damage, replacements([span.shard]))
+
+        return chained(self._decoded(events(), [span.shard], batcher, divert=divert))
+
+    def _decoded(
+        self,
+        events: Events,
+        shards: Iterable[Shard],
+        batcher: Batcher | None,
+        report: Report | None = None,
+        divert: Divert | None = None,
+    ) -> Groups[Any]:
+        if self._threads > 1:
+            preparer = batcher or RecordPreparer.of(self.codec)
+            events = read_ahead(events, shards, preparer, self._threads)
+        report = report or self.faults.report
+        return groups_in(reported(events, report), batcher or self.codec, report, divert)
+
+
+class Reader(Generic[T]):
     """Iterates over the records of TFRecord files, checked against `schema`.
 
     A reader can be iterated again and pickled. It holds one file open at a time.
@@ -91,27 +213,36 @@ class Reader(BaseReader[T]):
         storage_options: StorageOptions = None,
         threads: int = 1,
     ) -> None:
-        super().__init__(
-            source,
+        self._spans: SpanReader[T] = SpanReader(
             schema,
             compression=compression,
             check_integrity=check_integrity,
             check_schema=check_schema,
-            faults=FaultPolicy(on_invalid, on_corrupt),
+            on_invalid=on_invalid,
+            on_corrupt=on_corrupt,
             shard=shard,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
             threads=threads,
         )
-        self._find_plan().check_schema()
-
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._open_passes: WeakSet[Runs] = WeakSet()
+        self._plan = self._spans.plan(source)
+        self._plan.check_schema()
+        self._open_passes: WeakSet[Groups[Any]] = WeakSet()
         self._samples: Iterator[T] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_spans": copy.copy(self._spans), "_plan": self._plan}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _open_passes=WeakSet(), _samples=None)
+
+    @property
+    def skipped(self) -> int:
+        """How many invalid records and damaged stretches the latest pass has gone past."""
+        return self._spans.faults.skipped
+
     def __iter__(self) -> Iterator[T]:
-        return self._read(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
+        return self._read(None)
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> Iterator[Batch[T]]:
         """Iterate over the records as batches of columns.
@@ -126,10 +257,7 @@ class Reader(BaseReader[T]):
             ValueError: `size` is below 1.
             DecodeError, CorruptRecordError: while iterating, as for records.
         """
-        return self._batches(Batcher(self._codec, size, drop_remainder))
-
-    def _batches(self, batcher: Batcher) -> Iterator[Batch[T]]:
-        return self._read(partial(batch_groups, batcher), batcher)
+        return self._read(Batcher(self._spans.codec, size, drop_remainder))
 
     def read_sample(self) -> T | None:
         """Return the next record, or None at the end. Raises as iterating does."""
@@ -145,8 +273,8 @@ class Reader(BaseReader[T]):
         """Close the files of unfinished passes, which then raise ValueError. New ones can start."""
         passes, self._open_passes = self._open_passes, WeakSet()
         self._samples = None
-        for runs in passes:
-            runs.close()
+        for groups in passes:
+            groups.close()
 
     def __enter__(self) -> Self:
         return self
@@ -154,23 +282,17 @@ class Reader(BaseReader[T]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _read(
-        self, decode: Decoder[Item], preparer: Preparer | None = None
-    ) -> Generator[Item, None, None]:
-        self._faults.skipped = 0
-        with closing(decode(self._runs(preparer), self._faults.report)) as groups:
+    def _read(self, batcher: Batcher | None) -> Generator[Any, None, None]:
+        self._spans.faults.skipped = 0
+        with closing(self._spans.groups(self._plan, batcher)) as groups:
+            self._open_passes.add(groups)
             for group in groups:
                 if group is None:
                     raise BlockingIOError(
                         errno.EAGAIN, "the stream is non-blocking: read it with typedrecord.aio"
                     )
                 yield from group
-
-    def _runs(self, preparer: Preparer | None = None) -> Runs:
-        runs = self._runs_of(self._find_plan(), self._faults.report, preparer)
-        self._open_passes.add(runs)
-        yield from runs
-        if runs not in self._open_passes:
+        if groups not in self._open_passes:
             raise ValueError("the reader was closed in the middle of this pass")
 
 

@@ -1,310 +1,307 @@
-"""Where each record of a set of plain files lies, and fetching payloads by number."""
+"""Where each record of a set of plain files lies, and fetching records by number."""
 
 from __future__ import annotations
 
 import io
+import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import accumulate, pairwise, repeat
-from typing import TypeVar
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
+from typing import Any, Generic, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from typedrecord._batches.batch import Batch
+from typedrecord._batches.reading import table_decoder
 from typedrecord._errors import CorruptRecordError, DecodeError, E, TruncatedFileError, locate
-from typedrecord._files.changes import ChangeCheck, version_of
-from typedrecord._files.decoding import Runs
-from typedrecord._files.file_pool import FilePool
-from typedrecord._files.hopping import Bounds, find_frames, stored_compression
-from typedrecord._files.index_files import read_index
-from typedrecord._files.scan import ScanOptions, scan_plain
-from typedrecord._records.codec import Codec
-from typedrecord._sets.schemas import SchemaCheck
-from typedrecord._sets.shards import Shard, Sources, map_shards, replacements
-from typedrecord._storage.concurrent import FILES_AT_ONCE, map_at_once
-from typedrecord._storage.listings import RemoteFolders, Statuses
-from typedrecord._storage.ranges import ByteRange, read_ranges
-from typedrecord._wire.compression import CompressedFileError, emptied, named_compression
-from typedrecord._wire.frames import (
+from typedrecord._files.decoding import Groups, chained, groups_in, reported
+from typedrecord._files.file_pool import FilePool, Version
+from typedrecord._files.hopping import Bounds, find_frames
+from typedrecord._files.indexes import index_shard
+from typedrecord._files.plan import Plan
+from typedrecord._files.reader import SpanReader
+from typedrecord._files.scan import Events, mixed_run, scan_plain
+from typedrecord._records.resolve import required_model
+from typedrecord._sets.shards import Shard, map_shards, replacements
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, map_files
+from typedrecord._storage.locations import Input
+from typedrecord._wire.frames.frame import (
     FOOTER_BYTES,
     OVERHEAD_BYTES,
     declared_length,
     lone_payload,
     whole_frames,
 )
+from typedrecord._wire.frames.scanner import CHUNK_BYTES, Damage
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.scanner import CHUNK_BYTES, Damage, FrameRun
 
 T = TypeVar("T")
 
+Indices = slice | Iterable[SupportsIndex]
 # Records by their number in the whole dataset.
 Positions = NDArray[np.int64]
 
+_FEW_RECORDS = 12  # So many are fetched sooner one by one than by way of arrays.
 
-class RecordTable:
+
+class RecordTable(Generic[T]):
     """Indexes the files when it is made. It pickles, and threads and forks can share it."""
 
-    def __init__(
-        self,
-        sources: Sources,
-        options: ScanOptions,
-        max_open_files: int,
-        schema_check: SchemaCheck | None = None,
-    ) -> None:
-        sources = sources.pinned()
-        if schema_check is not None:
-            schema_check.run(sources)
+    def __init__(self, reader: SpanReader[T], plan: Plan, max_open_files: int) -> None:
+        plan = plan.pinned()
+        plan.check_schema()
+        sources = plan.sources
         for fault in sources.faults:
             raise fault
-        self.shards, self.files = sources.shards, sources.files
-        self.pool = FilePool(self.files, max_open_files)
-        self._options = options
-        self.has_remote_files = any(file.is_remote for file in self.files)
-        indexed = map_shards(partial(_index_with_check, sources.folders, options), self.shards)
+        self.shards = sources.shards
+        self.pool = FilePool(sources.files, max_open_files)
+        self.has_remote_files = any(file.is_remote for file in sources.files)
+        self._reader, self._options = reader, plan.options
+        indexed = map_shards(lambda shard: _index(shard, plan), self.shards)
         # An index file spares a shard the check of its digest.
         for fault in replacements(filter(sources.may_be_swapped, self.shards)):
             raise fault
-        self._checks = [check for _, check in indexed]
+        self._files = [file for _, file in indexed]
         self._firsts = [0, *accumulate(len(bounds) - 1 for bounds, _ in indexed)]
         self._first_array = np.array(self._firsts, np.int64)
         # All files share one array, so that a batch is looked up at once. A file has one bound
         # more than it has records, so a record's bounds start at its position + its file's number.
         self._bounds = np.empty(len(self) + len(indexed), np.int64)
         while indexed:  # Each file's own copy is freed as the shared one fills.
-            bounds, number = indexed.pop()[0], len(indexed)
-            first, stop = self._firsts[number : number + 2]
-            self._bounds[first + number : stop + number + 1] = bounds
+            bounds, _ = indexed.pop()
+            self.bounds_of(len(indexed))[:] = bounds
 
     def __len__(self) -> int:
         return self._firsts[-1]
-
-    def counts(self) -> list[int]:
-        """Each file's number of records."""
-        return [stop - first for first, stop in pairwise(self._firsts)]
 
     def bounds_of(self, number: int) -> Bounds:
         return self._bounds[self._firsts[number] + number : self._firsts[number + 1] + number + 1]
 
     def mean_frame_bytes(self) -> int:
-        return sum(check.size for check in self._checks) // max(len(self), 1)
+        return sum(file.size for file in self._files) // max(len(self), 1)
 
-    def locate(self, error: E, position: int) -> E:
-        """Give the error the file, number and offset of the record at `position`."""
-        number, record = self._find(position)
-        shard, offset = self.shards[number], self._bounds.item(position + number)
-        return locate(error, shard.file.name, shard.first_record + record, offset)
+    def look_up(self, index: Any) -> T | list[T]:
+        """The record at an index, or those at a slice or several indices."""
+        size = len(self)
+        if isinstance(index, slice):
+            if (wanted := range(size)[index]).step == 1:
+                return list(chained(self._decoded(self._scan(wanted.start, wanted.stop))))
+        elif _is_single(index):
+            return self._record(_position(index, size))
+        positions = _positions(index, size)
+        if len(positions) <= _FEW_RECORDS and not self.has_remote_files:
+            return list(map(self._record, positions.tolist()))
+        return list(chained(self._decoded(self.pick(positions))))
 
-    def _find(self, position: int) -> tuple[int, int]:
-        """The file's number, and the record's number in it."""
-        number = bisect_right(self._firsts, position) - 1
-        return number, position - self._firsts[number]
+    def groups(self) -> Groups[T]:
+        """All the records, in order."""
+        return self._decoded(self._scan(0, len(self)))
 
-    def _read(self, number: int, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
-        """Every read comes through here, so that none gives bytes of a replaced file."""
-        if self.files[number].is_remote:
-            return self._read_remote(list(zip(repeat(number), offsets, sizes)))
-        try:
-            pieces, version = self.pool.read(number, offsets, sizes)
-            if version is not None and version != self._checks[number].version:
-                self._checks[number].confirm(version)
-        except (FileNotFoundError, CorruptRecordError):
-            self._raise_if_replaced([number])
-            raise
-        return pieces
+    def batch(self, indices: Indices) -> Batch[T]:
+        """Raises the error of the first record that has one."""
+        decoder = table_decoder(required_model(self._reader.codec, "reading batches"))
+        table = None
+        for event in self.pick(_positions(indices, len(self))):
+            if isinstance(event, Damage):
+                raise event.error
+            assert event is not None
+            table, invalid = decoder.decode(event.payloads)  # Only a fault ends a run early.
+            for row, error in invalid:
+                raise event.locate(error, row)
+        if table is None:
+            table, _ = decoder.decode(Payloads.join([]))
+        return Batch(table, decoder.schema_json)
 
-    def _raise_if_replaced(self, numbers: Iterable[int]) -> None:
-        for error in replacements((self.shards[number] for number in numbers), "indexed"):
-            raise error from None
+    def pick(self, positions: Positions) -> Events:
+        """The runs and faults of any records, in the order asked for.
 
-    def _read_remote(self, ranges: Sequence[ByteRange]) -> list[bytes]:
-        """A store is asked for each file's version once, after all of the ranges have come."""
-
-        def read_at(number: int, offset: int, size: int) -> bytes:
-            if not self.files[number].is_remote:
-                return self._read(number, (offset,), (size,))[0]
-            return self.pool.read(number, (offset,), (size,))[0][0]
-
-        numbers = list({number for number, _, _ in ranges})
-        try:
-            pieces = read_ranges(read_at, self.files, ranges)
-            map_at_once(self.pool.confirm, numbers, FILES_AT_ONCE)
-        except (FileNotFoundError, CorruptRecordError):
-            self._raise_if_replaced(numbers)
-            raise
-        self._raise_if_replaced(number for number in numbers if self.shards[number].is_arriving)
-        return pieces
-
-    def read_one(self, position: int, codec: Codec[T]) -> T:
-        """`runs` and decoding for one record, without the arrays that would double its cost."""
-        number, _ = self._find(position)
-        offset, end = self._bounds[position + number : position + number + 2].tolist()
-        (frame,) = self._read(number, (offset,), (end - offset,))
-        return self._decode(frame, end - offset, position, codec)
-
-    def read_together(self, positions: list[int], codec: Codec[T]) -> list[T]:
-        """`read_one` for each position, but with all the requests to a store made at once."""
-        ranges = []
-        for position in positions:
-            number, _ = self._find(position)
-            offset, end = self._bounds[position + number : position + number + 2].tolist()
-            ranges.append((number, offset, end - offset))
-        fetched = zip(self._read_remote(ranges), ranges, positions, strict=True)
-        return [
-            self._decode(frame, size, position, codec) for frame, (_, _, size), position in fetched
-        ]
-
-    def _decode(self, frame: bytes, size: int, position: int, codec: Codec[T]) -> T:
-        payload = self._payload_in(frame, size, position)
-        try:
-            return codec.unpack(payload)
-        except DecodeError as error:
-            self.locate(error, position)
-            raise
-
-    def _payload_in(self, frame: bytes, size: int, position: int) -> memoryview:
-        """Raises CorruptRecordError unless `frame` is the sound frame that was indexed."""
-        payload = lone_payload(frame, self._options.max_record_bytes, self._options.check_payloads)
-        if payload is None or len(frame) != size:
-            raise self._fault(frame, size, position)
-        return payload
-
-    def pick(self, positions: Positions) -> tuple[Payloads, dict[int, CorruptRecordError]]:
-        """The sound payloads at these positions in their order, and the faults by row."""
+        They are read in the files' own order, so that each is opened once and a disk seeks one way.
+        """
+        order = positions.argsort()
         numbers = self._first_array.searchsorted(positions, "right") - 1
         offsets = self._bounds[positions + numbers]
         sizes = self._bounds[positions + numbers + 1] - offsets
-        frames = self._read_frames(positions, numbers, offsets, sizes)
-        joined, options = memoryview(b"".join(frames)), self._options
-        found = whole_frames(joined, 0, options.max_record_bytes, options.check_payloads)
-        if np.array_equal(found.ends + FOOTER_BYTES, sizes.cumsum()):
-            return found, {}
-        sound, faults = [], {}
-        places = zip(frames, sizes.tolist(), positions.tolist(), strict=True)
-        for row, place in enumerate(places):
-            try:
-                sound.append(bytes(self._payload_in(*place)))
-            except CorruptRecordError as fault:
-                faults[row] = fault
-        return Payloads.join(sound), faults
-
-    def _read_frames(
-        self, positions: Positions, numbers: Positions, offsets: Positions, sizes: Positions
-    ) -> list[bytes]:
-        """Reads in the files' own order, so that each is opened once and a disk seeks one way."""
-        if self.has_remote_files:
-            ranges = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)
-            return self._read_remote(list(ranges))
-        order = positions.argsort()
-        numbers, offset_list, size_list = (
-            numbers[order],
-            offsets[order].tolist(),
-            sizes[order].tolist(),
-        )
+        numbers, starts, lengths = numbers[order], offsets[order].tolist(), sizes[order].tolist()
         edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(order)]
-        frames: list[bytes] = []
-        for start, stop in pairwise(edges):
-            number = numbers.item(start)
-            frames += self._read(number, offset_list[start:stop], size_list[start:stop])
-        asked_order = np.empty_like(order)
+        reads = [(numbers.item(a), starts[a:b], lengths[a:b]) for a, b in pairwise(edges)]
+        by_file = map_files(
+            lambda read: self._read(*read),
+            reads,
+            file_of=lambda read: self.shards[read[0]].file,
+            limit=REQUESTS_AT_ONCE,
+        )
+        frames, asked_order = list(chain.from_iterable(by_file)), np.empty_like(order)
         asked_order[order] = np.arange(len(order))
-        return list(map(frames.__getitem__, asked_order.tolist()))
+        return self._sift(b"".join(map(frames.__getitem__, asked_order.tolist())), positions, sizes)
 
-    def runs(self, start: int, stop: int) -> Runs:
-        """Records `start` to `stop`, a chunk at a time. Raises CorruptRecordError for damage."""
+    def _scan(self, start: int, stop: int) -> Events:
+        """The records from `start` to `stop`, a chunk at a time."""
         while start < stop:
-            number, first = self._find(start)
-            bounds = self.bounds_of(number)
-            last_in_chunk = int(bounds.searchsorted(bounds[first] + CHUNK_BYTES, "right")) - 1
-            count = max(1, min(stop - start, last_in_chunk - first))
-            run = self._fetch(number, first, count)
-            start += len(run)
-            yield run
+            number = bisect_right(self._firsts, start) - 1
+            bounds = self.bounds_of(number)[start - self._firsts[number] :][: stop - start + 1]
+            bounds = bounds[: max(2, bounds.searchsorted(bounds[0] + CHUNK_BYTES, "right"))]
+            (data,) = self._read(number, (bounds.item(0),), (bounds.item(-1) - bounds.item(0),))
+            positions = np.arange(start, start := start + len(bounds) - 1)
+            yield from self._sift(data, positions, np.diff(bounds))
 
-    def _fetch(self, number: int, first: int, count: int) -> FrameRun:
-        """At least one and at most `count` sound records of a file."""
-        name, options = self.files[number].name, self._options
-        position = self._firsts[number] + first
-        bounds = self.bounds_of(number)[first : first + count + 1]
-        offset, end = bounds.item(0), bounds.item(count)
-        (data,) = self._read(number, (offset,), (end - offset,))
-        found = whole_frames(memoryview(data), 0, options.max_record_bytes, options.check_payloads)
-        sound = 0
-        for payload_end, frame_end in zip(found.ends.tolist(), bounds[1:].tolist(), strict=False):
-            if offset + payload_end + FOOTER_BYTES != frame_end:
-                break
-            sound += 1
-        if not sound:
-            raise self._fault(data, bounds.item(1) - offset, position)
-        if sound < len(found):
-            found = found.select(slice(sound))
-        record = self.shards[number].first_record + first
-        return FrameRun(found, name, range(record, record + sound), offset)
+    def _record(self, position: int) -> T:
+        """One record, without the arrays that would double its cost."""
+        number = bisect_right(self._firsts, position) - 1
+        offset, end = self._bounds[position + number : position + number + 2].tolist()
+        (frame,) = self._read(number, (offset,), (end - offset,))
+        payload = lone_payload(frame, self._options.max_record_bytes, self._options.check_payloads)
+        if payload is None:
+            raise self._fault(frame, position)
+        try:
+            return self._reader.codec.unpack(payload)
+        except DecodeError as error:
+            self._locate(error, position)
+            raise
 
-    def _fault(self, data: bytes, size: int, position: int) -> CorruptRecordError:
-        error: CorruptRecordError
-        if len(data) < size:
-            error = TruncatedFileError("the file is shorter than when it was indexed")
-        elif declared_length(data) != size - OVERHEAD_BYTES:
-            error = CorruptRecordError(
-                "the record is not where the index says: the file is damaged, or has changed "
-                "since it was indexed"
-            )
-        else:
-            number, _ = self._find(position)
-            name, offset = self.files[number].name, self._bounds.item(position + number)
-            events = scan_plain(io.BytesIO(data[:size]), name, self._options, offset=offset)
-            changed = CorruptRecordError("the file has changed since it was indexed")
-            error = next((event.error for event in events if isinstance(event, Damage)), changed)
-        return self.locate(error, position)
+    def _decoded(self, events: Events) -> Groups[T]:
+        report = self._reader.faults.report
+        return groups_in(reported(events, report), self._reader.codec, report)
+
+    def _read(self, number: int, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """Every read comes through here, so that none gives bytes of a replaced file."""
+        try:
+            pieces, version = self.pool.read(number, offsets, sizes)
+            if version is not None:
+                if version != self._files[number].version:
+                    self._files[number].confirm(version)
+                return pieces
+        except (FileNotFoundError, CorruptRecordError):
+            self._refuse_if_replaced(number)
+            raise
+        if self.shards[number].is_arriving:  # A store holds any other file to its version.
+            self._refuse_if_replaced(number)
+        for piece, offset, size in zip(pieces, offsets, sizes, strict=True):
+            if len(piece) < size:
+                record = self.bounds_of(number).searchsorted(offset + len(piece), "right") - 1
+                error = TruncatedFileError("the file is shorter than when it was indexed")
+                raise self._locate(error, self._firsts[number] + int(record))
+        return pieces
+
+    def _refuse_if_replaced(self, number: int) -> None:
+        for error in replacements([self.shards[number]], "indexed"):
+            raise error from None
+
+    def _sift(self, data: bytes, positions: Positions, sizes: Positions) -> Events:
+        """Frames that lie end to end, as runs of the sound ones and a fault for each other one."""
+        view, ends, options, row = memoryview(data), sizes.cumsum(), self._options, 0
+        while row < len(ends):
+            start = ends.item(row) - sizes.item(row)
+            found = whole_frames(view, start, options.max_record_bytes, options.check_payloads)
+            found = found.select(slice(len(ends) - row))
+            is_in_place = found.ends + FOOTER_BYTES == ends[row : row + len(found)]
+            if sound := len(found) if is_in_place.all() else int(is_in_place.argmin()):
+
+                def locate_row(error: Any, index: int, first: int = row) -> None:
+                    self._locate(error, positions.item(first + index))
+
+                yield mixed_run(found.select(slice(sound)), locate_row)
+            else:
+                yield Damage(self._fault(data[start : ends.item(row)], positions.item(row)))
+            row += sound or 1
+
+    def _fault(self, frame: bytes, position: int) -> CorruptRecordError:
+        """What is wrong with the bytes that the index gives for a record."""
+        error = CorruptRecordError(
+            "the record is not where the index says: the file is damaged, or has changed since it "
+            "was indexed"
+        )
+        if declared_length(frame) == len(frame) - OVERHEAD_BYTES:
+            events = scan_plain(io.BytesIO(frame), "", self._options)
+            error = next((event.error for event in events if isinstance(event, Damage)), error)
+        return self._locate(error, position)
+
+    def _locate(self, error: E, position: int) -> E:
+        number = bisect_right(self._firsts, position) - 1
+        shard, offset = self.shards[number], self._bounds.item(position + number)
+        record = shard.first_record + position - self._firsts[number]
+        return locate(error, shard.file.name, record, offset)
 
 
-def index_file(shard: Shard, max_record_bytes: int) -> Bounds:
-    """From the index beside the file if that is good, and otherwise from the headers."""
-    shard = replace(shard, file=shard.file.pinned())
-    return _index(shard, shard.file.size(), max_record_bytes, None)[0]
+@dataclass
+class _IndexedFile:
+    """Notices when a local file is no longer the one that was indexed.
+
+    Its version also changes when it is only touched or copied, or seen through another mount. So a
+    new version of the same size leads to a look at its checksums.
+    """
+
+    file: Input
+    version: Version | None
+    size: int
+    digest: str | None
+    """From the manifest or the records' checksums. An index file alone gives none."""
+    refused: Version | None = None
+
+    def confirm(self, version: Version) -> None:
+        """Raises CorruptRecordError unless that version of the file holds the indexed records."""
+        if version == self.refused or not self._holds_records(version):
+            self.refused = version
+            kind = TruncatedFileError if version[1] < self.size else CorruptRecordError
+            cause = "the file has changed since it was indexed: open the dataset again"
+            raise kind(cause, path=self.file.name)
+        self.version = version
+
+    def _holds_records(self, version: Version) -> bool:
+        if self.version is None or version[1] != self.size:
+            return False
+        if self.digest is None:
+            return version[2] == self.version[2]
+        with suppress(CorruptRecordError):
+            _, digest = find_frames(self.file, self.size, self.size)
+            # The contents were read by name, which may have led to a later version still.
+            return digest == self.digest and _version_of(self.file) == version
+        return False
 
 
-def _index_with_check(
-    folders: RemoteFolders, options: ScanOptions, shard: Shard
-) -> tuple[Bounds, ChangeCheck]:
+def _version_of(file: Input) -> Version | None:
+    with closing(file.open_random()) as opened:
+        return opened.version()
+
+
+def _index(shard: Shard, plan: Plan) -> tuple[Bounds, _IndexedFile]:
     file = shard.file
-    version = version_of(file)  # First, so that a change during the indexing shows too.
-    size, limit = file.size(), options.max_record_bytes
-    bounds, digest = _index(shard, size, limit, folders.beside(file))
-    return bounds, ChangeCheck(file, version, size or 0, digest)
-
-
-def _index(
-    shard: Shard, size: int | None, max_record_bytes: int, beside: Statuses | None
-) -> tuple[Bounds, str | None]:
-    """The bounds of the frames, and the digest of their checksums if that is known."""
-    file, entry = shard.file, shard.entry
-    if size is None:
+    if file.size() is None:
         raise io.UnsupportedOperation(
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
         )
-    if not size and entry is None and named_compression(file.base_name) != "none":
-        raise emptied(file.name)
-    # An index that fits shows that the file is plain, which saves a request.
-    records = None if entry is None else entry.records
-    if (bounds := read_index(file, size, records=records, beside=beside)) is not None:
-        digest = None
-    elif (compression := stored_compression(file, size)) != "none":
-        raise CompressedFileError(
-            f"random access needs an uncompressed file, and this one is {compression}-compressed: "
-            "decompress it, or go through it in order with a Reader",
-            path=file.name,
-        )
-    else:
-        bounds, tally = find_frames(file, size, max_record_bytes)
-        digest = tally.digest
-    if entry is not None and (fault := entry.mismatch(file.name, size, len(bounds) - 1, digest)):
-        raise fault
-    if (selection := shard.selection) is not None:
-        if fault := selection.mismatch(file.name, len(bounds) - 1):
-            raise fault
-        first = selection.records.start
-        bounds = bounds[first : first + len(selection.records) + 1]
-    return bounds, digest if entry is None else entry.digest
+    version = _version_of(file)  # First, so that a change during the indexing shows too.
+    size, beside = file.size() or 0, plan.sources.folders.beside(file)
+    bounds, digest = index_shard(shard, size, plan.options.max_record_bytes, beside)
+    return bounds, _IndexedFile(file, version, size, digest)
+
+
+def _is_single(index: Any) -> bool:
+    return (
+        isinstance(index, (int, str, bytes))  # Text is iterable, but is no list of indices.
+        or not isinstance(index, Iterable)
+        or getattr(index, "ndim", 1) == 0
+    )
+
+
+def _positions(indices: Any, size: int) -> Positions:
+    if isinstance(indices, slice):
+        return np.arange(*indices.indices(size), dtype=np.int64)
+    if _is_single(indices):
+        raise TypeError(f"a batch takes a slice or several indices, not {indices!r}")
+    listed = indices.tolist() if hasattr(indices, "tolist") else list(indices)
+    if set(map(type, listed)) == {int} and -size <= min(listed) and max(listed) < size:
+        return np.array(listed, np.int64) % size
+    return np.array([_position(index, size) for index in listed], np.int64)
+
+
+def _position(index: Any, size: int) -> int:
+    position = index.tolist() if hasattr(index, "tolist") else index
+    # A mask of booleans would otherwise pass for records 0 and 1.
+    if isinstance(position, bool) or not hasattr(position, "__index__"):
+        raise TypeError(f"a record's index must be an integer, not {index!r}")
+    if not -size <= position < size:
+        raise IndexError(f"index {position} is out of range for {size:,} records")
+    return operator.index(position) % size

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from typedrecord._errors import CorruptRecordError, locate
+from typedrecord._errors import CorruptRecordError, E, locate
 from typedrecord._options import MAX_RECORD_BYTES as MAX_RECORD_BYTES
 from typedrecord._storage.locations import Input
-from typedrecord._wire.compression import (
+from typedrecord._wire.frames.compression import (
     Compression,
     Inflater,
     Readable,
@@ -20,9 +20,10 @@ from typedrecord._wire.compression import (
     emptied,
     named_compression,
 )
-from typedrecord._wire.frames import HEADER_BYTES, declared_length
-from typedrecord._wire.lookalikes import TELLING_BYTES
-from typedrecord._wire.scanner import Damage, FrameRun, FrameScanner
+from typedrecord._wire.frames.frame import HEADER_BYTES, declared_length
+from typedrecord._wire.frames.lookalikes import TELLING_BYTES
+from typedrecord._wire.frames.scanner import Damage, FrameRun, FrameScanner
+from typedrecord._wire.payloads import Payloads
 
 # None says that a non-blocking stream has no bytes yet. Ask again when it may have some.
 Events = Generator[FrameRun | Damage | None, None, None]
@@ -38,9 +39,31 @@ class ScanOptions:
     keeps_runs: bool = False
     """Whether a run stays valid after the next event, at the price of a buffer for each chunk."""
 
+    @property
+    def may_be_plain(self) -> bool:
+        return self.compression in ("auto", "none")
 
-def scan_input(file: Input, options: ScanOptions) -> Events:
-    """`scan_stream` over a file, which is open only while the scan lasts."""
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _MixedRun(FrameRun):
+    locator: Callable[[Any, int], object]
+
+    def locate(self, error: E, row: int) -> E:
+        self.locator(error, self.records[row])
+        return error
+
+
+def mixed_run(payloads: Payloads, locator: Callable[[Any, int], object]) -> FrameRun:
+    """A run of records from anywhere. `locator` gives an error the place of the one in a row."""
+    return _MixedRun(payloads, None, range(len(payloads)), 0, locator=locator)
+
+
+def scan_input(file: Input, options: ScanOptions, offset: int = 0, record: int = 0) -> Events:
+    """A whole file, or a plain one from a later frame. It is open only while the scan lasts."""
+    if offset:
+        with file.open(offset) as stream:
+            yield from scan_plain(stream, file.name, options, offset=offset, record=record)
+        return
     with ExitStack() as opened:
 
         def open_again() -> Readable:
@@ -57,10 +80,9 @@ def scan_stream(
     stream: Readable, name: str, options: ScanOptions, reopen: Reopen | None = None
 ) -> Generator[FrameRun | Damage | None, None, bool]:
     """The runs and faults of a whole stream. Returns whether it had no bytes at all."""
-    head = yield from _read_head(stream)
-    if not head:
-        return True
     try:
+        if not (head := (yield from _read_head(stream))):
+            return True
         compression = confirm(head, options.compression)
     except CorruptRecordError as error:
         yield Damage(locate(error, name, 0, 0))

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import IO, Any, TypeVar
 
+from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
-from typedrecord._files.decoding import batch_decoder
+from typedrecord._files.decoding import batches_in
 from typedrecord._files.outputs import GuardedOutput, Output, output_opener
 from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
@@ -32,7 +33,6 @@ from typedrecord._tables.formats import (
 )
 from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles
 from typedrecord._tables.jsonlines import write_json_lines
-from typedrecord._tables.records import decoded
 from typedrecord._tables.rows import RowError
 from typedrecord._tables.spelling import View
 from typedrecord._wire.compression import compression_for
@@ -110,8 +110,8 @@ class Conversion:
         if self.format == "parquet":
             from typedrecord._tables.parquet import write_parquet
 
-            decoder = batch_decoder(view.codec, BATCH_RECORDS, drop_remainder=False)
-            batches = decoded(decoder, source.runs(), report)
+            batcher = Batcher(view.codec, BATCH_RECORDS, drop_remainder=False)
+            batches = batches_in(source.runs(), batcher, report)
             counted = self._counted(batches, source, lambda batch: batch.size)
             write_parquet(stream, view, counted, source.reading.options.timezone is UTC)
             return

@@ -10,7 +10,7 @@ from typing import Any
 
 from typedrecord._errors import EncodeError, FaultDetails, SchemaError
 from typedrecord._faults import Fault, brief, spell
-from typedrecord._files.decoding import Runs
+from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.plan import Plan
 from typedrecord._infer.fields import with_whole_floats
@@ -33,7 +33,6 @@ from typedrecord._tables.formats import (
 from typedrecord._tables.guessing import guess_schema
 from typedrecord._tables.jsonlines import JsonTable
 from typedrecord._tables.parsing import RowParser
-from typedrecord._tables.records import records_in
 from typedrecord._tables.rows import (
     ColumnHint,
     FieldFinder,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._faults import Fault
-from typedrecord._files.decoding import Runs
+from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import Report
 from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
@@ -24,7 +24,6 @@ from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._tables.formats import SEPARATORS, Format
 from typedrecord._tables.parsing import RowParser
-from typedrecord._tables.records import records_in
 from typedrecord._tables.rows import FieldFinder, TableOptions
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Generator
-from typing import Any, Self, SupportsIndex, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Generic, Self, SupportsIndex, TypeVar, Unpack, overload
 
 from numpy.typing import NDArray
 
 from typedrecord._batches.batch import Batch
-from typedrecord._files.dataset_base import BaseDataset, DatasetOptions, Indices
-from typedrecord._files.fault_policy import FaultPolicy
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.dataset import DatasetOptions
+from typedrecord._files.decoding import Groups
+from typedrecord._files.fault_policy import Report
+from typedrecord._files.reader import SpanReader
+from typedrecord._files.record_table import Indices, RecordTable
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._sets.shards import Source
 from typedrecord._storage.sources import StorageOptions
-from typedrecord.aio._passes import Pass
+from typedrecord.aio._passes import OnFirstUse, Pass
 
 T = TypeVar("T")
 
 
-class Dataset(BaseDataset[T]):
+class Dataset(Generic[T]):
     """`typedrecord.Dataset` for asyncio, with the same arguments and errors.
 
     The files are indexed on first use. `len` cannot wait for that, so before calling it enter
@@ -58,20 +62,20 @@ class Dataset(BaseDataset[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(
-            source,
+        self._spans: SpanReader[T] = SpanReader(
             schema,
-            max_open_files=max_open_files,
             check_integrity=check_integrity,
             check_schema=check_schema,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
+        limit = positive("max_open_files", max_open_files)
+        self._table = OnFirstUse(partial(_index, self._spans, source, limit))
 
     def __len__(self) -> int:
-        if self._table is None:
+        if self._table.made is None:
             raise TypeError("the dataset has no length until it is indexed: await it first")
-        return len(self._table)
+        return len(self._table.made)
 
     # An array has `__index__` too, so it comes first.
     @overload
@@ -85,28 +89,36 @@ class Dataset(BaseDataset[T]):
 
         Raises IndexError, DecodeError or CorruptRecordError.
         """
-        return await asyncio.to_thread(self._look_up, index)
+        return await asyncio.to_thread(lambda: self._table.get().look_up(index))
 
     async def batch(self, indices: Indices) -> Batch[T]:
         """The records at a slice or several indices as columns, as `Dataset.batch` gives them.
 
         Raises SchemaError, IndexError, DecodeError or CorruptRecordError.
         """
-        return await asyncio.to_thread(self._batch, indices)
+        return await asyncio.to_thread(lambda: self._table.get().batch(indices))
 
     def __aiter__(self) -> AsyncIterator[T]:
-        return Pass(lambda _: self._groups(), FaultPolicy("raise", "raise"))
+        def groups(_: Report) -> Groups[T]:
+            yield from self._table.get().groups()
+
+        return Pass(groups, self._spans.faults)
 
     async def close(self) -> None:
         """Close the open files. Reading again opens them again."""
-        await asyncio.to_thread(self._close_files)
+        if self._table.made is not None:
+            await asyncio.to_thread(self._table.made.pool.close)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        await asyncio.to_thread(self._find_table)
+        await asyncio.to_thread(self._table.get)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+def _index(reader: SpanReader[T], source: Source, max_open_files: int) -> RecordTable[T]:
+    return RecordTable(reader, reader.plan(source), max_open_files)

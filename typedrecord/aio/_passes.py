@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from typedrecord._errors import TypedRecordError
 from typedrecord._files.decoding import Groups
@@ -18,6 +18,25 @@ from typedrecord.aio._streams import Inbox
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.01  # For a non-blocking file, which cannot say when it has bytes.
+
+
+class OnFirstUse(Generic[T]):
+    """Looks for files when a thread first needs them, since a constructor runs on the loop."""
+
+    def __init__(self, make: Callable[[], T] | None, made: T | None = None) -> None:
+        self.made = made
+        self._make = make
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnFirstUse, (self._make, self.made)
+
+    def get(self) -> T:
+        with self._lock:
+            if self._make is not None:
+                # Its source may be a generator, which would not pickle.
+                self.made, self._make = self._make(), None
+        return cast(T, self.made)
 
 
 @dataclass(frozen=True)

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import threading
+import copy
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
-from typedrecord._files.decoding import Decoder, Groups, batch_groups, record_groups
-from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
-from typedrecord._files.read_ahead import Preparer
-from typedrecord._files.reader_base import BaseReader, ReaderOptions
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.decoding import Groups
+from typedrecord._files.fault_policy import OnCorrupt, OnInvalid, Report
+from typedrecord._files.reader import ReaderOptions, SpanReader
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec, UnpackFeatures
-from typedrecord._records.compressed import RecordPreparer
 from typedrecord._sets.shards import Source
 from typedrecord._storage.objects import is_async
 from typedrecord._storage.sources import StorageOptions
-from typedrecord.aio._passes import Pass
+from typedrecord.aio._passes import OnFirstUse, Pass
 from typedrecord.aio._streams import AsyncReadable, Inbox
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 
-class Reader(BaseReader[T]):
+class Reader(Generic[T]):
     """`typedrecord.Reader` for ``async for``, with the same arguments and errors.
 
     `source` can also be an asyncio stream, or anything with ``async read(size)``. Files are looked
@@ -79,37 +76,44 @@ class Reader(BaseReader[T]):
         storage_options: StorageOptions = None,
         threads: int = 1,
     ) -> None:
-        super().__init__(
-            Inbox(source) if is_async(source, "read") else cast(Source, source),
+        self._spans: SpanReader[T] = SpanReader(
             schema,
             compression=compression,
             check_integrity=check_integrity,
             check_schema=check_schema,
-            faults=FaultPolicy(on_invalid, on_corrupt),
+            on_invalid=on_invalid,
+            on_corrupt=on_corrupt,
             shard=shard,
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
             threads=threads,
         )
-
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._inbox = self._source if isinstance(self._source, Inbox) else None
-        self._planning = threading.Lock()
+        self._inbox = Inbox(source) if is_async(source, "read") else None
+        self._plan = OnFirstUse(partial(self._spans.plan, self._inbox or cast(Source, source)))
         self._open_passes: WeakSet[Pass[Any]] = WeakSet()
         self._samples: Pass[T] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_spans": copy.copy(self._spans), "_plan": self._plan, "_inbox": self._inbox}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _open_passes=WeakSet(), _samples=None)
+
+    @property
+    def skipped(self) -> int:
+        """How many invalid records and damaged stretches the latest pass has gone past."""
+        return self._spans.faults.skipped
+
     def __aiter__(self) -> AsyncIterator[T]:
         # A stream cannot start again, so a second loop takes over from the first.
-        return self._lasting_pass() if self._inbox else self._record_pass()
+        return self._lasting_pass() if self._inbox else self._begin(None)
 
     def batches(self, size: int, *, drop_remainder: bool = False) -> AsyncIterator[Batch[T]]:
         """Iterate over batches. The arguments are those of `typedrecord.Reader.batches`.
 
         Raises as that does.
         """
-        batcher = Batcher(self._codec, size, drop_remainder)
-        return self._begin(partial(batch_groups, batcher), batcher)
+        return self._begin(Batcher(self._spans.codec, size, drop_remainder))
 
     async def read_sample(self) -> T | None:
         """Return the next record, or None at the end. Raises as iterating does."""
@@ -128,19 +132,14 @@ class Reader(BaseReader[T]):
         await self.close()
 
     def _lasting_pass(self) -> Pass[T]:
-        self._samples = self._samples or self._record_pass()
+        self._samples = self._samples or self._begin(None)
         return self._samples
 
-    def _record_pass(self) -> Pass[T]:
-        return self._begin(partial(record_groups, self._codec), RecordPreparer.of(self._codec))
+    def _begin(self, batcher: Batcher | None) -> Pass[Any]:
+        def groups(report: Report) -> Groups[Any]:
+            yield from self._spans.groups(self._plan.get(), batcher, report=report)
 
-    def _begin(self, decode: Decoder[Item], preparer: Preparer | None = None) -> Pass[Item]:
-        def groups(report: Report) -> Groups[Item]:
-            with self._planning:
-                plan = self._find_plan()
-            yield from decode(self._runs_of(plan, report, preparer), report)
-
-        self._faults.skipped = 0
-        begun = Pass(groups, self._faults, self._inbox)
+        self._spans.faults.skipped = 0
+        begun = Pass(groups, self._spans.faults, self._inbox)
         self._open_passes.add(begun)
         return begun

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import cached_property, reduce
 
 from typedrecord._errors import CorruptRecordError, SchemaError, printable
-from typedrecord._files.hopping import boundary_before, check_rest
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._files.hopping import count_frames
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.tfds_info import (
     FEATURES_NAME,
@@ -186,4 +186,4 @@ class Folder:
 
 def _count_records(file: Location) -> int:
     size = file.size() or 0
-    return check_rest(file, boundary_before(file, size, size, MAX_RECORD_BYTES), MAX_RECORD_BYTES)
+    return count_frames(file, size, MAX_RECORD_BYTES)

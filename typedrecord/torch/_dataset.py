@@ -12,11 +12,10 @@ from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
 from typedrecord._batches.tables import for_tensors
-from typedrecord._files.plan import parse_shard
-from typedrecord._files.reader import Reader
-from typedrecord._files.reader_base import ReaderOptions
+from typedrecord._files.reader import ReaderOptions, SpanReader
+from typedrecord._files.spans import Place
 from typedrecord._models.schema import Schema
-from typedrecord._options import positive
+from typedrecord._options import index_and_count, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.resolve import required_schema
 from typedrecord._sets.shards import Source
@@ -24,16 +23,8 @@ from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
 from typedrecord.torch._progress import Progress
 from typedrecord.torch._ranks import Agreement, group_rank
-from typedrecord.torch._shares import Place
-from typedrecord.torch._states import (
-    METHODS,
-    FileIdentities,
-    States,
-    StatesThroughSuper,
-    not_resumable,
-)
-from typedrecord.torch._tensors import tensors_of
-from typedrecord.torch._transport import for_transport
+from typedrecord.torch._states import METHODS, States, StatesThroughSuper
+from typedrecord.torch._tensors import for_transport, tensors_of
 
 T = TypeVar("T")
 Record = TypeVar("Record")
@@ -149,7 +140,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         resumable: bool = False,
         **options: Any,
     ) -> None:
-        reader: Reader[Any] = Reader(source, schema, **options)
+        reader: SpanReader[Any] = SpanReader(schema, **options)
         self._ordering = Ordering(
             seed=None if seed is None else operator.index(seed),
             shuffle_buffer=0 if shuffle_buffer == 0 else positive("shuffle_buffer", shuffle_buffer),
@@ -158,24 +149,24 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
             batch_size=None if batch_size is None else positive("batch_size", batch_size),
             drop_remainder=bool(drop_remainder),
             even_batches=bool(even_batches),
-            skips_records=(reader._faults.on_invalid, reader._faults.on_corrupt) != ("raise",) * 2,
+            skips_records=reader.faults.on_invalid != "raise" or reader.options.recover,
         )
         self._transform = transform
-        self._shard = None if shard is None else parse_shard(shard)
+        self._shard = None if shard is None else index_and_count("shard", shard)
         self._last_known_rank = (0, 1)
-        _check_options(reader, self._ordering)
-        plan = reader._find_plan()
-        reader._plan = replace(plan, sources=plan.sources.pinned())  # So that no worker asks again.
-        self._epochs = Epochs(reader, self._ordering)
+        plan = reader.plan(source)
+        plan.check_schema()
+        if not all(each.location for each in plan.sources.shards):
+            raise TypeError("workers cannot share an open file: give its path or URL")
+        _check_options(reader.codec, self._ordering)
+        self._epochs = Epochs(reader, plan, self._ordering)
         self._progress = Progress()
-        files = FileIdentities(reader._find_plan().sources)
-        self._states: States | None = None
+        self._agreement = Agreement(self._epochs, self._progress, self._shard)
         if resumable or global_shuffle:
-            self._states = States(files, self._ordering, self._progress)
+            self._states = States(self._epochs, self._progress, self._agreement)
             for name in METHODS:
                 if not hasattr(type(self), name):
                     setattr(self, name, getattr(self._states, name))
-        self._agreement = Agreement(files, self._ordering, self._shard)
         self._check_ranks()
 
     # StatefulDataLoader stops replaying a dataset whose class has these two methods. So only a
@@ -197,8 +188,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
     else:
 
         def __getattr__(self, name):
-            if name in METHODS:
-                raise not_resumable(name)
+            if name in (*METHODS, "_states"):
+                raise AttributeError("a state needs a RecordDataset with resumable=True")
             return object.__getattribute__(self, name)
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
@@ -244,28 +235,27 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         is_new = not self._progress.upcoming().workers
         mark = self._next_bookmark(worker)
         if is_new and self._ordering.shuffle_buffer and self._ordering.seed is None:
-            if self._states is None:
+            if not hasattr(self, "_states"):
                 _trainers.refuse_replay()
             mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
         self._progress.begin(mark)
         return self._pass(mark, counts_pass)
 
-    def _tensors(self, table: Any, max_record_bytes: int) -> dict[str, Any]:
-        schema = required_schema(self._epochs.reader._codec, "reading batches")
-        return tensors_of(for_tensors(table, schema.columns), max_record_bytes)
-
     def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
-        limit = self._epochs.reader._options.max_record_bytes
+        reader = self._epochs.reader
+        columns = required_schema(reader.codec, "batch_size").columns if ordering.batch_size else []
         self._check_ranks()  # Not in `__iter__`, where an error would end a persistent worker.
+        self._agreement.check_pass()
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
             if get_worker_info() is None and (ordering.global_shuffle or ordering.even_batches):
                 progress.finish_pass()  # Lightning stops at the length, and so never gets below.
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
-        for found, read in self._epochs.items(replace(mark)):
-            item = found if ordering.batch_size is None else self._tensors(found, limit)
+        for item, read in self._epochs.items(replace(mark)):
+            if ordering.batch_size:
+                item = tensors_of(for_tensors(item, columns), reader.options.max_record_bytes)
             item = for_transport(item if transform is None else transform(item))
             mark.yielded += 1
             mark.read, progress.latest = read, mark
@@ -314,11 +304,9 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         self._agreement.check(is_divided_later=is_divided_later)
 
 
-def _check_options(reader: Reader[Any], ordering: Ordering) -> None:
-    if not all(shard.location for shard in reader._find_plan().sources.shards):
-        raise TypeError("workers cannot share an open file: give its path or URL")
+def _check_options(codec: Codec[Any], ordering: Ordering) -> None:
     if ordering.batch_size is not None:
-        required_schema(reader._codec, "batch_size")
+        required_schema(codec, "batch_size")
     elif ordering.drop_remainder:
         raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
     if ordering.even_batches and ordering.skips_records:

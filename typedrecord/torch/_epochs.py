@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import random
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property, partial
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
+from typedrecord._batches.batcher import Batcher
 from typedrecord._batches.tables import Table
-from typedrecord._files.parts import divide
-from typedrecord._files.reader import Reader
-from typedrecord.torch import _shares
-from typedrecord.torch._global_shuffle import Deal, GlobalShare, index_records
-from typedrecord.torch._permutation import Permutation
-from typedrecord.torch._shares import Place, Share, Stretch
+from typedrecord._files.decoding import chained
+from typedrecord._files.plan import Plan
+from typedrecord._files.reader import SpanReader
+from typedrecord._files.scan import Events
+from typedrecord._files.spans import Place, Span, part_of, share_of
+from typedrecord._sets.shards import Shard, map_shards
+from typedrecord.torch._global_shuffle import Deal, Permutation, dealt_records, index_records
+from typedrecord.torch._interleaving import unread_records
 from typedrecord.torch._shuffling import RecordBuffer, TableBuffer
 
-# Each record or table, and how many records the pass had read by then.
-Items = Iterator[tuple[Any, int]]
+_TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,19 @@ class Bookmark:
 class Epochs:
     """Indexes or counts the files, if the options need that. It pickles."""
 
-    def __init__(self, reader: Reader[Any], ordering: Ordering) -> None:
-        self.reader = reader
-        self.ordering = ordering
-        self._plan = plan = reader._find_plan()
-        self._table = index_records(plan) if ordering.global_shuffle else None
-        needs_counts = ordering.even_batches and self._table is None
-        self._counts = _shares.count_each(plan) if needs_counts else None
+    def __init__(self, reader: SpanReader[Any], plan: Plan, ordering: Ordering) -> None:
+        self.reader, self.ordering = reader, ordering
+        self._plan = plan = plan.pinned()  # So that no worker asks again.
+        self._table = index_records(reader, plan) if ordering.global_shuffle else None
+        self._counts = plan.counts() if ordering.even_batches and self._table is None else None
+
+    @cached_property
+    def identities(self) -> list[tuple[Any, ...]]:
+        """Of the files. Finding them may take a request for each, so it waits until needed."""
+        return map_shards(
+            lambda shard: (_identity(shard), shard.selection and shard.selection.records),
+            self._plan.sources.shards,
+        )
 
     def check_start(self, start: int) -> None:
         if self._table is None and start:
@@ -136,61 +147,51 @@ class Epochs:
         elif size > 1:
             raise _no_length("each worker ends with a short batch of its own")
         else:
-            records = self._listed_records(mark)
+            records = 0
+            for span in self._spans(mark.at(mark.places[0], (0, 1))):
+                if (count := span.listed_count(self._plan.sources.folders)) is None:
+                    raise _no_length(f"only reading {span.shard.file.name!r} would give its count")
+                records += count
         items = records // size if ordering.drop_remainder else -(-records // size)
         return max(items - mark.yielded, 0)
 
-    def _listed_records(self, mark: Bookmark) -> int:
-        sources, total = self._plan.sources, 0
-        shards = [sources.shards[number] for number in self._file_order(mark)]
-        for part in divide(shards, mark.rank, mark.ranks):
-            if (count := Stretch(part).known_count(sources.folders)) is None:
-                raise _no_length(f"only reading {part.file.name!r} would give its count")
-            total += count
-        return total
+    def items(self, mark: Bookmark) -> Iterator[tuple[Any, int]]:
+        """The records or tables of a pass from the bookmark on, and how many records were read.
 
-    def items(self, mark: Bookmark) -> Items:
-        """The records or tables of a pass, from the bookmark on."""
-        reader, ordering = copy.copy(self.reader), self.ordering
+        The order is found first, as runs of payloads: those of the global permutation, or those of
+        the worker's spans. Only then are they decoded, and last they go through any buffer.
+        """
+        ordering, plan, size = self.ordering, self._plan, self.ordering.batch_size
         if self._table is not None:
-            reader._plan = GlobalShare(
-                self._plan.sources,
-                self._plan.options,
-                table=self._table,
-                order=Permutation(len(self._table), ordering.seed or 0, mark.epoch),
-                deal=self._deal(mark),
-                worker=mark.places[1],
-                read=mark.read,
-            )
-            items = self._in_order(reader, mark.read)
+            order = Permutation(len(self._table), ordering.seed or 0, mark.epoch)
+            events = dealt_records(self._table, order, self._deal(mark), mark.places[1], mark.read)
+            items = self._decoded(events, size, mark.read)
         elif ordering.skips_records and mark.yielded:
             # Only decoding tells which records were skipped, so the pass is played again.
             return islice(self.items(replace(mark, yielded=0, read=0)), mark.yielded, None)
-        elif ordering.shuffle_buffer:
-            items = self._shuffled(reader, replace(mark))
         else:
-            reader._plan = self._share(mark)
-            items = self._in_order(reader, mark.read)
-        if ordering.drop_remainder:
-            return (item for item in items if item[0].size == ordering.batch_size)
-        return items
+            spans = self._spans(mark)
+            scan = partial(unread_records, plan, spans, ordering.interleave, mark.read)
+            if capacity := ordering.shuffle_buffer:
+                seed = self._own_seed(mark)
+                buffer = TableBuffer(capacity, size, seed) if size else RecordBuffer(capacity, seed)
+                waiting = buffer.rehearse(mark.yielded, mark.read)
+                found = self._decoded(plan.events(spans, partial(scan, waiting)), buffer.block_size)
+                items = ((item, buffer.read) for item in buffer.shuffle(item for item, _ in found))
+            else:
+                items = self._decoded(plan.events(spans, scan), size, mark.read)
+        return (
+            (item for item in items if item[0].size == size) if ordering.drop_remainder else items
+        )
 
-    def _in_order(self, reader: Reader[Any], read: int) -> Items:
-        if self.ordering.batch_size is None:
-            for count, record in enumerate(reader, read + 1):
-                yield record, count + reader.skipped
-        else:
-            for batch in reader.batches(self.ordering.batch_size):
-                read += batch.size
-                yield Table.of(batch), read + reader.skipped
-
-    def _shuffled(self, reader: Reader[Any], mark: Bookmark) -> Items:
-        capacity, size = self.ordering.shuffle_buffer, self.ordering.batch_size
-        seed = self._own_seed(mark)
-        buffer = RecordBuffer(capacity, seed) if size is None else TableBuffer(capacity, size, seed)
-        reader._plan = replace(self._share(mark), waiting=buffer.rehearse(mark.yielded, mark.read))
-        for item in buffer.shuffle(reader):
-            yield item, buffer.read
+    def _decoded(
+        self, events: Events, size: int | None, read: int = 0
+    ) -> Iterator[tuple[Any, int]]:
+        reader = copy.copy(self.reader)  # To count this pass's skips.
+        batcher = None if size is None else Batcher(reader.codec, size, drop_remainder=False)
+        for item in chained(reader.groups(self._plan, batcher, events=events)):
+            read += item.size if batcher else 1
+            yield Table.of(item) if batcher else item, read + reader.faults.skipped
 
     def _deal(self, mark: Bookmark) -> Deal:
         size, even = self.ordering.batch_size or 1, self.ordering.even_batches
@@ -201,34 +202,60 @@ class Epochs:
         base = mark.drawn_seed if self.ordering.seed is None else self.ordering.seed
         return random.Random(repr((base, mark.epoch, *mark.places))).getrandbits(63)
 
-    def _file_order(self, mark: Bookmark) -> list[int]:
+    def _spans(self, mark: Bookmark) -> list[Span]:
+        """The worker's. A rank's share is fixed first, so ranks may differ in their workers."""
+        ordering, (rank, worker) = self.ordering, mark.places
         order = list(range(len(self._plan.sources.shards)))
-        if self.ordering.shuffle_buffer:
+        if ordering.shuffle_buffer:
             # Every worker of every rank must arrive at this order, and ranks often differ in seed.
-            common_seed = self.ordering.seed if mark.ranks == 1 else None
+            common_seed = ordering.seed if mark.ranks == 1 else None
             random.Random(repr((common_seed, mark.epoch))).shuffle(order)
-        return order
-
-    def _share(self, mark: Bookmark) -> Share:
-        order, plan = self._file_order(mark), self._plan
-        shards = [plan.sources.shards[number] for number in order]
+        shards = [self._plan.sources.shards[number] for number in order]
         if self._counts is not None:
             counts = [self._counts[number] for number in order]
-            span = _shares.even_span(sum(counts), *mark.places, self.ordering.batch_size or 1)
-            stretches = _shares.stretches_of(span, shards, counts)
-        else:
-            stretches = [Stretch(part) for part in _shares.parts_for(shards, *mark.places)]
-            if self.ordering.shuffle_buffer:
-                random.Random(self._own_seed(mark)).shuffle(stretches)
-        interleave = self.ordering.interleave
-        return Share(
-            plan.sources,
-            plan.options,
-            stretches=stretches,
-            interleave=interleave,
-            read=mark.read,
-            schema_check=plan.schema_check,
-        )
+            return _even_spans(shards, counts, rank, worker, ordering.batch_size or 1)
+        shards, rank = share_of(shards, rank)
+        if rank[1] == 1:
+            shards, worker = share_of(shards, worker)
+        spans = [part_of(shard, self._plan.options, rank, worker) for shard in shards]
+        if ordering.shuffle_buffer:
+            random.Random(self._own_seed(mark)).shuffle(spans)
+        return spans
+
+
+def _even_spans(
+    shards: list[Shard], counts: list[int], rank: Place, worker: Place, batch_size: int
+) -> list[Span]:
+    """As many records for every rank. Its workers get whole batches, so only one can be short."""
+    each = sum(counts) // rank[1]
+    batches = -(-each // batch_size)
+    start, stop = (
+        each * rank[0] + min(batches * (worker[0] + edge) // worker[1] * batch_size, each)
+        for edge in (0, 1)
+    )
+    return [
+        Span.whole(shard).narrowed(max(start - first, 0), min(stop, end) - first)
+        for shard, (first, end) in zip(shards, pairwise(accumulate(counts, initial=0)), strict=True)
+        if max(start, first) < min(stop, end)
+    ]
+
+
+def digest_of(identities: list[tuple[Any, ...]]) -> str:
+    """Saved states hold this, so it must never change."""
+    return hashlib.sha256(repr(identities).encode()).hexdigest()[:32]
+
+
+def _identity(shard: Shard) -> tuple[Any, ...]:
+    """What tells one file from another. The folder is left out, since data is often moved."""
+    file = shard.file
+    size = file.size() or 0
+    if shard.entry is not None:
+        return file.base_name, size, shard.entry.digest
+    if not size:
+        return (file.base_name,)
+    with closing(file.open_random()) as opened:
+        tail = opened.read_at(max(size - _TAIL_BYTES, 0), min(size, _TAIL_BYTES))
+    return file.base_name, size, bytes(tail).hex()
 
 
 def _describe(rank: Place, worker: Place) -> str:

@@ -2,35 +2,73 @@
 
 from __future__ import annotations
 
+import hashlib
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from typedrecord._files.plan import Plan
+from typedrecord._files.reader import SpanReader
 from typedrecord._files.record_table import Positions, RecordTable
 from typedrecord._files.scan import Events
-from typedrecord._wire.compression import CompressedFileError
-from typedrecord._wire.scanner import Damage
-from typedrecord.torch._permutation import Permutation
-from typedrecord.torch._runs import mixed_run
-from typedrecord.torch._shares import Place
+from typedrecord._files.spans import Place
+from typedrecord._wire.frames.compression import CompressedFileError
 
 _MAX_OPEN_FILES = 64
 _BYTES_AT_ONCE = 1 << 23
 _LOCAL_RECORDS_AT_ONCE = 1 << 13
 _REMOTE_RECORDS_AT_ONCE = 64  # Each may take a request, and the first must wait for them all.
 
+_ROUNDS = 8
+_LEAST_SIDE = 4  # A smaller grid has too few shifts to make all orders equally likely.
+_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))  # SplitMix64's.
+_HALF = np.uint64(32)
 
-def index_records(plan: Plan) -> RecordTable:
-    """Raises as `Dataset` does."""
-    try:
-        return RecordTable(plan.sources, plan.options, _MAX_OPEN_FILES)
-    except CompressedFileError as error:
-        raise CompressedFileError(
-            "global_shuffle needs uncompressed files, and this one is compressed: decompress it, "
-            "or shuffle with shuffle_buffer and interleave",
-            path=error.path,
-        ) from None
+
+class Permutation:
+    """An order of ``range(size)`` that the seed and the epoch fix. It is never stored.
+
+    This is a Feistel network. A number is split into a row and a column of a grid, and each round
+    shifts one of the two by a hash of the other. Every round can be undone, so no two numbers meet.
+    It uses only integer arithmetic and SHAKE-256, and no library's random generator, since
+    checkpoints rely on the order: it must never change.
+    """
+
+    def __init__(self, size: int, seed: int, epoch: int) -> None:
+        self._size = np.uint64(size)
+        rows = max(math.isqrt(size) + 1, _LEAST_SIDE)
+        self._sides = np.uint64(rows), np.uint64(max(-(-size // rows), _LEAST_SIDE))
+        keys = hashlib.shake_256(f"{seed} {epoch}".encode()).digest(8 * _ROUNDS)
+        self._keys = np.frombuffer(keys, "<u8").astype(np.uint64)
+
+    def at(self, places: Positions) -> Positions:
+        """The numbers that come at these places of the order."""
+        numbers = self._scramble(places.astype(np.uint64))
+        # The grid has a few cells too many. Going on from one of those leads back into range.
+        while len(outside := np.flatnonzero(numbers >= self._size)):
+            numbers[outside] = self._scramble(numbers[outside])
+        return numbers.astype(np.int64)
+
+    def _scramble(self, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        side, other_side = self._sides
+        moved, kept = np.divmod(numbers, other_side)
+        for key in self._keys:
+            moved += _hash_below(side, kept ^ key)
+            # Modulo `side`: a number that is already below it wraps round to a huge one.
+            moved, kept = kept, np.minimum(moved, moved - side)
+            side, other_side = other_side, side
+        scrambled: NDArray[np.uint64] = moved * other_side + kept
+        return scrambled
+
+
+def _hash_below(limit: np.uint64, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for multiplier in _MULTIPLIERS:
+        values ^= values >> _HALF
+        values *= multiplier
+    return (values >> _HALF) * limit >> _HALF
 
 
 @dataclass(frozen=True)
@@ -89,43 +127,30 @@ class Deal:
         return self.total if is_over else self.start + read * self.rank[1]
 
 
-@dataclass(frozen=True, kw_only=True)
-class GlobalShare(Plan):
-    """A plan over a worker's records of the permutation, less the `read` that it has had."""
+def index_records(reader: SpanReader[Any], plan: Plan) -> RecordTable[Any]:
+    """Raises as `Dataset` does."""
+    try:
+        return RecordTable(reader, plan, _MAX_OPEN_FILES)
+    except CompressedFileError as error:
+        raise CompressedFileError(
+            "global_shuffle needs uncompressed files, and this one is compressed: decompress it, "
+            "or shuffle with shuffle_buffer and interleave",
+            path=error.path,
+        ) from None
 
-    table: RecordTable
-    order: Permutation
-    deal: Deal
-    worker: Place
-    read: int
 
-    def events(self) -> Events:
-        first, stop = self.read, self.deal.count(self.worker)
-        size, most = self.deal.batch_size, self._records_at_once()
-        while first < stop:
-            end = min(first + size, stop)
-            yield from self._fetch(self.order.at(self.deal.places(self.worker, first, end)))
-            # The first batch comes at once. Later ones share the cost of a fetch.
-            first, size = end, min(4 * size, most)
-        # Not in a `finally`: this waits for reads, and the garbage collector may run inside one.
-        self.table.pool.close()
-
-    def _records_at_once(self) -> int:
-        is_remote = self.table.has_remote_files
-        records = _REMOTE_RECORDS_AT_ONCE if is_remote else _LOCAL_RECORDS_AT_ONCE
-        records = min(records, _BYTES_AT_ONCE // max(self.table.mean_frame_bytes(), 1))
-        return max(records // self.deal.batch_size, 1) * self.deal.batch_size
-
-    def _fetch(self, positions: Positions) -> Events:
-        """Runs and faults in the order of `positions`, so that a pass can stop between any two."""
-        payloads, faults = self.table.pick(positions)
-        sound = np.delete(positions, list(faults))
-        run = mixed_run(payloads, lambda error, row: self.table.locate(error, sound.item(row)))
-        given = 0
-        for earlier_faults, row in enumerate(sorted(faults)):
-            if before := run.select(slice(given, row - earlier_faults)):
-                yield before
-            given = row - earlier_faults
-            yield Damage(faults[row])
-        if rest := run.select(slice(given, None)):
-            yield rest
+def dealt_records(
+    table: RecordTable[Any], order: Permutation, deal: Deal, worker: Place, read: int
+) -> Events:
+    """A worker's records of the permutation, less the `read` that it has had."""
+    most = _REMOTE_RECORDS_AT_ONCE if table.has_remote_files else _LOCAL_RECORDS_AT_ONCE
+    most = min(most, _BYTES_AT_ONCE // max(table.mean_frame_bytes(), 1))
+    size, stop = deal.batch_size, deal.count(worker)
+    most = max(most // size, 1) * size
+    while read < stop:
+        end = min(read + size, stop)
+        yield from table.pick(order.at(deal.places(worker, read, end)))
+        # The first batch comes at once. Later ones share the cost of a fetch.
+        read, size = end, min(4 * size, most)
+    # Not in a `finally`: this waits for reads, and the garbage collector may run inside one.
+    table.pool.close()

@@ -1,20 +1,58 @@
-"""Takes a record from each of several files in turn."""
+"""A worker's spans as one stream, a record from each of several in turn, from any point on."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import chain, islice, takewhile
 
 import numpy as np
 
-from typedrecord._errors import TypedRecordError
-from typedrecord._files.scan import Events
+from typedrecord._errors import CorruptRecordError, TruncatedFileError, TypedRecordError
+from typedrecord._files.plan import Plan
+from typedrecord._files.record_table import Positions
+from typedrecord._files.scan import Events, mixed_run
+from typedrecord._files.spans import Span
+from typedrecord._wire.frames.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.scanner import CHUNK_BYTES, Damage, FrameRun
-from typedrecord.torch._runs import mixed_run
 
 _RECORDS_AT_ONCE = 2048
+_NO_RECORDS: Positions = np.empty(0, np.int64)
+
+
+def unread_records(
+    plan: Plan, spans: list[Span], width: int, read: int, waiting: Positions = _NO_RECORDS
+) -> Events:
+    """Leaves out the first `read` records, except the `waiting` ones that a buffer still held."""
+    oldest = waiting.item(0) if len(waiting) else read
+
+    def known_count(span: Span) -> int | None:
+        with suppress(CorruptRecordError), span.shard.blaming_replacement():  # The scan reports it.
+            return span.listed_count(plan.sources.folders) if oldest else None
+        return None
+
+    # Files that are over need not be opened again, if their counts are known.
+    begun, following, left = _fast_forward(map(known_count, spans), width, oldest)
+    rest = [spans[index].narrowed(gone) for index, gone in begun] + spans[following:]
+    files, seen = (span.scan(plan.options) for span in rest), oldest - left
+    with closing(_interleaved(files, width)) as events:
+        for event in events:
+            if seen >= read or not isinstance(event, FrameRun):
+                yield event
+                continue
+            low, high = waiting.searchsorted([seen, seen + len(event)])
+            if low < high:
+                yield _rows_of(event, waiting[low:high] - seen)
+            if unread := event.select(slice(read - seen, None)):
+                yield unread
+            seen += len(event)
+    if seen < read:
+        raise TruncatedFileError("the files hold fewer records than when the state was saved")
+
+
+def _rows_of(run: FrameRun, rows: Positions) -> FrameRun:
+    return mixed_run(run.payloads.select(rows), lambda error, n: run.locate(error, rows.item(n)))
 
 
 class _Feed:
@@ -31,7 +69,7 @@ class _Mixture:
 
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
-        self._sizes: list[np.typing.NDArray[np.int64]] = []
+        self._sizes: list[Positions] = []
         # For each addition: its first row here, and each file's run and first row in that.
         self._origins: list[tuple[int, list[tuple[FrameRun, int]]]] = []
         self._count = self._bytes = 0
@@ -68,8 +106,12 @@ class _Mixture:
         run.locate(error, start + rounds)
 
 
-def interleaved(files: Iterator[Events], width: int) -> Events:
+def _interleaved(files: Iterator[Events], width: int) -> Events:
     """Reads `width` files at a time. When one ends, the next takes over its turn."""
+    if width == 1:
+        for events in files:
+            yield from events
+        return
     unopened = map(_Feed, files)
     turns, mixture = deque(islice(unopened, width)), _Mixture()
     try:
@@ -103,10 +145,10 @@ def interleaved(files: Iterator[Events], width: int) -> Events:
             file.events.close()
 
 
-def fast_forward(
+def _fast_forward(
     counts: Iterable[int | None], width: int, records: int
 ) -> tuple[list[tuple[int, int]], int, int]:
-    """Where `interleaved` stands after some records, worked out from the files' counts alone.
+    """Where `_interleaved` stands after some records, worked out from the files' counts alone.
 
     Returns the files that are being read, in their turn, each as its index and how many of its
     records have gone by. Then the index of the next file, and how many of `records` are still to

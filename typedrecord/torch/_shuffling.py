@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.tables import Table
-from typedrecord._files.reader import Reader
 
 
 class RecordBuffer:
     """Draws one record at random whenever it holds `capacity`."""
+
+    block_size = None
 
     def __init__(self, capacity: int, seed: int) -> None:
         self.read = 0
@@ -36,9 +37,8 @@ class RecordBuffer:
         deque(islice(self._draw(iter(range(read))), drawn), maxlen=0)
         return np.array(sorted(self._held), np.int64)
 
-    def shuffle(self, reader: Reader[Any]) -> Iterator[Any]:
-        """After `rehearse`, the reader must first give the records that were held."""
-        records = iter(reader)
+    def shuffle(self, records: Iterator[Any]) -> Iterator[Any]:
+        """After `rehearse`, the records that were held must come first."""
         by_number = dict(zip(sorted(self._held), records, strict=False))
         self._held = [by_number.pop(number) for number in self._held]
         yield from self._draw(records)
@@ -69,7 +69,7 @@ class TableBuffer:
         self._capacity = max(capacity, batch_size)
         self._batch_size = batch_size
         # Each addition copies all that is in the pool, so many rows are added at once.
-        self._block_size = batch_size * max(1, capacity // (2 * batch_size))
+        self.block_size = batch_size * max(1, capacity // (2 * batch_size))
         self._generator = np.random.default_rng(seed)
         self._pool = Table(0)
         self._order: NDArray[np.intp] = np.empty(0, np.intp)  # The rows that are not yet drawn.
@@ -78,7 +78,7 @@ class TableBuffer:
 
     def rehearse(self, drawn: int, read: int) -> NDArray[np.int64]:
         """Go to where it stood after so many draws. Returns the numbers of the records it held."""
-        size = self._block_size
+        size = self.block_size
         numbers = (np.arange(first, min(first + size, read)) for first in range(0, read, size))
         blocks = (Table(len(block), {"number": block}) for block in numbers)
         deque(islice(self._draw(blocks), drawn), maxlen=0)
@@ -87,11 +87,10 @@ class TableBuffer:
         self._order = waiting.searchsorted(held)
         return waiting
 
-    def shuffle(self, reader: Reader[Any]) -> Iterator[Table]:
-        """After `rehearse`, the reader must first give the records that were held."""
-        blocks: Iterator[Table] = map(Table.of, reader.batches(self._block_size))
+    def shuffle(self, blocks: Iterator[Table]) -> Iterator[Table]:
+        """Takes `block_size` rows at a time. After `rehearse`, the held ones must come first."""
         if waiting := len(self._order):
-            blocks = _cut_again(blocks, waiting, self._block_size)
+            blocks = _cut_again(blocks, waiting, self.block_size)
             self._pool = next(blocks)
         yield from self._draw(blocks)
 

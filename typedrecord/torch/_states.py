@@ -2,47 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
 from abc import ABCMeta
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
-from typedrecord._sets.shards import Shard, Sources, map_shards
-from typedrecord.torch._epochs import Bookmark, Ordering
+from typedrecord.torch._epochs import Bookmark, Epochs, digest_of
 from typedrecord.torch._progress import Progress
+from typedrecord.torch._ranks import Agreement
 
 _VERSION = 1
-_TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
 METHODS = ("state_dict", "load_state_dict")
 
 
-class FileIdentities:
-    """Finding them may take a request for each file, so it waits until they are needed."""
-
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
-
-    @cached_property
-    def identities(self) -> list[tuple[Any, ...]]:
-        return map_shards(lambda shard: (_identity(shard), _selected(shard)), self._sources.shards)
-
-
-def digest_of(identities: list[tuple[Any, ...]]) -> str:
-    """Saved states hold this, so it must never change."""
-    return hashlib.sha256(repr(identities).encode()).hexdigest()[:32]
-
-
 class States:
-    def __init__(self, files: FileIdentities, ordering: Ordering, progress: Progress) -> None:
-        self._fixed = {
-            "version": _VERSION,
-            "files": digest_of(files.identities),
-            **asdict(ordering),
-        }
-        self._progress = progress
+    def __init__(self, epochs: Epochs, progress: Progress, agreement: Agreement) -> None:
+        files = digest_of(epochs.identities)
+        self._fixed = {"version": _VERSION, "files": files, **asdict(epochs.ordering)}
+        self._progress, self._agreement = progress, agreement
 
     def state_dict(self) -> dict[str, Any]:
         """How far this process has come in its pass, as a small dict of plain values.
@@ -83,20 +60,19 @@ class States:
                     f"the state was saved with other options: {option} was {state[name]!r}, "
                     f"and this dataset's is {value!r}"
                 )
+        self._agreement.check_epoch(state["epoch"], state["start"])
         self._progress.load(Bookmark(**{name: state[name] for name in names}))
 
 
 class _StateMethods:
-    _states: States | None
+    """Where `super()` ends up. A dataset that is not resumable has no `_states`, and says so."""
+
+    _states: States
 
     def state_dict(self) -> dict[str, Any]:
-        if self._states is None:
-            raise not_resumable("state_dict")
         return self._states.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if self._states is None:
-            raise not_resumable("load_state_dict")
         self._states.load_state_dict(state)
 
 
@@ -109,24 +85,3 @@ class StatesThroughSuper(ABCMeta):
         if has_both and _StateMethods not in order:
             order.insert(-1, _StateMethods)
         return order
-
-
-def not_resumable(method: str) -> AttributeError:
-    return AttributeError(f"{method} needs a RecordDataset with resumable=True")
-
-
-def _selected(shard: Shard) -> range | None:
-    return None if shard.selection is None else shard.selection.records
-
-
-def _identity(shard: Shard) -> tuple[Any, ...]:
-    """What tells one file from another. The folder is left out, since data is often moved."""
-    file = shard.file
-    size = file.size() or 0
-    if shard.entry is not None:
-        return file.base_name, size, shard.entry.digest
-    if not size:
-        return (file.base_name,)
-    with closing(file.open_random()) as opened:
-        tail = opened.read_at(max(size - _TAIL_BYTES, 0), min(size, _TAIL_BYTES))
-    return file.base_name, size, bytes(tail).hex()

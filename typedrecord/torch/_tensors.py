@@ -1,23 +1,25 @@
-"""Columns to padded tensors."""
+"""Columns to padded tensors, and their way from a DataLoader's worker to the main process."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
 
 from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
 from typedrecord._batches.tables import Table
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.classes import record_class
-from typedrecord._options import positive
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._wire.numbers import is_bfloat16
 from typedrecord.torch._gathering import table_of
-from typedrecord.torch._transport import for_transport
+
+_SMALL_BYTES = 1 << 16
 
 
 def collate(records: Sequence[Any], *, max_record_bytes: int = MAX_RECORD_BYTES) -> dict[str, Any]:
@@ -106,3 +108,37 @@ def _lengths_by_level(column: Any) -> list[Any]:
         return []
     inner = [ragged(lengths, column.offsets) for lengths in _lengths_by_level(column.values)]
     return [lengths_of(column), *inner]
+
+
+def for_transport(item: Any) -> Any:
+    """In a worker, a dict becomes one that pickles quickly. It arrives as a plain dict.
+
+    PyTorch sends each tensor through a shared-memory file of its own. For a small tensor that costs
+    far more than decoding it did, so those go down the pipe as bytes instead.
+    """
+    return _Parcel(item) if type(item) is dict and get_worker_info() is not None else item
+
+
+class _Parcel(dict[Any, Any]):
+    def __copy__(self) -> _Parcel:  # DataLoader copies it, which would otherwise unpack it.
+        return _Parcel(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, ({key: _pack(value) for key, value in self.items()},)
+
+
+def _pack(value: Any) -> tuple[Any, ...]:
+    # NumPy refuses a tensor that is sparse, on a GPU, part of a graph or of a dtype that it lacks.
+    with suppress(TypeError, RuntimeError):
+        if type(value) is torch.Tensor and value.nbytes <= _SMALL_BYTES:
+            array = value.numpy()
+            return array.tobytes(), array.dtype.str, array.shape
+    return (value,)
+
+
+def _unpack(packed: dict[Any, tuple[Any, ...]]) -> dict[Any, Any]:
+    return {key: _from_bytes(*parts) if parts[1:] else parts[0] for key, parts in packed.items()}
+
+
+def _from_bytes(data: bytes, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, data).copy())

@@ -1,4 +1,7 @@
-"""Index files: a line ``offset size`` a record, as DALI and the tfrecord package write them."""
+"""Where each record of a plain file lies, from its headers or from an index file.
+
+An index file has a line ``offset size`` a record, as DALI and the tfrecord package write them.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +14,50 @@ from itertools import chain, dropwhile
 import numpy as np
 
 from typedrecord._errors import printable
-from typedrecord._files.hopping import Bounds, sound_bounds
+from typedrecord._files.hopping import Bounds, find_frames, sound_bounds, stored_compression
+from typedrecord._sets.settled import refuse_if_unsettled
 from typedrecord._sets.shard_names import index_names
-from typedrecord._storage.listings import Statuses
+from typedrecord._sets.shards import Shard
+from typedrecord._storage.concurrent import Statuses
 from typedrecord._storage.locations import Input, Location, Sink
-from typedrecord._storage.ranges import read_ranges
-from typedrecord._wire.frames import HEADER_BYTES, OVERHEAD_BYTES, declared_length
+from typedrecord._wire.frames.compression import CompressedFileError, emptied, named_compression
+from typedrecord._wire.frames.frame import HEADER_BYTES, OVERHEAD_BYTES, declared_length
 
 _LINE = np.dtype([("offset", np.int64), ("size", np.int64)])
 _SPOT_CHECKS = 8
 _SMALL_FILE_BYTES = 1 << 18  # Comparing all its headers takes no longer than comparing a few.
 _LINES_A_WRITE = 1 << 16
+
+
+def index_shard(
+    shard: Shard, size: int, max_record_bytes: int, beside: Statuses | None = None
+) -> tuple[Bounds, str | None]:
+    """The bounds of the records to read, and the digest of the file's checksums if that is known.
+
+    Raises CompressedFileError, or CorruptRecordError if the file is not as it is listed.
+    """
+    file, entry, selection = shard.file, shard.entry, shard.selection
+    if not size and entry is None and named_compression(file.base_name) != "none":
+        raise emptied(file.name)
+    # An index that fits shows that the file is plain, which saves a request.
+    records = None if entry is None else entry.records
+    if (bounds := read_index(file, size, records=records, beside=beside)) is not None:
+        digest = None
+    elif (compression := stored_compression(file, size)) != "none":
+        raise CompressedFileError(
+            f"random access needs an uncompressed file, and this one is {compression}-compressed: "
+            "decompress it, or go through it in order with a Reader",
+            path=file.name,
+        )
+    else:
+        bounds, digest = find_frames(file, size, max_record_bytes)
+    if entry is not None and (fault := entry.mismatch(file.name, size, len(bounds) - 1, digest)):
+        raise fault
+    if selection is not None:
+        if fault := selection.mismatch(file.name, len(bounds) - 1):
+            raise fault
+        bounds = bounds[selection.records.start :][: len(selection.records) + 1]
+    return bounds, digest if entry is None else entry.digest
 
 
 def read_index(
@@ -70,7 +106,7 @@ def _is_older(index_name: str, file: Input, beside: Statuses | None) -> bool:
     if not isinstance(file, Location):
         return False
     index = beside[index_name] if beside else file.sibling(index_name).status()
-    return (file.modified() or 0) > (index.modified or 0)
+    return (file.status().modified or 0) > (index.modified or 0)
 
 
 def _parse(text: bytes) -> Bounds:
@@ -119,9 +155,8 @@ def _compare_some_headers(file: Input, bounds: Bounds) -> None:
     spread = np.linspace(len(sizes) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(np.int64)
     # A line that joins two records or splits one is likely to be the largest or the smallest.
     records = sorted({*spread.tolist(), int(sizes.argmax()), int(sizes.argmin())})
-    ranges = [(0, bounds.item(record), HEADER_BYTES) for record in records]
     with closing(file.open_random()) as opened:
-        headers = read_ranges(lambda _, offset, size: opened.read_at(offset, size), [file], ranges)
+        headers = opened.read_many(bounds[records].tolist(), [HEADER_BYTES] * len(records))
     for record, header in zip(records, headers, strict=True):
         if declared_length(header) != sizes[record] - OVERHEAD_BYTES:
             raise _misplaced(record)
@@ -131,11 +166,21 @@ def _misplaced(record: int) -> ValueError:
     return ValueError(f"is stale: record {record} is not where it says")
 
 
-def write_index(destination: Location, bounds: Bounds) -> None:
+def write_index(shard: Shard, bounds: Bounds, suffix: str) -> None:
+    """Save what `index_shard` gave. Raises ValueError for a file object."""
+    file = shard.file
+    if shard.location is None:
+        raise ValueError(f"{file.name!r} is a file object, so an index has nowhere to go")
+    if shard.is_arriving:
+        refuse_if_unsettled(shard.location)  # Its journal may remove the index.
+    if shard.selection is not None:  # An index covers the whole file.
+        size = file.size() or 0
+        bounds, _ = find_frames(file, size, size)
+
     def write_lines(sink: Sink) -> None:
         for first in range(0, len(bounds) - 1, _LINES_A_WRITE):
             some = bounds[first : first + _LINES_A_WRITE + 1]
             rows = zip(some[:-1].tolist(), np.diff(some).tolist(), strict=True)
             sink.write(b"".join(b"%d %d\n" % row for row in rows))
 
-    destination.replace_contents(write_lines, fsync=False)
+    shard.location.sibling(file.base_name + suffix).replace_contents(write_lines, fsync=False)
