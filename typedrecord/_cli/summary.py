@@ -13,7 +13,7 @@ from typedrecord._errors import TypedRecordError
 from typedrecord._files.hopping import stored_compression
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, survey_of
-from typedrecord._infer.survey import OtherMessageError, Profile, Span
+from typedrecord._infer.survey import Extent, OtherMessageError, Profile
 from typedrecord._schema.type_names import type_of
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._tables.spelling import spell_float32
@@ -105,10 +105,12 @@ def _feature(profile: Profile) -> dict[str, Any]:
     }
 
 
-def _ends(span: Span) -> list[Any] | None:
-    if span.low is None:
+def _ends(extent: Extent) -> list[Any] | None:
+    if extent.low is None:
         return None
-    return [spell_float32(end) if isinstance(end, float) else end for end in (span.low, span.high)]
+    return [
+        spell_float32(end) if isinstance(end, float) else end for end in (extent.low, extent.high)
+    ]
 
 
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from typedrecord._errors import SchemaError, printable
-from typedrecord._infer.survey import Profile
+from typedrecord._infer.survey import DTYPE_OF, Profile
 from typedrecord._models.names import camel_case, class_name, field_names
 from typedrecord._schema import nodes
 
@@ -62,21 +63,29 @@ def scalar_for(profile: Profile) -> nodes.Scalar:
 
 def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> Finding:
     """`item` is what each value is, if that is known. Raises SchemaError for two kinds."""
-    _check_one_kind(profile)
+    if len(profile.kinds) > 1:
+        places = " and ".join(
+            f"{kind}_list in {printable(path or '')}, record {record}"
+            for kind, (path, record) in profile.kinds.items()
+        )
+        cause = f"feature {profile.key!r} has more than one kind, so no field can read it"
+        raise SchemaError(f"{cause}: {places}")
     leaf = item or scalar_for(profile)
     low, high = profile.lengths.low, profile.lengths.high
     node: nodes.Node = leaf
     # One cell alone cannot show that a length is fixed.
     is_numbers = profile.kind != "bytes" and not item and not profile.folded
     if is_numbers and low == high and profile.cells > 1 and high > 1:
-        node = nodes.Tensor("int64" if profile.kind == "int64" else "float32", (high,))
+        node = nodes.Tensor(DTYPE_OF[profile.kind], (high,))
     elif profile.cells and (low, high) != (1, 1):
         node = nodes.Many(leaf)
     if profile.is_steps:
         node = nodes.Maybe(node) if profile.has_gaps else node
         stacks = isinstance(node, nodes.Tensor) and not item
         node = nodes.Many(node, "array" if stacks else "list", steps=True)
-    is_extras = profile.is_companion and node == nodes.Scalar("str")
+    is_extras = (
+        profile.is_companion and isinstance(node, nodes.Scalar) and node.stored_as.annotation is str
+    )
     node = nodes.Maybe(node) if profile.records < records else node
     return Finding(profile.key, profile.key, node, is_extras)
 
@@ -89,18 +98,9 @@ def with_whole_floats(node: Any) -> Any:
             return replace(node, fields=tuple(fields))
         case nodes.Many() | nodes.Maybe():
             return replace(node, item=with_whole_floats(node.item))
-    return nodes.Scalar("float") if node == nodes.Scalar("float32") else node
-
-
-def _check_one_kind(profile: Profile) -> None:
-    if len(profile.kinds) > 1:
-        places = " and ".join(
-            f"{kind}_list in {printable(path or '')}, record {record}"
-            for kind, (path, record) in profile.kinds.items()
-        )
-        raise SchemaError(
-            f"feature {profile.key!r} has more than one kind, so no field can read it: {places}"
-        )
+        case nodes.Scalar() if node.stored_as.exact:
+            return nodes.Scalar("float")
+    return node
 
 
 def told_apart(findings: Sequence[Finding]) -> list[Finding]:
@@ -115,14 +115,6 @@ def told_apart(findings: Sequence[Finding]) -> list[Finding]:
     return result
 
 
-def _under(prefix: str, finding: Finding) -> Finding:
-    def cut(key: str) -> str:
-        return key[len(prefix) + 1 :]
-
-    node = _renamed(finding.type, cut, cut)
-    return Finding(cut(finding.label), cut(finding.key), node, finding.is_extras)
-
-
 def nest(name: str, findings: Sequence[Finding], depth: int = 0) -> nodes.Struct:
     """Keys that share a prefix become a model, unless that prefix is itself a key."""
     leaves = {finding.key for finding in findings}
@@ -134,7 +126,11 @@ def nest(name: str, findings: Sequence[Finding], depth: int = 0) -> nodes.Struct
     fields = []
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
-            inner = [_under(shared, finding) for finding in group]
+            cut = methodcaller("removeprefix", f"{shared}/")
+            inner = [
+                Finding(cut(f.label), cut(f.key), _renamed(f.type, cut, cut), f.is_extras)
+                for f in group
+            ]
             fields.append(Finding(shared, shared, nest(nested_name(shared), inner, depth + 1)))
         else:
             fields += group

@@ -1,4 +1,4 @@
-"""`infer`."""
+"""`infer`: survey the records, give each feature a field, and nest the fields by their keys."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
         findings = [finding_for(profile, survey.records) for profile in survey.profiles]
     else:
         findings = recogniser.findings(survey)
-        if keys := sorted(recogniser.rooms.refused_keys):
+        if keys := sorted(recogniser.allowance.refused_keys):
             _log.warning(
                 "the features %s are left encoded, since a record would expand to more than "
                 "max_record_bytes (%s): raise that limit if the records are real",

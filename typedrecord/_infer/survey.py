@@ -18,14 +18,14 @@ from typedrecord._wire.codec import WireCodec
 from typedrecord._wire.companions import ZONE_TEXT
 from typedrecord._wire.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.messages import delimited, parse, parse_either
-from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord._wire.reference import KIND_OF
 from typedrecord._wire.scanner import FrameRun
-from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot, SlotColumn
+from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
 from typedrecord.features import Feature, Features, SequenceExample
 
 MAX_KEYS = 20_000
+DTYPE_OF = {"int64": "int64", "float": "float32"}  # Of an array of each kind's values.
 
 _CELLS_AT_ONCE = 1 << 17
 _SPARSEST = 32  # If records have less than one in so many of the keys, they are read one by one.
@@ -43,7 +43,7 @@ _FOLDED = {"_float64": ("float", "float"), "_zone": ("int64", "datetime")}
 
 
 @dataclass
-class Span:
+class Extent:
     """The least and the greatest of some numbers. Both are None until there is one."""
 
     low: Any = None
@@ -70,25 +70,31 @@ class Profile:
     """Those with a kind."""
     has_gaps: bool = False
     """Whether any cell has no kind."""
-    steps: Span = field(default_factory=Span)
-    lengths: Span = field(default_factory=Span)
-    values: Span = field(default_factory=Span)
-    sizes: Span = field(default_factory=Span)
+    steps: Extent = field(default_factory=Extent)
+    lengths: Extent = field(default_factory=Extent)
+    values: Extent = field(default_factory=Extent)
+    sizes: Extent = field(default_factory=Extent)
     """Of bytes values."""
     nans: int = 0
     is_text: bool = True
-    is_companion: bool = field(init=False)
-    """Whether its key and every value are like a companion's."""
     folded: str | None = None
     """The element that it makes together with its companion, if it has one."""
 
     def __post_init__(self) -> None:
-        self._ending = self.key.rpartition("/")[2]
-        self.is_companion = self._ending in _COMPANION_VALUES
+        self._fits_companion = _COMPANION_VALUES.get(self.key.rpartition("/")[2])
+
+    @property
+    def is_companion(self) -> bool:
+        """Whether its key and every value are like a companion's."""
+        return self._fits_companion is not None
 
     @property
     def kind(self) -> Kind:
         return next(iter(self.kinds), "bytes")
+
+    @property
+    def is_list(self) -> bool:
+        return self.is_steps or (self.cells > 0 and (self.lengths.low, self.lengths.high) != (1, 1))
 
     def add_counts(self, counts: NDArray[np.int64], steps: NDArray[np.int64] | None) -> None:
         lengths = counts[counts >= 0]
@@ -102,15 +108,14 @@ class Profile:
             self.steps.add(found)
 
     def add_values(self, kind: Kind, values: Any) -> None:
-        if self.is_companion and len(values):
-            self.is_companion = kind == "bytes" and all(
-                map(_COMPANION_VALUES[self._ending], values)
-            )
+        fits = self._fits_companion
+        if fits and len(values) and not (kind == "bytes" and all(map(fits, values))):
+            self._fits_companion = None
         if kind == "bytes":
             self.sizes.add(np.fromiter(map(len, values), np.int64, len(values)))
             self.is_text = self.is_text and is_text(b" ".join(values))
             return
-        numbers = np.asarray(values, np.int64 if kind == "int64" else np.float32)
+        numbers = np.asarray(values, DTYPE_OF[kind])
         if kind == "float" and (is_nan := np.isnan(numbers)).any():
             self.nans += int(is_nan.sum())
             numbers = numbers[~is_nan]
@@ -167,6 +172,11 @@ class _Gathered(NamedTuple):
 
 
 class Survey:
+    """Records whose keys and kinds are known are decoded as columns, which is many times quicker.
+
+    The others are parsed one by one, and make their keys known. Both ways give `Sighting`s.
+    """
+
     def __init__(self, observe: Observer | None = None) -> None:
         self.records = 0
         self._observe = observe
@@ -203,13 +213,22 @@ class Survey:
 
     def _add_familiar(self, run: FrameRun) -> Sequence[int]:
         """Count the records whose keys and kinds are all known, and return the others' rows."""
+        if self._wire is None:
+            slots = [Slot(p.key, p.is_steps, p.kind, "list") for p in self._profiles.values()]
+            self._wire = WireCodec(slots, closed="wholly")
         familiar = np.arange(len(run))
         while True:
             try:
-                columns = self._columns(run.payloads.select(familiar))
-                break
+                columns = self._wire.decode_columns(run.payloads.select(familiar))
             except Irregular as irregular:
                 familiar = familiar[~irregular.rows]
+                continue
+            has_features = np.zeros(len(familiar), bool)  # If not, it may be some other message.
+            for column in columns:
+                has_features |= (column.counts if column.steps is None else column.steps) >= 0
+            if has_features.all():
+                break
+            familiar = familiar[has_features]
         # An empty list shows a kind too, and the slow way notes where.
         pairs = list(zip(self._profiles.values(), columns, strict=True))
         if any(not profile.kinds and (column.counts >= 0).any() for profile, column in pairs):
@@ -222,17 +241,6 @@ class Survey:
             sightings[profile.key, profile.is_steps] = seen
         self._count(sightings, len(run))
         return list(map(int, np.delete(np.arange(len(run)), familiar)))
-
-    def _columns(self, payloads: Payloads) -> list[SlotColumn]:
-        if self._wire is None:
-            self._wire = WireCodec(list(map(_slot, self._profiles.values())), closed="wholly")
-        columns = self._wire.decode_columns(payloads)
-        featureless = np.ones(len(payloads), bool)  # Such a record may be some other message.
-        for column in columns:
-            featureless &= (column.counts if column.steps is None else column.steps) < 0
-        if featureless.any():
-            raise Irregular(featureless)
-        return columns
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
         sightings = {}
@@ -291,70 +299,55 @@ class Survey:
             self._observe(sightings, rows)
 
 
-def _slot(profile: Profile) -> Slot:
-    return Slot(profile.key, profile.is_steps, profile.kind, "list")
-
-
 class OtherMessageError(DecodeError):
     """The record is neither an Example nor a SequenceExample."""
 
     is_event = False
 
+    @classmethod
+    def about(cls, payload: bytes) -> OtherMessageError:
+        is_text = payload.lstrip() == payload and lookalike(payload[:TELLING_BYTES]) == "text"
+        what = f"{'text' if is_text else 'some other message'}, and starts {brief(payload[:24])}"
+        remedy, is_event = "its own protobuf class, or with `bytes`", False
+        with suppress(DecodeError):
+            event = parse(Event, payload)
+            if is_event := bool(event.wall_time or event.file_version.startswith("brain.Event")):
+                what = "a TensorBoard event"
+                remedy = "typedrecord.tensorboard.EventReader, or with `typedrecord events`"
+        cause = f"the record is not an Example or a SequenceExample: it is {what}"
+        error = cls(f"{cause}. Read it with {remedy}")
+        error.is_event = is_event
+        return error
+
 
 def parse_example(payload: bytes | memoryview) -> SequenceExample:
-    """Either kind of Example, as a SequenceExample. Raises OtherMessageError."""
+    """Either kind of Example, as a SequenceExample. Raises OtherMessageError.
+
+    Protobuf parses many other messages as one without complaint. They then have no values.
+    """
     with suppress(DecodeError):
         message = parse_either(payload)
-        if _has_values(message) or not _shows_another_shape(message, bytes(payload)):
+        lists = message.feature_lists.feature_list
+        steps = (step for key in lists for step in lists[key].feature)
+        if _any_kind(message.context.feature.values()) or _any_kind(steps):
             return message
-    raise _other_message(bytes(payload))
+        # Parsed again, since `parse_either` may already have left the unknown fields behind.
+        whole = parse(SequenceExample, bytes(payload))
+        size = whole.ByteSize()
+        whole.DiscardUnknownFields()
+        if whole.ByteSize() == size and not any(
+            map(_is_feature, [*message.context.feature, *lists])
+        ):
+            return message
+    raise OtherMessageError.about(bytes(payload))
 
 
-def _has_values(message: SequenceExample) -> bool:
-    lists = message.feature_lists.feature_list.values()
-    return _any_kind(message.context) or any(
-        step.WhichOneof("kind") for steps in lists for step in steps.feature
-    )
-
-
-def _any_kind(features: Features) -> bool:
-    return any(feature.WhichOneof("kind") for feature in features.feature.values())
-
-
-def _shows_another_shape(message: SequenceExample, payload: bytes) -> bool:
-    # Parsed again, since `parse_either` may already have left the unknown fields behind.
-    whole = parse(SequenceExample, payload)
-    size = whole.ByteSize()
-    whole.DiscardUnknownFields()
-    keys = (*message.context.feature, *message.feature_lists.feature_list)
-    return whole.ByteSize() < size or any(map(_is_feature, keys))
+def _any_kind(features: Iterable[Feature]) -> bool:
+    return any(feature.WhichOneof("kind") for feature in features)
 
 
 def _is_feature(key: str) -> bool:
     """In a message that holds Examples, a whole feature lies where a key should."""
-    try:
-        return _any_kind(parse(Features, delimited(1, key.encode())))
-    except DecodeError:
-        return False
-
-
-def _other_message(payload: bytes) -> OtherMessageError:
-    try:
-        event = parse(Event, payload)
-        is_event = bool(event.wall_time or event.file_version.startswith("brain.Event"))
-    except DecodeError:
-        is_event = False
-    if is_event:
-        remedy = (
-            "it is a TensorBoard event. Read it with typedrecord.tensorboard.EventReader, "
-            "or with `typedrecord events`"
-        )
-    else:
-        is_text = payload.lstrip() == payload and lookalike(payload[:TELLING_BYTES]) == "text"
-        remedy = (
-            f"it is {'text' if is_text else 'some other message'}, and starts "
-            f"{brief(payload[:24])}. Read it with its own protobuf class, or with `bytes`"
-        )
-    error = OtherMessageError(f"the record is not an Example or a SequenceExample: {remedy}")
-    error.is_event = is_event
-    return error
+    with suppress(DecodeError):
+        return _any_kind(parse(Features, delimited(1, key.encode())).feature.values())
+    return False
