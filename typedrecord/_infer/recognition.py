@@ -243,4 +243,6 @@ def _several(item: nodes.Node, width: int) -> nodes.Leaf | None:
     if not isinstance(item, nodes.Scalar) or item.stored_as.kind == "bytes":
         return None
     element = item.stored_as
-    return nodes.Fixed(item, width) if element.has_companion else nodes.Tensor(element.dtype, (width,))
+    return (
+        nodes.Fixed(item, width) if element.has_companion else nodes.Tensor(element.dtype, (width,))
+    )
