@@ -292,15 +292,13 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
         for number, field in enumerate(declared):
             is_optional = isinstance(field.type, nodes.Maybe)
             is_unknown = field.computed or (field.excluded and not is_optional)
-            if is_unknown or not field.may_be_missing:
-                needed = (picks == number) & (given is None or ~given.present)
-                if given is not None and needed.any():
-                    error = _refusal(scope, int(needed.argmax()), path, "the field is missing")
-                    raise error._because("missing")
-                if needed.any():
-                    note = ", and a batch cannot compute its default" if is_unknown else ""
-                    error = _refusal(scope, None, path, f"the column is missing{note}")
-                    raise error._because("missing")
+            if field.may_be_missing and not is_unknown:
+                continue
+            if (needed := (picks == number) & (given is None or ~given.present)).any():
+                note = ", and a batch cannot compute its default" if is_unknown else ""
+                cause = f"the column is missing{note}" if given is None else "the field is missing"
+                place = None if given is None else int(needed.argmax())
+                raise _refusal(scope, place, path, cause)._because("missing")
         column = defaults[picks]
         columns[path] = column if given is None else np.where(given.present, given.values, column)
         write_inner(columns, scope, out)

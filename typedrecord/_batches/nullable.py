@@ -19,6 +19,7 @@ from typedrecord._batches.ragged import (
     offsets_of,
     parts_to_join,
     ragged,
+    spread,
     take,
 )
 from typedrecord._extras import needs_extra
@@ -194,10 +195,9 @@ def _dtype_holding(dtype: np.dtype[Any], value: Any) -> np.dtype[Any]:
 def _column_like(column: Any, rows: Sequence[Any]) -> Any:
     """Python rows as a column that is nested as `column` is."""
     if isinstance(column, Nullable):
-        if not (held := [row for row in rows if row is not None]):
-            return nullable(_blanks(column.values, len(rows)), np.zeros(len(rows), bool))
-        values = _column_like(column.values, [held[0] if row is None else row for row in rows])
-        return nullable(values, np.array([row is not None for row in rows]))
+        present = np.array([row is not None for row in rows], bool)
+        values = _column_like(column.values, [row for row in rows if row is not None])
+        return nullable(spread(values, present), present)
     if not isinstance(column, Ragged):
         if column.dtype == object:
             return object_array(rows)
@@ -206,9 +206,3 @@ def _column_like(column: Any, rows: Sequence[Any]) -> Any:
         raise TypeError("these rows are lists, so fill the gaps with a list, such as filled([])")
     items = _column_like(column.values, [item for row in rows for item in row])
     return ragged(items, offsets_of(np.array([*map(len, rows)], np.int64)))
-
-
-def _blanks(column: Any, count: int) -> Any:
-    if isinstance(column, Ragged):
-        return ragged(column.values[:0], np.zeros(count + 1, np.int64))
-    return np.full((count, *column.shape[1:]), None if column.dtype == object else 0, column.dtype)

@@ -31,6 +31,8 @@ from typedrecord._types.elements.element import BOUNDS, LENGTHS, Element
 from typedrecord._types.elements.numbers import Ordered
 
 SETS = ("set", "frozenset")
+# The keys of a core schema that constrain nothing.
+_TYPE_KEYS = {"type", "cls", "strict", "lax_schema", "strict_schema", "metadata", "serialization"}
 
 
 class ValueCheck:
@@ -92,14 +94,14 @@ class CheckPlan:
     `vectorized` has the fields that take the first two ways, and `validated` those that take the
     third. With `needs_record`, it is the fourth.
 
-    `beyond_columns` has each part that has more than limits and choices.
+    `beyond_graphs` has the path of each part that asks for more than limits and choices.
     """
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
         root, declared = codec.layout.root, codec.checks
         self._variants: dict[object, list[Variant]] = {}
         self._left: list[Subtree] = []  # The parts that are left to the third way.
-        self.beyond_columns: list[tuple[Subtree, b.Binding, FieldChecks]] = []
+        self.beyond_graphs: list[str] = []
         self._distinct: set[str] = set()
         self.skipped: dict[str, set[str]] = {}  # The fields with Skip, by their model's path.
         self._visit(codec.binding, root, declared.root, {})
@@ -183,12 +185,12 @@ class CheckPlan:
         leaf = ValueCheck(binding, replace(asked, is_known=False))
         if choices and _all_pass(leaf, binding.node):
             return Checks({}, choices)
-        self.beyond_columns.append((column, binding, asked))
+        self.beyond_graphs += [] if _asks_nothing(binding, asked) else [column.path]
         return Checks({}, choices, leaf)
 
     def _leave(self, part: Subtree, binding: b.Binding, asked: FieldChecks) -> None:
         self._left.append(part)
-        self.beyond_columns.append((part, binding, asked))
+        self.beyond_graphs += [] if _asks_nothing(binding, asked) else [part.path]
 
     def _note(self, part: Column | Repeated, checks: Checks, tags: Any) -> None:
         variants = self._variants.setdefault(_place_of(part), [])
@@ -200,6 +202,13 @@ class CheckPlan:
 def _place_of(part: Column | Repeated) -> object:
     """A list has the path of its items, so it also needs its depth."""
     return part.path if isinstance(part, Column) else (part.path, part.ragged, part.node.steps)
+
+
+def _asks_nothing(binding: b.Binding, asked: FieldChecks) -> bool:
+    """Whether a field has only its type, and frameworks take that type as it is stored."""
+    if asked.source is None or asked.runs_user_code or not isinstance(binding, b.ScalarBinding):
+        return False
+    return binding.node.stored_as.is_opaque and asked.source[0].keys() <= _TYPE_KEYS
 
 
 def _is_tied(child: Child, codec: ModelCodec[Any]) -> bool:

@@ -246,6 +246,21 @@ def take(column: Any, rows: NDArray[np.intp], copies: bool = True) -> Any:
     return _rows_of(column, rows, take(column.values, items), offsets)
 
 
+def spread(values: Any, present: Mask, blank: Any = None) -> Any:
+    """Spread the values over the places where `present` is True, with blanks in the others."""
+    if len(values) == len(present):
+        return values
+    if isinstance(values, Ragged):
+        shapes = None if values._shapes is None else spread(values._shapes, present)
+        offsets = offsets_of(spread(lengths_of(values), present))
+        return ragged(values.values, offsets, shapes=shapes)
+    result = np.zeros((len(present), *values.shape[1:]), values.dtype)
+    if blank is not None:
+        result.fill(blank)
+    result[present] = values
+    return result
+
+
 def copied_rows(column: Any, start: int, stop: int) -> Any:
     """``column[start:stop]`` in memory of its own, so that it does not keep the rest alive."""
     if not isinstance(column, Ragged):

@@ -16,11 +16,11 @@ from typedrecord._batches.ragged import (
     concatenate,
     copied_rows,
     innermost,
-    lengths_of,
     object_array,
     offsets_of,
     ragged,
     repeated,
+    spread,
     take,
     with_innermost,
 )
@@ -183,27 +183,12 @@ def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) 
 def _nest(values: Any, trail: Trail, blank: Any) -> Any:
     for level, lengths in reversed(trail):
         if not isinstance(level, Repeated):
-            values = _spread(values, lengths.astype(bool), blank)
+            values = spread(values, lengths.astype(bool), blank)
         elif level.node.size and not isinstance(values, Ragged):
             values = values.reshape(len(lengths), level.node.size, *values.shape[1:])
         else:
             values = ragged(values, offsets_of(lengths))
     return values
-
-
-def _spread(values: Any, present: NDArray[np.bool_], blank: Any) -> Any:
-    """Spread the values over the places where `present` is True, with blanks in the others."""
-    if len(values) == len(present):
-        return values
-    if isinstance(values, Ragged):
-        shapes = None if values._shapes is None else _spread(values._shapes, present, None)
-        offsets = offsets_of(_spread(lengths_of(values), present, None))
-        return ragged(values.values, offsets, shapes=shapes)
-    spread = np.zeros((len(present), *values.shape[1:]), values.dtype)
-    if blank is not None:
-        spread.fill(blank)
-    spread[present] = values
-    return spread
 
 
 def mask_path(column: Column) -> str | None:

@@ -16,6 +16,7 @@ from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Sub
 from typedrecord._wire.numbers import widened
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
+_STRINGS: dict[type, pa.DataType] = {str: pa.string(), bytes: pa.binary()}
 
 
 def arrow_schema_of(schema: Schema) -> pa.Schema:
@@ -93,7 +94,7 @@ def _column_array(values: Any, nulls: Any, kind: pa.DataType | None) -> pa.Array
         return pa.StructArray.from_arrays(parts, COMPLEX_PARTS, mask=_mask(nulls))
     if values.dtype == object:
         if kind is None and len(values):  # Arrow would not see the type of a column of gaps.
-            kind = {str: pa.string(), bytes: pa.binary()}.get(type(values[0]))
+            kind = _STRINGS.get(type(values[0]))
         if isinstance(array := pa.array(values, kind, mask=nulls), pa.ChunkedArray):
             raise OverflowError("one field has more bytes than an Arrow array holds")
         return array

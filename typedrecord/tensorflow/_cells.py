@@ -15,7 +15,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from typedrecord._wire.examples.slots import Slot
 from typedrecord._wire.protos import example_pb2
-from typedrecord.tensorflow._rows import after
+from typedrecord.tensorflow._rows import checked
 from typedrecord.tensorflow._spec import ragged_feature
 
 _EMPTY_LIST_BYTES = 2  # Of a Feature that has a kind and no values.
@@ -73,9 +73,8 @@ class Cells:
             sizes = _for_each_step(rows, steps)
         return (self.counts(slot, steps) > 0) | (sizes > 0)
 
-    def refuse_strays(self, model: str) -> list[Any]:
-        """Return ops that fail where a field is absent, and its values are under a similar key."""
-        checks = []
+    def refuse_strays(self, tensor: Any, model: str) -> Any:
+        """The tensor, once it is asserted that no absent field has values under a similar key."""
         for first, slot in enumerate(self._slots):
             by_field: dict[tuple[str, int, bool], list[str]] = {}
             for stray in slot.strays:
@@ -87,9 +86,8 @@ class Cells:
                 has_stray = tf.reduce_any(is_entry & is_similar & is_filled, axis=1)
                 own = [self.has_kind(each) for each in range(first, first + width)]
                 cause = f"{model}.{path}: the key is missing, but one of {similar} is there"
-                fine = tf.reduce_any(own, axis=0) | ~has_stray
-                checks.append(tf.debugging.Assert(tf.reduce_all(fine), [cause]))
-        return checks
+                tensor = checked(tensor, tf.reduce_any(own, axis=0) | ~has_stray, cause)
+        return tensor
 
     def _matches(self, slot: int) -> Any:
         keys, _, is_entry = self._entries(self._slots[slot].steps)
@@ -112,7 +110,6 @@ class Cells:
 
 def only_declared_keys(payloads: Any, slots: Sequence[Slot], model: str) -> Any:
     """The payloads, once it is asserted that they have no other keys, but for companions."""
-    checks = []
     for in_steps in (False, True):
         keys, _, is_entry = _entries(payloads, in_steps)
         keys = tf.boolean_mask(keys, is_entry)
@@ -120,8 +117,8 @@ def only_declared_keys(payloads: Any, slots: Sequence[Slot], model: str) -> Any:
         fine = tf.reduce_any(tf.equal(keys[:, tf.newaxis], declared), axis=1)
         fine |= tf.strings.regex_full_match(keys, _COMPANION_KEY)
         cause = f"{model}: the model forbids keys that it does not declare"
-        checks.append(tf.debugging.Assert(tf.reduce_all(fine), [cause, keys[~fine]]))
-    return after(checks, payloads)
+        payloads = checked(payloads, fine, cause, keys[~fine])
+    return payloads
 
 
 def _entries(payloads: Any, in_steps: bool) -> tuple[Any, Any, Any]:

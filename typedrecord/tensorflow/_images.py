@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from typedrecord._schema import nodes
 from typedrecord._wire.images.pixels import png_chunk
-from typedrecord.tensorflow._rows import after
+from typedrecord.tensorflow._rows import Require
 
 # Where a PNG's header gives the bits in a sample, and the kind of its pixels.
 _PNG_BITS, _PNG_COLOUR_TYPE = 24, 25
@@ -17,7 +16,7 @@ _PNG_HEADER_END = 33
 _PILLOW_GREY_WEIGHTS = (19595, 38470, 7471)  # In parts of 2**16.
 
 
-def decode_image(node: nodes.Tensor, data: Any, require: Callable[[Any, str], Any]) -> Any:
+def decode_image(node: nodes.Tensor, data: Any, require: Require) -> Any:
     def holds(start: int, text: bytes) -> Any:
         found = tf.strings.substr(data, tf.minimum(start, tf.strings.length(data)), len(text))
         return tf.equal(found, text)
@@ -25,20 +24,19 @@ def decode_image(node: nodes.Tensor, data: Any, require: Callable[[Any, str], An
     is_png = holds(0, b"\x89PNG")
     is_deep = is_png & holds(_PNG_BITS, b"\x10")
     # TensorFlow would rescale a PNG of another depth.
-    checks = [
-        require(tf.equal(is_deep, node.dtype == "uint16"), f"the image is not of {node.dtype}")
-    ]
+    has_depth = tf.equal(is_deep, node.dtype == "uint16")
+    data = require(data, has_depth, f"the image is not of {node.dtype}")
     if node.dtype == "float32":
         is_rgba = is_png & holds(_PNG_COLOUR_TYPE, b"\x06")
-        checks.append(require(is_rgba, "a float32 image is a PNG with four channels"))
-        depth = tf.bitcast(tf.io.decode_png(after(checks, data), 4), tf.float32)
+        data = require(data, is_rgba, "a float32 image is a PNG with four channels")
+        depth = tf.bitcast(tf.io.decode_png(data, 4), tf.float32)
         return depth if len(node.shape) == 2 else depth[:, :, tf.newaxis]
     channels = node.shape[2] if len(node.shape) == 3 else 1
     asked = channels if channels in (1, 3) else 0
-    checked = after(checks, data)
+    checked = data
     if len(node.shape) == 2:
-        has_palette, original = is_png & holds(_PNG_COLOUR_TYPE, b"\x03"), checked
-        checked = tf.cond(has_palette, lambda: _with_grey_palette(original), lambda: original)
+        has_palette = is_png & holds(_PNG_COLOUR_TYPE, b"\x03")
+        checked = tf.cond(has_palette, lambda: _with_grey_palette(data), lambda: data)
 
     def from_png() -> Any:
         # Asked for alpha, TensorFlow gives an opaque pixel of under 8 bits an alpha of 1 or 3.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
@@ -14,21 +13,14 @@ from pydantic import BaseModel
 
 from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
+from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import (
-    Child,
-    Column,
-    FeatureSet,
-    Group,
-    Member,
-    OptionalValue,
-    Repeated,
-    Subtree,
-)
-from typedrecord.tensorflow import _checks, _leaves, _rows
+from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
+from typedrecord.tensorflow import _rows, _values
 from typedrecord.tensorflow._cells import Cells, only_declared_keys
-from typedrecord.tensorflow._spec import features_of, parsable_codec, ragged_feature
+from typedrecord.tensorflow._spec import features_of, parsable_codec
 
 Tensors = dict[str, Any]
 
@@ -49,16 +41,17 @@ def parser(
     for a record that does not fit, and ValueError unless it is given a scalar or a vector.
     """
     codec = parsable_codec(model)
-    schema, plan = codec.schema, CheckPlan(codec) if check else None
-    features = features_of(schema)
-    slots = codec.wire.slots[: len(features)]  # Companions come last.
-    if plan:
-        _checks.refuse_python_checks(plan, schema._root.name)
-        for column in schema.columns:
-            # The parsing op would hide that a default was taken, and one need not pass the checks.
-            if column.field.has_default:
-                slot = column.feature_sets[0].values
-                features[slot] = ragged_feature(slots[slot])
+    name, plan = codec.name, CheckPlan(codec) if check else None
+    if plan and plan.beyond_graphs:
+        paths = dict.fromkeys(f"{name}.{path}".rstrip("?.") for path in plan.beyond_graphs)
+        raise SchemaError(
+            f"only Python can validate {', '.join(paths)}, so the parser might give values that a "
+            "Reader refuses or changes. Check the files with `typedrecord verify --model`, and "
+            f"call parser({name}, check=False) to take the values as they are stored"
+        )
+    # The parsing op would hide that a default was taken, and one need not pass the checks.
+    features = features_of(codec, fills_defaults=not check)
+    slots, is_closed = codec.wire.slots[: len(features)], codec.schema._closed
 
     def parse(payloads: Any) -> Tensors:
         payloads = tf.convert_to_tensor(payloads, tf.string)
@@ -66,14 +59,14 @@ def parser(
             raise ValueError(f"expected one payload or a vector of them, got {payloads.shape}")
         is_single = payloads.shape.rank == 0
         batch = payloads[tf.newaxis] if is_single else payloads
-        if check and schema._closed:
-            batch = only_declared_keys(batch, slots, schema._root.name)
-        cells = Cells(batch, slots, features)
-        graph = _Graph(schema, plan, cells)
-        checks = cells.refuse_strays(schema._root.name) if check and not schema._closed else []
-        records = _rows.after(checks, tf.ones_like(batch, tf.int64))
-        tensors = graph.visit(schema._layout.root, _Scope(records))
-        for column in schema.columns:
+        if check and is_closed:
+            batch = only_declared_keys(batch, slots, name)
+        cells, records = Cells(batch, slots, features), tf.ones_like(batch, tf.int64)
+        if check and not is_closed:
+            records = cells.refuse_strays(records, name)
+        graph = _Graph(codec, plan, cells)
+        tensors = graph.visit(codec.layout.root, _Scope(records))
+        for column in codec.layout.columns:
             if path := mask_path(column):
                 tensors[column.path + PRESENT] = tensors[path + PRESENT]
         return graph.only_record(tensors) if is_single else tensors
@@ -92,11 +85,7 @@ class _Scope:
     in_list: bool = False
     # For each union's tag and each field that names a dimension, by path: what it is for each of
     # these values.
-    outer: Tensors = dataclasses.field(default_factory=dict)
-
-    @property
-    def unreached(self) -> Any:
-        return tf.equal(self.per_unit, 0)
+    outer: Tensors = field(default_factory=dict)
 
     def for_each_value(self, of_units: Any) -> Any:
         return tf.repeat(of_units, self.per_unit)
@@ -110,10 +99,8 @@ class _Scope:
 class _Graph:
     """Each method returns its part's columns and masks, with a row for each value in scope."""
 
-    def __init__(self, schema: Schema, plan: CheckPlan | None, cells: Cells) -> None:
-        self._plan = plan
-        self._schema = schema
-        self._cells = cells
+    def __init__(self, codec: ModelCodec[Any], plan: CheckPlan | None, cells: Cells) -> None:
+        self._name, self._layout, self._plan, self._cells = codec.name, codec.layout, plan, cells
         self._shapes: dict[str, Any] = {}
 
     def visit(self, part: Subtree, scope: _Scope) -> Tensors:
@@ -133,11 +120,10 @@ class _Graph:
             if (member := child.member) is None:
                 tensors = self._field(child, scope)
             else:
-                tags = found[member.tag_path][member.tag_path]
-                present = _any(tf.equal(tags, tag) for tag in member.tags)
+                present = _is_among(found[member.tag_path][member.tag_path], member.tags)
                 tensors = _masked(member, present, self._field(child, scope.past(present)))
             found[child.path] = tensors
-            if child.path in self._schema._layout.size_paths:
+            if child.path in self._layout.size_paths:
                 size = tf.cast(tensors[child.path], tf.int64)
                 size = tf.where(tensors.get(child.path + PRESENT, True), size, -1)
                 scope = replace(scope, outer=scope.outer | {child.path: size})
@@ -148,7 +134,7 @@ class _Graph:
     def only_record(self, tensors: Tensors) -> Tensors:
         """The first row of each tensor. One record's array is dense, whatever its shape."""
         record = {name: tensor[0] for name, tensor in tensors.items()}
-        for column in self._schema.columns:
+        for column in self._layout.columns:
             lists = [part.node for part in column.lists]
             array = record[column.path]
             if isinstance(array, tf.RaggedTensor) and all(n.container == "array" for n in lists):
@@ -163,185 +149,178 @@ class _Graph:
                 record[column.path] = tf.ensure_shape(dense, declared)
         return record
 
-    def _require(self, column: Column, fine: Any, cause: str) -> Any:
-        message = f"{self._schema._root.name}.{column.path} (feature {column.key}): {cause}"
-        return tf.debugging.Assert(tf.reduce_all(fine), [message])
+    def _require(self, part: Subtree, tensors: Any, fine: Any, cause: str) -> Any:
+        column = part.columns[0]
+        message = f"{self._name}.{column.path} (feature {column.key}): {cause}"
+        return _rows.checked(tensors, fine, message)
 
-    def _assertions(
+    def _tested(
         self,
         part: Column | Repeated,
+        tensor: Any,
         scope: _Scope,
-        tests: Callable[[Checks], Iterable[_checks.Test]],
-    ) -> list[Any]:
-        """Return ops that fail unless each value in scope passes the model's checks of a part."""
+        tests: Callable[[Checks], Iterable[_values.Test]],
+    ) -> Any:
+        """The tensor, once each value in scope has passed the model's checks of a part."""
         variants = self._plan.variants(part) if self._plan else []
         if all(variant.checks == variants[0].checks for variant in variants):
             variants = [variant._replace(tags={}) for variant in variants[:1]]
-        ops = []
         for tags, checks in variants:
+            of_member = [_is_among(scope.outer[path], own) for path, own in tags.items()]
             for fine, cause in tests(checks):
-                if tags:
-                    of_member = [
-                        _any(tf.equal(scope.outer[path], tag) for tag in own)
-                        for path, own in tags.items()
-                    ]
-                    fine = tf.boolean_mask(fine, tf.reduce_all(of_member, axis=0))
-                ops.append(self._require(part.columns[0], fine, f"a value is {cause}"))
-        return ops
+                fine = tf.boolean_mask(fine, tf.reduce_all(of_member, axis=0)) if tags else fine
+                tensor = self._require(part, tensor, fine, f"a value is {cause}")
+        return tensor
 
     def _field(self, child: Child, scope: _Scope) -> Tensors:
-        cells, field, part = self._cells, child.field, child.inner
+        cells, part, is_computed = self._cells, child.inner, child.field.computed
         if child.if_missing == "inside" or all(map(cells.is_fixed, part.slots)):
             return self.visit(part, scope)
-        default = "null" if child.if_missing == "none" else field.default
+        default = "null" if child.if_missing == "none" else child.field.default
         if default is None:
-            if child.if_no_kind == "empty" or field.computed:  # Anything else fails by its count.
+            if child.if_no_kind == "empty" or is_computed:  # Anything else fails by its count.
                 found = _any(cells.has_key(slot, scope.steps) for slot in part.slots)
-                cause = "the key is missing" + ", and only Python has its default" * field.computed
-                check = self._require(part.columns[0], found | scope.unreached, cause)
-                scope = replace(scope, per_unit=_rows.after([check], scope.per_unit))
+                cause = "the key is missing" + ", and only Python has its default" * is_computed
+                fine = found | tf.equal(scope.per_unit, 0)
+                scope = replace(scope, per_unit=self._require(part, scope.per_unit, fine, cause))
             return self.visit(part, scope)
         if default == ("null" if isinstance(part, OptionalValue) else "[]") and not scope.in_list:
             return self.visit(part, scope)  # A missing key reads as that anyway.
         same = child.if_no_kind == "default" or (child.if_no_kind, default) == ("none", "null")
         has = cells.has_kind if same else cells.has_key
         given = scope.for_each_value(_any(has(slot, scope.steps) for slot in part.slots))
-        fillers = _default_row(child, default)
+        table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
+        row = for_tensors(table, child.columns).with_masks()
         tensors = self.visit(part, scope.past(given))
-        return {name: _rows.fill(rows, given, fillers[name]) for name, rows in tensors.items()}
+        return {k: _rows.fill(rows, given, _rows.constant(row[k])) for k, rows in tensors.items()}
 
     def _presence(self, part: OptionalValue, scope: _Scope) -> Any:
-        first = part.columns[0]
         if part.ragged is not None:
-            lengths = self._row_lengths(part, part.feature_sets, part.ragged, scope)
-            check = self._require(first, lengths <= 1, "an optional value is a row of 0 or 1")
-            return _rows.after([check], lengths > 0)
+            lengths = self._row_lengths(part, part.ragged, scope)
+            cause = "an optional value is a row of 0 or 1"
+            return self._require(part, lengths > 0, lengths <= 1, cause)
         if part.empty_is_none:
             found = _any(self._cells.counts(slot, scope.steps) > 0 for slot in part.slots)
         else:
             found = _any(self._cells.has_kind(slot, scope.steps) for slot in part.slots)
         if part.witness is not None:
             is_one = tf.equal(self._cells.values(part.witness), 1)
-            found = _rows.after([self._require(first, is_one, "_present must be 1")], found)
+            found = self._require(part, found, is_one, "_present must be 1")
         return scope.for_each_value(found)
 
     def _lists(self, part: Repeated, scope: _Scope) -> Tensors:
         cells, first, size = self._cells, part.columns[0], part.node.size
+        require = functools.partial(self._require, part)
         if part.node.steps:
-            counts = [cells.counts(slot) for slot in part.slots]
-            steps = functools.reduce(tf.maximum, counts) * scope.per_unit
-            agree = [
-                tf.equal(count, steps) | ~cells.has_key(slot)
-                for slot, count in zip(part.slots, counts, strict=True)
-            ]
-            cause = "the feature lists have different numbers of steps"
-            steps = _rows.after([self._require(first, agree, cause)], steps)
+            counts = {slot: cells.counts(slot) for slot in part.slots}
+            steps = functools.reduce(tf.maximum, counts.values()) * scope.per_unit
+            agree = [tf.equal(own, steps) | ~cells.has_key(slot) for slot, own in counts.items()]
+            steps = require(steps, agree, "the feature lists have different numbers of steps")
             lengths = scope.for_each_value(steps)
-            each_step = tf.ones([tf.reduce_sum(steps)], tf.int64)
-            inside = _Scope(
-                each_step, steps, outer=scope.past(lengths).outer if scope.outer else {}
-            )
+        elif part.ragged is None:
+            each = [
+                cells.counts(own.lengths[0], scope.steps)
+                if own.lengths
+                else cells.counts(own.values, scope.steps) // (own.width or 1)
+                for own in part.feature_sets
+            ]
+            lengths = scope.for_each_value(functools.reduce(tf.maximum, each))
         else:
-            if part.ragged is None:
-                counts = [
-                    cells.counts(feature_set.lengths[0], scope.steps)
-                    if feature_set.lengths
-                    else cells.counts(feature_set.values, scope.steps) // (feature_set.width or 1)
-                    for feature_set in part.feature_sets
-                ]
-                lengths = scope.for_each_value(functools.reduce(tf.maximum, counts))
-            else:
-                lengths = self._row_lengths(part, part.feature_sets, part.ragged, scope)
+            lengths = self._row_lengths(part, part.ragged, scope)
+        if part.node.steps:
+            outer = scope.past(lengths).outer if scope.outer else {}
+            inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps, outer=outer)
+        else:
             inside = replace(scope.past(lengths), in_list=True)
-        checks = self._assertions(part, scope, lambda own: _checks.of_lengths(own.limits, lengths))
+        tests = functools.partial(_values.length_tests, lengths)
+        lengths = self._tested(part, lengths, scope, tests)
         if part.named is not None:
             agrees = tf.equal(lengths, scope.outer[part.named])
-            checks.append(self._require(first, agrees, f"its steps disagree with {part.named}"))
+            lengths = require(lengths, agrees, f"its steps disagree with {part.named}")
         if size:
-            checks.append(self._require(first, tf.equal(lengths, size), f"expected {size} steps"))
-
-        def grouped(items: Any) -> Any:
-            if size and not isinstance(items, tf.RaggedTensor):
-                return tf.reshape(_rows.after(checks, items), [-1, size, *items.shape[1:]])
-            return tf.RaggedTensor.from_row_lengths(
-                items, _rows.after(checks, lengths), validate=False
-            )
-
+            lengths = require(lengths, tf.equal(lengths, size), f"expected {size} steps")
         tensors = self.visit(part.inner, inside)
         if self._plan and self._plan.of(first).are_distinct and first.lists[-1] is part:
-            distinct = _checks.are_distinct(tensors[first.path], lengths)
-            checks.append(
-                self._require(first, distinct, "a set's item or a dict's key is repeated")
-            )
-        return {name: grouped(items) for name, items in tensors.items()}
+            distinct = _values.are_distinct(tensors[first.path], lengths)
+            lengths = require(lengths, distinct, "a set's item or a dict's key is repeated")
+        for name, items in tensors.items():
+            if size and not isinstance(items, tf.RaggedTensor):
+                with tf.control_dependencies([lengths]):
+                    tensors[name] = tf.reshape(items, [-1, size, *items.shape[1:]])
+            else:
+                tensors[name] = tf.RaggedTensor.from_row_lengths(items, lengths, validate=False)
+        return tensors
 
-    def _row_lengths(
-        self, part: Subtree, feature_sets: Sequence[FeatureSet], index: int, scope: _Scope
-    ) -> Any:
-        """One level's row lengths. Each feature_set under it repeats them, unless it is missing."""
-        first, copies = part.columns[0], []
-        for feature_set in feature_sets:
-            counts = self._cells.counts(feature_set.lengths[index], scope.steps)
-            is_missing = ~self._cells.has_kind(feature_set.lengths[index], scope.steps)
-            whole = tf.equal(counts, scope.per_unit) | (tf.equal(counts, 0) & is_missing)
-            check = self._require(first, whole, "expected one row length for each item")
-            given = scope.for_each_value(_rows.after([check], counts > 0))
-            values = self._cells.values(feature_set.lengths[index])
-            copies.append((given, _rows.fill(values, given, tf.constant([-1], tf.int64))))
+    def _row_lengths(self, part: Subtree, index: int, scope: _Scope) -> Any:
+        """One level's row lengths, which each feature under it repeats unless it is missing."""
+        cells, require, copies = self._cells, functools.partial(self._require, part), []
+        # An array's own sizes, which come last, are stored only beside its values.
+        for own in part.feature_sets[: 1 if index == -1 else None]:
+            counts = cells.counts(slot := own.lengths[index], scope.steps)
+            is_missing = tf.equal(counts, 0) & ~cells.has_kind(slot, scope.steps)
+            whole = tf.equal(counts, scope.per_unit) | is_missing
+            given = require(counts > 0, whole, "expected one row length for each item")
+            given = scope.for_each_value(given)
+            copies.append(
+                (given, _rows.fill(cells.values(slot), given, tf.constant([-1], "int64")))
+            )
         lengths = functools.reduce(tf.maximum, [values for _, values in copies])
-        most = tf.reduce_max([tf.size(self._cells.values(slot), tf.int64) for slot in part.slots])
+        most = tf.reduce_max([tf.size(cells.values(slot), tf.int64) for slot in part.slots])
         possible = (lengths >= 0) & (lengths <= most)
         agree = [tf.equal(values, lengths) | ~given for given, values in copies]
-        checks = [
-            self._require(first, possible, "a row length is missing, negative or too large"),
-            self._require(first, agree, "the row lengths differ from feature to feature"),
-        ]
-        return _rows.after(checks, lengths)
+        lengths = require(lengths, possible, "a row length is missing, negative or too large")
+        return require(lengths, agree, "the row lengths differ from feature to feature")
 
     def _leaf(self, column: Column, scope: _Scope) -> Any:
-        cells, require = self._cells, functools.partial(self._require, column)
-        sizes, checks = None, []
-        for feature_set in column.feature_sets:
-            if cells.is_fixed(feature_set.values):
+        cells, require, sizes = self._cells, functools.partial(self._require, column), None
+        stored = [cells.values(own.values) for own in column.feature_sets]
+        for own in column.feature_sets:
+            if cells.is_fixed(own.values):
                 continue
-            counts = cells.counts(feature_set.values, scope.steps)
-            if feature_set.width is not None:
-                expected = scope.per_unit * feature_set.width
-            elif feature_set.lengths:
-                sizes = self._row_lengths(column, [feature_set], -1, scope)
+            counts = cells.counts(own.values, scope.steps)
+            if own.width is not None:
+                expected = scope.per_unit * own.width
+            elif own.lengths:
+                sizes = self._row_lengths(column, -1, scope)
                 expected = _rows.sums(sizes, scope.per_unit)
             else:
                 sizes, expected = scope.for_each_value(counts), counts * scope.per_unit
-            checks.append(require(tf.equal(counts, expected), "it has too few or too many values"))
-        values = _rows.after(checks, cells.values(column.feature_sets[0].values))
-        if column.scalar:
-            values = _leaves.scalars(column, values, require)
-            checks = self._assertions(
-                column, scope, lambda own: _checks.of_scalars(column, own, values)
+            stored = require(
+                stored, tf.equal(counts, expected), "it has too few or too many values"
             )
-            return _rows.after(checks, values)
+        dims = column.shape
+        if column.scalar:
+            values = _values.scalars(element := column.scalar.stored_as, stored[0], require)
+            values = tf.reshape(values, [-1, *dims]) if dims else values
+            tests = functools.partial(_values.scalar_tests, element, values)
+            return self._tested(column, values, scope, tests)
         if sizes is None:
             width = tf.constant(column.feature_sets[0].width, tf.int64)
             sizes = tf.fill([tf.reduce_sum(scope.per_unit)], width)
-        stored_shapes = _rows.after(checks, cells.values(column.feature_sets[-1].values))
         named = {axis: scope.outer[path] for axis, path in column.named}
-        flat, shapes = _leaves.arrays(column, values, sizes, stored_shapes, named, require)
+        flat, shapes = _values.arrays(column, stored[0], sizes, stored[-1], named, require)
         self._shapes[column.path] = shapes
-        checks = self._assertions(column, scope, lambda own: _checks.of_arrays(own, shapes))
-        return _leaves.nested(column.shape, _rows.after(checks, flat), shapes)
+        if dims:
+            tests = functools.partial(_values.length_tests, shapes[:, 0])
+            flat = self._tested(column, flat, scope, tests)
+        # The arrays are dense, inside one ragged axis for each axis up to the last that varies.
+        depth = max((axis + 1 for axis, dim in enumerate(dims) if dim is None), default=0)
+        result = tf.reshape(flat, [-1, *dims[depth:]])
+        for axis in reversed(range(depth)):
+            rows = tf.repeat(shapes[:, axis], tf.reduce_prod(shapes[:, :axis], axis=1))
+            result = tf.RaggedTensor.from_row_lengths(result, rows, validate=False)
+        return result
 
 
 def _any(masks: Iterable[Any]) -> Any:
     return functools.reduce(operator.or_, masks)
 
 
+def _is_among(tags: Any, chosen: Iterable[Any]) -> Any:
+    return _any(tf.equal(tags, tag) for tag in chosen)
+
+
 def _masked(level: OptionalValue | Member, present: Any, inside: Tensors) -> Tensors:
     """A mask of the same name from further in says more, so it is the one kept."""
     spread = {name: _rows.spread(rows, present) for name, rows in inside.items()}
     return {level.path + PRESENT: present} | spread
-
-
-def _default_row(child: Child, default: str) -> Tensors:
-    table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
-    columns = for_tensors(table, child.columns).with_masks()
-    return {name: _rows.constant(column) for name, column in columns.items()}

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from typedrecord._batches.ragged import Ragged
 
+# It is `checked`, with the name of a field put before the cause.
+Require = Callable[[Any, Any, str], Any]
 
-def after(checks: list[Any], tensor: Any) -> Any:
-    """The tensor, once the checks have passed.
+
+def checked(tensors: Any, fine: Any, *message: Any) -> Any:
+    """A tensor or a tuple of them, once it is asserted that all of `fine` is true.
 
     Every check goes through here: a Session runs only those that its results depend on, and an op
     that uses the tensor might otherwise fail first, unnamed.
     """
-    if not checks:
-        return tensor
-    with tf.control_dependencies(checks):
-        return tf.identity(tensor)
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fine), list(message))]):
+        return tf.nest.map_structure(tf.identity, tensors)
 
 
 def spread(rows: Any, present: Any) -> Any:
@@ -37,7 +39,7 @@ def fill(rows: Any, present: Any, filler: Any) -> Any:
 
 def sums(values: Any, lengths: Any) -> Any:
     """The total of each run of so many values."""
-    totals = tf.gather(_offsets(values), _offsets(lengths))
+    totals = tf.gather(*(tf.pad(tf.cumsum(each), [[1, 0]]) for each in (values, lengths)))
     return totals[1:] - totals[:-1]
 
 
@@ -50,7 +52,3 @@ def constant(column: Any) -> Any:
     if column.dtype == object:
         return tf.constant(column.ravel().tolist(), tf.string, column.shape)
     return tf.constant(column.astype("int64") if column.dtype.kind in "mM" else column)
-
-
-def _offsets(lengths: Any) -> Any:
-    return tf.pad(tf.cumsum(lengths), [[1, 0]])
