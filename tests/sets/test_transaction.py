@@ -26,7 +26,8 @@ from typedrecord._sets.resolving import resolve
 from typedrecord._sets.staging import NewSet
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import Conversion
-from typedrecord._tables.inputs import Reading, RecordFiles
+from typedrecord._tables.inputs import RecordFiles
+from typedrecord._tables.rows import Reading
 from typedrecord._wire.scanner import CHUNK_BYTES
 
 OLD, NEXT = numbered(3, 100), numbered(2, 300)
@@ -122,7 +123,7 @@ def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, be
     def convert(folder):
         plan = Plan(resolve(folder), ScanOptions())
         conversion = Conversion(str(folder / after), max_records=2)
-        conversion.run(RecordFiles(plan, Reading()), in_place=True)
+        conversion.write(RecordFiles(plan, Reading()), in_place=True)
 
     for folder in stopped_folders(tmp_path, stop, lambda f: write(f / before, OLD), convert):
         assert read(folder) == OLD

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from typedrecord._cli import parameters
-
-_COUNT = parameters.Count(min=1)
+from typedrecord._cli.parameters import Count
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,8 +21,7 @@ def command_line() -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @click.option("--records", is_flag=True, help="List each record's features instead.")
 @parameters.as_json
 def info(paths: tuple[str, ...], records: bool, as_json: bool) -> None:
@@ -37,13 +35,9 @@ def info(paths: tuple[str, ...], records: bool, as_json: bool) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
-@click.option(
-    "-n", "limit", type=parameters.Count(min=0), default=5, help="How many.  [default: 5]"
-)
+@parameters.inputs
+@click.option("-n", "limit", type=Count(min=0), default=5, help="How many.  [default: 5]")
 @parameters.model
-@parameters.check_schema
 def head(**arguments: Any) -> None:
     """Show the first records, with long values shortened."""
     from typedrecord._cli import listing
@@ -52,10 +46,8 @@ def head(**arguments: Any) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @parameters.model
-@parameters.check_schema
 def cat(**arguments: Any) -> None:
     """Print every record as a line of JSON.
 
@@ -68,8 +60,7 @@ def cat(**arguments: Any) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @parameters.as_json
 def count(**arguments: Any) -> None:
     """Print the number of records.
@@ -82,8 +73,7 @@ def count(**arguments: Any) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @click.option(
     "--suffix",
     type=click.Choice([".idx", ".tfindex"]),
@@ -99,17 +89,16 @@ def index(**arguments: Any) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @click.option(
     "--name",
     default="Record",
     show_default=True,
-    callback=parameters.class_name,
+    type=parameters.class_name,
     help="The name of the top class.",
 )
 @click.option("--decode", is_flag=True, help="Recognise images, arrays and lists of models too.")
-@click.option("--max-records", type=_COUNT, help="Judge by only so many records, not by all.")
+@click.option("--max-records", type=Count(min=1), help="Judge by only so many records, not by all.")
 @parameters.table_options
 def infer(**arguments: Any) -> None:
     """Print a pydantic model that reads the files.
@@ -122,10 +111,8 @@ def infer(**arguments: Any) -> None:
 
 
 @command_line.command()
-@parameters.files()
-@parameters.split
+@parameters.inputs
 @parameters.model
-@parameters.check_schema
 @click.option("--summary", is_flag=True, help="Print only the count for each field and rule.")
 @parameters.table_options
 @parameters.date_options
@@ -185,7 +172,6 @@ def repair(**arguments: Any) -> None:
 @parameters.overwrite
 @parameters.split
 @parameters.model
-@parameters.check_schema
 @click.option("--skip-invalid", is_flag=True, help="Report invalid rows and go on without them.")
 @parameters.rejects
 @click.option(
@@ -194,11 +180,11 @@ def repair(**arguments: Any) -> None:
     default="auto",
     help="Of OUT.  [default: by its suffix]",
 )
-@click.option("--max-records", type=_COUNT, help="Write shards of at most so many records.")
+@click.option("--max-records", type=Count(min=1), help="Write shards of at most so many records.")
 @click.option(
     "--max-bytes",
     metavar="SIZE",
-    callback=parameters.byte_size,
+    type=parameters.byte_size,
     help="Write shards of at most this size before compression, such as 200MB.",
 )
 @parameters.table_options

@@ -105,8 +105,7 @@ def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schem
         opened(paths, prints=True, default_split=whole) as plan,
         closing(_records(plan)) as records,
     ):
-        if check_schema:
-            hold_to_writers_schema(plan, model)
+        hold_to_writers_schema(plan, model, check_schema)
         leaves: _Leaves = _leaves
         if model is None and (folder := folder_of(plan)):
             model, leaves = declared_model(plan), partial(_columns, labels_of_folder(folder))

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
@@ -15,7 +15,8 @@ import click
 from typedrecord import tfds
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.progress import Bar
-from typedrecord._errors import SchemaError, printable
+from typedrecord._errors import printable
+from typedrecord._files.fault_policy import Report
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
 from typedrecord._records.codec import Codec
@@ -58,8 +59,14 @@ def opened(
     paths = [path for path in paths if not is_manifest_name(os.path.basename(path))] or paths
     with ExitStack() as stack:
         with as_usage_error():
-            split = default_split if chosen_split() is None else chosen_split()
-            sources = resolve([_source_at(path, split) for path in paths], whole_sets=whole_sets)
+            named: list[Any] = [sys.stdin.buffer if path == "-" else path for path in paths]
+            if (split := default_split if chosen_split() is None else chosen_split()) is not None:
+                if "-" in paths:
+                    raise ValueError(
+                        "--split goes with a TensorFlow Datasets folder, not with standard input"
+                    )
+                named = [tfds.split(path, split) for path in paths]
+            sources = resolve(named, whole_sets=whole_sets)
         if rereads:
             sources = sources.with_files(lambda file: rereadable(file, stack))
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
@@ -77,19 +84,13 @@ def opened(
             raise OSError(str(error)) from None
 
 
-def _source_at(path: str, split: str | None) -> Any:
-    if split is None:
-        return sys.stdin.buffer if path == "-" else path
-    if path == "-":
-        raise ValueError("--split goes with a TensorFlow Datasets folder, not with standard input")
-    return tfds.split(path, split)
-
-
 def hold_to_writers_schema(
-    plan: Plan, model: Codec[Any] | None, report: Callable[[SchemaError], None] | None = None
+    plan: Plan, model: Codec[Any] | None, is_wanted: bool, report: Report | None = None
 ) -> None:
     """Raises SchemaError for a field that the model would misread, or gives each to `report`."""
-    if model is not None and (check := SchemaCheck.of(model, opt_out="--no-check-schema")):
+    if model is not None and (
+        check := SchemaCheck.of(model, is_wanted, opt_out="--no-check-schema")
+    ):
         check.run(plan.sources, report)
 
 

@@ -1,4 +1,7 @@
-"""The arguments and options that commands share, and the loading of `--model`."""
+"""The arguments and options that commands share, and the loading of `--model`.
+
+Each function that takes a text is a click type, and is called only for a value that is given.
+"""
 
 from __future__ import annotations
 
@@ -31,22 +34,20 @@ class Count(click.IntRange):
         return min(int(super().convert(*arguments, **keywords)), sys.maxsize)
 
 
-def _not_empty(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
-    if "" in (value if isinstance(value, tuple) else (value,)):
+def _path(value: str) -> str:
+    if not value:
         raise click.BadParameter("the path is empty")
     return value
 
 
-def _destination(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+def _destination(value: str) -> str:
     if value == "-":
         raise click.BadParameter("give a file's name; `typedrecord cat` prints records")
-    return _not_empty(context, parameter, value)
+    return _path(value)
 
 
-def _model(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+def _model(value: str) -> Any:
     """The codec for the model, or for whatever else `codec_for` takes."""
-    if value is None:
-        return None
     from typedrecord._records.resolve import codec_for, stream_codec
 
     if "://" in value:  # It is not repeated, since it may hold a password.
@@ -69,7 +70,8 @@ def _model(context: click.Context, parameter: click.Parameter, value: str | None
         place = getattr(module, "__file__", None) or home
         raise click.BadParameter(f"{printable(place)} has no {name!r}") from None
     try:
-        return stream_codec(codec_for(model), check_schema=context.params.get("check_schema"))
+        check_schema = click.get_current_context().params.get("check_schema")
+        return stream_codec(codec_for(model), check_schema=check_schema)
     except Exception as error:
         cause = str(error) if isinstance(error, SchemaError) else describe(error)
         raise click.BadParameter(cause) from None
@@ -83,9 +85,7 @@ def _run_file(path: str) -> ModuleType:
     return module
 
 
-def byte_size(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:
-    if value is None:
-        return None
+def byte_size(value: str) -> int:
     if match := _SIZE.fullmatch(value):
         power = " kmgt".index((match[2] or " ").lower())
         if size := int(float(match[1]) * (1024 if match[3] else 1000) ** power):
@@ -93,7 +93,7 @@ def byte_size(context: click.Context, parameter: click.Parameter, value: str | N
     raise click.BadParameter(f"{value!r} is not a size such as 5000, 200MB or 1GiB")
 
 
-def class_name(context: click.Context, parameter: click.Parameter, value: str) -> str:
+def class_name(value: str) -> str:
     from typedrecord._models.names import is_identifier
 
     if not is_identifier(value):
@@ -102,23 +102,26 @@ def class_name(context: click.Context, parameter: click.Parameter, value: str) -
 
 
 def files(metavar: str = "FILE...", name: str = "paths") -> Callable[[F], F]:
-    return click.argument(name, metavar=metavar, nargs=-1, required=True, callback=_not_empty)
+    return click.argument(name, metavar=metavar, nargs=-1, required=True, type=_path)
 
 
 def file(metavar: str) -> Callable[[F], F]:
-    return click.argument("path", metavar=metavar, callback=_not_empty)
+    return click.argument("path", metavar=metavar, type=_path)
 
 
-destination = click.argument("destination", metavar="OUT", callback=_destination)
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
+
+
+destination = click.argument("destination", metavar="OUT", type=_destination)
 _model_option = partial(
     click.option,
     "--model",
     metavar="MODULE:CLASS",
-    callback=_model,
+    type=_model,
     help="A model or a codec, as package.module:Class or path/file.py:Class.",
 )
-model = _model_option()
-check_schema = click.option(
+_check_schema = click.option(
     "--no-check-schema",
     "check_schema",
     flag_value=False,
@@ -126,6 +129,7 @@ check_schema = click.option(
     is_eager=True,  # The codec of --model depends on it.
     help="Use --model even where it seems to misread the records.",
 )
+model = _together(_model_option(), _check_schema)
 required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
@@ -138,25 +142,23 @@ split = click.option(
     callback=lambda context, parameter, value: context.meta.update({_SPLIT: value}),
     help="Read this split of a TensorFlow Datasets folder, such as train or 'train[:10%]'.",
 )
+inputs = _together(files(), split)
 
 
 def chosen_split() -> str | None:
     """The value of --split in the command that is running."""
-    context = click.get_current_context(silent=True)
-    return None if context is None else context.meta.get(_SPLIT)
+    return click.get_current_context().meta.get(_SPLIT)
 
 
-def _encoding(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+def _encoding(value: str) -> str:
     try:
-        "".encode(value or "utf-8")
+        "".encode(value)
     except (LookupError, ValueError):
         raise click.BadParameter(f"{value!r} is not a text encoding that Python knows") from None
     return value
 
 
-def _date_format(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
-    if value is None:
-        return None
+def _date_format(value: str) -> Any:
     sample = datetime(2024, 12, 31, tzinfo=UTC)
     with suppress(ValueError, re.error):
         # Without a year every date would be in 1900, and %Z reads a zone only to drop it.
@@ -167,17 +169,12 @@ def _date_format(context: click.Context, parameter: click.Parameter, value: str 
     )
 
 
-def _timezone(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
-    if value is None:
-        return None
+def _timezone(value: str) -> Any:
     if value.upper() in ("UTC", "Z"):
         return UTC
     try:
-        return (
-            time.fromisoformat(f"00:00{value}").tzinfo
-            if value[:1] in ("+", "-")
-            else ZoneInfo(value)
-        )
+        is_offset = value.startswith(("+", "-"))
+        return time.fromisoformat(f"00:00{value}").tzinfo if is_offset else ZoneInfo(value)
     except (ValueError, LookupError, OSError):
         raise click.BadParameter(
             f"{value!r} is not a time zone such as UTC, +02:00 or Europe/Berlin. "
@@ -185,16 +182,12 @@ def _timezone(context: click.Context, parameter: click.Parameter, value: str | N
         ) from None
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
-
-
-# These become the fields of TableOptions.
+# These become the fields of `Reading`.
 table_options = _together(
     click.option(
         "--encoding",
         metavar="NAME",
-        callback=_encoding,
+        type=_encoding,
         help="Of a table that is not UTF-8, UTF-16 or UTF-32, such as cp1252.",
     ),
     click.option(
@@ -221,13 +214,13 @@ date_options = _together(
     click.option(
         "--date-format",
         metavar="FORMAT",
-        callback=_date_format,
+        type=_date_format,
         help="For dates that the table does not settle, such as %d/%m/%Y.",
     ),
     click.option(
         "--timezone",
         metavar="ZONE",
-        callback=_timezone,
+        type=_timezone,
         help="For a table's times that have no zone, such as UTC or Europe/Berlin.",
     ),
 )
@@ -235,7 +228,7 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace an output th
 rejects = click.option(
     "--rejects",
     metavar="FILE",
-    callback=_destination,
+    type=_destination,
     help="Skip invalid rows or records, and keep them here, in the format of IN.",
 )
 

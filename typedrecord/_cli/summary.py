@@ -20,7 +20,6 @@ from typedrecord._tables.spelling import spell_float32
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
 
-_FOLDED = {"float": " (with doubles)", "datetime": " (with zones)"}
 _FORMATS = {
     "example": "Example",
     "sequence_example": "SequenceExample",
@@ -115,7 +114,8 @@ def _ends(extent: Extent) -> list[Any] | None:
 
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     kind = (feature["kind"] or "none") + " (text)" * feature["is_text"]
-    kind += _FOLDED.get(feature.get("folded", ""), "")
+    if "folded" in feature:
+        kind += " (with doubles)" if feature["kind"] == "float" else " (with zones)"
     present = "all" if feature["present"] == records else f"{feature['present']:,} of {records:,}"
     length = _between(feature["length"])
     if feature["steps"]:

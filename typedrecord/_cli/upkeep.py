@@ -9,11 +9,10 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import IO, Any
+from typing import Any
 
 import click
 
-from typedrecord._cli.converting import check_new, is_among
 from typedrecord._cli.opening import (
     as_usage_error,
     declared_model,
@@ -29,15 +28,14 @@ from typedrecord._faults import SUBSCRIPT, brief
 from typedrecord._files.dataset import Dataset
 from typedrecord._files.decoding import records_in
 from typedrecord._files.fault_policy import FaultPolicy
-from typedrecord._files.plan import Plan
 from typedrecord._files.writer import Writer
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import codec_for
-from typedrecord._storage.locations import Input
 from typedrecord._storage.sources import location_of
+from typedrecord._tables.conversion import check_new, is_among
 from typedrecord._tables.formats import format_to_write
-from typedrecord._tables.inputs import Reading, TableFiles
-from typedrecord._tables.rows import RowError, TableOptions
+from typedrecord._tables.inputs import TableFiles
+from typedrecord._tables.rows import Reading, RowError
 
 # A schema has few fields and rules, but a validator can make up a rule's name for each value.
 _MOST_RULES = 10_000
@@ -59,7 +57,7 @@ class FaultReport:
     def __init__(self, as_json: bool, lists_faults: bool = True) -> None:
         self._as_json = as_json
         self._lists_faults = lists_faults
-        self._listed: IO[str] | None = None
+        self._listed = tempfile.SpooledTemporaryFile(1 << 16, "w+")  # noqa: SIM115
         self._rules: dict[tuple[str | None, str], _RuleCount] = {}
         self.count = 0
 
@@ -78,7 +76,6 @@ class FaultReport:
             kind = "corrupt" if isinstance(error, CorruptRecordError) else "invalid"
             shown = [detail | {"input": _for_json(detail["input"])} for detail in details]
             entry = {"kind": kind, **place, "field": error.field, "message": error.args[0]}
-            self._listed = self._listed or tempfile.TemporaryFile("w+")  # noqa: SIM115
             self._listed.write(", " * (self.count > 1) + json.dumps(entry | {"errors": shown}))
         elif self._lists_faults:
             with suppress(BrokenPipeError):  # The exit status is still owed.
@@ -100,17 +97,15 @@ class FaultReport:
         sys.stdout.write(f'{{"records": {records}')
         if self._lists_faults:
             sys.stdout.write(', "faults": [')
-            if self._listed is not None:
-                self._listed.seek(0)
-                shutil.copyfileobj(self._listed, sys.stdout)
+            self._listed.seek(0)
+            shutil.copyfileobj(self._listed, sys.stdout)
             sys.stdout.write("]")
         if counts is not None:
             sys.stdout.write(f', "summary": {json.dumps(list(map(asdict, counts)))}')
         sys.stdout.write("}\n")
 
     def close(self) -> None:
-        if self._listed is not None:
-            self._listed.close()
+        self._listed.close()
 
 
 def _details(error: TypedRecordError) -> list[dict[str, Any]]:
@@ -148,24 +143,28 @@ def verify(
         plan = stack.enter_context(
             opened(paths, recover=True, default_split=split, whole_sets=True)
         )
-        if check_schema:
-            hold_to_writers_schema(plan, model, report.add)
+        hold_to_writers_schema(plan, model, check_schema, report.add)
         model = model or declared_model(plan, decode_images=True)
         shards = plan.sources.shards
         tables = dict.fromkeys(
             s.file for s in shards if model is not None and seems_a_table(s.file)
         )
-        if others := [shard for shard in shards if shard.file not in tables]:
-            plan = replace(plan, sources=replace(plan.sources, shards=others))
-            records = _good_records(plan, model, report)
-        else:
-            records = 0
-            for fault in plan.sources.faults:
-                report.add(fault)
-        faults = FaultPolicy(report.add, report.add)
-        reading = Reading(model, TableOptions(**table_options), faults)
-        for file in tables:
-            records += _good_rows(rereadable(file, stack), reading)
+        others, records = [shard for shard in shards if shard.file not in tables], 0
+        if others:
+            runs = replace(plan, sources=replace(plan.sources, shards=others)).runs(report.add)
+            if model is None:
+                records = sum(len(run or ()) for run in runs)
+            else:
+                records = sum(1 for _ in records_in(runs, model, report.add))
+        for fault in () if others else plan.sources.faults:
+            report.add(fault)
+        reading = Reading(model, FaultPolicy(report.add, report.add), **table_options)
+        for file in tables:  # A dry run of `convert`. A fault that ends one does not end the rest.
+            try:
+                for _ in TableFiles([rereadable(file, stack)], reading).payloads():
+                    records += 1
+            except (DecodeError, CorruptRecordError) as error:
+                report.add(error)
         found = counted(report.count, "fault") if report.count else "no faults"
         verdict = f"{counted(records, 'good record')}, {found}"
         report.conclude(records, verdict, summarizes=summary or as_json or model is not None)
@@ -173,31 +172,10 @@ def verify(
         raise click.exceptions.Exit(1)
 
 
-def _good_records(plan: Plan, model: Codec[Any] | None, report: FaultReport) -> int:
-    runs = plan.runs(report.add)
-    if model is None:
-        return sum(len(run or ()) for run in runs)
-    return sum(1 for _ in records_in(runs, model, report.add))
-
-
-def _good_rows(file: Input, reading: Reading) -> int:
-    """A dry run of `convert`. A fault that ends one table does not end the others."""
-    count = 0
-    try:
-        for _ in TableFiles([file], reading).payloads():
-            count += 1
-    except (DecodeError, CorruptRecordError) as error:
-        reading.faults.report(error)
-    return count
-
-
 def count(paths: Sequence[str], as_json: bool) -> None:
     with opened(paths) as plan:
         records = plan.count()
-    if as_json:
-        show_json({"records": records})
-    else:
-        show(str(records))
+    show_json({"records": records} if as_json else records)
 
 
 def index(paths: Sequence[str], suffix: str) -> None:
@@ -211,20 +189,15 @@ def index(paths: Sequence[str], suffix: str) -> None:
 
 
 def repair(path: str, destination: str, overwrite: bool, as_json: bool) -> None:
-    with closing(FaultReport(as_json)) as faults:
-        _repair(path, destination, overwrite, faults)
-
-
-def _repair(path: str, destination: str, overwrite: bool, faults: FaultReport) -> None:
     records = 0
     with as_usage_error():
-        location_of(destination)
+        output = location_of(destination)
         if format_to_write(destination) != "tfrecord":
             raise click.UsageError("repair writes TFRecord: make a table of its copy with convert")
-    with opened([path], recover=True) as plan:
-        if is_among(destination, plan.sources.files):
+    with closing(FaultReport(as_json)) as faults, opened([path], recover=True) as plan:
+        if is_among(output, plan.sources.files):
             raise click.UsageError("OUT is IN: keep the damaged file until the copy is checked")
-        check_new([] if overwrite else [location_of(destination)])
+        check_new([] if overwrite else [output])
         with Writer(destination, bytes) as writer:
             for payload in records_in(plan.runs(faults.add), codec_for(bytes), faults.add):
                 writer.write(payload)
@@ -232,6 +205,6 @@ def _repair(path: str, destination: str, overwrite: bool, faults: FaultReport) -
             if faults.count and not records:
                 faults.conclude(0, "no record is intact")
                 raise CorruptRecordError("there is nothing to copy, so nothing is written")
-    lost = f"what was lost is in the {counted(faults.count, 'place')} above"
-    copied = f"copied {counted(records, 'record')} to {destination}"
-    faults.conclude(records, f"{copied}; {lost if faults.count else 'nothing was lost'}")
+        lost = f"what was lost is in the {counted(faults.count, 'place')} above"
+        copied = f"copied {counted(records, 'record')} to {destination}"
+        faults.conclude(records, f"{copied}; {lost if faults.count else 'nothing was lost'}")

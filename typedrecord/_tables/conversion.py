@@ -1,11 +1,13 @@
-"""Writes an input in another format, publishing all of it or nothing."""
+"""`convert`: writes an input in another format, all of it or nothing, and destroys nothing."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import os
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import IO, Any, TypeVar
 
@@ -13,31 +15,39 @@ from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
 from typedrecord._files.outputs import GuardedOutput, Output, output_opener
+from typedrecord._files.plan import Plan
 from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.writer import Packer, Writer
 from typedrecord._records.codec import Codec
 from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.replaced import old_shards
+from typedrecord._sets.settled import final_location
 from typedrecord._sets.shard_names import has_placeholder
+from typedrecord._sets.shards import Sources
 from typedrecord._sets.staging import NewSet, shard_names
-from typedrecord._storage.locations import Location
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.delimited import write_delimited
 from typedrecord._tables.formats import (
     SEPARATORS,
     WrongRequestError,
+    format_to_read,
     format_to_write,
     table_compression,
     table_stream,
 )
-from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles
+from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
-from typedrecord._tables.rows import RowError
+from typedrecord._tables.rows import CopyRow, Reading, RowError
 from typedrecord._tables.spelling import View
 from typedrecord._wire.compression import compression_for
 
 T = TypeVar("T")
+
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 _log = logging.getLogger("typedrecord")
 
@@ -50,11 +60,14 @@ class Conversion:
     compression: str = "auto"
     max_records: int | None = None
     max_bytes: int | None = None
+    rejects: str | None = None
+    overwrite: bool = False
     written: int = 0
 
     def __post_init__(self) -> None:
         self.format = format_to_write(self.destination)
         self._location = location_of(self.destination)
+        self._rejects = location_of(self.rejects) if self.rejects else None
         self._compression = compression_for(self.destination, self.compression)
         limit = self.max_records or self.max_bytes
         self.is_sharded = bool(limit or has_placeholder(self._location.base_name))
@@ -65,7 +78,58 @@ class Conversion:
         if self.is_sharded:
             self._names = shard_names(self._location)
 
-    def replaces(self) -> list[Location]:
+    def convert(self, plan: Plan, paths: Sequence[str], reading: Reading) -> None:
+        """`paths` are the inputs as the user named them."""
+        faults, sources, rejects = reading.faults, plan.sources, self._rejects
+        skips = faults.on_invalid != "raise"
+        for fault in sources.faults:  # Shards that a set lacks.
+            if not skips:  # A list of names is no way round it here.
+                cause = fault.args[0].removesuffix(READ_THE_REST).rstrip(". ")
+                fault.args = (f"{cause}. To convert the shards that are here, give --skip-invalid",)
+                raise fault
+            _log.warning("skipped: %s", fault)
+            faults.skipped += 1
+        replaced = self._replaced()
+        in_place = self._is_in_place(sources, replaced, skips)
+        for what, files in (("an input", sources.files), ("OUT", [self._location, *replaced])):
+            if rejects and is_among(rejects, files):
+                raise WrongRequestError(f"--rejects is {what}: give another name")
+        if not in_place and self.format == "tfrecord" == format_to_read(sources.files[0]):
+            reads_folder = is_among(self._location.parent(), map(location_of, paths))
+            if reads_folder or is_among(self._location, sources.files):
+                raise WrongRequestError(
+                    "the input would stay beside OUT, so that their folder would hold each record "
+                    "twice: put OUT in another folder"
+                )
+        if not self.overwrite:
+            check_new(([] if in_place else replaced) + ([rejects] if rejects else []))
+        source = open_input(replace(plan, sources=replace(sources, faults=[])), reading)
+        with ExitStack() as stack:
+            if self.rejects:
+                faults.on_invalid = _rejecter(self.rejects, source, stack)
+            self.write(source, in_place=in_place)
+
+    def _is_in_place(self, sources: Sources, outputs: list[Location], skips: bool) -> bool:
+        """Whether OUT replaces its inputs. It may if it replaces just those, and keeps all."""
+        read, replaced = _places(sources.files), _places(outputs)
+        if not (shared := [name for path, name in read.items() if path in replaced]):
+            return False
+        if unread := sorted(name for path, name in replaced.items() if path not in read):
+            cause = f"and also {unread[0]!r}, whose records would be lost"
+        elif sources.listings:
+            cause = "which would then not match its folder's metadata"
+        elif len(shared) < len(read):
+            cause = "but not the other inputs, whose records would be there twice"
+        elif skips or any(format_to_read(file) != "tfrecord" for file in sources.files):
+            cause = "and what is skipped or left out would be lost"
+        elif not self.is_sharded and sources.shards[0].manifest:
+            cause = "which would then not match its manifest"
+        else:
+            return True
+        cause = f"OUT would replace the input {shared[0]!r}, {cause}"
+        raise WrongRequestError(f"{cause}: give another name")
+
+    def _replaced(self) -> list[Location]:
         """The files that writing will overwrite or remove."""
         if not self.is_sharded:
             return [self._location]
@@ -75,7 +139,7 @@ class Conversion:
         old = old_shards(folder, self._names, SettledFolder.listed(folder).names)
         return list(map(folder.child, sorted(old)))
 
-    def run(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:
+    def write(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:
         """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
             self._write_records(source, in_place)
@@ -83,11 +147,8 @@ class Conversion:
         view = source.view()
         with table_stream(self._location, self._compression) as stream:
             self._export(source, view, stream)
-            if (
-                self.written
-                and not (view.fields or view.root.keeps_extras)
-                and self.format != "jsonl"
-            ):
+            has_columns = view.root.fields or view.root.keeps_extras
+            if self.written and not has_columns and self.format != "jsonl":
                 raise SchemaError("the records have no features, and a table needs a column")
 
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
@@ -113,7 +174,7 @@ class Conversion:
             batcher = Batcher(view.codec, BATCH_RECORDS, drop_remainder=False)
             batches = batches_in(source.runs(), batcher, report)
             counted = self._counted(batches, source, lambda batch: batch.size)
-            write_parquet(stream, view, counted, source.reading.options.timezone is UTC)
+            write_parquet(stream, view, counted, source.reading.timezone is UTC)
             return
         objects = self._counted(view.objects(source.runs(), report, self.format), source)
         if self.format == "jsonl":
@@ -150,14 +211,13 @@ def _held_to(codec: Codec[Any], payloads: Iterator[bytes], new_set: NewSet) -> I
             yield from payloads
 
 
-@contextmanager
-def rejects_file(
-    name: str, source: RecordFiles | TableFiles
-) -> Iterator[Callable[[DecodeError], None]]:
-    """Gives the function that keeps an error's row or record.
+def _rejecter(
+    name: str, source: RecordFiles | TableFiles, stack: ExitStack
+) -> Callable[[DecodeError], None]:
+    """The function that keeps an error's row or record, in the format that it came in.
 
-    The file appears if the block ends well, even if it is empty, so that an older one cannot pass
-    for this run's. Raises WrongRequestError if the name does not suit the input.
+    The file appears if the stack ends well, even if it is empty, so that an older one cannot pass
+    for this run's.
     """
     kinds = {format_to_write(name), source.format}
     if len(kinds) > 1 and not kinds <= SEPARATORS.keys():
@@ -165,23 +225,51 @@ def rejects_file(
             f"rejects keep the format of the input: end their name with .{source.format}"
         )
     if isinstance(source, RecordFiles):
-        with Writer(name, bytes) as writer:
-            yield lambda error: writer.write(error.payload or b"")
-        return
-    first, *others = source.tables
-    if odd := next((table for table in others if table.heading() != first.heading()), None):
-        raise WrongRequestError(
-            f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
-            "the rejects of both: convert them one at a time"
+        keep: CopyRow = stack.enter_context(Writer(name, bytes)).write
+    else:
+        first, *others = source.tables
+        if odd := next((table for table in others if table.heading() != first.heading()), None):
+            raise WrongRequestError(
+                f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
+                "the rejects of both: convert them one at a time"
+            )
+        stream = stack.enter_context(
+            table_stream(location_of(name), table_compression(name, "auto"))
         )
-    compression = table_compression(name, "auto")
-    with (
-        table_stream(location_of(name), compression) as stream,
-        first.copier(stream, name) as copy,
-    ):
+        keep = stack.enter_context(first.copier(stream, name))
 
-        def keep(error: DecodeError) -> None:
-            assert isinstance(error, RowError)
-            copy(error.original)
+    def reject(error: DecodeError) -> None:
+        _log.warning("skipped: %s", error)
+        keep(error.original if isinstance(error, RowError) else error.payload or b"")
 
-        yield keep
+    return reject
+
+
+def check_new(outputs: Iterable[Location]) -> None:
+    """With ``convert *.csv`` and no OUT, the last input is taken for it."""
+    for output in outputs:
+        # Writing to a pipe or a terminal destroys nothing, even if the shell has redirected it.
+        is_stream = isinstance(output, LocalPath) and (
+            output.path.startswith(_DESCRIPTORS) or not os.path.isfile(output.path)
+        )
+        if not is_stream and output.is_file():
+            raise WrongRequestError(f"{output.name!r} exists: give another name, or --overwrite")
+
+
+def is_among(file: Location, files: Iterable[Input]) -> bool:
+    return _places([file]).keys() <= _places(files).keys()
+
+
+def _places(files: Iterable[Input]) -> dict[Hashable, str]:
+    """Each file's name, by a key that is the same however it was spelled."""
+    places: dict[Hashable, str] = {}
+    for file in filter(None, map(final_location, files)):
+        path = os.path.realpath(file.path)
+        try:
+            found = os.stat(path)
+        except OSError:
+            places[path] = file.name
+        else:  # macOS and Windows ignore case. The inode alone would make two hard links one.
+            folded = unicodedata.normalize("NFC", path).casefold()
+            places[found.st_dev, found.st_ino, folded] = file.name
+    return places

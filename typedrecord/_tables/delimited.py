@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
-import io
 import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from itertools import chain, islice, pairwise
 from operator import getitem
 from typing import IO, Any, NamedTuple
 
 from typedrecord._errors import DecodeError, EncodeError, SchemaError
-from typedrecord._faults import Fault, brief
+from typedrecord._faults import brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
@@ -34,9 +34,9 @@ from typedrecord._tables.jsonlines import json_text
 from typedrecord._tables.rows import (
     CopyRow,
     FieldFinder,
+    Reading,
     Row,
     TableFile,
-    TableOptions,
     check_width,
     required,
 )
@@ -52,33 +52,21 @@ _MISSING = object()
 
 
 class DelimitedTable(TableFile):
-    """`fields` finds a model's columns, if there is a model.
+    """`usual` is the separator that the file's name suggests.
 
     Opening it finds the header and the quoting, and surveys the rows, since a cell such as 1,234
     can be read only by the rest of its column. A row that may be no record is invalid, unless the
     user has named the header's line.
     """
 
-    def __init__(
-        self,
-        file: LocalPath,
-        usual: str,
-        options: TableOptions,
-        fields: FieldFinder | None,
-        hides: bool,
-    ) -> None:
-        super().__init__(file.name, hides)
+    def __init__(self, file: LocalPath, reading: Reading, usual: str) -> None:
+        super().__init__(file.name, reading)
         csv.field_size_limit(2**31 - 1)
-        self._text, self._options = TextFile(file, options.encoding), options
+        self._text = TextFile(file, reading.encoding)
         self._units_line: int | None = None
+        fields = FieldFinder(model.root) if (model := reading.typed_model()) else None
         is_field = None if fields is None else fields.has
-        try:
-            header = find_header(
-                self._text.lines(), usual, is_field, options.header_line, self.shown
-            )
-        except Fault as fault:
-            raise self.header_error(fault) from None
-        self._header = header
+        header = self._header = find_header(self, self._text.lines(), usual, is_field)
         names = [restored(cell.strip()) for cell in header.cells]
         if is_field is None:
             check_width(len(names), self.name)
@@ -98,7 +86,7 @@ class DelimitedTable(TableFile):
 
     def _survey(self, names: list[str], fields: FieldFinder | None) -> None:
         """One pass over the rows, to learn which columns are used and how they write numbers."""
-        separator, decimal = self._header.separator, self._options.decimal
+        separator, decimal = self._header.separator, self.reading.decimal
         labels = [name or f"column_{at + 1}" for at, name in enumerate(names)]
         numbers = {}
         for at, label in enumerate(labels):
@@ -122,10 +110,10 @@ class DelimitedTable(TableFile):
         of_numbers = [
             at
             for at, column in numbers.items()
-            if column.is_all_numbers and labels[at] not in self._options.ignored
+            if column.is_all_numbers and labels[at] not in self.reading.ignored
         ]
         # A model refuses units by itself, as it does any word in a field of numbers.
-        if not (fields or self._options.header_line) and _may_be_units(first, of_numbers):
+        if not (fields or self.reading.header_line) and _may_be_units(first, of_numbers):
             self._units_line = first_line
         elif first:
             take_in(first)
@@ -150,10 +138,9 @@ class DelimitedTable(TableFile):
         remedy = "remove it, convert with --skip-invalid, or keep it as a record with "
         remedy += f"--header-line {self._header.line}"
         for line, cells, doubt in self._judged_rows():
-            if not cells:
-                if not self._has_empty_records:
-                    continue
-                cells = [""] * width
+            if not (cells or self._has_empty_records):
+                continue
+            cells = cells or [""] * width
             if doubt:
                 report(self.error(line, f"{doubt}: {remedy}", original=cells))
             elif len(cells) < needed or any(map(str.strip, cells[width:])):
@@ -164,7 +151,7 @@ class DelimitedTable(TableFile):
 
     def _judged_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
         """Each row with its line, and with the reason why it may be no record, if there is one."""
-        if self._options.header_line:
+        if self.reading.header_line:
             yield from ((line, cells, None) for line, cells in self._records())
             return
         header = self._header.cells
@@ -184,12 +171,14 @@ class DelimitedTable(TableFile):
     def heading(self) -> object:
         return self._header.cells
 
-    @contextmanager
-    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
         # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
         separator = ";" if self._expects_commas else SEPARATORS[format_to_write(name)]
-        with row_writer(stream, separator, list(map(restored, self._header.cells))) as write:
-            yield lambda cells: write(list(map(_for_a_spreadsheet, cells)))
+        write = _row_writer(stream, separator, list(map(restored, self._header.cells)))
+        # A cell that starts like a formula is kept as text, unless it is just a negative number.
+        return nullcontext(
+            lambda row: write([c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row])
+        )
 
     def _table_lines(self) -> Iterator[str]:
         return islice(self._text.lines(), self._header.line - 1, None)
@@ -276,17 +265,9 @@ def _may_be_units(cells: list[str], of_numbers: list[int]) -> bool:
     return any(words[at] and words[at] not in NOT_AVAILABLE for at in of_numbers if at < len(words))
 
 
-def _for_a_spreadsheet(cell: str) -> str:
-    """A cell that starts like a formula is kept as text, unless it is just a negative number."""
-    return cell if _NEGATIVE.fullmatch(cell) else defused(restored(cell))
-
-
-@contextmanager
-def row_writer(
-    stream: IO[bytes], separator: str, header: Sequence[str]
-) -> Iterator[Callable[[Sequence[str]], None]]:
-    """Writes the header, and gives the function that writes a row. The stream stays open."""
-    text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
+def _row_writer(stream: IO[bytes], separator: str, header: Sequence[str]) -> CopyRow:
+    """Writes the header, and gives the function that writes a row."""
+    text = codecs.getwriter("utf-8")(stream)
     plainly = csv.writer(text, delimiter=separator)
     in_quotes = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
 
@@ -299,8 +280,7 @@ def row_writer(
 
     if header:
         plainly.writerow(map(defused, header))
-    yield write
-    text.detach()
+    return write
 
 
 class _OutputColumn(NamedTuple):
@@ -350,6 +330,6 @@ def write_delimited(
     header = [".".join(column.path) for column in columns]
     if repeated := [label for label, count in Counter(header).items() if count > 1]:
         raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")
-    with row_writer(stream, separator, header) as write:
-        for record in objects:
-            write([column.cell(record) for column in columns])
+    write = _row_writer(stream, separator, header)
+    for record in objects:
+        write([column.cell(record) for column in columns])

@@ -95,12 +95,12 @@ def format_of_content(head: bytes) -> Format:
         with suppress(zlib.error):  # Reading will report the damage.
             head = zlib.decompressobj(_GZIP).decompress(head, TELLING_BYTES)
     head = head[:TELLING_BYTES]
-    if not head or compression == "zlib" or content_of(head) != "text":
+    if not head or compression == "zlib" or _looks_of(head) != "text":
         return "tfrecord"
     return "jsonl" if _text_of(head).lstrip()[:1] in ("{", "[") else "csv"
 
 
-def content_of(head: bytes) -> str | None:
+def _looks_of(head: bytes) -> str | None:
     """What a file that starts so seems to hold, which is "text" in any encoding."""
     if mended_length(head) is not None:
         return "TFRecord data"
@@ -119,7 +119,7 @@ class TextFile:
         self._file = file
         with self._bytes() as stream:
             head = stream.read(TELLING_BYTES)
-        if encoding is None and (looks := content_of(head)) not in (None, "text"):
+        if encoding is None and (looks := _looks_of(head)) not in (None, "text"):
             raise self._error(f"this is not a table in text; it looks like {looks}")
         self._encoding = encoding or json.detect_encoding(head)
 
@@ -154,36 +154,28 @@ class TextFile:
 
 class _SinkStream(io.RawIOBase):
     def __init__(self, sink: Sink, compression: Compression) -> None:
-        self._sink: Sink | None = sink
-        self._deflater = deflater(compression, None)
+        self._sink, self.deflater = sink, deflater(compression, None)
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        if self._sink is not None:
-            self._sink.write(self._deflater.compress(data) if self._deflater else bytes(data))
+        self._sink.write(self.deflater.compress(data) if self.deflater else bytes(data))
         return len(data)
-
-    def end(self, is_complete: bool) -> None:
-        sink, self._sink = self._sink, None
-        if is_complete and sink is not None and self._deflater is not None:
-            sink.write(self._deflater.flush())
 
 
 @contextmanager
 def table_stream(location: Location, compression: Compression) -> Iterator[IO[bytes]]:
     """A stream whose file appears only if the block ends well."""
     sink = location.open_staged(fsync=True)
-    raw = _SinkStream(sink, compression)
-    stream = io.BufferedWriter(raw, 1 << 18)
     try:
-        yield stream
-        stream.flush()
-        raw.end(is_complete=True)
-        sink.seal()
-        sink.publish()
+        # Closed beneath its buffer, which can then never be flushed to a sink that is gone.
+        with _SinkStream(sink, compression) as raw:
+            yield (stream := io.BufferedWriter(raw, 1 << 18))
+            stream.flush()
+        if raw.deflater:
+            sink.write(raw.deflater.flush())
+        sink.commit()
     except BaseException:
-        raw.end(is_complete=False)  # Or the buffer would be flushed to a sink that is gone.
         sink.discard()
         raise

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -47,38 +47,30 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NUMBERS = {"int", "float", "nan"}
 
 
-class _FirstValue(NamedTuple):
-    row: Row
-    value: Any
-
-    def __str__(self) -> str:
-        shown = self.value if isinstance(self.value, Decimal) else brief(self.value)
-        return f"{shown} ({self.row.place})"
-
-
 class _IrregularError(Exception):
     """No field can hold all of a column's values."""
 
 
-class _Seen:
-    """The values in one column, or at one place inside it."""
+class _ColumnSurvey:
+    """The values in one column, or at one place inside it.
 
-    def __init__(
-        self, hints: HintsByPath, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0
-    ) -> None:
-        self._hints, self._path, self._depth = hints, path, depth
-        self._lists_above = lists
-        """Since the nearest object around these values."""
+    `add` sorts each value into a kind. `node` then gives the narrowest type that holds all the
+    kinds seen: text if any cell is a word, and JSON if nothing else will do.
+    """
+
+    def __init__(self, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0) -> None:
+        self._path, self._depth = path, depth
+        self._lists_above = lists  # Since the nearest object around these values.
         self.count = 0
         """Of the values that are not null."""
         self.kinds: Counter[str] = Counter()
-        self.examples: dict[str, _FirstValue] = {}
+        self.examples: dict[str, str] = {}
         """The first of each kind, and of each thing that deserves a remark."""
         self.is_cells = False
         self._fewest_decimals, self._most_padded_decimals = math.inf, -math.inf
-        self.item: _Seen | None = None
+        self.item: _ColumnSurvey | None = None
         self.items = 0
-        self.members: dict[str, _Seen] = {}
+        self.members: dict[str, _ColumnSurvey] = {}
 
     def add(self, value: Any, row: Row) -> None:
         if isinstance(value, Cell):
@@ -93,7 +85,8 @@ class _Seen:
 
     def _keep(self, reason: str, row: Row, value: Any) -> None:
         if reason not in self.examples:
-            self.examples[reason] = _FirstValue(row._replace(values={}, original=None), value)
+            shown = value if isinstance(value, Decimal) else brief(value)
+            self.examples[reason] = f"{shown} ({row.place})"
 
     def _kind_of_cell(self, cell: Cell, row: Row) -> str | None:
         word = cell.strip().lower()
@@ -138,8 +131,8 @@ class _Seen:
         if isinstance(value, tuple) and len(value) == 2:  # An entry of a Parquet map.
             value = {"keys": value[0], "values": value[1]}
         if isinstance(value, list) and self._depth < _DEEPEST:
-            self.item = self.item or _Seen(
-                self._hints, self._path, self._depth + 1, self._lists_above + 1
+            self.item = self.item or _ColumnSurvey(
+                self._path, self._depth + 1, self._lists_above + 1
             )
             self.items += len(value)
             for item in value:
@@ -154,7 +147,7 @@ class _Seen:
     def add_members(self, values: dict[str, Any], row: Row) -> None:
         for key, value in values.items():
             if key not in self.members:
-                self.members[key] = _Seen(self._hints, (*self._path, key), self._depth + 1)
+                self.members[key] = _ColumnSurvey((*self._path, key), self._depth + 1)
             self.members[key].add(value, row)
 
     def _kind_of_number(self, number: Number, row: Row) -> str:
@@ -170,51 +163,45 @@ class _Seen:
             self._keep("huge", row, number)
         return "int" if isinstance(number, int) else "float"
 
-    def node(self, key: str, among: int, remarks: list[str]) -> nodes.Node:
+    def node(self, among: int, hints: HintsByPath, remarks: list[str]) -> nodes.Node:
         """The type of these values, which `among` rows or items could have had."""
-        kinds = set(self.kinds)
-        values = kinds - {"blank", "n/a"}
-        if values <= {"nan"} or values & {"str", "code", "amount"}:
-            node: nodes.Node = self._text(values, remarks)
-            count = self.count
-        else:
-            node = self._typed(key, values, remarks)
-            count = sum(self.kinds[kind] for kind in values)
-        return nodes.Maybe(node) if count < among else node
-
-    def _text(self, kinds: set[str], remarks: list[str]) -> nodes.Scalar:
-        if not self.is_cells and kinds - {"str", "nan"}:
-            raise self._mixture(kinds)
-        numbers = self.kinds["int"] + self.kinds["float"]
-        if numbers and "str" in kinds and "code" not in kinds:
-            remarks.append(
-                f"is stored as text, since it has {self.examples['str']} as well as numbers"
-            )
-        elif "amount" in kinds and "str" not in kinds:
-            remarks.append(f"is stored as text, since {self.examples['amount']} has a unit")
-        return nodes.Scalar("str")
-
-    def _typed(self, key: str, kinds: set[str], remarks: list[str]) -> nodes.Node:
-        if kinds <= _NUMBERS:
-            return self._number(kinds, remarks)
-        if len(kinds) > 1:
-            raise self._mixture(kinds)
-        if "json" in kinds:
+        kinds = set(self.kinds) - {"blank", "n/a"}
+        is_text = kinds <= {"nan"} or kinds & {"str", "code", "amount"}
+        if len(kinds) > 1 and not (
+            kinds <= _NUMBERS or kinds <= {"str", "nan"} or (is_text and self.is_cells)
+        ):
+            first, second, *_ = (self.examples[kind] for kind in self.kinds if kind in kinds)
+            raise _IrregularError(f"it has both {first} and {second}")
+        node: nodes.Node
+        if is_text:
+            node = nodes.Scalar("str")
+            if kinds & {"int", "float"} and "str" in kinds and "code" not in kinds:
+                word = self.examples["str"]
+                remarks.append(f"is stored as text, since it has {word} as well as numbers")
+            elif "amount" in kinds and "str" not in kinds:
+                remarks.append(f"is stored as text, since {self.examples['amount']} has a unit")
+        elif kinds <= _NUMBERS:
+            node = self._number(kinds, remarks)
+        elif "json" in kinds:
             raise _IrregularError("it is nested too deeply, or has too many keys")
-        if self.item is not None:
-            declared = self._hints.get(self._path, ColumnHint())
-            tensor = declared.tensor if declared.lists_above == self._lists_above else None
-            if tensor and _is_dense(self.item.node(key, self.items, [])):
-                return tensor
-            is_steps = declared.is_steps and not self._lists_above
-            return nodes.Many(self.item.node(key, self.items, remarks), steps=is_steps)
-        if "object" not in kinds:
-            return nodes.Scalar(min(kinds))
-        entries = [
-            Finding(name, name, member.node(name, self.count, remarks))
-            for name, member in self.members.items()
-        ]
-        return struct_of(nested_name(key), entries)
+        elif self.item is not None:
+            hint = hints.get(self._path, ColumnHint())
+            tensor = hint.tensor if hint.lists_above == self._lists_above else None
+            if tensor and _is_dense(self.item.node(self.items, hints, [])):
+                node = tensor
+            else:
+                is_steps = hint.is_steps and not self._lists_above
+                node = nodes.Many(self.item.node(self.items, hints, remarks), steps=is_steps)
+        elif "object" in kinds:
+            members = self.members.items()
+            fields = [
+                Finding(key, key, one.node(self.count, hints, remarks)) for key, one in members
+            ]
+            node = struct_of(nested_name(self._path[-1]), fields)
+        else:
+            node = nodes.Scalar(min(kinds))
+        count = self.count if is_text else sum(self.kinds[kind] for kind in kinds)
+        return nodes.Maybe(node) if count < among else node
 
     def _number(self, kinds: set[str], remarks: list[str]) -> nodes.Scalar:
         examples, is_whole = self.examples, kinds == {"int"}
@@ -227,10 +214,6 @@ class _Seen:
             return nodes.Scalar("float64")
         return nodes.Scalar("int" if is_whole else "float" if "wide" in examples else "float32")
 
-    def _mixture(self, kinds: set[str]) -> _IrregularError:
-        first, second, *_ = (self.examples[kind] for kind in self.kinds if kind in kinds)
-        return _IrregularError(f"it has both {first} and {second}")
-
 
 def guess_schema(
     rows: Callable[[], Iterable[Row]], path: str, hints: HintsByPath, ignored: Collection[str]
@@ -239,7 +222,7 @@ def guess_schema(
 
     Raises SchemaError if there are no rows, or if the columns' keys collide.
     """
-    table, count = _Seen(hints), 0
+    table, count = _ColumnSurvey(), 0
     for count, row in enumerate(rows(), 1):  # noqa: B007
         table.add_members(row.values, row)
         check_width(len(table.members), path)
@@ -276,12 +259,14 @@ def _decimals(number: int | Numeral) -> int:
     return 0 if isinstance(number, int) else -int(number.as_tuple().exponent)
 
 
-def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -> Finding:
+def _entry(name: str, column: _ColumnSurvey, rows: int, path: str, hints: HintsByPath) -> Finding:
     remarks: list[str] = []
     try:
-        node = column.node(name, rows, remarks)
-        _check_storable(name, node)
-    except _IrregularError as cause:
+        node = column.node(rows, hints, remarks)
+        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
+    except (_IrregularError, SchemaError) as error:
+        is_irregular = isinstance(error, _IrregularError)
+        cause = error if is_irregular else "features cannot hold its nulls or empty objects"
         element, form = ("str", "text") if column.is_cells else ("json", "JSON text")
         remarks = [f"is stored as {form}, since {cause}"]
         node = nodes.Scalar(element)
@@ -290,13 +275,6 @@ def _entry(name: str, column: _Seen, rows: int, path: str, hints: HintsByPath) -
         remark(path, f"column {name!r} {text}")
     key = hints.get((name,), ColumnHint()).key
     return Finding(name, name if key is None else key, node)
-
-
-def _check_storable(name: str, node: nodes.Node) -> None:
-    try:
-        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
-    except SchemaError:
-        raise _IrregularError("features cannot hold its nulls or empty objects") from None
 
 
 def _is_dense(node: nodes.Node) -> bool:

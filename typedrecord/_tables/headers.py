@@ -10,9 +10,10 @@ from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from typedrecord._faults import Fault, brief
+from typedrecord._faults import brief
 from typedrecord._tables import dates
 from typedrecord._tables.cells import NOT_AVAILABLE, readings
+from typedrecord._tables.rows import TableFile
 
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 200_000
@@ -53,25 +54,21 @@ class _SampleRow(NamedTuple):
 
 
 def find_header(
-    text: Iterable[str],
-    usual: str,
-    is_field: IsField | None,
-    given_line: int | None,
-    shown: Callable[[str], str],
+    table: TableFile, text: Iterable[str], usual: str, is_field: IsField | None
 ) -> Header:
-    """`usual` is the separator that the file's name suggests. Raises Fault if it is in doubt."""
+    """`usual` is the separator that the file's name suggests. Raises DecodeError if in doubt."""
     # Each separator splits the first lines, and picks its header: the row that names the most
     # fields, or else the first that spans the table. The separator that matches the most fields,
     # and then gives the most regular rows, wins. Last, its choice must not lose a record.
     text = iter(text)
     first = next(text, "")
     declared = _DECLARATION.fullmatch(first)
-    start = given_line or 1
+    start = (given_line := table.reading.header_line) or 1
     lines = _first_lines(islice(chain(["\n" if declared else first], text), start - 1, None))
     uncommented = "".join(f"{line.partition('#')[0].strip()}\n" for line in lines)
     for pattern, what in _NOT_TABLES.items():
         if pattern.fullmatch(uncommented):
-            raise Fault(f"this is not a table; it looks like {what}")
+            raise table.refusal(f"this is not a table; it looks like {what}")
     options = []
     for separator in declared[1] if declared else _SEPARATORS:
         if rows := _sample(lines, separator, start):
@@ -82,15 +79,15 @@ def find_header(
             score = (matches, *_fit(rows[index:]), is_lone_column and separator == usual)
             options.append((score, separator, rows, index))
     if given_line and not any(rows[0].line == given_line for _, _, rows, _ in options):
-        raise Fault(f"--header-line names line {given_line}, and nothing is there")
+        raise table.refusal(f"--header-line names line {given_line}, and nothing is there")
     if not options:
-        raise Fault("the file is empty: it has not even a header")
+        raise table.refusal("the file is empty: it has not even a header")
     (matches, *_), separator, rows, index = max(options, key=lambda option: option[0])
     is_prose = f"{separator} " in lines[rows[index].line - start]
     if not given_line and (doubt := _doubt_about(rows, index, matches > 0, is_prose)):
         cause, cells = doubt
-        raise Fault(
-            f"{cause}: {shown(brief(cells))}. "
+        raise table.refusal(
+            f"{cause}: {table.shown(brief(cells))}. "
             f"If the file has no header, add one. If line {rows[index].line} is the "
             f"header, give --header-line {rows[index].line}, or else the number of the line that is"
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from typedrecord._errors import EncodeError, FaultDetails, SchemaError
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs, records_in
-from typedrecord._files.fault_policy import FaultPolicy, Report
+from typedrecord._files.fault_policy import Report
 from typedrecord._files.plan import Plan
 from typedrecord._infer.fields import with_whole_floats
 from typedrecord._infer.inference import RAISE, survey_of
@@ -19,7 +18,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.diagnosis import details_of, faults_in_plain
 from typedrecord._records.model import ModelCodec
-from typedrecord._records.resolve import codec_for, model_codec, model_of
+from typedrecord._records.resolve import codec_for, model_codec
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
@@ -37,10 +36,10 @@ from typedrecord._tables.rows import (
     ColumnHint,
     FieldFinder,
     HintsByPath,
+    Reading,
     Row,
     RowError,
     TableFile,
-    TableOptions,
     remark,
 )
 from typedrecord._tables.spelling import View
@@ -48,21 +47,6 @@ from typedrecord._wire.payloads import Payloads
 from typedrecord._wire.scanner import FrameRun
 
 BATCH_RECORDS = 256
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to take the input. `faults` says what becomes of a row or record that does not fit."""
-
-    model: Codec[Any] | None = None
-    options: TableOptions = field(default_factory=TableOptions)
-    faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
-
-    def typed_model(self) -> ModelCodec[Any] | None:
-        """The model, for work that goes field by field."""
-        if (model := model_of(self.model)) or self.model is None:
-            return model
-        raise WrongRequestError("a table needs a model with fields, and this --model has none")
 
 
 class RecordFiles:
@@ -126,13 +110,10 @@ class TableFiles:
         if found == "parquet":
             from typedrecord._tables.parquet import ParquetTable
 
-            return ParquetTable(file)
-        model = reading.typed_model()
-        hides = model is not None and model.reporter.concealer.hides(None)
+            return ParquetTable(file, reading)
         if found == "jsonl":
-            return JsonTable(file, reading.options.encoding, hides)
-        fields = None if model is None else FieldFinder(model.root)
-        return DelimitedTable(file, SEPARATORS[found], reading.options, fields, hides)
+            return JsonTable(file, reading)
+        return DelimitedTable(file, reading, SEPARATORS[found])
 
     def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
         # Rows that are to be skipped are reported when they are converted, not twice.
@@ -141,7 +122,7 @@ class TableFiles:
         def rows() -> Iterator[Row]:
             return islice(chain.from_iterable(t.rows(report) for t in self.tables), max_rows)
 
-        ignored = self.reading.options.ignored
+        ignored = self.reading.ignored
         schema, labels = guess_schema(rows, self.tables[0].name, self._hints(), ignored)
         # A row that was not looked at may have more digits.
         is_sample = max_rows is not None and sum(1 for _ in rows()) == max_rows
@@ -171,30 +152,27 @@ class TableFiles:
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
-        options = self.reading.options
-        if self.reading.model is None and (options.date_format or options.timezone):
+        if self.reading.model is None and (self.reading.date_format or self.reading.timezone):
             remark(self.tables[0].name, "dates stay text, since no --model declares them")
         for table in self.tables:
-            yield from _payloads_of(table, *self._typing, self.reading)
+            yield from _payloads_of(table, *self._typing)
 
 
 def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
     files = plan.sources.files
     if any(format_to_read(file) != "tfrecord" for file in files):
         return TableFiles(files, reading)
-    if reading.options.ignored:
+    if reading.ignored:
         raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
     return RecordFiles(plan, reading)
 
 
 def _payloads_of(
-    table: TableFile, codec: ModelCodec[Any], labels: list[str] | None, reading: Reading
+    table: TableFile, codec: ModelCodec[Any], labels: list[str] | None
 ) -> Iterator[bytes]:
     """Each row is parsed to a plain record, validated by the model, and packed."""
-    parser, finder = (
-        RowParser(codec.schema, labels, reading.options, table),
-        FieldFinder(codec.root, labels),
-    )
+    parser = RowParser(codec.schema, labels, table.reading, table)
+    finder, report = FieldFinder(codec.root, labels), table.reading.faults.report
 
     def column_of(row: Row, field: str) -> str | None:
         for label in row.values:
@@ -217,29 +195,26 @@ def _payloads_of(
             cause = f"field {field!r}: {cause}" if field else cause
         elif field != ".".join(finder.find(label) or ()):
             cause = f"at {field}: {cause}"
-        return row.error(cause, label)
+        return table.error(row.number, cause, label, row.original)
 
-    # This is no fault of any one row, so skipping rows must not get past it.
     if strays := parser.strays(table.columns, finder):
-        if table.hides:  # A row of values that names one field has passed for the header.
-            named = brief(list(filter(finder.has, table.columns)))
-            cause = f"in the header, only {named} match a field. If the file has no header, add one"
-            strays = Fault(
-                f"{cause}. Leave other columns out with --ignore-column", rule=strays.rule
-            )
-        raise table.header_error(strays)
-    for row in table.rows(report := reading.faults.report):
+        if not table.hides or table.is_typed:
+            raise table.refusal(strays.cause, strays.rule, strays.key)
+        # A row of values that names one field may have passed for the header.
+        named = brief(list(filter(finder.has, table.columns)))
+        cause = f"in the header, only {named} match a field. If the file has no header, add one"
+        raise table.refusal(f"{cause}. Leave other columns out with --ignore-column", strays.rule)
+    for row in table.rows(report):
         try:
             payload = codec.pack(codec.build(parser.plain(row.values)))
         except Fault as fault:
             first = details(row, fault)
-            error = refusal(row, first["field"], first["msg"])._explained_by(
-                partial(all_details, row)
-            )
+            error = refusal(row, first["field"], first["msg"])
+            error._explained_by(partial(all_details, row))
         except EncodeError as unfit:
             error = refusal(row, unfit.field, unfit.args[0])._explained_by(unfit.errors)
         except RecursionError:
-            error = row.error("a value is nested too deeply")
+            error = refusal(row, None, "a value is nested too deeply")
         else:
             yield payload
             continue

@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any
 
-from typedrecord._errors import DecodeError
 from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.formats import TextFile
-from typedrecord._tables.rows import CopyRow, Row, TableFile
+from typedrecord._tables.rows import CopyRow, Reading, Row, TableFile
 from typedrecord._wire.digits import Numeral
 
 
@@ -54,23 +53,22 @@ def json_text(value: Any) -> str:
 class JsonTable(TableFile):
     """One object a line. A file that is one array of objects will do too, and is read whole."""
 
-    def __init__(self, file: LocalPath, encoding: str | None, hides: bool) -> None:
-        super().__init__(file.name, hides)
-        self._text = TextFile(file, encoding)
+    def __init__(self, file: LocalPath, reading: Reading) -> None:
+        super().__init__(file.name, reading)
+        self._text = TextFile(file, reading.encoding)
         self._items: list[Any] | None = None
         start = "".join(islice(filter(None, map(str.strip, self._text.lines())), 2))
         if start[:1] == "[" and start[1:].lstrip()[:1] in ("{", "]"):
             try:
                 self._items, self.unit = parse_json("".join(self._text.lines())), "item"
             except Fault as fault:
-                raise DecodeError(
-                    f"it must be one JSON array: {self.shown(fault.cause)}", path=self.name
+                raise self.refusal(
+                    f"it must be one JSON array: {self.shown(fault.cause)}"
                 ) from None
 
     def rows(self, report: Report) -> Iterator[Row]:
-        for number, item in enumerate(
-            self._text.lines() if self._items is None else self._items, 1
-        ):
+        items: Iterable[Any] = self._text.lines() if self._items is None else self._items
+        for number, item in enumerate(items, 1):
             if self._items is None and not item.strip():
                 continue
             try:

@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow."""
+"""Parquet, through pyarrow, and the footer that keeps feature lists, keys and shapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,15 @@ from typedrecord._extras import needs_extra
 from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
-from typedrecord._tables.rows import ColumnHint, CopyRow, FlatTensor, HintsByPath, Row, TableFile
+from typedrecord._tables.rows import (
+    ColumnHint,
+    CopyRow,
+    FlatTensor,
+    HintsByPath,
+    Reading,
+    Row,
+    TableFile,
+)
 from typedrecord._tables.spelling import View
 
 with needs_extra("arrow", "Parquet"):
@@ -24,6 +32,7 @@ with needs_extra("arrow", "Parquet"):
 
     from typedrecord._batches.to_arrow import arrow_schema_of
 
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _ROW_GROUP_BYTES = 64 << 20
 _UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `arrow_table` refuses a naive time.
 
@@ -36,8 +45,8 @@ class ParquetTable(TableFile):
     unit = "row"
     is_typed = True
 
-    def __init__(self, file: LocalPath) -> None:
-        super().__init__(file.name)
+    def __init__(self, file: LocalPath, reading: Reading) -> None:
+        super().__init__(file.name, reading)
         self._file = file
         self.columns = self.heading().names
         if len(set(self.columns)) < len(self.columns):
@@ -52,16 +61,16 @@ class ParquetTable(TableFile):
                 for at, (name, index) in enumerate(indexes.items()):
                     labels = pa.array(index[number : number + len(batch)], pa.int64())
                     batch = batch.add_column(at, name, labels)
-                tensors = [field for field in batch.schema if has_tensors(field.type)]
+                tensors = [field for field in batch.schema if any(_in_type(field.type, (), 0))]
                 for at, values in enumerate(batch.to_pylist()):
                     for field in tensors:
-                        values[field.name] = with_shapes(values[field.name], field.type)
+                        values[field.name] = _with_shapes(values[field.name], field.type)
                     number += 1
                     yield Row(self, number, values, (batch, at))
 
     def hints(self) -> HintsByPath:
         with self._opened() as parquet:
-            return hints_in(parquet.schema_arrow)
+            return _hints_in(parquet.schema_arrow)
 
     def heading(self) -> pa.Schema:
         with self._opened() as parquet:
@@ -97,11 +106,9 @@ def _check_times(arrays: Iterable[pa.Array]) -> None:
 
 def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
     """The named indexes that pandas kept only as ranges, if they fit the rows, as it decides."""
-    indexes, schema = range_indexes(parquet.schema_arrow).items(), parquet.schema_arrow
-    rows = parquet.metadata.num_rows
-    return {
-        name: index for name, index in indexes if len(index) == rows and name not in schema.names
-    }
+    schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+    indexes = range_indexes(schema).items()
+    return {name: each for name, each in indexes if len(each) == rows and name not in schema.names}
 
 
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
@@ -109,7 +116,7 @@ def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_ut
     labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
     fields = zip(arrow_schema_of(view.codec._schema), labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
-    schema = pa.schema(columns, metadata_for(view))
+    schema = pa.schema(columns, _metadata_for(view))
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:
@@ -166,7 +173,7 @@ def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:
     return field
 
 
-def metadata_for(view: View) -> dict[bytes, str] | None:
+def _metadata_for(view: View) -> dict[bytes, str] | None:
     """For the file's footer, since Arrow has only lists for both feature lists and arrays."""
     entries = [
         {
@@ -199,11 +206,18 @@ def _in_node(node: nodes.Node, path: tuple[str, ...], above: ColumnHint) -> _Fou
             yield from _in_node(field.type, (*path, field.name), ColumnHint())
 
 
-def hints_in(schema: pa.Schema) -> HintsByPath:
+def _hints_in(schema: pa.Schema) -> HintsByPath:
     """Raises ValueError if the footer's entries are damaged."""
+    found = {}
     try:
-        entries = json.loads((schema.metadata or {}).get(_METADATA_KEY, "[]"))
-        found = {tuple(entry["path"]): _loaded(entry) for entry in entries}
+        for entry in json.loads((schema.metadata or {}).get(_METADATA_KEY, "[]")):
+            tensor, key = None, None if entry["key"] is None else str(entry["key"])
+            if entry["dtype"] in nodes.DTYPES:
+                shape = tuple(None if size is None else int(size) for size in entry["shape"])
+                tensor = nodes.Tensor(entry["dtype"], shape)
+            found[tuple(entry["path"])] = ColumnHint(
+                key, bool(entry["steps"]), tensor, int(entry["lists"])
+            )
     except (KeyError, TypeError, ValueError, RecursionError):
         raise ValueError(f"the metadata under {_METADATA_KEY.decode()!r} is damaged") from None
     for field in schema:
@@ -211,15 +225,6 @@ def hints_in(schema: pa.Schema) -> HintsByPath:
             known = found.get(path, own)
             found[path] = known._replace(tensor=own.tensor, lists_above=own.lists_above)
     return found
-
-
-def _loaded(entry: dict[str, Any]) -> ColumnHint:
-    tensor = None
-    if entry["dtype"] in nodes.DTYPES:
-        shape = tuple(None if size is None else int(size) for size in entry["shape"])
-        tensor = nodes.Tensor(entry["dtype"], shape)
-    key = None if entry["key"] is None else str(entry["key"])
-    return ColumnHint(key, bool(entry["steps"]), tensor, int(entry["lists"]))
 
 
 def _in_type(kind: pa.DataType, path: tuple[str, ...], lists: int) -> _Found:
@@ -231,19 +236,11 @@ def _in_type(kind: pa.DataType, path: tuple[str, ...], lists: int) -> _Found:
     elif pa.types.is_struct(kind):
         for field in kind:
             yield from _in_type(field.type, (*path, field.name), 0)
-    elif _is_list(kind):
+    elif isinstance(kind, _LISTS):
         yield from _in_type(kind.value_type, path, lists + 1)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def has_tensors(kind: pa.DataType) -> bool:
-    return any(_in_type(kind, (), 0))
-
-
-def with_shapes(value: Any, kind: pa.DataType) -> Any:
+def _with_shapes(value: Any, kind: pa.DataType) -> Any:
     """A value from `to_pylist`, which leaves tensors flat, with each tensor's shape attached."""
     if value is None:
         return None
@@ -252,5 +249,9 @@ def with_shapes(value: Any, kind: pa.DataType) -> Any:
         tensor.shape, tensor.axes = kind.shape, kind.permutation
         return tensor
     if pa.types.is_struct(kind):
-        return {field.name: with_shapes(value[field.name], field.type) for field in kind}
-    return [with_shapes(item, kind.value_type) for item in value] if _is_list(kind) else value
+        return {field.name: _with_shapes(value[field.name], field.type) for field in kind}
+    return (
+        [_with_shapes(item, kind.value_type) for item in value]
+        if isinstance(kind, _LISTS)
+        else value
+    )

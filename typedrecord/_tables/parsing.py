@@ -29,9 +29,9 @@ from typedrecord._tables.jsonlines import parse_json
 from typedrecord._tables.rows import (
     FieldFinder,
     FieldPath,
+    Reading,
     Row,
     TableFile,
-    TableOptions,
     required,
 )
 from typedrecord._tables.scalars import Parse, mismatch
@@ -56,12 +56,12 @@ class RowParser:
         self,
         schema: Schema,
         labels: Sequence[str] | None,
-        options: TableOptions,
+        reading: Reading,
         table: TableFile | None = None,
     ) -> None:
-        self._schema, self._labels, self._options, self._table = schema, labels, options, table
+        self._schema, self._labels, self._reading, self._table = schema, labels, reading, table
         self._is_typed = table is not None and table.is_typed
-        self._ignored = frozenset(options.ignored)
+        self._ignored = frozenset(reading.ignored)
         self._collects = False
         self._parse = self._struct(schema._root, "")
 
@@ -110,13 +110,13 @@ class RowParser:
         return lambda value: parse(parse_json(value) if isinstance(value, Cell) else value)
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
-        column = dates.DateColumn(self._options.date_format, lambda: self._date_orders[path])
-        return scalars.parser_for(node, self._is_typed, column, self._options.timezone)
+        column = dates.DateColumn(self._reading.date_format, lambda: self._date_orders[path])
+        return scalars.parser_for(node, self._is_typed, column, self._reading.timezone)
 
     @functools.cached_property
     def _date_orders(self) -> dict[str, dict[dates.Order, str]]:
         """One more pass over the table, which settles the order of day and month in each field."""
-        survey = _DateSurvey(self._schema, self._labels, self._options, self._table)
+        survey = _DateSurvey(self._schema, self._labels, self._reading, self._table)
         for row in self._table.rows(lambda error: None) if self._table else ():
             survey.row = row
             with suppress(RecursionError):

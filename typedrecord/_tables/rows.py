@@ -7,16 +7,19 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import IO, Any, NamedTuple
 
 from typedrecord._errors import DecodeError, SchemaError, printable
-from typedrecord._faults import Fault
-from typedrecord._files.fault_policy import Report
+from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._infer.survey import MAX_KEYS
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import model_of
 from typedrecord._schema import nodes
 from typedrecord._tables.cells import loosely
+from typedrecord._tables.formats import WrongRequestError
 
 _log = logging.getLogger("typedrecord")
 
@@ -27,15 +30,23 @@ FieldPath = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class TableOptions:
-    """What the user says about how to read a table."""
+class Reading:
+    """What the user says about the input. `faults` has what becomes of a row that does not fit."""
 
+    model: Codec[Any] | None = None
+    faults: FaultPolicy = field(default_factory=lambda: FaultPolicy("raise", "raise"))
     encoding: str | None = None
     header_line: int | None = None
     ignored: Sequence[str] = ()
     decimal: str | None = None
     date_format: str | None = None
     timezone: tzinfo | None = None
+
+    def typed_model(self) -> ModelCodec[Any] | None:
+        """The model, for work that goes field by field."""
+        if (model := model_of(self.model)) or self.model is None:
+            return model
+        raise WrongRequestError("a table needs a model with fields, and this --model has none")
 
 
 class Row(NamedTuple):
@@ -48,9 +59,6 @@ class Row(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.table.unit} {self.number}"
-
-    def error(self, cause: str, column: str | None = None) -> RowError:
-        return self.table.error(self.number, cause, column, self.original)
 
 
 class RowError(DecodeError):
@@ -82,7 +90,7 @@ class FlatTensor(list[Any]):
 
 
 class TableFile(ABC):
-    """One file, which can be read many times. `hides` if the model keeps values out of errors."""
+    """One file, which can be read many times."""
 
     unit = "line"
     """What a row's number counts, from 1."""
@@ -91,9 +99,10 @@ class TableFile(ABC):
     columns: Sequence[str] = ()
     """The names that it gives ahead of its rows."""
 
-    def __init__(self, name: str, hides: bool = False) -> None:
-        self.name = name
-        self.hides = hides
+    def __init__(self, name: str, reading: Reading) -> None:
+        self.name, self.reading = name, reading
+        model = reading.typed_model()
+        self.hides = model is not None and model.reporter.concealer.hides(None)
 
     @abstractmethod
     def rows(self, report: Report) -> Iterator[Row]:
@@ -114,9 +123,9 @@ class TableFile(ABC):
         """Whatever a message quotes from a row that has not reached the model goes through here."""
         return "(not shown, since the model hides its values)" if self.hides else quotation
 
-    def header_error(self, fault: Fault) -> DecodeError:
-        error = DecodeError(fault.cause, path=self.name)
-        return error._because(fault.rule, fault.cause, key=fault.key)
+    def refusal(self, cause: str, rule: str = "value_error", key: str | None = None) -> DecodeError:
+        """For the whole file, which skipping rows must not get past."""
+        return DecodeError(cause, path=self.name)._because(rule, cause, key=key)
 
     def error(
         self, number: int, cause: str, column: str | None = None, original: Any = None
@@ -177,9 +186,9 @@ class FieldFinder:
 def _paths(
     struct: nodes.Struct, above: FieldPath, prefix: str
 ) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
-    for field in struct.fields:
-        path, key = (*above, field.name), "/".join(filter(None, (prefix, field.key)))
-        yield path, key, (inner := required(field.type))
+    for one in struct.fields:
+        path, key = (*above, one.name), "/".join(filter(None, (prefix, one.key)))
+        yield path, key, (inner := required(one.type))
         if isinstance(inner, nodes.Struct):
             yield from _paths(inner, path, key)
 

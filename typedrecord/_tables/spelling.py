@@ -24,7 +24,7 @@ from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._tables.formats import SEPARATORS, Format
 from typedrecord._tables.parsing import RowParser
-from typedrecord._tables.rows import FieldFinder, TableOptions
+from typedrecord._tables.rows import FieldFinder, Reading
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.markers import fit_shape
@@ -152,7 +152,7 @@ class View:
         spell = Spellers(self.shows_keys, table not in SEPARATORS).struct(self.root, self.labels)
         has_json = nodes.holds_extras(self.root) or any(map(is_json, schema.columns))
         labels = self.labels if self.shows_keys else None
-        parse = RowParser(schema, labels, TableOptions()).plain
+        parse = RowParser(schema, labels, Reading()).plain
 
         def spelled(payload: bytes) -> Any:
             try:
