@@ -16,7 +16,6 @@ from typedrecord._infer.fields import with_whole_floats
 from typedrecord._infer.inference import RAISE, survey_of
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
-from typedrecord._records.diagnosis import details_of, faults_in_plain
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, model_codec
 from typedrecord._sets.schemas import declared_schema, declares_verified
@@ -183,10 +182,10 @@ def _payloads_of(
 
     def details(row: Row, fault: Fault) -> FaultDetails:
         key = fault.key or column_of(row, spell(fault.path))
-        return codec.reporter.concealer.details(fault, details_of(fault, key))
+        return codec.reporter.concealer.details(fault, spell(fault.path) or None, key)
 
     def all_details(row: Row) -> list[FaultDetails]:
-        faults = faults_in_plain(codec, parser.plain(row.values, collect=True))
+        faults = codec.reporter.faults_in(parser.plain(row.values, collect=True))
         return [details(row, fault) for fault in faults]
 
     def refusal(row: Row, field: str | None, cause: str) -> RowError:

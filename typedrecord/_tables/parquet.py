@@ -114,7 +114,7 @@ def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
     """`to_utc` if the user has agreed that times lose their zones."""
     labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
-    fields = zip(arrow_schema_of(view.codec._schema), labels, strict=True)
+    fields = zip(arrow_schema_of(view.codec.schema), labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
     schema = pa.schema(columns, _metadata_for(view))
     with _row_groups(stream, schema) as add:
