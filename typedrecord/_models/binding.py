@@ -7,7 +7,8 @@ of the exact type that strict mode wants. Both raise `Fault` or `ValueError`.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ import numpy as np
 from typedrecord._faults import Entry, Fault, Path, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.markers import check_shape
-from typedrecord._wire.companions import Zoned
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._types.markers import check_image_shape, check_shape
+from typedrecord._wire.examples.companions import Zoned
 from typedrecord._wire.numbers import to_float32
 
 Location = Sequence[str | int]
@@ -26,6 +28,13 @@ class Binding:
     node: nodes.Node
     lifts = True  # False where `lift` changes nothing, so that callers can skip it.
     as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
+    needs_lax = False  # True if strict mode would refuse what `lift` gives.
+    reads_back = True  # False if `lower` need not check that the value would come back.
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        """The bindings directly inside it."""
+        return ()
 
     def lower(self, value: Any) -> Any:
         raise NotImplementedError
@@ -43,6 +52,12 @@ class Binding:
     def trace(self, location: Location) -> Path:
         """Translate the location in one of pydantic's errors into a path of fields and indices."""
         return []
+
+
+def bindings_in(binding: Binding) -> Iterator[Binding]:
+    yield binding
+    for part in binding.parts:
+        yield from bindings_in(part)
 
 
 class ScalarBinding(Binding):
@@ -74,6 +89,16 @@ class RoundingBinding(ScalarBinding):
 
     def lower(self, value: Any) -> Any:
         return to_float32(value if type(value) is float else ELEMENTS["float"].store(value))
+
+
+class EncodedImageBinding(ScalarBinding):
+    """An `EncodedImage`. Lifting leaves the bytes alone, since validation makes the object."""
+
+    def lower(self, value: Any) -> Any:
+        image = value if isinstance(value, EncodedImage) else EncodedImage(value)
+        if (dims := self.node.constraints.shape) is not None:
+            check_image_shape(image, dims)
+        return self._store(image)
 
 
 class ChoiceBinding(Binding):
@@ -147,7 +172,7 @@ class TensorBinding(Binding):
     lifts = False
 
     def __init__(self, node: nodes.Tensor) -> None:
-        self.node = node
+        self.node = self.array = node
         self.as_is = node.is_feature
         self._dtype = np.dtype(node.dtype)
 
@@ -174,13 +199,13 @@ class ArrayStepsBinding(Binding):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, whole: TensorBinding) -> None:
-        self.node = node
+        self.node, self.array = node, whole.node
         self._whole = whole
         self._empty = (0, *(dim or 0 for dim in whole.node.shape[1:]))
 
     def lower(self, value: Any) -> Any:
         array = self._whole.lower(value)
-        if len(array) == 0 and any(self._whole.node.names[1:]):
+        if len(array) == 0 and any(self.array.names[1:]):
             return NoSteps(array.shape)
         if len(array) == 0 and array.shape != self._empty:
             raise Fault(f"with no steps, shape {array.shape} would read back as {self._empty}")
@@ -190,7 +215,7 @@ class ArrayStepsBinding(Binding):
         if len(shapes := {step.shape for step in plain}) > 1:
             raise Fault(f"the steps have different shapes: {brief(sorted(shapes))}")
         empty = plain.shape if isinstance(plain, NoSteps) else self._empty
-        return np.array(plain) if plain else np.zeros(empty, self._whole.node.dtype)
+        return np.array(plain) if plain else np.zeros(empty, self.array.dtype)
 
 
 def plain_order(plain: Any) -> Any:
@@ -216,7 +241,12 @@ class CollectionBinding(Binding):
         self.item = item
         self.lifts = container is not list or item.lifts
         self.as_is = container is list and item.as_is
+        self.needs_lax = container is deque
         self._unordered = container in (set, frozenset)
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return (self.item,)
 
     def lower(self, value: Any) -> Any:
         accepted: Any = (set, frozenset) if self._unordered else self.container
@@ -244,11 +274,14 @@ class CollectionBinding(Binding):
 class DictBinding(Binding):
     node: nodes.Many
 
-    def __init__(self, node: nodes.Many, keys: Binding, values: Binding, has_factory: bool) -> None:
-        self.node = node
-        self.has_factory = has_factory  # Whether it is declared as a defaultdict.
-        self.keys = keys
-        self.values = values
+    def __init__(self, node: nodes.Many, keys: Binding, values: Binding, declared: type) -> None:
+        self.node, self.keys, self.values = node, keys, values
+        self.has_factory = declared is defaultdict
+        self.needs_lax = declared.__module__ == "collections"
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return self.keys, self.values
 
     def lower(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -285,6 +318,10 @@ class MaybeBinding(Binding):
         self.node = nodes.Maybe(item.node)
         self.item = item
         self.lifts = item.lifts
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return (self.item,)
 
     def lower(self, value: Any) -> Any:
         return None if value is None else self.item.lower(value)

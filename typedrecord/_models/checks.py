@@ -1,21 +1,20 @@
-"""Reads pydantic's core schema to learn what validation asks of each part of a record.
+"""The one pass over pydantic's core schema, which learns what validation asks of each field.
 
 Pydantic is slow beside the kernel and NumPy, so routes, batches and the TensorFlow parser do its
-work where they can. Each part is put in one of three groups: only its type has to be checked; it
-also has known `limits`; or it has anything else, and must go through pydantic. The nodes, keys and
-settings that we understand are listed here, so whatever a later pydantic or another package adds
-falls in the last group.
+work where they can. A field needs only its type checked, or also has known `limits`, or has
+anything else and must go through pydantic. The nodes, keys and settings that we understand are
+listed here, so whatever a later pydantic or another package adds falls in the last group.
 """
 
 from __future__ import annotations
 
 import copy
 import enum
-import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,85 +22,56 @@ import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
 from typedrecord._models import binding as b
-from typedrecord._models.core_schemas import failing_fast, fast_failing_validator, nodes_in
+from typedrecord._models import structs
+from typedrecord._models.core_schemas import (
+    Node,
+    fields_of,
+    function_of,
+    nodes_in,
+    rewritten,
+    split,
+    validator_for,
+)
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.equality import first_difference
-from typedrecord._models.structs import (
-    BoxedBinding,
-    InstanceBinding,
-    OmittableBinding,
-    StructBinding,
-    UnionBinding,
-)
 from typedrecord._models.walk import BoundModel
 from typedrecord._schema import nodes
 from typedrecord._types import aliases, markers
-from typedrecord._types.elements.base import BOUNDS, LENGTHS
+from typedrecord._types.elements.element import BOUNDS, LENGTHS, TEXT_CHANGES
 from typedrecord._wire.numbers import to_float32, to_int64, to_uint64
 
-Core = Mapping[str, Any]  # One node of a core schema.
 Validate = Callable[[Any], Any]
+Limits = list[tuple[str, Any]]
 
-# Our own validators. They accept, unchanged, any value that its binding has already converted.
-_NARROWS_TO = {to_float32: "float32", to_int64: "int", to_uint64: "uint64"}
-OUR_CHECKS = (*_NARROWS_TO, *aliases.CHECKS, *markers.CHECKS)
-# The functions of these modules make the standard types, and call nothing that a user gave them.
-_STANDARD_MODULES = {
-    *("operator", "pydantic.networks", "typedrecord._types.encoded_image"),
-    *("pydantic._internal._generate_schema", "pydantic._internal._validators"),
-}
-# Pydantic's functions that only turn a validated list or dict into the declared class.
-_CONVERTERS = {"sequence_validator", "deque_validator", "defaultdict_validator"}
-
-_ANYWHERE = {"type", "ref", "metadata", "serialization", "strict"}
-_OF_A_FIELD = {"schema", "name", "required", "frozen", "kw_only", "validation_alias"}
-_OF_A_FIELD |= {"serialization_alias", "serialization_exclude", "serialization_exclude_if"}
-_OF_A_CLASS = {"cls", "schema", "fields", "config", "frozen", "slots", "root_model", "total"}
-_OF_A_CLASS |= {"generic_origin", "model_name", "dataclass_name", "cls_name", "computed_fields"}
-_OF_A_CLASS |= {"extra_behavior", "from_attributes", "revalidate_instances"}
-_COLLECTIONS = ("list", "deque", "set", "frozenset")
+_CLASSES = ("model", "dataclass", "typed-dict", "named-tuple")
 _MAPPINGS = ("dict", "ordered-dict", "counter")
-_KNOWN_KEYS: dict[str, Collection[str]] = {
-    **{name: set() for name in ("any", "bool", "uuid")},
-    **dict.fromkeys(("date", "time", "timedelta"), frozenset({*BOUNDS, "microseconds_precision"})),
-    **dict.fromkeys(_COLLECTIONS, frozenset({"items_schema", "fail_fast", *LENGTHS})),
-    **dict.fromkeys(_MAPPINGS, frozenset({"keys_schema", "values_schema", "fail_fast", *LENGTHS})),
-    **{
-        f"{name}-field": _OF_A_FIELD for name in ("model", "dataclass", "typed-dict", "named-tuple")
-    },
-    **dict.fromkeys(("model", "model-fields", "dataclass", "dataclass-args"), _OF_A_CLASS),
-    **dict.fromkeys(("typed-dict", "named-tuple"), _OF_A_CLASS),
-    "int": {*BOUNDS},
-    "float": {*BOUNDS, "allow_inf_nan"},
-    "str": {*LENGTHS, "coerce_numbers_to_str"},
-    "bytes": {*LENGTHS},
-    "datetime": {*BOUNDS, "microseconds_precision", "tz_constraint"},
-    "enum": {"cls", "members", "sub_type", "missing"},
-    "literal": {"expected"},
-    "nullable": {"schema"},
-    "default": {
-        "schema",
-        "default",
-        "default_factory",
-        "default_factory_takes_data",
-        "validate_default",
-    },
-    "tuple": {"items_schema", "variadic_item_index", "fail_fast", *LENGTHS},
-    "is-instance": {"cls", "cls_repr"},
-    "union": {"choices"},
-    "tagged-union": {"choices", "discriminator", "from_attributes"},
+_KNOWN_NODES = {
+    *("any", "bool", "int", "float", "str", "bytes", "uuid", "enum", "literal", "is-instance"),
+    *("date", "time", "datetime", "timedelta", "list", "tuple", "deque", "set", "frozenset"),
+    *("nullable", "default", "union", "tagged-union", "model-fields", "dataclass-args"),
+    *(*_MAPPINGS, *_CLASSES, *(f"{name}-field" for name in _CLASSES)),
 }
-# These keys are harmless only with these values.
-_USUALLY = {"collect_init_only": False, "init": True}
-# The settings that limit a type, each with the key of that type's node which takes its place.
-_LIMITING_SETTINGS = {
-    "str": {"str_min_length": "min_length", "str_max_length": "max_length"},
-    "float": {"allow_inf_nan": "allow_inf_nan"},
+_KNOWN_KEYS = {
+    *("type", "ref", "metadata", "serialization", "strict", "schema", *BOUNDS, *LENGTHS),
+    # Of scalars.
+    *("allow_inf_nan", "coerce_numbers_to_str", "microseconds_precision", "tz_constraint"),
+    *("members", "sub_type", "missing", "expected", "cls_repr"),
+    # Of containers and unions.
+    *("items_schema", "keys_schema", "values_schema", "variadic_item_index", "fail_fast"),
+    *("choices", "discriminator"),
+    # Of fields.
+    *("name", "required", "frozen", "kw_only", "validation_alias", "serialization_alias"),
+    *("serialization_exclude", "serialization_exclude_if", "validate_default"),
+    *("default", "default_factory", "default_factory_takes_data"),
+    # Of classes.
+    *("cls", "fields", "config", "slots", "root_model", "total", "generic_origin", "cls_name"),
+    *("model_name", "dataclass_name", "computed_fields", "extra_behavior", "from_attributes"),
+    *("revalidate_instances", "custom_init", "post_init"),
 }
-_CHANGING_SETTINGS = {"str_strip_whitespace", "str_to_lower", "str_to_upper"}
-_CHECKING_SETTINGS = _CHANGING_SETTINGS.union(*_LIMITING_SETTINGS.values())
-_KNOWN_SETTINGS = {
-    *_CHECKING_SETTINGS,
+_HARMLESS_VALUES = {"collect_init_only": False, "init": True}  # Keys that are known only so.
+_TEXT_CHANGES = {f"str_{name}" for name in TEXT_CHANGES}
+_CHECKING_SETTINGS = {*_TEXT_CHANGES, "str_min_length", "str_max_length", "allow_inf_nan"}
+_HARMLESS_SETTINGS = {
     *("cache_strings", "coerce_numbers_to_str", "extra_fields_behavior", "from_attributes"),
     *("hide_input_in_errors", "loc_by_alias", "polymorphic_serialization", "regex_engine"),
     *("revalidate_instances", "ser_json_bytes", "ser_json_inf_nan", "ser_json_temporal"),
@@ -109,37 +79,47 @@ _KNOWN_SETTINGS = {
     *("url_preserve_empty_path", "val_json_bytes", "validate_by_alias", "validate_by_name"),
     *("validate_default", "validation_error_cause"),
 }
-_ZONE_CHECKED_BY: dict[Any, str] = {
-    pydantic.NaiveDatetime: "naive",
-    pydantic.AwareDatetime: "aware",
+# Our own validators. They accept, unchanged, any value that its binding has already converted.
+_NARROWS_TO: dict[Any, Any] = {
+    to_float32: aliases.Float32,
+    to_int64: int,
+    to_uint64: aliases.UInt64,
 }
-_CONSTANTS = (type(None), bool, int, float, str, bytes)
+_OUR_CHECKS = (*_NARROWS_TO, *aliases.CHECKS, *markers.CHECKS)
+# The functions of these modules make the standard types, and call nothing that a user gave them.
+_STANDARD_MODULES = {
+    *("operator", "pydantic.networks", "typedrecord._types.encoded_image"),
+    *("pydantic._internal._generate_schema", "pydantic._internal._validators"),
+}
+# Pydantic's functions that only turn a validated list or dict into the declared class.
+_CONVERTERS = {"sequence_validator", "deque_validator", "defaultdict_validator"}
+_ZONES: dict[Any, str] = {pydantic.NaiveDatetime: "naive", pydantic.AwareDatetime: "aware"}
 
 
 @dataclass
 class FieldChecks:
-    """What validation asks of one part of a record.
+    """What validation asks of a field, or of anything else that has a binding.
 
-    `limits` has every bound and length that must hold. `inner` has a demand for each of the
-    binding's parts, in order. If `is_known` is False, only pydantic can check the part.
+    `limits` has every bound and length that must hold. `inner` has the checks of each of the
+    binding's `parts`. If `is_known` is False, only pydantic can check the field.
     """
 
-    limits: list[tuple[str, Any]] = field(default_factory=list)
+    limits: Limits = field(default_factory=list)
     inner: list[FieldChecks] = field(default_factory=list)
     is_known: bool = True
     # Makes pydantic's validation of one object. None if that needs the rest of the record.
     validator: Callable[[], Validate] | None = field(default=None, compare=False)
     # Makes the test of whether an object would read back as it is. None likewise.
     checker: Callable[[], Callable[[Any], bool]] | None = field(default=None, compare=False)
-    # For a part that is not known: its node and config, and whether the user's code runs in it.
-    source: tuple[Core, Core] | None = None
+    # For a field that is not known: its node and config, and whether the user's code runs in it.
+    source: tuple[Node, Node] | None = None
     runs_user_code: bool = False
     # A pydantic model whose instances hold their fields' values and nothing else.
     plain_model: type | None = None
-    # Gives the default of the field that this part is, if that needs no validation and no copying.
+    # Gives the field's default, if that needs no validation and no copying.
     make_default: Callable[[], Any] | None = None
 
-    @functools.cached_property
+    @cached_property
     def is_type_only(self) -> bool:
         return self.is_known and not self.limits and all(part.is_type_only for part in self.inner)
 
@@ -148,31 +128,179 @@ class FieldChecks:
 
 
 class _Unknown(Exception):
-    pass
+    """The core schema has something that is not listed, or is not the binding's."""
 
 
-def limit_of(function: Any) -> tuple[str, Any] | None:
-    """Return the name and value of the limit that this function checks, if it is such a function.
+class ModelChecks:
+    """The checks of a whole record, which are `root`, and the validators that readers call."""
 
-    When a bound or a length comes after a validator, pydantic wraps it in a function of its own.
-    """
-    is_pydantics = getattr(getattr(function, "func", None), "__module__", "").startswith(
-        "pydantic."
-    )
-    keywords = list(function.keywords.items()) if is_pydantics else []
-    return keywords[0] if len(keywords) == 1 and keywords[0][0] in (*BOUNDS, *LENGTHS) else None
+    def __init__(self, bound: BoundModel) -> None:
+        self._bound, self._adapter = bound, bound.root.declared.adapter
+        top, self._definitions = split(self._adapter.core_schema)
+        self._top = top["schema"] if top["type"] == "nullable" else top
+        everything = list(nodes_in(self._top, self._definitions))
+        self.calls_the_user = any(map(_validates_with_user_code, everything))
+        self._shares_data = any(map(_takes_data, everything))
+        self._can_be_lean = (
+            bound.is_from_the_wire
+            and any(_is_ours(function_of(node)) for node in everything)
+            and not any(node.get("config", {}).get("validate_default") for node in everything)
+        )
+        self.root = self._checks(bound.root, self._top, {})
+        self.root.checker = None  # The whole record is best checked by reading its payload.
 
+    def validator(self, fails_fast: bool) -> Validate:
+        """Return the model's own validation. With `fails_fast`, a list stops at a bad item."""
+        if fails_fast:
+            return self._callable(validator_for(self._adapter.core_schema, fails_fast=True))
+        return self._callable(self._adapter.validator)
 
-def function_of(schema: Core) -> Any:
-    """The function of a validator's node, or None for any other node."""
-    # In older pydantic, a NamedTuple's node holds the class itself under this key.
-    holder = schema.get("function")
-    return holder.get("function") if isinstance(holder, dict) else None
+    def lean_validator(self, fails_fast: bool) -> Validate | None:
+        """Return `validator` without the checks that reading has made, or None if it has none.
 
+        `Float32`, `Int64` and `Array` each give pydantic a Python function to call for every value,
+        and a bound behind such a function needs one more. A value from the wire has its type, dtype
+        and shape for certain, so a reader can do without them all.
+        """
+        if not self._can_be_lean:
+            return None
+        # The full definitions stay, for the nodes that the user's code gives other values.
+        definitions = [*self._definitions.values()]
+        definitions += [_lean(each) | {"ref": f"lean:{each['ref']}"} for each in definitions]
+        schema = core_schema.definitions_schema(_lean(self._top), definitions)
+        return self._callable(validator_for(schema, fails_fast=fails_fast))
 
-def is_ours(function: Any) -> bool:
-    function = getattr(function, "func", function)
-    return any(getattr(function, "__func__", function) is ours for ours in OUR_CHECKS)
+    def stand_alone(self, names: Collection[str]) -> bool:
+        """Whether these fields of the record can be validated without its others."""
+        if not self.root.is_known or self._bound.root.declared.is_root:
+            return False
+        return not any(map(self._sees_other_fields, self._own_fields(names)[0].values()))
+
+    def validator_of(self, names: Collection[str], fails_fast: bool) -> Validate:
+        """Return pydantic's validation of some fields that stand alone.
+
+        It takes the record's input with the other fields left out, and gives a dict by attribute.
+        """
+        own, config = self._own_fields(names)
+        fields = {
+            name: core_schema.typed_dict_field(
+                one["schema"], required=False, validation_alias=one.get("validation_alias")
+            )
+            for name, one in own.items()
+        }
+        schema = core_schema.typed_dict_schema(fields, config=config)
+        return self._part_validator(schema, config, fails_fast)
+
+    def _own_fields(self, names: Collection[str]) -> tuple[dict[str, Node], Any]:
+        root = self._bound.root
+        node, _ = self._opened(root, self._top)
+        attributes, declared = (root.attributes.get(name, name) for name in names), fields_of(node)
+        return {attribute: declared[attribute] for attribute in attributes}, node.get("config", {})
+
+    def _part_validator(self, node: Any, config: Any, fails_fast: bool = False) -> Validate:
+        schema = core_schema.definitions_schema(node, [*self._definitions.values()])
+        if fails_fast:
+            return self._callable(validator_for(schema, fails_fast=True))
+        return self._callable(SchemaValidator(schema, config))
+
+    def _callable(self, validator: Any) -> Validate:
+        # Each lifted value already has its exact type, so lax mode lets no more through.
+        validate: Validate = validator.validate_python
+        return partial(validate, strict=False) if self._bound.needs_lax else validate
+
+    def _sees_other_fields(self, node: Node) -> bool:
+        """Whether a validator or a default's factory may be given the fields before this one."""
+        inside = nodes_in(node, self._definitions)
+        return self._shares_data and any(map(_takes_data, inside))
+
+    def _runs_user_code(self, node: Node) -> bool:
+        return any(map(_is_user_code, nodes_in(node, self._definitions)))
+
+    def _checks(self, binding: b.Binding, node: Node, config: Node) -> FieldChecks:
+        """Go down a binding and its node together, for as long as they are known to agree."""
+        if isinstance(binding, structs.OmittableBinding | structs.BoxedBinding):
+            return FieldChecks(inner=[self._checks(binding.item, node, config)])  # Of no node.
+        of_value = node["schema"] if node["type"] == "default" else node
+        validator = checker = None
+        # Only what holds a value can omit it.
+        if not self._sees_other_fields(of_value) and node.get("on_error") != "omit":
+            validator = partial(self._part_validator, node, config)
+            checker = None if _drops_none(binding.node) else partial(_checker, binding, validator)
+        try:
+            core, limits = self._opened(binding, node)
+            config_inside = core.get("config", config)
+            paired = self._nodes_of_parts(binding, core, config_inside, bool(limits))
+            inner = [self._checks(part, its, config_inside) for part, its in paired]
+            if isinstance(binding, b.CollectionBinding):  # A tuple has a node for each place.
+                if any(other != inner[0] for other in inner[1:]):
+                    raise _Unknown
+                inner = inner[:1]
+        except _Unknown:
+            source, runs_user_code = (of_value, config), self._runs_user_code(of_value)
+            return FieldChecks([], [], False, validator, checker, source, runs_user_code)
+        return FieldChecks(
+            limits + _implied_limits(binding, core, config),
+            inner,
+            validator=validator,
+            checker=checker,
+            plain_model=_plain_model(core, len(inner)),
+            make_default=_default_maker(node, config),
+        )
+
+    def _opened(self, binding: b.Binding, node: Node) -> tuple[Node, Limits]:
+        """Return the node of the type itself, and its limits, from inside what wraps it."""
+        limits: Limits = []
+        while not (aliases.is_array_schema(node) or _is_json_value(node)):
+            if node["type"] == "definition-ref":
+                node = self._definitions[node["schema_ref"]]
+            elif (checked := _limits_checked_by(node)) or _is_idle(node, binding):
+                node, limits = node["schema"], limits + checked
+            elif converted := _inside_converter(node):
+                node = converted
+            elif not _is_listed(node) or _has_hook(node):
+                raise _Unknown
+            elif node["type"] == "default":
+                node = node["schema"]
+            else:
+                break
+        return node, limits + [(name, node[name]) for name in (*BOUNDS, *LENGTHS) if name in node]
+
+    def _nodes_of_parts(
+        self, binding: b.Binding, core: Node, config: Node, has_limits: bool
+    ) -> list[tuple[b.Binding, Node]]:
+        """Pair each of a binding's parts with its node. Raises _Unknown if `core` is another's."""
+        found: list[Any] | None = None
+        match binding, core["type"]:
+            case b.CollectionBinding(), kind if kind == binding.container.__name__:
+                items = core["items_schema"] if kind == "tuple" else [core["items_schema"]]
+                return [(binding.item, item) for item in items]
+            case b.DictBinding(), kind if kind in _MAPPINGS:
+                found = [core["keys_schema"], core["values_schema"]]
+            case b.TensorBinding() | b.ArrayStepsBinding(), _ if _is_array(binding.array, core):
+                found = []
+            case b.ScalarBinding(), _ if _is_scalar(binding.node, core, config):
+                found = []
+            case _ if has_limits or isinstance(binding, structs.InstanceBinding):
+                pass  # No other type has limits, and an instance's class need not be the node's.
+            case b.MaybeBinding(), "nullable":
+                found = [core["schema"]]
+            case structs.StructBinding(), "tuple":
+                found = core["items_schema"]
+            case structs.StructBinding(), kind if kind in _CLASSES:
+                found = _nodes_of_fields(binding, core, config)
+            case structs.UnionBinding(), "tagged-union":
+                tags = (binding.node.tags_of(member.node)[0] for member in binding.members)
+                found = [core["choices"][tag] for tag in tags if tag in core["choices"]]
+            # Pydantic tries every member, and only the user's code could make a second one fit.
+            case structs.UnionBinding(), "union" if not self._runs_user_code(core):
+                found = [one[0] if isinstance(one, tuple) else one for one in core["choices"]]
+            case (b.ChoiceBinding(), "enum" | "literal") | (JsonBinding(), "any"):
+                found = []
+            case JsonBinding(), _ if _is_json_value(core) and config.keys() <= _HARMLESS_SETTINGS:
+                found = []
+        if found is None or len(found) != len(binding.parts):
+            raise _Unknown
+        return list(zip(binding.parts, found, strict=True))
 
 
 def lifts_with_user_code(binding: b.Binding) -> bool:
@@ -183,246 +311,155 @@ def lifts_with_user_code(binding: b.Binding) -> bool:
 
 
 def takes_any_json(binding: b.Binding) -> bool:
-    if not isinstance(binding, JsonBinding):
-        return False
-    schema: Core = binding.adapter.core_schema
-    schema = schema["schema"] if schema["type"] == "definitions" else schema
-    return schema["type"] == "any" or _is_json_value(schema)
+    top = split(binding.adapter.core_schema)[0] if isinstance(binding, JsonBinding) else {}
+    return top.get("type") == "any" or _is_json_value(top)
 
 
-def _is_json_value(node: Core) -> bool:
+# What one node is.
+
+
+def _is_listed(node: Node) -> bool:
+    others = ((key, node[key]) for key in node.keys() - _KNOWN_KEYS)
+    return node["type"] in _KNOWN_NODES and all(one in _HARMLESS_VALUES.items() for one in others)
+
+
+def _is_json_value(node: Node) -> bool:
     return str(node.get("schema_ref")).startswith("pydantic.types.JsonValue:")
 
 
-def _is_user_code(node: Core) -> bool:
-    if (function := function_of(node)) is not None:
-        module = getattr(getattr(function, "func", function), "__module__", None)
-        return not (is_ours(function) or module in _STANDARD_MODULES)
+def _is_array(array: nodes.Tensor, node: Node) -> bool:
+    if aliases.is_array_schema(node):
+        return bool(node["metadata"]["typedrecord_dtype"] == np.dtype(array.dtype))
+    return node["type"] == "is-instance" and node["cls"] is np.ndarray
+
+
+def _is_scalar(scalar: nodes.Scalar, node: Node, config: Node) -> bool:
+    element, kind = scalar.stored_as, node["type"]
+    changes = kind == "str" and any(map(config.get, _TEXT_CHANGES))
+    has_other_settings = config.keys() - _HARMLESS_SETTINGS - _CHECKING_SETTINGS
+    if kind != element.python_type.__name__.lower() or changes or has_other_settings:
+        return False
+    # Pydantic compares clock times, not instants, unless both the value and the bound have a zone.
+    zone = _ZONES.get(element.annotation)
+    offset = None if zone == "naive" else timedelta(0)
+    bounds = (node[name] for name in BOUNDS if name in node and kind == "datetime")
+    are_instants = all(isinstance(one, datetime) and one.utcoffset() == offset for one in bounds)
+    return are_instants and node.get("tz_constraint", zone) == zone
+
+
+def _is_ours(function: Any) -> bool:
+    function = getattr(function, "func", function)
+    return any(getattr(function, "__func__", function) is ours for ours in _OUR_CHECKS)
+
+
+def _is_idle(node: Node, binding: b.Binding) -> bool:
+    """Whether this is a check of ours that every stored value passes. An override may undo that."""
+    if "schema" not in node or not _is_ours(function := function_of(node)):
+        return False
+    binding = binding.item if isinstance(binding, b.MaybeBinding) else binding
+    if isinstance(shape := getattr(function, "__self__", None), markers.Shape):
+        is_array = isinstance(binding, b.TensorBinding | b.ArrayStepsBinding)
+        return is_array and binding.array.shape == markers.sizes_in(shape)  # type: ignore[attr-defined]
+    stored = binding.node.stored_as.annotation if isinstance(binding.node, nodes.Scalar) else None
+    return function not in _NARROWS_TO or stored is _NARROWS_TO[function]
+
+
+def _validates_with_user_code(node: Node) -> bool:
+    if (function := function_of(node)) is None:
+        picker = node.get("discriminator")
+        has_picker = callable(picker) and getattr(picker, "__module__", None) != "pydantic.types"
+        return has_picker or _has_hook(node)
+    module = getattr(getattr(function, "func", function), "__module__", None)
+    return not (_is_ours(function) or module in _STANDARD_MODULES or _limits_checked_by(node))
+
+
+def _is_user_code(node: Node) -> bool:
     has_factory = node.get("default_factory", list) not in (list, dict, set)
-    picker = node.get("discriminator")
-    has_picker = callable(picker) and getattr(picker, "__module__", None) != "pydantic.types"
-    return has_factory or has_picker or _has_hook(node)
+    return has_factory or _validates_with_user_code(node)
 
 
-def _has_hook(node: Core) -> bool:
+def _has_hook(node: Node) -> bool:
     """Whether a class has its own `__init__`, or a method that runs after validation."""
     after = getattr(node.get("cls"), "model_post_init", None)
     sets_only_privates = getattr(after, "__name__", None) == "init_private_attributes"
     return bool(node.get("custom_init") or (node.get("post_init") and not sets_only_privates))
 
 
-class ModelChecks:
-    """Finds the `FieldChecks` of a whole record, which is `root`.
-
-    `options` are those that a reader validates with.
-    """
-
-    def __init__(self, bound: BoundModel) -> None:
-        self._bound, root = bound, bound.root
-        self._options = {"strict": False} if bound.needs_lax else {}
-        self.calls_the_user = calls_the_user(root.declared.adapter.core_schema)
-        self._binding = root
-        schema: Core = root.declared.adapter.core_schema
-        self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-        schema = schema["schema"] if schema["type"] == "definitions" else schema
-        self._schema = schema["schema"] if schema["type"] == "nullable" else schema
-        self.root = self._of(root, self._schema, {})
-        self.root.checker = None  # The whole record is best checked by reading its payload.
-
-    def validator(self, fails_fast: bool) -> Validate:
-        adapter = self._binding.declared.adapter
-        built = fast_failing_validator(adapter.core_schema) if fails_fast else adapter.validator
-        return self._with_options(built.validate_python)
-
-    def lean_validator(self, fails_fast: bool) -> Validate | None:
-        if not self._bound.is_from_the_wire:
-            return None
-        built = lean_validator(self._binding.declared.adapter.core_schema, fails_fast)
-        return built and self._with_options(built.validate_python)
-
-    def _with_options(self, validate: Validate) -> Validate:
-        return functools.partial(validate, **self._options) if self._options else validate
-
-    def stand_alone(self, names: Collection[str]) -> bool:
-        """Whether these fields of the record can be validated without its others."""
-        if not self.root.is_known or self._binding.declared.is_root:
-            return False
-        return not any(self._sees_other_fields(one["schema"]) for one in self._own(names).values())
-
-    def validator_of(self, names: Collection[str], fails_fast: bool) -> Validate:
-        """Return pydantic's validation of some fields that stand alone.
-
-        It takes the record's input with the other fields left out, and gives a dict by attribute.
-        """
-        fields = {
-            name: core_schema.typed_dict_field(
-                one["schema"], required=False, validation_alias=one.get("validation_alias")
-            )
-            for name, one in self._own(names).items()
-        }
-        config = self._peeled(self._binding, self._schema, []).get("config", {})
-        schema = core_schema.typed_dict_schema(fields, config=config)
-        return self._validator(schema, config, fails_fast)
-
-    def _own(self, names: Collection[str]) -> dict[str, Core]:
-        declared = _declared_fields(self._peeled(self._binding, self._schema, []))
-        attributes = (self._binding.attributes.get(name, name) for name in names)
-        return {attribute: declared[attribute] for attribute in attributes}
-
-    def _of(self, binding: b.Binding, schema: Core, config: Core) -> FieldChecks:
-        # A key that is not there is not validated.
-        if isinstance(binding, OmittableBinding | BoxedBinding):
-            return FieldChecks(inner=[self._of(binding.item, schema, config)])
-        demand = FieldChecks()
-        of_value = schema["schema"] if schema["type"] == "default" else schema
-        if not self._sees_other_fields(of_value):
-            demand.validator = functools.partial(self._validator, schema, config)
-            if not _drops_none(binding.node):
-                demand.checker = functools.partial(_checker, binding, demand.validator)
-        try:
-            core = self._peeled(binding, schema, demand.limits)
-            demand.inner = self._inner(binding, core, config, demand.limits)
-            demand.plain_model = _plain_model(core, len(demand.inner))
-            demand.make_default = _default_maker(schema, config)
-        except _Unknown:
-            demand.limits, demand.inner, demand.is_known = [], [], False
-            demand.source = of_value, config
-            demand.runs_user_code = any(map(_is_user_code, self._reachable(of_value)))
-            if schema.get("on_error") == "omit":  # Only what holds the value can leave it out.
-                demand.validator = demand.checker = None
-        return demand
-
-    def _peeled(self, binding: b.Binding, schema: Core, limits: list[tuple[str, Any]]) -> Core:
-        """Return the node of the type itself, and add the limits that wrap it to `limits`.
-
-        This looks through references, defaults and known functions, and raises _Unknown at others.
-        """
-        kind, function = schema["type"], function_of(schema)
-        if _is_json_value(schema):
-            return {"type": "json-value"}
-        if kind == "definition-ref":
-            return self._peeled(binding, self._definitions[schema["schema_ref"]], limits)
-        if kind == "function-after" and (limit := limit_of(function)):
-            limits.append(limit)
-            return self._peeled(binding, schema["schema"], limits)
-        if lengths := schema.get("metadata", {}).get("typedrecord_lengths"):
-            limits += lengths.items()
-            return self._peeled(binding, schema["schema"], limits)
-        if kind in ("function-after", "function-before") and _is_idle(function, binding):
-            return self._peeled(binding, schema["schema"], limits)
-        if aliases.is_array_schema(schema):
-            return {"type": "array", "dtype": schema["metadata"]["typedrecord_dtype"]}
-        if (converted := _inside_converter(schema)) is not None:
-            return self._peeled(binding, converted, limits)
-        _check_keys(schema)
-        if kind == "default":
-            return self._peeled(binding, schema["schema"], limits)
-        limits += [(name, schema[name]) for name in (*BOUNDS, *LENGTHS) if name in schema]
-        return schema
-
-    def _inner(
-        self, binding: b.Binding, core: Core, config: Core, limits: list[tuple[str, Any]]
-    ) -> list[FieldChecks]:
-        """Raises _Unknown unless the core schema is the one that goes with the binding."""
-        match binding, core["type"]:
-            case InstanceBinding(), _:
-                pass  # The core schema is not that of its class.
-            case b.MaybeBinding(), "nullable" if not limits:
-                return [self._of(binding.item, core["schema"], config)]
-            case (
-                StructBinding(),
-                "model" | "dataclass" | "typed-dict" | "named-tuple" | "tuple",
-            ) if not limits:
-                return self._fields(binding, core, core.get("config", config))
-            case UnionBinding(), "tagged-union" if not limits:
-                tags = [binding.node.tags_of(member.node)[0] for member in binding.members]
-                if all(tag in core["choices"] for tag in tags):
-                    pairs = zip(binding.members, tags, strict=True)
-                    return [self._of(member, core["choices"][tag], config) for member, tag in pairs]
-            case UnionBinding(), "union" if not limits:
-                # Pydantic tries every member, and only the user's code could make a second one fit.
-                is_plain = not any(map(_is_user_code, self._reachable(core)))
-                if is_plain and len(core["choices"]) == len(binding.members):
-                    pairs = zip(binding.members, core["choices"], strict=True)
-                    return [self._of(member, choice, config) for member, choice in pairs]
-            case b.CollectionBinding(), kind if kind == binding.container.__name__:
-                items = core["items_schema"] if kind == "tuple" else [core["items_schema"]]
-                if kind == "tuple" and "variadic_item_index" not in core:
-                    limits += [(name, len(items)) for name in LENGTHS]
-                first, *others = (self._of(binding.item, item, config) for item in items)
-                if all(other == first for other in others):
-                    return [first]
-            case b.DictBinding(), kind if kind in _MAPPINGS:
-                parts = ((binding.keys, "keys_schema"), (binding.values, "values_schema"))
-                return [self._of(part, core[name], config) for part, name in parts]
-            case b.TensorBinding() | b.ArrayStepsBinding(), "array":
-                if core["dtype"] == np.dtype(_array_of(binding).dtype):
-                    return []
-            case b.TensorBinding() | b.ArrayStepsBinding(), "is-instance":
-                if core["cls"] is np.ndarray:
-                    return []
-            case (b.ChoiceBinding(), "enum" | "literal") | (JsonBinding(), "any") if not limits:
-                return []
-            case JsonBinding(), "json-value" if not limits:
-                if config.keys() <= _KNOWN_SETTINGS - _CHECKING_SETTINGS:
-                    return []
-            case b.ScalarBinding(), kind if _is_plain(binding.node, core, config):
-                for setting, name in _LIMITING_SETTINGS.get(kind, {}).items():
-                    if name not in core and setting in config and name != "allow_inf_nan":
-                        limits.append((name, config[setting]))
-                    elif core.get(name, config.get(setting)) is False:
-                        limits.append((name, False))
-                return []
-        raise _Unknown
-
-    def _fields(self, binding: StructBinding, core: Core, config: Core) -> list[FieldChecks]:
-        if core["type"] == "tuple":
-            schemas = core["items_schema"]
-        elif core.get("root_model"):
-            schemas = [core["schema"]]
-        else:
-            declared = _declared_fields(core)
-            for each in (core.get("schema", core), *declared.values()):
-                _check_keys(each)
-            names = [binding.attributes.get(name, name) for name in binding.fields]
-            unstored = (declared[name]["schema"] for name in declared.keys() - names)
-            if set(names) - declared.keys() or not all(
-                _is_idle_default(s, config) for s in unstored
-            ):
-                raise _Unknown
-            schemas = [declared[name]["schema"] for name in names]
-        if len(schemas) != len(binding.fields):
-            raise _Unknown
-        pairs = zip(binding.fields.values(), schemas, strict=True)
-        return [self._of(inner, schema, config) for inner, schema in pairs]
-
-    def _reachable(self, schema: Core) -> Iterator[Core]:
-        pending, seen = [schema], set()
-        while pending:
-            for node in nodes_in(pending.pop()):
-                yield node
-                if node["type"] == "definition-ref" and node["schema_ref"] not in seen:
-                    seen.add(node["schema_ref"])
-                    pending.append(self._definitions[node["schema_ref"]])
-
-    @functools.cached_property
-    def _shares_data(self) -> bool:
-        return any(map(_takes_data, self._reachable(self._schema)))
-
-    def _sees_other_fields(self, schema: Core) -> bool:
-        """Whether a validator or a default's factory may be given the fields before this part."""
-        return self._shares_data and any(map(_takes_data, self._reachable(schema)))
-
-    def _validator(self, schema: Any, config: Any, fails_fast: bool = False) -> Validate:
-        if self._definitions:
-            schema = core_schema.definitions_schema(schema, list(self._definitions.values()))
-        built = fast_failing_validator(schema) if fails_fast else SchemaValidator(schema, config)
-        validate = built.validate_python
-        return functools.partial(validate, **self._options) if self._options else validate
-
-
-def _takes_data(node: Core) -> bool:
+def _takes_data(node: Node) -> bool:
     return node["type"] == "with-info" or bool(node.get("default_factory_takes_data"))
+
+
+def _inside_converter(node: Node) -> Node | None:
+    """The list or dict in the node of a `Sequence` or the like, or None for any other node."""
+    step = node.get("lax_schema") or node.get("python_schema", {}).get("steps", [{}])[-1]
+    function = getattr(function_of(step), "func", function_of(step))
+    is_converter = getattr(function, "__name__", None) in _CONVERTERS and not _is_user_code(step)
+    return step["schema"] if is_converter else None
+
+
+# What a known node says.
+
+
+def _limits_checked_by(node: Node) -> Limits:
+    """A bound or a length that comes after a validator is checked by a function around that."""
+    function = function_of(node) if node["type"] == "function-after" else None
+    module = getattr(getattr(function, "func", None), "__module__", "")
+    limits = function.keywords if function and module.startswith("pydantic.") else {}
+    limits = node.get("metadata", {}).get("typedrecord_lengths", limits)
+    return list(limits.items()) if limits.keys() <= {*BOUNDS, *LENGTHS} else []
+
+
+def _implied_limits(binding: b.Binding, node: Node, config: Node) -> Limits:
+    """The limits that come from the config, or from a tuple's places."""
+    match node["type"]:
+        case "str":
+            names = (name for name in LENGTHS if name not in node and f"str_{name}" in config)
+            return [(name, config[f"str_{name}"]) for name in names]
+        case "float" if node.get("allow_inf_nan", config.get("allow_inf_nan")) is False:
+            return [("allow_inf_nan", False)]
+        case "tuple" if isinstance(binding, b.CollectionBinding):
+            is_fixed = "variadic_item_index" not in node
+            return [(name, len(node["items_schema"])) for name in LENGTHS if is_fixed]
+    return []
+
+
+def _nodes_of_fields(binding: structs.StructBinding, node: Node, config: Node) -> list[Node] | None:
+    """The node of each stored field. None if the class does anything else that could fail."""
+    fields = fields_of(node)
+    if not (
+        node.get("root_model") or all(map(_is_listed, [node.get("schema", node), *fields.values()]))
+    ):
+        return None
+    stored = [binding.attributes.get(name, name) for name in binding.fields]
+    others = (fields[name]["schema"] for name in fields.keys() - stored)
+    if any(not _is_unchecked_default(other, config) or _takes_data(other) for other in others):
+        return None
+    return [fields[name]["schema"] for name in stored if name in fields]
+
+
+def _is_unchecked_default(node: Node, config: Node) -> bool:
+    is_checked = node.get("validate_default", config.get("validate_default"))
+    return node["type"] == "default" and not is_checked
+
+
+def _plain_model(node: Node, stored_fields: int) -> type | None:
+    if node["type"] != "model" or node.get("root_model") or node.get("post_init"):
+        return None
+    settings = (node.get("extra_behavior"), node["schema"].get("extra_behavior"))
+    keeps_extras = "allow" in (*settings, node.get("config", {}).get("extra_fields_behavior"))
+    return None if keeps_extras or len(fields_of(node)) > stored_fields else node["cls"]
+
+
+def _default_maker(node: Node, config: Node) -> Callable[[], Any] | None:
+    if not _is_unchecked_default(node, config):
+        return None
+    default = node.get("default", ...)
+    if type(default) in (type(None), bool, int, float, str, bytes) or isinstance(
+        default, enum.Enum
+    ):
+        return itertools.repeat(default).__next__
+    is_empty_list = node.get("default_factory") is list or (type(default) is list and not default)
+    return list if is_empty_list else None
 
 
 def _checker(binding: b.Binding, validator: Callable[[], Validate]) -> Callable[[Any], bool]:
@@ -439,188 +476,42 @@ def _checker(binding: b.Binding, validator: Callable[[], Validate]) -> Callable[
     return comes_back
 
 
-def _declared_fields(core: Core) -> Mapping[str, Core]:
-    found = core.get("schema", core).get("fields")
-    if found is None:  # A validator stands between the class and its fields.
-        raise _Unknown
-    return found if isinstance(found, dict) else {each["name"]: each for each in found}
-
-
-def _array_of(binding: b.TensorBinding | b.ArrayStepsBinding) -> nodes.Tensor:
-    return binding.node if isinstance(binding, b.TensorBinding) else binding._whole.node
-
-
-def _is_idle(function: Any, binding: b.Binding) -> bool:
-    """Whether this is a check of ours that every stored value passes. An override may undo that."""
-    if not is_ours(function):
-        return False
-    if isinstance(binding, b.MaybeBinding):
-        return _is_idle(function, binding.item)
-    if isinstance(shape := getattr(function, "__self__", None), markers.Shape):
-        is_array = isinstance(binding, b.TensorBinding | b.ArrayStepsBinding)
-        return is_array and _array_of(binding).shape == shape._sizes  # type: ignore[arg-type]
-    element = _NARROWS_TO.get(function)
-    return element is None or element == getattr(binding.node, "element", None)
-
-
-def _inside_converter(schema: Core) -> Core | None:
-    """The list or dict in the node of a `Sequence` or the like, or None for any other node."""
-    step = schema.get("lax_schema") or schema.get("python_schema", {}).get("steps", [{}])[-1]
-    function = getattr(function_of(step), "func", function_of(step))
-    is_converter = getattr(function, "__name__", None) in _CONVERTERS and not _is_user_code(step)
-    return step["schema"] if is_converter else None
-
-
-def _check_keys(schema: Core) -> None:
-    known = _KNOWN_KEYS.get(schema["type"])
-    if known is None:
-        raise _Unknown
-    if _has_hook(schema):
-        raise _Unknown
-    for key in schema.keys() - known - _ANYWHERE - {"custom_init", "post_init"}:
-        if key not in _USUALLY or schema[key] != _USUALLY[key]:
-            raise _Unknown
-
-
-def _is_idle_default(schema: Core, config: Core) -> bool:
-    """Whether a field that is never read gets a default that nothing checks."""
-    is_checked = schema.get("validate_default", config.get("validate_default"))
-    return schema["type"] == "default" and not is_checked and not _takes_data(schema)
-
-
-def _plain_model(core: Core, stored_fields: int) -> type | None:
-    if core["type"] != "model" or core.get("root_model") or core.get("post_init"):
-        return None
-    settings = (core.get("extra_behavior"), core["schema"].get("extra_behavior"))
-    keeps_extras = "allow" in (*settings, core.get("config", {}).get("extra_fields_behavior"))
-    return None if keeps_extras or len(_declared_fields(core)) > stored_fields else core["cls"]
-
-
-def _default_maker(schema: Core, config: Core) -> Callable[[], Any] | None:
-    if schema["type"] != "default" or schema.get(
-        "validate_default", config.get("validate_default")
-    ):
-        return None
-    if "default" not in schema:
-        return list if schema.get("default_factory") is list else None
-    default = schema["default"]
-    if type(default) in _CONSTANTS or isinstance(default, enum.Enum):
-        return itertools.repeat(default).__next__
-    return list if type(default) is list and not default else None
-
-
-def _is_plain(node: nodes.Scalar, core: Core, config: Core) -> bool:
-    element, kind = node.stored_as, core["type"]
-    zone = _ZONE_CHECKED_BY.get(element.annotation)
-    changes = kind == "str" and any(map(config.get, _CHANGING_SETTINGS))
-    if kind != element.python_type.__name__.lower() or changes or config.keys() - _KNOWN_SETTINGS:
-        return False
-    # Pydantic compares clock times, not instants, unless both the value and the bound have a zone.
-    for bound in (core[name] for name in BOUNDS if name in core and kind == "datetime"):
-        if not isinstance(bound, datetime):
-            return False
-        offset = bound.utcoffset()
-        if not (offset is None if zone == "naive" else offset == timedelta(0)):
-            return False
-    return bool(core.get("tz_constraint", zone) == zone)
-
-
-def _drops_none(node: nodes.Node) -> bool:
+def _drops_none(root: nodes.Node) -> bool:
     """Whether a reader may leave out a field that is None, so that it takes its default.
 
-    The model's validators could see that difference, so the part cannot be checked on its own.
+    The model's validators could see that difference, so the field cannot be checked on its own.
     """
-    match node:
-        case nodes.Struct():
-            return any(
-                (isinstance(each.type, nodes.Maybe) and each.has_default) or _drops_none(each.type)
-                for each in node.fields
-            )
-        case nodes.Union():
-            return any(map(_drops_none, node.members))
-        case nodes.Many() | nodes.Maybe():
-            return _drops_none(node.item)
-    return False
+    classes = (node for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Struct))
+    fields = (field for struct in classes for field in struct.fields)
+    return any(isinstance(field.type, nodes.Maybe) and field.has_default for field in fields)
 
 
-# The nodes of a core schema that pass their input on unchanged, and where their children are.
-_CHILDREN = {
-    **dict.fromkeys(("model", "dataclass", "nullable", "default", "function-after"), ("schema",)),
-    **dict.fromkeys(("model-field", "dataclass-field", "typed-dict-field"), ("schema",)),
-    **dict.fromkeys(("model-fields", "dataclass-args", "typed-dict"), ("fields",)),
-    **dict.fromkeys(("list", "tuple", "set", "frozenset"), ("items_schema",)),
-    "dict": ("keys_schema", "values_schema"),
-    "tagged-union": ("choices",),
-}
+def _lean(top: Node) -> Any:
+    """Return a node without our own checks, wherever they would be given the wire's value."""
 
+    def passes_input_on(node: Node) -> bool:
+        if function := function_of(node):
+            return node["type"] == "function-after" or _is_ours(function)
+        # A default has not been through the wire, and a check may choose a union's member.
+        return _is_listed(node) and node["type"] != "union" and not node.get("validate_default")
 
-def lean_validator(schema: Any, fails_fast: bool) -> SchemaValidator | None:
-    """Return a validator for values that come straight from the wire.
+    def may_change_it(node: Node) -> bool:
+        is_function = function_of(node) is not None and not _limits_checked_by(node)
+        return is_function or node["type"] == "definition-ref"
 
-    Returns None if nothing can be left out of the core schema, or if this pydantic cannot do it.
-    """
-    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-    root = schema["schema"] if definitions else schema
-    lean = _lean(root, definitions, ())
-    validates_defaults = any(n.get("config", {}).get("validate_default") for n in nodes_in(schema))
-    if lean is root or validates_defaults:
-        return None
-    whole = schema | {"schema": lean} if definitions else lean
-    try:  # The last argument stops pydantic from using each class's own full validator.
-        return SchemaValidator(failing_fast(whole) if fails_fast else whole, None, False)
-    except TypeError:  # An older pydantic has no such argument.
-        return None
+    def lean(node: Node) -> Node:
+        if node["type"] == "definition-ref":
+            return node | {"schema_ref": f"lean:{node['schema_ref']}"}
+        if aliases.is_array_schema(node):
+            return {"type": "any"}
+        inner: Node = node.get("schema", {})
+        if inner and _is_ours(function_of(node)) and not any(map(may_change_it, nodes_in(inner))):
+            return inner
+        for name, bound in _limits_checked_by(node):  # A number's own node can test a bound.
+            is_exact = type(bound) is int or (inner["type"], type(bound)) == ("float", float)
+            is_free = inner["type"] in ("int", "float") and name in BOUNDS and name not in inner
+            if is_free and is_exact and abs(bound) <= 2**53:
+                return inner | {name: bound}
+        return node
 
-
-def calls_the_user(schema: Any) -> bool:
-    """Whether validating runs code that is neither pydantic's bounds nor ours."""
-    functions = (
-        node["function"] for node in nodes_in(schema) if node["type"] in ("no-info", "with-info")
-    )
-    has_hooks = any(node.get("custom_init") or node.get("post_init") for node in nodes_in(schema))
-    return has_hooks or not all(is_ours(function) or limit_of(function) for function in functions)
-
-
-def _lean(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...]) -> Any:
-    """Return a core schema without our own checks, or the very same object if it has none."""
-    if isinstance(schema, list) or not isinstance(schema.get("type"), str):
-        items = list(schema.values()) if isinstance(schema, dict) else schema
-        lean = [_lean(item, definitions, within) for item in items]
-        if all(new is old for new, old in zip(lean, items, strict=True)):
-            return schema
-        return dict(zip(schema, lean, strict=True)) if isinstance(schema, dict) else lean
-    kind, function = schema["type"], function_of(schema)
-    if kind == "definition-ref" and (ref := schema["schema_ref"]) not in within:
-        lean = _lean(definitions[ref], definitions, (*within, ref))
-        return schema if lean is definitions[ref] else lean
-    if aliases.is_array_schema(schema):
-        return {"type": "any"}
-    wraps = kind in ("function-after", "function-before")
-    if wraps and is_ours(function) and _is_from_the_wire(schema["schema"]):
-        return _lean(schema["schema"], definitions, within)
-    if schema.get("validate_default"):  # A default has not been through the wire.
-        return schema
-    children = {
-        key: _lean(schema[key], definitions, within)
-        for key in _CHILDREN.get(kind, ())
-        if key in schema
-    }
-    limit = limit_of(function) if kind == "function-after" else None
-    if limit and _takes(children["schema"], *limit):
-        return children["schema"] | dict([limit])
-    if all(child is schema[key] for key, child in children.items()):
-        return schema
-    return {key: value for key, value in schema.items() if key != "ref"} | children
-
-
-def _takes(schema: Any, name: str, bound: Any) -> bool:
-    """Whether the node can test this bound itself."""
-    is_exact = (schema["type"], type(bound)) in (("int", int), ("float", float), ("float", int))
-    return is_exact and name in BOUNDS and name not in schema and abs(bound) <= 2**53
-
-
-def _is_from_the_wire(schema: Any) -> bool:
-    """Whether what a node returns is still the wire's value: no function of the user's made it."""
-    return not calls_the_user(schema) and all(
-        node["type"] != "definition-ref" for node in nodes_in(schema)
-    )
+    return rewritten(top, lean, passes_input_on)

@@ -9,26 +9,28 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import threading
+import types
 import typing
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Final, get_args, get_origin
 
 import pydantic
 import typing_extensions
-from pydantic import BaseModel, TypeAdapter
+from pydantic import AliasChoices, AliasGenerator, AliasPath, BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from typedrecord._errors import SchemaError, printable
 from typedrecord._faults import Fault, unexpected
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import annotated, substituted
+from typedrecord._types.annotations import Unwrapped, annotated, substituted, unwrap, unwrap_field
 
 Config = Mapping[str, Any]
+Place = tuple[str | int, ...]  # A path of keys and indices.
 
 ANY_CLASS: Any = {"arbitrary_types_allowed": True}  # The config under which an array is a field.
-_SWITCHING = threading.RLock()
+_HOOK = "__get_pydantic_core_schema__"
 
 
 class _Omitted(enum.Enum):
@@ -86,17 +88,62 @@ class RecordClass:
             cause = printable(error.message)
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
 
-    def _check_class(self, value: Any, *accepted: Any) -> None:
-        if type(value) not in accepted:
-            if isinstance(value, self.cls):
-                name = type(value).__name__
-                raise Fault(f"{name} is a subclass, and would read back as {self.name}").advising(
-                    f"To store several classes in a field, declare it as their union, with {name} "
-                    "in it, in the annotation or in codec_for's overrides."
-                )
-            raise unexpected(self.name, value)
+    def alias_of(self, name: str) -> str:
+        alias = self._aliases(name)[0]
+        return name if alias is None else alias
 
-    def _hints(self) -> dict[str, Any]:
+    def place_of(self, name: str) -> Place:
+        """Return where in its input the class looks for a field.
+
+        Raises Unstorable if the field would also find another field's value.
+        """
+        places = self._places(name)
+        for place in places if places != [(name,)] else ():
+            for other, given in self._first_places[place[0]].items():
+                if other != name and place[: len(given)] == given[: len(place)]:
+                    raise Unstorable(f"its alias would also read {other}", "give it one of its own")
+        return (int(name),) if self.cls is tuple else places[0]
+
+    @functools.cached_property
+    def _first_places(self) -> Mapping[str | int, dict[str, Place]]:
+        """Where each field is looked for first, grouped by the first step."""
+        found: dict[str | int, dict[str, Place]] = defaultdict(dict)
+        for name in self.fields:
+            place = self._places(name)[0]
+            found[place[0]][name] = place
+        return found
+
+    def _places(self, name: str) -> list[Place]:
+        """Every place where the class looks for a field, in the order that it tries them."""
+        alias, config = self._aliases(name)[1], self.config
+        if alias is None or config.get("validate_by_alias") is False:
+            return [(name,)]
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        by_name = [name] if config.get("validate_by_name") or config.get("populate_by_name") else []
+        return [tuple(c.path) if isinstance(c, AliasPath) else (c,) for c in (*choices, *by_name)]
+
+    def _aliases(self, name: str) -> tuple[str | None, Any]:
+        """The alias and the validation alias. Pydantic's own classes have generated theirs."""
+        info, generator = self.fields[name], self.config.get("alias_generator")
+        if generator is None or info.alias_priority is not None or self.cls is tuple:
+            return info.alias, info.validation_alias
+        if not isinstance(generator, AliasGenerator):
+            generator = AliasGenerator(generator)
+        alias, validation_alias, _ = generator.generate_aliases(name)
+        return alias, validation_alias or alias
+
+    def _check_class(self, value: Any) -> None:
+        if type(value) is self.cls:
+            return
+        if not isinstance(value, self.cls):
+            raise unexpected(self.name, value)
+        name = type(value).__name__
+        raise Fault(f"{name} is a subclass, and would read back as {self.name}").advising(
+            f"To store several classes in a field, declare it as their union, with {name} "
+            "in it, in the annotation or in codec_for's overrides."
+        )
+
+    def hints(self) -> dict[str, Any]:
         try:
             hints = typing_extensions.get_type_hints(
                 self.cls, localns={self.name: self.cls}, include_extras=True
@@ -138,7 +185,7 @@ class Model(RecordClass):
     @property
     def extras_type(self) -> Any:
         with suppress(Unstorable):  # Only pydantic can resolve a local class's forward references.
-            return self._hints().get("__pydantic_extra__", super().extras_type)
+            return self.hints().get("__pydantic_extra__", super().extras_type)
         return super().extras_type
 
     def extras_of(self, value: Any) -> Mapping[str, Any]:
@@ -162,7 +209,7 @@ class Dataclass(RecordClass):
         has_only_fields = self.cls.__dataclass_fields__.keys() == self._declared.keys()
         if has_only_fields and vars(self.annotation).get("__pydantic_complete__"):
             return dict(self.cls.__pydantic_fields__)  # Pydantic has resolved local names too.
-        hints = self._hints()
+        hints = self.hints()
         for name, hint in hints.items():
             if isinstance(hint, dataclasses.InitVar) and not hasattr(self.cls, name):
                 cause = f"an instance does not keep its InitVar {name!r}"
@@ -173,7 +220,7 @@ class Dataclass(RecordClass):
         }
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        self._check_class(value, self.cls)
+        self._check_class(value)
         return {name: getattr(value, name) for name in self._declared if hasattr(value, name)}
 
     def extras_of(self, value: Any) -> Mapping[str, Any]:
@@ -185,7 +232,7 @@ class TypedDict(RecordClass):
     @functools.cached_property
     def fields(self) -> dict[str, FieldInfo]:
         fields, omittable = {}, set()
-        for name, hint in self._hints().items():
+        for name, hint in self.hints().items():
             hint, qualifiers = _unqualified(hint)
             fields[name] = FieldInfo.from_annotation(hint)
             # With postponed annotations, the class itself does not know of its qualifiers.
@@ -222,7 +269,7 @@ def _unqualified(hint: Any) -> tuple[Any, set[str]]:
 class NamedTuple(RecordClass):
     @functools.cached_property
     def fields(self) -> dict[str, FieldInfo]:
-        hints, defaults = self._hints(), self.cls._field_defaults
+        hints, defaults = self.hints(), self.cls._field_defaults
         return {
             name: FieldInfo.from_annotated_attribute(hints.get(name, Any), defaults[name])
             if name in defaults
@@ -231,7 +278,7 @@ class NamedTuple(RecordClass):
         }
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        self._check_class(value, self.cls)
+        self._check_class(value)
         return dict(zip(self.fields, value, strict=True))
 
 
@@ -268,25 +315,73 @@ def record_class(annotation: Any, outer: Config | None = None) -> RecordClass | 
     return None
 
 
+def types_within(
+    parts: Unwrapped,
+    entered: Callable[[RecordClass], Iterable[FieldInfo]] = lambda declared: (),
+    seen: list[Any] | None = None,
+) -> Iterator[Unwrapped]:
+    """Yield an annotation and each one inside it, going into the fields that `entered` gives."""
+    yield parts
+    seen = [] if seen is None else seen
+    if parts.options in seen:
+        return
+    seen.append(parts.options)
+    for option in parts.options:
+        if len(parts.options) > 1:
+            inside = [unwrap(option)]
+        elif declared := record_class(option):
+            inside = list(map(unwrap_field, entered(declared)))
+        else:
+            inside = list(map(unwrap, get_args(option))) if parts.origin is not type else []
+        for inner in inside:
+            yield from types_within(inner, entered, seen)
+
+
 def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
     """Raises PydanticUserError if pydantic does not know the type."""
     try:
-        return _adapter(annotation, config)
-    except pydantic.PydanticUserError as error:
-        if error.code != "typed-dict-version":
-            raise
-    from unittest import mock
-
-    # Before Python 3.12 pydantic refuses `typing.TypedDict`, which does not record its bases. We
-    # need only the keys, and the user may not own the import. It has no public switch for that.
-    with _SWITCHING, mock.patch("pydantic._internal._generate_schema._SUPPORTS_TYPEDDICT", True):
-        return _adapter(annotation, config)
-
-
-def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
-    try:
         return TypeAdapter(annotation, config=typing.cast(Any, dict(config) or None))
     except pydantic.PydanticUserError as error:
-        if error.code != "type-adapter-config-unused":  # A class has options of its own.
+        if error.code == "type-adapter-config-unused":  # A class has options of its own.
+            return adapter_for(annotation, {})
+        if error.code != "typed-dict-version" or not _hook_typed_dicts(annotation):
             raise
-    return TypeAdapter(annotation)
+    return adapter_for(annotation, config)
+
+
+def _hook_typed_dicts(annotation: Any) -> bool:
+    """Give each `typing.TypedDict` in an annotation pydantic's hook. False if all have it.
+
+    Before Python 3.12 pydantic takes only that of `typing_extensions`, and the user may not own the
+    import. The hook answers with the schema of a copy that is of that kind.
+    """
+
+    def fields_of(declared: RecordClass) -> Iterable[FieldInfo]:
+        with suppress(Unstorable):  # The walk reports it.
+            return declared.fields.values()
+        return ()
+
+    found = (parts.origin for parts in types_within(unwrap(annotation), fields_of))
+    refused = [cls for cls in found if typing.is_typeddict(cls) and not hasattr(cls, _HOOK)]
+    for cls in refused:
+        setattr(cls, _HOOK, staticmethod(_schema_of_copy))
+    return bool(refused)
+
+
+def _schema_of_copy(annotation: Any, handler: pydantic.GetCoreSchemaHandler) -> Any:
+    schema = handler.generate_schema(_copy_of(annotation))
+    with suppress(LookupError):  # A class that holds itself is not finished yet.
+        handler.resolve_ref_schema(schema)["cls"] = get_origin(annotation) or annotation
+    return schema
+
+
+@functools.cache  # Pydantic finds recursion by meeting the same class again.
+def _copy_of(annotation: Any) -> Any:
+    declared = TypedDict(annotation, {})
+    dropped = (_HOOK, "__dict__", "__weakref__", "__orig_bases__", "__parameters__")
+    body = {name: value for name, value in vars(declared.cls).items() if name not in dropped}
+    body["__annotations__"] = declared.hints()
+    bases = (typing_extensions.TypedDict,)
+    copy: Any = types.new_class(declared.name, bases, exec_body=lambda own: own.update(body))
+    copy.__required_keys__ = declared.cls.__required_keys__
+    return copy

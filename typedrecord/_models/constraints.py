@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, fun
 
 from typedrecord._schema.nodes import Constraints
 from typedrecord._types.aliases import Sized
-from typedrecord._types.elements.base import BOUNDS, LENGTHS, NUMERIC, TEXT_CHANGES, Element
+from typedrecord._types.elements.element import BOUNDS, LENGTHS, NUMERIC, TEXT_CHANGES, Element
 
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 

@@ -1,8 +1,4 @@
-"""Altered copies of pydantic's core schemas, and the validators that bound a record's faults.
-
-Pydantic keeps an error for every bad item of a list, and each takes hundreds of times the byte
-that the item may be stored in.
-"""
+"""Pydantic's core schemas: looking through them, and building validators of altered copies."""
 
 from __future__ import annotations
 
@@ -13,44 +9,37 @@ from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, core_s
 
 Node = dict[str, Any]
 
-FEW_ITEMS_BYTES = 4096  # A longer payload may have too many bad items to keep an error for each.
+# Pydantic keeps an error for every bad item of a list, and each takes hundreds of times the byte
+# that the item may be stored in. A longer payload needs a validator that bounds them.
+FEW_ITEMS_BYTES = 4096
 CLASS_NODES = ("model", "dataclass", "typed-dict")
 
-_NOT_SCHEMAS = ("serialization", "metadata", "default", "config", "expected", "members")
+_NOT_SCHEMAS = {"serialization", "metadata", "default", "config", "expected", "members"}
 _ITEMS_OF = {
     **dict.fromkeys(("list", "tuple", "set", "frozenset", "deque"), ("items_schema",)),
     "dict": ("keys_schema", "values_schema"),
 }
 
 
-def rewritten(schema: Any, change: Callable[[Node], Node]) -> Any:
-    """Return a copy of a core schema, with each node put through `change` after those inside it."""
-    if type(schema) in (list, tuple):
-        return type(schema)(rewritten(item, change) for item in schema)
-    if not isinstance(schema, dict):
-        return schema
-    is_node = isinstance(schema.get("type"), str)
-    copy = {
-        key: value if is_node and key in _NOT_SCHEMAS else rewritten(value, change)
-        for key, value in schema.items()
-    }
-    return change(copy) if is_node else copy
+def split(schema: Any) -> tuple[Node, dict[str, Node]]:
+    """Return a core schema's top node, and the nodes that its references name."""
+    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
+    return schema["schema"] if schema["type"] == "definitions" else schema, definitions
 
 
-def node_types(schema: Any) -> set[str]:
-    found = set()
+def nodes_in(
+    schema: Any,
+    definitions: Mapping[str, Node] | None = None,
+    *,
+    of_json: bool = False,
+    enters: Callable[[Node], bool] = bool,
+) -> Iterator[Node]:
+    """Yield a node, those under each that it `enters`, and the `definitions` that they refer to.
 
-    def note(node: Node) -> Node:
-        found.add(node["type"])
-        return node
-
-    rewritten(schema, note)
-    return found
-
-
-def nodes_inside(schema: Any, definitions: Mapping[str, Node]) -> Iterator[Node]:
-    """Yield a node and those under it, through references, down to the nodes of classes."""
-    pending, unvisited = [schema], dict(definitions)
+    The nodes that only JSON goes through are left out, unless `of_json`.
+    """
+    pending, unvisited = [schema], dict(definitions or {})
+    passed_over = _NOT_SCHEMAS if of_json else _NOT_SCHEMAS | {"json_schema"}
     while pending:
         part = pending.pop()
         if type(part) in (list, tuple):
@@ -59,9 +48,23 @@ def nodes_inside(schema: Any, definitions: Mapping[str, Node]) -> Iterator[Node]
             pending += part.values()
         elif isinstance(part, dict):
             yield part
-            if part["type"] not in CLASS_NODES:
-                pending += (part[key] for key in part.keys() - {*_NOT_SCHEMAS, "definitions"})
+            if enters(part):
+                pending += (value for key, value in part.items() if key not in passed_over)
                 pending.append(unvisited.pop(part.get("schema_ref", ""), None))
+
+
+def rewritten(
+    schema: Any, change: Callable[[Node], Node], enters: Callable[[Node], bool] = bool
+) -> Any:
+    """Return a copy of a core schema, with each node put through `change` after those inside it."""
+    if type(schema) in (list, tuple):
+        return type(schema)(rewritten(item, change, enters) for item in schema)
+    if not isinstance(schema, dict):
+        return schema
+    if not isinstance(schema.get("type"), str):
+        return {key: rewritten(value, change, enters) for key, value in schema.items()}
+    inside = schema.keys() - _NOT_SCHEMAS if enters(schema) else ()
+    return change(schema | {key: rewritten(schema[key], change, enters) for key in inside})
 
 
 def fields_of(node: Node) -> dict[str, Node]:
@@ -75,20 +78,22 @@ def fields_of(node: Node) -> dict[str, Node]:
     return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
 
 
-def _validator(schema: Any, config: Any = None) -> SchemaValidator:
+def function_of(node: Node) -> Any:
+    """The function of a validator's node, or None for any other node."""
+    holder = node.get("function")
+    return holder.get("function") if isinstance(holder, dict) else None
+
+
+def validator_for(schema: Any, config: Any = None, *, fails_fast: bool = False) -> SchemaValidator:
+    """Build the validator of an altered schema. With `fails_fast`, a list stops at a bad item."""
+    if fails_fast:
+        schema = rewritten(
+            schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n
+        )
     try:  # The last argument stops pydantic from using each class's own, unaltered validator.
         return SchemaValidator(schema, config, False)
     except TypeError:  # An older pydantic has no such argument.
         return SchemaValidator(schema, config)
-
-
-def failing_fast(schema: Any) -> Any:
-    """Return a core schema whose lists stop at their first bad item."""
-    return rewritten(schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n)
-
-
-def fast_failing_validator(schema: Any, config: Any = None) -> SchemaValidator:
-    return _validator(failing_fast(schema), config)
 
 
 class CappedValidator:
@@ -97,9 +102,9 @@ class CappedValidator:
     def __init__(self, schema: Any, most: int) -> None:
         self.unlisted = 0
         self._room = most
-        self.validate_python = _validator(rewritten(schema, self._watching_items)).validate_python
+        self.validate_python = validator_for(rewritten(schema, self._watching)).validate_python
 
-    def _watching_items(self, node: Node) -> Node:
+    def _watching(self, node: Node) -> Node:
         def watched(item: Any) -> Any:
             if isinstance(item, list):
                 return list(map(watched, item))
@@ -118,21 +123,3 @@ class CappedValidator:
                 raise
             self.unlisted += error.error_count()
         raise PydanticOmit
-
-
-def nodes_in(schema: Any, of_json: bool = False) -> Iterator[Node]:
-    """Yield each node of a core schema that validates, not following references.
-
-    Those that only JSON goes through are left out, unless `of_json`.
-    """
-    if isinstance(schema, list | tuple):
-        for item in schema:
-            yield from nodes_in(item, of_json)
-    elif isinstance(schema, dict):
-        is_node = isinstance(schema.get("type"), str)
-        if is_node:
-            yield schema
-        for key, value in schema.items():
-            is_aside = key in ("serialization", "metadata", "default")
-            if not (is_node and (is_aside or (key == "json_schema" and not of_json))):
-                yield from nodes_in(value, of_json)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -12,15 +12,13 @@ from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationErr
 from pydantic_core import to_json
 
 from typedrecord._errors import describe
-from typedrecord._faults import HIDDEN, Fault, brief, spell
+from typedrecord._faults import Fault, brief, spell
 from typedrecord._models.binding import Binding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
-from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, fast_failing_validator, node_types
+from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in, validator_for
 from typedrecord._models.equality import first_difference
-from typedrecord._models.json_hiding import JsonHiding, MarkerOf
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
-from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import members_of, unwrap
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import Via
@@ -34,7 +32,7 @@ _BINARY_IN_JSON = (
     ". JSON holds only bytes that are UTF-8, unless the model that has them sets "
     "ser_json_bytes='base64' and val_json_bytes='base64'"
 )
-MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
+_MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
 
 
 def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
@@ -45,7 +43,7 @@ def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
     except Exception as error:
         detail = error.errors()[0] if isinstance(error, ValidationError) else None
         if any(sign in (detail["msg"] if detail else str(error)) for sign in _TOO_DEEP):
-            raise Fault(f"the value is nested more than {MAX_JSON_DEPTH} levels deep") from None
+            raise Fault(f"the value is nested more than {_MAX_JSON_DEPTH} levels deep") from None
         if detail:
             inside = f" at {spell(detail['loc'])!r}" if detail["loc"] else ""
             fault = Fault(f"{name}{inside}: {explain(detail)}", rule=detail["type"])
@@ -61,11 +59,7 @@ def _check_undone(value: Any, again: Any, claim: str, **tolerance: Any) -> None:
         raise Fault(f"{claim} a different value{where}: {difference.cause}")
 
 
-class CustomBinding(Binding):
-    reads_back = True  # Whether `lower` checks that the value would come back.
-
-
-class _Trusting(ScalarBinding):
+class _ColumnScalar(ScalarBinding):
     """A number or a string that goes into a column, and not to the wire."""
 
     def __init__(self, node: nodes.Scalar) -> None:
@@ -91,22 +85,23 @@ def without_reading_back(part: Any) -> Any:
     if not isinstance(part, Binding):
         return part
     if type(part) is ScalarBinding and part.as_is:
-        return _Trusting(part.node)
+        return _ColumnScalar(part.node)
     twin = copy.copy(part)
     vars(twin).update(without_reading_back(vars(part)), reads_back=False)
     return twin
 
 
-class ViaBinding(CustomBinding):
+class ViaBinding(Binding):
     def __init__(self, via: Via, annotation: Any, wire: Binding) -> None:
-        self.annotation = annotation
-        self.node = wire.node
-        self.via = via
-        self.wire = wire
+        self.via, self.annotation, self.wire, self.node = via, annotation, wire, wire.node
         self._validate = adapter_for(via.wire_type, ANY_CLASS).validate_python
         leaves = list(nodes.leaves_in(wire.node))
         self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
         self._rounds = any(isinstance(one, nodes.Scalar) and one.stored_as.exact for one in leaves)
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return (self.wire,)
 
     def lower(self, value: Any) -> Any:
         packed = _run(self.via.pack, value, "Via's pack")
@@ -131,25 +126,19 @@ class ViaBinding(CustomBinding):
         return _run(self.via.unpack, packed, "Via's unpack")
 
 
-class JsonBinding(CustomBinding):
+class JsonBinding(Binding):
     """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form."""
 
     node = nodes.Scalar("json")
+    skipped: Mapping[Any, set[str]] = {}  # By class, the fields that are neither written nor read.
 
     def __init__(self, annotation: Any, config: Mapping[str, Any], is_declared: bool) -> None:
-        self.annotation = annotation
-        keeps_nan = {} if is_declared else KEEPS_NAN
-        self._config = keeps_nan | _json_options(config)
-        self.adapter = adapter_for(annotation, self._config)
-        self._is_declared = is_declared
-        self._serializers: list[Any] = [self.adapter.serializer]
-        self._hiding: JsonHiding | None = None
-
-    def follow_markers(self, marker_of: MarkerOf, keeps_all: bool) -> JsonHiding:
-        """Apply each Skip and Keep inside the value. Returns what is hidden there."""
-        self._hiding = JsonHiding(self.adapter.core_schema, self._config, marker_of, keeps_all)
-        self._serializers = list(self._hiding.serializers(self.adapter.serializer))
-        return self._hiding
+        self.annotation, self.is_declared = annotation, is_declared
+        options = {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
+        self.config: Any = options if is_declared else KEEPS_NAN | options
+        self.adapter = adapter_for(annotation, self.config)
+        # A serialization alias may be one that validation does not know, and a name always works.
+        self._by_alias = None if is_declared else False
 
     @property
     def takes_none(self) -> bool:
@@ -159,30 +148,29 @@ class JsonBinding(CustomBinding):
         return JsonValue in parts.aliases or any(one in _WITH_NONE for one in options)
 
     def lower(self, value: Any) -> Any:
-        *tried_first, last = self._serializers
-        for serializer in tried_first:
-            with suppress(Fault):
-                return self._checked(serializer, value)
-        hiding = self._hiding if self._hiding and self._hiding.hides else None
-        try:
-            return (self._checked if self.reads_back or hiding else self._text)(last, value)
-        except Fault:
-            if hiding is None or (unmasked := self._unmasked(hiding, value)) is None:
-                raise
-        if self.reads_back:
-            raise self._masking_fault(hiding, value)
-        return unmasked  # A batch holds what its record does.
+        return (self._checked if self.reads_back else self._text)(self.adapter.serializer, value)
+
+    def lift(self, plain: Any) -> Any:
+        return _run(self._load, plain, "the JSON")
 
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
         with suppress(ValueError):
             dump = self.adapter.serializer.to_json
-            by_alias = None if self._is_declared else False
-            return dump(value, round_trip=True, warnings=False, by_alias=by_alias) == text.encode()
+            own = dump(value, round_trip=True, warnings=False, by_alias=self._by_alias)
+            return own == text.encode()
         return False
 
+    def _checked(self, serializer: Any, value: Any) -> str:
+        text = self._text(serializer, value)
+        claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
+        again = self.lift(text)
+        _check_undone(value, again, claim, same_types=not self.is_declared, skipped=self.skipped)
+        # A TypedDict is a record, whose keys read back in the order of its class.
+        return self._text(serializer, again) if self._has_typed_dict else text
+
     def _text(self, serializer: Any, value: Any) -> str:
-        doing = "AsJson" if self._is_declared else "writing it as JSON"
+        doing = "AsJson" if self.is_declared else "writing it as JSON"
         try:
             text: str = _run(partial(self._dump, serializer), value, doing)
         except Fault as fault:
@@ -190,61 +178,30 @@ class JsonBinding(CustomBinding):
             raise
         return text
 
-    def _checked(self, serializer: Any, value: Any) -> str:
-        text = self._text(serializer, value)
-        claim = "AsJson unpacks" if self._is_declared else "its JSON would read back as"
-        skipped = self._hiding and self._hiding.skipped
-        again = self.lift(text)
-        _check_undone(value, again, claim, same_types=not self._is_declared, skipped=skipped)
-        # A TypedDict is a record, whose keys read back in the order of its class.
-        return self._text(serializer, again) if self._has_typed_dict else text
-
-    @cached_property
-    def _has_typed_dict(self) -> bool:
-        return "typed-dict" in node_types(self.adapter.core_schema)
-
-    def _unmasked(self, hiding: JsonHiding, value: Any) -> str | None:
-        """Return the JSON with nothing excluded or masked, if that would read back equal."""
-        with suppress(Fault, Unstorable):
-            return self._checked(hiding.unmasking, value)
-        return None
-
-    def _masking_fault(self, hiding: JsonHiding, value: Any) -> Fault:
-        fault = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
-        with suppress(Fault):
-            again = self.lift(self._text(self._serializers[-1], value))
-            difference = first_difference(value, again, skipped=hiding.skipped)
-            path = difference.path if difference else []
-            depth = next((at + 1 for at, step in enumerate(path) if step in hiding.names), 0)
-            fault.under(*path[:depth])
-        return fault
-
-    def lift(self, plain: Any) -> Any:
-        return _run(self._load, plain, "the JSON")
-
     def _dump(self, serializer: Any, value: Any) -> str:
-        # A serialization alias may be one that validation does not know, and a name always works.
-        by_alias = None if self._is_declared else False
         data = serializer.to_python(
-            value, mode="json", round_trip=True, warnings=False, by_alias=by_alias
+            value, mode="json", round_trip=True, warnings=False, by_alias=self._by_alias
         )
         return to_json(_ordered(value, data)).decode()
 
     def _load(self, text: str) -> Any:
-        is_usual = len(text) <= FEW_ITEMS_BYTES and not (self._hiding and self._hiding.skipped)
+        is_usual = len(text) <= FEW_ITEMS_BYTES and not self.skipped
         return (self.adapter if is_usual else self._own_validator).validate_json(text, by_name=True)
 
     @cached_property
+    def _has_typed_dict(self) -> bool:
+        inside = nodes_in(self.adapter.core_schema, of_json=True)
+        return any(node["type"] == "typed-dict" for node in inside)
+
+    @cached_property
     def _own_validator(self) -> Any:
-        schema = self._hiding.for_reading() if self._hiding else self.adapter.core_schema
-        return fast_failing_validator(schema, self._config)
+        return validator_for(self._schema_for_reading(), self.config, fails_fast=True)
+
+    def _schema_for_reading(self) -> Any:
+        return self.adapter.core_schema
 
 
-def _json_options(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config.items() if name.startswith(_JSON_OPTIONS)}
-
-
-class SerializedBinding(CustomBinding):
+class SerializedBinding(Binding):
     """A type that pydantic serializes as one string or integer, such as a URL.
 
     `decodes` says that validation itself decodes the text, as for `Base64Bytes`. The model is then
@@ -254,9 +211,7 @@ class SerializedBinding(CustomBinding):
     node: nodes.Scalar
 
     def __init__(self, element: str, annotation: Any, adapter: TypeAdapter[Any], decodes: bool):
-        self.node = nodes.Scalar(element)
-        self.annotation = annotation
-        self.adapter = adapter
+        self.node, self.annotation, self.adapter = nodes.Scalar(element), annotation, adapter
         self._decodes = decodes
 
     def lower(self, value: Any) -> Any:
@@ -299,10 +254,11 @@ def _ordered(value: Any, data: Any) -> Any:
         case Mapping(), dict() if len(value) == len(data):
             return dict(zip(data, map(_ordered, value.values(), data.values()), strict=True))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
-            slots = () if hasattr(value, "__dict__") else value.__dataclass_fields__
-            fields = {name: getattr(value, name) for name in slots} or getattr(
-                value, "__dict__", {}
+            extras = getattr(value, "__pydantic_extra__", None) or {}
+            has_slots = not hasattr(value, "__dict__")
+            fields = (
+                {name: getattr(value, name, None) for name in data} if has_slots else vars(value)
             )
-            fields = fields | (getattr(value, "__pydantic_extra__", None) or {})
+            fields = fields | extras
             return {name: _ordered(fields.get(name), item) for name, item in data.items()}
     return data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,34 +9,44 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from typedrecord._models.binding import Binding
+from typedrecord._models.classes import RecordClass
+from typedrecord._models.hiding import hidden_in
+from typedrecord._models.serializers import Serializers
+from typedrecord._models.structs import BoundField
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.elements.numbers import Unrounded
 
 
-def with_default(
-    field: nodes.Field, info: FieldInfo, binding: Binding, config: Mapping[str, Any]
-) -> nodes.Field:
-    if info.is_required():
-        return field
-    text = _constant_default(field, info, binding, config.get("validate_default", False))
-    return replace(field, default=text, computed=text is None)
+def with_default(field: BoundField, declared: RecordClass, serializers: Serializers) -> BoundField:
+    """Give a field its node. A default that changes or is secret is only said to be `computed`."""
+    info, binding = declared.fields[field.attribute], field.binding
+    assert binding is not None
+    text, computed = None, not info.is_required()
+    if is_excluded := field.hiding == "excluded":
+        # Whether the default is None decided how an earlier release stored None.
+        computed = computed and info.default is not None and not nodes.always_stored(binding.node)
+    elif computed and (text := _constant(info, binding, declared.config.get("validate_default"))):
+        if hidden_in(binding).secrets:
+            computed = bool(info.get_default(call_default_factory=True))
+        else:
+            computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
+    node = nodes.Field(field.name, field.key, binding.node, None if computed else text)
+    return replace(field, node=replace(node, computed=computed, excluded=is_excluded))
 
 
-def _constant_default(
-    field: nodes.Field, info: FieldInfo, binding: Binding, validated: bool
-) -> str | None:
+def _constant(info: FieldInfo, binding: Binding, validates_defaults: bool | None) -> str | None:
     factory = info.default_factory
-    node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
+    node = binding.node.item if isinstance(binding.node, nodes.Maybe) else binding.node
     # A scalar has a factory only because its default changes, as a counter or a clock does.
-    changing = isinstance(node, nodes.Scalar) and not isinstance(factory, type)
-    if factory is not None and (changing or info.default_factory_takes_validated_data):
+    changes = isinstance(node, nodes.Scalar) and not isinstance(factory, type)
+    if factory is not None and (changes or info.default_factory_takes_validated_data):
         return None
 
     def plain() -> Any:
         value = info.get_default(call_default_factory=True)
-        if validated if info.validate_default is None else info.validate_default:
+        if validates_defaults if info.validate_default is None else info.validate_default:
             value = TypeAdapter(info.rebuild_annotation()).validate_python(value)
         return binding.lower(value)
 

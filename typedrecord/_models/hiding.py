@@ -1,49 +1,39 @@
-"""What the walk notes about values that a class keeps out of its own JSON."""
+"""The values that a model keeps out of its own JSON: where they are, and `Skip` and `Keep` in JSON.
+
+The walk leaves a hidden field out of its class's binding. Inside a value that is stored as JSON it
+is pydantic that writes, so there the markers are applied to the core schema.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, get_args, get_origin
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial, wraps
+from typing import Any
 
 import pydantic
-from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUseDefault, SchemaSerializer, core_schema
 
-from typedrecord._models.classes import RecordClass, record_class
-from typedrecord._models.json_hiding import JsonHiding
-from typedrecord._models.serializers import Serializers, texts_in
-from typedrecord._schema import nodes
-from typedrecord._types.annotations import Unwrapped, members_of, unwrap
+from typedrecord._faults import HIDDEN, Fault
+from typedrecord._models.binding import Binding
+from typedrecord._models.classes import record_class
+from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, rewritten
+from typedrecord._models.custom import JsonBinding
+from typedrecord._models.equality import first_difference
+from typedrecord._models.serializers import (
+    has_custom_serializer,
+    has_model_serializer,
+    reaches_a_serializer,
+)
+from typedrecord._models.structs import StructBinding, UnionBinding
+from typedrecord._schema.problems import Unstorable
+from typedrecord._types.annotations import Unwrapped
+from typedrecord._types.markers import HidingMarker, Skip
 
-_SERIALIZERS = (pydantic.PlainSerializer, pydantic.WrapSerializer)
-
-
-@dataclass
-class HiddenFields:
-    """A class's fields that a writer must look at. Each maps an attribute to the schema's name."""
-
-    serializers: Serializers
-    skipped: set[str] = field(default_factory=set)  # By the schema's names.
-    excluded: dict[str, str] = field(default_factory=dict)
-    maskable: dict[str, str] = field(default_factory=dict)
-
-    def without_secrets(
-        self, stored: nodes.Field, attribute: str, info: FieldInfo, holds_secrets: bool
-    ) -> nodes.Field:
-        """Return the field as a manifest may show it: only the class knows a hidden default."""
-        if attribute in self.excluded:
-            # Whether the default is None decided how an earlier release stored None.
-            is_unknown = not (info.is_required() or info.default is None)
-            computed = is_unknown and not nodes.always_stored(stored.type)
-            return replace(stored, excluded=True, computed=computed)
-        if stored.default is None or not (holds_secrets or attribute in self.maskable):
-            return stored
-        default = info.get_default(call_default_factory=True)
-        if holds_secrets:
-            is_secret = bool(default)
-        else:
-            is_secret = any(texts_in(default)) and self.serializers.may_mask_default(attribute)
-        return replace(stored, default=None, computed=True) if is_secret else stored
+Attributes = dict[Any, set[str]]  # Some fields of each class.
 
 
 @dataclass
@@ -51,69 +41,213 @@ class Hidden:
     """All that one model hides, at any depth."""
 
     paths: list[str] = field(default_factory=list)  # Of the values that no message may show.
-    excluded_paths: list[str] = field(default_factory=list)
-    # By class, the attributes that are marked Skip, and those that are excluded.
-    skipped: dict[type, set[str]] = field(default_factory=dict)
-    excluded: dict[type, set[str]] = field(default_factory=dict)
+    excluded_paths: list[str] = field(default_factory=list)  # These name each union's member.
+    skipped: Attributes = field(default_factory=dict)
+    excluded: Attributes = field(default_factory=dict)
     skipped_keys: set[str] = field(default_factory=set)  # Without their models' prefixes.
     names_in_json: set[str] = field(default_factory=set)  # The fields that JSON may leave out.
     secrets: int = 0  # How many fields may hold a value that a writer must refuse.
 
-    def note_secret(self, path: str) -> None:
-        self.paths.append(path)
-        self.secrets += 1
 
-    def note_skipped(self, path: str, cls: type, attribute: str, key: str) -> None:
-        self.paths.append(path)
-        self.skipped.setdefault(cls, set()).add(attribute)
-        self.skipped_keys.add(key)
+def hidden_in(root: Binding) -> Hidden:
+    hidden = Hidden()
 
-    def note_excluded(self, paths: tuple[str, str], cls: type, attribute: str) -> None:
-        """The first of the `paths` names the member of each union on the way."""
-        self.note_secret(paths[1])
-        self.excluded_paths.append(paths[0])
-        self.excluded.setdefault(cls, set()).add(attribute)
+    def visit(binding: Binding, path: tuple[str, ...], member_path: tuple[str, ...]) -> None:
+        if isinstance(binding, HidingJsonBinding):
+            hidden.paths.append(".".join(path))
+            hidden.secrets += 1
+            hidden.names_in_json.update(binding.names, *binding.skipped.values())
+            for cls, names in binding.skipped.items():
+                hidden.skipped.setdefault(cls, set()).update(names)
+        elif isinstance(binding, UnionBinding):
+            for member in binding.members:
+                visit(member, path, (*member_path, member.declared.name))
+        elif isinstance(binding, StructBinding):
+            visit_fields(binding, path, member_path)
+        else:
+            for part in binding.parts:
+                visit(part, path, member_path)
 
-    def note_json(self, path: str, inside: JsonHiding) -> None:
-        if inside.hides:
-            self.note_secret(path)
-        self.names_in_json.update(inside.names, *inside.skipped.values())
-        for cls, names in inside.skipped.items():
-            self.skipped.setdefault(cls, set()).update(names)
+    def visit_fields(struct: StructBinding, path: Any, member_path: Any) -> None:
+        if struct.declared.config.get("hide_input_in_errors"):
+            hidden.paths.append(".".join(path))
+        for one in struct.bound_fields:
+            hidden.paths += [".".join((*path, one.name))] if one.hiding else []
+            hidden.secrets += one.hiding in ("excluded", "maskable")
+            if one.hiding == "skipped":
+                hidden.skipped.setdefault(struct.declared.cls, set()).add(one.attribute)
+                hidden.skipped_keys.add(one.key)
+            elif one.hiding == "excluded":
+                hidden.excluded.setdefault(struct.declared.cls, set()).add(one.attribute)
+                hidden.excluded_paths.append(".".join((*member_path, one.name)))
+            if one.binding:
+                visit(one.binding, (*path, one.name), (*member_path, one.name))
+        if struct.extras:
+            visit(struct.extras, path, member_path)
 
-
-def may_hold_text(node: nodes.Node) -> bool:
-    """Whether there is a text, bytes or a whole number in it, which a serializer could mask."""
-    elements = (leaf.stored_as for leaf in nodes.leaves_in(node) if isinstance(leaf, nodes.Scalar))
-    return any(element.text or element.python_type in (bytes, int) for element in elements)
+    visit(root, (), ())
+    return hidden
 
 
 def without_serializers(parts: Unwrapped) -> Unwrapped:
     """For `Keep` on a type such as a URL, which pydantic can serialize by itself."""
-    package = str(getattr(parts.options[0], "__module__", "")).partition(".")[0]
+    package = str(getattr(parts.type, "__module__", "")).partition(".")[0]
     if package not in ("pydantic", "pydantic_core", "ipaddress"):
         return parts
-    return replace(parts, metadata=[m for m in parts.metadata if not isinstance(m, _SERIALIZERS)])
+    return parts.without((pydantic.PlainSerializer, pydantic.WrapSerializer))
 
 
-def fields_at(annotation: Any, path: Sequence[str]) -> Iterator[tuple[type, str]]:
-    """Yield the class and name of each field that an override's path leads to."""
-    name, *rest = path
-    for declared in _classes_in(annotation, []):
-        if name == declared.name and rest:
-            yield from fields_at(declared.annotation, rest)
-        elif name in declared.fields and rest:
-            yield from fields_at(declared.fields[name].annotation, rest)
-        elif name in declared.fields:
-            yield declared.cls, name
+def following_markers(
+    binding: JsonBinding, marker_of: Callable[[Any, str], HidingMarker | None], keeps_all: bool
+) -> JsonBinding:
+    """Return a binding that applies `Skip` and `Keep`, if the classes in the JSON hide anything.
+
+    `marker_of` gives the marker of a class's field, from its annotation or from an override.
+    """
+    skipped: Attributes = defaultdict(set)
+    kept: Attributes = defaultdict(set)
+    names, hides = set(), False
+    for node in nodes_in(binding.adapter.core_schema, of_json=True):
+        hides |= bool(node.get("config", {}).get("hide_input_in_errors"))
+        hides |= has_custom_serializer(node) or bool(node.get("serialization_exclude"))
+        for name, its in fields_of(node).items() if node["type"] in CLASS_NODES else ():
+            if marker := marker_of(node.get("cls"), name):
+                (skipped if isinstance(marker, Skip) else kept)[node["cls"]].add(name)
+            elif its.get("serialization_exclude") or reaches_a_serializer(its, {}):
+                names.add(name)
+    if not (hides or skipped):
+        return binding
+    return HidingJsonBinding(
+        binding, {**skipped}, None if keeps_all else {**kept}, names - {"root"}
+    )
 
 
-def _classes_in(annotation: Any, seen: list[Any]) -> Iterator[RecordClass]:
-    for option in members_of(unwrap(annotation)).options:
-        if option not in seen:
-            seen.append(option)
-            if declared := record_class(option):
-                yield declared
-            elif get_origin(option) is not type:
-                for argument in get_args(option):
-                    yield from _classes_in(argument, seen)
+class HidingJsonBinding(JsonBinding):
+    """JSON in which something is skipped, excluded or masked.
+
+    `kept` has the fields with `Keep`, or is None if one covers them all. `names` are the unmarked
+    fields that are excluded or have serializers.
+    """
+
+    def __init__(
+        self, plain: JsonBinding, skipped: Attributes, kept: Attributes | None, names: set[str]
+    ) -> None:
+        super().__init__(plain.annotation, plain.config, plain.is_declared)
+        self.skipped, self.names = skipped, names
+        schema = self.adapter.core_schema
+        # `Keep` bypasses the class's own serializers only where they mask, so those come first.
+        self._serializers: list[Any] = [
+            self._serializer(schema) if skipped else self.adapter.serializer
+        ]
+        if kept is None:
+            self._serializers.append(self._unmasking)
+        elif kept:
+            unmasked = partial(rewritten, change=_unmasked)
+            self._serializers.append(
+                self._serializer(_with_fields(schema, kept, unmasked, _adding))
+            )
+
+    def lower(self, value: Any) -> Any:
+        *tried_first, last = self._serializers
+        for serializer in tried_first:
+            with suppress(Fault):
+                return self._checked(serializer, value)
+        try:
+            return self._checked(last, value)
+        except Fault:
+            unmasked = None
+            with suppress(Fault, Unstorable):
+                unmasked = self._checked(self._unmasking, value)
+            if unmasked is None:  # Then hiding is not the cause.
+                raise
+        if not self.reads_back:
+            return unmasked  # A batch holds what its record does.
+        fault = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
+        with suppress(Fault):
+            again = self.lift(self._text(last, value))
+            difference = first_difference(value, again, skipped=self.skipped)
+            path = difference.path if difference else []
+            depth = next((at + 1 for at, step in enumerate(path) if step in self.names), 0)
+            fault.under(*path[:depth])
+        raise fault
+
+    def _schema_for_reading(self) -> Any:
+        return _with_fields(self.adapter.core_schema, self.skipped, _unread, None)
+
+    @cached_property
+    def _unmasking(self) -> SchemaSerializer:
+        """The serializer that writes every value as it is, but those that are skipped."""
+        return self._serializer(rewritten(self.adapter.core_schema, _unmasked))
+
+    def _serializer(self, schema: Any) -> SchemaSerializer:
+        left_out = {"serialization_exclude": True}
+        schema = _with_fields(schema, self.skipped, lambda its: its | left_out, _blanking)
+        try:  # The last argument stops pydantic from using each class's own serializer.
+            return SchemaSerializer(schema, self.config, False)
+        except TypeError:
+            cause = "this pydantic cannot apply Skip or Keep inside a value that is stored as JSON"
+            raise Unstorable(cause, "upgrade pydantic") from None
+
+
+def _with_fields(
+    schema: Any,
+    chosen: Mapping[Any, set[str]],
+    change: Callable[[Node], Node],
+    around_model_serializer: Callable[..., Any] | None,
+) -> Any:
+    """Return a core schema in which some fields, by class, are changed."""
+
+    def of_class(node: Node) -> Node:
+        if node["type"] in CLASS_NODES and (names := chosen.get(node.get("cls"))):
+            for name, its in fields_of(node).items():
+                if name in names:
+                    changed = change(dict(its))
+                    its.clear()  # It is `rewritten`'s own copy.
+                    its.update(changed)
+            if around_model_serializer and has_model_serializer(node):
+                own = node["serialization"]["function"]
+                function = wraps(own)(partial(around_model_serializer, own, names))
+                node["serialization"] = node["serialization"] | {"function": function}
+        return node
+
+    return rewritten(schema, of_class)
+
+
+def _adding(serialize: Callable[..., Any], names: set[str], instance: Any, *more: Any) -> Any:
+    data = serialize(instance, *more)
+    kept = {name: getattr(instance, name) for name in sorted(names)}
+    return data | kept if isinstance(data, dict) else data
+
+
+def _blanking(serialize: Callable[..., Any], names: set[str], instance: Any, *more: Any) -> Any:
+    """A model's serializer can read any attribute, so it must not be given the skipped values."""
+    blank, declared = copy.copy(instance), record_class(type(instance))
+    assert declared is not None
+    for name in names:
+        object.__setattr__(
+            blank, name, declared.fields[name].get_default(call_default_factory=True)
+        )
+    return serialize(blank, *more)
+
+
+def _unmasked(node: Node) -> Node:
+    inner, dropped = node, {"serialization_exclude", "serialization_exclude_if"}
+    while isinstance(inner.get("schema"), dict):
+        inner = inner["schema"]
+    # Pydantic has no form of its own for a class that it does not know.
+    is_known = inner["type"] not in ("is-instance", "function-plain", "json-or-python")
+    if is_known and has_custom_serializer(node):
+        dropped.add("serialization")
+    return {key: value for key, value in node.items() if key not in dropped}
+
+
+def _unread(node: Node) -> Node:
+    """Return a field's node that gives its default, whatever is stored."""
+
+    def use_default(value: Any) -> None:
+        raise PydanticUseDefault
+
+    if node["schema"]["type"] != "default":
+        return node
+    ignoring = core_schema.no_info_plain_validator_function(use_default)
+    return node | {"schema": node["schema"] | {"schema": ignoring, "validate_default": False}}

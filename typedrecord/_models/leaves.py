@@ -1,11 +1,11 @@
-"""The binding of an annotation that holds no other: a scalar, a choice, or a value kept as JSON."""
+"""The binding of an annotation that holds no other: a scalar, a choice, an array or JSON."""
 
 from __future__ import annotations
 
 import enum
 from collections import abc
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, Union, get_args, get_origin
+from dataclasses import replace
+from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 import pydantic
@@ -13,16 +13,18 @@ import pydantic
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models import constraints
-from typedrecord._models.classes import adapter_for, record_class
+from typedrecord._models.classes import Config, RecordClass, adapter_for, types_within
 from typedrecord._models.custom import JsonBinding, SerializedBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.aliases import Sized
-from typedrecord._types.annotations import Unwrapped, annotated, unwrap
+from typedrecord._types.aliases import ArrayHook, Sized
+from typedrecord._types.annotations import Unwrapped, annotated, dtype_of, unwrap_field
 from typedrecord._types.elements import ELEMENTS, element_for
-from typedrecord._types.markers import Marker, Skip
-
-Config = Mapping[str, Any]
+from typedrecord._types.elements.arrays import AnyArray
+from typedrecord._types.elements.element import LENGTHS
+from typedrecord._types.elements.images import ImageBytes
+from typedrecord._types.encodings import ENCODINGS, Encoding
+from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, sizes_in
 
 DECODES: Any = (pydantic.EncodedBytes, pydantic.EncodedStr, pydantic.Json)
 SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
@@ -39,77 +41,121 @@ def is_subclass(annotation: Any, base: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, base)
 
 
-def scalar(parts: Unwrapped, config: Config, is_overridden: bool) -> b.Binding | None:
-    """Bind a scalar or an enum. Returns None for any other type."""
-    annotation = parts.options[0]
-    if is_subclass(annotation, enum.Flag):
-        return _flag(annotation, parts, config)
-    if is_subclass(annotation, enum.Enum):
-        return choices(list(annotation), parts, config)
-    if (element := element_for(annotation)) is None:
-        return None
-    if sized := parts.marker(Sized):
-        element = ELEMENTS[sized.element]
+def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.ScalarBinding:
+    element = ELEMENTS[sized.element] if (sized := parts.marker(Sized)) else element_for(parts.type)
+    assert element is not None
     node = nodes.Scalar(element.name, constraints.for_scalar(element, parts.metadata, config))
     if element.exact and is_overridden:
         return b.RoundingBinding(node)
-    return b.ScalarBinding(node, element.loader(annotation))
+    return b.ScalarBinding(node, element.loader(parts.type))
 
 
-def _flag(flag: Any, parts: Unwrapped, config: Config) -> b.Binding:
-    if flag._boundary_ is enum.KEEP or len(flag) > _LISTED_FLAGS:
-        return b.FlagBinding(flag, config.get("use_enum_values", False))
-    combinations = [flag(0)]
-    for member in flag.__members__.values():
-        combinations = list(dict.fromkeys([*combinations, *(c | member for c in combinations)]))
-    return choices(combinations, parts, config)
-
-
-def choices(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
-    """Bind an enum or a Literal by value, or as JSON if its values are not all of one kind."""
-    by_value = [(item.value if isinstance(item, enum.Enum) else item, item) for item in options]
-    kinds = {type(value) for value, _ in by_value}
-    if len(kinds) != 1 or not kinds <= {int, bool, str, bytes}:
-        return _choices_as_json(options, parts, config)
+def choices(parts: Unwrapped, config: Config) -> b.Binding:
+    """Bind an enum or some Literals: by value if those are all of one kind, or else as JSON."""
+    kind, holds_values = parts.type, config.get("use_enum_values", False)
+    if get_origin(kind) is Literal:
+        options = [value for option in parts.options for value in get_args(option)]
+    elif not issubclass(kind, enum.Flag):
+        options = list(kind)
+    elif kind._boundary_ is enum.KEEP or len(kind) > _LISTED_FLAGS:
+        return b.FlagBinding(kind, holds_values)
+    else:
+        options = [kind(0)]
+        for member in kind.__members__.values():
+            options = list(dict.fromkeys([*options, *(option | member for option in options)]))
+    values = [option.value if isinstance(option, enum.Enum) else option for option in options]
+    if len(kinds := set(map(type, values))) != 1 or not kinds <= {int, bool, str, bytes}:
+        binding = as_json(parts, config)
+        try:
+            if all(isinstance(option, enum.Enum) for option in options):
+                list(map(binding.lower, values if holds_values else options))
+        except Fault:  # JSON does not give such values as tuples back.
+            return b.NamesBinding(options, holds_values)
+        return binding
     element = ELEMENTS[kinds.pop().__name__]
     try:
-        stored = {element.store(value): item for value, item in by_value}
+        stored = dict(zip(map(element.store, values), options, strict=True))
     except (Fault, ValueError):
         return as_json(parts, config)
     stored = {kept: stored[kept] for kept in constraints.allowed_among([*stored], parts.metadata)}
     if not stored:
         raise Unstorable("its constraints rule out all of its values", "loosen them")
-    node = nodes.Scalar(element.name, choices=tuple(stored))
-    return b.ChoiceBinding(node, stored, config.get("use_enum_values", False))
+    return b.ChoiceBinding(nodes.Scalar(element.name, choices=tuple(stored)), stored, holds_values)
 
 
-def _choices_as_json(options: list[Any], parts: Unwrapped, config: Config) -> b.Binding:
-    """An enum whose values JSON does not give back, such as tuples, is stored by name instead."""
-    binding = as_json(parts, config)
-    holds_values = config.get("use_enum_values", False)
-    try:
-        for member in options if all(isinstance(one, enum.Enum) for one in options) else ():
-            binding.lower(member.value if holds_values else member)
-    except Fault:
-        return b.NamesBinding(options, holds_values)
-    return binding
+def array(parts: Unwrapped) -> b.Binding:
+    dtype = dtype_of(parts.type)
+    if dtype is None:
+        if parts.marker((ArrayHook, ArrayMarker, Steps)):
+            raise Unstorable("the array has no dtype", "name one, as in Array[np.float32]")
+        return b.ScalarBinding(nodes.Scalar(AnyArray.name), ELEMENTS[AnyArray.name].load)
+    if dtype.name not in nodes.DTYPES or dtype.char in "gG":
+        raise Unstorable(
+            f"an array of {dtype.type.__name__} cannot be stored",
+            "use nested lists of str or bytes"
+            if dtype.kind in "SUO"
+            else "use bool, an integer, or a float or complex of at most 64 bits a part",
+        )
+    if others := constraints.declared_in(parts.metadata).keys() - LENGTHS:
+        raise Unstorable(
+            f"pydantic cannot apply {min(others)} to an array", "check it in a validator"
+        )
+    encoding, steps = _encoding(parts, dtype.name), parts.marker(Steps) is not None
+    shape = parts.marker(Shape) or Shape(
+        *[None] * (encoding.rank + steps if encoding.rank > 1 else 1)
+    )
+    if shape.key is not None and encoding.holds_shape:
+        raise Unstorable("this encoding holds its own shape", "remove key= from Shape")
+    if steps and not shape.dims:
+        raise Unstorable("Steps needs an axis", "give Shape at least one dimension")
+    lengths = constraints.lengths_in(parts.metadata)
+    names, step_names = nodes.names_among(shape.dims), nodes.names_among(shape.dims[1:])
+    whole = nodes.Tensor(dtype.name, sizes_in(shape), encoding.name, shape.key, lengths, names)
+    stored = replace(
+        whole, shape=whole.shape[1:], constraints=nodes.UNCONSTRAINED, names=step_names
+    )
+    if objection := encoding.objection(dtype.name, (stored if steps else whole).shape):
+        raise Unstorable(*objection)
+    if not steps:
+        return b.TensorBinding(whole)
+    if (count := whole.shape[0]) is not None:
+        lengths = nodes.Constraints(min_length=count, max_length=count)
+    node = nodes.Many(stored, "array", True, lengths, whole.names[0] if whole.names else None)
+    return b.ArrayStepsBinding(node, b.TensorBinding(whole))
+
+
+def _encoding(parts: Unwrapped, dtype: str) -> Encoding:
+    # Of two markers of one class, the outer one counts.
+    given = {type(item): item for item in parts.metadata if isinstance(item, ArrayMarker)}
+    found = [encoding for encoding in ENCODINGS.values() if encoding.marker in given.values()]
+    if len(found) > 1:
+        raise Unstorable("it has two encodings", "keep one of Raw, SerializedTensor and Image")
+    wider_than_a_feature = dtype in ("float64", "complex64", "complex128")
+    return found[0] if found else ENCODINGS["raw" if wider_than_a_feature else "values"]
+
+
+def encoded_image(parts: Unwrapped) -> b.ScalarBinding:
+    sizes = sizes_in(shape) if (shape := parts.marker(Shape)) else None
+    if shape and (shape.key is not None or shape.dims != sizes or len(shape.dims) not in (2, 3)):
+        raise Unstorable(
+            f"an EncodedImage cannot have {shape!r}",
+            "use Shape(height, width) or Shape(height, width, channels), with no key or names",
+        )
+    limits = replace(constraints.lengths_in(parts.metadata), shape=sizes)
+    return b.EncodedImageBinding(nodes.Scalar(ImageBytes.name, limits))
 
 
 def declared_type(parts: Unwrapped) -> Any:
     """The type without our markers, and without validators, which the model itself runs."""
     validators = pydantic.functional_validators.__name__
-    kept = [
-        item
-        for item in parts.metadata
-        if not isinstance(item, Marker) and type(item).__module__ != validators
-    ]
+    kept = [item for item in parts.without(Marker).metadata if type(item).__module__ != validators]
     return annotated(Union[tuple(parts.options)], kept)  # noqa: UP007
 
 
 def as_json(parts: Unwrapped, config: Config) -> JsonBinding:
     """Bind a value that has no other stored form as JSON."""
-    for inner in _types_within(parts, []):
-        refuse_unsafe(inner, offer=False)
+    for inner in filter(is_unsafe, types_within(parts, _written_fields)):
+        refuse_unsafe(inner, in_json=True)
     try:
         binding = JsonBinding(declared_type(parts), config, is_declared=False)
     except pydantic.PydanticUserError:
@@ -119,54 +165,36 @@ def as_json(parts: Unwrapped, config: Config) -> JsonBinding:
     return binding
 
 
-def _types_within(parts: Unwrapped, seen: list[Any]) -> Iterator[Unwrapped]:
-    yield parts
-    for option in parts.options:
-        if option in seen or get_origin(option) is type:
-            continue
-        seen.append(option)
-        inside: list[tuple[Any, list[Any]]] = [(argument, []) for argument in get_args(option)]
-        if declared := record_class(option):
-            inside = [
-                (info.annotation, info.metadata)
-                for info in declared.fields.values()
-                if not (info.exclude or unwrap(info.annotation, info.metadata).marker(Skip))
-            ]
-        elif len(parts.options) > 1:
-            inside.append((option, []))
-        for annotation, metadata in inside:
-            yield from _types_within(unwrap(annotation, metadata), seen)
+def _written_fields(declared: RecordClass) -> list[Any]:
+    fields = declared.fields.values()
+    return [info for info in fields if not (info.exclude or unwrap_field(info).marker(Skip))]
 
 
-def refuse_unsafe(parts: Unwrapped, offer: bool = True) -> None:
-    """Raise Unstorable for a secret or an `ImportString`.
+def is_unsafe(parts: Unwrapped) -> bool:
+    imports = parts.type is pydantic.ImportString or parts.marker(pydantic.ImportString)
+    return bool(imports) or is_subclass(parts.origin, SECRETS)
 
-    `offer` says whether to suggest an override. Inside JSON one would not reach the type.
-    """
-    for option in parts.options:
-        if is_subclass(cls := get_origin(option) or option, SECRETS):
-            held = {pydantic.SecretStr: "str", pydantic.SecretBytes: "bytes"}.get(cls)
-            held = held or _spelled(next(iter(get_args(option)), str))
-            via = f"Via({held}, pack={cls.__name__}.get_secret_value, unpack={_spelled(option)})"
-            raise Unstorable(
-                f"a {cls.__name__} would be stored in the clear",
-                f"if you mean that, annotate it with {via}" if offer else _INSIDE_JSON,
-                f"{_spelled(option)}: tr.{via}" if offer else None,
-            )
-    if pydantic.ImportString in parts.options or parts.marker(pydantic.ImportString):
+
+def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> NoReturn:
+    """Raise Unstorable for a secret or an `ImportString`."""
+    if is_subclass(cls := parts.origin, SECRETS):
+        held = {pydantic.SecretStr: "str", pydantic.SecretBytes: "bytes"}.get(cls)
+        held = held or _spelled(next(iter(get_args(parts.type)), str))
+        cause, first = f"a {cls.__name__} would be stored in the clear", "if you mean that,"
+        target = _spelled(parts.type)
+        via = f"Via({held}, pack={cls.__name__}.get_secret_value, unpack={target})"
+    else:
+        cause = "an ImportString would let a file import code"
+        first, target = "list what it may hold in two dicts, and", "{path}"
         via = "Via(str, pack=NAMES.__getitem__, unpack=OBJECTS.__getitem__)"
-        raise Unstorable(
-            "an ImportString would let a file import code",
-            f"list what it may hold in two dicts, and annotate it with {via}"
-            if offer
-            else _INSIDE_JSON,
-            f"{{path}}: tr.{via}" if offer else None,
-        )
+    if in_json:  # An override would not reach the type.
+        raise Unstorable(cause, _INSIDE_JSON)
+    raise Unstorable(cause, f"{first} annotate it with {via}", f"{target}: tr.{via}")
 
 
 def serialized(parts: Unwrapped, config: Config) -> b.Binding:
     """Bind any other type that pydantic knows by its serialized form, such as a URL by its text."""
-    annotation = parts.options[0]
+    annotation = parts.type
     if isinstance(annotation, TypeVar):
         raise Unstorable(
             f"the type variable {annotation.__name__} is unbound",
@@ -174,10 +202,10 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
         )
     if name := getattr(annotation, "__forward_arg__", isinstance(annotation, str) and annotation):
         raise Unstorable(f"{name!r} is not defined", "define it, then call model_rebuild()")
-    if (get_origin(annotation) or annotation) in (abc.Iterable, abc.Generator, abc.Iterator):
+    if parts.origin in (abc.Iterable, abc.Generator, abc.Iterator):
         raise Unstorable("writing it would use it up", "declare a list or a Sequence")
     # A class that pydantic does not know may get its form from validators and a serializer.
-    whole = annotated(annotation, [item for item in parts.metadata if not isinstance(item, Marker)])
+    whole = annotated(annotation, parts.without(Marker).metadata)
     for candidate, has_validators in ((declared_type(parts), False), (whole, True)):
         try:
             adapter = adapter_for(candidate, {**config, "arbitrary_types_allowed": has_validators})
@@ -195,7 +223,7 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
 
 
 def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
-    cls = parts.options[0]
+    cls = parts.type
     wire = next((name for base, name in _LIKELY_WIRES if is_subclass(cls, base)), "str")
     remedy = "annotate it with the functions that convert it to a type that has one, as in "
     if len(parts.options) > 1:  # No ready-made function converts every member.

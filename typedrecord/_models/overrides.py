@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
-from typedrecord._models.classes import Dataclass, Model, record_class
+from typedrecord._models.classes import Dataclass, Model, record_class, types_within
 from typedrecord._models.constraints import declared_in
-from typedrecord._models.hiding import fields_at
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._types.aliases import Sized
-from typedrecord._types.annotations import Unwrapped, unwrap
+from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
 from typedrecord._types.markers import AsJson, HidingMarker, Marker, Via
 
 _WAYS_TO_STORE = (Sized, Via, AsJson)
@@ -51,64 +50,86 @@ class Overrides:
                     return _overridden(parts, override), used
         return parts, used
 
+    def hiding_marker(self, parts: Unwrapped) -> HidingMarker | None:
+        return self.of_type(parts, ())[0].marker(HidingMarker)
+
+    def hiding_marker_in(self, cls: Any, name: str) -> HidingMarker | None:
+        try:
+            info = declared.fields.get(name) if (declared := record_class(cls)) else None
+            return self.hiding_marker(unwrap_field(info)) if info else None
+        except Unstorable:  # Inside JSON, only pydantic needs to know the class's fields.
+            return None
+
     def in_json(
         self, model: Any, paths: Iterable[str], around: Collection[Any]
-    ) -> dict[tuple[type, str], HidingMarker]:
+    ) -> dict[tuple[Any, ...], HidingMarker]:
         """Return the overrides that reach into the JSON at one of `paths`, by class and field.
 
         Those of a class that is `around` it count too, so that one covers a whole tree.
         """
-        found, inside = {}, tuple(f"{path}." for path in paths)
+        found: dict[tuple[Any, ...], HidingMarker] = {}
+        inside = tuple(f"{path}." for path in paths)
         for path, marker in self._by_path.items():
             if isinstance(marker, HidingMarker):
-                for cls, name in fields_at(model, path.split(".")):
+                for cls, name in _fields_at(model, path.split(".")):
                     if path.startswith(inside) or cls in around:
                         found[cls, name] = marker
                         self._paths_seen.add(path)
         return found
 
-    def report_unused(self, problems: Problems, model: str) -> None:
+    def report_unused(self, problems: Problems) -> None:
         for path in self._by_path:
             if path not in self._paths_seen:
                 near = difflib.get_close_matches(path, self._paths_seen, 1)
                 remedy = (
                     f"did you mean {near[0]!r}?" if near else "join its fields' names with dots"
                 )
-                problems.add(model, Unstorable(f"the override {path!r} matches no field", remedy))
+                cause = f"the override {path!r} matches no field"
+                problems.add(problems.model, Unstorable(cause, remedy))
 
 
 def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False) -> Unwrapped:
     """A field such as `size: int = None` can hold None, so its override may add `| None`."""
     if isinstance(override, Marker):
-        replaced = _WAYS_TO_STORE if isinstance(override, _WAYS_TO_STORE) else ()
-        kept = [item for item in parts.metadata if not isinstance(item, replaced)]
-        return replace(parts, metadata=[*kept, override])
+        kept = parts.without(_WAYS_TO_STORE if isinstance(override, _WAYS_TO_STORE) else ())
+        return replace(parts, metadata=[*kept.metadata, override])
     new = unwrap(override)
     if added := declared_in(new.metadata).items() - declared_in(parts.metadata).items():
         raise Unstorable(
             f"its override has the constraint {min(added)[0]}, which the class would not check",
             "say only how it is stored",
         )
-    declared = tuple(_classes_in(parts.options))
-    for cls in _classes_in(new.options) if declared and object not in declared else ():
+    declared = tuple(_classes_in(parts))
+    for cls in _classes_in(new) if declared and object not in declared else ():
         if cls is not object and not issubclass(cls, declared):
             raise Unstorable(
                 f"its override names {cls.__name__}, which the class would refuse",
                 "name the declared class or its subclasses",
             )
-    kept = [item for item in parts.metadata if not isinstance(item, _WAYS_TO_STORE)]
     # The field's constraints come after a `Sized`, and the override's markers after the field's.
     markers = [item for item in new.metadata if isinstance(item, Marker)]
-    others = [item for item in new.metadata if not isinstance(item, Marker)]
-    metadata = [*others, *kept, *markers]
+    metadata = [*new.without(Marker).metadata, *parts.without(_WAYS_TO_STORE).metadata, *markers]
     optional = parts.optional or (new.optional and defaults_to_none)
     return replace(new, metadata=metadata, optional=optional, is_overridden=True)
 
 
-def _classes_in(annotations: Iterable[Any]) -> Iterator[type]:
+def _classes_in(parts: Unwrapped) -> Iterator[type]:
     """The models and dataclasses that are named, at any depth of containers. `Any` is `object`."""
-    for option in annotations:  # An alias is not opened, since it may hold itself.
-        if isinstance(declared := record_class(option), Model | Dataclass):
-            yield declared.cls
-        else:
-            yield from [object] if option in (Any, object) else _classes_in(get_args(option))
+    for inner in types_within(parts):
+        if inner.origin in (Any, object):
+            yield object
+        elif isinstance(record_class(inner.origin), Model | Dataclass):
+            yield inner.origin
+
+
+def _fields_at(annotation: Any, path: Sequence[str]) -> Iterator[tuple[type, str]]:
+    """Yield the class and name of each field that a path leads to."""
+    name, *rest = path
+    inside = (parts.type for parts in types_within(unwrap(annotation)) if len(parts.options) == 1)
+    for declared in filter(None, map(record_class, inside)):
+        if name == declared.name and rest:
+            yield from _fields_at(declared.annotation, rest)
+        elif name in declared.fields and rest:
+            yield from _fields_at(declared.fields[name].annotation, rest)
+        elif name in declared.fields:
+            yield declared.cls, name

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from typedrecord._errors import SchemaError, describe
 from typedrecord._models.constraints import holder_of
 from typedrecord._models.custom import KEEPS_NAN
-from typedrecord._models.walk import Walk
+from typedrecord._models.walk import bind_model
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
@@ -79,11 +79,11 @@ def check(root: nodes.Struct, closed: bool) -> None:
     """
     try:
         model_for(root, closed)
-        walk = Walk(model_for(root, closed, parse_json=False))
+        bound = bind_model(model_for(root, closed, parse_json=False))
     except Exception as error:
         raise SchemaError(f"the schema is damaged: {describe(error)}") from error
-    Layout(walk.root.node, walk.problems)
-    for field, rebuilt in zip(root.fields, (*walk.root.node.fields, None), strict=False):
+    Layout(bound.root.node, bound.problems)
+    for field, rebuilt in zip(root.fields, (*bound.root.node.fields, None), strict=False):
         if field != rebuilt:
             raise SchemaError(f"the schema is damaged: no model has a field like {field.name!r}")
 

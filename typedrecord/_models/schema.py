@@ -99,8 +99,8 @@ class Schema:
     __repr__ = __str__
 
 
-def schema_from(walk: BoundModel) -> Schema:
-    schema = Schema(walk.root.node, walk.root.declared.config.get("extra") == "forbid")
+def schema_from(bound: BoundModel) -> Schema:
+    schema = Schema(bound.root.node, bound.root.declared.config.get("extra") == "forbid")
     # This layout adds its problems to the walk's, and raises them all.
-    vars(schema)["_layout"] = Layout(walk.root.node, walk.problems)
+    vars(schema)["_layout"] = Layout(bound.root.node, bound.problems)
     return schema

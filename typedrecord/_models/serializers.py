@@ -19,7 +19,9 @@ from pydantic_core import to_jsonable_python
 
 from typedrecord._errors import SchemaError
 from typedrecord._models.classes import RecordClass
-from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_inside
+from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, split
+from typedrecord._schema import nodes
+from typedrecord._schema.problems import Unstorable
 
 _STORED_AS_TEXT = (PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
@@ -40,10 +42,12 @@ def has_model_serializer(node: Node) -> bool:
 
 def reaches_a_serializer(field: Node, definitions: Mapping[str, Node]) -> bool:
     """A class inside the field does not count, since it answers for its own serializers."""
-    return any(
-        has_custom_serializer(node) and not has_model_serializer(node)
-        for node in nodes_inside(field, definitions)
-    )
+    inside = _down_to_classes(field, definitions)
+    return any(has_custom_serializer(node) and not has_model_serializer(node) for node in inside)
+
+
+def _down_to_classes(top: Node, definitions: Mapping[str, Node]) -> Iterator[Node]:
+    return nodes_in(top, definitions, of_json=True, enters=lambda n: n["type"] not in CLASS_NODES)
 
 
 class Serializers:
@@ -56,10 +60,9 @@ class Serializers:
         self.fields: Collection[str] = ()
         if issubclass(declared.cls, tuple):  # The field that holds it answers for its items.
             return
-        with suppress(SchemaError, PydanticUserError):  # The walk reports those.
-            schema: Any = declared.adapter.core_schema
-            definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-            for node in nodes_inside(schema, definitions):
+        with suppress(SchemaError, PydanticUserError, Unstorable):  # The walk reports those.
+            top, definitions = split(declared.adapter.core_schema)
+            for node in _down_to_classes(top, definitions):
                 if node["type"] in CLASS_NODES:
                     self._of_the_whole |= (is_whole := has_model_serializer(node))
                     self.fields = [
@@ -67,6 +70,11 @@ class Serializers:
                         for name, field in fields_of(node).items()
                         if is_whole or reaches_a_serializer(field, definitions)
                     ]
+
+    def may_mask(self, name: str, node: nodes.Node) -> bool:
+        """Whether a serializer sees a field that holds a text, bytes or a whole number."""
+        scalars = (one.stored_as for one in nodes.leaves_in(node) if isinstance(one, nodes.Scalar))
+        return name in self.fields and any(s.text or s.python_type in (bytes, int) for s in scalars)
 
     def masked(self, instance: Any, names: Collection[str]) -> Iterator[str]:
         """Yield those of these fields that, once serialized, would not validate back equal."""
@@ -85,7 +93,9 @@ class Serializers:
                 pass
             yield name
 
-    def may_mask_default(self, name: str) -> bool:
+    def masks_default(self, name: str) -> bool:
+        if not any(texts_in(self._declared.fields[name].get_default(call_default_factory=True))):
+            return False
         with suppress(Exception):  # Only a model can be made without its required fields.
             blank = self._declared.cls.model_construct()
             return any(self._changed(vars(blank), self._dumped(blank, [name]), [name]))

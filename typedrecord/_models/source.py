@@ -35,8 +35,7 @@ from typedrecord._types import aliases, markers
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._wire.digits import shortest_float32
-from typedrecord._wire.numbers import widened
+from typedrecord._wire.numbers import shortest_float32, widened
 
 _COMPUTED = '''def {name}() -> {never}:
     """Replace this: a schema does not hold the function that made the default."""
@@ -67,7 +66,7 @@ def _structs(node: nodes.Node) -> Iterator[nodes.Struct]:
 def _holds_pixels(node: nodes.Node) -> bool:
     if isinstance(node, nodes.Maybe | nodes.Many):
         return _holds_pixels(node.item)
-    return isinstance(node, nodes.Tensor) and isinstance(node.stored_as.marker, markers.Image)
+    return isinstance(node, nodes.Tensor) and node.stored_as.image_format is not None
 
 
 class _Module:

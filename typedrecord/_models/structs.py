@@ -3,59 +3,82 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
 from typedrecord._faults import Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
-from typedrecord._models.classes import OMITTED, RecordClass
+from typedrecord._models.classes import OMITTED, Model, RecordClass
 from typedrecord._models.custom import JsonBinding
-from typedrecord._models.hiding import HiddenFields
+from typedrecord._models.serializers import Serializers
 from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
 
 
+@dataclass(frozen=True)
+class BoundField:
+    """One field of a class. Without a `binding`, it is neither read nor written."""
+
+    name: str  # In the schema.
+    attribute: str  # In the class, which may have a name that a schema cannot, such as `_id`.
+    key: str = ""
+    binding: Binding | None = None
+    node: nodes.Field | None = None
+    # Where the class looks for it in its input. We put the value there instead of validating with
+    # `by_name=True`, because that fails for a model with its own `__init__`.
+    place: tuple[str | int, ...] = ()
+    hiding: Literal["skipped", "excluded", "maskable"] | None = None
+    has_own_key: bool = False  # Whether the user chose its key with `Key`.
+    is_unset_by_none: bool = False  # Whether it takes None only as its default.
+
+
+class HiddenFields(NamedTuple):
+    """The fields that a writer must look at. A dict maps an attribute to the schema's name."""
+
+    serializers: Serializers
+    skipped: set[str]  # By the schema's names.
+    excluded: dict[str, str]
+    maskable: dict[str, str]
+
+
 class StructBinding(Binding):
-    """The binding of a class that has fields.
-
-    `fields` and `inputs` are keyed by the schema's names for the fields. Where the class has
-    another name for one, such as `_id`, `attributes` gives that.
-
-    `inputs` says where the class looks for each field in its input. We put the values there instead
-    of validating with `by_name=True`, because that fails for a model with its own `__init__`.
-
-    `extras` stores an instance's extra fields, if the class allows them.
-    """
+    """A class that has fields. `extras` stores an instance's other fields, if it may have any."""
 
     node: nodes.Struct
-    hidden: HiddenFields
 
     def __init__(
         self,
-        node: nodes.Struct,
         declared: RecordClass,
-        fields: Mapping[str, Binding],
-        inputs: Mapping[str, Location],
-        attributes: Mapping[str, str],
-        keyed: Collection[str] = (),
-        unset_by_none: Collection[str] = (),
+        bound: Sequence[BoundField],
+        serializers: Serializers,
         extras: Binding | None = None,
     ) -> None:
-        self.node = node
-        self.declared = declared
-        self.fields = fields
-        self.inputs = inputs
-        self.attributes = attributes
-        self.keyed = keyed  # The fields whose key the user chose with `Key`.
-        self.extras = extras
-        self._unset_by_none = unset_by_none  # Those that take None only as their default.
-        self._lifted = [(name, field) for name, field in fields.items() if field.lifts]
-        renames = any(tuple(where) != (name,) for name, where in inputs.items())
-        leaves_out = declared.omittable or declared.derived or unset_by_none
+        self.declared, self.bound_fields, self.extras = declared, bound, extras
+        stored = tuple(field.node for field in bound if field.node)
+        self.node = nodes.Struct(declared.name, stored, declared.keeps_extras)
+        self.fields = {field.name: field.binding for field in bound if field.binding}
+        self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
+        self.inputs = {field.name: field.place for field in bound if field.place}
+        self.hidden = HiddenFields(
+            serializers,
+            {field.name for field in bound if field.hiding == "skipped"},
+            {field.attribute: field.name for field in bound if field.hiding == "excluded"},
+            {field.attribute: field.name for field in bound if field.hiding == "maskable"},
+        )
+        self._unset_by_none = {field.name for field in bound if field.is_unset_by_none}
+        self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
+        renames = any(place != (name,) for name, place in self.inputs.items())
+        leaves_out = declared.omittable or declared.derived or self._unset_by_none
         self.rearranges = renames or declared.is_root or bool(leaves_out)
         self.lifts = bool(self._lifted or extras) or self.rearranges
+        self.needs_lax = not isinstance(declared, Model)
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return list(self.fields.values())
 
     def values_of(self, value: Any) -> dict[str, Any]:
         """Return an instance's values by the schema's names. Raises Fault if it is no instance."""
@@ -136,7 +159,7 @@ class StructBinding(Binding):
             return ["root", *self.fields["root"].trace(location)]
         by_alias = self.declared.config.get("loc_by_alias", True)
         for name, field in self.fields.items():
-            where = tuple(self.inputs[name]) if by_alias else (self.attributes.get(name, name),)
+            where = self.inputs[name] if by_alias else (self.attributes.get(name, name),)
             if tuple(location[: len(where)]) == where:
                 return [name, *field.trace(location[len(where) :])]
         return []
@@ -194,6 +217,10 @@ class BoxedBinding(Binding):
         self.node = nodes.box(item.node)
         self.item = item
 
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return (self.item,)
+
     def lower(self, value: Any) -> Any:
         return {"value": self.item.lower(value)}
 
@@ -207,10 +234,18 @@ class BoxedBinding(Binding):
 class UnionBinding(Binding):
     node: nodes.Union
 
-    def __init__(self, tag: str, members: Sequence[StructBinding]) -> None:
+    def __init__(self, tag: str, members: Sequence[StructBinding], is_smart: bool) -> None:
         self.node = nodes.Union(tag, tuple(member.node for member in members))
         self.members = members
-        self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
+        self.is_smart = (
+            is_smart  # Whether pydantic tries every member, for want of a discriminator.
+        )
+        tags = (self.node.tags_of(member.node) for member in members)
+        self._index_of = {tag: index for index, own in enumerate(tags) for tag in own}
+
+    @property
+    def parts(self) -> Sequence[Binding]:
+        return self.members
 
     def lower(self, value: Any) -> Any:
         return self.member_for(value).lower(value)
@@ -220,17 +255,18 @@ class UnionBinding(Binding):
         if isinstance(value, dict):  # Only its tag says which TypedDict it is.
             tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
             tag = getattr(tag, "value", tag)
-            exact = [member for known, member in self._by_tag.items() if known == tag]
+            exact = [self.members[index] for known, index in self._index_of.items() if known == tag]
         for member in exact or self.members:
             if member.declared.takes(value):
                 return member
         raise unexpected(" or ".join(member.node.name for member in self.members), value)
 
     def lift(self, plain: Any) -> Any:
-        return self._by_tag[plain[self.node.tag]].lift(plain)
+        return self.members[self._index_of[plain[self.node.tag]]].lift(plain)
 
     def trace(self, location: Location) -> Path:
         # Pydantic puts its own spelling of the tag first, or else the member's name.
-        named = [self._by_tag[location[0]]] if location and location[0] in self._by_tag else []
-        paths = (member.trace(location[1:]) for member in named or self.members)
+        index = self._index_of.get(location[0]) if location else None
+        members = self.members if index is None else [self.members[index]]
+        paths = (member.trace(location[1:]) for member in members)
         return next(filter(None, paths), [])

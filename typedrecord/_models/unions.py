@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
 
 from typedrecord._errors import SchemaError
 from typedrecord._models.classes import RecordClass
 from typedrecord._models.names import storable_names
+from typedrecord._models.structs import StructBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._schema.sharing import bare_field
-from typedrecord._types.annotations import members_of, unwrap
+from typedrecord._types.annotations import members_of, unwrap_field
 
 _Feature = tuple[str, bool]  # A key, and whether it is a feature list's.
 
@@ -31,7 +32,7 @@ def tag_of(members: list[RecordClass], named: str | None) -> str | None:
         for member in members:
             if name not in member.fields or name in member.omittable:
                 break
-            parts = unwrap(member.fields[name].annotation, member.fields[name].metadata)
+            parts = unwrap_field(member.fields[name])
             options = members_of(parts).options
             if parts.optional or not all(get_origin(option) is Literal for option in options):
                 break
@@ -42,20 +43,20 @@ def tag_of(members: list[RecordClass], named: str | None) -> str | None:
     return None
 
 
-def has_one_tag(union: nodes.Union) -> bool:
+def has_one_tag(tag: str, members: Sequence[StructBinding]) -> bool:
     """Whether every member stores its tag as a choice, and all under one key and of one kind."""
+    union = nodes.Union(tag, tuple(member.node for member in members))
     tags = {bare_field(member.field(union.tag)) for member in union.members}
     return len(tags) == 1 and all(map(union.tags_of, union.members))
 
 
-def kept_apart(
-    union: nodes.Union, keyed: Sequence[Collection[str]], in_list: bool
-) -> list[nodes.Struct]:
+def kept_apart(tag: str, members: Sequence[StructBinding], in_list: bool) -> list[nodes.Struct]:
     """Return the members, with a new key for each field that two would store in one feature.
 
-    The key gets the member's tag as a prefix. All such fields move but those that are `keyed` by
-    the user, because no member is reliably the first: `typing` caches `A | B` and `B | A` as one.
+    The key gets the member's tag as a prefix. All such fields move but those that have a `Key`,
+    because no member is reliably the first: `typing` caches `A | B` and `B | A` as one.
     """
+    union = nodes.Union(tag, tuple(member.node for member in members))
     by_head: dict[str, dict[object, nodes.Field]] = defaultdict(dict)
     for member in union.members:
         for field in member.fields:
@@ -67,17 +68,18 @@ def kept_apart(
         unlike = (one for head in heads for its, one in by_head[head].items() if its != form)
         return any(features(field) & features(other) for other in unlike)
 
-    def moved(member: nodes.Struct, fixed: Collection[str]) -> nodes.Struct:
-        prefix = min(union.tags_of(member))
+    def moved(member: StructBinding) -> nodes.Struct:
+        prefix = min(union.tags_of(member.node))
+        fixed = {tag, *(field.name for field in member.bound_fields if field.has_own_key)}
         fields = tuple(
             replace(field, key=f"{prefix}/{field.key}".removesuffix("/"))
-            if field.name not in (union.tag, *fixed) and clashes(field)
+            if field.name not in fixed and clashes(field)
             else field
-            for field in member.fields
+            for field in member.node.fields
         )
-        return replace(member, fields=fields)
+        return replace(member.node, fields=fields)
 
-    return list(map(moved, union.members, keyed))
+    return list(map(moved, members))
 
 
 def _head(field: nodes.Field) -> str:

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails, ValidationError
 
 from typedrecord._errors import describe, printable
 from typedrecord._faults import Fault, brief
-from typedrecord._wire.digits import as_written
+from typedrecord._wire.numbers import as_written
 
 M = TypeVar("M")
 

@@ -1,30 +1,35 @@
-"""The one walk over a class's annotations. It yields a binding, whose `node` is the schema."""
+"""The one walk over a class's annotations. It gives a binding, whose `node` is the schema.
+
+`_RULES`, at the end, lists every kind of annotation that can be stored, and the first rule that
+applies binds it. A field that cannot be stored is left out and noted among the problems, so that
+one error can report them all.
+"""
 
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 from collections import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, cast, get_args, get_origin
+from typing import Any, Literal, NoReturn, cast, get_args, get_origin
 
+import numpy as np
 import pydantic
-from pydantic import Discriminator
 
 from typedrecord._errors import SchemaError
 from typedrecord._models import binding as b
 from typedrecord._models import constraints, hiding, leaves, unions
-from typedrecord._models.arrays import bind_array
-from typedrecord._models.classes import MixedTuple, RecordClass, TypedDict, record_class
+from typedrecord._models.classes import MixedTuple, Model, RecordClass, TypedDict, record_class
 from typedrecord._models.custom import JsonBinding, ViaBinding
 from typedrecord._models.defaults import with_default
-from typedrecord._models.encoded_images import bind_encoded_image
-from typedrecord._models.inputs import Inputs
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.structs import (
+    BoundField,
     InstanceBinding,
     OmittableBinding,
     StructBinding,
@@ -32,25 +37,11 @@ from typedrecord._models.structs import (
 )
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
-from typedrecord._types.annotations import (
-    Unwrapped,
-    discriminator_of,
-    is_array,
-    members_of,
-    unwrap,
-)
+from typedrecord._types import markers
+from typedrecord._types.annotations import Unwrapped, members_of, unwrap, unwrap_field
+from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._types.markers import (
-    ArrayMarker,
-    AsJson,
-    HidingMarker,
-    Key,
-    Marker,
-    Shape,
-    Skip,
-    Steps,
-    Via,
-)
+from typedrecord._types.markers import ArrayMarker, AsJson, HidingMarker, Key, Skip, Steps, Via
 
 CONTAINER_OF: dict[Any, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset, dict)},
@@ -66,384 +57,413 @@ _MAX_RECURSIVE_FIELDS = 20_000
 
 
 @dataclass(frozen=True)
-class _Site:
-    """Where the walk is. `within` has the classes and aliases on the way, to catch recursion."""
+class BoundModel:
+    root: StructBinding
+    writing: StructBinding  # `root` without the excluded fields' bindings, though with their nodes.
+    hidden: hiding.Hidden
+    problems: Problems  # Laying the schema out adds to them, and raises them all.
+    has_smart_union: bool  # Whether pydantic tries every member of some union.
+    needs_lax: bool  # Whether strict mode would refuse what the bindings lift.
+    is_from_the_wire: bool  # Whether each lifted value is sure to have its declared type and shape.
 
-    name: str
+
+def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
+    root, problems = _Walk(model, overrides, for_writing=False).run()
+    hidden, inside = hiding.hidden_in(root), list(b.bindings_in(root))
+    # Only the validator of `Shape` counts the steps of an array.
+    is_converted = any(isinstance(one, ViaBinding | b.ArrayStepsBinding) for one in inside)
+    return BoundModel(
+        root,
+        _Walk(model, overrides, for_writing=True).run()[0] if hidden.excluded else root,
+        hidden,
+        problems,
+        has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
+        needs_lax=any(one.needs_lax for one in inside),
+        is_from_the_wire=not (overrides or is_converted),
+    )
+
+
+class _Walk:
+    """What all the sites of one walk share."""
+
+    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None, for_writing: bool) -> None:
+        self.model, self.for_writing = model, for_writing
+        self.overrides = Overrides({} if overrides is None else overrides)
+        self.serializers: dict[type, Serializers] = {}
+        self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
+        self.fields = self.recursions = 0  # How many it has met.
+
+    def run(self) -> tuple[StructBinding, Problems]:
+        declared = record_class(self.model)
+        assert declared is not None
+        problems = Problems(declared.name)
+        try:
+            root = _struct(declared, _Site(self, problems, {}))
+        except Unstorable as problem:
+            problems.add(declared.name, problem)
+            problems.raise_if_any()
+        except RecursionError:
+            raise too_deep(declared.name) from None
+        self.overrides.report_unused(problems)
+        return root, problems
+
+
+@dataclass(frozen=True)
+class _Site:
+    """Where the walk is."""
+
+    walk: _Walk
+    problems: Problems
     config: Mapping[str, Any]
-    within: tuple[Any, ...] = ()
-    overridden: tuple[Any, ...] = ()
-    member_name: str = ""  # `name`, with the class of each union's member that is on the way.
-    needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
+    path: tuple[str, ...] = ()
+    member_path: tuple[str, ...] = ()  # `path`, with the class of each union's member on the way.
+    within: tuple[Any, ...] = ()  # The classes and aliases on the way, to catch recursion.
+    overridden: tuple[Any, ...] = ()  # The types whose overrides are on the way.
     is_overridden: bool = False  # Whether an override, and not the class, gave this annotation.
+    needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
     in_list: bool = False  # A feature list does not count, since each step is stored by itself.
     keeps: bool = False  # Whether a `Keep` covers it.
     tag: str | None = None  # The field that tells this member of a union from the others.
 
+    @property
+    def name(self) -> str:
+        return ".".join((self.problems.model, *self.path))
 
-class Walk:
-    """Reads a class's annotations, and builds its binding as `root`.
+    @property
+    def paths(self) -> tuple[str, str]:
+        """The dotted paths by which an override can name it."""
+        return ".".join(self.member_path), ".".join(self.path)
 
-    A field that cannot be stored is left out and noted in `problems`, so that one error can report
-    them all. `for_writing` leaves the excluded fields out of the bindings, though not the nodes.
-    """
+    def inside(self, parts: Unwrapped, **changes: Any) -> _Site:
+        return replace(self, within=(*self.within, *parts.aliases), **changes)
 
-    def __init__(
-        self, model: Any, overrides: Mapping[Any, Any] | None = None, *, for_writing: bool = False
-    ) -> None:
-        declared = record_class(model)
-        assert declared is not None
-        self.problems = Problems(declared.name)
-        self.has_via = self.has_array_steps = False
-        self.needs_lax = False  # Whether strict mode would refuse what the bindings lift.
-        self.has_smart_union = False  # Whether pydantic tries every member of some union.
-        self._overrides = Overrides({} if overrides is None else overrides)
-        self.hidden = hiding.Hidden()
-        self._model, self._for_writing = model, for_writing
-        self._serializers: dict[type, Serializers] = {}
-        self._marker_in_class = functools.cache(self._find_marker)
-        self._field_count, self._recurs = 0, False
-        try:
-            self.root = self._struct(declared, _Site(declared.name, {}, member_name=declared.name))
-        except Unstorable as problem:
-            self.problems.add(declared.name, problem)
-            self.problems.raise_if_any()
-        except RecursionError:
-            raise too_deep(declared.name) from None
-        self._overrides.report_unused(self.problems, declared.name)
 
-    def _struct(self, declared: RecordClass, site: _Site) -> StructBinding:
-        within = (*site.within, declared.annotation)
-        inside = replace(site, config=declared.config, within=within, needs_instance=False)
-        inside = replace(inside, is_overridden=False, tag=None)
-        if declared.cls not in self._serializers:
-            self._serializers[declared.cls] = Serializers(declared)
-        hidden = hiding.HiddenFields(self._serializers[declared.cls])
-        if declared.config.get("hide_input_in_errors"):
-            self.hidden.paths.append(self._paths(site)[1])
-        names = storable_names(list(declared.fields))
-        inputs = Inputs(declared)
-        fields, bindings, places = [], {}, dict[str, b.Location]()
-        keyed, unset_by_none = set(), set()
-        is_model = leaves.is_subclass(declared.cls, pydantic.BaseModel)
-        self.needs_lax |= not is_model
-        for name, (attribute, info) in zip(names, declared.fields.items(), strict=True):
-            here = replace(
-                inside, name=f"{site.name}.{name}", member_name=f"{site.member_name}.{name}"
-            )
-            self._count_field()
-            try:
-                own = unwrap(info.annotation, [*info.metadata, discriminator_of(info)])
-                paths = self._paths(here)
-                parts = self._overrides.at_path(own, *paths, defaults_to_none=info.default is None)
-                key = parts.marker(Key) or Key(inputs.alias_of(attribute))
-                if isinstance(marker := self._marker_of(parts), Skip):
-                    _check_skippable(declared, attribute, is_tag=name == site.tag)
-                    hidden.skipped.add(name)
-                    self.hidden.note_skipped(paths[1], declared.cls, attribute, key.name)
-                    continue
-                here = replace(here, keeps=site.keeps or marker is not None or name == site.tag)
-                if parts.optional and not own.optional:
-                    unset_by_none.add(name)
-                if parts.marker(Key):
-                    keyed.add(name)
-                parts, secrets = _without(parts, Key), self.hidden.secrets
-                is_excluded = info.exclude is True and not here.keeps
-                if is_excluded:
-                    hidden.excluded[attribute] = name
-                    self.hidden.note_excluded(paths, declared.cls, attribute)
-                if not (binding := (self._if_storable if is_excluded else self._any)(parts, here)):
-                    continue
-                if attribute in declared.omittable:
-                    binding = OmittableBinding(binding)
-                places[name] = inputs.place_of(attribute)
-                field = nodes.Field(name, key.name, binding.node)
-                holds_secrets = self.hidden.secrets > secrets
-                is_serialized = attribute in hidden.serializers.fields and not here.keeps
-                if is_serialized and not is_excluded and hiding.may_hold_text(binding.node):
-                    hidden.maskable[attribute] = name
-                    self.hidden.note_secret(paths[1])
-                if not is_excluded:
-                    field = with_default(field, info, binding, declared.config)
-                fields.append(hidden.without_secrets(field, attribute, info, holds_secrets))
-            except Unstorable as problem:
-                self.problems.add(here.name, problem)
-                continue
-            if not (is_excluded and self._for_writing):
-                bindings[name] = binding
-        if is_model and not declared.cls.__pydantic_complete__ and not self.problems:
-            remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
-            self.problems.add(site.name, Unstorable("it is not fully defined", remedy))
-        attributes = {n: a for n, a in zip(names, declared.fields, strict=True) if n != a}
-        node = nodes.Struct(declared.name, tuple(fields), declared.keeps_extras)
-        extras = (
-            self._hiding_in(leaves.as_json(unwrap(declared.extras_type), declared.config), site)
-            if node.keeps_extras
-            else None
-        )
-        is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
-        kind = InstanceBinding if is_built else StructBinding
-        struct = kind(node, declared, bindings, places, attributes, keyed, unset_by_none, extras)
-        struct.hidden = hidden
-        return struct
+def _bind(parts: Unwrapped, site: _Site) -> b.Binding:
+    """Bind any annotation: apply its type's override, then the first rule that fits."""
+    parts, overridden = site.walk.overrides.of_type(parts, site.overridden)
+    for item in parts.metadata:
+        if leaves.is_subclass(item, markers.Marker):
+            raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
+    if parts.marker(Key):
+        raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
+    if isinstance(marker := parts.marker(HidingMarker), Skip):
+        raise Unstorable("Skip is on an item", "put it on the field that holds the items")
+    site = replace(
+        site,
+        overridden=overridden,
+        is_overridden=site.is_overridden or parts.is_overridden,
+        needs_instance=site.needs_instance or _needs_instance(parts),
+        keeps=site.keeps or marker is not None,
+    )
+    parts = hiding.without_serializers(parts) if site.keeps else parts
+    bind = next(bind for applies, bind in _RULES if applies(parts, site))
+    binding = _with_hiding(bind(parts, site), site)
+    is_optional = members_of(parts).optional if bind is _union else parts.optional
+    return b.MaybeBinding(binding) if is_optional else binding
 
-    def _paths(self, site: _Site) -> tuple[str, str]:
-        """The dotted paths by which an override can name a place."""
-        start = len(self.problems.model) + 1
-        return site.member_name[start:], site.name[start:]
 
-    def _marker_of(self, parts: Unwrapped) -> HidingMarker | None:
-        return self._overrides.of_type(parts, ())[0].marker(HidingMarker)
+def _needs_instance(parts: Unwrapped) -> bool:
+    return parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf)) is not None
 
-    def _find_marker(self, cls: Any, name: str) -> HidingMarker | None:
-        try:
-            info = declared.fields.get(name) if (declared := record_class(cls)) else None
-            return info and self._marker_of(unwrap(info.annotation, info.metadata))
-        except Unstorable:  # Inside JSON, only pydantic needs to know the class's fields.
-            return None
 
-    def _if_storable(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
-        """Bind an excluded field as an earlier release stored it. None if no release could."""
-        problems, self.problems = self.problems, Problems(self.problems.model)
-        try:
-            binding = self._any(parts, replace(site, keeps=True))
-            return None if self.problems else binding
-        except Unstorable:
-            return None
-        finally:
-            self.problems = problems
-
-    def _hiding_in(self, binding: b.Binding, site: _Site) -> b.Binding:
-        """Apply the markers and overrides that reach inside a value that is stored as JSON."""
-        if isinstance(binding, JsonBinding):
-            around = [get_origin(cls) or cls for cls in site.within]
-            marked = self._overrides.in_json(self._model, self._paths(site), around)
-
-            def marker_of(cls: Any, name: str) -> HidingMarker | None:
-                return marked.get((cls, name)) or self._marker_in_class(cls, name)
-
-            self.hidden.note_json(
-                self._paths(site)[1], binding.follow_markers(marker_of, site.keeps)
-            )
+def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
+    """Apply the markers and overrides that reach inside a value that is stored as JSON."""
+    if not isinstance(binding, JsonBinding):
         return binding
+    walk, around = site.walk, [get_origin(cls) or cls for cls in site.within]
+    marked = walk.overrides.in_json(walk.model, site.paths, around)
+    return hiding.following_markers(
+        binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
+    )
 
-    def _count_field(self) -> None:
-        self._field_count += 1
-        if self._recurs and self._field_count > _MAX_RECURSIVE_FIELDS:
+
+# Classes.
+
+
+def _class(parts: Unwrapped, site: _Site) -> b.Binding:
+    declared = record_class(parts.type, site.config)
+    assert declared is not None
+    struct = _struct(declared, site.inside(parts)) if declared.fields else None
+    return struct if struct and (struct.node.fields or site.problems) else _json(parts, site)
+
+
+def _struct(declared: RecordClass, site: _Site) -> StructBinding:
+    walk, problems = site.walk, site.problems
+    if declared.cls not in walk.serializers:
+        walk.serializers[declared.cls] = Serializers(declared)
+    inside = replace(site, config=declared.config, within=(*site.within, declared.annotation))
+    inside = replace(inside, is_overridden=False, needs_instance=False, tag=None)
+    fields = []
+    for name, attribute in zip(storable_names([*declared.fields]), declared.fields, strict=True):
+        walk.fields += 1
+        if walk.recursions and walk.fields > _MAX_RECURSIVE_FIELDS:
             raise SchemaError(
-                f"{self.problems.model} cannot be stored: its classes refer to each other along "
-                f"more than {_MAX_RECURSIVE_FIELDS:,} paths. Put AsJson() on the fields that lead "
-                "to them, in the class or in codec_for's overrides"
+                f"{problems.model} cannot be stored: its classes refer to each other along more "
+                f"than {_MAX_RECURSIVE_FIELDS:,} paths. Put AsJson() on the fields that lead to "
+                "them, in the class or in codec_for's overrides"
             )
+        here = replace(inside, path=(*site.path, name), member_path=(*site.member_path, name))
+        try:
+            fields.append(_field(declared, attribute, here, is_tag=name == site.tag))
+        except Unstorable as problem:
+            problems.add(here.name, problem)
+    if isinstance(declared, Model) and not declared.cls.__pydantic_complete__ and not problems:
+        remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
+        problems.add(site.name, Unstorable("it is not fully defined", remedy))
+    extras = None
+    if declared.keeps_extras:
+        extras = _with_hiding(leaves.as_json(unwrap(declared.extras_type), declared.config), site)
+    is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
+    kind = InstanceBinding if is_built else StructBinding
+    return kind(declared, fields, walk.serializers[declared.cls], extras)
 
-    def _any(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        parts, overridden = self._overrides.of_type(parts, site.overridden)
-        site = _noting_instances(replace(site, overridden=overridden), parts)
-        site = replace(site, is_overridden=True) if parts.is_overridden else site
-        for item in parts.metadata:
-            if leaves.is_subclass(item, Marker):
-                raise Unstorable(f"{item.__name__} is not called", f"write {item.__name__}(...)")
-        if parts.marker(Key):
-            raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
-        if isinstance(marker := parts.marker(HidingMarker), Skip):
-            raise Unstorable("Skip is on an item", "put it on the field that holds the items")
-        if marker or site.keeps:
-            parts, site = hiding.without_serializers(parts), replace(site, keeps=True)
-        binding = self._custom(parts, site)
-        if binding is None and len(parts.options) > 1 and pydantic.JsonValue not in parts.aliases:
-            members = members_of(parts)
-            _refuse_markers(members, Marker, "one member of a union")
-            site = _noting_instances(site, members)
-            binding = self._union(replace(parts, options=members.options), parts, site)
-            parts = replace(parts, optional=members.optional)
-        binding = self._hiding_in(binding or self._declared(parts, site), site)
-        return b.MaybeBinding(binding) if parts.optional else binding
 
-    def _json(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Bind the whole annotation as one JSON value, in which None is `null`."""
-        whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
-        return self._hiding_in(leaves.as_json(whole, site.config), site)
+def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> BoundField:
+    name, info, overrides = site.path[-1], declared.fields[attribute], site.walk.overrides
+    own = unwrap_field(info)
+    parts = overrides.at_path(own, *site.paths, defaults_to_none=info.default is None)
+    key = (parts.marker(Key) or Key(declared.alias_of(attribute))).name
+    if isinstance(marker := overrides.hiding_marker(parts), Skip):
+        if is_tag:
+            raise Unstorable("it tells the members of a union apart", "remove Skip()")
+        if info.is_required() and attribute not in declared.omittable | declared.derived:
+            raise Unstorable("a field with Skip() always takes its default", "give it one")
+        return BoundField(name, attribute, key, hiding="skipped")
+    site = replace(site, keeps=site.keeps or marker is not None or is_tag)
+    is_excluded = info.exclude is True and not site.keeps
+    binding = (_as_once_stored if is_excluded else _bind)(parts.without(Key), site)
+    if binding is None:
+        return BoundField(name, attribute, key, hiding="excluded")
+    binding = OmittableBinding(binding) if attribute in declared.omittable else binding
+    serializers = site.walk.serializers[declared.cls]
+    is_maskable = not site.keeps and serializers.may_mask(attribute, binding.node)
+    field = BoundField(
+        name,
+        attribute,
+        key,
+        binding,
+        place=declared.place_of(attribute),
+        hiding="excluded" if is_excluded else "maskable" if is_maskable else None,
+        has_own_key=parts.marker(Key) is not None,
+        is_unset_by_none=parts.optional and not own.optional,
+    )
+    field = with_default(field, declared, serializers)
+    return replace(field, binding=None) if is_excluded and site.walk.for_writing else field
 
-    def _custom(self, parts: Unwrapped, site: _Site) -> b.Binding | None:
-        via, as_json = parts.marker(Via), parts.marker(AsJson)
-        if via and as_json:
-            raise Unstorable("it has both Via and AsJson", "keep one")
-        if parts.marker(leaves.DECODES):
-            if via or as_json:
-                raise Unstorable("its validation decodes text", "remove Via or AsJson")
-            return leaves.serialized(parts, site.config)
-        if via:
-            self.has_via = True
-            passed_on: list[Any] = [item for item in parts.metadata if isinstance(item, Steps)]
-            if not is_array(parts.options[0]):
-                passed_on += [item for item in parts.metadata if isinstance(item, ArrayMarker)]
-            wire = unwrap(via.wire_type, passed_on)
-            if wire.optional:
-                raise Unstorable("Via's wire type is optional", "make the field optional instead")
-            inner = self._any(wire, replace(site, config={}, needs_instance=False))
-            return ViaBinding(via, leaves.declared_type(parts), inner)
-        if as_json:
-            _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
-            try:
-                return JsonBinding(leaves.declared_type(parts), site.config, is_declared=True)
-            except pydantic.PydanticUserError:
-                raise Unstorable("pydantic has no JSON form for it", "use Via(...)") from None
-        return None
 
-    def _closes_recursion(self, parts: Unwrapped, site: _Site) -> bool:
-        closes = any(seen in site.within for seen in (*parts.aliases, *parts.options))
-        self._recurs |= closes
-        return closes
+def _as_once_stored(parts: Unwrapped, site: _Site) -> b.Binding | None:
+    """Bind an excluded field as an earlier release stored it. None if no release could."""
+    site = replace(site, keeps=True, problems=Problems(site.problems.model))
+    with suppress(Unstorable):
+        binding = _bind(parts, site)
+        return None if site.problems else binding
+    return None
 
-    def _declared(self, parts: Unwrapped, site: _Site) -> b.Binding:
-        annotation, single = parts.options[0], len(parts.options) == 1
-        if single and is_array(annotation):
-            self.has_array_steps |= parts.marker(Steps) is not None
-            return bind_array(parts)
-        if single and annotation is EncodedImage:
-            _refuse_markers(_without(parts, Shape), (ArrayMarker, Steps), "an EncodedImage")
-            return bind_encoded_image(parts)
-        _refuse_markers(parts, ArrayMarker, "anything but an Array")
-        leaves.refuse_unsafe(parts)
-        container = CONTAINER_OF.get(get_origin(annotation) or annotation) if single else None
-        if container not in (list, tuple, collections.deque):
-            _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
-        if single and (scalar := leaves.scalar(parts, site.config, site.is_overridden)):
-            return scalar
-        if not single or annotation in (Any, object, None) or self._closes_recursion(parts, site):
-            return leaves.as_json(parts, site.config)
-        site = replace(site, within=(*site.within, *parts.aliases))
-        if container is not None:
-            return self._container(container, parts, site)
-        if get_origin(annotation) is Literal:
-            return leaves.choices(list(get_args(annotation)), parts, site.config)
-        if declared := record_class(annotation, site.config):
-            struct = self._struct(declared, site) if declared.fields else None
-            if struct and (struct.node.fields or self.problems):
-                return struct
-            return leaves.as_json(parts, site.config)
-        return leaves.serialized(parts, site.config)
 
-    def _container(self, container: type, parts: Unwrapped, site: _Site) -> b.Binding:
-        annotation, steps = parts.options[0], parts.marker(Steps) is not None
-        arguments, origin = get_args(annotation), get_origin(annotation)
-        if not arguments:
-            _refuse_markers(parts, Steps, "a list whose items have no type")
-            return leaves.as_json(parts, site.config)
-        self.needs_lax |= origin.__module__ == "collections"
-        lengths = constraints.lengths_in(parts.metadata)
-        inside = replace(site, in_list=site.in_list or not steps)
-        if issubclass(container, dict):
-            keys = self._scalar_item(arguments[0], inside)
-            held = int if origin is collections.Counter else arguments[1]
-            values = self._any(unwrap(held), inside)
-            pair = (
-                nodes.Field("keys", "keys", keys.node),
-                nodes.Field("values", "values", values.node),
-            )
-            kind: nodes.Container = "dict" if container is dict else "list"
-            node = nodes.Many(nodes.Struct("Entry", pair), kind, constraints=lengths)
-            return b.DictBinding(node, keys, values, origin is collections.defaultdict)
-        is_fixed = container is tuple and arguments[-1] is not ...
-        if is_fixed and not all(self._alike(arguments[0], other, site) for other in arguments[1:]):
-            _refuse_markers(parts, Steps, "a tuple of mixed types")
-            return self._struct(MixedTuple(annotation, site.config), site)
-        if container in (set, frozenset):
-            item = self._scalar_item(arguments[0], inside)
-        else:
-            item = self._any(unwrap(arguments[0]), inside)
-        if is_fixed:
-            if isinstance(item.node, nodes.Scalar) and not steps:
-                return b.CollectionBinding(nodes.Fixed(item.node, len(arguments)), tuple, item)
-            lengths = nodes.Constraints(min_length=len(arguments), max_length=len(arguments))
-        name = "list" if container is collections.deque else container.__name__
-        node = nodes.Many(item.node, cast(nodes.Container, name), steps, lengths)
-        return b.CollectionBinding(node, container, item)
+def _union(parts: Unwrapped, site: _Site) -> b.Binding:
+    """Literals are one choice, and classes that have a tag stay in columns. Others are JSON."""
+    opened = members_of(parts)
+    _refuse_markers(opened, markers.Marker, "one member of a union")
+    flat = replace(parts, options=opened.options)
+    if all(get_origin(option) is Literal for option in flat.options):
+        return leaves.choices(flat, site.config)
+    classes = [*filter(None, (record_class(option, site.config) for option in flat.options))]
+    marker = parts.marker(pydantic.Discriminator)
+    named = marker.discriminator if marker and isinstance(marker.discriminator, str) else None
+    tag = unions.tag_of(classes, named) if len(classes) == len(flat.options) else None
+    if tag is None:
+        return _json(parts, site)
+    if _is_recursive(flat, site):
+        return _recursion(parts, site)
+    site = site.inside(
+        parts, tag=tag, needs_instance=site.needs_instance or _needs_instance(opened)
+    )
+    members = [
+        _struct(one, replace(site, member_path=(*site.member_path, one.name))) for one in classes
+    ]
+    if not site.problems.covers(site.name):
+        if not unions.has_one_tag(tag, members):
+            return _json(parts, site)
+        for member, node in zip(
+            members, unions.kept_apart(tag, members, site.in_list), strict=True
+        ):
+            member.node = node
+    return UnionBinding(tag, members, is_smart=marker is None)
 
-    def _alike(self, first: Any, second: Any, site: _Site) -> bool:
-        if first == second:
-            return True
+
+# Containers.
+
+
+def _mapping(parts: Unwrapped, site: _Site) -> b.Binding:
+    arguments, site = get_args(parts.type), site.inside(parts, in_list=True)
+    keys = _hashed(arguments[0], site)
+    values = _bind(unwrap(int if parts.origin is collections.Counter else arguments[1]), site)
+    pair = nodes.Field("keys", "keys", keys.node), nodes.Field("values", "values", values.node)
+    kind: nodes.Container = "dict" if CONTAINER_OF[parts.origin] is dict else "list"
+    lengths = constraints.lengths_in(parts.metadata)
+    node = nodes.Many(nodes.Struct("Entry", pair), kind, constraints=lengths)
+    return b.DictBinding(node, keys, values, parts.origin)
+
+
+def _collection(parts: Unwrapped, site: _Site) -> b.Binding:
+    container, arguments = CONTAINER_OF[parts.origin], get_args(parts.type)
+    steps, lengths = parts.marker(Steps) is not None, constraints.lengths_in(parts.metadata)
+    site = site.inside(parts, in_list=site.in_list or not steps)
+    is_set = container in (set, frozenset)
+    item = _hashed(arguments[0], site) if is_set else _bind(unwrap(arguments[0]), site)
+    if container is tuple and arguments[-1] is not ...:
+        if isinstance(item.node, nodes.Scalar) and not steps:
+            return b.CollectionBinding(nodes.Fixed(item.node, len(arguments)), tuple, item)
+        lengths = nodes.Constraints(min_length=len(arguments), max_length=len(arguments))
+    name = "list" if container is collections.deque else container.__name__
+    node = nodes.Many(item.node, cast(nodes.Container, name), steps, lengths)
+    return b.CollectionBinding(node, container, item)
+
+
+def _hashed(annotation: Any, site: _Site) -> b.Binding:
+    """Bind a set's item or a dict's key. Each is one scalar, or is JSON in which None is `null`."""
+    item = _bind(parts := unwrap(annotation), site)
+    if isinstance(item.node, nodes.Scalar):
+        return item
+    whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
+    return _with_hiding(_json(whole, site), site)
+
+
+def _is_mixed_tuple(parts: Unwrapped, site: _Site) -> bool:
+    def are_alike(first: Any, second: Any) -> bool:
         # Two calls of `Field(...)` are never equal, so compare what they say.
-        one, other = unwrap(first), unwrap(second)
-        if (one.options, one.marker(Via)) != (other.options, other.marker(Via)):
-            return False
-        return self._any(one, site).node == self._any(other, site).node
+        one, other, inside = unwrap(first), unwrap(second), site.inside(parts)
+        is_one_type = (one.options, one.marker(Via)) == (other.options, other.marker(Via))
+        return is_one_type and _bind(one, inside).node == _bind(other, inside).node
 
-    def _scalar_item(self, annotation: Any, site: _Site) -> b.Binding:
-        """Bind a set's item or a dict's key. Each is one scalar, or is JSON."""
-        item = self._any(parts := unwrap(annotation), site)
-        return item if isinstance(item.node, nodes.Scalar) else self._json(parts, site)
-
-    def _union(self, opened: Unwrapped, parts: Unwrapped, site: _Site) -> b.Binding:
-        """Bind a union. `opened` is `parts` with the unions inside it flattened."""
-        _refuse_markers(parts, ArrayMarker, "anything but an Array")
-        _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
-        if all(get_origin(option) is Literal for option in opened.options):
-            values = [value for option in opened.options for value in get_args(option)]
-            return leaves.choices(values, opened, site.config)
-        found = [record_class(option, site.config) for option in opened.options]
-        classes = [declared for declared in found if declared is not None]
-        marker = parts.marker(Discriminator)
-        named = marker.discriminator if marker and isinstance(marker.discriminator, str) else None
-        tag = unions.tag_of(classes, named) if len(classes) == len(found) else None
-        if tag is None or self._closes_recursion(opened, site):
-            return leaves.as_json(parts, site.config)
-        inside = replace(site, within=(*site.within, *parts.aliases), tag=tag)
-        members = [
-            self._struct(one, replace(inside, member_name=f"{site.member_name}.{one.name}"))
-            for one in classes
-        ]
-        if not self.problems.covers(site.name):
-            union = nodes.Union(tag, tuple(member.node for member in members))
-            if not unions.has_one_tag(union):
-                return leaves.as_json(parts, site.config)
-            apart = unions.kept_apart(union, [member.keyed for member in members], site.in_list)
-            for member, node in zip(members, apart, strict=True):
-                member.node = node
-        self.has_smart_union |= marker is None
-        return UnionBinding(tag, members)
+    items = get_args(parts.type) if parts.origin is tuple else ()
+    return any(i is not ... and i != items[0] and not are_alike(items[0], i) for i in items[1:])
 
 
-@dataclass(frozen=True)
-class BoundModel:
-    root: StructBinding
-    writing: StructBinding
-    hidden: hiding.Hidden
-    problems: Problems
-    has_smart_union: bool
-    needs_lax: bool
-    is_from_the_wire: bool
+def _mixed_tuple(parts: Unwrapped, site: _Site) -> b.Binding:
+    _refuse_markers(parts, Steps, "a tuple of mixed types")
+    return _struct(MixedTuple(parts.type, site.config), site.inside(parts))
 
 
-def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
-    walk = Walk(model, overrides)
-    writing = Walk(model, overrides, for_writing=True) if walk.hidden.excluded else walk
-    is_direct = not (walk.has_via or overrides or walk.has_array_steps)
-    flags = walk.has_smart_union, walk.needs_lax, is_direct
-    return BoundModel(walk.root, writing.root, walk.hidden, walk.problems, *flags)
+def _untyped(parts: Unwrapped, site: _Site) -> b.Binding:
+    _refuse_markers(parts, Steps, "a list whose items have no type")
+    return _json(parts, site)
 
 
-def _check_skippable(declared: RecordClass, attribute: str, is_tag: bool) -> None:
-    if is_tag:
-        raise Unstorable("it tells the members of a union apart", "remove Skip()")
-    is_set_anyway = attribute in declared.omittable | declared.derived
-    if declared.fields[attribute].is_required() and not is_set_anyway:
-        raise Unstorable("a field with Skip() always takes its default", "give it one")
+# Values that are converted.
 
 
-def _noting_instances(site: _Site, parts: Unwrapped) -> _Site:
-    needs_one = parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf))
-    return replace(site, needs_instance=True) if needs_one else site
+def _via(parts: Unwrapped, site: _Site) -> b.Binding:
+    via = cast(Via, parts.marker(Via))
+    passed_on = Steps if parts.origin is np.ndarray else (Steps, ArrayMarker)
+    wire = unwrap(via.wire_type, [item for item in parts.metadata if isinstance(item, passed_on)])
+    if wire.optional:
+        raise Unstorable("Via's wire type is optional", "make the field optional instead")
+    stored = _bind(wire, replace(site, config={}, needs_instance=False))
+    return ViaBinding(via, leaves.declared_type(parts), stored)
 
 
-def _without(parts: Unwrapped, kind: type) -> Unwrapped:
-    return replace(parts, metadata=[item for item in parts.metadata if not isinstance(item, kind)])
+def _declared_json(parts: Unwrapped, site: _Site) -> b.Binding:
+    _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
+    try:
+        return JsonBinding(leaves.declared_type(parts), site.config, is_declared=True)
+    except pydantic.PydanticUserError:
+        raise Unstorable("pydantic has no JSON form for it", "use Via(...)") from None
+
+
+def _encoded_image(parts: Unwrapped, site: _Site) -> b.Binding:
+    _refuse_markers(parts.without(markers.Shape), (ArrayMarker, Steps), "an EncodedImage")
+    return leaves.encoded_image(parts)
+
+
+def _json(parts: Unwrapped, site: _Site) -> b.Binding:
+    return leaves.as_json(parts, site.config)
+
+
+def _serialized(parts: Unwrapped, site: _Site) -> b.Binding:
+    return leaves.serialized(parts, site.config)
+
+
+def _is_recursive(parts: Unwrapped, site: _Site) -> bool:
+    return any(seen in site.within for seen in (*parts.aliases, *parts.options))
+
+
+def _recursion(parts: Unwrapped, site: _Site) -> b.Binding:
+    site.walk.recursions += 1
+    return _json(parts, site)
+
+
+# The rules.
+
+_Applies = Callable[[Unwrapped, _Site], object]
+_Bind = Callable[[Unwrapped, _Site], b.Binding]
+
+
+def _misplaced(marker: object, where: str) -> Unstorable:
+    cause = f"{type(marker).__name__} has no meaning on {where}"
+    return Unstorable(cause, "remove it, or move it to the type that it describes")
 
 
 def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str) -> None:
-    for item in parts.metadata:
-        if isinstance(item, kinds):
-            raise Unstorable(
-                f"{type(item).__name__} has no meaning on {where}",
-                "remove it, or move it to the type that it describes",
-            )
+    if marker := parts.marker(kinds):
+        raise _misplaced(marker, where)
+
+
+def _has(*kinds: Any) -> _Applies:
+    return lambda parts, site: all(map(parts.marker, kinds))
+
+
+def _is(*origins: Any) -> _Applies:
+    return lambda parts, site: parts.origin in origins
+
+
+def _refused(cause: str, remedy: str) -> _Bind:
+    def refuse(parts: Unwrapped, site: _Site) -> NoReturn:
+        raise Unstorable(cause, remedy)
+
+    return refuse
+
+
+def _has_stray_marker(parts: Unwrapped, site: _Site) -> object:
+    is_list = CONTAINER_OF.get(parts.origin) in (list, tuple, collections.deque)
+    return parts.marker(ArrayMarker if is_list else (ArrayMarker, Steps))
+
+
+def _stray_marker(parts: Unwrapped, site: _Site) -> NoReturn:
+    _refuse_markers(parts, ArrayMarker, "anything but an Array")
+    raise _misplaced(Steps(), "anything but a list, a tuple or an Array")
+
+
+_RULES: list[tuple[_Applies, _Bind]] = [
+    # A marker that says how the value is stored comes before its type.
+    (_has(Via, AsJson), _refused("it has both Via and AsJson", "keep one")),
+    (
+        _has(leaves.DECODES, (Via, AsJson)),
+        _refused("its validation decodes text", "remove Via or AsJson"),
+    ),
+    (_has(leaves.DECODES), _serialized),
+    (_has(Via), _via),
+    (_has(AsJson), _declared_json),
+    (_is(np.ndarray), lambda parts, site: leaves.array(parts)),
+    (_is(EncodedImage), _encoded_image),
+    (_has_stray_marker, _stray_marker),
+    (lambda parts, site: pydantic.JsonValue in parts.aliases, _json),
+    (lambda parts, site: len(parts.options) > 1, _union),
+    (lambda parts, site: leaves.is_unsafe(parts), lambda parts, site: leaves.refuse_unsafe(parts)),
+    (_is_recursive, _recursion),
+    (_is(Any, object, None), _json),
+    (
+        lambda parts, site: parts.origin is Literal or leaves.is_subclass(parts.type, enum.Enum),
+        lambda parts, site: leaves.choices(parts, site.config),
+    ),
+    (
+        lambda parts, site: element_for(parts.type),
+        lambda parts, site: leaves.scalar(parts, site.config, site.is_overridden),
+    ),
+    (lambda parts, site: parts.origin in CONTAINER_OF and not get_args(parts.type), _untyped),
+    (lambda parts, site: leaves.is_subclass(CONTAINER_OF.get(parts.origin), dict), _mapping),
+    (_is_mixed_tuple, _mixed_tuple),
+    (_is(*CONTAINER_OF), _collection),
+    (lambda parts, site: record_class(parts.type), _class),
+    (lambda parts, site: True, _serialized),
+]

@@ -6,7 +6,7 @@ import sys
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -16,6 +16,7 @@ from pydantic.fields import FieldInfo
 
 M = TypeVar("M")
 
+_Kinds = type[M] | tuple[type[M], ...]
 _UNIONS = (typing.Union, types.UnionType)
 
 
@@ -34,7 +35,19 @@ class Unwrapped:
     names: list[Any] = field(default_factory=list)  # The aliases and NewTypes, outermost first.
     is_overridden: bool = False
 
-    def marker(self, kind: type[M] | tuple[type[M], ...]) -> M | None:
+    @property
+    def type(self) -> Any:
+        return self.options[0]
+
+    @property
+    def origin(self) -> Any:
+        """The type without its arguments: `list` for ``list[int]``, and `Union` for a union."""
+        return typing.Union if len(self.options) > 1 else get_origin(self.type) or self.type
+
+    def without(self, kind: Any) -> Unwrapped:
+        return replace(self, metadata=[one for one in self.metadata if not isinstance(one, kind)])
+
+    def marker(self, kind: _Kinds[M]) -> M | None:
         return next((item for item in reversed(self.metadata) if isinstance(item, kind)), None)
 
 
@@ -77,6 +90,10 @@ def unwrap(annotation: Any, metadata: Iterable[Any] = ()) -> Unwrapped:
             return result
 
 
+def unwrap_field(info: FieldInfo) -> Unwrapped:
+    return unwrap(info.annotation, [info])
+
+
 def members_of(parts: Unwrapped) -> Unwrapped:
     """Flatten the unions inside a union, and gather the metadata of all its members."""
     result = Unwrapped(optional=parts.optional)
@@ -92,16 +109,14 @@ def members_of(parts: Unwrapped) -> Unwrapped:
 def _flatten(metadata: Iterable[Any]) -> Iterator[Any]:
     for item in metadata:
         if isinstance(item, FieldInfo):
-            yield from _flatten([*item.metadata, discriminator_of(item)])
+            tag = item.discriminator
+            yield from _flatten(
+                [*item.metadata, Discriminator(tag) if isinstance(tag, str) else tag]
+            )
         elif isinstance(item, GroupedMetadata):
             yield from _flatten(item)
         elif item is not None:
             yield item
-
-
-def discriminator_of(info: FieldInfo) -> Discriminator | None:
-    found = info.discriminator
-    return Discriminator(found) if isinstance(found, str) else found
 
 
 def _is_alias(annotation: Any) -> bool:
@@ -141,9 +156,9 @@ def is_array(annotation: Any) -> bool:
 
 def dtype_of(annotation: Any) -> np.dtype[Any] | None:
     """The dtype in `NDArray[dtype]`, if it names exactly one."""
-    arguments = get_args(unwrap(annotation).options[0])
+    arguments = get_args(unwrap(annotation).type)
     scalar = next(iter(get_args(arguments[1])), None) if len(arguments) == 2 else None
-    scalar = unwrap(scalar).options[0]
+    scalar = unwrap(scalar).type
     concrete = {*np.sctypeDict.values(), bool, int, float, complex}
     is_concrete = isinstance(scalar, type) and (
         scalar in concrete or scalar.__module__ == "ml_dtypes"

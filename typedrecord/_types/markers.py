@@ -6,22 +6,17 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import (
-    GetCoreSchemaHandler,
-    GetJsonSchemaHandler,
-    PydanticSchemaGenerationError,
-)
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, PydanticSchemaGenerationError
 from pydantic_core import CoreSchema, core_schema
 
 from typedrecord._errors import SchemaError
 from typedrecord._types.annotations import unwrap
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._wire.image_headers import ImageHeader
+from typedrecord._wire.images.headers import ImageHeader
 
 Dims = tuple[int | None, ...]
 
@@ -91,7 +86,6 @@ class Shape(ArrayMarker):
 
     @functools.cached_property
     def _sizes(self) -> Dims:
-        """The dimensions, with None for each name."""
         return tuple(None if isinstance(dim, str) else dim for dim in self.dims)
 
     def __repr__(self) -> str:
@@ -119,11 +113,16 @@ class Shape(ArrayMarker):
 
     def _validate(self, value: Any) -> Any:
         if isinstance(value, EncodedImage):
-            check_image_shape(value._header, self._sizes)
+            check_image_shape(value, self._sizes)
             return value
         if not isinstance(value, np.ndarray) or value.shape == self.dims:
             return value
         return fit_shape(value, self._sizes)
+
+
+def sizes_in(shape: Shape) -> Dims:
+    """A shape's dimensions, with None for each name."""
+    return shape._sizes
 
 
 def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
@@ -133,12 +132,13 @@ def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
     return array
 
 
-@lru_cache(maxsize=64)  # A dataset's images mostly have the same header.
-def check_image_shape(header: ImageHeader, declared: Dims) -> None:
-    """Raise ValueError unless an image with this header has the declared shape.
+def check_image_shape(image: EncodedImage, declared: Dims) -> None:
+    _check_header(image._header, declared)
 
-    A shape of two axes fits a grey image, or one whose pixels are indices into a palette.
-    """
+
+@functools.lru_cache(maxsize=64)  # A dataset's images mostly have the same header.
+def _check_header(header: ImageHeader, declared: Dims) -> None:
+    # A shape of two axes fits a grey image, or one whose pixels are indices into a palette.
     is_flat = len(declared) == 2 and (header.channels == 1 or header.has_palette)
     check_shape(header[1:3] if is_flat else header[1:4], declared)
 

@@ -25,19 +25,18 @@ from hypothesis.errors import InvalidArgument
 
 from typedrecord._faults import Path, spell
 from typedrecord._models import classes, constraints, leaves
-from typedrecord._models.arrays import bind_array
-from typedrecord._models.binding import Binding, ChoiceBinding, ScalarBinding
+from typedrecord._models.binding import Binding, ChoiceBinding
 from typedrecord._models.custom import SerializedBinding
-from typedrecord._models.encoded_images import bind_encoded_image
-from typedrecord._models.inputs import Inputs
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
-from typedrecord._models.structs import StructBinding
+from typedrecord._models.serializers import Serializers
+from typedrecord._models.structs import BoundField, StructBinding
 from typedrecord._models.walk import CONTAINER_OF, bind_model
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, is_array, unwrap
+from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
@@ -166,7 +165,7 @@ class Generator:
     def _single(self, annotation: Any, parts: Unwrapped, site: _Site) -> m.Maker:
         origin = get_origin(annotation) or annotation
         if is_array(annotation):
-            node = bind_array(parts).node
+            node = leaves.array(parts).node
             if not isinstance(node, nodes.Tensor | nodes.Many):
                 return any_array_maker()
             names = {name for name in _axis_names(node) if name}
@@ -175,10 +174,10 @@ class Generator:
             return ArrayMaker(node, dimensions)
         if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
             return _choices(parts, site)
-        is_image = annotation is EncodedImage
-        bound = bind_encoded_image(parts) if is_image else leaves.scalar(parts, site.config, False)
-        if isinstance(bound, ScalarBinding):
-            return scalar_maker(bound, site.hints, site.float_element)
+        if annotation is EncodedImage:
+            return scalar_maker(leaves.encoded_image(parts), site.hints, site.float_element)
+        if element_for(annotation):
+            return scalar_maker(leaves.scalar(parts, site.config), site.hints, site.float_element)
         if origin in CONTAINER_OF:
             return self._container(CONTAINER_OF[origin], parts, site)
         if declared := classes.record_class(annotation, site.config):
@@ -208,11 +207,9 @@ class Generator:
             item = m.choice_of([])
         key = _key_of_entry if is_mapping else m.identity if is_unique else None
         items = m.Items(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
-        if origin is collections.defaultdict:
-            return m.Converted(items, lambda entries: collections.defaultdict(None, entries))
         if origin is collections.Counter:
             return m.Converted(items, lambda entries: collections.Counter(dict(entries)))
-        return m.Converted(items, container)
+        return m.Converted(items, container)  # Validation gives a defaultdict its factory.
 
     def _class(self, declared: classes.RecordClass, site: _Site, is_root: bool = False) -> m.Maker:
         dimensions = {name: Dimension() for name in declared.fields}
@@ -338,7 +335,7 @@ def _choices(parts: Unwrapped, site: _Site) -> m.Maker:
     if leaves.is_subclass(annotation, enum.Flag):
         flags = m.Items(m.choice_of(options), nodes.UNCONSTRAINED, Hints())
         return m.Converted(flags, lambda some: functools.reduce(operator.or_, some, annotation(0)))
-    binding = leaves.choices(options, parts, site.config)  # Constraints may rule some out.
+    binding = leaves.choices(parts, site.config)  # Constraints may rule some out.
     return m.choice_of(
         [*binding.options.values()] if isinstance(binding, ChoiceBinding) else options
     )
@@ -379,10 +376,8 @@ def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[Values],
     is_left_to_outer = isinstance(declared, classes.TypedDict) and not is_root
     alone = declared if is_left_to_outer else classes.record_class(declared.annotation)
     assert alone is not None
-    inputs = Inputs(alone)
-    places = {name: inputs.place_of(name) for name in alone.fields}
-    fields = dict.fromkeys(places, Binding())
-    binding = StructBinding(nodes.Struct(alone.name, ()), alone, fields, places, {})
+    fields = [BoundField(n, n, binding=Binding(), place=alone.place_of(n)) for n in alone.fields]
+    binding = StructBinding(alone, fields, Serializers(alone))
     if is_left_to_outer:
         return lambda values: binding.as_input(dict(values))
     validate = alone.adapter.validate_python
