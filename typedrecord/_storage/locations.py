@@ -221,9 +221,6 @@ class Location(Input):
     def write_bytes(self, data: bytes, *, fsync: bool) -> None:
         self.replace_contents(lambda sink: sink.write(data), fsync=fsync)
 
-    def modified(self) -> float | None:
-        return self.status().modified
-
     def is_folder(self) -> bool:
         return (status := self.find()) is not None and status.is_folder
 

@@ -230,9 +230,6 @@ class SharedFile(RandomAccess):
             self._file.seek(self._origin + offset)
             return bytes(self._file.read(size))
 
-    def fileno(self) -> int:
-        return int(self._file.fileno())
-
     def close(self) -> None:
         if self._owned:
             self._file.close()

@@ -106,10 +106,10 @@ class RemoteFile(RandomAccess):
 
         def fetch(start: int) -> bytes:
             with _request_slots.get(partial(threading.Semaphore, REQUESTS_AT_ONCE)):
-                return self.fetch(start, stops[start] - start)
+                return self._fetch(start, stops[start] - start)
 
         fetched = map_at_once(fetch, starts := list(stops), REQUESTS_AT_ONCE)
-        self.confirm()
+        self._confirm()
         pieces = []
         for offset, size in zip(offsets, sizes, strict=True):
             index = bisect_right(starts, offset) - 1
@@ -127,14 +127,14 @@ class RemoteFile(RandomAccess):
         try:
             while True:
                 while len(ahead) < wanted and (start := next(starts, None)) is not None:
-                    ahead.append(threads.submit(self.fetch, start, _BLOCK_BYTES))
+                    ahead.append(threads.submit(self._fetch, start, _BLOCK_BYTES))
                 if not ahead:
                     return
                 if not (confirmed or self._checks_version):
                     # A block that failed raises in its turn, after the sound ones before it.
                     for block in ahead:
                         block.exception()
-                    self.confirm()
+                    self._confirm()
                     confirmed = len(ahead)
                 if not (data := ahead.popleft().result()):
                     return
@@ -145,8 +145,8 @@ class RemoteFile(RandomAccess):
             threads.shutdown(wait=False, cancel_futures=True)
             self.close()
 
-    def fetch(self, offset: int, size: int) -> bytes:
-        """The bytes may be another version's until `confirm` has returned."""
+    def _fetch(self, offset: int, size: int) -> bytes:
+        """The bytes may be another version's until `_confirm` has returned."""
         file, known = self._file, self._file.status().size
         wanted = size if known is None else min(size, known - offset)
         data = b""
@@ -155,7 +155,7 @@ class RemoteFile(RandomAccess):
         ):
             data += more
         if known is not None and len(data) < wanted:
-            self.confirm(ask_anyway=True)
+            self._confirm(ask_anyway=True)
             raise ended_early(file.name)
         return data
 
@@ -175,7 +175,7 @@ class RemoteFile(RandomAccess):
             raise ranges_ignored(file.name)
         return data
 
-    def confirm(self, *, ask_anyway: bool = False) -> None:
+    def _confirm(self, *, ask_anyway: bool = False) -> None:
         """Raises FileChangedError unless all that was fetched is of the pinned version."""
         if ask_anyway or not self._checks_version:
             then, now = self._file.status(), self._file.look()
