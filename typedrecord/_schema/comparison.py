@@ -1,13 +1,22 @@
 """What happens when one schema reads what another wrote. When in doubt, it reports.
 
-`Schema.problems_reading` gives every finding. A reader that finds the writer's schema in a manifest
-refuses only the silent ones, and leaves the others to the checks of each record.
+Columns are matched by their features' keys, as a reader matches them, and not by their names. A new
+column's *sources* are the old columns that wrote just the features which it will read. For each:
+
+1. Would anything under its key be read with another meaning? `values.py` knows.
+2. If it has no source, can it be absent, and does nothing else lie under its keys?
+3. If it has, is each stored in the same form, with no tighter limits, and is None still None?
+
+Then come the old fields that were dropped, or whose keys have moved. `Schema.problems_reading`
+gives all of this. A reader that finds the writer's schema in a manifest refuses only the silent
+effects, and leaves `STRICTER` to the checks of each record.
 """
 
 from __future__ import annotations
 
 import enum
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,11 +25,8 @@ from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout, watchful_slots
-from typedrecord._schema.matching import Feature, Features, can_meet, unfound_fields
-from typedrecord._schema.meaning import changes_meaning
-from typedrecord._schema.tightening import tighter, tighter_leaf
-from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated, Subtree
+from typedrecord._schema.values import changes_meaning, tighter, tighter_leaf
 from typedrecord._wire.examples.companions import companions_of
 
 
@@ -42,10 +48,38 @@ class Incompatibility(NamedTuple):
 
 
 _Found = Iterator[tuple[Effect, str]]
+_Key = tuple[str, bool]  # A feature's key, and whether it is among the feature lists.
+
+
+class _FeatureIndex:
+    """Goes between a layout's features and its columns, each union member's own among them."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.keys = layout, [(slot.key, slot.steps) for slot in layout.slots]
+        self.stored = set(self.keys)
+        self.users: dict[_Key, list[Column]] = defaultdict(list)
+        self.named: dict[str, list[Column]] = defaultdict(list)
+        for column in layout.variants:
+            self.named[column.key].append(column)
+            for key in self.of(column):
+                self.users[key].append(column)
+        # Every field at every depth, each before those inside it.
+        self.fields = dict.fromkeys(child for column in layout.columns for child in column.fields)
+
+    def of(self, part: Subtree | Child) -> list[_Key]:
+        return self.keys[part.slots.start : part.slots.stop]
+
+    def spelled(self, field: Child) -> str:
+        lists = "the feature lists " * all(steps for _, steps in self.of(field))
+        return lists + brief([key for key, _ in self.of(field)])
+
+    def witnesses(self, column: Column) -> dict[_Key, OptionalValue]:
+        optionals = (level for level in column.levels if isinstance(level, OptionalValue))
+        return {self.keys[part.witness]: part for part in optionals if part.witness is not None}
 
 
 def compare(new: Layout, old: Layout, closed: bool) -> list[Incompatibility]:
-    now, was = Features(new), Features(old)
+    now, was = _FeatureIndex(new), _FeatureIndex(old)
     comparison = _Comparison(now, was)
     found = [
         Incompatibility(column.path, column.key, kind, cause)
@@ -56,14 +90,23 @@ def compare(new: Layout, old: Layout, closed: bool) -> list[Incompatibility]:
     found += [
         Incompatibility(column.path, column.key, Effect.STRICTER, dropped)
         for column in (old.columns if closed else ())
-        if not all(map(now.has, was.of(column)))
+        if not now.stored.issuperset(was.of(column))
     ]
-    found += [
-        Incompatibility(child.path, child.key, Effect.LOST, f"its values would all vanish: {cause}")
-        for child, before, cause in unfound_fields(now, was)
-        if not any(map(now.has, was.of(before)))
-    ]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_lost_fields(now, was)]))
+
+
+def _lost_fields(now: _FeatureIndex, was: _FeatureIndex) -> Iterator[Incompatibility]:
+    """The outermost fields that find none of their keys, though one of that path or key wrote."""
+    by_path, by_key = {c.path: c for c in was.fields}, {c.key: c for c in was.fields}
+    covered = 0  # The slots before this one belong to fields that were already looked at.
+    for child in now.fields:
+        before = by_path.get(child.path) or by_key.get(child.key)
+        if before and child.slots.start >= covered and was.stored.isdisjoint(now.of(child)):
+            covered = child.slots.stop
+            if now.stored.isdisjoint(was.of(before)):
+                move = f"it was stored in {was.spelled(before)}, and is looked for in"
+                cause = f"its values would all vanish: {move} {now.spelled(child)}"
+                yield Incompatibility(child.path, child.key, Effect.LOST, cause)
 
 
 def summary(findings: list[Incompatibility]) -> list[str]:
@@ -79,12 +122,9 @@ def _stricter(causes: Iterable[str]) -> _Found:
 
 
 class _Comparison:
-    """Compares each column of a new schema with the old schema.
+    """Compares each column of a new schema with the old schema."""
 
-    A column's *sources* are the old columns that wrote the features which it will read.
-    """
-
-    def __init__(self, new: Features, old: Features) -> None:
+    def __init__(self, new: _FeatureIndex, old: _FeatureIndex) -> None:
         self._new, self._old = new, old
         root = old.layout.root.node
         self._has_companions = not (isinstance(root, nodes.Struct) and root.predates_companions)
@@ -107,18 +147,16 @@ class _Comparison:
         return [source for source in self._namesakes(column) if self._old.of(source) == features]
 
     def _namesakes(self, column: Column) -> list[Column]:
-        return [other for other in self._old.named(column.key) if can_meet(column, other)]
+        return [other for other in self._old.named[column.key] if _can_meet(column, other)]
 
     def findings_of(self, column: Column) -> _Found:
-        for other in self._old.users(self._new.of(column)[0]):
-            if can_meet(column, other) and changes_meaning(column, other):
+        for other in self._old.users[self._new.of(column)[0]]:
+            if _can_meet(column, other) and changes_meaning(column, other):
                 change = f"it was written as {type_of(other)}, and is read as {type_of(column)}"
                 yield Effect.MEANING, f"{change}, which gives its bytes another meaning"
         if not self._companions.isdisjoint(self._new.of(column)):
-            yield (
-                Effect.MEANING,
-                "its key could hold another field's companion: give it another Key",
-            )
+            cause = "its key could hold another field's companion: give it another Key"
+            yield Effect.MEANING, cause
         if self._is_in_added_member(column):
             return
         sources = self._sources(column)
@@ -130,10 +168,10 @@ class _Comparison:
     def _strays(self, column: Column) -> Iterator[str]:
         """Report an old feature that a reader would refuse wherever this field is absent."""
         for stray in self._watchful[column.slots[0]].strays:
-            stored_too = (key for key in self._new.of(column) if self._old.has(key))
-            may_be_absent = all(c.optional for key in stored_too for c in self._old.users(key))
+            writers = (c for key in self._new.of(column) for c in self._old.users[key])
+            may_be_absent = all(writer.optional for writer in writers)
             # The same field under another key has lost its values, which is found elsewhere.
-            if may_be_absent and any(c.path != stray.path for c in self._old.users(stray[:2])):
+            if may_be_absent and any(c.path != stray.path for c in self._old.users[stray[:2]]):
                 yield (
                     f"the key {stray.key!r} held one plain feature, or one of another layout, "
                     "which a reader would refuse: give the field another Key"
@@ -154,13 +192,13 @@ class _Comparison:
         return [
             other
             for feature in features
-            for other in self._old.users(feature)
+            for other in self._old.users[feature]
             if features != self._old.of(other) or _form(other) != _form(column)
         ]
 
     def _is_read(self, source: Column) -> bool:
         features = self._old.of(source)
-        return any(self._new.of(column) == features for column in self._new.users(features[0]))
+        return any(self._new.of(column) == features for column in self._new.users[features[0]])
 
     def _as_added(self, column: Column) -> Iterator[str]:
         """Report on a column that has no source, because it is new or is stored differently."""
@@ -185,13 +223,9 @@ class _Comparison:
         if column.kind != source.kind:
             yield Effect.STRICTER, f"its kind changed from {source.kind} to {column.kind}"
             return
-        if _form(column)[0] != _form(source)[0]:
-            yield (
-                Effect.STRICTER,
-                f"it changed from {leaf_type_of(source)} to {leaf_type_of(column)}",
-            )
-        elif _form(column) != _form(source):
-            yield Effect.STRICTER, f"it changed from {type_of(source)} to {type_of(column)}"
+        if (now := _form(column)) != (was := _form(source)):
+            spell = type_of if now[0] == was[0] else leaf_type_of
+            yield Effect.STRICTER, f"it changed from {spell(source)} to {spell(column)}"
         else:
             yield from _stricter(tighter_leaf(column, source, self._has_companions))
             for level, before in zip(_stored(column), _stored(source), strict=True):
@@ -204,13 +238,11 @@ class _Comparison:
 
         Without that key, a model whose fields are all None looks the same as no model.
         """
-        now, was = _witnessed(self._new, column), _witnessed(self._old, source)
+        now, was = self._new.witnesses(column), self._old.witnesses(source)
         added = (now[feature] for feature in now.keys() - was.keys())
         if was.keys() - now.keys() or not all(map(self._left_a_trace, added)):
-            yield (
-                Effect.DEFAULT,
-                "a model whose fields are all None could no longer be told from None",
-            )
+            cause = "a model whose fields are all None could no longer be told from None"
+            yield Effect.DEFAULT, cause
 
     def _has_required_source(self, part: OptionalValue) -> bool:
         """Whether the old schema wrote something under this model whenever it was there."""
@@ -245,7 +277,7 @@ class _Comparison:
             ):
                 continue
             # An outer model whose witness was written is there, whatever is absent inside it.
-            witnessed = _witnessed(self._old, source).items()
+            witnessed = self._old.witnesses(source).items()
             vouched = {feature for feature, part in witnessed if part in source.levels[:depth]}
             ready = [
                 level
@@ -253,7 +285,7 @@ class _Comparison:
                 if isinstance(level, OptionalValue) and level.ragged is None
                 if _in_steps(column, index) == _in_steps(source, depth)
                 if before in self._written[level]
-                if level.witness is None or self._new.at(level.witness) not in vouched
+                if level.witness is None or self._new.keys[level.witness] not in vouched
             ]
             written_down = _in_steps(source, depth) or (
                 isinstance(before, OptionalValue)
@@ -268,24 +300,18 @@ class _Comparison:
                 )
                 kind = Effect.DEFAULT if is_filled else Effect.STRICTER
                 yield kind, "it could be absent, and now cannot be None"
-            elif ready[0].marks_none and not written_down and not _is_marked(before, ready[0]):
-                yield (
-                    Effect.DEFAULT,
-                    "None was stored as no key, which would now take the new default",
-                )
+            elif ready[0].marks_none and not written_down:
+                # A feature list cannot be marked as None, so its model's context may have the mark.
+                is_marked = isinstance(before, OptionalValue) and before.marks_none
+                if not (is_marked and before.path == ready[0].path):
+                    cause = "None was stored as no key, which would now take the new default"
+                    yield Effect.DEFAULT, cause
 
 
-def _witnessed(features: Features, column: Column) -> dict[Feature, OptionalValue]:
-    optionals = (level for level in column.levels if isinstance(level, OptionalValue))
-    return {features.at(part.witness): part for part in optionals if part.witness is not None}
-
-
-def _is_marked(before: Level, level: OptionalValue) -> bool:
-    """Whether the old schema already wrote this optional model's None down.
-
-    A feature list cannot be marked as None itself, so the model's context features carry the mark.
-    """
-    return isinstance(before, OptionalValue) and before.marks_none and before.path == level.path
+def _can_meet(a: Column, b: Column) -> bool:
+    """False if the two belong to different members of a union, and so never share a record."""
+    members = ([level for level in c.levels if isinstance(level, Member)] for c in (a, b))
+    return all({*first.tags} & {*second.tags} for first, second in zip(*members, strict=False))
 
 
 def _same_members(level: Level, before: Member) -> bool:
@@ -300,29 +326,17 @@ def _in_steps(column: Column, depth: int) -> bool:
 
 def _stored(column: Column) -> list[Level]:
     """Return the column's lists, and its other levels that store row lengths of their own."""
-    return [
-        level
-        for level in column.levels
-        if isinstance(level, Repeated)
-        or (not isinstance(level, Child) and level.ragged is not None)
-    ]
+    levels = (level for level in column.levels if not isinstance(level, Child))
+    return [level for level in levels if isinstance(level, Repeated) or level.ragged is not None]
 
 
 def _form(column: Column) -> tuple[object, ...]:
     """Return a value that is equal for two columns if they store their values in the same way."""
-    if isinstance(node := column.leaf, nodes.Tensor):
-        meaning, encoding = node.dtype, node.encoding if node.stored_as.in_bytes else None
-    else:
-        meaning, encoding = ELEMENTS[column.element].meaning, None
-    leaf = (
-        meaning,
-        encoding,
-        None if isinstance(node, nodes.Scalar) else column.dims or column.shape,
-    )
-    levels = [
-        (level.tag.key if isinstance(level, Member) else type(level)) for level in _stored(column)
-    ]
-    return (leaf, *levels)
+    encoding = column.array_encoding
+    meaning = column.scalar.stored_as.meaning if column.scalar else column.dtype
+    dims = None if column.leaf is column.scalar else column.dims or column.shape
+    leaf = (meaning, encoding if encoding and encoding.in_bytes else None, dims)
+    return leaf, *(one.tag.key if isinstance(one, Member) else type(one) for one in _stored(column))
 
 
 Finding, Kind = Incompatibility, Effect  # Former names. Deleted once nothing uses them.

@@ -1,4 +1,4 @@
-"""A schema as text for people."""
+"""A schema as text for people. The wording may change, so code must not compare it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Member, OptionalValue, Repeated
 
 _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
-
-
 # From a node and a plain value to the object that a model holds.
 Load = Callable[[nodes.Node, Any], Any]
 
@@ -69,6 +67,5 @@ def leaf_type_of(column: Column) -> str:
         return column.element
     dims = column.leaf.dims if isinstance(column.leaf, nodes.Tensor) else column.shape
     text = f"{column.element}({', '.join(map(repr, dims))})"
-    if isinstance(column.leaf, nodes.Tensor) and column.leaf.stored_as.in_bytes:
-        return f"{text} as {column.leaf.encoding}"
-    return text
+    encoding = column.array_encoding
+    return f"{text} as {encoding.name}" if encoding and encoding.in_bytes else text

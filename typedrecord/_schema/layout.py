@@ -1,4 +1,10 @@
-"""Lays nodes out as a tree of feature keys, and refuses what could not be read back."""
+"""Lays nodes out as a tree of feature keys, and refuses what could not be read back.
+
+One pass goes down the nodes and carries a `_Position`. Each leaf claims the slots of its features
+as it is reached, so those under any part are consecutive, and a key that is claimed twice is
+refused. On the way back up, each field learns what its absence means. Extra fields get their slots
+last, so that they never take a key from a declared field.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +31,11 @@ from typedrecord._schema.tree import (
     Subtree,
     WhenAbsent,
     extras_in,
-    kind_of,
 )
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Slot, Stray
 
 
-class _Model(NamedTuple):
+class _SizeScope(NamedTuple):
     """Where to find the field that a dimension is named after."""
 
     path: str
@@ -39,7 +44,7 @@ class _Model(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Position:
     """Where a node stands in the tree that is being built."""
 
     path: str = ""
@@ -49,15 +54,15 @@ class _Place:
     steps: bool = False
     ragged: int | None = None  # The next row-lengths index; None until inside a list.
     marks_none: bool = False
-    models: tuple[_Model, ...] = ()  # Those around it, from the outermost in.
+    models: tuple[_SizeScope, ...] = ()  # Those around it, from the outermost in.
 
-    def past(self, level: Level) -> _Place:
+    def past(self, level: Level) -> _Position:
         """Return the place inside a level. Within a list, the level takes the next row lengths."""
         ragged = None if self.ragged is None else self.ragged + 1
         return replace(self, levels=(*self.levels, level), ragged=ragged)
 
-    def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Place:
-        return replace(self, models=(*self.models, _Model(self.path, self.key, fields)))
+    def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Position:
+        return replace(self, models=(*self.models, _SizeScope(self.path, self.key, fields)))
 
     def size_field(self, name: str) -> tuple[str, str]:
         """The path and key of the nearest field of this name, which is to give a length."""
@@ -88,7 +93,7 @@ class Layout:
         self._model = root.name
         self._problems = problems
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
-        self.root = self._struct(root, _Place())
+        self.root = self._struct(root, _Position())
         problems.raise_if_any()
         for group, levels in _open_models(self.root, ()):
             group.extras = self._extras(group, levels)
@@ -101,7 +106,7 @@ class Layout:
         """Like `columns`, but with each member's own column for a field that several share."""
         return list(_variants(self.root))
 
-    def _visit(self, node: nodes.Node, place: _Place) -> Subtree:
+    def _visit(self, node: nodes.Node, place: _Position) -> Subtree:
         try:
             match node:
                 case nodes.Struct():
@@ -117,10 +122,10 @@ class Layout:
             self._problems.add(self._name(place), problem)
             return Group(place.path, nodes.Struct("", ()), ())
 
-    def _name(self, place: _Place) -> str:
+    def _name(self, place: _Position) -> str:
         return _join(".", self._model, place.path)
 
-    def _struct(self, node: nodes.Struct, place: _Place) -> Group:
+    def _struct(self, node: nodes.Struct, place: _Position) -> Group:
         if place.path and not node.fields and not self._problems.covers(self._name(place)):
             raise Unstorable(f"{node.name} has no fields", "give it one, or use AsJson()")
         place = place.among({field.name: (field.name, field) for field in node.fields})
@@ -128,7 +133,7 @@ class Layout:
         return Group(place.path, node, tuple(children))
 
     def _child(
-        self, field: nodes.Field, name: str, place: _Place, member: Member | None = None
+        self, field: nodes.Field, name: str, place: _Position, member: Member | None = None
     ) -> Child:
         # A model whose fields are all None would store no keys, and a reader would then take the
         # field's default. If that default is something else, those Nones must be written down.
@@ -145,10 +150,11 @@ class Layout:
             marks_none=field.marks_none or hides or place.marks_none,
         )
         child.inner = self._visit(field.type, inside)
-        child.if_missing, child.if_no_kind = _meanings(child, place.ragged is not None)
+        child.if_missing, child.if_no_kind = _when_absent(child, place.ragged is not None)
         return child
 
-    def _union(self, node: nodes.Union, place: _Place) -> Group:
+    def _union(self, node: nodes.Union, place: _Position) -> Group:
+        """Lay out the tag, then each member with its own limits, then what they have in common."""
         declared = [member.field(node.tag) for member in node.members]
         if len(set(map(bare_field, declared))) > 1:
             raise Unstorable("the members store their tags differently", "use one key and type")
@@ -157,14 +163,14 @@ class Layout:
         any_tag = nodes.Field(node.tag, declared[0].key, replace(declared[0].type, choices=choices))
         tag = self._child(any_tag, node.tag, place)
 
-        def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str, at: _Place) -> Child:
+        def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str, at: _Position) -> Child:
             member = Member(_join(".", at.path, name), at.ragged, tags, tag)
             child = self._child(field, name, at.past(member), member)
             member.gaps = self._gaps(child.slots, at, marked=False)
             return child
 
         names, members = names_in(node), dict[Any, Group]()
-        sharers: dict[str, list[tuple[tuple[Any, ...], Child, _Place]]] = {}
+        sharers: dict[str, list[tuple[tuple[Any, ...], Child, _Position]]] = {}
         for struct in node.members:
             tags, own = node.tags_of(struct), [tag]
             placed = {f.name: (names[f.name, bare_field(f)], f) for f in struct.fields}
@@ -186,7 +192,7 @@ class Layout:
             )
         return Group(place.path, node, tuple(children), members)
 
-    def _maybe(self, node: nodes.Maybe, place: _Place) -> OptionalValue:
+    def _maybe(self, node: nodes.Maybe, place: _Position) -> OptionalValue:
         part = OptionalValue(
             place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none
         )
@@ -202,7 +208,7 @@ class Layout:
             )
         return part
 
-    def _gaps(self, slots: range, place: _Place, marked: bool) -> tuple[Absent, ...]:
+    def _gaps(self, slots: range, place: _Position, marked: bool) -> tuple[Absent, ...]:
         """Return what to store in each slot for None: a missing key, or a Feature with no kind.
 
         A step always has a Feature, so it must be one with no kind. A whole feature list has no
@@ -211,7 +217,7 @@ class Layout:
         blanks = (place.steps or (marked and not self.slots[slot].steps) for slot in slots)
         return tuple(NO_KIND if blank else MISSING for blank in blanks)
 
-    def _many(self, node: nodes.Many, place: _Place) -> Repeated:
+    def _many(self, node: nodes.Many, place: _Position) -> Repeated:
         named = node.size_name and place.size_field(node.size_name)[0]
         part = Repeated(place.path, place.ragged, node, named)
         inside = replace(place.past(part), marks_none=False)
@@ -223,51 +229,60 @@ class Layout:
             part.inner = self._visit(node.item, replace(inside, ragged=inside.ragged or 0))
         return part
 
-    def _leaf(self, leaf: nodes.Leaf, place: _Place) -> Column:
-        kind, key = kind_of(leaf), place.key
+    def _leaf(self, leaf: nodes.Leaf, place: _Position) -> Column:
+        shape: nodes.Shape
         dims = leaf.dims if isinstance(leaf, nodes.Tensor) else ()
         givers = {dim: place.size_field(dim) for dim in dims if isinstance(dim, str)}
-        if not isinstance(leaf, nodes.Tensor):
-            scalar, width = (leaf.item, leaf.size) if isinstance(leaf, nodes.Fixed) else (leaf, 1)
-            form: Form = "one" if place.ragged is None and scalar is leaf else "list"
-            element = scalar.stored_as
-            form = "buffer" if element.width else form
-            slot = Slot(key, place.steps, kind, form, element.text, element.exact)
-            feature_sets = [
-                self._feature_set(slot._replace(has_companion=element.has_companion), width, place)
-            ]
+        if isinstance(leaf, nodes.Tensor):
+            scalar, name, dtype, shape = None, leaf.dtype, leaf.dtype, leaf.shape
+            constraints, sets = leaf.constraints, self._array_features(leaf, place)
         else:
-            keys = (_join("/", key, "value"), _join("/", key, "shape"))
-            if leaf.shape_key is not None:
-                keys = (key, _join("/", place.prefix, leaf.shape_key))
-            values_key = keys[0] if leaf.stores_shape else key
-            size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
-            slot = Slot(values_key, place.steps, kind, leaf.stored_as.form)
-            feature_sets = [self._feature_set(slot, 1 if leaf.stored_as.in_bytes else size, place)]
-            if leaf.stores_shape:
-                shape = Slot(keys[1], place.steps, "int64", "list")
-                feature_sets.append(self._feature_set(shape, len(leaf.shape), place))
-        used = [
-            slot
-            for feature_set in feature_sets
-            for slot in (feature_set.values, *feature_set.lengths)
-        ]
+            scalar = leaf.item if isinstance(leaf, nodes.Fixed) else leaf
+            shape = (leaf.size,) if isinstance(leaf, nodes.Fixed) else ()
+            element = scalar.stored_as
+            name, dtype, constraints = element.name, element.dtype, scalar.constraints
+            form: Form = "one" if place.ragged is None and not shape else "list"
+            form = "buffer" if element.width else form
+            slot = Slot(place.key, place.steps, element.kind, form, element.text, element.exact)
+            slot = slot._replace(has_companion=element.has_companion)
+            sets = [self._feature_set(slot, shape[0] if shape else 1, place)]
+        used = [index for one in sets for index in (one.values, *one.lengths)]
         if len(set(used)) < len(used):
-            raise self._taken(self.slots[feature_sets[-1].values].key, place.path)
+            raise self._taken(self.slots[sets[-1].values].key, place.path)
         return Column(
-            key,
+            place.key,
             place.path,
             "steps" if place.steps else "context",
+            self.slots[used[0]].kind,
+            name,
+            shape,
             any(isinstance(level, OptionalValue | Member) for level in place.levels),
             leaf,
-            tuple(feature_sets),
+            scalar,
+            dtype,
+            constraints,
+            tuple(sets),
             range(used[0], used[-1] + 1),
             place.levels,
             tuple((axis, givers[dim][0]) for axis, dim in enumerate(dims) if dim in givers),
             tuple(givers[dim][1] if dim in givers else dim for dim in dims),
         )
 
-    def _feature_set(self, slot: Slot, width: int | None, place: _Place) -> FeatureSet:
+    def _array_features(self, leaf: nodes.Tensor, place: _Position) -> list[FeatureSet]:
+        key, shape_key = _join("/", place.key, "value"), _join("/", place.key, "shape")
+        if leaf.shape_key is not None:
+            key, shape_key = place.key, _join("/", place.prefix, leaf.shape_key)
+        encoding = leaf.stored_as
+        slot = Slot(place.key, place.steps, encoding.kind(leaf.dtype), encoding.form)
+        size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
+        width = 1 if encoding.in_bytes else size
+        if not leaf.stores_shape:
+            return [self._feature_set(slot, width, place)]
+        values = self._feature_set(slot._replace(key=key), width, place)
+        shape = Slot(shape_key, place.steps, "int64", "list")
+        return [values, self._feature_set(shape, len(leaf.shape), place)]
+
+    def _feature_set(self, slot: Slot, width: int | None, place: _Position) -> FeatureSet:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
         lengths = [
             Slot(_join("/", slot.key, f"ragged_row_lengths_{index}"), place.steps, "int64", "list")
@@ -278,7 +293,7 @@ class Layout:
         claimed = tuple(self._claim(row_lengths, place) for row_lengths in lengths)
         return FeatureSet(values, claimed, width, bare=slot.form == "one")
 
-    def _claim(self, slot: Slot, place: _Place) -> int:
+    def _claim(self, slot: Slot, place: _Position) -> int:
         """Return the slot's index, and refuse it if another field has its key.
 
         The members of a union that share a field have one path, so each may claim the same slots.
@@ -337,7 +352,7 @@ def _open_models(
             yield from _open_models(child.inner, (*levels, *filter(None, [child.member]), child))
 
 
-def _meanings(child: Child, in_list: bool) -> tuple[WhenAbsent, WhenAbsent]:
+def _when_absent(child: Child, in_list: bool) -> tuple[WhenAbsent, WhenAbsent]:
     """What a field is when its keys are missing, and when its Features have no kind."""
     inner, has_default = child.inner, child.field.has_default
     if isinstance(inner, OptionalValue):
@@ -371,31 +386,28 @@ def _has_value(plain: Any) -> bool:
 
 
 def watchful_slots(layout: Layout) -> list[Slot]:
-    """Return the layout's slots. The first of each field that may be missing has its strays."""
+    """Return the layout's slots. The first of each field that may be missing has its strays.
+
+    Those are the other keys under which a record might hold the field's values: in the other
+    section, with or without row lengths, or with dots in place of slashes.
+    """
     slots = list(layout.slots)
     read = {(slot.key, slot.steps) for slot in slots}
     for column in layout.variants:
-        fields = [level for level in column.levels if isinstance(level, Child)]
-        keys = dict.fromkeys(_keys_of(column, fields, slots[column.slots[0]].key))
+        fields, keys = column.fields, [slots[column.slots[0]].key, *_spellings(column.key)]
+        for depth, outer in enumerate(fields[:-1]):
+            keys.append(_join(".", outer.key, *(inner.field.key for inner in fields[depth + 1 :])))
         for field in fields:
             if field.field.may_be_missing or field.if_missing == "inside":
                 first = slots[field.slots.start]
                 strays = (
                     Stray(key, steps, len(field.slots), field.path)
-                    for key in (*keys, *_spellings(field.key))
+                    for key in dict.fromkeys((*keys, *_spellings(field.key)))
                     for steps in (False, True)
                     if (key, steps) not in read
                 )
                 slots[field.slots.start] = first._replace(strays=(*first.strays, *strays))
     return slots
-
-
-def _keys_of(column: Column, fields: list[Child], stored_key: str) -> Iterator[str]:
-    yield stored_key
-    yield from _spellings(column.key)
-    for depth, outer in enumerate(fields[:-1]):
-        parts = (outer.key, *(inner.field.key for inner in fields[depth + 1 :]))
-        yield ".".join(filter(None, parts))
 
 
 def _spellings(key: str) -> tuple[str, ...]:

@@ -185,9 +185,8 @@ class Field:
     @property
     def marks_none(self) -> bool:
         """Whether None is stored as a Feature with no kind, since no key means the default."""
-        return isinstance(self.type, Maybe) and (
-            self.computed or self.default not in (None, "null")
-        )
+        is_other = self.computed or self.default not in (None, "null")
+        return isinstance(self.type, Maybe) and is_other
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The laid-out tree, which says where each value is stored and what its absence means.
 
 `layout.py` builds it once for a schema, and every reader and writer walks it. Each *part* of the
-tree stands for one value. A *slot* is the number of one feature, and the slots under a part are
-consecutive.
+tree, a `Subtree`, stands for one value. A *slot* is the number of one feature, and the slots under
+a part are consecutive.
 
 A part inside a list needs row lengths, and its `ragged` is the `i` of the feature
 `ragged_row_lengths_i` that holds them. Outside lists, `ragged` is None because nothing more need be
@@ -20,6 +20,7 @@ from typing import Any, Literal
 
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.encodings import Encoding
 from typedrecord._wire.examples.slots import Absent, Kind
 
 # What a reader makes of a field whose features are absent. It gives the default, None, or an empty
@@ -44,7 +45,7 @@ class FeatureSet:
 
 @dataclass(frozen=True)
 class Column:
-    """A leaf of the tree. It has one feature_set for its values, and a second if it stores a shape.
+    """A leaf of the tree. It has one feature set for its values, and a second if it stores a shape.
 
     `levels` lists the parts from the root down to it, for code that takes one column at a time.
     Where another field gives the length of an axis, `named` has that axis and that field's path,
@@ -54,17 +55,40 @@ class Column:
     key: str
     path: str
     section: Literal["context", "steps"]
+    kind: Kind
+    element: str  # The name of a scalar's element, or of an array's dtype.
+    shape: nodes.Shape
     optional: bool
     leaf: nodes.Leaf
+    scalar: nodes.Scalar | None  # The leaf itself, or a tuple's item. An array has none.
+    dtype: str  # That of its values in a batch.
+    constraints: nodes.Constraints
     feature_sets: tuple[FeatureSet, ...]
     slots: range
     levels: tuple[Level, ...] = dataclasses.field(compare=False, repr=False)
-    named: tuple[tuple[int, str], ...] = ()
-    dims: tuple[int | str | None, ...] = ()
+    named: tuple[tuple[int, str], ...]
+    dims: tuple[int | str | None, ...]
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return (self,)
+
+    @property
+    def fields(self) -> list[Child]:
+        """The fields that it is in, from the outermost to its own."""
+        return [level for level in self.levels if isinstance(level, Child)]
+
+    @property
+    def field(self) -> nodes.Field:
+        return self.fields[-1].field
+
+    @property
+    def is_excluded(self) -> bool:
+        return any(child.field.excluded for child in self.fields)
+
+    @property
+    def lists(self) -> list[Repeated]:
+        return [level for level in self.levels if isinstance(level, Repeated)]
 
     @functools.cached_property
     def size_paths(self) -> list[str]:
@@ -72,52 +96,26 @@ class Column:
         steps = [level.named for level in self.lists if level.named is not None]
         return steps + [path for _, path in self.named]
 
+    @functools.cached_property
+    def array_encoding(self) -> Encoding | None:
+        return self.leaf.stored_as if isinstance(self.leaf, nodes.Tensor) else None
+
     @property
     def keeps_shape(self) -> bool:
         """Whether an array's shape is stored with it, whole."""
-        leaf = self.leaf
-        return isinstance(leaf, nodes.Tensor) and (leaf.stores_shape or leaf.stored_as.holds_shape)
-
-    @property
-    def field(self) -> nodes.Field:
-        return next(level.field for level in reversed(self.levels) if isinstance(level, Child))
-
-    @property
-    def is_excluded(self) -> bool:
-        return any(isinstance(level, Child) and level.field.excluded for level in self.levels)
-
-    @property
-    def lists(self) -> list[Repeated]:
-        return [level for level in self.levels if isinstance(level, Repeated)]
+        encoding = self.array_encoding
+        return encoding is not None and (encoding.holds_shape or len(self.feature_sets) > 1)
 
     @property
     def can_be_empty(self) -> bool:
         """Whether the leaf is an array that a feature with no values can stand for."""
-        leaf = self.leaf
-        flat = isinstance(leaf, nodes.Tensor) and not leaf.stored_as.holds_shape
-        return flat and None in self.shape
+        encoding = self.array_encoding
+        return encoding is not None and not encoding.holds_shape and None in self.shape
 
     @property
     def is_cell(self) -> bool:
         """Whether the leaf's plain value can be given to the wire with no conversion."""
         return self.feature_sets[0].bare and not ELEMENTS[self.element].overrides("to_wire")
-
-    @property
-    def scalar(self) -> nodes.Scalar | None:
-        if isinstance(self.leaf, nodes.Tensor):
-            return None
-        return self.leaf.item if isinstance(self.leaf, nodes.Fixed) else self.leaf
-
-    @property
-    def element(self) -> str:
-        """The name of a scalar's element, or of an array's dtype."""
-        leaf = self.leaf.item if isinstance(self.leaf, nodes.Fixed) else self.leaf
-        return leaf.dtype if isinstance(leaf, nodes.Tensor) else leaf.element
-
-    @property
-    def dtype(self) -> str:
-        """The dtype of the column's values in a batch."""
-        return ELEMENTS[self.element].dtype if self.scalar else self.element
 
     @property
     def tensor_dtype(self) -> str:
@@ -130,30 +128,8 @@ class Column:
         return f"{self.path}:zone" if self.scalar and self.scalar.stored_as.has_zone else None
 
     @property
-    def kind(self) -> Kind:
-        return kind_of(self.leaf)
-
-    @property
-    def shape(self) -> nodes.Shape:
-        if isinstance(self.leaf, nodes.Scalar):
-            return ()
-        return (self.leaf.size,) if isinstance(self.leaf, nodes.Fixed) else self.leaf.shape
-
-    @property
     def choices(self) -> tuple[Any, ...] | None:
         return self.scalar.choices if self.scalar else None
-
-    @property
-    def constraints(self) -> nodes.Constraints:
-        return (self.leaf.item if isinstance(self.leaf, nodes.Fixed) else self.leaf).constraints
-
-
-def kind_of(leaf: nodes.Leaf) -> Kind:
-    if isinstance(leaf, nodes.Fixed):
-        leaf = leaf.item
-    if isinstance(leaf, nodes.Scalar):
-        return leaf.stored_as.kind
-    return leaf.stored_as.kind(leaf.dtype)
 
 
 @dataclass(eq=False)
@@ -266,11 +242,11 @@ class Group:
         self.feature_sets = tuple(
             feature_set for column in self.columns for feature_set in column.feature_sets
         )
-        spans = [child.slots for child in self.children] or [range(0)]
+        taken = [child.slots for child in self.children] or [range(0)]
+        self.slots = range(taken[0].start, max(slots.stop for slots in taken))
         # The fields that name dimensions come before the arrays, wherever they are declared.
-        self.sizes_first = sorted(self.children, key=_needs_sizes)
-        self.is_sized = any(map(_needs_sizes, self.children))
-        self.slots = range(spans[0].start, max(span.stop for span in spans))
+        sized = {c: any(column.size_paths for column in c.columns) for c in self.children}
+        self.sizes_first, self.is_sized = sorted(sized, key=sized.__getitem__), any(sized.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,10 +275,6 @@ def batch_paths(part: Subtree | Child) -> list[str]:
     """The paths of all the columns that a batch has for a part, in their order."""
     paths = [path for column in part.columns for path in (column.path, column.zone_path) if path]
     return paths + [extras.path for extras in extras_in(part)]
-
-
-def _needs_sizes(child: Child) -> bool:
-    return any(column.size_paths for column in child.columns)
 
 
 Subtree = Group | OptionalValue | Repeated | Column
