@@ -150,7 +150,7 @@ def try_columns(data):
     written = Payloads(exactly(buffer).data, offsets[:-1], offsets[1:])
     found, _ = shortcut.decode_columns(written.buffer, written.starts, written.ends)
     expected = reference_columns.decode(slots, True, written)
-    assert_same_columns(list(map(SlotColumn._make, found)), expected)
+    assert_same_columns([SlotColumn(*members) for members in found], expected)
     framed = frames.frame_payloads(written)
     with without_the_kernel():
         assert frames.frame_payloads(written) == framed
