@@ -16,7 +16,7 @@ from typedrecord._wire.digits import as_written
 from typedrecord.tensorboard import EventReader
 
 
-def print_scalars(path: str, tags: Sequence[str]) -> None:
+def events(path: str, tags: Sequence[str]) -> None:
     with as_usage_error():
         reader = EventReader(sys.stdin.buffer if path == "-" else path)
     if isinstance(sys.stdout, io.TextIOWrapper):  # As every table that we write, in any locale.

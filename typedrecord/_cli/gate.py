@@ -52,7 +52,7 @@ class _Verdict:
         return "\n  ".join([f"{self.old}: {outcome}", *self.problems, *notes])
 
 
-def print_schema(model: Codec[Any]) -> None:
+def schema(model: Codec[Any]) -> None:
     print(_schema_in(model).to_json())
 
 
@@ -61,7 +61,7 @@ def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
     verdicts: list[_Verdict] = []
     for old in olds:
         try:
-            verdicts += [_compare(new, schema, name) for name, schema in _schemas_of(old)]
+            verdicts += [_compare(new, each, name) for name, each in _schemas_of(old)]
         except Exception as error:  # Even a crash must not pass for a verdict.
             is_expected = isinstance(error, TypedRecordError | OSError)
             cause = error if is_expected else describe(error)

@@ -41,10 +41,7 @@ from typedrecord.tfds._schema import labels_of_folder
 
 _SHOWN = 8
 _LINE = 72
-
-
-# Given a field's path and its value, the lines to show for it.
-_Leaves = Callable[[str, Any], Iterator[tuple[str, str]]]
+_SECTIONS = ("context", "steps")
 
 
 class _LocatedPayload(NamedTuple):
@@ -53,10 +50,19 @@ class _LocatedPayload(NamedTuple):
     offset: int
     payload: bytes
 
-    def heading(self, plan: Plan) -> str:
+    def show(self, plan: Plan, rows: Sequence[Sequence[str]]) -> None:
         file = f"{printable(self.path or '')}, " * (len(plan.sources.files) > 1)
-        size = counted(len(self.payload), "byte")
-        return f"{file}record {self.record} ({size} at byte {self.offset:,})"
+        place = f"{counted(len(self.payload), 'byte')} at byte {self.offset:,}"
+        show("\n".join([f"{file}record {self.record} ({place})", *aligned(rows, "  ")]))
+
+    def decoded(self, model: Codec[Any]) -> Any:
+        try:
+            value = model.unpack(self.payload)
+        except DecodeError as error:
+            raise locate(error, self.path, self.record, self.offset) from None
+        if (codec := model_of(model)) and (codec.hidden.skipped or codec.hidden.excluded):
+            return _without_unstored(codec.hidden, value)
+        return value
 
 
 class _ShownFeature(NamedTuple):
@@ -106,37 +112,37 @@ def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schem
         closing(_records(plan)) as records,
     ):
         hold_to_writers_schema(plan, model, check_schema)
-        leaves: _Leaves = _leaves
+        lines_for: Callable[[str, Any], Iterator[tuple[str, str]]] = _leaves
         if model is None and (folder := folder_of(plan)):
-            model, leaves = declared_model(plan), partial(_columns, labels_of_folder(folder))
+            model, lines_for = declared_model(plan), partial(_columns, labels_of_folder(folder))
         for record in islice(records, limit):
-            rows = (
-                _features_with_values(record) if model is None else _fields(record, model, leaves)
-            )
-            show("\n".join([record.heading(plan), *aligned(rows, "  ")]))
+            if model is not None:
+                record.show(plan, list(lines_for("", record.decoded(model))))
+            elif (features := _features(record.payload)) is None:
+                record.show(plan, [("not an Example:", _shortened(_readable(record.payload)))])
+            else:
+                record.show(
+                    plan,
+                    [
+                        (f.key, f.shape, _shortened(_readable(f.values)) * bool(f.kind))
+                        for f in features
+                    ],
+                )
 
 
 def list_features(paths: Sequence[str], as_json: bool) -> None:
     with opened(paths, prints=True) as plan, closing(_records(plan)) as records:
         for record in records:
             features = _features(record.payload)
-            if as_json:
-                place = {"path": record.path, "record": record.record, "offset": record.offset}
-                listed = None if features is None else list(map(_described, features))
-                show_json(place | {"bytes": len(record.payload), "features": listed})
-            else:
-                rows = [(feature.key, feature.shape) for feature in features or ()]
-                show("\n".join([record.heading(plan), *aligned(rows, "  ")]))
-
-
-def _described(feature: _ShownFeature) -> dict[str, Any]:
-    section = "steps" if feature.is_steps else "context"
-    return {
-        "key": feature.key,
-        "section": section,
-        "kind": feature.kind,
-        "length": len(feature.values),
-    }
+            if not as_json:
+                record.show(plan, [(feature.key, feature.shape) for feature in features or ()])
+                continue
+            listed = features and [
+                {"key": key, "section": _SECTIONS[is_steps], "kind": kind, "length": len(values)}
+                for key, is_steps, kind, values in features
+            ]
+            place = {"path": record.path, "record": record.record, "offset": record.offset}
+            show_json(place | {"bytes": len(record.payload), "features": listed})
 
 
 def _records(plan: Plan) -> Generator[_LocatedPayload, None, None]:
@@ -147,7 +153,7 @@ def _records(plan: Plan) -> Generator[_LocatedPayload, None, None]:
 
 
 def _features(payload: bytes) -> list[_ShownFeature] | None:
-    """None for some other message."""
+    """With each companion's doubles or zones in its feature. None for some other message."""
     try:
         message = parse_example(payload)
     except OtherMessageError:
@@ -158,23 +164,16 @@ def _features(payload: bytes) -> list[_ShownFeature] | None:
         steps = list(map(content_of, lists[key].feature))
         kinds = ", ".join(sorted({kind for kind, _ in steps if kind})) or None
         features.append(_ShownFeature(key, True, kinds, [values for _, values in steps]))
-    return _folded(features)
-
-
-def _folded(features: list[_ShownFeature]) -> list[_ShownFeature]:
-    """With each companion's doubles or zones in its feature, if they fit it."""
     shown = {(feature.key, feature.is_steps): feature for feature in features}
-    for feature in features:
-        if feature.kind not in COMPANION_OF:
+    for key, is_steps, kind, values in features:
+        if kind not in COMPANION_OF:
             continue
-        slot = Slot(feature.key, feature.is_steps, feature.kind, "list")
-        companion = COMPANION_OF[feature.kind](slot)
-        if (held := shown.get((companion.slot.key, slot.steps))) and held.kind == "bytes":
+        companion = COMPANION_OF[kind](Slot(key, is_steps, kind, "list"))
+        if (held := shown.get((companion.slot.key, is_steps))) and held.kind == "bytes":
             decode = partial(bytes.decode, errors="replace") if companion.slot.text else bytes
-            exact = companion.fold(feature.values, _each(held.values, decode))
-            if exact is not feature.values:
-                shown[slot.key, slot.steps] = feature._replace(values=_each(exact, _exactly))
-                del shown[companion.slot.key, slot.steps]
+            if (exact := companion.fold(values, _each(held.values, decode))) is not values:
+                shown[key, is_steps] = _ShownFeature(key, is_steps, kind, _each(exact, _exactly))
+                del shown[held.key, is_steps]
     return list(shown.values())
 
 
@@ -184,28 +183,11 @@ def _exactly(value: float) -> Any:
     return value
 
 
-def _features_with_values(record: _LocatedPayload) -> list[tuple[str, ...]]:
-    features = _features(record.payload)
-    if features is None:
-        return [("not an Example:", _shortened(_readable(record.payload)))]
-    return [(f.key, f.shape, _shortened(_readable(f.values)) * bool(f.kind)) for f in features]
-
-
 def _readable(value: Any) -> Any:
     if isinstance(value, list):
         items = list(map(_readable, value[: _SHOWN + 1]))
         return items[0] if len(items) == 1 and not isinstance(value[0], list) else items
     return value.decode() if isinstance(value, bytes) and is_text(value) else value
-
-
-def _fields(record: _LocatedPayload, model: Codec[Any], leaves: _Leaves) -> list[tuple[str, ...]]:
-    try:
-        value = model.unpack(record.payload)
-    except DecodeError as error:
-        raise locate(error, record.path, record.record, record.offset) from None
-    if (codec := model_of(model)) and (codec.hidden.skipped or codec.hidden.excluded):
-        value = _without_unstored(codec.hidden, value)
-    return list(leaves("", value))
 
 
 class _Members(dict[str, Any]):

@@ -1,4 +1,4 @@
-"""The arguments and options that commands share, and the loading of `--model`.
+"""The arguments and options of the commands, and the loading of `--model`.
 
 Each function that takes a text is a click type, and is called only for a value that is given.
 """
@@ -13,22 +13,20 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from datetime import UTC, datetime, time
-from functools import partial, reduce
+from functools import partial
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
 
 from typedrecord._errors import SchemaError, describe, printable
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-class Count(click.IntRange):
+class _Count(click.IntRange):
     def convert(self, *arguments: Any, **keywords: Any) -> int:
         """At most what `islice` takes, which no file reaches."""
         return min(int(super().convert(*arguments, **keywords)), sys.maxsize)
@@ -85,7 +83,7 @@ def _run_file(path: str) -> ModuleType:
     return module
 
 
-def byte_size(value: str) -> int:
+def _byte_size(value: str) -> int:
     if match := _SIZE.fullmatch(value):
         power = " kmgt".index((match[2] or " ").lower())
         if size := int(float(match[1]) * (1024 if match[3] else 1000) ** power):
@@ -93,7 +91,7 @@ def byte_size(value: str) -> int:
     raise click.BadParameter(f"{value!r} is not a size such as 5000, 200MB or 1GiB")
 
 
-def class_name(value: str) -> str:
+def _class_name(value: str) -> str:
     from typedrecord._models.names import is_identifier
 
     if not is_identifier(value):
@@ -101,19 +99,18 @@ def class_name(value: str) -> str:
     return value
 
 
-def files(metavar: str = "FILE...", name: str = "paths") -> Callable[[F], F]:
+def files(metavar: str = "FILE...", name: str = "paths") -> Callable[[Any], Any]:
     return click.argument(name, metavar=metavar, nargs=-1, required=True, type=_path)
 
 
-def file(metavar: str) -> Callable[[F], F]:
+def file(metavar: str) -> Callable[[Any], Any]:
     return click.argument("path", metavar=metavar, type=_path)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
-
-
-destination = click.argument("destination", metavar="OUT", type=_destination)
+output = (
+    click.argument("destination", metavar="OUT", type=_destination),
+    click.option("--overwrite", is_flag=True, help="Replace an output that exists."),
+)
 _model_option = partial(
     click.option,
     "--model",
@@ -129,7 +126,7 @@ _check_schema = click.option(
     is_eager=True,  # The codec of --model depends on it.
     help="Use --model even where it seems to misread the records.",
 )
-model = _together(_model_option(), _check_schema)
+model = (_model_option(), _check_schema)
 required_model = _model_option(required=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
@@ -142,7 +139,7 @@ split = click.option(
     callback=lambda context, parameter, value: context.meta.update({_SPLIT: value}),
     help="Read this split of a TensorFlow Datasets folder, such as train or 'train[:10%]'.",
 )
-inputs = _together(files(), split)
+inputs = (files(), split)
 
 
 def chosen_split() -> str | None:
@@ -183,7 +180,7 @@ def _timezone(value: str) -> Any:
 
 
 # These become the fields of `Reading`.
-table_options = _together(
+table_options = (
     click.option(
         "--encoding",
         metavar="NAME",
@@ -193,7 +190,7 @@ table_options = _together(
     click.option(
         "--header-line",
         metavar="N",
-        type=Count(min=1),
+        type=_Count(min=1),
         help="The line of a CSV or TSV file's header. Every row below it is then a record.",
     ),
     click.option(
@@ -210,7 +207,7 @@ table_options = _together(
         help="The decimal mark of a CSV or TSV file, if it can't be told.",
     ),
 )
-date_options = _together(
+date_options = (
     click.option(
         "--date-format",
         metavar="FORMAT",
@@ -224,12 +221,58 @@ date_options = _together(
         help="For a table's times that have no zone, such as UTC or Europe/Berlin.",
     ),
 )
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an output that exists.")
-rejects = click.option(
-    "--rejects",
-    metavar="FILE",
-    type=_destination,
-    help="Skip invalid rows or records, and keep them here, in the format of IN.",
+
+
+convert_options = (
+    click.option(
+        "--skip-invalid", is_flag=True, help="Report invalid rows and go on without them."
+    ),
+    click.option(
+        "--rejects",
+        metavar="FILE",
+        type=_destination,
+        help="Skip invalid rows or records, and keep them here, in the format of IN.",
+    ),
+    click.option(
+        "--compression",
+        type=click.Choice(["auto", "gzip", "zlib", "none"], case_sensitive=False),
+        default="auto",
+        help="Of OUT.  [default: by its suffix]",
+    ),
+    click.option("--max-records", type=_Count(1), help="Write shards of at most so many records."),
+    click.option(
+        "--max-bytes",
+        metavar="SIZE",
+        type=_byte_size,
+        help="Write shards of at most this size before compression, such as 200MB.",
+    ),
+)
+infer_options = (
+    click.option(
+        "--name",
+        metavar="TEXT",
+        default="Record",
+        type=_class_name,
+        help="The name of the top class.  [default: Record]",
+    ),
+    click.option(
+        "--decode", is_flag=True, help="Recognise images, arrays and lists of models too."
+    ),
+    click.option(
+        "--max-records", type=_Count(1), help="Judge by only so many records, not by all."
+    ),
+)
+records = click.option("--records", is_flag=True, help="List each record's features instead.")
+limit = click.option("-n", "limit", type=_Count(0), default=5, help="How many.  [default: 5]")
+summary = click.option(
+    "--summary", is_flag=True, help="Print only the count for each field and rule."
+)
+tags = click.option("--tag", "tags", multiple=True, help="Keep only this tag. It can be repeated.")
+suffix = click.option(
+    "--suffix",
+    type=click.Choice([".idx", ".tfindex"]),
+    default=".idx",
+    help="What to add to each file's name.  [default: .idx]",
 )
 
 

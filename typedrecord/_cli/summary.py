@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from typedrecord._cli.listing import list_features
 from typedrecord._cli.opening import opened, tfds_folder
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
@@ -31,17 +32,17 @@ _FORMATS = {
 _SHOWN_NAMES = 4
 
 
-def summarize(paths: Sequence[str], as_json: bool) -> None:
-    if chosen_split() is None and (folder := tfds_folder(paths)):
-        describe_folder(folder, as_json)
-        return
-    with opened(paths, rereads=True) as plan:
-        report = _report(plan)
-        if report["features"] and (recognised := _worth_decoding(plan)):
-            report["recognised"] = recognised
-    if as_json:
-        show_json(report)
-        return
+def info(paths: Sequence[str], records: bool, as_json: bool) -> None:
+    if records:
+        list_features(paths, as_json)
+    elif chosen_split() is None and (folder := tfds_folder(paths)):
+        (show_json if as_json else _show_folder)(_folder_report(folder))
+    else:
+        with opened(paths, rereads=True) as plan:
+            (show_json if as_json else _show_files)(_report(plan))
+
+
+def _show_files(report: dict[str, Any]) -> None:
     facts = [
         ("format", _FORMATS[report["format"]]),
         ("compression", report["compression"]),
@@ -78,6 +79,7 @@ def _report(plan: Plan) -> dict[str, Any]:
         records, profiles = survey.records, survey.profiles
         has_steps = any(profile.is_steps for profile in profiles)
         found = "sequence_example" if has_steps else "example" if records else "empty"
+    recognised = _worth_decoding(plan) if profiles else {}
     return {
         "format": found,
         "compression": ", ".join(sorted(compressions)),
@@ -85,6 +87,7 @@ def _report(plan: Plan) -> dict[str, Any]:
         "bytes": sum(sizes),
         "records": records,
         "features": list(map(_feature, profiles)),
+        **({"recognised": recognised} if recognised else {}),
     }
 
 
@@ -105,11 +108,8 @@ def _feature(profile: Profile) -> dict[str, Any]:
 
 
 def _ends(extent: Extent) -> list[Any] | None:
-    if extent.low is None:
-        return None
-    return [
-        spell_float32(end) if isinstance(end, float) else end for end in (extent.low, extent.high)
-    ]
+    ends = [spell_float32(end) if type(end) is float else end for end in (extent.low, extent.high)]
+    return None if extent.low is None else ends
 
 
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
@@ -132,12 +132,7 @@ def _between(ends: list[Any] | None) -> str:
     return " to ".join(map(str, dict.fromkeys(ends or ())))
 
 
-def describe_folder(folder: Folder, as_json: bool) -> None:
-    """`info`, from the metadata alone."""
-    report = _folder_report(folder)
-    if as_json:
-        show_json(report)
-        return
+def _show_folder(report: dict[str, Any]) -> None:
     facts = [
         ("format", f"TensorFlow Datasets, stored as {report['stored_as']}"),
         ("dataset", " ".join(filter(None, (report["name"], report["config"], report["version"])))),
@@ -154,6 +149,7 @@ def describe_folder(folder: Folder, as_json: bool) -> None:
 
 
 def _folder_report(folder: Folder) -> dict[str, Any]:
+    """From the metadata alone."""
     info, labels = folder.info, labels_of_folder(folder)
     splits = {name: (split.records, split.shard_count) for name, split in info.splits.items()}
     sizes = splits | dict.fromkeys(folder.unlisted_splits(), (None, None))

@@ -137,18 +137,13 @@ def verify(
     **table_options: Any,
 ) -> None:
     report = FaultReport(as_json, lists_faults=not summary)
-    with ExitStack() as stack:
-        stack.callback(report.close)
-        split = "all" if tfds_folder(paths) else None
-        plan = stack.enter_context(
-            opened(paths, recover=True, default_split=split, whole_sets=True)
-        )
+    split = "all" if tfds_folder(paths) else None
+    opening = opened(paths, recover=True, default_split=split, whole_sets=True)
+    with closing(report), opening as plan, ExitStack() as stack:
         hold_to_writers_schema(plan, model, check_schema, report.add)
         model = model or declared_model(plan, decode_images=True)
         shards = plan.sources.shards
-        tables = dict.fromkeys(
-            s.file for s in shards if model is not None and seems_a_table(s.file)
-        )
+        tables = dict.fromkeys(s.file for s in shards if model and seems_a_table(s.file))
         others, records = [shard for shard in shards if shard.file not in tables], 0
         if others:
             runs = replace(plan, sources=replace(plan.sources, shards=others)).runs(report.add)

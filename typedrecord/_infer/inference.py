@@ -10,12 +10,12 @@ from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.plan import Plan
-from typedrecord._files.scan import MAX_RECORD_BYTES, ScanOptions
+from typedrecord._files.scan import ScanOptions
 from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart, with_whole_floats
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
-from typedrecord._options import positive
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._sets.shards import Source

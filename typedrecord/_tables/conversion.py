@@ -9,16 +9,16 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
 from typedrecord._files.outputs import GuardedOutput, Output, output_opener
 from typedrecord._files.plan import Plan
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.writer import Packer, Writer
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
@@ -42,7 +42,6 @@ from typedrecord._tables.formats import (
 from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
-from typedrecord._tables.spelling import View
 from typedrecord._wire.compression import compression_for
 
 T = TypeVar("T")
@@ -89,6 +88,7 @@ class Conversion:
                 raise fault
             _log.warning("skipped: %s", fault)
             faults.skipped += 1
+        # Before anything is read: no file is lost unasked, and no folder gets its records twice.
         replaced = self._replaced()
         in_place = self._is_in_place(sources, replaced, skips)
         for what, files in (("an input", sources.files), ("OUT", [self._location, *replaced])):
@@ -142,13 +142,21 @@ class Conversion:
     def write(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:
         """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
-            self._write_records(source, in_place)
-            return
-        view = source.view()
+            return self._write_records(source, in_place)
+        view, report = source.view(), source.reading.faults.report
         with table_stream(self._location, self._compression) as stream:
-            self._export(source, view, stream)
-            has_columns = view.root.fields or view.root.keeps_extras
-            if self.written and not has_columns and self.format != "jsonl":
+            if self.format == "parquet":
+                from typedrecord._tables.parquet import write_parquet
+
+                batcher = Batcher(view.codec, BATCH_RECORDS, drop_remainder=False)
+                batches = self._counted(batches_in(source.runs(), batcher, report), source)
+                write_parquet(stream, view, batches, source.reading.timezone is UTC)
+            else:
+                objects = self._counted(view.objects(source.runs(), report, self.format), source)
+                if self.format == "jsonl":
+                    return write_json_lines(stream, objects)
+                write_delimited(stream, objects, view, SEPARATORS[self.format])
+            if self.written and not (view.root.fields or view.root.keeps_extras):
                 raise SchemaError("the records have no features, and a table needs a column")
 
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
@@ -166,30 +174,9 @@ class Conversion:
         with GuardedOutput(output) as guard:
             guard.add_all(payloads)
 
-    def _export(self, source: RecordFiles | TableFiles, view: View, stream: IO[bytes]) -> None:
-        report = source.reading.faults.report
-        if self.format == "parquet":
-            from typedrecord._tables.parquet import write_parquet
-
-            batcher = Batcher(view.codec, BATCH_RECORDS, drop_remainder=False)
-            batches = batches_in(source.runs(), batcher, report)
-            counted = self._counted(batches, source, lambda batch: batch.size)
-            write_parquet(stream, view, counted, source.reading.timezone is UTC)
-            return
-        objects = self._counted(view.objects(source.runs(), report, self.format), source)
-        if self.format == "jsonl":
-            write_json_lines(stream, objects)
-        else:
-            write_delimited(stream, objects, view, SEPARATORS[self.format])
-
-    def _counted(
-        self,
-        items: Iterable[T],
-        source: RecordFiles | TableFiles,
-        size: Callable[[T], int] = lambda item: 1,
-    ) -> Iterator[T]:
+    def _counted(self, items: Iterable[T], source: RecordFiles | TableFiles) -> Iterator[T]:
         for item in items:
-            self.written += size(item)
+            self.written += getattr(item, "size", 1)  # A batch has one.
             yield item
         if source.reading.faults.skipped and not self.written:
             raise DecodeError("every record was skipped, so nothing is written")

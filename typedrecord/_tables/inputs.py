@@ -22,12 +22,7 @@ from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
 from typedrecord._tables.delimited import DelimitedTable
-from typedrecord._tables.formats import (
-    SEPARATORS,
-    Format,
-    WrongRequestError,
-    format_to_read,
-)
+from typedrecord._tables.formats import SEPARATORS, Format, WrongRequestError, format_to_read
 from typedrecord._tables.guessing import guess_schema
 from typedrecord._tables.jsonlines import JsonTable
 from typedrecord._tables.parsing import RowParser
@@ -137,7 +132,7 @@ class TableFiles:
         return agreed
 
     def schema(self) -> Schema:
-        return self._typing[0]._schema
+        return self._typing[0].schema
 
     def view(self) -> View:
         return View(*self._typing)
@@ -170,7 +165,7 @@ def _payloads_of(
     table: TableFile, codec: ModelCodec[Any], labels: list[str] | None
 ) -> Iterator[bytes]:
     """Each row is parsed to a plain record, validated by the model, and packed."""
-    parser = RowParser(codec.schema, labels, table.reading, table)
+    parser = RowParser(codec, labels, table.reading, table)
     finder, report = FieldFinder(codec.root, labels), table.reading.faults.report
 
     def column_of(row: Row, field: str) -> str | None:

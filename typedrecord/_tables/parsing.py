@@ -20,7 +20,7 @@ import numpy as np
 
 from typedrecord._faults import Fault, as_fault, brief
 from typedrecord._models.binding import NoSteps
-from typedrecord._models.schema import Schema
+from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._tables import dates, scalars
@@ -54,23 +54,23 @@ class RowParser:
 
     def __init__(
         self,
-        schema: Schema,
+        codec: ModelCodec[Any],
         labels: Sequence[str] | None,
         reading: Reading,
         table: TableFile | None = None,
     ) -> None:
-        self._schema, self._labels, self._reading, self._table = schema, labels, reading, table
+        self._codec, self._labels, self._reading, self._table = codec, labels, reading, table
         self._is_typed = table is not None and table.is_typed
         self._ignored = frozenset(reading.ignored)
         self._collects = False
-        self._parse = self._struct(schema._root, "")
+        self._parse = self._struct(codec.root, "")
 
     def plain(self, values: dict[str, Any], *, collect: bool = False) -> Any:
         """Raises the first Fault. With `collect`, each is left in the place of its value."""
         self._collects = collect
         plain = self._parse(values)
-        has_named_axes = self._schema._layout.size_paths
-        return _with_named_axes(self._schema._root, plain, {}) if has_named_axes else plain
+        has_named_axes = self._codec.layout.size_paths
+        return _with_named_axes(self._codec.root, plain, {}) if has_named_axes else plain
 
     def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str = "") -> Fault | None:
         """The fault, if any of these columns or keys would be lost without the user's leave."""
@@ -116,7 +116,7 @@ class RowParser:
     @functools.cached_property
     def _date_orders(self) -> dict[str, dict[dates.Order, str]]:
         """One more pass over the table, which settles the order of day and month in each field."""
-        survey = _DateSurvey(self._schema, self._labels, self._reading, self._table)
+        survey = _DateSurvey(self._codec, self._labels, self._reading, self._table)
         for row in self._table.rows(lambda error: None) if self._table else ():
             survey.row = row
             with suppress(RecursionError):

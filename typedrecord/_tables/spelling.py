@@ -152,7 +152,7 @@ class View:
         spell = Spellers(self.shows_keys, table not in SEPARATORS).struct(self.root, self.labels)
         has_json = nodes.holds_extras(self.root) or any(map(is_json, schema.columns))
         labels = self.labels if self.shows_keys else None
-        parse = RowParser(schema, labels, Reading()).plain
+        parse = RowParser(codec, labels, Reading()).plain
 
         def spelled(payload: bytes) -> Any:
             try:
