@@ -67,6 +67,16 @@ def test_a_cache_serves_no_old_copy_to_a_reader_or_an_append(moto, tmp_path, cac
     assert len(list(tmp_path.iterdir())) == 1
 
 
+def test_an_append_goes_past_the_cache_of_a_store_that_tells_no_versions(tmp_path):
+    store = Blobs.install()
+    url, options = f"simplecache::{store.url}/a", {"simplecache": {"cache_storage": str(tmp_path)}}
+    store.objects["box/a"], store.tags["box/a"] = framed([b"old"]), None
+    assert read(url, storage_options=options) == [b"old"]
+    store.objects["box/a"] = framed([b"new"])
+    write(url, [b"more"], mode="append", storage_options=options)
+    assert store.objects["box/a"] == framed([b"new", b"more"])
+
+
 def test_a_cached_shard_is_downloaded_once_and_a_torn_copy_is_not_trusted(moto, tmp_path):
     bucket = moto.new_bucket()
     moto.files.pipe_file(f"{bucket}/a", data := framed(numbered(500)))

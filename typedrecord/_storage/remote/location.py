@@ -239,7 +239,8 @@ class RemoteLocation(Location):
 
     def open_in_place(self, *, append: bool, fsync: bool) -> Sink:
         self._refuse_folder()
-        return RepeatedUpload(self, append=append)
+        # Not through `open`, which may read a cached copy.
+        return RepeatedUpload(self, lambda stored: self.pinned(stored).chunks(0), append=append)
 
     def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
         if self.abilities.uploads_whole:

@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -161,7 +161,9 @@ class RepeatedUpload(Sink):
     flush first looks whether another writer has replaced the file.
     """
 
-    def __init__(self, target: Location, *, append: bool) -> None:
+    def __init__(
+        self, target: Location, download: Callable[[Status], Iterable[bytes]], *, append: bool
+    ) -> None:
         self.holder = target.name
         self._target = target
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -170,10 +172,8 @@ class RepeatedUpload(Sink):
         self._stored = Status(0) if append else None
         """What the store must still hold, if that is known. An absent file counts as empty."""
         if self._is_uploaded:
-            self._stored, buffer = target.status(), memoryview(bytearray(CHUNK_BYTES))
-            with target.pinned(self._stored).open() as stream:
-                while count := stream.readinto(buffer):
-                    self._copy.write(buffer[:count])
+            self._stored = target.status()
+            self._copy.writelines(download(self._stored))
 
     def write(self, data: bytes) -> None:
         self._copy.seek(0, os.SEEK_END)  # A failed upload has left off in the middle.
