@@ -70,8 +70,6 @@ class Codec(Generic[T]):
             refusal.payload = bytes(payload)
             raise refusal from error
 
-    _unpack_view = property(lambda self: self.unpack)  # TEMPORARY
-
 
 def _pack_features(pack: PackFeatures[T], record: T) -> bytes:
     return serialize_features(pack(record))

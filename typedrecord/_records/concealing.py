@@ -50,10 +50,8 @@ class Concealer:
             names.pop()  # Of a dict, or of a key that may be missing.
         return not names or names[-1] in self._holders
 
-    def details(self, fault: Fault, field: str | None, key: str | None = None) -> FaultDetails:
+    def details(self, fault: Fault, field: str | None, key: str | None) -> FaultDetails:
         """Return an item of `errors()`, without the value if that is hidden."""
-        if isinstance(field, tuple):  # TEMPORARY
-            field, key = field
         cause, given = fault.cause, fault.input
         if self.hides(field):
             field = field and SUBSCRIPT.sub(_index_only, field)

@@ -214,11 +214,6 @@ class ModelCodec(Codec[M]):
         options = (max_record_bytes or own[0], own[1] if check_schema is None else check_schema)
         return codec if options == own else _recompiled(codec, *options)
 
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        if name[0] == "_" and name[1] != "_" and name != "_pack":
-            return getattr(self, {"_demands": "checks"}.get(name, name[1:]))
-        raise AttributeError(name)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_model, (self.model, self.overrides, self.max_record_bytes, self.check_schema)
 

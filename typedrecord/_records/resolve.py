@@ -91,9 +91,6 @@ class _UsersCodec(Codec[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         return _UsersCodec, (self._model,)
 
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        return getattr(self._model, name)
-
 
 _for_users = functools.lru_cache(maxsize=256)(_UsersCodec)
 _compiled = functools.lru_cache(maxsize=256)(compile_model)
