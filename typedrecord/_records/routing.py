@@ -1,6 +1,6 @@
 """Plans a codec's quick way: the route by which the kernel goes between objects and cells.
 
-A route has a converter for each part of the record (see `_wire/routes.py`), which also tests the
+A route has a converter for each part of the record (see `routes.py`), which also tests the
 part's limits. Where the kernel cannot test them, it asks pydantic about that part alone. Where it
 cannot convert a field, it calls the careful way's functions for that field.
 """
@@ -29,7 +29,7 @@ from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
-from typedrecord._wire import routes
+from typedrecord._wire.examples import routes
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.slots import MISSING
 from typedrecord._wire.numbers import INT64_MAX, INT64_MIN

@@ -14,9 +14,9 @@ from typedrecord._wire.examples import columns as reference_columns
 from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
+from typedrecord._wire.examples.routes import Converter
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.routes import Converter
 
 # Some files have new keys in every record. There, a codec must be neither made often nor large.
 _EAGER_LESSONS = 64

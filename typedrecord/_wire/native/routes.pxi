@@ -1,4 +1,4 @@
-# A user's object to cells and back, along a route; see `_wire/routes.py`.
+# A user's object to cells and back, along a route; see `_wire/examples/routes.py`.
 
 cdef enum:  # As `Converter.kind` numbers them.
     VALUE, ITEMS, MAYBE, FIELDS, IN_PYTHON
