@@ -3,8 +3,12 @@
 from typedrecord._extras import needs_extra
 
 with needs_extra("testing", "typedrecord.testing"):
-    from typedrecord.testing._assertions import assert_equal, assert_roundtrip, check_roundtrip
+    from typedrecord.testing._assertions import (
+        assert_equal,
+        assert_roundtrip,
+        check_roundtrip,
+        records,
+    )
     from typedrecord.testing._evolution import check_evolution
-    from typedrecord.testing._records import records
 
 __all__ = ["assert_equal", "assert_roundtrip", "check_evolution", "check_roundtrip", "records"]

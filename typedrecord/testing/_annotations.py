@@ -1,7 +1,9 @@
 """From an annotation to its maker.
 
 This follows what the user declared, and not how it is stored: only values of the declared type
-can show what a `Via` or a JSON form loses.
+can show what a `Via` or a JSON form loses. The model's bindings end at such a field, and what lies
+inside it may be a class that could not be bound at all. So the walk is this file's own, and asks
+`_models` for each class's fields and for each leaf's node.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args
 
 import pydantic
 from hypothesis import strategies as st
@@ -40,11 +42,10 @@ from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
-from typedrecord.testing._arrays import ArrayMaker, Dimension, any_array_maker
-from typedrecord.testing._hints import Hints
-from typedrecord.testing._instances import Instances, Refusal, Tally, Values, remedy
-from typedrecord.testing._scalars import scalar_maker
-from typedrecord.testing._serialized import json_maker, serialized_maker
+from typedrecord.testing._arrays import ArrayMaker, Dimension, any_array_maker, dims_of
+from typedrecord.testing._guessing import Hints
+from typedrecord.testing._instances import FieldValues, Instances, Refusal, ValidatorLog, remedy
+from typedrecord.testing._scalars import json_maker, scalar_maker, serialized_maker
 
 _RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
 _MANY_CLASSES = 300  # Classes that all refer to each other are then cut short.
@@ -56,12 +57,12 @@ class _TooDeep(Exception):
     """Caught where a recursion can end: at None, at an empty list, or at a union's other member."""
 
 
-class _Unknown(Exception):
+class _NoKnownValues(Exception):
     """No values are known for the type at this path."""
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Surroundings:
     overrides: Overrides
     path: tuple[str, ...] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -76,21 +77,26 @@ class _Site:
         return sum(seen in self.within[:place] for place, seen in enumerate(self.within))
 
 
-class Generator:
+class ModelMakers:
     """The maker of a model's records, with what is needed to judge how well they were made."""
 
     def __init__(self, codec: ModelCodec[Any], given: Mapping[str, m.Strategy]) -> None:
         """`given` has the user's strategies, by dotted path."""
+        for name, strategy in given.items():
+            if not isinstance(strategy, st.SearchStrategy):
+                raise InvalidArgument(f"{name} needs a strategy, such as st.just({strategy!r})")
         declared = codec.binding.declared
         self._model, self._given = declared.name, given
         self._paths: list[str] = []
         self._named: list[Dimension] = []
         self._recurs = False
-        self.tallies: list[Tally] = []
-        self.only_unpacked: list[tuple[str, ...]] = []
+        self._logs: list[ValidatorLog] = []
+        self._only_unpacked: list[tuple[str, ...]] = []
         try:
-            self.root = self._class(declared, _Site(Overrides(codec.overrides)), is_root=True)
-        except _Unknown as unknown:
+            self.root = self._class(
+                declared, _Surroundings(Overrides(codec.overrides)), is_root=True
+            )
+        except _NoKnownValues as unknown:
             (path,) = unknown.args
             raise InvalidArgument(
                 f"no values are known for {spell([self._model, *path])}. "
@@ -102,7 +108,17 @@ class Generator:
             known = ", ".join(dict.fromkeys(self._paths))
             raise InvalidArgument(f"{self._model} has no field {path!r}; it has {known}")
 
-    def _any(self, parts: Unwrapped, site: _Site) -> m.Maker:
+    def gaps(self) -> list[str]:
+        """Where the records so far have tried so little that a check of them says little."""
+        gaps = [shortfall for log in self._logs if (shortfall := log.shortfall())]
+        gaps += [
+            f"{spell([self._model, *path])} got only values that its `unpack` made, which cannot "
+            f"show what `pack` drops. {remedy(self._model, path)}"
+            for path in self._only_unpacked
+        ]
+        return list(dict.fromkeys(gaps))
+
+    def _any(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
         parts, overridden = site.overrides.of_type(parts, site.overridden)
         functions = [
             getattr(item, name, None)
@@ -115,15 +131,15 @@ class Generator:
             options.append(self._present(parts, self._entered(site, *parts.aliases)))
         return _either(options)
 
-    def _entered(self, site: _Site, *names: Any) -> _Site:
+    def _entered(self, site: _Surroundings, *names: Any) -> _Surroundings:
         site = replace(site, within=(*site.within, *names))
         self._recurs |= site.recursions > 0
-        is_crowded = self._recurs and len(self.tallies) > _MANY_CLASSES and len(site.within) > 3
+        is_crowded = self._recurs and len(self._logs) > _MANY_CLASSES and len(site.within) > 3
         if names and (site.recursions > _RECURSIONS or is_crowded):
             raise _TooDeep
         return site
 
-    def _present(self, parts: Unwrapped, site: _Site) -> m.Maker:
+    def _present(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
         via = parts.marker(Via)
         if not via and not parts.marker(AsJson):
             return self._declared(parts, site)
@@ -132,20 +148,19 @@ class Generator:
             return self._declared(
                 parts, replace(site, overrides=Overrides({}), float_element=element)
             )
-        except _Unknown:
+        except _NoKnownValues:
             if via is None:
                 raise
-        self.only_unpacked.append(site.path)
+        self._only_unpacked.append(site.path)
         wire = self._any(unwrap(via.wire_type), replace(site, config={}))
         return self._calls(lambda values: via.unpack(*values.values()), {"packed": wire}, site)
 
-    def _declared(self, parts: Unwrapped, site: _Site) -> m.Maker:
-        annotation = parts.options[0]
+    def _declared(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+        annotation = parts.type
         if parts.marker(pydantic.ImportString) or annotation is pydantic.ImportString:
-            raise _Unknown(site.path)
+            raise _NoKnownValues(site.path)
         if parts.marker(leaves.DECODES):
-            kept = [item for item in parts.metadata if not isinstance(item, leaves.DECODES)]
-            decoded = self._declared(replace(parts, metadata=kept), site)
+            decoded = self._declared(parts.without(leaves.DECODES), site)
             return m.Converted(decoded, _serialized(parts, site).dump)
         if pydantic.JsonValue in parts.aliases or annotation in (Any, object):
             return json_maker()
@@ -158,17 +173,17 @@ class Generator:
         if annotation in (None, type(None)):
             return m.choice_of([None])
         try:
-            return self._single(annotation, parts, site)
+            return self._single(parts, site)
         except Unstorable:
-            return self._other_class(annotation, parts, site)
+            return self._other_class(annotation, site)
 
-    def _single(self, annotation: Any, parts: Unwrapped, site: _Site) -> m.Maker:
-        origin = get_origin(annotation) or annotation
+    def _single(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+        annotation, origin = parts.type, parts.origin
         if is_array(annotation):
             node = leaves.array(parts).node
             if not isinstance(node, nodes.Tensor | nodes.Many):
                 return any_array_maker()
-            names = {name for name in _axis_names(node) if name}
+            names = [dim for dim in dims_of(node) if isinstance(dim, str)]
             dimensions = {name: site.dimensions.get(name) or Dimension() for name in names}
             self._named += dimensions.values()
             return ArrayMaker(node, dimensions)
@@ -186,13 +201,12 @@ class Generator:
             held = {pydantic.SecretBytes: bytes}.get(origin) or (*get_args(annotation), str)[0]
             return m.Converted(self._any(unwrap(held, _constraints_in(parts)), site), origin)
         maker = serialized_maker(_serialized(parts, site), site.hints)
-        return maker or self._other_class(annotation, parts, site)
+        return maker or self._other_class(annotation, site)
 
-    def _container(self, container: type, parts: Unwrapped, site: _Site) -> m.Maker:
-        annotation = parts.options[0]
-        origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    def _container(self, container: type, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+        annotation, origin, arguments = parts.type, parts.origin, get_args(parts.type)
         if container is tuple and annotation not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
-            return m.Tuple([self._any(unwrap(argument), site) for argument in arguments])
+            return m.Tuples([self._any(unwrap(argument), site) for argument in arguments])
         is_mapping = issubclass(container, dict)
         is_unique = is_mapping or container in (set, frozenset)
         first, second, *_ = (*arguments, int if origin is collections.Counter else Any, Any)
@@ -200,18 +214,20 @@ class Generator:
         try:
             item = self._any(unwrap(str if is_unique and first is Any else first), site)
             if is_mapping:
-                item = m.Tuple([item, self._any(unwrap(second), site)])
+                item = m.Tuples([item, self._any(unwrap(second), site)])
         except _TooDeep:
             if limits.min_length:
                 raise
             item = m.choice_of([])
         key = _key_of_entry if is_mapping else m.identity if is_unique else None
-        items = m.Items(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
+        items = m.Lists(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
         if origin is collections.Counter:
             return m.Converted(items, lambda entries: collections.Counter(dict(entries)))
         return m.Converted(items, container)  # Validation gives a defaultdict its factory.
 
-    def _class(self, declared: classes.RecordClass, site: _Site, is_root: bool = False) -> m.Maker:
+    def _class(
+        self, declared: classes.RecordClass, site: _Surroundings, is_root: bool = False
+    ) -> m.Maker:
         dimensions = {name: Dimension() for name in declared.fields}
         inside = replace(
             self._entered(site, declared.annotation),
@@ -238,20 +254,20 @@ class Generator:
         if declared.keeps_extras:
             fields[nodes.EXTRA] = self._extras(declared, inside)
             defaulted.add(nodes.EXTRA)
-        self.tallies.append(tally := Tally(self._model, site.path))
-        return Instances(fields, _builder(declared, is_root), tally, defaulted, named)
+        self._logs.append(log := ValidatorLog(self._model, site.path))
+        return Instances(fields, _builder(declared, is_root), log, defaulted, named)
 
-    def _extras(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
+    def _extras(self, declared: classes.RecordClass, site: _Surroundings) -> m.Maker:
         options: list[m.Maker] = [m.choice_of([{}])]
-        with suppress(_TooDeep, _Unknown):
+        with suppress(_TooDeep, _NoKnownValues):
             (_, value_type), *_ = map(get_args, unwrap(declared.extras_type).options)
             value = self._any(unwrap(value_type), replace(site, float_element="float64"))
-            entries = m.Tuple([m.choice_of(_EXTRA_NAMES), value])
-            some = m.Items(entries, nodes.UNCONSTRAINED, Hints(), _key_of_entry)
+            entries = m.Tuples([m.choice_of(_EXTRA_NAMES), value])
+            some = m.Lists(entries, nodes.UNCONSTRAINED, Hints(), _key_of_entry)
             options.append(m.Converted(some, dict))
         return _either(options)
 
-    def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool) -> m.Maker:
+    def _field(self, parts: Unwrapped, site: _Surroundings, is_omittable: bool) -> m.Maker:
         self._paths.append(path := ".".join(site.path))
         if path in self._given:
             # Only its simplest example, which agrees with that of a strategy that it shares with.
@@ -264,27 +280,27 @@ class Generator:
             raise InvalidArgument(f"no value can be stored in {spell([self._model, *site.path])}")
         return maker
 
-    def _other_class(self, cls: Any, parts: Unwrapped, site: _Site) -> m.Maker:
+    def _other_class(self, cls: Any, site: _Surroundings) -> m.Maker:
         """A class that pydantic does not know: by its constructor, or else by hypothesis."""
         if not isinstance(cls, type) or is_array(cls):
-            raise _Unknown(site.path)
+            raise _NoKnownValues(site.path)
         if cls.__module__.partition(".")[0] not in sys.stdlib_module_names:
-            with suppress(_Unknown, NameError, ValueError):
+            with suppress(_NoKnownValues, NameError, ValueError):
                 return self._constructed(cls, site)
         with suppress(InvalidArgument):
             strategy: m.Strategy = st.from_type(cls)
             strategy.validate()
             if not repr(strategy).startswith(f"builds({cls.__name__}"):  # That varies nothing.
                 return m.Leaf(strategy)
-        raise _Unknown(site.path)
+        raise _NoKnownValues(site.path)
 
-    def _constructed(self, cls: Any, site: _Site) -> m.Maker:
+    def _constructed(self, cls: Any, site: _Surroundings) -> m.Maker:
         annotations = typing.get_type_hints(cls.__init__, include_extras=True)
         parameters = inspect.signature(cls).parameters
         by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         usable = [n in annotations and one.kind in by_name for n, one in parameters.items()]
         if not usable or not all(usable):
-            raise _Unknown(site.path)
+            raise _NoKnownValues(site.path)
         inside = replace(self._entered(site, cls), hints=site.hints.with_those_in([cls.__init__]))
         arguments = {}
         for name in parameters:
@@ -293,10 +309,13 @@ class Generator:
         return self._calls(lambda values: cls(**values), arguments, site)
 
     def _calls(
-        self, function: Callable[[Values], Any], arguments: dict[str, m.Maker], site: _Site
+        self,
+        function: Callable[[FieldValues], Any],
+        arguments: dict[str, m.Maker],
+        site: _Surroundings,
     ) -> m.Maker:
-        self.tallies.append(tally := Tally(self._model, site.path))
-        return Instances(arguments, _refusing(function, lambda location: []), tally)
+        self._logs.append(log := ValidatorLog(self._model, site.path))
+        return Instances(arguments, _refusing(function, lambda location: []), log)
 
 
 def _either(options: list[m.Maker]) -> m.Maker:
@@ -313,7 +332,7 @@ def _constraints_in(parts: Unwrapped) -> list[Any]:
     return [item for item in parts.metadata if constraints.declared_in([item])]
 
 
-def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
+def _serialized(parts: Unwrapped, site: _Surroundings) -> SerializedBinding:
     binding = leaves.serialized(parts, site.config)
     if not isinstance(binding, SerializedBinding):
         raise Unstorable("it is not one text", "give it a strategy")
@@ -322,29 +341,24 @@ def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
 
 def _narrowest_float(wire_type: Any) -> str:
     walk = bind_model(pydantic.create_model("Wire", value=(wire_type, ...)))
-    stored = {
-        leaf.element if isinstance(leaf, nodes.Scalar) else leaf.dtype
-        for leaf in nodes.leaves_in(walk.root.node)
-    }
-    return next((element for element in ("float32", "float") if element in stored), "float64")
+    stored = list(nodes.leaves_in(walk.root.node))
+    elements = [leaf.stored_as for leaf in stored if isinstance(leaf, nodes.Scalar)]
+    dtypes = [leaf.dtype for leaf in stored if isinstance(leaf, nodes.Tensor)]
+    if "float32" in dtypes or any(element.exact for element in elements):
+        return "float32"
+    return "float" if any(element.kind == "float" for element in elements) else "float64"
 
 
-def _choices(parts: Unwrapped, site: _Site) -> m.Maker:
-    annotation = parts.options[0]
+def _choices(parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    annotation = parts.type
     options = list(get_args(annotation) or annotation)
     if leaves.is_subclass(annotation, enum.Flag):
-        flags = m.Items(m.choice_of(options), nodes.UNCONSTRAINED, Hints())
+        flags = m.Lists(m.choice_of(options), nodes.UNCONSTRAINED, Hints())
         return m.Converted(flags, lambda some: functools.reduce(operator.or_, some, annotation(0)))
     binding = leaves.choices(parts, site.config)  # Constraints may rule some out.
     return m.choice_of(
         [*binding.options.values()] if isinstance(binding, ChoiceBinding) else options
     )
-
-
-def _axis_names(node: nodes.Tensor | nodes.Many) -> tuple[str | None, ...]:
-    if isinstance(node, nodes.Tensor):
-        return node.names
-    return (node.size_name, *getattr(node.item, "names", ()))
 
 
 def _axis_lengths(parts: Unwrapped) -> list[Any]:
@@ -369,7 +383,7 @@ def _validators_of(cls: Any, name: str) -> Iterator[Any]:
     yield from (getattr(cls, method, None) for method in ("__post_init__", "model_post_init"))
 
 
-def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[Values], Any]:
+def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[FieldValues], Any]:
     """What makes an instance from its fields' values."""
     if isinstance(declared, classes.NamedTuple) and not is_root:
         return lambda values: declared.cls(**values)  # The class around it validates it.
@@ -387,9 +401,9 @@ def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[Values],
 
 
 def _refusing(
-    function: Callable[[Values], Any], trace: Callable[[Any], Path]
-) -> Callable[[Values], Any]:
-    def build(values: Values) -> Any:
+    function: Callable[[FieldValues], Any], trace: Callable[[Any], Path]
+) -> Callable[[FieldValues], Any]:
+    def build(values: FieldValues) -> Any:
         try:
             return function(values)
         except Exception as error:  # Whatever a constructor raises, there is no such instance.

@@ -13,8 +13,8 @@ from hypothesis.extra import numpy as numpy_strategies
 
 from typedrecord._schema import nodes
 from typedrecord._wire.numbers import dtype_named, is_bfloat16
+from typedrecord.testing._guessing import Guesser
 from typedrecord.testing._makers import SPARE, Either, Leaf, Maker
-from typedrecord.testing._search import Search
 
 _LONGEST_AXIS = 4096
 _USUAL_ARRAYS = (
@@ -37,18 +37,16 @@ class ArrayMaker(Maker):
         assert isinstance(tensor, nodes.Tensor)
         self._dtype, self._named = dtype_named(tensor.dtype), named
         self._has_steps = isinstance(node, nodes.Many)
-        self._dims = tensor.dims
+        self._dims = dims_of(node)
         possible: list[Any] = [
             tensor.stored_as.sizes(tensor.dtype, axis) for axis in range(len(tensor.dims))
         ]
         low, high = node.constraints.min_length or 0, node.constraints.max_length
-        lengths = [
-            *range(low, low + SPARE + 1),
-            *([high] if high and high <= _LONGEST_AXIS else []),
-        ]
+        longest = [high] if high and high <= _LONGEST_AXIS else []
+        lengths = [*range(low, low + SPARE + 1), *longest]
         first = [length for length in lengths if high is None or length <= high]
         if isinstance(node, nodes.Many):
-            self._dims, possible = (node.size_name, *self._dims), [first, *possible]
+            possible.insert(0, first)
         self._lengths = [
             [length for length in (range(SPARE + 1) if axis else first) if length in allowed]
             for axis, allowed in enumerate(possible)
@@ -96,15 +94,20 @@ class ArrayMaker(Maker):
         shaped = [self._filled(zeros, shape) for shape in corners]
         return shaped + [self._filled(values, usual) for values in (counting, *others)]
 
-    def guess(self, search: Search) -> Any:
+    def guess(self, guesser: Guesser) -> Any:
         shape = []
         for place, axis in enumerate(self._axes()):
-            length = search.size(axis=place)
-            shape.append(length if length in axis else search.choice(axis))
-        values = search.sample(self._values)
-        if search.chance(0.5):
-            values = self._values.edges[0] + np.array(search.chance(0.5), self._drawn)
+            length = guesser.size(axis=place)
+            shape.append(length if length in axis else guesser.choice(axis))
+        values = guesser.sample(self._values)
+        if guesser.chance(0.5):
+            values = self._values.edges[0] + np.array(guesser.chance(0.5), self._drawn)
         return self._filled(values, shape)
+
+
+def dims_of(node: Any) -> tuple[int | str | None, ...]:
+    """A Tensor's dimensions, or those of an array whose first axis is the steps."""
+    return (node.size_name, *node.item.dims) if isinstance(node, nodes.Many) else tuple(node.dims)
 
 
 def any_array_maker() -> Maker:

@@ -1,17 +1,21 @@
-"""Equality and round trips, as assertions."""
+"""Equality and round trips as assertions, and the generated records that they are tried on."""
 
 from __future__ import annotations
 
+import copy
 import tempfile
-from collections.abc import Mapping, Set
+import warnings
+from collections.abc import Callable, Mapping, Set
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis.errors import InvalidArgument
 from hypothesis.strategies import SearchStrategy
 
 from typedrecord._batches.batch import Batch
-from typedrecord._errors import DecodeError, EncodeError, printable
+from typedrecord._errors import DecodeError, EncodeError, callers_level, printable
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.reader import Reader
 from typedrecord._files.writer import Writer
@@ -21,9 +25,14 @@ from typedrecord._models.equality import first_difference, parts_of
 from typedrecord._records.changes import change_between
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
-from typedrecord.testing._records import check_records, codec_of, snapshot
+from typedrecord._records.resolve import codec_for, required_model, schema_of
+from typedrecord.testing._annotations import ModelMakers
+from typedrecord.testing._makers import Strategy, thinned
 
 M = TypeVar("M")
+
+_EDGES_FOR_EACH_EXAMPLE = 20
+_LONGEST_TO_SHRINK = 1000  # In characters. Hypothesis takes minutes over a much longer record.
 
 
 def assert_equal(a: object, b: object) -> None:
@@ -130,3 +139,77 @@ def _other_zone_or_order(
 def fail_on(difference: Fault | None, root: str) -> None:
     if difference is not None:
         raise AssertionError(printable(f"{spell([root, *difference.path])}: {difference.cause}"))
+
+
+def records(model: type[M] | Codec[M], /, **field_strategies: Strategy) -> SearchStrategy[M]:
+    """A hypothesis strategy for valid records of `model`, a class or its codec.
+
+    It keeps to bounds, lengths, patterns, shapes and validators, varies fields that have defaults,
+    and reaches the edges: None, empty, declared limits, NaN, NULs and time zones. Each of the
+    `field_strategies` gives the values for the field of that name, or at that dotted path.
+
+    Raises SchemaError if the model cannot be stored, and InvalidArgument for an unknown field.
+    If a validator rejects nearly everything, drawing raises FailedHealthCheck and names it.
+    """
+    return ModelMakers(codec_of(model), field_strategies).root.strategy
+
+
+def codec_of(model: Any) -> ModelCodec[Any]:
+    schema_of(model)  # For its error, if this is no model.
+    return required_model(codec_for(model), "testing")
+
+
+def snapshot(record: M) -> M:
+    """A copy that a `pack` cannot change, or the record itself if it has no equal copy."""
+    try:
+        twin = copy.deepcopy(record)
+    except (TypeError, copy.Error):
+        return record
+    return record if first_difference(record, twin) else twin
+
+
+def check_records(
+    check: Callable[[Any], None],
+    codec: ModelCodec[Any],
+    strategy: Strategy | None,
+    field_strategies: Mapping[str, Strategy],
+    check_edge: Callable[[Any], None],
+) -> None:
+    """Check the edges and then random records, or else just the records of `strategy`."""
+    if strategy is not None:
+        if not isinstance(strategy, SearchStrategy):
+            raise InvalidArgument(f"expected a strategy for whole records, got {brief(strategy)}")
+        if field_strategies:
+            raise InvalidArgument("give a strategy for the whole record or for fields, not both")
+        _check_examples(check, strategy)
+        return
+    makers = ModelMakers(codec, field_strategies)
+    most = _EDGES_FOR_EACH_EXAMPLE * settings().max_examples
+    failure = None
+    for record in thinned(makers.root.edges, most):
+        try:
+            check_edge(record)
+        except AssertionError as error:
+            (failure := error).add_note(f"Falsifying example: record={record!r}")
+            break
+    if failure is None or len(failure.__notes__[-1]) < _LONGEST_TO_SHRINK:
+        _check_examples(check, makers.root.strategy)  # What fails here is shrunk further.
+    if failure is not None:
+        raise failure
+    for gap in makers.gaps():  # Warned of, since a test runner hides what a passing test logs.
+        warnings.warn(f"the check passed, but tried little: {gap}", stacklevel=callers_level())
+
+
+def _check_examples(check: Callable[[Any], None], strategy: Strategy) -> None:
+    @settings(
+        deadline=None,
+        database=None,  # Every model would share this one function's entry.
+        suppress_health_check=[HealthCheck.too_slow, *settings().suppress_health_check],
+        report_multiple_bugs=False,  # So that a failure is always one AssertionError.
+        phases=[phase for phase in settings().phases if phase is not Phase.explain],
+    )
+    @given(strategy)
+    def example(record: Any) -> None:
+        check(record)
+
+    example()

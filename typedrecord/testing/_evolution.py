@@ -19,8 +19,7 @@ from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._records.codec import Codec
 from typedrecord._wire.numbers import widened
-from typedrecord.testing._assertions import fail_on
-from typedrecord.testing._records import check_records, codec_of, snapshot
+from typedrecord.testing._assertions import check_records, codec_of, fail_on, snapshot
 
 M = TypeVar("M")
 
@@ -52,21 +51,23 @@ def check_evolution(
             after = reader.unpack(payload)
         except DecodeError as error:
             raise AssertionError(f"the new model refuses an old record: {error}") from error
-        if change := _change(_Read(before, writer.binding), _Read(after, reader.binding)):
+        if change := _change(
+            _BoundValue(before, writer.binding), _BoundValue(after, reader.binding)
+        ):
             change.cause = f"the new model reads another value: {change.cause}"
             fail_on(change, reader.name)
 
     check_records(evolves, writer, strategy, field_strategies, check_edge=evolves)
 
 
-class _Read(NamedTuple):
+class _BoundValue(NamedTuple):
     """A value, with its binding if it has one: only that tells a TypedDict from a dict."""
 
     value: Any
     binding: Binding | None
 
 
-def _change(old: _Read, new: _Read) -> Fault | None:
+def _change(old: _BoundValue, new: _BoundValue) -> Fault | None:
     """The first value that differs. The classes and containers that hold the values may."""
     old, new = _unwrapped(old), _unwrapped(new)
     if old.value is OMITTED or (old.value is None and new.value is OMITTED):
@@ -88,21 +89,21 @@ def _change(old: _Read, new: _Read) -> Fault | None:
     return None
 
 
-def _unwrapped(read: _Read) -> _Read:
+def _unwrapped(read: _BoundValue) -> _BoundValue:
     value, binding = read
     if isinstance(binding, MaybeBinding):
-        return _unwrapped(_Read(value, binding.item))
+        return _unwrapped(_BoundValue(value, binding.item))
     if isinstance(value, RootModel):
-        return _unwrapped(_Read(value.root, getattr(binding, "fields", {}).get("root")))
+        return _unwrapped(_BoundValue(value.root, getattr(binding, "fields", {}).get("root")))
     if isinstance(binding, UnionBinding) and value is not None and value is not OMITTED:
-        return _Read(value, binding.member_for(value))
+        return _BoundValue(value, binding.member_for(value))
     if isinstance(binding, ChoiceBinding) and value is not None and value is not OMITTED:
-        return _Read(binding.lift(binding.lower(value)), None)  # Under `use_enum_values`.
+        return _BoundValue(binding.lift(binding.lower(value)), None)  # Under `use_enum_values`.
     return read
 
 
 def _bare(value: Any) -> Any:
-    value = _unwrapped(_Read(value, None)).value
+    value = _unwrapped(_BoundValue(value, None)).value
     return value.value if isinstance(value, enum.Enum) else value
 
 
@@ -117,31 +118,33 @@ def _is_renumbered(old: Any, new: Any) -> bool:
     )
 
 
-def _sorted(read: _Read) -> _Read:
+def _sorted(read: _BoundValue) -> _BoundValue:
     if not isinstance(read.value, Set | list | tuple):
         return read
     items = sorted(read.value, key=lambda item: repr(_bare(item)))
-    return _Read(items, read.binding)
+    return _BoundValue(items, read.binding)
 
 
-def _parts(read: _Read) -> tuple[str, dict[Step, _Read]]:
+def _parts(read: _BoundValue) -> tuple[str, dict[Step, _BoundValue]]:
     """What kind of parts a value has, if any, and the parts."""
     value, binding = read
     if isinstance(binding, StructBinding) and binding.declared.takes(value):
         values = binding.values_of(value)
-        parts = [_Read(values[name], field) for name, field in binding.fields.items()]
+        parts = [_BoundValue(values[name], field) for name, field in binding.fields.items()]
         if binding.declared.cls is tuple:
             return "items", dict(enumerate(parts))
         return "fields", dict(zip(binding.fields, parts, strict=True))
     if declared := record_class(type(value)):
-        return "fields", {name: _Read(getattr(value, name), None) for name in declared.fields}
+        return "fields", {name: _BoundValue(getattr(value, name), None) for name in declared.fields}
     if isinstance(value, Mapping):
         inner = getattr(binding, "values", None)
-        entries: dict[Step, _Read] = {Entry(_bare(k)): _Read(v, inner) for k, v in value.items()}
-        return "entries", entries | {"keys": _Read(set(value), None)}
+        entries: dict[Step, _BoundValue] = {
+            Entry(_bare(k)): _BoundValue(v, inner) for k, v in value.items()
+        }
+        return "entries", entries | {"keys": _BoundValue(set(value), None)}
     if isinstance(value, np.ndarray) and value.ndim:
         value = widened(value).tolist()
     if isinstance(value, list | tuple | deque):
         inner = getattr(binding, "item", None)
-        return "items", {place: _Read(item, inner) for place, item in enumerate(value)}
+        return "items", {place: _BoundValue(item, inner) for place, item in enumerate(value)}
     return "", {}

@@ -19,10 +19,10 @@ from typedrecord._faults import Path, brief, spell
 from typedrecord._models.validation import explain
 from typedrecord._schema.nodes import EXTRA
 from typedrecord.testing._arrays import Dimension
+from typedrecord.testing._guessing import LARGEST_SIZE, Guesser, Rejected
 from typedrecord.testing._makers import Maker
-from typedrecord.testing._search import LARGEST_SIZE, Rejected, Search
 
-Values = dict[str, Any]
+FieldValues = dict[str, Any]
 
 _GUESSES = 200
 _GUESSES_FOR_AN_EDGE = 12
@@ -57,7 +57,7 @@ class Refusal(Rejected):
 
 
 @dataclass
-class Tally:
+class ValidatorLog:
     """What a class's validators have let through, to tell the user where generation fails."""
 
     model: str
@@ -70,12 +70,12 @@ class Tally:
     offered: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     taken: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
-    def refuse(self, refusal: Refusal, values: Values) -> None:
+    def refuse(self, refusal: Refusal, values: FieldValues) -> None:
         self.refusals[refusal.path] += 1
         self.last[refusal.path] = refusal
         _note(self.offered, values, _VARIED)
 
-    def accept(self, values: Values) -> None:
+    def accept(self, values: FieldValues) -> None:
         self.accepted += 1
         _note(self.taken, values, 2)
 
@@ -114,7 +114,7 @@ def remedy(model: str, path: Sequence[str]) -> str:
     return f"Give it a strategy: records({model}, {keyword}), or one for the whole record: {whole}"
 
 
-def _note(seen: dict[str, set[str]], values: Values, enough: int) -> None:
+def _note(seen: dict[str, set[str]], values: FieldValues, enough: int) -> None:
     for name, value in values.items():
         if len(seen[name]) < enough:
             seen[name].add(brief(value))
@@ -128,8 +128,8 @@ class Instances(Maker):
     """
 
     fields: Mapping[str, Maker]
-    build: Callable[[Values], Any]
-    tally: Tally
+    build: Callable[[FieldValues], Any]
+    log: ValidatorLog
     defaulted: Collection[str] = ()
     dimensions: Mapping[str, Dimension] = field(default_factory=dict)
 
@@ -140,62 +140,64 @@ class Instances(Maker):
         def instances(draw: st.DrawFn) -> Any:
             lengths = self._lengths(lambda maker: draw(maker.strategy))
             drawn = lengths | {name: draw(maker.strategy) for name, maker in self._free.items()}
-            self.tally.draws += 1
+            self.log.draws += 1
             with suppress(Rejected):
                 return self._accepted(drawn)
             size, seed = draw(_SEARCHES)
-            search = Search(seed, size, lambda leaf: draw(leaf.strategy))
+            guesser = Guesser(seed, size, lambda leaf: draw(leaf.strategy))
             with suppress(Rejected):
-                valid = self._searched(drawn, search, _GUESSES)
+                valid = self._searched(drawn, guesser, _GUESSES)
                 return self._accepted(self._restored(valid, drawn))
-            self.tally.abandon()
+            self.log.abandon()
 
         self.strategy = instances()
 
-    def _lengths(self, value_of: Callable[[Maker], Any]) -> Values:
+    def _lengths(self, value_of: Callable[[Maker], Any]) -> FieldValues:
         values = {name: value_of(self.fields[name]) for name in self.dimensions}
         for name, value in values.items():
             self.dimensions[name].length = value
         return values
 
-    def _built(self, values: Values) -> Any:
+    def _built(self, values: FieldValues) -> Any:
         try:
             return self.build(values)
         except Refusal as refusal:
-            self.tally.refuse(refusal, values)
+            self.log.refuse(refusal, values)
             raise
 
-    def _accepted(self, values: Values) -> Any:
+    def _accepted(self, values: FieldValues) -> Any:
         instance = self._built(values)
-        self.tally.accept(values)
+        self.log.accept(values)
         return instance
 
-    def _guessed(self, names: Collection[str], search: Search) -> Values:
-        may_omit = self.defaulted if search.is_late else ()
+    def _guessed(self, names: Collection[str], guesser: Guesser) -> FieldValues:
+        may_omit = self.defaulted if guesser.is_late else ()
         return {
-            name: maker.guess(search)
+            name: maker.guess(guesser)
             for name, maker in self._free.items()
-            if name in names and not (name in may_omit and search.chance(0.3))
+            if name in names and not (name in may_omit and guesser.chance(0.3))
         }
 
-    def _searched(self, start: Values, search: Search, guesses: int, keep: str = "") -> Values:
+    def _searched(
+        self, start: FieldValues, guesser: Guesser, guesses: int, keep: str = ""
+    ) -> FieldValues:
         """Values that the class takes. Raises Rejected."""
         values, everything = start, self._free.keys() - {keep}
         stale = everything
         for number in range(guesses):
-            search.begin_guess(is_late=number > guesses // 2)
+            guesser.begin_guess(is_late=number > guesses // 2)
             try:
                 kept = {name: value for name, value in values.items() if name not in stale}
-                values = kept | self._guessed(stale, search)
+                values = kept | self._guessed(stale, guesser)
                 self._built(values)
             except Rejected as rejection:
                 blamed = everything & getattr(rejection, "fields", set())
-                stale = blamed if blamed and search.chance(0.8) else everything
+                stale = blamed if blamed and guesser.chance(0.8) else everything
             else:
                 return values
         raise Rejected
 
-    def _restored(self, valid: Values, drawn: Values) -> Values:
+    def _restored(self, valid: FieldValues, drawn: FieldValues) -> FieldValues:
         """Guesses are tame, so put back each drawn value that the validators do not mind."""
         for name in self._free:
             with suppress(Rejected):
@@ -203,11 +205,11 @@ class Instances(Maker):
                 valid = candidate
         return valid
 
-    def guess(self, search: Search) -> Any:
-        lengths = self._lengths(search.sample)
+    def guess(self, guesser: Guesser) -> Any:
+        lengths = self._lengths(guesser.sample)
         for _ in range(_GUESSES_INSIDE):
             with suppress(Rejected):
-                return self._accepted(lengths | self._guessed(self._free, search))
+                return self._accepted(lengths | self._guessed(self._free, guesser))
         raise Rejected
 
     def _edges(self) -> list[Any]:
@@ -219,7 +221,7 @@ class Instances(Maker):
             self.build(base)
         except Rejected:
             try:
-                base = self._restored(self._searched(base, Search(0, 1), _GUESSES), base)
+                base = self._restored(self._searched(base, Guesser(0, 1), _GUESSES), base)
             except Rejected:
                 return []
         found = [self._accepted(base)]
@@ -233,12 +235,12 @@ class Instances(Maker):
                     found.append(self.build({k: value for k, value in base.items() if k != name}))
         return found
 
-    def _with_edge(self, values: Values, name: str, seed: int) -> Any:
+    def _with_edge(self, values: FieldValues, name: str, seed: int) -> Any:
         try:
             return self._accepted(values)
         except Refusal as refusal:
             if name in refusal.fields:
                 raise
-        search = Search(seed, min(len(values[name]), 64) if type(values[name]) is list else 1)
-        valid = self._searched(values, search, _GUESSES_FOR_AN_EDGE, keep=name)
+        guesser = Guesser(seed, min(len(values[name]), 64) if type(values[name]) is list else 1)
+        valid = self._searched(values, guesser, _GUESSES_FOR_AN_EDGE, keep=name)
         return self._accepted(valid)

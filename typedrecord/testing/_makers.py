@@ -13,8 +13,7 @@ from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from typedrecord._schema import nodes
-from typedrecord.testing._hints import Hints
-from typedrecord.testing._search import Search
+from typedrecord.testing._guessing import Guesser, Hints
 
 Strategy = SearchStrategy[Any]
 
@@ -41,7 +40,7 @@ class Maker:
     def _edges(self) -> list[Any]:
         raise NotImplementedError
 
-    def guess(self, search: Search) -> Any:
+    def guess(self, guesser: Guesser) -> Any:
         """Raises Rejected."""
         raise NotImplementedError
 
@@ -76,8 +75,8 @@ class Leaf(Maker):
             collect()
         return found
 
-    def guess(self, search: Search) -> Any:
-        return search.noted(search.sample(self))
+    def guess(self, guesser: Guesser) -> Any:
+        return guesser.remember(guesser.sample(self))
 
 
 def choice_of(options: Sequence[Any]) -> Leaf:
@@ -92,8 +91,8 @@ class Either(Maker):
     def _edges(self) -> list[Any]:
         return [edge for option in self._options for edge in option.edges]
 
-    def guess(self, search: Search) -> Any:
-        return search.choice(self._options).guess(search)
+    def guess(self, guesser: Guesser) -> Any:
+        return guesser.choice(self._options).guess(guesser)
 
 
 class Converted(Maker):
@@ -104,11 +103,11 @@ class Converted(Maker):
     def _edges(self) -> list[Any]:
         return list(map(self._convert, self._inner.edges))
 
-    def guess(self, search: Search) -> Any:
-        return self._convert(self._inner.guess(search))
+    def guess(self, guesser: Guesser) -> Any:
+        return self._convert(self._inner.guess(guesser))
 
 
-class Tuple(Maker):
+class Tuples(Maker):
     def __init__(self, items: Sequence[Maker]) -> None:
         self._items = items
         self.strategy = st.tuples(*(item.strategy for item in items))
@@ -123,11 +122,11 @@ class Tuple(Maker):
             for edge in item.edges[1:]
         ]
 
-    def guess(self, search: Search) -> Any:
-        return tuple(item.guess(search) for item in self._items)
+    def guess(self, guesser: Guesser) -> Any:
+        return tuple(item.guess(guesser) for item in self._items)
 
 
-class Items(Maker):
+class Lists(Maker):
     """A list. If there is a `key`, no two items have the same one."""
 
     def __init__(
@@ -172,15 +171,15 @@ class Items(Maker):
         found += [self._filled([], length) for length in self._long]
         return [items for items in found if self._low <= len(items) <= self._high]
 
-    def guess(self, search: Search) -> Any:
-        length = min(max(search.size(self._hints.numbers), self._low), self._high)
+    def guess(self, guesser: Guesser) -> Any:
+        length = min(max(guesser.size(self._hints.numbers), self._low), self._high)
         if self._item.strategy.is_empty or not length:
             return []
         if self._key is not None:
-            return distinct([self._item.guess(search) for _ in range(length)], self._key)
-        different = 1 if search.chance(0.4) else min(length, _DRAWN_ITEMS)
-        items = cycled([self._item.guess(search) for _ in range(different)], length)
-        if search.chance(0.3) and all(type(item) in (int, float, str) for item in items):
+            return distinct([self._item.guess(guesser) for _ in range(length)], self._key)
+        different = 1 if guesser.chance(0.4) else min(length, _DRAWN_ITEMS)
+        items = cycled([self._item.guess(guesser) for _ in range(different)], length)
+        if guesser.chance(0.3) and all(type(item) in (int, float, str) for item in items):
             with suppress(TypeError):
                 return sorted(items)
         return items

@@ -1,38 +1,42 @@
-"""Makers of scalars, within their constraints and out to their edges."""
+"""Makers of values that hold no others, within their constraints and out to their edges."""
 
 from __future__ import annotations
 
 import functools
+import ipaddress
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
+from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
+import pydantic
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from pydantic import TypeAdapter
 
-from typedrecord._errors import SchemaError
 from typedrecord._faults import Fault
 from typedrecord._models.binding import ScalarBinding
+from typedrecord._models.custom import SerializedBinding
 from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._types.elements.element import BOUNDS
+from typedrecord._types.encoded_image import EncodedImage
 from typedrecord.testing._arrays import ArrayMaker
-from typedrecord.testing._hints import Hints
+from typedrecord.testing._guessing import Guesser, Hints
 from typedrecord.testing._makers import Leaf, Maker, Strategy, cycled, distinct
-from typedrecord.testing._search import Search
 
 # A strategy for plain values, and the edges to aim at. Edges that are invalid are dropped later.
 _Candidates = tuple[Strategy, list[Any]]
 
-CHARACTERS = st.characters(codec="utf-8")
+_CHARACTERS = st.characters(codec="utf-8")
 _LONG_TEXT = 300  # More than one byte can count.
 _LONGEST_TEXT = 2**17
 _ZONES: list[tzinfo] = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)]
@@ -58,13 +62,40 @@ _BYTES = (b"", b"a", b"\0", b"a\0", b"\0a", b"\xff", b"\x80a", b" a\n", b"a,b", 
 _PATHS = (".", "a", "a/b.c", "/", "/a", "..", "a/../b", "a b", "a.tar.gz", "A", "\xe9", "~")
 _UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 3, 5, 6, 7, 8)]
 
+# A type that is stored as its own text is offered all of these, and keeps those that it takes.
+_URL_ENDINGS = (
+    *("example.com/a", "example.com", "user:p%40ss@example.com:8080/a%20b/?q=1&r=%C3%A9#top"),
+    *("b\xfccher.example/\xe9", "[2001:db8::1]/A", "/a"),
+)
+_SAMPLES = (
+    *("0", "1", "-1", "1/3", "-7/2", "1.5", "1+2j", "1.2.3", "1KiB"),
+    *("a", "", "A b", "\xe9", "^a+$"),
+    *("0.0.0.0", "192.0.2.1", "255.255.255.255", "::", "::1", "2001:db8::1", "::ffff:192.0.2.1"),
+    *("192.0.2.0/24", "192.0.2.1/24", "0.0.0.0/0", "2001:db8::/32", "2001:db8::1/64"),
+    *("a@example.com", "A.b+c@Example.org", "\xe9@b\xfccher.de", "Ann Lee <a@example.com>"),
+    *("UTC", "Europe/Paris", "America/St_Johns", "2024-02-29", "2024-02-29T12:00:00Z", "PT1S"),
+    *("US", "USA", "USD", "en", "red", "#01abef", "+12025550123", "00:00:5e:00:53:01"),
+    *("example.com", "4242424242424242", "9780306406157", "0" * 24, "0" * 26),
+)
+_WHOLE_NUMBERS = (0, 1, -1, 2, 100, 1023, 1025, 2**31, 2**53 + 1, 2**63 - 1)
+_KNOWN_TO_HYPOTHESIS = (Fraction, ipaddress.IPv4Address, ipaddress.IPv6Address)
+
+_JSON_SCALARS = st.one_of(
+    st.none(), st.booleans(), st.integers(), st.text(_CHARACTERS), st.floats(-1e300, 1e300)
+)
+_JSON_VALUES = st.recursive(
+    _JSON_SCALARS,
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(_CHARACTERS), inner),
+    max_leaves=5,
+)
+
 
 def scalar_maker(binding: ScalarBinding, hints: Hints, float_element: str) -> Maker:
     """A bare `float` gets the values of `float_element`."""
     node = binding.node
     if node.stored_as.annotation is float:
         node = nodes.Scalar(float_element, node.constraints)
-    maker = _Scalar(node, binding.lift, hints)
+    maker = _Scalars(node, binding.lift, hints)
     if not node.stored_as.has_zone:
         return maker
     may_be_naive = node.stored_as.annotation is datetime and not node.constraints.declared()
@@ -82,36 +113,36 @@ def _in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
     return moment.astimezone(zone) if first_year <= moment.year < 9999 else moment
 
 
-class _Scalar(Leaf):
+class _Scalars(Leaf):
     def __init__(self, node: nodes.Scalar, lift: Callable[[Any], Any], hints: Hints) -> None:
         strategy, edges = _plain_values(node, hints)
         super().__init__(strategy.map(lift), list(map(lift, edges)))
         self._node, self._lift, self._hints = node, lift, hints
 
-    def guess(self, search: Search) -> Any:
-        sample, kind = search.sample(self), self._node.stored_as.python_type
+    def guess(self, guesser: Guesser) -> Any:
+        sample, kind = guesser.sample(self), self._node.stored_as.python_type
         if kind in (int, float, Decimal):
-            number = search.number(self._hints.numbers, is_whole=kind is int)
+            number = guesser.number(self._hints.numbers, is_whole=kind is int)
             plain: Any = str(number) if kind is Decimal else number
         elif kind in (str, bytes):
-            plain = self._text_like(sample, search)
+            plain = self._text_like(sample, guesser)
         else:
             return sample
-        plain = None if search.chance(0.15) else _validated(self._node, plain)
-        return search.noted(sample if plain is None else self._lift(plain))
+        plain = None if guesser.chance(0.15) else _validated(self._node, plain)
+        return guesser.remember(sample if plain is None else self._lift(plain))
 
-    def _text_like(self, sample: Any, search: Search) -> Any:
+    def _text_like(self, sample: Any, guesser: Guesser) -> Any:
         matches = _matches_among(self._hints) if isinstance(sample, str) else []
-        if matches and search.chance(0.5):
-            return search.choice(matches)
+        if matches and guesser.chance(0.5):
+            return guesser.choice(matches)
         words = self._hints.words_like(sample)
-        if words and search.chance(0.4):
-            word = search.choice(words)
-            return search.choice([word, word + sample, sample + word, sample + word + sample])
-        if search.chance(0.2):
-            return search.earlier(sample)
+        if words and guesser.chance(0.4):
+            word = guesser.choice(words)
+            return guesser.choice([word, word + sample, sample + word, sample + word + sample])
+        if guesser.chance(0.2):
+            return guesser.earlier(sample)
         filler = sample or ("a" if isinstance(sample, str) else b"a")
-        return cycled(filler, search.size(self._hints.numbers))
+        return cycled(filler, guesser.size(self._hints.numbers))
 
 
 @functools.lru_cache(maxsize=512)
@@ -123,35 +154,34 @@ def _plain_values(node: nodes.Scalar, hints: Hints) -> _Candidates:
 
 
 def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
-    """The one table of elements."""
-    limits = node.constraints
-    if node.stored_as.span is not None:
-        return _integers(node, hints, *node.stored_as.span)
-    match node.element:
-        case "bool":
-            return st.booleans(), [False, True]
-        case "float" | "float32" | "float64":
-            return _floats(node, hints)
-        case "decimal":
-            return _decimals(node, hints)
-        case "str":
-            usual = [*_TEXTS, *_matches_among(hints)]
-            return _texts(node), _at_every_length(usual, "a\xe9", node, hints)
-        case "bytes":
-            anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
-            return anything, _at_every_length([*_BYTES], b"a\xff", node, hints)
-        case "encoded_image":
-            pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
-            return _valid(ArrayMaker(pixels, {}).strategy.map(pixels.stored_as.encode), node), []
-        case "uuid":
-            uuids = st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
-            return uuids, [*_UUIDS, "0" * 32, "f" * 32]
-        case "path":
-            names = st.lists(st.text(CHARACTERS, max_size=6), max_size=3)
-            return names.map("/".join), [*_PATHS]
-        case "json":
-            return st.integers().map(str), ["0"]
-    raise SchemaError(f"hypothesis has no strategy for the element {node.element!r}")
+    """Chosen by the class of the element's objects. Hypothesis makes those of any other class."""
+    limits, element = node.constraints, node.stored_as
+    kind = element.python_type
+    if element.span is not None:
+        return _integers(node, hints, *element.span)
+    if element.notation == "json":
+        return st.integers().map(str), ["0"]
+    if kind is bool:
+        return st.booleans(), [False, True]
+    if kind is float:
+        return _floats(node, hints)
+    if kind is Decimal:
+        return _decimals(node, hints)
+    if kind is str:
+        usual = [*_TEXTS, *_matches_among(hints)]
+        return _texts(node), _at_every_length(usual, "a\xe9", node, hints)
+    if kind is bytes:
+        anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
+        return anything, _at_every_length([*_BYTES], b"a\xff", node, hints)
+    if kind is EncodedImage:
+        pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
+        return _valid(ArrayMaker(pixels, {}).strategy.map(pixels.stored_as.encode), node), []
+    if kind is UUID:
+        uuids = st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
+        return uuids, [*_UUIDS, "0" * 32, "f" * 32]
+    if kind is Path:
+        return st.lists(st.text(_CHARACTERS, max_size=6), max_size=3).map("/".join), [*_PATHS]
+    return _valid(st.from_type(kind).map(element.store), node), []
 
 
 def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candidates:
@@ -217,10 +247,7 @@ def _floats(node: nodes.Scalar, hints: Hints) -> _Candidates:
 def _decimals(node: nodes.Scalar, hints: Hints) -> _Candidates:
     limits = node.constraints.arguments(node.stored_as)
     digits, places = limits.get("max_digits"), limits.get("decimal_places")
-
-    reach = max((limits[name].adjusted() for name in limits.keys() & BOUNDS), default=0)
-    reach = max(reach, 0)
-
+    reach = max([0, *(limits[name].adjusted() for name in limits.keys() & BOUNDS)])
     ends: list[Decimal] = []
 
     def with_places(count: int) -> Strategy:
@@ -251,7 +278,7 @@ def _at_every_length(usual: list[Any], filler: Any, node: nodes.Scalar, hints: H
 
 def _texts(node: nodes.Scalar) -> Strategy:
     limits = node.constraints
-    anything = st.text(CHARACTERS, min_size=limits.min_length or 0, max_size=limits.max_length)
+    anything = st.text(_CHARACTERS, min_size=limits.min_length or 0, max_size=limits.max_length)
     if limits.pattern is None:
         changes_text = limits.strip_whitespace or limits.to_lower or limits.to_upper
         return _valid(anything, node) if changes_text else anything
@@ -264,7 +291,7 @@ def _texts(node: nodes.Scalar) -> Strategy:
 
 
 def _matching(pattern: re.Pattern[str], fullmatch: bool = True) -> Strategy:
-    return st.from_regex(pattern, fullmatch=fullmatch, alphabet=CHARACTERS)
+    return st.from_regex(pattern, fullmatch=fullmatch, alphabet=_CHARACTERS)
 
 
 @functools.lru_cache(maxsize=512)
@@ -315,3 +342,53 @@ def _valid(candidates: Strategy, node: nodes.Scalar) -> Strategy:
         return candidate
 
     return candidates if candidates.is_empty else likely_valid()
+
+
+def json_maker() -> Maker:
+    """For `Any`, of which only what JSON has can be stored."""
+    scalars = [None, 0, -1, 2**64, 0.1, 1.0, False, "", "1", "\0\xe9"]
+    return Leaf(_JSON_VALUES, [*scalars, [], {}, [None], {"b": 1, "a": [{}]}])
+
+
+def serialized_maker(binding: SerializedBinding, hints: Hints) -> Maker | None:
+    """None if no text is known that the type takes."""
+
+    def is_taken(plain: Any) -> bool:
+        try:
+            binding.load(binding.node.stored_as.store(plain))
+        except (Fault, ValueError):
+            return False
+        return True
+
+    described: dict[str, Any] = {}
+    with suppress(pydantic.PydanticUserError):
+        described = binding.adapter.json_schema()
+    if not binding.node.stored_as.text:
+        bounds = [described[name] for name in ("minimum", "maximum") if name in described]
+        samples: list[Any] = [*_WHOLE_NUMBERS, *bounds, *hints.integers]
+        others: list[Strategy] = [st.integers(0, 2**63 - 1)]
+    else:
+        urls = [f"{s}://{ending}" for s in _schemes(binding.annotation) for ending in _URL_ENDINGS]
+        samples = [*_SAMPLES, *urls, *hints.words]
+        others = [st.text(_CHARACTERS)] if is_taken("any text\0") else []
+        if binding.annotation in _KNOWN_TO_HYPOTHESIS:
+            others = [st.from_type(binding.annotation).map(str)]
+        elif "pattern" in described:
+            with suppress(re.error):
+                others = [st.from_regex(described["pattern"], fullmatch=True, alphabet=_CHARACTERS)]
+    taken = list(filter(is_taken, [*samples, *described.get("examples", ())]))
+    if not taken:
+        return Leaf(others[0].filter(is_taken).map(binding.lift)) if others else None
+    known = st.sampled_from(taken)
+    # A refused draw falls back on a known value, so that no example is lost to a filter.
+    mended = [other.map(lambda plain: plain if is_taken(plain) else taken[0]) for other in others]
+    edges = distinct(map(binding.lift, taken), repr)
+    return Leaf(st.one_of(known, *mended).map(binding.lift), edges)
+
+
+def _schemes(annotation: Any) -> Iterator[str]:
+    """Those that one of pydantic's URL types, or its `UrlConstraints`, allow."""
+    for part in (annotation, *get_args(annotation)):
+        allowed = getattr(getattr(part, "_constraints", part), "allowed_schemes", None)
+        yield from (allowed or ())[:2]
+    yield "https"
