@@ -42,7 +42,7 @@ from typedrecord._batches.plan import CheckPlan
 from typedrecord._records.model import compile_model
 from typedrecord._records.resolve import model_codec
 from typedrecord._wire import backend as _backend
-from typedrecord._wire import codec as wire
+from typedrecord._wire.examples import codec as wire
 from typedrecord.testing import assert_equal
 
 
@@ -184,7 +184,7 @@ def test_batches_and_records_accept_refuse_and_change_the_same_values(kernel, dr
         plain, checking = model_codec(loose), model_codec(strict)
         assert bool(checking.wire.shortcut) == bool(kernel)
         rows = data.draw(st.lists(values, min_size=1, max_size=5))
-        payloads = [plain.pack(loose.model_validate(row)) for row in rows]
+        payloads = [plain.pack(plain.checks.validator(fails_fast=False)(row)) for row in rows]
         records = [outcome(checking.unpack, payload) for payload in payloads]
 
         # What the records have become, stored by the model that checks nothing.
