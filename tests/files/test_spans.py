@@ -7,7 +7,6 @@ import pytest
 
 import typedrecord as tr
 from tests.adapters.samples import Row, write
-from typedrecord._batches.batcher import Batcher
 from typedrecord._files.reader import SpanReader
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import FileChangedError
@@ -28,7 +27,7 @@ def test_only_a_plain_file_is_split(tmp_path, suffix, span_bytes, count):
     assert len(spans) == count
     runs = [run for span in spans for run in span.scan(reader.options)]
     assert [number for run in runs for number in run.records] == list(range(100))
-    batches = [b for span in spans for b in reader.read(span, Batcher(reader.codec, 7, False))]
+    batches = [b for span in spans for b in reader.batches(span, 7)]
     assert [id for batch in batches for id in batch["id"].tolist()] == list(range(100))
 
 
@@ -46,7 +45,7 @@ def test_spans_of_a_replaced_file_give_none_of_its_records(tmp_path, is_remote):
     reader = SpanReader(bytes, on_corrupt=(errors := []).append)
     spans = spans_of(path, reader, 1)
     store(b"new")
-    assert [record for span in spans for record in reader.read(span)] == []
+    assert [record for span in spans for record in reader.records(span)] == []
     assert list(map(type, errors)) == [FileChangedError] * 2
 
 

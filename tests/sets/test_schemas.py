@@ -266,7 +266,8 @@ def _beam_files(source, model, **options):
     pytest.importorskip("apache_beam")
     from typedrecord.beam import ReadRecords
 
-    return len(ReadRecords(source, model, **options)._shards())
+    transform = ReadRecords(source, model, **options)
+    return len(transform._reader.find(transform._patterns))
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def by_beam(source):
 
     def read():
         spans = (span for shard in shards for span in reader.split(shard, 40))
-        return [row.id for span in spans for row in reader.read(span)]
+        return [row.id for span in spans for row in reader.records(span)]
 
     return read
 
@@ -425,7 +425,7 @@ def test_a_file_that_grows_is_divided_by_one_size_or_not_at_all(tmp_path):
     first = Plan(sources, ScanOptions(), (0, 2)).count()
     grow()
     assert first + Plan(sources, ScanOptions(), (1, 2)).count() == 8
-    with pytest.raises(CorruptRecordError, match="changed its size"):
+    with pytest.raises(CorruptRecordError, match="changed since it was divided"):
         read()
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import repeat
 from typing import Any, TypeVar
 
@@ -24,7 +23,7 @@ T = TypeVar("T")
 
 Runs = Generator[FrameRun | None, None, None]
 Groups = Generator[Iterable[T] | None, None, None]
-# Is given an invalid record's payload and error, in place of a `Report`.
+# Takes an invalid record's payload and error, and returns what to give in its place.
 Divert = Callable[[bytes, DecodeError], object]
 
 
@@ -41,22 +40,14 @@ def groups_in(
     runs: Runs, decoder: Codec[Any] | Batcher, report: Report, divert: Divert | None = None
 ) -> Groups[Any]:
     """Records from a codec, or batches from a batcher. All that came before a fault is given."""
-
-    def reject(run: FrameRun, row: int, error: DecodeError) -> None:
-        run.locate(error, row)
-        if divert is None:
-            report(error)
-        else:
-            divert(bytes(run.payloads[row]), error)
-
     with closing(runs):
         if not isinstance(decoder, Batcher):
             for run in runs:
-                yield None if run is None else _records(decoder, run, partial(reject, run))
+                yield None if run is None else _records(decoder, run, report, divert)
             return
         try:
             for run in runs:
-                yield None if run is None else _batches(decoder, run, partial(reject, run))
+                yield None if run is None else _batches(decoder, run, report)
         except TypedRecordError:
             yield decoder.finish()
             raise
@@ -64,22 +55,26 @@ def groups_in(
 
 
 def _records(
-    codec: Codec[T], run: FrameRun, reject: Callable[[int, DecodeError], None]
-) -> Iterator[T]:
+    codec: Codec[Any], run: FrameRun, report: Report, divert: Divert | None
+) -> Iterator[Any]:
     buffer, starts, ends = run.payloads.buffer, run.payloads.starts, run.payloads.ends
     unpackers = run.prepared or repeat(codec.unpack, len(run))
     for unpack, start, end in zip(unpackers, starts.tolist(), ends.tolist(), strict=True):
         try:
             record = unpack(buffer[start:end])
         except DecodeError as error:
-            reject(int(starts.searchsorted(start)), error)
-        else:
-            yield record
+            run.locate(error, int(starts.searchsorted(start)))
+            if divert is None:
+                report(error)
+                continue
+            record = divert(bytes(buffer[start:end]), error)
+        yield record
 
 
-def _batches(
-    batcher: Batcher, run: FrameRun, reject: Callable[[int, DecodeError], None]
-) -> Iterator[Batch]:
+def _batches(batcher: Batcher, run: FrameRun, report: Report) -> Iterator[Batch]:
+    def reject(row: int, error: DecodeError) -> None:
+        report(run.locate(error, row))
+
     try:
         yield from batcher.feed(run.payloads, reject, run.prepared)
     except TypedRecordError:

@@ -50,7 +50,7 @@ class SpanReader(Generic[T]):
     """A schema and `Reader`'s options, checked. It pickles, and each copy counts its own skips.
 
     One process reads a source with `plan` and `groups`. An engine with tasks calls `find` once,
-    `split` for each shard, and `read` for each span, each wherever it likes.
+    `split` for each shard, and `records` or `batches` for each span, wherever it likes.
     """
 
     def __init__(
@@ -121,17 +121,18 @@ class SpanReader(Generic[T]):
         """Spans of about that size, which together hold each of the shard's records once."""
         return split(shard, self.options, span_bytes)
 
-    def read(
-        self, span: Span, batcher: Batcher | None = None, divert: Divert | None = None
-    ) -> Iterator[Any]:
-        """A span's records, or else batches. `divert` takes the place of `on_invalid`."""
+    def records(self, span: Span, divert: Divert | None = None) -> Iterator[T]:
+        """`divert` takes the place of `on_invalid`."""
+        return chained(self._decoded(self._events(span), [span.shard], None, divert=divert))
 
-        def events() -> Events:
-            yield from span.scan(self.options)
-            if not span.is_held_to_digest:
-                yield from map(Damage, replacements([span.shard]))
+    def batches(self, span: Span, size: int) -> Iterator[Batch[T]]:
+        batcher = Batcher(self.codec, size, drop_remainder=False)
+        return chained(self._decoded(self._events(span), [span.shard], batcher))
 
-        return chained(self._decoded(events(), [span.shard], batcher, divert=divert))
+    def _events(self, span: Span) -> Events:
+        yield from span.scan(self.options)
+        if not span.is_held_to_digest:
+            yield from map(Damage, replacements([span.shard]))
 
     def _decoded(
         self,

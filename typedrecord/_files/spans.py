@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -113,12 +113,10 @@ class Span:
     def _of_one_version(self, options: ScanOptions) -> Events:
         """The file is compared once it is open, and again when it has been read."""
         with closing(self._scan(options)) as events:
-            for number, event in enumerate(events):
-                if not number and (change := self._change()):
-                    yield change
-                    return
-                yield event
-        if change := self._change():
+            first = list(islice(events, 1))
+            if not (change := self._change()):
+                yield from chain(first, events)
+        if change := change or self._change():
             yield change
 
     def _change(self) -> Damage | None:

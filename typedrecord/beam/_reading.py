@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
 
 from typedrecord._files.fault_policy import OnCorrupt
 from typedrecord._files.reader import SpanReader
-from typedrecord._files.spans import Span
 from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._sets.shards import Listing, items_of
 from typedrecord._storage.sources import PathLike
-from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
+from typedrecord.beam._dead_letters import check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 
 
@@ -78,13 +76,4 @@ class ReadRecords(beam.PTransform[Any, Any]):
             | "Split" >> beam.FlatMap(self._reader.split, self._split_bytes)
             | "Spread" >> beam.Reshuffle()
         )
-        return flat_map(spans, "Read", partial(_read, self._reader), self._dead_letter)
-
-
-def _read(reader: SpanReader[Any], span: Span, refuse: Refuse) -> Iterator[Any]:
-    refused: list[Any] = []
-    for record in reader.read(span, divert=lambda *fault: refused.append(refuse(*fault))):
-        yield record
-        while refused:
-            yield refused.pop()
-    yield from refused
+        return flat_map(spans, "Read", self._reader.records, self._dead_letter)

@@ -162,10 +162,23 @@ class Epochs:
         the worker's spans. Only then are they decoded, and last they go through any buffer.
         """
         ordering, plan, size = self.ordering, self._plan, self.ordering.batch_size
+        reader = copy.copy(self.reader)  # To count this pass's skips.
+
+        def decoded(events: Events, size: int | None) -> Iterator[Any]:
+            if size is None:
+                return chained(reader.groups(plan, events=events))
+            batcher = Batcher(reader.codec, size, drop_remainder=False)
+            return map(Table.of, chained(reader.groups(plan, batcher, events=events)))
+
+        def in_order(events: Events, read: int) -> Iterator[tuple[Any, int]]:
+            for item in decoded(events, size):
+                read += item.size if size else 1
+                yield item, read + reader.faults.skipped
+
         if self._table is not None:
             order = Permutation(len(self._table), ordering.seed or 0, mark.epoch)
             events = dealt_records(self._table, order, self._deal(mark), mark.places[1], mark.read)
-            items = self._decoded(events, size, mark.read)
+            items = in_order(events, mark.read)
         elif ordering.skips_records and mark.yielded:
             # Only decoding tells which records were skipped, so the pass is played again.
             return islice(self.items(replace(mark, yielded=0, read=0)), mark.yielded, None)
@@ -175,23 +188,14 @@ class Epochs:
             if capacity := ordering.shuffle_buffer:
                 seed = self._own_seed(mark)
                 buffer = TableBuffer(capacity, size, seed) if size else RecordBuffer(capacity, seed)
-                waiting = buffer.rehearse(mark.yielded, mark.read)
-                found = self._decoded(plan.events(spans, partial(scan, waiting)), buffer.block_size)
-                items = ((item, buffer.read) for item in buffer.shuffle(item for item, _ in found))
+                events = plan.events(spans, partial(scan, buffer.rehearse(mark.yielded, mark.read)))
+                shuffled = buffer.shuffle(decoded(events, buffer.block_size))
+                items = ((item, buffer.read) for item in shuffled)
             else:
-                items = self._decoded(plan.events(spans, scan), size, mark.read)
-        return (
-            (item for item in items if item[0].size == size) if ordering.drop_remainder else items
-        )
-
-    def _decoded(
-        self, events: Events, size: int | None, read: int = 0
-    ) -> Iterator[tuple[Any, int]]:
-        reader = copy.copy(self.reader)  # To count this pass's skips.
-        batcher = None if size is None else Batcher(reader.codec, size, drop_remainder=False)
-        for item in chained(reader.groups(self._plan, batcher, events=events)):
-            read += item.size if batcher else 1
-            yield Table.of(item) if batcher else item, read + reader.faults.skipped
+                items = in_order(plan.events(spans, scan), mark.read)
+        if ordering.drop_remainder:
+            return (item for item in items if item[0].size == size)
+        return items
 
     def _deal(self, mark: Bookmark) -> Deal:
         size, even = self.ordering.batch_size or 1, self.ordering.even_batches
