@@ -89,6 +89,5 @@ class EncodedImage(bytes):
                 lambda image: base64.b64encode(image).decode(), return_schema=text, when_used="json"
             ),
         )
-        return core_schema.lax_or_strict_schema(
-            either, either
-        )  # Pydantic can put `strict` on this.
+        # Pydantic can put `strict` on this.
+        return core_schema.lax_or_strict_schema(either, either)

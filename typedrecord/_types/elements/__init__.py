@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from typedrecord._types.elements import arrays, images, numbers, texts, times
+from typedrecord._types.elements import arrays, numbers, texts, times
 from typedrecord._types.elements.element import Convert, Element
 
 __all__ = ["ELEMENTS", "Convert", "Element", "element_for"]
 
+# Each class in these files that gives itself a `name` is an element.
 ELEMENTS: dict[str, Element] = {
-    element.name: element
-    for element in (*numbers.FAMILY, *texts.FAMILY, *times.FAMILY, *images.FAMILY, *arrays.FAMILY)
+    cls.name: cls()
+    for file in (numbers, texts, times, arrays)
+    for cls in vars(file).values()
+    if isinstance(cls, type) and issubclass(cls, Element) and "name" in vars(cls)
 }
 
 

@@ -1,4 +1,4 @@
-"""Arrays whose annotation names no dtype, as a plain `np.ndarray` does."""
+"""Bytes that describe an array by themselves: a serialized tensor, or an image file."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from pydantic import InstanceOf
 from typedrecord._faults import Fault, unexpected
 from typedrecord._types.elements.element import Element
 from typedrecord._types.elements.texts import Bytes
+from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 
 
 class AnyArray(Element):
-    """Each array is a serialized tensor, since that holds its own dtype and shape."""
+    """An annotation that names no dtype. A serialized tensor holds its own dtype and shape."""
 
     name, python_type, kind, dtype = "ndarray", np.ndarray, "bytes", "object"
     annotation: Any = InstanceOf[np.ndarray]
@@ -41,4 +42,14 @@ def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-FAMILY = (AnyArray(),)
+class ImageBytes(Bytes):
+    """An image file that is kept as it is."""
+
+    name, as_is, holds_array, is_opaque = "encoded_image", False, True, True
+    python_type: Any = EncodedImage
+
+    def store(self, value: Any) -> bytes:
+        return bytes(value if isinstance(value, EncodedImage) else EncodedImage(value))
+
+    def load(self, plain: bytes) -> EncodedImage:
+        return EncodedImage(plain)

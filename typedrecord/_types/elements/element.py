@@ -65,6 +65,7 @@ class Element:
     is_opaque = False  # Whether a framework takes it as stored, since a tensor has no such type.
     pattern: str | None = None  # What its text must match, in RE2, for checks outside Python.
     holds_array = False  # Whether its bytes describe an array that an encoding could decode.
+    synonyms: tuple[Any, ...] = ()  # Other annotations that it stores.
     notation: Notation = "word"
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
 
@@ -88,7 +89,7 @@ class Element:
         return f"a {self.python_type.__name__}"
 
     def stores(self, annotation: Any) -> bool:
-        return annotation is self.annotation
+        return any(annotation is one for one in (self.annotation, *self.synonyms))
 
     def overrides(self, method: str) -> Convert | None:
         """Return the conversion of this name, or None if it is the default, which changes nothing.

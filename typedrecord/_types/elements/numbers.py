@@ -142,7 +142,7 @@ class Float(Ordered):
 
 
 class Unrounded(Fault):
-    pass
+    """A Float32 field holds a value that validation has not rounded."""
 
 
 class Float32(Float):
@@ -184,6 +184,3 @@ class Float64(Float):
 def spell_float(value: float) -> float | str:
     """JSON has no NaN or infinity, so those become text."""
     return value if math.isfinite(value) else json.dumps(value)
-
-
-FAMILY = (Int(), UInt64(), Bool(), Float(), Float32(), Float64())

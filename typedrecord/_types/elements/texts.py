@@ -119,6 +119,3 @@ class Path(Textual):
 
     def loader(self, annotation: Any) -> Convert:
         return partial(_from_text, annotation)
-
-
-FAMILY = (Str(), Json(), Bytes(), Uuid(), Decimal(), Path())

@@ -27,6 +27,8 @@ _STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)
 
 
 class _Counted(Ordered):
+    """A subclass makes an object `from_count`, and `from_word` for a table's cell."""
+
     kind, constraints = "int64", BOUNDS
     span: tuple[int, int]
     unit: str  # What the count is of, for a message.
@@ -127,10 +129,7 @@ class Datetime(_Counted):
     arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
     has_zone = has_companion = True
     from_word = staticmethod(iso_moment)
-
-    def stores(self, annotation: Any) -> bool:
-        others = (pydantic.PastDatetime, pydantic.FutureDatetime)
-        return any(annotation is option for option in (datetime, *others))
+    synonyms: tuple[Any, ...] = (pydantic.PastDatetime, pydantic.FutureDatetime)
 
     def store(self, value: Any) -> int:
         zone = UTC_ZONE if instance(value, datetime, "datetime").tzinfo is UTC else zone_of(value)
@@ -154,10 +153,7 @@ class Datetime(_Counted):
 
 class AwareDatetime(Datetime):
     name, annotation, meaning = "aware_datetime", pydantic.AwareDatetime, "datetime"
-    needs_zone = True
-
-    def stores(self, annotation: Any) -> bool:
-        return annotation is self.annotation
+    needs_zone, synonyms = True, ()
 
     def store(self, value: Any) -> int:
         return super().store(_aware(instance(value, datetime, "datetime")))
@@ -176,10 +172,7 @@ def _aware(moment: datetime) -> datetime:
 class NaiveDatetime(Datetime):
     name, annotation = "naive_datetime", pydantic.NaiveDatetime
     example, arrow = "a time such as 2024-01-31T09:30:00", ("timestamp", "us")
-    has_zone = has_companion = False
-
-    def stores(self, annotation: Any) -> bool:
-        return annotation is self.annotation
+    has_zone, has_companion, synonyms = False, False, ()
 
     def store(self, value: Any) -> int:
         if instance(value, datetime, "datetime").utcoffset() is not None:
@@ -195,9 +188,7 @@ class Date(_Counted):
     name, python_type, dtype, arrow = "date", date, "datetime64[D]", ("date32",)
     span = ((date.min - _EPOCH.date()).days, (date.max - _EPOCH.date()).days)
     unit, example = "in days since 1970", "a date such as 2024-01-31"
-
-    def stores(self, annotation: Any) -> bool:
-        return any(annotation is one for one in (date, pydantic.PastDate, pydantic.FutureDate))
+    synonyms = (pydantic.PastDate, pydantic.FutureDate)
 
     def store(self, value: Any) -> int:
         if isinstance(value, datetime) or not isinstance(value, date):
@@ -258,6 +249,3 @@ class Timedelta(_Counted):
     def literal(self, value: Any) -> Call:
         units = {unit: getattr(value, unit) for unit in ("days", "seconds", "microseconds")}
         return Call(timedelta, keywords={unit: count for unit, count in units.items() if count})
-
-
-FAMILY = (Datetime(), AwareDatetime(), NaiveDatetime(), Date(), Time(), Timedelta())

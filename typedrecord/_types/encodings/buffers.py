@@ -123,6 +123,3 @@ class TensorBytes(Encoding):
 
     def decoded_bytes(self, data: bytes, dtype: Dtype, dims: Dims, limit: int) -> int:
         return tensor_bytes(data, dims)
-
-
-FAMILY = (Values(), RawBytes(), Zlib(), TensorBytes())

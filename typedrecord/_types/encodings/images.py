@@ -89,12 +89,7 @@ def _decoded_shape(header: ImageHeader, dtype: Dtype, dims: Dims) -> tuple[int, 
     """Raises ValueError if the image does not fit the field, before any pixel is decoded."""
     channels = header.channels
     if dtype == np.float32:
-        if (header.format, header.dtype, channels, header.has_palette) != (
-            "png",
-            "uint8",
-            4,
-            False,
-        ):
+        if (header.format, header.dtype, channels) != ("png", "uint8", 4) or header.has_palette:
             raise ValueError(
                 "a float32 image is a PNG with four channels of 8 bits, and this is a "
                 f"{header.format.upper()} with {channels} of {header.dtype}"
@@ -110,9 +105,6 @@ def _decoded_shape(header: ImageHeader, dtype: Dtype, dims: Dims) -> tuple[int, 
     return shape
 
 
-FAMILY = (
-    ImageFile(
-        Image("png"), {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}, lossy=False
-    ),
-    ImageFile(Image("jpeg"), {"uint8": (1, 3)}, lossy=True),
-)
+_PNG_CHANNELS = {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}
+PNG = ImageFile(Image("png"), _PNG_CHANNELS, lossy=False)
+JPEG = ImageFile(Image("jpeg"), {"uint8": (1, 3)}, lossy=True)
