@@ -137,12 +137,13 @@ def list_features(paths: Sequence[str], as_json: bool) -> None:
             if not as_json:
                 record.show(plan, [(feature.key, feature.shape) for feature in features or ()])
                 continue
-            listed = features and [
+            listed = [
                 {"key": key, "section": _SECTIONS[is_steps], "kind": kind, "length": len(values)}
-                for key, is_steps, kind, values in features
+                for key, is_steps, kind, values in features or ()
             ]
             place = {"path": record.path, "record": record.record, "offset": record.offset}
-            show_json(place | {"bytes": len(record.payload), "features": listed})
+            place["bytes"] = len(record.payload)
+            show_json(place | {"features": None if features is None else listed})
 
 
 def _records(plan: Plan) -> Generator[_LocatedPayload, None, None]:

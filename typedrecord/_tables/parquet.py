@@ -184,7 +184,7 @@ def _metadata_for(view: View) -> dict[bytes, str] | None:
             "dtype": hint.tensor and hint.tensor.dtype,
             "shape": hint.tensor and hint.tensor.shape,
         }
-        for label, field in zip(view.labels, view.fields, strict=True)
+        for label, field in zip(view.labels, view.root.fields, strict=True)
         for path, hint in _in_node(field.type, (label,), ColumnHint())
     ]
     return {_METADATA_KEY: json.dumps(entries)} if entries else None

@@ -91,6 +91,7 @@ class RowParser:
         return fault
 
     def _of(self, node: nodes.Node, path: str) -> Parse:
+        parse: Parse
         match node:
             case nodes.Scalar():
                 return self._scalar(node, path)

@@ -126,9 +126,8 @@ class View:
     def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
         self.codec = codec.as_written()
         self.root = self.codec.root
-        self.fields = self.root.fields
         self.shows_keys = labels is not None
-        self.labels = labels or [field.name for field in self.fields]
+        self.labels = labels or [field.name for field in self.root.fields]
 
     @classmethod
     def by_key(cls, survey: Survey, declared: Schema | None) -> View:
