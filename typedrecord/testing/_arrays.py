@@ -105,9 +105,11 @@ class ArrayMaker(Maker):
         return self._filled(values, shape)
 
 
-def dims_of(node: Any) -> tuple[int | str | None, ...]:
+def dims_of(node: nodes.Node) -> tuple[int | str | None, ...]:
     """A Tensor's dimensions, or those of an array whose first axis is the steps."""
-    return (node.size_name, *node.item.dims) if isinstance(node, nodes.Many) else tuple(node.dims)
+    if isinstance(node, nodes.Many):
+        return node.size_name, *dims_of(node.item)
+    return node.dims if isinstance(node, nodes.Tensor) else ()
 
 
 def any_array_maker() -> Maker:
