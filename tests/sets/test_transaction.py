@@ -28,7 +28,7 @@ from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import Conversion
 from typedrecord._tables.inputs import RecordFiles
 from typedrecord._tables.rows import Reading
-from typedrecord._wire.scanner import CHUNK_BYTES
+from typedrecord._wire.frames.scanner import CHUNK_BYTES
 
 OLD, NEXT = numbered(3, 100), numbered(2, 300)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from typedrecord import CorruptRecordError, Dataset, DecodeError
-from typedrecord._wire.frames import join_frames
+from typedrecord._wire.frames.frame import join_frames
 from typedrecord.features import Example
 from typedrecord.tensorboard import Event, EventReader, EventWriter
 

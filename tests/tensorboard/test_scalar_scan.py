@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from typedrecord import DecodeError
-from typedrecord._wire.messages import parse
+from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.payloads import Payloads
 from typedrecord.tensorboard import Event
 from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, TagFilter

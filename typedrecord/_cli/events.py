@@ -12,7 +12,7 @@ from typedrecord._cli.printing import say
 from typedrecord._errors import printable
 from typedrecord._tables.cells import defused
 from typedrecord._types.elements.numbers import spell_float
-from typedrecord._wire.digits import as_written
+from typedrecord._wire.numbers import as_written
 from typedrecord.tensorboard import EventReader
 
 

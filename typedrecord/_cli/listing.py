@@ -34,9 +34,9 @@ from typedrecord._records.resolve import model_of
 from typedrecord._tables.spelling import spell_time
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._wire.digits import as_written
 from typedrecord._wire.examples.companions import COMPANION_OF
-from typedrecord._wire.slots import Slot
+from typedrecord._wire.examples.slots import Slot
+from typedrecord._wire.numbers import as_written
 from typedrecord.tfds._schema import labels_of_folder
 
 _SHOWN = 8

@@ -34,8 +34,8 @@ from typedrecord._tables.formats import (
     format_to_read,
     table_named,
 )
-from typedrecord._wire.frames import mended_length
-from typedrecord._wire.scanner import CHUNK_BYTES
+from typedrecord._wire.frames.frame import mended_length
+from typedrecord._wire.frames.scanner import CHUNK_BYTES
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder
 from typedrecord.tfds._split import Split

@@ -15,7 +15,7 @@ from typedrecord._files.hopping import stored_compression
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, survey_of
 from typedrecord._infer.survey import Extent, OtherMessageError, Profile
-from typedrecord._schema.type_names import type_of
+from typedrecord._schema.display import type_of
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._tables.spelling import spell_float32
 from typedrecord.tfds._folder import Folder

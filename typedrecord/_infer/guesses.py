@@ -19,9 +19,9 @@ import numpy as np
 
 from typedrecord._infer.survey import DTYPE_OF, is_text
 from typedrecord._schema import nodes
-from typedrecord._wire.image_headers import read_header
-from typedrecord._wire.images import decode_image
-from typedrecord._wire.slots import Kind
+from typedrecord._wire.examples.slots import Kind
+from typedrecord._wire.images.headers import read_header
+from typedrecord._wire.images.pixels import decode_image
 from typedrecord._wire.tensors import parse_tensor, tensor_bytes
 
 _TENSOR_START = b"\x08"  # The tag of the dtype, which every writer puts first.

@@ -20,7 +20,7 @@ from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._sets.shards import Source
 from typedrecord._storage.sources import StorageOptions
-from typedrecord._wire.compression import parse_compression
+from typedrecord._wire.frames.compression import parse_compression
 
 RAISE: Report = FaultPolicy("raise", "raise").report
 

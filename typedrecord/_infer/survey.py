@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import brief
 from typedrecord._records.extras import is_json_object
-from typedrecord._wire.codec import WireCodec
-from typedrecord._wire.companions import ZONE_TEXT
-from typedrecord._wire.lookalikes import TELLING_BYTES, lookalike
-from typedrecord._wire.messages import delimited, parse, parse_either
+from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.companions import ZONE_TEXT
+from typedrecord._wire.examples.messages import delimited, parse, parse_either
+from typedrecord._wire.examples.reference import KIND_OF
+from typedrecord._wire.examples.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
+from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
+from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.reference import KIND_OF
-from typedrecord._wire.scanner import FrameRun
-from typedrecord._wire.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
 from typedrecord.features import Feature, Features, SequenceExample
 
 MAX_KEYS = 20_000

@@ -47,8 +47,7 @@ from typedrecord._records.reporting import Reporter
 from typedrecord._records.routing import QuickWay, Validators, quick_way
 from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
-from typedrecord._schema.layout import Layout
-from typedrecord._schema.strays import watchful_slots
+from typedrecord._schema.layout import Layout, watchful_slots
 from typedrecord._types.markers import Skip
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.slots import MISSING

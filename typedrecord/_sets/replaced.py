@@ -18,7 +18,7 @@ from typedrecord._sets.shard_names import (
     manifest_names,
 )
 from typedrecord._storage.locations import Location
-from typedrecord._wire.compression import split_suffix
+from typedrecord._wire.frames.compression import split_suffix
 
 
 def old_shards(folder: Location, names: ShardNames, present: Collection[str]) -> set[str]:

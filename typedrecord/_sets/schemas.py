@@ -13,7 +13,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import stored_schema
 from typedrecord._schema import serial
-from typedrecord._schema.comparison import Finding, Kind, compare
+from typedrecord._schema.comparison import Effect, Incompatibility, compare
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.patterns import may_hang
 from typedrecord._sets.shards import Sources
@@ -72,7 +72,7 @@ class SchemaCheck:
     def __init__(self, schema: Schema, opt_out: str = "check_schema=False") -> None:
         self._schema = schema
         self._opt_out = opt_out
-        self._found: dict[str, list[Finding]] = {}
+        self._found: dict[str, list[Incompatibility]] = {}
 
     @classmethod
     def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
@@ -94,17 +94,17 @@ class SchemaCheck:
                     raise error
                 report(error)
 
-    def _misreadings(self, manifest: Manifest) -> list[Finding]:
+    def _misreadings(self, manifest: Manifest) -> list[Incompatibility]:
         """What no check of a record would notice. A schema that is not verified may be wrong."""
         if manifest.schema is None or not manifest.schema_verified:
             return []
         text = json.dumps(manifest.schema)
         if text not in self._found:
             findings = self._compare(text, manifest.path or "the manifest")
-            self._found[text] = [found for found in findings if found.kind is not Kind.STRICTER]
+            self._found[text] = [found for found in findings if found.kind is not Effect.STRICTER]
         return self._found[text]
 
-    def _compare(self, text: str, path: str) -> list[Finding]:
+    def _compare(self, text: str, path: str) -> list[Incompatibility]:
         try:
             # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
             written = Schema(*serial.from_json(text))

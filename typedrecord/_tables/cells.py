@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable
 
 from typedrecord._faults import Fault, brief
-from typedrecord._wire.digits import Numeral
+from typedrecord._wire.numbers import Numeral
 
 NOT_AVAILABLE = frozenset(("na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n", "-", "?"))
 

@@ -42,7 +42,7 @@ from typedrecord._tables.formats import (
 from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
-from typedrecord._wire.compression import compression_for
+from typedrecord._wire.frames.compression import compression_for
 
 T = TypeVar("T")
 

@@ -41,7 +41,7 @@ from typedrecord._tables.rows import (
     required,
 )
 from typedrecord._tables.spelling import View
-from typedrecord._types.elements.base import Notation
+from typedrecord._types.elements.element import Notation
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
 _VALUE = re.compile(r"\W*\d(?!/\D)")  # How a number, an amount or a date starts, but not 1/s.

@@ -15,15 +15,15 @@ from typing import IO, Any, Literal, cast
 from typedrecord._errors import CorruptRecordError, DecodeError
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location, Sink
-from typedrecord._wire.compression import (
+from typedrecord._wire.frames.compression import (
     Compression,
     compression_for,
     deflater,
     detect,
     split_suffix,
 )
-from typedrecord._wire.frames import mended_length
-from typedrecord._wire.lookalikes import TELLING_BYTES, lookalike
+from typedrecord._wire.frames.frame import mended_length
+from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 
 Format = Literal["tfrecord", "csv", "tsv", "jsonl", "parquet"]
 

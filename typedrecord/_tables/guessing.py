@@ -26,8 +26,14 @@ from typedrecord._tables.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell
 from typedrecord._tables.jsonlines import parse_json
 from typedrecord._tables.rows import ColumnHint, HintsByPath, Row, check_width, remark
 from typedrecord._types.aliases import NON_FINITE
-from typedrecord._wire.digits import Number, Numeral, fits_float32, fits_float64
-from typedrecord._wire.numbers import INT64_MAX, INT64_MIN
+from typedrecord._wire.numbers import (
+    INT64_MAX,
+    INT64_MIN,
+    Number,
+    Numeral,
+    fits_float32,
+    fits_float64,
+)
 
 _DEEPEST = 8
 _MOST_MEMBERS = 200

@@ -37,8 +37,8 @@ from typedrecord._tables.rows import (
     remark,
 )
 from typedrecord._tables.spelling import View
+from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.scanner import FrameRun
 
 BATCH_RECORDS = 256
 

@@ -14,7 +14,7 @@ from typedrecord._files.fault_policy import Report
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.formats import TextFile
 from typedrecord._tables.rows import CopyRow, Reading, Row, TableFile
-from typedrecord._wire.digits import Numeral
+from typedrecord._wire.numbers import Numeral
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

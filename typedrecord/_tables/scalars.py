@@ -26,9 +26,8 @@ from typedrecord._tables.rows import FlatTensor
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.times import Timedelta
 from typedrecord._types.markers import fit_shape
-from typedrecord._wire.companions import zone_in, zoned
-from typedrecord._wire.digits import Number, Numeral, fits_float64
-from typedrecord._wire.numbers import to_array
+from typedrecord._wire.examples.companions import zone_in, zoned
+from typedrecord._wire.numbers import Number, Numeral, fits_float64, to_array
 
 Parse = Callable[[Any], Any]
 

@@ -28,9 +28,8 @@ from typedrecord._tables.rows import FieldFinder, Reading
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.markers import fit_shape
-from typedrecord._wire.companions import zone_in
-from typedrecord._wire.digits import shortest_float32
-from typedrecord._wire.numbers import widened
+from typedrecord._wire.examples.companions import zone_in
+from typedrecord._wire.numbers import shortest_float32, widened
 
 Spell = Callable[[Any], Any]
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from typing import Any, Protocol
 
 from typedrecord._storage.objects import name_of
-from typedrecord._wire.scanner import CHUNK_BYTES
+from typedrecord._wire.frames.scanner import CHUNK_BYTES
 
 
 class AsyncReadable(Protocol):

@@ -14,7 +14,7 @@ from typedrecord._faults import Fault
 from typedrecord._files.reader import Reader
 from typedrecord._records.codec import Codec
 from typedrecord._storage.sources import PathLike
-from typedrecord._wire.learning import Learner
+from typedrecord._wire.examples.codec import Learner
 
 Arrays = dict[str, NDArray[Any]]
 
