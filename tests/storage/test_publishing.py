@@ -27,9 +27,9 @@ class Bucket:
     def write(self, name, payloads, **options):
         write_shards(f"{self.url}/set/{name}", payloads, max_records=1, **self.options, **options)
 
-    def read(self):
+    def read(self, **options):
         try:
-            return read(f"{self.url}/set", **self.options)
+            return read(f"{self.url}/set", **self.options, **options)
         except FileNotFoundError:
             return []
 
@@ -99,7 +99,11 @@ def outcomes_of(bucket, name, work):
     """What a reader finds after each failure. The next writer must then leave nothing behind."""
     outcomes = set()
     for _ in bucket.states_after_failures(work):
-        outcomes.add(tuple(bucket.read()))
+        try:
+            outcomes.add(tuple(bucket.read()))
+        except tr.CorruptRecordError as error:
+            assert "not finished" in str(error)
+            outcomes.add(("unfinished", *bucket.read(on_corrupt="skip")))
         bucket.write(name, [b"last"])
         assert len(bucket.contents()) == 2
     assert bucket.read() == [b"last"]
@@ -116,7 +120,7 @@ def test_a_failure_at_any_request_leaves_the_old_set_or_the_new(bucket, name, be
 def test_a_failure_at_any_request_for_a_first_set_leaves_its_finished_shards(bucket):
     new = new_records(2)
     outcomes = outcomes_of(bucket, "t-{}", lambda: bucket.write("t-{}", new))
-    assert outcomes == {(), tuple(new[:1]), tuple(new)}
+    assert outcomes == {(), ("unfinished", new[0]), ("unfinished", *new), tuple(new)}
 
 
 def leave_pending(bucket, old, new):

@@ -49,7 +49,7 @@ def close_around(outer, inner, step, monkeypatch):
         return call
 
     with monkeypatch.context() as patch:
-        for name in ("write_bytes", "move_to", "_await_copy", "remove"):
+        for name in ("write_bytes", "move_to", "_await_size", "remove"):
             patch.setattr(kind, name, interrupted(getattr(kind, name)))
         outer.close()
     inner.close()

@@ -15,7 +15,7 @@ import numpy as np
 
 from typedrecord._errors import printable
 from typedrecord._files.hopping import Bounds, find_frames, sound_bounds, stored_compression
-from typedrecord._sets.settled import refuse_if_unsettled
+from typedrecord._sets.folders import refuse_if_unsettled
 from typedrecord._sets.shard_names import index_names
 from typedrecord._sets.shards import Shard
 from typedrecord._storage.concurrent import Statuses

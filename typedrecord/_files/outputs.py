@@ -16,15 +16,20 @@ from typing import Literal, Self, cast, get_args
 
 from typedrecord._errors import CorruptRecordError, describe, printable
 from typedrecord._files.hopping import count_frames, stored_compression
-from typedrecord._files.scan import MAX_RECORD_BYTES
+from typedrecord._options import MAX_RECORD_BYTES
+from typedrecord._sets.folders import refuse_if_unsettled
 from typedrecord._sets.manifest import ShardEntry
-from typedrecord._sets.settled import refuse_if_unsettled
 from typedrecord._storage.locations import Location, Sink
 from typedrecord._storage.objects import BinaryWriter, ObjectSink, is_file_object, name_of
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
-from typedrecord._wire.compression import check_level, compression_for
-from typedrecord._wire.frames.compression import CompressedFileError, Compression, deflater
+from typedrecord._wire.frames.compression import (
+    CompressedFileError,
+    Compression,
+    check_level,
+    compression_for,
+    deflater,
+)
 from typedrecord._wire.frames.frame import (
     OVERHEAD_BYTES,
     RecordDigest,
@@ -98,7 +103,7 @@ class FileOutput(Output):
         self._gathered_bytes = 0
         self._stored_bytes = 0
         self._digest = digest
-        self._is_sealed = False
+        self._is_drained = False
 
     def add(self, payload: bytes) -> None:
         self._payloads.append(payload)
@@ -156,13 +161,16 @@ class FileOutput(Output):
             self._drain(zlib.Z_SYNC_FLUSH)
         self._sink.flush()
 
+    def _drain_last(self) -> None:
+        # An owner's `__del__` closes its writer only after the writer has been abandoned.
+        if self._frames or self._payloads or not self._is_drained:
+            self._drain(zlib.Z_FINISH)
+            self._is_drained = True
+
     def seal(self) -> None:
         """Finish the file without publishing it."""
-        # An owner's `__del__` closes its writer only after the writer has been abandoned.
-        if self._frames or self._payloads or not self._is_sealed:
-            self._drain(zlib.Z_FINISH)
-            self._sink.seal()
-            self._is_sealed = True
+        self._drain_last()
+        self._sink.seal()
 
     def entry(self, base_name: str) -> ShardEntry:
         """What a manifest should say of the sealed file, which must have been given a digest."""
@@ -170,13 +178,8 @@ class FileOutput(Output):
         return ShardEntry(base_name, self._digest.records, self._stored_bytes, self._digest.digest)
 
     def commit(self) -> None:
-        if self._is_sealed:
-            self.seal()
-            self._sink.publish()
-        else:
-            self._drain(zlib.Z_FINISH)
-            self._sink.commit()
-            self._is_sealed = True
+        self._drain_last()
+        self._sink.commit()
 
     def discard(self) -> None:
         # A failure in storing leaves no payloads, so Ctrl-C left these, and the file is sound.

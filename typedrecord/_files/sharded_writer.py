@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from typedrecord._files.outputs import FileOutput, Output
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.writer import BaseWriter, Packer, StoringOptions
 from typedrecord._models.schema import Schema
-from typedrecord._options import index_and_count, positive
+from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
 from typedrecord._records.codec import Codec, PackFeatures
 from typedrecord._records.resolve import stored_schema
 from typedrecord._sets.manifest import ShardEntry

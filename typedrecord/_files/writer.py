@@ -10,9 +10,8 @@ from typedrecord._batches.inputs import Columns
 from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._errors import EncodeError, locate
 from typedrecord._files.outputs import Destination, GuardedOutput, Mode, Output, output_opener
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._models.schema import Schema
-from typedrecord._options import positive
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.codec import Codec, PackFeatures
 from typedrecord._records.resolve import stream_codec
 from typedrecord._storage.sources import StorageOptions

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import errno
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
+from typing import TypeVar
 
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets.journal import Journal, read_journal
-from typedrecord._sets.manifest import Manifest
-from typedrecord._sets.settled import ArrivingFile, can_be_written
+from typedrecord._sets.manifest import Manifest, contents_of
 from typedrecord._sets.shard_names import (
     HiddenNames,
     Series,
@@ -17,11 +19,12 @@ from typedrecord._sets.shard_names import (
     series_of,
 )
 from typedrecord._storage.concurrent import map_files
-from typedrecord._storage.locations import Input, Location
-from typedrecord._storage.status import Status
+from typedrecord._storage.locations import FileChangedError, Input, Location, RandomAccess, Status
+from typedrecord._wire.frames.compression import Readable
 
-# A store gives each file's status as it lists them. A disk gives only the names.
-Listed = Mapping[str, Status | None]
+T = TypeVar("T")
+
+Listed = Mapping[str, Status]
 
 
 class SettledFolder:
@@ -36,9 +39,10 @@ class SettledFolder:
         """Those that `load` has found, by name."""
         self.unreadable: dict[str, CorruptRecordError | OSError] = {}
         """The errors of journals and manifests, by name. Each stops only its own set."""
+        self.removed: set[str] = set()
+        """The names that journals remove."""
         self._asked_for: set[str] = set()
         self._staged: dict[str, str] = {}
-        self._removed: set[str] = set()
 
     @classmethod
     def listed(cls, location: Location, listing: Listed | None = None) -> SettledFolder:
@@ -60,14 +64,14 @@ class SettledFolder:
             if journal is not None:
                 self.journals[journal.manifest.final] = journal
                 self._staged.update({rename.final: rename.staged for rename in journal.renames()})
-                self._removed.update(journal.removals)
+                self.removed.update(journal.removals)
             return journal is not None
 
         return all(map_files(follow, list(map(self.location.child, names))))
 
     def ask_for_journals(self, manifests: Iterable[str]) -> None:
         """Follow the journals of these sets, unless a listing has already shown them all."""
-        if self.listing is None and can_be_written(self.location):
+        if self.listing is None and not self.location.is_read_only:
             self._follow_journals(HiddenNames(manifest).journal for manifest in manifests)
 
     def load(self, manifests: Iterable[str]) -> None:
@@ -97,7 +101,7 @@ class SettledFolder:
             return staged in listed or final in listed or any(p.is_file() for p in places)
 
         arriving = {final for final, staged in self._staged.items() if is_there(final, staged)}
-        return frozenset(listed.keys() - self._removed - set(self._staged.values()) | arriving)
+        return frozenset(listed.keys() - self.removed - set(self._staged.values()) | arriving)
 
     @cached_property
     def sorted_names(self) -> list[str]:
@@ -126,15 +130,12 @@ class SettledFolder:
         staged = self._staged.get(name)
         return final if staged is None else ArrivingFile(self.location.child(staged), final)
 
-    def is_removed(self, name: str) -> bool:
-        return name in self._removed
-
     def read(self, name: str) -> bytes | None:
         """The contents of a small file, if it is there."""
-        if self.is_removed(name):
+        if name in self.removed:
             return None
         for spelling in filter(None, (self._staged.get(name), name)):
-            if (text := self.location.child(spelling).read_sidecar(spelling)) is not None:
+            if (text := contents_of(self.location.child(spelling))) is not None:
                 return text
         return None
 
@@ -151,6 +152,85 @@ class SettledFolder:
 
 def _list(folder: Location) -> Listed:
     try:
-        return folder.listing() if folder.is_remote else dict.fromkeys(folder.file_names())
+        return folder.listing()
     except (FileNotFoundError, NotADirectoryError):
         return {}
+
+
+class ArrivingFile(Input):
+    """A file that its writer may move from its hidden name to its final one at any moment."""
+
+    def __init__(self, staged: Location, final: Location) -> None:
+        self.staged, self.final = staged, final
+        self.name, self.seek_bytes, self.is_remote = final.name, final.seek_bytes, final.is_remote
+
+    @property
+    def base_name(self) -> str:
+        return self.final.base_name
+
+    def where_it_is(self, use: Callable[[Location], T]) -> T:
+        try:
+            return use(self.staged)
+        except FileNotFoundError:
+            return use(self.final)
+
+    def status(self) -> Status:
+        return self.where_it_is(lambda file: file.status())
+
+    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
+        if self.is_remote:
+            return closing(_OpenArrivingFile(self, offset))
+        return self.where_it_is(lambda file: file.open(offset))
+
+    def open_random(self) -> RandomAccess:
+        if self.is_remote:
+            return _OpenArrivingFile(self, 0)
+        return self.where_it_is(lambda file: file.open_random())
+
+
+class _OpenArrivingFile(RandomAccess):
+    """A store, unlike a disk, loses an open file when that is moved."""
+
+    def __init__(self, file: ArrivingFile, offset: int) -> None:
+        self._final = file.final
+        self._offset = offset
+        self._opened = [file.where_it_is(lambda place: place.open_random())]
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        try:
+            return self._opened[-1].read_at(offset, size)
+        except (FileNotFoundError, FileChangedError):
+            self._opened.append(self._final.open_random())  # Other threads may be in the first.
+            return self._opened[-1].read_at(offset, size)
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        data = self.read_at(self._offset, len(buffer))
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        for opened in self._opened:
+            opened.close()
+
+
+def final_location(file: Input) -> Location | None:
+    """Where the file is, or is about to be. None for a file object."""
+    if isinstance(file, ArrivingFile):
+        return file.final
+    return file if isinstance(file, Location) else None
+
+
+def refuse_if_unsettled(file: Location) -> None:
+    """Raises OSError if a journal will replace or remove the file, with all that is put in it."""
+    if file.is_read_only or not file.parent().path:  # A bucket lies in no folder.
+        return
+    for manifest in manifest_names(file.base_name):
+        journal = read_journal(file.sibling(HiddenNames(manifest).journal))
+        if journal and file.base_name in {*journal.removals, *(r.final for r in journal.renames())}:
+            raise OSError(
+                errno.EBUSY,
+                "The file belongs to a set that is being published, or whose writer was "
+                "stopped while doing so. Finish that with typedrecord.commit_parts(pattern)",
+                file.name,
+            )

@@ -72,7 +72,7 @@ class Journal:
         """
         folder = place.parent()
         # With no lock, the writer of another set may take these same steps, and then its own.
-        shared = set(self.side_files) if folder.is_remote else set()
+        shared = set() if folder.has_locks else set(self.side_files)
 
         def is_done(rename: Rename, files: Sizes) -> bool:
             size = files.get(rename.final) if rename in shared else rename.size

@@ -11,8 +11,6 @@ not in the list, such as a retried task's, is cleared. The writers differ in how
 from __future__ import annotations
 
 import errno
-import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -23,7 +21,6 @@ from typedrecord._sets.journal import Journal, Rename, Sizes, is_stored, read_jo
 from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
 from typedrecord._sets.shard_names import is_journal_name
 from typedrecord._sets.staging import WHOLE_SET, NewSet, Part, Staging
-from typedrecord._storage.system import refuse_reserved_name
 
 TASK = "task"
 """The owner of an engine's parts. It takes no lock, since twins of a task may run at once."""
@@ -48,7 +45,7 @@ def begin_set(staging: Staging, *, early: bool = False) -> None:
 
 def check_way_is_clear(new_set: NewSet, present: Sizes) -> set[str]:
     """Return the older set's shards. Raises OSError if the new one could not take their place."""
-    _check_name(new_set, new_set.names.manifest)
+    new_set.file(new_set.names.manifest).check_name()
     old = replaced.old_shards(new_set.folder, new_set.names, present)
     if not new_set.recompress:
         replaced.refuse_other_compression(new_set.folder, new_set.names, old)
@@ -112,7 +109,7 @@ def commit(
         except BaseException:
             # A store can still carry out a request that seemed to fail, but a disk cannot.
             with suppress(OSError):
-                if staging.lock is not None and place.base_name not in new_set.listing():
+                if folder.has_locks and place.base_name not in new_set.listing():
                     staging.staged = staged
             raise
         # 4. Rename and remove, which any later writer would do for us.
@@ -143,7 +140,7 @@ def _prepare(
     old = check_way_is_clear(new_set, present)
     for name in manifest.shards:
         if name not in present:
-            _check_name(new_set, name)
+            folder.child(name).check_name()
         elif name not in old and replaced.is_in_another_set(folder, names, name, present):
             problem = f"A shard of {names.pattern!r} would replace one of another set"
             raise FileExistsError(errno.EEXIST, problem, folder.child(name).name)
@@ -174,30 +171,13 @@ def _prepare(
     )
 
 
-def _check_name(new_set: NewSet, name: str) -> None:
-    """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""
-    if new_set.folder.is_remote:
-        return
-    place = new_set.folder.child(name)
-    refuse_reserved_name(place.path)
-    with suppress(FileNotFoundError):
-        if stat.S_ISDIR(os.lstat(place.path).st_mode):
-            raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", place.name)
-        if name not in new_set.folder.file_names():
-            problem = (
-                "This disk does not tell the name from another file's, which differs in case "
-                "or in how an accent is encoded: spell it as that one, or choose another"
-            )
-            raise FileExistsError(errno.EEXIST, problem, place.name)
-
-
 @contextmanager
 def _holding_side_files(staging: Staging) -> Iterator[None]:
     """Wait for the writers of the folder's other sets, which may change the same side files."""
     lock = staging.new_set.lock(".typedrecord.lock") if staging.new_set.side_files else None
     try:
         if lock is not None:
-            staging.take_lock()
+            staging.take_lock()  # First, so that a second writer of this set is refused at once.
             lock.acquire(wait=True)
         yield
     finally:

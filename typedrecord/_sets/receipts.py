@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from typedrecord._errors import SchemaError
@@ -13,7 +12,7 @@ from typedrecord._sets.journal import read_journal, remove_all
 from typedrecord._sets.manifest import MANIFEST_HEADER, Count, Manifest, contents_of, parse_document
 from typedrecord._sets.publishing import commit, take_over
 from typedrecord._sets.replaced import old_shards, refuse_other_compression
-from typedrecord._sets.shard_names import is_receipt_name
+from typedrecord._sets.shard_names import is_receipt_name, listed
 from typedrecord._sets.staging import WHOLE_SET, NewSet, Part, Staging
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import Location
@@ -117,7 +116,7 @@ def _whole_run(pattern: Location, run: str | None, receipts: list[_Receipt]) -> 
         raise FileNotFoundError(
             errno.ENOENT,
             f"{lacking:,} of {count:,} parts{_of_run(run)} {'is' if lacking == 1 else 'are'} "
-            f"missing or unfinished, so nothing is published. Write part {_listed(missing)}, and "
+            f"missing or unfinished, so nothing is published. Write part {listed(missing)}, and "
             "commit again",
             pattern.name,
         )
@@ -143,14 +142,10 @@ def _whole_run(pattern: Location, run: str | None, receipts: list[_Receipt]) -> 
 
 def _no_parts(pattern: Location, run: str | None, receipts: list[_Receipt]) -> FileNotFoundError:
     problem = f"No finished part{_of_run(run)} is waiting to be published"
-    if runs := sorted({repr(receipt.part.run) for receipt in receipts}):
-        problem += f". There are parts of run={_listed(runs)}"
+    if runs := sorted({receipt.part.run for receipt in receipts}, key=repr):
+        problem += f". There are parts of run={listed(runs)}"
     return FileNotFoundError(errno.ENOENT, problem, pattern.name)
 
 
 def _of_run(run: str | None) -> str:
     return "" if run is None else f" of the run {run!r}"
-
-
-def _listed(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:10])) + (" and more" if len(items) > 10 else "")

@@ -1,4 +1,11 @@
-"""From what a user gives as `source` to the shards that it stands for."""
+"""From what a user gives as `source` to the shards that it stands for.
+
+1. Each path is looked at. One that is a file is taken by its name. Any other is a directory, a glob
+   or the name of a set, and its folders are listed and searched (`searches.py`).
+2. A folder is seen as its journals will leave it (`folders.py`), so that a set which is being
+   published is found whole.
+3. Each file becomes a `Shard`, with its manifest's entry and the version of its set.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +13,7 @@ import errno
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -15,10 +22,9 @@ from pathlib import PurePath
 from typing import Any
 
 from typedrecord._errors import CorruptRecordError, printable
-from typedrecord._sets import refusals
+from typedrecord._sets import searches
 from typedrecord._sets.folders import SettledFolder
-from typedrecord._sets.searches import Search, glob_search, is_bare, search_around, set_search
-from typedrecord._sets.settled import can_be_written
+from typedrecord._sets.searches import Search, is_bare
 from typedrecord._sets.shard_names import (
     HiddenNames,
     by_manifest,
@@ -28,12 +34,10 @@ from typedrecord._sets.shard_names import (
     pattern_of,
 )
 from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of
-from typedrecord._storage.concurrent import map_files
-from typedrecord._storage.listings import RemoteFolders
-from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.concurrent import RemoteFolders, map_files
+from typedrecord._storage.locations import Input, Location, Status
 from typedrecord._storage.objects import FileObject, is_file_object
 from typedrecord._storage.sources import StorageOptions, location_of
-from typedrecord._storage.status import Status
 
 _LOOKS = 3
 # Names with several numbers could belong to many sets, and each costs requests on every pass.
@@ -58,17 +62,15 @@ def resolve(
     """
     items = [_item(each, storage_options) for each in items_of(source)]
     # A look that a writer's renames cross can show a gap or a double that never was.
-    for _ in range(_LOOKS - 1):
+    for looks_left in reversed(range(_LOOKS)):
         look = _Look(whole_sets)
         try:
             sources = look.sources(items)
-            if not (sources.faults and look.is_outdated()):
+            if not (sources.faults and looks_left and look.is_outdated()):
                 break
         except (FileNotFoundError, ValueError):
-            if not look.is_outdated():
+            if not (looks_left and look.is_outdated()):
                 raise
-    else:
-        sources = (look := _Look(whole_sets)).sources(items)
     for pattern in look.pending:
         _log.warning(
             "%s is being published, or its writer was stopped while doing so. It is read whole. "
@@ -107,9 +109,18 @@ class _Look:
         paths = [item for item in items if isinstance(item, Location)]
         self._remote.list_around(path for path in paths if not path.is_glob)
         statuses = dict(zip(paths, map_files(self._status, paths), strict=True))
-        searched = {p: status for p, status in statuses.items() if not status or status.is_folder}
-        found = self._search_all(searched)
-        named = [path for path in paths if path not in searched]
+        named = [path for path, status in statuses.items() if status and not status.is_folder]
+        directories = {path for path, status in statuses.items() if status and status.is_folder}
+        searched = [path for path in statuses if path in directories or not statuses[path]]
+        folders = {path: [path] if path in directories else _folders_of(path) for path in searched}
+        wanted = {
+            folder.name: folder
+            for path in searched
+            for folder in folders[path]
+            if path in directories or (path.is_glob and not _unasked_folders(path, folder))
+        }
+        map_files(self._list, list(wanted.values()))  # All at once, for the searches to find.
+        found = {path: self._search(path, folders[path], path in directories) for path in searched}
         found |= {path: [shard] for path, shard in self._named(named, self._whole_sets).items()}
         shards: list[Shard] = []
         for item in items:
@@ -130,8 +141,8 @@ class _Look:
         if location.name not in self._listed:
             folder = SettledFolder.listed(location)
             folder.load(filter(is_manifest_name, folder.names))
-            if statuses := {n: status for n, status in (folder.listing or {}).items() if status}:
-                self._remote.add(location.child(min(statuses)), statuses)
+            if location.is_remote and folder.listing:
+                self._remote.add(location.child(min(folder.listing)), folder.listing)
             self._listed[location.name] = folder
         return self._listed[location.name]
 
@@ -155,51 +166,24 @@ class _Look:
             folder.load(by_manifest(names))
             shards = self._shards(folder, names, could_be_set=len(files) > 1)
             for file, shard in zip(some, shards, strict=True):
-                if folder.is_removed(file.base_name):
+                if file.base_name in folder.removed:
                     raise FileNotFoundError(errno.ENOENT, "The shard's set was replaced", file.name)
                 # As it was given, since a URL may carry a signature.
                 found[file] = shard if shard.is_arriving else replace(shard, file=file)
-            if whole_sets and can_be_written(location) and any(map(manifest_names, names)):
+            if whole_sets and not location.is_read_only and any(map(manifest_names, names)):
                 with suppress(PermissionError):  # Some folders may be read and not listed.
-                    self._faults += _left_out(self._list(location), names)
+                    self._faults += searches.left_out(self._list(location), names)
         return found
 
-    def _search_all(self, paths: dict[Location, Status | None]) -> dict[Location, list[Shard]]:
-        """Each path is a directory if it has a status, and else a glob or the name of a set."""
-        folders = {path: _folders_of(path, status is not None) for path, status in paths.items()}
-        wanted = {
-            folder.name: folder
-            for path, status in paths.items()
-            for folder in folders[path]
-            if status or (path.is_glob and not _unasked_folders(path.path, folder.path))
-        }
-        map_files(self._list, list(wanted.values()))
-        return {path: self._search(path, folders[path], bool(paths[path])) for path in paths}
-
     def _search(self, path: Location, folders: list[Location], is_directory: bool) -> list[Shard]:
-        found: list[tuple[str, Shard]] = []
-        searches = list(self._searches(path, folders, is_directory))
-        for search in searches:
-            keys, place = search.sort_keys(), search.folder.location.child
-            shards = self._shards(search.folder, search.matches, could_be_set=True)
-            refusals.refuse_doubles(search)  # After the journals, which may explain a double.
-            if is_directory:
-                refusals.refuse_mixture(search)
-            found += [(place(keys[shard.file.base_name]).path, shard) for shard in shards]
-            self._faults += [*search.absences(), *search.strays()]
-        if not found:
-            raise _nothing_found(path, searches, is_directory)
-        return [shard for _, shard in sorted(found, key=itemgetter(0))]
-
-    def _searches(
-        self, path: Location, folders: list[Location], is_directory: bool
-    ) -> Iterator[Search]:
         pattern = "*" if is_directory else path.base_name
+        found: list[tuple[str, Shard]] = []
+        has_receipts = False
         for location in folders:
-            if not is_directory and (strayed := _unasked_folders(path.path, location.path)):
+            if not is_directory and (unasked := _unasked_folders(path, location)):
                 with suppress(PermissionError):
-                    if _UNCOMMITTED not in strayed:
-                        refusals.refuse_passing_over_folder(self._list(location), pattern)
+                    if _UNCOMMITTED not in unasked:
+                        searches.refuse_passing_over_folder(self._list(location), pattern)
                 continue
             try:
                 folder = self._list(location)
@@ -207,25 +191,43 @@ class _Look:
                 if is_directory or path.is_glob:
                     raise
                 continue  # A mistyped name is missing, whether or not its folder may be listed.
-            # A plain name matches if its file is published, and still under a hidden name.
-            search = glob_search(folder, pattern)
+            search = searches.glob_search(folder, pattern)
             if is_bare(pattern):
-                refusals.refuse_passing_over(search)
+                searches.refuse_passing_over(search)
             elif pattern in folder.names and not path.is_glob:
-                search = Search(folder, pattern.__eq__, pattern)
-            elif not search.matches and (whole := set_search(folder, pattern)).matches:
-                search = whole
-            yield search
+                search = Search(folder, pattern.__eq__, pattern)  # It still has its hidden name.
+            elif not search.matches:
+                search = searches.set_search(folder, pattern) or search
+            keys, shards = search.sort_keys(), self._shards(folder, search.matches, True)
+            searches.refuse_doubles(search)  # After the journals, which may explain a double.
+            if is_directory:
+                searches.refuse_mixture(search)
+            found += [(location.child(keys[shard.file.base_name]).path, shard) for shard in shards]
+            self._faults += [*search.absences(), *search.strays()]
+            has_receipts |= not found and any(map(is_receipt_name, folder.names))
+        if found:
+            return [shard for _, shard in sorted(found, key=itemgetter(0))]
+        if has_receipts:
+            problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
+        elif is_directory:
+            problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
+        else:
+            problem = "No record file matches" if path.is_glob else os.strerror(errno.ENOENT)
+        raise FileNotFoundError(errno.ENOENT, problem, path.name)
 
     def _shards(self, folder: SettledFolder, names: list[str], could_be_set: bool) -> list[Shard]:
         owners = {name: folder.owner_of(name) for name in names}
-        sets = by_manifest(names)
-        self._check_documents(folder, sets, owners)
-        unlisted = [name for name, owner in owners.items() if owner is None]
+        if folder.journals or folder.unreadable:
+            self._note_documents(folder, owners)
         watched = {*filter(None, owners.values())}
-        if could_be_set:
-            watched.update(_possible_sets(folder, unlisted))
-        versions = {name: self._version(folder, name) for name in watched}
+        if could_be_set and not folder.location.is_read_only:
+            watched.update(_possible_sets(folder, [name for name in owners if not owners[name]]))
+        versions = {}
+        for name in watched:
+            manifest, place = folder.manifests.get(name), folder.location.child(name)
+            version = SetVersion(place, manifest.checksum if manifest else None)
+            # One object for each set, so that a pass asks after it once.
+            versions[name] = self._versions.setdefault((place.name, version.checksum), version)
         shards = []
         for name in names:
             manifest = folder.manifests.get(owners[name] or "")
@@ -235,17 +237,9 @@ class _Look:
             shards.append(Shard(folder.file(name), manifest, entry, versions=of_sets))
         return shards
 
-    def _version(self, folder: SettledFolder, name: str) -> SetVersion:
-        """One object for each set, so that a pass asks after it once."""
-        manifest, place = folder.manifests.get(name), folder.location.child(name)
-        checksum = manifest.checksum if manifest else None
-        return self._versions.setdefault((place.name, checksum), SetVersion(place, checksum))
-
-    def _check_documents(
-        self, folder: SettledFolder, sets: dict[str, list[str]], owners: dict[str, str | None]
-    ) -> None:
+    def _note_documents(self, folder: SettledFolder, owners: dict[str, str | None]) -> None:
         """Take note of the journals and unreadable manifests that bear on the files."""
-        for manifest, shards in sets.items() if folder.journals or folder.unreadable else ():
+        for manifest, shards in by_manifest(owners).items():
             if error := folder.unreadable.get(HiddenNames(manifest).journal):
                 raise error
             if manifest in folder.journals:
@@ -256,61 +250,31 @@ class _Look:
                 self._faults.append(error)
 
 
-def _folders_of(path: Location, is_directory: bool) -> list[Location]:
-    if is_directory:
-        return [path]
+def _folders_of(path: Location) -> list[Location]:
     if path.base_name == "**":
         return path.matching_folders()
     parent = path.parent()
     return parent.matching_folders() if parent.is_glob and not parent.is_folder() else [parent]
 
 
-def _unasked_folders(pattern: str, folder: str) -> list[str]:
+def _unasked_folders(pattern: Location, folder: Location) -> list[str]:
     """The names in a folder's path that start with ``_``, and that only a bare wildcard led to."""
-    *above, _ = PurePath(pattern).parts
+    *above, _ = PurePath(pattern.path).parts
     asked_for = [part for part in above if not is_bare(part)]
     return [
         part
-        for part in PurePath(folder).parts
+        for part in PurePath(folder.path).parts
         if part.startswith("_") and not any(part == p or fnmatchcase(part, p) for p in asked_for)
     ]
 
 
-def _nothing_found(path: Location, searches: list[Search], is_directory: bool) -> OSError:
-    if any(is_receipt_name(name) for search in searches for name in search.folder.names):
-        problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
-    elif is_directory:
-        problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
-    else:
-        problem = "No record file matches" if path.is_glob else os.strerror(errno.ENOENT)
-    return FileNotFoundError(errno.ENOENT, problem, path.name)
-
-
-def _left_out(folder: SettledFolder, names: list[str]) -> Iterator[CorruptRecordError]:
-    """The other shards of these files' sets that a shell's ``*`` could not have given."""
-    search, given = search_around(folder, names), set(names)
-    yield from search.absences()
-    for name in search.matches:
-        if name not in given and name not in (folder.listing or ()):
-            yield CorruptRecordError(
-                "the shard is still under a hidden name: give its folder, or finish publishing "
-                "with typedrecord.commit_parts(pattern)",
-                path=folder.location.child(name).name,
-            )
-
-
-def _possible_sets(folder: SettledFolder, unlisted: list[str]) -> Iterable[str]:
+def _possible_sets(folder: SettledFolder, unlisted: list[str]) -> Iterator[str]:
     """The manifests that files which have none would have, if they were a set."""
-    if not can_be_written(folder.location):
-        return
+    # If a search found just one file, the next set may have more.
+    is_lone_match = len(unlisted) == 1 and folder.listing is not None
     shared = Counter(manifest for name in unlisted for manifest in manifest_names(name))
     for manifest, count in shared.most_common(_MOST_WATCHED):
-        # If a search found just one file, the next set may have more.
-        could_be_set = count > 1 or (len(unlisted) == 1 and folder.listing is not None)
+        could_be_set = (count > 1 or is_lone_match) and manifest not in folder.unreadable
         # A first set keeps the shards that it has shown, so closing it changes nothing.
-        if (
-            could_be_set
-            and manifest not in folder.unreadable
-            and not folder.is_unfinished(manifest)
-        ):
+        if could_be_set and not folder.is_unfinished(manifest):
             yield manifest

@@ -1,15 +1,23 @@
-"""Which files of one folder a search gives, in which order, and what is wrong with them."""
+"""Which files of one folder a search gives, in which order, and what is wrong with them.
+
+A shard that is absent or stray is a fault, which a reader may skip. A search that would double, mix
+or leave out records is a mistake in the call, so each `refuse_` function raises ValueError.
+"""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
+import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from itertools import islice, takewhile
+from typing import NoReturn
 
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets.folders import SettledFolder
@@ -18,11 +26,14 @@ from typedrecord._sets.shard_names import (
     Series,
     ShardNames,
     by_manifest,
+    listed,
     manifest_names,
     pattern_of,
     series_of,
 )
-from typedrecord._wire.compression import split_suffix
+from typedrecord._sets.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo
+from typedrecord._wire.frames.compression import detect, split_suffix
+from typedrecord._wire.frames.frame import HEADER_BYTES, declared_length
 
 _LITERAL_START = re.compile(r"[^*?[]*")
 _SIDECAR_SUFFIXES = (
@@ -33,6 +44,10 @@ _NAME_AT_COUNT = re.compile(r"(.*)@([0-9]{1,9})((?:\.\w+)*)")
 # A name can claim any count, so only so many of its numbers are looked for, and so many reported.
 _MOST_NUMBERS = 100_000
 _MOST_GAPS = 100
+# What browsers, Windows, macOS, editors and people add to the name of a copy.
+_COPY_MARK = re.compile(r" ?\(\d+\)| - Copy( \(\d+\))?| copy( \d+)?|\.(bak|backup|orig|old)$|~$")
+_NUMBER_IN_PATTERN = re.compile(r"[-_.]?\{\}")
+_TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
 
 
 @dataclass(frozen=True)
@@ -140,34 +155,146 @@ def is_bare(pattern: str) -> bool:
     return not pattern.strip("*")
 
 
-def set_search(folder: SettledFolder, pattern: str) -> Search:
-    """For the pattern that a `ShardedWriter` was given, or for ``name@N``."""
-    search = _search_by_pattern(folder, pattern)
-    if search.matches or not (counted := _NAME_AT_COUNT.fullmatch(pattern)):
-        return search
+def set_search(folder: SettledFolder, pattern: str) -> Search | None:
+    """For the pattern that a `ShardedWriter` was given, or for ``name@N``, if it has a match."""
+    with suppress(ValueError):
+        names = ShardNames(pattern)
+        # Beside ``data-{}`` there may be somebody's ``data-2024``, and only a manifest tells.
+        manifest = folder.manifests.get(names.manifest)
+        fits = manifest.shards.__contains__ if manifest else names.fits
+        if (search := Search(folder, fits, names.start)).matches:
+            return search
+    if not (counted := _NAME_AT_COUNT.fullmatch(pattern)):
+        return None
     (stem, suffix), total, extension = split_suffix(counted[1]), int(counted[2]), counted[3]
     form = rf"{re.escape(stem)}-[0-9]+-of-0*{total}{re.escape(suffix + extension)}"
     return Search(folder, lambda name: re.fullmatch(form, name) is not None, stem)
 
 
-def _search_by_pattern(folder: SettledFolder, pattern: str) -> Search:
-    try:
-        names = ShardNames(pattern)
-    except ValueError:
-        return Search(folder, lambda name: False)
-    # Beside ``data-{}`` there may be somebody's ``data-2024``, and only a manifest tells.
-    manifest = folder.manifests.get(names.manifest)
-    return Search(folder, manifest.shards.__contains__ if manifest else names.fits, names.start)
-
-
-def search_around(folder: SettledFolder, names: Collection[str]) -> Search:
-    """For the whole of each set that has one of these shards."""
-    manifests = by_manifest(names).keys()
+def left_out(folder: SettledFolder, names: Collection[str]) -> Iterator[CorruptRecordError]:
+    """A fault for each other shard of these files' sets that a shell's ``*`` could not give."""
+    manifests, given = by_manifest(names).keys(), set(names)
     series = {found[0] for found in map(series_of, names) if found}
 
-    def would_match(name: str) -> bool:
-        if found := series_of(name):
-            return found[0] in series
-        return not manifests.isdisjoint(manifest_names(name))
+    def is_of_their_sets(name: str) -> bool:
+        found = series_of(name)
+        return found[0] in series if found else not manifests.isdisjoint(manifest_names(name))
 
-    return Search(folder, would_match)
+    search = Search(folder, is_of_their_sets)
+    yield from search.absences()
+    for name in search.matches:
+        if name not in given and name not in (folder.listing or ()):
+            yield CorruptRecordError(
+                "the shard is still under a hidden name: give its folder, or finish publishing "
+                "with typedrecord.commit_parts(pattern)",
+                path=folder.location.child(name).name,
+            )
+
+
+def refuse_doubles(search: Search) -> None:
+    def refuse(first: str, second: str, relation: str) -> NoReturn:
+        raise ValueError(
+            f"{search.folder.location.child(first).name!r} and {second!r} beside it are named like "
+            f"{relation}, so their records would come twice. Move one of them away, or give a "
+            "list of the files to read"
+        )
+
+    stems: dict[str, str] = {}
+    for name in search.matches:
+        if (other := stems.setdefault(split_suffix(name)[0], name)) != name:
+            refuse(other, name, "one file in two compressions")
+    counts: dict[str, tuple[int, str]] = {}
+    for stem, name in stems.items():
+        original = split_suffix(_COPY_MARK.sub("", stem, count=1))[0]
+        if original != stem and original in stems:
+            refuse(stems[original], name, "a file and its copy")
+        if found := series_of(name):
+            set_name, total = found[0].set_name, found[0].total
+            if (first := counts.setdefault(set_name, (total, name)))[0] != total:
+                refuse(first[1], name, "shards of two writings of one set")
+        elif manifest := search.folder.owner_of(name):
+            set_name = _NUMBER_IN_PATTERN.sub("", pattern_of(stem, manifest))
+        else:
+            continue
+        if set_name in stems:
+            refuse(stems[set_name], name, "a file and a shard of the same records")
+
+
+def refuse_mixture(search: Search) -> None:
+    """For a directory, where train and test often lie side by side."""
+    folder = search.folder
+    everything = folder.location.child("*").name
+    if len(splits := _tfds_splits(search)) > 1:
+        raise ValueError(
+            f"{folder.location.name!r} holds the TensorFlow Datasets splits {listed(splits)}, "
+            f"which would mix. Choose one with typedrecord.tfds.split({folder.location.name!r}, "
+            f"{splits[0]!r}) or --split {splits[0]}, or read them together as the split 'all'"
+        )
+    shards = {owner: name for name in search.matches if (owner := folder.owner_of(name))}
+    if len(shards) > 1:
+        sets = [folder.location.child(pattern_of(s, owner)).name for owner, s in shards.items()]
+        raise ValueError(
+            f"{folder.location.name!r} holds several sets, whose records would mix: "
+            f"{listed(sets)}. Give one of those, or {everything!r} to read them all"
+        )
+
+
+def _tfds_splits(search: Search) -> list[str]:
+    folder, names = search.folder, set(search.matches)
+    if INFO_NAME not in folder.names:
+        return []
+    try:
+        info = DatasetInfo(folder.read(INFO_NAME) or b"", folder.location.child(INFO_NAME).name)
+        held = [s.name for s in info.splits.values() if not names.isdisjoint(info.shard_names(s))]
+    except CorruptRecordError as error:
+        # Other tools write a file of that name too, but none beside it that holds the features.
+        if FEATURES_NAME not in folder.names:
+            return []
+        raise ValueError(
+            f"{error}. Without it the splits cannot be told apart: give a glob of one split's "
+            f"shards, or {folder.location.child('*').name!r} to read them all"
+        ) from None
+    return list(dict.fromkeys([*held, *info.first_shards(names)]))
+
+
+def refuse_passing_over(search: Search) -> None:
+    """For a directory or a bare ``*``, which take some names for the notes of other tools."""
+    folder, place = search.folder, search.folder.location.child
+    underscored = set(glob_search(folder, "_*").matches)
+    for name in sorted(folder.names.difference(search.matches)):
+        if manifest := folder.owner_of(name):
+            remedy = f"To read its set, give {place(pattern_of(name, manifest)).name!r}"
+        elif name in underscored and _holds_records(folder, name):
+            suffix = os.path.splitext(name)[1]
+            fits_all = suffix and all(match.endswith(suffix) for match in search.matches)
+            wider = f"*{glob.escape(suffix)}" if fits_all else "?*"
+            remedy = f"To read it too, give {place(wider).name!r}"
+        else:
+            continue
+        raise ValueError(
+            f"{place(name).name!r} holds records, and a directory or a bare * passes over such a "
+            f"name. {remedy}. To leave it out, give {place('[!_]*').name!r}"
+        )
+
+
+def refuse_passing_over_folder(folder: SettledFolder, pattern: str) -> None:
+    """For a folder whose name starts with ``_``, and that only a bare ``*`` led to."""
+    for name in glob_search(folder, pattern).matches:
+        if _holds_records(folder, name):
+            raise ValueError(
+                f"{folder.location.child(name).name!r} holds records, and a bare * passes "
+                "over a folder whose name starts with _. In the place of that *, write ?* to read "
+                "it too, or [!_]* to leave it out"
+            )
+
+
+def _holds_records(folder: SettledFolder, name: str) -> bool:
+    file = folder.file(name)
+    with suppress(FileNotFoundError, PermissionError, CorruptRecordError, zlib.error):
+        if (file := file.pinned((folder.listing or {}).get(name))).size():
+            with closing(file.open_random()) as opened:
+                head = opened.read_at(0, _TELLING_BYTES)
+            if detect(head) != "none":
+                head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, HEADER_BYTES)
+            return declared_length(head) is not None
+    return False

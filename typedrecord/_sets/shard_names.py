@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from typedrecord._wire.compression import split_suffix
+from typedrecord._wire.frames.compression import split_suffix
 
 INDEX_SUFFIXES = (".idx", ".tfindex")
 
@@ -202,3 +202,8 @@ def is_manifest_name(name: str) -> bool:
 
 def has_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text) is not None
+
+
+def listed(items: Sequence[object]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, items[:10])) + (" and more" if len(items) > 10 else "")

@@ -10,11 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
-from typedrecord._sets.folders import SettledFolder
-from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of
-from typedrecord._sets.settled import ArrivingFile, final_location
-from typedrecord._storage.concurrent import FILES_AT_ONCE, map_at_once
-from typedrecord._storage.listings import RemoteFolders
+from typedrecord._sets.folders import ArrivingFile, SettledFolder, final_location
+from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of, contents_of
+from typedrecord._storage.concurrent import RemoteFolders, map_files
 from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.objects import BinaryReader
 from typedrecord._storage.sources import PathLike
@@ -32,11 +30,6 @@ class Selection:
     """How many the whole file should hold."""
     listed_in: str
     """The name of the file that says so."""
-
-    def part(self, index: int, count: int) -> Selection:
-        """One of `count` stretches that together hold each selected record once."""
-        start, stop = (len(self.records) * edge // count for edge in (index, index + 1))
-        return replace(self, records=self.records[start:stop])
 
     def mismatch(self, path: str, found: int) -> CorruptRecordError | None:
         """The fault, if a file of `found` records is not the one that was listed."""
@@ -92,7 +85,7 @@ class SetVersion:
 
     def later_manifest(self) -> Manifest | None:
         """That of a writer who has since finished. It takes one request if there is none."""
-        text = self.place.read_sidecar(self.place.base_name)
+        text = contents_of(self.place)
         # While the renames of the set that was found go on, the manifest here is an earlier one.
         if text is None or checksum_of(text) == self.checksum or not self.is_replaced():
             return None
@@ -200,7 +193,7 @@ class Sources:
 
     def may_be_swapped(self, shard: Shard) -> bool:
         """A store itself refuses another version of a file that was pinned as it was found."""
-        return shard.is_arriving or not (self.is_pinned and shard.file.is_remote)
+        return shard.is_arriving or not (self.is_pinned and shard.file.holds_version)
 
     def renewed(self) -> Sources:
         """For a new pass, with the manifest of any set that has been written again meanwhile.
@@ -247,9 +240,7 @@ def map_shards(work: Callable[[Shard], T], shards: Sequence[Shard]) -> list[T]:
         with shard.blaming_replacement():
             return work(shard)
 
-    if any(shard.file.is_remote for shard in shards):
-        return map_at_once(run, shards, FILES_AT_ONCE)
-    return list(map(run, shards))
+    return map_files(run, shards, lambda shard: shard.file)
 
 
 def pin(shards: list[Shard], folders: RemoteFolders) -> list[Shard]:

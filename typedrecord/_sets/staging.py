@@ -17,10 +17,8 @@ from typedrecord._sets.journal import Sizes, is_stored, remove_all
 from typedrecord._sets.manifest import Manifest, ShardEntry
 from typedrecord._sets.replaced import old_shards
 from typedrecord._sets.shard_names import ShardNames, has_placeholder
-from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Location
 from typedrecord._storage.locks import LockFile
-from typedrecord._storage.system import copy_access
 
 WHOLE_SET = "set"
 """The owner, in the sense of `HiddenNames`, that writes or publishes all of a set."""
@@ -68,10 +66,10 @@ class NewSet:
 
     def _most_private_shard(self) -> Location | None:
         """The shard of the older set that the new files take their mode and group from."""
-        if not isinstance(self.folder, LocalPath) or not self.folder.is_folder():
+        if self.folder.is_remote or not self.folder.is_folder():
             return None
         modes = {}
-        for name in old_shards(self.folder, self.names, set(self.folder.file_names())):
+        for name in old_shards(self.folder, self.names, self.folder.listing()):
             with suppress(FileNotFoundError):
                 mode = os.stat(self.folder.child(name).path).st_mode
                 modes[name] = mode & stat.S_IRWXO, mode & stat.S_IRWXG, name
@@ -82,8 +80,7 @@ class NewSet:
 
     def lock(self, name: str) -> LockFile | None:
         """None on a remote store, which has no locks."""
-        is_local = isinstance(self.folder, LocalPath)
-        return LockFile(self.folder.child(name).path, self.pattern.name) if is_local else None
+        return self.file(name).lock(self.pattern.name)
 
     def sync(self) -> None:
         if self.fsync:
@@ -97,14 +94,11 @@ class NewSet:
         sizes: Sizes = {}
         with suppress(FileNotFoundError):  # On an object store, a folder begins with a file.
             for start in prefixes:
-                if self.folder.is_remote:
-                    sizes |= {name: s.size for name, s in self.folder.listing(start).items()}
-                else:
-                    sizes |= dict.fromkeys(self.folder.file_names(start))
+                sizes |= {name: found.size for name, found in self.folder.listing(start).items()}
         # A disk is asked for each size in turn, and the folder may hold many other sets.
         ours = self.hidden.start, self.names.start
-        for name in sizes if with_sizes and not self.folder.is_remote else ():
-            if name.startswith(ours):
+        for name, size in sizes.items() if with_sizes else ():
+            if size is None and name.startswith(ours):
                 with suppress(OSError):
                     sizes[name] = self.folder.child(name).size()
         return sizes
@@ -141,10 +135,7 @@ class Staging:
     def take_lock(self) -> None:
         """Raises OSError if another writer holds it."""
         if self.lock is not None:
-            os.makedirs(self.new_set.folder.path, exist_ok=True)
             self.lock.acquire()
-            if self.new_set._access_model:
-                copy_access(self.new_set._access_model.path, self.lock.path)
 
     def unlock(self) -> None:
         if self.lock is not None:
@@ -159,7 +150,7 @@ class Staging:
         sink = place.open_direct(fsync=self.new_set.fsync)
         try:
             sink.write(data)
-            sink.seal()
+            sink.seal()  # And no more: the folder is synced once, for all of its new files.
         except BaseException:
             sink.discard()
             raise

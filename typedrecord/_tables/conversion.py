@@ -20,10 +20,9 @@ from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, who
 from typedrecord._files.writer import Packer, Writer
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec
-from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.folders import SettledFolder, final_location
 from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.replaced import old_shards
-from typedrecord._sets.settled import final_location
 from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.shards import Sources
 from typedrecord._sets.staging import NewSet, shard_names

@@ -19,13 +19,13 @@ from typedrecord._files.outputs import (
     output_opener,
     writer_is_closed,
 )
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.writer import Packer, WriterOptions
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec, PackFeatures
 from typedrecord._storage.objects import is_async
 from typedrecord._storage.sources import StorageOptions
-from typedrecord._wire.frames import OVERHEAD_BYTES
+from typedrecord._wire.frames.frame import OVERHEAD_BYTES
 from typedrecord.aio._jobs import Lane
 from typedrecord.aio._streams import Outbox
 

@@ -10,14 +10,13 @@ import apache_beam as beam
 from apache_beam.io import iobase
 
 from typedrecord._errors import EncodeError
-from typedrecord._files.scan import MAX_RECORD_BYTES
 from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
 from typedrecord._files.writer import Packer
-from typedrecord._options import positive
+from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._sets.publishing import TASK, check_way_is_clear, commit
 from typedrecord._sets.staging import NewSet, Part, Staging
 from typedrecord._storage.sources import PathLike
-from typedrecord._wire.compression import compression_for
+from typedrecord._wire.frames.compression import compression_for
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 

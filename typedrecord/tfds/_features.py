@@ -1,4 +1,4 @@
-"""The feature tree of `features.json`, read from any of its three forms.
+"""The feature tree of `features.json`: reading its three forms, and writing the latest.
 
 TFDS has more classes than ways to store things, so the tree has only the latter: a video is a
 sequence of images, a bounding box is a tensor, and so on. A class name is only ever compared, never
@@ -8,13 +8,16 @@ imported.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from typedrecord._errors import SchemaError, describe
 from typedrecord._schema.nodes import Shape
-from typedrecord._sets.tfds_info import integer, member
+from typedrecord._sets.manifest import cause_of
+from typedrecord._sets.tfds_info import FEATURES_NAME, Integer, ProtoJson
 
 _DEEPEST = 32
 
@@ -121,18 +124,50 @@ def class_names_in(text: bytes) -> list[str]:
     return list(filter(None, (line.decode("utf-8-sig").strip() for line in text.splitlines())))
 
 
-def _feature(node: Any, names: tuple[str, ...], depth: int = 0) -> TfdsFeature:
-    def inner(child: Any, *name: str) -> TfdsFeature:
-        return _feature(child, (*names, *name), depth + 1)
+def _sizes(shape: Any) -> Any:
+    """The old form has a plain list."""
+    return shape.get("dimensions") or () if isinstance(shape, dict) else shape
 
-    try:
-        if depth > _DEEPEST:
-            raise ValueError(f"it is nested more than {_DEEPEST} deep")
-        feature = _interpret(*_class_and_content(node), inner)
-        return replace(feature, description=member(node, "description", str, ""))
-    except ValueError as problem:
-        subject = f"the feature {'/'.join(names)!r}" if names else "the features"
-        raise SchemaError(f"{subject} cannot be read: {problem}") from None
+
+class _Content(ProtoJson):
+    """The members that any of TFDS's classes has."""
+
+    features: Mapping[str, Any] = {}
+    feature: Any = None
+    length: Integer = 0
+    dtype: str = ""
+    shape: Annotated[tuple[Integer | None, ...], BeforeValidator(_sizes)] = ()
+    encoding: str = ""
+    encoding_format: str = ""
+    optional: bool = False
+    lazy_decode: bool = False
+    use_encoder: bool = False
+    languages: tuple[str, ...] = ()
+    variable_languages_per_example: bool = False
+    num_classes: Integer = 0
+    label: _Content | None = None
+
+
+class _Node(ProtoJson):
+    """The old form has `type` and `content`. The current has a class name, and one `_Content`."""
+
+    description: str = ""
+    type: str = ""
+    content: Any = None
+    proto_cls: str = ""
+    """Only in the form between the two, whose `content` is that of the current."""
+    python_class_name: str = ""
+    json_feature: Mapping[str, str] = {}
+    features_dict: _Content | None = None
+    tensor: _Content | None = None
+    text: _Content | None = None
+    class_label: _Content | None = None
+    image: _Content | None = None
+    video: _Content | None = None
+    audio: _Content | None = None
+    bounding_box: _Content | None = None
+    translation: _Content | None = None
+    sequence: _Content | None = None
 
 
 # What the current form calls the content of each of TFDS's own classes.
@@ -154,104 +189,124 @@ _MEMBERS = {
 }
 
 
-def _class_and_content(node: Any) -> tuple[str, str | None, dict[str, Any], bool]:
-    """The class's name, the kind of content if it is known, the content, and if its form is old."""
-    old_name = member(node, "type", str, None)
-    name = old_name or member(node, "python_class_name", str, "")
-    if old_name is not None:
-        content, is_old = node.get("content") or {}, "proto_cls" not in node
-    else:
-        for kind in _MEMBERS.values() if name else ():
-            if (content := member(node, kind, dict, None)) is not None:
-                return name, kind, content, False
-        if not name:
-            raise ValueError(
-                "it has neither 'pythonClassName' nor 'type', so TFDS did not write it"
-            )
-        content, is_old = member(member(node, "json_feature", dict, {}), "json", str, "{}"), True
+def _feature(document: Any, names: tuple[str, ...], depth: int = 0) -> TfdsFeature:
+    def inner(child: Any, *name: str) -> TfdsFeature:
+        return _feature(child, (*names, *name), depth + 1)
+
+    try:
+        if depth > _DEEPEST:
+            raise ValueError(f"it is nested more than {_DEEPEST} deep")
+        node = _Node.model_validate(document)
+        return replace(_interpret(node, inner), description=node.description)
+    except ValueError as problem:
+        subject = f"the feature {'/'.join(names)!r}" if names else "the features"
+        raise SchemaError(f"{subject} cannot be read: {cause_of(problem)}") from None
+
+
+def _kind_and_content(node: _Node, name: str) -> tuple[str | None, _Content, bool]:
+    """In the current form's words, and whether the node's own form is old."""
+    for member in () if node.type else _MEMBERS.values():
+        if (content := getattr(node, member)) is not None:
+            return member, content, False
     module, _, short_name = name.rpartition(".")
-    if ".core.features." not in module or short_name not in _MEMBERS:
-        return name, None, {}, is_old
-    content = json.loads(content) if isinstance(content, str) else content
-    if not isinstance(content, dict):
-        raise ValueError(f"its content is {content!r:.60}, which is not an object")
-    return name, _MEMBERS[short_name], content, is_old
+    if ".core.features." not in module or (kind := _MEMBERS.get(short_name)) is None:
+        return None, _Content(), False
+    given = (node.content if node.type else node.json_feature.get("json")) or {}
+    given, is_old = json.loads(given) if isinstance(given, str) else given, not node.proto_cls
+    if is_old and kind == "features_dict":
+        given = {"features": given}
+    content = _Content.model_validate(given)
+    if kind == "image" and "labels" in given:  # The old form of a LabeledImage.
+        content.label, content.shape = _Content(), (*(content.shape or (None,) * 3)[:-1], 1)
+    return kind, content, is_old
 
 
-def _interpret(
-    name: str,
-    kind: str | None,
-    content: dict[str, Any],
-    is_old: bool,
-    inner: Callable[..., TfdsFeature],
-) -> TfdsFeature:
+def _interpret(node: _Node, inner: Callable[..., TfdsFeature]) -> TfdsFeature:
+    if not (name := node.type or node.python_class_name):
+        raise ValueError("it has neither 'pythonClassName' nor 'type', so TFDS did not write it")
+    kind, content, is_old = _kind_and_content(node, name)
+    shape = tuple(None if size is None or size < 0 else size for size in content.shape)
+    dtype = "string" if content.dtype in ("object", "str", "bytes") else content.dtype
+
+    def image(shape: Shape) -> ImageFeature:
+        if len(shape) not in (0, 3):
+            raise ValueError(f"an image cannot have the shape {shape}")
+        height, width, channels = shape or (None, None, 3)
+        label = None if content.label is None else ClassLabel(content.label.num_classes or None)
+        format = content.encoding_format.lower() or "png"
+        return ImageFeature(dtype or "uint8", (height, width, channels or None), format, label)
+
     match kind:
         case "features_dict":
-            children = content if is_old else member(content, "features", dict, {})
+            children = content.features
             return FeaturesDict({key: inner(children[key], key) for key in sorted(children)})
         case "sequence":
-            length = _dimension(member(content, "length", int, 0) or None)
-            item = inner(member(content, "feature", dict))
-            return SequenceFeature(item, length, name.endswith(".Dataset"))
-        case "audio" if member(content, "lazy_decode", bool, False):
+            length = content.length if content.length > 0 else None
+            return SequenceFeature(inner(content.feature), length, name.endswith(".Dataset"))
+        case "audio" if content.lazy_decode:
             return TensorFeature("string")
         case "tensor" | "audio":
-            encoding = member(content, "encoding", str, "").lower() or "none"
-            optional = member(content, "optional", bool, False)
-            return TensorFeature(_dtype(content, None), _shape(content), encoding, optional)
+            if not dtype:
+                raise ValueError("'dtype' is missing")
+            return TensorFeature(dtype, shape, content.encoding.lower() or "none", content.optional)
         case "bounding_box":
             return TensorFeature("float32", (4,))
-        case "text" | "translation" if content.get("use_encoder"):
+        case "text" | "translation" if content.use_encoder:
             return UnknownFeature(f"{name} with a text encoder")
         case "text":
             return TextFeature(may_be_optional=not is_old)
         case "translation":
             text = TextFeature(may_be_optional=False)
-            varies = member(content, "variable_languages_per_example", bool, False)
-            if varies or name.endswith(".TranslationVariableLanguages"):
+            if content.variable_languages_per_example or name.endswith("VariableLanguages"):
                 return SequenceFeature(FeaturesDict({"language": text, "translation": text}))
-            return FeaturesDict(
-                dict.fromkeys(sorted(map(str, member(content, "languages", list))), text)
-            )
+            if not content.languages:
+                raise ValueError("'languages' is missing")
+            return FeaturesDict(dict.fromkeys(sorted(content.languages), text))
         case "class_label":
-            return _class_label(content)
+            return ClassLabel(content.num_classes or None)
         case "image":
-            return _image(content, _shape(content))
+            return image(shape)
         case "video":
-            frames, *frame_shape = _shape(content) or (None,)
-            return SequenceFeature(_image(content, tuple(frame_shape)), frames)
+            return SequenceFeature(image(shape[1:]), shape[0] if shape else None)
     return UnknownFeature(name)
 
 
-def _class_label(content: Any) -> ClassLabel:
-    return ClassLabel(member(content, "num_classes", int, 0) or None)
+def to_bytes(document: dict[str, Any]) -> bytes:
+    """TFDS parses its JSON strictly, so no document has a member of our own."""
+    return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def _image(content: dict[str, Any], shape: Shape) -> ImageFeature:
-    if len(shape) not in (0, 3):
-        raise ValueError(f"an image cannot have the shape {shape}")
-    height, width, channels = shape or (None, None, 3)
-    label = member(content, "label", dict, None)
-    if "labels" in content:  # The old form of a LabeledImage.
-        label, channels = {}, 1
-    return ImageFeature(
-        _dtype(content, "uint8"),
-        (height, width, channels or None),
-        member(content, "encoding_format", str, "").lower() or "png",
-        None if label is None else _class_label(label),
-    )
+def feature_files(features: TfdsFeature) -> dict[str, bytes]:
+    """``features.json`` and each file of class names, by name."""
+    files = {FEATURES_NAME: to_bytes(_document(features))}
+    for names, leaf in leaves(features):
+        if isinstance(leaf, ClassLabel) and leaf.names:
+            files[labels_name(names)] = "".join(f"{name}\n" for name in leaf.names).encode()
+    return files
 
 
-def _dtype(content: dict[str, Any], default: str | None) -> str:
-    dtype: str = member(content, "dtype", str, "") or default or member(content, "dtype", str)
-    return "string" if dtype in ("object", "str", "bytes") else dtype
+def _document(feature: TfdsFeature) -> dict[str, Any]:
+    def node(class_name: str, member: str, **content: Any) -> dict[str, Any]:
+        described = {"description": feature.description} if feature.description else {}
+        class_name = f"tensorflow_datasets.core.features.{class_name}"
+        return {"pythonClassName": class_name, member: content, **described}
 
-
-def _shape(content: dict[str, Any]) -> Shape:
-    shape = content.get("shape") or []
-    sizes = shape if isinstance(shape, list) else member(shape, "dimensions", list, [])
-    return tuple(_dimension(None if size is None else integer(size, "shape")) for size in sizes)
-
-
-def _dimension(size: int | None) -> int | None:
-    return None if size is None or size < 0 else size
+    match feature:
+        case FeaturesDict():
+            children = {name: _document(child) for name, child in feature.children.items()}
+            return node("features_dict.FeaturesDict", "featuresDict", features=children)
+        case SequenceFeature(item, length):
+            name = "dataset_feature.Dataset" if feature.is_dataset else "sequence_feature.Sequence"
+            return node(name, "sequence", feature=_document(item), length=str(length or -1))
+        case TextFeature():
+            return node("text_feature.Text", "text")
+        case ClassLabel(classes):
+            return node("class_label_feature.ClassLabel", "classLabel", numClasses=str(classes))
+    assert isinstance(feature, TensorFeature | ImageFeature)
+    sizes = [str(size or -1) for size in feature.shape]
+    array = {"dtype": feature.dtype, "shape": {"dimensions": sizes} if sizes else {}}
+    if isinstance(feature, ImageFeature):
+        format = {"encodingFormat": feature.format} if feature.format else {}
+        return node("image_feature.Image", "image", **array, **format)
+    # Not a Scalar even where it has no axes, since TFDS restores a Scalar without its encoding.
+    return node("tensor_feature.Tensor", "tensor", **array, encoding=feature.encoding)

@@ -7,12 +7,14 @@ import json
 import logging
 import posixpath
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property
 
 from typedrecord._errors import CorruptRecordError, SchemaError, printable
 from typedrecord._files.hopping import count_frames
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.shard_names import manifest_names
 from typedrecord._sets.tfds_info import (
     FEATURES_NAME,
     INFO_NAME,
@@ -59,14 +61,13 @@ class Folder:
             _log.warning("%s", printable(f"{self.location.name}: {message}"))
 
     def file(self, relative_name: str) -> Location:
-        return reduce(
-            lambda place, name: place.child(name), relative_name.split("/"), self.location
-        )
+        place = self.location
+        for name in relative_name.split("/"):
+            place = place.child(name)
+        return place
 
     def read(self, base_name: str) -> bytes | None:
-        if not stays_in_folder(base_name):
-            return None
-        return self.contents.read(base_name)
+        return self.contents.read(base_name) if stays_in_folder(base_name) else None
 
     @cached_property
     def _info_text(self) -> bytes | None:
@@ -82,7 +83,7 @@ class Folder:
         if (text := self._info_text) is None:
             problem = f"There is no {INFO_NAME}, so this is not a TFDS folder{self._hint()}"
             raise FileNotFoundError(errno.ENOENT, problem, self.location.name)
-        return DatasetInfo.from_json(text, self.file(INFO_NAME).name)
+        return DatasetInfo(text, self.file(INFO_NAME).name)
 
     def _hint(self) -> str:
         """People often stop at the dataset's name, or go on to one of its files."""
@@ -135,6 +136,14 @@ class Folder:
         found = self.info.first_shards(self.contents.names)
         return {split: shard for split, shard in found.items() if split not in listed}
 
+    def split_manifests(self, info: DatasetInfo) -> dict[str, Manifest]:
+        """By split, the manifest of each that we wrote, whether or not `info` lists it."""
+        firsts = info.first_shards(self.contents.names)
+        names = {split: manifest_names(shard)[0] for split, shard in firsts.items()}
+        self.contents.load(names.values())
+        found = self.contents.manifests
+        return {split: found[name] for split, name in names.items() if name in found}
+
     @property
     def format_name(self) -> str:
         formats = self.info.file_formats
@@ -151,7 +160,7 @@ class Folder:
 
     def shard_lengths(self, split: SplitInfo) -> tuple[int, ...]:
         """As listed. Where a very old folder does not list them, the records are counted."""
-        if split.shard_lengths is not None:
+        if split.shard_lengths or not (split.shard_count or split.records):
             return split.shard_lengths
         names = self.info.shard_names(split)
         if missing := self.missing(names):

@@ -27,7 +27,7 @@ from typedrecord.tfds._features import (
 # Given a feature's key and why it cannot be typed, the fields that hold its wire values.
 WireFields = Callable[[str, str], list[Finding]]
 
-ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
+_ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
 _BYTES = nodes.Scalar("bytes")
 _LONGEST_TUPLE = 256
 _MAX_RANK = 32
@@ -132,7 +132,7 @@ class _Mapper:
 
 
 def _tensor(tensor: TensorFeature, in_sequence: bool) -> nodes.Node:
-    dtype, shape, encoding = tensor.dtype, tensor.shape, ENCODINGS.get(tensor.encoding)
+    dtype, shape, encoding = tensor.dtype, tensor.shape, _ENCODINGS.get(tensor.encoding)
     if encoding is None or (dtype == "string" and tensor.is_buffer):
         raise _Untyped(f"{dtype} has no known encoding {tensor.encoding!r}")
     if 0 in shape or len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > _MAX_VALUES:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from typedrecord._errors import SchemaError
 from typedrecord._files.plan import Plan
@@ -17,8 +21,6 @@ from typedrecord._schema import nodes
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._storage.sources import PathLike, StorageOptions
-from typedrecord._types.markers import Image
-from typedrecord.tfds._companions import with_companions
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._mapping import fields_for
@@ -65,10 +67,10 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
         inferred = _inferred(folder)
-        return inferred if decode_images else Schema(_with_encoded_images(inferred._root))
+        return inferred if decode_images else Schema(_rewritten(inferred._root, _left_encoded))
     wire_values = _WireValues(folder, features)
     root = fields_for(features, wire_values.fields, decode_images=decode_images)
-    root = with_companions(root, folder)
+    root = _with_companions(root, folder)
     # A key that the sample lacked has no field, and must not be dropped in silence.
     result = _checked(root, folder, closed=wire_values.may_lack_keys)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
@@ -118,19 +120,49 @@ def _inferred(folder: Folder) -> Schema:
     return schema_from_records(_sample(folder), _SAMPLED_RECORDS, decode=True)
 
 
-def _with_encoded_images(struct: nodes.Struct) -> nodes.Struct:
-    def encoded(node: nodes.Node) -> nodes.Node:
-        match node:
-            case nodes.Struct():
-                return _with_encoded_images(node)
-            case nodes.Many() | nodes.Maybe():
-                return replace(node, item=encoded(node.item))
-            case nodes.Tensor() if isinstance(node.stored_as.marker, Image):
-                return nodes.Scalar("encoded_image")
+def _rewritten(node: Any, change: Callable[[Any, str], nodes.Node], key: str = "") -> Any:
+    """The tree with each node, from the leaves up, as `change` makes it from that and its key."""
+    if isinstance(node, nodes.Struct):
+        fields = [
+            replace(field, type=_rewritten(field.type, change, _below(key, field.key)))
+            for field in node.fields
+        ]
+        node = replace(node, fields=tuple(fields))
+    elif isinstance(node, nodes.Many | nodes.Maybe):
+        node = replace(node, item=_rewritten(node.item, change, key))
+    return change(node, key)
+
+
+def _below(prefix: str, key: str) -> str:
+    return "/".join(filter(None, (prefix, key)))
+
+
+def _left_encoded(node: nodes.Node, key: str) -> nodes.Node:
+    is_image = isinstance(node, nodes.Tensor) and node.stored_as.image_format
+    return nodes.Scalar("encoded_image") if is_image else node
+
+
+def _with_companions(root: nodes.Struct, folder: Folder) -> Any:
+    """Restore tuples of `float` and extra fields, which only the manifests have words for."""
+    manifests = folder.split_manifests(folder.info).values() if folder.has_info else ()
+    texts = {json.dumps(manifest.schema) for manifest in manifests if manifest.schema}
+    layouts = [Schema.from_json(text)._layout for text in texts]
+    extras = {extras.key for layout in layouts for extras in layout.extras}
+    exact = {
+        column.key
+        for layout in layouts
+        for column in layout.columns
+        if isinstance(column.leaf, nodes.Fixed) and column.leaf.item.stored_as.has_companion
+    }
+
+    def restored(node: nodes.Node, key: str) -> nodes.Node:
+        if isinstance(node, nodes.Struct):
+            return replace(node, keeps_extras=_below(key, nodes.EXTRA) in extras)
+        if isinstance(node, nodes.Tensor) and key in exact and None not in node.shape:
+            return nodes.Fixed(nodes.Scalar("float"), math.prod(filter(None, node.shape)))
         return node
 
-    fields = (replace(field, type=encoded(field.type)) for field in struct.fields)
-    return replace(struct, fields=tuple(fields))
+    return _rewritten(root, restored) if exact or extras else root
 
 
 def _sample(folder: Folder) -> Plan:

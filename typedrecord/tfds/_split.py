@@ -1,9 +1,11 @@
-"""`split`."""
+"""`split`, and its expressions, such as ``train[:90%]+val``."""
 
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from typedrecord._errors import CorruptRecordError
@@ -12,9 +14,12 @@ from typedrecord._sets.shards import Listing, Selection, replaced_set
 from typedrecord._sets.tfds_info import INFO_NAME
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import PathLike, StorageOptions
-from typedrecord.tfds import _expressions
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder
+
+_TERM = re.compile(r"(?P<name>[^\[\]]+?)\s*(?:\[(?P<bounds>[^\[\]]*)\])?")
+_BOUND = re.compile(r"(?P<number>-?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+))(?P<unit>%|shard)?")
+_EXAMPLES = "'train', 'train[5:100]', 'train[:10%]', 'train[:4shard]', 'train+test' or 'all'"
 
 
 def split(folder: PathLike, split: str, *, storage_options: StorageOptions = None) -> Split:
@@ -45,21 +50,23 @@ class Split(Listing):
         folder.require_tfrecord()
         self.folder = folder
         self._expression = expression
-        terms = _expressions.parse(expression, folder.info.splits)
-        if any(term.text == _expressions.ALL for term in terms):
+        if not isinstance(expression, str):
+            raise TypeError(f"the split is {expression!r}; it must be text, such as {_EXAMPLES}")
+        texts = [text.strip() for text in expression.split("+")]
+        terms = [term for text in texts for term in _terms(text, folder.info.splits)]
+        if "all" in texts:
             _refuse_unlisted_splits(folder)
         self._splits = {term.split for term in terms}
         shards = [shard for term in terms for shard in self._shards_of(term)]
         # Readers need a file to stand on, even where the expression selects no record.
         self._shards = [shard for shard in shards if shard[1].records] or shards[:1]
 
-    def _shards_of(self, term: _expressions.Term) -> Iterator[tuple[str, Selection]]:
+    def _shards_of(self, term: _Term) -> Iterator[tuple[str, Selection]]:
         split = self.folder.info.splits[term.split]
         names, lengths = self.folder.info.shard_names(split), self.folder.shard_lengths(split)
         wanted = term.records(lengths)
-        for name, length, first in zip(
-            names, lengths, accumulate(lengths, initial=0), strict=False
-        ):
+        firsts = accumulate(lengths, initial=0)
+        for name, length, first in zip(names, lengths, firsts, strict=False):
             start, stop = max(wanted.start - first, 0), max(wanted.stop - first, 0)
             yield name, Selection(range(length)[start:stop], length, INFO_NAME)
 
@@ -96,3 +103,76 @@ def _refuse_unlisted_splits(folder: Folder) -> None:
             f"leave them out. Write that split again, delete its shards, or ask for {listed!r}",
             path=folder.file(shard).name,
         )
+
+
+@dataclass(frozen=True)
+class _Term:
+    """One split, or a slice of it. `unit` is "%", "shard", or "" for records."""
+
+    text: str
+    split: str
+    start: float | None = None
+    stop: float | None = None
+    unit: str = ""
+
+    def records(self, shard_lengths: Sequence[int]) -> range:
+        """The numbers, through the whole split, of the records that the term asks for.
+
+        Raises ValueError for a bound beyond the split.
+        """
+        total, shards = sum(shard_lengths), len(shard_lengths)
+        limits = {"": (total, "records"), "%": (100, "percent"), "shard": (shards, "shards")}
+        limit, units = limits[self.unit]
+
+        def position(bound: float | None) -> int | None:
+            if bound is None:
+                return None
+            if abs(bound) > limit:
+                raise ValueError(
+                    f"{self.text!r} goes beyond the split, which has {limit:,} {units}"
+                )
+            if self.unit == "shard":
+                return sum(shard_lengths[: int(bound)])
+            return round(bound * total / 100) if self.unit == "%" else int(bound)
+
+        return range(total)[position(self.start) : position(self.stop)]
+
+
+def _terms(text: str, splits: Collection[str]) -> Iterator[_Term]:
+    if (match := _TERM.fullmatch(text)) is None:
+        raise _bad_syntax(text)
+    name, bounds = match["name"], match["bounds"]
+    if name in splits:
+        yield _Term(text, name) if bounds is None else _slice(text, name, bounds)
+    elif name != "all":
+        known = ", ".join(map(repr, splits)) or "none"
+        raise ValueError(f"there is no split {name!r}; the folder has {known}")
+    elif bounds is None:
+        yield from (_Term(text, split) for split in splits)
+    else:
+        raise ValueError(
+            f"{text!r}: 'all' cannot be sliced. Slice each split, and join them with +"
+        )
+
+
+def _slice(text: str, name: str, bounds: str) -> _Term:
+    pieces = "".join(bounds.split()).split(":")
+    found = [_BOUND.fullmatch(piece) for piece in pieces]
+    if any(piece and not match for piece, match in zip(pieces, found, strict=True)):
+        raise _bad_syntax(text)
+    units = {match["unit"] for match in found if match and match["unit"]}
+    if len(units) > 1:
+        raise ValueError(f"{text!r} mixes percent and shards: use one unit for both bounds")
+    unit = next(iter(units), "")
+    if unit != "%" and "." in bounds:
+        raise ValueError(f"{text!r} has a fraction, which only a percentage can have")
+    match [None if match is None else float(match["number"]) for match in found]:
+        case [start, stop]:
+            return _Term(text, name, start, stop, unit)
+        case [float(shard)] if unit == "shard":
+            return _Term(text, name, shard, shard + 1 or None, unit)
+    raise _bad_syntax(text)
+
+
+def _bad_syntax(text: str) -> ValueError:
+    return ValueError(f"{text!r} is not a split expression, such as {_EXAMPLES}")
