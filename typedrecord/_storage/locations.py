@@ -103,9 +103,6 @@ class Sink(ABC):
         """Seal the file, and give a staged one its own name."""
         self.seal()
 
-    def publish(self) -> None:
-        self.commit()
-
     def discard(self) -> None:  # noqa: B027
         """Let go of the file, and remove it if it is still staged. Raises nothing."""
 

@@ -1,3 +1,0 @@
-from typedrecord._storage.concurrent import RemoteFolders, Statuses
-
-__all__ = ["RemoteFolders", "Statuses"]
