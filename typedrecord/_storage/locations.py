@@ -224,9 +224,6 @@ class Location(Input):
     def is_file(self) -> bool:
         return (status := self.find()) is not None and not status.is_folder
 
-    def file_names(self, prefix: str = "") -> list[str]:
-        return list(self.listing(prefix))
-
     def sibling(self, base_name: str) -> Location:
         return self.parent().child(base_name)
 

@@ -181,7 +181,7 @@ class Folder:
         absent = set(relative_names) - self.contents.names
         for parent in {posixpath.dirname(name) for name in absent} - {""}:
             with suppress(OSError):
-                absent -= {posixpath.join(parent, name) for name in self.file(parent).file_names()}
+                absent -= {posixpath.join(parent, name) for name in self.file(parent).listing()}
         # A web server's listing can leave files out.
         return {name for name in absent if not self.file(name).is_file()}
 
