@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import operator
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
@@ -87,14 +87,20 @@ class RecordTable(Generic[T]):
         """The record at an index, or those at a slice or several indices."""
         size = len(self)
         if isinstance(index, slice):
-            if (wanted := range(size)[index]).step == 1:
-                return list(chained(self._decoded(self._scan(wanted.start, wanted.stop))))
+            wanted: Sequence[int] = range(size)[index]
         elif _is_single(index):
             return self._record(_position(index, size))
-        positions = _positions(index, size)
-        if len(positions) <= _FEW_RECORDS and not self.has_remote_files:
-            return list(map(self._record, positions.tolist()))
-        return list(chained(self._decoded(self.pick(positions))))
+        else:
+            wanted = _positions(index, size).tolist()
+            if wanted and wanted == list(stretch := range(wanted[0], wanted[0] + len(wanted))):
+                wanted = stretch
+        if isinstance(wanted, range) and wanted.step == 1 and len(wanted) > 1:
+            events = self._scan(wanted.start, wanted.stop)
+        elif len(wanted) > (1 if self.has_remote_files else _FEW_RECORDS):
+            events = self.pick(np.array(wanted, np.int64))
+        else:
+            return list(map(self._record, wanted))
+        return list(chained(self._decoded(events)))
 
     def groups(self) -> Groups[T]:
         """All the records, in order."""
@@ -135,17 +141,21 @@ class RecordTable(Generic[T]):
         )
         frames, asked_order = list(chain.from_iterable(by_file)), np.empty_like(order)
         asked_order[order] = np.arange(len(order))
-        return self._sift(b"".join(map(frames.__getitem__, asked_order.tolist())), positions, sizes)
+        data = b"".join(map(frames.__getitem__, asked_order.tolist()))
+        return self._sift(data, sizes.cumsum(), positions.item)
 
     def _scan(self, start: int, stop: int) -> Events:
         """The records from `start` to `stop`, a chunk at a time."""
         while start < stop:
             number = bisect_right(self._firsts, start) - 1
-            bounds = self.bounds_of(number)[start - self._firsts[number] :][: stop - start + 1]
-            bounds = bounds[: max(2, bounds.searchsorted(bounds[0] + CHUNK_BYTES, "right"))]
-            (data,) = self._read(number, (bounds.item(0),), (bounds.item(-1) - bounds.item(0),))
-            positions = np.arange(start, start := start + len(bounds) - 1)
-            yield from self._sift(data, positions, np.diff(bounds))
+            first, last = start + number, min(stop, self._firsts[number + 1]) + number
+            offset = self._bounds.item(first)
+            ends = self._bounds[first + 1 : last + 1]
+            if ends.item(-1) > offset + CHUNK_BYTES:
+                ends = ends[: ends.searchsorted(offset + CHUNK_BYTES, "right") or 1]
+            (data,) = self._read(number, (offset,), (ends.item(-1) - offset,))
+            yield from self._sift(data, ends - offset, start.__add__)
+            start += len(ends)
 
     def _record(self, position: int) -> T:
         """One record, without the arrays that would double its cost."""
@@ -189,23 +199,25 @@ class RecordTable(Generic[T]):
         for error in replacements([self.shards[number]], "indexed"):
             raise error from None
 
-    def _sift(self, data: bytes, positions: Positions, sizes: Positions) -> Events:
+    def _sift(self, data: bytes, ends: Bounds, position_of: Callable[[int], int]) -> Events:
         """Frames that lie end to end, as runs of the sound ones and a fault for each other one."""
-        view, ends, options, row = memoryview(data), sizes.cumsum(), self._options, 0
+        view, options, row = memoryview(data), self._options, 0
         while row < len(ends):
-            start = ends.item(row) - sizes.item(row)
+            start = ends.item(row - 1) if row else 0
             found = whole_frames(view, start, options.max_record_bytes, options.check_payloads)
-            found = found.select(slice(len(ends) - row))
-            is_in_place = found.ends + FOOTER_BYTES == ends[row : row + len(found)]
-            if sound := len(found) if is_in_place.all() else int(is_in_place.argmin()):
+            found_ends, expected = found.ends + FOOTER_BYTES, ends[row : row + len(found)]
+            if found_ends.tobytes() != expected.tobytes():
+                # Only those before the first that is not where the index says.
+                found = found.select(slice((found_ends[: len(expected)] == expected).argmin()))
+            if len(found):
 
                 def locate_row(error: Any, index: int, first: int = row) -> None:
-                    self._locate(error, positions.item(first + index))
+                    self._locate(error, position_of(first + index))
 
-                yield mixed_run(found.select(slice(sound)), locate_row)
+                yield mixed_run(found, locate_row)
             else:
-                yield Damage(self._fault(data[start : ends.item(row)], positions.item(row)))
-            row += sound or 1
+                yield Damage(self._fault(data[start : ends.item(row)], position_of(row)))
+            row += len(found) or 1
 
     def _fault(self, frame: bytes, position: int) -> CorruptRecordError:
         """What is wrong with the bytes that the index gives for a record."""
