@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated, Generic, NamedTuple, NotRequired, Required, TypedDict, TypeVar
 
 import pytest
-from pydantic import Field
+from pydantic import Field, field_validator
 from typing_extensions import TypeAliasType
 
 import typedrecord as tr
@@ -76,3 +76,38 @@ def test_it_works_at_any_depth(cls, record):
 def test_its_constraints_hold():
     with pytest.raises(tr.EncodeError, match="-1 is less than 0"):
         tr.codec_for(Call).pack(Call({"tokens": -1}))
+
+
+class Box(TypedDict, Generic[T]):
+    item: T
+
+    @field_validator("item")
+    @classmethod
+    def is_not_empty(cls, item):
+        assert item, "it is empty"
+        return item
+
+
+@pytest.mark.parametrize(("kind", "item"), [(int, 1), (str, "a")])
+def test_a_generic_one_keeps_its_argument_and_its_validators(kind, item):
+    codec = tr.codec_for(Box[kind])
+    assert codec.unpack(codec.pack({"item": item})) == {"item": item}
+    with pytest.raises(tr.EncodeError, match="it is empty"):
+        codec.pack({"item": kind()})
+
+
+class Login(TypedDict):
+    user: str
+    token: NotRequired[str]
+
+
+@dataclasses.dataclass
+class Visit:
+    who: Login | int
+
+
+def test_a_skipped_key_is_not_written_inside_json():
+    codec = tr.codec_for(Visit, overrides={"who.token": tr.Skip()})
+    assert codec.unpack(codec.pack(Visit({"user": "a"}))) == Visit({"user": "a"})
+    with pytest.raises(tr.EncodeError):
+        codec.pack(Visit({"user": "a", "token": "t"}))

@@ -26,15 +26,11 @@ Location = Sequence[str | int]
 
 class Binding:
     node: nodes.Node
+    parts: Sequence[Binding] = ()  # The bindings directly inside it.
     lifts = True  # False where `lift` changes nothing, so that callers can skip it.
     as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
     needs_lax = False  # True if strict mode would refuse what `lift` gives.
     reads_back = True  # False if `lower` need not check that the value would come back.
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        """The bindings directly inside it."""
-        return ()
 
     def lower(self, value: Any) -> Any:
         raise NotImplementedError
@@ -64,9 +60,8 @@ class ScalarBinding(Binding):
     node: nodes.Scalar
 
     def __init__(self, node: nodes.Scalar, load: Callable[[Any], Any] | None = None) -> None:
-        self.node = node
+        self.node, self.load = node, load
         self._store = node.stored_as.store
-        self.load = load
         self.lifts = load is not None
         self.as_is = node.stored_as.as_is
 
@@ -81,7 +76,7 @@ class ScalarBinding(Binding):
 
 
 class RoundingBinding(ScalarBinding):
-    """A `Float32` that an override asks for. The model does not round it, so the writer does."""
+    """A `Float32` that the model may not have rounded, as when an override asks for it."""
 
     def __init__(self, node: nodes.Scalar) -> None:
         super().__init__(node)
@@ -107,8 +102,7 @@ class ChoiceBinding(Binding):
     node: nodes.Scalar
 
     def __init__(self, node: nodes.Scalar, options: Mapping[Any, Any], holds_values: bool) -> None:
-        self.node = node
-        self.options = options
+        self.node, self.options = node, options
         self._holds_values = holds_values  # Under `use_enum_values`.
         self._store = node.stored_as.store
 
@@ -236,17 +230,12 @@ class CollectionBinding(Binding):
     node: nodes.Many | nodes.Fixed
 
     def __init__(self, node: nodes.Many | nodes.Fixed, container: type, item: Binding) -> None:
-        self.node = node
-        self.container = container
-        self.item = item
+        self.node, self.container, self.item = node, container, item
         self.lifts = container is not list or item.lifts
         self.as_is = container is list and item.as_is
         self.needs_lax = container is deque
         self._unordered = container in (set, frozenset)
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return (self.item,)
+        self.parts = [item]
 
     def lower(self, value: Any) -> Any:
         accepted: Any = (set, frozenset) if self._unordered else self.container
@@ -278,10 +267,7 @@ class DictBinding(Binding):
         self.node, self.keys, self.values = node, keys, values
         self.has_factory = declared is defaultdict
         self.needs_lax = declared.__module__ == "collections"
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return self.keys, self.values
+        self.parts = [keys, values]
 
     def lower(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -318,10 +304,7 @@ class MaybeBinding(Binding):
         self.node = nodes.Maybe(item.node)
         self.item = item
         self.lifts = item.lifts
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return (self.item,)
+        self.parts = [item]
 
     def lower(self, value: Any) -> Any:
         return None if value is None else self.item.lower(value)

@@ -165,7 +165,7 @@ class ModelChecks:
         if not self._can_be_lean:
             return None
         # The full definitions stay, for the nodes that the user's code gives other values.
-        definitions = [*self._definitions.values()]
+        definitions: list[Any] = [*self._definitions.values()]
         definitions += [_lean(each) | {"ref": f"lean:{each['ref']}"} for each in definitions]
         schema = core_schema.definitions_schema(_lean(self._top), definitions)
         return self._callable(validator_for(schema, fails_fast=fails_fast))
@@ -205,7 +205,7 @@ class ModelChecks:
 
     def _callable(self, validator: Any) -> Validate:
         # Each lifted value already has its exact type, so lax mode lets no more through.
-        validate: Validate = validator.validate_python
+        validate: Callable[..., Any] = validator.validate_python
         return partial(validate, strict=False) if self._bound.needs_lax else validate
 
     def _sees_other_fields(self, node: Node) -> bool:
@@ -358,8 +358,10 @@ def _is_idle(node: Node, binding: b.Binding) -> bool:
         return False
     binding = binding.item if isinstance(binding, b.MaybeBinding) else binding
     if isinstance(shape := getattr(function, "__self__", None), markers.Shape):
-        is_array = isinstance(binding, b.TensorBinding | b.ArrayStepsBinding)
-        return is_array and binding.array.shape == markers.sizes_in(shape)  # type: ignore[attr-defined]
+        array = (
+            binding.array if isinstance(binding, b.TensorBinding | b.ArrayStepsBinding) else None
+        )
+        return array is not None and array.shape == markers.sizes_in(shape)
     stored = binding.node.stored_as.annotation if isinstance(binding.node, nodes.Scalar) else None
     return function not in _NARROWS_TO or stored is _NARROWS_TO[function]
 

@@ -371,7 +371,8 @@ def _hook_typed_dicts(annotation: Any) -> bool:
 def _schema_of_copy(annotation: Any, handler: pydantic.GetCoreSchemaHandler) -> Any:
     schema = handler.generate_schema(_copy_of(annotation))
     with suppress(LookupError):  # A class that holds itself is not finished yet.
-        handler.resolve_ref_schema(schema)["cls"] = get_origin(annotation) or annotation
+        node: Any = handler.resolve_ref_schema(schema)
+        node["cls"] = get_origin(annotation) or annotation
     return schema
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
@@ -13,16 +13,14 @@ from pydantic_core import to_json
 
 from typedrecord._errors import describe
 from typedrecord._faults import Fault, brief, spell
-from typedrecord._models.binding import Binding, ScalarBinding
+from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in, validator_for
 from typedrecord._models.equality import first_difference
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
 from typedrecord._types.annotations import members_of, unwrap
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.markers import Via
-from typedrecord._wire.numbers import to_float32
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))
@@ -64,31 +62,38 @@ class _ColumnScalar(ScalarBinding):
 
     def __init__(self, node: nodes.Scalar) -> None:
         super().__init__(node)
-        self._type, self._rounds = node.stored_as.python_type, node.stored_as.exact
+        self._type = node.stored_as.python_type
 
     def lower(self, value: Any) -> Any:
-        if self._rounds:  # A validator may have given a Float32 more digits.
-            return to_float32(ELEMENTS["float"].store(value))
         is_plain = type(value) is self._type and (type(value) is not int or value.bit_length() < 64)
         return value if is_plain else self._store(value)
 
 
-def without_reading_back(part: Any) -> Any:
+def without_reading_back(root: Binding) -> Any:
     """Return a copy of a binding whose `lower` only converts, for objects that were just read.
 
     Checking those would run the user's validators a second time.
     """
-    if isinstance(part, list):
-        return list(map(without_reading_back, part))
-    if isinstance(part, dict):
-        return {name: without_reading_back(held) for name, held in part.items()}
-    if not isinstance(part, Binding):
-        return part
-    if type(part) is ScalarBinding and part.as_is:
-        return _ColumnScalar(part.node)
-    twin = copy.copy(part)
-    vars(twin).update(without_reading_back(vars(part)), reads_back=False)
-    return twin
+
+    @cache  # A binding holds each of its parts under several names.
+    def twin_of(binding: Binding) -> Binding:
+        if type(binding) is ScalarBinding and binding.as_is:
+            # A validator may have given a Float32 more digits.
+            return (RoundingBinding if binding.node.stored_as.exact else _ColumnScalar)(
+                binding.node
+            )
+        twin = copy.copy(binding)
+        vars(twin).update(copied(vars(binding)), reads_back=False)
+        return twin
+
+    def copied(held: Any) -> Any:
+        if isinstance(held, dict):
+            return {name: copied(item) for name, item in held.items()}
+        if isinstance(held, list):
+            return list(map(copied, held))
+        return twin_of(held) if isinstance(held, Binding) else held
+
+    return twin_of(root)
 
 
 class ViaBinding(Binding):
@@ -98,10 +103,7 @@ class ViaBinding(Binding):
         leaves = list(nodes.leaves_in(wire.node))
         self._lossy = any(isinstance(one, nodes.Tensor) and one.stored_as.lossy for one in leaves)
         self._rounds = any(isinstance(one, nodes.Scalar) and one.stored_as.exact for one in leaves)
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return (self.wire,)
+        self.parts = [wire]
 
     def lower(self, value: Any) -> Any:
         packed = _run(self.via.pack, value, "Via's pack")

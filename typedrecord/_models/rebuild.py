@@ -24,10 +24,10 @@ from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import thaw
 from typedrecord._types import markers
 from typedrecord._types.aliases import Array
+from typedrecord._types.annotations import annotated
 from typedrecord._wire.numbers import dtype_named
 
 # Subscripted with values, which type checkers cannot follow.
-_Annotated: Any = Annotated
 _Array: Any = Array
 _Literal: Any = Literal
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -53,10 +53,9 @@ def model_for(node: nodes.Struct, closed: bool = False, parse_json: bool = True)
 
 @functools.cache
 def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel]:
-    fields: dict[str, Any] = {field.name: _field(field, parse_json) for field in node.fields}
     config = ConfigDict(extra=extra_setting(node, closed), protected_namespaces=())
-    namespace = {name: info for name, (_, info) in fields.items()} | {
-        "__annotations__": {name: annotation for name, (annotation, _) in fields.items()},
+    namespace = {field.name: _default(field, parse_json) for field in node.fields} | {
+        "__annotations__": {field.name: _keyed(field, parse_json) for field in node.fields},
         "__module__": __name__,
         "__recipe__": (node, closed, parse_json),
         "model_config": config | KEEPS_NAN,
@@ -88,16 +87,17 @@ def check(root: nodes.Struct, closed: bool) -> None:
             raise SchemaError(f"the schema is damaged: no model has a field like {field.name!r}")
 
 
-def _field(field: nodes.Field, parse_json: bool) -> tuple[Any, Any]:
-    annotation = annotation_for(field.type, parse_json)
-    if field.key != field.name:
-        annotation = _Annotated[annotation, markers.Key(field.key)]
+def _keyed(field: nodes.Field, parse_json: bool) -> Any:
+    key = [] if field.key == field.name else [markers.Key(field.key)]
+    return annotated(annotation_for(field.type, parse_json), key)
+
+
+def _default(field: nodes.Field, parse_json: bool) -> Any:
     if field.computed:
-        return annotation, pydantic.Field(default_factory=functools.partial(_unknown, field.name))
+        return pydantic.Field(default_factory=functools.partial(_unknown, field.name))
     if field.default is None:
-        return annotation, pydantic.Field()
-    default = value_for(field.type, thaw(field.default), parse_json)
-    return annotation, pydantic.Field(default=default)
+        return pydantic.Field()
+    return pydantic.Field(default=value_for(field.type, thaw(field.default), parse_json))
 
 
 def _unknown(name: str) -> None:
@@ -148,8 +148,8 @@ def _is_hashed(node: nodes.Many | nodes.Fixed) -> bool:
 
 
 def _annotate(annotation: Any, arguments: dict[str, Any], *metadata: Any) -> Any:
-    extras = [*metadata, holder_of(arguments)(**arguments)] if arguments else metadata
-    return _Annotated[annotation, *extras] if extras else annotation
+    limits = [holder_of(arguments)(**arguments)] if arguments else []
+    return annotated(annotation, [*metadata, *limits])
 
 
 def _array(

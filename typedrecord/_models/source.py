@@ -6,7 +6,8 @@ import dataclasses
 import math
 import re
 import sys
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, get_args, get_origin
 from zoneinfo import ZoneInfo
@@ -17,18 +18,6 @@ from pydantic import BaseModel, Discriminator, ValidationError
 from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import Namespace, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, extra_setting, value_for
-from typedrecord._models.syntax import (
-    Bracketed,
-    Expression,
-    Imports,
-    attribute,
-    call,
-    one_line,
-    prefixed,
-    quoted,
-    subscript,
-    union,
-)
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._types import aliases, markers
@@ -37,6 +26,9 @@ from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.numbers import shortest_float32, widened
 
+_WIDTH = 88
+_INDENT = "    "
+_ALIASES = {"datetime": "dt", "numpy": "np", "re": "re", "typedrecord": "tr"}
 _COMPUTED = '''def {name}() -> {never}:
     """Replace this: a schema does not hold the function that made the default."""
     raise {error}("the field has no value, and its default is not known")'''
@@ -115,7 +107,8 @@ class _Module:
     def _type(self, annotation: Any, *extras: Any) -> Expression:
         parts = unwrap(annotation, extras)
         options = [self._bare_type(option, parts) for option in parts.options]
-        bare = union([*options, "None"] if parts.optional else options)
+        options += ["None"] * parts.optional
+        bare = options[0] if len(options) == 1 else Bracketed("", options, "", "|")
         metadata = [
             self._marker(item) for item in parts.metadata if isinstance(item, markers.Marker)
         ]
@@ -125,7 +118,9 @@ class _Module:
         if arguments:
             holder = self._use("pydantic", holder_of(arguments).__name__)
             metadata.append(self._call(holder, **arguments))
-        return subscript(self._use("typing", "Annotated"), bare, *metadata) if metadata else bare
+        if not metadata:
+            return bare
+        return Bracketed(f"{self._use('typing', 'Annotated')}[", [bare, *metadata], "]")
 
     def _bare_type(self, annotation: Any, parts: Unwrapped) -> Expression:
         origin, arguments = get_origin(annotation), get_args(annotation)
@@ -137,16 +132,20 @@ class _Module:
                 return f"{self._use('pydantic', 'InstanceOf')}[{self._imported(annotation)}]"
             return f"{self._use('typedrecord', 'Array')}[{self._dtype(dtype)}]"
         if origin is Literal:
-            return subscript(self._use("typing", "Literal"), *map(self._value, arguments))
+            return Bracketed(
+                f"{self._use('typing', 'Literal')}[", [*map(self._value, arguments)], "]"
+            )
         if origin is not None:
             items = ["..." if item is ... else self._type(item) for item in arguments]
-            return subscript(self._imported(origin), *items)
+            return Bracketed(f"{self._imported(origin)}[", items, "]")
         if hasattr(annotation, "__recipe__"):
             return self._class_of(annotation)
         return self._imported(annotation)
 
     def _imported(self, kind: Any) -> str:
-        return self._use(_home_of(kind), kind.__name__)
+        package, name = kind.__module__.partition(".")[0], kind.__name__
+        is_offered = getattr(sys.modules[package], name, None) is kind
+        return self._use(package if is_offered else kind.__module__, name)
 
     def _dtype(self, dtype: Any) -> str:
         return self._use(dtype.type.__module__, "bool_" if dtype.name == "bool" else dtype.name)
@@ -162,8 +161,8 @@ class _Module:
         return self._call(name, *(value for f, value in given if not f.kw_only), **keywords)
 
     def _call(self, function: str, /, *arguments: Any, **keywords: Any) -> Expression:
-        named = [prefixed(f"{name}=", self._value(value)) for name, value in keywords.items()]
-        return call(function, *map(self._value, arguments), *named)
+        named = {name: self._value(value) for name, value in keywords.items()}
+        return call(function, *map(self._value, arguments), **named)
 
     def _value(self, value: Any) -> Expression:
         match value:
@@ -223,17 +222,118 @@ class _Module:
         return call(f"{one_line(made)}.model_copy", update=self._value(value.model_extra))
 
 
-def _home_of(kind: type) -> str:
-    """The module to import a class from: its package, if that offers it."""
-    package = kind.__module__.partition(".")[0]
-    return (
-        package if getattr(sys.modules[package], kind.__name__, None) is kind else kind.__module__
-    )
-
-
 def _as_typed(field: nodes.Field) -> Any:
     """The default, with a Float32 as its author would have typed it: 0.1, not 0.10000000149."""
     plain = thaw(field.default or "null")
     # An optional Float32 does not round its default, so there every digit is needed.
     is_rounded = isinstance(field.type, nodes.Scalar) and field.type.stored_as.exact
     return shortest_float32(plain) if is_rounded else plain
+
+
+# Expressions and imports, laid out as formatters and linters want them.
+
+
+@dataclasses.dataclass(frozen=True)
+class Bracketed:
+    """Items between brackets. `separator` is a comma, or the bar of a union."""
+
+    opening: str
+    items: Sequence[Expression]
+    closing: str
+    separator: str = ","
+
+
+Expression = str | Bracketed
+
+
+def call(function: str, /, *arguments: Expression, **keywords: Expression) -> Bracketed:
+    named = [prefixed(f"{name}=", value) for name, value in keywords.items()]
+    return Bracketed(f"{function}(", [*arguments, *named], ")")
+
+
+def prefixed(prefix: str, expression: Expression) -> Expression:
+    if isinstance(expression, str):
+        return prefix + expression
+    return dataclasses.replace(expression, opening=prefix + expression.opening)
+
+
+def quoted(text: str | bytes) -> str:
+    """Return a literal of the text, with escapes for characters that are invisible or deceptive."""
+    characters = text.decode("latin-1") if isinstance(text, bytes) else text
+    quote = "'" if characters.count('"') > characters.count("'") else '"'
+
+    def spell(character: str) -> str:
+        if character == quote:
+            return f"\\{quote}"
+        is_letter = character.isalpha() and unicodedata.is_normalized("NFKC", character)
+        keep = is_letter and isinstance(text, str)
+        return character if keep else character.encode("unicode_escape").decode()
+
+    return f"{'b' * isinstance(text, bytes)}{quote}{''.join(map(spell, characters))}{quote}"
+
+
+def attribute(name: str, annotation: Expression, default: Expression | None) -> list[str]:
+    """The lines of ``name: annotation = default`` in a class."""
+    start = f"{_INDENT}{name}: "
+    if default is None:
+        return _lines(annotation, start, "", _INDENT)
+    opening = default if isinstance(default, str) or not default.items else default.opening
+    *lines, last = _lines(annotation, start, "", _INDENT, len(f" = {one_line(opening)}"))
+    return [*lines, *_lines(default, f"{last} = ", "", _INDENT)]
+
+
+def one_line(expression: Expression) -> str:
+    if isinstance(expression, str):
+        return expression
+    joint = ", " if expression.separator == "," else " | "
+    return expression.opening + joint.join(map(one_line, expression.items)) + expression.closing
+
+
+def _lines(expression: Expression, start: str, end: str, indent: str, spare: int = 0) -> list[str]:
+    line = start + one_line(expression) + end
+    if len(line) + spare <= _WIDTH or isinstance(expression, str) or not expression.items:
+        return [line]
+    inner, items = indent + _INDENT, expression.items
+    if expression.separator == "|":
+        if start != indent:
+            return [f"{start}(", *_lines(expression, inner, "", inner), f"{indent}){end}"]
+        starts = [indent, *[f"{indent}| "] * (len(items) - 1)]
+        ends = [*[""] * (len(items) - 1), end]
+        parts = zip(items, starts, ends, strict=True)
+        return [line for part in parts for line in _lines(*part, indent)]
+    # A trailing comma makes formatters keep the lines, but would change a lone subscript.
+    is_lone = len(items) == 1 and expression.closing == "]" and expression.opening[-2:-1].isalnum()
+    body = [line for item in items for line in _lines(item, inner, "" if is_lone else ",", inner)]
+    return [start + expression.opening, *body, indent + expression.closing.lstrip(",") + end]
+
+
+class Imports:
+    """Collects a generated module's imports. Call it to get the expression for an imported name.
+
+    `taken` has the module's own names. A name that one of them would hide is reached through its
+    module instead.
+    """
+
+    def __init__(self, taken: Namespace) -> None:
+        self._taken = taken
+        self._modules: dict[str, str] = {}
+        self._names: dict[str, set[str]] = {}
+
+    def __call__(self, module: str, name: str) -> str:
+        if module in _ALIASES or name in self._taken:
+            if module not in self._modules:
+                self._modules[module] = self._taken.claim(_ALIASES.get(module, module))
+            return f"{self._modules[module]}.{name}"
+        if module != "builtins":
+            self._names.setdefault(module, set()).add(name)
+        return name
+
+    def source(self) -> str:
+        sections: dict[bool, list[str]] = {True: [], False: []}
+        for module, alias in sorted(self._modules.items()):
+            line = f"import {module}" + f" as {alias}" * (alias != module)
+            sections[module in sys.stdlib_module_names].append(line)
+        for module, names in sorted(self._names.items()):
+            line = f"from {module} import {', '.join(sorted(names))}"
+            sections[module in sys.stdlib_module_names].append(line)
+        return "\n\n".join("\n".join(lines) for lines in sections.values() if lines)

@@ -61,7 +61,7 @@ class StructBinding(Binding):
         self.node = nodes.Struct(declared.name, stored, declared.keeps_extras)
         self.fields = {field.name: field.binding for field in bound if field.binding}
         self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
-        self.inputs = {field.name: field.place for field in bound if field.place}
+        self._places = {field.name: field.place for field in bound if field.place}
         self.hidden = HiddenFields(
             serializers,
             {field.name for field in bound if field.hiding == "skipped"},
@@ -70,15 +70,12 @@ class StructBinding(Binding):
         )
         self._unset_by_none = {field.name for field in bound if field.is_unset_by_none}
         self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
-        renames = any(place != (name,) for name, place in self.inputs.items())
+        renames = any(place != (name,) for name, place in self._places.items())
         leaves_out = declared.omittable or declared.derived or self._unset_by_none
         self.rearranges = renames or declared.is_root or bool(leaves_out)
         self.lifts = bool(self._lifted or extras) or self.rearranges
         self.needs_lax = not isinstance(declared, Model)
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return list(self.fields.values())
+        self.parts = list(self.fields.values())
 
     def values_of(self, value: Any) -> dict[str, Any]:
         """Return an instance's values by the schema's names. Raises Fault if it is no instance."""
@@ -147,7 +144,7 @@ class StructBinding(Binding):
                 continue
             if value is None and name in self._unset_by_none:
                 continue
-            *parents, last = self.inputs[name]
+            *parents, last = self._places[name]
             holder = data
             for parent in parents:
                 holder = holder.setdefault(parent, {})
@@ -159,7 +156,7 @@ class StructBinding(Binding):
             return ["root", *self.fields["root"].trace(location)]
         by_alias = self.declared.config.get("loc_by_alias", True)
         for name, field in self.fields.items():
-            where = self.inputs[name] if by_alias else (self.attributes.get(name, name),)
+            where = self._places[name] if by_alias else (self.attributes.get(name, name),)
             if tuple(location[: len(where)]) == where:
                 return [name, *field.trace(location[len(where) :])]
         return []
@@ -216,10 +213,7 @@ class BoxedBinding(Binding):
     def __init__(self, item: Binding) -> None:
         self.node = nodes.box(item.node)
         self.item = item
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return (self.item,)
+        self.parts = [item]
 
     def lower(self, value: Any) -> Any:
         return {"value": self.item.lower(value)}
@@ -236,16 +230,11 @@ class UnionBinding(Binding):
 
     def __init__(self, tag: str, members: Sequence[StructBinding], is_smart: bool) -> None:
         self.node = nodes.Union(tag, tuple(member.node for member in members))
-        self.members = members
+        self.members = self.parts = members
         self.is_smart = (
             is_smart  # Whether pydantic tries every member, for want of a discriminator.
         )
-        tags = (self.node.tags_of(member.node) for member in members)
-        self._index_of = {tag: index for index, own in enumerate(tags) for tag in own}
-
-    @property
-    def parts(self) -> Sequence[Binding]:
-        return self.members
+        self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
 
     def lower(self, value: Any) -> Any:
         return self.member_for(value).lower(value)
@@ -255,18 +244,17 @@ class UnionBinding(Binding):
         if isinstance(value, dict):  # Only its tag says which TypedDict it is.
             tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
             tag = getattr(tag, "value", tag)
-            exact = [self.members[index] for known, index in self._index_of.items() if known == tag]
+            exact = [member for known, member in self._by_tag.items() if known == tag]
         for member in exact or self.members:
             if member.declared.takes(value):
                 return member
         raise unexpected(" or ".join(member.node.name for member in self.members), value)
 
     def lift(self, plain: Any) -> Any:
-        return self.members[self._index_of[plain[self.node.tag]]].lift(plain)
+        return self._by_tag[plain[self.node.tag]].lift(plain)
 
     def trace(self, location: Location) -> Path:
         # Pydantic puts its own spelling of the tag first, or else the member's name.
-        index = self._index_of.get(location[0]) if location else None
-        members = self.members if index is None else [self.members[index]]
-        paths = (member.trace(location[1:]) for member in members)
+        named = [self._by_tag[location[0]]] if location and location[0] in self._by_tag else []
+        paths = (member.trace(location[1:]) for member in named or self.members)
         return next(filter(None, paths), [])
