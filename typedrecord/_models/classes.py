@@ -323,9 +323,9 @@ def types_within(
     """Yield an annotation and each one inside it, going into the fields that `entered` gives."""
     yield parts
     seen = [] if seen is None else seen
-    if parts.options in seen:
+    if (identity := parts.aliases or parts.options) in seen:
         return
-    seen.append(parts.options)
+    seen.append(identity)
     for option in parts.options:
         if len(parts.options) > 1:
             inside = [unwrap(option)]
@@ -340,17 +340,25 @@ def types_within(
 def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
     """Raises PydanticUserError if pydantic does not know the type."""
     try:
+        return _adapter(annotation, config)
+    except pydantic.PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    _hook_typed_dicts(annotation)
+    return _adapter(annotation, config)
+
+
+def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
+    try:
         return TypeAdapter(annotation, config=typing.cast(Any, dict(config) or None))
     except pydantic.PydanticUserError as error:
-        if error.code == "type-adapter-config-unused":  # A class has options of its own.
-            return adapter_for(annotation, {})
-        if error.code != "typed-dict-version" or not _hook_typed_dicts(annotation):
+        if error.code != "type-adapter-config-unused":  # A class has options of its own.
             raise
-    return adapter_for(annotation, config)
+    return TypeAdapter(annotation)
 
 
-def _hook_typed_dicts(annotation: Any) -> bool:
-    """Give each `typing.TypedDict` in an annotation pydantic's hook. False if all have it.
+def _hook_typed_dicts(annotation: Any) -> None:
+    """Give each `typing.TypedDict` in an annotation pydantic's hook for custom types.
 
     Before Python 3.12 pydantic takes only that of `typing_extensions`, and the user may not own the
     import. The hook answers with the schema of a copy that is of that kind.
@@ -361,11 +369,9 @@ def _hook_typed_dicts(annotation: Any) -> bool:
             return declared.fields.values()
         return ()
 
-    found = (parts.origin for parts in types_within(unwrap(annotation), fields_of))
-    refused = [cls for cls in found if typing.is_typeddict(cls) and not hasattr(cls, _HOOK)]
-    for cls in refused:
-        setattr(cls, _HOOK, staticmethod(_schema_of_copy))
-    return bool(refused)
+    for parts in types_within(unwrap(annotation), fields_of):
+        if typing.is_typeddict(parts.origin) and not hasattr(parts.origin, _HOOK):
+            setattr(parts.origin, _HOOK, staticmethod(_schema_of_copy))
 
 
 def _schema_of_copy(annotation: Any, handler: pydantic.GetCoreSchemaHandler) -> Any:
