@@ -6,7 +6,9 @@ import pytest
 
 from tests.sets.test_shards import write_shards
 from tests.wire.samples import names_in, numbered, read
-from typedrecord import CorruptRecordError
+from typedrecord import CorruptRecordError, commit_parts
+from typedrecord._sets.journal import read_journal
+from typedrecord._storage.sources import location_of
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "manifest-v1"
 MANIFEST = "_train.tfrecord.manifest.json"
@@ -61,3 +63,21 @@ def test_a_malformed_manifest_is_explained(folder, old, new, cause):
     (folder / MANIFEST).write_text((folder / MANIFEST).read_text().replace(old, new))
     with pytest.raises(CorruptRecordError, match=cause):
         read(folder)
+
+
+def test_a_journal_of_version_1_is_still_written_byte_for_byte():
+    [stored] = (GOLDEN.parent / "journal-v1").glob(".*.journal")
+    assert read_journal(location_of(stored)).to_json() == stored.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [('"count": 2', '"count": 0', "no part 0 of 0"), ('"pattern"', '"x"', "'part.pattern'")],
+)
+def test_a_malformed_receipt_is_explained(tmp_path, old, new, cause):
+    parts = shutil.copytree(GOLDEN.parent / "parts-v1", tmp_path / "parts")
+    receipt = next(parts.glob(".*part-0*.json"))
+    receipt.write_text(receipt.read_text().replace(old, new))
+    with pytest.raises(CorruptRecordError, match=cause) as caught:
+        commit_parts(parts / "t", run="job")
+    assert caught.value.path == str(receipt)

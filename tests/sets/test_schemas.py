@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, create_model
 import typedrecord as tr
 from tests.payloads import model_of
 from typedrecord import SchemaError, aio
-from typedrecord._sets.patterns import may_hang
+from typedrecord._sets.schemas import may_hang
 
 DAY = date(2024, 5, 1)
 GRID = np.arange(6, dtype=np.uint16).reshape(2, 3)

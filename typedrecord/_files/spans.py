@@ -176,7 +176,7 @@ class Span:
         if fault:
             return
         if entry:
-            fault = entry.tally_mismatch(file.name, size, tally)
+            fault = entry.mismatch(file.name, size, tally.records, tally.digest)
         if selection and not fault:
             fault = selection.mismatch(file.name, seen)
         counted = self.records.stop if self.records.stop < _END else self.records.start

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -23,7 +24,7 @@ from pydantic import (
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError, describe
 from typedrecord._storage.locations import Location
-from typedrecord._wire.frames.frame import OVERHEAD_BYTES, RecordDigest
+from typedrecord._wire.frames.frame import OVERHEAD_BYTES
 
 T = TypeVar("T")
 
@@ -33,7 +34,8 @@ MANIFEST_HEADER = {"format": "typedrecord-manifest", "version": 1}
 
 _BEST_DEFLATE_RATIO = 1032
 
-_adapter = cache(TypeAdapter)  # Each is built when its first document is read.
+# Each is built when its first document is read, so that importing costs nothing.
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse_document(
@@ -128,11 +130,6 @@ class ShardEntry:
         kind = TruncatedFileError if is_short else CorruptRecordError
         remedy = "restore the file, or delete the manifest if the change was meant"
         return kind(f"the shard {found}: {remedy}", path=path)
-
-    def tally_mismatch(
-        self, path: str, size: int | None, tally: RecordDigest
-    ) -> CorruptRecordError | None:
-        return self.mismatch(path, size, tally.records, tally.digest)
 
 
 @dataclass(eq=False)

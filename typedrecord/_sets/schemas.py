@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
+
+import pydantic_core
 
 from typedrecord._errors import SchemaError, describe, locate, name_model, printable
 from typedrecord._faults import brief
@@ -15,9 +19,13 @@ from typedrecord._records.resolve import stored_schema
 from typedrecord._schema import serial
 from typedrecord._schema.comparison import Effect, Incompatibility, compare
 from typedrecord._sets.manifest import Manifest
-from typedrecord._sets.patterns import may_hang
 from typedrecord._sets.shards import Sources
 
+# Costs are worked out for a text of this length, and the limit allows about quadratic time.
+_TEXT_LENGTH = 1000
+_MOST_STEPS = 100 * _TEXT_LENGTH**2
+
+_parser: Any = importlib.import_module("re._parser")  # It has no type stubs.
 _log = logging.getLogger("typedrecord")
 
 
@@ -118,3 +126,59 @@ class SchemaCheck:
                 "%s: the model cannot be held to the writer's schema: %s", printable(path), cause
             )
             return []
+
+
+def may_hang(pattern: str) -> bool:
+    """Whether matching could take for ever. It errs on the side of True, if the pattern compiles.
+
+    pydantic's own engine takes linear time. A look-around or a back-reference needs Python's, which
+    tries every way to match, and so ``(a+)+$`` takes days over 50 characters.
+    """
+    try:
+        pydantic_core.SchemaValidator(pydantic_core.core_schema.str_schema(pattern=pattern))
+    except (pydantic_core.SchemaError, UnicodeError):
+        try:
+            items = list(_parser.parse(pattern))
+            is_anchored = items[:1] == [(_parser.AT, _parser.AT_BEGINNING)]
+            return _cost(items)[0] * (1 if is_anchored else _TEXT_LENGTH) > _MOST_STEPS
+        except (re.error, OverflowError):
+            return False
+        except RecursionError:
+            return True
+    return False
+
+
+def _cost(items: Any) -> tuple[int, int]:
+    """Upper bounds for a sequence: the steps to try every way to match, and how many ways match."""
+    steps, ways = 0, 1
+    for operation, argument in items:
+        more_steps, more_ways = _item_cost(str(operation), argument)
+        steps, ways = _capped(steps + ways * more_steps), _capped(ways * more_ways)
+    return max(steps, 1), ways
+
+
+def _item_cost(operation: str, argument: Any) -> tuple[int, int]:
+    match operation:
+        case "SUBPATTERN":
+            return _cost(argument[-1])
+        case "ASSERT" | "ASSERT_NOT":
+            return _cost(argument[-1])[0], 1
+        case "ATOMIC_GROUP":
+            return _cost(argument)[0], 1
+        case "BRANCH" | "GROUPREF_EXISTS":
+            choices = argument[1] if operation == "BRANCH" else argument[1:]
+            costs = [_cost(choice or ()) for choice in choices]
+            return sum(steps for steps, _ in costs), sum(ways for _, ways in costs)
+        case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+            least, most, body = argument
+            times = max(least, min(most, _TEXT_LENGTH))
+            steps, ways = _cost(body)
+            ways = _capped(ways ** min(times, 64))
+            return steps * times * ways, ways * (times - least + 1)
+        case "GROUPREF":
+            return _TEXT_LENGTH, 1
+    return 1, 1
+
+
+def _capped(number: int) -> int:
+    return min(number, _MOST_STEPS + 1)

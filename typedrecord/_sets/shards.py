@@ -222,15 +222,12 @@ class Sources:
         """With the files as they were found, so that every pass and worker sees the same."""
         if self.is_pinned:
             return self
-        shards = list(map(_with_size, pin(self.shards, self.folders)))
+        shards = pin(self.shards, self.folders)
+        for number, shard in enumerate(shards):
+            if shard.location is not None and not shard.file.is_remote:
+                with shard.blaming_replacement():
+                    shards[number] = replace(shard, pinned_size=shard.file.size())
         return replace(self, shards=shards, is_pinned=True)
-
-
-def _with_size(shard: Shard) -> Shard:
-    if shard.location is None or shard.file.is_remote:
-        return shard
-    with shard.blaming_replacement():
-        return replace(shard, pinned_size=shard.file.size())
 
 
 def map_shards(work: Callable[[Shard], T], shards: Sequence[Shard]) -> list[T]:
