@@ -337,6 +337,3 @@ def _form(column: Column) -> tuple[object, ...]:
     dims = None if column.leaf is column.scalar else column.dims or column.shape
     leaf = (meaning, encoding if encoding and encoding.in_bytes else None, dims)
     return leaf, *(one.tag.key if isinstance(one, Member) else type(one) for one in _stored(column))
-
-
-Finding, Kind = Incompatibility, Effect  # Former names. Deleted once nothing uses them.

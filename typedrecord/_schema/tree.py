@@ -279,8 +279,3 @@ def batch_paths(part: Subtree | Child) -> list[str]:
 
 Subtree = Group | OptionalValue | Repeated | Column
 Level = Child | Member | OptionalValue | Repeated
-
-# Former names. Deleted once nothing uses them.
-Strand, Optional, Part, Meaning = FeatureSet, OptionalValue, Subtree, WhenAbsent
-for _class in (Column, _Around, Group):
-    _class.strands = property(lambda self: self.feature_sets)

@@ -70,10 +70,6 @@ class Element:
     arrow: tuple[str, ...] = ()  # A PyArrow function and its arguments, if the dtype is not enough.
 
     @property
-    def companion(self) -> bool | None:  # Former name. Deleted once nothing uses it.
-        return self.has_companion or None
-
-    @property
     def annotation(self) -> Any:
         """The annotation that a model declares for it, when the model is rebuilt from a schema."""
         return self.python_type

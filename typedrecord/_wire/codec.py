@@ -1,3 +1,0 @@
-"""Moved. Deleted once nothing imports it."""
-
-from typedrecord._wire.examples.codec import *  # noqa: F403

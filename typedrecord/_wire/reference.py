@@ -1,3 +1,0 @@
-"""Moved. Deleted once nothing imports it."""
-
-from typedrecord._wire.examples.reference import *  # noqa: F403
