@@ -24,8 +24,9 @@ from tests.records.columns import contents
 from tests.wire.samples import run_python
 from typedrecord import aio
 from typedrecord._batches import batcher
+from typedrecord._wire.frames import scanner
 from typedrecord._wire.frames.compression import Inflater
-from typedrecord._wire.frames.frame import join_frames, scanner
+from typedrecord._wire.frames.frame import join_frames
 from typedrecord.testing import assert_equal
 
 

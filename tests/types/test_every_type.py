@@ -9,7 +9,6 @@ from typing import Annotated
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import BaseModel, create_model
 from pydantic_core import core_schema
 
@@ -22,6 +21,7 @@ from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS, Element
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker
+from typedrecord._wire.numbers import to_int64
 
 
 def tensor_in(encoding):
@@ -159,7 +159,7 @@ class EvenElement(Element):
     name, python_type, kind, dtype = "even", Even, "bytes", "int64"
 
     def store(self, value):
-        return self.load(value.number).number
+        return to_int64(self.load(value.number).number)
 
     def load(self, plain):
         if plain % 2:
@@ -221,13 +221,10 @@ def test_a_new_element_is_checked_in_columns_without_a_word_about_them(toy):
         list(tr.Reader(io.BytesIO(data.getvalue()), toy).batches(1))
 
 
-def test_hypothesis_refuses_an_element_that_its_table_lacks(toy):
-    @given(st.data())
-    def draw(data):
-        data.draw(testing.records(toy))
-
-    with pytest.raises(tr.SchemaError, match="no strategy for the element 'even'"):
-        draw()
+def test_hypothesis_makes_a_new_elements_values_from_its_class(toy):
+    numbers = {record.even.number for record in samples(toy)}
+    assert len(numbers) > 1
+    assert all(number % 2 == 0 for number in numbers)
 
 
 @pytest.mark.slow

@@ -181,7 +181,12 @@ def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
         return uuids, [*_UUIDS, "0" * 32, "f" * 32]
     if kind is Path:
         return st.lists(st.text(_CHARACTERS, max_size=6), max_size=3).map("/".join), [*_PATHS]
-    return _valid(st.from_type(kind).map(element.store), node), []
+
+    def stored(value: Any) -> Any:
+        with suppress(ValueError, Fault):  # The element may hold only some of its class's objects.
+            return element.store(value)
+
+    return _valid(st.from_type(kind).map(stored).filter(lambda plain: plain is not None), node), []
 
 
 def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candidates:
