@@ -41,9 +41,9 @@ def stored_compression(file: Input, size: int) -> Compression:
 
 def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds, bytes]]:
     """The ends and the footers of frames, some at a time, as far as the headers are sound."""
-    block_bytes = _REMOTE_BLOCK_BYTES if file.is_remote else _BLOCK_BYTES
-    # A request costs more than many megabytes, so only a record that fills a block is jumped.
-    large_bytes = block_bytes if file.is_remote else file.seek_bytes
+    block_bytes, large_bytes = _BLOCK_BYTES, file.seek_bytes
+    if file.is_remote:  # A request costs megabytes, so only a record that fills a block is jumped.
+        block_bytes = large_bytes = _REMOTE_BLOCK_BYTES
     offset = 0
     with closing(file.open_random()) as opened:
         block = opened.read_at(0, file.seek_bytes) if size else b""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from typedrecord._errors import CorruptRecordError, E, locate
-from typedrecord._options import MAX_RECORD_BYTES as MAX_RECORD_BYTES
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._storage.locations import Input
 from typedrecord._wire.frames.compression import (
     Compression,
