@@ -17,7 +17,7 @@ TOP_NAME = "Record"
 _DEEPEST = 6
 
 
-class Finding(NamedTuple):
+class FieldDraft(NamedTuple):
     """A field that has no name yet. `label` is what to name it after."""
 
     label: str
@@ -26,16 +26,16 @@ class Finding(NamedTuple):
     is_extras: bool = False  # Whether it could be the extra fields of one model.
 
 
-def struct_of(name: str, found: Sequence[Finding]) -> nodes.Struct:
-    findings = [one for one in found if not (one.is_extras and one.key == nodes.EXTRA)]
-    names = field_names([finding.label for finding in findings])
-    name_of = {finding.key: name for name, finding in zip(names[::-1], findings[::-1], strict=True)}
-    typed = (_renamed(finding.type, str, name_of.__getitem__) for finding in findings)
+def struct_of(name: str, found: Sequence[FieldDraft]) -> nodes.Struct:
+    drafts = [one for one in found if not (one.is_extras and one.key == nodes.EXTRA)]
+    names = field_names([draft.label for draft in drafts])
+    name_of = {draft.key: name for name, draft in zip(names[::-1], drafts[::-1], strict=True)}
+    typed = (_renamed(draft.type, str, name_of.__getitem__) for draft in drafts)
     fields = (
-        nodes.Field(name, finding.key, node, "null" if isinstance(node, nodes.Maybe) else None)
-        for name, finding, node in zip(names, findings, typed, strict=True)
+        nodes.Field(name, draft.key, node, "null" if isinstance(node, nodes.Maybe) else None)
+        for name, draft, node in zip(names, drafts, typed, strict=True)
     )
-    return nodes.Struct(name, tuple(fields), keeps_extras=len(findings) < len(found))
+    return nodes.Struct(name, tuple(fields), keeps_extras=len(drafts) < len(found))
 
 
 def _renamed(
@@ -61,7 +61,7 @@ def scalar_for(profile: Profile) -> nodes.Scalar:
     )
 
 
-def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> Finding:
+def draft_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> FieldDraft:
     """`item` is what each value is, if that is known. Raises SchemaError for two kinds."""
     if len(profile.kinds) > 1:
         places = " and ".join(
@@ -87,7 +87,7 @@ def finding_for(profile: Profile, records: int, item: nodes.Leaf | None = None) 
         profile.is_companion and isinstance(node, nodes.Scalar) and node.stored_as.annotation is str
     )
     node = nodes.Maybe(node) if profile.records < records else node
-    return Finding(profile.key, profile.key, node, is_extras)
+    return FieldDraft(profile.key, profile.key, node, is_extras)
 
 
 def with_whole_floats(node: Any) -> Any:
@@ -103,35 +103,35 @@ def with_whole_floats(node: Any) -> Any:
     return node
 
 
-def told_apart(findings: Sequence[Finding]) -> list[Finding]:
+def told_apart(drafts: Sequence[FieldDraft]) -> list[FieldDraft]:
     """A feature list can share the key of a context feature, but not its label."""
-    keys, seen, result = {finding.key for finding in findings}, set(), []
-    for finding in findings:
-        label = finding.label
-        while label in seen or (label != finding.key and label in keys):
+    keys, seen, result = {draft.key for draft in drafts}, set(), []
+    for draft in drafts:
+        label = draft.label
+        while label in seen or (label != draft.key and label in keys):
             label += "[steps]"
         seen.add(label)
-        result.append(finding._replace(label=label))
+        result.append(draft._replace(label=label))
     return result
 
 
-def nest(name: str, findings: Sequence[Finding], depth: int = 0) -> nodes.Struct:
+def nest(name: str, drafts: Sequence[FieldDraft], depth: int = 0) -> nodes.Struct:
     """Keys that share a prefix become a model, unless that prefix is itself a key."""
-    leaves = {finding.key for finding in findings}
-    groups: dict[str | int, list[Finding]] = {}
-    for index, finding in enumerate(findings):
-        prefix, _, rest = finding.key.partition("/")
+    leaves = {draft.key for draft in drafts}
+    groups: dict[str | int, list[FieldDraft]] = {}
+    for index, draft in enumerate(drafts):
+        prefix, _, rest = draft.key.partition("/")
         is_safe = prefix and rest and prefix not in leaves and depth < _DEEPEST
-        groups.setdefault(prefix if is_safe else index, []).append(finding)
+        groups.setdefault(prefix if is_safe else index, []).append(draft)
     fields = []
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
             cut = methodcaller("removeprefix", f"{shared}/")
             inner = [
-                Finding(cut(f.label), cut(f.key), _renamed(f.type, cut, cut), f.is_extras)
+                FieldDraft(cut(f.label), cut(f.key), _renamed(f.type, cut, cut), f.is_extras)
                 for f in group
             ]
-            fields.append(Finding(shared, shared, nest(nested_name(shared), inner, depth + 1)))
+            fields.append(FieldDraft(shared, shared, nest(nested_name(shared), inner, depth + 1)))
         else:
             fields += group
     return struct_of(name, fields)

@@ -11,7 +11,7 @@ from typedrecord._faults import brief
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._infer.fields import TOP_NAME, finding_for, nest, told_apart, with_whole_floats
+from typedrecord._infer.fields import TOP_NAME, draft_for, nest, told_apart, with_whole_floats
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
@@ -72,16 +72,16 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
         path = plan.sources.files[0].name
         raise SchemaError("there are no records to infer a schema from", path=path)
     if recogniser is None:
-        findings = [finding_for(profile, survey.records) for profile in survey.profiles]
+        drafts = [draft_for(profile, survey.records) for profile in survey.profiles]
     else:
-        findings = recogniser.findings(survey)
+        drafts = recogniser.drafts(survey)
         if keys := sorted(recogniser.allowance.refused_keys):
             _log.warning(
                 "the features %s are left encoded, since a record would expand to more than "
                 "max_record_bytes (%s): raise that limit if the records are real",
                 *(brief(keys), f"{plan.options.max_record_bytes:,}"),
             )
-    root = nest(TOP_NAME, told_apart(findings))
+    root = nest(TOP_NAME, told_apart(drafts))
     return Schema(with_whole_floats(root) if survey.records == max_records else root)
 
 
@@ -90,7 +90,7 @@ def recognised_in(plan: Plan, max_records: int | None = None) -> dict[str, str]:
     recogniser = Recogniser(plan.options.max_record_bytes, decodes_images=False)
     limit = min(max_records or _GLIMPSED_RECORDS, _GLIMPSED_RECORDS)
     with suppress(SchemaError):  # A key of two kinds has no field, and is shown for what it is.
-        recogniser.findings(survey_of(plan, limit, recogniser))
+        recogniser.drafts(survey_of(plan, limit, recogniser))
     return dict(sorted(recogniser.notes.items()))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._infer.fields import Finding, finding_for, nest, nested_name, scalar_for
+from typedrecord._infer.fields import FieldDraft, draft_for, nest, nested_name, scalar_for
 from typedrecord._infer.guesses import (
     RAGGED_VALUES,
     Allowance,
@@ -39,11 +39,11 @@ class _Lengths:
 
 
 class Recogniser:
-    """Give `observe` to a `Survey`, and then ask for `findings`."""
+    """Give `observe` to a `Survey`, and then ask for `drafts`."""
 
     def __init__(self, max_record_bytes: int, *, decodes_images: bool = True) -> None:
         self.notes: dict[str, str] = {}
-        """What `findings` recognised, by key."""
+        """What `drafts` recognised, by key."""
         self.allowance = Allowance(max_record_bytes)
         self._decodes_images = decodes_images
         self._random = np.random.default_rng(0)
@@ -85,12 +85,12 @@ class Recogniser:
                 )
                 self._relations[key] = [guess for guess in guesses if _holds(guess, seen, integers)]
 
-    def findings(self, survey: Survey) -> list[Finding]:
+    def drafts(self, survey: Survey) -> list[FieldDraft]:
         """A field for each feature, or for each group of features that belong together."""
         # 1. A field for each feature, of whatever its bytes hold.
         profiles = {(profile.key, profile.is_steps): profile for profile in survey.profiles}
         found = {
-            at: finding_for(one, survey.records, self._content(one)) for at, one in profiles.items()
+            at: draft_for(one, survey.records, self._content(one)) for at, one in profiles.items()
         }
         # Each list, and the feature whose length is the list's.
         lists = {at: at for at, one in profiles.items() if one.is_list and not one.is_companion}
@@ -140,7 +140,7 @@ class Recogniser:
 
     def _field_of(
         self, relation: NestedLists | ShapedArray, profiles: Mapping[FeatureId, Profile]
-    ) -> Finding | None:
+    ) -> FieldDraft | None:
         key, profile = relation.key, profiles[relation.key, False]
         is_bytes = profile.kind == "bytes"
         if isinstance(relation, NestedLists):
@@ -155,7 +155,7 @@ class Recogniser:
             for _ in relation.others:
                 nested = nodes.Many(nested)
             self.notes[key] = "nested lists"
-            return Finding(stem, stem, nested)
+            return FieldDraft(stem, stem, nested)
         may_be_array = (
             not (profile.is_text or self._content(profile)) if is_bytes else profile.is_list
         )
@@ -165,14 +165,14 @@ class Recogniser:
         stem = key.removesuffix("/value")
         is_pair = stem and stem != key and array.shape_key == f"{stem}/shape"
         if is_pair and len(array.shape) > 1 and (stem, False) not in profiles:
-            return Finding(stem, stem, replace(array, shape_key=None))
-        return Finding(key, key, array)
+            return FieldDraft(stem, stem, replace(array, shape_key=None))
+        return FieldDraft(key, key, array)
 
     def _join_lists(
         self,
         totals: dict[FeatureId, int],
         varies: bool,
-        found: dict[FeatureId, Finding],
+        found: dict[FeatureId, FieldDraft],
         profiles: Mapping[FeatureId, Profile],
     ) -> None:
         """`totals` has the number of values that each list has in all the records."""
@@ -192,7 +192,8 @@ class Recogniser:
         prefix = posixpath.commonpath([posixpath.dirname(found[at].key) for at in items])
         keys = [found[at].key[len(prefix) + 1 :] for at in items]
         model = nest(
-            nested_name(posixpath.basename(prefix)), list(map(Finding, keys, keys, items.values()))
+            nested_name(posixpath.basename(prefix)),
+            list(map(FieldDraft, keys, keys, items.values())),
         )
         # Extra fields are the model's own, unless they could be those of lists inside it.
         extras = (f"{prefix}/{nodes.EXTRA}", first[1])
@@ -202,7 +203,7 @@ class Recogniser:
         if extras in found and profiles[extras].is_companion and is_flat:
             model, others = replace(model, keeps_extras=True), [*others, extras]
         found[first] = _optional_as(
-            found[first], Finding(prefix, prefix, nodes.Many(model, steps=first[1]))
+            found[first], FieldDraft(prefix, prefix, nodes.Many(model, steps=first[1]))
         )
         for feature in others:
             del found[feature]
@@ -222,7 +223,7 @@ def _holds(
     )
 
 
-def _optional_as(before: Finding, field: Finding) -> Finding:
+def _optional_as(before: FieldDraft, field: FieldDraft) -> FieldDraft:
     is_optional = isinstance(before.type, nodes.Maybe)
     return field._replace(type=nodes.Maybe(field.type)) if is_optional else field
 

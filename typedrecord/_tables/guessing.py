@@ -17,7 +17,7 @@ import numpy as np
 
 from typedrecord._errors import SchemaError
 from typedrecord._faults import Fault, brief
-from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
+from typedrecord._infer.fields import TOP_NAME, FieldDraft, nested_name, struct_of
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -201,7 +201,7 @@ class _ColumnSurvey:
         elif "object" in kinds:
             members = self.members.items()
             fields = [
-                Finding(key, key, one.node(self.count, hints, remarks)) for key, one in members
+                FieldDraft(key, key, one.node(self.count, hints, remarks)) for key, one in members
             ]
             node = struct_of(nested_name(self._path[-1]), fields)
         else:
@@ -265,11 +265,13 @@ def _decimals(number: int | Numeral) -> int:
     return 0 if isinstance(number, int) else -int(number.as_tuple().exponent)
 
 
-def _entry(name: str, column: _ColumnSurvey, rows: int, path: str, hints: HintsByPath) -> Finding:
+def _entry(
+    name: str, column: _ColumnSurvey, rows: int, path: str, hints: HintsByPath
+) -> FieldDraft:
     remarks: list[str] = []
     try:
         node = column.node(rows, hints, remarks)
-        Layout(struct_of(TOP_NAME, [Finding(name, "key", node)]), Problems(TOP_NAME))
+        Layout(struct_of(TOP_NAME, [FieldDraft(name, "key", node)]), Problems(TOP_NAME))
     except (_IrregularError, SchemaError) as error:
         is_irregular = isinstance(error, _IrregularError)
         cause = error if is_irregular else "features cannot hold its nulls or empty objects"
@@ -280,7 +282,7 @@ def _entry(name: str, column: _ColumnSurvey, rows: int, path: str, hints: HintsB
     for text in remarks:
         remark(path, f"column {name!r} {text}")
     key = hints.get((name,), ColumnHint()).key
-    return Finding(name, name if key is None else key, node)
+    return FieldDraft(name, name if key is None else key, node)
 
 
 def _is_dense(node: nodes.Node) -> bool:

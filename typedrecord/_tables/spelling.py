@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from typedrecord._faults import Fault
 from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import Report
-from typedrecord._infer.fields import TOP_NAME, finding_for, struct_of, told_apart
+from typedrecord._infer.fields import TOP_NAME, draft_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
@@ -134,7 +134,7 @@ class View:
         scalars = {} if declared is None else _scalars(declared)
         entries = told_apart(
             [
-                finding_for(profile, survey.records, scalars.get((profile.key, profile.is_steps)))
+                draft_for(profile, survey.records, scalars.get((profile.key, profile.is_steps)))
                 for profile in survey.profiles
             ]
         )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from typedrecord._faults import brief
-from typedrecord._infer.fields import TOP_NAME, Finding, nested_name, struct_of
+from typedrecord._infer.fields import TOP_NAME, FieldDraft, nested_name, struct_of
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import freeze
 from typedrecord.tfds._features import (
@@ -25,7 +25,7 @@ from typedrecord.tfds._features import (
 )
 
 # Given a feature's key and why it cannot be typed, the fields that hold its wire values.
-WireFields = Callable[[str, str], list[Finding]]
+WireFields = Callable[[str, str], list[FieldDraft]]
 
 _ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
 _BYTES = nodes.Scalar("bytes")
@@ -60,19 +60,21 @@ class _Mapper:
     def __init__(self, wire_fields: WireFields, decode_images: bool) -> None:
         self._wire_fields = wire_fields
         self._decode_images = decode_images
-        self._loose: list[Finding] = []  # What cannot be divided among the items of its sequence.
+        self._loose: list[
+            FieldDraft
+        ] = []  # What cannot be divided among the items of its sequence.
 
     def root(self, feature: TfdsFeature) -> nodes.Struct:
         if isinstance(feature, FeaturesDict):
             findings = self._entries(feature, _FeaturePlace())
         else:
             node = self._node(feature, _FeaturePlace())
-            findings = [] if node is None else [Finding("items", "", node)]
+            findings = [] if node is None else [FieldDraft("items", "", node)]
         return _struct(TOP_NAME, findings + self._loose, _FeaturePlace())
 
-    def _entries(self, group: FeaturesDict, place: _FeaturePlace) -> list[Finding]:
+    def _entries(self, group: FeaturesDict, place: _FeaturePlace) -> list[FieldDraft]:
         return [
-            Finding(name, name, node)
+            FieldDraft(name, name, node)
             for name, child in group.children.items()
             if (node := self._node(child, replace(place, names=(*place.names, name)))) is not None
         ]
@@ -100,7 +102,9 @@ class _Mapper:
             return findings[0].type
         elif findings:
             keys = [finding.key.removeprefix(place.key).removeprefix("/") for finding in findings]
-            inner = [Finding(k or "value", k, e.type) for k, e in zip(keys, findings, strict=True)]
+            inner = [
+                FieldDraft(k or "value", k, e.type) for k, e in zip(keys, findings, strict=True)
+            ]
             return struct_of(nested_name(place.key), inner)
         return None
 
@@ -171,7 +175,7 @@ def _strings(shape: nodes.Shape, in_sequence: bool) -> nodes.Node:
     return nodes.Many(nodes.Fixed(_BYTES, size) if row else _BYTES)
 
 
-def _struct(name: str, findings: list[Finding], place: _FeaturePlace) -> nodes.Struct:
+def _struct(name: str, findings: list[FieldDraft], place: _FeaturePlace) -> nodes.Struct:
     """TFDS takes a missing key for an empty list, and other writers of its folders rely on that."""
     struct = struct_of(name, findings)
     if place.lengths:

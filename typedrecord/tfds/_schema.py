@@ -12,7 +12,7 @@ from typing import Any
 from typedrecord._errors import SchemaError
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._infer.fields import Finding
+from typedrecord._infer.fields import FieldDraft
 from typedrecord._infer.inference import schema_from_records, survey_of
 from typedrecord._infer.survey import Profile
 from typedrecord._models import rebuild
@@ -199,14 +199,14 @@ class _WireValues:
             owned.setdefault(owner, []).append(profile)
         return owned
 
-    def fields(self, key: str, why: str) -> list[Finding]:
+    def fields(self, key: str, why: str) -> list[FieldDraft]:
         profiles = self._profiles.get(key, [])
         outcome = "is given as its wire values" if profiles else "is left out, having no values"
         self._folder.warn(
             f"the feature {key!r} {outcome}, since {why}. "
             "If you know its type, edit the model that to_source() gives"
         )
-        return [Finding(each.key, each.key, nodes.Maybe(_values(each))) for each in profiles]
+        return [FieldDraft(each.key, each.key, nodes.Maybe(_values(each))) for each in profiles]
 
 
 def _values(profile: Profile) -> nodes.Node:
