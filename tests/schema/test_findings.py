@@ -11,6 +11,7 @@ import typedrecord as tr
 from tests.generated import models
 from tests.payloads import model_of
 from tests.schema.test_evolution import INT, Stepped, array, inner, limited, union
+from typedrecord._models.schema import layout_of
 from typedrecord._schema.comparison import Effect, compare
 
 
@@ -23,8 +24,8 @@ def image(kind):
 
 
 def silent(written, read):
-    layouts = (tr.schema_of(model)._layout for model in (read, written))
-    return [found for found in compare(*layouts, False) if found.kind is not Effect.STRICTER]
+    layouts = (layout_of(tr.schema_of(model)) for model in (read, written))
+    return [found for found in compare(*layouts) if found.kind is not Effect.STRICTER]
 
 
 def found(written, read):
@@ -110,5 +111,5 @@ def test_a_change_that_keeps_the_meaning_is_left_to_the_checks_of_each_record(wr
 
 @given(models())
 def test_no_schema_misreads_itself(model):
-    layout = tr.schema_of(model)._layout
-    assert compare(layout, layout, True) == []
+    layout = layout_of(tr.Schema(layout_of(tr.schema_of(model)).node, True))
+    assert compare(layout, layout) == []

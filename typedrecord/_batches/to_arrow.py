@@ -10,7 +10,7 @@ import pyarrow as pa
 from typedrecord._batches.ragged import COMPLEX_PARTS, Ragged, innermost, offsets_of, ragged
 from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import EncodeError
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._schema.nodes import EXTRA
 from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Subtree, batch_paths
 from typedrecord._wire.numbers import widened
@@ -20,14 +20,14 @@ _STRINGS: dict[type, pa.DataType] = {str: pa.string(), bytes: pa.binary()}
 
 
 def arrow_schema_of(schema: Schema) -> pa.Schema:
-    return table_of(schema, gather(stored_in(schema._layout.root), [])).schema
+    return table_of(schema, gather(stored_in(layout_of(schema).root), [])).schema
 
 
 def table_of(schema: Schema, table: Table) -> pa.Table:
     """The rows in one chunk, or in as many as Arrow's offsets need."""
     try:
         if table.columns:
-            records = _array(schema._layout.root, table.columns, table.masks, None, False)
+            records = _array(layout_of(schema).root, table.columns, table.masks, None, False)
         else:
             records = pa.array([{}] * table.size, pa.struct([]))
         return pa.Table.from_batches([pa.RecordBatch.from_struct_array(records)])

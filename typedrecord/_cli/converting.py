@@ -12,6 +12,7 @@ from typedrecord._cli.printing import counted, say, show_json
 from typedrecord._errors import printable
 from typedrecord._files.fault_policy import FaultPolicy
 from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
+from typedrecord._models.schema import layout_of
 from typedrecord._models.source import source_for
 from typedrecord._records.codec import Codec
 from typedrecord._sets.schemas import declared_schema
@@ -40,7 +41,8 @@ def infer(
         else:
             schema = schema_from_records(plan, max_records, decode)
             recognised = {} if decode else recognised_in(plan, max_records)
-    module = source_for(replace(schema._root, name=name), schema._closed)
+    layout = layout_of(schema)
+    module = source_for(replace(layout.node, name=name), layout.closed)
     if recognised:  # Last, since Python would take a key like `coding: x` at the top for code.
         module += "\n\n# With --decode, these would be recognised:\n"
         module += "".join(f"#   {key!r}: {printable(what)}\n" for key, what in recognised.items())

@@ -31,7 +31,7 @@ class Schema:
 
     @functools.cached_property
     def _layout(self) -> Layout:
-        return Layout(self._root, Problems(self._root.name))
+        return Layout(self._root, Problems(self._root.name), self._closed)
 
     @functools.cached_property
     def _written(self) -> Schema:
@@ -86,21 +86,29 @@ class Schema:
         """
         if not isinstance(old, Schema):
             raise SchemaError(f"expected a Schema, got {brief(old)}: pass schema_of(Model)")
-        return comparison.summary(
-            comparison.compare(self._layout, old._written._layout, self._closed)
-        )
+        return comparison.summary(comparison.compare(self._layout, written_layout_of(old)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self._root, self._closed)
 
     def __str__(self) -> str:
-        return display.render(self._layout, self._root.name, self._closed, rebuild.value_for)
+        return display.render(self._layout, rebuild.value_for)
 
     __repr__ = __str__
+
+
+def layout_of(schema: Schema) -> Layout:
+    """All that is inside a schema, for the rest of the library. Users see only its `columns`."""
+    return schema._layout
+
+
+def written_layout_of(schema: Schema) -> Layout:
+    """The same, without the excluded fields."""
+    return schema._written._layout
 
 
 def schema_from(bound: BoundModel) -> Schema:
     schema = Schema(bound.root.node, bound.root.declared.config.get("extra") == "forbid")
     # This layout adds its problems to the walk's, and raises them all.
-    vars(schema)["_layout"] = Layout(bound.root.node, bound.problems)
+    vars(schema)["_layout"] = Layout(bound.root.node, bound.problems, schema._closed)
     return schema

@@ -34,7 +34,7 @@ from typedrecord._faults import HIDDEN, Fault, spell
 from typedrecord._models.checks import ModelChecks
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
 from typedrecord._models.hiding import Hidden
-from typedrecord._models.schema import Schema, schema_from
+from typedrecord._models.schema import Schema, layout_of, schema_from
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
 from typedrecord._models.walk import bind_model
@@ -198,7 +198,7 @@ class ModelCodec(Codec[M]):
         if self.hidden.excluded_paths:
             with suppress(SchemaError):  # One of them has no default.
                 codec = _recompiled(self, self.max_record_bytes, self.check_schema, skips=True)
-                if codec.schema == self.schema._written:
+                if codec.root == nodes.as_written(self.root):
                     return codec
         return self
 
@@ -225,9 +225,9 @@ def compile_model(
 ) -> ModelCodec[M]:
     bound = bind_model(model, overrides)
     schema = schema_from(bound)
-    layout, checks = schema._layout, ModelChecks(bound)
+    layout, checks = layout_of(schema), ModelChecks(bound)
     slots = watchful_slots(layout) if check_schema else layout.slots
-    wire = WireCodec(slots, schema._closed, bound.hidden.skipped_keys)
+    wire = WireCodec(slots, layout.closed, bound.hidden.skipped_keys)
     expansion, from_cells = Expansion.of(layout, max_record_bytes), record_assembler(layout)
     arrays = (column.leaf for column in layout.columns if isinstance(column.leaf, nodes.Tensor))
     is_lossy = any(array.stored_as.lossy for array in arrays)

@@ -22,7 +22,6 @@ from typing import Any, NamedTuple
 
 from typedrecord._errors import printable
 from typedrecord._faults import brief
-from typedrecord._schema import nodes
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout, watchful_slots
 from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated, Subtree
@@ -78,7 +77,7 @@ class _FeatureIndex:
         return {self.keys[part.witness]: part for part in optionals if part.witness is not None}
 
 
-def compare(new: Layout, old: Layout, closed: bool) -> list[Incompatibility]:
+def compare(new: Layout, old: Layout) -> list[Incompatibility]:
     now, was = _FeatureIndex(new), _FeatureIndex(old)
     comparison = _Comparison(now, was)
     found = [
@@ -89,7 +88,7 @@ def compare(new: Layout, old: Layout, closed: bool) -> list[Incompatibility]:
     dropped = 'it was dropped, and extra="forbid" refuses it'
     found += [
         Incompatibility(column.path, column.key, Effect.STRICTER, dropped)
-        for column in (old.columns if closed else ())
+        for column in (old.columns if new.closed else ())
         if not now.stored.issuperset(was.of(column))
     ]
     return list(dict.fromkeys([*found, *_lost_fields(now, was)]))
@@ -126,8 +125,7 @@ class _Comparison:
 
     def __init__(self, new: _FeatureIndex, old: _FeatureIndex) -> None:
         self._new, self._old = new, old
-        root = old.layout.root.node
-        self._has_companions = not (isinstance(root, nodes.Struct) and root.predates_companions)
+        self._has_companions = not old.layout.node.predates_companions
         slots = old.layout.slots if self._has_companions else []
         self._companions = {slot[:2] for slot in slots if slot.is_companion}
         self._companions |= {one.slot[:2] for one in companions_of(slots) if one.index is not None}

@@ -17,11 +17,12 @@ _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
 Load = Callable[[nodes.Node, Any], Any]
 
 
-def render(layout: Layout, name: str, closed: bool, load: Load) -> str:
+def render(layout: Layout, load: Load) -> str:
     rows = [_HEADER, *([*map(printable, _row(column, load))] for column in layout.columns)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    title = f"{printable(name)} (unknown keys are {'forbidden' if closed else 'ignored'})"
+    unknown = "forbidden" if layout.closed else "ignored"
+    title = f"{printable(layout.node.name)} (unknown keys are {unknown})"
     return "\n".join([title, *lines])
 
 

@@ -83,14 +83,14 @@ class _Position:
 class Layout:
     """A schema laid out as features. `root` is the tree, and `columns` are its leaves.
 
-    `size_paths` are the paths of the fields that give an array's dimensions. The slots of
-    `extras` come after those of the tree.
+    `node` is what was laid out, and `closed` says that unknown keys are an error. `size_paths` are
+    those of the fields that give an array's dimensions. The slots of `extras` follow the tree's.
     """
 
-    def __init__(self, root: nodes.Struct, problems: Problems) -> None:
+    def __init__(self, root: nodes.Struct, problems: Problems, closed: bool = False) -> None:
         check_depth(root)
+        self.node, self.closed = root, closed
         self.slots: list[Slot] = []
-        self._model = root.name
         self._problems = problems
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
         self.root = self._struct(root, _Position())
@@ -123,7 +123,7 @@ class Layout:
             return Group(place.path, nodes.Struct("", ()), ())
 
     def _name(self, place: _Position) -> str:
-        return _join(".", self._model, place.path)
+        return _join(".", self.node.name, place.path)
 
     def _struct(self, node: nodes.Struct, place: _Position) -> Group:
         if place.path and not node.fields and not self._problems.covers(self._name(place)):
@@ -323,7 +323,7 @@ class Layout:
         return Extras(path, key, steps, levels, slot)
 
     def _taken(self, key: str, owner: str) -> Unstorable:
-        cause = f"the key {key!r} is taken by {self._model}.{owner}"
+        cause = f"the key {key!r} is taken by {self.node.name}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
 
 

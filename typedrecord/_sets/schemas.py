@@ -13,7 +13,7 @@ import pydantic_core
 
 from typedrecord._errors import SchemaError, describe, locate, name_model, printable
 from typedrecord._faults import brief
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of, written_layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import stored_schema
 from typedrecord._schema import serial
@@ -97,7 +97,7 @@ class SchemaCheck:
                     path=manifest.path,
                     field=finding.path,
                 )
-                name_model(error, self._schema._root.name)
+                name_model(error, layout_of(self._schema).node.name)
                 if report is None:
                     raise error
                 report(error)
@@ -118,7 +118,7 @@ class SchemaCheck:
             written = Schema(*serial.from_json(text))
             if written == self._schema:
                 return []
-            return compare(self._schema._layout, written._written._layout, self._schema._closed)
+            return compare(layout_of(self._schema), written_layout_of(written))
         except Exception as error:  # Damage of any kind, since no model was built to rule it out.
             cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.

@@ -14,7 +14,7 @@ from typedrecord._files.fault_policy import Report
 from typedrecord._files.plan import Plan
 from typedrecord._infer.fields import with_whole_floats
 from typedrecord._infer.inference import RAISE, survey_of
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, model_codec
@@ -120,7 +120,7 @@ class TableFiles:
         schema, labels = guess_schema(rows, self.tables[0].name, self._hints(), ignored)
         # A row that was not looked at may have more digits.
         is_sample = max_rows is not None and sum(1 for _ in rows()) == max_rows
-        return Schema(with_whole_floats(schema._root)) if is_sample else schema, labels
+        return Schema(with_whole_floats(layout_of(schema).node)) if is_sample else schema, labels
 
     def _hints(self) -> HintsByPath:
         agreed: dict[tuple[str, ...], ColumnHint] = {}

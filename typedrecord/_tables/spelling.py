@@ -16,7 +16,7 @@ from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import Report
 from typedrecord._infer.fields import TOP_NAME, draft_for, struct_of, told_apart
 from typedrecord._infer.survey import Survey
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import model_codec
@@ -167,7 +167,7 @@ class View:
 
 
 def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:
-    slots = schema._layout.slots
+    slots = layout_of(schema).slots
     return {
         slots[column.slots[0]][:2]: nodes.Scalar(column.element)
         for column in schema.columns

@@ -51,7 +51,7 @@ def parser(
         )
     # The parsing op would hide that a default was taken, and one need not pass the checks.
     features = features_of(codec, fills_defaults=not check)
-    slots, is_closed = codec.wire.slots[: len(features)], codec.schema._closed
+    slots, is_closed = codec.wire.slots[: len(features)], codec.layout.closed
 
     def parse(payloads: Any) -> Tensors:
         payloads = tf.convert_to_tensor(payloads, tf.string)

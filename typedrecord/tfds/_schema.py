@@ -16,7 +16,7 @@ from typedrecord._infer.fields import FieldDraft
 from typedrecord._infer.inference import schema_from_records, survey_of
 from typedrecord._infer.survey import Profile
 from typedrecord._models import rebuild
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._schema import nodes
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.tfds_info import FEATURES_NAME
@@ -67,7 +67,11 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
         inferred = _inferred(folder)
-        return inferred if decode_images else Schema(_rewritten(inferred._root, _left_encoded))
+        return (
+            inferred
+            if decode_images
+            else Schema(_rewritten(layout_of(inferred).node, _left_encoded))
+        )
     wire_values = _WireValues(folder, features)
     root = fields_for(features, wire_values.fields, decode_images=decode_images)
     root = _with_companions(root, folder)
@@ -146,7 +150,7 @@ def _with_companions(root: nodes.Struct, folder: Folder) -> Any:
     """Restore tuples of `float` and extra fields, which only the manifests have words for."""
     manifests = folder.split_manifests(folder.info).values() if folder.has_info else ()
     texts = {json.dumps(manifest.schema) for manifest in manifests if manifest.schema}
-    layouts = [Schema.from_json(text)._layout for text in texts]
+    layouts = [layout_of(Schema.from_json(text)) for text in texts]
     extras = {extras.key for layout in layouts for extras in layout.extras}
     exact = {
         column.key

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from typedrecord._errors import SchemaError
 from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
 from typedrecord._files.writer import BaseWriter, Packer
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
@@ -261,5 +261,5 @@ def _split_entry(name: str, manifest: Manifest) -> dict[str, Any]:
 
 def _stored_forms(features: TfdsFeature) -> dict[str, Any]:
     """What decides how each feature is read, by its first key on the wire."""
-    layout = Schema(fields_for(features))._layout
+    layout = layout_of(Schema(fields_for(features)))
     return {layout.slots[column.slots[0]].key: column.leaf for column in layout.columns}
