@@ -45,7 +45,7 @@ def parse_document(
     try:
         document = json.loads(text)  # Unlike pydantic's parser, it takes a BOM and UTF-16.
         if header is not None:
-            found = _adapter(_Header).validate_python(document)
+            found = _adapter(_FormatVersion).validate_python(document)
             if found.format != header["format"]:
                 raise ValueError(f"its format is not {header['format']!r}")
             if found.version != header["version"]:
@@ -94,7 +94,7 @@ Count = Annotated[StrictInt, Field(ge=0, lt=1 << 63), BeforeValidator(_whole_num
 
 
 @dataclass
-class _Header:
+class _FormatVersion:
     format: str
     version: Count
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
-from typedrecord._batches.batch import Batch
+from typedrecord._batches.inputs import Columns
 from typedrecord._files.outputs import (
     GATHER_BYTES,
     Destination,
@@ -26,6 +27,7 @@ from typedrecord._records.codec import Codec, PackFeatures
 from typedrecord._storage.objects import is_async
 from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES
+from typedrecord._wire.payloads import Payloads
 from typedrecord.aio._jobs import Lane
 from typedrecord.aio._streams import Outbox
 
@@ -88,21 +90,22 @@ class Writer(Generic[T]):
             max_record_bytes=self._packer.max_record_bytes,
             storage_options=storage_options,
         )
+        # The loop adds to the queue, and each job in a thread stores all that is in it by then.
+        self._queue: deque[bytes | Payloads] = deque()
+        self._queued_bytes = self._records = 0
         self._lane = Lane()
-        self._turn = asyncio.Lock()  # Callers queue here, so that a job wakes one and not all.
+        self._turn = asyncio.Lock()  # Callers wait here, so that a job wakes one and not all.
+        self._storing = threading.Lock()
         self._guard: GuardedOutput | None = None
-        self._gathered: list[bytes] = []
-        self._gathered_bytes = 0
-        self._records = 0
         self._is_closed = False
-        self._stored: threading.Event | None = None
-        """Set when the latest job has left its thread."""
 
     async def write(self, record: T) -> None:
         """Write one record. Raises as `typedrecord.Writer.write` does."""
         async with self._turn:
             await self._make_room()
-            self._gather(self._packer.pack(record, self._name, self._records))
+            self._queue.append(payload := self._packer.pack(record, self._name, self._records))
+            self._queued_bytes += len(payload) + OVERHEAD_BYTES
+            self._records += 1
 
     async def write_sample(self, sample: T) -> None:
         """Write `sample` as `write` does, for code that is built around pack functions."""
@@ -120,14 +123,15 @@ class Writer(Generic[T]):
             for record in records:
                 await self.write(record)
 
-    async def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
+    async def write_batch(self, batch: Columns) -> None:
         """Write the columns of `batch`. Raises as `typedrecord.Writer.write_batch` does."""
         async with self._turn:
             runs = await asyncio.to_thread(self._packer.encode_batch, batch, self._name)
             await self._make_room()
             for run in runs:
-                for row in range(len(run)):
-                    self._gather(bytes(run[row]))
+                self._queue.append(run)
+                self._queued_bytes += len(run.buffer) + OVERHEAD_BYTES * len(run)
+                self._records += len(run)
 
     async def flush(self) -> None:
         """Store the records so far. Raises as `typedrecord.Writer.flush` does."""
@@ -137,107 +141,78 @@ class Writer(Generic[T]):
     async def close(self) -> None:
         """Finish and publish. Raises as `typedrecord.Writer.close` does."""
         async with self._turn:
-            await self._end(GuardedOutput.close)
+            await self._lane.settle()
+            if not self._is_closed:
+                await self._run(GuardedOutput.close)
 
     async def __aenter__(self) -> Self:
-        with self._interrupting_if_cancelled():
+        try:
             await self._make_room()
+        except asyncio.CancelledError:
+            self._interrupt()
+            raise
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        with self._interrupting_if_cancelled():
+        if kind is not None and self._outbox is not None:
+            self._lane.cancel()  # The peer may never read again.
+        try:
             if kind is None:
                 await self.close()
-                return
-            if self._outbox is not None:
-                self._lane.cancel()  # The peer may never read again.
-            # The block's own exception is the one to see.
-            with suppress(Exception):
-                await self._lane.settle()
-            with suppress(Exception):
-                await self._end(GuardedOutput.interrupt)
+        finally:
+            self._interrupt()  # Also if closing was cancelled before it began.
+        with suppress(Exception):  # The block's own exception is the one to see.
+            await self._lane.settle()
 
-    @contextmanager
-    def _interrupting_if_cancelled(self) -> Iterator[None]:
-        """No later call would remove the hidden file, so a thread does, with nobody waiting."""
-        try:
-            yield
-        except asyncio.CancelledError:
-            if not self._is_closed and self._outbox is None and self._stored is not None:
-                self._is_closed = True
-                asyncio.get_running_loop().run_in_executor(
-                    None, self._interrupt_after, self._stored
-                )
-            raise
+    def _interrupt(self) -> None:
+        """No later call would remove the hidden file, so a thread does, even if nobody waits."""
 
-    def _interrupt_after(self, stored: threading.Event) -> None:
-        stored.wait()
-        if self._guard is not None:
+        def interrupt() -> None:
             with suppress(Exception):
-                self._store(self._take_gathered(), GuardedOutput.interrupt)
+                self._store(GuardedOutput.interrupt)
 
-    def _gather(self, payload: bytes) -> None:
-        self._gathered.append(payload)
-        self._gathered_bytes += len(payload) + OVERHEAD_BYTES
-        self._records += 1
+        if not self._is_closed:
+            self._is_closed = True
+            self._lane.cancel()
+            self._lane.start(asyncio.get_running_loop().run_in_executor(None, interrupt))
 
     async def _make_room(self) -> None:
         """All waiting comes before a record is taken, so a cancelled call has taken none."""
-        while not self._is_closed and (self._guard is None or self._gathered_bytes >= GATHER_BYTES):
+        while self._guard is None or self._queued_bytes >= GATHER_BYTES:
             await self._run(None)
         if self._is_closed:
             raise writer_is_closed(self._name)
-        if self._guard is not None and not self._guard.is_open:
+        if not self._guard.is_open:
             raise self._guard.not_open()
-
-    async def _end(self, step: _Step) -> None:
-        await self._lane.settle()
-        if not self._is_closed:
-            self._is_closed = True
-            self._start(step)
-            await self._lane.settle()
 
     async def _run(self, step: _Step | None) -> None:
         await self._lane.settle()
         if self._is_closed:
             raise writer_is_closed(self._name)
-        self._start(step)
+        self._is_closed, self._queued_bytes = step is GuardedOutput.close, 0
+        # No task, since a loop that is ending cancels them all, and these records would be lost.
+        job = asyncio.get_running_loop().run_in_executor(None, self._store, step)
+        outbox = self._outbox
+        self._lane.start(job if outbox is None else _send(job, outbox, flush=step is not None))
         await self._lane.settle()
 
-    def _take_gathered(self) -> list[bytes]:
-        payloads = self._gathered.copy()
-        self._gathered.clear()
-        self._gathered_bytes = 0
-        return payloads
+    def _store(self, step: _Step | None) -> GuardedOutput:
+        with self._storing:
+            if self._guard is None:
+                output = self._open_output()
+                self._records, self._guard = output.records, GuardedOutput(output)
+                weakref.finalize(self, _hand_over, self._guard, self._queue, self._outbox)
+            _empty(self._queue, self._guard)
+            if step is not None:
+                step(self._guard)
+            return self._guard
 
-    def _start(self, step: _Step | None) -> None:
-        payloads = self._take_gathered()
-        self._stored = stored = threading.Event()
 
-        def store() -> GuardedOutput:
-            try:
-                return self._store(payloads, step)
-            finally:
-                stored.set()
-
-        # No task, since a loop that is ending cancels them all, and these records would be lost.
-        job = asyncio.get_running_loop().run_in_executor(None, store)
-        if self._outbox is None or step is GuardedOutput.interrupt:
-            self._lane.start(job)
-        else:
-            self._lane.start(_send(job, self._outbox, flush=step is not None))
-
-    def _store(self, payloads: list[bytes], step: _Step | None) -> GuardedOutput:
-        if self._guard is None:
-            output = self._open_output()
-            self._records = output.records
-            self._guard = GuardedOutput(output)
-            weakref.finalize(self, _hand_over, self._guard, self._gathered, self._outbox)
-        if payloads:
-            self._guard.add_all(payloads)
-        if step is not None:
-            step(self._guard)
-        return self._guard
+def _empty(queue: deque[bytes | Payloads], guard: GuardedOutput) -> None:
+    if taken := [queue.popleft() for _ in range(len(queue))]:
+        with guard.storing() as output:
+            for each in taken:
+                output.add_many(each) if isinstance(each, Payloads) else output.add(each)
 
 
 async def _send(stored: Awaitable[GuardedOutput], outbox: Outbox, *, flush: bool) -> None:
@@ -249,9 +224,9 @@ async def _send(stored: Awaitable[GuardedOutput], outbox: Outbox, *, flush: bool
         raise
 
 
-def _hand_over(guard: GuardedOutput, gathered: list[bytes], outbox: Outbox | None) -> None:
+def _hand_over(guard: GuardedOutput, queue: deque[bytes | Payloads], outbox: Outbox | None) -> None:
     """Give a writer that was never closed its last records, before it warns where they are."""
     if outbox is not None:
         outbox.close()  # No loop is at hand to send them, and the warning should say so.
     with suppress(Exception):
-        guard.add_all(gathered)
+        _empty(queue, guard)

@@ -28,7 +28,7 @@ from typedrecord.tensorboard._summaries import (
 )
 
 
-class _Field(NamedTuple):
+class _Metric(NamedTuple):
     name: str
     key: str
     is_image: bool
@@ -78,7 +78,7 @@ def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Pl
         yield tag, _plain(value), place
 
 
-def _shown_fields(record: BaseModel, keeps: bool) -> list[_Field]:
+def _shown_fields(record: BaseModel, keeps: bool) -> list[_Metric]:
     """The fields that the class neither excludes nor masks, and those that are kept."""
     fields, serializers = _fields(type(record), record.__pydantic_validator__)
     unmarked = [field for field in fields if field.marker is None and not keeps]
@@ -104,7 +104,7 @@ def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
 
 
 @lru_cache(maxsize=256)
-def _fields(model: type[BaseModel], validator: object) -> tuple[list[_Field], Serializers]:
+def _fields(model: type[BaseModel], validator: object) -> tuple[list[_Metric], Serializers]:
     """`validator` is only part of the cache's key: a class gets a new one when it is rebuilt."""
     declared = [
         (name, info.alias, unwrap(info.annotation, info.metadata), info.exclude is True)
@@ -115,7 +115,7 @@ def _fields(model: type[BaseModel], validator: object) -> tuple[list[_Field], Se
         for name, info in model.model_computed_fields.items()
     ]
     fields = [
-        _Field(
+        _Metric(
             name,
             (parts.marker(Key) or Key(alias or name)).name,
             bool(parts.marker(Image)),

@@ -129,7 +129,7 @@ def _sizes(shape: Any) -> Any:
     return shape.get("dimensions") or () if isinstance(shape, dict) else shape
 
 
-class _Content(ProtoJson):
+class _Settings(ProtoJson):
     """The members that any of TFDS's classes has."""
 
     features: Mapping[str, Any] = {}
@@ -145,11 +145,11 @@ class _Content(ProtoJson):
     languages: tuple[str, ...] = ()
     variable_languages_per_example: bool = False
     num_classes: Integer = 0
-    label: _Content | None = None
+    label: _Settings | None = None
 
 
 class _Node(ProtoJson):
-    """The old form has `type` and `content`. The current has a class name, and one `_Content`."""
+    """The old form has `type` and `content`. The current has a class name, and one `_Settings`."""
 
     description: str = ""
     type: str = ""
@@ -158,16 +158,16 @@ class _Node(ProtoJson):
     """Only in the form between the two, whose `content` is that of the current."""
     python_class_name: str = ""
     json_feature: Mapping[str, str] = {}
-    features_dict: _Content | None = None
-    tensor: _Content | None = None
-    text: _Content | None = None
-    class_label: _Content | None = None
-    image: _Content | None = None
-    video: _Content | None = None
-    audio: _Content | None = None
-    bounding_box: _Content | None = None
-    translation: _Content | None = None
-    sequence: _Content | None = None
+    features_dict: _Settings | None = None
+    tensor: _Settings | None = None
+    text: _Settings | None = None
+    class_label: _Settings | None = None
+    image: _Settings | None = None
+    video: _Settings | None = None
+    audio: _Settings | None = None
+    bounding_box: _Settings | None = None
+    translation: _Settings | None = None
+    sequence: _Settings | None = None
 
 
 # What the current form calls the content of each of TFDS's own classes.
@@ -203,21 +203,21 @@ def _feature(document: Any, names: tuple[str, ...], depth: int = 0) -> TfdsFeatu
         raise SchemaError(f"{subject} cannot be read: {cause_of(problem)}") from None
 
 
-def _kind_and_content(node: _Node, name: str) -> tuple[str | None, _Content, bool]:
+def _kind_and_content(node: _Node, name: str) -> tuple[str | None, _Settings, bool]:
     """In the current form's words, and whether the node's own form is old."""
     for member in () if node.type else _MEMBERS.values():
         if (content := getattr(node, member)) is not None:
             return member, content, False
     module, _, short_name = name.rpartition(".")
     if ".core.features." not in module or (kind := _MEMBERS.get(short_name)) is None:
-        return None, _Content(), False
+        return None, _Settings(), False
     given = (node.content if node.type else node.json_feature.get("json")) or {}
     given, is_old = json.loads(given) if isinstance(given, str) else given, not node.proto_cls
     if is_old and kind == "features_dict":
         given = {"features": given}
-    content = _Content.model_validate(given)
+    content = _Settings.model_validate(given)
     if kind == "image" and "labels" in given:  # The old form of a LabeledImage.
-        content.label, content.shape = _Content(), (*(content.shape or (None,) * 3)[:-1], 1)
+        content.label, content.shape = _Settings(), (*(content.shape or (None,) * 3)[:-1], 1)
     return kind, content, is_old
 
 
