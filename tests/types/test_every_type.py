@@ -134,7 +134,7 @@ def test_the_tensorflow_parser(leaf, tf, tmp_path):
     model = model_of(annotation_for(leaf))
     path = written(tmp_path / "a", model, samples(model))
     (batch,) = tr.Reader(path, model).batches(100)
-    parsed = parser(model)(list(tr.Reader(path, bytes)))["one"]
+    parsed = parser(model, check=False)(list(tr.Reader(path, bytes)))["one"]
     found = (parsed.flat_values if isinstance(parsed, tf.RaggedTensor) else parsed).numpy()
     expected = np.asarray(getattr(batch["one"], "values", batch["one"]))
     if expected.dtype == object:
@@ -208,6 +208,24 @@ def test_a_new_type_is_one_object(toy):
     assert stored["even"] == [bytes(7) + b"\2"]
     assert stored["sound"] == [b"\0\2\0\1" * 2]
     assert "Backwards()" in tr.schema_of(toy).to_source()
+
+
+def test_a_new_element_may_have_bytes_as_its_plain_value(monkeypatch):
+    class EvenBytes(Element):
+        python_type, kind, dtype = Even, "bytes", "object"
+
+        def store(self, value):
+            return b"%d" % value.number
+
+        def load(self, plain):
+            return Even(int(plain))
+
+    EvenBytes.name = "spelled"  # Afterwards, so that it is not registered for good.
+    monkeypatch.setitem(ELEMENTS, "spelled", EvenBytes())
+    model = create_model("Spelled", number=(Even, ...))
+    with tr.Writer(data := io.BytesIO(), model) as writer:
+        writer.write_batch({"number": [b"12"]})
+    assert list(tr.Reader(io.BytesIO(data.getvalue()), model)) == [model(number=Even(12))]
 
 
 def test_a_new_element_is_checked_in_columns_without_a_word_about_them(toy):

@@ -54,7 +54,7 @@ class ScalarCoercion:
         self._string_type: type | None = None  # Its objects are plain values as they are.
         if element.text and element.notation != "json":
             self._string_type = str
-        elif element.notation == "bytes":
+        elif not element.text and element.dtype == "object":
             self._string_type = bytes
 
     def plain(self, given: Any, may_be_rounded: bool, are_items: bool = False) -> Any:
