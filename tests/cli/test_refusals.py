@@ -109,6 +109,8 @@ def test_an_ignored_column_is_not_stored_and_its_name_must_be_right():
         ("a,1\nb,2\nTotal,3\n", 4),
         ("a,1\nb,2\nGrand total:,3\n,\n\n", 4),
         ("a,1\nname,n\nb,2\n", 3),
+        ("a,1\nName,N\nb,2\n", 3),
+        ('a,1\n\ufeff"name","n"\nb,2\n', 3),
         ("a,1\n\ufeffname,n\nb,2\n", 3),
     ],
 )

@@ -77,3 +77,29 @@ def test_count_prints_no_number_that_the_shard_could_not_hold(records):
     edit_manifest(Path("set"), lambda document: document["shards"][0].update(records=records))
     outcome = run("count set", status=1)
     assert outcome.out == "" and "manifest" in outcome.err
+
+
+def test_the_indexes_that_a_shells_star_gives_are_passed_over():
+    write_shards("set/t", numbered(3), max_records=1)
+    run("index set")
+    everything = " ".join(sorted(path.as_posix() for path in Path("set").iterdir()))
+    assert run(f"verify {everything}").out == "3 good records, no faults\n"
+    run(f"convert {everything} all")
+    assert read("all") == numbered(3)
+
+
+def test_a_set_with_a_gap_is_indexed_only_by_its_names():
+    write_shards("set/t", numbered(2), max_records=1)
+    os.remove("set/t-00001-of-00002")
+    assert "missing" in run("index set", status=1).err
+    assert "1 record" in run("index set/t-00000-of-00002").err
+
+
+def test_convert_leaves_no_file_and_set_of_one_name():
+    write_shards("set/t", numbered(3), max_records=1)
+    assert "twice" in run("convert set/t set/t --overwrite", status=2).err
+    run("convert set/t copy/t")
+    assert "remove it" in run("convert set copy/t --max-records 2 --overwrite", status=2).err
+    os.remove("copy/t")
+    run("convert set copy/t --max-records 2")
+    assert read("copy") == read("set") == numbered(3)

@@ -187,6 +187,8 @@ CASES = {
     "gap": gap("t-00000-of-00003", "t-00002-of-00003"),
     "gap at the end": gap("t-00000-of-00003", "t-00001-of-00003", source="/t-*"),
     "gap before an extension": gap("t-00-of-03.tfrecord", "t-02-of-03.tfrecord"),
+    "gap with underscores": gap("t_00_of_03.rec", "t_02_of_03.rec"),
+    "gap before a hash": gap(f"t-00-of-03-{'a1' * 8}.rec", f"t-02-of-03-{'2b' * 8}.rec"),
     "gap when counted from 1": gap("t-1-of-3", "t-3-of-3"),
     "gap under a set's name": gap("t-00000-of-00003", "t-00002-of-00003", source="/t"),
     "gap under name@N": gap("t-00000-of-00003", "t-00002-of-00003", source="/t@3"),
@@ -196,6 +198,7 @@ CASES = {
     "unfinished": Case(an_unfinished_set, CorruptRecordError, {("t-0", "t-1"): [0, 1]}),
     "unfinished by name": Case(an_unfinished_set, CorruptRecordError, {("t-0",): [0]}, "/t-{}"),
     "two counts": pair("t-00000-of-00001", "t-00000-of-00002"),
+    "two paddings": pair("t-00-of-01", "t-00000-of-00001"),
     "file and set": pair("t.rec", "t.rec-00000-of-00001"),
     "file and set with an extension": pair("t.rec", "t-00000-of-00001.rec"),
     "file and {} set": Case(sets("t-{}", beside=["t"]), ValueError, {("t-0", "t-1"): [10, 11]}),
@@ -203,6 +206,10 @@ CASES = {
     "copy": pair("a.rec", "a (1).rec"),
     "copy on Windows": pair("a.rec", "a - Copy.rec"),
     "backup": pair("a.rec", "a.rec.bak"),
+    "backup in capitals": pair("a.rec", "a.rec.BAK"),
+    "backup before the extension": pair("a.rec", "a.bak.rec"),
+    "backup in place of the extension": pair("a.tfrecord", "a.bak"),
+    "copy of a numbered name": pair("a (1) b", "a (1) b (1)"),
     "several sets": Case(
         sets("test", "train-{:03d}"),
         ValueError,
@@ -281,6 +288,8 @@ def test_the_remedy_for_splits_names_one(folder):
         (["t-00001-of-00002", "t-00002-of-00002"], ""),
         (["fold-1-of-5.rec", "other.rec"], ""),
         (["a (1)", "a (2)"], ""),
+        (["film (2019).rec", "film.rec"], ""),
+        (["a.bakery", "aery"], ""),
         (["t-00000-of-00002", "t-00001-of-00002.gz"], ""),
         (["t-00000-of-00002-a1", "t-00001-of-00002-b2"], ""),
         (["a-00000-of-00001", "b-00000-of-00001"], ""),
@@ -359,6 +368,26 @@ def test_a_reader_that_is_overtaken_is_told_so(way, folder, pattern, ids):
         read()
     assert "delete" not in str(caught.value)
     assert way(folder)() == ids
+
+
+@on_both
+@pytest.mark.parametrize("pattern", ["t", "t-{}", "t.gz"])
+def test_a_reader_that_is_overtaken_gives_no_record_of_the_new_set(folder, pattern):
+    write_set(f"{folder}/{pattern}", range(6), 2)
+    faults = []
+    rows = iter(tr.Reader(folder, Row, on_corrupt=faults.append))
+    first = next(rows)
+    write_set(f"{folder}/{pattern}", range(10, 16), 2)
+    assert [row.id for row in (first, *rows)] == [0, 1]
+    assert "the set was replaced" in str(faults[0])
+
+
+def test_a_pass_does_not_read_the_manifest_again_for_each_shard(tmp_path):
+    write_set(tmp_path / "t", range(30))
+    read = by_reader(tmp_path)
+    with mock.patch("builtins.open", wraps=open) as opened:
+        assert read() == list(range(30))
+    assert opened.call_count == 2
 
 
 @on_both

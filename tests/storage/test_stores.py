@@ -190,6 +190,11 @@ def test_a_question_mark_in_a_store_is_a_wildcard_and_localhost_is_this_machine(
     assert read(tmp_path / "a") == read(f"file://localhost{tmp_path}") == [b"a"]
 
 
+def test_a_second_writer_is_refused_under_fsspecs_name_for_the_disk(tmp_path):
+    with tr.Writer(tmp_path / "a", bytes), pytest.raises(OSError, match="writer"):
+        write(f"local://{tmp_path}/a", [b"second"])
+
+
 def replaced_in_mid_read(url, replace, **options):
     """The records that come before any error, when `replace` is called after the first."""
     records = iter(tr.Reader(url, bytes, **options))

@@ -110,7 +110,7 @@ def test_the_level_is_used(tmp_path):
     assert (tmp_path / "9.gz").stat().st_size < 200 < 10_000 < (tmp_path / "0.gz").stat().st_size
 
 
-@pytest.mark.parametrize("name", ["a.zst", "a.tfrecord.BZ2", "a.snappy"])
+@pytest.mark.parametrize("name", ["a.zst", "a.tfrecord.BZ2", "a.snappy", "a.7z"])
 def test_a_name_that_promises_another_compression_is_refused(name, tmp_path):
     stem = name.rpartition(".")[0]
     for writer in (tr.Writer, tr.ShardedWriter):

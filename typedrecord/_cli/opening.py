@@ -23,7 +23,7 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import codec_for
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
-from typedrecord._sets.shard_names import is_manifest_name
+from typedrecord._sets.shard_names import index_names, is_manifest_name
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.sources import location_of
@@ -55,8 +55,10 @@ def opened(
 
     With `whole_sets`, shards that are given by name are at fault if their set lacks another.
     """
-    # A shell's * gives a set's manifest along with its shards.
-    paths = [path for path in paths if not is_manifest_name(os.path.basename(path))] or paths
+    # A shell's * gives manifests and indexes along with the shards.
+    indexes = {index for path in paths for index in index_names(path)}
+    files = [p for p in paths if p not in indexes and not is_manifest_name(os.path.basename(p))]
+    paths = files or paths
     with ExitStack() as stack:
         with as_usage_error():
             named: list[Any] = [sys.stdin.buffer if path == "-" else path for path in paths]

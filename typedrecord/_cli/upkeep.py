@@ -177,6 +177,8 @@ def index(paths: Sequence[str], suffix: str) -> None:
     if "-" in paths:
         raise click.UsageError("an index goes beside a file, and standard input is none")
     with opened(paths) as plan:
+        for fault in plan.sources.faults:
+            raise fault
         shards: Any = plan.sources.shards
         with Dataset(shards, bytes) as dataset:
             dataset.write_index(suffix=suffix)

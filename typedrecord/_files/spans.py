@@ -111,10 +111,14 @@ class Span:
                     yield event
 
     def _of_one_version(self, options: ScanOptions) -> Events:
-        """The file is compared once it is open, and again when it has been read."""
+        """The file is compared once it is open, and again when it has been read.
+
+        A digest shows a new set only after a shard's records, and only a store pins a version.
+        """
         with closing(self._scan(options)) as events:
             first = list(islice(events, 1))
-            if not (change := self._change()):
+            error = None if self.shard.file.is_remote else self.shard.replacement()
+            if not (change := Damage(error) if error else self._change()):
                 yield from chain(first, events)
         if change := change or self._change():
             yield change

@@ -23,6 +23,7 @@ from typedrecord._errors import CorruptRecordError
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.shard_names import (
+    RECORD_SUFFIXES,
     Series,
     ShardNames,
     by_manifest,
@@ -45,7 +46,9 @@ _NAME_AT_COUNT = re.compile(r"(.*)@([0-9]{1,9})((?:\.\w+)*)")
 _MOST_NUMBERS = 100_000
 _MOST_GAPS = 100
 # What browsers, Windows, macOS, editors and people add to the name of a copy.
-_COPY_MARK = re.compile(r" ?\(\d+\)| - Copy( \(\d+\))?| copy( \d+)?|\.(bak|backup|orig|old)$|~$")
+_COPY_MARK = re.compile(
+    r"(?i) ?\(\d\d?\)| - copy( \(\d+\))?| copy( \d+)?|\.(bak|backup|orig|old)\b|~$"
+)
 _NUMBER_IN_PATTERN = re.compile(r"[-_.]?\{\}")
 _TELLING_BYTES = 1 << 12  # Enough of a compressed file to inflate its first header.
 
@@ -204,14 +207,19 @@ def refuse_doubles(search: Search) -> None:
         if (other := stems.setdefault(split_suffix(name)[0], name)) != name:
             refuse(other, name, "one file in two compressions")
     counts: dict[str, tuple[int, str]] = {}
+    places: dict[tuple[str, int], str] = {}
     for stem, name in stems.items():
-        original = split_suffix(_COPY_MARK.sub("", stem, count=1))[0]
-        if original != stem and original in stems:
-            refuse(stems[original], name, "a file and its copy")
+        for mark in _COPY_MARK.finditer(stem):
+            unmarked = split_suffix(stem[: mark.start()] + stem[mark.end() :])[0]
+            for suffix in ("", *RECORD_SUFFIXES):
+                if other := stems.get(unmarked + suffix, ""):
+                    refuse(other, name, "a file and its copy")
         if found := series_of(name):
             set_name, total = found[0].set_name, found[0].total
             if (first := counts.setdefault(set_name, (total, name)))[0] != total:
                 refuse(first[1], name, "shards of two writings of one set")
+            if (other := places.setdefault((set_name, found[1]), name)) != name:
+                refuse(other, name, "two writings of one shard")
         elif manifest := search.folder.owner_of(name):
             set_name = _NUMBER_IN_PATTERN.sub("", pattern_of(stem, manifest))
         else:

@@ -12,10 +12,13 @@ from functools import lru_cache
 from typedrecord._wire.frames.compression import split_suffix
 
 INDEX_SUFFIXES = (".idx", ".tfindex")
+RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 
-_RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 _COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
-_ONE_OF = re.compile(r"(.*(?<![0-9]))([0-9]{1,9})-of-([0-9]{1,9})((?:\.[A-Za-z]\w*)*)", re.DOTALL)
+# The Hugging Face Hub puts a hash of each shard after the count.
+_ONE_OF = re.compile(
+    r"(?s)(.*(?<![0-9]))([0-9]{1,9})(-of-|_of_)([0-9]{1,9})(?:-[0-9a-f]{16})?((?:\.[A-Za-z]\w*)*)"
+)
 _NUMBER = re.compile(r"[0-9]+")
 _PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
 _MANIFEST = "_{}.manifest.json"
@@ -77,6 +80,7 @@ class Series:
     """Names such as ``a-01-of-12.rec``, which any tool may have written, less their compression."""
 
     start: str
+    joint: str
     written_total: str
     extension: str
     digits: int = field(compare=False)
@@ -94,14 +98,17 @@ class Series:
         return self.start.rstrip("-_.") + self.extension
 
     def name(self, number: int) -> str:
-        return f"{self.start}{number:0{self.digits}d}-of-{self.written_total}{self.extension}"
+        return (
+            f"{self.start}{number:0{self.digits}d}{self.joint}{self.written_total}{self.extension}"
+        )
 
 
 def series_of(name: str) -> tuple[Series, int] | None:
     """The series that a name is of, and its number there."""
-    if "-of-" not in name or not (found := _ONE_OF.fullmatch(split_suffix(name)[0])):
+    if "of" not in name or not (found := _ONE_OF.fullmatch(split_suffix(name)[0])):
         return None
-    return Series(found[1], found[3], found[4], len(found[2])), int(found[2])
+    start, number, joint, total, extension = found.groups()
+    return Series(start, joint, total, extension, len(number)), int(number)
 
 
 class HiddenNames:
@@ -163,7 +170,7 @@ def manifest_names(shard_name: str) -> tuple[str, ...]:
 def index_names(file_name: str) -> list[str]:
     """The names under which a file's index is looked for, in order."""
     stem, suffix = os.path.splitext(file_name)
-    stems = [file_name, stem] if suffix.lower() in _RECORD_SUFFIXES else [file_name]
+    stems = [file_name, stem] if suffix.lower() in RECORD_SUFFIXES else [file_name]
     return [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
 
 

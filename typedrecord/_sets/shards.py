@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._sets.folders import ArrivingFile, SettledFolder, final_location
 from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of, contents_of
+from typedrecord._sets.shard_names import HiddenNames
 from typedrecord._storage.concurrent import RemoteFolders, map_files
 from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.objects import BinaryReader
@@ -82,6 +83,7 @@ class SetVersion:
     place: Location
     checksum: str | None
     """None if nothing did."""
+    _stood_at: set[object] = field(default_factory=set, init=False, compare=False, repr=False)
 
     def later_manifest(self) -> Manifest | None:
         """That of a writer who has since finished. It takes one request if there is none."""
@@ -92,11 +94,25 @@ class SetVersion:
         return Manifest.from_json(text, self.place.name)
 
     def is_replaced(self) -> bool:
+        """On a disk it is asked for each shard, so it reads only documents that have changed."""
         folder, name = SettledFolder(self.place.parent()), self.place.base_name
         # In this order, since a journal goes only once its manifest is in place.
+        documents = self.place.sibling(HiddenNames(name).journal), self.place
+        stamps = None if self.place.is_remote else tuple(map(_stamp, documents))
+        if stamps and stamps in self._stood_at:
+            return False
         folder.ask_for_journals([name])
-        text = folder.read(name)
-        return text is not None and checksum_of(text) != self.checksum
+        if (text := folder.read(name)) is not None and checksum_of(text) != self.checksum:
+            return True
+        self._stood_at.add(stamps)
+        return False
+
+
+def _stamp(document: Location) -> object:
+    with suppress(OSError):
+        found = os.stat(document.path)
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
 
 
 @dataclass(frozen=True)

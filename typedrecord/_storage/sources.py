@@ -36,9 +36,8 @@ def path_text(path: object) -> str:
 
 
 def location_of(path: PathLike, storage_options: StorageOptions = None) -> Location:
-    name = path_text(path)
-    if name.startswith("file://") or not _URL.match(name):
-        return LocalPath(os.path.expanduser(without_file_scheme(name)))
+    if not _URL.match(name := without_file_scheme(path_text(path))):
+        return LocalPath(os.path.expanduser(name))
     from typedrecord._storage.remote.parsing import parse_url
 
     return parse_url(name, storage_options or {})

@@ -28,7 +28,7 @@ _ACCESS_LIST = "system.posix_acl_access"
 _RESERVED_ON_WINDOWS = re.compile(
     r'[<>:"|?*\0-\x1f]|[. ]\Z|\A(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9]) *(\.|\Z)', re.IGNORECASE
 )
-_FILE_URL = re.compile(r"\Afile://(localhost(?=/))?")
+_FILE_URL = re.compile(r"\A(file|local)://(localhost(?=/))?")
 _SLASH_BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:)")
 
 
@@ -135,7 +135,7 @@ def refuse_reserved_name(path: str) -> None:
 
 
 def without_file_scheme(name: str) -> str:
-    """The path in a ``file://`` URL, or any other name as it is."""
+    """The path in a ``file://`` URL or in fsspec's ``local://``, or any other name as it is."""
     path = _FILE_URL.sub("", name)
     return _SLASH_BEFORE_DRIVE.sub("", path) if IS_WINDOWS and path != name else path
 

@@ -94,12 +94,17 @@ class Conversion:
             if rejects and is_among(rejects, files):
                 raise WrongRequestError(f"--rejects is {what}: give another name")
         if not in_place and self.format == "tfrecord" == format_to_read(sources.files[0]):
-            reads_folder = is_among(self._location.parent(), map(location_of, paths))
-            if reads_folder or is_among(self._location, sources.files):
+            read = [*map(location_of, paths), *sources.files]
+            if is_among(self._location.parent(), read) or is_among(self._location, read):
                 raise WrongRequestError(
                     "the input would stay beside OUT, so that their folder would hold each record "
                     "twice: put OUT in another folder"
                 )
+        if self.is_sharded and self._location.is_file():
+            raise WrongRequestError(
+                f"{self.destination!r} is a file, which readers would take in place of the shards "
+                "of that name: remove it, or give another name"
+            )
         if not self.overwrite:
             check_new(([] if in_place else replaced) + ([rejects] if rejects else []))
         source = open_input(replace(plan, sources=replace(sources, faults=[])), reading)

@@ -154,13 +154,12 @@ class DelimitedTable(TableFile):
         if self.reading.header_line:
             yield from ((line, cells, None) for line, cells in self._records())
             return
-        header = self._header.cells
+        header = list(map(_as_name, self._header.cells))
         for (line, cells), (next_line, _) in pairwise(chain(self._records(), [(0, [])])):
             doubt = None
             if not cells:
                 doubt = "the row is empty, and may be a gap or a record with no values"
-            # Files that were joined keep their byte-order marks.
-            elif cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
+            elif _as_name(cells[0]) == header[0] and list(map(_as_name, cells)) == header:
                 doubt = "the row repeats the header"
             elif not next_line and (label := next(filter(_TOTAL.fullmatch, cells[:2]), None)):
                 doubt = f"the row looks like one of totals ({self.shown(brief(label))})"
@@ -333,3 +332,8 @@ def write_delimited(
     write = _row_writer(stream, separator, header)
     for record in objects:
         write([column.cell(record) for column in columns])
+
+
+def _as_name(cell: str) -> str:
+    """Files that were joined keep their byte-order marks, and may differ in quotes or case."""
+    return cell.strip('\ufeff" ').casefold()

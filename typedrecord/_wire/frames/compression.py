@@ -30,7 +30,10 @@ _SUFFIXES: dict[str, Compression] = {
     ".zz": "zlib",
     ".deflate": "zlib",
 }
-_UNSUPPORTED_SUFFIXES = (".zst", ".zstd", ".bz2", ".xz", ".lzma", ".lz4", ".snappy", ".br", ".zip")
+_UNSUPPORTED_SUFFIXES = (
+    *(".zst", ".zstd", ".bz2", ".xz", ".lzma", ".lz", ".lz4", ".lzo"),
+    *(".snappy", ".sz", ".br", ".zip", ".7z", ".tgz"),
+)
 _INPUT_BYTES = 1 << 17
 _FILE_INPUT_BYTES = 1 << 20
 
