@@ -79,7 +79,7 @@ def named(model):
 
 
 def pydantic_reads_its_own_name_email():
-    """Pydantic 2.11 refuses the text that it writes for a name with a dot. The check finds that."""
+    """Pydantic 2.13 refuses the text that it writes for a name with a dot. The check finds that."""
     adapter = TypeAdapter(NameEmail)
     try:
         adapter.validate_json(adapter.dump_json(adapter.validate_python("a.b@example.org")))

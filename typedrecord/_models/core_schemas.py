@@ -90,10 +90,8 @@ def validator_for(schema: Any, config: Any = None, *, fails_fast: bool = False) 
         schema = rewritten(
             schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n
         )
-    try:  # The last argument stops pydantic from using each class's own, unaltered validator.
-        return SchemaValidator(schema, config, False)
-    except TypeError:  # An older pydantic has no such argument.
-        return SchemaValidator(schema, config)
+    # The last argument stops pydantic from using each class's own, unaltered validator.
+    return SchemaValidator(schema, config, False)
 
 
 class CappedValidator:

@@ -59,7 +59,10 @@ def _bare(node: Any) -> Any:
         case nodes.Struct():
             return _bare_struct(node)
         case nodes.Union():
-            return replace(node, members=tuple(_bare_struct(m, node.tag) for m in node.members))
+            if "bare" not in vars(node):  # Kept, since each union around this one asks again.
+                members = tuple(_bare_struct(member, node.tag) for member in node.members)
+                vars(node)["bare"] = replace(node, members=members)
+            return vars(node)["bare"]
     return node
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import enum
 import operator
 from collections.abc import Callable, Mapping
@@ -166,10 +165,6 @@ class _RoundsItsDefault(FieldInfo):  # type: ignore[misc]
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"validate_default": True, **options})
-
-    def __copy__(self) -> FieldInfo:
-        # Pydantic 2.11 writes a field's default into a shallow copy, and so into every Float32.
-        return copy.deepcopy(self)
 
 
 CHECKS = (_exact_integer, _validate)  # The validators that this module gives to pydantic.
