@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
+import numpy as np
 import pytest
 from pydantic import (
     AfterValidator,
@@ -297,6 +298,67 @@ def test_a_serializer_that_hides_nothing_changes_nothing(annotation, value):
     assert again(model, model(x=value)).x == value
 
 
+class Forgetful(BaseModel, extra="allow"):
+    name: str = "me"
+
+    @model_serializer
+    def _name_alone(self):
+        return {"name": self.name}
+
+
+class Starred(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, Annotated[str, Stars]]
+    name: str = "me"
+
+
+@dataclasses.dataclass
+class Unconverted:
+    password: Annotated[str, Stars] = "***"
+    key: Annotated[bytes, Stars] = b"***"
+    pin: Annotated[int, PlainSerializer(lambda pin: 0)] = 0
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["top", "steps"])
+@pytest.mark.parametrize(
+    "record",
+    [
+        Forgetful(password=SECRET),
+        Starred(password=SECRET),
+        Pair("me", SECRET),
+        Unconverted(np.str_(SECRET)),
+        Unconverted(key=bytearray(SECRET.encode())),
+        Unconverted(pin=np.int64(1234)),
+    ],
+    ids=lambda record: type(record).__name__,
+)
+def test_extras_named_tuples_and_lookalikes_of_texts_are_hidden_too(record, nested):
+    if nested:
+        record = model_of(Annotated[list[type(record)], tr.Steps()])(x=[record])
+    model = type(record)
+    assert again(remedy_of(refusal(lambda: again(model, record)), model), record) == record
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Forgetful, Forgetful(name="shown", password=SECRET)),
+        (Starred, Starred(name="shown", password=SECRET)),
+        (dict[str, Keyed], {"a": {"name": "shown", "password": SECRET}}),
+        (
+            TypedDict("Masking", {"name": str, "password": Annotated[str, Stars]}),
+            {"name": "shown", "password": SECRET},
+        ),
+        (Pair, Pair("shown", SECRET)),
+    ],
+)
+def test_tensorboard_leaves_out_hidden_extras_keys_and_items(tmp_path, annotation, value):
+    with EventWriter(tmp_path) as log:
+        log.write_record(model_of(annotation)(x=value), step=0)
+    (logged,) = (path.read_bytes() for path in tmp_path.iterdir())
+    assert b"shown" in logged
+    assert SECRET.encode() not in logged
+
+
 def test_an_excluded_field_that_the_model_derives_need_not_be_stored():
     class Derived(BaseModel):
         name: str
@@ -429,6 +491,14 @@ def test_hide_input_in_errors_holds_for_readers_and_writers(tmp_path, caplog, an
     with tr.Writer(tmp_path / "b", model) as writer:
         refusal(lambda: writer.write(model.model_construct(x=SECRET)))
         refusal(lambda: writer.write_batch({"x": [SECRET]}))
+        refusal(lambda: writer.write_batch({"x": SECRET}))
+
+
+def test_a_schema_hides_input_as_its_model_does(tmp_path):
+    schema = tr.Schema.from_json(tr.schema_of(hiding_input(REFUSING[0])).to_json())
+    path = written(tmp_path / "a", dict, {"x": SECRET})
+    refusal(lambda: list(tr.Reader(path, schema).batches(2)), tr.DecodeError)
+    assert "ConfigDict(hide_input_in_errors=True)" in schema.to_source()
 
 
 @pytest.mark.parametrize("text", ['{"other": "%s"}', '{"x": 1, "other": "%s"}'])

@@ -160,7 +160,7 @@ def _column(name: Any, column: Any) -> Any:
         raise EncodeError(str(error), field=str(name)) from None
     sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
     if not sized or isinstance(column, str | bytes | Mapping | Set):
-        raise EncodeError(f"a column has one value a record, got {brief(column)}", field=str(name))
+        raise EncodeError(f"a column has one value a record, got {kind.__name__}", field=str(name))
     return column if isinstance(column, np.ndarray) else object_array(column)
 
 

@@ -14,7 +14,7 @@ from typedrecord._models.constraints import declared_in
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
-from typedrecord._types.markers import AsJson, HidingMarker, Marker, Via
+from typedrecord._types.markers import AsJson, HidingMarker, Keep, Marker, Via
 
 _WAYS_TO_STORE = (Sized, Via, AsJson)
 
@@ -34,6 +34,13 @@ class Overrides:
         self._paths_seen.update(paths)
         path = next((path for path in paths if path in self._by_path), None)
         return parts if path is None else _overridden(parts, self._by_path[path], defaults_to_none)
+
+    def keeps(self, holder: str, name: str) -> bool:
+        """Whether a path has `Keep`. Any other override of it is left to count as unused."""
+        path = f"{holder}.{name}".removeprefix(".")
+        if is_kept := isinstance(self._by_path.get(path), Keep):
+            self._paths_seen.add(path)
+        return is_kept
 
     def of_type(self, parts: Unwrapped, used: tuple[Any, ...]) -> tuple[Unwrapped, tuple[Any, ...]]:
         """The parts to store, and the types that must not be overridden again inside them.

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 import pydantic_core
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from typedrecord._errors import SchemaError, describe
 from typedrecord._models.constraints import holder_of
@@ -53,12 +53,11 @@ def model_for(node: nodes.Struct, closed: bool = False, parse_json: bool = True)
 
 @functools.cache
 def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel]:
-    config = ConfigDict(extra=extra_setting(node, closed), protected_namespaces=())
     namespace = {field.name: _default(field, parse_json) for field in node.fields} | {
         "__annotations__": {field.name: _keyed(field, parse_json) for field in node.fields},
         "__module__": __name__,
         "__recipe__": (node, closed, parse_json),
-        "model_config": config | KEEPS_NAN,
+        "model_config": config_of(node, closed) | KEEPS_NAN | {"protected_namespaces": ()},
     }
     # Pydantic warns of field names that shadow BaseModel's, and it already did for the original.
     with warnings.catch_warnings():
@@ -67,8 +66,11 @@ def _model(node: nodes.Struct, closed: bool, parse_json: bool) -> type[BaseModel
     return model
 
 
-def extra_setting(node: nodes.Struct, closed: bool) -> Literal["allow", "forbid", "ignore"]:
-    return "forbid" if closed else "allow" if node.keeps_extras else "ignore"
+def config_of(node: nodes.Struct, closed: bool) -> dict[str, Any]:
+    """The settings that differ from pydantic's defaults."""
+    extra = "forbid" if closed else "allow" if node.keeps_extras else None
+    settings = {"extra": extra, "hide_input_in_errors": node.hides_input}
+    return {name: value for name, value in settings.items() if value}
 
 
 def check(root: nodes.Struct, closed: bool) -> None:

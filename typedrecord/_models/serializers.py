@@ -10,6 +10,8 @@ import ipaddress
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
+from enum import Enum
+from numbers import Integral
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -23,7 +25,8 @@ from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 
-_STORED_AS_TEXT = (PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
+_TEXTS = (str, bytes, Integral, PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
+_CLASSES = (*CLASS_NODES, "named-tuple")
 
 
 def has_custom_serializer(node: Node) -> bool:
@@ -47,27 +50,33 @@ def reaches_a_serializer(field: Node, definitions: Mapping[str, Node]) -> bool:
 
 
 def _down_to_classes(top: Node, definitions: Mapping[str, Node]) -> Iterator[Node]:
-    return nodes_in(top, definitions, of_json=True, enters=lambda n: n["type"] not in CLASS_NODES)
+    return nodes_in(top, definitions, of_json=True, enters=lambda n: n["type"] not in _CLASSES)
 
 
 class Serializers:
-    """The custom serializers of one class. `fields` are those whose values they may change."""
+    """The custom serializers of one class. `fields` are those whose values they may change.
+
+    `nodes.EXTRA` stands for all the extra fields.
+    """
 
     def __init__(self, declared: RecordClass) -> None:
         self._declared = declared
         self._bytes_mode = declared.config.get("ser_json_bytes", "utf8")
         self._of_the_whole = declared.is_root
         self.fields: Collection[str] = ()
-        if issubclass(declared.cls, tuple):  # The field that holds it answers for its items.
+        if declared.cls is tuple:  # The field that holds it answers for its items.
             return
         with suppress(SchemaError, PydanticUserError, Unstorable):  # The walk reports those.
             top, definitions = split(declared.adapter.core_schema)
             for node in _down_to_classes(top, definitions):
-                if node["type"] in CLASS_NODES:
+                if node["type"] in _CLASSES:
                     self._of_the_whole |= (is_whole := has_model_serializer(node))
+                    inside = {**fields_of(node)}
+                    if declared.keeps_extras:
+                        inside[nodes.EXTRA] = node.get("schema", node).get("extras_schema", {})
                     self.fields = [
                         name
-                        for name, field in fields_of(node).items()
+                        for name, field in inside.items()
                         if is_whole or reaches_a_serializer(field, definitions)
                     ]
 
@@ -77,8 +86,13 @@ class Serializers:
         return name in self.fields and any(s.text or s.python_type in (bytes, int) for s in scalars)
 
     def masked(self, instance: Any, names: Collection[str]) -> Iterator[str]:
-        """Yield those of these fields that, once serialized, would not validate back equal."""
-        values = self._declared.values_of(instance)
+        """Yield those of these fields that, once serialized, would not validate back equal.
+
+        An extra field is yielded by its own name.
+        """
+        values = self._values_of(instance)
+        if nodes.EXTRA in names:
+            names = [*(n for n in names if n != nodes.EXTRA), *self._declared.extras_of(instance)]
         dumped = self._dumped(instance, names)
         for name in self._changed(values, dumped, names):
             try:
@@ -87,7 +101,7 @@ class Serializers:
                     data = {other: values[other] for other in self._given(instance) - {name}}
                     data |= {name: dumped[name]} if name in dumped else {}
                 again = self._declared.adapter.validate_python(data, strict=False, by_name=True)
-                if self._texts(self._declared.values_of(again)[name]) == self._texts(values[name]):
+                if self._texts(self._values_of(again)[name]) == self._texts(values[name]):
                     continue
             except Exception:  # The user's code, given a value that it never expected.
                 pass
@@ -101,17 +115,22 @@ class Serializers:
             return any(self._changed(vars(blank), self._dumped(blank, [name]), [name]))
         return True
 
+    def _values_of(self, instance: Any) -> dict[str, Any]:
+        return {**self._declared.values_of(instance), **self._declared.extras_of(instance)}
+
     def _given(self, instance: Any) -> set[str]:
         held = instance if isinstance(instance, dict) else self._declared.fields
         return set(held) - self._declared.derived
 
     def _dumped(self, instance: Any, names: Collection[str]) -> Any:
-        include = None if self._of_the_whole else set(names)
+        is_tuple = isinstance(instance, tuple)
+        include = None if self._of_the_whole or is_tuple else set(names)
         for mode in ("json", "python"):  # Some serializers run only for JSON, and some values fail.
             with suppress(Exception):
-                return self._declared.adapter.serializer.to_python(
+                dumped = self._declared.adapter.serializer.to_python(
                     instance, mode=mode, include=include, by_alias=False, warnings=False
                 )
+                return dict(zip(instance._fields, dumped, strict=True)) if is_tuple else dumped
         return {}
 
     def _changed(
@@ -136,12 +155,14 @@ class Serializers:
 
 def texts_in(value: Any) -> Iterator[Any]:
     """Yield every text, bytes and whole number in a value, and each URL or the like."""
-    is_url = hasattr(value, "unicode_string")
-    if type(value) in (str, bytes, int) or is_url or isinstance(value, _STORED_AS_TEXT):
-        yield value
+    if isinstance(value, bool | Enum):
         return
     parts: Any = ()
-    if isinstance(value, BaseModel):
+    if isinstance(value, bytearray | memoryview):
+        yield bytes(value)
+    elif isinstance(value, _TEXTS) or hasattr(value, "unicode_string"):
+        yield value
+    elif isinstance(value, BaseModel):
         shown = (name for name, info in type(value).model_fields.items() if not info.exclude)
         parts = [*map(vars(value).get, shown), value.model_extra]
     elif dataclasses.is_dataclass(value):

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Discriminator, ValidationError
 
 from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import Namespace, class_name, field_names
-from typedrecord._models.rebuild import annotation_for, extra_setting, value_for
+from typedrecord._models.rebuild import annotation_for, config_of, value_for
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._types import aliases, markers
@@ -84,8 +84,10 @@ class _Module:
 
     def _class(self, struct: nodes.Struct, closed: bool) -> str:
         body = [line for field in struct.fields for line in self._field(field)]
-        if (extra := extra_setting(struct, closed)) != "ignore":
-            config = f'    model_config = {self._use("pydantic", "ConfigDict")}(extra="{extra}")'
+        if settings := config_of(struct, closed):
+            spelled = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+            arguments = spelled.replace("'", '"')
+            config = f"    model_config = {self._use('pydantic', 'ConfigDict')}({arguments})"
             body[:0] = [config, ""] if body else [config]
         heading = f"class {self._classes[struct]}({self._use('pydantic', 'BaseModel')}):"
         return "\n".join([heading, *(body or ["    pass"])])

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from typedrecord._faults import Fault, Path, as_fault, brief, unexpected
+from typedrecord._faults import HIDDEN, Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, Model, RecordClass
 from typedrecord._models.custom import JsonBinding
@@ -58,7 +58,8 @@ class StructBinding(Binding):
     ) -> None:
         self.declared, self.bound_fields, self.extras = declared, bound, extras
         stored = tuple(field.node for field in bound if field.node)
-        self.node = nodes.Struct(declared.name, stored, declared.keeps_extras)
+        hides_input = bool(declared.config.get("hide_input_in_errors"))
+        self.node = nodes.Struct(declared.name, stored, declared.keeps_extras, hides_input)
         self.fields = {field.name: field.binding for field in bound if field.binding}
         self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
         self._places = {field.name: field.place for field in bound if field.place}
@@ -167,6 +168,8 @@ def _of_extras(convert: Callable[[Any], Any], extras: Any) -> Any:
         return convert(extras)
     except Fault as fault:
         fault.cause = f"the extra fields: {fault.cause}"
+        if fault.rule == HIDDEN:
+            fault.path = [nodes.EXTRA]  # Which is what an override can name.
         raise
 
 

@@ -212,6 +212,10 @@ def _struct(declared: RecordClass, site: _Site) -> StructBinding:
         problems.add(site.name, Unstorable("it is not fully defined", remedy))
     extras = None
     if declared.keeps_extras:
+        is_kept = any(walk.overrides.keeps(path, nodes.EXTRA) for path in site.paths)
+        site = replace(site, keeps=site.keeps or is_kept)
+        if nodes.EXTRA in walk.serializers[declared.cls].fields and not site.keeps:
+            fields.append(BoundField(nodes.EXTRA, nodes.EXTRA, hiding="maskable"))
         extras = _with_hiding(leaves.as_json(unwrap(declared.extras_type), declared.config), site)
     is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
     kind = InstanceBinding if is_built else StructBinding

@@ -97,7 +97,9 @@ def loss_guard(binding: b.Binding) -> Guard | None:
 def _check_masks(binding: Any, value: Any, again: Any) -> None:
     names = binding.hidden.maskable
     for attribute in binding.hidden.serializers.masked(value, names):
-        raise Fault("a serializer masks the value", rule=HIDDEN).under(names[attribute])
+        raise Fault("a serializer masks the value", rule=HIDDEN).under(
+            names.get(attribute, nodes.EXTRA)
+        )
 
 
 def _check_settings(value: Any, again: Any) -> None:

@@ -194,6 +194,7 @@ class Struct:
     name: str
     fields: tuple[Field, ...]
     keeps_extras: bool = False  # Whether it has extra="allow".
+    hides_input: bool = False  # Whether it has hide_input_in_errors=True.
     # Whether a schema's JSON is older than companions, so that its records have none.
     predates_companions: bool = dataclasses.field(default=False, compare=False)
 

@@ -80,6 +80,7 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
         case nodes.Struct():
             entry = {"type": "model", "name": node.name, "fields": [*map(_dump_field, node.fields)]}
             entry["extra"] = "allow" if node.keeps_extras else None
+            entry["hide_input_in_errors"] = node.hides_input or None
         case nodes.Union():
             entry = {"type": "union", "tag": node.tag, "members": [*map(_dump, node.members)]}
     declared = getattr(node, "constraints", nodes.UNCONSTRAINED).declared()
@@ -121,7 +122,9 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
         case "model":
             name = _expect(entry["name"], str)
             keeps_extras = _one_of(entry.get("extra", "ignore"), ("ignore", "allow")) == "allow"
-            return nodes.Struct(name, tuple(map(_load_field, entry["fields"])), keeps_extras)
+            hides_input = _expect(entry.get("hide_input_in_errors", False), bool)
+            fields = tuple(map(_load_field, entry["fields"]))
+            return nodes.Struct(name, fields, keeps_extras, hides_input)
         case "union":
             members = (_expect(_load(member), nodes.Struct) for member in entry["members"])
             return nodes.Union(entry["tag"], tuple(members))

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, RootModel
 
 from typedrecord._errors import EncodeError
-from typedrecord._models.classes import Model
+from typedrecord._models.classes import record_class
+from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.serializers import Serializers
-from typedrecord._types.annotations import unwrap
+from typedrecord._schema.problems import Unstorable
+from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
 from typedrecord._types.markers import HidingMarker, Image, Key, Skip
 from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard._arrays import as_numbers
@@ -32,14 +34,32 @@ class _Metric(NamedTuple):
     name: str
     key: str
     is_image: bool
-    marker: HidingMarker | None = None
-    is_excluded: bool = False
+    marker: HidingMarker | None
+    is_excluded: bool
+
+
+class _Class(NamedTuple):
+    fields: list[_Metric]
+    required: set[str]
+    serializers: Serializers
+
+    def hidden_in(self, instance: Any, keeps: bool) -> set[str]:
+        """The names of the fields that are skipped, or excluded or masked and not kept."""
+        hidden = {field.name for field in self.fields if isinstance(field.marker, Skip)}
+        if keeps:
+            return hidden
+        hidden |= {field.name for field in self.fields if field.is_excluded and not field.marker}
+        marked = {field.name for field in self.fields if field.marker}
+        if maskable := {*self.serializers.fields} - marked - hidden:
+            hidden.update(self.serializers.masked(instance, maskable))
+        return hidden
 
 
 class _Place(NamedTuple):
     is_image: bool = False
     keeps: bool = False  # Whether a `Keep` covers it.
     hides_input: bool = False
+    typed_dicts: tuple[_Class, ...] = ()  # The classes that a dict here may be of.
 
 
 def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
@@ -65,27 +85,26 @@ def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
 def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Place]]:
     if isinstance(value, BaseModel):
         hides = place.hides_input or value.model_config.get("hide_input_in_errors", False)
-        for field in _shown_fields(value, place.keeps):
-            inside = _Place(field.is_image, place.keeps or field.marker is not None, hides)
+        own, typed_dicts = _classes(type(value), value.__pydantic_validator__)
+        hidden = own.hidden_in(value, place.keeps)
+        for field in (field for field in own.fields if field.name not in hidden):
+            inside = _Place(field.is_image, place.keeps or bool(field.marker), hides, typed_dicts)
             yield from _leaves(_join(tag, field.key), getattr(value, field.name), inside)
-        yield from _leaves(tag, value.model_extra, _Place(False, place.keeps, hides))
+        extras = {key: item for key, item in (value.model_extra or {}).items() if key not in hidden}
+        yield from _leaves(tag, extras, _Place(False, place.keeps, hides, typed_dicts))
     elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _leaves(_join(tag, str(_plain(key))), item, place)
+        # A dict does not know its class, so it is taken for each one whose required keys it has.
+        fitting = (one for one in place.typed_dicts if one.required <= value.keys())
+        hidden = {name for one in fitting for name in one.hidden_in({**value}, place.keeps)}
+        for key in (key for key in value if key not in hidden):
+            yield from _leaves(_join(tag, str(_plain(key))), value[key], place)
+    elif _is_named_tuple(value) and (hidden := _class(type(value)).hidden_in(value, place.keeps)):
+        shown = {at: value[at] for at, name in enumerate(value._fields) if name not in hidden}
+        yield from _leaves(tag, shown, place)
     elif isinstance(value, list | tuple) and any(isinstance(v, BaseModel | str) for v in value):
         yield from _leaves(tag, dict(enumerate(value)), place)
     elif value is not None:
         yield tag, _plain(value), place
-
-
-def _shown_fields(record: BaseModel, keeps: bool) -> list[_Metric]:
-    """The fields that the class neither excludes nor masks, and those that are kept."""
-    fields, serializers = _fields(type(record), record.__pydantic_validator__)
-    unmarked = [field for field in fields if field.marker is None and not keeps]
-    hidden = {field.name for field in unmarked if field.is_excluded}
-    if maskable := {field.name for field in unmarked} & {*serializers.fields} - hidden:
-        hidden.update(serializers.masked(record, maskable))
-    return [f for f in fields if f.name not in hidden and not isinstance(f.marker, Skip)]
 
 
 def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
@@ -104,29 +123,43 @@ def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
 
 
 @lru_cache(maxsize=256)
-def _fields(model: type[BaseModel], validator: object) -> tuple[list[_Metric], Serializers]:
-    """`validator` is only part of the cache's key: a class gets a new one when it is rebuilt."""
-    declared = [
-        (name, info.alias, unwrap(info.annotation, info.metadata), info.exclude is True)
-        for name, info in model.model_fields.items()
-    ]
-    computed = [
-        (name, info.alias, unwrap(info.return_type), False)
+def _classes(model: type[BaseModel], validator: object) -> tuple[_Class, tuple[_Class, ...]]:
+    """Return a model's class, and each TypedDict inside it.
+
+    `validator` is only part of the cache's key: a class gets a new one when it is rebuilt.
+    """
+    own = _class(model, validator)
+    fields = own.fields + [
+        _field(name, info.alias, unwrap(info.return_type), False)
         for name, info in model.model_computed_fields.items()
-    ]
-    fields = [
-        _Metric(
-            name,
-            (parts.marker(Key) or Key(alias or name)).name,
-            bool(parts.marker(Image)),
-            parts.marker(HidingMarker),
-            is_excluded,
-        )
-        for name, alias, parts, is_excluded in declared + computed
     ]
     if issubclass(model, RootModel):
         fields = [fields[0]._replace(key="", is_image=False)]
-    return fields, Serializers(Model(model, {}))
+    inside = (n for n in nodes_in(model.__pydantic_core_schema__) if n["type"] == "typed-dict")
+    return own._replace(fields=fields), tuple(_class(n["cls"]) for n in inside if "cls" in n)
+
+
+@lru_cache(maxsize=256)
+def _class(cls: type, validator: object = None) -> _Class:
+    declared = record_class(cls)
+    assert declared is not None
+    try:
+        infos = declared.fields
+    except Unstorable as problem:
+        raise EncodeError(f"what {declared.name} hides cannot be known: {problem}") from None
+    fields = [
+        _field(n, one.alias, unwrap_field(one), one.exclude is True) for n, one in infos.items()
+    ]
+    return _Class(fields, infos.keys() - declared.omittable, Serializers(declared))
+
+
+def _field(name: str, alias: str | None, parts: Unwrapped, is_excluded: bool) -> _Metric:
+    key = (parts.marker(Key) or Key(alias or name)).name
+    return _Metric(name, key, bool(parts.marker(Image)), parts.marker(HidingMarker), is_excluded)
+
+
+def _is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
 def _plain(value: object) -> object:
