@@ -14,6 +14,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PlainSerializer,
     create_model,
     model_validator,
     with_config,
@@ -21,6 +22,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 import typedrecord as tr
+from tests.records.columns import batches_of, pack_batch
 from typedrecord.features import Example, Feature, SequenceExample
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -119,6 +121,46 @@ def test_a_schema_alone_copies_the_payload(record):
 )
 def test_an_awkward_time_keeps_its_clock_and_zone(moment):
     assert repr(again(holding(dt.datetime)(x=moment)).x) == repr(moment)
+
+
+class Tree(BaseModel, strict=True):
+    when: dt.datetime = IN_UTC
+    children: list["Tree"] = []
+
+
+class Timed(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, dt.datetime]
+    n: int = 0
+
+
+REPEATED = dt.datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=BERLIN)
+IN_LONDON = dt.datetime(2031, 1, 1, tzinfo=ZoneInfo("Europe/London"))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (list[dt.datetime | str], [REPEATED, IN_LONDON, NAIVE, "a[b]"]),
+        (Tree, Tree(children=[Tree(when=IN_BERLIN), Tree(when=NAIVE)])),
+        (set[tuple[int, dt.datetime]], {(1, IN_BERLIN)}),
+        (Annotated[dict[dt.datetime, AwareDatetime], tr.AsJson()], {IN_BERLIN: IN_LONDON}),
+        (Timed, Timed(seen=IN_BERLIN)),
+    ],
+)
+def test_a_time_inside_json_keeps_its_place(annotation, value):
+    record = holding(annotation)(x=value)
+    codec = tr.codec_for(type(record))
+    assert repr(again(record)) == repr(record)
+    (batch,), _ = batches_of(codec, [codec.pack(record)])
+    assert pack_batch(codec, batch) == [codec.pack(record)]
+
+
+def test_json_that_would_lose_a_zone_is_refused():
+    model = holding(Annotated[dt.datetime, PlainSerializer(dt.datetime.timestamp), tr.AsJson()])
+    assert again(model(x=IN_UTC)).x == IN_UTC
+    with pytest.raises(tr.EncodeError) as caught:
+        again(model(x=IN_BERLIN))
+    assert caught.value.field == "x"
 
 
 def test_a_set_is_sorted_and_keeps_a_naive_time_apart_from_its_twin():

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import core_schema, to_json, to_jsonable_python
 
 from typedrecord._errors import describe
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
 from typedrecord._models.classes import ANY_CLASS, adapter_for
-from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in, validator_for
+from typedrecord._models.core_schemas import (
+    FEW_ITEMS_BYTES,
+    Node,
+    nodes_in,
+    rewritten,
+    validator_for,
+)
 from typedrecord._models.equality import first_difference
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
 from typedrecord._types.annotations import members_of, unwrap
+from typedrecord._types.elements.times import place_of, placed_moment
 from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
@@ -167,9 +176,16 @@ class JsonBinding(Binding):
         text = self._text(serializer, value)
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
         again = self.lift(text)
-        _check_undone(value, again, claim, same_types=not self.is_declared, skipped=self.skipped)
+        _check_undone(
+            value,
+            again,
+            claim,
+            same_types=not self.is_declared,
+            same_zones=True,
+            skipped=self.skipped,
+        )
         # A TypedDict is a record, whose keys read back in the order of its class.
-        return self._text(serializer, again) if self._has_typed_dict else text
+        return self._text(serializer, again) if "typed-dict" in self._kinds else text
 
     def _text(self, serializer: Any, value: Any) -> str:
         doing = "AsJson" if self.is_declared else "writing it as JSON"
@@ -184,16 +200,22 @@ class JsonBinding(Binding):
         data = serializer.to_python(
             value, mode="json", round_trip=True, warnings=False, by_alias=self._by_alias
         )
-        return to_json(_ordered(value, data)).decode()
+        return to_json(_completed(value, data)).decode()
 
     def _load(self, text: str) -> Any:
+        if "datetime" in self._kinds and ']"' in text:
+            return self._validator_of_places.validate_json(text, by_name=True)
         is_usual = len(text) <= FEW_ITEMS_BYTES and not self.skipped
         return (self.adapter if is_usual else self._own_validator).validate_json(text, by_name=True)
 
     @cached_property
-    def _has_typed_dict(self) -> bool:
-        inside = nodes_in(self.adapter.core_schema, of_json=True)
-        return any(node["type"] == "typed-dict" for node in inside)
+    def _kinds(self) -> set[str]:
+        return {node["type"] for node in nodes_in(self.adapter.core_schema, of_json=True)}
+
+    @cached_property
+    def _validator_of_places(self) -> Any:
+        schema = rewritten(self._schema_for_reading(), _taking_places)
+        return validator_for(schema, self.config, fails_fast=True)
 
     @cached_property
     def _own_validator(self) -> Any:
@@ -244,17 +266,29 @@ class SerializedBinding(Binding):
         return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
 
 
-def _ordered(value: Any, data: Any) -> Any:
-    """Sort the sets in `data`, the JSON form of `value`, so that the bytes are stable."""
+def _taking_places(node: Node) -> Node:
+    if node["type"] != "datetime":
+        return node
+    usual: Any = {name: value for name, value in node.items() if name != "ref"}
+    placed = core_schema.no_info_before_validator_function(placed_moment, usual)
+    return {**core_schema.union_schema([usual, placed], ref=node.get("ref"))}
+
+
+def _completed(value: Any, data: Any) -> Any:
+    """Return `data`, the JSON form of `value`, with its sets sorted and its times' places named."""
     match value, data:
+        case datetime(), str() if place := place_of(value):
+            return data + place * (data in (value.isoformat(), to_jsonable_python(value)))
         case RootModel(), _:
-            return _ordered(value.root, data)
+            return _completed(value.root, data)
         case set() | frozenset(), list():
-            return sorted(data, key=to_json)
-        case list() | tuple(), list() if len(value) == len(data):
-            return list(map(_ordered, value, data))
+            items = map(_completed, value, data) if len(value) == len(data) else data
+            return sorted(items, key=to_json)
+        case list() | tuple() | deque(), list() if len(value) == len(data):
+            return list(map(_completed, value, data))
         case Mapping(), dict() if len(value) == len(data):
-            return dict(zip(data, map(_ordered, value.values(), data.values()), strict=True))
+            keys = map(_completed, value, data)
+            return dict(zip(keys, map(_completed, value.values(), data.values()), strict=True))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
             extras = getattr(value, "__pydantic_extra__", None) or {}
             has_slots = not hasattr(value, "__dict__")
@@ -262,5 +296,5 @@ def _ordered(value: Any, data: Any) -> Any:
                 {name: getattr(value, name, None) for name in data} if has_slots else vars(value)
             )
             fields = fields | extras
-            return {name: _ordered(fields.get(name), item) for name, item in data.items()}
+            return {name: _completed(fields.get(name), item) for name, item in data.items()}
     return data

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from typedrecord._faults import Entry, Fault, Step, brief
+from typedrecord._types.elements.times import place_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -28,6 +29,7 @@ def first_difference(
     *,
     rounded: bool = False,
     same_types: bool = False,
+    same_zones: bool = False,
     skipped: Mapping[Any, Collection[str]] | None = None,
 ) -> Fault | None:
     """Where two values first differ, or None.
@@ -35,6 +37,7 @@ def first_difference(
     Models compare by their fields, NaN equals NaN, aware datetimes compare by instant, and
     arrays need the same dtype, shape and values. With `rounded`, floats compare as float32.
     With `same_types`, `b` must also be of a type that `a` is, or the float that an int stands for.
+    With `same_zones`, times must also have the same offset and place.
     `skipped` has, by class, the fields that are not compared.
     """
     if type(a) is type(b) and type(a) in _SIMPLE and a == b:
@@ -45,11 +48,18 @@ def first_difference(
         return difference
     if same_types and not _passes_for(a, b):
         return Fault(f"{brief(a)} and {brief(b)} are of different types")
+    if same_zones and isinstance(a, datetime) and _zone(a) != _zone(b):
+        return Fault(f"the time zones differ: {a}{place_of(a)} != {b}{place_of(b)}")
     for step, left, right in parts:
         if skipped and step in skipped.get(type(a), ()):
             continue
         inner = first_difference(
-            left, right, rounded=rounded, same_types=same_types, skipped=skipped
+            left,
+            right,
+            rounded=rounded,
+            same_types=same_types,
+            same_zones=same_zones,
+            skipped=skipped,
         )
         if inner:
             return inner.under(step)
@@ -71,6 +81,10 @@ def settings_difference(a: Any, b: Any) -> Fault | None:
                 "values with Field(default_factory=...)"
             )
     return None
+
+
+def _zone(moment: datetime) -> object:
+    return moment.utcoffset(), place_of(moment)
 
 
 def _passes_for(a: Any, b: Any) -> bool:

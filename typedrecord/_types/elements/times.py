@@ -82,6 +82,20 @@ def zone_of(moment: datetime) -> str:
     return _zone_text(offset, name if isinstance(name, str) else None)
 
 
+def place_of(moment: datetime) -> str:
+    """Such as `[Europe/Berlin]`, for a named zone whose offset can change. Otherwise empty."""
+    is_fixed = moment.tzinfo is None or moment.tzinfo.utcoffset(None) is not None
+    return "" if is_fixed else "".join(zone_of(moment).partition("[")[1:])
+
+
+def placed_moment(text: object) -> datetime:
+    """Parse an ISO time that ends with its place, as in RFC 9557. Raises ValueError for others."""
+    spelled, _, name = str(text).removesuffix("]").partition("[")
+    if not name or (offset := (moment := iso_moment(spelled)).utcoffset()) is None:
+        raise ValueError("expected a time with an offset and a place")
+    return _in_zone((moment - _EPOCH) // _MICROSECOND, _zone_text(offset, name))
+
+
 @functools.lru_cache(maxsize=1024)
 def _zone_text(offset: timedelta, name: str | None) -> str:
     text = time(tzinfo=timezone(offset)).isoformat().removeprefix("00:00:00")
