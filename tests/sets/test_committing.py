@@ -20,8 +20,8 @@ def task(pattern, payloads):
     return pickle.loads(pickle.dumps(output.finish()))
 
 
-def commit(pattern, parts, **options):
-    with Staging(NewSet(location_of(pattern), fsync=False, **options)) as staging:
+def commit(pattern, parts):
+    with Staging(NewSet(location_of(pattern), fsync=False)) as staging:
         return publishing.commit(staging, parts)
 
 
@@ -58,8 +58,9 @@ def test_a_late_repeat_or_an_empty_list_leaves_a_newer_set_alone(tmp_path):
     assert read(tmp_path) == NEXT
 
 
-def test_listing_by_prefix_still_sees_the_manifest_of_another_set(tmp_path):
+def test_listing_by_prefix_still_sees_the_manifest_of_another_set(tmp_path, monkeypatch):
+    monkeypatch.setattr(type(location_of(tmp_path)), "lists_by_prefix", True)
     write(tmp_path / "fold1-{}", OLD)
     with pytest.raises(FileExistsError, match="another set"):
-        commit(tmp_path / "fold{}-1", [task(tmp_path / "fold{}-1", NEXT)], lists_by_prefix=True)
+        commit(tmp_path / "fold{}-1", [task(tmp_path / "fold{}-1", NEXT)])
     assert read(tmp_path) == OLD

@@ -29,9 +29,7 @@ _SMALL_FILE_BYTES = 1 << 18  # Comparing all its headers takes no longer than co
 _LINES_A_WRITE = 1 << 16
 
 
-def index_shard(
-    shard: Shard, size: int, max_record_bytes: int, beside: Statuses | None = None
-) -> tuple[Bounds, str | None]:
+def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds, str | None]:
     """The bounds of the records to read, and the digest of the file's checksums if that is known.
 
     Raises CompressedFileError, or CorruptRecordError if the file is not as it is listed.
@@ -41,7 +39,7 @@ def index_shard(
         raise emptied(file.name)
     # An index that fits shows that the file is plain, which saves a request.
     records = None if entry is None else entry.records
-    if (bounds := read_index(file, size, records=records, beside=beside)) is not None:
+    if (bounds := read_index(file, size, records=records, beside=shard.listed)) is not None:
         digest = None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
@@ -65,8 +63,7 @@ def read_index(
 ) -> Bounds | None:
     """The bounds in the index beside the file, if any. One that does not fit gets a warning.
 
-    `records` is the count in the file's manifest. `beside` is the listing of a remote file's
-    folder, which saves asking what is there.
+    `records` is the count in the file's manifest. `beside` is the shard's `listed`.
     """
     for name in index_names(file.base_name):
         text = file.read_sidecar(name) if beside is None or name in beside else None

@@ -12,7 +12,6 @@ from typedrecord._files.scan import Events, ScanOptions
 from typedrecord._files.spans import Place, Span, part_of, share_of
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shards import Shard, Sources, map_shards, pin, replacements
-from typedrecord._storage.concurrent import RemoteFolders
 from typedrecord._wire.frames.scanner import Damage, FrameRun
 
 
@@ -47,7 +46,7 @@ class Plan:
         for fault in sources.faults:
             yield Damage(copy.copy(fault))  # Each pass raises its own.
         if spans is None:
-            shards, place, _ = plan._share()
+            shards, place = plan._share()
             spans = [part_of(shard, self.options, place) for shard in shards]
         if scan is not None:
             yield from scan()
@@ -73,12 +72,10 @@ class Plan:
 
     def counts(self) -> list[int]:
         """Each file's number of records."""
-        (shards, place, folders), options = self._share(), self.options
-        return map_shards(lambda s: part_of(s, options, place).count(options, folders), shards)
+        (shards, place), options = self._share(), self.options
+        return map_shards(lambda s: part_of(s, options, place).count(options), shards)
 
-    def _share(self) -> tuple[list[Shard], Place, RemoteFolders]:
-        """`share_of`, with the files as they are now, and the listings that say so."""
+    def _share(self) -> tuple[list[Shard], Place]:
+        """`share_of`, with the files as they are now."""
         shards, place = share_of(self.sources.shards, self.shard)
-        if self.sources.is_pinned:
-            return shards, place, self.sources.folders
-        return pin(shards, folders := RemoteFolders()), place, folders
+        return shards if self.sources.is_pinned else pin(shards), place

@@ -285,8 +285,8 @@ def _index(shard: Shard, plan: Plan) -> tuple[Bounds, _IndexedFile]:
             f"{file.name!r} cannot seek, which random access needs: use a Reader"
         )
     version = _version_of(file)  # First, so that a change during the indexing shows too.
-    size, beside = file.size() or 0, plan.sources.folders.beside(file)
-    bounds, digest = index_shard(shard, size, plan.options.max_record_bytes, beside)
+    size = file.size() or 0
+    bounds, digest = index_shard(shard, size, plan.options.max_record_bytes)
     return bounds, _IndexedFile(file, version, size, digest)
 
 

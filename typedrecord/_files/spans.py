@@ -15,7 +15,6 @@ from typedrecord._files.hopping import boundary_before, count_frames, stored_com
 from typedrecord._files.indexes import index_shard, read_index
 from typedrecord._files.scan import Events, ScanOptions, scan_input
 from typedrecord._sets.shards import Shard
-from typedrecord._storage.concurrent import RemoteFolders
 from typedrecord._storage.locations import Status, file_changed
 from typedrecord._wire.frames.compression import CompressedFileError
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES, RecordDigest, footers
@@ -63,7 +62,7 @@ class Span:
         total = selection.total if selection else entry.records if entry else _END
         return self.records.stop >= total
 
-    def listed_count(self, folders: RemoteFolders) -> int | None:
+    def listed_count(self) -> int | None:
         """Its number of records, if metadata or an index gives that without reading them."""
         if self.records.stop != _END:
             return len(self.records)
@@ -73,7 +72,7 @@ class Span:
         if entry is None:
             if not size or stored_compression(file, size) != "none":
                 return None
-            bounds = read_index(file, size, beside=folders.beside(file))
+            bounds = read_index(file, size, beside=self.shard.listed)
             return None if bounds is None else len(bounds) - 1
         # Only compression can fit so many records in so few bytes.
         is_dense = entry.records * OVERHEAD_BYTES > size or (size > 0 and not entry.records)
@@ -81,9 +80,9 @@ class Span:
             return None
         return entry.records
 
-    def count(self, options: ScanOptions, folders: RemoteFolders) -> int:
+    def count(self, options: ScanOptions) -> int:
         """By the cheapest means. Raises CorruptRecordError for the faults that those meet."""
-        if (listed := self.listed_count(folders)) is not None:
+        if (listed := self.listed_count()) is not None:
             return listed
         file, size = self.shard.file, self._whole_size()
         if self.shard.entry is None and size and stored_compression(file, size) == "none":

@@ -178,14 +178,10 @@ class ArrivingFile(Input):
         return self.where_it_is(lambda file: file.status())
 
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        if self.is_remote:
-            return closing(_OpenArrivingFile(self, offset))
-        return self.where_it_is(lambda file: file.open(offset))
+        return closing(_OpenArrivingFile(self, offset))
 
     def open_random(self) -> RandomAccess:
-        if self.is_remote:
-            return _OpenArrivingFile(self, 0)
-        return self.where_it_is(lambda file: file.open_random())
+        return _OpenArrivingFile(self, 0)
 
 
 class _OpenArrivingFile(RandomAccess):
@@ -208,6 +204,9 @@ class _OpenArrivingFile(RandomAccess):
         buffer[: len(data)] = data
         self._offset += len(data)
         return len(data)
+
+    def version(self) -> tuple[int, int, int] | None:
+        return self._opened[-1].version()
 
     def close(self) -> None:
         for opened in self._opened:

@@ -33,8 +33,8 @@ from typedrecord._sets.shard_names import (
     manifest_names,
     pattern_of,
 )
-from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of
-from typedrecord._storage.concurrent import RemoteFolders, map_files
+from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of, listed_in
+from typedrecord._storage.concurrent import Statuses, listings_of, map_files
 from typedrecord._storage.locations import Input, Location, Status
 from typedrecord._storage.objects import FileObject, is_file_object
 from typedrecord._storage.sources import StorageOptions, location_of
@@ -97,7 +97,8 @@ class _Look:
         self.pending: dict[str, None] = {}
         """The sets that were found by way of a journal."""
         self._whole_sets = whole_sets
-        self._remote = RemoteFolders()
+        self._listings: dict[Location, Statuses] = {}
+        """Around the remote files that are given by name, where they are many."""
         self._listed: dict[str, SettledFolder] = {}
         self._versions: dict[tuple[str, str | None], SetVersion] = {}
         self._faults: list[CorruptRecordError] = []
@@ -107,7 +108,7 @@ class _Look:
 
     def sources(self, items: list[Location | Listing | Shard]) -> Sources:
         paths = [item for item in items if isinstance(item, Location)]
-        self._remote.list_around(path for path in paths if not path.is_glob)
+        self._listings = listings_of(path for path in paths if not path.is_glob)
         statuses = dict(zip(paths, map_files(self._status, paths), strict=True))
         named = [path for path, status in statuses.items() if status and not status.is_folder]
         directories = {path for path, status in statuses.items() if status and status.is_folder}
@@ -130,10 +131,10 @@ class _Look:
                 shards += [item] if isinstance(item, Shard) else found[item]
         faults = {str(fault): fault for fault in self._faults}
         listings = [item for item in items if isinstance(item, Listing)]
-        return Sources(shards, list(faults.values()), listings, self._remote)
+        return Sources(shards, list(faults.values()), listings)
 
     def _status(self, path: Location) -> Status | None:
-        listed = self._remote.beside(path)
+        listed = self._listings.get(path)
         status = listed[path.base_name] if listed else None
         return status if status and status.size else path.find()  # An empty object may be a folder.
 
@@ -141,8 +142,6 @@ class _Look:
         if location.name not in self._listed:
             folder = SettledFolder.listed(location)
             folder.load(filter(is_manifest_name, folder.names))
-            if location.is_remote and folder.listing:
-                self._remote.add(location.child(min(folder.listing)), folder.listing)
             self._listed[location.name] = folder
         return self._listed[location.name]
 
@@ -150,17 +149,17 @@ class _Look:
         files = listing.files()
         self._faults += [each for each in files if isinstance(each, CorruptRecordError)]
         selected = [each for each in files if not isinstance(each, CorruptRecordError)]
+        self._listings |= listings_of(file for file, _ in selected)
         shards = self._named([file for file, _ in selected], whole_sets=False)
         return [replace(shards[file], selection=selection) for file, selection in selected]
 
     def _named(self, files: list[Location], whole_sets: bool) -> dict[Location, Shard]:
-        self._remote.list_around(files)
         by_folder: dict[str, list[Location]] = {}
         for file in files:
             by_folder.setdefault(file.parent().path, []).append(file)
         found: dict[Location, Shard] = {}
         for some in by_folder.values():
-            location, listing = some[0].parent(), self._remote.beside(some[0])
+            location, listing = some[0].parent(), self._listings.get(some[0])
             folder = SettledFolder.listed(location, listing) if listing else SettledFolder(location)
             names = [file.base_name for file in some]
             folder.load(by_manifest(names))
@@ -234,7 +233,8 @@ class _Look:
             candidates = manifest_names(name) if manifest is None else [owners[name]]
             of_sets = tuple(versions[each] for each in candidates if each in versions)
             entry = manifest.shards[name] if manifest else None
-            shards.append(Shard(folder.file(name), manifest, entry, versions=of_sets))
+            file, listed = folder.file(name), listed_in(folder.listing, name)
+            shards.append(Shard(file, manifest, entry, versions=of_sets, listed=listed))
         return shards
 
     def _note_documents(self, folder: SettledFolder, owners: dict[str, str | None]) -> None:

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._sets.folders import ArrivingFile, SettledFolder, final_location
 from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of, contents_of
-from typedrecord._sets.shard_names import HiddenNames
-from typedrecord._storage.concurrent import RemoteFolders, map_files
+from typedrecord._sets.shard_names import HiddenNames, index_names
+from typedrecord._storage.concurrent import Statuses, listings_of, map_files, shows_size
 from typedrecord._storage.locations import Input, Location
 from typedrecord._storage.objects import BinaryReader
 from typedrecord._storage.sources import PathLike
@@ -98,21 +98,14 @@ class SetVersion:
         folder, name = SettledFolder(self.place.parent()), self.place.base_name
         # In this order, since a journal goes only once its manifest is in place.
         documents = self.place.sibling(HiddenNames(name).journal), self.place
-        stamps = None if self.place.is_remote else tuple(map(_stamp, documents))
-        if stamps and stamps in self._stood_at:
+        stamps = tuple(document.stamp() for document in documents)
+        if None not in stamps and stamps in self._stood_at:
             return False
         folder.ask_for_journals([name])
         if (text := folder.read(name)) is not None and checksum_of(text) != self.checksum:
             return True
         self._stood_at.add(stamps)
         return False
-
-
-def _stamp(document: Location) -> object:
-    with suppress(OSError):
-        found = os.stat(document.path)
-        return found.st_ino, found.st_size, found.st_mtime_ns
-    return None
 
 
 @dataclass(frozen=True)
@@ -129,6 +122,8 @@ class Shard:
     """The sets whose next writer would replace the file."""
     pinned_size: int | None = None
     """The size by which all copies of a reader divide the file, even if it has grown since."""
+    listed: Statuses | None = None
+    """What a store's listing showed of the file and of its indexes, which saves asking for each."""
 
     @property
     def location(self) -> Location | None:
@@ -192,8 +187,6 @@ class Sources:
     faults: list[CorruptRecordError] = field(default_factory=list)
     """What is wrong with the sets, such as a missing shard. Whoever reads them reports these."""
     listings: list[Listing] = field(default_factory=list)
-    folders: RemoteFolders = field(default_factory=RemoteFolders)
-    """The remote listings that were made to find the files."""
     is_pinned: bool = False
 
     @property
@@ -209,7 +202,7 @@ class Sources:
 
     def may_be_swapped(self, shard: Shard) -> bool:
         """A store itself refuses another version of a file that was pinned as it was found."""
-        return shard.is_arriving or not (self.is_pinned and shard.file.holds_version)
+        return not (self.is_pinned and shard.file.holds_version)
 
     def renewed(self) -> Sources:
         """For a new pass, with the manifest of any set that has been written again meanwhile.
@@ -238,11 +231,11 @@ class Sources:
         """With the files as they were found, so that every pass and worker sees the same."""
         if self.is_pinned:
             return self
-        shards = pin(self.shards, self.folders)
-        for number, shard in enumerate(shards):
-            if shard.location is not None and not shard.file.is_remote:
-                with shard.blaming_replacement():
-                    shards[number] = replace(shard, pinned_size=shard.file.size())
+
+        def with_size(shard: Shard) -> Shard:
+            return replace(shard, pinned_size=shard.file.size()) if shard.location else shard
+
+        shards = map_shards(with_size, pin(self.shards, as_found=True))
         return replace(self, shards=shards, is_pinned=True)
 
 
@@ -256,7 +249,23 @@ def map_shards(work: Callable[[Shard], T], shards: Sequence[Shard]) -> list[T]:
     return map_files(run, shards, lambda shard: shard.file)
 
 
-def pin(shards: list[Shard], folders: RemoteFolders) -> list[Shard]:
-    """Learn the sizes and versions of remote files all at once."""
-    files = folders.pinned([shard.file for shard in shards])
-    return [replace(shard, file=file) for shard, file in zip(shards, files, strict=True)]
+def pin(shards: list[Shard], *, as_found: bool = False) -> list[Shard]:
+    """Learn the sizes and versions of remote files all at once. Reading reports a missing one."""
+    listings = listings_of(shard.file for shard in shards if not (as_found and shard.listed))
+
+    def pinned(shard: Shard) -> Shard:
+        file, name = shard.file, shard.file.base_name
+        listed = (as_found and shard.listed) or listed_in(listings.get(file), name)
+        with suppress(OSError):
+            file = file.pinned(listed[name] if listed else None)
+        is_same = file is shard.file and listed is shard.listed
+        return shard if is_same else replace(shard, file=file, listed=listed)
+
+    return map_files(pinned, shards, lambda shard: shard.file)
+
+
+def listed_in(listing: Statuses | None, name: str) -> Statuses | None:
+    """The part of a folder's listing that a shard keeps."""
+    if listing is None or not shows_size(listing, name):
+        return None
+    return {each: listing[each] for each in (name, *index_names(name)) if each in listing}

@@ -6,10 +6,10 @@ import errno
 import os
 import re
 import secrets
-import stat
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, Self
 
@@ -55,25 +55,13 @@ class NewSet:
     side_files: SideFiles | None = None
     recompress: bool = False
     """Whether to replace a set that has another compression suffix, and not refuse."""
-    lists_by_prefix: bool = False
-    """For a store whose listing of a folder costs as much as all that is below it."""
 
     def __post_init__(self) -> None:
         self.folder = self.pattern.parent()
         self.names = shard_names(self.pattern)
         self.hidden = self.names.hidden
-        self._access_model = self._most_private_shard()
-
-    def _most_private_shard(self) -> Location | None:
-        """The shard of the older set that the new files take their mode and group from."""
-        if self.folder.is_remote or not self.folder.is_folder():
-            return None
-        modes = {}
-        for name in old_shards(self.folder, self.names, self.folder.listing()):
-            with suppress(FileNotFoundError):
-                mode = os.stat(self.folder.child(name).path).st_mode
-                modes[name] = mode & stat.S_IRWXO, mode & stat.S_IRWXG, name
-        return self.folder.child(min(modes, key=modes.__getitem__)) if modes else None
+        # The new files take their mode and group from the older set.
+        self._access_model = self.folder.most_private(partial(old_shards, self.folder, self.names))
 
     def file(self, name: str) -> Location:
         return self.folder.child(name).with_access_of(self._access_model)
@@ -88,7 +76,7 @@ class NewSet:
 
     def listing(self, prefix: str = "", *, with_sizes: bool = True) -> Sizes:
         prefixes = [prefix]
-        if self.lists_by_prefix and not prefix:
+        if self.folder.lists_by_prefix and not prefix:
             # The manifest of any set that could have one of our names starts like ours.
             prefixes = [".", "_" + re.split("[0-9]", self.names.start)[0], self.names.start]
         sizes: Sizes = {}

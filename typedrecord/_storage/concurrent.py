@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeVar
 
 from typedrecord._storage.locations import Input, Location, Status
@@ -59,47 +60,23 @@ def map_files(
     return map_at_once(work, items, limit if any(file_of(i).is_remote for i in items) else 1)
 
 
-class RemoteFolders:
-    """The listings of remote folders, each as it was when it was first needed."""
+def listings_of(files: Iterable[File]) -> dict[File, Statuses]:
+    """For each remote file that lies among many of the others, a listing that shows its size."""
+    by_folder: dict[str, list[tuple[File, Location]]] = defaultdict(list)
+    for file in files:
+        if file.is_remote and isinstance(file, Location):
+            by_folder[(folder := file.parent()).name].append((file, folder))
 
-    def __init__(self) -> None:
-        self._listed: dict[str, Statuses] = {}
+    def list_once(some: list[tuple[File, Location]]) -> list[tuple[File, Statuses]]:
+        with suppress(OSError):  # Some folders may be read and not listed.
+            listing = some[0][1].listing()
+            return [(file, listing) for file, _ in some if shows_size(listing, file.base_name)]
+        return []
 
-    def add(self, file: Location, statuses: Statuses) -> None:
-        """Note the listing that `file` was found in."""
-        self._listed[file.parent().name] = statuses
+    crowded = [some for some in by_folder.values() if len(some) > _FEW_FILES]
+    return dict(chain.from_iterable(map_at_once(list_once, crowded, FILES_AT_ONCE)))
 
-    def list_around(self, files: Iterable[Input]) -> None:
-        """List each folder that holds many of the files, if that is allowed."""
-        parents: dict[str, list[Location]] = defaultdict(list)
-        for file in files:
-            if file.is_remote and isinstance(file, Location):
-                parents[file.parent().name].append(file.parent())
 
-        def list_once(folder: Location) -> None:
-            if folder.name not in self._listed:
-                self._listed[folder.name] = {}
-                with suppress(OSError):
-                    self._listed[folder.name] = folder.listing()
-
-        map_files(list_once, [some[0] for some in parents.values() if len(some) > _FEW_FILES])
-
-    def beside(self, file: Input) -> Statuses | None:
-        """The listing that shows the file and its size, if there is one. Web pages give none."""
-        if not (file.is_remote and isinstance(file, Location)):
-            return None
-        statuses = self._listed.get(file.parent().name, {})
-        return None if statuses.get(file.base_name, Status()).size is None else statuses
-
-    def pinned(self, files: Sequence[File]) -> list[File]:
-        """Each file as it is listed, or else as it is now. Reading reports one that is missing."""
-
-        def pin(file: File) -> File:
-            try:
-                statuses = self.beside(file)
-                return file.pinned(statuses[file.base_name] if statuses else None)
-            except OSError:
-                return file
-
-        self.list_around(files)
-        return map_files(pin, files)
+def shows_size(listing: Statuses, name: str) -> bool:
+    """The listing of a disk or of a web page gives only names."""
+    return name in listing and listing[name].size is not None

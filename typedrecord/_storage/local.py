@@ -9,14 +9,14 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
 from typedrecord._storage import system
 from typedrecord._storage.locations import FOLDER, Location, Sink, Status, hidden_name, staging_name
 from typedrecord._storage.locks import LockFile, close_locked, lock_file, refuse_if_locked
-from typedrecord._storage.objects import OpenFile, SharedFile, read_only_once
+from typedrecord._storage.objects import OpenFile, read_only_once, version_of
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
 _FILE = Status()
@@ -89,18 +89,15 @@ class LocalPath(Location):
                 yield from ((inner / name).as_posix() for name in names)
 
     def open(self, offset: int = 0) -> OpenFile:
-        return OpenFile(self._open(), self.name, offset)
-
-    def open_random(self) -> SharedFile:
-        return SharedFile(self._open(), owned=True)
-
-    def _open(self) -> io.FileIO:
         if self._was_drained:
             raise read_only_once(self.name)
         file = io.FileIO(self.path)
         # A named pipe waits for its next writer, but this kind would just be empty.
         self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
-        return file
+        return OpenFile(file, self.name, offset)
+
+    def open_random(self) -> OpenFile:
+        return self.open()
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         path = os.path.join(self.parent().path, base_name)
@@ -118,6 +115,19 @@ class LocalPath(Location):
 
     def sync_folder(self) -> None:
         system.sync_folder(self.path)
+
+    def stamp(self) -> object:
+        with suppress(OSError):
+            return version_of(os.stat(self.path))
+        return ()
+
+    def most_private(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location | None:
+        modes = []
+        for name in choose(self.listing()) if self.is_folder() else ():
+            with suppress(FileNotFoundError):
+                mode = os.stat(os.path.join(self.path, name)).st_mode
+                modes.append((mode & stat.S_IRWXO, mode & stat.S_IRWXG, name))
+        return self.child(min(modes)[-1]) if modes else None
 
     def with_access_of(self, model: Location | None) -> LocalPath:
         place = LocalPath(self.name, self.path)

@@ -11,7 +11,7 @@ import glob
 import os
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -88,6 +88,8 @@ class Sink(ABC):
     """The name of whatever holds the bytes so far."""
     is_staged = False
     """Whether readers see nothing before `commit`."""
+    flush_uploads = False
+    """Whether each flush sends the whole file to a store, and loses nothing if it fails."""
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
@@ -164,6 +166,8 @@ class Location(Input):
     """The full name within its file system."""
     has_locks = False
     is_read_only = False
+    lists_by_prefix = False
+    """Whether to list only some prefixes, since a folder may cost as much as all below it."""
 
     @abstractmethod
     def child(self, base_name: str) -> Location: ...
@@ -238,6 +242,14 @@ class Location(Input):
                 raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", self.name)
 
     # The rest does something only on a disk.
+
+    def stamp(self) -> object:
+        """A value that changes with the file, even to absent, or None if asking is not free."""
+        return None
+
+    def most_private(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location | None:
+        """Of the files that `choose` picks from this folder's, the one that fewest may use."""
+        return None
 
     def with_access_of(self, model: Location | None) -> Location:
         """This name, for a new file that is to be as private as `model`."""

@@ -74,15 +74,14 @@ class FileObject(Input):
         if self._origin is None and self._was_opened:
             raise read_only_once(self.name)
         self._was_opened = True
-        position = None if self._origin is None else self._origin + offset
         self._reading.append(process := os.getpid())
         try:
-            yield _Cursor(self._file, position, self.name, self._reading[0])
+            yield BorrowedFile(self._file, self.name, self._origin, offset, self._reading[0])
         finally:
             self._reading.remove(process)
 
     def open_random(self) -> RandomAccess:
-        return SharedFile(self._file, origin=self._origin or 0)
+        return BorrowedFile(self._file, self.name, self._origin or 0, 0, os.getpid())
 
     def can_reread(self) -> bool:
         return self._origin is not None
@@ -103,29 +102,19 @@ def _position(file: Any) -> int | None:
         return None
 
 
-def _refuse_shared_position(file: Any, name: str, process: int) -> None:
-    """Raises ValueError in a forked child whose reading would take bytes from its parent."""
-    if process == os.getpid():
-        return
-    try:
-        file.fileno()
-    except (AttributeError, OSError):
-        return  # The child has a copy of its own, as of a BytesIO.
-    raise ValueError(
-        f"{name!r} is being read by the parent process, whose place in it would be lost: "
-        "give a path, or open it again here"
-    )
+class BorrowedFile(io.RawIOBase, RandomAccess):
+    """Reads a file object in order or at any place, and leaves it open.
 
+    Offsets count from `origin`, which is None if it cannot seek. One that can keeps its own place,
+    whoever else reads. `process` is the one whose place in the file a forked child must not move.
+    """
 
-class _Cursor(io.RawIOBase):
-    """Reads any file object. Given a position, it keeps its place while others read too."""
-
-    def __init__(self, file: Any, position: int | None, name: str, process: int) -> None:
-        self._file = file
-        self._position = position
-        self._name = name
-        self._process = process
-        self._is_positional = position is not None and can_read_at(file)
+    def __init__(self, file: Any, name: str, origin: int | None, offset: int, process: int) -> None:
+        self._file, self._name, self._process = file, name, process
+        self._origin = origin or 0
+        self._position = None if origin is None else origin + offset
+        self._is_positional = origin is not None and can_read_at(file)
+        self._lock = threading.Lock()
 
     def readinto(self, buffer: Any, /) -> int | None:
         file, buffer = self._file, memoryview(buffer)
@@ -136,13 +125,47 @@ class _Cursor(io.RawIOBase):
             if self._process == os.getpid():  # The file's owner may watch how far it is read.
                 file.seek(self._position)
             return size
-        _refuse_shared_position(file, self._name, self._process)
+        self._refuse_in_child()
         if self._position is not None and file.tell() != self._position:
             file.seek(self._position)
         count = _read_into(file, buffer)
         if self._position is not None:
             self._position += count or 0
         return count
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        data, start = b"", self._origin + offset
+        while len(data) < size and (more := self._read_some(start + len(data), size - len(data))):
+            data += more
+        return data
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        if sys.platform != "win32" and self._is_positional and not self._origin:
+            # With small records, a Python call for each would cost more than the reading.
+            pieces = list(map(os.pread, repeat(self._file.fileno()), sizes, offsets))
+            if sum(map(len, pieces)) == sum(sizes):
+                return pieces
+        return super().read_many(offsets, sizes)
+
+    def _read_some(self, position: int, size: int) -> bytes:
+        if self._is_positional:
+            return read_at(self._file.fileno(), size, position)
+        self._refuse_in_child()
+        with self._lock:
+            self._file.seek(position)
+            return bytes(self._file.read(size))
+
+    def _refuse_in_child(self) -> None:
+        if self._process == os.getpid():
+            return
+        try:
+            self._file.fileno()
+        except (AttributeError, OSError):
+            return  # The child has a copy of its own, as of a BytesIO.
+        raise ValueError(
+            f"{self._name!r} is being read by the parent process, whose place in it would be lost: "
+            "give a path, or open it again here"
+        )
 
 
 def _read_into(file: Any, buffer: memoryview) -> int | None:
@@ -161,15 +184,14 @@ def _read_into(file: Any, buffer: memoryview) -> int | None:
     return len(data)
 
 
-class OpenFile(_Cursor):
-    """A local file whose position no forked process can move."""
+class OpenFile(BorrowedFile):
+    """A local file that we opened, and that other libraries can take for an ordinary one."""
 
     _file: io.FileIO
 
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
-        super().__init__(
-            file, (offset or file.tell()) if can_seek(file) else None, name, os.getpid()
-        )
+        origin, offset = (0, offset or file.tell()) if can_seek(file) else (None, 0)
+        super().__init__(file, name, origin, offset, os.getpid())
 
     def readable(self) -> bool:
         return True
@@ -177,62 +199,25 @@ class OpenFile(_Cursor):
     def seekable(self) -> bool:
         return self._position is not None
 
-    def fileno(self) -> int:
-        return self._file.fileno()
-
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         if whence == os.SEEK_CUR and self._position is not None:
             offset, whence = self._position + offset, os.SEEK_SET
         self._position = self._file.seek(offset, whence)
         return self._position
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def version(self) -> tuple[int, int, int]:
+        return version_of(os.fstat(self._file.fileno()))
+
     def close(self) -> None:
         self._file.close()
         super().close()
 
 
-class SharedFile(RandomAccess):
-    """Random access to a seekable file object."""
-
-    def __init__(self, file: Any, *, origin: int = 0, owned: bool = False) -> None:
-        self._file = file
-        self._origin = origin
-        self._owned = owned
-        self._lock = threading.Lock()
-        self._is_positional = can_read_at(file)
-        self._process = os.getpid()
-
-    def read_at(self, offset: int, size: int) -> bytes:
-        data = b""
-        while len(data) < size and (more := self._read(offset + len(data), size - len(data))):
-            data += more
-        return data
-
-    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
-        if sys.platform != "win32" and self._is_positional and not self._origin:
-            # With small records, a Python call for each would cost more than the reading.
-            pieces = list(map(os.pread, repeat(self._file.fileno()), sizes, offsets))
-            if sum(map(len, pieces)) == sum(sizes):
-                return pieces
-        return super().read_many(offsets, sizes)
-
-    def version(self) -> tuple[int, int, int] | None:
-        if not self._owned:
-            return None
-        status = os.fstat(self._file.fileno())
-        return status.st_ino, status.st_size, status.st_mtime_ns
-
-    def _read(self, offset: int, size: int) -> bytes:
-        if self._is_positional:
-            return read_at(self._file.fileno(), size, self._origin + offset)
-        _refuse_shared_position(self._file, name_of(self._file), self._process)
-        with self._lock:
-            self._file.seek(self._origin + offset)
-            return bytes(self._file.read(size))
-
-    def close(self) -> None:
-        if self._owned:
-            self._file.close()
+def version_of(found: os.stat_result) -> tuple[int, int, int]:
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 class ObjectSink(Sink):

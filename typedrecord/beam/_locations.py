@@ -37,6 +37,8 @@ class BeamUrl(RemoteLocation):
     folders. An object store lists every file below a prefix, and a folder is whatever has some.
     """
 
+    lists_by_prefix = True
+
     @property
     def _files(self) -> Any:
         return self.ask(lambda: FileSystems.get_filesystem(self.path))

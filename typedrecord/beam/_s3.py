@@ -38,6 +38,7 @@ def _address(url: str) -> dict[str, str]:
 
 class BeamS3Url(RemoteLocation):
     abilities = Abilities(checks_version=True)
+    lists_by_prefix = True
 
     def call(self, method: str, **arguments: Any) -> Any:
         """A request about this object."""

@@ -69,8 +69,7 @@ class WriteRecords(beam.PTransform[Any, Any]):
         """
         if not records.is_bounded:
             raise ValueError("WriteRecords needs a bounded input: a manifest lists a finished set")
-        schema = manifest_schema(self._packer.codec)
-        new_set = NewSet(self._prefix, schema, lists_by_prefix=self._prefix.is_remote)
+        new_set = NewSet(self._prefix, manifest_schema(self._packer.codec))
         sink = _PartSink(new_set, self._options, self._num_shards)
         pack = partial(_pack, self._packer, self._prefix.name)
         return flat_map(records, "Pack", pack, self._dead_letter) | "Write" >> iobase.Write(sink)

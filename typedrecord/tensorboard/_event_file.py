@@ -45,7 +45,6 @@ class EventFile:
         self._target, self._suffix, self._options = target, suffix, options
         self._process = os.getpid()
         self._sink: Sink | None = None
-        self._is_uploaded = False  # Whether a flush of the sink sends the whole file to a store.
         self._rests_until = 0.0
         self._failure: str | None = None
         first = Event(wall_time=time.time(), file_version="brain.Event:2")
@@ -77,7 +76,7 @@ class EventFile:
             if self._closed.is_set():
                 raise ValueError("the event writer is closed")
             self._empty_queue(sink := self._sink or self._open())
-            if upload and self._is_uploaded:
+            if upload and sink.flush_uploads:
                 started = time.monotonic()
                 try:
                     sink.flush()
@@ -106,7 +105,7 @@ class EventFile:
             self._queued_bytes = 0
             if frames:
                 sink.write(frames)
-            if not self._is_uploaded:
+            if not sink.flush_uploads:
                 sink.flush()
         except BaseException as error:
             name = printable(sink.holder)
@@ -117,7 +116,6 @@ class EventFile:
         sink: Sink
         if isinstance(self._target, str):
             self.path, location = _claim_name(self._target, self._suffix, self._options)
-            self._is_uploaded = location.is_remote
             sink = location.open_in_place(append=False, fsync=False)
             try:
                 sink.flush()  # A wrong name or a missing right should show at once.
@@ -138,7 +136,7 @@ class EventFile:
         while not self._closed.wait(_FLUSH_SECONDS):
             if self._owner() is None:
                 self.close()
-            elif (self._queue or self._is_uploaded) and time.monotonic() >= self._rests_until:
+            elif (self._queue or sink.flush_uploads) and time.monotonic() >= self._rests_until:
                 try:
                     self.flush()
                     has_warned = False

@@ -149,7 +149,7 @@ class Epochs:
         else:
             records = 0
             for span in self._spans(mark.at(mark.places[0], (0, 1))):
-                if (count := span.listed_count(self._plan.sources.folders)) is None:
+                if (count := span.listed_count()) is None:
                     raise _no_length(f"only reading {span.shard.file.name!r} would give its count")
                 records += count
         items = records // size if ordering.drop_remainder else -(-records // size)

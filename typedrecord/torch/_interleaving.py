@@ -29,7 +29,7 @@ def unread_records(
 
     def known_count(span: Span) -> int | None:
         with suppress(CorruptRecordError), span.shard.blaming_replacement():  # The scan reports it.
-            return span.listed_count(plan.sources.folders) if oldest else None
+            return span.listed_count() if oldest else None
         return None
 
     # Files that are over need not be opened again, if their counts are known.

@@ -161,6 +161,8 @@ class RepeatedUpload(Sink):
     flush first looks whether another writer has replaced the file.
     """
 
+    flush_uploads = True
+
     def __init__(
         self, target: Location, download: Callable[[Status], Iterable[bytes]], *, append: bool
     ) -> None:
