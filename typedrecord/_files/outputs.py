@@ -49,7 +49,7 @@ GATHER_BYTES = 1 << 18
 _log = logging.getLogger("typedrecord")
 
 
-class Output(ABC):
+class RecordOutput(ABC):
     """One file or a set of shards. It ends in `commit`, `interrupt`, `abandon` or `discard`."""
 
     name: str
@@ -83,7 +83,7 @@ class Output(ABC):
         self.discard()
 
 
-class FileOutput(Output):
+class FileOutput(RecordOutput):
     def __init__(
         self,
         sink: Sink,
@@ -274,7 +274,7 @@ class GuardedOutput:
     is saved, with a warning. A forked child leaves it to the parent.
     """
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: RecordOutput) -> None:
         self.output = output
         self.lock = threading.RLock()
         self.is_open = True
@@ -284,7 +284,7 @@ class GuardedOutput:
         _guarded.add(self)
 
     @contextmanager
-    def storing(self) -> Iterator[Output]:
+    def storing(self) -> Iterator[RecordOutput]:
         with self.lock:
             if not self.is_open:
                 raise self.not_open()
@@ -371,7 +371,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_to_parent)
 
 
-def _rescue(output: Output) -> None:
+def _rescue(output: RecordOutput) -> None:
     try:
         whereabouts = output.abandon()
     except Exception as error:

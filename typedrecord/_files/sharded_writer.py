@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from typedrecord._files.outputs import FileOutput, Output
+from typedrecord._files.outputs import FileOutput, RecordOutput
 from typedrecord._files.writer import BaseWriter, Packer, StoringOptions
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
@@ -49,7 +49,7 @@ def manifest_schema(codec: Codec[Any]) -> dict[str, Any] | None:
     return None if schema is None else dict(json.loads(schema.to_json()))
 
 
-class PartOutput(Output):
+class PartOutput(RecordOutput):
     """Divides payloads among the hidden shards of one part, which `finish` returns.
 
     For a writer that publishes or announces its own part, `begin` is called before the first shard

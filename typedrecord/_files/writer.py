@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 from typedrecord._batches.inputs import Columns
 from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._errors import EncodeError, locate
-from typedrecord._files.outputs import Destination, GuardedOutput, Mode, Output, output_opener
+from typedrecord._files.outputs import Destination, GuardedOutput, Mode, RecordOutput, output_opener
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.codec import Codec, PackFeatures
@@ -63,7 +63,7 @@ class Packer(Generic[T]):
 
 
 class BaseWriter(Generic[T]):
-    def __init__(self, packer: Packer[T], output: Output) -> None:
+    def __init__(self, packer: Packer[T], output: RecordOutput) -> None:
         self._packer = packer
         self._output = output
         self._guard = GuardedOutput(output)

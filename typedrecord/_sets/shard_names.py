@@ -58,10 +58,6 @@ class ShardNames:
         """The compression suffix, which is no part of the manifest's name."""
         return split_suffix(self.pattern)[1]
 
-    @property
-    def hidden(self) -> HiddenNames:
-        return HiddenNames(self.manifest)
-
     def shard(self, index: int, total: int = 0) -> str:
         if self.need_total:
             stem, suffix = split_suffix(self.pattern)

@@ -16,7 +16,7 @@ from typing import Any, Self
 from typedrecord._sets.journal import Sizes, is_stored, remove_all
 from typedrecord._sets.manifest import Manifest, ShardEntry
 from typedrecord._sets.replaced import old_shards
-from typedrecord._sets.shard_names import ShardNames, has_placeholder
+from typedrecord._sets.shard_names import HiddenNames, ShardNames, has_placeholder
 from typedrecord._storage.locations import Location
 from typedrecord._storage.locks import LockFile
 
@@ -59,7 +59,7 @@ class NewSet:
     def __post_init__(self) -> None:
         self.folder = self.pattern.parent()
         self.names = shard_names(self.pattern)
-        self.hidden = self.names.hidden
+        self.hidden = HiddenNames(self.names.manifest)
         # The new files take their mode and group from the older set.
         self._access_model = self.folder.most_private(partial(old_shards, self.folder, self.names))
 

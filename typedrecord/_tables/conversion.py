@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
-from typedrecord._files.outputs import GuardedOutput, Output, output_opener
+from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opener
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.writer import Packer, Writer
@@ -166,7 +166,7 @@ class Conversion:
     def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
         payloads = self._counted(source.payloads(), source)
         if not self.is_sharded:
-            output: Output = output_opener(self.destination, compression=self._compression)()
+            output: RecordOutput = output_opener(self.destination, compression=self._compression)()
         else:
             codec = Packer[Any](source.schema(), MAX_RECORD_BYTES).codec
             new_set = NewSet(self._location, manifest_schema(codec), recompress=in_place)

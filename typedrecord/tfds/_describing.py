@@ -42,7 +42,7 @@ _Objection = Callable[[Sequence[bytes]], str | None]
 def describe_model(root: StructBinding) -> FeaturesDict:
     """Raises SchemaError, naming every field that TFDS would misread and its remedy."""
     problems = Problems(f"In TensorFlow Datasets, {root.node.name}")
-    group = _Describer(problems).group(root, root.node.name, 0)
+    group = _group(root, root.node.name, 0, problems)
     if not root.node.fields:
         problems.add(root.node.name, Unstorable("it has no fields", "give it one"))
     problems.raise_if_any()
@@ -52,68 +52,64 @@ def describe_model(root: StructBinding) -> FeaturesDict:
     return group
 
 
-class _Describer:
-    """`depth` is the number of lists that a field lies in."""
+def _group(struct: StructBinding, path: str, depth: int, problems: Problems) -> FeaturesDict:
+    """`depth` is the number of lists that it lies in."""
+    children: dict[str, TfdsFeature] = {}
+    for field in struct.node.fields:
+        here = f"{path}.{field.name}"
+        try:
+            feature = _feature(struct.fields[field.name], here, depth, problems)
+            info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
+            feature = replace(feature, description=info.description or "")
+            named = {field.key: feature}
+            if isinstance(feature, FeaturesDict) and not field.key:
+                named = feature.children
+            for name, child in named.items():
+                _check_name(name, children)
+                children[name] = child
+        except Unstorable as problem:
+            problems.add(here, problem)
+    return FeaturesDict(children)
 
-    def __init__(self, problems: Problems) -> None:
-        self._problems = problems
 
-    def group(self, struct: StructBinding, path: str, depth: int) -> FeaturesDict:
-        children: dict[str, TfdsFeature] = {}
-        for field in struct.node.fields:
-            here = f"{path}.{field.name}"
-            try:
-                feature = self._feature(struct.fields[field.name], here, depth)
-                info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
-                feature = replace(feature, description=info.description or "")
-                named = {field.key: feature}
-                if isinstance(feature, FeaturesDict) and not field.key:
-                    named = feature.children
-                for name, child in named.items():
-                    _check_name(name, children)
-                    children[name] = child
-            except Unstorable as problem:
-                self._problems.add(here, problem)
-        return FeaturesDict(children)
-
-    def _feature(self, binding: b.Binding, path: str, depth: int) -> TfdsFeature:
-        match binding:
-            case ViaBinding():
-                return self._feature(binding.wire, path, depth)
-            case StructBinding(declared=MixedTuple()):
-                raise Unstorable(
-                    "TFDS would give a tuple of mixed types as a dict",
-                    "name its items with a NamedTuple or a model",
-                )
-            case StructBinding():
-                return self.group(binding, path, depth)
-            case b.ChoiceBinding() if label := _class_label(binding):
-                return label
-        match node := binding.node:
-            case nodes.Scalar():
-                return _scalar(node)
-            case nodes.Tensor():
-                return _tensor(node, depth)
-            case nodes.Maybe(nodes.Scalar() as item) if item.stored_as.annotation is str:
-                raise Unstorable(
-                    "TFDS has no way to give None",
-                    "drop `| None`, and store empty text for it. If the model came from "
-                    "tfds.schema, give SplitWriter that schema, which keeps the class names too",
-                )
-            case nodes.Maybe():
-                raise Unstorable(
-                    "TFDS has no way to give None",
-                    "drop `| None` and store a stand-in, such as -1, or use a list of 0 or 1 items",
-                )
-            case nodes.Union():
-                raise Unstorable("TFDS has no unions", "use one model with all the fields")
-            case nodes.Many(steps=True):
-                raise Unstorable("TFDS reads no feature lists", "remove Steps()")
-            case nodes.Many() if isinstance(binding, b.CollectionBinding):
-                return _sequence(self._feature(binding.item, path, depth + 1))
-            case nodes.Fixed() if isinstance(binding, b.CollectionBinding):
-                return _tuple(self._feature(binding.item, path, depth), node.size, depth)
-        raise Unstorable("TFDS has nothing like it", "use a model, or a list of models")
+def _feature(binding: b.Binding, path: str, depth: int, problems: Problems) -> TfdsFeature:
+    match binding:
+        case ViaBinding():
+            return _feature(binding.wire, path, depth, problems)
+        case StructBinding(declared=MixedTuple()):
+            raise Unstorable(
+                "TFDS would give a tuple of mixed types as a dict",
+                "name its items with a NamedTuple or a model",
+            )
+        case StructBinding():
+            return _group(binding, path, depth, problems)
+        case b.ChoiceBinding() if label := _class_label(binding):
+            return label
+    match node := binding.node:
+        case nodes.Scalar():
+            return _scalar(node)
+        case nodes.Tensor():
+            return _tensor(node, depth)
+        case nodes.Maybe(nodes.Scalar() as item) if item.stored_as.annotation is str:
+            raise Unstorable(
+                "TFDS has no way to give None",
+                "drop `| None`, and store empty text for it. If the model came from "
+                "tfds.schema, give SplitWriter that schema, which keeps the class names too",
+            )
+        case nodes.Maybe():
+            raise Unstorable(
+                "TFDS has no way to give None",
+                "drop `| None` and store a stand-in, such as -1, or use a list of 0 or 1 items",
+            )
+        case nodes.Union():
+            raise Unstorable("TFDS has no unions", "use one model with all the fields")
+        case nodes.Many(steps=True):
+            raise Unstorable("TFDS reads no feature lists", "remove Steps()")
+        case nodes.Many() if isinstance(binding, b.CollectionBinding):
+            return _sequence(_feature(binding.item, path, depth + 1, problems))
+        case nodes.Fixed() if isinstance(binding, b.CollectionBinding):
+            return _tuple(_feature(binding.item, path, depth, problems), node.size, depth)
+    raise Unstorable("TFDS has nothing like it", "use a model, or a list of models")
 
 
 def _check_name(name: str, siblings: dict[str, TfdsFeature]) -> None:

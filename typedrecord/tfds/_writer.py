@@ -42,7 +42,7 @@ _FIRST_VERSION = "1.0.0"
 _MOST_RESTORATIONS = 20
 
 
-class _Options(TypedDict, total=False):
+class SplitOptions(TypedDict, total=False):
     name: str | None
     max_records: int | None
     max_bytes: int | None
@@ -76,7 +76,11 @@ class SplitWriter(BaseWriter[T]):
 
     @overload
     def __init__(
-        self, folder: PathLike, split: str, schema: type[T] | Codec[T], **options: Unpack[_Options]
+        self,
+        folder: PathLike,
+        split: str,
+        schema: type[T] | Codec[T],
+        **options: Unpack[SplitOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -84,7 +88,7 @@ class SplitWriter(BaseWriter[T]):
         folder: PathLike,
         split: str,
         schema: Schema,
-        **options: Unpack[_Options],
+        **options: Unpack[SplitOptions],
     ) -> None: ...
     def __init__(
         self,

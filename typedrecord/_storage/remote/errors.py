@@ -48,14 +48,15 @@ _ERRNO_OF_CLASS: dict[type[BaseException], int] = {
     PermissionError: errno.EACCES,
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
-    TimeoutError: errno.ETIMEDOUT,
 }
-_CONNECTION_ERRORS = (ConnectionRefusedError, ConnectionResetError, ConnectionError)
+_LASTING = {*_ERRNO_OF_STATUS.values(), *_ERRNO_OF_CLASS.values(), errno.ENOTSUP}
+_ERRNO_OF_CLASS |= {
+    TimeoutError: errno.ETIMEDOUT,
+    ConnectionRefusedError: errno.ECONNREFUSED,
+    ConnectionError: errno.ECONNRESET,
+}
 # A wrong option or a missing package, which no store is to blame for.
 _MISTAKES = (ImportError, NotImplementedError, TypeError, ValueError)
-_LASTING = {*_ERRNO_OF_STATUS.values(), *_ERRNO_OF_CLASS.values(), errno.ENOTSUP} - {
-    errno.ETIMEDOUT
-}
 # S3 says these with a 400 or a 503, and its clients put the code in brackets.
 _S3_THROTTLE = re.compile(r"occurred \([\w.]*(Throttl|SlowDown|RequestTimeout|LimitExceeded)")
 
@@ -110,9 +111,6 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         number = _ERRNO_OF_CLASS[kind]
     elif mistake := next((kind for kind in _MISTAKES if isinstance(error, kind)), None):
         return mistake(f"{name}: {without_secrets_of(url, str(error))}")
-    elif isinstance(error, ConnectionError):
-        builtin = next(kind for kind in _CONNECTION_ERRORS if isinstance(error, kind))
-        return builtin(error.errno or errno.EIO, cause, name)
     else:
         has_number = isinstance(error, OSError) and error.errno in errno.errorcode
         number = getattr(error, "errno", errno.EIO) if has_number else errno.EIO
