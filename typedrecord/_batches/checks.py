@@ -27,7 +27,7 @@ from typedrecord._wire.numbers import all_between, greatest
 _DAY = 24 * 3600 * 10**6  # In microseconds. No zone's offset is as large.
 
 
-def within_lengths(lengths: Counts, limits: Mapping[str, Any]) -> Mask:
+def _within_lengths(lengths: Counts, limits: Mapping[str, Any]) -> Mask:
     fine: Mask = lengths >= limits.get("min_length", 0)
     return fine & (lengths <= limits["max_length"]) if "max_length" in limits else fine
 
@@ -103,10 +103,18 @@ class ScalarChecks:
         return all(all(fine.tolist()) for fine in passed)
 
 
+def check_lengths(part: Repeated, checks: Checks, lengths: Counts, scope: Scope) -> None:
+    """Check a column of lists, given the number of items in each."""
+    if checks.limits:
+        scope.require(_within_lengths(lengths, checks.limits))
+    if part.named is not None:
+        scope.require(lengths == scope.size_named(part.named))
+
+
 def check_shapes(column: Column, checks: Checks, shapes: Counts, scope: Scope) -> None:
     """Check a column of arrays, given one row of dimensions for each."""
     if checks.limits:
-        scope.require(within_lengths(shapes[:, 0], checks.limits))
+        scope.require(_within_lengths(shapes[:, 0], checks.limits))
     level, lengths = scope.trail[-1] if scope.trail else (None, None)
     if isinstance(level, Repeated) and level.node.container == "array" and None in column.shape:
         scope.require(_or_first((shapes[1:] == shapes[:-1]).all(axis=1), lengths))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._batches.checks import ScalarChecks, check_shapes, within_lengths
+from typedrecord._batches.checks import ScalarChecks, check_lengths, check_shapes
 from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.ragged import Counts, repeated, sums_of
 from typedrecord._batches.scope import Scope
@@ -88,10 +88,7 @@ class _Decoding:
                 self.visit(part.inner, scope.past(part, self._presence(part, scope)))
             case Repeated():
                 lengths = self._lengths(part, scope)
-                if limits := self._decoder.plan.of(part).limits:
-                    scope.require(within_lengths(lengths, limits))
-                if part.named is not None:
-                    scope.require(lengths == scope.size_named(part.named))
+                check_lengths(part, self._decoder.plan.of(part), lengths, scope)
                 self.visit(part.inner, scope.past(part, lengths))
             case Group():
                 for child in part.sizes_first:
@@ -154,8 +151,7 @@ class _Decoding:
         """The scope of a field that only some members of a union have."""
         member = child.member
         assert member is not None
-        tags, _ = scope.scalars[member.tag_path]
-        has_field = np.isin(tags, np.array(member.tags, tags.dtype)).astype(np.int64)
+        has_field = scope.has_field(member).astype(np.int64)
         if member.ragged is not None:
             slots = [own.lengths[member.ragged] for own in child.feature_sets]
             scope.require(self._row_lengths(slots, scope) == has_field)
@@ -214,30 +210,25 @@ class _Decoding:
             )
         dtype = np.dtype(node.dtype)
         flat, shapes = encoding.read_column(raw.values, sizes, dtype, node.shape, scope.require)
-        named = {axis: scope.size_named(path) for axis, path in column.named}
-        if not encoding.holds_shape:
-            stored = self._raw[column.feature_sets[-1].values].values if node.stores_shape else None
-            shapes = _shapes(node.shape, shapes[:, 0], stored, named, scope)
-        for axis, lengths in named.items():
-            scope.require(shapes[:, axis] == lengths)
+        if node.stores_shape:
+            stored = self._raw[column.feature_sets[1].values].values
+            shapes = _shapes(
+                column, shapes[:, 0], stored.reshape(len(shapes), len(node.shape)), scope
+            )
+        elif not encoding.holds_shape and node.dims != (None,):
+            shapes = _shapes(column, shapes[:, 0], None, scope)
+        elif column.named:
+            _shapes(column, shapes.prod(axis=1), shapes, scope)
         check_shapes(column, self._decoder.plan.of(column), shapes, scope)
         self._table.add(column, scope.trail, shape_leaves(column, flat, shapes))
 
 
-def _shapes(dims: nodes.Shape, sizes: Any, stored: Any, named: dict[int, Any], scope: Scope) -> Any:
-    """Each array's dimensions: those `stored` with it, or else those that its size leaves."""
-    if stored is None and dims == (None,):
-        return sizes[:, np.newaxis]
-    shapes = np.empty((len(sizes), len(dims)), np.int64)
+def _shapes(column: Column, sizes: Counts, stored: Counts | None, scope: Scope) -> Counts:
+    """Each array's dimensions, which must hold its values, and be those `stored` with it if any."""
+    shapes = scope.shapes_for(column, sizes, stored)
     if stored is not None:
-        shapes[:] = stored.reshape(shapes.shape)
-    known = math.prod(named.values(), start=math.prod(filter(None, dims)))
-    for axis, dim in enumerate(dims):
-        if stored is None:
-            shapes[:, axis] = dim or named.get(axis, sizes // np.maximum(known, 1))
-        elif dim is not None:
-            scope.require(shapes[:, axis] == dim)
-    if stored is not None or named:
+        scope.require((shapes == stored).all(axis=1))
+    if stored is not None or column.named:
         bounded = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) < 2**40
         scope.require((shapes >= 0).all(axis=1) & bounded)
     scope.require(shapes.prod(axis=1) == sizes)

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedrecord._batches import coercion, splitting
-from typedrecord._batches.checks import ScalarChecks, check_shapes, rises_in_lists, within_lengths
+from typedrecord._batches.checks import ScalarChecks, check_lengths, check_shapes, rises_in_lists
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.plan import SETS, CheckPlan
-from typedrecord._batches.ragged import Mask, object_array, sums_of, take
+from typedrecord._batches.ragged import object_array, sums_of, take
 from typedrecord._batches.scope import Scope
 from typedrecord._errors import EncodeError
 from typedrecord._faults import Fault, brief
+from typedrecord._records.dimensions import misfit
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
@@ -151,7 +152,7 @@ def _optional_writer(part: OptionalValue, plan: CheckPlan) -> Write:
 
 
 def _list_writer(part: Repeated, plan: CheckPlan) -> Write:
-    limits, container = plan.of(part).limits, part.node.container
+    checks, container = plan.of(part), part.node.container
     write_level = _level_writer(part, part, writer_for(part.inner, plan))
     plain_items = _scalar_converter(part.columns[0]) if container in SETS else None
 
@@ -170,10 +171,7 @@ def _list_writer(part: Repeated, plan: CheckPlan) -> Write:
         if plain_items:
             items = scope.past(part, lengths)
             columns, lengths = _sorted_sets(part, columns, items, *plain_items(columns, items, out))
-        if limits:
-            scope.require(within_lengths(lengths, limits))
-        if part.named is not None:
-            scope.require(lengths == scope.size_named(part.named))
+        check_lengths(part, checks, lengths, scope)
         write_level(columns, lengths, scope, out)
 
     return write
@@ -224,7 +222,7 @@ def _model_writer(group: Group, plan: CheckPlan) -> Write:
                 tags = scope.scalars[child.path][0] if group.members else None
                 continue
             assert tags is not None  # The tag is a union's first field.
-            has_field = np.isin(tags, np.array(child.member.tags, tags.dtype))
+            has_field = scope.has_field(child.member)
             for column in own.values():
                 # Where a member lacks the field, a struct must have None. A column may have a zero.
                 place = splitting.first_value(column, ~has_field, zeros_count=structs is not None)
@@ -366,8 +364,8 @@ def _array_writer(column: Column, plan: CheckPlan) -> Write:
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
         flat, shapes = _located(scope, path, column.key, plain, columns[path])
-        for axis, size_path in column.named:
-            _hold_to_size(column, shapes, axis, size_path, scope)
+        if column.named:
+            _hold_to_sizes(column, shapes, scope)
         check_shapes(column, checks, shapes, scope)
         values, byte_sizes = _located(scope, path, None, encode, flat, shapes)
         if own.width is None:
@@ -383,25 +381,18 @@ def _array_writer(column: Column, plan: CheckPlan) -> Write:
     return write
 
 
-def _hold_to_size(column: Column, shapes: Any, axis: int, size_path: str, scope: Scope) -> None:
-    """Refuse an array whose shape disagrees with the field that names one of its dimensions.
+def _hold_to_sizes(column: Column, shapes: Any, scope: Scope) -> None:
+    """Refuse an array whose shape disagrees with the fields that name its axes.
 
     Reading back would miss this, since any array of the right size takes the named shape.
     """
-
-    def require(fine: Mask, cause: str) -> None:
-        if not fine.all():
-            size = sizes[place := int(fine.argmin())]
-            found = f"the array has shape {tuple(shapes[place].tolist())}"
-            cause = f"{found}, {cause} {size_path} is {None if size == -1 else size}"
-            raise _refusal(scope, place, column.path, cause)
-
-    sizes = scope.size_named(size_path)
-    # A Ragged has no rows in which to keep the later dimensions of an empty array.
-    unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1) & (sizes > 0)
-    shapes[unknown, axis] = sizes[unknown]
-    require(shapes[:, axis] == sizes, "but")
-    if None in column.dims and not column.keeps_shape:
-        require(
-            (sizes > 0) | (shapes[:, column.dims.index(None)] == 0), "which would be lost where"
-        )
+    sizes = {path: scope.size_named(path) for _, path in column.named}
+    for axis, path in column.named:  # A Ragged shows no axis after an empty one.
+        unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1) & (sizes[path] > 0)
+        shapes[unknown, axis] = sizes[path][unknown]
+    as_read = scope.shapes_for(column, shapes.prod(axis=1), shapes if column.keeps_shape else None)
+    if (wrong := (as_read != shapes).any(axis=1)).any():
+        place = int(wrong.argmax())
+        given = {path: None if own[place] == -1 else own[place] for path, own in sizes.items()}
+        cause = misfit(column, shapes[place].tolist(), as_read[place].tolist(), given)
+        raise _refusal(scope, place, column.path, cause)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from typedrecord._batches.ragged import Counts, Mask, sums_of
 from typedrecord._batches.tables import Trail
-from typedrecord._schema.tree import Member, OptionalValue, Repeated
+from typedrecord._schema.tree import Column, Member, OptionalValue, Repeated
 
 
 @dataclass(slots=True)
@@ -71,6 +71,19 @@ class Scope:
     def require_of_units(self, fine: Mask) -> None:
         if np.count_nonzero(fine) != len(fine):
             self.doubt(np.flatnonzero(~fine if self.steps is None else sums_of(~fine, self.steps)))
+
+    def shapes_for(self, column: Column, sizes: Counts, stored: Counts | None) -> Counts:
+        """`Column.shape_for`, with a row for each array."""
+        shapes = np.empty((len(sizes), len(column.shape)), np.int64)
+        axes = None if stored is None else stored.T
+        for axis, lengths in enumerate(column.shape_for(sizes, self.size_named, axes, np.maximum)):
+            shapes[:, axis] = lengths
+        return shapes
+
+    def has_field(self, member: Member) -> Mask:
+        """Which instances of a union are of the members that have this field."""
+        tags, _ = self.scalars[member.tag_path]
+        return np.isin(tags, np.array(member.tags, tags.dtype))
 
     def size_named(self, path: str) -> Counts:
         """For each value, the length that the field at `path` gives it, or -1 if that is None."""

@@ -1,13 +1,14 @@
 """Named axes: an array's axis has the length that an `int` field of the record gives.
 
-The laid-out tree says which field that is. Features hold flat values, so a reader gives the arrays
-their shapes once the whole record is there, and a writer refuses any that would get another.
+`Column.shape_for` is the rule. This applies it to each array of a plain record, once the whole
+record is there.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,27 +21,42 @@ Sizes = Mapping[str, int | None]  # The value of each field that gives a length,
 _Fit = Callable[[Any, Sizes], Any]
 
 
-def shaper(root: Group, is_writing: bool = False) -> Callable[[Any], Any]:
-    """Return the function that reshapes a plain record's arrays in place, or only checks them."""
-    fit = _fitter(root, is_writing)
-    return lambda plain: fit(plain, {})
+def shaper(root: Group) -> Callable[[Any], Any]:
+    """For a reader: gives the flat values that features hold their shapes, in place."""
+    return partial(_fitter(root, _shaped), sizes={})
 
 
-def _fitter(part: Subtree, is_writing: bool) -> _Fit:
+def checker(root: Group) -> Callable[[Any], Any]:
+    """For a writer: refuses an array that a reader would give another shape."""
+    return partial(_fitter(root, _checked), sizes={})
+
+
+def completer(root: Group) -> Callable[[Any], None]:
+    """For arrays that came as nested lists, which show no axis after an empty one."""
+    fit = _fitter(root, _completed)
+
+    def complete(plain: Any) -> None:
+        with suppress(Fault):  # The writer's check finds it again, after validation.
+            fit(plain, {})
+
+    return complete
+
+
+def _fitter(part: Subtree, fit_array: Callable[[Column, Any, Sizes], Any]) -> Callable[..., Any]:
     match part:
         case Column():
-            return partial(_fit_array, part, is_writing or part.keeps_shape)
+            return partial(fit_array, part) if part.named else lambda array, sizes: array
         case Repeated():
-            return partial(_fit_items, part, _fitter(part.inner, is_writing))
+            return partial(_fit_items, part, _fitter(part.inner, fit_array))
         case OptionalValue():
-            inner = _fitter(part.inner, is_writing)
+            inner = _fitter(part.inner, fit_array)
             return lambda value, sizes: None if value is None else inner(value, sizes)
     if part.members:
         tag = part.children[0].name
-        members = {value: _fitter(member, is_writing) for value, member in part.members.items()}
+        members = {value: _fitter(member, fit_array) for value, member in part.members.items()}
         return lambda record, sizes: members[record[tag]](record, sizes)
     takers = [child for child in part.children if any(c.size_paths for c in child.columns)]
-    fitters = [(child.name, _fitter(child.inner, is_writing)) for child in takers]
+    fitters = [(child.name, _fitter(child.inner, fit_array)) for child in takers]
     wanted = {path for column in part.columns for path in column.size_paths}
     givers = [
         (child.path, child.name, thaw(child.field.default or "null"))
@@ -48,8 +64,8 @@ def _fitter(part: Subtree, is_writing: bool) -> _Fit:
         if child.path in wanted
     ]
 
-    def fit_fields(record: dict[str, Any], outer: Sizes) -> Any:
-        sizes = {**outer, **{path: record.get(name, default) for path, name, default in givers}}
+    def fit_fields(record: dict[str, Any], sizes: Sizes) -> Any:
+        sizes = {**sizes, **{path: record.get(name, default) for path, name, default in givers}}
         for name, fit in fitters:
             try:
                 if name in record:  # Otherwise it takes its default.
@@ -62,40 +78,53 @@ def _fitter(part: Subtree, is_writing: bool) -> _Fit:
 
 
 def _fit_items(part: Repeated, fit: _Fit, items: list[Any], sizes: Sizes) -> list[Any]:
-    if part.named is not None and len(items) != _length(part.named, sizes):
+    if part.named is not None and len(items) != _length(sizes, part.named):
         raise Fault(f"it has {len(items):,} steps, but {part.named} is {sizes[part.named]}")
     if items or part.node.container != "array" or not (column := part.columns[0]).named:
         return each(lambda item: fit(item, sizes), items)
-    shape = (0, *_shape(column, column.shape, 0, sizes))
+    shape = (0, *column.shape_for(0, partial(_length, sizes)))
     if isinstance(items, NoSteps) and items.shape != shape:
         raise Fault(f"with no steps, shape {items.shape} would read back as {shape}")
     return NoSteps(shape)
 
 
-def _fit_array(column: Column, has_shape: bool, array: Any, sizes: Sizes) -> Any:
-    if not column.named:
-        return array
-    shape = _shape(column, array.shape if column.keeps_shape else column.shape, array.size, sizes)
-    if array.shape == shape or (not has_shape and math.prod(shape) == array.size):
-        return array.reshape(shape)
-    given = " and ".join(dict.fromkeys(f"{path} is {sizes[path]}" for _, path in column.named))
-    if not has_shape:
-        raise Fault(f"{array.size:,} values do not fill the shape where {given}")
-    if any(array.shape[axis] != shape[axis] for axis, _ in column.named):
-        raise Fault(f"the array has shape {array.shape}, but {given}")
-    raise Fault(f"with no values, shape {array.shape} would read back as {shape}")
+def _shaped(column: Column, array: Any, sizes: Sizes) -> Any:
+    if column.keeps_shape:
+        return _checked(column, array, sizes)
+    shape = column.shape_for(array.size, partial(_length, sizes))
+    if math.prod(shape) != array.size:
+        raise Fault(f"{array.size:,} values do not fill the shape where {_given(column, sizes)}")
+    return array.reshape(shape)
 
 
-def _shape(column: Column, dims: Any, count: int, sizes: Sizes) -> tuple[int, ...]:
-    """The shape of `count` values. An axis that is neither fixed nor named takes what is left."""
-    dims = list(dims)
+def _checked(column: Column, array: Any, sizes: Sizes) -> Any:
+    stored = array.shape if column.keeps_shape else None
+    as_read = column.shape_for(array.size, partial(_length, sizes), stored)
+    if array.shape != tuple(as_read):
+        raise Fault(misfit(column, array.shape, as_read, sizes))
+    return array
+
+
+def _completed(column: Column, array: Any, sizes: Sizes) -> Any:
+    shape = list(array.shape)
     for axis, path in column.named:
-        dims[axis] = _length(path, sizes)
-    known = math.prod(dim for dim in dims if dim is not None)
-    return tuple((count // known if known else 0) if dim is None else dim for dim in dims)
+        if 0 in shape[:axis]:
+            shape[axis] = shape[axis] or _length(sizes, path)
+    return array.reshape(shape)
 
 
-def _length(path: str, sizes: Sizes) -> int:
+def misfit(column: Column, shape: Sequence[int], as_read: Sequence[int], sizes: Sizes) -> str:
+    """Why an array of this shape cannot be written."""
+    if all(shape[axis] == as_read[axis] for axis, _ in column.named):
+        return f"with no values, shape {tuple(shape)} would read back as {tuple(as_read)}"
+    return f"the array has shape {tuple(shape)}, but {_given(column, sizes)}"
+
+
+def _given(column: Column, sizes: Sizes) -> str:
+    return " and ".join(dict.fromkeys(f"{path} is {sizes[path]}" for _, path in column.named))
+
+
+def _length(sizes: Sizes, path: str) -> int:
     if (size := sizes[path]) is None or size < 0:
         raise Fault(f"{path} is {size}, which cannot be the length of an axis")
     return size

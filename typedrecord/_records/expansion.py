@@ -126,7 +126,7 @@ class _ColumnShare:
         self._in_header = bool(self._encoding and self._encoding.may_expand)
         self._in_shape = len(column.feature_sets) > 1
         named = column.named if column.shape.count(None) > 1 else ()
-        self._named = {axis: by_path[path].feature_sets[0].values for axis, path in named}
+        self._named = {path: by_path[path].feature_sets[0].values for _, path in named}
         self.is_declared = self._in_header or self._in_shape or bool(self._named)
         # `blank` is the size of the zeros that a batch holds wherever this array is absent.
         dims, levels = column.shape, [lv for lv in column.levels if not isinstance(lv, Child)]
@@ -166,12 +166,11 @@ class _ColumnShare:
 
     def _named_shapes(self, values: Values, steps: Steps) -> tuple[NDArray[np.int64], int]:
         """The shapes that other fields give, and at most how many arrays share each."""
-        dims, first = self.column.shape, self.column.feature_sets[0]
-        named = {axis: values(slot) for axis, slot in self._named.items()}
-        count = min(map(len, named.values()))
-        shapes = np.empty((count, len(dims)), np.int64)
-        for axis, dim in enumerate(dims):
-            shapes[:, axis] = named[axis][:count] if axis in named else dim or 0
+        first = self.column.feature_sets[0]
+        sizes = {path: np.asarray(values(slot), np.int64) for path, slot in self._named.items()}
+        count = min(map(len, sizes.values()))
+        axes = self.column.shape_for(0, lambda path: sizes[path][:count], None, np.maximum)
+        shapes = np.stack(np.broadcast_arrays(*axes), axis=1)
         arrays = count
         if self.column.lists and first.width is not None:
             arrays = len(values(first.values)) // first.width

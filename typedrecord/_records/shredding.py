@@ -56,7 +56,7 @@ def _passes(level: OptionalValue | Member, value: Any) -> bool:
 def record_shredder(layout: Layout) -> Callable[[Any], list[Any]]:
     """Return the function from a plain record, which lacks its excluded fields, to its cells."""
     shred_fields = shredder(layout.root)
-    check_shapes = dimensions.shaper(layout.root, is_writing=True) if layout.size_paths else None
+    check_shapes = dimensions.checker(layout.root) if layout.size_paths else None
     excluded = {
         slot: bool(column.lists) and _is_unstored(column.lists[0])
         for column in layout.columns

@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -95,6 +96,23 @@ class Column:
         """The paths of the fields that give the lengths of its axes, or its number of steps."""
         steps = [level.named for level in self.lists if level.named is not None]
         return steps + [path for _, path in self.named]
+
+    def shape_for(
+        self, count: Any, size_of: Callable[[str], Any], stored: Any = None, maximum: Any = max
+    ) -> list[Any]:
+        """The shape that a reader gives an array of `count` values. It has to hold just those.
+
+        An axis is fixed, or has the `size_of` the field at its path. Any other is as long as in the
+        `stored` shape, or else takes what is left. For many arrays at once, each number may be a
+        vector of the library whose `maximum` is given.
+        """
+        dims = list(self.shape)
+        for axis, path in self.named:
+            dims[axis] = size_of(path)
+        if stored is not None:
+            return [own if dim is None else dim for dim, own in zip(dims, stored, strict=True)]
+        known = math.prod([dim for dim in dims if dim is not None])
+        return [count // maximum(known, 1) if dim is None else dim for dim in dims]
 
     @functools.cached_property
     def array_encoding(self) -> Encoding | None:

@@ -16,13 +16,10 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
-import numpy as np
-
 from typedrecord._faults import Fault, as_fault, brief
-from typedrecord._models.binding import NoSteps
+from typedrecord._records import dimensions
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import thaw
 from typedrecord._tables import dates, scalars
 from typedrecord._tables.cells import NOT_AVAILABLE, Cell
 from typedrecord._tables.jsonlines import parse_json
@@ -64,13 +61,15 @@ class RowParser:
         self._ignored = frozenset(reading.ignored)
         self._collects = False
         self._parse = self._struct(codec.root, "")
+        self._complete_shapes = dimensions.completer(codec.layout.root)
 
     def plain(self, values: dict[str, Any], *, collect: bool = False) -> Any:
         """Raises the first Fault. With `collect`, each is left in the place of its value."""
         self._collects = collect
         plain = self._parse(values)
-        has_named_axes = self._codec.layout.size_paths
-        return _with_named_axes(self._codec.root, plain, {}) if has_named_axes else plain
+        if self._codec.layout.size_paths and not collect:
+            self._complete_shapes(plain)
+        return plain
 
     def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str = "") -> Fault | None:
         """The fault, if any of these columns or keys would be lost without the user's leave."""
@@ -310,33 +309,3 @@ def _extras_text(column: Any, others: dict[str, Any]) -> str:
     if not isinstance(held, dict) or held.keys() & others.keys():
         raise mismatch(f"an object of further fields in {nodes.EXTRA!r}", held, "dict_type")
     return scalars.as_json(held | others)
-
-
-def _with_named_axes(node: nodes.Node, value: Any, sizes: dict[str, Any]) -> Any:
-    """An empty list cannot show how long its rows would be, but the field that sizes them can."""
-    match node, value:
-        case nodes.Struct(fields=fields), dict():
-            given, sizes = [field for field in fields if field.name in value], {**sizes, **value}
-            defaults = (f for f in fields if f.default is not None and f.name not in value)
-            sizes |= {field.name: thaw(field.default or "") for field in defaults}
-            return value | {f.name: _with_named_axes(f.type, value[f.name], sizes) for f in given}
-        case nodes.Union(), dict() if isinstance(tag := value.get(node.tag), int | str | bytes):
-            return _with_named_axes(node.member_for(tag), value, sizes)
-        case nodes.Maybe(item), _:
-            return _with_named_axes(item, value, sizes)
-        case nodes.Many(nodes.Tensor(names=[_, *_]) as step, "array"), []:
-            return NoSteps((0, *(_axis_length(dim, sizes) for dim in step.dims)))
-        case nodes.Many(item), list():
-            return [_with_named_axes(item, one, sizes) for one in value]
-        case nodes.Tensor(names=[_, *_]), np.ndarray(size=0):
-            shape = list(value.shape)
-            for axis in range(shape.index(0) + 1, len(shape)):
-                shape[axis] = shape[axis] or _axis_length(node.names[axis], sizes)
-            with suppress(ValueError):
-                return value.reshape(shape)
-    return value
-
-
-def _axis_length(dim: int | str | None, sizes: dict[str, Any]) -> int:
-    length = sizes.get(dim) if isinstance(dim, str) else dim
-    return length if isinstance(length, int) and length > 0 else 0  # Validation refuses the others.

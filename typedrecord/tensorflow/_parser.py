@@ -297,8 +297,7 @@ class _Graph:
         if sizes is None:
             width = tf.constant(column.feature_sets[0].width, tf.int64)
             sizes = tf.fill([tf.reduce_sum(scope.per_unit)], width)
-        named = {axis: scope.outer[path] for axis, path in column.named}
-        flat, shapes = _values.arrays(column, stored[0], sizes, stored[-1], named, require)
+        flat, shapes = _values.arrays(column, stored[0], sizes, stored[-1], scope.outer, require)
         self._shapes[column.path] = shapes
         if dims:
             tests = functools.partial(_values.length_tests, shapes[:, 0])

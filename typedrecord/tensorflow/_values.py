@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -38,18 +37,19 @@ def scalars(element: Element, values: Any, require: Require) -> Any:
 
 
 def arrays(
-    column: Column, values: Any, sizes: Any, stored: Any, named: dict[int, Any], require: Require
+    column: Column, values: Any, sizes: Any, stored: Any, outer: dict[str, Any], require: Require
 ) -> tuple[Any, Any]:
     """All the values, and one row of dimensions for each array.
 
-    `stored` has the shapes, if they are stored. `named` has, for each axis that another field
-    sizes, that field's value for each array.
+    `stored` has the shapes, if they are stored. `outer` has, by the path of each field that sizes
+    an axis, its value for each array.
     """
     node, dims = column.leaf, column.shape
     assert isinstance(node, nodes.Tensor)
     encoding, dtype = type(node.stored_as), tf.as_dtype(node.dtype)
     if encoding in (TensorBytes, ImageFile):  # Each value holds its own shape.
         flat, shapes = _decode_each(node, values, require)
+        sizes = tf.reduce_prod(shapes, axis=1)
     else:
         if encoding is Values:
             flat = _cast(values, dtype, require)
@@ -61,22 +61,21 @@ def arrays(
             flat = _from_buffers(values, dtype, require)
         else:
             raise SchemaError(f"TensorFlow has no operation that decodes {node.encoding!r}")
-        if node.stores_shape:
-            shapes = tf.reshape(stored, [tf.size(sizes), len(dims)])
-        else:
-            known = [named.get(axis, dim) for axis, dim in enumerate(dims)]
-            others = math.prod(dim for dim in known if dim is not None)
-            rest = sizes // tf.maximum(tf.cast(others, tf.int64), 1)
-            axes = [rest if dim is None else tf.zeros_like(sizes) + dim for dim in known]
-            shapes = tf.stack(axes, axis=1) if axes else tf.zeros([tf.size(sizes), 0], tf.int64)
-        fills = tf.equal(tf.reduce_prod(shapes, axis=1), sizes) & tf.reduce_all(shapes >= 0, axis=1)
-        shapes = require(shapes, fills, "the values do not fill the shape")
-    declared = tf.constant([dim or 0 for dim in dims], tf.int64)
-    fits = tf.equal(shapes, declared) | tf.equal(declared, 0)
-    both: tuple[Any, Any] = require((flat, shapes), fits, f"expected shape {dims}")
-    for axis, path in column.named:
-        both = require(both, tf.equal(shapes[:, axis], named[axis]), f"it disagrees with {path}")
+        shapes = tf.reshape(stored, [tf.size(sizes), len(dims)]) if node.stores_shape else None
+    kept = None if shapes is None else [shapes[:, axis] for axis in range(len(dims))]
+    axes = [
+        tf.zeros_like(sizes) + n for n in column.shape_for(sizes, outer.__getitem__, kept, _maximum)
+    ]
+    wanted = tf.stack(axes, axis=1) if axes else tf.zeros([tf.size(sizes), 0], tf.int64)
+    fits = tf.equal(tf.reduce_prod(wanted, axis=1), sizes) & tf.reduce_all(wanted >= 0, axis=1)
+    if shapes is not None:
+        fits &= tf.reduce_all(tf.equal(shapes, wanted), axis=1)
+    both: tuple[Any, Any] = require((flat, wanted), fits, f"expected shape {node.dims}")
     return both
+
+
+def _maximum(lengths: Any, least: int) -> Any:
+    return tf.maximum(tf.cast(lengths, tf.int64), least)
 
 
 def _cast(values: Any, dtype: Any, require: Require) -> Any:
