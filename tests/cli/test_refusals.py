@@ -308,3 +308,18 @@ def test_a_refused_header_or_row_is_not_quoted_if_the_model_hides_its_input(name
     said = refused(content, option_for(Login), name)
     assert remedy in said
     assert "hunter2" not in said + run(f"verify {name} {option_for(Login)} --json", status=1).out
+
+
+def test_a_compressed_table_of_0_bytes_is_no_empty_table():
+    Path("a.jsonl").write_text('{"x": 1}\n')
+    Path("b.jsonl.gz").touch()
+    assert "0 bytes" in run("convert a.jsonl b.jsonl.gz out", status=1).err
+
+
+def test_a_folder_of_tables_does_not_lose_one_whose_name_starts_with_an_underscore():
+    os.mkdir("d")
+    for name in ("a.csv", "_b.csv"):
+        Path("d", name).write_text("x\n1\n")
+    wider, narrower = re.findall(r"give ('.*?')", run("convert d out", status=2).err)
+    assert "2 records" in run(f"convert {wider} both").err
+    assert "1 record" in run(f"convert {narrower} one").err

@@ -135,6 +135,9 @@ def test_a_missing_shard_is_found_before_the_first_record_unless_it_is_not_neede
         next(iter(tr.Reader(tfds.split(folder, "train"), Row)))
     with pytest.raises(tr.CorruptRecordError, match="missing"):
         tr.Dataset(tfds.split(folder, "train[-1:]"), Row)
+    with pytest.raises(tr.CorruptRecordError, match="give a list of their names"):
+        numbers(tfds.split(folder, "train"))
+    assert numbers([shard(folder, index) for index in range(3)]) == [*range(7)]
     assert numbers(tfds.split(folder, "train[:3shard]")) == [*range(7)]
     assert numbers(tfds.split(folder, "train"), on_corrupt="skip") == [*range(7)]
 

@@ -41,6 +41,7 @@ _SIDECAR_SUFFIXES = (
     *(".idx", ".tfindex", ".crc", ".json", ".yaml", ".yml"),
     *(".txt", ".md", ".pb", ".pbtxt", ".spec"),
 )
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _NAME_AT_COUNT = re.compile(r"(.*)@([0-9]{1,9})((?:\.\w+)*)")
 # A name can claim any count, so only so many of its numbers are looked for, and so many reported.
 _MOST_NUMBERS = 100_000
@@ -269,12 +270,16 @@ def refuse_passing_over(search: Search) -> None:
     """For a directory or a bare ``*``, which take some names for the notes of other tools."""
     folder, place = search.folder, search.folder.location.child
     underscored = set(glob_search(folder, "_*").matches)
+    suffixes = {os.path.splitext(match)[1] for match in search.matches}
     for name in sorted(folder.names.difference(search.matches)):
+        suffix = os.path.splitext(name)[1]
+        fits_all = suffixes == {suffix} != {""}
         if manifest := folder.owner_of(name):
             remedy = f"To read its set, give {place(pattern_of(name, manifest)).name!r}"
-        elif name in underscored and _holds_records(folder, name):
-            suffix = os.path.splitext(name)[1]
-            fits_all = suffix and all(match.endswith(suffix) for match in search.matches)
+        elif name in underscored and (
+            # Tables have no mark to know them by, but the suffix of those beside them.
+            _holds_records(folder, name) or (fits_all and suffix in _TABLE_SUFFIXES)
+        ):
             wider = f"*{glob.escape(suffix)}" if fits_all else "?*"
             remedy = f"To read it too, give {place(wider).name!r}"
         else:

@@ -20,6 +20,7 @@ from typedrecord._wire.frames.compression import (
     compression_for,
     deflater,
     detect,
+    emptied,
     split_suffix,
 )
 from typedrecord._wire.frames.frame import mended_length
@@ -117,6 +118,8 @@ class TextFile:
 
     def __init__(self, file: LocalPath, encoding: str | None) -> None:
         self._file = file
+        if file.size() == 0 and split_suffix(file.name)[1]:
+            raise emptied(file.name)
         with self._bytes() as stream:
             head = stream.read(TELLING_BYTES)
         if encoding is None and (looks := _looks_of(head)) not in (None, "text"):

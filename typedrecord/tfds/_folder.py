@@ -13,7 +13,7 @@ from typedrecord._errors import CorruptRecordError, SchemaError, printable
 from typedrecord._files.hopping import count_frames
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import SettledFolder
-from typedrecord._sets.manifest import Manifest
+from typedrecord._sets.manifest import READ_THE_REST, Manifest
 from typedrecord._sets.shard_names import manifest_names
 from typedrecord._sets.tfds_info import (
     FEATURES_NAME,
@@ -187,8 +187,7 @@ class Folder:
 
     def missing_shard(self, relative_name: str) -> CorruptRecordError:
         return CorruptRecordError(
-            f"the shard is missing, though {INFO_NAME} lists it: fetch it, or ask for only the "
-            "shards that are here, as in 'train[:4shard]'",
+            f"the shard is missing, though {INFO_NAME} lists it: fetch it. {READ_THE_REST}",
             path=self.file(relative_name).name,
         )
 
