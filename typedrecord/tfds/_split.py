@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 from typedrecord._errors import CorruptRecordError
@@ -56,19 +55,21 @@ class Split(Listing):
         terms = [term for text in texts for term in _terms(text, folder.info.splits)]
         if "all" in texts:
             _refuse_unlisted_splits(folder)
-        self._splits = {term.split for term in terms}
-        shards = [shard for term in terms for shard in self._shards_of(term)]
+        self._splits = {name for _, name, _ in terms}
+        shards = [shard for term in terms for shard in self._shards_of(*term)]
         # Readers need a file to stand on, even where the expression selects no record.
         self._shards = [shard for shard in shards if shard[1].records] or shards[:1]
 
-    def _shards_of(self, term: _Term) -> Iterator[tuple[str, Selection]]:
-        split = self.folder.info.splits[term.split]
+    def _shards_of(
+        self, text: str, name: str, bounds: str | None
+    ) -> Iterator[tuple[str, Selection]]:
+        split = self.folder.info.splits[name]
         names, lengths = self.folder.info.shard_names(split), self.folder.shard_lengths(split)
-        wanted = term.records(lengths)
+        wanted = range(sum(lengths)) if bounds is None else _sliced(text, bounds, lengths)
         firsts = accumulate(lengths, initial=0)
-        for name, length, first in zip(names, lengths, firsts, strict=False):
+        for shard, length, first in zip(names, lengths, firsts, strict=False):
             start, stop = max(wanted.start - first, 0), max(wanted.stop - first, 0)
-            yield name, Selection(range(length)[start:stop], length, INFO_NAME)
+            yield shard, Selection(range(length)[start:stop], length, INFO_NAME)
 
     def __len__(self) -> int:
         return sum(len(selection.records) for _, selection in self._shards)
@@ -105,72 +106,52 @@ def _refuse_unlisted_splits(folder: Folder) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Term:
-    """One split, or a slice of it. `unit` is "%", "shard", or "" for records."""
-
-    text: str
-    split: str
-    start: float | None = None
-    stop: float | None = None
-    unit: str = ""
-
-    def records(self, shard_lengths: Sequence[int]) -> range:
-        """The numbers, through the whole split, of the records that the term asks for.
-
-        Raises ValueError for a bound beyond the split.
-        """
-        total, shards = sum(shard_lengths), len(shard_lengths)
-        limits = {"": (total, "records"), "%": (100, "percent"), "shard": (shards, "shards")}
-        limit, units = limits[self.unit]
-
-        def position(bound: float | None) -> int | None:
-            if bound is None:
-                return None
-            if abs(bound) > limit:
-                raise ValueError(
-                    f"{self.text!r} goes beyond the split, which has {limit:,} {units}"
-                )
-            if self.unit == "shard":
-                return sum(shard_lengths[: int(bound)])
-            return round(bound * total / 100) if self.unit == "%" else int(bound)
-
-        return range(total)[position(self.start) : position(self.stop)]
-
-
-def _terms(text: str, splits: Collection[str]) -> Iterator[_Term]:
+def _terms(text: str, splits: Collection[str]) -> list[tuple[str, str, str | None]]:
+    """For each split that it stands for: the text, that split's name, and what is in brackets."""
     if (match := _TERM.fullmatch(text)) is None:
         raise _bad_syntax(text)
-    name, bounds = match["name"], match["bounds"]
+    name, bounds = match.groups()
     if name in splits:
-        yield _Term(text, name) if bounds is None else _slice(text, name, bounds)
-    elif name != "all":
+        return [(text, name, bounds)]
+    if name != "all":
         known = ", ".join(map(repr, splits)) or "none"
         raise ValueError(f"there is no split {name!r}; the folder has {known}")
-    elif bounds is None:
-        yield from (_Term(text, split) for split in splits)
-    else:
+    if bounds is not None:
         raise ValueError(
             f"{text!r}: 'all' cannot be sliced. Slice each split, and join them with +"
         )
+    return [(text, split, None) for split in splits]
 
 
-def _slice(text: str, name: str, bounds: str) -> _Term:
+def _sliced(text: str, bounds: str, shard_lengths: Sequence[int]) -> range:
+    """The numbers, through the whole split, of the records that `bounds` ask for."""
     pieces = "".join(bounds.split()).split(":")
     found = [_BOUND.fullmatch(piece) for piece in pieces]
     if any(piece and not match for piece, match in zip(pieces, found, strict=True)):
         raise _bad_syntax(text)
-    units = {match["unit"] for match in found if match and match["unit"]}
-    if len(units) > 1:
+    unit, *others = {match["unit"] for match in found if match and match["unit"]} or {""}
+    if others:
         raise ValueError(f"{text!r} mixes percent and shards: use one unit for both bounds")
-    unit = next(iter(units), "")
     if unit != "%" and "." in bounds:
         raise ValueError(f"{text!r} has a fraction, which only a percentage can have")
+    total, shards = sum(shard_lengths), len(shard_lengths)
+    limits = {"": (total, "records"), "%": (100, "percent"), "shard": (shards, "shards")}
+    limit, units = limits[unit]
+
+    def position(bound: float | None) -> int | None:
+        if bound is None:
+            return None
+        if abs(bound) > limit:
+            raise ValueError(f"{text!r} goes beyond the split, which has {limit:,} {units}")
+        if unit == "shard":
+            return sum(shard_lengths[: int(bound)])
+        return round(bound * total / 100) if unit == "%" else int(bound)
+
     match [None if match is None else float(match["number"]) for match in found]:
         case [start, stop]:
-            return _Term(text, name, start, stop, unit)
+            return range(total)[position(start) : position(stop)]
         case [float(shard)] if unit == "shard":
-            return _Term(text, name, shard, shard + 1 or None, unit)
+            return range(total)[position(shard) : position(shard + 1 or None)]
     raise _bad_syntax(text)
 
 
