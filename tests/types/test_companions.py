@@ -155,9 +155,14 @@ def test_a_time_inside_json_keeps_its_place(annotation, value):
     assert pack_batch(codec, batch) == [codec.pack(record)]
 
 
+def test_a_zone_of_dateutil_keeps_its_name():
+    moment = NAIVE.replace(tzinfo=pytest.importorskip("dateutil.tz").gettz("Europe/Berlin"))
+    assert again(holding(dt.datetime)(x=moment)).x.tzinfo is BERLIN
+
+
 def test_json_that_would_lose_a_zone_is_refused():
     model = holding(Annotated[dt.datetime, PlainSerializer(dt.datetime.timestamp), tr.AsJson()])
-    assert again(model(x=IN_UTC)).x == IN_UTC
+    assert again(model(x=IN_BERLIN.astimezone(dt.UTC))).x == IN_BERLIN
     with pytest.raises(tr.EncodeError) as caught:
         again(model(x=IN_BERLIN))
     assert caught.value.field == "x"

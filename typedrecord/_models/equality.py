@@ -49,7 +49,8 @@ def first_difference(
     if same_types and not _passes_for(a, b):
         return Fault(f"{brief(a)} and {brief(b)} are of different types")
     if same_zones and isinstance(a, datetime) and _zone(a) != _zone(b):
-        return Fault(f"the time zones differ: {a}{place_of(a)} != {b}{place_of(b)}")
+        cause = f"{a}{place_of(a)} and {b}{place_of(b)} are in different zones"
+        return Fault(f"{cause}: convert the time with astimezone(datetime.UTC) first")
     for step, left, right in parts:
         if skipped and step in skipped.get(type(a), ()):
             continue

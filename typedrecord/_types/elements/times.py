@@ -78,7 +78,9 @@ def zone_of(moment: datetime) -> str:
     """Such as `+02:00` or `+02:00[Europe/Berlin]`, and empty for a naive time."""
     if (offset := moment.utcoffset()) is None:
         return ""
-    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)  # Or pytz's.
+    zone = moment.tzinfo  # It may be zoneinfo's, pytz's or dateutil's.
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    name = name or getattr(zone, "_filename", "").partition("zoneinfo/")[2]
     return _zone_text(offset, name if isinstance(name, str) else None)
 
 
