@@ -198,6 +198,24 @@ def test_what_an_earlier_release_stored_in_an_excluded_field_is_read(place):
     assert b"password" not in tr.codec_for(model).pack(model(x=held(Login())))
 
 
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("place", [None, "nested", "list", "dict"])
+def test_an_exported_table_leaves_out_an_excluded_field_that_has_no_default(
+    tmp_path, monkeypatch, kind, place
+):
+    monkeypatch.chdir(tmp_path)
+    model = create_model("Required", name=(str, ...), password=(str, Field(exclude=True)))
+    record, path = model(name="shown", password=SECRET), "password"
+    if place:
+        annotation, held = PLACES[place]
+        model, path = model_of(annotation(model)), "x.password"
+        record = model(x=held(record))
+    written("a.tfrecord", tr.codec_for(model, overrides={path: tr.Keep()}), record)
+    run(f"convert a.tfrecord out.{kind} {option_for(model)}")
+    assert b"shown" in (table := Path(f"out.{kind}").read_bytes())
+    assert SECRET.encode() not in table
+
+
 def test_batches_hold_what_records_do(tmp_path):
     path = written(tmp_path / "a", dict, {"name": "a", "password": SECRET}, {"name": "b"})
     (batch,) = tr.Reader(path, Login).batches(2)

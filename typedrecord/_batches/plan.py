@@ -135,7 +135,7 @@ class CheckPlan:
             case BoxedBinding(), Group():
                 self._visit(binding.item, part.children[0].inner, asked.part(0), tags)
             case StructBinding(), Group():
-                self.skipped.setdefault(part.path, set()).update(binding.hidden.skipped)
+                self.skipped.setdefault(part.path, set()).update(binding.skipped.values())
                 parts = {child.name: child.inner for child in part.children}
                 for index, (name, inner) in enumerate(binding.fields.items()):
                     self._visit(inner, parts[name], asked.part(index), tags)

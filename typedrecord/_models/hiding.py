@@ -29,7 +29,6 @@ from typedrecord._models.serializers import (
     reaches_a_serializer,
 )
 from typedrecord._models.structs import StructBinding, UnionBinding
-from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped
 from typedrecord._types.markers import HidingMarker, Skip
 
@@ -134,42 +133,35 @@ class HidingJsonBinding(JsonBinding):
     ) -> None:
         super().__init__(plain.annotation, plain.config, plain.is_declared)
         self.skipped, self.names = skipped, names
-        schema = self.adapter.core_schema
         # `Keep` bypasses the class's own serializers only where they mask, so those come first.
-        self._serializers: list[Any] = [
-            self._serializer(schema) if skipped else self.adapter.serializer
-        ]
+        schema = self.adapter.core_schema
+        self._serializers = [self._serializer(schema) if skipped else self.adapter.serializer]
         if kept is None:
             self._serializers.append(self._unmasking)
         elif kept:
-            unmasked = partial(rewritten, change=_unmasked)
-            self._serializers.append(
-                self._serializer(_with_fields(schema, kept, unmasked, _adding))
-            )
+            schema = _with_fields(schema, kept, partial(rewritten, change=_unmasked), _adding)
+            self._serializers.append(self._serializer(schema))
 
     def lower(self, value: Any) -> Any:
-        *tried_first, last = self._serializers
-        for serializer in tried_first:
-            with suppress(Fault):
+        for serializer in self._serializers:
+            try:
                 return self._checked(serializer, value)
+            except Fault as fault:
+                refusal = fault
         try:
-            return self._checked(last, value)
-        except Fault:
-            unmasked = None
-            with suppress(Fault, Unstorable):
-                unmasked = self._checked(self._unmasking, value)
-            if unmasked is None:  # Then hiding is not the cause.
-                raise
+            unmasked = self._checked(self._unmasking, value)
+        except Fault:  # Then hiding is not the cause.
+            raise refusal from refusal.__cause__
         if not self.reads_back:
             return unmasked  # A batch holds what its record does.
-        fault = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
+        refusal = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
         with suppress(Fault):
-            again = self.lift(self._text(last, value))
+            again = self.lift(self._text(serializer, value))
             difference = first_difference(value, again, skipped=self.skipped)
             path = difference.path if difference else []
             depth = next((at + 1 for at, step in enumerate(path) if step in self.names), 0)
-            fault.under(*path[:depth])
-        raise fault
+            refusal.under(*path[:depth])
+        raise refusal
 
     def _schema_for_reading(self) -> Any:
         return _with_fields(self.adapter.core_schema, self.skipped, _unread, None)
@@ -182,11 +174,8 @@ class HidingJsonBinding(JsonBinding):
     def _serializer(self, schema: Any) -> SchemaSerializer:
         left_out = {"serialization_exclude": True}
         schema = _with_fields(schema, self.skipped, lambda its: its | left_out, _blanking)
-        try:  # The last argument stops pydantic from using each class's own serializer.
-            return SchemaSerializer(schema, self.config, False)
-        except TypeError:
-            cause = "this pydantic cannot apply Skip or Keep inside a value that is stored as JSON"
-            raise Unstorable(cause, "upgrade pydantic") from None
+        # The last argument stops pydantic from using each class's own serializer.
+        return SchemaSerializer(schema, self.config, False)
 
 
 def _with_fields(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -35,15 +35,6 @@ class BoundField:
     is_unset_by_none: bool = False  # Whether it takes None only as its default.
 
 
-class HiddenFields(NamedTuple):
-    """The fields that a writer must look at. A dict maps an attribute to the schema's name."""
-
-    serializers: Serializers
-    skipped: set[str]  # By the schema's names.
-    excluded: dict[str, str]
-    maskable: dict[str, str]
-
-
 class StructBinding(Binding):
     """A class that has fields. `extras` stores an instance's other fields, if it may have any."""
 
@@ -63,11 +54,11 @@ class StructBinding(Binding):
         self.fields = {field.name: field.binding for field in bound if field.binding}
         self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
         self._places = {field.name: field.place for field in bound if field.place}
-        self.hidden = HiddenFields(
-            serializers,
-            {field.name for field in bound if field.hiding == "skipped"},
-            {field.attribute: field.name for field in bound if field.hiding == "excluded"},
-            {field.attribute: field.name for field in bound if field.hiding == "maskable"},
+        self.written = {f.name: f.binding for f in bound if f.binding and f.hiding != "excluded"}
+        self.serializers = serializers
+        self.skipped, self.excluded, self.maskable = (
+            {field.attribute: field.name for field in bound if field.hiding == hiding}
+            for hiding in ("skipped", "excluded", "maskable")
         )
         self._unset_by_none = {field.name for field in bound if field.is_unset_by_none}
         self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
@@ -97,7 +88,8 @@ class StructBinding(Binding):
     def lower(self, value: Any) -> Any:
         values = self.values_of(value) if self.extras else self.all_values_of(value)
         plain = {}
-        for name, field in self.fields.items():
+        # A batch of records that were just read holds their excluded fields too.
+        for name, field in (self.written if self.reads_back else self.fields).items():
             if name not in values:
                 raise Fault("the field has no value", rule="missing").under(name)
             try:

@@ -59,7 +59,6 @@ _MAX_RECURSIVE_FIELDS = 20_000
 @dataclass(frozen=True)
 class BoundModel:
     root: StructBinding
-    writing: StructBinding  # `root` without the excluded fields' bindings, though with their nodes.
     hidden: hiding.Hidden
     problems: Problems  # Laying the schema out adds to them, and raises them all.
     has_smart_union: bool  # Whether pydantic tries every member of some union.
@@ -68,13 +67,22 @@ class BoundModel:
 
 
 def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
-    root, problems = _Walk(model, overrides, for_writing=False).run()
+    declared = record_class(model)
+    assert declared is not None
+    walk, problems = _Walk(model, overrides), Problems(declared.name)
+    try:
+        root = _struct(declared, _Site(walk, problems, {}))
+    except Unstorable as problem:
+        problems.add(declared.name, problem)
+        problems.raise_if_any()
+    except RecursionError:
+        raise too_deep(declared.name) from None
+    walk.overrides.report_unused(problems)
     hidden, inside = hiding.hidden_in(root), list(b.bindings_in(root))
     # Only the validator of `Shape` counts the steps of an array.
     is_converted = any(isinstance(one, ViaBinding | b.ArrayStepsBinding) for one in inside)
     return BoundModel(
         root,
-        _Walk(model, overrides, for_writing=True).run()[0] if hidden.excluded else root,
         hidden,
         problems,
         has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
@@ -86,26 +94,12 @@ def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundM
 class _Walk:
     """What all the sites of one walk share."""
 
-    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None, for_writing: bool) -> None:
-        self.model, self.for_writing = model, for_writing
+    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None) -> None:
+        self.model = model
         self.overrides = Overrides({} if overrides is None else overrides)
         self.serializers: dict[type, Serializers] = {}
         self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
         self.fields = self.recursions = 0  # How many it has met.
-
-    def run(self) -> tuple[StructBinding, Problems]:
-        declared = record_class(self.model)
-        assert declared is not None
-        problems = Problems(declared.name)
-        try:
-            root = _struct(declared, _Site(self, problems, {}))
-        except Unstorable as problem:
-            problems.add(declared.name, problem)
-            problems.raise_if_any()
-        except RecursionError:
-            raise too_deep(declared.name) from None
-        self.overrides.report_unused(problems)
-        return root, problems
 
 
 @dataclass(frozen=True)
@@ -251,8 +245,7 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         has_own_key=parts.marker(Key) is not None,
         is_unset_by_none=parts.optional and not own.optional,
     )
-    field = with_default(field, declared, serializers)
-    return replace(field, binding=None) if is_excluded and site.walk.for_writing else field
+    return with_default(field, declared, serializers)
 
 
 def _as_once_stored(parts: Unwrapped, site: _Site) -> b.Binding | None:

@@ -1,8 +1,7 @@
 """Whether a record would read back as it was written.
 
-`change_between` compares what is stored. A *guard* refuses what a payload cannot show: a value that
-its class hides, or a container's settings. It takes a value and what was read back for it, or None
-if nothing was, and raises Fault.
+`change_between` compares what is stored. The *guard* refuses what a payload cannot show: a value
+that its class hides, or a container's settings.
 """
 
 from __future__ import annotations
@@ -24,7 +23,6 @@ from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBindin
 from typedrecord._schema import nodes
 
 Guard = Callable[[Any, Any], None]
-_GuardOf = Callable[[b.Binding], Guard | None]
 
 
 def change_between(
@@ -76,46 +74,69 @@ def _without(names: Collection[str], members: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in members.items() if name not in names}
 
 
-def mask_guard(binding: b.Binding) -> Guard | None:
-    """Return the guard against values that a serializer masks. It needs nothing read back."""
-    is_maskable = isinstance(binding, StructBinding) and binding.hidden.maskable
-    return _guard(binding, partial(_check_masks, binding) if is_maskable else None, mask_guard)
+def has_settings(binding: b.Binding) -> bool:
+    """Whether it is a deque, which has a `maxlen`, or a defaultdict, which has a factory."""
+    is_deque = isinstance(binding, b.CollectionBinding) and binding.container is deque
+    return is_deque or (isinstance(binding, b.DictBinding) and binding.has_factory)
 
 
-def loss_guard(binding: b.Binding) -> Guard | None:
-    """Return the guard of all that is not stored, and so must read back equal by itself."""
-    match binding:
-        case StructBinding() if binding.hidden.excluded:
-            return _guard(binding, partial(_check_excluded, binding), loss_guard)
-        case b.CollectionBinding() if binding.container is deque:
-            return _guard(binding, _check_settings, loss_guard)
-        case b.DictBinding(has_factory=True):
-            return _guard(binding, _check_settings, loss_guard)
-    return _guard(binding, None, loss_guard)
+def guard_for(root: b.Binding) -> Guard | None:
+    """Return the guard, or None if the model stores all that it holds and hides nothing.
+
+    It takes a record and what was read back for it, and raises Fault. Given None for the latter,
+    it expects each excluded field to have its default.
+    """
+    guarded: set[b.Binding] = set()
+    for binding in reversed([*b.bindings_in(root)]):  # Each comes after its parts.
+        hides = isinstance(binding, StructBinding) and (binding.excluded or binding.maskable)
+        if hides or has_settings(binding) or not guarded.isdisjoint(binding.parts):
+            guarded.add(binding)
+
+    def guard(binding: b.Binding, value: Any, again: Any) -> None:
+        if value is None or value is OMITTED:
+            return
+        again = None if again is OMITTED else again
+        parts: Iterable[tuple[Step, b.Binding, Any, Any]] = ()
+        match binding:
+            case StructBinding():
+                _check_hidden(binding, value, again)
+                if names := [name for name, part in binding.written.items() if part in guarded]:
+                    own = binding.values_of(value)
+                    others = {} if again is None else binding.values_of(again)
+                    parts = ((n, binding.fields[n], own[n], others.get(n)) for n in names)
+            case b.MaybeBinding() | BoxedBinding():
+                guard(binding.item, value, again)
+            case UnionBinding():
+                guard(binding.member_for(value), value, again)
+            case ViaBinding(via=via):
+                guard(binding.wire, via.pack(value), None if again is None else via.pack(again))
+            case b.CollectionBinding(item=item) if item in guarded:
+                parts = zip(count(), repeat(item), value, chain(again or (), repeat(None)))
+            case b.DictBinding(values=item) if item in guarded:
+                parts = ((Entry(key), item, value[key], (again or {}).get(key)) for key in value)
+        if difference := settings_difference(value, again):
+            raise difference
+        for step, part, one, other in parts:
+            try:
+                guard(part, one, other)
+            except Fault as fault:
+                raise fault.under(step) from None
+
+    return partial(guard, root) if guarded else None
 
 
-def _check_masks(binding: Any, value: Any, again: Any) -> None:
-    names = binding.hidden.maskable
-    for attribute in binding.hidden.serializers.masked(value, names):
-        raise Fault("a serializer masks the value", rule=HIDDEN).under(
-            names.get(attribute, nodes.EXTRA)
-        )
-
-
-def _check_settings(value: Any, again: Any) -> None:
-    if difference := settings_difference(value, again):
-        raise difference
-
-
-def _check_excluded(binding: StructBinding, value: Any, again: Any) -> None:
-    declared = binding.declared
+def _check_hidden(binding: StructBinding, value: Any, again: Any) -> None:
+    declared, maskable = binding.declared, binding.maskable
+    for attribute in binding.serializers.masked(value, maskable) if maskable else ():
+        name = maskable.get(attribute, nodes.EXTRA)
+        raise Fault("a serializer masks the value", rule=HIDDEN).under(name)
     values = declared.values_of(value)
-    for attribute, name in binding.hidden.excluded.items():
+    for attribute, name in binding.excluded.items():
         info = declared.fields[attribute]
         with suppress(Exception):  # It may hold anything, and comparing it may raise.
             if again is not None:
                 expected = declared.values_of(again)[attribute]
-            elif all(field.excluded for field in binding.node.fields):
+            elif not binding.written:
                 raise LookupError  # Nothing shows that the instance is there at all.
             elif attribute in declared.omittable:
                 expected = OMITTED
@@ -125,59 +146,3 @@ def _check_excluded(binding: StructBinding, value: Any, again: Any) -> None:
                 continue
         cause = "the field is excluded, and the record would not read back equal without it"
         raise Fault(cause, rule=HIDDEN).under(name)
-
-
-def _guard(binding: b.Binding, own: Guard | None, guard_of: _GuardOf) -> Guard | None:
-    """Join a binding's own guard and those of its parts."""
-    guards = [*filter(None, (own, _guard_of_parts(binding, guard_of)))]
-
-    def guard(value: Any, again: Any) -> None:
-        if value is not None and value is not OMITTED:
-            for each in guards:
-                each(value, None if again is OMITTED else again)
-
-    return guard if guards else None
-
-
-def _guard_of_parts(binding: b.Binding, guard_of: _GuardOf) -> Guard | None:
-    match binding:
-        case b.MaybeBinding() | BoxedBinding():
-            return guard_of(binding.item)
-        case b.CollectionBinding() if item := guard_of(binding.item):
-            return lambda items, again: _run(
-                zip(count(), repeat(item), items, chain(again or (), repeat(None)))
-            )
-        case b.DictBinding() if entry := guard_of(binding.values):
-            return lambda entries, again: _run(
-                (Entry(key), entry, one, (again or {}).get(key)) for key, one in entries.items()
-            )
-        case ViaBinding(via=via) if wire := guard_of(binding.wire):
-            return lambda value, again: wire(
-                via.pack(value), None if again is None else via.pack(again)
-            )
-        case StructBinding():
-            stored = (field.name for field in binding.node.fields if not field.excluded)
-            fields = {name: guard for name in stored if (guard := guard_of(binding.fields[name]))}
-            return partial(_run_fields, binding, fields) if fields else None
-        case UnionBinding():
-            members = {member: guard_of(member) or _no_guard for member in binding.members}
-            if set(members.values()) != {_no_guard}:
-                return lambda value, again: members[binding.member_for(value)](value, again)
-    return None
-
-
-def _no_guard(value: Any, again: Any) -> None:
-    pass
-
-
-def _run_fields(binding: StructBinding, guards: dict[str, Guard], value: Any, again: Any) -> None:
-    values, others = binding.values_of(value), {} if again is None else binding.values_of(again)
-    _run((name, guard, values[name], others.get(name)) for name, guard in guards.items())
-
-
-def _run(parts: Iterable[tuple[Step, Guard, Any, Any]]) -> None:
-    for step, guard, value, again in parts:
-        try:
-            guard(value, again)
-        except Fault as fault:
-            raise fault.under(step) from None

@@ -67,7 +67,7 @@ def lowered(binding: b.Binding, value: Any, found: Collector) -> Any:
             values, absent = struct.values_of(value), Fault("the field has no value", missing=True)
             return {
                 name: lowered(field, values[name], found) if name in values else absent
-                for name, field in struct.fields.items()
+                for name, field in struct.written.items()
             }
         case b.CollectionBinding(item=item):
             return [lowered(item, one, found) for one in value]

@@ -8,9 +8,10 @@ To pack:
 1. The quick way encodes the object, and tests the model's limits as it goes.
 2. If it declines, the careful way lowers the object to a plain value, shreds that into cells, and
    encodes them.
-3. What a reader would refuse as too large is refused now, and so is a value that the class masks.
+3. What a reader would refuse as too large is refused now.
 4. Unless all is checked by now, the payload is read back and compared. Being an instance proves
-   nothing, since the object may have been changed or never validated.
+   nothing, since the object may have been changed or never validated. The guard (`changes.py`)
+   refuses a value that the class hides.
 
 To unpack:
 1. The quick way makes the finished object, if pydantic would add nothing to its work.
@@ -40,7 +41,7 @@ from typedrecord._models.validation import validated
 from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.assembly import record_assembler
-from typedrecord._records.changes import Guard, change_between, loss_guard, mask_guard
+from typedrecord._records.changes import Guard, change_between, guard_for
 from typedrecord._records.codec import Codec
 from typedrecord._records.expansion import Expansion
 from typedrecord._records.reporting import Reporter
@@ -69,7 +70,6 @@ class ModelCodec(Codec[M]):
     root: nodes.Struct
     layout: Layout
     binding: StructBinding
-    written_binding: StructBinding  # Without the excluded fields.
     hidden: Hidden
     checks: ModelChecks
     is_lossy: bool  # Whether an array is stored inexactly, as a JPEG's pixels are.
@@ -80,8 +80,7 @@ class ModelCodec(Codec[M]):
     to_cells: Callable[[Any], list[Any]]
     from_cells: Callable[[list[Any]], Any]
     validators: Validators[M]
-    mask_guard: Guard | None
-    loss_guard: Guard | None
+    guard: Guard | None
     reporter: Reporter
     quick: QuickWay[M]
 
@@ -99,24 +98,26 @@ class ModelCodec(Codec[M]):
                 payload, is_checked = self._encode(record), quick.types_suffice
             if self.expansion:
                 self.expansion.check(self.wire.decode(payload))
-            if self.mask_guard:
-                self.mask_guard(record, None)
-            if not is_checked:
+            if not is_checked or (self.guard and self._hidden_fault(record)):
                 self._read_back(record, payload)
             return payload
         except Fault as fault:
-            error = self.reporter.encode_error(self._hidden_cause(fault, record) or fault, record)
+            # Leaving a hidden value out may be what caused it.
+            is_near = fault.rule != HIDDEN and self.reporter.concealer.hides(spell(fault.path))
+            cause = self._hidden_fault(record) if is_near else None
+            first = cause if cause and cause.rule == HIDDEN else fault
+            error = self.reporter.encode_error(first, record)
         raise error  # Out here it has no context, which could show a hidden value.
 
     def _encode(self, record: M) -> bytes:
-        return self.wire.encode(self.to_cells(self.written_binding.lower(record)))
+        return self.wire.encode(self.to_cells(self.binding.lower(record)))
 
     def _read_back(self, record: M, payload: bytes) -> None:
         again = self._decode(payload)
-        if self.loss_guard:
-            self.loss_guard(record, again)
+        if self.guard:
+            self.guard(record, again)
         if not self.packs_to(again, payload):
-            lower = self.written_binding.lower
+            lower = self.binding.lower
             if change := change_between(self.root, lower(record), lower(again)):
                 raise change
 
@@ -129,16 +130,12 @@ class ModelCodec(Codec[M]):
                 return again == payload
         return self._encode(record) == payload
 
-    def _hidden_cause(self, fault: Fault, record: M) -> Fault | None:
-        """Return the fault of a hidden value, if leaving that out may be what caused this one."""
-        if fault.rule != HIDDEN and self.reporter.concealer.hides(spell(fault.path)):
-            for guard in filter(None, (self.mask_guard, self.loss_guard)):
-                try:
-                    guard(record, None)
-                except Exception as cause:  # The record may be anything at all.
-                    if isinstance(cause, Fault) and cause.rule == HIDDEN:
-                        return cause
-        return None
+    def _hidden_fault(self, record: M) -> Fault | None:
+        """What the guard finds with nothing read back."""
+        try:
+            return self.guard(record, None) if self.guard else None
+        except Exception as error:  # The record may be anything at all.
+            return error if isinstance(error, Fault) else Fault("it cannot be checked")
 
     def unpack(self, payload: bytes | memoryview) -> M:
         if finish := self.quick.finish:
@@ -243,7 +240,6 @@ def compile_model(
         root=bound.root.node,
         layout=layout,
         binding=bound.root,
-        written_binding=bound.writing,
         hidden=bound.hidden,
         checks=checks,
         is_lossy=is_lossy,
@@ -253,8 +249,7 @@ def compile_model(
         to_cells=record_shredder(layout),
         from_cells=from_cells,
         validators=(checks.validator(fails_fast=False), checks.validator(fails_fast=True)),
-        mask_guard=mask_guard(bound.root),
-        loss_guard=loss_guard(bound.root),
+        guard=guard_for(bound.root),
         reporter=Reporter(bound, layout, wire, expansion, from_cells),
         quick=quick_way(bound, layout, checks, wire, is_lossy, may_finish),
     )

@@ -105,7 +105,7 @@ class Reporter:
                 f"overrides={{{path!r}: tr.Keep()}})"
             )
         error, first = self._error(EncodeError, fault, b"")
-        plain = lowered(self._bound.writing, record, Collector())
+        plain = lowered(self._bound.root, record, Collector())
         listed = [self.details(one) for one in self.faults_in(plain)]
         if all(other["field"] != first["field"] for other in listed):
             listed.insert(0, first)

@@ -20,11 +20,10 @@ from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models.checks import FieldChecks, ModelChecks
 from typedrecord._models.classes import OMITTED, Model
-from typedrecord._models.equality import first_difference
 from typedrecord._models.structs import OmittableBinding, StructBinding
 from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
-from typedrecord._records.changes import loss_guard
+from typedrecord._records.changes import has_settings
 from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -68,7 +67,10 @@ def quick_way(
     may_finish: bool,
 ) -> QuickWay[Any]:
     """Plan as much as the model allows. `may_finish` is False if pydantic must see each record."""
-    stores_all = loss_guard(bound.root) is None
+    # Without reading back, the guard knows only that the record's own fields take their defaults.
+    excluded = bound.hidden.excluded_paths
+    is_foreseen = not any(checks.calls_the_user or "." in path for path in excluded)
+    stores_all = is_foreseen and not any(map(has_settings, b.bindings_in(bound.root)))
     types_suffice = stores_all and checks.root.is_type_only and not layout.extras
     quick: QuickWay[Any] = QuickWay(types_suffice=types_suffice)
     if long := checks.lean_validator(fails_fast=True):
@@ -88,50 +90,25 @@ def quick_way(
     def build_unless_extras(cells: list[Any]) -> Any:
         return route.build(cells) if all(cells[s] is MISSING for s in extra_slots) else MISSING
 
-    quick = replace(
+    encode = route.encode
+    if excluded:  # They are read where a file has them, and never written.
+        asked, writer = checks.root if checking else FieldChecks(), replace(planner, writes=True)
+        encode = wire.route(writer.fields(bound.root, layout.root, asked)).encode
+    return replace(
         quick,
+        encode=encode,
+        encode_valid=None if checking else encode,
+        checks_all=bool(checking) and stores_all,
         build=build_unless_extras if extra_slots else route.build,
         finish=route.finish if checking and may_finish and routes.can_finish(fields) else None,
     )
-    if not bound.hidden.excluded:
-        valid, checks_all = None if checking else route.encode, bool(checking) and stores_all
-        return replace(quick, encode=route.encode, encode_valid=valid, checks_all=checks_all)
-    if checking and (written := _without_excluded(checking, bound.root, layout.root, checks.root)):
-        return replace(quick, encode=wire.route(written).encode, checks_all=True)
-    return quick
-
-
-def _without_excluded(
-    fields: routes.Fields, binding: StructBinding, root: Group, checks: FieldChecks
-) -> routes.Fields | None:
-    """The route that leaves out the record's excluded fields while they have their defaults.
-
-    None unless those defaults are constants, and nothing inside the other fields could be lost.
-    """
-
-    def left_out(child: Child, default: Any) -> routes.InPython:
-        cells = [MISSING] * len(child.slots)
-        return routes.InPython(
-            check=lambda value: value is default or first_difference(value, default) is None,
-            slots=child.slots,
-            write=lambda value: cells,
-            read=lambda cells: MISSING,
-        )
-
-    parts, excluded = list(fields.parts), set(binding.hidden.excluded.values())
-    for index, child in enumerate(root.children):
-        if child.field.excluded and (make_default := checks.part(index).make_default):
-            parts[index] = left_out(child, make_default())
-            excluded.discard(child.name)
-        elif loss_guard(binding.fields[child.name]):
-            return None
-    return None if excluded else replace(fields, parts=parts)
 
 
 @dataclass(frozen=True)
 class _Planner:
     assembler: Assembler
     in_list: bool = False
+    writes: bool = False  # Whether the route is only for writing.
 
     def converter(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
         if checks.is_known:
@@ -170,6 +147,8 @@ class _Planner:
         for index, child in enumerate(group.children):
             inner, asked = binding.fields[child.name], checks.part(index)
             try:
+                if self.writes and child.field.excluded:
+                    raise _NeedsPython
                 parts.append(self.converter(inner, child.inner, asked))
             except _NeedsPython:
                 if self.in_list:
@@ -199,7 +178,7 @@ class _Planner:
             inner, size = replace(part, leaf=part.leaf.item), part.leaf.size
         else:
             raise _NeedsPython
-        item = _Planner(self.assembler, True).converter(binding.item, inner, checks.part(0))
+        item = replace(self, in_list=True).converter(binding.item, inner, checks.part(0))
         slots = () if self.in_list else part.slots
         return routes.Items(
             container=binding.container,
@@ -253,6 +232,9 @@ class _Planner:
             fill(record, cells)
             return lift(record[name]) if record else MISSING
 
+        if self.writes and child.field.excluded:
+            absent = [MISSING] * len(child.slots)
+            return routes.InPython(slots=child.slots, write=lambda value: absent, read=read)
         return routes.InPython(
             slots=child.slots,
             write=None if binding.as_is and len(child.slots) == 1 else write,

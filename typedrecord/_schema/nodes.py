@@ -209,6 +209,10 @@ class Union:
     tag: str
     members: tuple[Struct, ...]
 
+    def __hash__(self) -> int:
+        # Of the names alone, since each union around this one would hash all of it again.
+        return hash(tuple(field.name for member in self.members for field in member.fields))
+
     def tags_of(self, member: Struct) -> tuple[Any, ...]:
         node = member.field(self.tag).type
         return (node.choices or ()) if isinstance(node, Scalar) else ()

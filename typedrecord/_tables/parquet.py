@@ -13,6 +13,7 @@ from typedrecord._batches.inputs import range_indexes
 from typedrecord._errors import CorruptRecordError, DecodeError, EncodeError, describe
 from typedrecord._extras import needs_extra
 from typedrecord._files.fault_policy import Report
+from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.rows import (
@@ -114,14 +115,15 @@ def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
     """`to_utc` if the user has agreed that times lose their zones."""
     labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
-    fields = zip(arrow_schema_of(view.codec.schema), labels, strict=True)
+    shown = arrow_schema_of(Schema(view.root))
+    fields = zip(shown, labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
     schema = pa.schema(columns, _metadata_for(view))
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:
                 _require_utc(batch)
-            add(arrow_table(batch).rename_columns(labels).cast(schema))
+            add(arrow_table(batch).select(shown.names).rename_columns(labels).cast(schema))
 
 
 def _require_utc(batch: Batch) -> None:

@@ -124,7 +124,7 @@ class View:
 
     def __init__(self, codec: ModelCodec[Any], labels: list[str] | None = None) -> None:
         self.codec = codec.as_written()
-        self.root = self.codec.root
+        self.root = nodes.as_written(self.codec.root)  # It still reads one that has no default.
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.root.fields]
 

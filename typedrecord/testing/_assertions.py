@@ -115,7 +115,7 @@ def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
         fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
         fail_on(_other_zone_or_order(record, again, fields, skipped), name)
     # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
-    lower = codec.written_binding.lower
+    lower = codec.binding.lower
     fail_on(change_between(codec.root, lower(record), lower(again)), name)
 
 

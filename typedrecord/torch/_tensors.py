@@ -19,6 +19,7 @@ from typedrecord._batches.tables import Table, for_tensors, gather
 from typedrecord._errors import EncodeError, name_model
 from typedrecord._faults import Fault, each
 from typedrecord._models.classes import record_class
+from typedrecord._models.custom import without_reading_back
 from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.resolve import model_codec
 from typedrecord._schema.tree import Column
@@ -60,7 +61,9 @@ def _table_of(records: Sequence[Any]) -> Table:
     """Raises EncodeError for a record that does not fit the first one's model."""
     model: type = type(records[0])
     codec = model_codec(model)
-    columns, binding = codec.schema.columns, copy.copy(codec.binding)
+    columns, binding = codec.schema.columns, codec.binding
+    # A tensor holds an excluded field, as its record does.
+    binding = without_reading_back(binding) if codec.hidden.excluded else copy.copy(binding)
     rows = [getattr(record, "__dict__", {}) for record in records]
     quick = {}
     for column in columns:
@@ -70,7 +73,8 @@ def _table_of(records: Sequence[Any]) -> Table:
             if numbers is not None:
                 quick[column.path] = numbers
     # Checking a value at a time is what is slow, so only the other fields go that way.
-    binding.fields = {name: field for name, field in binding.fields.items() if name not in quick}
+    others = {name: field for name, field in binding.fields.items() if name not in quick}
+    binding.fields = binding.written = others
     error = None
     try:
         plain = each(binding.lower, records)
