@@ -70,7 +70,8 @@ def arrays(
     fits = tf.equal(tf.reduce_prod(wanted, axis=1), sizes) & tf.reduce_all(wanted >= 0, axis=1)
     if shapes is not None:
         fits &= tf.reduce_all(tf.equal(shapes, wanted), axis=1)
-    both: tuple[Any, Any] = require((flat, wanted), fits, f"expected shape {node.dims}")
+    cause = f"the values do not fill the shape {node.dims}"
+    both: tuple[Any, Any] = require((flat, wanted), fits, cause)
     return both
 
 
