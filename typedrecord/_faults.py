@@ -93,17 +93,19 @@ class Fault(Exception):
         self.advice = advice
         return self
 
-    def copy(self) -> Fault:
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self), path=list(self.path))
-        return twin
-
     @property
     def index(self) -> int:
         """Of the item that failed, for a fault that comes straight from `each`."""
         first = self.path[0]
         assert isinstance(first, int)
         return first
+
+
+class AlreadyListed(Fault):
+    """Stands for a value that cannot be had because of a fault that is listed elsewhere."""
+
+
+HOLE = AlreadyListed("")  # In the place of a bad item, so that those after it keep their indexes.
 
 
 class UnfitValueError(ValueError):

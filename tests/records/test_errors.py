@@ -301,3 +301,17 @@ def test_row_lengths_are_not_blamed_for_values_of_the_wrong_kind():
     model = create_model("Record", x=(list[list[int]], ...))
     error = refusal(model, payload_of({"x/ragged_flat_values": 0.5, "x/ragged_row_lengths_0": 9}))
     assert [rule for _, _, rule in faults_of(error)] == ["wrong_kind"]
+
+
+def test_a_dict_with_a_bad_key_has_its_other_keys_and_its_values_listed():
+    model = create_model("Record", x=(dict[Colour, Colour], ...))
+    error = refusal(model, payload_of({"x/keys": ["a", "red", "b"], "x/values": ["c", "d", "red"]}))
+    assert [fault["input"] for fault in error.errors()] == ["a", "b", "c", "d"]
+    assert {fault["type"] for fault in error.errors()} == {"enum"}
+
+
+def test_a_set_with_an_item_of_the_wrong_type_has_its_other_items_judged():
+    model = create_model("Record", x=(set[Annotated[int, Field(le=0)]], ...))
+    with pytest.raises(tr.EncodeError) as caught:
+        tr.codec_for(model).pack(model.model_construct(x={"a", 1, 0}))
+    assert [fault["input"] for fault in caught.value.errors()] == ["a", 1]

@@ -1,7 +1,8 @@
 """The binding: the classes and functions that go between a user's objects and plain values.
 
 `lower` checks an object and makes it plain. `lift` makes a plain value into input for pydantic,
-of the exact type that strict mode wants. Both raise `Fault` or `ValueError`.
+of the exact type that strict mode wants. Both raise `Fault` or `ValueError`, at the first
+fault unless they are given a `Collector`.
 """
 
 from __future__ import annotations
@@ -9,11 +10,11 @@ from __future__ import annotations
 import enum
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from typedrecord._faults import Entry, Fault, Path, brief, each, unexpected
+from typedrecord._faults import HOLE, Entry, Fault, Path, Step, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encoded_image import EncodedImage
@@ -48,6 +49,21 @@ class Binding:
     def trace(self, location: Location) -> Path:
         """Translate the location in one of pydantic's errors into a path of fields and indices."""
         return []
+
+
+class Collector(Protocol):
+    def attempt(self, convert: Callable[..., Any], value: Any, *steps: Step) -> Any:
+        """Call a part's `lower` or `lift`. If the value is bad, list why, and return `HOLE`."""
+
+
+class Composite(Binding):
+    """A binding whose parts can fail one by one. Given `found`, it goes on past those that do."""
+
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
+        raise NotImplementedError
+
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
+        raise NotImplementedError
 
 
 def bindings_in(binding: Binding) -> Iterator[Binding]:
@@ -224,7 +240,7 @@ def _check_distinct(plain: list[Any], noun: str) -> None:
         raise Fault(f"two {noun} are the same when stored: {brief(plain)}")
 
 
-class CollectionBinding(Binding):
+class CollectionBinding(Composite):
     """A list, tuple, deque or set."""
 
     node: nodes.Many | nodes.Fixed
@@ -237,22 +253,23 @@ class CollectionBinding(Binding):
         self._unordered = container in (set, frozenset)
         self.parts = [item]
 
-    def lower(self, value: Any) -> Any:
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
         accepted: Any = (set, frozenset) if self._unordered else self.container
         if not isinstance(value, accepted):
             raise unexpected(f"a {self.container.__name__}", value)
-        plain = each(self.item.lower, value)
+        plain = _each(self.item.lower, value, found)
         if isinstance(self.node, nodes.Fixed) and len(plain) != self.node.size:
             raise Fault(f"expected {self.node.size} items, got {len(plain)}")
-        if self._unordered:
+        if self._unordered and not (found and _has_hole(plain)):
             plain.sort(key=plain_order)
             _check_distinct(plain, "items")
         return plain
 
-    def lift(self, plain: Any) -> Any:
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
         if self._unordered:  # A set keeps one of each repeated item, but would keep every NaN.
             plain = {plain_order(item): item for item in plain}.values()
-        return self.container(each(self.item.lift, plain) if self.item.lifts else plain)
+        items = _each(self.item.lift, plain, found) if found or self.item.lifts else plain
+        return self.container(items)
 
     def trace(self, location: Location) -> Path:
         if not location or not isinstance(location[0], int):
@@ -260,7 +277,7 @@ class CollectionBinding(Binding):
         return [location[0], *self.item.trace(location[1:])]
 
 
-class DictBinding(Binding):
+class DictBinding(Composite):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, keys: Binding, values: Binding, declared: type) -> None:
@@ -269,17 +286,21 @@ class DictBinding(Binding):
         self.needs_lax = declared.__module__ == "collections"
         self.parts = [keys, values]
 
-    def lower(self, value: Any) -> Any:
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
         if not isinstance(value, Mapping):
             raise unexpected("a dict", value)
-        keys = each(self.keys.lower, value)
+        keys = _each(self.keys.lower, value, found)
+        values = _each(self.values.lower, value.values(), found, list(value))
         _check_distinct(keys, "keys")
-        pairs = zip(keys, _each_value(self.values.lower, list(value), value.values()), strict=True)
-        return [{"keys": key, "values": item} for key, item in pairs]
+        return [{"keys": key, "values": item} for key, item in zip(keys, values, strict=True)]
 
-    def lift(self, plain: Any) -> Any:
-        keys = each(self.keys.lift, (entry["keys"] for entry in plain))
-        values = _each_value(self.values.lift, keys, (entry["values"] for entry in plain))
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
+        if found:  # A table's entry may be bad as a whole.
+            plain = [{"keys": e, "values": HOLE} if isinstance(e, Fault) else e for e in plain]
+        keys = _each(self.keys.lift, (entry["keys"] for entry in plain), found)
+        values = _each(self.values.lift, (entry["values"] for entry in plain), found, keys)
+        if found and _has_hole(keys):
+            return HOLE
         result = dict(zip(keys, values, strict=True))
         if len(result) != len(keys):
             raise Fault(f"a key is repeated in {brief(keys)}")
@@ -289,16 +310,30 @@ class DictBinding(Binding):
         return [Entry(location[0]), *self.values.trace(location[1:])] if location else []
 
 
-def _each_value(convert: Callable[[Any], Any], keys: list[Any], values: Iterable[Any]) -> list[Any]:
+def _each(
+    convert: Callable[[Any], Any], values: Iterable[Any], found: Collector | None, keys: Any = None
+) -> list[Any]:
+    """Convert the items of a list, or the values that a dict has under these `keys`."""
+    if found:
+        return [found.attempt(convert, one, _step(at, keys)) for at, one in enumerate(values)]
     try:
         return each(convert, values)
     except Fault as fault:
-        fault.path[0] = Entry(keys[fault.index])
+        fault.path[0] = _step(fault.index, keys)
         raise
 
 
-class MaybeBinding(Binding):
+def _step(index: int, keys: Any) -> Step:
+    return index if keys is None or keys[index] is HOLE else Entry(keys[index])
+
+
+def _has_hole(items: list[Any]) -> bool:
+    return any(item is HOLE for item in items)
+
+
+class MaybeBinding(Composite):
     node: nodes.Maybe
+    absent: object = None  # The object that is stored as None.
 
     def __init__(self, item: Binding) -> None:
         self.node = nodes.Maybe(item.node)
@@ -306,11 +341,15 @@ class MaybeBinding(Binding):
         self.lifts = item.lifts
         self.parts = [item]
 
-    def lower(self, value: Any) -> Any:
-        return None if value is None else self.item.lower(value)
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
+        if value is self.absent:
+            return None
+        return found.attempt(self.item.lower, value) if found else self.item.lower(value)
 
-    def lift(self, plain: Any) -> Any:
-        return None if plain is None else self.item.lift(plain)
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
+        if plain is None:
+            return self.absent
+        return found.attempt(self.item.lift, plain) if found else self.item.lift(plain)
 
     def trace(self, location: Location) -> Path:
         return self.item.trace(location)

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from typedrecord._faults import HIDDEN, Fault, Path, as_fault, brief, unexpected
-from typedrecord._models.binding import Binding, Location, MaybeBinding
+from typedrecord._faults import HIDDEN, HOLE, Fault, Path, as_fault, brief, unexpected
+from typedrecord._models.binding import Binding, Collector, Composite, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, Model, RecordClass
 from typedrecord._models.custom import JsonBinding
 from typedrecord._models.serializers import Serializers
@@ -35,7 +35,7 @@ class BoundField:
     is_unset_by_none: bool = False  # Whether it takes None only as its default.
 
 
-class StructBinding(Binding):
+class StructBinding(Composite):
     """A class that has fields. `extras` stores an instance's other fields, if it may have any."""
 
     node: nodes.Struct
@@ -85,13 +85,17 @@ class StructBinding(Binding):
             raise Fault(f'{cause}: declare them, or give the class extra="allow"')
         return values
 
-    def lower(self, value: Any) -> Any:
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
         values = self.values_of(value) if self.extras else self.all_values_of(value)
         plain = {}
         # A batch of records that were just read holds their excluded fields too.
         for name, field in (self.written if self.reads_back else self.fields).items():
+            if found:
+                item = values[name] if name in values else _no_value()
+                plain[name] = found.attempt(field.lower, item, name)
+                continue
             if name not in values:
-                raise Fault("the field has no value", rule="missing").under(name)
+                raise _no_value().under(name)
             try:
                 plain[name] = field.lower(values[name])
             except (ValueError, Fault) as error:
@@ -104,11 +108,13 @@ class StructBinding(Binding):
             plain[nodes.EXTRA] = _of_extras(self.extras.lower, extras)
         return plain
 
-    def lift(self, plain: Any) -> Any:
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
         """Return pydantic's input for a plain dict, which this changes in place.
 
         A field that the dict lacks is left out, and so takes its default.
         """
+        if found:
+            return self._lift_past_faults(plain, found)
         for name, field in self._lifted:
             if name in plain:
                 try:
@@ -118,6 +124,20 @@ class StructBinding(Binding):
         if (text := plain.pop(nodes.EXTRA, None)) and self.extras:
             plain[nodes.EXTRA] = _of_extras(self.extras.lift, text)
         return self.as_input(plain)
+
+    def _lift_past_faults(self, plain: dict[Any, Any], found: Collector) -> Any:
+        """A bad field is left out, except from a tuple, whose fields go by their places."""
+        values = {}
+        for name, item in plain.items():
+            if name in self.fields:
+                data = found.attempt(self.fields[name].lift, item, name)
+            elif self.extras or isinstance(item, Fault):  # A table has those of the whole model.
+                data = found.attempt((self.extras or self).lift, item)
+            else:
+                continue
+            if data is not HOLE or (name in self.fields and self.declared.cls is tuple):
+                values[name] = data
+        return HOLE if plain and not values else self.as_input(values)
 
     def as_input(self, values: dict[str, Any]) -> Any:
         """Arrange the fields' objects as the input from which pydantic builds an instance."""
@@ -155,6 +175,10 @@ class StructBinding(Binding):
         return []
 
 
+def _no_value() -> Fault:
+    return Fault("the field has no value", rule="missing")
+
+
 def _of_extras(convert: Callable[[Any], Any], extras: Any) -> Any:
     try:
         return convert(extras)
@@ -188,6 +212,8 @@ class InstanceBinding(StructBinding):
 class OmittableBinding(MaybeBinding):
     """A key that a TypedDict may lack. It is stored as an optional value is."""
 
+    absent = OMITTED
+
     def __init__(self, item: Binding) -> None:
         can_be_none = isinstance(item, MaybeBinding) or (
             isinstance(item, JsonBinding) and item.takes_none
@@ -195,14 +221,8 @@ class OmittableBinding(MaybeBinding):
         super().__init__(BoxedBinding(item) if can_be_none else item)
         self.lifts = True
 
-    def lower(self, value: Any) -> Any:
-        return None if value is OMITTED else self.item.lower(value)
 
-    def lift(self, plain: Any) -> Any:
-        return OMITTED if plain is None else self.item.lift(plain)
-
-
-class BoxedBinding(Binding):
+class BoxedBinding(Composite):
     """A value in a box, so that None differs from no value. See `nodes.box`."""
 
     def __init__(self, item: Binding) -> None:
@@ -210,17 +230,18 @@ class BoxedBinding(Binding):
         self.item = item
         self.parts = [item]
 
-    def lower(self, value: Any) -> Any:
-        return {"value": self.item.lower(value)}
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
+        return {"value": found.attempt(self.item.lower, value) if found else self.item.lower(value)}
 
-    def lift(self, plain: Any) -> Any:
-        return self.item.lift(plain["value"])
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
+        value = plain["value"]
+        return found.attempt(self.item.lift, value) if found else self.item.lift(value)
 
     def trace(self, location: Location) -> Path:
         return self.item.trace(location)
 
 
-class UnionBinding(Binding):
+class UnionBinding(Composite):
     node: nodes.Union
 
     def __init__(self, tag: str, members: Sequence[StructBinding], is_smart: bool) -> None:
@@ -231,8 +252,8 @@ class UnionBinding(Binding):
         )
         self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
 
-    def lower(self, value: Any) -> Any:
-        return self.member_for(value).lower(value)
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
+        return self.member_for(value).lower(value, found)
 
     def member_for(self, value: Any) -> StructBinding:
         exact = [member for member in self.members if type(value) is member.declared.cls]
@@ -245,8 +266,9 @@ class UnionBinding(Binding):
                 return member
         raise unexpected(" or ".join(member.node.name for member in self.members), value)
 
-    def lift(self, plain: Any) -> Any:
-        return self._by_tag[plain[self.node.tag]].lift(plain)
+    def lift(self, plain: Any, found: Collector | None = None) -> Any:
+        tag = plain[self.node.tag]
+        return HOLE if tag is HOLE else self._by_tag[tag].lift(plain, found)
 
     def trace(self, location: Location) -> Path:
         # Pydantic puts its own spelling of the tag first, or else the member's name.

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._faults import Fault, as_fault, brief, each
+from typedrecord._faults import HOLE, AlreadyListed, Fault, as_fault, brief, each
 from typedrecord._records import dimensions, extras
-from typedrecord._records.fault_lists import AlreadyListed, Collector
+from typedrecord._records.fault_lists import FaultList
 from typedrecord._records.values import split, values_for
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -45,7 +45,7 @@ UNREADABLE = _Unreadable()
 class Damaged(list[Any]):
     """The cells of a refused record. A field that cannot be read is given its Fault as a value."""
 
-    def __init__(self, cells: Cells, found: Collector) -> None:
+    def __init__(self, cells: Cells, found: FaultList) -> None:
         super().__init__(cells)
         self.found = found
 
@@ -359,8 +359,8 @@ class Assembler:
             except (ValueError, Fault) as error:
                 if not isinstance(cells, Damaged):
                     raise as_fault(error).under(child.name) from None
-                cells.found.add(as_fault(error), tuple(child.path.split(".")))  # It has no index.
-                return [AlreadyListed("")] * count
+                cells.found.add(as_fault(error), child.path.split("."))  # It has no index.
+                return [HOLE] * count
 
         return read
 

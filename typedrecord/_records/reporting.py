@@ -18,7 +18,7 @@ from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import UNREADABLE, Damaged
 from typedrecord._records.concealing import Concealer, HiddenPayload, holds_hiding_model, withheld
 from typedrecord._records.expansion import Expansion
-from typedrecord._records.fault_lists import Collector, details_in, faults_in, lowered
+from typedrecord._records.fault_lists import FaultList, details_in
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child
 from typedrecord._wire.examples import reference
@@ -65,7 +65,7 @@ class Reporter:
         return error._explained_by(partial(self._faults_of_payload, error.payload, first))
 
     def _faults_of_payload(self, payload: bytes, first: FaultDetails) -> list[FaultDetails]:
-        found = Collector()
+        found = FaultList()
 
         def unreadable(fault: Fault) -> Any:
             found.add(fault)
@@ -80,11 +80,11 @@ class Reporter:
             return self.malformed(error, payload).errors()
         except Fault as too_large:  # Looking further would fill that memory.
             plain = too_large
-        return [*map(self.details, faults_in(self._bound, plain, found))] or [first]
+        return [*map(self.details, found.complete(self._bound, plain))] or [first]
 
     def faults_in(self, plain: Any) -> list[Fault]:
         """Return every fault of a plain record, which may have Faults in the place of values."""
-        return faults_in(self._bound, plain, Collector())
+        return FaultList().complete(self._bound, plain)
 
     def malformed(self, error: DecodeError, payload: bytes | memoryview) -> DecodeError:
         """Return the error for a payload that is no message at all. The wire's shows its start."""
@@ -105,8 +105,9 @@ class Reporter:
                 f"overrides={{{path!r}: tr.Keep()}})"
             )
         error, first = self._error(EncodeError, fault, b"")
-        plain = lowered(self._bound.root, record, Collector())
-        listed = [self.details(one) for one in self.faults_in(plain)]
+        found = FaultList()
+        plain = found.attempt(self._bound.root.lower, record)
+        listed = [*map(self.details, found.complete(self._bound, plain))]
         if all(other["field"] != first["field"] for other in listed):
             listed.insert(0, first)
         for details in listed:

@@ -19,8 +19,8 @@ import numpy as np
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models.checks import FieldChecks, ModelChecks
-from typedrecord._models.classes import OMITTED, Model
-from typedrecord._models.structs import OmittableBinding, StructBinding
+from typedrecord._models.classes import Model
+from typedrecord._models.structs import StructBinding
 from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
 from typedrecord._records.changes import has_settings
@@ -122,7 +122,7 @@ class _Planner:
                 return self.fields(binding, part, checks)
             case b.MaybeBinding(), OptionalValue(witness=None):
                 return routes.Maybe(
-                    absent=OMITTED if isinstance(binding, OmittableBinding) else None,
+                    absent=binding.absent,
                     item=self.converter(binding.item, part.inner, checks.part(0)),
                     slots=() if self.in_list else part.slots,
                     gaps=() if self.in_list else part.gaps,
