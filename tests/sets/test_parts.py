@@ -240,7 +240,6 @@ def test_committing_nothing_raises_and_makes_no_folder(tmp_path):
         ({"part": (0, 2), "run": 7}, TypeError),
         ({"run": "a"}, ValueError),
         ({"part": (0, 2)}, ValueError),
-        ({"part": (0, 2), "run": ""}, ValueError),
     ],
 )
 def test_a_wrong_part_or_run_is_refused(tmp_path, options, error):

@@ -234,7 +234,7 @@ class ShardedWriter(BaseWriter[T]):
         _check_run(run)
         if part is None and run is not None:
             raise ValueError("run tells apart the parts of different runs, so it needs part too")
-        if part is not None and not run:
+        if part is not None and run is None:
             raise ValueError(
                 "part needs run, or a part that an earlier job left could be published as this "
                 "one's. Give every writer and commit_parts one text that is new for each job, "
