@@ -1,4 +1,8 @@
-"""Each page's `python` blocks and `$ typedrecord` lines run, in order, in an empty folder."""
+"""Each page's `python` blocks and `$ typedrecord` lines run, in order, in an empty folder.
+
+A block must print the `text` or `py` block that directly follows it, and a command the lines under
+it, where the page shows any. A command succeeds, unless its comment says `# Exits with N.`
+"""
 
 import os
 import re
@@ -10,7 +14,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(python|console)\n(.*?)^```$(?:\n\n```(?:text|py)\n(.*?)^```$)?", re.MULTILINE | re.DOTALL
+)
+COMMAND = re.compile(r"^\$ (typedrecord.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+END_OF_STEP = "\0"
 
 # Text in a page, and the optional package that it implies.
 NEEDS = {
@@ -26,19 +34,27 @@ NEEDS = {
 }
 
 
-def program_of(page):
-    parts = ["import subprocess"]
-    for language, code in BLOCK.findall(page.read_text()):
-        commands = re.findall(r"^\$ (typedrecord.*)", code, re.MULTILINE)
-        calls = [f"subprocess.run({command!r}, shell=True, check=True)" for command in commands]
-        parts += [code] if language == "python" else calls
-    return "\n".join(parts)
+def steps_of(page):
+    """Each step's Python code, and what the page shows that it prints."""
+    for language, code, shown in BLOCK.findall(page.read_text()):
+        if language == "python":
+            yield code, shown
+            continue
+        for command, lines in COMMAND.findall(code):
+            stated = re.search(r"# Exits with (\d)", command)
+            call = f"subprocess.call({command!r}, shell=True, stderr=subprocess.STDOUT)"
+            yield f"assert {call} == {stated[1] if stated else 0}", lines
+
+
+WITH_CODE = [name for name in PAGES if any(steps_of(PAGES[name]))]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in PAGES if "\n" in program_of(PAGES[name])])
-def test_the_pages_code_runs(name, tmp_path):
-    program = program_of(PAGES[name])
+@pytest.mark.parametrize("name", WITH_CODE)
+def test_the_pages_code_prints_what_the_page_shows(name, tmp_path):
+    steps = list(steps_of(PAGES[name]))
+    ending = f"\nprint(end={END_OF_STEP!r})\n"
+    program = "import subprocess\n" + "".join(code + ending for code, _ in steps)
     for text, package in NEEDS.items():
         if text in program:
             pytest.importorskip(package)
@@ -47,11 +63,19 @@ def test_the_pages_code_runs(name, tmp_path):
     done = subprocess.run(
         [sys.executable, "page.py"],
         cwd=tmp_path,
-        env=os.environ | {"PATH": scripts},
+        env=os.environ | {"PATH": scripts, "PYTHONUNBUFFERED": "1"},
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    for (code, shown), printed in zip(steps, done.stdout.split(END_OF_STEP)[:-1], strict=True):
+        if shown:
+            assert printed.rstrip() == shown.rstrip(), code
+
+
+@pytest.mark.parametrize("name", WITH_CODE)
+def test_the_page_shows_no_output_that_goes_unchecked(name):
+    assert "```text" not in BLOCK.sub("", PAGES[name].read_text())
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -1,7 +1,15 @@
 """The record of what is still to be renamed and removed, which makes publishing one transaction.
 
 A new set counts as published from the moment its journal is stored. `SettledFolder` lets readers
-see a folder as its journals will leave it, and docs/reliability.md says why each step is safe.
+see a folder as its journals will leave it. A writer can stop safely after any of these steps:
+
+1. Take the set's lock, and finish an earlier writer's journal, whose set readers already gave.
+2. Store the shards and the manifest under hidden names. The old set is untouched.
+3. Store the journal, with a checksum. It appears whole or not at all, so this is the commit.
+4. Rename the shards, remove the old set's other files, and rename the manifest. Each new file is
+   under its hidden name, its final name or both, and readers prefer the hidden one. So this step
+   can be repeated, and holds where a move is a copy and a removal.
+5. Remove the journal.
 """
 
 from __future__ import annotations
