@@ -73,7 +73,7 @@ def test_the_pages_code_prints_what_the_page_shows(name, tmp_path):
             assert printed.rstrip() == shown.rstrip(), code
 
 
-@pytest.mark.parametrize("name", WITH_CODE)
+@pytest.mark.parametrize("name", sorted(PAGES.keys() - {"architecture.md"}))  # It has diagrams.
 def test_the_page_shows_no_output_that_goes_unchecked(name):
     assert "```text" not in BLOCK.sub("", PAGES[name].read_text())
 
