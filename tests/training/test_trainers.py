@@ -71,7 +71,7 @@ def test_two_ranks_see_each_record_once_an_epoch_in_a_new_order(ranks, trainer, 
     ("case", "cause"),
     [
         *[(name, name) for name in ("seed", "batch_size", "even_batches", "epoch", "start")],
-        *[(name, name) for name in ("global_shuffle", "shuffle_buffer")],
+        *[(name, name) for name in ("global_shuffle", "shuffle_buffer", "shard")],
         *[(name, "files") for name in ("order", "order, with shard", "own files", "contents")],
         *[(name, "epoch") for name in ("states", "missed epoch 0", "missed epoch 2")],
         ("early, other order 0", "files"),

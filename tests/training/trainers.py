@@ -112,6 +112,7 @@ def ranks_that_differ(rank):
         "seed": {"seed": number},
         "order": {"files": turned},
         "order, with shard": {"files": turned, "shard": (number, 2)},
+        "shard": {"shard": (0, 2)},
         "own files": {"files": own},
         "contents": {"files": rank.folder / f"twin-{number}"},
         "batch_size": {"batch_size": 5 + number},

@@ -120,6 +120,14 @@ class Agreement:
                 "sorted(files). One that only some ranks make, or that has a rank's own files, "
                 "needs shard=(0, 1)"
             )
+        elif self._shard and self._shard[1] == dist.get_world_size():
+            mine = {"rank": dist.get_rank()}
+            first, theirs = _first_terms(f"{self._key}/share {self._shard[0]}", mine)
+            if mine != theirs:
+                self._refusal = (
+                    f"the ranks disagree: shard is {self._shard} on both rank {dist.get_rank()} "
+                    f"and rank {first}, so records would be lost and repeated. Leave shard out"
+                )
 
 
 def _first_terms(key: str, mine: Terms, *, may_be_first: bool = True) -> tuple[int, Terms]:
