@@ -277,6 +277,18 @@ async def test_fault_functions_run_on_the_loop_and_in_order(tmp_path):
 
 
 @on_a_loop
+async def test_records_and_batches_that_wait_together_keep_their_order_and_numbers(tmp_path):
+    async with aio.Writer(tmp_path / "a", Count) as writer:
+        for n in (0, 3):
+            await writer.write(Count(n=n))
+            await writer.write_batch({"n": [n + 1, n + 2]})
+        with pytest.raises(EncodeError) as caught:
+            await writer.write("text")
+    assert [record.n async for record in aio.Reader(tmp_path, Count)] == [0, 1, 2, 3, 4, 5]
+    assert caught.value.record == 6
+
+
+@on_a_loop
 async def test_batches_are_written_and_read_up_to_a_fault(tmp_path):
     async with aio.Writer(tmp_path / "a", Count) as writer:
         await writer.write_batch({"n": [0, 1, 2]})

@@ -98,7 +98,9 @@ def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Pl
         hidden = {name for one in fitting for name in one.hidden_in({**value}, place.keeps)}
         for key in (key for key in value if key not in hidden):
             yield from _leaves(_join(tag, str(_plain(key))), value[key], place)
-    elif _is_named_tuple(value) and (hidden := _class(type(value)).hidden_in(value, place.keeps)):
+    elif _is_named_tuple(value) and (
+        hidden := _class(value.__class__).hidden_in(value, place.keeps)
+    ):
         shown = {at: value[at] for at, name in enumerate(value._fields) if name not in hidden}
         yield from _leaves(tag, shown, place)
     elif isinstance(value, list | tuple) and any(isinstance(v, BaseModel | str) for v in value):
