@@ -464,6 +464,16 @@ def test_a_schema_marks_an_excluded_field_and_holds_no_hidden_default(tmp_path):
     assert tr.Schema.from_json(schema.to_json()) == schema
 
 
+@pytest.mark.parametrize("cls", [Login, Endpoint])
+def test_a_schema_holds_no_hidden_default_of_a_model_that_is_false(cls):
+    class Empty(cls):
+        def __bool__(self):
+            return False
+
+    schema = tr.schema_of(model_of(Empty, Empty(password=SECRET)))
+    assert SECRET not in schema.to_json() + str(schema) + schema.to_source()
+
+
 def test_a_set_with_an_excluded_field_reads_by_its_manifest(tmp_path):
     with tr.ShardedWriter(tmp_path / "t", Login) as writer:
         writer.write(Login(name="a"))

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from typedrecord._models.binding import Binding
-from typedrecord._models.classes import RecordClass
+from typedrecord._models.classes import RecordClass, record_class
 from typedrecord._models.hiding import hidden_in
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.structs import BoundField
@@ -29,7 +29,8 @@ def with_default(field: BoundField, declared: RecordClass, serializers: Serializ
         computed = computed and info.default is not None and not nodes.always_stored(binding.node)
     elif computed and (text := _constant(info, binding, declared.config.get("validate_default"))):
         if hidden_in(binding).secrets:
-            computed = bool(info.get_default(call_default_factory=True))
+            default = info.get_default(call_default_factory=True)
+            computed = bool(record_class(type(default)) or default)  # Unless it is None or empty.
         else:
             computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
     node = nodes.Field(field.name, field.key, binding.node, None if computed else text)

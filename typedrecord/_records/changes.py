@@ -132,7 +132,7 @@ def _check_hidden(binding: StructBinding, value: Any, again: Any) -> None:
         raise Fault("a serializer masks the value", rule=HIDDEN).under(name)
     values = declared.values_of(value)
     for attribute, name in binding.excluded.items():
-        info = declared.fields[attribute]
+        info: Any = declared.fields[attribute]
         with suppress(Exception):  # It may hold anything, and comparing it may raise.
             if again is not None:
                 expected = declared.values_of(again)[attribute]
@@ -140,6 +140,8 @@ def _check_hidden(binding: StructBinding, value: Any, again: Any) -> None:
                 raise LookupError  # Nothing shows that the instance is there at all.
             elif attribute in declared.omittable:
                 expected = OMITTED
+            elif info.default_factory in (list, dict, set):  # Pydantic would read its signature.
+                expected = info.default_factory()
             else:
                 expected = info.get_default(call_default_factory=True, validated_data=values)
             if first_difference(values[attribute], expected) is None:
