@@ -243,6 +243,21 @@ def test_a_models_own_serializer_cannot_put_a_skipped_value_into_json():
     assert SECRET.encode() not in tr.codec_for(model).pack(model(x=Spilling(password=SECRET)))
 
 
+@pytest.mark.parametrize("hider", [tr.Skip(), Field(exclude=True)])
+def test_a_named_tuple_in_json_cannot_hide_an_item(hider):
+    class Items(NamedTuple):
+        password: Annotated[str, hider] = ""
+
+    model = model_of(Items | int)
+    with pytest.raises(tr.SchemaError, match="dataclass"):
+        tr.codec_for(model)
+    keeping = tr.codec_for(model, overrides={"x.password": tr.Keep()})
+    assert again(keeping, model(x=Items(SECRET))).x == Items(SECRET)
+    mended = dataclasses.make_dataclass("Items", [("password", Annotated[str, hider], "")])
+    model = model_of(mended | int)
+    assert again(model, model(x=mended())).x == mended()
+
+
 class Tree(Login):
     children: list["Tree"] = []
 

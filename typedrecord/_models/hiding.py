@@ -29,10 +29,12 @@ from typedrecord._models.serializers import (
     reaches_a_serializer,
 )
 from typedrecord._models.structs import StructBinding, UnionBinding
+from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped
 from typedrecord._types.markers import HidingMarker, Skip
 
 Attributes = dict[Any, set[str]]  # Some fields of each class.
+MarkerOf = Callable[[Any, str], HidingMarker | None]
 
 
 @dataclass
@@ -96,9 +98,7 @@ def without_serializers(parts: Unwrapped) -> Unwrapped:
     return parts.without((pydantic.PlainSerializer, pydantic.WrapSerializer))
 
 
-def following_markers(
-    binding: JsonBinding, marker_of: Callable[[Any, str], HidingMarker | None], keeps_all: bool
-) -> JsonBinding:
+def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps_all: bool) -> JsonBinding:
     """Return a binding that applies `Skip` and `Keep`, if the classes in the JSON hide anything.
 
     `marker_of` gives the marker of a class's field, from its annotation or from an override.
@@ -109,6 +109,8 @@ def following_markers(
     for node in nodes_in(binding.adapter.core_schema, of_json=True):
         hides |= bool(node.get("config", {}).get("hide_input_in_errors"))
         hides |= has_custom_serializer(node) or bool(node.get("serialization_exclude"))
+        if node["type"] in ("named-tuple", "call"):  # Pydantic 2.13 calls the class.
+            _refuse_hidden_items(node.get("cls") or node["function"], marker_of, keeps_all)
         for name, its in fields_of(node).items() if node["type"] in CLASS_NODES else ():
             if marker := marker_of(node.get("cls"), name):
                 (skipped if isinstance(marker, Skip) else kept)[node["cls"]].add(name)
@@ -119,6 +121,16 @@ def following_markers(
     return HidingJsonBinding(
         binding, {**skipped}, None if keeps_all else {**kept}, names - {"root"}
     )
+
+
+def _refuse_hidden_items(cls: Any, marker_of: MarkerOf, keeps_all: bool) -> None:
+    declared = record_class(cls)
+    for name in getattr(cls, "_fields", ()):
+        cause = f"it is stored as JSON, which cannot leave {name} out of the tuple {cls.__name__}"
+        if isinstance(marker := marker_of(cls, name), Skip):
+            raise Unstorable(cause, f"make {cls.__name__} a dataclass")
+        if declared and not (marker or keeps_all) and declared.fields[name].exclude:
+            raise Unstorable(cause, f"mark {name} Keep(), or make {cls.__name__} a dataclass")
 
 
 class HidingJsonBinding(JsonBinding):
