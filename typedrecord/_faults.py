@@ -57,7 +57,7 @@ _brief.maxstring = _brief.maxother = 60
 
 
 class Fault(Exception):
-    """`key` and `steps` name the feature and its section. `missing` says that it was not there.
+    """`key` and `steps` name the feature and its section.
 
     `rule` and `input` become the `type` and `input` of an error's `errors()`. `advice` is for the
     author of the model, and becomes a note on an `EncodeError`.
@@ -72,16 +72,14 @@ class Fault(Exception):
         *,
         key: str | None = None,
         steps: bool = False,
-        missing: bool = False,
         rule: str = "value_error",
         input: Any = None,
     ) -> None:
         self.cause = cause
-        self.rule = "missing" if missing else rule
+        self.rule = rule
         self.input = input
         self.key = key
         self.steps = steps
-        self.missing = missing
         self.path: Path = []
 
     def under(self, *steps: Step) -> Fault:

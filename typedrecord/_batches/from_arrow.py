@@ -96,11 +96,8 @@ def _values(array: Any, name: str) -> Any:
         return Structs(columns, size)
     if isinstance(array, pa.FixedShapeTensorArray):
         return _tensors(array, name)
-    if isinstance(array, pa.RunEndEncodedArray):
-        runs = array.run_ends.to_numpy().searchsorted(array.offset + np.arange(size), "right")
-        return from_arrow(array.values, name)[runs]
     values = ArrowValues(array.cast(_VIEWS[kind.id]) if kind.id in _VIEWS else array)
-    if not isinstance(array, pa.UnionArray):
+    if not isinstance(array, pa.UnionArray | pa.RunEndEncodedArray):
         return values
     try:  # Only its values show its nulls.
         return object_array(values.tolist())

@@ -87,7 +87,7 @@ class Assembler:
 
     def _fault(self, slot: int, cause: str, rule: str = "wrong_length") -> Fault:
         key, steps = self._slots[slot][:2]
-        return Fault(cause, key=key, steps=steps, missing=rule == "missing", rule=rule)
+        return Fault(cause, key=key, steps=steps, rule=rule)
 
     def _absent(self, slot: int, why: Absent = MISSING) -> Fault:
         if why is MISSING:

@@ -143,7 +143,7 @@ class Reporter:
     ) -> tuple[E, FaultDetails]:
         details, keys = self.details(fault), self._place_of(fault)[1]
         field, cause = details["field"], details["msg"]
-        if fault.missing and fault.key is not None:
+        if fault.rule == "missing" and fault.key is not None:
             cause += _where_else(fault.key, fault.steps, payload, self._declared)
         if keys:
             cause = f"feature {' or '.join(map(repr, keys))}: {cause}"

@@ -67,11 +67,8 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
         inferred = _inferred(folder)
-        return (
-            inferred
-            if decode_images
-            else Schema(_rewritten(layout_of(inferred).node, _left_encoded))
-        )
+        root = layout_of(inferred).node
+        return inferred if decode_images else Schema(_rewritten(root, _left_encoded))
     wire_values = _WireValues(folder, features)
     root = fields_for(features, wire_values.fields, decode_images=decode_images)
     root = _with_companions(root, folder)
