@@ -210,3 +210,18 @@ def test_the_same_records_give_the_same_bytes_in_two_processes_and_on_both_backe
         outputs.add(subprocess.check_output([sys.executable, "-c", WRITE_A_FILE]))
     (output,) = outputs
     assert len(output) > 500
+
+
+@pytest.mark.skipif(np.dtype(np.longdouble).itemsize <= 8, reason="a long double is a double")
+@pytest.mark.parametrize("annotation", [float, tr.Float64])
+@pytest.mark.parametrize("text", ["0.1", "1e400"])
+def test_a_long_double_is_written_only_if_a_double_holds_it(tmp_path, annotation, text):
+    model = model_of(annotation)
+    with tr.Writer(tmp_path / "a", model) as writer:
+        with pytest.raises(tr.EncodeError) as of_record:
+            writer.write(model.model_construct(x=np.longdouble(text)))
+        with pytest.raises(tr.EncodeError) as of_batch:
+            writer.write_batch({"x": np.array([text], np.longdouble)})
+        writer.write(model.model_construct(x=np.longdouble("2.5")))
+    assert of_record.value.field == of_batch.value.field == "x"
+    assert [record.x for record in tr.Reader(tmp_path / "a", model)] == [2.5]

@@ -115,9 +115,11 @@ class Bool(Ordered):
 
 
 def _as_double(value: Any) -> float:
-    if isinstance(instance(value, _REALS, "float"), _INTEGERS) and (
-        abs(value) > 2**1023 or float(value) != int(value)
-    ):
+    if isinstance(instance(value, _REALS, "float"), _INTEGERS):
+        is_changed = abs(value) > 2**1023 or float(value) != int(value)
+    else:  # A long double has more digits, and a wider range.
+        is_changed = type(value) is np.longdouble and float(value) != value and value == value
+    if is_changed:
         raise Fault(f"{brief(value)} would lose digits as a float64")
     return float(value)
 
