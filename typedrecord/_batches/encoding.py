@@ -386,13 +386,14 @@ def _hold_to_sizes(column: Column, shapes: Any, scope: Scope) -> None:
 
     Reading back would miss this, since any array of the right size takes the named shape.
     """
-    sizes = {path: scope.size_named(path) for _, path in column.named}
-    for axis, path in column.named:  # A Ragged shows no axis after an empty one.
-        unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1) & (sizes[path] > 0)
-        shapes[unknown, axis] = sizes[path][unknown]
+    if not shapes.all():  # A Ragged shows no axis after an empty one.
+        for axis, path in column.named:
+            unknown = (shapes[:, axis] == 0) & (shapes[:, :axis] == 0).any(axis=1)
+            shapes[unknown, axis] = np.maximum(scope.size_named(path)[unknown], 0)
     as_read = scope.shapes_for(column, shapes.prod(axis=1), shapes if column.keeps_shape else None)
-    if (wrong := (as_read != shapes).any(axis=1)).any():
-        place = int(wrong.argmax())
-        given = {path: None if own[place] == -1 else own[place] for path, own in sizes.items()}
+    if (as_read != shapes).any():
+        place = int((as_read != shapes).any(axis=1).argmax())
+        sizes = {path: int(as_read[place, axis]) for axis, path in column.named}
+        given = {path: None if size == -1 else size for path, size in sizes.items()}
         cause = misfit(column, shapes[place].tolist(), as_read[place].tolist(), given)
         raise _refusal(scope, place, column.path, cause)

@@ -109,6 +109,8 @@ class Column:
         dims = list(self.shape)
         for axis, path in self.named:
             dims[axis] = size_of(path)
+        if None not in self.dims:
+            return dims
         if stored is not None:
             return [own if dim is None else dim for dim, own in zip(dims, stored, strict=True)]
         known = math.prod([dim for dim in dims if dim is not None])
