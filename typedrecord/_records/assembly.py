@@ -219,15 +219,15 @@ class Assembler:
 
     def _steps(self, part: Repeated) -> ReadOne:
         inner, slots = self.reader(part.inner), tuple(part.slots)
-        regular = _type_when_regular(part.inner)
+        only = {regular := _type_when_regular(part.inner)}
 
         def read(cells: Cells) -> Any:
+            if regular and type(first := cells[slots[0]]) is list and {*map(type, first)} <= only:
+                return first
             there = (slot for slot in slots if cells[slot] is not MISSING)
             found = {slot: cells[slot] for slot in there if cells[slot] is not UNREADABLE}
             if not found:
                 raise self._absent(slots[0]) if _all(cells, slots, MISSING) else AlreadyListed("")
-            if regular and set(map(type, cells[slots[0]])) <= {regular}:
-                return cells[slots[0]]
             count = max(map(len, found.values()))
             for slot, steps in found.items():
                 if len(steps) != count:

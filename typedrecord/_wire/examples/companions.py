@@ -122,8 +122,9 @@ class Companion:
 
     def split_column(self, column: SlotColumn) -> tuple[SlotColumn, SlotColumn]:
         """Raises a Fault whose index is a row, if that needs a key which is taken."""
-        column, held = self._split_features(column, np.maximum(column.counts, 0))
-        held = held or SlotColumn([], np.zeros(len(column.counts), np.int64))
+        column, held = self._split_features(column)
+        if held is None:
+            return column, _missing_column(len(column.counts), column.steps)
         held, needs = left_out_where_empty(held, column.steps)
         if self.index is None and needs.any():
             raise key_is_taken(self.slot.key, self.slot.steps).under(int(needs.argmax()))
@@ -131,7 +132,7 @@ class Companion:
 
     def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> SlotColumn:
         """Raises Irregular for the rows whose companions do not fit, which `fold` then ignores."""
-        if held is None or not (held.counts > 0).any():
+        if held is None or not len(held.values):
             return self._fold_features(column, None)[0]
         steps = None if column.steps is None else np.maximum(column.steps, 0)
         if steps is not None and held.steps is not None:
@@ -154,7 +155,7 @@ class Companion:
         """One Feature's exact cell, or None if the companion's values do not fit."""
         raise NotImplementedError
 
-    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
+    def _split_features(self, column: SlotColumn) -> tuple[SlotColumn, Any]:
         """The ordinary column, and any companion's, with a count of 0 where it is not needed."""
         raise NotImplementedError
 
@@ -181,12 +182,12 @@ class Doubles(Companion):
         exact = np.frombuffer(held[0], "<f8")
         return _like(feature, exact.tolist()) if _round_to(exact, stored).all() else None
 
-    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
+    def _split_features(self, column: SlotColumn) -> tuple[SlotColumn, Any]:
         exact = np.ascontiguousarray(column.values, "<f8")
         ordinary = column._replace(values=_narrowed(exact))
-        if not (rounded := _are_rounded(exact, ordinary.values)).any():
+        if not np.count_nonzero(rounded := _are_rounded(exact, ordinary.values)):
             return ordinary, None
-        needs = _any_in(rounded, counts)
+        needs = _any_in(rounded, counts := np.maximum(column.counts, 0))
         kept = exact if needs.all() else exact[np.repeat(needs, counts)]
         held = SlotColumn(kept.view(np.uint8), needs.astype(np.int64), sizes=8 * counts[needs])
         return ordinary, held
@@ -212,7 +213,8 @@ def _narrowed(exact: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _are_rounded(exact: NDArray[Any], stored: NDArray[np.float32]) -> Mask:
-    return np.asarray((stored != exact) & ~np.isnan(exact))
+    differs: Mask = stored != exact
+    return differs & ~np.isnan(exact) if np.count_nonzero(differs) else differs
 
 
 def _round_to(exact: NDArray[Any], stored: NDArray[np.float32]) -> Mask:
@@ -241,9 +243,10 @@ class Zones(Companion):
         fits = len(held) == len(times) and all(map(ZONE_TEXT.fullmatch, held))
         return _like(feature, list(map(zoned, times, held))) if fits else None
 
-    def _split_features(self, column: SlotColumn, counts: Counts) -> tuple[SlotColumn, Any]:
-        zones = column.zones
-        return column, None if zones is None else unusual_texts(zones, UTC_ZONE, counts)
+    def _split_features(self, column: SlotColumn) -> tuple[SlotColumn, Any]:
+        if column.zones is None:
+            return column, None
+        return column, unusual_texts(column.zones, UTC_ZONE, np.maximum(column.counts, 0))
 
     def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
         if held is None:
@@ -275,6 +278,12 @@ def unusual_texts(texts: NDArray[Any], usual: str, counts: Counts) -> SlotColumn
     """A companion's column of texts, whose Features are empty where all theirs are `usual`."""
     needs = _any_in(texts != usual, counts)
     return SlotColumn(texts[np.repeat(needs, counts)], counts * needs)
+
+
+def _missing_column(features: int, steps: Counts | None) -> SlotColumn:
+    if steps is None:
+        return SlotColumn([], np.full(features, MISSING_COUNT, np.int64))
+    return SlotColumn([], np.zeros(0, np.int64), steps=np.full(len(steps), MISSING_COUNT, np.int64))
 
 
 def left_out_where_empty(held: SlotColumn, steps: Counts | None) -> tuple[SlotColumn, Mask]:
