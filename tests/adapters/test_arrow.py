@@ -280,6 +280,14 @@ def test_a_model_that_pandas_fills_with_nan_is_none():
     assert_equal(written_back(model, pd.json_normalize(rows)), [model(**row) for row in rows])
 
 
+def test_series_whose_rows_are_in_different_orders_are_not_joined_by_position():
+    frame = pd.DataFrame({"count": [5, 6], "maybe": [0.5, 1]})
+    columns = {"count": frame["count"], "maybe": frame["maybe"][::-1]}
+    with pytest.raises(tr.EncodeError, match="different orders"):
+        written_back(Gaps, columns)
+    assert [row.maybe for row in written_back(Gaps, pd.DataFrame(columns))] == [0.5, 1]
+
+
 def test_an_index_that_arrow_keeps_only_as_a_range_is_not_lost_silently():
     frame = pd.DataFrame({"maybe": [0.5, 1]}, pd.RangeIndex(5, 7, name="count"))
     assert [row.count for row in written_back(Gaps, frame)] == [5, 6]

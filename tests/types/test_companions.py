@@ -12,6 +12,7 @@ import pytest
 from pydantic import (
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -393,3 +394,15 @@ def test_the_compatibility_check_knows_what_companions_can_hold(old, new):
     assert tr.schema_of(new).problems_reading(tr.schema_of(old))
     assert not tr.schema_of(new).problems_reading(in_version_2(old))
     assert not tr.schema_of(old).problems_reading(tr.schema_of(new))
+
+
+def test_a_named_zone_that_a_validator_in_json_cannot_parse_is_refused_with_a_remedy():
+    def parsed(given):
+        return dt.datetime.fromisoformat(given) if isinstance(given, str) else given
+
+    moments = Annotated[list[Annotated[dt.datetime, BeforeValidator(parsed)]], tr.AsJson()]
+    model = create_model("Parsed", x=(moments, ...))
+    codec, moment = tr.codec_for(model), dt.datetime(2024, 5, 1, tzinfo=ZoneInfo("Europe/Berlin"))
+    with pytest.raises(tr.EncodeError, match=r"astimezone\(UTC\)"):
+        codec.pack(model(x=[moment]))
+    assert codec.unpack(codec.pack(model(x=[moment.astimezone(dt.UTC)]))).x == [moment]

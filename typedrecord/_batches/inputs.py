@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Set
 from typing import Any, NamedTuple, Protocol
@@ -46,6 +47,7 @@ def pieces_of(batch: Any, fields: Collection[str]) -> Iterator[Piece]:
     if isinstance(batch, Batch):
         yield Piece(dict(batch), batch.size)
     elif isinstance(batch, Mapping):
+        _require_one_order({name: c.index for name, c in batch.items() if hasattr(c, "iloc")})
         yield from _pieces(list(batch.items()))
     elif hasattr(batch, "iloc") and hasattr(batch, "columns"):  # pandas.
         named = [name for name in batch.index.names if name is not None]
@@ -106,6 +108,16 @@ def _require_fields(indexes: Collection[Any], fields: Collection[str], without: 
             f"the pandas index {brief(unknown[0])} is no field, so it would be lost: add the "
             f"field, or write {without}"
         )
+
+
+def _require_one_order(indexes: dict[str, Any]) -> None:
+    """Columns are joined by position, where pandas would join its Series by their labels."""
+    for (first, labels), (second, others) in itertools.pairwise(indexes.items()):
+        if not labels.equals(others) and len(labels) == len(others) and labels.isin(others).all():
+            raise EncodeError(
+                f"the pandas Series {first!r} and {second!r} have their rows in different orders: "
+                "write pandas.DataFrame(columns) to join them by label, or their to_numpy()"
+            )
 
 
 def _require_columns(names: list[Any], rows: Any) -> None:

@@ -35,6 +35,7 @@ _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
 KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
+_ZONE_IN_JSON = ". If the name of a time's zone is the cause, call astimezone(UTC) on it"
 _BINARY_IN_JSON = (
     ". JSON holds only bytes that are UTF-8, unless the model that has them sets "
     "ser_json_bytes='base64' and val_json_bytes='base64'"
@@ -175,15 +176,15 @@ class JsonBinding(Binding):
     def _checked(self, serializer: Any, value: Any) -> str:
         text = self._text(serializer, value)
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
-        again = self.lift(text)
-        _check_undone(
-            value,
-            again,
-            claim,
-            same_types=not self.is_declared,
-            same_zones=True,
-            skipped=self.skipped,
-        )
+        try:
+            again = self.lift(text)
+            same_types, skipped = not self.is_declared, self.skipped
+            _check_undone(
+                value, again, claim, same_types=same_types, same_zones=True, skipped=skipped
+            )
+        except Fault as fault:
+            fault.cause += _ZONE_IN_JSON if self._names_a_zone(text) else ""
+            raise
         # A TypedDict is a record, whose keys read back in the order of its class.
         return self._text(serializer, again) if "typed-dict" in self._kinds else text
 
@@ -203,10 +204,13 @@ class JsonBinding(Binding):
         return to_json(_completed(value, data)).decode()
 
     def _load(self, text: str) -> Any:
-        if "datetime" in self._kinds and ']"' in text:
+        if self._names_a_zone(text):
             return self._validator_of_places.validate_json(text, by_name=True)
         is_usual = len(text) <= FEW_ITEMS_BYTES and not self.skipped
         return (self.adapter if is_usual else self._own_validator).validate_json(text, by_name=True)
+
+    def _names_a_zone(self, text: str) -> bool:
+        return "datetime" in self._kinds and ']"' in text
 
     @cached_property
     def _kinds(self) -> set[str]:

@@ -121,7 +121,7 @@ class _Planner:
             case StructBinding(), Group():
                 return self.fields(binding, part, checks)
             case b.MaybeBinding(), OptionalValue(witness=None):
-                return routes.Maybe(
+                return routes.ValueOrAbsent(
                     absent=binding.absent,
                     item=self.converter(binding.item, part.inner, checks.part(0)),
                     slots=() if self.in_list else part.slots,

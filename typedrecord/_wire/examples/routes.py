@@ -73,7 +73,7 @@ class Items(Bounded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Maybe(Converter):
+class ValueOrAbsent(Converter):
     """A value, or the object `absent`. That is `gaps` in `slots`, or in a list a 0 in `lengths`."""
 
     kind = 2
@@ -122,7 +122,7 @@ def can_finish(converter: Converter) -> bool:
     match converter:
         case Value(check=None):
             return converter.is_final
-        case Items(check=None) | Maybe(check=None):
+        case Items(check=None) | ValueOrAbsent(check=None):
             return can_finish(converter.item)
         case Fields(check=None) if converter.made is not None:
             fields = zip(converter.parts, converter.defaulted, converter.defaults, strict=True)
