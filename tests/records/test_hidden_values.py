@@ -9,6 +9,7 @@ import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
@@ -36,6 +37,7 @@ from tests.payloads import model_of
 from typedrecord.tensorboard import EventWriter
 from typedrecord.testing import assert_roundtrip, check_roundtrip
 
+TABLES = ["csv", "jsonl", *["parquet"] * bool(find_spec("pyarrow"))]
 SECRET = "planted-secret"
 Stars = PlainSerializer(lambda value: "***")
 
@@ -198,7 +200,7 @@ def test_what_an_earlier_release_stored_in_an_excluded_field_is_read(place):
     assert b"password" not in tr.codec_for(model).pack(model(x=held(Login())))
 
 
-@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("place", [None, "nested", "list", "dict"])
 def test_an_exported_table_leaves_out_an_excluded_field_that_has_no_default(
     tmp_path, monkeypatch, kind, place
@@ -603,16 +605,15 @@ def test_a_planted_secret_is_nowhere_unless_it_is_kept(
     assert len(list(tr.Reader("set/bad.tfrecord", Planted, on_invalid=errors.append))) == 0
     commands = [f"schema {model}", f"verify set/bad.tfrecord --json {model}", "info set/t --json"]
     commands += [f"{name} set/t {model}" for name in ("head", "cat")]
-    commands += [f"convert set/t out.{kind} {model}" for kind in ("csv", "jsonl", "parquet")]
+    commands += [f"convert set/t out.{kind} {model}" for kind in TABLES]
     printed = repr([run(command, status=None) for command in commands])
     shown = printed + caplog.text + "".join(map(all_that_is_shown, errors))
     files = {path for path in Path().rglob("*") if path.is_file()}
     holders = {path.parts[0] for path in files if SECRET.encode() in path.read_bytes()}
     assert len(errors) >= 7
     assert (SECRET in shown) == (marker == tr.Keep())
-    assert holders == (
-        {"set", "log", "out.csv", "out.jsonl", "out.parquet"} if marker == tr.Keep() else set()
-    )
+    everywhere = {"set", "log", *(f"out.{kind}" for kind in TABLES)}
+    assert holders == (everywhere if marker == tr.Keep() else set())
 
 
 def test_a_deque_does_not_lose_its_maxlen():
