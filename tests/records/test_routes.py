@@ -219,7 +219,7 @@ CALLS = []
 
 
 SCENE = Scene(time=MOMENT, boxes=[Box(left=0.5, size=1)], name="a")
-needs_the_kernel = pytest.mark.skipif(tr.backend() != "native", reason="routes are the kernel's")
+HAS_ROUTES = tr.backend() == "native"  # Without the kernel, every record goes the careful way.
 
 
 def test_the_careful_codec_takes_every_step():
@@ -228,13 +228,12 @@ def test_the_careful_codec_takes_every_step():
     assert careful_steps(codec, "unpack", codec.pack(SCENE)) == ["from_cells"]
 
 
-@needs_the_kernel
 def test_the_quick_codec_takes_none_and_asks_pydantic_only_about_the_field_with_a_validator():
     codec = model_codec(Scene)
     CALLS.clear()
-    assert (careful_steps(codec, "pack", SCENE), CALLS) == ([], ["a"])
-    assert careful_steps(codec, "unpack", codec.pack(SCENE)) == []
-    assert codec.quick.checks_all
+    assert (careful_steps(codec, "pack", SCENE) == [], CALLS) == (HAS_ROUTES, ["a"])
+    assert (careful_steps(codec, "unpack", codec.pack(SCENE)) == []) == HAS_ROUTES
+    assert codec.quick.checks_all == HAS_ROUTES
 
 
 class Login(BaseModel):
@@ -244,9 +243,9 @@ class Login(BaseModel):
     tries: list[int] = Field(default_factory=list, exclude=True)
 
 
-@needs_the_kernel
 def test_excluded_fields_that_have_their_defaults_go_the_quick_way():
-    assert careful_steps(model_codec(Login), "pack", Login(name="a", password="")) == []
+    steps = careful_steps(model_codec(Login), "pack", Login(name="a", password=""))
+    assert (steps == []) == HAS_ROUTES
 
 
 @pytest.mark.parametrize("given", [{}, {"password": "p"}, {"token": ""}, {"tries": [1]}])
