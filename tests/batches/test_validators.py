@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import (
+    VERSION,
     AfterValidator,
     BaseModel,
     BeforeValidator,
@@ -327,7 +328,8 @@ Unit = Annotated[tr.Float32, Field(ge=0, le=1)]
 @pytest.mark.parametrize(
     "annotation",
     [
-        *(Sequence[int], deque[int], defaultdict[str, int], Cat | Dog, Cached),
+        *[deque[int]] * (not VERSION.startswith("2.13")),  # There, pydantic validates it in Python.
+        *(Sequence[int], defaultdict[str, int], Cat | Dog, Cached),
         *(tuple[Unit, Unit], list[HttpUrl], JsonValue, list[Annotated[Decimal, Field(gt=0)]]),
         Annotated[date, Field(ge=date(2020, 1, 1))],
     ],

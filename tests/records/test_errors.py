@@ -312,6 +312,7 @@ def test_a_dict_with_a_bad_key_has_its_other_keys_and_its_values_listed():
 
 def test_a_set_with_an_item_of_the_wrong_type_has_its_other_items_judged():
     model = create_model("Record", x=(set[Annotated[int, Field(le=0)]], ...))
-    with pytest.raises(tr.EncodeError) as caught:
-        tr.codec_for(model).pack(model.model_construct(x={"a", 1, 0}))
-    assert [fault["input"] for fault in caught.value.errors()] == ["a", 1]
+    for wrong in "abcdefghijklmnop":  # Each has its own place in the set's order.
+        with pytest.raises(tr.EncodeError) as caught:
+            tr.codec_for(model).pack(model.model_construct(x={wrong, 1, 0}))
+        assert [fault["input"] for fault in caught.value.errors()] == [wrong, 1]

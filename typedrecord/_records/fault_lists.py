@@ -112,7 +112,9 @@ class FaultList:
         around = {hole[:depth] for hole in holes for depth in range(len(hole))}
         for detail in details_in(bound, error):
             path = tuple(bound.root.trace(detail["loc"]))
-            is_inside = any(path[: depth + 1] in holes for depth in range(len(path)))
+            # An item is told by its input, since pydantic numbers those of a set in its own order.
+            steps = len(path) - (bool(path) and isinstance(path[-1], int))
+            is_inside = any(path[: depth + 1] in holes for depth in range(steps))
             is_misled = path in around and not detail["type"].startswith("too_")
             is_left_out = detail["input"] is HOLE or (holes and detail["type"] == "missing")
             if not (is_inside or is_misled or is_left_out):

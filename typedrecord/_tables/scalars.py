@@ -56,6 +56,8 @@ def parse_number(value: Any, rule: str = "float_parsing") -> Number:
             return number
     elif isinstance(value, Number) and not isinstance(value, bool):
         return value
+    elif isinstance(value, np.float16):  # As older versions of pyarrow give it.
+        return float(value)
     raise mismatch("a number", value, rule)
 
 
