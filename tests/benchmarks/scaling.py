@@ -114,7 +114,9 @@ def many_sets(folder, count, *, by_glob=False):
         for name in (f"set{number}" for number in range(count)):
             contents = path.read_bytes().replace(b"NAME", name.encode())
             (folder / path.name.replace("NAME", name)).write_bytes(contents)
-    return reading([folder / f"set{number}-*" for number in range(count)] if by_glob else folder)
+    return reading(
+        [folder / f"set{number}-*" for number in range(count)] if by_glob else folder / "*"
+    )
 
 
 def wide_batch(folder, count):
