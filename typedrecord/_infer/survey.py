@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import brief
 from typedrecord._records.extras import is_json_object
+from typedrecord._schema.nodes import EXTRA
 from typedrecord._wire.examples.codec import WireCodec
-from typedrecord._wire.examples.companions import ZONE_TEXT
+from typedrecord._wire.examples.companions import ZONE_TEXT, Doubles, Zones
 from typedrecord._wire.examples.messages import delimited, parse, parse_either
 from typedrecord._wire.examples.reference import KIND_OF
 from typedrecord._wire.examples.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
@@ -34,12 +35,12 @@ _SPARSE_RECORDS = 1024
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 # By the last part of its key, whether a text or a buffer could be that companion's.
 _COMPANION_VALUES: dict[str, Callable[[bytes], object]] = {
-    "_float64": lambda value: value and len(value) % 8 == 0,
-    "_zone": lambda value: ZONE_TEXT.fullmatch(value.decode("latin-1")),
-    "_extra": lambda value: is_text(value) and is_json_object(value.decode()),
+    Doubles.name: lambda value: value and len(value) % 8 == 0,
+    Zones.name: lambda value: ZONE_TEXT.fullmatch(value.decode("latin-1")),
+    EXTRA: lambda value: is_text(value) and is_json_object(value.decode()),
 }
 # The kind of feature that a companion goes with, and the element that the two make.
-_FOLDED = {"_float64": ("float", "float"), "_zone": ("int64", "datetime")}
+_FOLDED = {Doubles.name: ("float", "float"), Zones.name: ("int64", "datetime")}
 
 
 @dataclass

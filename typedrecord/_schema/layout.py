@@ -32,7 +32,7 @@ from typedrecord._schema.tree import (
     WhenAbsent,
     extras_in,
 )
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Slot, Stray
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Slot, Stray, key_under
 
 
 class _SizeScope(NamedTuple):
@@ -77,7 +77,7 @@ class _Position:
             raise Unstorable(f"Shape names {name!r}, which is excluded", "mark that field Keep()")
         if field.computed:
             raise Unstorable(f"Shape names {name!r}, whose default is computed", "drop the default")
-        return _join(".", model.path, placed), _join("/", model.key, field.key)
+        return _join(".", model.path, placed), key_under(model.key, field.key)
 
 
 class Layout:
@@ -140,7 +140,7 @@ class Layout:
         hides = not nodes.always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
-        child = Child(_join(".", place.path, name), _join("/", place.key, field.key), field, member)
+        child = Child(_join(".", place.path, name), key_under(place.key, field.key), field, member)
         inside = replace(
             place,
             path=child.path,
@@ -197,7 +197,7 @@ class Layout:
             place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none
         )
         if place.ragged is None and not nodes.always_stored(node.item):
-            witness = Slot(_join("/", place.key, "_present"), place.steps, "int64", "list")
+            witness = Slot(key_under(place.key, "_present"), place.steps, "int64", "list")
             part.witness = self._claim(witness, place)
         part.inner = self._visit(node.item, replace(place.past(part), marks_none=False))
         part.gaps = self._gaps(part.slots, place, place.marks_none)
@@ -269,9 +269,9 @@ class Layout:
         )
 
     def _array_features(self, leaf: nodes.Tensor, place: _Position) -> list[FeatureSet]:
-        key, shape_key = _join("/", place.key, "value"), _join("/", place.key, "shape")
+        key, shape_key = key_under(place.key, "value"), key_under(place.key, "shape")
         if leaf.shape_key is not None:
-            key, shape_key = place.key, _join("/", place.prefix, leaf.shape_key)
+            key, shape_key = place.key, key_under(place.prefix, leaf.shape_key)
         encoding = leaf.stored_as
         slot = Slot(place.key, place.steps, encoding.kind(leaf.dtype), encoding.form)
         size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
@@ -285,10 +285,10 @@ class Layout:
     def _feature_set(self, slot: Slot, width: int | None, place: _Position) -> FeatureSet:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
         lengths = [
-            Slot(_join("/", slot.key, f"ragged_row_lengths_{index}"), place.steps, "int64", "list")
+            Slot(key_under(slot.key, f"ragged_row_lengths_{index}"), place.steps, "int64", "list")
             for index in range(depth)
         ]
-        key = _join("/", slot.key, "ragged_flat_values") if depth else slot.key
+        key = key_under(slot.key, "ragged_flat_values") if depth else slot.key
         values = self._claim(slot._replace(key=key), place)
         claimed = tuple(self._claim(row_lengths, place) for row_lengths in lengths)
         return FeatureSet(values, claimed, width, bare=slot.form == "one")
@@ -311,7 +311,7 @@ class Layout:
 
     def _extras(self, group: Group, levels: tuple[Level, ...]) -> Extras:
         fields = [level for level in levels if isinstance(level, Child)]
-        key = _join("/", fields[-1].key if fields else "", nodes.EXTRA)
+        key = key_under(fields[-1].key if fields else "", nodes.EXTRA)
         steps = any(isinstance(level, Repeated) and level.node.steps for level in levels)
         path, slot = f"{group.path}:extra", len(self.slots)
         if self._owners.setdefault((key, steps), (slot, path)) != (slot, path):

@@ -20,6 +20,7 @@ from typedrecord._records.resolve import model_of
 from typedrecord._schema import nodes
 from typedrecord._tables.cells import loosely
 from typedrecord._tables.formats import WrongRequestError
+from typedrecord._wire.examples.slots import key_under
 
 _log = logging.getLogger("typedrecord")
 
@@ -187,7 +188,7 @@ def _paths(
     struct: nodes.Struct, above: FieldPath, prefix: str
 ) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
     for one in struct.fields:
-        path, key = (*above, one.name), "/".join(filter(None, (prefix, one.key)))
+        path, key = (*above, one.name), key_under(prefix, one.key)
         yield path, key, (inner := required(one.type))
         if isinstance(inner, nodes.Struct):
             yield from _paths(inner, path, key)

@@ -21,6 +21,7 @@ from typedrecord._schema import nodes
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._storage.sources import PathLike, StorageOptions
+from typedrecord._wire.examples.slots import key_under
 from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._mapping import fields_for
@@ -125,17 +126,13 @@ def _rewritten(node: Any, change: Callable[[Any, str], nodes.Node], key: str = "
     """The tree with each node, from the leaves up, as `change` makes it from that and its key."""
     if isinstance(node, nodes.Struct):
         fields = [
-            replace(field, type=_rewritten(field.type, change, _below(key, field.key)))
+            replace(field, type=_rewritten(field.type, change, key_under(key, field.key)))
             for field in node.fields
         ]
         node = replace(node, fields=tuple(fields))
     elif isinstance(node, nodes.Many | nodes.Maybe):
         node = replace(node, item=_rewritten(node.item, change, key))
     return change(node, key)
-
-
-def _below(prefix: str, key: str) -> str:
-    return "/".join(filter(None, (prefix, key)))
 
 
 def _left_encoded(node: nodes.Node, key: str) -> nodes.Node:
@@ -158,7 +155,7 @@ def _with_companions(root: nodes.Struct, folder: Folder) -> Any:
 
     def restored(node: nodes.Node, key: str) -> nodes.Node:
         if isinstance(node, nodes.Struct):
-            return replace(node, keeps_extras=_below(key, nodes.EXTRA) in extras)
+            return replace(node, keeps_extras=key_under(key, nodes.EXTRA) in extras)
         if isinstance(node, nodes.Tensor) and key in exact and None not in node.shape:
             return nodes.Fixed(nodes.Scalar("float"), math.prod(filter(None, node.shape)))
         return node

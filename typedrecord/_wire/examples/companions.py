@@ -25,6 +25,7 @@ from typedrecord._wire.examples.slots import (
     Kind,
     Slot,
     SlotColumn,
+    key_under,
 )
 
 UTC_ZONE = "+00:00"
@@ -91,7 +92,7 @@ class Companion:
     form: Form
 
     def __init__(self, of: Slot, owner: int = 0) -> None:
-        key, is_text = "/".join(filter(None, (of.key, self.name))), self.form == "list"
+        key, is_text = key_under(of.key, self.name), self.form == "list"
         self.slot = Slot(key, of.steps, "bytes", self.form, is_text, is_companion=True)
         self.kind, self.owner = of.kind, owner
         self.index: int | None = None

@@ -72,3 +72,8 @@ class Irregular(Exception):
 
     def __init__(self, rows: NDArray[np.bool_]) -> None:
         self.rows = rows
+
+
+def key_under(prefix: str, key: str) -> str:
+    """The full key of a feature inside another's. Either may be empty, as the record's own is."""
+    return "/".join(filter(None, (prefix, key)))
