@@ -26,11 +26,12 @@ from tests.benchmarks import (
 )
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
-from tests.benchmarks.jobs import JOBS, NO_KERNEL, OURS
-from tests.benchmarks.layouts import COUNTS
+from tests.benchmarks.jobs import JOBS, JSON_LINES, NO_KERNEL, OURS, RATIOS
+from tests.benchmarks.layouts import COUNTS, FEATURES
 
 BASELINE = f"{OURS}, baseline"
-QUICK = (OURS, "TensorFlow", "pydantic alone")  # These need nothing beyond the test environment.
+# These need nothing beyond the test environment.
+QUICK = (OURS, "TensorFlow", "pydantic alone", JSON_LINES)
 
 
 class Processes(ExitStack):
@@ -68,7 +69,8 @@ def measure(processes, job, inputs, chosen, rounds):
     inputs.prepare(JOBS[job].variant)
     request = [str(inputs.folder.resolve()), inputs.workload, inputs.divisor, job]
     names = [OURS, *(name for name in JOBS[job].others if name in chosen)]
-    names += [BASELINE] * bool(processes.baseline)
+    if processes.baseline and JSON_LINES not in JOBS[job].others:  # Other jobs cover those.
+        names.append(BASELINE)
     times = {name: [] for name in names if processes.ask(name, request)}
     for _ in range(rounds):
         for name, found in times.items():
@@ -76,14 +78,14 @@ def measure(processes, job, inputs, chosen, rounds):
     return times
 
 
+def speed_over(times, theirs, ours=OURS):
+    return median(slow / fast for slow, fast in zip(times[theirs], times[ours], strict=True))
+
+
 def times_faster(times):
     """How many times faster we are than the fastest peer, or None if there is no peer."""
-    ratios = [
-        median(theirs / ours for theirs, ours in zip(found, times[OURS], strict=True))
-        for name, found in times.items()
-        if not name.startswith(OURS)
-    ]
-    return min(ratios, default=None)
+    peers = (name for name in times if not name.startswith(OURS))
+    return min((speed_over(times, name) for name in peers), default=None)
 
 
 def rounded(number):
@@ -104,12 +106,25 @@ def print_job(job, by_workload):
         if any(name in times for times in columns)
     ]
     if all(BASELINE in times for times in columns):
-        pairs = (zip(times[BASELINE], times[OURS], strict=True) for times in columns)
-        gains = (median(before / now for before, now in pair) for pair in pairs)
+        gains = (speed_over(times, BASELINE) for times in columns)
         rows.append(["times faster than the baseline", *map(rounded, gains)])
     if any(ratios := list(map(times_faster, columns))):
         rows.append(["times faster", *(f"**{rounded(r)}x**" if r else "" for r in ratios)])
     print_table([f"**{job}**, µs a record", *by_workload], rows)
+
+
+def print_ratios(by_job, workloads):
+    rows = {
+        row: {
+            workload: rounded(speed_over(times, *pair))
+            for workload, times in by_job.get(job, {}).items()
+            if times.keys() >= set(pair)
+        }
+        for row, (job, *pair) in RATIOS.items()
+    }
+    if shown := [name for name in workloads if any(name in cells for cells in rows.values())]:
+        body = [[row, *(cells.get(n, "") for n in shown)] for row, cells in rows.items() if cells]
+        print_table(["**our speed over theirs**", *shown], body)
 
 
 def print_pairs(figures):
@@ -122,16 +137,20 @@ def print_pairs(figures):
 
 
 def print_workloads(job, chosen, processes, arguments):
+    """Returns the times for each workload, if the job is one of `JOBS`."""
+    common = [one for one in chosen if one.workload in FEATURES]
     if job == "verify":
-        print_table(verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in chosen])
+        print_table(verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in common])
     elif job == "memory":
-        print_table(scaling.HEADER, [row for one in chosen for row in scaling.measure(one)])
+        print_table(scaling.HEADER, [row for one in common for row in scaling.measure(one)])
     elif figures := {
         one.workload: measure(processes, job, one, arguments.against, arguments.rounds)
         for one in chosen
         if one.workload in JOBS[job].workloads
     }:
         print_job(job, figures)
+        return figures
+    return {}
 
 
 # The jobs that make their own input. Each is given the number of rounds.
@@ -175,11 +194,13 @@ def main():
         folder = arguments.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         chosen = [Inputs(folder, name, 4 if arguments.quick else 1) for name in arguments.workloads]
+        by_job = {}
         for job in arguments.jobs:
             if job in OTHER_JOBS:
                 OTHER_JOBS[job](arguments.rounds)
             else:
-                print_workloads(job, chosen, processes, arguments)
+                by_job[job] = print_workloads(job, chosen, processes, arguments)
+        print_ratios(by_job, arguments.workloads)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,21 @@ import json
 import os
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from tests.benchmarks.inputs import Inputs
-from tests.benchmarks.jobs import JOBS, NO_ISAL, NO_KERNEL, ONE_THREAD, OURS
+from tests.benchmarks.jobs import (
+    JOBS,
+    JSON_LINES,
+    NO_COMPANIONS,
+    NO_ISAL,
+    NO_KERNEL,
+    ONE_THREAD,
+    OURS,
+)
 from tests.benchmarks.layouts import FEATURES, OPTIONAL, STEPS, batch_size
 
 
@@ -30,7 +39,7 @@ class Contender:
         self.size = batch_size(self.workload)
         self.keys = job.keys and list(job.keys)
         self.steps = STEPS if self.workload == "sequence" else ()
-        declared = FEATURES[self.workload]
+        declared = FEATURES.get(self.workload, {})
         self.features = {key: declared[key] for key in self.keys or declared}
 
 
@@ -43,7 +52,8 @@ class Typedrecord(Contender):
 
         assert tr.backend() == backend
         super().__init__(inputs, job)
-        self.model = workloads.TwoFields if self.keys else workloads.MODELS[self.workload]
+        model = workloads.model_of(self.workload, validator=job.validator)
+        self.model = workloads.TwoFields if self.keys else model
         self.values = partial(workloads.values, self.workload, inputs.written)
         self.reader = partial(tr.Reader, self.path)
         self.writer = partial(tr.Writer, self.out, self.model, fsync=False)
@@ -104,11 +114,50 @@ class Typedrecord(Contender):
         return run
 
 
+def without_companions(inputs, job):
+    """The model of "doubles" on floats that float32 holds. None for any other workload."""
+    if inputs.workload != "doubles":
+        return None
+    singles = replace(inputs, workload="tabular")
+    singles.prepare(job.variant)
+    return Typedrecord(singles, job)
+
+
+class JsonLines(Contender):
+    def __init__(self, inputs, job):
+        from tests.benchmarks import workloads
+
+        super().__init__(inputs, job)
+        self.model = workloads.model_of(self.workload, plain=True, validator=job.validator)
+        self.values = partial(workloads.values, self.workload)
+
+    def write(self):
+        records = [self.model(**row) for row in self.values(self.inputs.written)]
+        return partial(self._write, records, self.out)
+
+    def records(self):
+        path = Path(self.inputs.path("jsonl"))
+        if not path.exists():
+            self._write([self.model(**row) for row in self.values(self.inputs.count)], path)
+
+        def run():
+            with open(path, "rb") as lines:
+                return count(map(self.model.model_validate_json, lines))
+
+        return run
+
+    def _write(self, records, path):
+        with open(path, "w", encoding="utf-8") as lines:
+            for record in records:
+                lines.write(record.model_dump_json() + "\n")
+        return len(records)
+
+
 class PydanticAlone(Contender):
     def records(self):
-        from tests.benchmarks.workloads import PLAIN_MODELS, values
+        from tests.benchmarks.workloads import model_of, values
 
-        validate = PLAIN_MODELS[self.workload].__pydantic_validator__.validate_python
+        validate = model_of(self.workload, plain=True).__pydantic_validator__.validate_python
         rows = values(self.workload, self.inputs.written)
         return lambda: count(map(validate, rows))
 
@@ -249,6 +298,8 @@ CONTENDERS = {
     ONE_THREAD: partial(Typedrecord, threads=1),
     NO_KERNEL: partial(Typedrecord, threads=1, backend="python"),
     NO_ISAL: partial(Typedrecord, isal=False),
+    NO_COMPANIONS: without_companions,
+    JSON_LINES: JsonLines,
     "pydantic alone": PydanticAlone,
     "TensorFlow": TensorFlow,
     "tfx-bsl": TfxBsl,
@@ -269,7 +320,7 @@ def serve(name):
             contender = run = None
             gc.unfreeze()
             contender = CONTENDERS[name](Inputs(Path(folder), workload, divisor), JOBS[job])
-            run = getattr(contender, JOBS[job].action)()
+            run = contender and getattr(contender, JOBS[job].action)()
             gc.collect()
             gc.freeze()  # Or collections would walk the benchmark's own inputs.
         print(json.dumps(run and _microseconds(run, contender)), file=answers)

@@ -59,18 +59,18 @@ class Inputs:
 
     def _prepare_plain(self):
         import typedrecord as tr
-        from tests.benchmarks.workloads import MODELS, values
+        from tests.benchmarks.workloads import model_of, values
         from typedrecord.features import SequenceExample
 
-        model, lists = MODELS[self.workload], []
+        model, lists = model_of(self.workload), []
         codec = tr.codec_for(model)
         with tr.Writer(self.path(), bytes, fsync=False) as writer:
             for row in values(self.workload, self.count):
                 message = SequenceExample.FromString(codec.pack(model(**row)))
                 # Protobuf orders the keys, as in a file that TensorFlow's Python API wrote.
                 writer.write(message.SerializeToString())
-                assert set(message.context.feature) <= set(FEATURES[self.workload])
-                if len(lists) < self.written:
+                if self.workload in FEATURES and len(lists) < self.written:
+                    assert set(message.context.feature) <= set(FEATURES[self.workload])
                     lists.append(_as_lists(message))
         Path(self.path("lists")).write_bytes(pickle.dumps(lists))
 

@@ -2,15 +2,19 @@
 
 from typing import NamedTuple
 
-from tests.benchmarks.layouts import CONSTRAINED, COUNTS, FLAT
+from tests.benchmarks.layouts import CONSTRAINED, FEATURES, FLAT
 
 OURS = "typedrecord"
 ONE_THREAD, NO_KERNEL, NO_ISAL = (f"{OURS}, {x}" for x in ("one thread", "no kernel", "no isal"))
+NO_COMPANIONS = f"{OURS}, no companions"
+JSON_LINES = "JSON Lines"
 EXAMPLES = ("tabular", "tokens", "embedding", "image")
 TWO_FIELDS = ("i00", "f00")
 
 _RECORD_PEERS = ("rustfrecord", "tfrecord-lite", "tfrecord")
 _BATCH_PEERS = ("TensorFlow", "tfx-bsl")
+_REAL = (*CONSTRAINED, "chat", "doubles", "wide")
+_ROWS = (NO_COMPANIONS, JSON_LINES)
 
 
 class Job(NamedTuple):
@@ -21,10 +25,12 @@ class Job(NamedTuple):
     """Who does it besides typedrecord."""
     variant: str = "plain"
     keys: tuple[str, ...] | None = None
+    validator: bool = False
+    """Whether the model is given a validator, which does nothing."""
 
 
 JOBS = {
-    "batches": Job("batches", tuple(COUNTS), (ONE_THREAD, NO_KERNEL, *_BATCH_PEERS)),
+    "batches": Job("batches", tuple(FEATURES), (ONE_THREAD, NO_KERNEL, *_BATCH_PEERS)),
     "records": Job("records", FLAT, (NO_KERNEL, *_RECORD_PEERS)),
     "validated-records": Job("records", CONSTRAINED, (NO_KERNEL, "pydantic alone")),
     # From Python values, so this includes building each instance or message.
@@ -40,4 +46,19 @@ JOBS = {
     "two-field-records": Job("records", ("tabular",), _RECORD_PEERS, keys=TWO_FIELDS),
     "shuffled-key-batches": Job("batches", ("tabular",), _BATCH_PEERS, "shuffled"),
     "shuffled-key-records": Job("records", ("tabular",), _RECORD_PEERS, "shuffled"),
+    "json-write": Job("write", _REAL, _ROWS),
+    "json-write-validator": Job("write", _REAL, (JSON_LINES,), validator=True),
+    "json-read": Job("records", _REAL, _ROWS),
+    "json-read-validator": Job("records", _REAL, (JSON_LINES,), validator=True),
+}
+
+# The closing table of our speed over theirs. A row has its job, their contender, and ours.
+RATIOS = {
+    "JSON Lines, writing": ("json-write", JSON_LINES, OURS),
+    "JSON Lines, writing, with a validator": ("json-write-validator", JSON_LINES, OURS),
+    "JSON Lines, reading": ("json-read", JSON_LINES, OURS),
+    "JSON Lines, reading, with a validator": ("json-read-validator", JSON_LINES, OURS),
+    "TensorFlow, batches, two threads": ("batches", "TensorFlow", OURS),
+    "no companions, writing": ("json-write", NO_COMPANIONS, OURS),
+    "no companions, reading": ("json-read", NO_COMPANIONS, OURS),
 }

@@ -16,9 +16,12 @@ COUNTS = {
     "clicks": 153_600,
     "text": 40_960,
     "photos": 1_024,
+    "chat": 20_480,
+    "doubles": 102_400,
+    "wide": 4_096,
 }
 
-# Key -> kind and number of values, which is None if it varies.
+# Key -> kind and number of values, which is None if it varies. Only for what TFRecord peers read.
 _NUMBERS = {f"i{n:02}": ("int", 1) for n in range(27)} | {
     f"f{n:02}": ("float", 1) for n in range(13)
 }

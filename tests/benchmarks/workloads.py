@@ -3,10 +3,10 @@
 import enum
 import random
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, JsonValue, create_model, model_validator
 
 import typedrecord as tr
 from tests.benchmarks.layouts import COUNTS, FEATURES, STEPS
@@ -65,7 +65,7 @@ class Device(enum.Enum):
     DESKTOP = "desktop"
 
 
-def _nested_models(float32, int64):
+def _nested_models(float32, int64, **bytes_in_json):
     fraction = Annotated[float32, Field(ge=0, le=1)]
 
     class Box(BaseModel):
@@ -76,7 +76,7 @@ def _nested_models(float32, int64):
         label: int = Field(ge=0, lt=80)
         text: str
 
-    class Detection(BaseModel):
+    class Detection(BaseModel, **bytes_in_json):
         name: str
         height: int = Field(gt=0)
         width: int = Field(gt=0)
@@ -101,6 +101,36 @@ def _nested_models(float32, int64):
     return {"detection": Detection, "clicks": Click}
 
 
+class SystemMessage(BaseModel):
+    role: Literal["system"]
+    content: str
+
+
+class UserMessage(BaseModel):
+    role: Literal["user"]
+    content: str
+
+
+class ToolCall(BaseModel):
+    id: str
+    name: str
+    arguments: dict[str, JsonValue]
+
+
+class AssistantMessage(BaseModel):
+    role: Literal["assistant"]
+    content: str | None = None
+    tool_calls: list[ToolCall] = []
+
+
+Message = Annotated[SystemMessage | UserMessage | AssistantMessage, Field(discriminator="role")]
+
+
+class Chat(BaseModel):
+    score: float
+    messages: list[Message]
+
+
 MODELS = {
     "tabular": Tabular,
     "tokens": Tokens,
@@ -111,9 +141,23 @@ MODELS = {
     **_nested_models(tr.Float32, tr.Int64),
     "text": Text,
     "photos": Photo,
+    "chat": Chat,
+    "doubles": Tabular,
 }
-# What pydantic alone is timed on: the same models with plain `float` and `int`.
-PLAIN_MODELS = MODELS | _nested_models(float, int)
+_PLAIN = MODELS | _nested_models(float, int, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+def model_of(workload, plain=False, validator=False):
+    """`plain` is for pydantic without us: the same model with `float` and `int`."""
+    if workload == "wide":  # Over 1,000 features, of which a record uses a dozen.
+        from openai.types.responses import Response as model
+    else:
+        model = (_PLAIN if plain else MODELS)[workload]
+    if not validator:
+        return model
+    validators = {"does_nothing": model_validator(mode="after")(lambda self: self)}
+    return create_model(model.__name__, __base__=model, __validators__=validators)
+
 
 _WORDS = [f"word{n}" for n in range(80)]
 _COUNTRIES = ["de", "fr", "in", "jp", "ng", "us"]
@@ -127,10 +171,11 @@ def values(workload, count=None):
 
 def _record(workload, index, chance):
     match workload:
-        case "tabular" | "bounded":
+        case "tabular" | "bounded" | "doubles":
+            real = random.Random.random if workload == "doubles" else _single
             return {
-                key: chance.randrange(10 ** (1 + place % 6)) if kind == "int" else _single(chance)
-                for place, (key, (kind, _)) in enumerate(FEATURES[workload].items())
+                key: chance.randrange(10 ** (1 + place % 6)) if kind == "int" else real(chance)
+                for place, (key, (kind, _)) in enumerate(FEATURES["tabular"].items())
             }
         case "tokens":
             return {"id": b"%012d" % index, "tokens": chance.choices(range(50_000), k=512)}
@@ -152,6 +197,11 @@ def _record(workload, index, chance):
             }
         case "clicks":
             return _click(index, chance)
+        case "chat":
+            turns = range(chance.randint(2, 6))
+            return {"score": chance.random(), "messages": [_message(n, chance) for n in turns]}
+        case "wide":
+            return _response(index, chance)
         case "text":
             tokens = chance.choices(range(50_000), k=chance.randint(100, 900))
             return {"id": index, "tokens": tokens}
@@ -183,6 +233,38 @@ def _click(index, chance):
         "price": chance.random() * 100 if chance.random() < 0.5 else None,
         "tags": chance.sample(_WORDS, 3),
         "clicked": chance.random() < 0.1,
+    }
+
+
+def _sentence(chance):
+    return " ".join(chance.choices(_WORDS, k=chance.randint(5, 40)))
+
+
+def _message(turn, chance):
+    role = "system" if turn == 0 else "user" if turn % 2 else "assistant"
+    if role != "assistant" or chance.random() < 0.5:
+        return {"role": role, "content": _sentence(chance)}
+    arguments = {
+        "query": " ".join(chance.sample(_WORDS, 3)),
+        "limit": chance.randint(1, 50),
+        "filters": {"country": chance.choice(_COUNTRIES), "recent": chance.random() < 0.5},
+    }
+    call = {"id": f"call_{chance.getrandbits(64):016x}", "name": "search", "arguments": arguments}
+    return {"role": role, "tool_calls": [call]}
+
+
+def _response(index, chance):
+    text = {"type": "output_text", "text": _sentence(chance), "annotations": []}
+    message = {"id": f"msg_{index:024}", "type": "message", "role": "assistant"}
+    return {
+        "id": f"resp_{index:024}",
+        "object": "response",
+        "created_at": 1_700_000_000.0 + index,
+        "model": "model-1",
+        "output": [message | {"status": "completed", "content": [text]}],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
     }
 
 
