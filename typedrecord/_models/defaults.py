@@ -33,8 +33,10 @@ def with_default(field: BoundField, declared: RecordClass, serializers: Serializ
             computed = bool(record_class(type(default)) or default)  # Unless it is None or empty.
         else:
             computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
-    node = nodes.Field(field.name, field.key, binding.node, None if computed else text)
-    return replace(field, node=replace(node, computed=computed, excluded=is_excluded))
+    key = field.key
+    node = nodes.Field(field.name, key.name, binding.node, None if computed else text, computed)
+    node = replace(node, excluded=is_excluded, join=key.join, row_lengths=tuple(key.row_lengths))
+    return replace(field, node=node)
 
 
 def _constant(info: FieldInfo, binding: Binding, validates_defaults: bool | None) -> str | None:

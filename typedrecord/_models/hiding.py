@@ -77,7 +77,7 @@ def hidden_in(root: Binding) -> Hidden:
             hidden.secrets += one.hiding in ("excluded", "maskable")
             if one.hiding == "skipped":
                 hidden.skipped.setdefault(struct.declared.cls, set()).add(one.attribute)
-                hidden.skipped_keys.add(one.key)
+                hidden.skipped_keys.add(one.key.name)
             elif one.hiding == "excluded":
                 hidden.excluded.setdefault(struct.declared.cls, set()).add(one.attribute)
                 hidden.excluded_paths.append(".".join((*member_path, one.name)))

@@ -90,7 +90,7 @@ def check(root: nodes.Struct, closed: bool) -> None:
 
 
 def _keyed(field: nodes.Field, parse_json: bool) -> Any:
-    key = [] if field.key == field.name else [markers.Key(field.key)]
+    key = [] if field.marker == markers.Key(field.name) else [field.marker]
     return annotated(annotation_for(field.type, parse_json), key)
 
 

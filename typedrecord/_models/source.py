@@ -130,7 +130,7 @@ class _Module:
             is_rounded = isinstance(field.type, nodes.Scalar) and field.type.stored_as.exact
             plain = shortest_float32(plain) if is_rounded else plain
             default = self._value(value_for(field.type, plain))
-        key = [] if field.key == name else [markers.Key(field.key)]
+        key = [] if field.marker == markers.Key(name) else [field.marker]
         annotation = self._type(annotation_for(field.type), *key)
         spare = len(f" = {_brackets(default)[0]}") if default else 0
         lines = _wrapped(annotation, f"{_INDENT}{name}: ", "", _INDENT, spare)

@@ -16,6 +16,9 @@ from typedrecord._models.custom import JsonBinding
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
+from typedrecord._types.markers import Key
+
+_NO_KEY = Key("")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class BoundField:
 
     name: str  # In the schema.
     attribute: str  # In the class, which may have a name that a schema cannot, such as `_id`.
-    key: str = ""
+    key: Key = _NO_KEY
     binding: Binding | None = None
     node: nodes.Field | None = None
     # Where the class looks for it in its input. We put the value there instead of validating with

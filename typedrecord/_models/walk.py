@@ -220,7 +220,7 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
     name, info, overrides = site.path[-1], declared.fields[attribute], site.walk.overrides
     own = unwrap_field(info)
     parts = overrides.at_path(own, *site.paths, defaults_to_none=info.default is None)
-    key = (parts.marker(Key) or Key(declared.alias_of(attribute))).name
+    key = parts.marker(Key) or Key(declared.alias_of(attribute))
     if isinstance(marker := overrides.hiding_marker(parts), Skip):
         if is_tag:
             raise Unstorable("it tells the members of a union apart", "remove Skip()")

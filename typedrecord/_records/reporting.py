@@ -165,8 +165,9 @@ def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: se
     if not found:
         return "; the record has no features, so it may be some other message"
     plain = re.sub("/(ragged_flat_values|value)$", "", key)
-    if plain != key and plain in (lists if steps else context):
-        return f", but {plain!r} is there: {reference.TO_READ_PLAIN}"
+    for other in lists if steps else context:
+        if other.removesuffix("$ragged_values").replace(".", "/") == plain.replace(".", "/"):
+            return f", but {other!r} is there{reference.how_to_read(other, steps, key, steps)}"
     spare = {other.lower(): other for other in found if other not in declared}
     near = [spare[match] for match in difflib.get_close_matches(key.lower(), spare)]
     near += [other for other in spare.values() if other.endswith(f"/{key}") and other not in near]

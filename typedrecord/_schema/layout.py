@@ -40,6 +40,7 @@ class _SizeScope(NamedTuple):
 
     path: str
     key: str
+    join: str
     fields: Mapping[str, tuple[str, nodes.Field]]  # By name, with its name in the tree.
 
 
@@ -49,7 +50,8 @@ class _Position:
 
     path: str = ""
     key: str = ""
-    prefix: str = ""  # The key of the enclosing model.
+    join: str = "/"  # What stands between that key and those of the fields inside.
+    row_lengths: tuple[str, ...] = ()  # Their keys, if the field names them.
     levels: tuple[Level, ...] = ()
     steps: bool = False
     ragged: int | None = None  # The next row-lengths index; None until inside a list.
@@ -62,7 +64,12 @@ class _Position:
         return replace(self, levels=(*self.levels, level), ragged=ragged)
 
     def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Position:
-        return replace(self, models=(*self.models, _SizeScope(self.path, self.key, fields)))
+        scope = _SizeScope(self.path, self.key, self.join, fields)
+        return replace(self, models=(*self.models, scope))
+
+    def beside(self, key: str) -> str:
+        """The full key of a feature of the nearest model."""
+        return key_under(self.models[-1].key, key, self.models[-1].join)
 
     def size_field(self, name: str) -> tuple[str, str]:
         """The path and key of the nearest field of this name, which is to give a length."""
@@ -77,7 +84,7 @@ class _Position:
             raise Unstorable(f"Shape names {name!r}, which is excluded", "mark that field Keep()")
         if field.computed:
             raise Unstorable(f"Shape names {name!r}, whose default is computed", "drop the default")
-        return _join(".", model.path, placed), key_under(model.key, field.key)
+        return _join(".", model.path, placed), key_under(model.key, field.key, model.join)
 
 
 class Layout:
@@ -140,12 +147,16 @@ class Layout:
         hides = not nodes.always_stored(field.type) and (
             field.computed or (field.default is not None and _has_value(thaw(field.default)))
         )
-        child = Child(_join(".", place.path, name), key_under(place.key, field.key), field, member)
+        if place.row_lengths:
+            raise Unstorable("row_lengths is on models", "put it on each of their fields")
+        key = key_under(place.key, field.key, place.join)
+        child = Child(_join(".", place.path, name), key, field, member)
         inside = replace(
             place,
             path=child.path,
             key=child.key,
-            prefix=place.key,
+            join=place.join if field.join is None else field.join,
+            row_lengths=tuple(key_under(place.key, one, place.join) for one in field.row_lengths),
             levels=(*place.levels, child),
             marks_none=field.marks_none or hides or place.marks_none,
         )
@@ -271,26 +282,30 @@ class Layout:
     def _array_features(self, leaf: nodes.Tensor, place: _Position) -> list[FeatureSet]:
         key, shape_key = key_under(place.key, "value"), key_under(place.key, "shape")
         if leaf.shape_key is not None:
-            key, shape_key = place.key, key_under(place.prefix, leaf.shape_key)
+            key, shape_key = place.key, place.beside(leaf.shape_key)
         encoding = leaf.stored_as
         slot = Slot(place.key, place.steps, encoding.kind(leaf.dtype), encoding.form)
         size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
         width = 1 if encoding.in_bytes else size
         if not leaf.stores_shape:
             return [self._feature_set(slot, width, place)]
+        if place.row_lengths:
+            raise Unstorable("row_lengths is on an array that stores its shape", "use nested lists")
         values = self._feature_set(slot._replace(key=key), width, place)
         shape = Slot(shape_key, place.steps, "int64", "list")
         return [values, self._feature_set(shape, len(leaf.shape), place)]
 
     def _feature_set(self, slot: Slot, width: int | None, place: _Position) -> FeatureSet:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
-        lengths = [
-            Slot(key_under(slot.key, f"ragged_row_lengths_{index}"), place.steps, "int64", "list")
-            for index in range(depth)
-        ]
-        key = key_under(slot.key, "ragged_flat_values") if depth else slot.key
-        values = self._claim(slot._replace(key=key), place)
-        claimed = tuple(self._claim(row_lengths, place) for row_lengths in lengths)
+        lengths = place.row_lengths
+        if lengths and len(lengths) != depth:
+            cause = f"it has {depth} levels of row lengths, and row_lengths names {len(lengths)}"
+            raise Unstorable(cause, "name one for each list or `| None` inside the outermost list")
+        if depth and not lengths:
+            lengths = tuple(key_under(slot.key, f"ragged_row_lengths_{n}") for n in range(depth))
+            slot = slot._replace(key=key_under(slot.key, "ragged_flat_values"))
+        values = self._claim(slot, place)
+        claimed = tuple(self._claim(Slot(k, place.steps, "int64", "list"), place) for k in lengths)
         return FeatureSet(values, claimed, width, bare=slot.form == "one")
 
     def _claim(self, slot: Slot, place: _Position) -> int:
@@ -389,14 +404,17 @@ def watchful_slots(layout: Layout) -> list[Slot]:
     """Return the layout's slots. The first of each field that may be missing has its strays.
 
     Those are the other keys under which a record might hold the field's values: in the other
-    section, with or without row lengths, or with dots in place of slashes.
+    section, with or without row lengths, or with dots and slashes exchanged.
     """
     slots = list(layout.slots)
     read = {(slot.key, slot.steps) for slot in slots}
     for column in layout.variants:
         fields, keys = column.fields, [slots[column.slots[0]].key, *_spellings(column.key)]
         for depth, outer in enumerate(fields[:-1]):
-            keys.append(_join(".", outer.key, *(inner.field.key for inner in fields[depth + 1 :])))
+            inner = [field.field.key for field in fields[depth + 1 :]]
+            keys += _join(".", outer.key, *inner), _join("/", outer.key, *inner)
+        if column.feature_sets[0].lengths:
+            keys.append(f"{column.key}$ragged_values")
         for field in fields:
             if field.field.may_be_missing or field.if_missing == "inside":
                 first = slots[field.slots.start]

@@ -19,6 +19,7 @@ from typing import Any, Literal
 from typedrecord._types.elements import ELEMENTS, Element
 from typedrecord._types.elements.element import NUMERIC
 from typedrecord._types.encodings import ENCODINGS, Encoding
+from typedrecord._types.markers import Key
 
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
@@ -164,7 +165,7 @@ class Field:
     hashed. `computed` marks a default that only the user's code can give, such as `uuid4`.
 
     An `excluded` field is never written, and is read where an earlier release stored it. Its
-    default may be a secret, so only the class knows it.
+    default may be a secret, so only the class knows it. `join` and `row_lengths` are its `Key`'s.
     """
 
     name: str
@@ -173,6 +174,12 @@ class Field:
     default: str | None = None
     computed: bool = False
     excluded: bool = False
+    join: str | None = None
+    row_lengths: tuple[str, ...] = ()
+
+    @property
+    def marker(self) -> Key:
+        return Key(self.key, join=self.join, row_lengths=self.row_lengths)
 
     @property
     def has_default(self) -> bool:

@@ -91,6 +91,8 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
 def _dump_field(field: nodes.Field) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": field.name, "key": field.key, "value": _dump(field.type)}
     entry |= {"excluded": True} if field.excluded else {}
+    entry |= {} if field.join is None else {"join": field.join}
+    entry |= {"row_lengths": field.row_lengths} if field.row_lengths else {}
     if field.default is not None:
         return entry | {"default": json.loads(field.default)}
     return entry | {"computed_default": True} if field.computed else entry
@@ -138,8 +140,10 @@ def _load_field(entry: dict[str, Any]) -> nodes.Field:
         raise ValueError(f"{brief(name)} cannot be a field's name")
     default = freeze(from_json_value(entry["default"])) if "default" in entry else None
     key, computed = _expect(entry["key"], str), entry.get("computed_default", False)
+    join = _expect(entry["join"], str) if "join" in entry else None
+    lengths = tuple(_expect(one, str) for one in _expect(entry.get("row_lengths", []), list))
     excluded = _expect(entry.get("excluded", False), bool)
-    return nodes.Field(name, key, _load(entry["value"]), default, computed, excluded)
+    return nodes.Field(name, key, _load(entry["value"]), default, computed, excluded, join, lengths)
 
 
 def _expect(value: Any, kind: type) -> Any:

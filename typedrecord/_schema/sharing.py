@@ -42,7 +42,7 @@ def bare_field(field: nodes.Field) -> tuple[object, ...]:
     """Return what decides how a field is stored. Fields that agree in it can be shared."""
     # A default matters only where it decides how None is written.
     default = None if nodes.always_stored(field.type) else (field.default or "null", field.computed)
-    return field.key, _bare(field.type), default
+    return field.key, field.join, field.row_lengths, _bare(field.type), default
 
 
 def _bare(node: Any) -> Any:

@@ -185,13 +185,13 @@ class FieldFinder:
 
 
 def _paths(
-    struct: nodes.Struct, above: FieldPath, prefix: str
+    struct: nodes.Struct, above: FieldPath, prefix: str, join: str = "/"
 ) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
     for one in struct.fields:
-        path, key = (*above, one.name), key_under(prefix, one.key)
+        path, key = (*above, one.name), key_under(prefix, one.key, join)
         yield path, key, (inner := required(one.type))
         if isinstance(inner, nodes.Struct):
-            yield from _paths(inner, path, key)
+            yield from _paths(inner, path, key, join if one.join is None else one.join)
 
 
 def required(node: nodes.Node) -> nodes.Node:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, SupportsIndex
 
@@ -41,15 +41,26 @@ class Key(Marker):
     Args:
         name: the key. For a nested model it is the prefix of its fields' keys, and ``""`` adds
             none.
+        join: what stands between that prefix and those keys, at every depth below this field. By
+            default it is that of the field around this one, or ``"/"``.
+        row_lengths: for a nested list, the keys of its row lengths from the outermost in. Its flat
+            values are then stored under `name` itself.
 
     Raises:
-        SchemaError: `name` is not text.
+        SchemaError: a key or `join` is not text.
     """
 
     name: str
+    _: KW_ONLY
+    join: str | None = None
+    row_lengths: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        _check_key(self.name)
+        if not isinstance(self.row_lengths, list | tuple):
+            raise SchemaError(f"row_lengths is a list of keys, not {self.row_lengths!r}")
+        object.__setattr__(self, "row_lengths", tuple(self.row_lengths))  # `typing` hashes it.
+        for key in (self.name, "" if self.join is None else self.join, *self.row_lengths):
+            _check_key(key)
 
 
 @dataclass(frozen=True, init=False, repr=False)

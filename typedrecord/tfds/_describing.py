@@ -58,6 +58,8 @@ def _group(struct: StructBinding, path: str, depth: int, problems: Problems) -> 
     for field in struct.node.fields:
         here = f"{path}.{field.name}"
         try:
+            if field.join not in (None, "/") or field.row_lengths:
+                raise Unstorable("TFDS names nested features itself", "drop join= and row_lengths=")
             feature = _feature(struct.fields[field.name], here, depth, problems)
             info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
             feature = replace(feature, description=info.description or "")

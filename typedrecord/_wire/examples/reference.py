@@ -11,7 +11,7 @@ import numpy as np
 from typedrecord._faults import Fault, brief, each
 from typedrecord._wire.examples.companions import is_companion_key
 from typedrecord._wire.examples.messages import delimited, parse, parse_either, serialize
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Kind, Slot, Stray
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Kind, Slot
 from typedrecord._wire.numbers import to_float32
 from typedrecord._wire.protos.example_pb2 import Feature, FeatureList, SequenceExample
 
@@ -20,10 +20,6 @@ KIND_OF = {name: kind for kind, name in _LIST_OF.items()}
 DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.float32)}
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
-TO_READ_PLAIN = (
-    "to read that, declare no model, no list or `| None` inside a list, and give Shape a key= if "
-    "several dimensions are unknown"
-)
 _OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
 
 # Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
@@ -92,7 +88,7 @@ def _stray_faults(
             if is_absent and any(map(_has_values, found.feature if stray.steps else [found])):
                 reported.add(stray[:2])
                 cause = f"the key is missing, but {stray.key!r} is there"
-                cause += _advice(stray, slot.steps)
+                cause += how_to_read(stray.key, stray.steps, slot.key, slot.steps)
                 fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
                 fault.rule = "unread_feature"
                 yield fault.under(*stray.path.split("."))
@@ -103,16 +99,25 @@ def _has_values(feature: Feature) -> bool:
     return kind is not None and len(getattr(feature, kind).value) > 0
 
 
-def _advice(stray: Stray, steps: bool) -> str:
-    if steps and not stray.steps:
+def how_to_read(found: str, found_in_steps: bool, key: str, steps: bool) -> str:
+    """The end of a message about a feature that was found in place of the one at `key`."""
+    if steps and not found_in_steps:
         return ", in the context and not as a feature list: remove Steps()"
-    if stray.steps and not steps:
+    if found_in_steps and not steps:
         return ", as a feature list and not in the context: add Steps()"
-    if "/ragged_" in stray.key:
+    if found.endswith("$ragged_values"):
+        lengths = found.replace("$ragged_values", "$row_lengths_1").rpartition("/")[2]
+        return f": to read that, give it as the field's Key, with row_lengths=[{lengths!r}]"
+    if "/ragged_" in found:
         return ": to read that, declare a list of lists, or `| None` inside the list"
-    if "." in stray.key:
-        return ": to read that, give it to the field as its Key"
-    return f": {TO_READ_PLAIN}"
+    if not key.startswith(found):
+        join = "." if found.count(".") > key.count(".") else "/"
+        return f': to read that, give join="{join}" to the Key of the model that the field is in'
+    return (
+        ": to read that, declare no model, no list or `| None` inside a list, and give Shape a "
+        "key= if several dimensions are unknown. If another feature has its row lengths, name "
+        "that in the Key's row_lengths="
+    )
 
 
 def keys_of(payload: bytes | memoryview) -> tuple[list[str], list[str]]:

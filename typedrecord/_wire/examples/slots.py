@@ -74,6 +74,6 @@ class Irregular(Exception):
         self.rows = rows
 
 
-def key_under(prefix: str, key: str) -> str:
+def key_under(prefix: str, key: str, join: str = "/") -> str:
     """The full key of a feature inside another's. Either may be empty, as the record's own is."""
-    return "/".join(filter(None, (prefix, key)))
+    return join.join(filter(None, (prefix, key)))
