@@ -18,6 +18,7 @@ from tests.benchmarks import (
     episodes,
     events,
     loader,
+    published,
     queries,
     remote,
     scaling,
@@ -157,6 +158,7 @@ def print_workloads(job, chosen, processes, arguments):
 OTHER_JOBS = {
     "shuffling": lambda rounds: print_pairs(shuffling.measure()),
     "episodes": lambda rounds: print_table(episodes.HEADER, episodes.measure(rounds=rounds)),
+    "published": lambda rounds: print_table(published.HEADER, published.measure(rounds)),
     "queries": lambda rounds: print_table(queries.HEADER, queries.measure()),
     "remote": lambda rounds: print_table(remote.HEADER, remote.measure(rounds)),
     "growth": lambda rounds: print_table(scaling.GROWTH_HEADER, scaling.growth(rounds)),
