@@ -23,7 +23,8 @@ def figures(record, rounds):
     """A time is that of writing the record and reading it back."""
     model = type(record)
     codec, text = tr.codec_for(model), record.model_dump_json().encode()
-    assert codec.unpack(payload := codec.pack(record)) == record
+    payload = codec.pack(record)
+    assert codec.unpack(payload) == record
     ours = timer_of(lambda: codec.unpack(codec.pack(record)))
     theirs = timer_of(lambda: model.model_validate_json(record.model_dump_json()))
     turns = [(ours(), theirs()) for _ in range(rounds)]
