@@ -27,12 +27,16 @@ from tests.benchmarks import (
 )
 from tests.benchmarks.contenders import CONTENDERS
 from tests.benchmarks.inputs import Inputs
-from tests.benchmarks.jobs import JOBS, JSON_LINES, NO_KERNEL, OURS, RATIOS
+from tests.benchmarks.jobs import JOBS, JSON_LINES, LIMIT, NO_KERNEL, OURS, PARQUET, RATIOS
 from tests.benchmarks.layouts import COUNTS, FEATURES
 
 BASELINE = f"{OURS}, baseline"
+NO_FLOOR = ("photos", "wide")
 # These need nothing beyond the test environment.
-QUICK = (OURS, "TensorFlow", "pydantic alone", JSON_LINES)
+QUICK = (OURS, "TensorFlow", "pydantic alone", JSON_LINES, PARQUET)
+# By default glibc hands a large batch's memory back to the system, and the next batch faults it in
+# again: five sixths of tfx-bsl's time for images. We avoid that by ourselves, and peers get this.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 class Processes(ExitStack):
@@ -55,10 +59,13 @@ class Processes(ExitStack):
         backend = "python" if name == NO_KERNEL else "native"
         # `-m` looks in the working folder first, so a baseline runs its own package.
         name, folder = (OURS, self.baseline) if name == BASELINE else (name, None)
+        settings = {"TYPEDRECORD_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"}
+        if not name.startswith(OURS):
+            settings |= KEEP_FREED_MEMORY
         return subprocess.Popen(
             [python, "-m", "tests.benchmarks.contenders", name],
             cwd=folder,
-            env=os.environ | {"TYPEDRECORD_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"},
+            env=os.environ | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -85,7 +92,7 @@ def speed_over(times, theirs, ours=OURS):
 
 def times_faster(times):
     """How many times faster we are than the fastest peer, or None if there is no peer."""
-    peers = (name for name in times if not name.startswith(OURS))
+    peers = (name for name in times if not name.startswith((OURS, PARQUET, LIMIT)))
     return min((speed_over(times, name) for name in peers), default=None)
 
 
@@ -114,18 +121,16 @@ def print_job(job, by_workload):
     print_table([f"**{job}**, µs a record", *by_workload], rows)
 
 
-def print_ratios(by_job, workloads):
-    rows = {
-        row: {
-            workload: rounded(speed_over(times, *pair))
-            for workload, times in by_job.get(job, {}).items()
-            if times.keys() >= set(pair)
-        }
-        for row, (job, *pair) in RATIOS.items()
-    }
-    if shown := [name for name in workloads if any(name in cells for cells in rows.values())]:
-        body = [[row, *(cells.get(n, "") for n in shown)] for row, cells in rows.items() if cells]
-        print_table(["**our speed over theirs**", *shown], body)
+def print_ratios(title, workloads, ratios, by_job):
+    def cell(ratio, workload):
+        times = by_job.get(ratio.job, {}).get(workload, {})
+        peers = times.keys() & ratio.theirs if ratio.ours in times else ()
+        return rounded(min(speed_over(times, peer, ratio.ours) for peer in peers)) if peers else ""
+
+    shown = [name for name in workloads if any(cell(ratio, name) for ratio in ratios.values())]
+    rows = [[row, *(cell(ratio, name) for name in shown)] for row, ratio in ratios.items()]
+    if shown:
+        print_table([f"**{title}**", *shown], [row for row in rows if any(row[1:])])
 
 
 def print_pairs(figures):
@@ -177,10 +182,15 @@ def parse_arguments():
     parser.add_argument(
         "--quick", action="store_true", help="a quarter of the records, and fewer peers"
     )
+    parser.add_argument("--floors", action="store_true", help="only what the closing tables need")
     parser.add_argument("--folder", type=Path, help="keep the input files here, and reuse them")
     parser.add_argument("--tfx-python", help="a Python that has tfx-bsl, to include it")
     parser.add_argument("--baseline", help="another checkout, with its kernel built, to time too")
     arguments = parser.parse_args()
+    if arguments.floors:
+        needed = {ratio.job for rows in RATIOS.values() for ratio in rows.values()}
+        arguments.jobs = [job for job in arguments.jobs if job in needed]
+        arguments.workloads = [name for name in arguments.workloads if name not in NO_FLOOR]
     if arguments.against is None:
         # The backend without a kernel is slow, so it is timed only when it is asked for.
         left_out = {NO_KERNEL} if arguments.tfx_python else {NO_KERNEL, "tfx-bsl"}
@@ -202,7 +212,8 @@ def main():
                 OTHER_JOBS[job](arguments.rounds)
             else:
                 by_job[job] = print_workloads(job, chosen, processes, arguments)
-        print_ratios(by_job, arguments.workloads)
+        for (title, workloads), ratios in RATIOS.items():
+            print_ratios(title, workloads, ratios, by_job)
 
 
 if __name__ == "__main__":

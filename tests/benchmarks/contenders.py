@@ -19,13 +19,15 @@ from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import (
     JOBS,
     JSON_LINES,
+    LIMIT,
     NO_COMPANIONS,
     NO_ISAL,
     NO_KERNEL,
     ONE_THREAD,
     OURS,
+    PARQUET,
 )
-from tests.benchmarks.layouts import FEATURES, OPTIONAL, STEPS, batch_size
+from tests.benchmarks.layouts import CONSTRAINED, FEATURES, OPTIONAL, STEPS, batch_size
 
 
 def count(items):
@@ -121,6 +123,47 @@ def without_companions(inputs, job):
     singles = replace(inputs, workload="tabular")
     singles.prepare(job.variant)
     return Typedrecord(singles, job)
+
+
+class Limit(Typedrecord):
+    """Reads and checksums the file, and fills an array of each batch's size. It decodes nothing."""
+
+    def batches(self):
+        import numpy as np
+
+        from typedrecord._batches.ragged import bytes_in
+
+        batches = self.reader(self.model).batches(self.size)
+        sizes = [sum(map(bytes_in, batch._table.columns.values())) for batch in batches]
+        scan = self.checksum_only()
+
+        def run():
+            for size in sizes:
+                np.empty(size, np.uint8).fill(1)
+            return scan()
+
+        return run
+
+
+class Parquet(Contender):
+    """PyArrow on one thread, reading the same records as it writes them by default."""
+
+    def batches(self):
+        import pyarrow.parquet as pq
+
+        from tests.benchmarks.workloads import model_of
+        from typedrecord.arrow import to_table
+
+        if self.workload not in CONSTRAINED:
+            return None
+        if not os.path.exists(path := self.inputs.path("parquet")):
+            pq.write_table(to_table(self.path, model_of(self.workload)), path)
+
+        def run():
+            with pq.ParquetFile(path) as file:
+                return sum(map(len, file.iter_batches(self.size, use_threads=False)))
+
+        return run
 
 
 class JsonLines(Contender):
@@ -299,6 +342,8 @@ CONTENDERS = {
     NO_KERNEL: partial(Typedrecord, threads=1, backend="python"),
     NO_ISAL: partial(Typedrecord, isal=False),
     NO_COMPANIONS: without_companions,
+    LIMIT: Limit,
+    PARQUET: Parquet,
     JSON_LINES: JsonLines,
     "pydantic alone": PydanticAlone,
     "TensorFlow": TensorFlow,

@@ -7,12 +7,12 @@ from tests.benchmarks.layouts import CONSTRAINED, FEATURES, FLAT
 OURS = "typedrecord"
 ONE_THREAD, NO_KERNEL, NO_ISAL = (f"{OURS}, {x}" for x in ("one thread", "no kernel", "no isal"))
 NO_COMPANIONS = f"{OURS}, no companions"
-JSON_LINES = "JSON Lines"
+JSON_LINES, PARQUET, LIMIT = "JSON Lines", "Parquet", "the limit"
 EXAMPLES = ("tabular", "tokens", "embedding", "image")
 TWO_FIELDS = ("i00", "f00")
 
 _RECORD_PEERS = ("rustfrecord", "tfrecord-lite", "tfrecord")
-_BATCH_PEERS = ("TensorFlow", "tfx-bsl")
+BATCH_PEERS = ("TensorFlow", "tfx-bsl")
 _REAL = (*CONSTRAINED, "chat", "doubles", "wide")
 _ROWS = (NO_COMPANIONS, JSON_LINES)
 
@@ -30,7 +30,9 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "batches": Job("batches", tuple(FEATURES), (ONE_THREAD, NO_KERNEL, *_BATCH_PEERS)),
+    "batches": Job(
+        "batches", tuple(FEATURES), (ONE_THREAD, NO_KERNEL, *BATCH_PEERS, PARQUET, LIMIT)
+    ),
     "records": Job("records", FLAT, (NO_KERNEL, *_RECORD_PEERS)),
     "validated-records": Job("records", CONSTRAINED, (NO_KERNEL, "pydantic alone")),
     # From Python values, so this includes building each instance or message.
@@ -42,9 +44,9 @@ JOBS = {
     "checksum-only": Job("checksum_only", FLAT),
     "gzip-batches": Job("batches", FLAT, (ONE_THREAD, NO_ISAL, "TensorFlow"), "gzip"),
     "dict-records": Job("dicts", EXAMPLES),
-    "two-field-batches": Job("batches", ("tabular",), _BATCH_PEERS, keys=TWO_FIELDS),
+    "two-field-batches": Job("batches", ("tabular",), BATCH_PEERS, keys=TWO_FIELDS),
     "two-field-records": Job("records", ("tabular",), _RECORD_PEERS, keys=TWO_FIELDS),
-    "shuffled-key-batches": Job("batches", ("tabular",), _BATCH_PEERS, "shuffled"),
+    "shuffled-key-batches": Job("batches", ("tabular",), BATCH_PEERS, "shuffled"),
     "shuffled-key-records": Job("records", ("tabular",), _RECORD_PEERS, "shuffled"),
     "json-write": Job("write", _REAL, _ROWS),
     "json-write-validator": Job("write", _REAL, (JSON_LINES,), validator=True),
@@ -52,13 +54,33 @@ JOBS = {
     "json-read-validator": Job("records", _REAL, (JSON_LINES,), validator=True),
 }
 
-# The closing table of our speed over theirs. A row has its job, their contender, and ours.
+
+class Ratio(NamedTuple):
+    """Our speed over that of the fastest of `theirs`."""
+
+    job: str
+    theirs: tuple[str, ...]
+    ours: str = OURS
+
+
+# The closing tables: each one's title and workloads, and then its rows.
 RATIOS = {
-    "JSON Lines, writing": ("json-write", JSON_LINES, OURS),
-    "JSON Lines, writing, with a validator": ("json-write-validator", JSON_LINES, OURS),
-    "JSON Lines, reading": ("json-read", JSON_LINES, OURS),
-    "JSON Lines, reading, with a validator": ("json-read-validator", JSON_LINES, OURS),
-    "TensorFlow, batches, two threads": ("batches", "TensorFlow", OURS),
-    "no companions, writing": ("json-write", NO_COMPANIONS, OURS),
-    "no companions, reading": ("json-read", NO_COMPANIONS, OURS),
+    ("our speed over theirs", _REAL): {
+        "JSON Lines, writing": Ratio("json-write", (JSON_LINES,)),
+        "JSON Lines, writing, with a validator": Ratio("json-write-validator", (JSON_LINES,)),
+        "JSON Lines, reading": Ratio("json-read", (JSON_LINES,)),
+        "JSON Lines, reading, with a validator": Ratio("json-read-validator", (JSON_LINES,)),
+        "Parquet, batches, one thread": Ratio("batches", (PARQUET,), ONE_THREAD),
+        "TensorFlow, batches, two threads": Ratio("batches", ("TensorFlow",)),
+        "no companions, writing": Ratio("json-write", (NO_COMPANIONS,)),
+        "no companions, reading": Ratio("json-read", (NO_COMPANIONS,)),
+    },
+    ("against the fastest TFRecord peer", FLAT): {
+        "batches, one thread": Ratio("batches", BATCH_PEERS, ONE_THREAD),
+        "batches, two threads": Ratio("batches", BATCH_PEERS),
+    },
+    ("batches, our speed over", FLAT + CONSTRAINED): {
+        "the limit, with one thread": Ratio("batches", (LIMIT,), ONE_THREAD),
+        "one thread's, with two": Ratio("batches", (ONE_THREAD,)),
+    },
 }
