@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from typedrecord._faults import Fault
 from typedrecord._wire.backend import kernel
 from typedrecord._wire.examples import columns as reference_columns
@@ -15,7 +17,14 @@ from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
 from typedrecord._wire.examples.routes import Converter
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot, SlotColumn
+from typedrecord._wire.examples.slots import (
+    MISSING,
+    MISSING_COUNT,
+    NO_KIND,
+    Irregular,
+    Slot,
+    SlotColumn,
+)
 from typedrecord._wire.payloads import Payloads
 
 # Some files have new keys in every record. There, a codec must be neither made often nor large.
@@ -101,6 +110,9 @@ class WireCodec:
             columns = [SlotColumn(*members) for members in found]
         else:
             columns = reference_columns.decode(self.stored, self._closed, payloads)
+        for slot, column in zip(self.slots, columns, strict=False):
+            if slot.expects is not None and (rows := _unexpected(slot.expects, column)).any():
+                raise Irregular(rows)
         for one in self._companions:
             held = None if one.index is None else columns[one.index]
             columns[one.owner] = one.fold_column(columns[one.owner], held)
@@ -120,6 +132,15 @@ class WireCodec:
             data, offsets = encoded
             return Payloads(data.data, offsets[:-1], offsets[1:])
         return reference_columns.encode(self.stored, columns, rows)
+
+
+def _unexpected(choices: tuple[Any, ...], column: SlotColumn) -> Any:
+    counts = column.counts if column.steps is None else column.steps
+    if not choices:
+        return counts == MISSING_COUNT
+    if column.uniform != 1:
+        return counts != 1
+    return ~np.isin(column.values, np.array(choices, column.values.dtype))
 
 
 class Learner:

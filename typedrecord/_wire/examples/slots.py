@@ -19,6 +19,8 @@ Kind = Literal["int64", "float", "bytes"]
 # "array": an int64 or float32 array. "buffer": like "list", but one run of bytes in columns.
 Form = Literal["one", "list", "array", "buffer"]
 
+Place = tuple[str, bool]  # A feature's key, and whether it is among the feature lists.
+
 
 class Stray(NamedTuple):
     """A feature that no slot reads, and that must hold no values while a field is absent."""
@@ -39,6 +41,9 @@ class Slot(NamedTuple):
     strays: tuple[Stray, ...] = ()
     has_companion: bool = False  # Its floats or times are kept exact; see `companions.py`.
     is_companion: bool = False  # It is read as missing if it is ill-formed.
+    # Unless None, the kernel and columns decline a record that lacks the key or, if there are any
+    # cells here, has none of them. It is then of another version of the model.
+    expects: tuple[Any, ...] | None = None
 
 
 class Absent(enum.Enum):

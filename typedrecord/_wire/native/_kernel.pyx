@@ -97,7 +97,7 @@ cdef class Shortcut:
 
     cdef Slots slots
     cdef object keys, missing, no_kind
-    cdef tuple pairings
+    cdef tuple pairings, expected
     cdef Py_ssize_t given  # The number of cells.
 
     def __cinit__(self, declared, watched, bint closed, missing, no_kind, companions=()):
@@ -109,6 +109,9 @@ cdef class Shortcut:
         self.keys = [key.encode() for key, _ in features]
         self.missing, self.no_kind = missing, no_kind
         self.pairings = tuple([Pairing(one, len(declared)) for one in companions])
+        self.expected = tuple(
+            [(i, slot.expects) for i, slot in enumerate(declared) if slot.expects is not None]
+        )
         self.given = len(declared) - sum([one.index is not None for one in companions])
         slots.missing, slots.no_kind = <PyObject*>missing, <PyObject*>no_kind
         slots.count, slots.closed = len(declared), closed
@@ -160,9 +163,14 @@ cdef class Shortcut:
             cells = decode_cells(&self.slots, <Bytes>view.buf, <Bytes>view.buf + view.len)
         finally:
             PyBuffer_Release(&view)
-        if cells is not None:
-            for pairing in self.pairings:
-                (<Pairing>pairing).fold(cells)
+        if cells is None:
+            return None
+        for index, choices in self.expected:
+            cell = cells[<Py_ssize_t>index]
+            if cell is self.missing or (<tuple>choices and cell not in <tuple>choices):
+                return None
+        for pairing in self.pairings:
+            (<Pairing>pairing).fold(cells)
         return cells
 
     cdef bytes split_and_encode(self, list cells):
