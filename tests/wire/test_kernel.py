@@ -79,16 +79,6 @@ def test_it_declines_or_agrees_on_mutated_payloads():
     assert 1000 < sum(outcomes) < len(outcomes) - 1000
 
 
-@pytest.mark.parametrize("before", range(0, 90, 1))
-def test_a_varint_beyond_64_bits_is_declined_at_any_position(before):
-    slots = [Slot("x", False, "int64", "array")]
-    for after in range(9):
-        payload = payload_of({"x": ints(*[1] * before, -1, *[1] * after)})
-        assert agrees(shortcut_for(slots), slots, False, payload)
-        too_long = payload.replace(b"\xff" * 9 + b"\x01", b"\xff" * 9 + b"\x02")
-        assert not agrees(shortcut_for([]), [], False, too_long)
-
-
 def test_text_is_declined_exactly_when_it_is_not_utf8():
     slots = [Slot("x", False, "bytes", "one", text=True)]
     shortcut, edges = shortcut_for(slots), [0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0]

@@ -186,7 +186,9 @@ def greatest(values: NDArray[Any]) -> Any:
 
 
 def all_between(values: NDArray[Any], low: float, high: float) -> bool:
-    """Whether every value is in the inclusive range."""
+    """Whether every value is in the inclusive range, as a NaN never is."""
+    if (quick := kernel and kernel.all_between(values, low, high)) is not None:
+        return bool(quick)
     return not len(values) or bool(low <= least(values) and greatest(values) <= high)
 
 

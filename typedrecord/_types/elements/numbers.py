@@ -19,8 +19,7 @@ from typedrecord._wire.numbers import (
     INT64_MAX,
     INT64_MIN,
     UINT64_MAX,
-    greatest,
-    least,
+    all_between,
     shortest_float32,
     to_float32,
     to_int64,
@@ -34,23 +33,37 @@ _WIDER_INTEGERS = (
     "the annotation, or in codec_for's overrides."
 )
 _DOUBLE = struct.Struct("<d")
-# For each bound: its comparison, and how to find the value that is nearest to breaking it.
-_TESTS = {name: (getattr(operator, name), least if "g" in name else greatest) for name in BOUNDS}
 
 
 class Ordered(Element):
     """An element whose plain values NumPy can compare with bounds."""
 
     def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
-        for name, limit in limits.items():
-            if name in _TESTS:
-                compare, nearest = _TESTS[name]
-                if len(values) and not compare(nearest(values), limit):
-                    # In float64, or NumPy would round the bound as well.
-                    exact = values.astype(np.float64) if values.dtype == np.float32 else values
-                    require(compare(exact, limit))
-            elif not limit:
-                require(np.isfinite(values))
+        if not limits.get("allow_inf_nan", True):
+            require(np.isfinite(values))
+        if limits.keys().isdisjoint(BOUNDS) or all_between(values, *self._range_inside(limits)):
+            return
+        # In float64, or NumPy would round the bound as well.
+        exact = values.astype(np.float64) if values.dtype == np.float32 else values
+        for name in filter(limits.__contains__, BOUNDS):
+            require(getattr(operator, name)(exact, limits[name]))
+
+    def _range_inside(self, limits: Mapping[str, Any]) -> tuple[Any, Any]:
+        """An inclusive range whose values all pass the bounds."""
+        low, high = self.span or (-math.inf, math.inf)
+        low, high = limits.get("ge", low), limits.get("le", high)
+        if "gt" in limits:
+            low = max(low, _just_past(limits["gt"], 1))
+        if "lt" in limits:
+            high = min(high, _just_past(limits["lt"], -1))
+        return low, high
+
+
+def _just_past(bound: float, step: int) -> float:
+    if isinstance(bound, int):
+        return bound + step
+    # Nothing lies past infinity, and nothing passes a NaN.
+    return math.nextafter(bound, step * math.inf) if step * bound < math.inf else math.nan
 
 
 class Int(Ordered):

@@ -50,14 +50,6 @@ static int has_crc_instruction(void) { return 0; }
 static int has_crc_instruction(void) { return 0; }
 #endif
 
-#if defined(__GNUC__)
-#define ALWAYS_INLINE __attribute__((always_inline)) inline
-#define UNROLLED _Pragma("GCC unroll 8")
-#else
-#define ALWAYS_INLINE inline
-#define UNROLLED
-#endif
-
 /* followed[n][b] is the CRC of the byte b followed by n zeros. */
 static uint32_t followed[8][256];
 

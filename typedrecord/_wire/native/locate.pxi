@@ -1,5 +1,7 @@
 # Checking a payload, and finding where the features of each slot lie in it.
 
+include "vectors.pxi"
+
 cdef enum:  # The field numbers in a Feature.
     BYTES = 1, FLOAT = 2, INT = 3
 cdef enum:
@@ -76,34 +78,6 @@ cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
     return True
 
 
-cdef inline uint64_t load_short(Bytes p, Py_ssize_t size) noexcept nogil:
-    """1 to 8 bytes of values. Their key and headers come before them, so reading back is safe."""
-    return load64(p + size - 8) >> (64 - 8 * size)
-
-
-cdef int32_t count_varints(Bytes p, Py_ssize_t size) noexcept nogil:
-    """How many there are, or -1 if one is unfinished or longer than 64 bits."""
-    cdef Py_ssize_t i, words = size // 8
-    cdef int32_t count = 0, run = 0
-    cdef uint64_t stops
-    cdef bint has_long = False
-    if size and p[size - 1] & 0x80:
-        return -1
-    for i in range(words):
-        stops = ~load64(p + 8 * i) & 0x8080808080808080ULL
-        count += ((stops >> 7) * 0x0101010101010101ULL) >> 56
-        has_long |= (<uint32_t>stops == 0) | (stops >> 32 == 0)
-    for i in range(8 * words, size):
-        count += p[i] < 0x80
-    # Nine unfinished bytes in a row cover an aligned four, in the words or after them.
-    if has_long or (words and size % 8 > 4):
-        for i in range(0 if has_long else 8 * words - 4, size):
-            if run == 9 and p[i] > 1:
-                return -1
-            run = run + 1 if p[i] & 0x80 else 0
-    return count
-
-
 cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
     """Check one Feature and find its values. `slot` is NULL for a feature that nobody wants."""
     cdef Py_ssize_t size = end - p - 4
@@ -134,7 +108,8 @@ cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent)
         return False
     extent.p, extent.size, extent.count = p, end - p, 0
     if kind == INT:
-        extent.count = count_varints(p, end - p)
+        if p < end:
+            extent.count = -1 if (end - 1)[0] & 0x80 else vectors.count_varints(p, end - p)
         return extent.count >= 0
     if kind == FLOAT:
         extent.count = extent.size // 4

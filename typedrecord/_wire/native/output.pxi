@@ -29,22 +29,6 @@ cdef inline int put(Output* out, const void* data, size_t size) except -1 nogil:
     return 0
 
 
-cdef inline uint8_t* prepend_varint(uint8_t* end, uint64_t value) noexcept nogil:
-    """Needs 10 free bytes before `end`, and returns where the value starts."""
-    cdef int i, size
-    cdef uint32_t word
-    if value < 1 << 28:  # Spread the bits, and store four bytes that end where this value ends.
-        size = 1 + (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21)
-        word = (value & 0x3FFF) | (value & 0x0FFFC000) << 2
-        word = ((word & 0x007F007F) | (word & 0x3F803F80) << 1) << (32 - 8 * size) | 0x00808080
-        memcpy(end - 4, &word, 4)
-        return end - size
-    size = highest_bit(value) // 7 + 1
-    for i in range(size):
-        end[i - size] = (value >> (7 * i) & 0x7F) | (0x80 if i < size - 1 else 0)
-    return end - size
-
-
 cdef inline uint8_t* prepend_header(uint8_t* p, const uint8_t* end, int number) noexcept nogil:
     """Make the bytes from `p` to `end` into a length-delimited field. Needs 11 free bytes."""
     if end - p < 128:
@@ -112,7 +96,9 @@ cdef inline int put_numbers(Output* out, Strided* items, Py_ssize_t count, int k
             raise MemoryError
     reserve(out, count * (10 if kind == INT else 4))
     cdef uint8_t* p = out.p
-    if kind == INT:
+    if kind == INT and stride == 8 and count > 2:
+        p = vectors.prepend_varints(p, first, count)
+    elif kind == INT:
         for i in range(count - 1, -1, -1):
             p = prepend_varint(p, load64(first + i * stride))
     elif stride == 4 and count > 1:

@@ -1,24 +1,5 @@
 # Taking values out of extents that `locate` has checked.
 
-cdef inline int64_t next_varint(Bytes* cursor) noexcept nogil:
-    cdef Bytes p = cursor[0]
-    cdef uint64_t value = p[0] & 0x7F
-    cdef int shift = 7
-    while p[0] & 0x80:
-        p += 1
-        value |= <uint64_t>(p[0] & 0x7F) << shift
-        shift += 7
-    cursor[0] = p + 1
-    return <int64_t>value
-
-
-cdef inline int64_t squeeze(uint64_t word) noexcept nogil:
-    """The value of a varint of up to 8 bytes."""
-    word = (word & 0x007F007F007F007FULL) | (word & 0x7F007F007F007F00ULL) >> 1
-    word = (word & 0x00003FFF00003FFFULL) | (word & 0x3FFF00003FFF0000ULL) >> 2
-    return (word & 0x0FFFFFFFULL) | (word & 0x0FFFFFFF00000000ULL) >> 4
-
-
 cdef inline void copy_numbers(const Extent* extent, int kind, void* out) noexcept nogil:
     if kind == FLOAT and extent.count == 1:
         memcpy(out, extent.p, 4)
@@ -27,38 +8,7 @@ cdef inline void copy_numbers(const Extent* extent, int kind, void* out) noexcep
     elif extent.count == 1 and extent.size <= 8:
         (<int64_t*>out)[0] = squeeze(load_short(extent.p, extent.size))
     else:
-        copy_varints(extent.p, extent.p + extent.size, <int64_t*>out)
-
-
-cdef void copy_varints(Bytes p, Bytes end, int64_t* out) noexcept nogil:
-    cdef Bytes block
-    cdef uint64_t stops, word
-    cdef int i
-    cdef int64_t* first
-    # Lengths in real data are unpredictable, so find 64 bytes' ends first and branch on none.
-    while end - p >= 72:
-        block, stops, first = p + 1, 0, out
-        for i in range(8):
-            word = ~load64(p + 8 * i) & 0x8080808080808080ULL
-            stops |= ((word >> 7) * 0x0102040810204080ULL) >> 56 << (8 * i)
-        word = ~stops & ~stops >> 1
-        word &= word >> 2
-        if word & word >> 4:  # Eight unfinished bytes in a row.
-            while p < block + highest_bit(stops):
-                out[0] = next_varint(&p)
-                out += 1
-            continue
-        while stops:
-            word = load64(p)
-            out[0] = word & ((word | 0x7F7F7F7F7F7F7F7FULL) + 1 ^ (word | 0x7F7F7F7F7F7F7F7FULL))
-            p = block + lowest_bit(stops)
-            stops &= stops - 1
-            out += 1
-        for i in range(out - first):  # Apart, so that the compiler can do several at once.
-            first[i] = squeeze(first[i])
-    while p < end:
-        out[0] = next_varint(&p)
-        out += 1
+        vectors.take_varints(extent.p, extent.size, <int64_t*>out)
 
 
 cdef inline object next_value(Bytes* cursor, Bytes end, const Slot* slot):
