@@ -147,3 +147,21 @@ def test_tensorflow_parses_named_row_lengths():
     model = holding(TRANSFORMED)
     payload = tr.codec_for(model).pack(model(x=[[7, 8], [], [9]]))
     assert parser(model)(payload)["x"].to_list() == [[7, 8], [], [9]]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "stored", "value"),
+    [
+        (int, {"x": 3.0}, 3),
+        (int | None, {"x": 3.0}, 3),
+        (set[int], {"x": [3.0, 4.0]}, {3, 4}),
+        (list[list[int]], {"x/ragged_flat_values": [3.0], "x/ragged_row_lengths_0": [1]}, [[3]]),
+        (Annotated[list[int], tr.Key("other")], {"other": [3.0]}, [3]),
+    ],
+)
+def test_whole_floats_for_an_int_name_the_override_that_reads_them(annotation, stored, value):
+    model, payload = holding(annotation), tr.codec_for(dict).pack(stored)
+    with pytest.raises(tr.DecodeError) as raised:
+        tr.codec_for(model).unpack(payload)
+    remedy = str(raised.value).partition("To read whole floats, use ")[2]
+    assert eval(remedy, {"tr": tr, "Holder": model}).unpack(payload).x == value

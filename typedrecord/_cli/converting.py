@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from typedrecord._cli.opening import as_usage_error, declared_model, hold_to_writers_schema, opened
+from typedrecord._cli.opening import as_usage_error, declared_model, for_model, opened
 from typedrecord._cli.printing import counted, say, show_json
 from typedrecord._errors import printable
 from typedrecord._files.fault_policy import FaultPolicy
@@ -24,9 +24,11 @@ from typedrecord._tables.rows import Reading
 
 def cat(paths: Sequence[str], model: Codec[Any] | None, check_schema: bool) -> None:
     with opened(paths, rereads=model is None, prints=True) as plan:
-        hold_to_writers_schema(plan, model, check_schema)
+        plan = for_model(plan, model, check_schema)
         source = RecordFiles(plan, Reading(model or declared_model(plan)))
-        write_json_lines(sys.stdout.buffer, source.view().objects(source.runs(), RAISE))
+        write_json_lines(
+            sys.stdout.buffer, source.view(any_kinds=True).objects(source.runs(), RAISE)
+        )
 
 
 def infer(
@@ -69,7 +71,7 @@ def convert(
         )
     faults = FaultPolicy("skip" if skip_invalid or rejects else "raise", "raise")
     with opened(paths, rereads=True, whole_sets=True) as plan:
-        hold_to_writers_schema(plan, model, check_schema)
+        plan = for_model(plan, model, check_schema)
         reading = Reading(model or declared_model(plan), faults, **table_options)
         conversion.convert(plan, paths, reading)
     if as_json:

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from typedrecord._cli.opening import (
     declared_model,
     folder_of,
-    hold_to_writers_schema,
+    for_model,
     opened,
     tfds_folder,
 )
@@ -109,9 +109,8 @@ def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schem
     whole = "all" if model is None and tfds_folder(paths) else None
     with (
         opened(paths, prints=True, default_split=whole) as plan,
-        closing(_records(plan)) as records,
+        closing(_records(for_model(plan, model, check_schema))) as records,
     ):
-        hold_to_writers_schema(plan, model, check_schema)
         lines_for: Callable[[str, Any], Iterator[tuple[str, str]]] = _leaves
         if model is None and (folder := folder_of(plan)):
             model, lines_for = declared_model(plan), partial(_columns, labels_of_folder(folder))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,6 +18,7 @@ from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.progress import Bar
 from typedrecord._errors import printable
 from typedrecord._files.fault_policy import Report
+from typedrecord._files.partitions import partitioned_for
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
 from typedrecord._records.codec import Codec
@@ -86,14 +88,18 @@ def opened(
             raise OSError(str(error)) from None
 
 
-def hold_to_writers_schema(
-    plan: Plan, model: Codec[Any] | None, is_wanted: bool, report: Report | None = None
-) -> None:
-    """Raises SchemaError for a field that the model would misread, or gives each to `report`."""
+def for_model(
+    plan: Plan, model: Codec[Any] | None, checks_schema: bool, report: Report | None = None
+) -> Plan:
+    """The plan as a `Reader` of the model has it, with the fields that folders' names give.
+
+    Raises SchemaError for a field that the model would misread, or gives each to `report`.
+    """
     if model is not None and (
-        check := SchemaCheck.of(model, is_wanted, opt_out="--no-check-schema")
+        check := SchemaCheck.of(model, checks_schema, opt_out="--no-check-schema")
     ):
         check.run(plan.sources, report)
+    return replace(plan, sources=partitioned_for(model, plan.sources))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import click
 from typedrecord._cli.opening import (
     as_usage_error,
     declared_model,
-    hold_to_writers_schema,
+    for_model,
     opened,
     rereadable,
     seems_a_table,
@@ -140,7 +140,7 @@ def verify(
     split = "all" if tfds_folder(paths) else None
     opening = opened(paths, recover=True, default_split=split, whole_sets=True)
     with closing(report), opening as plan, ExitStack() as stack:
-        hold_to_writers_schema(plan, model, check_schema, report.add)
+        plan = for_model(plan, model, check_schema, report.add)
         model = model or declared_model(plan, decode_images=True)
         shards = plan.sources.shards
         tables = dict.fromkeys(s.file for s in shards if model and seems_a_table(s.file))

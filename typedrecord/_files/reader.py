@@ -15,6 +15,7 @@ from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
 from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
 from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
+from typedrecord._files.partitions import partitioned_for
 from typedrecord._files.plan import Plan
 from typedrecord._files.read_ahead import read_ahead
 from typedrecord._files.scan import Events, ScanOptions
@@ -93,7 +94,7 @@ class SpanReader(Generic[T]):
     def plan(self, source: Source) -> Plan:
         """Look for the files, and so fix them for every pass."""
         check = SchemaCheck.of(self.codec, self._checks_schema)
-        sources = resolve(source, self._storage_options)
+        sources = partitioned_for(self.codec, resolve(source, self._storage_options))
         return Plan(sources, self.options, self._shard, schema_check=check)
 
     def groups(

@@ -21,6 +21,7 @@ from typedrecord._files.decoding import Groups, chained, groups_in, reported
 from typedrecord._files.file_pool import FilePool, Version
 from typedrecord._files.hopping import Bounds, find_frames
 from typedrecord._files.indexes import index_shard
+from typedrecord._files.partitions import blame_folder, completed_payload, completed_run
 from typedrecord._files.plan import Plan
 from typedrecord._files.reader import SpanReader
 from typedrecord._files.scan import Events, mixed_run, scan_plain
@@ -35,7 +36,7 @@ from typedrecord._wire.frames.frame import (
     lone_payload,
     whole_frames,
 )
-from typedrecord._wire.frames.scanner import CHUNK_BYTES, Damage
+from typedrecord._wire.frames.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._wire.payloads import Payloads
 
 T = TypeVar("T")
@@ -59,6 +60,7 @@ class RecordTable(Generic[T]):
         self.shards = sources.shards
         self.pool = FilePool(sources.files, max_open_files)
         self.has_remote_files = any(file.is_remote for file in sources.files)
+        self._is_partitioned = any(shard.folder_features for shard in self.shards)
         self._reader, self._options = reader, plan.options
         indexed = map_shards(lambda shard: _index(shard, plan), self.shards)
         # An index file spares a shard the check of its digest.
@@ -165,9 +167,13 @@ class RecordTable(Generic[T]):
         payload = lone_payload(frame, self._options.max_record_bytes, self._options.check_payloads)
         if payload is None:
             raise self._fault(frame, position)
+        features = self.shards[number].folder_features
         try:
-            return self._reader.codec.unpack(payload)
+            return self._reader.codec.unpack(
+                completed_payload(bytes(payload), features) if features else payload
+            )
         except DecodeError as error:
+            blame_folder(error, payload, features)
             self._locate(error, position)
             raise
 
@@ -214,10 +220,15 @@ class RecordTable(Generic[T]):
                 def locate_row(error: Any, index: int, first: int = row) -> None:
                     self._locate(error, position_of(first + index))
 
-                yield mixed_run(found, locate_row)
+                run = mixed_run(found, locate_row)
+                yield self._completed(run, row, position_of) if self._is_partitioned else run
             else:
                 yield Damage(self._fault(data[start : ends.item(row)], position_of(row)))
             row += len(found) or 1
+
+    def _completed(self, run: FrameRun, first: int, position_of: Callable[[int], int]) -> FrameRun:
+        numbers = (bisect_right(self._firsts, position_of(first + n)) - 1 for n in range(len(run)))
+        return completed_run(run, [self.shards[number].folder_features for number in numbers])
 
     def _fault(self, frame: bytes, position: int) -> CorruptRecordError:
         """What is wrong with the bytes that the index gives for a record."""

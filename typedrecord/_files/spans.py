@@ -13,6 +13,7 @@ import numpy as np
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._files.hopping import boundary_before, count_frames, stored_compression
 from typedrecord._files.indexes import index_shard, read_index
+from typedrecord._files.partitions import completed_run
 from typedrecord._files.scan import Events, ScanOptions, scan_input
 from typedrecord._sets.shards import Shard
 from typedrecord._storage.locations import Status, file_changed
@@ -172,7 +173,8 @@ class Span:
                     seen = event.records.stop
                     run, is_past = self._trimmed(event)
                     if run:
-                        yield run
+                        features = self.shard.folder_features
+                        yield completed_run(run, [features] * len(run)) if features else run
                     if is_past:
                         return
 

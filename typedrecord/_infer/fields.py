@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -14,6 +15,9 @@ from typedrecord._schema import nodes
 
 TOP_NAME = "Record"
 
+SLASHES = re.compile("/")
+SLASHES_AND_DOTS = re.compile(r"/|\.(?![\d./])")  # The dot in ``iou_0.5`` joins nothing.
+
 _DEEPEST = 6
 
 
@@ -24,6 +28,18 @@ class FieldDraft(NamedTuple):
     key: str
     type: nodes.Node
     is_extras: bool = False  # Whether it could be the extra fields of one model.
+    join: str | None = None
+    row_lengths: tuple[str, ...] = ()
+
+    def below(self, prefix: str) -> FieldDraft:
+        """As a field of the model whose keys start so."""
+        cut = methodcaller("removeprefix", prefix)
+        return self._replace(
+            label=cut(self.label),
+            key=cut(self.key),
+            type=_renamed(self.type, cut, cut),
+            row_lengths=tuple(map(cut, self.row_lengths)),
+        )
 
 
 def struct_of(name: str, found: Sequence[FieldDraft]) -> nodes.Struct:
@@ -32,7 +48,14 @@ def struct_of(name: str, found: Sequence[FieldDraft]) -> nodes.Struct:
     name_of = {draft.key: name for name, draft in zip(names[::-1], drafts[::-1], strict=True)}
     typed = (_renamed(draft.type, str, name_of.__getitem__) for draft in drafts)
     fields = (
-        nodes.Field(name, draft.key, node, "null" if isinstance(node, nodes.Maybe) else None)
+        nodes.Field(
+            name,
+            draft.key,
+            node,
+            "null" if isinstance(node, nodes.Maybe) else None,
+            join=draft.join,
+            row_lengths=draft.row_lengths,
+        )
         for name, draft, node in zip(names, drafts, typed, strict=True)
     )
     return nodes.Struct(name, tuple(fields), keeps_extras=len(drafts) < len(found))
@@ -115,23 +138,40 @@ def told_apart(drafts: Sequence[FieldDraft]) -> list[FieldDraft]:
     return result
 
 
-def nest(name: str, drafts: Sequence[FieldDraft], depth: int = 0) -> nodes.Struct:
+def nest(
+    name: str, drafts: Sequence[FieldDraft], joins: re.Pattern[str], depth: int = 0
+) -> nodes.Struct:
     """Keys that share a prefix become a model, unless that prefix is itself a key."""
     leaves = {draft.key for draft in drafts}
     groups: dict[str | int, list[FieldDraft]] = {}
     for index, draft in enumerate(drafts):
-        prefix, _, rest = draft.key.partition("/")
-        is_safe = prefix and rest and prefix not in leaves and depth < _DEEPEST
+        join = joins.search(draft.key)
+        prefix = draft.key[: join.end()] if join and 0 < join.start() < len(draft.key) - 1 else ""
+        is_safe = prefix and prefix[:-1] not in leaves and depth < _DEEPEST
         groups.setdefault(prefix if is_safe else index, []).append(draft)
     fields = []
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
-            cut = methodcaller("removeprefix", f"{shared}/")
-            inner = [
-                FieldDraft(cut(f.label), cut(f.key), _renamed(f.type, cut, cut), f.is_extras)
-                for f in group
-            ]
-            fields.append(FieldDraft(shared, shared, nest(nested_name(shared), inner, depth + 1)))
+            key, inner = shared[:-1], [draft.below(shared) for draft in group]
+            model = nest(nested_name(key), inner, joins, depth + 1)
+            fields.append(FieldDraft(key, key, model, join=shared[-1]))
         else:
             fields += group
     return struct_of(name, fields)
+
+
+def without_inherited_joins(node: Any, join: str = "/") -> Any:
+    """A `Key` names its join only where that differs from the one around it."""
+    if isinstance(node, nodes.Many | nodes.Maybe):
+        return replace(node, item=without_inherited_joins(node.item, join))
+    if not isinstance(node, nodes.Struct):
+        return node
+    fields = (
+        replace(
+            one,
+            type=without_inherited_joins(one.type, one.join or join),
+            join=None if one.join == join else one.join,
+        )
+        for one in node.fields
+    )
+    return replace(node, fields=tuple(fields))

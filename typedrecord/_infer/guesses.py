@@ -12,7 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import count, pairwise, product, takewhile
+from itertools import pairwise, product, takewhile
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,13 @@ _WIDEST_NUMBER = 16
 
 RAGGED_VALUES = "/ragged_flat_values"
 
-_ROW_LENGTHS = "/ragged_row_lengths_{}"
+# How the key of flat values ends, what stands there in the row lengths' keys, and their first
+# number. These are the spellings of TFDS, TensorFlow Transform and TF-GNN.
+_RAGGED = [
+    (RAGGED_VALUES, "/ragged_row_lengths_", 0),
+    ("$ragged_values", "$row_lengths_", 1),
+    ("", ".d", 1),
+]
 _VALUES_SUFFIX = re.compile(r"(^|_)(raw|data|bytes|buffer|encoded|values?)$")
 _DIMENSION_NAMES = [
     *(("height", "width", channels) for channels in ("channels", "depth", "channel")),
@@ -138,6 +144,7 @@ class NestedLists:
 
     key: str
     others: tuple[str, ...]
+    stem: str  # What to name the field after.
     width: int = 0  # The values in each innermost item, once a record has shown that.
 
     def holds(self, values: Any, others: list[list[int]], row: int) -> bool:
@@ -159,6 +166,7 @@ class ShapedArray:
     kind: Kind
     inflates: Allowance | None = None  # If its bytes are compressed, what they may expand into.
     rank: int = 0
+    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)  # The first two, at most.
     share: int = 0  # The bytes, or the numbers, for each place in the shape.
     float_scores: Counter[int] = field(default_factory=Counter)  # By size. Over 0 is likely.
 
@@ -170,6 +178,8 @@ class ShapedArray:
         if not 0 < len(dims) == self.rank <= _MAX_RANK or min(dims) < 0:
             return False
         places = math.prod(dims)
+        if len(self.shapes) < 2:
+            self.shapes[tuple(dims)] += 1
         if self.kind == "bytes":
             if len(values) != 1 or (values := self._buffer(values[0], places, row)) is None:
                 return False
@@ -191,6 +201,12 @@ class ShapedArray:
         fits = allowance.take(len(inflated), row, self.key)
         return inflated if fits and stream.eof and not stream.unused_data else None
 
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape, if several records have it and none has another."""
+        (shape, records), *others = self.shapes.items()
+        return shape if records > 1 and all(shape) and not others else None
+
     def node(self) -> nodes.Tensor | None:
         """Its `shape_key`, or its `names`, are whole keys. None if no dtype fits."""
         has_shape_key = len(self.others) == 1
@@ -209,12 +225,11 @@ class ShapedArray:
         colours = (1, 3, 4) if len(self.others) == 2 else (1,)
         for (dtype, size), channels in product(dtypes, colours):
             if size * channels == self.share:
-                shape = (*[None] * self.rank, *[channels] * (channels > 1))
+                shape = (*(self.fixed_shape or [None] * self.rank), *[channels] * (channels > 1))
                 if has_shape_key:
                     return nodes.Tensor(dtype, shape, encoding, self.others[0])
-                return nodes.Tensor(
-                    dtype, shape, encoding, names=(*self.others, None)[: len(shape)]
-                )
+                names = () if self.fixed_shape else (*self.others, None)[: len(shape)]
+                return nodes.Tensor(dtype, shape, encoding, names=names)
         return None
 
 
@@ -240,11 +255,12 @@ def relations_for(
     key: str, kind: Kind, integer_keys: Collection[str], allowance: Allowance
 ) -> Iterator[NestedLists | ShapedArray]:
     """What the names beside `key` suggest, the most telling first."""
-    if key.endswith(RAGGED_VALUES):
-        levels = (key.removesuffix(RAGGED_VALUES) + _ROW_LENGTHS.format(n) for n in count())
-        if lengths := tuple(takewhile(integer_keys.__contains__, levels))[:_MAX_RANK]:
-            yield NestedLists(key, lengths)
-        return
+    for ending, lengths_ending, first in _RAGGED:
+        stem = key.removesuffix(ending)
+        levels = (f"{stem}{lengths_ending}{n}" for n in range(first, first + _MAX_RANK))
+        if key.endswith(ending) and (lengths := (*takewhile(integer_keys.__contains__, levels),)):
+            yield NestedLists(key, lengths, stem)
+            return
     folder = key[: key.rfind("/") + 1]
     prefixes = [f"{key}_", f"{folder}{_VALUES_SUFFIX.sub('', key.removeprefix(folder))}_", folder]
     shapes = [(f"{prefix}shape",) for prefix in (*prefixes, f"{key}/")]

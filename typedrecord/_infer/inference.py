@@ -5,20 +5,32 @@ from __future__ import annotations
 import logging
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._files.fault_policy import FaultPolicy, Report
+from typedrecord._files.partitions import elements_of, shards_partition, with_partitions
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._infer.fields import TOP_NAME, draft_for, nest, told_apart, with_whole_floats
+from typedrecord._infer.fields import (
+    SLASHES,
+    SLASHES_AND_DOTS,
+    TOP_NAME,
+    draft_for,
+    nest,
+    scalar_for,
+    told_apart,
+    with_whole_floats,
+    without_inherited_joins,
+)
 from typedrecord._infer.recognition import Recogniser
-from typedrecord._infer.survey import Survey
+from typedrecord._infer.survey import OtherMessageError, Survey
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import declared_schema
-from typedrecord._sets.shards import Source
+from typedrecord._sets.shards import Source, Sources
 from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.frames.compression import parse_compression
 
@@ -45,7 +57,8 @@ def infer(
 
     Args:
         decode: also recognise images, serialized tensors, arrays beside their shape, ragged lists,
-            and lists that make one list of models. It is slower, since every image is decoded.
+            keys joined with dots, and lists that make one list of models. It is slower, since
+            every image is decoded.
         max_records: read only this many records. A later record may then not fit.
 
     The other arguments are those of `Reader`.
@@ -65,7 +78,23 @@ def infer(
     return declared_schema(plan.sources) or schema_from_records(plan, limit, decode)
 
 
+def with_found_partitions(plan: Plan) -> Plan:
+    """With no model, the columns are the ``key=value`` folders directly around ``part-*`` files."""
+    found = [(shard, shards_partition(shard, only_adjacent=True)) for shard in plan.sources.shards]
+    if not (shards := [shard for shard, partition in found if partition]):
+        return plan
+    try:  # A record of another message has no features to add to.
+        own = survey_of(replace(plan, sources=Sources(shards)), 1).profiles
+    except OtherMessageError:
+        return plan
+    elements = elements_of(partition for _, partition in found)
+    # A key that the records have themselves keeps their type.
+    elements |= {one.key: scalar_for(one).element for one in own if one.key in elements}
+    return replace(plan, sources=with_partitions(plan.sources, elements))
+
+
 def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Schema:
+    plan = with_found_partitions(plan)
     recogniser = Recogniser(plan.options.max_record_bytes) if decode else None
     survey = survey_of(plan, max_records, recogniser)
     if not survey.records:
@@ -81,7 +110,8 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
                 "max_record_bytes (%s): raise that limit if the records are real",
                 *(brief(keys), f"{plan.options.max_record_bytes:,}"),
             )
-    root = nest(TOP_NAME, told_apart(drafts))
+    joins = SLASHES_AND_DOTS if decode else SLASHES
+    root = without_inherited_joins(nest(TOP_NAME, told_apart(drafts), joins))
     return Schema(with_whole_floats(root) if survey.records == max_records else root)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._infer.fields import FieldDraft, draft_for, nest, nested_name, scalar_for
+from typedrecord._infer.fields import (
+    SLASHES_AND_DOTS,
+    FieldDraft,
+    draft_for,
+    nest,
+    nested_name,
+    scalar_for,
+)
 from typedrecord._infer.guesses import (
     RAGGED_VALUES,
     Allowance,
@@ -118,14 +124,19 @@ class Recogniser:
                     lists.pop(other, None)
                 if isinstance(relation, NestedLists):
                     lists[feature] = others[0]
+                elif not uses_up and relation.fixed_shape:  # Or a 2 by 3 would pass for a 3 by 2.
+                    for other, size in zip(others, relation.fixed_shape, strict=True):
+                        only = nodes.Scalar("int", choices=(size,))
+                        found[other] = found[other]._replace(type=only)
                 break
         # 3. Lists under one prefix whose lengths are always in one proportion become one list.
         alike: dict[Any, dict[FeatureId, int]] = defaultdict(dict)
         for feature, outer in lists.items():
-            steps, sums = found[feature].key.split("/"), self._lengths[outer]
-            if sums.total and len(steps) > 1 and {"", "."}.isdisjoint(steps):
+            key, sums = found[feature].key, self._lengths[outer]
+            steps = SLASHES_AND_DOTS.split(key)
+            if sums.total and len(steps) > 1 and all(steps):
                 pattern = sums.presence, Fraction(sums.weighted, sums.total)
-                alike[steps[0], feature[1], pattern][feature] = sums.total
+                alike[key[: len(steps[0]) + 1], feature[1], pattern][feature] = sums.total
         for totals in alike.values():
             first = profiles[lists[next(iter(totals))]]
             extent = first.steps if first.is_steps else first.lengths
@@ -144,18 +155,17 @@ class Recogniser:
         key, profile = relation.key, profiles[relation.key, False]
         is_bytes = profile.kind == "bytes"
         if isinstance(relation, NestedLists):
-            stem, node = (
-                key.removesuffix(RAGGED_VALUES),
-                self._content(profile) or scalar_for(profile),
-            )
+            stem, node = relation.stem, self._content(profile) or scalar_for(profile)
             item = node if relation.width <= 1 else _several(node, relation.width)
-            if not stem or (stem, False) in profiles or item is None:
+            if not stem or (stem != key and (stem, False) in profiles) or item is None:
                 return None
             nested = nodes.Many(item)
             for _ in relation.others:
                 nested = nodes.Many(nested)
             self.notes[key] = "nested lists"
-            return FieldDraft(stem, stem, nested)
+            if key.endswith(RAGGED_VALUES):
+                return FieldDraft(stem, stem, nested)
+            return FieldDraft(stem, key, nested, row_lengths=relation.others)
         may_be_array = (
             not (profile.is_text or self._content(profile)) if is_bytes else profile.is_list
         )
@@ -164,7 +174,7 @@ class Recogniser:
         self.notes[key] = f"arrays of {array.dtype}, shaped by {' and '.join(relation.others)}"
         stem = key.removesuffix("/value")
         is_pair = stem and stem != key and array.shape_key == f"{stem}/shape"
-        if is_pair and len(array.shape) > 1 and (stem, False) not in profiles:
+        if is_pair and array.shape.count(None) > 1 and (stem, False) not in profiles:
             return FieldDraft(stem, stem, replace(array, shape_key=None))
         return FieldDraft(key, key, array)
 
@@ -189,12 +199,15 @@ class Recogniser:
         if len(items) < 2:
             return
         first, *others = items
-        prefix = posixpath.commonpath([posixpath.dirname(found[at].key) for at in items])
-        keys = [found[at].key[len(prefix) + 1 :] for at in items]
-        model = nest(
-            nested_name(posixpath.basename(prefix)),
-            list(map(FieldDraft, keys, keys, items.values())),
+        keys = [found[at].key for at in items]
+        joins = [*SLASHES_AND_DOTS.finditer(keys[0])]
+        start = max(
+            (keys[0][: join.end()] for join in joins),
+            key=lambda start: len(start) * all(key.startswith(start) for key in keys),
         )
+        prefix, fields = start[:-1], [found[at]._replace(type=item) for at, item in items.items()]
+        name = nested_name(SLASHES_AND_DOTS.split(prefix)[-1])
+        model = nest(name, [field.below(start) for field in fields], SLASHES_AND_DOTS)
         # Extra fields are the model's own, unless they could be those of lists inside it.
         extras = (f"{prefix}/{nodes.EXTRA}", first[1])
         is_flat = any(
@@ -203,11 +216,12 @@ class Recogniser:
         if extras in found and profiles[extras].is_companion and is_flat:
             model, others = replace(model, keeps_extras=True), [*others, extras]
         found[first] = _optional_as(
-            found[first], FieldDraft(prefix, prefix, nodes.Many(model, steps=first[1]))
+            found[first],
+            FieldDraft(prefix, prefix, nodes.Many(model, steps=first[1]), join=start[-1]),
         )
         for feature in others:
             del found[feature]
-        self.notes[f"{prefix}/*"] = f"{len(items)} lists that make one list of models"
+        self.notes[f"{start}*"] = f"{len(items)} lists that make one list of models"
 
 
 def _holds(

@@ -19,12 +19,15 @@ from typedrecord._records.assembly import UNREADABLE, Damaged
 from typedrecord._records.concealing import Concealer, HiddenPayload, holds_hiding_model, withheld
 from typedrecord._records.expansion import Expansion
 from typedrecord._records.fault_lists import FaultList, details_in
+from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.tree import Child
+from typedrecord._schema.tree import Child, Member, Repeated
 from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.codec import WireCodec
 
 E = TypeVar("E", DecodeError, EncodeError)
+
+_FLOATS_FOR_INTS = "expected int64_list, found float_list"
 
 
 class Reporter:
@@ -39,6 +42,7 @@ class Reporter:
         self._bound, self._name = bound, bound.root.node.name
         self._wire, self._expansion, self._from_cells = wire, expansion, from_cells
         self.concealer = Concealer(bound.hidden.paths)
+        self._columns = {layout.slots[column.slots[0]].key: column for column in layout.columns}
         self._declared = {slot.key for slot in layout.slots}
         self._keys: dict[str, list[str]] = {}  # A union's members may give one field several.
         self._fields: dict[tuple[str, bool], str] = {}
@@ -145,11 +149,33 @@ class Reporter:
         field, cause = details["field"], details["msg"]
         if fault.rule == "missing" and fault.key is not None:
             cause += _where_else(fault.key, fault.steps, payload, self._declared)
+        if cause.startswith(_FLOATS_FOR_INTS) and all(
+            map(float.is_integer, details["input"] or ())
+        ):
+            cause += self._override_for_floats(fault.key)
         if keys:
             cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
         error = name_model(kind(cause, field=field), self._name)
         error.__cause__ = None if self.concealer.hides(field) else fault.__cause__
         return error, details
+
+    def _override_for_floats(self, key: str | None) -> str:
+        """Some programs, such as Earth Engine, store every number as a float."""
+        column = self._columns.get(key or "")
+        if column is None or not isinstance(column.leaf, nodes.Scalar):
+            return ""
+        names: list[str] = []
+        annotation = "{}"
+        for level in column.levels:
+            if isinstance(level, Repeated) and level.node.container == "dict":
+                return ""  # No path leads into one.
+            if isinstance(level, Child):
+                names, annotation = [*names, level.name], "{}"
+            elif not isinstance(level, Member):
+                around = "list[{}]" if isinstance(level, Repeated) else "{} | None"
+                annotation = annotation.format(around)
+        override = f"{{{'.'.join(names)!r}: {annotation.format('tr.Float32')}}}"
+        return f". To read whole floats, use tr.codec_for({self._name}, overrides={override})"
 
 
 def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:

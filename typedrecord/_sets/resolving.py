@@ -38,6 +38,7 @@ from typedrecord._storage.concurrent import Statuses, listings_of, map_files
 from typedrecord._storage.locations import Input, Location, Status
 from typedrecord._storage.objects import FileObject, is_file_object
 from typedrecord._storage.sources import StorageOptions, location_of
+from typedrecord._wire.frames.lookalikes import HUGGING_FACE_FOLDER
 
 _LOOKS = 3
 # Names with several numbers could belong to many sets, and each costs requests on every pass.
@@ -208,6 +209,8 @@ class _Look:
             return [shard for _, shard in sorted(found, key=itemgetter(0))]
         if has_receipts:
             problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
+        elif is_directory and searches.is_hugging_faces(self._list(path)):
+            problem = f"This is {HUGGING_FACE_FOLDER}"
         elif is_directory:
             problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
         else:

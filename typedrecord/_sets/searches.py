@@ -266,6 +266,12 @@ def _tfds_splits(search: Search) -> list[str]:
     return list(dict.fromkeys([*held, *info.first_shards(names)]))
 
 
+def is_hugging_faces(folder: SettledFolder) -> bool:
+    """Its `datasets` library saves a ``dataset_info.json`` too, but no TFRecord files."""
+    has_arrow = any(name.endswith(".arrow") for name in folder.names)
+    return "dataset_dict.json" in folder.names or (has_arrow and INFO_NAME in folder.names)
+
+
 def refuse_passing_over(search: Search) -> None:
     """For a directory or a bare ``*``, which take some names for the notes of other tools."""
     folder, place = search.folder, search.folder.location.child

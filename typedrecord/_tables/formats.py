@@ -24,7 +24,7 @@ from typedrecord._wire.frames.compression import (
     split_suffix,
 )
 from typedrecord._wire.frames.frame import mended_length
-from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
+from typedrecord._wire.frames.lookalikes import PROTOBUF_TEXT, TELLING_BYTES, lookalike
 
 Format = Literal["tfrecord", "csv", "tsv", "jsonl", "parquet"]
 
@@ -122,7 +122,8 @@ class TextFile:
             raise emptied(file.name)
         with self._bytes() as stream:
             head = stream.read(TELLING_BYTES)
-        if encoding is None and (looks := _looks_of(head)) not in (None, "text"):
+        looks = PROTOBUF_TEXT if _suffix(file.name) == ".pbtxt" else _looks_of(head)
+        if encoding is None and looks not in (None, "text"):
             raise self._error(f"this is not a table in text; it looks like {looks}")
         self._encoding = encoding or json.detect_encoding(head)
 

@@ -11,16 +11,18 @@ from typedrecord._errors import EncodeError, FaultDetails, SchemaError
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import Report
+from typedrecord._files.partitions import elements_of, partition_of, scalars_of
 from typedrecord._files.plan import Plan
 from typedrecord._infer.fields import with_whole_floats
-from typedrecord._infer.inference import RAISE, survey_of
+from typedrecord._infer.inference import RAISE, survey_of, with_found_partitions
 from typedrecord._models.schema import Schema, layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
-from typedrecord._records.resolve import codec_for, model_codec
+from typedrecord._records.resolve import codec_for, model_codec, model_of
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
+from typedrecord._storage.sources import location_of
 from typedrecord._tables.delimited import DelimitedTable
 from typedrecord._tables.formats import SEPARATORS, Format, WrongRequestError, format_to_read
 from typedrecord._tables.guessing import guess_schema
@@ -49,7 +51,7 @@ class RecordFiles:
     format: Format = "tfrecord"
 
     def __init__(self, plan: Plan, reading: Reading) -> None:
-        self._plan = plan
+        self._plan = plan if reading.model else with_found_partitions(plan)
         self.reading = reading
 
     def schema(self) -> Any:
@@ -60,10 +62,10 @@ class RecordFiles:
         """Whether `schema` has checked the payloads, or does as they are read."""
         return self.reading.model is not None or declares_verified(self._plan.sources)
 
-    def view(self) -> View:
+    def view(self, *, any_kinds: bool = False) -> View:
         if model := self.reading.typed_model():
             return View(model)
-        return View.by_key(survey_of(self._plan), declared_schema(self._plan.sources))
+        return View.by_key(survey_of(self._plan), declared_schema(self._plan.sources), any_kinds)
 
     def runs(self) -> Runs:
         return self._plan.runs(RAISE)
@@ -86,6 +88,7 @@ class TableFiles:
     def __init__(self, files: list[Input], reading: Reading) -> None:
         self.reading = reading
         self.format = format_to_read(files[0])
+        self._folder_columns = _folder_columns(files, reading)
         self.tables = [self._open(file) for file in files]
 
     @cached_property
@@ -104,7 +107,7 @@ class TableFiles:
         if found == "parquet":
             from typedrecord._tables.parquet import ParquetTable
 
-            return ParquetTable(file, reading)
+            return ParquetTable(file, reading, self._folder_columns[file.name])
         if found == "jsonl":
             return JsonTable(file, reading)
         return DelimitedTable(file, reading, SEPARATORS[found])
@@ -159,6 +162,23 @@ def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
     if reading.ignored:
         raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
     return RecordFiles(plan, reading)
+
+
+def _folder_columns(files: list[Input], reading: Reading) -> dict[str, dict[str, int | str | None]]:
+    """By each Parquet file's name, the values that its ``key=value`` folders give."""
+    model = model_of(reading.model)
+    # By name, since a remote table is read from a local copy.
+    places = (location_of(file.name) for file in files if format_to_read(file) == "parquet")
+    found = {place.name: partition_of(place, only_adjacent=not model) for place in places}
+    elements = scalars_of(model.root) if model else elements_of(found.values())
+    return {
+        name: {
+            key: int(text) if text and elements[key] == "int" and not model else text
+            for key, text in partition.items()
+            if key in elements
+        }
+        for name, partition in found.items()
+    }
 
 
 def _payloads_of(

@@ -46,10 +46,12 @@ class ParquetTable(TableFile):
     unit = "row"
     is_typed = True
 
-    def __init__(self, file: LocalPath, reading: Reading) -> None:
+    def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
         super().__init__(file.name, reading)
         self._file = file
-        self.columns = self.heading().names
+        own = self.heading().names
+        self._from_folders = {key: value for key, value in from_folders.items() if key not in own}
+        self.columns = [*own, *self._from_folders]
         if len(set(self.columns)) < len(self.columns):
             raise DecodeError("two columns have the same name", path=self.name)
 
@@ -67,7 +69,7 @@ class ParquetTable(TableFile):
                     for field in tensors:
                         values[field.name] = _with_shapes(values[field.name], field.type)
                     number += 1
-                    yield Row(self, number, values, (batch, at))
+                    yield Row(self, number, values | self._from_folders, (batch, at))
 
     def hints(self) -> HintsByPath:
         with self._opened() as parquet:

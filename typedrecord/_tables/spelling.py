@@ -15,7 +15,7 @@ from typedrecord._faults import Fault
 from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.fault_policy import Report
 from typedrecord._infer.fields import TOP_NAME, draft_for, struct_of, told_apart
-from typedrecord._infer.survey import Survey
+from typedrecord._infer.survey import Profile, Survey, content_of, parse_example
 from typedrecord._models.schema import Schema, layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
@@ -27,9 +27,11 @@ from typedrecord._tables.parsing import RowParser
 from typedrecord._tables.rows import FieldFinder, Reading
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
+from typedrecord._types.elements.texts import Bytes
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.examples.companions import zone_in
 from typedrecord._wire.numbers import shortest_float32, widened
+from typedrecord.features import Feature, SequenceExample
 
 Spell = Callable[[Any], Any]
 
@@ -127,20 +129,28 @@ class View:
         self.root = nodes.as_written(self.codec.root)  # It still reads one that has no default.
         self.shows_keys = labels is not None
         self.labels = labels or [field.name for field in self.root.fields]
+        self._of_two_kinds: list[Profile] = []
 
     @classmethod
-    def by_key(cls, survey: Survey, declared: Schema | None) -> View:
-        """A `declared` schema knows what features cannot show, such as that one is a Float64."""
+    def by_key(cls, survey: Survey, declared: Schema | None, any_kinds: bool) -> View:
+        """A `declared` schema knows what features cannot show, such as that one is a Float64.
+
+        With `any_kinds`, a feature whose kind varies has no field, and is spelled as it is found.
+        """
+        varying = [profile for profile in survey.profiles if any_kinds and len(profile.kinds) > 1]
         scalars = {} if declared is None else _scalars(declared)
         entries = told_apart(
             [
                 draft_for(profile, survey.records, scalars.get((profile.key, profile.is_steps)))
                 for profile in survey.profiles
+                if not any_kinds or len(profile.kinds) < 2
             ]
         )
         root = struct_of(TOP_NAME, entries)
         labels = [e.label for e in entries if not (root.keeps_extras and e.label == nodes.EXTRA)]
-        return cls(model_codec(Schema(root).to_model()), labels)
+        view = cls(model_codec(Schema(root).to_model()), labels)
+        view._of_two_kinds = varying
+        return view
 
     def objects(
         self, runs: Runs, report: Report, table: Format | None = None
@@ -161,9 +171,29 @@ class View:
                     raise Fault("JSON has no NaN or infinity, and it would be text: write .parquet")
             except Fault as fault:  # Or a default or a validator gave a value of another type.
                 raise codec.reporter.decode_error(fault, payload) from None
+            if self._of_two_kinds:
+                message = parse_example(payload)
+                for profile in self._of_two_kinds:
+                    label = profile.key + "[steps]" * (profile.key in value)
+                    value[label] = _as_found(profile, message)
             return value
 
         return records_in(runs, Codec(pack=bytes, unpack=spelled), report)
+
+
+def _as_found(profile: Profile, message: SequenceExample) -> Any:
+    def spell(feature: Feature) -> Any:
+        kind, values = content_of(feature)
+        if kind == "bytes":
+            values = [*map(bytes.decode if profile.is_text else Bytes().spell, values)]
+        values = [*map(spell_float32, values)] if kind == "float" else values
+        is_single = (profile.lengths.low, profile.lengths.high) == (1, 1)
+        return None if kind is None else values[0] if is_single else values
+
+    if not profile.is_steps:
+        return spell(message.context.feature[profile.key])
+    steps = message.feature_lists.feature_list.get(profile.key)
+    return steps and [*map(spell, steps.feature)]
 
 
 def _scalars(schema: Schema) -> dict[tuple[str, bool], nodes.Scalar]:

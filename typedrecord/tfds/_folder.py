@@ -14,6 +14,7 @@ from typedrecord._files.hopping import count_frames
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST, Manifest
+from typedrecord._sets.searches import is_hugging_faces
 from typedrecord._sets.shard_names import manifest_names
 from typedrecord._sets.tfds_info import (
     FEATURES_NAME,
@@ -24,6 +25,7 @@ from typedrecord._sets.tfds_info import (
 )
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of
+from typedrecord._wire.frames.lookalikes import HUGGING_FACE_FOLDER
 from typedrecord.tfds import _features
 from typedrecord.tfds._features import TfdsFeature
 
@@ -80,6 +82,9 @@ class Folder:
     @cached_property
     def info(self) -> DatasetInfo:
         """Raises FileNotFoundError if there is none, and CorruptRecordError if it is damaged."""
+        if is_hugging_faces(self.contents):
+            problem = f"This is not a TFDS folder, but {HUGGING_FACE_FOLDER}"
+            raise FileNotFoundError(errno.ENOENT, problem, self.location.name)
         if (text := self._info_text) is None:
             problem = f"There is no {INFO_NAME}, so this is not a TFDS folder{self._hint()}"
             raise FileNotFoundError(errno.ENOENT, problem, self.location.name)

@@ -99,5 +99,24 @@ def delimited(field_number: int, body: bytes) -> bytes:
     return bytes(header) + body
 
 
+def split_context(payload: bytes) -> tuple[bytes, bytes]:
+    """The entries of the features that a payload starts with, if it does, and the rest of it."""
+    size = 0
+    for place, byte in enumerate(payload[1:6] if payload[:1] == b"\n" else b""):
+        size |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            end = place + 2 + size
+            return (
+                (payload[place + 2 : end], payload[end:]) if end <= len(payload) else (b"", payload)
+            )
+    return b"", payload
+
+
+def with_entries(payload: bytes, entries: bytes) -> bytes:
+    """With more features in its one context, since the kernel declines a payload with two."""
+    own, rest = split_context(payload)
+    return delimited(1, own + entries) + rest if entries else payload
+
+
 def _as_ours(ours: type[M], value: protobuf.Message) -> M:
     return value if isinstance(value, ours) else ours.FromString(value.SerializeToString())

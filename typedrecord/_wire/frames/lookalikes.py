@@ -11,6 +11,14 @@ TELLING_BYTES = 64
 _BOM = rb"(\xef\xbb\xbf)?"
 _UNPACK = "decompress it first, since TFRecord allows only gzip and zlib"
 _RECIPE = ' (see "Snappy" in typedrecord\'s docs/recipes.md)'
+HUGGING_FACE_FOLDER = (
+    "the folder of a Hugging Face dataset: open it with datasets.load_from_disk, save it with "
+    "to_parquet, and give that file to typedrecord convert"
+)
+PROTOBUF_TEXT = (
+    "a protobuf message as text, such as TensorFlow Metadata's schema.pbtxt, which describes "
+    "records and holds none: give the record files, whose model typedrecord infer prints"
+)
 _SIGNATURES = (
     (rb"version https://git-lfs", "a Git LFS pointer: fetch the real file with `git lfs pull`"),
     (
@@ -21,6 +29,8 @@ _SIGNATURES = (
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive: unpack it first"),
     (rb"PAR1", "a Parquet file"),
     (rb"ARROW1", "an Arrow file"),
+    (rb"(?s)\xff{4}..\x00\x00\x10\x00{3}", f"an Arrow stream, as in {HUGGING_FACE_FOLDER}"),
+    (_BOM + rb"(\s|#.*\n)*[a-z_]+ ?\{(\r?\n| name:)", PROTOBUF_TEXT),
     (rb"Obj\x01", "an Avro file"),
     (rb"\x89HDF", "an HDF5 file"),
     (rb"\x93NUMPY", "a NumPy array file"),
