@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
@@ -12,7 +12,6 @@ from pydantic import AliasChoices, BaseModel, Field, SecretStr
 import typedrecord as tr
 from tests.payloads import model_of
 
-T = TypeVar("T")
 SNAPSHOT = Path(__file__).with_name("schema_errors.txt")
 Bytes = tr.Array[np.uint8]
 Stepped = Annotated[list[int], tr.Steps()]
@@ -26,10 +25,6 @@ class Cat(BaseModel):
 class Dog(BaseModel):
     kind: Literal["dog"]
     size: str
-
-
-class Holder(BaseModel, Generic[T]):
-    item: T
 
 
 class Witnessed(BaseModel):
@@ -54,7 +49,6 @@ class Unfit(BaseModel):
     shape: Annotated[int, tr.Key("grid/shape")]
     grid: Annotated[Bytes, tr.Shape(None, None)]
     surrogate: Annotated[int, tr.Key("\ud800")]
-    unbound: Holder
     no_dtype: tr.Array
     abstract_dtype: tr.Array[np.floating]
     longdouble: tr.Array[np.longdouble]

@@ -358,7 +358,6 @@ def test_none_under_any_is_null_and_an_optional_omits_the_key():
         (Any, pydantic.SecretStr("s")),
         (Any, object()),
         (dict[str, Any], {"a": {1, 2}}),
-        (str | Colour, Colour.RED),
         (str | datetime, datetime(2020, 1, 1)),
         (float | Decimal, Decimal("NaN")),
         (list[int] | tuple[int, ...], (1,)),
@@ -440,7 +439,6 @@ def offered_codec(model, **names):
         (Oid, Oid("a")),
         (np.int32, np.int32(7)),
         (bytearray, bytearray(b"a")),
-        (dict[str, Oid], {"k": Oid("a")}),
     ],
 )
 def test_the_override_that_an_error_offers_works(annotation, value):
@@ -454,8 +452,8 @@ def test_the_override_that_an_error_offers_works(annotation, value):
 @pytest.mark.slow
 def test_the_override_that_is_offered_for_a_torch_tensor_works():
     torch = pytest.importorskip("torch")
-    model = holder(list[torch.Tensor])
-    check_everywhere(offered_codec(model, torch=torch), [model(value=[torch.eye(2).long()])])
+    model = holder(torch.Tensor)
+    check_everywhere(offered_codec(model, torch=torch), [model(value=torch.eye(2).long())])
 
 
 UserId = NewType("UserId", int)

@@ -177,10 +177,15 @@ class Model(RecordClass):
         self.classes = (annotation, annotation.__pydantic_generic_metadata__["origin"])
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        if type(value) not in self.classes:
+        if type(value) not in self.classes and not self._is_parametrised(value):
             self._check_class(value)
         values: dict[str, Any] = value.__dict__
         return values
+
+    def _is_parametrised(self, value: Any) -> bool:
+        """Whether it is this generic class with other arguments, which `==` passes over."""
+        origin = value.__pydantic_generic_metadata__["origin"] if self.takes(value) else None
+        return origin is self.cls
 
     @property
     def extras_type(self) -> Any:
@@ -302,7 +307,7 @@ class MixedTuple(RecordClass):
 def record_class(annotation: Any, outer: Config | None = None) -> RecordClass | None:
     """None if the annotation is not a class that has fields."""
     cls, config = get_origin(annotation) or annotation, outer or {}
-    if not isinstance(cls, type):
+    if not isinstance(cls, type) or cls is BaseModel:
         return None
     if issubclass(cls, BaseModel):
         return Model(annotation, config)
@@ -349,12 +354,15 @@ def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
 
 
 def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
+    options: Any = {name: value for name, value in config.items() if name != "defer_build"}
     try:
-        return TypeAdapter(annotation, config=typing.cast(Any, dict(config) or None))
+        return TypeAdapter(annotation, config=options or None)
     except pydantic.PydanticUserError as error:
         if error.code != "type-adapter-config-unused":  # A class has options of its own.
             raise
-    return TypeAdapter(annotation)
+    adapter = TypeAdapter(annotation)
+    adapter.rebuild(raise_errors=False, _types_namespace={})  # The class may have `defer_build`.
+    return adapter
 
 
 def _hook_typed_dicts(annotation: Any) -> None:

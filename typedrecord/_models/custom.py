@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
-from pydantic_core import core_schema, to_json, to_jsonable_python
+from pydantic_core import MISSING, core_schema, from_json, to_json, to_jsonable_python
 
 from typedrecord._errors import describe
 from typedrecord._faults import Fault, brief, spell
@@ -24,7 +24,8 @@ from typedrecord._models.core_schemas import (
     rewritten,
     validator_for,
 )
-from typedrecord._models.equality import first_difference
+from typedrecord._models.equality import first_difference, is_identical
+from typedrecord._models.fallback import FieldAdapter
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
 from typedrecord._types.annotations import members_of, unwrap
@@ -139,16 +140,25 @@ class ViaBinding(Binding):
 
 
 class JsonBinding(Binding):
-    """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form."""
+    """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form.
+
+    With `field`, that is the JSON which its class gives it, and not that of the annotation alone.
+    """
 
     node = nodes.Scalar("json")
     skipped: Mapping[Any, set[str]] = {}  # By class, the fields that are neither written nor read.
 
-    def __init__(self, annotation: Any, config: Mapping[str, Any], is_declared: bool) -> None:
-        self.annotation, self.is_declared = annotation, is_declared
+    def __init__(
+        self,
+        annotation: Any,
+        config: Mapping[str, Any],
+        is_declared: bool,
+        field: FieldAdapter | None = None,
+    ) -> None:
+        self.annotation, self.is_declared, self.field = annotation, is_declared, field
         options = {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
         self.config: Any = options if is_declared else KEEPS_NAN | options
-        self.adapter = adapter_for(annotation, self.config)
+        self.adapter: Any = field or adapter_for(annotation, self.config)
         # A serialization alias may be one that validation does not know, and a name always works.
         self._by_alias = None if is_declared else False
 
@@ -163,7 +173,19 @@ class JsonBinding(Binding):
         return (self._checked if self.reads_back else self._text)(self.adapter.serializer, value)
 
     def lift(self, plain: Any) -> Any:
-        return _run(self._load, plain, "the JSON")
+        if self.field and self.field.takes_data and plain != self._missing:
+            return _run(from_json, plain, "the JSON")
+        return self._loaded(plain)
+
+    def _loaded(self, text: str) -> Any:
+        return MISSING if text == self._missing else _run(self._load, text, "the JSON")
+
+    @cached_property
+    def _missing(self) -> str | None:
+        """The text of pydantic's `MISSING`, which has no JSON, if that is one of the values."""
+        if not any(one is MISSING for one in members_of(unwrap(self.annotation)).options):
+            return None
+        return '"<MISSING>"' if self.takes_none else "null"
 
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
@@ -174,10 +196,28 @@ class JsonBinding(Binding):
         return False
 
     def _checked(self, serializer: Any, value: Any) -> str:
+        if "generator" in self._kinds and isinstance(value, Iterator):
+            raise Fault("writing it would use it up: declare a list or a Sequence")
+        try:
+            text: str = serializer.to_json(
+                value, round_trip=True, warnings=False, by_alias=self._by_alias
+            ).decode()
+            if text != self._missing and is_identical(value, self._load(text)):
+                return text
+        except Exception:
+            pass  # The slower way says what is wrong.
+        try:
+            return self._compared(serializer, value)
+        except Fault as fault:
+            if self.field and self.field.remedy:
+                fault.cause += f". {self.field.remedy}"
+            raise
+
+    def _compared(self, serializer: Any, value: Any) -> str:
         text = self._text(serializer, value)
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
         try:
-            again = self.lift(text)
+            again = self._loaded(text)
             same_types, skipped = not self.is_declared, self.skipped
             _check_undone(
                 value, again, claim, same_types=same_types, same_zones=True, skipped=skipped
@@ -189,6 +229,8 @@ class JsonBinding(Binding):
         return self._text(serializer, again) if "typed-dict" in self._kinds else text
 
     def _text(self, serializer: Any, value: Any) -> str:
+        if value is MISSING and self._missing:
+            return self._missing
         doing = "AsJson" if self.is_declared else "writing it as JSON"
         try:
             text: str = _run(partial(self._dump, serializer), value, doing)
@@ -205,12 +247,17 @@ class JsonBinding(Binding):
 
     def _load(self, text: str) -> Any:
         if self._names_a_zone(text):
-            return self._validator_of_places.validate_json(text, by_name=True)
-        is_usual = len(text) <= FEW_ITEMS_BYTES and not self.skipped
-        return (self.adapter if is_usual else self._own_validator).validate_json(text, by_name=True)
+            validator = self._validator_of_places
+        elif len(text) > FEW_ITEMS_BYTES or self.skipped:
+            validator = self._own_validator
+        else:
+            validator = self.adapter.validator
+        if self.field and self.field.takes_data:
+            return validator.validate_python(from_json(text), by_name=True)
+        return validator.validate_json(text, by_name=True)
 
     def _names_a_zone(self, text: str) -> bool:
-        return "datetime" in self._kinds and ']"' in text
+        return ']"' in text and "datetime" in self._kinds
 
     @cached_property
     def _kinds(self) -> set[str]:

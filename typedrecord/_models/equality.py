@@ -19,6 +19,7 @@ from typedrecord._types.elements.times import place_of
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _SIMPLE = frozenset([int, float, str, bytes, bool, type(None)])
+_TEXT = frozenset([str])
 
 Parts = list[tuple[Step, Any, Any]]
 
@@ -67,6 +68,32 @@ def first_difference(
     return settings_difference(a, b)
 
 
+def is_identical(a: Any, b: Any) -> bool:
+    """A quick sign that two values have no difference, in type and order either.
+
+    It is False for what it does not know, such as a set or a time.
+    """
+    kind: Any = type(a)
+    if kind is not type(b):
+        return False
+    if kind in _SIMPLE:
+        return bool(a == b)
+    if kind is dict:
+        are_texts = _TEXT.issuperset(map(type, a)) and _TEXT.issuperset(map(type, b))
+        return are_texts and [*a] == [*b] and all(map(is_identical, a.values(), b.values()))
+    if kind is list or isinstance(a, tuple):
+        return len(a) == len(b) and all(map(is_identical, a, b))
+    if isinstance(a, enum.Enum):
+        return a is b
+    if not isinstance(a, BaseModel):
+        return False
+    own, its = vars(a), vars(b)
+    fields = (name for name in kind.__pydantic_fields__ if own[name] is not its[name])
+    return is_identical(a.__pydantic_extra__, b.__pydantic_extra__) and all(
+        is_identical(own[name], its[name]) for name in fields
+    )
+
+
 def settings_difference(a: Any, b: Any) -> Fault | None:
     """How two containers differ in what `==` passes over, though it decides what they do next."""
     if isinstance(a, deque) and isinstance(b, deque) and a.maxlen != b.maxlen:
@@ -89,7 +116,7 @@ def _zone(moment: datetime) -> object:
 
 
 def _passes_for(a: Any, b: Any) -> bool:
-    if isinstance(a, enum.Enum | bool):
+    if isinstance(a, bool):
         return type(a) is type(b)
     widened = isinstance(a, int) and type(b) is float
     return widened or isinstance(a, (type(b), BaseModel, tzinfo))

@@ -143,7 +143,7 @@ class HidingJsonBinding(JsonBinding):
     def __init__(
         self, plain: JsonBinding, skipped: Attributes, kept: Attributes | None, names: set[str]
     ) -> None:
-        super().__init__(plain.annotation, plain.config, plain.is_declared)
+        super().__init__(plain.annotation, plain.config, plain.is_declared, plain.field)
         self.skipped, self.names = skipped, names
         # `Keep` bypasses the class's own serializers only where they mask, so those come first.
         schema = self.adapter.core_schema
@@ -168,7 +168,7 @@ class HidingJsonBinding(JsonBinding):
             return unmasked  # A batch holds what its record does.
         refusal = Fault("its JSON would leave out or mask a value", rule=HIDDEN)
         with suppress(Fault):
-            again = self.lift(self._text(serializer, value))
+            again = self._loaded(self._text(serializer, value))
             difference = first_difference(value, again, skipped=self.skipped)
             path = difference.path if difference else []
             depth = next((at + 1 for at, step in enumerate(path) if step in self.names), 0)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import enum
 from collections import abc
 from dataclasses import replace
-from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+from functools import partial
+from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
 import numpy as np
 import pydantic
+from google.protobuf.message import Message
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
 from typedrecord._models import constraints
 from typedrecord._models.classes import Config, RecordClass, adapter_for, types_within
-from typedrecord._models.custom import JsonBinding, SerializedBinding
+from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
+from typedrecord._models.fallback import Formless
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.aliases import ArrayHook, Sized
@@ -23,7 +26,7 @@ from typedrecord._types.elements import ELEMENTS, element_for
 from typedrecord._types.elements.arrays import AnyArray, ImageBytes
 from typedrecord._types.elements.element import LENGTHS
 from typedrecord._types.encodings import ENCODINGS, Encoding
-from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, sizes_in
+from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, Via, sizes_in
 
 DECODES: Any = (pydantic.EncodedBytes, pydantic.EncodedStr, pydantic.Json)
 SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
@@ -153,15 +156,21 @@ def declared_type(parts: Unwrapped) -> Any:
 
 def as_json(parts: Unwrapped, config: Config) -> JsonBinding:
     """Bind a value that has no other stored form as JSON."""
-    for inner in filter(is_unsafe, types_within(parts, _written_fields)):
-        refuse_unsafe(inner, in_json=True)
+    refuse_unsafe_inside(parts)
     try:
         binding = JsonBinding(declared_type(parts), config, is_declared=False)
-    except pydantic.PydanticUserError:
+    except RecursionError:
+        raise
+    except Exception:  # A type's own hook may raise anything outside its class.
         raise _needs_via("pydantic has no JSON form for it", parts) from None
     if not binding.adapter.pydantic_complete:
-        raise Unstorable("a type that it names is not defined", "define it at a module's top level")
+        raise Formless("a type that it names is not defined", "define it at a module's top level")
     return binding
+
+
+def refuse_unsafe_inside(parts: Unwrapped) -> None:
+    for inner in filter(is_unsafe, types_within(parts, _written_fields)):
+        refuse_unsafe(inner, in_json=True)
 
 
 def _written_fields(declared: RecordClass) -> list[Any]:
@@ -194,22 +203,19 @@ def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> NoReturn:
 def serialized(parts: Unwrapped, config: Config) -> b.Binding:
     """Bind any other type that pydantic knows by its serialized form, such as a URL by its text."""
     annotation = parts.type
-    if isinstance(annotation, TypeVar):
-        raise Unstorable(
-            f"the type variable {annotation.__name__} is unbound",
-            "parametrise the model, as in Model[int]",
-        )
     if name := getattr(annotation, "__forward_arg__", isinstance(annotation, str) and annotation):
-        raise Unstorable(f"{name!r} is not defined", "define it, then call model_rebuild()")
+        raise Formless(f"{name!r} is not defined", "define it, then call model_rebuild()")
     if parts.origin in (abc.Iterable, abc.Generator, abc.Iterator):
-        raise Unstorable("writing it would use it up", "declare a list or a Sequence")
+        raise Formless("writing it would use it up", "declare a list or a Sequence")
     # A class that pydantic does not know may get its form from validators and a serializer.
     whole = annotated(annotation, parts.without(Marker).metadata)
     for candidate, has_validators in ((declared_type(parts), False), (whole, True)):
         try:
             adapter = adapter_for(candidate, {**config, "arbitrary_types_allowed": has_validators})
             described = adapter.json_schema(mode="serialization")
-        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
+        except RecursionError:
+            raise
+        except Exception:  # A type's own hook may raise anything outside its class.
             continue
         is_text = parts.marker(DECODES) is not None
         kinds = {str(option.get("type")) for option in described.get("anyOf", [described])}
@@ -218,19 +224,23 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
             return SerializedBinding(element, candidate, adapter, is_text or has_validators)
         if "None" not in kinds or "$ref" in described:
             return as_json(parts, config)
+    if is_subclass(annotation, Message):
+        pack = partial(annotation.SerializeToString, deterministic=True)
+        via = Via(bytes, pack=pack, unpack=annotation.FromString)
+        return ViaBinding(via, annotation, b.ScalarBinding(nodes.Scalar("bytes")))
     raise _needs_via(f"{_spelled(annotation)} has no stored form", parts)
 
 
-def _needs_via(cause: str, parts: Unwrapped) -> Unstorable:
+def _needs_via(cause: str, parts: Unwrapped) -> Formless:
     cls = parts.type
     wire = next((name for base, name in _LIKELY_WIRES if is_subclass(cls, base)), "str")
     remedy = "annotate it with the functions that convert it to a type that has one, as in "
     if len(parts.options) > 1:  # No ready-made function converts every member.
-        return Unstorable(cause, remedy + "Via(Stored, pack=to_stored, unpack=from_stored)")
+        return Formless(cause, remedy + "Via(Stored, pack=to_stored, unpack=from_stored)")
     via = f"Via({wire}, pack={wire}, unpack={_spelled(cls)})"
     if _spelled(cls) == "torch.Tensor":
         via = "Via(np.ndarray, pack=torch.Tensor.numpy, unpack=torch.from_numpy)"
-    return Unstorable(cause, remedy + via, f"{_spelled(cls)}: tr.{via}")
+    return Formless(cause, remedy + via, f"{_spelled(cls)}: tr.{via}")
 
 
 def _spelled(annotation: Any) -> str:

@@ -19,9 +19,8 @@ from typing import Any, Literal, NoReturn, cast, get_args, get_origin
 import numpy as np
 import pydantic
 
-from typedrecord._errors import SchemaError
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, hiding, leaves, unions
+from typedrecord._models import constraints, fallback, hiding, leaves, unions
 from typedrecord._models.classes import MixedTuple, Model, RecordClass, TypedDict, record_class
 from typedrecord._models.custom import JsonBinding, ViaBinding
 from typedrecord._models.defaults import with_default
@@ -66,10 +65,21 @@ class BoundModel:
     is_from_the_wire: bool  # Whether each lifted value is sure to have its declared type and shape.
 
 
+class _TooManyPaths(Exception):
+    """The walk must start again, and store as JSON the classes that are further down."""
+
+
 def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
-    declared = record_class(model)
+    try:
+        return _bound(_Walk(model, overrides))
+    except _TooManyPaths:
+        return _bound(_Walk(model, overrides, is_shallow=True))
+
+
+def _bound(walk: _Walk) -> BoundModel:
+    declared = record_class(walk.model)
     assert declared is not None
-    walk, problems = _Walk(model, overrides), Problems(declared.name)
+    problems = Problems(declared.name)
     try:
         root = _struct(declared, _Site(walk, problems, {}))
     except Unstorable as problem:
@@ -87,15 +97,17 @@ def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundM
         problems,
         has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
         needs_lax=any(one.needs_lax for one in inside),
-        is_from_the_wire=not (overrides or is_converted),
+        is_from_the_wire=not (walk.has_overrides or is_converted),
     )
 
 
 class _Walk:
     """What all the sites of one walk share."""
 
-    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None) -> None:
-        self.model = model
+    def __init__(
+        self, model: Any, overrides: Mapping[Any, Any] | None, is_shallow: bool = False
+    ) -> None:
+        self.model, self.has_overrides, self.is_shallow = model, bool(overrides), is_shallow
         self.overrides = Overrides({} if overrides is None else overrides)
         self.serializers: dict[type, Serializers] = {}
         self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
@@ -116,6 +128,8 @@ class _Site:
     is_overridden: bool = False  # Whether an override, and not the class, gave this annotation.
     needs_instance: bool = False  # Whether pydantic could not make the next class of its fields.
     in_list: bool = False  # A feature list does not count, since each step is stored by itself.
+    may_be_absent: bool = False  # Whether a record can do without it, as if it is in a list.
+    has_own_types: bool = False  # Whether the class has a field that only its core schema explains.
     keeps: bool = False  # Whether a `Keep` covers it.
     tag: str | None = None  # The field that tells this member of a union from the others.
 
@@ -148,6 +162,10 @@ def _bind(parts: Unwrapped, site: _Site) -> b.Binding:
         is_overridden=site.is_overridden or parts.is_overridden,
         needs_instance=site.needs_instance or _needs_instance(parts),
         keeps=site.keeps or marker is not None,
+        may_be_absent=site.may_be_absent
+        or site.in_list
+        or parts.optional
+        or bool(parts.options[1:]),
     )
     parts = hiding.without_serializers(parts) if site.keeps else parts
     bind = next(bind for applies, bind in _RULES if applies(parts, site))
@@ -186,21 +204,17 @@ def _struct(declared: RecordClass, site: _Site) -> StructBinding:
     if declared.cls not in walk.serializers:
         walk.serializers[declared.cls] = Serializers(declared)
     inside = replace(site, config=declared.config, within=(*site.within, declared.annotation))
-    inside = replace(inside, is_overridden=False, needs_instance=False, tag=None)
-    fields = []
-    for name, attribute in zip(storable_names([*declared.fields]), declared.fields, strict=True):
-        walk.fields += 1
-        if walk.recursions and walk.fields > _MAX_RECURSIVE_FIELDS:
-            raise SchemaError(
-                f"{problems.model} cannot be stored: its classes refer to each other along more "
-                f"than {_MAX_RECURSIVE_FIELDS:,} paths. Put AsJson() on the fields that lead to "
-                "them, in the class or in codec_for's overrides"
-            )
-        here = replace(inside, path=(*site.path, name), member_path=(*site.member_path, name))
-        try:
-            fields.append(_field(declared, attribute, here, is_tag=name == site.tag))
-        except Unstorable as problem:
-            problems.add(here.name, problem)
+    inside = replace(inside, is_overridden=False, needs_instance=False, has_own_types=False)
+    names = dict(zip(declared.fields, storable_names([*declared.fields]), strict=True))
+    bound = _fields(declared, names, inside)
+    if any(map(_has_fallen_back, bound.values())):
+        # Most hooks on a time only check it. In such a class it may be a mere year, as in FHIR.
+        hooked = (
+            one for one in names if fallback.has_hooked_times(unwrap_field(declared.fields[one]))
+        )
+        inside = replace(inside, has_own_types=True)
+        bound |= _fields(declared, {one: names[one] for one in hooked}, inside)
+    fields = list(bound.values())
     if isinstance(declared, Model) and not declared.cls.__pydantic_complete__ and not problems:
         remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
         problems.add(site.name, Unstorable("it is not fully defined", remedy))
@@ -216,6 +230,28 @@ def _struct(declared: RecordClass, site: _Site) -> StructBinding:
     return kind(declared, fields, walk.serializers[declared.cls], extras)
 
 
+def _fields(declared: RecordClass, names: Mapping[str, str], site: _Site) -> dict[str, BoundField]:
+    walk, fields = site.walk, {}
+    for attribute, name in names.items():
+        walk.fields += 1
+        if walk.recursions and walk.fields > _MAX_RECURSIVE_FIELDS and not walk.is_shallow:
+            raise _TooManyPaths
+        path, member_path = (*site.path, name), (*site.member_path, name)
+        here = replace(site, path=path, member_path=member_path, tag=None)
+        try:
+            fields[attribute] = _field(declared, attribute, here, is_tag=name == site.tag)
+        except Unstorable as problem:
+            if isinstance(problem, fallback.Formless) and isinstance(declared, MixedTuple):
+                raise  # It is a part of a class's field, and not one itself.
+            site.problems.add(here.name, problem)
+    return fields
+
+
+def _has_fallen_back(field: BoundField) -> bool:
+    binding = field.binding.item if isinstance(field.binding, b.MaybeBinding) else field.binding
+    return isinstance(binding, JsonBinding) and binding.field is not None
+
+
 def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> BoundField:
     name, info, overrides = site.path[-1], declared.fields[attribute], site.walk.overrides
     own = unwrap_field(info)
@@ -229,7 +265,11 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         return BoundField(name, attribute, key, hiding="skipped")
     site = replace(site, keeps=site.keeps or marker is not None or is_tag)
     is_excluded = info.exclude is True and not site.keeps
-    binding = (_as_once_stored if is_excluded else _bind)(parts.without(Key), site)
+    site = replace(site, may_be_absent=site.may_be_absent or attribute in declared.omittable)
+    bare = parts.without(Key)
+    binding = (
+        _as_once_stored(bare, site) if is_excluded else _stored(declared, attribute, bare, site)
+    )
     if binding is None:
         return BoundField(name, attribute, key, hiding="excluded")
     binding = OmittableBinding(binding) if attribute in declared.omittable else binding
@@ -246,6 +286,23 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         is_unset_by_none=parts.optional and not own.optional,
     )
     return with_default(field, declared, serializers)
+
+
+def _stored(declared: RecordClass, attribute: str, parts: Unwrapped, site: _Site) -> b.Binding:
+    """Bind a field by its annotation, or else as the JSON that its class gives it."""
+    is_chosen = parts.is_overridden or parts.marker((Via, Steps))
+    try:
+        if site.has_own_types and not is_chosen and fallback.has_hooked_times(parts):
+            raise fallback.Formless("it may hold more than a time", "use Via(...)")
+        return _bind(parts, site)
+    except fallback.Formless as problem:
+        if is_chosen:
+            raise
+        leaves.refuse_unsafe_inside(parts)
+        field = fallback.FieldAdapter(declared, attribute, problem, site.may_be_absent)
+    json = JsonBinding(leaves.declared_type(parts), declared.config, False, field)
+    binding = _with_hiding(json, site)
+    return b.MaybeBinding(binding) if members_of(parts).optional else binding
 
 
 def _as_once_stored(parts: Unwrapped, site: _Site) -> b.Binding | None:
@@ -382,6 +439,8 @@ def _serialized(parts: Unwrapped, site: _Site) -> b.Binding:
 
 
 def _is_recursive(parts: Unwrapped, site: _Site) -> bool:
+    if site.walk.is_shallow and len(site.path) > 1 and any(map(record_class, parts.options)):
+        return True
     return any(seen in site.within for seen in (*parts.aliases, *parts.options))
 
 

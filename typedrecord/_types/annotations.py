@@ -32,7 +32,9 @@ class Unwrapped:
     metadata: list[Any] = field(default_factory=list)
     optional: bool = False
     aliases: list[Any] = field(default_factory=list)
-    names: list[Any] = field(default_factory=list)  # The aliases and NewTypes, outermost first.
+    names: list[Any] = field(
+        default_factory=list
+    )  # Aliases, NewTypes and type variables, in order.
     is_overridden: bool = False
 
     @property
@@ -65,8 +67,9 @@ def unwrap(annotation: Any, metadata: Iterable[Any] = ()) -> Unwrapped:
         elif isinstance(annotation, typing.NewType):
             result.names.append(annotation)
             annotation = annotation.__supertype__
-        elif isinstance(annotation, TypeVar) and getattr(annotation, "has_default", bool)():
-            annotation = annotation.__default__  # type: ignore[attr-defined]
+        elif isinstance(annotation, TypeVar):
+            result.names.append(annotation)
+            annotation = _stand_in(annotation)
         elif origin is Literal and any(map(_is_alias, arguments)):
             nested = (get_args(v.__value__) if _is_alias(v) else (v,) for v in arguments)
             annotation = Literal[sum(nested, ())]
@@ -98,12 +101,25 @@ def members_of(parts: Unwrapped) -> Unwrapped:
     """Flatten the unions inside a union, and gather the metadata of all its members."""
     result = Unwrapped(optional=parts.optional)
     for option in parts.options:
-        member = unwrap(option)
+        # A union with an unbound variable in it is JSON, whatever its bound.
+        is_unbound = isinstance(option, TypeVar) and not _has_default(option)
+        member = Unwrapped([Any]) if is_unbound else unwrap(option)
         inner = members_of(member) if len(member.options) > 1 else Unwrapped(member.options)
         result.options += inner.options
         result.metadata += [*member.metadata, *inner.metadata]
         result.optional |= member.optional or inner.optional
     return result
+
+
+def _has_default(variable: Any) -> bool:
+    return getattr(variable, "has_default", bool)()
+
+
+def _stand_in(variable: Any) -> Any:
+    """What pydantic validates an unbound type variable as."""
+    if _has_default(variable):
+        return variable.__default__
+    return typing.Union[variable.__constraints__ or variable.__bound__ or Any]  # noqa: UP007
 
 
 def _flatten(metadata: Iterable[Any]) -> Iterator[Any]:
