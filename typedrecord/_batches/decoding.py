@@ -8,19 +8,21 @@ the record codec then decides what each means or why it is invalid. `encoding.py
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from typedrecord._batches.checks import ScalarChecks, check_lengths, check_shapes
 from typedrecord._batches.plan import CheckPlan
-from typedrecord._batches.ragged import Counts, repeated, sums_of
+from typedrecord._batches.ragged import Counts, Mask, repeated, sums_of
 from typedrecord._batches.scope import Scope
 from typedrecord._batches.tables import Table, shape_leaves
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import (
+    Blank,
     Child,
     Column,
     Group,
@@ -80,21 +82,21 @@ class _Decoding:
     def __init__(self, decoder: ColumnDecoder, raw: list[Any], table: Table) -> None:
         self._decoder, self._raw, self._table = decoder, raw, table
 
-    def visit(self, part: Subtree, scope: Scope) -> None:
+    def visit(self, part: Subtree, scope: Scope, blank: Blank = None) -> None:
         match part:
             case Column():
                 (self._scalars if part.path in self._decoder.checks else self._arrays)(part, scope)
             case OptionalValue():
-                self.visit(part.inner, scope.past(part, self._presence(part, scope)))
+                self.visit(part.inner, scope.past(part, self._presence(part, scope, blank)))
             case Repeated():
                 lengths = self._lengths(part, scope)
                 check_lengths(part, self._decoder.plan.of(part), lengths, scope)
                 self.visit(part.inner, scope.past(part, lengths))
             case Group():
                 for child in part.sizes_first:
-                    self.visit(
-                        child.inner, self._of_member(child, scope) if child.member else scope
-                    )
+                    own = self._of_member(child, scope) if child.member else scope
+                    own = own if child.is_kept else self._unless_left_out(child, own)
+                    self.visit(child.inner, own, child.blank)
                 if part.extras:
                     self._table.add_extras(part.extras, scope.trail)
 
@@ -111,13 +113,32 @@ class _Decoding:
         scope.require_of_units(np.where(scope.reached, state != MISSING_COUNT, state <= 0))
         return np.maximum(state, 0)
 
-    def _row_lengths(self, slots: list[int], scope: Scope) -> Counts:
-        """The lengths that each of these features holds a copy of."""
-        lengths: Counts = self._raw[slots[0]].values
+    def _are_missing(self, slots: range) -> Mask:
+        found: Mask = np.all([self._raw[slot].counts == MISSING_COUNT for slot in slots], axis=0)
+        return found
+
+    def _unless_left_out(self, child: Child, scope: Scope) -> Scope:
+        """The scope of a field that a record may leave out, and then needs no features for."""
+        is_there = ~self._are_missing(child.slots)
+        if child.must_show and not child.blank:
+            scope.require_of_units(is_there | (scope.per_unit == 0))
+        return replace(scope, outside_lists=scope.outside_lists * is_there)
+
+    def _row_lengths(self, slots: list[int], scope: Scope, implied: Any = 0) -> Counts:
+        """The lengths that these features hold copies of. They are `implied` where none does."""
+        lengths, copies = np.zeros(scope.count, np.int64) + implied, []
         for slot in slots:
-            scope.require_of_units(self._counts(slot, scope) == scope.per_unit)
-            scope.require(self._raw[slot].values == lengths)
-        scope.require((lengths >= 0) & (lengths < 2**31))
+            values, counts = self._raw[slot][:2]
+            is_whole = np.maximum(counts, 0) == scope.per_unit
+            scope.require_of_units(is_whole | (counts == MISSING_COUNT))
+            if len(values):
+                places = ... if len(values) == len(lengths) else is_whole.repeat(scope.per_unit)
+                lengths[places] = values
+                copies.append((places, values))
+        fine = (lengths >= 0) & (lengths < 2**31)
+        for places, values in copies[:-1]:
+            fine[places] &= lengths[places] == values
+        scope.require(fine)
         return lengths
 
     def _lengths(self, part: Repeated, scope: Scope) -> Any:
@@ -127,15 +148,19 @@ class _Decoding:
             counts, *others = (self._counts(slot, scope) for slot in part.slots)
             for other in others:
                 scope.require_of_units(other == counts)
-        elif (first := part.feature_sets[0]).lengths:  # The others are compared further down.
-            counts = self._counts(first.lengths[0], scope)
+        elif part.columns[0].fields[-1].is_kept:  # The others are compared further down.
+            slot, width = part.feature_sets[0].counter(0)
+            counts = self._counts(slot, scope) // width
         else:
-            counts = self._counts(first.values, scope) // (first.width or 1)
+            scope.require_of_units(~(self._are_missing(part.slots) & scope.reached))
+            counters = (own.counter(0) for own in part.feature_sets)
+            counts = np.max([self._raw[s].counts // width for s, width in counters], 0, initial=0)
         return counts if scope.one_each else counts[scope.reached]
 
-    def _presence(self, part: OptionalValue, scope: Scope) -> Any:
+    def _presence(self, part: OptionalValue, scope: Scope, blank: Blank) -> Any:
         if (ragged := part.ragged) is not None:
-            lengths = self._row_lengths([own.lengths[ragged] for own in part.feature_sets], scope)
+            slots = [own.lengths[ragged] for own in part.feature_sets]
+            lengths = self._row_lengths(slots, scope, implied=int(blank == "empty"))
             scope.require(lengths <= 1)
             return lengths
         states, reached = np.array([self._state(slot, scope) for slot in part.slots]), scope.reached
@@ -154,7 +179,7 @@ class _Decoding:
         has_field = scope.has_field(member).astype(np.int64)
         if member.ragged is not None:
             slots = [own.lengths[member.ragged] for own in child.feature_sets]
-            scope.require(self._row_lengths(slots, scope) == has_field)
+            scope.require(self._row_lengths(slots, scope, has_field) == has_field)
         return scope.past(member, has_field)
 
     def _sizes(self, column: Column, scope: Scope) -> Counts | None:
@@ -164,6 +189,8 @@ class _Decoding:
             if scope.one_each and self._raw[own.values].uniform == own.width:
                 continue
             counts = self._counts(own.values, scope)
+            for slot in own.lengths:
+                self._counts(slot, scope)  # A leaf has all of its features, or none.
             if own.width is not None:
                 scope.require_of_units(counts == scope.per_unit * own.width)
             elif own.lengths:

@@ -22,6 +22,7 @@ from typedrecord._batches.inputs import Piece, pieces_of
 from typedrecord._batches.ragged import Mask
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.scope import Scope
+from typedrecord._batches.sparse import leave_out
 from typedrecord._errors import DecodeError, EncodeError, locate, name_model
 from typedrecord._faults import Fault, brief
 from typedrecord._records.codec import Codec
@@ -42,6 +43,7 @@ class BatchEncoder:
         self._write = writer_for(codec.layout.root, self._decoder.plan)
         self._paths = set(paths_in(codec.layout.root)) - {""}
         self._zoned = [column for column in codec.layout.columns if column.zone_path]
+        self._is_sparse = not all(column.fields[-1].is_kept for column in codec.layout.columns)
 
     def encode(self, batch: Any) -> list[Payloads]:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
@@ -96,6 +98,8 @@ class BatchEncoder:
         out = Output([None] * len(wire.slots), from_pandas, trusts_strings)
         self._write(piece.columns.copy(), scope, out)
         slots = [own or _missing(s, size) for own, s in zip(out.slots, wire.slots, strict=True)]
+        if self._is_sparse:
+            leave_out(self._codec.layout.root, slots, every := np.ones(size, bool), every)
         try:
             payloads = wire.encode_columns(slots, size)
         except Fault as fault:

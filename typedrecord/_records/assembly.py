@@ -7,8 +7,10 @@ Each raises the first fault that it meets, unless the cells are `Damaged`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress, repeat
+from operator import is_, is_not
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,8 @@ from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Slot
 Cells = list[Any]
 ReadOne = Callable[[Cells], Any]
 ReadMany = Callable[[Cells, int], list[Any]]
+# For each copy of a level's row lengths: its features, and the slot of what those lengths count.
+_Copies = dict[int, tuple[FeatureSet, int]]
 
 
 class _Unreadable(list[Any]):
@@ -40,6 +44,7 @@ class _Unreadable(list[Any]):
 
 
 UNREADABLE = _Unreadable()
+_GAPS = {Absent, NoneType}
 
 
 class Damaged(list[Any]):
@@ -59,6 +64,7 @@ def record_assembler(layout: Layout) -> ReadOne:
     if not (layout.size_paths or layout.extras):
         return read_fields
     shape = dimensions.shaper(layout.root) if layout.size_paths else None
+    companions = range(layout.root.slots.stop, len(layout.slots))
 
     def read(cells: Cells) -> Any:
         plain = read_fields(cells)
@@ -66,7 +72,9 @@ def record_assembler(layout: Layout) -> ReadOne:
         if found and (found.listed or found.marks):  # The steps below need whole values.
             return plain
         try:
-            return extras.attach(layout.extras, cells, shape(plain) if shape else plain)
+            plain = shape(plain) if shape else plain
+            has_extras = not _all(cells, companions, MISSING)
+            return extras.attach(layout.extras, cells, plain) if has_extras else plain
         except Fault as fault:
             if found is None:
                 raise
@@ -157,12 +165,12 @@ class Assembler:
 
     def filler(self, child: Child) -> Callable[[dict[str, Any], Cells], None]:
         """A function that puts one field into a record."""
-        inner, name = self.reader(child.inner), child.name
-        slots = (*child.slots, *child.extra_slots)
+        inner, name, slots = self.reader(child.inner), child.name, child.slots
         look_inside = child.if_missing == "inside"
 
         def fill(record: dict[str, Any], cells: Cells) -> None:
-            if cells[slots[0]] is MISSING and not look_inside and _all(cells, slots, MISSING):
+            is_missing = not look_inside and _all(cells, slots, MISSING)
+            if is_missing and all(cells[slot] is MISSING for slot in child.extra_slots):
                 return self._fill_absent(record, cells, child, MISSING)
             try:
                 value = inner(cells)
@@ -170,7 +178,8 @@ class Assembler:
                 return _refuse(record, cells, name, as_fault(error))
             if value is NO_KIND:
                 return self._fill_absent(record, cells, child, NO_KIND)
-            record[name] = value
+            if value is not None or not child.none_is_unset:
+                record[name] = value
 
         return fill
 
@@ -185,11 +194,11 @@ class Assembler:
         return read
 
     def _one_optional(self, part: OptionalValue) -> ReadOne:
-        inner, slots = self.reader(part.inner), tuple(part.slots)
+        inner, slots = self.reader(part.inner), part.slots
         empty_is_none, witness = part.empty_is_none, part.witness
 
         def read(cells: Cells) -> Any:
-            if all(type(cells[slot]) is Absent for slot in slots):
+            if {Absent}.issuperset(map(type, cells[slots.start : slots.stop])):
                 return None
             if empty_is_none and not any(len(self._values(cells, slot)) for slot in slots):
                 return None
@@ -200,7 +209,7 @@ class Assembler:
         return read
 
     def _one_leaf(self, column: Column) -> ReadOne:
-        decode, slots = values_for(column.leaf).decode, tuple(column.slots)
+        decode, slots = values_for(column.leaf).decode, column.slots
         varies = column.feature_sets[0].width is None
 
         def read(cells: Cells) -> Any:
@@ -218,7 +227,7 @@ class Assembler:
         return read
 
     def _steps(self, part: Repeated) -> ReadOne:
-        inner, slots = self.reader(part.inner), tuple(part.slots)
+        inner, slots = self.reader(part.inner), part.slots
         only = {regular := _type_when_regular(part.inner)}
 
         def read(cells: Cells) -> Any:
@@ -248,13 +257,17 @@ class Assembler:
 
     def _list(self, part: Repeated) -> ReadOne:
         inner = self._many(part.inner)
-        counters = [
-            (features.lengths[0], 1) if features.lengths else (features.values, features.width or 1)
-            for features in part.feature_sets
-        ]
+        widths = dict(features.counter(0) for features in part.feature_sets)
+        may_be_empty = [column.slots[0] for column in part.columns if column.empty_is_missing]
 
         def read(cells: Cells) -> Any:
-            return inner(cells, max(-(-_size(cells[slot]) // width) for slot, width in counters))
+            counts = (-(-_size(cells[slot]) // widths[slot]) for slot in _there(cells, widths))
+            count = max(counts, default=0)
+            for slot in may_be_empty if count else ():
+                if cells[slot] == [] and cells[slot] is not UNREADABLE:
+                    cells = cells.copy()
+                    cells[slot] = MISSING
+            return inner(cells, count)
 
         return read
 
@@ -272,10 +285,9 @@ class Assembler:
                 return self._many_lists(part, level)
         raise AssertionError("a level inside a list always has row lengths")
 
-    def _lengths(self, cells: Cells, under: Sequence[FeatureSet], level: int, count: int) -> Any:
-        """Return one level's row lengths. Each value under it has a copy, and they must agree."""
-        slots = [features.lengths[level] for features in under]
-        first, *others = [slot for slot in slots if cells[slot] is not MISSING] or slots
+    def _lengths(self, cells: Cells, copies: _Copies, count: int) -> Any:
+        """Return one level's row lengths. The copies that the record has must agree."""
+        first, *others = [*_there(cells, copies)] or copies
         lengths = self._values(cells, first)
         if len(lengths) != count:
             raise self._miscount(first, count, len(lengths), ", one for each item")
@@ -285,65 +297,72 @@ class Assembler:
             if self._values(cells, slot) != lengths:
                 other = self._slots[first].key
                 raise self._fault(slot, f"the row lengths differ from those in {other!r}")
-        if sum(lengths) > max(map(_size, cells)):  # Checked before memory is taken for them.
-            if any(cells[features.values] is UNREADABLE for features in under):
+        # This is checked before memory is taken for them. Their own next feature usually tells.
+        total = sum(lengths)
+        if total > _size(cells[copies[first][1]]) and total > max(map(_size, cells)):
+            if any(cells[features.values] is UNREADABLE for features, _ in copies.values()):
                 raise AlreadyListed("")
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
     def _many_lists(self, part: Repeated, level: int) -> ReadMany:
-        inner, under = self._many(part.inner), part.feature_sets
+        inner, copies = self._many(part.inner), _copies(part.feature_sets, level)
 
         def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, under, level, count)
+            lengths = self._lengths(cells, copies, count)
             return split(inner(cells, sum(lengths)), lengths)
 
         return read
 
     def _many_optionals(self, inside: Subtree, level: int, gap: Any) -> ReadMany:
         """Each is stored as a row of 0 or 1. An empty row is read as `gap`."""
-        inner, under = self._many(inside), inside.feature_sets
+        inner, copies = self._many(inside), _copies(inside.feature_sets, level)
 
         def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, under, level, count)
+            lengths = self._lengths(cells, copies, count)
             if max(lengths, default=0) > 1:
                 cause = f"an optional value is a row of 0 or 1, found one of {max(lengths)}"
-                raise self._fault(under[0].lengths[level], cause)
+                raise self._fault(next(_there(cells, copies)), cause)
             values = iter(inner(cells, sum(lengths)))
             return [next(values) if length else gap for length in lengths]
 
         return read
 
     def _many_structs(self, group: Group) -> ReadMany:
-        readers = [self._many_fields(child) for child in group.children]
+        """Of a union, only the members that occur are read."""
+        readers = {child.path: self._many_fields(child) for child in group.children}
         names = [child.name for child in group.children]
-        places = {child.path: index for index, child in enumerate(group.children)}
         fields = {
-            struct: [(places[child.path], child.name, child) for child in struct.children]
+            struct: [(child.path, child.name, child) for child in struct.children]
             for struct in {*group.members.values()} or {group}
         }
 
         def read(cells: Cells, count: int) -> list[Any]:
-            def record_of(row: tuple[Any, ...]) -> dict[str, Any]:
+            def record_of(row: int) -> dict[str, Any]:
                 record: dict[str, Any] = {}
-                struct = self._member(group, row[0]) if group.members else group
-                for index, name, child in fields[struct]:
-                    if type(value := row[index]) is Absent:
+                struct = self._member(group, tags[row]) if group.members else group
+                for path, name, child in fields[struct]:
+                    if type(value := columns[path][row]) is Absent:
                         self._fill_absent(record, cells, child, value)
-                    else:
+                    elif value is not None or not child.none_is_unset:
                         record[name] = value
                 return record
 
-            columns = [read(cells, count) for read in readers]
-            rows = zip(*columns, strict=True)
-            if group.members or any(Absent in map(type, column) for column in columns):
-                return each(record_of, rows)
-            return list(map(dict, map(zip, repeat(names), rows)))
+            if group.members:
+                tags = readers[tag_path := group.children[0].path](cells, count)
+                known = filter(None, map(group.members.get, dict.fromkeys(tags)))
+                paths = dict.fromkeys(path for own in known for path, _, _ in fields[own][1:])
+                columns = {tag_path: tags} | {path: readers[path](cells, count) for path in paths}
+                return each(record_of, range(count))
+            columns = {path: read(cells, count) for path, read in readers.items()}
+            if all(_GAPS.isdisjoint(map(type, column)) for column in columns.values()):
+                return list(map(dict, map(zip, repeat(names), zip(*columns.values(), strict=True))))
+            return each(record_of, range(count))
 
         return read
 
     def _many_fields(self, child: Child) -> ReadMany:
-        member, slots = child.member, tuple(child.slots)
+        member, slots = child.member, child.slots
         if member is None or member.ragged is None:
             inner = self._many(child.inner)
         else:
@@ -352,7 +371,8 @@ class Assembler:
         dispensable = member is not None or child.if_missing in ("default", "none")
 
         def read(cells: Cells, count: int) -> list[Any]:
-            if dispensable and type(why := cells[slots[0]]) is Absent and _all(cells, slots, why):
+            why, may_lack = cells[slots[0]], dispensable or not (count or child.is_kept)
+            if may_lack and type(why) is Absent and _all(cells, slots, why):
                 return [why] * count
             try:
                 return inner(cells, count)
@@ -365,13 +385,14 @@ class Assembler:
         return read
 
     def _many_leaves(self, column: Column) -> ReadMany:
-        decode = values_for(column.leaf).decode
+        decode, first = values_for(column.leaf).decode, column.feature_sets[0]
+        own_sizes = _copies([first], len(first.lengths) - 1) if first.width is None else {}
 
         def read(cells: Cells, count: int) -> list[Any]:
             held, sizes = [], None
             for features in column.feature_sets:
                 if features.width is None:
-                    sizes = self._lengths(cells, [features], -1, count)
+                    sizes = self._lengths(cells, own_sizes, count)
                 for slot in features.lengths:
                     self._values(cells, slot)  # Raises if this one of the leaf's keys is missing.
                 held.append(self._values(cells, features.values))
@@ -390,8 +411,19 @@ def _refuse(record: dict[str, Any], cells: Cells, name: str, fault: Fault) -> No
     record[name] = cells.found.mark(fault)
 
 
-def _all(cells: Cells, slots: Sequence[int], absent: Absent) -> bool:
-    return all(cells[slot] is absent for slot in slots)
+# A schema may have thousands of slots, so these two have no loop in Python.
+
+
+def _all(cells: Cells, slots: range, absent: Absent) -> bool:
+    return all(map(is_, map(cells.__getitem__, slots), repeat(absent)))
+
+
+def _there(cells: Cells, slots: Collection[int]) -> Iterator[int]:
+    return compress(slots, map(is_not, map(cells.__getitem__, slots), repeat(MISSING)))
+
+
+def _copies(under: Sequence[FeatureSet], level: int) -> _Copies:
+    return {own.lengths[level]: (own, own.counter(level + 1)[0]) for own in under}
 
 
 def _size(cell: Any) -> int:

@@ -135,16 +135,21 @@ class _ColumnShare:
         self._optionals = []
         while levels and not isinstance(levels[-1], Repeated):
             self._optionals.append(levels.pop())
-        self._in_list = bool(levels)
+        self._list = levels[-1] if levels else None
         dense = self._optionals and dims and None not in dims
         self.blank = self._dtype.itemsize * math.prod(filter(None, dims)) if dense else 0
 
     def places(self, rows: int, values: Values, steps: Steps) -> int:
         """Count the places for a value: one for each record, step or item of the enclosing list."""
         first, ragged = self.column.feature_sets[0], self._optionals[-1].ragged
-        if ragged is not None:
-            return len(values(first.lengths[ragged]))
-        return steps(first.values) if self._in_list else rows
+        if not isinstance(self._list, Repeated):
+            return rows
+        if ragged is None:
+            return steps(first.values)
+        # A record may leave out this column, and each of many records may keep another.
+        counters = (features.counter(ragged) for features in self._list.feature_sets)
+        counts = [len(values(slot)) // width for slot, width in counters]
+        return max(counts) if rows == 1 else sum(counts)
 
     def declared(self, values: Values, steps: Steps, limit: int) -> Iterator[int]:
         """Yield the size in bytes that each array claims, in its header or its shape."""

@@ -1,30 +1,18 @@
-"""Moves the extra fields of a plain record's models to their companions' cells, and back.
+"""Gives a plain record's models the extra fields that their companions' cells hold.
 
 A companion has one JSON object for each instance of its model: in the record, or in each step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json
 
 from typedrecord._schema.nodes import EXTRA, NO_EXTRAS
 from typedrecord._schema.tree import Child, Extras, Member, Repeated
-from typedrecord._wire.examples.companions import key_is_taken
-from typedrecord._wire.examples.slots import MISSING, Absent
-
-
-def cells_of(companions: Sequence[Extras], plain: Any) -> Iterator[Any]:
-    """One cell for each companion that has a slot. Raises Fault if another is needed."""
-    for extras in companions:
-        found = ([one.get(EXTRA, NO_EXTRAS) for one in ones] for ones in _instances(extras, plain))
-        features = [texts if set(texts) - {NO_EXTRAS} else [] for texts in found]
-        if extras.slot is not None:
-            yield MISSING if not any(features) else features if extras.steps else features[0]
-        elif any(features):
-            raise key_is_taken(extras.key, extras.steps)
+from typedrecord._wire.examples.slots import Absent
 
 
 def attach(companions: Sequence[Extras], cells: Sequence[Any], plain: Any) -> Any:

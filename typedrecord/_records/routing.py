@@ -172,6 +172,8 @@ class _Planner:
         self, binding: b.CollectionBinding, part: Repeated | Column, checks: FieldChecks
     ) -> routes.Items:
         first, size = part.feature_sets[0], None
+        if not all(column.fields[-1].is_kept for column in part.columns):
+            raise _NeedsPython
         if isinstance(part, Repeated) and not part.node.steps:
             inner = part.inner
         elif isinstance(part, Column) and isinstance(part.leaf, nodes.Fixed):

@@ -19,6 +19,7 @@ from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable, check_depth
 from typedrecord._schema.sharing import bare_field, names_in, shared
 from typedrecord._schema.tree import (
+    Blank,
     Child,
     Column,
     Extras,
@@ -56,12 +57,14 @@ class _Position:
     steps: bool = False
     ragged: int | None = None  # The next row-lengths index; None until inside a list.
     marks_none: bool = False
+    is_expected: bool = True  # Whether nothing around it may be left out of a list.
     models: tuple[_SizeScope, ...] = ()  # Those around it, from the outermost in.
 
     def past(self, level: Level) -> _Position:
         """Return the place inside a level. Within a list, the level takes the next row lengths."""
         ragged = None if self.ragged is None else self.ragged + 1
-        return replace(self, levels=(*self.levels, level), ragged=ragged)
+        is_expected = self.is_expected and (ragged is None or isinstance(level, Repeated))
+        return replace(self, levels=(*self.levels, level), ragged=ragged, is_expected=is_expected)
 
     def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Position:
         scope = _SizeScope(self.path, self.key, self.join, fields)
@@ -92,11 +95,14 @@ class Layout:
 
     `node` is what was laid out, and `closed` says that unknown keys are an error. `size_paths` are
     those of the fields that give an array's dimensions. The slots of `extras` follow the tree's.
+    Unless it `is_sparse`, a record leaves out no field inside a list.
     """
 
-    def __init__(self, root: nodes.Struct, problems: Problems, closed: bool = False) -> None:
+    def __init__(
+        self, root: nodes.Struct, problems: Problems, closed: bool = False, is_sparse: bool = True
+    ) -> None:
         check_depth(root)
-        self.node, self.closed = root, closed
+        self.node, self.closed, self.is_sparse = root, closed, is_sparse
         self.slots: list[Slot] = []
         self._problems = problems
         self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
@@ -150,7 +156,10 @@ class Layout:
         if place.row_lengths:
             raise Unstorable("row_lengths is on models", "put it on each of their fields")
         key = key_under(place.key, field.key, place.join)
-        child = Child(_join(".", place.path, name), key, field, member)
+        child = Child(_join(".", place.path, name), key, field, member, blank=_blank_of(field))
+        # Readers align feature lists by step, so those leave nothing out.
+        if self.is_sparse and place.ragged is not None and not place.steps:
+            child.is_kept = place.is_expected and not child.blank
         inside = replace(
             place,
             path=child.path,
@@ -159,6 +168,7 @@ class Layout:
             row_lengths=tuple(key_under(place.key, one, place.join) for one in field.row_lengths),
             levels=(*place.levels, child),
             marks_none=field.marks_none or hides or place.marks_none,
+            is_expected=child.is_kept,
         )
         child.inner = self._visit(field.type, inside)
         child.if_missing, child.if_no_kind = _when_absent(child, place.ragged is not None)
@@ -201,6 +211,8 @@ class Layout:
             children.append(
                 child_for(tags, shared(fields), name, inside) if others else variants[0]
             )
+            for variant in variants:  # The members' values are in one feature, or all left out.
+                variant.blank = children[-1].blank
         return Group(place.path, node, tuple(children), members)
 
     def _maybe(self, node: nodes.Maybe, place: _Position) -> OptionalValue:
@@ -365,6 +377,12 @@ def _open_models(
             yield part, levels
         for child in part.children:
             yield from _open_models(child.inner, (*levels, *filter(None, [child.member]), child))
+
+
+def _blank_of(field: nodes.Field) -> Blank:
+    if field.default == "null" or (field.may_be_missing and not field.has_default):
+        return "none"
+    return "empty" if field.default == "[]" else None
 
 
 def _when_absent(child: Child, in_list: bool) -> tuple[WhenAbsent, WhenAbsent]:

@@ -8,12 +8,17 @@ A part inside a list needs row lengths, and its `ragged` is the `i` of the featu
 `ragged_row_lengths_i` that holds them. Outside lists, `ragged` is None because nothing more need be
 stored: an absent value is a missing feature, and the outermost list is as long as its feature. In
 this respect each step counts as a record of its own.
+
+Inside a list, a record leaves out each field that is not `is_kept` and says nothing: it has no
+instance, or all are `blank`. Each list and optional that is written still needs one column to carry
+its lengths. If no field of its model would be written, the model's `anchor` is.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,6 +32,7 @@ from typedrecord._wire.examples.slots import Absent, Kind
 # What a reader makes of a field whose features are absent. It gives the default, None, or an empty
 # list or array; or it lets the fields inside decide; or it reports a fault in the record.
 WhenAbsent = Literal["default", "none", "empty", "inside", "fault"]
+Blank = Literal["none", "empty"] | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,12 @@ class FeatureSet:
     lengths: tuple[int, ...]
     width: int | None
     bare: bool  # Whether a cell is the one value itself, and not a list.
+
+    def counter(self, depth: int) -> tuple[int, int]:
+        """A slot with so many values for each item that lies past `depth` levels of row lengths."""
+        if depth < len(self.lengths):
+            return self.lengths[depth], 1
+        return self.values, self.width or 1
 
 
 @dataclass(frozen=True)
@@ -131,6 +143,15 @@ class Column:
         """Whether the leaf is an array that a feature with no values can stand for."""
         encoding = self.array_encoding
         return encoding is not None and not encoding.holds_shape and None in self.shape
+
+    @property
+    def empty_is_missing(self) -> bool:
+        """Whether it is a list's flat feature, which others leave empty to mean its default."""
+        if not (self.scalar and self.lists) or self.feature_sets[0].lengths:
+            return False
+        inside = self.levels[self.levels.index(self.lists[-1]) :]
+        has_default = any(isinstance(one, Child) and one.field.has_default for one in inside)
+        return has_default and not self.lists[-1].node.steps
 
     @property
     def is_cell(self) -> bool:
@@ -228,7 +249,8 @@ class Child(_Around):
     """A field of a model.
 
     `if_missing` is what a reader makes of it when all of its keys are missing, and `if_no_kind`
-    when they are all Features with no kind.
+    when they are all Features with no kind. `blank` is the value that a missing key stands for, if
+    that is None or an empty list. A field that `is_kept` is written wherever its model is.
     """
 
     key: str
@@ -236,11 +258,23 @@ class Child(_Around):
     member: Member | None
     if_missing: WhenAbsent = "fault"
     if_no_kind: WhenAbsent = "fault"
+    blank: Blank = None
+    is_kept: bool = True
     extra_slots: tuple[int, ...] = ()  # Those of `Extras` that may be all that the field stores.
 
     @property
     def name(self) -> str:
         return self.field.name
+
+    @property
+    def must_show(self) -> bool:
+        """Whether a reader would lose the field if all the fields inside it were left out."""
+        return self.if_missing != "inside" or self.member is not None
+
+    @functools.cached_property
+    def none_is_unset(self) -> bool:
+        """Whether a reader leaves a None to the default, so that the field stays unset."""
+        return self.field.default == "null"
 
 
 @dataclass(eq=False)
@@ -267,6 +301,23 @@ class Group:
         # The fields that name dimensions come before the arrays, wherever they are declared.
         sized = {c: any(column.size_paths for column in c.columns) for c in self.children}
         self.sizes_first, self.is_sized = sorted(sized, key=sized.__getitem__), any(sized.values())
+
+    @functools.cached_property
+    def stored(self) -> list[Child]:
+        """The fields that have something to write."""
+        return [c for c in self.children if not all(column.is_excluded for column in c.columns)]
+
+    @functools.cached_property
+    def anchor(self) -> Child | None:
+        """Its tag, its first required field, or else its first."""
+        fields = (c for c in self.stored if nodes.always_stored(c.field.type))
+        required = (child for child in fields if not child.field.has_default)
+        return next(itertools.chain(required, self.stored), None)
+
+    def fields_by_tag(self) -> dict[Any, list[Child]]:
+        """For each tag of a union, those of its `children` that the member has."""
+        by_path = {child.path: child for child in self.children}
+        return {tag: [by_path[c.path] for c in own.children] for tag, own in self.members.items()}
 
 
 @dataclass(frozen=True, eq=False)
