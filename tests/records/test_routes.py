@@ -200,7 +200,6 @@ def test_generated_models_go_both_ways_alike(drawn, data):
 class Box(BaseModel):
     left: Annotated[tr.Float32, Field(ge=0, le=1)]
     size: Size
-    note: str | None = None
 
 
 class Scene(BaseModel):
