@@ -61,13 +61,14 @@ def convert(
     compression: str,
     max_records: int | None,
     max_bytes: int | None,
+    shuffle: int | None,
     overwrite: bool,
     as_json: bool,
     **table_options: Any,
 ) -> None:
     with as_usage_error():
         conversion = Conversion(
-            destination, compression, max_records, max_bytes, rejects, overwrite
+            destination, compression, max_records, max_bytes, rejects, overwrite, shuffle
         )
     faults = FaultPolicy("skip" if skip_invalid or rejects else "raise", "raise")
     with opened(paths, rereads=True, whole_sets=True) as plan:

@@ -246,6 +246,9 @@ convert_options = (
         type=_byte_size,
         help="Write shards of at most this size before compression, such as 200MB.",
     ),
+    click.option(
+        "--shuffle", metavar="SEED", type=int, help="Store the records in a random order."
+    ),
 )
 infer_options = (
     click.option(

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from typedrecord._files.outputs import FileOutput, RecordOutput
+from typedrecord._files.shuffling import ShuffledOutput, key_stream
 from typedrecord._files.writer import BaseWriter, Packer, StoringOptions
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
@@ -165,6 +166,7 @@ class ShardingOptions(StoringOptions, total=False):
     max_bytes: int | None
     part: tuple[int, int] | None
     run: str | None
+    shuffle: int | None
 
 
 class ShardedWriter(BaseWriter[T]):
@@ -182,6 +184,8 @@ class ShardedWriter(BaseWriter[T]):
         part: ``(index, count)``, to write one of `count` parts, which stay hidden until
             `commit_parts` publishes them all. Writing a part again replaces it.
         run: with `part`, a text such as a job's id, which tells these parts from other runs'.
+        shuffle: a seed, to store the records in a random order. They wait in the temporary folder,
+            uncompressed, and no shard appears before closing. Each part is shuffled by itself.
 
     The other arguments are those of `Writer`.
 
@@ -224,6 +228,7 @@ class ShardedWriter(BaseWriter[T]):
         max_bytes: int | None = None,
         part: tuple[int, int] | None = None,
         run: str | None = None,
+        shuffle: int | None = None,
         compression: str | None = "auto",
         compression_level: int | None = None,
         fsync: bool = True,
@@ -241,17 +246,19 @@ class ShardedWriter(BaseWriter[T]):
                 "such as run='job-17'"
             )
         options = ShardOptions(max_records, max_bytes, compression, compression_level)
+        index, count = (0, 1) if part is None else index_and_count("part", part)
+        keys = None if shuffle is None else key_stream(shuffle, index)
         location = location_of(pattern, storage_options)
         new_set = NewSet(location, manifest_schema(packer.codec), fsync)
         if part is None:
-            output = whole_set(new_set, options, early=True)
+            output = whole_set(new_set, options, early=keys is None)
         else:
             chosen = compression_for(location.base_name, compression)
-            label = PartLabel(*index_and_count("part", part), location.base_name, chosen, run)
+            label = PartLabel(index, count, location.base_name, chosen, run)
             staging = Staging(new_set, label.owner)
             deliver = partial(leave_receipt, staging, label)
             output = PartOutput(staging, options, partial(begin_part, staging), deliver)
-        super().__init__(packer, output)
+        super().__init__(packer, output if keys is None else ShuffledOutput(output, keys))
 
 
 def commit_parts(

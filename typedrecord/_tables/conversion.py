@@ -17,6 +17,7 @@ from typedrecord._files.decoding import batches_in
 from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opener
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
+from typedrecord._files.shuffling import ShuffledOutput, key_stream
 from typedrecord._files.writer import Packer, Writer
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec
@@ -60,6 +61,7 @@ class Conversion:
     max_bytes: int | None = None
     rejects: str | None = None
     overwrite: bool = False
+    shuffle: int | None = None
     written: int = 0
 
     def __post_init__(self) -> None:
@@ -71,6 +73,8 @@ class Conversion:
         self.is_sharded = bool(limit or has_placeholder(self._location.base_name))
         if self.format != "tfrecord" and self.is_sharded:
             raise WrongRequestError("only TFRecord output can be split into shards")
+        if self.format != "tfrecord" and self.shuffle is not None:
+            raise WrongRequestError("only TFRecord output can be shuffled: convert to that first")
         if self.format != "tfrecord":
             self._compression = table_compression(self.destination, self.compression)
         if self.is_sharded:
@@ -175,6 +179,8 @@ class Conversion:
             # Not early: shards that appeared as they filled would stay if a bad row followed.
             options = ShardOptions(self.max_records, self.max_bytes, self._compression)
             output = whole_set(new_set, options)
+        if self.shuffle is not None:
+            output = ShuffledOutput(output, key_stream(self.shuffle))
         with GuardedOutput(output) as guard:
             guard.add_all(payloads)
 
