@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
 
+import ml_dtypes
 import pytest
 from hypothesis import assume, given, settings
 from pydantic import AfterValidator, create_model
@@ -29,8 +30,14 @@ def in_workers(dataset, **options):
     return DataLoader(dataset, num_workers=2, multiprocessing_context="fork", **options)
 
 
+def as_array(tensor):
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
 def comparable(batch):
-    return {k: v.numpy() if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
+    return {k: as_array(v) if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
 
 
 def halved_if_even(number):
@@ -82,6 +89,25 @@ def test_the_columnar_path_gives_what_collate_does(tmp_path_factory, drawn):
     path = write(tmp_path_factory.getbasetemp() / "generated", model, records)
     (batch,) = RecordDataset(path, model, batch_size=len(records))
     assert_equal(comparable(batch), comparable(collate(list(RecordDataset(path, model)))))
+    assert_equal(comparable(batch), next(iter(tr.Reader(path, model).batches(99))).dense())
+
+
+@pytest.mark.parametrize("order", [{}, {"shuffle_buffer": 4}, {"global_shuffle": True, "seed": 1}])
+def test_the_dataset_and_collate_take_pad_and_length(tmp_path, order):
+    path = write(tmp_path / "a", Sample, SAMPLES[:1] * 2)
+    options = {"pad": {"tokens": -100}, "length": {"tokens": 4, "spans": (3, 5), "boxes": 3}}
+    (batch,) = RecordDataset(path, Sample, batch_size=2, **order, **options)
+    assert batch["tokens"].tolist() == [[5, 6, 7, -100]] * 2
+    assert batch["spans"].shape == (2, 3, 5)
+    assert_equal(comparable(batch), comparable(collate(SAMPLES[:1] * 2, **options)))
+
+
+def test_wrong_padding_is_refused_when_the_dataset_is_made(tmp_path):
+    path = write(tmp_path / "a", Sample, SAMPLES)
+    with pytest.raises(ValueError, match="length is for 'token'"):
+        RecordDataset(path, Sample, batch_size=2, length={"token": 4})
+    with pytest.raises(ValueError, match=r"need batch_size.*partial\(collate"):
+        RecordDataset(path, Sample, pad=-1)
 
 
 def test_collate_names_what_it_cannot_batch():

@@ -9,12 +9,14 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
 from typedrecord._batches.nullable import nullable
+from typedrecord._batches.padding import Length, Pad, Padding
 from typedrecord._batches.ragged import Mask, Rows, innermost, ragged, row_numbers
 from typedrecord._batches.selectors import path_of
 from typedrecord._batches.tables import MEMBER, Table
 from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -37,16 +39,19 @@ class Batch(Mapping[str, Any], Generic[T]):
         present: for whatever can be None, a mask that is False where it is. The columns share it.
     """
 
-    def __init__(self, table: Table, schema_json: str) -> None:
+    def __init__(
+        self, table: Table, schema_json: str, max_record_bytes: int = MAX_RECORD_BYTES
+    ) -> None:
         self.size = table.size
         self.present: Mapping[str, Mask] = MappingProxyType(table.present())
         self._table = table
         self._schema_json = schema_json  # As text, which pickles fast.
+        self._max_record_bytes = max_record_bytes
         self._columns = dict(table.columns) if table.levels else table.columns
         self._unmasked = set(table.levels)  # These become Nullable when they are first taken.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (self._table, self._schema_json)
+        return Batch, (self._table, self._schema_json, self._max_record_bytes)
 
     def __getitem__(self, path: str) -> Any:
         """Return the column at a dotted `path`. Raises KeyError if there is none."""
@@ -96,7 +101,29 @@ class Batch(Mapping[str, Any], Generic[T]):
 
         Raises IndexError for a row that is out of range, and for a mask of another length.
         """
-        return Batch(self._table.take(row_numbers(rows, self.size)), self._schema_json)
+        table = self._table.take(row_numbers(rows, self.size))
+        return Batch(table, self._schema_json, self._max_record_bytes)
+
+    def dense(self, pad: Pad = 0, length: Length = None) -> dict[str, Any]:
+        """Return the columns as padded NumPy arrays, which may share the batch's memory.
+
+        What varies in length has ``path:lengths``, then ``path:lengths_1`` and so on for the levels
+        inside. An optional field is zero where it is None, and has a mask, ``path:present``. A
+        `float` is float32 and a time int64. Text and bytes are Python lists, which are padded only
+        if they have a `length` or a `pad` of their own.
+
+        Args:
+            pad: what to pad numbers with, or a value for each path.
+            length: what to pad every list to, or for each path a length or one for each level of
+                lists. The default is the longest row. A model's path stands for all of its fields.
+
+        Raises:
+            ValueError: a row is longer than its `length`; a path does not vary in length; a column
+                cannot hold its `pad`; or the padding of a row, on average, would take more than
+                the reader's `max_record_bytes`.
+        """
+        schema = _parsed_schema(self._schema_json)
+        return Padding(schema, pad, length, self._max_record_bytes).dense(self._table)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow stream, for DuckDB, Polars and others. Needs pyarrow."""

@@ -48,6 +48,7 @@ class Batcher:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
         model = required_model(codec, "reading batches")
         self._decoder = table_decoder(model)
+        self._max_record_bytes = model.max_record_bytes
         self._columns = len(model.schema.columns)
         self._inflates = has_compressed_arrays(model.schema) or model.expansion is not None
         self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
@@ -115,7 +116,7 @@ class Batcher:
 
     def _emit(self) -> Batch:
         pending, self._pending, self._held = self._pending, [], 0
-        return Batch(Table.join(pending), self._decoder.schema_json)
+        return Batch(Table.join(pending), self._decoder.schema_json, self._max_record_bytes)
 
 
 class SizingBatcher(Batcher):

@@ -121,7 +121,7 @@ class RecordTable(Generic[T]):
                 raise event.locate(error, row)
         if table is None:
             table, _ = decoder.decode(Payloads.join([]))
-        return Batch(table, decoder.schema_json)
+        return Batch(table, decoder.schema_json, self._options.max_record_bytes)
 
     def pick(self, positions: Positions) -> Events:
         """The runs and faults of any records, in the order asked for.

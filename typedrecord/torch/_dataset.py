@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel
 from torch.utils.data import IterableDataset, get_worker_info
 
-from typedrecord._batches.tables import for_tensors
+from typedrecord._batches.padding import Length, Pad, Padding
 from typedrecord._files.reader import ReaderOptions, SpanReader
 from typedrecord._files.spans import Place
 from typedrecord._models.schema import Schema
@@ -37,6 +37,8 @@ class _Options(ReaderOptions, total=False):
     global_shuffle: bool
     interleave: int
     resumable: bool
+    pad: Pad
+    length: Length
 
 
 class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
@@ -52,6 +54,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         batch_size: yield dicts of tensors, as `collate` makes them, straight from columns.
             Give the DataLoader ``batch_size=None``.
         drop_remainder: with `batch_size`, leave out short batches.
+        pad, length: with `batch_size`, as for `Batch.dense`.
         even_batches: give every rank the same number of records, and so of batches. Fewer records
             than there are ranks are left out of each epoch. The files are counted first.
         transform: applied to each record, or to each batch, in the worker.
@@ -138,6 +141,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         global_shuffle: bool = False,
         interleave: int = 1,
         resumable: bool = False,
+        pad: Pad = 0,
+        length: Length = None,
         **options: Any,
     ) -> None:
         reader: SpanReader[Any] = SpanReader(schema, **options)
@@ -158,7 +163,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         plan.check_schema()
         if not all(each.location for each in plan.sources.shards):
             raise TypeError("workers cannot share an open file: give its path or URL")
-        _check_options(reader.codec, self._ordering)
+        _check_options(self._ordering)
+        self._padding = _padding(reader, self._ordering, pad, length)
         self._epochs = Epochs(reader, plan, self._ordering)
         self._progress = Progress()
         self._agreement = Agreement(self._epochs, self._progress, self._shard)
@@ -243,8 +249,6 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
 
     def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
-        reader = self._epochs.reader
-        columns = required_schema(reader.codec, "batch_size").columns if ordering.batch_size else []
         self._check_ranks()  # Not in `__iter__`, where an error would end a persistent worker.
         self._agreement.check_pass()
         if counts_pass:
@@ -254,8 +258,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         if ordering.global_shuffle and mark.workers > 1:
             self._follow_loader(mark)
         for item, read in self._epochs.items(replace(mark)):
-            if ordering.batch_size:
-                item = tensors_of(for_tensors(item, columns), reader.options.max_record_bytes)
+            if self._padding is not None:
+                item = tensors_of(item, self._padding)
             item = for_transport(item if transform is None else transform(item))
             mark.yielded += 1
             mark.read, progress.latest = read, mark
@@ -304,10 +308,22 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         self._agreement.check(is_divided_later=is_divided_later)
 
 
-def _check_options(codec: Codec[Any], ordering: Ordering) -> None:
+def _padding(
+    reader: SpanReader[Any], ordering: Ordering, pad: Pad, length: Length
+) -> Padding | None:
     if ordering.batch_size is not None:
-        required_schema(codec, "batch_size")
-    elif ordering.drop_remainder:
+        schema = required_schema(reader.codec, "batch_size")
+        return Padding(schema, pad, length, reader.options.max_record_bytes)
+    if pad != 0 or length is not None:
+        raise ValueError(
+            "pad and length need batch_size; for a DataLoader that makes the batches, use "
+            "collate_fn=functools.partial(collate, pad=..., length=...)"
+        )
+    return None
+
+
+def _check_options(ordering: Ordering) -> None:
+    if ordering.drop_remainder and ordering.batch_size is None:
         raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
     if ordering.even_batches and ordering.skips_records:
         raise ValueError(

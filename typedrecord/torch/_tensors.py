@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, repeat
@@ -14,8 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
-from typedrecord._batches.ragged import Ragged, innermost, lengths_of, offsets_of, ragged
-from typedrecord._batches.tables import Table, for_tensors, gather
+from typedrecord._batches.padding import Length, Pad, Padding
+from typedrecord._batches.ragged import offsets_of, ragged
+from typedrecord._batches.tables import Table, gather
 from typedrecord._errors import EncodeError, name_model
 from typedrecord._faults import Fault, each
 from typedrecord._models.classes import record_class
@@ -29,16 +29,20 @@ from typedrecord._wire.numbers import is_bfloat16, plain_integers
 _SMALL_BYTES = 1 << 16
 
 
-def collate(records: Sequence[Any], *, max_record_bytes: int = MAX_RECORD_BYTES) -> dict[str, Any]:
+def collate(
+    records: Sequence[Any],
+    *,
+    pad: Pad = 0,
+    length: Length = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+) -> dict[str, Any]:
     """Batch instances of one model as tensors, keyed by dotted field path: a `collate_fn`.
 
-    A scalar is ``(B,)``. What varies in length is padded with zeros, and has ``path:lengths``,
-    then ``path:lengths_1`` and so on for the levels inside. An optional field has a mask,
-    ``path:present``. Text and bytes stay Python lists, and times are int64, as they are stored.
+    The entries, `pad` and `length` are as for `Batch.dense`, and so are the ValueErrors, with
+    `max_record_bytes` in place of a reader's.
 
-    Raises ValueError for no records, or if the padding would take more than `max_record_bytes` for
-    each of them. Raises TypeError if they are not models, SchemaError if the model cannot be
-    stored, and EncodeError for a record that does not fit the first one's model.
+    Raises ValueError for no records, TypeError if they are not models, SchemaError if the model
+    cannot be stored, and EncodeError for a record that does not fit the first one's model.
     """
     if not isinstance(records, Sequence):
         raise TypeError(
@@ -53,7 +57,8 @@ def collate(records: Sequence[Any], *, max_record_bytes: int = MAX_RECORD_BYTES)
             "and NamedTuples too; for a TypedDict, use RecordDataset(batch_size=...)"
         )
     limit = positive("max_record_bytes", max_record_bytes)
-    tensors: dict[str, Any] = for_transport(tensors_of(_table_of(records), limit))
+    padding = Padding(model_codec(type(records[0])).schema, pad, length, limit)
+    tensors: dict[str, Any] = for_transport(tensors_of(_table_of(records), padding))
     return tensors
 
 
@@ -87,7 +92,7 @@ def _table_of(records: Sequence[Any]) -> Table:
     table = gather([column for column in columns if column.path not in quick], plain)
     found = table.columns | quick
     table.columns = {column.path: found[column.path] for column in columns}
-    return for_tensors(table, columns)
+    return table
 
 
 def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
@@ -109,64 +114,16 @@ def _numbers(column: Column, values: list[Any], depth: int = 1) -> Any:
     return rounded if fine.all() else None
 
 
-def tensors_of(table: Table, max_record_bytes: int) -> dict[str, Any]:
-    columns = table.with_masks()
-    for path, column in table.columns.items():
-        for depth, lengths in enumerate(_lengths_by_level(column)):
-            columns[f"{path}:lengths" + f"_{depth}" * bool(depth)] = lengths
-    _check_padding(columns, table.size, max_record_bytes)
-    return {name: _tensor(column) for name, column in columns.items()}
+def tensors_of(table: Table, padding: Padding) -> dict[str, Any]:
+    return {name: _tensor(column) for name, column in padding.dense(table).items()}
 
 
-def _check_padding(columns: dict[str, Any], rows: int, max_record_bytes: int) -> None:
-    """One long list among many empty ones makes a small record into a huge tensor."""
-    padding = {name: _padding_bytes(column) for name, column in columns.items()}
-    if (total := sum(padding.values())) > rows * max_record_bytes:
-        largest, needed = max(padding, key=padding.__getitem__), -(-total // rows)
-        raise ValueError(
-            f"padding would take {needed:,} bytes for each record of this batch, most of all in "
-            f"{largest!r}, and max_record_bytes is {max_record_bytes:,}: pass "
-            f"max_record_bytes={needed} or more if the records are real"
-        )
-
-
-def _padding_bytes(column: Any) -> int:
-    if not isinstance(column, Ragged) or innermost(column).dtype.kind == "O":
-        return 0
-    places = len(column)
-    while isinstance(column, Ragged):
-        places *= int(lengths_of(column).max(initial=0))
-        column = column.values
-    return int((places - len(column)) * math.prod(column.shape[1:]) * column.itemsize)
-
-
-def _tensor(column: Any) -> Any:
-    if innermost(column).dtype.kind == "O":
-        return column.tolist()
-    array = _padded(column)
-    if is_bfloat16(array.dtype):
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
-
-
-def _padded(column: Ragged | NDArray[Any]) -> NDArray[Any]:
-    if not isinstance(column, Ragged):
+def _tensor(column: list[Any] | NDArray[Any]) -> Any:
+    if isinstance(column, list):
         return column
-    items, lengths = _padded(column.values), lengths_of(column)
-    shape = (len(lengths), lengths.max(initial=0), *items.shape[1:])
-    if len(items) == shape[0] * shape[1]:
-        return items.reshape(shape)
-    padded = np.zeros(shape, items.dtype)
-    padded[np.arange(shape[1]) < lengths[:, np.newaxis]] = items
-    return padded
-
-
-def _lengths_by_level(column: Any) -> list[Any]:
-    """Each ragged level's row lengths, nested in the levels above it."""
-    if not isinstance(column, Ragged):
-        return []
-    inner = [ragged(lengths, column.offsets) for lengths in _lengths_by_level(column.values)]
-    return [lengths_of(column), *inner]
+    if is_bfloat16(column.dtype):
+        return torch.from_numpy(column.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(column)
 
 
 def for_transport(item: Any) -> Any:
