@@ -238,3 +238,14 @@ def test_an_array_of_objects_may_hold_more_than_plain_strings():
     with pytest.raises(tr.EncodeError, match="expected str, got int 5") as caught:
         stored(Annotated[str, Field(max_length=1)], np.array(["a", 5], object))
     assert caught.value.record == 1
+
+
+def test_a_column_may_be_named_by_its_key():
+    class Point(BaseModel):
+        count: int = Field(alias="_count")
+
+    codec = tr.codec_for(model_of(Annotated[Point, tr.Key("at")]))
+    expected = pack_batch(codec, {"x.count": [3]})
+    assert pack_batch(codec, {"at/_count": [3]}) == expected
+    with pytest.raises(tr.EncodeError, match="both by its field's path and by its key"):
+        pack_batch(codec, {"at/_count": [3], "x.count": [4]})

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +29,8 @@ from typedrecord._faults import Fault, brief
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import required_model
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.tree import Child
 from typedrecord._wire.examples.slots import MISSING_COUNT, Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
 
@@ -42,6 +45,7 @@ class BatchEncoder:
         self._codec, self._decoder = codec, table_decoder(codec)
         self._write = writer_for(codec.layout.root, self._decoder.plan)
         self._paths = set(paths_in(codec.layout.root)) - {""}
+        self._path_of = _paths_by_key(codec.layout, self._paths)
         self._zoned = [column for column in codec.layout.columns if column.zone_path]
         self._is_sparse = not all(column.fields[-1].is_kept for column in codec.layout.columns)
 
@@ -49,14 +53,21 @@ class BatchEncoder:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
         runs: list[Payloads] = []
         try:
-            for piece in pieces_of(batch, self._paths):
-                runs.append(self._encode(piece))
+            for piece in pieces_of(batch, {*self._paths, *self._path_of}):
+                runs.append(self._encode(self._by_path(piece)))
         except EncodeError as error:
             if error.record is not None:
                 error.record += sum(map(len, runs))
             name_model(error, self._codec.name)
             raise
         return runs
+
+    def _by_path(self, piece: Piece) -> Piece:
+        """A column may be named by its key."""
+        columns = {self._path_of.get(name, name): column for name, column in piece.columns.items()}
+        if len(columns) < len(piece.columns):
+            raise EncodeError("a column is given both by its field's path and by its key")
+        return Piece(columns, piece.size, [self._path_of.get(n, n) for n in piece.from_pandas])
 
     def _encode(self, piece: Piece) -> Payloads:
         codec, columns = self._codec, piece.columns
@@ -117,6 +128,14 @@ class BatchEncoder:
             except (DecodeError, EncodeError) as failure:
                 raise _refusal(row, failure) from None
         return Payloads.join(packed)
+
+
+def _paths_by_key(layout: Layout, paths: set[str]) -> dict[str, str]:
+    """For the keys that are no field's path, and that only one field has."""
+    fields = (level for column in layout.columns for level in column.levels)
+    pairs = {(field.key, field.path) for field in fields if isinstance(field, Child)}
+    uses = Counter(key for key, _ in pairs)
+    return {key: path for key, path in pairs if key and uses[key] == 1 and key not in paths}
 
 
 def _refusal(row: int, failure: DecodeError | EncodeError) -> EncodeError:
