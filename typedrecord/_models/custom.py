@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
 from pydantic_core import MISSING, core_schema, from_json, to_json, to_jsonable_python
@@ -139,6 +139,18 @@ class ViaBinding(Binding):
         return _run(self.via.unpack, packed, "Via's unpack")
 
 
+def _adapter(annotation: Any, config: Mapping[str, Any]) -> TypeAdapter[Any]:
+    # Hundreds of classes in one model may each have such extra fields.
+    if (get_origin(annotation), get_args(annotation)) == (dict, (str, Any)):
+        return _adapter_of_objects(*config.items())
+    return adapter_for(annotation, config)
+
+
+@cache
+def _adapter_of_objects(*options: tuple[str, Any]) -> TypeAdapter[Any]:
+    return adapter_for(dict[str, Any], dict(options))
+
+
 class JsonBinding(Binding):
     """A value that is stored as JSON: by `AsJson` if `is_declared`, or for want of another form.
 
@@ -158,7 +170,7 @@ class JsonBinding(Binding):
         self.annotation, self.is_declared, self.field = annotation, is_declared, field
         options = {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
         self.config: Any = options if is_declared else KEEPS_NAN | options
-        self.adapter: Any = field or adapter_for(annotation, self.config)
+        self.adapter: Any = field or _adapter(annotation, self.config)
         # A serialization alias may be one that validation does not know, and a name always works.
         self._by_alias = None if is_declared else False
 

@@ -188,7 +188,8 @@ def _state(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _generic_origin(record: BaseModel) -> type[BaseModel]:
-    return record.__pydantic_generic_metadata__["origin"] or type(record)
+    metadata: Any = getattr(record, "__pydantic_generic_metadata__", {})  # BaseModel has none.
+    return metadata.get("origin") or type(record)
 
 
 def _fields(record: BaseModel) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections import abc
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
+from weakref import WeakSet
 
 import numpy as np
 import pydantic
@@ -36,6 +37,7 @@ _LIKELY_WIRES = (
     ((float, np.floating), "float"),
     ((bytes, bytearray), "bytes"),
 )
+_SAFE_CLASSES: WeakSet[type] = WeakSet()  # An SDK's unions name the same ones again and again.
 _LISTED_FLAGS = 8  # A Flag with more members has too many combinations to list as choices.
 
 
@@ -169,8 +171,18 @@ def as_json(parts: Unwrapped, config: Config) -> JsonBinding:
 
 
 def refuse_unsafe_inside(parts: Unwrapped) -> None:
-    for inner in filter(is_unsafe, types_within(parts, _written_fields)):
+    entered = []
+
+    def fields_of(declared: RecordClass) -> list[Any]:
+        if declared.annotation is declared.cls and declared.cls in _SAFE_CLASSES:
+            return []
+        entered.append(declared)
+        return _written_fields(declared)
+
+    for inner in filter(is_unsafe, types_within(parts, fields_of)):
         refuse_unsafe(inner, in_json=True)
+    if all(getattr(one.cls, "__pydantic_complete__", True) for one in entered):
+        _SAFE_CLASSES.update(one.cls for one in entered if one.annotation is one.cls)
 
 
 def _written_fields(declared: RecordClass) -> list[Any]:

@@ -137,8 +137,9 @@ class Serializers:
         self, values: Mapping[str, Any], dumped: Any, names: Collection[str]
     ) -> Iterator[str]:
         by_name = dumped if isinstance(dumped, dict) else {}
-        anywhere = self._texts(dumped) if self._of_the_whole else Counter[str]()
-        for name in names:
+        doubted = [name for name in names if not _is_in_place(values.get(name), by_name.get(name))]
+        anywhere = self._texts(dumped) if doubted and self._of_the_whole else Counter[str]()
+        for name in doubted:
             shown = self._texts(by_name[name]) if name in by_name else anywhere
             if self._texts(values.get(name)) - shown:
                 yield name
@@ -151,6 +152,26 @@ class Serializers:
             with suppress(ValueError):
                 return str(to_jsonable_python(value, bytes_mode=self._bytes_mode))
         return str(value)
+
+
+def _is_in_place(value: Any, dumped: Any) -> bool:
+    """A quick sign that each text in a value is in its JSON form, and where one would expect it."""
+    kind = type(value)
+    if value is None or kind in (float, bool):
+        return True
+    if kind in (str, int):
+        return type(dumped) is kind and bool(value == dumped)
+    if type(dumped) is list and isinstance(value, list | tuple):
+        return len(value) == len(dumped) and all(map(_is_in_place, value, dumped))
+    if isinstance(dumped, dict) and kind is dict:
+        return all(key in dumped and _is_in_place(one, dumped[key]) for key, one in value.items())
+    if isinstance(dumped, dict) and isinstance(value, BaseModel):
+        own = vars(value)
+        return _is_in_place(value.__pydantic_extra__, dumped) and all(
+            own.get(name) is None or _is_in_place(own[name], dumped.get(name))
+            for name in kind.__pydantic_fields__
+        )
+    return next(texts_in(value), None) is None
 
 
 def texts_in(value: Any) -> Iterator[Any]:
