@@ -43,7 +43,7 @@ class Unfit(BaseModel):
     first: Annotated[int, tr.Key("same")]
     colliding: Annotated[int, tr.Key("same")]
     aliased: int = Field(alias="first", validation_alias="first")
-    reads_another: int = Field(validation_alias=AliasChoices("own", "first"))
+    reads_another: int = Field(validation_alias=AliasChoices("first", "own"))
     unrounded: tr.Float32 | None = 0.1
     keyed_member: Annotated[Cat, tr.Key("cat")] | Dog
     shape: Annotated[int, tr.Key("grid/shape")]

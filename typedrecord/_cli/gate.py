@@ -15,9 +15,12 @@ import click
 
 from typedrecord._cli.printing import counted, show, show_json
 from typedrecord._errors import SchemaError, TypedRecordError, describe, printable
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of, written_layout_of
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import required_schema
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import required_model
+from typedrecord._schema.comparison import summary
+from typedrecord._schema.signatures import compare_versions
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.shard_names import is_manifest_name
@@ -53,11 +56,11 @@ class _Verdict:
 
 
 def schema(model: Codec[Any]) -> None:
-    print(_schema_in(model).to_json())
+    print(_model_in(model).schema.to_json())
 
 
 def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
-    new = _schema_in(model)
+    new = _model_in(model)
     verdicts: list[_Verdict] = []
     for old in olds:
         try:
@@ -76,15 +79,16 @@ def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _compare(new: Schema, old: Schema, name: str) -> _Verdict:
+def _compare(new: ModelCodec[Any], old: Schema, name: str) -> _Verdict:
     written = {column.key for column in old.columns}
-    in_json = [column.path for column in new.columns if is_json(column) and column.key in written]
-    return _Verdict(name, new.problems_reading(old), in_json)
+    in_json = [one.path for one in new.schema.columns if is_json(one) and one.key in written]
+    findings = compare_versions([*map(layout_of, new.schemas)], written_layout_of(old))
+    return _Verdict(name, summary(findings), in_json)
 
 
-def _schema_in(model: Codec[Any]) -> Schema:
+def _model_in(model: Codec[Any]) -> ModelCodec[Any]:
     try:
-        return required_schema(model, "this command")
+        return required_model(model, "this command")
     except SchemaError as error:
         raise click.UsageError(str(error)) from None
 

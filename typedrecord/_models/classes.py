@@ -95,14 +95,32 @@ class RecordClass:
     def place_of(self, name: str) -> Place:
         """Return where in its input the class looks for a field.
 
-        Raises Unstorable if the field would also find another field's value.
+        Raises Unstorable if the field cannot be kept from finding another field's value.
         """
-        places = self._places(name)
-        for place in places if places != [(name,)] else ():
+        places, info = self._places(name), self.fields[name]
+        for other in self._met_at(name, places):
+            # The first place wins, so the others are harmless if a value can always be put there.
+            is_unfit = info.default is None and not unwrap_field(info).optional
+            lacks = is_unfit or name in self.omittable or info.default_factory_takes_validated_data
+            if lacks or other in self._met_at(name, places[:1]):
+                raise Unstorable(f"its alias would also read {other}", "give it one of its own")
+        return (int(name),) if self.cls is tuple else places[0]
+
+    def needs_its_default(self, name: str) -> bool:
+        """Whether a field that is left out of the input would take another field's value."""
+        return not self.fields[name].is_required() and any(self._met_at(name, self._places(name)))
+
+    def other_keys_of(self, name: str) -> list[str]:
+        """The keys that a field's validation alias spells. A path that has an index spells none."""
+        steps = (place for place in self._alias_places(name) if {*map(type, place)} == {str})
+        return ["/".join(map(str, place)) for place in steps]
+
+    def _met_at(self, name: str, places: list[Place]) -> Iterator[str]:
+        """The other fields whose values are given at these of a field's places."""
+        for place in places if self._alias_places(name) else ():
             for other, given in self._first_places[place[0]].items():
                 if other != name and place[: len(given)] == given[: len(place)]:
-                    raise Unstorable(f"its alias would also read {other}", "give it one of its own")
-        return (int(name),) if self.cls is tuple else places[0]
+                    yield other
 
     @functools.cached_property
     def _first_places(self) -> Mapping[str | int, dict[str, Place]]:
@@ -115,12 +133,16 @@ class RecordClass:
 
     def _places(self, name: str) -> list[Place]:
         """Every place where the class looks for a field, in the order that it tries them."""
-        alias, config = self._aliases(name)[1], self.config
-        if alias is None or config.get("validate_by_alias") is False:
-            return [(name,)]
+        places, config = self._alias_places(name), self.config
+        by_name = config.get("validate_by_name") or config.get("populate_by_name")
+        return [*places, (name,)] if by_name or not places else places
+
+    def _alias_places(self, name: str) -> list[Place]:
+        alias = self._aliases(name)[1]
+        if alias is None or self.config.get("validate_by_alias") is False:
+            return []
         choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-        by_name = [name] if config.get("validate_by_name") or config.get("populate_by_name") else []
-        return [tuple(c.path) if isinstance(c, AliasPath) else (c,) for c in (*choices, *by_name)]
+        return [tuple(c.path) if isinstance(c, AliasPath) else (c,) for c in choices]
 
     def _aliases(self, name: str) -> tuple[str | None, Any]:
         """The alias and the validation alias. Pydantic's own classes have generated theirs."""

@@ -84,15 +84,16 @@ class Overrides:
                         self._paths_seen.add(path)
         return found
 
+    @property
+    def unused(self) -> list[str]:
+        return [path for path in self._by_path if path not in self._paths_seen]
+
     def report_unused(self, problems: Problems) -> None:
-        for path in self._by_path:
-            if path not in self._paths_seen:
-                near = difflib.get_close_matches(path, self._paths_seen, 1)
-                remedy = (
-                    f"did you mean {near[0]!r}?" if near else "join its fields' names with dots"
-                )
-                cause = f"the override {path!r} matches no field"
-                problems.add(problems.model, Unstorable(cause, remedy))
+        for path in self.unused:
+            near = difflib.get_close_matches(path, self._paths_seen, 1)
+            remedy = f"did you mean {near[0]!r}?" if near else "join its fields' names with dots"
+            cause = f"the override {path!r} matches no field"
+            problems.add(problems.model, Unstorable(cause, remedy))
 
 
 def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False) -> Unwrapped:

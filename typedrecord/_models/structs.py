@@ -67,7 +67,12 @@ class StructBinding(Composite):
         self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
         renames = any(place != (name,) for name, place in self._places.items())
         leaves_out = declared.omittable or declared.derived or self._unset_by_none
-        self.rearranges = renames or declared.is_root or bool(leaves_out)
+        self._given_defaults = {
+            field.name: declared.fields[field.attribute]
+            for field in bound
+            if field.place and declared.needs_its_default(field.attribute)
+        }
+        self.rearranges = renames or declared.is_root or bool(leaves_out or self._given_defaults)
         self.lifts = bool(self._lifted or extras) or self.rearranges
         self.needs_lax = not isinstance(declared, Model)
         self.parts = list(self.fields.values())
@@ -155,6 +160,9 @@ class StructBinding(Composite):
         if not self.rearranges:
             return values
         data: dict[Any, Any] = {}
+        for name, info in self._given_defaults.items():
+            if name not in values:
+                values[name] = info.get_default(call_default_factory=True)
         for name, value in values.items():
             if value is OMITTED or self.attributes.get(name, name) in self.declared.derived:
                 continue

@@ -62,6 +62,7 @@ class BoundModel:
     problems: Problems  # Laying the schema out adds to them, and raises them all.
     has_smart_union: bool  # Whether pydantic tries every member of some union.
     needs_lax: bool  # Whether strict mode would refuse what the bindings lift.
+    unused_overrides: list[str]  # The paths that match no field, which are among the problems.
     is_from_the_wire: bool  # Whether each lifted value is sure to have its declared type and shape.
 
 
@@ -97,6 +98,7 @@ def _bound(walk: _Walk) -> BoundModel:
         problems,
         has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
         needs_lax=any(one.needs_lax for one in inside),
+        unused_overrides=walk.overrides.unused,
         is_from_the_wire=not (walk.has_overrides or is_converted),
     )
 
@@ -257,6 +259,8 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
     own = unwrap_field(info)
     parts = overrides.at_path(own, *site.paths, defaults_to_none=info.default is None)
     key = parts.marker(Key) or Key(declared.alias_of(attribute))
+    if key.aliases is None:
+        key = replace(key, aliases=declared.other_keys_of(attribute))
     if isinstance(marker := overrides.hiding_marker(parts), Skip):
         if is_tag:
             raise Unstorable("it tells the members of a union apart", "remove Skip()")

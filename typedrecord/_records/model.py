@@ -28,7 +28,7 @@ import functools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import HIDDEN, Fault, spell
@@ -48,7 +48,9 @@ from typedrecord._records.reporting import Reporter
 from typedrecord._records.routing import QuickWay, Validators, quick_way
 from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
+from typedrecord._schema.aliases import with_aliases
 from typedrecord._schema.layout import Layout, watchful_slots
+from typedrecord._schema.signatures import Signature
 from typedrecord._types.markers import Skip
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.slots import MISSING
@@ -190,6 +192,20 @@ class ModelCodec(Codec[M]):
         data = self.binding.lift(plain) if self.binding.lifts else plain
         return validated(self.validators[True], data, self.reporter.invalid)
 
+    def version_of(self, payload: bytes | memoryview) -> ModelCodec[Any]:
+        """The codec of the version that wrote a payload: this one, unless it has upgrades."""
+        return self
+
+    def rewritten(self, payload: bytes) -> bytes:
+        """A valid payload in the newest version, with its own keys. Unread features are kept."""
+        self.unpack(payload)
+        return bytes(self.wire.under_own_keys(payload))
+
+    @property
+    def schemas(self) -> list[Schema]:
+        """That of each version that it reads, oldest first."""
+        return [self.schema]
+
     def as_written(self) -> ModelCodec[M]:
         """The codec that skips the excluded fields, for what shows or parses only stored values."""
         if self.hidden.excluded_paths:
@@ -211,7 +227,11 @@ class ModelCodec(Codec[M]):
         return codec if options == own else _recompiled(codec, *options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compile_model, (self.model, self.overrides, self.max_record_bytes, self.check_schema)
+        return self._remade(self.overrides, self.max_record_bytes, self.check_schema)
+
+    def _remade(self, overrides: Mapping[Any, Any], *options: Any) -> tuple[Any, ...]:
+        """The function that compiles a codec like this one, and its arguments."""
+        return compile_model, (self.model, overrides, *options)
 
 
 def compile_model(
@@ -219,11 +239,13 @@ def compile_model(
     overrides: Mapping[Any, Any] | None = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
     check_schema: bool = True,
+    signature: Signature | None = None,
 ) -> ModelCodec[M]:
     bound = bind_model(model, overrides)
     schema = schema_from(bound)
     layout, checks = layout_of(schema), ModelChecks(bound)
-    slots = watchful_slots(layout) if check_schema else layout.slots
+    slots = with_aliases(layout, watchful_slots(layout) if check_schema else layout.slots)
+    slots = [*map(signature.expecting, slots)] if signature else slots
     wire = WireCodec(slots, layout.closed, bound.hidden.skipped_keys)
     expansion, from_cells = Expansion.of(layout, max_record_bytes), record_assembler(layout)
     arrays = (column.leaf for column in layout.columns if isinstance(column.leaf, nodes.Tensor))
@@ -260,8 +282,8 @@ def _recompiled(
     codec: ModelCodec[Any], max_record_bytes: int, check_schema: bool, skips: bool = False
 ) -> ModelCodec[Any]:
     skipped = dict.fromkeys(codec.hidden.excluded_paths if skips else (), Skip())
-    overrides = {**codec.overrides, **skipped}
-    return compile_model(codec.model, overrides, max_record_bytes, check_schema)
+    make, arguments = codec._remade({**codec.overrides, **skipped}, max_record_bytes, check_schema)
+    return cast(ModelCodec[Any], make(*arguments))
 
 
 def _validator_of(cls: Any) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from google.protobuf.message import Message
@@ -16,6 +17,8 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec, compile_model
 from typedrecord._records.untyped import bytes_codec, dict_codec, message_codec
+from typedrecord._records.upgrades import versions_of
+from typedrecord._records.versions import compile_versions
 
 T = TypeVar("T")
 
@@ -23,14 +26,24 @@ T = TypeVar("T")
 @overload
 def codec_for(schema: type[dict[Any, Any]]) -> Codec[dict[str, Any]]: ...
 @overload
-def codec_for(schema: type[T], *, overrides: Mapping[Any, Any] | None = None) -> Codec[T]: ...
+def codec_for(
+    schema: type[T],
+    *,
+    overrides: Mapping[Any, Any] | None = None,
+    upgrades: Sequence[Callable[[Any], Any]] = (),
+) -> Codec[T]: ...
 @overload
 def codec_for(schema: Codec[T]) -> Codec[T]: ...
 @overload
 def codec_for(schema: type[T] | Codec[T]) -> Codec[T]: ...
 @overload
 def codec_for(schema: Schema) -> Codec[Any]: ...
-def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Codec[Any]:
+def codec_for(
+    schema: Any,
+    *,
+    overrides: Mapping[Any, Any] | None = None,
+    upgrades: Sequence[Callable[[Any], Any]] = (),
+) -> Codec[Any]:
     """Return the `Codec` that turns a schema's records into payloads and back.
 
     Args:
@@ -39,17 +52,24 @@ def codec_for(schema: Any, *, overrides: Mapping[Any, Any] | None = None) -> Cod
         overrides: how to store parts of a model that you cannot edit. It maps a type, or a field's
             dotted path, to the annotation to store it by, or to a marker to add. The codec goes
             wherever a model goes.
+        upgrades: functions from each older version of the model to the next, oldest first, whose
+            annotations name the versions. The codec reads records of them all as `schema`. Each
+            override applies to every version that has its type or path.
 
     Raises:
-        SchemaError: `schema` is anything else, the model could not be read back equal, or an
-            override's path matches no field.
+        SchemaError: `schema` is anything else, the model could not be read back equal, an
+            override's path matches no field, or two versions' records could not be told apart.
     """
     if record_class(schema) is not None:
+        if upgrades:
+            versions = versions_of(schema, upgrades, overrides or {}, sys._getframe(1).f_locals)
+            return _UsersCodec(compile_versions(versions))
         if overrides is None:
             return _for_users(model_codec(schema))
         return _UsersCodec(compile_model(schema, overrides))
-    if overrides is not None:
-        raise SchemaError(f"overrides go with a model class, and {brief(schema)} is not one")
+    if overrides is not None or upgrades:
+        given = "upgrades" if upgrades else "overrides"
+        raise SchemaError(f"{given} go with a model class, and {brief(schema)} is not one")
     if isinstance(schema, Codec):
         return _for_users(model.current()) if (model := model_of(schema)) else schema
     if isinstance(schema, Schema):

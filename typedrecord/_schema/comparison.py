@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 from typedrecord._errors import printable
 from typedrecord._faults import brief
+from typedrecord._schema.aliases import as_found_in, with_aliases
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout, watchful_slots
 from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated, Subtree
@@ -78,7 +79,8 @@ class _FeatureIndex:
 
 
 def compare(new: Layout, old: Layout) -> list[Incompatibility]:
-    now, was = _FeatureIndex(new), _FeatureIndex(old)
+    was = _FeatureIndex(old)
+    now = _FeatureIndex(new := as_found_in(new, was.stored))
     comparison = _Comparison(now, was)
     found = [
         Incompatibility(column.path, column.key, kind, cause)
@@ -129,7 +131,7 @@ class _Comparison:
         slots = old.layout.slots if self._has_companions else []
         self._companions = {slot[:2] for slot in slots if slot.is_companion}
         self._companions |= {one.slot[:2] for one in companions_of(slots) if one.index is not None}
-        self._watchful = watchful_slots(new.layout)
+        self._watchful = with_aliases(new.layout, watchful_slots(new.layout))
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
         self._left_a_trace = functools.cache(self._has_required_source)
         # For each new level with sources under it, the old levels that are above all of those.

@@ -165,7 +165,7 @@ class Field:
     hashed. `computed` marks a default that only the user's code can give, such as `uuid4`.
 
     An `excluded` field is never written, and is read where an earlier release stored it. Its
-    default may be a secret, so only the class knows it. `join` and `row_lengths` are its `Key`'s.
+    default may be a secret, so only the class knows it. The last three are its `Key`'s.
     """
 
     name: str
@@ -176,10 +176,13 @@ class Field:
     excluded: bool = False
     join: str | None = None
     row_lengths: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
 
     @property
     def marker(self) -> Key:
-        return Key(self.key, join=self.join, row_lengths=self.row_lengths)
+        return Key(
+            self.key, join=self.join, row_lengths=self.row_lengths, aliases=self.aliases or None
+        )
 
     @property
     def has_default(self) -> bool:

@@ -93,6 +93,7 @@ def _dump_field(field: nodes.Field) -> dict[str, Any]:
     entry |= {"excluded": True} if field.excluded else {}
     entry |= {} if field.join is None else {"join": field.join}
     entry |= {"row_lengths": field.row_lengths} if field.row_lengths else {}
+    entry |= {"aliases": field.aliases} if field.aliases else {}
     if field.default is not None:
         return entry | {"default": json.loads(field.default)}
     return entry | {"computed_default": True} if field.computed else entry
@@ -141,9 +142,13 @@ def _load_field(entry: dict[str, Any]) -> nodes.Field:
     default = freeze(from_json_value(entry["default"])) if "default" in entry else None
     key, computed = _expect(entry["key"], str), entry.get("computed_default", False)
     join = _expect(entry["join"], str) if "join" in entry else None
-    lengths = tuple(_expect(one, str) for one in _expect(entry.get("row_lengths", []), list))
+    lengths, aliases = (
+        tuple(_expect(one, str) for one in _expect(entry.get(option, []), list))
+        for option in ("row_lengths", "aliases")
+    )
     excluded = _expect(entry.get("excluded", False), bool)
-    return nodes.Field(name, key, _load(entry["value"]), default, computed, excluded, join, lengths)
+    node = _load(entry["value"])
+    return nodes.Field(name, key, node, default, computed, excluded, join, lengths, aliases)
 
 
 def _expect(value: Any, kind: type) -> Any:

@@ -15,9 +15,10 @@ from typedrecord._errors import SchemaError, describe, locate, name_model, print
 from typedrecord._faults import brief
 from typedrecord._models.schema import Schema, layout_of, written_layout_of
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import stored_schema
+from typedrecord._records.resolve import model_of
 from typedrecord._schema import serial
-from typedrecord._schema.comparison import Effect, Incompatibility, compare
+from typedrecord._schema.comparison import Effect, Incompatibility
+from typedrecord._schema.signatures import compare_versions
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.shards import Sources
 
@@ -77,16 +78,16 @@ def _without_slow_patterns(schema: dict[str, Any], path: str) -> Any:
 class SchemaCheck:
     """Holds a reader's schema to the writer's, as each manifest gives it. It pickles."""
 
-    def __init__(self, schema: Schema, opt_out: str = "check_schema=False") -> None:
-        self._schema = schema
+    def __init__(self, schemas: list[Schema], opt_out: str = "check_schema=False") -> None:
+        self._schemas = schemas  # One for each of the model's versions.
         self._opt_out = opt_out
         self._found: dict[str, list[Incompatibility]] = {}
 
     @classmethod
     def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
         """None if there is nothing to check: only a model gives the bytes a meaning."""
-        schema = stored_schema(codec) if is_wanted else None
-        return None if schema is None else cls(schema, **options)
+        model = model_of(codec) if is_wanted else None
+        return None if model is None else cls(model.schemas, **options)
 
     def run(self, sources: Sources, report: Callable[[SchemaError], None] | None = None) -> None:
         """Raises SchemaError for a field that would be misread, or gives each to `report`."""
@@ -97,7 +98,7 @@ class SchemaCheck:
                     path=manifest.path,
                     field=finding.path,
                 )
-                name_model(error, layout_of(self._schema).node.name)
+                name_model(error, layout_of(self._schemas[-1]).node.name)
                 if report is None:
                     raise error
                 report(error)
@@ -116,9 +117,9 @@ class SchemaCheck:
         try:
             # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
             written = Schema(*serial.from_json(text))
-            if written == self._schema:
+            if written in self._schemas:
                 return []
-            return compare(layout_of(self._schema), written_layout_of(written))
+            return compare_versions([*map(layout_of, self._schemas)], written_layout_of(written))
         except Exception as error:  # Damage of any kind, since no model was built to rule it out.
             cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.

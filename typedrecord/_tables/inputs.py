@@ -71,14 +71,16 @@ class RecordFiles:
         return self._plan.runs(RAISE)
 
     def payloads(self) -> Iterator[bytes]:
-        """As they are, so that features which the model leaves out are kept."""
+        """Only an older version's are packed again, so features that no field reads are kept."""
         codec: Codec[Any] = self.reading.model or codec_for(bytes)
 
         def checked(payload: bytes) -> bytes:
             codec.unpack(payload)
             return payload
 
-        copier = Codec(pack=bytes, unpack=checked)
+        copier = Codec(
+            pack=bytes, unpack=model.rewritten if (model := model_of(codec)) else checked
+        )
         return records_in(self.runs(), copier, self.reading.faults.report)
 
 

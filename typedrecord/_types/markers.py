@@ -45,6 +45,8 @@ class Key(Marker):
             default it is that of the field around this one, or ``"/"``.
         row_lengths: for a nested list, the keys of its row lengths from the outermost in. Its flat
             values are then stored under `name` itself.
+        aliases: the keys to read the field from, in order, if a record has nothing under `name`.
+            By default they are the field's `validation_alias`, or each of its `AliasChoices`.
 
     Raises:
         SchemaError: a key or `join` is not text.
@@ -54,12 +56,16 @@ class Key(Marker):
     _: KW_ONLY
     join: str | None = None
     row_lengths: Sequence[str] = ()
+    aliases: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.row_lengths, list | tuple):
-            raise SchemaError(f"row_lengths is a list of keys, not {self.row_lengths!r}")
-        object.__setattr__(self, "row_lengths", tuple(self.row_lengths))  # `typing` hashes it.
-        for key in (self.name, "" if self.join is None else self.join, *self.row_lengths):
+        keys = [self.name, "" if self.join is None else self.join]
+        for option in ("row_lengths",) if self.aliases is None else ("row_lengths", "aliases"):
+            if not isinstance(given := getattr(self, option), list | tuple):
+                raise SchemaError(f"{option} is a list of keys, not {given!r}")
+            object.__setattr__(self, option, tuple(given))  # `typing` hashes it.
+            keys += given
+        for key in keys:
             _check_key(key)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from typedrecord._wire.examples.slots import Slot
+from typedrecord._wire.examples.slots import Place, Slot
 from typedrecord._wire.protos import example_pb2
 from typedrecord.tensorflow._rows import checked
 from typedrecord.tensorflow._spec import ragged_feature
@@ -88,6 +88,27 @@ class Cells:
                 cause = f"{model}.{path}: the key is missing, but one of {similar} is there"
                 tensor = checked(tensor, tf.reduce_any(own, axis=0) | ~has_stray, cause)
         return tensor
+
+    def refuse_aliases(self, tensor: Any, model: str) -> Any:
+        """The tensor, once it is asserted that no field is to be found under an alias."""
+        for field in (field for slot in self._slots for field in slot.aliased):
+            has_own = self._has_any(field.at(field.key))
+            has_alias = self._has_any([slot[:2] for slot in field.aliased_slots])
+            cause = (
+                f"{model}.{field.path}: the record has it under an alias, which a graph does not "
+                "follow. Give it its own key with `typedrecord convert --model module:Class IN OUT`"
+            )
+            tensor = checked(tensor, has_own | ~has_alias, cause)
+        return tensor
+
+    def _has_any(self, places: Sequence[Place]) -> Any:
+        found = []
+        for in_steps in {steps for _, steps in places}:
+            keys, _, is_entry = self._entries(in_steps)
+            wanted = [key for key, steps in places if steps == in_steps]
+            is_wanted = tf.reduce_any(tf.equal(keys[..., tf.newaxis], wanted), axis=-1)
+            found.append(tf.reduce_any(is_entry & is_wanted, axis=1))
+        return tf.reduce_any(found, axis=0)
 
     def _matches(self, slot: int) -> Any:
         keys, _, is_entry = self._entries(self._slots[slot].steps)

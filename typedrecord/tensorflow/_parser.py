@@ -50,7 +50,7 @@ def parser(
             f"call parser({name}, check=False) to take the values as they are stored"
         )
     # The parsing op would hide that a default was taken, and one need not pass the checks.
-    features = features_of(codec, fills_defaults=not check)
+    features = features_of(codec, fills_defaults=not (check or codec.wire.aliased))
     slots, is_closed = codec.wire.slots[: len(features)], codec.layout.closed
 
     def parse(payloads: Any) -> Tensors:
@@ -62,6 +62,7 @@ def parser(
         if check and is_closed:
             batch = only_declared_keys(batch, slots, name)
         cells, records = Cells(batch, slots, features), tf.ones_like(batch, tf.int64)
+        records = cells.refuse_aliases(records, name)
         if check and not is_closed:
             records = cells.refuse_strays(records, name)
         graph = _Graph(codec, plan, cells)

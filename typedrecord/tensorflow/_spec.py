@@ -12,6 +12,7 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, required_model
 from typedrecord._records.shredding import shredder
+from typedrecord._records.versions import VersionedCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column
@@ -27,11 +28,18 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
     `tf.io.parse_sequence_example`. A feature that is always there with one size is a
     `FixedLenFeature` or a `FixedLenSequenceFeature`. Any other is a `RaggedFeature`, which is
     empty where the key is missing. Values stay as they are stored: `parser` decodes them.
+    A field that has aliases gets no default here, and each alias is a `RaggedFeature` of its own.
 
     Raises SchemaError if the model cannot be stored, or has no fields.
     """
     codec = parsable_codec(model)
     pairs = list(zip(codec.layout.slots, features_of(codec), strict=False))
+    aliased = {place for field in codec.wire.aliased for place in field.at(field.key)}
+    for index, (slot, feature) in enumerate(pairs):
+        if slot[:2] in aliased and isinstance(feature, tf.io.FixedLenFeature):
+            pairs[index] = slot, feature._replace(default_value=None)
+    others = (slot for field in codec.wire.aliased for slot in field.aliased_slots)
+    pairs += [(slot, ragged_feature(slot)) for slot in sorted(others) if not slot.is_companion]
     context = {slot.key: feature for slot, feature in pairs if not slot.steps}
     sequence = {slot.key: feature for slot, feature in pairs if slot.steps}
     return (context, sequence) if sequence else context
@@ -39,6 +47,11 @@ def feature_spec(model: type[BaseModel] | Schema) -> Any:
 
 def parsable_codec(model: type[BaseModel] | Schema) -> ModelCodec[Any]:
     codec = required_model(codec_for(model), "parsing with TensorFlow").as_written()
+    if isinstance(codec, VersionedCodec):
+        raise SchemaError(
+            "a graph cannot run upgrade functions. Rewrite the records with `typedrecord convert "
+            f"--model module:codec IN OUT`, and give TensorFlow {codec.name} itself"
+        )
     if not codec.layout.columns:
         raise SchemaError(f"{codec.name} has no fields, and TensorFlow must parse some")
     return codec

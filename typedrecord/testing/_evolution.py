@@ -33,8 +33,8 @@ def check_evolution(
 ) -> None:
     """Write generated records of `old`, and read them as `new`.
 
-    Unlike `Schema.problems_reading`, this runs validators and `Via` functions. `strategy` and
-    `field_strategies` describe the records of `old`, as for `check_roundtrip`.
+    Unlike `Schema.problems_reading`, this runs validators, `Via` functions and upgrades. `strategy`
+    and `field_strategies` describe the records of `old`, as for `check_roundtrip`.
 
     Raises AssertionError with the smallest record that `new` refuses, or reads with another value
     in a field that both models have at the same path. Raises what `records` raises, too.
@@ -49,13 +49,15 @@ def check_evolution(
             raise AssertionError(f"the old model does not round-trip: {error}") from error
         try:
             after = reader.unpack(payload)
+            if (version := reader.version_of(payload)) is not reader:
+                after = version.unpack(payload)  # An upgrade is meant to change values.
         except DecodeError as error:
             raise AssertionError(f"the new model refuses an old record: {error}") from error
         if change := _change(
-            _BoundValue(before, writer.binding), _BoundValue(after, reader.binding)
+            _BoundValue(before, writer.binding), _BoundValue(after, version.binding)
         ):
             change.cause = f"the new model reads another value: {change.cause}"
-            fail_on(change, reader.name)
+            fail_on(change, version.name)
 
     check_records(evolves, writer, strategy, field_strategies, check_edge=evolves)
 

@@ -5,15 +5,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from typedrecord._faults import Fault
 from typedrecord._wire.backend import kernel
+from typedrecord._wire.examples import aliases, reference
 from typedrecord._wire.examples import columns as reference_columns
-from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
 from typedrecord._wire.examples.routes import Converter
@@ -46,17 +46,24 @@ class WireCodec:
         self._skipped = [f"/{key}/" for key in skipped]
         self._companions = companions_of(slots)
         self.stored = [*slots, *(one.slot for one in self._companions if one.index is not None)]
-        # The kernel declines a payload that has a stray, so the others cost nothing.
-        strays = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
+        self.aliased = [field for slot in slots for field in slot.aliased]
+        # The kernel declines a payload that has a stray or an alias, so the others cost nothing.
+        watched = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
+        watched |= dict.fromkeys(s[:2] for field in self.aliased for s in field.aliased_slots)
         self.shortcut: Any = kernel and kernel.Shortcut(
-            self.stored, [*strays], closed, MISSING, NO_KIND, self._companions
+            self.stored, [*watched], closed, MISSING, NO_KIND, self._companions
         )
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
+        if cells is None and self.aliased and self.shortcut:
+            cells = self.shortcut.decode(self.under_own_keys(payload))
         if cells is None:
             cells = self.salvage(payload, reference.raise_fault)
         return cells
+
+    def under_own_keys(self, payload: bytes | memoryview) -> bytes | memoryview:
+        return aliases.under_own_keys(self.aliased, payload) if self.aliased else payload
 
     def salvage(self, payload: bytes | memoryview, refuse: Callable[[Fault], Any]) -> list[Any]:
         """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
@@ -65,6 +72,7 @@ class WireCodec:
             is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
             return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
 
+        payload = self.under_own_keys(payload)
         cells = reference.decode(self.stored, self._closed, payload, unless_skipped)
         for one in self._companions:
             if one.index is not None:
@@ -102,14 +110,16 @@ class WireCodec:
 
     def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
-        if self.shortcut:
-            buffer, starts, ends = payloads.buffer, payloads.starts, payloads.ends
-            found, declined = self.shortcut.decode_columns(buffer, starts, ends)
-            if found is None:
-                raise Irregular(declined)
-            columns = [SlotColumn(*members) for members in found]
+        if not self.shortcut:
+            renamed = self._renamed(payloads, range(len(payloads))) if self.aliased else payloads
+            columns = reference_columns.decode(self.stored, self._closed, renamed)
         else:
-            columns = reference_columns.decode(self.stored, self._closed, payloads)
+            try:
+                columns = self._kernel_columns(payloads)
+            except Irregular as declined:
+                if not self.aliased:
+                    raise
+                columns = self._kernel_columns(self._renamed(payloads, declined.rows.nonzero()[0]))
         for slot, column in zip(self.slots, columns, strict=False):
             if slot.expects is not None and (rows := _unexpected(slot.expects, column)).any():
                 raise Irregular(rows)
@@ -117,6 +127,22 @@ class WireCodec:
             held = None if one.index is None else columns[one.index]
             columns[one.owner] = one.fold_column(columns[one.owner], held)
         return columns[: len(self.slots)]
+
+    def _kernel_columns(self, payloads: Payloads) -> list[SlotColumn]:
+        buffer, starts, ends = payloads.buffer, payloads.starts, payloads.ends
+        found, declined = self.shortcut.decode_columns(buffer, starts, ends)
+        if found is None:
+            raise Irregular(declined)
+        return [SlotColumn(*members) for members in found]
+
+    def _renamed(self, payloads: Payloads, rows: Iterable[int]) -> Payloads:
+        each: list[Any] = [payloads[row] for row in range(len(payloads))]
+        for row in rows:
+            each[row] = self.under_own_keys(each[row])
+        changed = np.array([isinstance(payload, bytes) for payload in each], bool)
+        if changed.any() and any(slot.expects is not None for slot in self.slots):
+            raise Irregular(changed)  # Renamed, an older version's record may pass for the newest.
+        return Payloads.join(each)
 
     def encode_columns(self, columns: Sequence[SlotColumn], rows: int) -> Payloads:
         """The payloads that `encode` would give for each row.

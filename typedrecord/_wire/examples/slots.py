@@ -8,6 +8,8 @@ A `SlotColumn` is one slot's content in many records.
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +46,27 @@ class Slot(NamedTuple):
     # Unless None, the kernel and columns decline a record that lacks the key or, if there are any
     # cells here, has none of them. It is then of another version of the model.
     expects: tuple[Any, ...] | None = None
+    aliased: tuple[Aliased, ...] = ()  # The fields that start here, from the outermost in.
+
+
+@dataclass(frozen=True, eq=False)
+class Aliased:
+    """A field that is looked for under each of `aliases`, if a record has nothing under `key`."""
+
+    path: str
+    key: str
+    aliases: tuple[str, ...]
+    features: frozenset[Slot]  # Each has only the end of its key, which follows the field's.
+
+    def at(self, key: str) -> list[Place]:
+        return [(key + slot.key, slot.steps) for slot in self.features]
+
+    def moves(self, alias: str) -> Iterator[tuple[Place, Place]]:
+        return zip(self.at(alias), self.at(self.key), strict=True)
+
+    @property
+    def aliased_slots(self) -> list[Slot]:
+        return [one._replace(key=key + one.key) for key in self.aliases for one in self.features]
 
 
 class Absent(enum.Enum):
