@@ -13,6 +13,7 @@ EXPECTED = {
     "parsed_sentences": ("sleeps/VERB -> ROOT\nfeature lists: ['tokens/head', 'tokens/tag'", None),
     "parallel_shards": ("4 parts, 12 shards, 10,000 records in order", None),
     "transitions": ("10 episodes", None),
+    "three_versions": ("a kilometre costs 0.500\n300 trips, the first from Oslo to Bergen", None),
     "csv_to_records": (
         "line 7: more cells than the header has\nkept: ['setosa', 'virginica']",
         None,
