@@ -8,6 +8,7 @@ import random
 import sys
 import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import atheris
@@ -25,6 +26,7 @@ with following(["typedrecord"]):
         assert_same_columns,
         companions_agree,
         encodes_columns_alike,
+        run_agrees,
         shortcut_for,
         without_kernel,
     )
@@ -85,6 +87,7 @@ def seeds(target):
         payload_of({"f": floats(0.1), "f/_float64": strings(np.float64(0.1).tobytes())}),
         payload_of({key: steps(value, NO_KIND, value) for key, value in exact.items()}),
         payload_of(features),
+        payload_of({"i": ints(300), "f": floats(1), "b": strings(b"x"), "unknown/key": ints(2)}),
         payload_of({"i": ints(1), "a/longer/unknown/key": strings(b"", b"x"), "f": NO_KIND}),
         payload_of({key: steps(value, NO_KIND, value) for key, value in features.items()}),
     ]
@@ -95,6 +98,9 @@ def seeds(target):
         "payloads": payloads,
         "files": files,
     }.get(target, noise)
+
+
+SOUND = seeds("payloads")
 
 
 def read(file):
@@ -122,6 +128,9 @@ def try_payload(data):
     if shortcut.decode(exact) is not None:
         shortcut.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
         assert agrees(shortcut, slots, closed, data)
+    # Columns expect the keys of the payload before, so this one goes among sound ones.
+    sound = SOUND[len(data) % len(SOUND)]
+    run_agrees(shortcut, slots, closed, [sound, data, data, sound])
     wire, careful = WITH_COMPANIONS[sum(data[-4:]) % 2]
     if wire.shortcut.decode(exact) is not None:
         with contextlib.suppress(Irregular):
@@ -192,11 +201,20 @@ TARGETS = {
     "records": try_record,
 }
 
+
+def with_each_set_of_vectors(target, data):
+    for name in kernel.use_vectors():
+        kernel.use_vectors(name)
+        target(data)
+
+
 if __name__ == "__main__":
     target = sys.argv[1]  # Also the folder of its inputs.
     Path(target).mkdir()
     for index, seed in enumerate(seeds(target)):
         Path(target, f"seed{index}").write_bytes(seed)
     gc.freeze()
-    atheris.Setup(sys.argv, TARGETS[target])
+    has_numbers = target in ("payloads", "columns")
+    in_turn = partial(with_each_set_of_vectors, TARGETS[target])
+    atheris.Setup(sys.argv, in_turn if has_numbers else TARGETS[target])
     atheris.Fuzz()

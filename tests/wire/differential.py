@@ -62,6 +62,21 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
     return True
 
 
+def run_agrees(shortcut, slots, closed, payloads):
+    """`agrees` for the columns of many payloads. Returns how many of them the kernel took."""
+
+    def decoded(run):  # From memory with no slack on either side, so that a stray read is seen.
+        return shortcut.decode_columns(np.array(run.buffer, np.uint8), run.starts, run.ends)
+
+    declined = [shortcut.decode(payload) is None for payload in payloads]
+    if any(declined):
+        assert decoded(Payloads.join(payloads))[1].tolist() == declined
+    run = Payloads.join([one for one, left in zip(payloads, declined, strict=True) if not left])
+    expected = reference_columns.decode(slots, closed, run)
+    assert_same_columns([SlotColumn(*members) for members in decoded(run)[0]], expected)
+    return len(run)
+
+
 def spelled(cell):
     """A cell with its zones, in a form in which NaN equals NaN."""
     return list(map(spelled, cell)) if isinstance(cell, list) else (repr(cell), zone_in(cell))

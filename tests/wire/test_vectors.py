@@ -1,4 +1,4 @@
-"""Each set of vector instructions that this processor has, forced in turn, against the reference."""
+"""Each set of vector instructions that can run here, forced in turn, against the reference."""
 
 import platform
 import random
@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.payloads import ints, payload_of
-from tests.wire.differential import agrees, shortcut_for
+from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
+from tests.wire.differential import agrees, run_agrees, shortcut_for
+from typedrecord._wire.examples.messages import delimited
 from typedrecord._wire.examples.slots import Slot
+from typedrecord.features import FeatureLists, Features
 
 kernel = pytest.importorskip("typedrecord._kernel")
 
@@ -95,3 +97,63 @@ def test_bounds_that_it_cannot_compare_exactly_are_declined():
     assert kernel.all_between(numbers, 0.5, 9) is kernel.all_between(numbers, 0, 2**63) is None
     for values in (numbers[::2], numbers.reshape(2, 2), numbers.astype(np.uint64), numbers / 2):
         assert kernel.all_between(values, 0, 9) is None
+
+
+# Keys that differ only at the start, in the middle, at the end or in length. The last 300 are
+# more than the kernel remembers of those that nobody wants.
+KEYS = [
+    *("k" * size for size in [*range(20), 130]),
+    *(f"{'k' * at}é{'k' * (19 - at)}" for at in range(20)),
+    *(f"other{number}" for number in range(300)),
+]
+
+
+def some_feature(slot, chance, is_regular):
+    count = 1 if is_regular else chance.choice([0, 1, 1, 2, 40])
+    if not is_regular and chance.random() < 0.1:
+        return NO_KIND
+    if slot.kind == "int64":
+        sizes = range(1, 9 if is_regular else 11)
+        return ints(*(varint_of(chance.choice(sizes), chance) for _ in range(count)))
+    if slot.kind == "float":
+        return floats(*(chance.random() for _ in range(count)))
+    return strings(*(chance.choice(KEYS).encode() for _ in range(count)))
+
+
+def in_order(features):
+    """A payload whose keys come in the order given, each in a section of its own."""
+    return b"".join(payload_of({slot.key: feature}) for slot, feature in features)
+
+
+def in_one_section(features):
+    context = [Features(feature={s.key: f}) for s, f in features if not s.steps]
+    lists = [FeatureLists(feature_list={s.key: f}) for s, f in features if s.steps]
+    sections = (b"".join(one.SerializeToString() for one in part) for part in (context, lists))
+    return b"".join(map(delimited, (1, 2), sections))
+
+
+@pytest.mark.parametrize("unruly", [0, 0.03, 1])
+@pytest.mark.parametrize("seed", range(6))
+def test_columns_are_the_references_however_keys_move_and_come_and_go(each_set, seed, unruly):
+    chance, written = random.Random(seed), []
+    for key in chance.sample(KEYS[:41], 20) + KEYS[41:] * (seed == 0):
+        kind, form = chance.choice(["int64", "float", "bytes"]), chance.choice(["one", "list"])
+        is_text = kind == "bytes" and chance.random() < 0.5
+        for in_steps in chance.choice([[False], [False], [True], [False, True]]):
+            written.append(Slot(key, in_steps, kind, form, is_text, has_companion=seed % 2))
+    slots, payloads = chance.sample(written[:25], 15), []
+    for _ in range(12 if seed == 0 else 40):
+        if chance.random() < unruly:
+            chance.shuffle(written)
+        features = []
+        for slot in written:
+            some = [some_feature(slot, chance, chance.random() >= unruly) for _ in range(3)]
+            if chance.random() >= unruly / 3:
+                features.append((slot, steps(*some[seed % 3 :]) if slot.steps else some[0]))
+        payloads.append((in_order if seed == 1 else in_one_section)(features))
+    assert run_agrees(shortcut_for(slots), slots, False, payloads) == len(payloads)
+    for row in range(1, len(payloads), 2):  # A payload that is spoilt follows its sound twin.
+        sound, at = payloads[row - 1], chance.randrange(len(payloads[row - 1]))
+        flipped = sound[:at] + bytes([sound[at] ^ 1 << chance.randrange(8)]) + sound[at + 1 :]
+        payloads[row] = chance.choice([flipped, flipped, sound[:at], sound * 2])
+    assert run_agrees(shortcut_for(slots), slots, False, payloads) < len(payloads)

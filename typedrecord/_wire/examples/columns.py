@@ -49,7 +49,8 @@ def _column(slot: Slot, cells: list[Any]) -> SlotColumn:
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         joined = np.frombuffer(bytearray().join(values), np.uint8)
         return SlotColumn(joined, counts, steps, sizes, uniform)
-    array = np.array(values, reference.DTYPE_OF.get(slot.kind, object))
+    is_wide = slot.kind == "float" and slot.has_companion
+    array = np.array(values, np.float64 if is_wide else reference.DTYPE_OF.get(slot.kind, object))
     return SlotColumn(array, counts, steps, None, uniform)
 
 

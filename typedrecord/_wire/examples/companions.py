@@ -134,7 +134,7 @@ class Companion:
     def fold_column(self, column: SlotColumn, held: SlotColumn | None) -> SlotColumn:
         """Raises Irregular for the rows whose companions do not fit, which `fold` then ignores."""
         if held is None or not len(held.values):
-            return self._fold_features(column, None)[0]
+            return column
         steps = None if column.steps is None else np.maximum(column.steps, 0)
         if steps is not None and held.steps is not None:
             has_list = held.steps > 0
@@ -160,8 +160,8 @@ class Companion:
         """The ordinary column, and any companion's, with a count of 0 where it is not needed."""
         raise NotImplementedError
 
-    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
-        """The exact column and, given `held`, a mask of the Features that it does not fit."""
+    def _fold_features(self, column: SlotColumn, held: SlotColumn) -> tuple[SlotColumn, Mask]:
+        """The exact column, and a mask of the Features that `held` does not fit."""
         raise NotImplementedError
 
 
@@ -193,19 +193,16 @@ class Doubles(Companion):
         held = SlotColumn(kept.view(np.uint8), needs.astype(np.int64), sizes=8 * counts[needs])
         return ordinary, held
 
-    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
-        with np.errstate(invalid="ignore"):  # For a signalling NaN.
-            widened = column._replace(values=column.values.astype(np.float64))
-        if held is None:
-            return widened, None
+    def _fold_features(self, column: SlotColumn, held: SlotColumn) -> tuple[SlotColumn, Mask]:
         counts, has_one = np.maximum(column.counts, 0), held.counts > 0
         if not (unfit := held.counts > 1).any():
             unfit[has_one] = held.sizes != 8 * counts[has_one]
         if unfit.any():
-            return widened, unfit
+            return column, unfit
+        stored = _narrowed(column.values)  # Decoding gave them as doubles.
         places = slice(None) if has_one.all() else np.repeat(has_one, counts)
-        widened.values[places] = held.values.view("<f8")
-        return widened, _any_in(~_round_to(widened.values, column.values), counts)
+        column.values[places] = held.values.view("<f8")
+        return column, _any_in(~_round_to(column.values, stored), counts)
 
 
 def _narrowed(exact: NDArray[Any]) -> NDArray[np.float32]:
@@ -249,9 +246,7 @@ class Zones(Companion):
             return column, None
         return column, unusual_texts(column.zones, UTC_ZONE, np.maximum(column.counts, 0))
 
-    def _fold_features(self, column: SlotColumn, held: SlotColumn | None) -> tuple[SlotColumn, Any]:
-        if held is None:
-            return column, None
+    def _fold_features(self, column: SlotColumn, held: SlotColumn) -> tuple[SlotColumn, Mask]:
         counts, has_some = np.maximum(column.counts, 0), held.counts > 0
         if (unfit := has_some & (held.counts != counts)).any():
             return column, unfit

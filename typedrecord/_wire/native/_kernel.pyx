@@ -25,7 +25,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.float cimport FLT_MAX
-from libc.math cimport fabs, isfinite
+from libc.math cimport INFINITY, fabs, isfinite, nextafterf
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
@@ -40,9 +40,15 @@ cdef extern from "Python.h":  # Over pointers, or Cython would write to each ref
 cdef extern from "bits.h" nogil:
     uint64_t load64(const uint8_t*)
     uint32_t load32(const uint8_t*)
-    int lowest_bit(uint64_t)
-    int highest_bit(uint64_t)
     void prefetch(const void*)
+
+cdef extern from "fields.h" nogil:
+    uint64_t load_short(const uint8_t*, Py_ssize_t)
+    int64_t squeeze(uint64_t)
+    int64_t next_varint(const uint8_t**)
+    uint8_t* prepend_varint(uint8_t*, uint64_t)
+    const uint8_t* open_field(const uint8_t**, const uint8_t*, int)
+    int kind_of_one_number(const uint8_t*, const uint8_t*)
 
 if sys.byteorder != "little":
     raise ImportError("the kernel is for little-endian processors")
@@ -51,6 +57,7 @@ ctypedef const uint8_t* Bytes
 
 cdef object empty = np.empty, ndarray = np.ndarray
 cdef object INT64 = np.dtype(np.int64), FLOAT32 = np.dtype(np.float32), UINT8 = np.dtype(np.uint8)
+cdef object FLOAT64 = np.dtype(np.float64), OBJECT = np.dtype(object)
 
 
 cdef void* data_of(array) except NULL:
@@ -76,8 +83,10 @@ cdef inline void set_item(list items, Py_ssize_t index, item) noexcept:
 
 
 include "frames.pxi"
+include "vectors.pxi"
 include "locate.pxi"
 include "values.pxi"
+include "expecting.pxi"
 include "columns.pxi"
 include "output.pxi"
 include "companions.pxi"
@@ -125,6 +134,7 @@ cdef class Shortcut:
             slots.each[i].kind = {"bytes": BYTES, "float": FLOAT, "int64": INT}[slot.kind]
             slots.each[i].form = ("one", "list", "array", "buffer").index(slot.form)
             slots.each[i].text, slots.each[i].exact = slot.text, slot.exact
+            slots.each[i].widens = slot.kind == "float" and slot.has_companion
             slots.sequence |= slot.steps
         for i, key in enumerate(self.keys):
             slots.each[i].key, slots.each[i].key_size = <Bytes>PyBytes_AS_STRING(key), len(key)

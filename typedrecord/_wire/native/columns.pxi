@@ -1,91 +1,107 @@
-# Many payloads to one column for each slot. So that threads can share the work, the GIL is held
-# only between the two halves, to make the arrays and the text.
+# Many payloads to one column for each slot. `expecting.pxi` has the first pass, which finishes the
+# columns of single numbers, and the second is here. So that threads can share the work, the GIL is
+# held only to make the arrays and the text.
 
-cdef struct Gathering:
-    const Extent* rows
-    Extent* features  # The same as `rows`, but for a feature list: there it is each step.
-    Py_ssize_t feature_count, value_count, byte_count
-    int uniform
-    void* values
-    int64_t* counts
-    int64_t* steps
-    int64_t* sizes
+cdef struct Walk:  # Over the Features that were found for a slot.
+    const Found* found
+    const Found* stop
+    Bytes p, end  # What is left of a FeatureList.
+    bint steps
 
 
-cdef int measure(
-    const Slot* slot, Extent* rows, Py_ssize_t count, Gathering* column
-) except -1 nogil:
-    cdef Py_ssize_t i, values = 0, size = 0, steps = 0
-    cdef Extent* features = rows
-    cdef Bytes p
-    if slot.steps:
-        for i in range(count):
-            steps += max(rows[i].count, 0)
-        features, steps = <Extent*>allocate(steps, sizeof(Extent)), 0
-        for i in range(count):
-            p = rows[i].p
-            for _ in range(rows[i].count):
-                next_step(&p, rows[i].p + rows[i].size, slot, &features[steps])
-                steps += 1
-        count = steps
-    cdef int uniform = features[0].count if count else VARIES
-    for i in range(count):
-        if features[i].count != uniform:
-            uniform = VARIES
-        if features[i].count > 0:
-            values += features[i].count
-            size += features[i].size
-    column[0] = Gathering(rows, features, count, values, size, uniform, NULL, NULL, NULL, NULL)
-    return 0
+cdef inline Walk walk_over(const Gathering* column) noexcept nogil:
+    return Walk(column.found, column.found + column.found_count, NULL, NULL, column.slot.steps)
 
 
-cdef tuple make_arrays(const Slot* slot, Gathering* column, Py_ssize_t rows):
+cdef inline bint next_feature(Walk* walk, Extent* feature) noexcept nogil:
+    while walk.p == walk.end:
+        if walk.found == walk.stop:
+            return False
+        feature[0] = walk.found.extent
+        walk.found += 1
+        if not walk.steps:
+            return True
+        walk.p, walk.end = feature.p, feature.p + feature.size
+    cdef Bytes p = walk.p, stop = open_field(&p, walk.end, 1)
+    walk.p = stop
+    return read_feature(p, stop, NULL, feature)
+
+
+cdef object dtype_of(const Slot* slot):
+    if slot.kind == BYTES:
+        return UINT8 if slot.form == BUFFER else OBJECT
+    return INT64 if slot.kind == INT else FLOAT64 if slot.widens else FLOAT32
+
+
+cdef object repeating(int64_t count, Py_ssize_t times, dict made):
+    """A read-only array of one count, which takes no memory. Columns share it."""
+    if (count, times) not in made:
+        memory = PyBytes_FromStringAndSize(<char*>&count, 8)
+        made[count, times] = ndarray(times, INT64, memory, 0, (0,))
+    return made[count, times]
+
+
+cdef tuple make_arrays(Gathering* column, Py_ssize_t rows, direct, dict made):
     """The members of a SlotColumn, for `fill` to fill."""
-    counts, steps, sizes = empty(column.feature_count, INT64), None, None
-    column.counts = <int64_t*>data_of(counts)
-    if slot.steps:
+    cdef const Slot* slot = column.slot
+    cdef Tally* tally = &column.tally
+    if column.ones == rows > 0:
+        return direct, repeating(1, rows, made), None, None, 1
+    steps = sizes = None
+    if not slot.steps:
+        add_to(tally, 1, 0, column.ones)
+        add_to(tally, MISSING, 0, rows - tally.features)
+    elif column.found_count:
         steps = empty(rows, INT64)
         column.steps = <int64_t*>data_of(steps)
-    if slot.kind != BYTES:
-        values = empty(column.value_count, INT64 if slot.kind == INT else FLOAT32)
-    elif slot.form == BUFFER:
-        values, sizes = empty(column.byte_count, UINT8), empty(column.value_count, INT64)
-        column.sizes = <int64_t*>data_of(sizes)
     else:
-        values = empty(column.value_count, object)
+        steps = repeating(MISSING, rows, made)
+    if tally.uniform == VARIES:
+        counts = empty(tally.features, INT64)
+        column.counts = <int64_t*>data_of(counts)
+    else:
+        counts = repeating(tally.uniform, tally.features, made)
+    if slot.kind == BYTES and slot.form == BUFFER:
+        sizes = empty(tally.values, INT64)
+        column.sizes = <int64_t*>data_of(sizes)
+    values = empty(tally.values if sizes is None else tally.size, dtype_of(slot))
     column.values = data_of(values)
-    if slot.kind == BYTES and slot.form != BUFFER:
-        make_objects(column, slot.text)
-    return values, counts, steps, sizes, column.uniform
+    if column.ones:
+        memcpy(column.values, data_of(direct), column.ones * <Py_ssize_t>direct.itemsize)
+    if slot.kind == BYTES and slot.form != BUFFER and tally.values:
+        make_objects(column)
+    return values, counts, steps, sizes, tally.uniform
 
 
 cdef struct Seen:
     Bytes p
     Py_ssize_t size
+    uint64_t tail
     PyObject* text
 
 
-cdef int make_objects(const Gathering* column, bint is_text) except -1:
+cdef int make_objects(const Gathering* column) except -1:
     """Make each str, and an unfilled object for each bytes. Labels repeat, so they share a str."""
     cdef PyObject** out = <PyObject**>column.values
-    cdef Seen[256] recent
+    cdef Seen[512] recent
     cdef Seen* seen
+    cdef Walk walk = walk_over(column)
+    cdef Extent feature
     cdef Bytes p, stop
-    cdef Py_ssize_t i
     memset(recent, 0, sizeof(recent))
-    for i in range(column.feature_count):
-        p = column.features[i].p
-        for _ in range(column.features[i].count):
-            stop = open_field(&p, column.features[i].p + column.features[i].size, 1)
-            if not is_text:
+    while next_feature(&walk, &feature):
+        p = feature.p
+        for _ in range(feature.count):
+            stop = open_field(&p, feature.p + feature.size, 1)
+            if not column.slot.text:
                 value = PyBytes_FromStringAndSize(NULL, stop - p)
             else:
-                seen = &recent[hash_key(p, min(stop - p, 16)) & 255]
-                if seen.text and seen.size == stop - p and memcmp(seen.p, p, seen.size) == 0:
+                seen = &recent[hash_key(p, min(stop - p, 16)) % 512]
+                if seen.text and is_same(seen.p, seen.size, seen.tail, p, stop - p):
                     value = <object>seen.text
                 else:
                     value = PyUnicode_DecodeUTF8(<char*>p, stop - p, NULL)
-                    seen[0] = Seen(p, stop - p, <PyObject*>value)
+                    seen[0] = Seen(p, stop - p, tail_of(p, stop - p), <PyObject*>value)
             Py_INCREF(value)
             Py_XDECREF(out[0])
             out[0] = <PyObject*>value
@@ -94,34 +110,56 @@ cdef int make_objects(const Gathering* column, bint is_text) except -1:
     return 0
 
 
-cdef void fill(const Slot* slot, Gathering* column, Py_ssize_t rows) noexcept nogil:
-    cdef Py_ssize_t i, done = 0, width = 8 if slot.kind == INT else 4
-    cdef uint8_t* out = <uint8_t*>column.values
-    cdef const Extent* features = column.features
+cdef void fill_counts(const Gathering* column, Py_ssize_t rows) noexcept nogil:
+    cdef int64_t* of_rows = column.steps if column.slot.steps else column.counts
+    cdef int64_t* of_steps = column.counts if column.slot.steps else NULL
+    cdef Walk walk = walk_over(column)
+    cdef Extent feature
+    cdef Py_ssize_t i
+    if of_rows:
+        for i in range(rows):
+            of_rows[i] = 1 if i < column.ones else MISSING
+        for i in range(column.found_count):
+            of_rows[column.found[i].row] = column.found[i].extent.count
+    while of_steps and next_feature(&walk, &feature):
+        of_steps[0] = feature.count
+        of_steps += 1
+
+
+cdef void fill_values(Gathering* column) noexcept nogil:
+    cdef Py_ssize_t i, done = column.ones, size = 0
+    cdef Slot slot = column.slot[0]
+    cdef void* out = column.values
+    cdef Walk walk = walk_over(column)
+    cdef Extent feature
     cdef Bytes p, stop
-    for i in range(rows if slot.steps else 0):
-        column.steps[i] = column.rows[i].count
-    for i in range(column.feature_count):
-        column.counts[i] = features[i].count
-    if slot.kind != BYTES:
-        for i in range(column.feature_count):
-            if features[i].count > 0:
-                copy_numbers(&features[i], slot.kind, out)
-                out += features[i].count * width
-    elif slot.form == BUFFER or not slot.text:
-        for i in range(column.feature_count):
-            p = features[i].p
-            for _ in range(features[i].count):
-                stop = open_field(&p, features[i].p + features[i].size, 1)
+    cdef float number
+    if slot.text and slot.form != BUFFER:
+        return
+    while next_feature(&walk, &feature):
+        if feature.count <= 0:
+            continue
+        p = feature.p
+        if slot.kind == INT:
+            copy_numbers(&feature, INT, <int64_t*>out + done)
+        elif slot.widens:
+            for i in range(feature.count):
+                memcpy(&number, p + 4 * i, 4)
+                (<double*>out)[done + i] = number
+        elif slot.kind == FLOAT:
+            copy_numbers(&feature, FLOAT, <float*>out + done)
+        else:
+            for i in range(done, done + feature.count):
+                stop = open_field(&p, feature.p + feature.size, 1)
                 if slot.form == BUFFER:
-                    memcpy(out, p, stop - p)
-                    column.sizes[done] = stop - p
-                    out += stop - p
+                    memcpy(<char*>out + size, p, stop - p)
+                    column.sizes[i] = stop - p
+                    size += stop - p
                 else:
-                    memcpy(contents_of((<PyObject**>out)[done]), p, stop - p)
-                done += 1
+                    memcpy(contents_of((<PyObject**>out)[i]), p, stop - p)
                 p = stop
-        column.byte_count = out - <uint8_t*>column.values  # Less the headers between the values.
+        done += feature.count
+    column.tally.size = size  # Less the headers between the values.
 
 
 cdef tuple decode_columns(
@@ -131,35 +169,44 @@ cdef tuple decode_columns(
     cdef Py_ssize_t stride = rows | 4  # A power of two would put all in one cache set.
     cdef bint any_declined = False
     cdef Bytes base = &data[0]
+    cdef Layout layout
+    cdef Gathering* column
     if ends.shape[0] != rows:
         raise ValueError("starts and ends differ in length")
-    declined = empty(rows, bool)
+    declined, direct, made = empty(rows, bool), [None] * slots.count, {}
     cdef uint8_t* is_declined = <uint8_t*>data_of(declined)
-    scratch = empty(stride * slots.count * sizeof(Extent), UINT8)
-    cdef Extent* extents = <Extent*>data_of(scratch)
-    cdef Gathering* columns = <Gathering*>allocate(slots.count, sizeof(Gathering))
+    scratch = empty(stride * slots.count * sizeof(Found), UINT8)
+    cdef Found* found = <Found*>data_of(scratch)
+    memset(&layout, 0, sizeof(layout))
     try:
+        layout.wanted = <Expected*>allocate(slots.count, sizeof(Expected))
+        layout.columns = <Gathering*>allocate(slots.count, sizeof(Gathering))
+        for i in range(slots.count):
+            column = &layout.columns[i]
+            column.slot, column.found = &slots.each[i], found + i * stride
+            column.tally.uniform, column.direct_kind = VARIES, -1
+            if column.slot.form == ONE and column.slot.kind != BYTES and not column.slot.steps:
+                direct[i] = empty(rows, dtype_of(column.slot))
+                column.direct, column.direct_kind = data_of(direct[i]), column.slot.kind
         with nogil:
             for row in range(rows):
                 is_declined[row] = not (
                     0 <= starts[row] <= ends[row] <= data.shape[0]
-                    and locate(slots, base + starts[row], base + ends[row], extents + row, stride)
+                    and ends[row] - starts[row] < INT32_MAX
+                    and sort_out(slots, &layout, base + starts[row], base + ends[row], row)
                 )
                 any_declined |= is_declined[row]
-            for i in range(0 if any_declined else slots.count):
-                measure(&slots.each[i], extents + i * stride, rows, &columns[i])
         if any_declined:
             return None, declined
-        made = [make_arrays(&slots.each[i], &columns[i], rows) for i in range(slots.count)]
+        columns = [make_arrays(&layout.columns[i], rows, direct[i], made) for i in range(slots.count)]
         with nogil:
             for i in range(slots.count):
-                fill(&slots.each[i], &columns[i], rows)
+                fill_counts(&layout.columns[i], rows)
+                fill_values(&layout.columns[i])
         for i in range(slots.count):
-            if columns[i].sizes:
-                made[i] = (made[i][0][:columns[i].byte_count], *made[i][1:])
-        return made, None
+            if layout.columns[i].sizes:
+                columns[i] = (columns[i][0][:layout.columns[i].tally.size], *columns[i][1:])
+        return columns, None
     finally:
-        for i in range(slots.count):
-            if slots.each[i].steps:
-                free(columns[i].features)
-        free(columns)
+        free(layout.wanted)
+        free(layout.columns)

@@ -1,7 +1,5 @@
 # Checking a payload, and finding where the features of each slot lie in it.
 
-include "vectors.pxi"
-
 cdef enum:  # The field numbers in a Feature.
     BYTES = 1, FLOAT = 2, INT = 3
 cdef enum:
@@ -15,6 +13,7 @@ cdef struct Slot:
     uint64_t key_tail
     int kind, form
     bint steps, text, exact
+    bint widens  # Its floats are doubles in a column.
 
 cdef struct Slots:
     Slot* each
@@ -30,27 +29,6 @@ cdef struct Slots:
 cdef struct Extent:
     Bytes p
     int32_t size, count
-
-
-cdef inline Bytes open_field(Bytes* cursor, Bytes end, int number) noexcept nogil:
-    """Step into a length-delimited field and return its end, or NULL."""
-    cdef Bytes p = cursor[0]
-    cdef uint64_t size
-    cdef int shift = 7
-    if end - p < 2 or p[0] != (number << 3 | 2):
-        return NULL
-    size = p[1] & 0x7F
-    p += 2
-    while (p - 1)[0] & 0x80:
-        if p == end or shift > 28:
-            return NULL
-        size |= <uint64_t>(p[0] & 0x7F) << shift
-        shift += 7
-        p += 1
-    if size > <uint64_t>(end - p):
-        return NULL
-    cursor[0] = p
-    return p + size
 
 
 cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
@@ -80,18 +58,11 @@ cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
 
 cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
     """Check one Feature and find its values. `slot` is NULL for a feature that nobody wants."""
-    cdef Py_ssize_t size = end - p - 4
-    cdef uint32_t headers
-    if not 0 < size <= 8:
+    cdef int kind = kind_of_one_number(p, end)
+    if not kind:
         return read_any_feature(p, end, slot, extent)
-    # Most features are one number, behind four bytes of tags and lengths.
-    headers, extent.p, extent.size, extent.count = load32(p) - size * 0x01000100, p + 4, size, 1
-    if headers == 0x000A021A and (slot == NULL or slot.kind == INT):
-        if ~load_short(p + 4, size) << (64 - 8 * size) & 0x8080808080808080ULL == 1ULL << 63:
-            return True
-    elif headers == 0x000A0212 and size == 4 and (slot == NULL or slot.kind == FLOAT):
-        return True
-    return read_any_feature(p, end, slot, extent)
+    extent.p, extent.size, extent.count = p + 4, end - p - 4, 1
+    return slot == NULL or slot.kind == kind
 
 
 cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
@@ -152,6 +123,14 @@ cdef inline uint64_t tail_of(Bytes p, Py_ssize_t size) noexcept nogil:
     return p[0] | p[size // 2] << 8 | p[size - 1] << 16 if size else 0
 
 
+cdef inline bint is_same(
+    Bytes known, Py_ssize_t known_size, uint64_t tail, Bytes p, Py_ssize_t size
+) noexcept nogil:
+    if known_size != size or tail != tail_of(p, size):
+        return False
+    return size <= 8 or memcmp(known, p, size - 8) == 0
+
+
 cdef inline uint64_t hash_key(Bytes p, Py_ssize_t size) noexcept nogil:
     cdef uint64_t mixed = 0
     cdef Py_ssize_t i = 0
@@ -167,25 +146,22 @@ cdef inline int find(const Slots* slots, Bytes key, Py_ssize_t size, bint steps)
     cdef const Slot* slot
     while slots.table[place]:
         slot = &slots.each[slots.table[place] - 1]
-        if slot.key_size == size and slot.key_tail == tail_of(key, size):
-            if slot.steps == steps and (size <= 8 or memcmp(slot.key, key, size - 8) == 0):
-                return slots.table[place] - 1
+        if is_same(slot.key, slot.key_size, slot.key_tail, key, size) and slot.steps == steps:
+            return slots.table[place] - 1
         place = (place + 1) & slots.mask
     return -1
 
 
 cdef bint locate(
-    const Slots* slots, Bytes p, Bytes end, Extent* extents, Py_ssize_t stride
+    const Slots* slots, Bytes p, Bytes end, Extent* extents, uint64_t* found
 ) noexcept nogil:
-    """Check a whole payload, and put slot `i`'s extent at `extents[i * stride]`."""
+    """Check a whole payload. For each slot in it, set its extent, and its bit among `found`."""
     cdef Bytes section_end, entry_end, key, key_end
     cdef const Slot* slot
     cdef Extent* extent
     cdef Extent unwanted
     cdef Py_ssize_t index
     cdef bint steps
-    for index in range(slots.count):
-        extents[index * stride].count = MISSING
     if end - p >= INT32_MAX:
         return False
     while p < end:
@@ -208,12 +184,11 @@ cdef bint locate(
                 if slots.closed or not is_utf8(key, key_end):
                     return False
                 slot, extent = NULL, &unwanted
-            elif index >= slots.count:
+            elif index >= slots.count or found[index >> 6] >> (index & 63) & 1:
                 return False
             else:
-                slot, extent = &slots.each[index], &extents[index * stride]
-                if extent.count != MISSING:
-                    return False
+                slot, extent = &slots.each[index], &extents[index]
+                found[index >> 6] |= 1ULL << (index & 63)
             if steps:
                 if not read_feature_list(p, entry_end, slot, extent):
                     return False

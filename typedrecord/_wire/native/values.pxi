@@ -59,9 +59,11 @@ cdef list step_cells(const Slots* slots, const Slot* slot, const Extent* extent)
 
 cdef list decode_cells(const Slots* slots, Bytes p, Bytes end):
     cdef Py_ssize_t i
-    cdef Extent* extents = <Extent*>allocate(slots.count, sizeof(Extent))
+    cdef Extent* extents = <Extent*>allocate(2 * slots.count, sizeof(Extent))
+    for i in range(slots.count):
+        extents[i].count = MISSING
     try:
-        if not locate(slots, p, end, extents, 1):
+        if not locate(slots, p, end, extents, <uint64_t*>(extents + slots.count)):
             return None
         cells = PyList_New(slots.count)
         for i in range(slots.count):

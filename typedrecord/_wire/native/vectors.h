@@ -1,7 +1,7 @@
 /* The loops over many numbers, once for each set of vector instructions, and which can run here.
    Compilers other than GCC and clang get only the plain set. So does Windows, where GCC does not
    align the stack for vectors. */
-#include "bits.h"
+#include "fields.h"
 
 typedef struct {
   const char *name;
@@ -18,7 +18,6 @@ typedef struct {
   int (*floats_between)(const uint8_t *values, ptrdiff_t count, float low, float high);
 } Vectors;
 
-#define TOP_BITS 0x8080808080808080ULL
 #define ALL_BITS (~(uint64_t)0)
 
 /* The first `count` bits, for any count from 1 up. */

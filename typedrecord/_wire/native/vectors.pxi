@@ -1,12 +1,6 @@
 # The loops over many numbers, by the quickest set of vector instructions that can run here.
 
-from libc.math cimport INFINITY, nextafterf
-
 cdef extern from "vectors.h" nogil:
-    uint64_t load_short(Bytes, Py_ssize_t)
-    int64_t squeeze(uint64_t)
-    int64_t next_varint(Bytes*)
-    uint8_t* prepend_varint(uint8_t*, uint64_t)
     ctypedef struct Vectors:
         const char* name
         bint (*can_run)() noexcept nogil
@@ -19,7 +13,6 @@ cdef extern from "vectors.h" nogil:
     const Vectors* vector_sets[]
 
 cdef const Vectors* vectors
-cdef object FLOAT64 = np.dtype(np.float64)
 
 
 def use_vectors(name=None):
