@@ -38,10 +38,11 @@ def _command(
     return declare
 
 
-@_command("summary", *p.inputs, p.records, p.as_json)
+@_command("summary", *p.inputs, *p.model, p.records, p.as_json)
 def info() -> None:
-    """Describe the files and each of their features.
+    """Describe the files and each of their fields, with counts of those that have few values.
 
+    It goes by --model, or else by a manifest's schema, or else by the features as they are stored.
     For a TensorFlow Datasets folder, show the splits and fields that its metadata lists.
     """
 

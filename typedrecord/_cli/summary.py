@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
+from typedrecord._census.census import Census
+from typedrecord._census.declared import schema_to_count_by
+from typedrecord._census.fields import Field
+from typedrecord._census.tallies import Tally, percent
 from typedrecord._cli.listing import list_features
-from typedrecord._cli.opening import opened, tfds_folder
+from typedrecord._cli.opening import hold_to_writers_schema, opened, tfds_folder
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._errors import TypedRecordError
+from typedrecord._errors import CorruptRecordError, TypedRecordError
+from typedrecord._faults import brief
 from typedrecord._files.hopping import stored_compression
 from typedrecord._files.plan import Plan
-from typedrecord._infer.inference import RAISE, recognised_in, survey_of
-from typedrecord._infer.survey import Extent, OtherMessageError, Profile
+from typedrecord._infer.inference import RAISE, recognised_in
+from typedrecord._infer.survey import OtherMessageError
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import codec_for
 from typedrecord._schema.display import type_of
-from typedrecord._sets.schemas import declared_schema
-from typedrecord._tables.spelling import spell_float32
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
 
@@ -30,16 +34,21 @@ _FORMATS = {
 }
 
 _SHOWN_NAMES = 4
+_FEW = 10
 
 
-def info(paths: Sequence[str], records: bool, as_json: bool) -> None:
+def info(
+    paths: Sequence[str], model: Codec[Any] | None, check_schema: bool, records: bool, as_json: bool
+) -> None:
+    folder = tfds_folder(paths)
     if records:
         list_features(paths, as_json)
-    elif chosen_split() is None and (folder := tfds_folder(paths)):
+    elif folder and chosen_split() is None and model is None:
         (show_json if as_json else _show_folder)(_folder_report(folder))
     else:
-        with opened(paths, rereads=True) as plan:
-            (show_json if as_json else _show_files)(_report(plan))
+        with opened(paths, rereads=True, default_split=folder and "all") as plan:
+            hold_to_writers_schema(plan, model, check_schema)
+            (show_json if as_json else _show_files)(_report(plan, model))
 
 
 def _show_files(report: dict[str, Any]) -> None:
@@ -49,83 +58,105 @@ def _show_files(report: dict[str, Any]) -> None:
         ("size", f"{counted(report['bytes'], 'byte')} in {counted(report['files'], 'file')}"),
         ("records", f"{report['records']:,}"),
     ]
+    if invalid := report.get("invalid"):
+        facts.append(("invalid", f"{invalid:,}, left out below: see `typedrecord verify --model`"))
     show("\n".join(aligned(facts)))
-    if rows := [_row(feature, report["records"]) for feature in report["features"]]:
-        show("\n".join(["", *aligned([("feature", "kind", "present", "length", "range"), *rows])]))
+    if features := report["features"]:
+        names = ("field", "type") if features[0]["path"] else ("feature", "kind")
+        rows = [_row(feature, report["records"] - (invalid or 0)) for feature in features]
+        show("\n".join(["", *aligned([(*names, "present", "length", "values"), *rows])]))
     if found := report.get("recognised"):
         show("\n".join(["", "`infer --decode` would recognise:", *aligned([*found.items()], "  ")]))
 
 
-def _worth_decoding(plan: Plan) -> dict[str, str]:
-    """Where a manifest or a TFDS folder declares the schema, `infer` gives that one."""
-    with suppress(TypedRecordError):  # `info` still describes the files of a damaged set.
-        if declared_schema(plan.sources) is not None:
-            return {}
-    return recognised_in(plan)
+def _raise_unless_invalid(error: TypedRecordError) -> None:
+    if isinstance(error, CorruptRecordError | OtherMessageError):
+        raise error
 
 
-def _report(plan: Plan) -> dict[str, Any]:
+def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
     files = plan.sources.files
     sizes = [file.size() or 0 for file in files]
     compressions = {stored_compression(file, size) for file, size in zip(files, sizes, strict=True)}
+    if model is None and (declared := schema_to_count_by(plan)):
+        model = codec_for(declared)
     try:
-        survey = survey_of(plan)
+        census = Census(plan, model, _raise_unless_invalid)
     except OtherMessageError as error:
         if error.record or error.path != files[0].name:
             raise  # Among Examples it is a fault, not a format.
-        found, profiles = "event" if error.is_event else "other", []
+        found, fields, invalid = "event" if error.is_event else "other", [], 0
         records = sum(len(run or ()) for run in plan.runs(RAISE))
     else:
-        records, profiles = survey.records, survey.profiles
-        has_steps = any(profile.is_steps for profile in profiles)
-        found = "sequence_example" if has_steps else "example" if records else "empty"
-    recognised = _worth_decoding(plan) if profiles else {}
+        records, fields, invalid = census.read_from.total(), census.fields, census.faults.count
+        has_steps = any(field.section == "steps" for field in fields)
+        found = "empty" if not records else "sequence_example" if has_steps else "example"
+    recognised = recognised_in(plan) if fields and model is None else {}
     return {
         "format": found,
         "compression": ", ".join(sorted(compressions)),
         "files": len(files),
         "bytes": sum(sizes),
         "records": records,
-        "features": list(map(_feature, profiles)),
+        **({"invalid": invalid} if invalid else {}),
+        "features": list(map(_feature, fields)),
         **({"recognised": recognised} if recognised else {}),
     }
 
 
-def _feature(profile: Profile) -> dict[str, Any]:
+def _feature(field: Field) -> dict[str, Any]:
+    values, is_folded = field.values, not field.column and field.element in ("float", "datetime")
+    counts = field.commonest(values) if values.is_exact else []
+    # Counts say nothing of values that never repeat, or if some were too long to be counted.
+    has_few = len(counts) <= min(_FEW, values.count - 1) and values.count >= field.sizes.count
+    ends = [field.spell(end) for end in (values.low, values.high) if end is not None]
+    below, above = ([name] * (name in values.not_finite) for name in ("-Infinity", "Infinity"))
+    ends = below + ends + above
     return {
-        "key": profile.key,
-        "section": "steps" if profile.is_steps else "context",
-        "kind": ", ".join(sorted(profile.kinds)) or None,
-        "is_text": "bytes" in profile.kinds and profile.is_text,
-        **({"folded": profile.folded} if profile.folded else {}),
-        "present": profile.records,
-        "steps": _ends(profile.steps),
-        "length": _ends(profile.lengths),
-        "range": _ends(profile.values),
-        "nans": profile.nans,
-        "value_bytes": _ends(profile.sizes),
+        "path": field.column and field.name,
+        "key": field.key,
+        "section": field.section,
+        "kind": field.kind,
+        "type": field.type,
+        "is_text": field.element == "str",
+        **({"folded": field.element} if is_folded else {}),
+        **({"hidden": True} if field.is_hidden else {}),
+        "present": field.present,
+        "steps": _ends(field.steps),
+        "length": _ends(field.lengths),
+        "range": [ends[0], ends[-1]] if ends else None,
+        "nans": values.not_finite["NaN"],
+        "value_bytes": _ends(field.sizes),
+        "counts": counts if has_few and counts and not below + above else None,
     }
 
 
-def _ends(extent: Extent) -> list[Any] | None:
-    ends = [spell_float32(end) if type(end) is float else end for end in (extent.low, extent.high)]
-    return None if extent.low is None else ends
+def _ends(tally: Tally) -> list[Any] | None:
+    return None if tally.low is None else [tally.low, tally.high]
 
 
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
-    kind = (feature["kind"] or "none") + " (text)" * feature["is_text"]
-    if "folded" in feature:
-        kind += " (with doubles)" if feature["kind"] == "float" else " (with zones)"
     present = "all" if feature["present"] == records else f"{feature['present']:,} of {records:,}"
     length = _between(feature["length"])
     if feature["steps"]:
         length = f"{_between(feature['steps'])} steps" + f" of {length}" * bool(length)
-    extent = [
-        _between(feature["range"]),
+    unit = "characters" if feature["path"] and feature["is_text"] else "bytes"
+    sizes = f"{_between(feature['value_bytes'])} {unit}" * bool(feature["value_bytes"])
+    values = [
+        "hidden" * ("hidden" in feature),
+        _shares(feature["counts"] or []) or _between(feature["range"]) or sizes,
         f"{feature['nans']:,} NaN" * bool(feature["nans"]),
-        f"{_between(feature['value_bytes'])} bytes" * bool(feature["value_bytes"]),
     ]
-    return feature["key"], kind, present, length, ", ".join(filter(None, extent))
+    name = feature["path"] or feature["key"]
+    return name, feature["type"], present, length, ", ".join(filter(None, values))
+
+
+def _shares(counts: list[dict[str, Any]]) -> str:
+    total = sum(one["count"] for one in counts)
+    return ", ".join(
+        f"{one['name'] or brief(one['value'])}: {one['count']:,} ({percent(one['count'], total)})"
+        for one in counts
+    )
 
 
 def _between(ends: list[Any] | None) -> str:

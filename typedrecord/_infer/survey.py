@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import brief
+from typedrecord._files.fault_policy import Report
 from typedrecord._records.extras import is_json_object
 from typedrecord._schema.nodes import EXTRA
 from typedrecord._wire.examples.codec import WireCodec
@@ -73,10 +74,6 @@ class Profile:
     """Whether any cell has no kind."""
     steps: Extent = field(default_factory=Extent)
     lengths: Extent = field(default_factory=Extent)
-    values: Extent = field(default_factory=Extent)
-    sizes: Extent = field(default_factory=Extent)
-    """Of bytes values."""
-    nans: int = 0
     is_text: bool = True
     folded: str | None = None
     """The element that it makes together with its companion, if it has one."""
@@ -113,14 +110,7 @@ class Profile:
         if fits and len(values) and not (kind == "bytes" and all(map(fits, values))):
             self._fits_companion = None
         if kind == "bytes":
-            self.sizes.add(np.fromiter(map(len, values), np.int64, len(values)))
             self.is_text = self.is_text and is_text(b" ".join(values))
-            return
-        numbers = np.asarray(values, DTYPE_OF[kind])
-        if kind == "float" and (is_nan := np.isnan(numbers)).any():
-            self.nans += int(is_nan.sum())
-            numbers = numbers[~is_nan]
-        self.values.add(numbers)
 
 
 def is_text(value: bytes) -> bool:
@@ -176,11 +166,12 @@ class Survey:
     """Records whose keys and kinds are known are decoded as columns, which is many times quicker.
 
     The others are parsed one by one, and make their keys known. Both ways give `Sighting`s.
+    A record that is no Example goes to `reject`, if there is one, and is not counted.
     """
 
-    def __init__(self, observe: Observer | None = None) -> None:
+    def __init__(self, observe: Observer | None = None, reject: Report | None = None) -> None:
         self.records = 0
-        self._observe = observe
+        self._observe, self._reject = observe, reject
         self._profiles: dict[FeatureId, Profile] = {}
         self._features_seen = 0
         self._wire: WireCodec | None = None
@@ -280,7 +271,11 @@ class Survey:
             try:
                 message = parse_example(run.payloads[row])
             except OtherMessageError as error:
-                raise run.locate(error, row) from None
+                if self._reject is None:
+                    raise run.locate(error, row) from None
+                self._reject(run.locate(error, row))
+                self.records -= 1
+                continue
             for key, feature in message.context.feature.items():
                 gather(key, False, (feature,), row)
             for key, steps in message.feature_lists.feature_list.items():

@@ -67,9 +67,7 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"there is no {FEATURES_NAME}, so the schema is inferred from the "
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
-        inferred = _inferred(folder)
-        root = layout_of(inferred).node
-        return inferred if decode_images else Schema(_rewritten(root, _left_encoded))
+        return _inferred(folder) if decode_images else with_encoded_images(_inferred(folder))
     wire_values = _WireValues(folder, features)
     root = fields_for(features, wire_values.fields, decode_images=decode_images)
     root = _with_companions(root, folder)
@@ -133,6 +131,11 @@ def _rewritten(node: Any, change: Callable[[Any, str], nodes.Node], key: str = "
     elif isinstance(node, nodes.Many | nodes.Maybe):
         node = replace(node, item=_rewritten(node.item, change, key))
     return change(node, key)
+
+
+def with_encoded_images(schema: Schema) -> Schema:
+    layout = layout_of(schema)
+    return Schema(_rewritten(layout.node, _left_encoded), layout.closed)
 
 
 def _left_encoded(node: nodes.Node, key: str) -> nodes.Node:

@@ -1,0 +1,80 @@
+"""The page. Jinja escapes all text, and a chart holds only numbers and times."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from typing import Any
+from xml.etree import ElementTree
+
+import jinja2
+import leather
+from markupsafe import Markup
+
+from typedrecord._census.tallies import percent
+from typedrecord._errors import printable, shortened
+
+_WIDTH, _HEIGHT = 400, 150
+
+
+def page_of(facts: dict[str, Any], is_framed: bool) -> str:
+    page = _template().render(facts, is_framed=is_framed)
+    return page.encode("ascii", "xmlcharrefreplace").decode()  # Any encoding can then save it.
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("typedrecord.report", ""),
+        autoescape=True,
+        finalize=lambda value: printable(shortened(value)) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        chart=_chart, labels=_labels, of=percent, quoted=shlex.quote, number="{:,}".format
+    )
+    return environment.get_template("page.html")
+
+
+def _labels(values: list[Any]) -> list[str]:
+    """Numbers and times, with enough digits to tell them apart."""
+    for digits in range(4, 18):
+        labels = [_label(value, digits) for value in values]
+        if len(set(labels)) >= len(set(values)):
+            break
+    return labels
+
+
+def _label(value: Any, digits: int) -> str:
+    if isinstance(value, str):
+        moment = value.removesuffix("Z").removesuffix("T00:00:00")
+        moment = moment.partition(".")[0] if digits == 4 and ":" in moment else moment
+        return moment.replace("T", " ") if ":" in moment else moment
+    if isinstance(value, float) and not 10**digits <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
+
+
+def _chart(histogram: dict[str, Any]) -> Markup:
+    """Bins are drawn by their numbers, so that no value is too large for a scale."""
+    counts, labels = histogram["counts"], _labels(histogram["edges"][1:-1])
+    room = max(2, min(5, 36 // max(map(len, labels), default=1)))
+    stride = next(step for step in (1, 2, 5, 10, 20, 40) if len(labels) <= step * room)
+    # Of the ways to take every so many edges, the one with the shortest labels has the roundest.
+    choices = [range(first, len(labels), stride) for first in range(min(stride, len(labels)))]
+    ticks = min(choices, key=lambda at: sum(len(labels[i].rstrip("0,")) for i in at) / len(at))
+    chart = leather.Chart()
+    chart.add_x_scale(0, len(counts))
+    chart.add_y_scale(0, max(counts))
+    chart.add_x_axis([tick + 1 for tick in ticks], lambda tick, *_: labels[tick - 1])
+    chart.add_y_axis([0, max(counts)], lambda count, *_: f"{count:,}")
+    outline = []
+    for at, count in enumerate(counts):
+        if height := count and max(count, max(counts) / 60):  # A rare value must still show.
+            outline += [(at + 0.05, 0), (at + 0.05, height), (at + 0.95, height), (at + 0.95, 0)]
+    chart.add_line(outline)
+    drawing = ElementTree.tostring(chart.to_svg_group(_WIDTH, _HEIGHT), "unicode")
+    view = f"12 8 {_WIDTH} {_HEIGHT - 24}"
+    return Markup(f'<svg class="chart" role="img" viewBox="{view}">{drawing}</svg>')

@@ -1,0 +1,127 @@
+"""`describe` and `Report`."""
+
+from __future__ import annotations
+
+import copy
+import html
+import os
+from contextlib import suppress
+from typing import Any, Unpack
+
+from typedrecord._census.census import Census
+from typedrecord._census.declared import folder_at, folder_of, schema_to_count_by
+from typedrecord._files.plan import Plan
+from typedrecord._files.reader import ReaderOptions, SpanReader
+from typedrecord._files.spans import Span
+from typedrecord._options import positive
+from typedrecord._records.codec import Codec
+from typedrecord._records.resolve import model_of, stream_codec
+from typedrecord._sets.shards import Shard, Source, pin
+from typedrecord.report._figures import figures_of
+from typedrecord.report._page import page_of
+from typedrecord.report._records import shown_records
+from typedrecord.tfds._split import Split
+
+
+class Report:
+    """What a dataset holds. A notebook shows it as its page. `describe` makes one."""
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self._facts = facts
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that the page shows, as values that JSON can hold."""
+        return copy.deepcopy(self._facts)
+
+    def to_html(self) -> str:
+        """A whole page, which has no script and makes no request. It is ASCII."""
+        return page_of(self._facts, is_framed=False)
+
+    def __repr__(self) -> str:
+        facts = self._facts
+        records = f"{'' if facts['complete'] else 'the first '}{facts['records']:,} records"
+        return f"<Report of {records}: {len(facts['fields']):,} fields, {facts['faults']:,} faults>"
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its styles and the notebook's leave each other alone."""
+        page = html.escape(page_of(self._facts, is_framed=True))
+        style = "width: 100%; height: 720px; border: 1px solid #ccc; resize: vertical"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+
+
+def describe(
+    source: Source,
+    schema: Any = None,
+    *,
+    max_records: int | None = None,
+    **reader_options: Unpack[ReaderOptions],
+) -> Report:
+    """Read `source` once, and return a `Report` of its fields, faults and a few of its records.
+
+    Args:
+        source: as for `Reader`, or a TensorFlow Datasets folder, for all of its splits.
+        schema: a model, its codec or a `Schema`. Without one, a manifest's or a TFDS folder's is
+            used, and otherwise the features are described as they are stored.
+        max_records: read only the first so many records. The report then says so.
+        reader_options: those of `Reader`. Faults are counted in the report, and raised only if
+            `on_invalid` or `on_corrupt` is given as "raise".
+
+    Raises:
+        FileNotFoundError, SchemaError: as for `Reader`.
+    """
+    limit = None if max_records is None else positive("max_records", max_records)
+    goes_on: ReaderOptions = {"on_invalid": _ignore, "on_corrupt": _ignore}
+    reader: SpanReader[Any] = SpanReader(schema or bytes, **goes_on | reader_options)
+    storage_options = reader_options.get("storage_options")
+    if isinstance(source, str | os.PathLike) and (folder := folder_at(source, storage_options)):
+        source = Split(folder, "all")
+    return report_of(reader.plan(source), schema and reader.codec, limit, reader)
+
+
+def report_of(
+    plan: Plan, codec: Codec[Any] | None, limit: int | None, reader: SpanReader[Any] | None = None
+) -> Report:
+    origin, folder = "model" if codec else None, folder_of(plan)
+    if codec is None and (declared := schema_to_count_by(plan)):
+        codec = stream_codec(declared, plan.options.max_record_bytes)
+        origin = "tfds" if folder else "manifest"
+    census = Census(plan, codec, reader.faults.report if reader else _ignore, limit, reader)
+    shards = pin(plan.sources.shards)
+    files = {shard.file.name: _size(shard) for shard in shards}
+    is_listed = plan.shard == (0, 1) and all(shard.entry or shard.selection for shard in shards)
+    listed = [Span.whole(shard).listed_count() for shard in shards] if is_listed else [None]
+    model = codec and model_of(codec)
+    return Report(
+        {
+            "title": folder.info.name if folder else _shared_name(list(files)),
+            "schema": model and {"name": model.name, "from": origin},
+            "records": census.read_from.total(),
+            "valid_records": census.records,
+            "listed_records": None if None in listed else sum(filter(None, listed)),
+            "complete": not census.is_cut_short,
+            "files": [
+                {"name": name, "bytes": size, "records": census.read_from[name]}
+                for name, size in files.items()
+            ],
+            "faults": census.faults.count,
+            "rules": census.faults.summary(),
+            "fields": [figures_of(field, census.records) for field in census.fields],
+            "examples": shown_records(census),
+        }
+    )
+
+
+def _ignore(error: Exception) -> None:
+    """The report counts it."""
+
+
+def _size(shard: Shard) -> int | None:
+    with suppress(OSError):
+        return shard.file.size()
+    return None
+
+
+def _shared_name(names: list[str]) -> str:
+    if len(names) == 1:
+        return os.path.basename(names[0])
+    return os.path.basename(os.path.commonprefix(names).rstrip("-_./0123456789")) or "Records"
