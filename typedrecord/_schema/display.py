@@ -18,7 +18,7 @@ Load = Callable[[nodes.Node, Any], Any]
 
 
 def render(layout: Layout, load: Load) -> str:
-    rows = [_HEADER, *([*map(printable, _row(column, load))] for column in layout.columns)]
+    rows = [_HEADER, *([*map(printable, row_of(column, load))] for column in layout.columns)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     unknown = "forbidden" if layout.closed else "ignored"
@@ -26,7 +26,7 @@ def render(layout: Layout, load: Load) -> str:
     return "\n".join([title, *lines])
 
 
-def _row(column: Column, load: Load) -> tuple[str, ...]:
+def row_of(column: Column, load: Load) -> tuple[str, ...]:
     limits = column.constraints.arguments(column.scalar.stored_as if column.scalar else None)
     notes = [f"{name}={value}" for name, value in limits.items()]
     if column.scalar and column.scalar.choices is not None:
