@@ -33,7 +33,9 @@ class Browser:
         log = self.driver.get_log("performance")
         events = [json.loads(entry["message"])["message"] for entry in log]
         sent = [event["params"] for event in events if event["method"].endswith("WillBeSent")]
-        urls = [one["request"]["url"] for one in sent if not one["documentURL"].startswith("chrome")]
+        urls = [
+            one["request"]["url"] for one in sent if not one["documentURL"].startswith("chrome")
+        ]
         return [url for url in urls if url != self._page.as_uri() and not url.startswith("data:")]
 
     def errors(self):

@@ -7,13 +7,14 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import click
 
 from typedrecord import tfds
+from typedrecord._census.declared import folder_at, folder_of
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.progress import Bar
 from typedrecord._errors import printable
@@ -28,7 +29,6 @@ from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shard_names import index_names, is_manifest_name
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
-from typedrecord._storage.sources import location_of
 from typedrecord._tables.formats import (
     HEAD_BYTES,
     WrongRequestError,
@@ -40,7 +40,6 @@ from typedrecord._wire.frames.frame import mended_length
 from typedrecord._wire.frames.scanner import CHUNK_BYTES
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder
-from typedrecord.tfds._split import Split
 
 
 @contextmanager
@@ -143,17 +142,7 @@ def rereadable(file: Input, stack: ExitStack) -> Input:
 
 def tfds_folder(paths: Sequence[str]) -> Folder | None:
     """The folder, if it is the only path and holds TFDS's metadata."""
-    if len(paths) == 1 and paths[0] != "-":
-        with suppress(ValueError, OSError):  # Opening it as files will say what is wrong.
-            if location_of(paths[0]).is_folder():
-                folder = Folder.at(paths[0], None)
-                return folder if folder.lists_splits() else None
-    return None
-
-
-def folder_of(plan: Plan) -> Folder | None:
-    """That of the first split, if the plan reads splits."""
-    return next((each.folder for each in plan.sources.listings if isinstance(each, Split)), None)
+    return folder_at(paths[0]) if len(paths) == 1 and paths[0] != "-" else None
 
 
 def declared_model(plan: Plan, *, decode_images: bool = False) -> Codec[Any] | None:

@@ -8,11 +8,12 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import click
 
+from typedrecord._census.faults import FaultCounts, details_of, place_of
 from typedrecord._cli.opening import (
     as_usage_error,
     declared_model,
@@ -24,7 +25,7 @@ from typedrecord._cli.opening import (
 )
 from typedrecord._cli.printing import aligned, counted, say, show, show_json
 from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
-from typedrecord._faults import SUBSCRIPT, brief
+from typedrecord._faults import brief
 from typedrecord._files.dataset import Dataset
 from typedrecord._files.decoding import records_in
 from typedrecord._files.fault_policy import FaultPolicy
@@ -35,44 +36,22 @@ from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import check_new, is_among
 from typedrecord._tables.formats import format_to_write
 from typedrecord._tables.inputs import TableFiles
-from typedrecord._tables.rows import Reading, RowError
-
-# A schema has few fields and rules, but a validator can make up a rule's name for each value.
-_MOST_RULES = 10_000
+from typedrecord._tables.rows import Reading
 
 
-@dataclass
-class _RuleCount:
-    """How often one field breaks one rule, and where it first does."""
-
-    field: str | None
-    type: str
-    count: int
-    first: dict[str, Any]
-
-
-class FaultReport:
+class FaultReport(FaultCounts):
     """Prints each fault as it is found. JSON waits in a temporary file, so memory stays flat."""
 
     def __init__(self, as_json: bool, lists_faults: bool = True) -> None:
+        super().__init__()
         self._as_json = as_json
         self._lists_faults = lists_faults
         self._listed = tempfile.SpooledTemporaryFile(1 << 16, "w+")  # noqa: SIM115
-        self._rules: dict[tuple[str | None, str], _RuleCount] = {}
-        self.count = 0
 
     def add(self, error: TypedRecordError) -> None:
-        self.count += 1
-        place = {"path": error.path, "record": error.record, "offset": error.offset}
-        place |= {error.unit: error.number} if isinstance(error, RowError) else {}
-        details = _details(error)
-        for detail in details:
-            field, rule = detail["field"] and SUBSCRIPT.sub("", detail["field"]), detail["type"]
-            if (field, rule) not in self._rules and len(self._rules) >= _MOST_RULES:
-                field, rule = None, "other"
-            first = place | {"msg": detail["msg"]}
-            self._rules.setdefault((field, rule), _RuleCount(field, rule, 0, first)).count += 1
+        super().add(error)
         if self._lists_faults and self._as_json:
+            place, details = place_of(error), details_of(error)
             kind = "corrupt" if isinstance(error, CorruptRecordError) else "invalid"
             shown = [detail | {"input": _for_json(detail["input"])} for detail in details]
             entry = {"kind": kind, **place, "field": error.field, "message": error.args[0]}
@@ -82,18 +61,21 @@ class FaultReport:
                 show(str(error))
 
     def conclude(self, records: int, verdict: str, summarizes: bool = False) -> None:
-        counts = sorted(self._rules.values(), key=lambda rule: -rule.count)
+        counts = self.summary()
         with suppress(BrokenPipeError):
             if self._as_json:
                 self._show_json(records, counts if summarizes else None)
                 return
             if summarizes and counts:
-                rows = [(c.field or "-", c.type, f"{c.count:,}", _where(c.first)) for c in counts]
+                rows = [
+                    (c["field"] or "-", c["type"], f"{c['count']:,}", _where(c["first"]))
+                    for c in counts
+                ]
                 table = aligned([("field", "rule", "count", "first at"), *rows])
                 show("\n" * self._lists_faults + "\n".join(table))
             show(verdict)
 
-    def _show_json(self, records: int, counts: list[_RuleCount] | None) -> None:
+    def _show_json(self, records: int, counts: list[dict[str, Any]] | None) -> None:
         sys.stdout.write(f'{{"records": {records}')
         if self._lists_faults:
             sys.stdout.write(', "faults": [')
@@ -101,18 +83,11 @@ class FaultReport:
             shutil.copyfileobj(self._listed, sys.stdout)
             sys.stdout.write("]")
         if counts is not None:
-            sys.stdout.write(f', "summary": {json.dumps(list(map(asdict, counts)))}')
+            sys.stdout.write(f', "summary": {json.dumps(counts)}')
         sys.stdout.write("}\n")
 
     def close(self) -> None:
         self._listed.close()
-
-
-def _details(error: TypedRecordError) -> list[dict[str, Any]]:
-    if isinstance(error, DecodeError):
-        return list(map(dict, error.errors()))
-    rule = "corrupt" if isinstance(error, CorruptRecordError) else "schema"
-    return [{"field": error.field, "key": None, "type": rule, "msg": error.args[0], "input": None}]
 
 
 def _for_json(value: Any) -> Any:

@@ -54,7 +54,9 @@ def _leaves(codec: Codec[Any] | None, fields: list[Field], payload: bytes) -> li
         ]
     message = parse_example(payload)
     stored = {(key, "context"): [one] for key, one in message.context.feature.items()}
-    stored |= {(key, "steps"): [*s.feature] for key, s in message.feature_lists.feature_list.items()}
+    stored |= {
+        (key, "steps"): [*s.feature] for key, s in message.feature_lists.feature_list.items()
+    }
     features = ([] if f.is_hidden else stored.get((f.key, f.section), []) for f in fields)
     return [[value for one in own for value in content_of(one)[1]] for own in features]
 
