@@ -9,7 +9,8 @@ import pytest
 
 import typedrecord as tr
 from tests.cli.running import run, spawn, write
-from typedrecord._cli import main, progress
+from typedrecord._cli import main
+from typedrecord._files import progress
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\x9b\x7f\u202e\r"
 
@@ -20,7 +21,7 @@ def test_help_imports_nothing_heavy(command):
     modules = {line.rpartition("|")[2].strip() for line in err.decode().splitlines()}
     assert out.startswith(b"Usage: typedrecord")
     assert "click" in modules
-    assert not modules & {"numpy", "pydantic", "rich", "google.protobuf"}
+    assert not modules & {"numpy", "pydantic", "tqdm", "google.protobuf"}
 
 
 def test_lazy_names_are_the_ones_that_type_checkers_see():

@@ -40,7 +40,7 @@ def test_info_describes_each_feature():
         f"size         {Path('data.gz').stat().st_size} bytes in 1 file\n"
         "records      2\n"
         "\n"
-        "feature      kind          present  length  range\n"
+        "feature      kind          present  length  values\n"
         "image/data   bytes         all      1       1 to 100 bytes\n"
         "image/width  int64         all      1       -2 to 4\n"
         "name         bytes (text)  1 of 2   1       4 bytes\n"
@@ -51,9 +51,11 @@ def test_info_describes_each_feature():
 def test_info_as_json_has_the_same_facts():
     (report,) = run("info data.gz --json").objects
     assert report["features"][-1] == {
+        "path": None,
         "key": "score",
         "section": "context",
         "kind": "float",
+        "type": "float",
         "is_text": False,
         "present": 2,
         "steps": None,
@@ -61,6 +63,7 @@ def test_info_as_json_has_the_same_facts():
         "range": ["-Infinity", 0.1],
         "nans": 1,
         "value_bytes": None,
+        "counts": None,
     }
 
 

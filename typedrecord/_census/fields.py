@@ -52,6 +52,10 @@ class Field:
     """Of texts, only those short enough for labels. Of images, their formats and shapes."""
     holds_images: bool = False
 
+    @property
+    def tallies(self) -> dict[str, Tally]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Tally)}
+
     def add_column(self, values: Any) -> None:
         """Count a batch's column, from its outermost level in."""
         assert self.column is not None

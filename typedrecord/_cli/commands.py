@@ -47,7 +47,15 @@ def info() -> None:
     """
 
 
-@_command("listing", *p.inputs, p.limit, *p.model)
+@_command("reporting", *p.inputs, *p.output, *p.model, p.sample)
+def report() -> None:
+    """Write one HTML page that shows what is in the files.
+
+    It has each field's figures, the faults, and a few records with their images. OUT ends in .html.
+    """
+
+
+@_command("listing", *p.inputs, p.limit, p.skip, *p.model)
 def head() -> None:
     """Show the first records, with long values shortened."""
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from typedrecord._census.declared import folder_of
 from typedrecord._cli.opening import (
     declared_model,
-    folder_of,
     for_model,
     opened,
     tfds_folder,
@@ -105,11 +105,13 @@ class _Shortener(reprlib.Repr):
 _shortened = _Shortener().repr
 
 
-def head(paths: Sequence[str], limit: int, model: Codec[Any] | None, check_schema: bool) -> None:
+def head(
+    paths: Sequence[str], limit: int, skip: int, model: Codec[Any] | None, check_schema: bool
+) -> None:
     whole = "all" if model is None and tfds_folder(paths) else None
     with (
         opened(paths, prints=True, default_split=whole) as plan,
-        closing(_records(for_model(plan, model, check_schema))) as records,
+        closing(_records(for_model(plan, model, check_schema), skip)) as records,
     ):
         lines_for: Callable[[str, Any], Iterator[tuple[str, str]]] = _leaves
         if model is None and (folder := folder_of(plan)):
@@ -145,9 +147,10 @@ def list_features(paths: Sequence[str], as_json: bool) -> None:
             show_json(place | {"features": None if features is None else listed})
 
 
-def _records(plan: Plan) -> Generator[_LocatedPayload, None, None]:
+def _records(plan: Plan, skip: int = 0) -> Generator[_LocatedPayload, None, None]:
     with closing(plan.runs(RAISE)) as runs:
-        for run in filter(None, runs):
+        for whole in filter(None, runs):
+            run, skip = whole.select(slice(skip, None)), max(skip - len(whole), 0)
             for row, offset in enumerate(run.offsets().tolist()):
                 yield _LocatedPayload(run.path, run.records[row], offset, bytes(run.payloads[row]))
 

@@ -16,8 +16,8 @@ import click
 from typedrecord import tfds
 from typedrecord._census.declared import folder_at, folder_of
 from typedrecord._cli.parameters import chosen_split
-from typedrecord._cli.progress import Bar
 from typedrecord._errors import printable
+from typedrecord._files import progress
 from typedrecord._files.fault_policy import Report
 from typedrecord._files.partitions import partitioned_for
 from typedrecord._files.plan import Plan
@@ -27,6 +27,7 @@ from typedrecord._records.resolve import codec_for
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shard_names import index_names, is_manifest_name
+from typedrecord._sets.shards import pin
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
 from typedrecord._tables.formats import (
@@ -73,9 +74,9 @@ def opened(
         if rereads:
             sources = sources.with_files(lambda file: rereadable(file, stack))
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
-            bar = Bar()
+            bar = progress.new_bar("B", None, delay=progress.PATIENCE_SECONDS, leave=False)
             stack.callback(bar.close)
-            sources = sources.with_files(bar.watch)
+            sources = replace(sources, shards=progress.watched(pin(sources.shards), bar))
         try:
             yield Plan(sources, ScanOptions(recover=recover))
         except WrongRequestError as error:

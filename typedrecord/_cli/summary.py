@@ -10,7 +10,7 @@ from typedrecord._census.declared import schema_to_count_by
 from typedrecord._census.fields import Field
 from typedrecord._census.tallies import Tally, percent
 from typedrecord._cli.listing import list_features
-from typedrecord._cli.opening import hold_to_writers_schema, opened, tfds_folder
+from typedrecord._cli.opening import for_model, opened, tfds_folder
 from typedrecord._cli.parameters import chosen_split
 from typedrecord._cli.printing import aligned, counted, show, show_json
 from typedrecord._errors import CorruptRecordError, TypedRecordError
@@ -47,8 +47,8 @@ def info(
         (show_json if as_json else _show_folder)(_folder_report(folder))
     else:
         with opened(paths, rereads=True, default_split=folder and "all") as plan:
-            hold_to_writers_schema(plan, model, check_schema)
-            (show_json if as_json else _show_files)(_report(plan, model))
+            report = _report(for_model(plan, model, check_schema), model)
+        (show_json if as_json else _show_files)(report)
 
 
 def _show_files(report: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from typedrecord._files.decoding import Runs, reported
 from typedrecord._files.fault_policy import Report
+from typedrecord._files.progress import with_progress
 from typedrecord._files.scan import Events, ScanOptions
 from typedrecord._files.spans import Place, Span, part_of, share_of
 from typedrecord._sets.schemas import SchemaCheck
@@ -23,6 +24,7 @@ class Plan:
     options: ScanOptions
     shard: Place = (0, 1)
     schema_check: SchemaCheck | None = field(default=None, kw_only=True)
+    shows_progress: bool = field(default=False, kw_only=True)
 
     def check_schema(self) -> None:
         """Raises SchemaError now, as each pass does before its first record."""
@@ -48,13 +50,16 @@ class Plan:
         if spans is None:
             shards, place = plan._share()
             spans = [part_of(shard, self.options, place) for shard in shards]
-        if scan is not None:
-            yield from scan()
+        if self.shows_progress:
+            yield from with_progress(spans, self._scan, scan)
         else:
-            for span in spans:
-                yield from span.scan(self.options)
+            yield from scan() if scan else self._scan(spans)
         unproven = (span.shard for span in spans if not span.is_held_to_digest)
         yield from map(Damage, replacements(filter(sources.may_be_swapped, unproven)))
+
+    def _scan(self, spans: list[Span]) -> Events:
+        for span in spans:
+            yield from span.scan(self.options)
 
     def runs(self, report: Report) -> Runs:
         return reported(self.events(), report)

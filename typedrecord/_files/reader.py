@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
+from typedrecord._errors import printable
 from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
 from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._files.partitions import partitioned_for
@@ -24,7 +25,8 @@ from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.compressed import RecordPreparer
-from typedrecord._records.resolve import stream_codec
+from typedrecord._records.resolve import model_of, stream_codec
+from typedrecord._schema.display import html_fields
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shards import Shard, Source, replacements
@@ -45,6 +47,7 @@ class ReaderOptions(TypedDict, total=False):
     max_record_bytes: int
     storage_options: StorageOptions
     threads: int
+    progress: bool
 
 
 class SpanReader(Generic[T]):
@@ -67,12 +70,13 @@ class SpanReader(Generic[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
         threads: int = 1,
+        progress: bool = False,
     ) -> None:
         self.faults = FaultPolicy(on_invalid, on_corrupt)
         self._schema, self._checks_schema = schema, bool(check_schema)
         self._shard = (0, 1) if shard is None else index_and_count("shard", shard)
         self._storage_options = storage_options
-        self._threads = positive("threads", threads)
+        self._threads, self._progress = positive("threads", threads), bool(progress)
         self.options = ScanOptions(
             compression=parse_compression(compression),
             check_payloads=bool(check_integrity),
@@ -91,11 +95,17 @@ class SpanReader(Generic[T]):
         state.pop("codec", None)
         return state
 
+    def html_for(self, owner: object) -> str:
+        model = model_of(self.codec)
+        return html_fields(owner, model.schema.columns if model else ())
+
     def plan(self, source: Source) -> Plan:
         """Look for the files, and so fix them for every pass."""
         check = SchemaCheck.of(self.codec, self._checks_schema)
         sources = partitioned_for(self.codec, resolve(source, self._storage_options))
-        return Plan(sources, self.options, self._shard, schema_check=check)
+        return Plan(
+            sources, self.options, self._shard, schema_check=check, shows_progress=self._progress
+        )
 
     def groups(
         self,
@@ -173,6 +183,8 @@ class Reader(Generic[T]):
         storage_options: passed to fsspec for URLs.
         threads: if above 1, this many threads read ahead, inflate, verify, and decode batches and
             images. The order, the results and the errors are the same.
+        progress: show a bar for each pass on standard error. Its total is the records that a
+            manifest lists, or else the files' sizes.
 
     Raises:
         FileNotFoundError: a path, glob or directory gives no file.
@@ -214,6 +226,7 @@ class Reader(Generic[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
         threads: int = 1,
+        progress: bool = False,
     ) -> None:
         self._spans: SpanReader[T] = SpanReader(
             schema,
@@ -226,6 +239,7 @@ class Reader(Generic[T]):
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
             threads=threads,
+            progress=progress,
         )
         self._plan = self._spans.plan(source)
         self._plan.check_schema()
@@ -237,6 +251,16 @@ class Reader(Generic[T]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _open_passes=WeakSet(), _samples=None)
+
+    def __repr__(self) -> str:
+        first, *others = self._plan.sources.files
+        model, more = model_of(self._spans.codec), f" and {len(others):,} more" * bool(others)
+        return (
+            f"<Reader of {printable(model.name) if model else 'records'} in {first.name!r}{more}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return self._spans.html_for(self)
 
     @property
     def skipped(self) -> int:

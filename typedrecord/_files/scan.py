@@ -61,14 +61,14 @@ def mixed_run(payloads: Payloads, locator: Callable[[Any, int], object]) -> Fram
 def scan_input(file: Input, options: ScanOptions, offset: int = 0, record: int = 0) -> Events:
     """A whole file, or a plain one from a later frame. It is open only while the scan lasts."""
     if offset:
-        with file.open(offset) as stream:
+        with file.reading(offset) as stream:
             yield from scan_plain(stream, file.name, options, offset=offset, record=record)
         return
     with ExitStack() as opened:
 
         def open_again() -> Readable:
             opened.close()
-            return opened.enter_context(file.open())
+            return opened.enter_context(file.reading())
 
         reopen = open_again if file.can_reread() else None
         is_empty = yield from scan_stream(open_again(), file.name, options, reopen)

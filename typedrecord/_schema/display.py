@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import html
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from typedrecord._errors import printable
+from typedrecord._errors import printable, shortened
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
@@ -24,6 +25,25 @@ def render(layout: Layout, load: Load) -> str:
     unknown = "forbidden" if layout.closed else "ignored"
     title = f"{printable(layout.node.name)} (unknown keys are {unknown})"
     return "\n".join([title, *lines])
+
+
+def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """For a notebook. The classes keep MathJax from taking text between dollars for a formula."""
+
+    def cells(tag: str, texts: Iterable[str]) -> str:
+        escaped = (html.escape(printable(shortened(text))) for text in texts)
+        return "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in escaped)
+
+    body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{cells('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+    frame = 'class="tex2jax_ignore mathjax_ignore" style="max-height: 30em; overflow: auto"'
+    return f"<div {frame}>{cells('p', [caption])}{table if body else ''}</div>"
+
+
+def html_fields(owner: object, columns: Iterable[Column]) -> str:
+    """The table under the `repr` of whatever has these columns. It shows no value."""
+    rows = ((one.path, type_of(one), one.key, one.section, one.kind) for one in columns)
+    return html_table(repr(owner), ("field", "type", "key", "section", "kind"), rows)
 
 
 def row_of(column: Column, load: Load) -> tuple[str, ...]:

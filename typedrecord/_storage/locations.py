@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import errno
 import glob
+import io
 import os
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._storage.locks import LockFile
@@ -118,6 +119,32 @@ class Sink(ABC):
             raise
 
 
+class _Watched(io.RawIOBase):
+    def __init__(self, opened: Any, offset: int, on_read: Callable[[int], None]) -> None:
+        self._stack, self._position, self._on_read = ExitStack(), offset, on_read
+        self._stream = self._stack.enter_context(opened)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(self._stream.seekable())
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self._position = self._stream.seek(offset, whence)
+        return self._position
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        count: int | None = self._stream.readinto(buffer)
+        self._position += count or 0
+        self._on_read(self._position)
+        return count
+
+    def close(self) -> None:
+        self._stack.close()
+        super().close()
+
+
 class Input(ABC):
     """Something to read: a `Location`, or a file object."""
 
@@ -129,9 +156,16 @@ class Input(ABC):
     """Whether each request waits for a network, so that it pays to make few, and many at once."""
     holds_version = False
     """Whether reading raises FileChangedError once the `pinned` version is replaced."""
+    on_read: Callable[[int], None] | None = None
+    """Is told each place that `reading` gets to."""
 
     @abstractmethod
     def open(self, offset: int = 0) -> AbstractContextManager[Readable]: ...
+
+    def reading(self, offset: int = 0) -> Any:
+        """`open`, for a pass over the records."""
+        stream = self.open(offset)
+        return stream if self.on_read is None else _Watched(stream, offset, self.on_read)
 
     @abstractmethod
     def open_random(self) -> RandomAccess: ...

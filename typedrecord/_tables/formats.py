@@ -144,7 +144,7 @@ class TextFile:
 
     @contextmanager
     def _bytes(self) -> Iterator[IO[bytes]]:
-        with io.BufferedReader(self._file.open(), 1 << 16) as stream:
+        with io.BufferedReader(self._file.reading(), 1 << 16) as stream:
             is_gzip = stream.peek(2).startswith(b"\x1f\x8b")
             try:
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzip else stream

@@ -91,7 +91,7 @@ class ParquetTable(TableFile):
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
         try:
-            with self._file.open() as stream:
+            with self._file.reading() as stream:
                 yield pq.ParquetFile(stream)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = f"it cannot be read as Parquet: {describe(error)}"

@@ -75,6 +75,7 @@ class Reader(Generic[T]):
         max_record_bytes: int = MAX_RECORD_BYTES,
         storage_options: StorageOptions = None,
         threads: int = 1,
+        progress: bool = False,
     ) -> None:
         self._spans: SpanReader[T] = SpanReader(
             schema,
@@ -87,6 +88,7 @@ class Reader(Generic[T]):
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
             threads=threads,
+            progress=progress,
         )
         self._inbox = Inbox(source) if is_async(source, "read") else None
         self._plan = OnFirstUse(partial(self._spans.plan, self._inbox or cast(Source, source)))

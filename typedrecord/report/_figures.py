@@ -34,8 +34,7 @@ def figures_of(field: Field, records: int) -> dict[str, Any]:
         "images": field.holds_images,
         "missing": records - field.present,
         "missing_items": field.gaps,
-        **{name: _figures(field, getattr(field, name)) for name in ("steps", "lengths", "sizes")},
-        "values": _figures(field, field.values),
+        **{name: _figures(field, tally) for name, tally in field.tallies.items()},
     }
 
 

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from typedrecord._census.tallies import percent
 from typedrecord._errors import printable, shortened
 
-_WIDTH, _HEIGHT = 400, 150
+_WIDTH, _HEIGHT = 300, 170
 
 
 def page_of(facts: dict[str, Any], is_framed: bool) -> str:
@@ -49,9 +49,11 @@ def _labels(values: list[Any]) -> list[str]:
 
 def _label(value: Any, digits: int) -> str:
     if isinstance(value, str):
-        moment = value.removesuffix("Z").removesuffix("T00:00:00")
-        moment = moment.partition(".")[0] if digits == 4 and ":" in moment else moment
-        return moment.replace("T", " ") if ":" in moment else moment
+        moment = value.removesuffix("+00:00").removesuffix("T00:00:00")
+        if not ("T" in moment and ":" in moment):
+            return moment
+        # The date alone, and then with minutes, and with seconds.
+        return moment[: {4: 10, 5: 16, 6: 19}.get(digits)].replace("T", " ")
     if isinstance(value, float) and not 10**digits <= abs(value) < 1e15:
         return f"{value:.{digits}g}"
     return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
@@ -60,8 +62,8 @@ def _label(value: Any, digits: int) -> str:
 def _chart(histogram: dict[str, Any]) -> Markup:
     """Bins are drawn by their numbers, so that no value is too large for a scale."""
     counts, labels = histogram["counts"], _labels(histogram["edges"][1:-1])
-    room = max(2, min(5, 36 // max(map(len, labels), default=1)))
-    stride = next(step for step in (1, 2, 5, 10, 20, 40) if len(labels) <= step * room)
+    room = max(1, min(4, 22 // max(map(len, labels), default=1)))
+    stride = next(step for step in (1, 2, 5, 10, 20, 50) if len(labels) <= step * room)
     # Of the ways to take every so many edges, the one with the shortest labels has the roundest.
     choices = [range(first, len(labels), stride) for first in range(min(stride, len(labels)))]
     ticks = min(choices, key=lambda at: sum(len(labels[i].rstrip("0,")) for i in at) / len(at))
@@ -76,5 +78,5 @@ def _chart(histogram: dict[str, Any]) -> Markup:
             outline += [(at + 0.05, 0), (at + 0.05, height), (at + 0.95, height), (at + 0.95, 0)]
     chart.add_line(outline)
     drawing = ElementTree.tostring(chart.to_svg_group(_WIDTH, _HEIGHT), "unicode")
-    view = f"12 8 {_WIDTH} {_HEIGHT - 24}"
+    view = f"12 6 {_WIDTH - 20} {_HEIGHT - 18}"
     return Markup(f'<svg class="chart" role="img" viewBox="{view}">{drawing}</svg>')

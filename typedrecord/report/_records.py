@@ -63,15 +63,15 @@ def _leaves(codec: Codec[Any] | None, fields: list[Field], payload: bytes) -> li
 
 def _text(field: Field, items: Any) -> str:
     if len(items) == 1:
-        return _item_text(field, items[0])
-    shown = [_item_text(field, item) for item in items[:_ITEMS]]
-    while len(shown) > 1 and len("".join(shown)) > _CHARACTERS // 2:
+        return _item_text(field, items[0], 7)
+    shown = [_item_text(field, item, 4) for item in items[:_ITEMS]]
+    while len(shown) > 1 and len("".join(shown)) > _CHARACTERS // 4:
         shown.pop()
     rest = [f"… {len(items):,} in all"] if len(shown) < len(items) else []
     return ", ".join(shown + rest)
 
 
-def _item_text(field: Field, item: Any) -> str:
+def _item_text(field: Field, item: Any, digits: int) -> str:
     if isinstance(item, np.ndarray) and item.ndim > 1:
         return f"array of {' x '.join(map(str, item.shape))}"
     if isinstance(item, np.ndarray | list | tuple):
@@ -80,6 +80,6 @@ def _item_text(field: Field, item: Any) -> str:
     if isinstance(item, bytes) and not is_text(item):
         return f"{len(item):,} bytes"
     value = field.spell(item)
-    text = f"{value:.7g}" if isinstance(value, float) else str(value) or '""'
+    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value) or '""'
     text = f"{text} ({name})" if (name := field.class_name(value)) else text
     return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import html
 import os
+import re
 from contextlib import suppress
 from typing import Any, Unpack
 
@@ -21,6 +22,8 @@ from typedrecord.report._figures import figures_of
 from typedrecord.report._page import page_of
 from typedrecord.report._records import shown_records
 from typedrecord.tfds._split import Split
+
+_SHARD_NUMBER = re.compile(r"-[0-9]+-of-[0-9]+")
 
 
 class Report:
@@ -91,6 +94,7 @@ def report_of(
     is_listed = plan.shard == (0, 1) and all(shard.entry or shard.selection for shard in shards)
     listed = [Span.whole(shard).listed_count() for shard in shards] if is_listed else [None]
     model = codec and model_of(codec)
+    tallies = (tally for field in census.fields for tally in field.tallies.values())
     return Report(
         {
             "title": folder.info.name if folder else _shared_name(list(files)),
@@ -99,6 +103,7 @@ def report_of(
             "valid_records": census.records,
             "listed_records": None if None in listed else sum(filter(None, listed)),
             "complete": not census.is_cut_short,
+            "exact": all(tally.is_exact for tally in tallies),
             "files": [
                 {"name": name, "bytes": size, "records": census.read_from[name]}
                 for name, size in files.items()
@@ -122,6 +127,5 @@ def _size(shard: Shard) -> int | None:
 
 
 def _shared_name(names: list[str]) -> str:
-    if len(names) == 1:
-        return os.path.basename(names[0])
-    return os.path.basename(os.path.commonprefix(names).rstrip("-_./0123456789")) or "Records"
+    first, *others = dict.fromkeys(_SHARD_NUMBER.sub("", os.path.basename(n)) for n in names)
+    return f"{first} and others" if others else first

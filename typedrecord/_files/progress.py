@@ -1,0 +1,73 @@
+"""A progress bar on standard error, which a notebook shows too."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from typedrecord._files.scan import Events
+from typedrecord._files.spans import Span
+from typedrecord._sets.shards import Shard
+from typedrecord._wire.frames.scanner import FrameRun
+
+PATIENCE_SECONDS = 0.5
+
+
+def new_bar(unit: str, total: int | None, **options: Any) -> Any:
+    from tqdm import tqdm  # Here, since it is slow to import.
+
+    class Bar(tqdm):
+        monitor_interval = 0  # Its thread would outlive the pass, and make a later fork unsafe.
+
+    return Bar(total=total, unit=unit, unit_scale=True, miniters=1, file=sys.stderr, **options)
+
+
+def watched(shards: Sequence[Shard], bar: Any) -> list[Shard]:
+    """Copies that move the bar as their stored bytes are read. It starts over with each pass."""
+    result = []
+    for shard in shards:
+        with suppress(OSError):  # Reading the file will say what is wrong.
+            if size := shard.file.size():
+                shard = replace(shard, file=copy.copy(shard.file))
+                shard.file.on_read = partial(_move, bar, bar.total or 0)
+                bar.total = (bar.total or 0) + size
+        result.append(shard)
+    return result
+
+
+def _move(bar: Any, before: int, position: int) -> None:
+    bar.update(before + position - bar.n)
+
+
+def _listed_count(span: Span) -> int | None:
+    selection, entry = span.shard.selection, span.shard.entry
+    total = selection.total if selection else entry.records if entry else None
+    if total is None or span.offsets != Span(span.shard).offsets:
+        return None
+    return len(range(span.records.start, min(span.records.stop, total), span.records.step))
+
+
+def with_progress(
+    spans: list[Span], scan: Callable[[list[Span]], Events], own_scan: Callable[[], Events] | None
+) -> Events:
+    """It counts stored bytes only for want of a number of records, and not in an `own_scan`."""
+    counts = list(map(_listed_count, spans))
+    total = None if None in counts else sum(filter(None, counts))
+    with closing(new_bar(" records", total)) as bar:
+        if total is None and own_scan is None:
+            shards = watched([span.shard for span in spans], bar)
+            spans = [replace(span, shard=shard) for span, shard in zip(spans, shards, strict=True)]
+        if in_bytes := total is None and bar.total:
+            bar.unit = "B"
+            bar.refresh()
+        with closing(own_scan() if own_scan else scan(spans)) as events:
+            for event in events:
+                yield event
+                if isinstance(event, FrameRun) and not in_bytes:
+                    bar.update(len(event))
+        bar.update(bar.total - bar.n if in_bytes else 0)  # A share may end before its file does.
