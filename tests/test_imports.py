@@ -4,8 +4,8 @@ import sys
 import pytest
 
 OPTIONAL = {
-    *("PIL", "apache_beam", "click", "fsspec", "hypothesis", "pandas", "pyarrow", "rich"),
-    *("tensorboard", "tensorflow", "torch", "isal"),
+    *("PIL", "apache_beam", "click", "fsspec", "hypothesis", "pandas", "pyarrow", "tqdm"),
+    *("tensorboard", "tensorflow", "torch", "isal", "jinja2", "leather"),
 }
 
 
@@ -28,6 +28,7 @@ def test_importing_every_top_level_name_loads_no_optional_dependency():
     ("module", "package", "extra"),
     [
         ("testing", "hypothesis", "testing"),
+        ("report", "leather", "report"),
         ("torch", "torch", "torch"),
         ("tensorflow", "tensorflow", "tensorflow"),
         ("arrow", "pyarrow", "arrow"),

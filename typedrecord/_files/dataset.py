@@ -88,7 +88,7 @@ class Dataset(Generic[T]):
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        self._table = RecordTable(reader, reader.plan(source), limit)
+        self._reader, self._table = reader, RecordTable(reader, reader.plan(source), limit)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -128,6 +128,9 @@ class Dataset(Generic[T]):
         more = f" and {len(others):,} more" if others else ""
         start = f" from record {first.first_record:,}" if first.first_record else ""
         return f"<Dataset of {len(self):,} records in {first.file.name!r}{start}{more}>"
+
+    def _repr_html_(self) -> str:
+        return self._reader.html_for(self)
 
     def write_index(self, *, suffix: str = ".idx") -> None:
         """Save an index beside each file, named by adding `suffix`: ".idx" or ".tfindex".

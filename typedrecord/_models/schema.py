@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from typedrecord._errors import SchemaError
+from typedrecord._errors import SchemaError, printable
 from typedrecord._faults import brief
 from typedrecord._models import rebuild, source
 from typedrecord._models.walk import BoundModel
@@ -94,7 +94,11 @@ class Schema:
     def __str__(self) -> str:
         return display.render(self._layout, rebuild.value_for)
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return f"<Schema {printable(self._root.name)} of {len(self.columns):,} fields>"
+
+    def _repr_html_(self) -> str:
+        return display.html_fields(self, self.columns)
 
 
 def layout_of(schema: Schema) -> Layout:
