@@ -160,7 +160,7 @@ def _with_doubles(seen: Sighting, held: Sighting) -> Sighting:
     return seen._replace(values=values)
 
 
-def _cells(seen: Sighting) -> NDArray[np.int64]:
+def _cells(seen: Sighting) -> Any:
     """A number for each Feature, made of its record's and its step's."""
     if seen.steps is None:
         return seen.rows

@@ -96,8 +96,9 @@ class Tally:
         """The finite ones, once `low` and `high` take them in."""
         low, high = numbers.min().item(), numbers.max().item()
         if not -np.inf < low <= high < np.inf:
-            tests = {"NaN": np.isnan, "-Infinity": np.isneginf, "Infinity": np.isposinf}
-            self.not_finite += {name: int(test(numbers).sum()) for name, test in tests.items()}
+            masks = np.isnan(numbers), numbers == -np.inf, numbers == np.inf
+            for name, mask in zip(("NaN", "-Infinity", "Infinity"), masks, strict=True):
+                self.not_finite += {name: int(mask.sum())}
             finite = numbers[np.isfinite(numbers)]
             return self._bounded(finite) if len(finite) else finite
         self.low = low if self.low is None else min(self.low, low)

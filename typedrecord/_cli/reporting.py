@@ -28,7 +28,7 @@ def report(
     # With `report *.tfrecord` and no OUT, the last input would be taken for it.
     if not output.base_name.lower().endswith((".html", ".htm")):
         raise click.UsageError(f"the page's name must end in .html, and {output.name!r} does not")
-    with opened(paths, recover=True, default_split=tfds_folder(paths) and "all") as plan:
+    with opened(paths, recover=True, default_split="all" if tfds_folder(paths) else None) as plan:
         check_new([] if overwrite else [output])
         found = report_of(for_model(plan, model, check_schema), model, max_records)
     output.write_bytes(found.to_html().encode(), fsync=False)

@@ -46,7 +46,7 @@ def info(
     elif folder and chosen_split() is None and model is None:
         (show_json if as_json else _show_folder)(_folder_report(folder))
     else:
-        with opened(paths, rereads=True, default_split=folder and "all") as plan:
+        with opened(paths, rereads=True, default_split="all" if folder else None) as plan:
             report = _report(for_model(plan, model, check_schema), model)
         (show_json if as_json else _show_files)(report)
 

@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 0.5
 def new_bar(unit: str, total: int | None, **options: Any) -> Any:
     from tqdm import tqdm  # Here, since it is slow to import.
 
-    class Bar(tqdm):
+    class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # Its thread would outlive the pass, and make a later fork unsafe.
 
     return Bar(total=total, unit=unit, unit_scale=True, miniters=1, file=sys.stderr, **options)

@@ -68,7 +68,8 @@ def scan_input(file: Input, options: ScanOptions, offset: int = 0, record: int =
 
         def open_again() -> Readable:
             opened.close()
-            return opened.enter_context(file.reading())
+            stream: Readable = opened.enter_context(file.reading())
+            return stream
 
         reopen = open_again if file.can_reread() else None
         is_empty = yield from scan_stream(open_again(), file.name, options, reopen)

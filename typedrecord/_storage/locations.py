@@ -131,7 +131,7 @@ class _Watched(io.RawIOBase):
         return bool(self._stream.seekable())
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = self._stream.seek(offset, whence)
+        self._position = int(self._stream.seek(offset, whence))
         return self._position
 
     def readinto(self, buffer: Any, /) -> int | None:

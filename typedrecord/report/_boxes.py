@@ -23,12 +23,12 @@ _MOST_BOXES = 200
 def boxes_in(found: Found, height: int, width: int) -> dict[str, Any] | None:
     """Each box is its left, top, right and bottom, as fractions of the image."""
     for reading, corners in _candidates(found):
-        is_finite = np.isfinite(corners).all(axis=1)
+        is_finite = np.isfinite(corners).min(axis=1)
         if not is_finite.any():
             continue
         in_pixels = _are_pixels(corners[is_finite])
         corners = corners / ([width, height] * 2 if in_pixels else 1)
-        is_sound = ((corners > -0.001) & (corners < 1.001)).all(axis=1)
+        is_sound = ((corners > -0.001) & (corners < 1.001)).min(axis=1)
         is_sound &= (corners[:, :2] <= corners[:, 2:]).all(axis=1)
         labels = _labels(found, len(corners))
         return {

@@ -93,7 +93,7 @@ def report_of(
     files = {shard.file.name: _size(shard) for shard in shards}
     is_listed = plan.shard == (0, 1) and all(shard.entry or shard.selection for shard in shards)
     listed = [Span.whole(shard).listed_count() for shard in shards] if is_listed else [None]
-    model = codec and model_of(codec)
+    model = model_of(codec)
     tallies = (tally for field in census.fields for tally in field.tallies.values())
     return Report(
         {
