@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
-from typedrecord._batches.nullable import nullable
+from typedrecord._batches.nullable import Nullable, nullable
 from typedrecord._batches.padding import Length, Pad, Padding
-from typedrecord._batches.ragged import Mask, Rows, innermost, ragged, row_numbers
+from typedrecord._batches.ragged import Mask, Ragged, Rows, innermost, ragged, row_numbers
 from typedrecord._batches.selectors import path_of
 from typedrecord._batches.tables import MEMBER, Table
 from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES
+from typedrecord._schema.display import html_table
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -84,7 +85,12 @@ class Batch(Mapping[str, Any], Generic[T]):
         return len(self._columns)
 
     def __repr__(self) -> str:
-        return f"Batch(size={self.size}, columns={list(self)})"
+        return f"Batch(size={self.size}, columns={brief(list(self))})"
+
+    def _repr_html_(self) -> str:
+        """With no values, since a batch does not know which of them its model hides."""
+        rows = [(path, *_type_and_shape(self[path])) for path in self]
+        return html_table(repr(self), ("column", "type", "shape"), rows)
 
     def column(self, field: Callable[[T], object]) -> Any:
         """Return the column that `field` names, in a way that type checkers can check.
@@ -128,6 +134,15 @@ class Batch(Mapping[str, Any], Generic[T]):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow stream, for DuckDB, Polars and others. Needs pyarrow."""
         return arrow_table(self).__arrow_c_stream__(requested_schema)
+
+
+def _type_and_shape(column: Any) -> tuple[str, str]:
+    kinds, rows, ragged_axes = [], len(column), []
+    while isinstance(column, Nullable | Ragged):
+        kinds.append(type(column).__name__)
+        ragged_axes += [None] * isinstance(column, Ragged)
+        column = column.values
+    return " of ".join([*kinds, str(column.dtype)]), str((rows, *ragged_axes, *column.shape[1:]))
 
 
 def arrow_table(batch: Batch) -> Any:

@@ -129,10 +129,11 @@ class Census:
         self.records, found = survey.records, []
         for profile in survey.profiles:
             field = fields[profile.key, profile.is_steps]
+            field.present, field.kind = profile.records, ", ".join(sorted(profile.kinds)) or None
             if len(profile.kinds) > 1:
                 field.forget_values()
-            field.present, field.kind = profile.records, ", ".join(sorted(profile.kinds)) or None
-            field.element = scalar_for(profile).stored_as.name
+            else:
+                field.element = scalar_for(profile).stored_as.name
             field.type = (field.kind or "none") + _NOTES.get(field.element, "")
             found.append(field)
         return found

@@ -74,7 +74,8 @@ def opened(
         if rereads:
             sources = sources.with_files(lambda file: rereadable(file, stack))
         if sys.stderr.isatty() and not (prints and sys.stdout.isatty()):
-            bar = progress.new_bar("B", None, delay=progress.PATIENCE_SECONDS, leave=False)
+            pause = progress.PATIENCE_SECONDS
+            bar = progress.new_bar("B", None, delay=pause, mininterval=pause, leave=False)
             stack.callback(bar.close)
             sources = replace(sources, shards=progress.watched(pin(sources.shards), bar))
         try:

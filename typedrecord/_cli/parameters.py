@@ -267,6 +267,10 @@ infer_options = (
 )
 records = click.option("--records", is_flag=True, help="List each record's features instead.")
 limit = click.option("-n", "limit", type=_Count(0), default=5, help="How many.  [default: 5]")
+skip = click.option(
+    "--skip", metavar="N", type=_Count(0), default=0, help="Start after so many records."
+)
+sample = click.option("--max-records", type=_Count(1), help="Read only the first so many records.")
 summary = click.option(
     "--summary", is_flag=True, help="Print only the count for each field and rule."
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -24,6 +25,8 @@ def new_bar(unit: str, total: int | None, **options: Any) -> Any:
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # Its thread would outlive the pass, and make a later fork unsafe.
 
+    # Left to find the size itself, it draws nothing on a terminal that reports none.
+    options |= {"ncols": shutil.get_terminal_size().columns - 1, "nrows": 20}
     return Bar(total=total, unit=unit, unit_scale=True, miniters=1, file=sys.stderr, **options)
 
 
