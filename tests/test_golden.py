@@ -9,7 +9,7 @@ import warnings
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -110,6 +110,46 @@ def test_stored_companions_and_their_schema_still_mean_the_same():
     assert_equal(record, JOURNEY)
     schema = tr.Schema.from_json((folder / "schema.json").read_bytes())
     assert schema == tr.schema_of(Journey)
+
+
+class Link(BaseModel):
+    url: str | None = None
+    title: str | None = None
+
+
+class Text(BaseModel):
+    type: Literal["text"] = "text"
+    text: str
+    links: list[Link] | None = None
+    tags: list[str] = []
+
+
+class Call(BaseModel):
+    type: Literal["call"] = "call"
+    arguments: dict[str, float]
+    retries: list[int] | None = []
+
+
+class Reply(BaseModel):
+    parts: list[Text | Call]
+    sources: list[Link] = []
+
+
+REPLIES = [
+    Reply(parts=[]),
+    Reply(parts=[Text(text="a")], sources=[Link(), Link()]),
+    Reply(parts=[Call(arguments={}), Text(text="b", links=[])], sources=[Link(title="t")]),
+    Reply(parts=[Text(text="c", links=[Link()], tags=["x"]), Text(text="d")]),
+    Reply(parts=[Call(arguments={"x": 0.1}, retries=None), Call(arguments={})]),
+]
+
+
+def test_stored_records_that_leave_features_out_still_mean_the_same():
+    folder = GOLDEN / "sparse-v3"
+    assert list(tr.Reader(folder / "replies.tfrecord", Reply)) == REPLIES
+    assert tr.Schema.from_json((folder / "schema.json").read_bytes()) == tr.schema_of(Reply)
+    (batch,) = tr.Reader(folder / "replies.tfrecord", Reply).batches(len(REPLIES))
+    assert batch["sources.title"].tolist() == [[], [None, None], ["t"], [], []]
 
 
 def test_a_stored_event_file_still_reads():

@@ -23,7 +23,9 @@ from pydantic import (
 import typedrecord as tr
 from tests.adapters.samples import SAMPLES, Box, Sample, write
 from tests.generated import models_with_records
+from tests.generated_sparse import sparse_records
 from tests.payloads import floats, payload_of, strings
+from tests.records import test_sparse
 from tests.records.test_nesting import MISFITS, ROWS
 from typedrecord._batches.tables import Table, for_tensors
 from typedrecord.features import Feature, FeatureList, pack_bytes_list
@@ -87,6 +89,18 @@ def traced(model, rank):
 def test_parser_agrees_with_the_reader_on_generated_models(drawn):
     model, records = drawn
     assert_parser_agrees_with_reader(model, [tr.codec_for(model).pack(r) for r in records])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_parser_agrees_with_the_reader_on_what_lists_leave_out(seed):
+    model, records = sparse_records(seed)
+    assert_parser_agrees_with_reader(model, [tr.codec_for(model).pack(r) for r in records])
+
+
+def test_an_empty_feature_beside_longer_ones_takes_the_default():
+    model = one_field(list[test_sparse.Box])
+    parsed = assert_parser_agrees_with_reader(model, [test_sparse.EMPTY_DIFFICULT])
+    assert parsed["x.difficult"].to_list() == [[False, False]]
 
 
 @settings(max_examples=6)

@@ -1,5 +1,7 @@
 """Inside a list, a record leaves out the features that would say nothing."""
 
+import random
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import pytest
@@ -14,6 +16,7 @@ from tests.wire.differential import without_kernel
 from typedrecord._batches.reading import table_decoder
 from typedrecord._batches.tables import gather, stored_in
 from typedrecord._records.resolve import model_codec
+from typedrecord._schema import nodes
 from typedrecord._wire.payloads import Payloads
 from typedrecord.testing import assert_equal
 
@@ -148,3 +151,35 @@ def test_every_way_agrees_on_generated_models(seed):
     assert all(
         is_vouched or b"_extra" in p for is_vouched, p in zip(vouched, payloads, strict=True)
     )
+
+
+def with_fewer_fields(node, chance):
+    match node:
+        case nodes.Many(container="dict"):
+            keys, values = node.item.fields
+            values = replace(values, type=with_fewer_fields(values.type, chance))
+            return replace(node, item=replace(node.item, fields=(keys, values)))
+        case nodes.Many() | nodes.Maybe():
+            return replace(node, item=with_fewer_fields(node.item, chance))
+        case nodes.Struct():
+            kept = [field for field in node.fields if chance.random() < 0.7] or node.fields
+            fields = (replace(f, type=with_fewer_fields(f.type, chance)) for f in kept)
+            return replace(node, fields=tuple(fields))
+    return node
+
+
+def test_a_model_that_drops_fields_reads_the_others_right_or_is_reported():
+    verdicts = []
+    for seed in range(100):
+        model, records = sparse_records(seed)
+        codec = model_codec(model)
+        narrow = tr.Schema(with_fewer_fields(codec.root, random.Random(seed)))
+        if narrow != codec.schema:
+            verdicts.append(not narrow.problems_reading(codec.schema))
+            if verdicts[-1]:
+                payloads = [*map(codec.pack, records)]
+                ((some,), _), ((whole,), _) = (batches_of(m, payloads) for m in (narrow, model))
+                assert_equal(
+                    *({path: contents(b)[1][path] for path in some} for b in (some, whole))
+                )
+    assert 5 < sum(verdicts) < len(verdicts) - 5

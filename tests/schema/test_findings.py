@@ -59,12 +59,18 @@ NO_KEY_FOUND = [
     (list[int], Stepped),
     (inner(a=INT), inner(b=(int, 0), c=(int, 0))),
 ]
+NONE = (int | None, None)
 NONE_REPLACED = [
     (model_of(int | None, None), model_of(int | None, 5)),
     (model_of(int | None, None), model_of(int, 5)),
     (model_of(int | None, 1), model_of(bool, True)),
     (model_of(list[int] | None, [1]), model_of(list[int])),
     (model_of(inner(a=(int | None, None))), model_of(inner(a=(int, 0)))),
+    (model_of(list[inner(a=(int | None, None))]), model_of(list[inner(a=(int | None, 5))])),
+    (model_of(list[inner(a=(list[int], []))]), model_of(list[inner(a=(list[int], [1]))])),
+    # Without `n`, nothing would say how many items a list of Nones has.
+    (model_of(list[inner(n=INT, a=NONE)]), model_of(list[inner(a=NONE)], [])),
+    (model_of(list[inner(a=NONE, b=NONE)]), model_of(list[inner(a=NONE)], [])),
 ]
 LEFT_TO_THE_RECORDS = [
     *((bytes, image("png")), (bytes, tr.Float64), (int | None, int), (int, int | None)),
@@ -76,6 +82,11 @@ LEFT_TO_THE_RECORDS = [
     *((int, limited(int, ge=3)), (str, Literal["a"]), (str, UUID), (bytes, str), (int, str)),
     *((image("png"), tr.EncodedImage), (tr.EncodedImage, image("jpeg"))),
     (inner(a=INT, b=INT), inner(a=INT, c=(int, 0))),
+    (list[inner(n=INT, a=NONE, b=NONE)], list[inner(n=INT, b=(int | None, ...))]),
+    (
+        list[inner(a=(inner(b=INT, c=INT) | None, None), n=INT)],
+        list[inner(a=(inner(c=INT) | None, None), n=INT)],
+    ),
     (union(a={"n": (date, ...)}, b={}), union(a={}, b={"n": (datetime, ...)})),
 ]
 

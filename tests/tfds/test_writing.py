@@ -82,6 +82,19 @@ def test_tfds_loads_the_splits_with_their_labels_descriptions_and_exact_floats(r
 
 
 @pytest.mark.slow
+def test_tfds_gets_the_empty_lists_that_other_writers_leave_out(real_tfds, tmp_path):
+    item = create_model("Item", n=(int, ...), tags=(list[str], []), rows=(list[Row], []))
+    model = create_model("Page", items=(list[item], ...))
+    page = model(items=[item(n=1), item(n=2)])
+    with tfds.SplitWriter(tmp_path, "train", model, name="mine") as writer:
+        writer.write(page)
+        writer.write_batch({"items.n": [[1, 2]]})
+    found = examples(real_tfds, real_tfds.builder_from_directory(tmp_path), "train")
+    assert assert_same(by_key([page, page]), found)
+    assert read(tmp_path, "train", model) == [page, page]
+
+
+@pytest.mark.slow
 def test_a_model_is_refused_with_a_remedy_or_tfds_reads_equal_values(real_tfds, tmp_path):
     outcomes, numbers = Counter(), itertools.count()
 

@@ -148,7 +148,7 @@ class _Decoding:
             counts, *others = (self._counts(slot, scope) for slot in part.slots)
             for other in others:
                 scope.require_of_units(other == counts)
-        elif part.columns[0].fields[-1].is_kept:  # The others are compared further down.
+        elif part.columns[0].is_kept:  # The others are compared further down.
             slot, width = part.feature_sets[0].counter(0)
             counts = self._counts(slot, scope) // width
         else:

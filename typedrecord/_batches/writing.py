@@ -47,7 +47,7 @@ class BatchEncoder:
         self._paths = set(paths_in(codec.layout.root)) - {""}
         self._path_of = _paths_by_key(codec.layout, self._paths)
         self._zoned = [column for column in codec.layout.columns if column.zone_path]
-        self._is_sparse = not all(column.fields[-1].is_kept for column in codec.layout.columns)
+        self._is_sparse = not all(column.is_kept for column in codec.layout.columns)
 
     def encode(self, batch: Any) -> list[Payloads]:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""

@@ -262,17 +262,18 @@ class UnionBinding(Composite):
             is_smart  # Whether pydantic tries every member, for want of a discriminator.
         )
         self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
+        self._by_class = {member.declared.cls: member for member in reversed(members)}
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         return self.member_for(value).lower(value, found)
 
     def member_for(self, value: Any) -> StructBinding:
-        exact = [member for member in self.members if type(value) is member.declared.cls]
+        exact = self._by_class.get(type(value))
         if isinstance(value, dict):  # Only its tag says which TypedDict it is.
             tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
             tag = getattr(tag, "value", tag)
-            exact = [member for known, member in self._by_tag.items() if known == tag]
-        for member in exact or self.members:
+            exact = self._by_tag.get(tag) if isinstance(tag, int | str | bytes) else None
+        for member in [exact] if exact else self.members:
             if member.declared.takes(value):
                 return member
         raise unexpected(" or ".join(member.node.name for member in self.members), value)

@@ -25,7 +25,17 @@ from typedrecord._faults import brief
 from typedrecord._schema.aliases import as_found_in, with_aliases
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout, watchful_slots
-from typedrecord._schema.tree import Child, Column, Level, Member, OptionalValue, Repeated, Subtree
+from typedrecord._schema.nodes import always_stored
+from typedrecord._schema.tree import (
+    Child,
+    Column,
+    Group,
+    Level,
+    Member,
+    OptionalValue,
+    Repeated,
+    Subtree,
+)
 from typedrecord._schema.values import changes_meaning, tighter, tighter_leaf
 from typedrecord._wire.examples.companions import companions_of
 
@@ -133,6 +143,7 @@ class _Comparison:
         self._companions |= {one.slot[:2] for one in companions_of(slots) if one.index is not None}
         self._watchful = with_aliases(new.layout, watchful_slots(new.layout))
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
+        self._is_counted = functools.cache(self._has_counter)
         self._left_a_trace = functools.cache(self._has_required_source)
         # For each new level with sources under it, the old levels that are above all of those.
         self._written: dict[Level, set[Level]] = {}
@@ -230,8 +241,45 @@ class _Comparison:
             yield from _stricter(tighter_leaf(column, source, self._has_companions))
             for level, before in zip(_stored(column), _stored(source), strict=True):
                 yield from _stricter(self._level_changes(level, before))
+            yield from self._omissions(column, source) if self._has_companions else ()
         yield from self._absences(column, source)
         yield from self._witnesses(column, source)
+
+    def _omissions(self, column: Column, source: Column) -> _Found:
+        """Report what the old schema leaves out inside a list, if the new one would miss it."""
+        for level, before in zip(_stored(column), _stored(source), strict=True):
+            if isinstance(before, Member):
+                continue
+            now, was = _field_at(column, level), _field_at(source, before)
+            kind = Effect.DEFAULT if now.field.may_be_missing else Effect.STRICTER
+            blank = None if was.is_kept or was.inner is not before else was.blank
+            is_same = now.blank == blank or now.field.default == was.field.default == "[]"
+            if blank and (now.inner is not level or not is_same):
+                value = "None" if blank == "none" else "an empty list"
+                yield kind, f"{value} in every item was stored as no key, which now means otherwise"
+            # Unless its Nones or empty lists were left out, it may be written with no values.
+            has_values = blank == ("empty" if isinstance(before, Repeated) else "none")
+            if not self._is_counted(before.inner, has_values):
+                cause = f"only dropped fields may have kept the length of {level.path.rstrip('?')}"
+                yield kind, f"{cause}: keep its first required field, or all if it has none"
+
+    def _has_counter(self, part: Subtree, has_values: bool) -> bool:
+        """Whether a column that is still read was written, whenever this part had to have one."""
+        if any(column.is_kept and self._is_read(column) for column in part.columns):
+            return True
+        if isinstance(part, Column):
+            return self._is_read(part)
+        if not isinstance(part, Group):
+            return self._is_counted(part.inner, False)
+        sure = (
+            child
+            for child in (part.stored if has_values else filter(None, [part.anchor]))
+            if not (child.blank or child.member)
+            if child.must_show or always_stored(child.field.type)
+        )
+        return any(self._is_counted(child.inner, has_values) for child in sure) or all(
+            self._is_counted(child.inner, False) for child in part.stored
+        )
 
     def _witnesses(self, column: Column, source: Column) -> _Found:
         """Report if an optional model loses or gains its `_present` key.
@@ -322,6 +370,12 @@ def _same_members(level: Level, before: Member) -> bool:
 
 def _in_steps(column: Column, depth: int) -> bool:
     return any(isinstance(level, Repeated) for level in column.levels[:depth])
+
+
+def _field_at(column: Column, level: Level) -> Child:
+    """The innermost field that the level is in."""
+    above = reversed(column.levels[: column.levels.index(level)])
+    return next(one for one in above if isinstance(one, Child))
 
 
 def _stored(column: Column) -> list[Level]:

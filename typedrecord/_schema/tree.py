@@ -96,6 +96,11 @@ class Column:
         return self.fields[-1].field
 
     @property
+    def is_kept(self) -> bool:
+        """Whether no list leaves it out."""
+        return self.fields[-1].is_kept
+
+    @property
     def is_excluded(self) -> bool:
         return any(child.field.excluded for child in self.fields)
 

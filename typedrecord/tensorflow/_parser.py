@@ -189,7 +189,12 @@ class _Graph:
             return self.visit(part, scope)  # A missing key reads as that anyway.
         same = child.if_no_kind == "default" or (child.if_no_kind, default) == ("none", "null")
         has = cells.has_kind if same else cells.has_key
-        given = scope.for_each_value(_any(has(slot, scope.steps) for slot in part.slots))
+        flat = {column.slots[0] for column in part.columns if column.empty_is_missing}
+        found = _any(
+            cells.counts(slot, scope.steps) > 0 if slot in flat else has(slot, scope.steps)
+            for slot in part.slots
+        )
+        given = scope.for_each_value(found)
         table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
         row = for_tensors(table, child.columns).with_masks()
         tensors = self.visit(part, scope.past(given))

@@ -15,7 +15,10 @@ from typedrecord._models.classes import MixedTuple
 from typedrecord._models.custom import ViaBinding
 from typedrecord._models.structs import StructBinding
 from typedrecord._records.model import ModelCodec
+from typedrecord._records.routing import QuickWay
+from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
+from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._schema.tree import Column
 from typedrecord._types.encoded_image import EncodedImage
@@ -203,6 +206,12 @@ class CheckingPacker(Packer[T]):
 
     def __init__(self, codec: ModelCodec[T], max_record_bytes: int, is_copy: bool) -> None:
         super().__init__(codec, max_record_bytes)
+        if not all(column.is_kept for column in codec.layout.columns):
+            # TFDS knows no defaults, and would give no rows for a feature that is left out.
+            codec = codec.current(max_record_bytes)
+            whole = Layout(codec.root, Problems(codec.name), codec.layout.closed, is_sparse=False)
+            shred, careful = record_shredder(whole), QuickWay[T]()
+            self.codec = replace(codec, layout=whole, to_cells=shred, quick=careful)
         layout = codec.layout
         self._checks = [
             (column, objection)
