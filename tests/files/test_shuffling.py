@@ -38,7 +38,9 @@ def spills(tmp_path_factory, monkeypatch):
     """Leaves room for about 40 small records, and lists the temporary files that are then made."""
     files, make = [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("spill")))
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: files.append(make()) or files[-1])
+    monkeypatch.setattr(
+        tempfile, "TemporaryFile", lambda **kw: files.append(make(**kw)) or files[-1]
+    )
     monkeypatch.setattr(shuffling, "MEMORY_BYTES", 3400)
     monkeypatch.setattr(outputs, "GATHER_BYTES", 1)
     yield files

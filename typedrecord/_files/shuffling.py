@@ -143,7 +143,8 @@ class _Sorter:
         edges = [0, *np.bincount(buckets, minlength=_BUCKETS).cumsum()]
         with _naming_the_folder():
             # Only its owner can open it, and the system removes it however the process ends.
-            spill = self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
+            self._spill = self._spill or tempfile.TemporaryFile(buffering=1 << 16)  # noqa: SIM115
+            spill = self._spill
             index = [spill.tell()]
             for first, last in pairwise(edges):
                 rows = order[first:last]
