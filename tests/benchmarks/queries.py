@@ -1,6 +1,5 @@
 """Peak memory of a query over `arrow.scan`, on a file and on one ten times as long."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 import typedrecord as tr
+from tests.benchmarks.scaling import peak_megabytes
 
 ROWS = 500_000
 HEADER = ["query by", "records", "file MB", "µs a record", "peak MB"]
@@ -71,9 +71,8 @@ def query(engine, path):
         totals = groups.agg(pl.len(), pl.col("score").mean(), pl.col("page").str.len_chars().max())
         count = totals.collect(engine="streaming")["len"].sum()
     elapsed = time.perf_counter() - start
-    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     megabytes = Path(path).stat().st_size / 2**20
-    print(f"{count:,} {megabytes:.0f} {elapsed / count * 1e6:.2f} {int(kilobytes) / 1024:.0f}")
+    print(f"{count:,} {megabytes:.0f} {elapsed / count * 1e6:.2f} {peak_megabytes():.0f}")
 
 
 if __name__ == "__main__":

@@ -189,9 +189,12 @@ def main(workload, way, path):
     else:
         count = sum(batch.size for batch in reader.batches(batch_size(workload)))
     elapsed = time.perf_counter() - start
-    # Not getrusage, whose peak carries over from the parent process.
-    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    print(f"{count:,} {elapsed / count * 1e6:.2f} {int(kilobytes) / 1024:.0f}")
+    print(f"{count:,} {elapsed / count * 1e6:.2f} {peak_megabytes():.0f}")
+
+
+def peak_megabytes():
+    """Not from getrusage, whose peak carries over from the parent process."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 if __name__ == "__main__":
