@@ -19,6 +19,8 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"^\$ (typedrecord.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 END_OF_STEP = "\0"
+# tests/engines runs these blocks, where the engine can reach no network.
+STARTS_AN_ENGINE = re.compile(r"pyspark|typedrecord\.spark|\bray\b")
 
 # Text in a page, and the optional package that it implies.
 NEEDS = {
@@ -52,7 +54,7 @@ WITH_CODE = [name for name in PAGES if any(steps_of(PAGES[name]))]
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_CODE)
 def test_the_pages_code_prints_what_the_page_shows(name, tmp_path):
-    steps = list(steps_of(PAGES[name]))
+    steps = [step for step in steps_of(PAGES[name]) if not STARTS_AN_ENGINE.search(step[0])]
     ending = f"\nprint(end={END_OF_STEP!r})\n"
     program = "import subprocess\n" + "".join(code + ending for code, _ in steps)
     for text, package in NEEDS.items():

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 
 OPTIONAL = {
     *("PIL", "apache_beam", "click", "fsspec", "hypothesis", "pandas", "pyarrow", "tqdm"),
-    *("tensorboard", "tensorflow", "torch", "isal", "jinja2", "leather"),
+    *("tensorboard", "tensorflow", "torch", "isal", "jinja2", "leather", "pyspark", "ray"),
 }
 
 
@@ -33,9 +34,11 @@ def test_importing_every_top_level_name_loads_no_optional_dependency():
         ("tensorflow", "tensorflow", "tensorflow"),
         ("arrow", "pyarrow", "arrow"),
         ("beam", "apache_beam", "beam"),
+        ("spark", "pyspark", "spark"),
+        ("ray", "ray", "ray"),
     ],
 )
 def test_a_missing_dependency_says_what_to_install(module, package, extra):
     done = run(f"import sys; sys.modules[{package!r}] = None; import typedrecord.{module}")
-    assert f"pip install '{package.replace('_', '-')}>=" in done.stderr
+    assert re.search(rf"pip install .*'{package.replace('_', '-')}(\[\w+\])?>=", done.stderr)
     assert f"the {extra} extra" in done.stderr

@@ -17,6 +17,7 @@ import typedrecord
 
 SNAPSHOT = Path(__file__).with_name("public_surface.txt")
 NEEDS = {"torch": "torch", "tensorflow": "tensorflow", "arrow": "pyarrow", "beam": "apache_beam"}
+NEEDS |= {"spark": "pyspark", "ray": "ray"}
 SUBMODULES = [found.name for found in pkgutil.iter_modules(typedrecord.__path__)]
 MODULES = ["typedrecord", *(f"typedrecord.{name}" for name in SUBMODULES if name[0] != "_")]
 PROTOCOLS = {

@@ -8,8 +8,7 @@ import pytest
 import typedrecord as tr
 from tests.adapters import steps
 from tests.adapters.samples import SAMPLES, Row, Sample, write, write_rows
-from typedrecord._files.sharded_writer import ShardOptions
-from typedrecord._sets.staging import NewSet
+from typedrecord._engines.writing import WriteJob
 from typedrecord._storage.sources import location_of
 from typedrecord.testing import assert_equal
 
@@ -87,7 +86,7 @@ def test_retried_bundles_duplicate_nothing(tmp_path, num_shards):
 
 
 def test_a_commit_that_failed_halfway_can_be_run_again(tmp_path):
-    sink = _writing._PartSink(NewSet(location_of(tmp_path / "rows")), ShardOptions(), 2)
+    sink = _writing._PartSink(WriteJob(location_of(tmp_path / "rows"), bytes), 2)
     staging = sink.initialize_write()
 
     def shard(id):

@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks import (
+    engines,
     episodes,
     events,
     loader,
@@ -165,6 +166,7 @@ OTHER_JOBS = {
     "episodes": lambda rounds: print_table(episodes.HEADER, episodes.measure(rounds=rounds)),
     "published": lambda rounds: print_table(published.HEADER, published.measure(rounds)),
     "queries": lambda rounds: print_table(queries.HEADER, queries.measure()),
+    "engines": lambda rounds: print_table(engines.HEADER, engines.measure(rounds)),
     "remote": lambda rounds: print_table(remote.HEADER, remote.measure(rounds)),
     "growth": lambda rounds: print_table(scaling.GROWTH_HEADER, scaling.growth(rounds)),
     "loader": lambda rounds: print_pairs(loader.measure()),

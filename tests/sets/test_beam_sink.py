@@ -2,8 +2,7 @@ import pytest
 
 from tests.sets.test_transaction import NEXT, OLD, each_way, stopped_folders, write
 from tests.wire.samples import names_in, read
-from typedrecord._files.sharded_writer import ShardOptions
-from typedrecord._sets.staging import NewSet
+from typedrecord._engines.writing import WriteJob
 from typedrecord._storage.sources import location_of
 
 pytestmark = pytest.mark.slow
@@ -14,7 +13,7 @@ def sink_for():
     pytest.importorskip("apache_beam")
     from typedrecord.beam._writing import _PartSink
 
-    return lambda pattern: _PartSink(NewSet(location_of(pattern)), ShardOptions(), 0)
+    return lambda pattern: _PartSink(WriteJob(location_of(pattern), bytes), 0)
 
 
 @each_way

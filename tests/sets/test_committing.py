@@ -14,7 +14,7 @@ from typedrecord._storage.sources import location_of
 
 def task(pattern, payloads):
     new_set = pickle.loads(pickle.dumps(NewSet(location_of(pattern), fsync=False)))
-    output = PartOutput(Staging(new_set, publishing.TASK), ShardOptions(max_records=1))
+    output = PartOutput(Staging(new_set, "job"), ShardOptions(max_records=1))
     for payload in payloads:
         output.add(payload)
     return pickle.loads(pickle.dumps(output.finish()))

@@ -12,7 +12,7 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
-from typedrecord._batches.batcher import Batcher
+from typedrecord._batches.batcher import Batcher, SizingBatcher
 from typedrecord._errors import printable
 from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
 from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
@@ -137,7 +137,8 @@ class SpanReader(Generic[T]):
         return chained(self._decoded(self._events(span), [span.shard], None, divert=divert))
 
     def batches(self, span: Span, size: int) -> Iterator[Batch[T]]:
-        batcher = Batcher(self.codec, size, drop_remainder=False)
+        """Of at most `size` records, and fewer if those would take much memory."""
+        batcher = SizingBatcher(self.codec, size, most_bytes=8 << 20)
         return chained(self._decoded(self._events(span), [span.shard], batcher))
 
     def _events(self, span: Span) -> Events:

@@ -5,7 +5,7 @@ not in the list, such as a retried task's, is cleared. The writers differ in how
 
 - A lone writer calls `begin_set`, and commits its one part.
 - Separate processes leave a receipt for each part, and `receipts.py` collects those.
-- An engine's tasks each write with a `Staging(new_set, TASK)`, and return the part to its driver.
+- An engine's tasks return their parts to its driver: see `_engines/writing.py`.
 """
 
 from __future__ import annotations
@@ -21,9 +21,6 @@ from typedrecord._sets.journal import Journal, Rename, Sizes, is_stored, read_jo
 from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
 from typedrecord._sets.shard_names import is_journal_name
 from typedrecord._sets.staging import WHOLE_SET, NewSet, Part, Staging
-
-TASK = "task"
-"""The owner of an engine's parts. It takes no lock, since twins of a task may run at once."""
 
 
 def begin_set(staging: Staging, *, early: bool = False) -> None:

@@ -9,14 +9,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io import iobase
 
+from typedrecord._engines.writing import WriteJob
 from typedrecord._errors import EncodeError
-from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
-from typedrecord._files.writer import Packer
+from typedrecord._files.sharded_writer import PartOutput
 from typedrecord._options import MAX_RECORD_BYTES, positive
-from typedrecord._sets.publishing import TASK, check_way_is_clear, commit
-from typedrecord._sets.staging import NewSet, Part, Staging
+from typedrecord._sets.staging import Part
 from typedrecord._storage.sources import PathLike
-from typedrecord._wire.frames.compression import compression_for
 from typedrecord.beam._dead_letters import Refuse, check_dead_letter, flat_map
 from typedrecord.beam._locations import beam_location
 
@@ -56,12 +54,15 @@ class WriteRecords(beam.PTransform[Any, Any]):
     ) -> None:
         super().__init__()
         check_dead_letter(dead_letter)
-        self._prefix = beam_location(prefix)
-        self._packer: Packer[Any] = Packer(schema, max_record_bytes)
+        self._job = WriteJob(
+            beam_location(prefix),
+            schema,
+            compression=compression,
+            compression_level=compression_level,
+            max_record_bytes=max_record_bytes,
+        )
         self._num_shards = 0 if num_shards == 0 else positive("num_shards", num_shards)
         self._dead_letter = dead_letter
-        compression = compression_for(self._prefix.base_name, compression)
-        self._options = ShardOptions(compression=compression, compression_level=compression_level)
 
     def expand(self, records: Any) -> Any:
         """Add the steps that write `records` to the pipeline; Beam calls this. Raises as the class
@@ -69,15 +70,13 @@ class WriteRecords(beam.PTransform[Any, Any]):
         """
         if not records.is_bounded:
             raise ValueError("WriteRecords needs a bounded input: a manifest lists a finished set")
-        new_set = NewSet(self._prefix, manifest_schema(self._packer.codec))
-        sink = _PartSink(new_set, self._options, self._num_shards)
-        pack = partial(_pack, self._packer, self._prefix.name)
+        pack, sink = partial(_pack, self._job), _PartSink(self._job, self._num_shards)
         return flat_map(records, "Pack", pack, self._dead_letter) | "Write" >> iobase.Write(sink)
 
 
-def _pack(packer: Packer[Any], path: str, record: Any, refuse: Refuse) -> Iterator[Any]:
+def _pack(job: WriteJob, record: Any, refuse: Refuse) -> Iterator[Any]:
     try:
-        payload = packer.pack(record, path, 0)
+        payload = job.packer.pack(record, job.name, 0)
     except EncodeError as error:
         error.record = None  # A PCollection has no order to number them by.
         payload = refuse(record, error)
@@ -89,17 +88,14 @@ class _PartSink(iobase.Sink):
 
     skip_if_empty = False
 
-    def __init__(self, new_set: NewSet, options: ShardOptions, num_shards: int) -> None:
-        self.num_shards = num_shards
-        self._new_set = new_set
-        self._options = options
+    def __init__(self, job: WriteJob, num_shards: int) -> None:
+        self._job, self.num_shards = job, num_shards
 
     def initialize_write(self) -> None:
-        """Fail now if publishing would."""
-        check_way_is_clear(self._new_set, self._new_set.listing())
+        self._job.check()
 
     def open_writer(self, init_result: None, uid: str) -> _PartWriter:
-        return _PartWriter(PartOutput(Staging(self._new_set, TASK), self._options))
+        return _PartWriter(self._job.open_part())
 
     def pre_finalize(self, init_result: None, writer_results: Iterable[Part]) -> None:
         """The older set stays until the new one takes its place."""
@@ -109,9 +105,7 @@ class _PartSink(iobase.Sink):
     ) -> list[str]:
         # Each attempt makes its own empty shards. With those last, the others keep their numbers.
         parts = sorted(writer_results, key=lambda part: (not part[0].records, part[0].name))
-        with Staging(self._new_set) as staging:
-            names = commit(staging, parts, keep_empty=True)
-        return [self._new_set.folder.child(name).name for name in names]
+        return self._job.commit(parts, keep_empty=True)
 
 
 class _PartWriter(iobase.Writer):

@@ -1,0 +1,73 @@
+"""Reading a source as Arrow tables, in tasks of about equal size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from typedrecord._batches.batch import arrow_table
+from typedrecord._engines.columns import columns_of
+from typedrecord._engines.parcels import Parcel
+from typedrecord._files.reader import SpanReader
+from typedrecord._files.spans import Span, split
+from typedrecord._sets.shards import Shard, Source, map_shards
+
+# Has the engine call a function for each shard, and gives the results in order.
+EngineMap = Callable[[Callable[[Shard], list[Span]], list[Shard]], Iterable[list[Span]]]
+
+# A smaller task would be mostly the engine's overhead, and a larger one is costly to run again.
+_FEWEST_TASK_BYTES, _MOST_TASK_BYTES = 4 << 20, 128 << 20
+# Dividing a file can take a pass over it, so one up to this size is divided only for idle workers.
+_MOST_WHOLE_BYTES = 512 << 20
+
+
+class ReadJob:
+    """The driver's side. Raises at once what `Reader` does."""
+
+    def __init__(self, source: Source, model: Any, pickler: Any, **options: Any) -> None:
+        for name in filter(options.get, ("shard", "progress")):
+            raise TypeError(f"the engine divides the work and shows its progress: leave out {name}")
+        reader: SpanReader[Any] = SpanReader(model, **options)
+        self.columns = columns_of(reader.codec)
+        self.read = partial(_tables, Parcel(reader, pickler))
+        """What a worker calls with its task."""
+        self._scan_options, self._shards = reader.options, reader.find(source)
+        self._sizes = map_shards(_size, self._shards)
+        self.size = sum(self._sizes)
+
+    def tasks(self, workers: int, engine_map: EngineMap) -> list[tuple[list[Span], int]]:
+        """Each task's spans and about how many bytes they take. The records stay in order."""
+        share = max(-(-self.size // workers), _FEWEST_TASK_BYTES)
+        task_bytes, most_whole = min(share, _MOST_TASK_BYTES), min(share, _MOST_WHOLE_BYTES)
+        sized = list(zip(self._shards, self._sizes, strict=True))
+        large = [shard for shard, size in sized if size > most_whole]
+        divide = partial(split, options=self._scan_options, span_bytes=task_bytes)
+        divided = iter(engine_map(divide, large) if large else ())
+        tasks: list[tuple[list[Span], int]] = []
+        held: list[Span] = []
+        held_bytes = 0
+        for shard, size in sized:
+            spans = next(divided) if size > most_whole else [Span.whole(shard)]
+            for span in spans:
+                span_bytes = size // len(spans)
+                if held and held_bytes + span_bytes // 2 > task_bytes:
+                    tasks.append((held, held_bytes))
+                    held, held_bytes = [], 0
+                held.append(span)
+                held_bytes += span_bytes
+        return [*tasks, (held, held_bytes)]
+
+
+def _size(shard: Shard) -> int:
+    if shard.location is None:
+        raise TypeError("an engine's workers need a path or a URL, and cannot share an open file")
+    return shard.entry.size if shard.entry else shard.file.size() or 0
+
+
+def _tables(parcel: Parcel[SpanReader[Any]], spans: Iterable[Span]) -> Iterator[pa.Table]:
+    reader = parcel.open()
+    for span in spans:
+        yield from map(arrow_table, reader.batches(span, 8192))
