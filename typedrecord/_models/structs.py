@@ -35,7 +35,7 @@ class BoundField:
     place: tuple[str | int, ...] = ()
     hiding: Literal["skipped", "excluded", "maskable"] | None = None
     has_own_key: bool = False  # Whether the user chose its key with `Key`.
-    is_unset_by_none: bool = False  # Whether it takes None only as its default.
+    is_unset_by_none: bool = False  # Whether a None is left to its default, which is None.
 
 
 class StructBinding(Composite):
