@@ -102,6 +102,19 @@ tr.Writer("a", Point).write(Pair(1))  # flagged
 exact = tr.codec_for(Point, overrides={float: tr.Float64, "x": tr.Key("y")})
 assert_type(next(iter(tr.Reader("a", exact))), Point)
 tr.schema_of(exact)
+
+
+def to_point(old: Pair) -> Point:
+    return Point(old.left)
+
+
+def to_movie(old: Point) -> Movie:
+    return Pair(int(old.x))  # flagged
+
+
+upgraded = tr.codec_for(Movie, upgrades=[to_point, to_movie])
+assert_type(next(iter(tr.Reader("a", upgraded))), Movie)
+tr.codec_for(Movie, upgrades=to_movie)  # flagged
 """
 ROOT = Path(__file__).parents[1]
 ARGUMENTS = {

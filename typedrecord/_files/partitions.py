@@ -10,22 +10,23 @@ import functools
 import json
 import os
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import DecodeError, E, EncodeError, TypedRecordError
+from typedrecord._errors import DecodeError, E, EncodeError, SchemaError, TypedRecordError
 from typedrecord._faults import Fault
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import model_codec, model_of
 from typedrecord._schema import nodes
-from typedrecord._sets.shards import Shard, Sources
+from typedrecord._sets.shards import FolderFeatures, Shard, Sources
 from typedrecord._storage.locations import Location
 from typedrecord._wire.examples.messages import split_context, with_entries
 from typedrecord._wire.examples.reference import keys_of
@@ -77,12 +78,20 @@ def scalars_of(root: nodes.Struct) -> dict[str, str]:
     return {key: node.element for key, node in given.items() if isinstance(node, nodes.Scalar)}
 
 
-def with_partitions(sources: Sources, elements: Mapping[str, str]) -> Sources:
-    """The same files, whose scans will add the features that `elements` names."""
+def with_partitions(
+    sources: Sources, elements: Mapping[str, str], spellings: Iterable[tuple[str, ...]] = ()
+) -> Sources:
+    """The same files, whose scans will add the features that `elements` names.
+
+    `spellings` has the key and then the aliases of each field that has any.
+    """
+    fields = {keys[0]: keys for keys in (*((key,) for key in elements), *spellings)}
 
     def partitioned(shard: Shard) -> Shard:
-        texts = shards_partition(shard).items()
-        added = {key: _entries(key, elements[key], text) for key, text in texts if key in elements}
+        texts, added = shards_partition(shard), {}
+        for key, element in elements.items():
+            if named := [name for name in fields[key] if name in texts]:
+                added[fields[key]] = _entries(key, element, texts[named[0]])
         return replace(shard, folder_features=added) if added else shard
 
     return replace(sources, shards=list(map(partitioned, sources.shards)))
@@ -90,8 +99,20 @@ def with_partitions(sources: Sources, elements: Mapping[str, str]) -> Sources:
 
 def partitioned_for(codec: Codec[Any] | None, sources: Sources) -> Sources:
     """Only a model says which folders are columns, and of what type."""
-    model = model_of(codec)
-    return with_partitions(sources, scalars_of(model.root)) if model else sources
+    if (model := model_of(codec)) is None:
+        return sources
+    versions = [scalars_of(layout_of(schema).node) for schema in model.schemas]
+    # A key that a version added or changed would make an older record pass for that version's.
+    added = {key for old, new in pairwise(versions) for key, _ in new.items() - old.items()}
+    for shard in sources.shards if added else ():
+        if keys := added & shards_partition(shard).keys():
+            raise SchemaError(
+                f"a folder gives {min(keys)!r}, which would hide the version of each record: "
+                f"declare it with one type in every version of {model.name}",
+                path=shard.file.name,
+            )
+    spellings = [(field.key, *field.aliases) for field in model.wire.aliased]
+    return with_partitions(sources, versions[0], spellings)
 
 
 def _entries(key: str, element: str, text: str | None) -> bytes:
@@ -115,16 +136,17 @@ def _model_of_one(key: str, element: str) -> type:
     return Schema(nodes.Struct("Folder", (field,))).to_model()
 
 
-def completed_payload(payload: bytes, features: Mapping[str, bytes]) -> bytes:
+def completed_payload(payload: bytes, features: FolderFeatures) -> bytes:
     """With those of a shard's `folder_features` that it lacks."""
-    own: Container[str] = ()
-    if any(key.encode() in payload for key in features):
+    own: set[str] = set()
+    if any(key.encode() in payload for keys in features for key in keys):
         with suppress(DecodeError):  # Decoding reports it.
-            own = keys_of(payload)[0]
-    return with_entries(payload, b"".join(features[key] for key in features if key not in own))
+            own = set(keys_of(payload)[0])
+    lacking = (entries for keys, entries in features.items() if own.isdisjoint(keys))
+    return with_entries(payload, b"".join(lacking))
 
 
-def completed_run(run: FrameRun, features: Sequence[Mapping[str, bytes]]) -> FrameRun:
+def completed_run(run: FrameRun, features: Sequence[FolderFeatures]) -> FrameRun:
     """`features` has those of each record's shard."""
     payloads = [completed_payload(bytes(run.payloads[n]), each) for n, each in enumerate(features)]
     joined = Payloads.join(payloads)
@@ -136,7 +158,7 @@ class _CompletedRun(FrameRun):
     """Its records' places are those of the `stored` ones."""
 
     stored: FrameRun
-    features: Sequence[Mapping[str, bytes]]
+    features: Sequence[FolderFeatures]
 
     def offsets(self) -> NDArray[np.int64]:
         return self.stored.offsets()
@@ -151,8 +173,10 @@ class _CompletedRun(FrameRun):
         return self.stored.locate(error, row)
 
 
-def blame_folder(error: TypedRecordError, stored: bytes | memoryview, keys: Iterable[str]) -> None:
+def blame_folder(
+    error: TypedRecordError, stored: bytes | memoryview, features: FolderFeatures
+) -> None:
     """Say so, if the error is about a feature that the stored record does not have."""
-    for key in keys:
+    for key, *_ in features:
         if error.args[0].startswith(f"feature {key!r}:") and key not in keys_of(stored)[0]:
             error.args = (f"{error.args[0]}. Its value is from the name of a folder",)

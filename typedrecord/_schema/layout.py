@@ -182,7 +182,7 @@ class Layout:
         assert isinstance(declared[0].type, nodes.Scalar)
         choices = tuple(value for member in node.members for value in node.tags_of(member))
         any_tag = nodes.Field(node.tag, declared[0].key, replace(declared[0].type, choices=choices))
-        tag = self._child(any_tag, node.tag, place)
+        tag = self._child(replace(any_tag, aliases=declared[0].aliases), node.tag, place)
 
         def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str, at: _Position) -> Child:
             member = Member(_join(".", at.path, name), at.ragged, tags, tag)

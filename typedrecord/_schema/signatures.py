@@ -14,7 +14,7 @@ from typing import Any
 from typedrecord._schema.aliases import as_found_in
 from typedrecord._schema.comparison import Effect, Incompatibility, compare
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.tree import Child, Column, Member, OptionalValue, Repeated
+from typedrecord._schema.tree import Child, Level, Member, OptionalValue
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.reference import KIND_OF
 from typedrecord._wire.examples.slots import NO_KIND, Kind, Place, Slot
@@ -118,6 +118,12 @@ def compare_versions(layouts: Sequence[Layout], writer: Layout) -> list[Incompat
     return [*dict.fromkeys(found), *min(doubts, key=len)]
 
 
+def _is_kept(level: Level) -> bool:
+    if isinstance(level, Child):
+        return level.is_kept and not level.field.excluded
+    return not isinstance(level, Member) or level.ragged is None
+
+
 def _written_by(layout: Layout) -> dict[Place, _Written]:
     slots = [*layout.slots, *(one.slot for one in companions_of(layout.slots))]
     found = {slot[:2]: _Written(slot.kind) for slot in reversed(slots)}
@@ -128,7 +134,7 @@ def _written_by(layout: Layout) -> dict[Place, _Written]:
             if isinstance(level, OptionalValue | Member) and level.ragged is None
         ]
         # Where None is a Feature with no kind, the key is there all the same.
-        is_always = _is_never_left_out(column) and all({*gap} == {NO_KIND} for gap in gaps)
+        is_always = all(map(_is_kept, column.levels)) and all({*gap} == {NO_KIND} for gap in gaps)
         may_lack_kind = column.section == "steps" or any(NO_KIND in gap for gap in gaps)
         for slot in slots[column.slots.start : column.slots.stop]:
             found[slot[:2]] = _Written(slot.kind, is_always, may_lack_kind)
@@ -139,13 +145,3 @@ def _written_by(layout: Layout) -> dict[Place, _Written]:
             is_single = values.form == "one" and not (may_lack_kind or values.kind == "float")
             found[values[:2]] = replace(found[values[:2]], choices=choices, is_single=is_single)
     return found
-
-
-def _is_never_left_out(column: Column) -> bool:
-    """Of a list of models, only the required fields directly in it are sure to have features."""
-    if column.is_excluded or not column.lists:
-        return not column.is_excluded
-    inside = column.levels[column.levels.index(column.lists[0]) + 1 :]
-    if all(isinstance(level, Repeated | OptionalValue) for level in inside):
-        return True
-    return len(inside) == 1 and isinstance(inside[0], Child) and not inside[0].field.has_default

@@ -20,6 +20,8 @@ from typedrecord._storage.sources import PathLike
 
 T = TypeVar("T")
 
+FolderFeatures = Mapping[tuple[str, ...], bytes]  # By a field's key and its aliases.
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -124,8 +126,8 @@ class Shard:
     """The size by which all copies of a reader divide the file, even if it has grown since."""
     listed: Statuses | None = None
     """What a store's listing showed of the file and of its indexes, which saves asking for each."""
-    folder_features: Mapping[str, bytes] = field(default_factory=dict, hash=False)
-    """By key, the serialized features that its folders' names give to records that lack them."""
+    folder_features: FolderFeatures = field(default_factory=dict, hash=False)
+    """The serialized features that its folders' names give to records that lack them."""
 
     @property
     def location(self) -> Location | None:
