@@ -125,6 +125,19 @@ def test_pytorchs_workers_read_every_version():
     assert torch.cat([batch["weight"] for batch in loader]).tolist() == pytest.approx(WEIGHTS)
 
 
+@pytest.mark.slow
+def test_beam_reads_every_version():
+    beam = pytest.importorskip("apache_beam")
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+    from apache_beam.testing.util import assert_that, equal_to
+
+    from typedrecord.beam import ReadRecords
+
+    write("mixed", map(packed, STORED), bytes)
+    with beam.Pipeline(FnApiRunner(), argv=[]) as running:
+        assert_that(running | ReadRecords("mixed", CODEC), equal_to(READ))
+
+
 def test_tensorflow_refuses_upgrades(tf):
     from typedrecord.tensorflow import feature_spec, parser
 

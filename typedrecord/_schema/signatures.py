@@ -37,7 +37,10 @@ class Signature:
 
     def __init__(self, layouts: Sequence[Layout], index: int) -> None:
         every = [_written_by(layout) for layout in layouts]
-        self._always = {place: one for place, one in every[index].items() if one.is_always}
+        always = [(place, one) for place, one in every[index].items() if one.is_always]
+        # What all the versions share comes last, so that another's record is soon found out.
+        always.sort(key=lambda pair: all(other.get(pair[0]) == pair[1] for other in every))
+        self._always = dict(always)
         self._of_newer = set[Place]().union(*every[index + 1 :]).difference(*every[: index + 1])
         # Choices that no version differs in are left to validation, which has the better message.
         self._tags = {
