@@ -20,6 +20,7 @@ EXPECTED = {
     ),
     "tensorboard_sync": ("sine peaks at step 7: 0.995", "PIL"),
     "tensorboard_async": ("wrote runs/async/events.out.tfevents", "PIL"),
+    "chat_responses": ("large: 25 responses, 625 tokens, 5 call a tool", "openai"),
     "test_roundtrip": ("Reading round-trips", None),
 }
 

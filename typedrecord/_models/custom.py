@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
-from pydantic_core import MISSING, core_schema, from_json, to_json, to_jsonable_python
+from pydantic_core import PydanticUndefined, core_schema, from_json, to_json, to_jsonable_python
 
 from typedrecord._errors import describe
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
-from typedrecord._models.classes import ANY_CLASS, adapter_for
+from typedrecord._models.classes import ANY_CLASS, RecordClass, adapter_for
 from typedrecord._models.core_schemas import (
     FEW_ITEMS_BYTES,
     Node,
@@ -25,10 +25,10 @@ from typedrecord._models.core_schemas import (
     validator_for,
 )
 from typedrecord._models.equality import first_difference, is_identical
-from typedrecord._models.fallback import FieldAdapter
+from typedrecord._models.fallback import FieldAdapter, Formless
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
-from typedrecord._types.annotations import members_of, unwrap
+from typedrecord._types.annotations import members_of, unwrap, unwrap_field
 from typedrecord._types.elements.times import place_of, placed_moment
 from typedrecord._types.markers import Via
 
@@ -159,6 +159,10 @@ class JsonBinding(Binding):
 
     node = nodes.Scalar("json")
     skipped: Mapping[Any, set[str]] = {}  # By class, the fields that are neither written nor read.
+    _owner: Any = None  # The class and the name of the field, if it is a whole one.
+    # A default that JSON cannot hold, such as `MISSING`, and the text that stands for it.
+    _unset: Any = None
+    _unset_text: str | None = None
 
     def __init__(
         self,
@@ -181,81 +185,113 @@ class JsonBinding(Binding):
         options = members_of(parts).options
         return JsonValue in parts.aliases or any(one in _WITH_NONE for one in options)
 
+    def belongs_to(self, declared: RecordClass, name: str) -> None:
+        """Say that the value is a whole field, so that its validators and its default count."""
+        self._owner, info = (declared, name), declared.fields[name]
+        default = info.default
+        if default is None or default is PydanticUndefined:
+            return
+        try:
+            self.lower(default)
+        except Fault:
+            with suppress(Exception):  # A reader gives it to the class, which must take it.
+                self.adapter.validator.validate_python(default)
+                has_none = self.takes_none or members_of(unwrap_field(info)).optional
+                self._unset, self._unset_text = default, '"<unset>"' if has_none else "null"
+
     def lower(self, value: Any) -> Any:
-        return (self._checked if self.reads_back else self._text)(self.adapter.serializer, value)
+        serializer = self.adapter.serializer
+        if self.reads_back or self._has_second_form:
+            return self._checked(serializer, value)
+        return self._unset_text if self._is_unset(value) else self._text(serializer, value)
 
     def lift(self, plain: Any) -> Any:
-        if self.field and self.field.takes_data and plain != self._missing:
-            return _run(from_json, plain, "the JSON")
-        return self._loaded(plain)
-
-    def _loaded(self, text: str) -> Any:
-        return MISSING if text == self._missing else _run(self._load, text, "the JSON")
-
-    @cached_property
-    def _missing(self) -> str | None:
-        """The text of pydantic's `MISSING`, which has no JSON, if that is one of the values."""
-        if not any(one is MISSING for one in members_of(unwrap(self.annotation)).options):
-            return None
-        return '"<MISSING>"' if self.takes_none else "null"
+        if plain == self._unset_text:
+            return self._unset if isinstance(self._unset, Hashable) else copy.deepcopy(self._unset)
+        takes_data = self.field and self.field.takes_data
+        return _run(from_json if takes_data else self._load, plain, "the JSON")
 
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
         with suppress(ValueError):
             dump = self.adapter.serializer.to_json
             own = dump(value, round_trip=True, warnings=False, by_alias=self._by_alias)
-            return own == text.encode()
+            return bool(own == text.encode())
         return False
 
-    def _checked(self, serializer: Any, value: Any) -> str:
+    def _is_unset(self, value: Any) -> bool:
+        is_alike = self._unset_text is not None and type(value) is type(self._unset)
+        return is_alike and not first_difference(value, self._unset, same_types=True)
+
+    def _checked(self, serializer: Any, value: Any) -> Any:
+        if self._is_unset(value):
+            return self._unset_text
         if "generator" in self._kinds and isinstance(value, Iterator):
             raise Fault("writing it would use it up: declare a list or a Sequence")
         try:
-            text: str = serializer.to_json(
-                value, round_trip=True, warnings=False, by_alias=self._by_alias
-            ).decode()
-            if text != self._missing and is_identical(value, self._load(text)):
+            dump = serializer.to_json
+            text = dump(value, round_trip=True, warnings=False, by_alias=self._by_alias).decode()
+            if text != self._unset_text and is_identical(value, self._load(text)):
                 return text
         except Exception:
             pass  # The slower way says what is wrong.
         try:
             return self._compared(serializer, value)
         except Fault as fault:
+            if self._has_second_form:
+                with suppress(Fault):
+                    return self._compared(serializer, value, in_second_form=True)
             if self.field and self.field.remedy:
                 fault.cause += f". {self.field.remedy}"
             raise
 
-    def _compared(self, serializer: Any, value: Any) -> str:
-        text = self._text(serializer, value)
+    def _compared(self, serializer: Any, value: Any, in_second_form: bool = False) -> str:
+        text = self._text(serializer, value, in_second_form)
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
+        tolerance: Any = {"same_types": not self.is_declared, "skipped": self.skipped}
         try:
-            again = self._loaded(text)
-            same_types, skipped = not self.is_declared, self.skipped
-            _check_undone(
-                value, again, claim, same_types=same_types, same_zones=True, skipped=skipped
-            )
+            again = self.lift(text) if text == self._unset_text else self._loaded(text)
+            if first_difference(value, again, same_zones=True, **tolerance):
+                _check_undone(value, self._validated(again), claim, same_zones=True, **tolerance)
         except Fault as fault:
             fault.cause += _ZONE_IN_JSON if self._names_a_zone(text) else ""
             raise
         # A TypedDict is a record, whose keys read back in the order of its class.
-        return self._text(serializer, again) if "typed-dict" in self._kinds else text
+        is_reordered = "typed-dict" in self._kinds
+        return self._text(serializer, again, in_second_form) if is_reordered else text
 
-    def _text(self, serializer: Any, value: Any) -> str:
-        if value is MISSING and self._missing:
-            return self._missing
+    def _validated(self, loaded: Any) -> Any:
+        """What the field's own validators make of a value, such as a URL of a text."""
+        with suppress(Exception):  # They may need the other fields.
+            if self._owner and not self.field:
+                return self._field_validator.validate_python(loaded)
+        return loaded
+
+    @cached_property
+    def _field_validator(self) -> Any:
+        return FieldAdapter(*self._owner, Formless("", ""), may_be_absent=True).validator
+
+    @cached_property
+    def _has_second_form(self) -> bool:
+        """Whether a class in it could need its aliases or its computed fields to read back."""
+        inside = nodes_in(self.adapter.core_schema, of_json=True)
+        differs = (
+            node.get("computed_fields") or node.get("serialization_alias") for node in inside
+        )
+        return not (self.skipped or self.is_declared) and any(differs)
+
+    def _text(self, serializer: Any, value: Any, in_second_form: bool = False) -> str:
         doing = "AsJson" if self.is_declared else "writing it as JSON"
+        options = {"round_trip": not in_second_form, "by_alias": in_second_form or self._by_alias}
         try:
-            text: str = _run(partial(self._dump, serializer), value, doing)
+            text: str = _run(partial(_dump, serializer, **options), value, doing)
         except Fault as fault:
             fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
             raise
         return text
 
-    def _dump(self, serializer: Any, value: Any) -> str:
-        data = serializer.to_python(
-            value, mode="json", round_trip=True, warnings=False, by_alias=self._by_alias
-        )
-        return to_json(_completed(value, data)).decode()
+    def _loaded(self, text: str) -> Any:
+        return _run(self._load, text, "the JSON")
 
     def _load(self, text: str) -> Any:
         if self._names_a_zone(text):
@@ -335,6 +371,11 @@ def _taking_places(node: Node) -> Node:
     usual: Any = {name: value for name, value in node.items() if name != "ref"}
     placed = core_schema.no_info_before_validator_function(placed_moment, usual)
     return {**core_schema.union_schema([usual, placed], ref=node.get("ref"))}
+
+
+def _dump(serializer: Any, value: Any, **options: Any) -> str:
+    data = serializer.to_python(value, mode="json", warnings=False, **options)
+    return to_json(_completed(value, data)).decode()
 
 
 def _completed(value: Any, data: Any) -> Any:

@@ -63,7 +63,7 @@ class FieldAdapter:
             raise problem
         first = node
         while first["type"] in ("default", "nullable", "function-after"):
-            may_be_absent |= first["type"] == "nullable"
+            may_be_absent |= first["type"] == "nullable" or "default" in first
             first = first["schema"]
         if first["type"] in _WITHOUT_JSON and not may_be_absent:
             raise problem

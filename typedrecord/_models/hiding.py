@@ -143,7 +143,7 @@ class HidingJsonBinding(JsonBinding):
     def __init__(
         self, plain: JsonBinding, skipped: Attributes, kept: Attributes | None, names: set[str]
     ) -> None:
-        super().__init__(plain.annotation, plain.config, plain.is_declared, plain.field)
+        vars(self).update(vars(plain))
         self.skipped, self.names = skipped, names
         # `Keep` bypasses the class's own serializers only where they mask, so those come first.
         schema = self.adapter.core_schema

@@ -8,6 +8,7 @@ one error can report them all.
 from __future__ import annotations
 
 import collections
+import copy
 import enum
 import functools
 from collections import abc
@@ -112,6 +113,9 @@ class _Walk:
         self.model, self.has_overrides, self.is_shallow = model, bool(overrides), is_shallow
         self.overrides = Overrides({} if overrides is None else overrides)
         self.serializers: dict[type, Serializers] = {}
+        # A class is met once for each path to it, and pydantic is slow to make an adapter.
+        self.json_made: dict[object, Any] = {}
+        self.hiding_nothing: set[object] = set()  # Adapters.
         self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
         self.fields = self.recursions = 0  # How many it has met.
 
@@ -182,13 +186,16 @@ def _needs_instance(parts: Unwrapped) -> bool:
 
 def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
     """Apply the markers and overrides that reach inside a value that is stored as JSON."""
-    if not isinstance(binding, JsonBinding):
+    if not isinstance(binding, JsonBinding) or binding.adapter in site.walk.hiding_nothing:
         return binding
     walk, around = site.walk, [get_origin(cls) or cls for cls in site.within]
     marked = walk.overrides.in_json(walk.model, site.paths, around)
-    return hiding.following_markers(
+    followed = hiding.following_markers(
         binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
     )
+    if followed is binding and not (walk.has_overrides or site.keeps):
+        walk.hiding_nothing.add(binding.adapter)
+    return followed
 
 
 # Classes.
@@ -209,7 +216,7 @@ def _struct(declared: RecordClass, site: _Site) -> StructBinding:
     inside = replace(inside, is_overridden=False, needs_instance=False, has_own_types=False)
     names = dict(zip(declared.fields, storable_names([*declared.fields]), strict=True))
     bound = _fields(declared, names, inside)
-    if any(map(_has_fallen_back, bound.values())):
+    if any((json := _whole_json(field.binding)) and json.field for field in bound.values()):
         # Most hooks on a time only check it. In such a class it may be a mere year, as in FHIR.
         hooked = (
             one for one in names if fallback.has_hooked_times(unwrap_field(declared.fields[one]))
@@ -249,9 +256,9 @@ def _fields(declared: RecordClass, names: Mapping[str, str], site: _Site) -> dic
     return fields
 
 
-def _has_fallen_back(field: BoundField) -> bool:
-    binding = field.binding.item if isinstance(field.binding, b.MaybeBinding) else field.binding
-    return isinstance(binding, JsonBinding) and binding.field is not None
+def _whole_json(binding: b.Binding | None) -> JsonBinding | None:
+    binding = binding.item if isinstance(binding, b.MaybeBinding) else binding
+    return binding if isinstance(binding, JsonBinding) else None
 
 
 def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> BoundField:
@@ -276,6 +283,8 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
     )
     if binding is None:
         return BoundField(name, attribute, key, hiding="excluded")
+    if (json := _whole_json(binding)) and not is_excluded:
+        json.belongs_to(declared, attribute)
     binding = OmittableBinding(binding) if attribute in declared.omittable else binding
     serializers = site.walk.serializers[declared.cls]
     is_maskable = not site.keeps and serializers.may_mask(attribute, binding.node)
@@ -435,7 +444,10 @@ def _encoded_image(parts: Unwrapped, site: _Site) -> b.Binding:
 
 
 def _json(parts: Unwrapped, site: _Site) -> b.Binding:
-    return leaves.as_json(parts, site.config)
+    made, key = site.walk.json_made, (*map(id, (site.config, *parts.options)), repr(parts.metadata))
+    if key not in made:
+        made[key] = leaves.as_json(parts, site.config), parts, site  # These keep the ids theirs.
+    return cast(b.Binding, copy.copy(made[key][0]))
 
 
 def _serialized(parts: Unwrapped, site: _Site) -> b.Binding:
