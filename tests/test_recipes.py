@@ -1,7 +1,10 @@
 """The recipes in the manual, on files that the real tools wrote."""
 
+import importlib.util
 import logging
+import os
 import re
+import subprocess
 import sys
 import types
 import warnings
@@ -100,3 +103,52 @@ def test_both_kinds_of_warning_can_be_made_fatal(recipe, monkeypatch, cause):
         recipe("Making warnings fatal")
         with pytest.raises(UserWarning):
             cause()
+
+
+@pytest.fixture
+def example(tmp_path):
+    """Runs a program that the page links to, with no look-up on any hub, and gives its output."""
+    settings = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": str(tmp_path)}
+    settings |= {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+
+    def run(name, *packages):
+        if missing := [package for package in packages if not importlib.util.find_spec(package)]:
+            pytest.skip(f"needs {missing}")
+        command = [sys.executable, PAGE.parents[1] / "examples" / f"{name}.py"]
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | settings, text=True)
+
+    return run
+
+
+@pytest.mark.slow
+def test_the_loop_and_duckdb_split_alike_and_no_author_is_in_two_splits(example, tmp_path):
+    assert example("split_by_hash", "duckdb", "pyarrow").count("the same both ways: True") == 3
+    names = ("train", "validation", "test")
+    splits = [list(tr.Reader(tmp_path / f"loop/{name}.tfrecord", dict)) for name in names]
+    assert [*map(len, splits)] == [709, 81, 110]
+    assert len({row["text"][0] for rows in splits for row in rows}) == 900
+    authors = [{row["author"][0] for row in rows} for rows in splits]
+    assert sum(map(len, authors)) == len(set.union(*authors))
+
+
+@pytest.mark.slow
+def test_jax_compiles_once_for_packed_rows_and_learns(example):
+    printed = example("train_jax", "grain", "jax")
+    assert printed == "compiling for (8, 32)\nthe loss fell from 2.8 to 0.0\n"
+
+
+@pytest.mark.slow
+def test_sources_are_mixed_by_weight_and_resumed(example):
+    printed = example("mix_sources", "grain")
+    assert printed == "Counter({'web': 300, 'books': 100})\nresumed where it stopped: True\n"
+
+
+@pytest.mark.slow
+def test_transformers_trainer_does_better_than_chance(example):
+    printed = example("train_transformers", "accelerate", "transformers")
+    assert float(printed.partition("mean loss:")[2]) < 0.5  # Chance gives 0.69.
+
+
+@pytest.mark.slow
+def test_a_filtered_hugging_face_table_comes_back_the_same(example):
+    assert example("hugging_face_table", "datasets") == "2 rows came back the same: True\n"
