@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, create_model
@@ -106,6 +106,13 @@ def test_a_none_that_was_never_set_stays_unset(annotation, other):
     for codec in (tr.codec_for(model), careful(model)):
         first, second = codec.unpack(codec.pack(record)).x
         assert ("name" in first.model_fields_set, second.name) == (False, other)
+
+
+def test_a_none_that_is_stored_as_json_stays_unset_too():
+    model = model_of(with_field(Any, None))
+    codec, items = tr.codec_for(model), [{"id": 1}, {"id": 2, "y": "null"}]
+    again = codec.unpack(codec.pack(model(x=items)))
+    assert again.model_dump(exclude_unset=True) == {"x": items}
 
 
 EMPTY_DIFFICULT = payload_of({"x/label": ints(1, 2), "x/difficult": ints()})

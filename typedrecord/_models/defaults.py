@@ -36,6 +36,8 @@ def with_default(field: BoundField, declared: RecordClass, serializers: Serializ
     key = field.key
     node = nodes.Field(field.name, key.name, binding.node, None if computed else text, computed)
     node = replace(node, excluded=is_excluded, join=key.join, row_lengths=tuple(key.row_lengths))
+    if info.default is None and node.default == freeze("null"):  # It is stored as JSON.
+        field = replace(field, is_unset_by_none=True)
     aliases = dict.fromkeys(alias for alias in key.aliases or () if alias not in (key.name, ""))
     return replace(field, node=replace(node, aliases=tuple(aliases)))
 
