@@ -4,10 +4,10 @@ import copy
 import enum
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue, model_validator
 
 import typedrecord as tr
 from tests.fuzz.columns import HOSTILE
@@ -61,6 +61,50 @@ class Shelf(BaseModel):
     weights: Annotated[tr.Array[np.float32], tr.Shape(2)]
 
 
+class Said(BaseModel, extra="allow"):
+    role: Literal["user"]
+    text: str
+    at: datetime | None = None
+
+
+class Call(BaseModel, extra="allow"):
+    arguments: dict[str, JsonValue]
+    choice: int | str = 0
+
+
+class Answer(BaseModel):
+    role: Literal["assistant"]
+    text: str | None = None
+    calls: list[Call] = []
+
+
+class Usage(BaseModel):
+    tokens: int | None = None
+
+
+class Chat(BaseModel, extra="allow"):
+    """The kernel makes it, and then its validator runs."""
+
+    turns: list[Annotated[Said | Answer, Field(discriminator="role")]]
+    last: Said | Answer | None = None
+    scores: dict[int, dict[str, float]] = {}
+    usage: Usage | None = None
+    sound: bytes = b""
+
+    @model_validator(mode="after")
+    def has_turns(self):
+        assert self.turns, "it has no turns"
+        return self
+
+
+def sound_chat():
+    calls = [{"arguments": {"a": [1, None], "b": "é"}, "id": 1}, {"arguments": {}, "choice": "a"}]
+    said = {"role": "user", "text": "a", "at": "2024-01-31T09:30:00+02:00", "mood": [0.1]}
+    turns = [said, {"role": "assistant", "calls": calls}, {"role": "assistant", "text": ""}, said]
+    scores = {1: {"a": 0.1, "b": 2}, 0: {}}
+    return Chat(turns=turns, last=turns[1], scores=scores, usage={}, sound=bytes(20_000), more=None)
+
+
 def sound_shelf():
     books = [Book(edge=0.5, colour="red", pages=[1] * n, note="é" * n or None) for n in range(3)]
     return Shelf(
@@ -79,7 +123,7 @@ def sound_scene():
     return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1}, seen=seen)
 
 
-SOUND = {Scene: sound_scene, Shelf: sound_shelf}
+SOUND = {Scene: sound_scene, Shelf: sound_shelf, Chat: sound_chat}
 FEATURES = {model: features_of(tr.codec_for(model).pack(make())) for model, make in SOUND.items()}
 
 
@@ -90,11 +134,13 @@ def draw_payload(source, model):
         key = source.PickValueInList(sorted(sound))
         kind = sound[key].WhichOneof("kind")
         values = getattr(sound[key], kind).value[:]
-        way, place = source.ConsumeIntInRange(0, 4), source.ConsumeIntInRange(0, len(values) - 1)
+        way, place = source.ConsumeIntInRange(0, 5), source.ConsumeIntInRange(0, len(values))
         if way == 0 and kind == "int64_list":
-            values[place] = source.PickValueInList(list(HOSTILE))
+            values[place : place + 1] = [source.PickValueInList(list(HOSTILE))]
+        elif way == 5:
+            values = values[place:] + values[:place]
         else:
-            values[place : place + 1] = [values[place]] * source.ConsumeIntInRange(0, 3)
+            values[place : place + 1] = values[place : place + 1] * source.ConsumeIntInRange(0, 3)
         make = {"int64_list": ints, "float_list": floats, "bytes_list": strings}[kind]
         features[key] = NO_KIND if way == 3 else make(*values)
         if way == 4:
@@ -106,7 +152,7 @@ def draw_record(source, model):
     """An instance that was changed after it was validated."""
     record = SOUND[model]()
     for _ in range(source.ConsumeIntInRange(0, 2)):
-        holder, key = source.PickValueInList(list(_places(vars(record))))
+        holder, key = source.PickValueInList(list(places_in(vars(record))))
         if source.ConsumeIntInRange(0, 7) == 7:
             del holder[key]
         else:
@@ -114,8 +160,9 @@ def draw_record(source, model):
     return record
 
 
-def _places(holder):
+def places_in(holder):
     for key, value in enumerate(holder) if type(holder) is list else holder.items():
         yield holder, key
-        if isinstance(value, BaseModel | Point | list):
-            yield from _places(value if type(value) is list else vars(value))
+        if isinstance(value, BaseModel | Point | list | dict):
+            yield from places_in(value if type(value) in (list, dict) else vars(value))
+            yield from places_in(getattr(value, "model_extra", None) or {})

@@ -70,8 +70,10 @@ def check_reading(model, payload):
 def insides(value):
     """What equality overlooks: exact types, the order of fields, and pydantic's own attributes."""
     if isinstance(value, BaseModel):
-        own = (value.model_fields_set, value.model_extra, value.__pydantic_private__)
+        own = (value.model_fields_set, insides(value.model_extra), value.__pydantic_private__)
         return type(value), own, [(name, insides(item)) for name, item in vars(value).items()]
+    if isinstance(value, dict):
+        return type(value), [(key, insides(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return type(value), [*map(insides, value)]
     return type(value), type(getattr(value, "tzinfo", None))
@@ -200,6 +202,7 @@ def test_generated_models_go_both_ways_alike(drawn, data):
 class Box(BaseModel):
     left: Annotated[tr.Float32, Field(ge=0, le=1)]
     size: Size
+    note: str | None = None
 
 
 class Scene(BaseModel):
@@ -232,7 +235,6 @@ def test_the_quick_codec_takes_none_and_asks_pydantic_only_about_the_field_with_
     CALLS.clear()
     assert (careful_steps(codec, "pack", SCENE) == [], CALLS) == (HAS_ROUTES, ["a"])
     assert (careful_steps(codec, "unpack", codec.pack(SCENE)) == []) == HAS_ROUTES
-    assert codec.quick.checks_all == HAS_ROUTES
 
 
 class Login(BaseModel):
@@ -335,7 +337,7 @@ def labelled(config=None, **fields):
         (labelled(size=(Size, ...)), True),
         (Moments, False),
         (Private, False),
-        (labelled({"extra": "allow"}), False),
+        (labelled({"extra": "allow"}), True),
         (labelled({"use_enum_values": True}, size=(Size, ...)), False),
         (labelled({"validate_default": True}, share=(float, 1)), False),
         (labelled(share=(float, Field(1, validate_default=True))), False),

@@ -114,6 +114,7 @@ class FieldChecks:
     # For a field that is not known: its node and config, and whether the user's code runs in it.
     source: tuple[Node, Node] | None = None
     runs_user_code: bool = False
+    lifting_suffices: bool = False  # It is JSON, and validation would pass what that gives.
     # A pydantic model whose instances hold their fields' values and nothing else.
     plain_model: type | None = None
     # Gives the field's default, if that needs no validation and no copying.
@@ -132,7 +133,11 @@ class _Unknown(Exception):
 
 
 class ModelChecks:
-    """The checks of a whole record, which are `root`, and the validators that readers call."""
+    """The checks of a whole record, which are `root`, and the validators that readers call.
+
+    `after` has the functions that validation ends with, each given the record that the last gave,
+    and `before_validators` has the checks that come before those.
+    """
 
     def __init__(self, bound: BoundModel) -> None:
         self._bound, self._adapter = bound, bound.root.declared.adapter
@@ -148,6 +153,12 @@ class ModelChecks:
         )
         self.root = self._checks(bound.root, self._top, {})
         self.root.checker = None  # The whole record is best checked by reading its payload.
+        self.after: list[Validate] = []
+        top = self._definitions.get(self._top.get("schema_ref", ""), self._top)
+        while top["type"] == "function-after" and not _takes_data(top["function"]):
+            self.after.insert(0, function_of(top))
+            top = top["schema"]
+        self.before_validators = self._checks(bound.root, top, {}) if self.after else self.root
 
     def validator(self, fails_fast: bool) -> Validate:
         """Return the model's own validation. With `fails_fast`, a list stops at a bad item."""
@@ -237,7 +248,10 @@ class ModelChecks:
                 inner = inner[:1]
         except _Unknown:
             source, runs_user_code = (of_value, config), self._runs_user_code(of_value)
-            return FieldChecks([], [], False, validator, checker, source, runs_user_code)
+            unknown = FieldChecks([], [], False, validator, checker, source, runs_user_code)
+            if isinstance(binding, JsonBinding) and self._passes_loaded_json(binding, node, config):
+                unknown.lifting_suffices, unknown.make_default = True, _default_maker(node, config)
+            return unknown
         return FieldChecks(
             limits + _implied_limits(binding, core, config),
             inner,
@@ -246,6 +260,22 @@ class ModelChecks:
             plain_model=_plain_model(core, len(inner)),
             make_default=_default_maker(node, config),
         )
+
+    def _passes_loaded_json(self, binding: JsonBinding, node: Node, config: Node) -> bool:
+        """Whether the field only asks again for the types that loading its JSON has given it."""
+
+        def is_open(one: Node) -> bool:
+            return one["type"] != "model" and not _is_json_value(one)
+
+        def passes(one: Node) -> bool:
+            if one["type"] == "model":
+                return (one.get("config", {}) | one).get("revalidate_instances", "never") == "never"
+            is_plain = _is_listed(one) and one["type"] not in _CLASSES and not _is_user_code(one)
+            return is_plain or one["type"] == "definition-ref"
+
+        if binding.field or not self._bound.is_from_the_wire or config.keys() - _HARMLESS_SETTINGS:
+            return False
+        return all(map(passes, nodes_in(node, self._definitions, enters=is_open)))
 
     def _opened(self, binding: b.Binding, node: Node) -> tuple[Node, Limits]:
         """Return the node of the type itself, and its limits, from inside what wraps it."""
@@ -259,7 +289,9 @@ class ModelChecks:
                 node = converted
             elif not _is_listed(node) or _has_hook(node):
                 raise _Unknown
-            elif node["type"] == "default":
+            elif node["type"] == "default" or (
+                node["type"] == "nullable" and isinstance(binding, structs.UnionBinding)
+            ):
                 node = node["schema"]
             else:
                 break
@@ -447,9 +479,9 @@ def _is_unchecked_default(node: Node, config: Node) -> bool:
 def _plain_model(node: Node, stored_fields: int) -> type | None:
     if node["type"] != "model" or node.get("root_model") or node.get("post_init"):
         return None
-    settings = (node.get("extra_behavior"), node["schema"].get("extra_behavior"))
-    keeps_extras = "allow" in (*settings, node.get("config", {}).get("extra_fields_behavior"))
-    return None if keeps_extras or len(fields_of(node)) > stored_fields else node["cls"]
+    settings = {node.get("extra_behavior"), node["schema"].get("extra_behavior")} - {None}
+    is_as_declared = settings <= {node["cls"].model_config.get("extra")}
+    return node["cls"] if is_as_declared and len(fields_of(node)) <= stored_fields else None
 
 
 def _default_maker(node: Node, config: Node) -> Callable[[], Any] | None:
@@ -460,8 +492,9 @@ def _default_maker(node: Node, config: Node) -> Callable[[], Any] | None:
         default, enum.Enum
     ):
         return itertools.repeat(default).__next__
-    is_empty_list = node.get("default_factory") is list or (type(default) is list and not default)
-    return list if is_empty_list else None
+    kind = node.get("default_factory", type(default))
+    is_empty = kind in (list, dict, tuple) and (default is ... or not default)
+    return kind if is_empty else None
 
 
 def _checker(binding: b.Binding, validator: Callable[[], Validate]) -> Callable[[Any], bool]:

@@ -123,6 +123,12 @@ class RecordClass:
                     yield other
 
     @functools.cached_property
+    def input_names(self) -> frozenset[str | int]:
+        """Every name that stands for a field, in the class's input or in an instance."""
+        firsts = (place[0] for name in self.fields for place in self._places(name))
+        return frozenset([*self.fields, *firsts])
+
+    @functools.cached_property
     def _first_places(self) -> Mapping[str | int, dict[str, Place]]:
         """Where each field is looked for first, grouped by the first step."""
         found: dict[str | int, dict[str, Place]] = defaultdict(dict)

@@ -5,16 +5,16 @@ A record has four forms: the user's *object*; a *plain* value of dicts, lists an
 and owns every error. The quick way (`routing.py`) leaves steps out, and declines what is unusual.
 
 To pack:
-1. The quick way encodes the object, and tests the model's limits as it goes.
+1. The quick way gathers the object's cells, tests the model's limits as it goes, and encodes them.
 2. If it declines, the careful way lowers the object to a plain value, shreds that into cells, and
    encodes them.
 3. What a reader would refuse as too large is refused now.
-4. Unless all is checked by now, the payload is read back and compared. Being an instance proves
-   nothing, since the object may have been changed or never validated. The guard (`changes.py`)
-   refuses a value that the class hides.
+4. Unless all is checked by now, the record is made again as a reader would make it, and compared.
+   Being an instance proves nothing, since the object may have been changed or never validated.
+   The guard (`changes.py`) refuses a value that the class hides.
 
 To unpack:
-1. The quick way makes the finished object, if pydantic would add nothing to its work.
+1. The quick way makes the finished object, if pydantic would only call the model's last validators.
 2. Otherwise the payload is decoded to cells, and measured before any array is allocated.
 3. The quick way makes pydantic's input of the cells. If it declines, the careful way assembles the
    plain value and lifts it.
@@ -37,7 +37,7 @@ from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
 from typedrecord._models.hiding import Hidden
 from typedrecord._models.schema import Schema, layout_of, schema_from
 from typedrecord._models.structs import StructBinding
-from typedrecord._models.validation import validated
+from typedrecord._models.validation import raising, validated
 from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.assembly import record_assembler
@@ -87,21 +87,23 @@ class ModelCodec(Codec[M]):
     quick: QuickWay[M]
 
     def pack(self, record: M) -> bytes:
-        quick, payload = self.quick, None
-        if quick.encode:
+        quick, draft = self.quick, None
+        if quick.route:
             try:
-                payload, is_checked = quick.encode(record), quick.checks_all
+                draft = quick.route.draft(record)
             except MemoryError:
                 raise
             except Exception:
                 pass  # The careful way says what is wrong.
         try:
-            if payload is None:
-                payload, is_checked = self._encode(record), quick.types_suffice
+            if draft is None:
+                payload, is_doubted = self._encode(record), not quick.types_suffice
+            else:
+                payload, is_doubted = draft.payload, draft.is_doubted
             if self.expansion:
-                self.expansion.check(self.wire.decode(payload))
-            if not is_checked or (self.guard and self._hidden_fault(record)):
-                self._read_back(record, payload)
+                self.expansion.check(draft.listed() if draft else self.wire.decode(payload))
+            if is_doubted or (self.guard and self._hidden_fault(record)):
+                self._read_back(record, payload, draft)
             return payload
         except Fault as fault:
             # Leaving a hidden value out may be what caused it.
@@ -114,22 +116,26 @@ class ModelCodec(Codec[M]):
     def _encode(self, record: M) -> bytes:
         return self.wire.encode(self.to_cells(self.binding.lower(record)))
 
-    def _read_back(self, record: M, payload: bytes) -> None:
-        again = self._decode(payload)
+    def _read_back(self, record: M, payload: bytes, draft: Any) -> None:
+        again = self._finished(draft, payload) if draft else MISSING
+        if again is MISSING:
+            again = self._decode(payload, cells=draft)
         if self.guard:
             self.guard(record, again)
-        if not self.packs_to(again, payload):
+        if not self.packs_to(again, payload, draft):
             lower = self.binding.lower
             if change := change_between(self.root, lower(record), lower(again)):
                 raise change
 
-    def packs_to(self, record: M, payload: bytes | memoryview) -> bool:
+    def packs_to(self, record: M, payload: bytes | memoryview, draft: Any = None) -> bool:
         """A quick sign that validation changed nothing in making this record of the payload."""
         if self.is_lossy:
             return False
-        with suppress(ValueError, TypeError, KeyError, Fault):
-            if self.quick.encode_valid and (again := self.quick.encode_valid(record)):
-                return again == payload
+        try:
+            if self.quick.route and self.quick.route.matches(record, draft or payload):
+                return True
+        except (ValueError, TypeError, LookupError, AttributeError, Fault):
+            pass
         return self._encode(record) == payload
 
     def _hidden_fault(self, record: M) -> Fault | None:
@@ -140,13 +146,29 @@ class ModelCodec(Codec[M]):
             return error if isinstance(error, Fault) else Fault("it cannot be checked")
 
     def unpack(self, payload: bytes | memoryview) -> M:
-        if finish := self.quick.finish:
-            try:
-                if (record := finish(payload)) is not None:
-                    return record
-            except (ValueError, Fault):
-                pass  # The careful way says what is wrong.
-        return self.unpack_assembled(None, payload)
+        try:
+            record = self._finished(payload, payload)
+        except Fault as fault:
+            error = self.reporter.decode_error(fault, payload)
+        else:
+            return self.unpack_assembled(None, payload) if record is MISSING else record
+        raise error
+
+    def _finished(self, source: Any, payload: bytes | memoryview) -> Any:
+        """The record of a payload or its draft, made without pydantic, or else MISSING."""
+        quick = self.quick
+        try:
+            if not quick.finish or (record := quick.finish(source)) is None:
+                return MISSING
+        except (ValueError, Fault):
+            return MISSING  # The careful way says what is wrong.
+        try:
+            for validate in quick.after:
+                record = validate(record)
+            return record
+        except Exception as error:  # Pydantic words it, without running the user's code again.
+            refuse = raising(error)
+        return validated(refuse, self._input(payload), self.reporter.invalid)
 
     def assemble(self, payload: bytes | memoryview) -> Any:
         """Return the plain record. This runs none of the user's code, and raises Fault."""
@@ -168,17 +190,23 @@ class ModelCodec(Codec[M]):
             self.expansion.check(cells)
         return cells
 
-    def _decode(self, payload: bytes | memoryview, plain: Any = None) -> M:
-        quick, data, is_long = self.quick, MISSING, len(payload) > FEW_ITEMS_BYTES
-        if plain is None:
-            cells = self._cells(payload)
+    def _input(self, payload: bytes | memoryview, cells: Any = None) -> Any:
+        """What pydantic makes the record from. `cells` are the kernel's, and have been measured."""
+        if route := self.quick.route:
+            cells = cells or (not self.expansion and route.decode(payload)) or self._cells(payload)
             try:
-                data = quick.build(cells) if quick.build else MISSING
+                if (data := route.build(cells)) is not MISSING:
+                    return data
             except (ValueError, Fault):
-                data = MISSING
-        if data is MISSING:
-            data = self.from_cells(cells) if plain is None else plain
-            data = self.binding.lift(data) if self.binding.lifts else data
+                pass
+        return self._lifted(self.from_cells(self._cells(payload)))
+
+    def _lifted(self, plain: Any) -> Any:
+        return self.binding.lift(plain) if self.binding.lifts else plain
+
+    def _decode(self, payload: bytes | memoryview, plain: Any = None, cells: Any = None) -> M:
+        quick, is_long = self.quick, len(payload) > FEW_ITEMS_BYTES
+        data = self._input(payload, cells) if plain is None else self._lifted(plain)
         if quick.lean:
             try:
                 return validated(quick.lean[is_long], data, self.reporter.invalid)
@@ -189,8 +217,7 @@ class ModelCodec(Codec[M]):
 
     def build(self, plain: Any) -> M:
         """Validate a plain record that is not from the wire, and use it up. Raises Fault."""
-        data = self.binding.lift(plain) if self.binding.lifts else plain
-        return validated(self.validators[True], data, self.reporter.invalid)
+        return validated(self.validators[True], self._lifted(plain), self.reporter.invalid)
 
     def version_of(self, payload: bytes | memoryview) -> ModelCodec[Any]:
         """The codec of the version that wrote a payload: this one, unless it has upgrades."""

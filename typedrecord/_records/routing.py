@@ -1,26 +1,29 @@
 """Plans a codec's quick way: the route by which the kernel goes between objects and cells.
 
 A route has a converter for each part of the record (see `routes.py`), which also tests the
-part's limits. Where the kernel cannot test them, it asks pydantic about that part alone. Where it
-cannot convert a field, it calls the careful way's functions for that field.
+part's limits. Where the kernel cannot test them, it asks pydantic about that part alone, or doubts
+the records that have the part. Where it cannot convert a field, it calls the careful way's
+functions for that field.
 """
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
-from typedrecord._models.checks import FieldChecks, ModelChecks
+from typedrecord._models.checks import FieldChecks, ModelChecks, takes_any_json
 from typedrecord._models.classes import Model
-from typedrecord._models.structs import StructBinding
+from typedrecord._models.custom import JsonBinding
+from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
 from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
 from typedrecord._records.changes import has_settings
@@ -30,7 +33,7 @@ from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples import routes
 from typedrecord._wire.examples.codec import WireCodec
-from typedrecord._wire.examples.slots import MISSING
+from typedrecord._wire.examples.slots import MISSING, NO_KIND
 from typedrecord._wire.numbers import INT64_MAX, INT64_MIN
 
 M = TypeVar("M")
@@ -41,12 +44,10 @@ Validators = tuple[Callable[[Any], M], Callable[[Any], M]]  # For a short payloa
 class QuickWay(Generic[M]):
     """What a model's codec can leave out of the careful way. By default, nothing."""
 
-    encode: Callable[[Any], bytes | None] | None = None  # None from it declines the object.
-    encode_valid: Callable[[Any], bytes | None] | None = None  # The same, with no validators.
-    checks_all: bool = False  # Whether what `encode` takes need not be read back.
-    types_suffice: bool = False  # Whether what the careful way takes need not be.
-    finish: Callable[[Any], M | None] | None = None  # A payload to its record, or None.
-    build: Callable[[list[Any]], Any] | None = None  # Cells to pydantic's input, or MISSING.
+    route: Any = None  # See `WireCodec.route`.
+    finish: Callable[[Any], M | None] | None = None  # The route's, if it leaves only `after` to do.
+    after: Sequence[Callable[[Any], Any]] = ()  # The validators that are given the whole record.
+    types_suffice: bool = False  # Whether what the careful way takes need not be read back.
     lean: Validators[M] | None = None  # Without the checks that the wire has made.
 
 
@@ -55,7 +56,7 @@ class _NeedsPython(Exception):
 
 
 class _NeedsPydantic(Exception):
-    """This part's checks can be made only by validating what holds it."""
+    """The kernel cannot test this part's limits."""
 
 
 def quick_way(
@@ -77,59 +78,61 @@ def quick_way(
         # Its errors are shown only if the user's code runs, and must then count the others.
         short = checks.lean_validator(fails_fast=False) if checks.calls_the_user else None
         quick = replace(quick, lean=(short or long, long))
-    if layout.size_paths or not wire.shortcut:
+    if layout.size_paths or not (wire.shortcut and layout.slots):
         return quick
-    planner, checking = _Planner(Assembler(layout.slots)), None
-    if not (is_lossy and checks.calls_the_user):  # A validator must see an image as it is stored.
-        with suppress(_NeedsPydantic):
-            checking = planner.fields(bound.root, layout.root, checks.root)
-    fields = checking or planner.fields(bound.root, layout.root, FieldChecks())
-    route = wire.route(fields)
-    extra_slots = [extras.slot for extras in layout.extras if extras.slot is not None]
-
-    def build_unless_extras(cells: list[Any]) -> Any:
-        return route.build(cells) if all(cells[s] is MISSING for s in extra_slots) else MISSING
-
-    encode = route.encode
-    if excluded:  # They are read where a file has them, and never written.
-        asked, writer = checks.root if checking else FieldChecks(), replace(planner, writes=True)
-        encode = wire.route(writer.fields(bound.root, layout.root, asked)).encode
+    extras = {one.path: one.slot for one in layout.extras}
+    has_arrays = any(column.array_encoding for column in layout.columns)
+    planner = _Planner(Assembler(layout.slots), extras, has_arrays)
+    first = planner.fields(bound.root, layout.root, checks.before_validators)
+    finishes = may_finish and routes.can_finish(first)
+    # A validator must see an image as it is stored.
+    if not (stores_all and checks.root.is_known) or (is_lossy and checks.calls_the_user):
+        first = replace(first, is_doubted=True)
+    route = wire.route(first, extras_from=layout.root.slots.stop)
     return replace(
-        quick,
-        encode=encode,
-        encode_valid=None if checking else encode,
-        checks_all=bool(checking) and stores_all,
-        build=build_unless_extras if extra_slots else route.build,
-        finish=route.finish if checking and may_finish and routes.can_finish(fields) else None,
+        quick, route=route, finish=route.finish if finishes else None, after=checks.after
     )
 
 
 @dataclass(frozen=True)
 class _Planner:
     assembler: Assembler
+    extras: Mapping[
+        str, int | None
+    ]  # By path, since a union's members have no `Extras` of their own.
+    has_arrays: bool  # Which are slow to copy or to decode, if the whole record is doubted.
     in_list: bool = False
-    writes: bool = False  # Whether the route is only for writing.
 
     def converter(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
-        if checks.is_known:
-            with suppress(_NeedsPydantic):
+        if checks.is_known or checks.lifting_suffices:
+            try:
                 return self._by_kind(binding, part, checks)
-        return replace(self._by_kind(binding, part, FieldChecks()), check=_checker(checks))
+            except _NeedsPydantic:
+                pass
+        return self._asking(self._by_kind(binding, part, FieldChecks()), part, checks)
+
+    def _asking(self, item: routes.Converter, part: Subtree, checks: FieldChecks) -> routes.Asking:
+        """Pydantic is quicker at a whole record than at many of its parts, one by one."""
+        is_one_value = not self.in_list and isinstance(_past_optionals(part), Column)
+        checker = checks.checker if is_one_value or self.has_arrays else None
+        return routes.Asking(item=item, check=checker() if checker else None)
 
     def _by_kind(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
         match binding, part:
+            case _, Group() | Repeated() if all(column.is_excluded for column in part.columns):
+                pass
             case StructBinding(), Group():
                 return self.fields(binding, part, checks)
-            case b.MaybeBinding(), OptionalValue(witness=None):
-                return routes.ValueOrAbsent(
-                    absent=binding.absent,
-                    item=self.converter(binding.item, part.inner, checks.part(0)),
-                    slots=() if self.in_list else part.slots,
-                    gaps=() if self.in_list else part.gaps,
-                    lengths=_row_lengths(part),
-                )
+            case UnionBinding(), Group():
+                return self._union(binding, part, checks)
+            case BoxedBinding(), Group():
+                return self._box(binding, part, checks)
+            case b.MaybeBinding(), OptionalValue():
+                return self._maybe(binding, part, checks)
             case b.CollectionBinding(), Repeated() | Column() if binding.container in (list, tuple):
                 return self._items(binding, part, checks)
+            case b.DictBinding(needs_lax=False), Repeated(inner=Group() as entry):
+                return self._dict(binding, part, entry, checks)
             case _, Column(leaf=nodes.Scalar() as node):
                 return self._scalar(binding, node, part, checks)
             case b.TensorBinding(), Column(leaf=nodes.Tensor(shape=(size,)) as node) if (
@@ -141,57 +144,109 @@ class _Planner:
         raise _NeedsPython
 
     def fields(self, binding: StructBinding, group: Group, checks: FieldChecks) -> routes.Fields:
-        if not checks.is_known:
-            raise _NeedsPydantic
-        parts = []
-        for index, child in enumerate(group.children):
-            inner, asked = binding.fields[child.name], checks.part(index)
-            try:
-                if self.writes and child.field.excluded:
-                    raise _NeedsPython
-                parts.append(self.converter(inner, child.inner, asked))
-            except _NeedsPython:
-                if self.in_list:
-                    raise
-                parts.append(self._in_python(inner, child, asked))
+        children, declared = {child.name: child for child in group.children}, binding.declared
         return routes.Fields(
-            names=[child.name for child in group.children],
-            parts=parts,
-            defaulted=[
-                child.slots if child.if_missing == "default" and not self.in_list else ()
-                for child in group.children
+            fields=[
+                self._field(inner, children[name], checks.part(index))
+                for index, (name, inner) in enumerate(binding.fields.items())
             ],
-            models=binding.declared.classes if isinstance(binding.declared, Model) else (),
-            values_of=binding.all_values_of,
+            models=declared.classes if isinstance(declared, Model) else (),
+            values_of=binding.values_of,
             as_input=binding.as_input if binding.rearranges else None,
             made=None if binding.attributes else checks.plain_model,
-            defaults=[checks.part(index).make_default for index in range(len(parts))],
+            is_doubted=not checks.is_known,
+            extras=_extra_fields(binding, self.extras.get(f"{group.path}:extra")),
+        )
+
+    def _field(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.Field:
+        try:
+            value = self.converter(binding, child.inner, checks)
+        except _NeedsPython:
+            if self.in_list:
+                raise
+            value = self._in_python(binding, child, checks)
+        return routes.Field(
+            name=child.name,
+            value=_leaving_none_unset(value) if child.none_is_unset else value,
+            slots=child.slots,
+            level=_level(child, child.member and child.member.ragged),
+            is_written=not child.field.excluded,
+            is_defaulted=child.if_missing == "default",
+            make_default=checks.make_default,
+        )
+
+    def _union(self, binding: UnionBinding, group: Group, checks: FieldChecks) -> routes.OneOf:
+        members, (tag,) = [], group.children[0].columns
+        to_wire = cast(nodes.Scalar, tag.leaf).stored_as.to_wire
+        classes = [member.declared.cls for member in binding.members]
+        for index, (member, cls) in enumerate(zip(binding.members, classes, strict=True)):
+            tags = binding.node.tags_of(member.node)
+            fields = self.fields(member, group.members[tags[0]], checks.part(index))
+            keys = [member, cls] if classes.count(cls) == 1 else [member]
+            members.append(routes.Member(fields, [*map(to_wire, tags)], keys))
+        return routes.OneOf(
+            slot=tag.slots[0], in_list=self.in_list, members=members, key_of=binding.member_for
+        )
+
+    def _box(self, binding: BoxedBinding, group: Group, checks: FieldChecks) -> routes.Fields:
+        (child,) = group.children
+        value = self.converter(binding.item, child.inner, checks.part(0))
+        return routes.Fields(
+            fields=[routes.Field(name="value", value=value, slots=child.slots)],
+            values_of=lambda value: {"value": value},
+            as_input=itemgetter("value"),
+        )
+
+    def _maybe(
+        self, binding: b.MaybeBinding, part: OptionalValue, checks: FieldChecks
+    ) -> routes.ValueOrAbsent:
+        unstored = {slot for column in part.columns if column.is_excluded for slot in column.slots}
+        gaps = () if self.in_list else zip(part.slots, part.gaps, strict=True)
+        return routes.ValueOrAbsent(
+            absent=binding.absent,
+            read_as=binding.absent,
+            item=self.converter(binding.item, part.inner, checks.part(0)),
+            slots=part.slots,
+            level=_level(part, part.ragged),
+            marked=[slot for slot, gap in gaps if gap is NO_KIND and slot not in unstored],
+            witness=part.witness,
         )
 
     def _items(
         self, binding: b.CollectionBinding, part: Repeated | Column, checks: FieldChecks
     ) -> routes.Items:
-        first, size = part.feature_sets[0], None
-        if not all(column.fields[-1].is_kept for column in part.columns):
-            raise _NeedsPython
+        size = None
         if isinstance(part, Repeated) and not part.node.steps:
             inner = part.inner
         elif isinstance(part, Column) and isinstance(part.leaf, nodes.Fixed):
             inner, size = replace(part, leaf=part.leaf.item), part.leaf.size
         else:
             raise _NeedsPython
+        bounds = _bounds("length", [*checks.limits, *_exactly(size)])
         item = replace(self, in_list=True).converter(binding.item, inner, checks.part(0))
-        slots = () if self.in_list else part.slots
         return routes.Items(
             container=binding.container,
             item=item,
-            is_cell=binding.as_is and len(slots) == 1 and item.check is None,
-            slots=slots,
-            counter=first.lengths[0] if first.lengths else first.values,
-            width=1 if first.lengths or isinstance(part, Column) else first.width or 1,
-            lengths=_row_lengths(part) if isinstance(part, Repeated) else (),
-            **_bounds("length", [*checks.limits, *_exactly(size)]),
+            is_cell=binding.as_is and not self.in_list and isinstance(item, routes.Value),
+            outline=None if self.in_list else _outline(inner),
+            level=_level(part, part.ragged) if isinstance(part, Repeated) else None,
+            **bounds,
         )
+
+    def _dict(
+        self, binding: b.DictBinding, part: Repeated, entry: Group, checks: FieldChecks
+    ) -> routes.Items:
+        bounds, inside = _bounds("length", checks.limits), replace(self, in_list=True)
+        keys, values = entry.children
+        if cast(nodes.Scalar, binding.keys.node).stored_as.python_type is float:
+            raise _NeedsPython  # Two NaNs are one key when stored.
+        item = routes.Entry(
+            key=inside.converter(binding.keys, keys.inner, checks.part(0)),
+            value=inside.converter(binding.values, values.inner, checks.part(1)),
+            slot=keys.slots[0],
+        )
+        outline, level = None if self.in_list else _outline(entry), _level(part, part.ragged)
+        return routes.Items(container=dict, item=item, outline=outline, level=level, **bounds)
 
     def _scalar(
         self, binding: b.Binding, node: nodes.Scalar, column: Column, checks: FieldChecks
@@ -201,6 +256,9 @@ class _Planner:
         lift: routes.Convert | None = binding.lift if binding.lifts else None
         if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
             lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
+        is_json = isinstance(binding, JsonBinding) and not binding.field
+        if is_any_json := is_json and takes_any_json(binding):
+            lift = from_json
         exact, table = element.python_type if binding.as_is else None, None
         if options := binding.options_as_held():
             exact = type(next(iter(options.values())))
@@ -214,11 +272,13 @@ class _Planner:
             lower=binding.lower,
             to_wire=element.overrides("to_wire"),
             load=(lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire,
-            is_final=table is not None or is_scalar,
+            counts_time=is_scalar and element.has_zone,
+            dump_json=to_json if is_any_json else None,
+            is_final=table is not None or is_scalar or is_json,
             **_bounds(measures.get(element.dtype), checks.limits),
         )
 
-    def _in_python(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.InPython:
+    def _in_python(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.Converter:
         lower, shred, lift = binding.lower, shredder(child.inner), binding.lift
         fill, name = self.assembler.filler(child), child.name
         may_have_extras = nodes.holds_extras(binding.node)
@@ -226,7 +286,7 @@ class _Planner:
         def write(value: Any) -> Sequence[Any]:
             plain = lower(value)
             if may_have_extras and _has_extras(plain):
-                raise Fault("only the careful way writes extra fields")
+                raise Fault("only the careful way writes these extra fields")
             return shred(plain)
 
         def read(cells: list[Any]) -> Any:
@@ -234,15 +294,26 @@ class _Planner:
             fill(record, cells)
             return lift(record[name]) if record else MISSING
 
-        if self.writes and child.field.excluded:
-            absent = [MISSING] * len(child.slots)
-            return routes.InPython(slots=child.slots, write=lambda value: absent, read=read)
-        return routes.InPython(
-            slots=child.slots,
-            write=None if binding.as_is and len(child.slots) == 1 else write,
-            read=read,
-            check=None if checks.is_type_only else _checker(checks),
-        )
+        is_cell = binding.as_is and len(child.slots) == 1
+        field = routes.InPython(slots=child.slots, write=None if is_cell else write, read=read)
+        return field if checks.is_type_only else self._asking(field, child.inner, checks)
+
+
+def _extra_fields(binding: StructBinding, slot: int | None) -> routes.ExtraFields:
+    def checked(extras: Any) -> Any:
+        if not binding.declared.input_names.isdisjoint(extras):
+            raise Fault("pydantic would give an extra field's value to a declared one")
+        return extras
+
+    found = routes.ExtraFields(slot=slot, of=binding.declared.extras_of)
+    if (own := binding.extras) is None:
+        return found
+    return replace(
+        found,
+        store=lambda extras: own.lower(checked(extras)),
+        load=lambda text: checked(own.lift(text)),
+        as_input=lambda values, extras: binding.as_input(values | {nodes.EXTRA: extras}),
+    )
 
 
 def _has_extras(plain: Any) -> bool:
@@ -251,15 +322,47 @@ def _has_extras(plain: Any) -> bool:
     return type(plain) is list and any(map(_has_extras, plain))
 
 
-def _checker(checks: FieldChecks) -> Callable[[Any], bool]:
-    if checks.checker is None:
-        raise _NeedsPydantic
-    return checks.checker()
+def _leaving_none_unset(value: routes.Converter) -> routes.Converter:
+    if isinstance(value, routes.Asking):
+        return replace(value, item=_leaving_none_unset(value.item))
+    return replace(value, read_as=MISSING) if isinstance(value, routes.ValueOrAbsent) else value
 
 
-def _row_lengths(part: OptionalValue | Repeated) -> list[int]:
-    level = part.ragged
-    return [] if level is None else [features.lengths[level] for features in part.feature_sets]
+def _past_optionals(part: Subtree) -> Subtree:
+    return _past_optionals(part.inner) if isinstance(part, OptionalValue) else part
+
+
+def _level(part: Child | OptionalValue | Repeated, ragged: int | None) -> int | None:
+    return None if ragged is None else part.feature_sets[0].lengths[ragged]
+
+
+def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
+    """That of a list's items, or of the `child` whose part this is."""
+    outline, around = routes.Outline(slots=part.slots), []
+    while isinstance(part, OptionalValue | Repeated):
+        around.append(part)
+        part = part.inner
+    outline = replace(outline, levels=[cast(int, _level(one, one.ragged)) for one in around])
+    if isinstance(part, Column):
+        outline = replace(
+            outline, width=part.leaf.size if isinstance(part.leaf, nodes.Fixed) else 1
+        )
+    else:
+        fields = [_outline(one.inner, one) for one in part.stored]
+        outline = replace(
+            outline, fields=fields, anchor=part.stored.index(cast(Child, part.anchor))
+        )
+    if child is None:
+        return outline
+    kind = {"none": OptionalValue, "empty": Repeated, None: Child}[child.blank]
+    return replace(
+        outline,
+        member=_level(child, child.member and child.member.ragged),
+        blank=next((at for at, one in enumerate(around) if isinstance(one, kind)), None),
+        is_kept=child.is_kept,
+        is_needed=child.is_kept and child.if_missing == "fault" and not child.member,
+        must_show=child.must_show,
+    )
 
 
 def _exactly(size: int | None) -> list[tuple[str, int]]:

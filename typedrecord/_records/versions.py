@@ -37,8 +37,8 @@ class _Upgrade:
     def __init__(self, function: Any, new: ModelCodec[Any], hides: bool) -> None:
         self._function, self._new, self._hides = function, new, hides
         self._binding = without_reading_back(new.binding)
-        is_quick = new.quick.checks_all and not has_compressed_arrays(new.schema)
-        self._vouch = new.quick.encode if is_quick else None
+        is_quick = new.checks.root.is_known and not has_compressed_arrays(new.schema)
+        self._route = new.quick.route if is_quick else None
 
     def __call__(self, old: Any, payload: bytes | memoryview) -> Any:
         new, field, cause = self._new, None, None
@@ -64,7 +64,7 @@ class _Upgrade:
 
     def _fault_in(self, record: Any) -> Fault | None:
         with suppress(Exception):  # The careful way says what is wrong.
-            if self._vouch and self._vouch(record) is not None:
+            if (draft := self._route and self._route.draft(record)) and not draft.is_doubted:
                 return None
         try:
             self._new.build(self._binding.lower(record))

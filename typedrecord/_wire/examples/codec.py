@@ -89,14 +89,14 @@ class WireCodec:
             cells += [] if one.index is None else [held]
         return reference.encode(self.stored, cells)
 
-    def route(self, first: Converter) -> Any:
-        """The kernel's way along a route, or None without a kernel.
+    def route(self, first: Converter, extras_from: int) -> Any:
+        """The kernel's way along a route. The slots of extra fields are the last.
 
-        Its `encode(record)` gives a payload or None, `build(cells)` gives what pydantic makes
-        the record from, or `MISSING`, and `finish(payload)` gives the record itself or None. All
-        raise whatever the route's functions do.
+        Its `draft(record)` and `decode(payload)` give the kernel's own cells, or None. From those,
+        `build` gives pydantic's input, or `MISSING`, and `finish` the record itself, or None.
+        `matches(record, cells)` compares. All raise whatever the route's functions do.
         """
-        return kernel and kernel.Route(self.shortcut, first)
+        return kernel and kernel.Route(self.shortcut, first, extras_from)
 
     def encode_exact(self, cells: list[Any]) -> bytes | None:
         """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""

@@ -5,23 +5,22 @@ reports no errors: on anything unusual, or if a function of its raises, the care
 
 In reading, a route gives the input that pydantic validates. If it `can_finish`, validating would
 only test the route's own bounds and make the models, and the kernel does that as well.
+
+Inside a list, each list, optional and member's field is a *level*, which has a row length for each
+item that reaches it. Every column under a level stores a copy, and the first copy's slot names it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
-
-from typedrecord._wire.examples.slots import Absent
+from typing import Any, Literal, NamedTuple
 
 Convert = Callable[[Any], Any]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Converter:
-    kind: ClassVar[int]  # Its class's number in the kernel.
-    check: Callable[[Any], bool] | None = None  # An object that fails it is not written.
+    """The kernel has a class of the same name for each kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +41,6 @@ class Value(Bounded):
     very object that validation would leave in the record.
     """
 
-    kind = 0
     slot: int
     place: Literal["cell", "only", "next"] = "cell"
     exact: type | None
@@ -50,58 +48,135 @@ class Value(Bounded):
     lower: Convert
     to_wire: Convert | None = None
     load: Convert | None = None
+    counts_time: bool = False  # Whether a time in UTC is stored as its microseconds.
+    dump_json: Convert | None = None  # In place of `lower`, for what has only JSON's own types.
     is_final: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
-class Items(Bounded):
-    """A list or a tuple.
+class Outline:
+    """The features of a list's items, or of one field of those, in all members of a union.
 
-    The outermost list has `slots`, whose cells its items fill. Its length is that of the cell in
-    `counter`, over `width`. One inside it keeps its length in `lengths`, or has a fixed one.
-    With `is_cell`, the list is its slot's cell as it stands.
+    Past its `member` and its `levels` are `fields`, or else one column, with `width` values for
+    each item. It is left out unless it `is_kept`, or an instance has rows in the level at `blank`.
+    The other attributes are those of a `Child` and a `Group` of the laid-out tree.
     """
 
-    kind = 1
+    slots: range
+    member: int | None = None
+    levels: Sequence[int] = ()
+    blank: int | None = None
+    is_kept: bool = True
+    is_needed: bool = False  # Whether it is a fault to lack it, even with no instance.
+    must_show: bool = True
+    fields: Sequence[Outline] = ()
+    anchor: int = 0
+    width: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Items(Bounded):
+    """A list, a tuple or a dict.
+
+    The outermost has an `outline`, and one inside it is a `level`, or has a fixed length. With
+    `is_cell`, the list is its slot's cell as it stands.
+    """
+
     container: type
     item: Converter
     is_cell: bool = False
-    slots: Sequence[int] = ()
-    counter: int = -1
-    width: int = 1
-    lengths: Sequence[int] = ()
+    outline: Outline | None = None
+    level: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(Converter):
+    """An item of a dict. `slot` has the keys."""
+
+    key: Converter
+    value: Converter
+    slot: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ValueOrAbsent(Converter):
-    """A value, or the object `absent`. That is `gaps` in `slots`, or in a list a 0 in `lengths`."""
+    """A value, or the object `absent`, which is `read_as` another.
 
-    kind = 2
+    In a list that is an empty row of its `level`. Elsewhere its `slots` are missing, but for the
+    `marked` ones, which have no kind.
+    """
+
     absent: Any
+    read_as: Any
     item: Converter
-    slots: Sequence[int]
-    gaps: Sequence[Absent]
-    lengths: Sequence[int]
+    slots: range
+    level: int | None
+    marked: Sequence[int]
+    witness: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """If it `is_defaulted`, it takes its default when all its slots are missing."""
+
+    name: str
+    value: Converter
+    slots: range
+    level: int | None = None  # If it is a member's.
+    is_written: bool = True
+    is_defaulted: bool = False
+    make_default: Callable[[], Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtraFields:
+    """`slot` has a text for each instance. Without `store` and `load`, none may have any."""
+
+    slot: int | None = None
+    of: Convert | None = None
+    store: Convert | None = None
+    load: Convert | None = None
+    as_input: Callable[[Any, Any], Any] | None = None  # Given the values and the extra fields.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fields(Converter):
-    """A class's fields. A pydantic model of one of `models` is read without calling `values_of`.
+    """A class. A pydantic model of one of `models` is read without calling `values_of`.
 
-    A field takes its default if it has slots in `defaulted` and all of those are missing.
-    `made` is the pydantic model, if an instance needs nothing but its fields' values, and
-    `defaults` then has the function that gives each field's default.
+    `made` is the pydantic model, if an instance needs nothing but its values.
     """
 
-    kind = 3
-    names: Sequence[str]
-    parts: Sequence[Converter]
-    defaulted: Sequence[Sequence[int]]
-    models: tuple[type, ...]
+    fields: Sequence[Field]
     values_of: Convert
     as_input: Convert | None
-    made: type | None
-    defaults: Sequence[Callable[[], Any] | None]
+    models: tuple[type, ...] = ()
+    made: type | None = None
+    extras: ExtraFields = ExtraFields()
+    is_doubted: bool = False  # As for `Asking`.
+
+
+class Member(NamedTuple):
+    fields: Fields
+    tags: Sequence[Any]  # As the wire has them.
+    keys: Sequence[Any]  # Its objects' classes, and what `key_of` gives for any others.
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneOf(Converter):
+    """A union of classes, whose tag is in `slot`."""
+
+    slot: int
+    in_list: bool
+    members: Sequence[Member]
+    key_of: Convert
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asking(Converter):
+    """A part that only pydantic can check. With no `check` of its own, the record is *doubted*."""
+
+    item: Converter
+    check: Callable[[Any], bool] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,20 +186,26 @@ class InPython(Converter):
     `read` is given all the cells, and returns `MISSING` if the field takes its default.
     """
 
-    kind = 4
-    slots: Sequence[int]
+    slots: range
     write: Callable[[Any], Sequence[Any]] | None
     read: Callable[[list[Any]], Any]
 
 
-def can_finish(converter: Converter) -> bool:
-    """Whether the route leaves nothing for pydantic to do."""
+def can_finish(converter: Converter, in_list: bool = False) -> bool:
+    """Whether the route leaves nothing for pydantic to do. In a list, defaults are seldom taken."""
     match converter:
-        case Value(check=None):
+        case Value():
             return converter.is_final
-        case Items(check=None) | ValueOrAbsent(check=None):
-            return can_finish(converter.item)
-        case Fields(check=None) if converter.made is not None:
-            fields = zip(converter.parts, converter.defaulted, converter.defaults, strict=True)
-            return all(can_finish(inner) and (make or not slots) for inner, slots, make in fields)
+        case Items() | ValueOrAbsent():
+            return can_finish(converter.item, in_list or isinstance(converter, Items))
+        case Entry():
+            return can_finish(converter.key, in_list) and can_finish(converter.value, in_list)
+        case OneOf():
+            return all(can_finish(member.fields, in_list) for member in converter.members)
+        case Fields() if converter.made is not None:
+            return all(
+                can_finish(one.value, in_list)
+                and (in_list or one.make_default or not one.is_defaulted)
+                for one in converter.fields
+            )
     return False

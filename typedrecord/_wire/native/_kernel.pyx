@@ -19,7 +19,9 @@ from cpython.buffer cimport (
 )
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.list cimport PyList_New, PyList_SET_ITEM
-from cpython.object cimport PyObject_GenericSetAttr
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.object cimport PyObject_GenericGetAttr, PyObject_GenericSetAttr
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
@@ -40,6 +42,7 @@ cdef extern from "Python.h":  # Over pointers, or Cython would write to each ref
 cdef extern from "bits.h" nogil:
     uint64_t load64(const uint8_t*)
     uint32_t load32(const uint8_t*)
+    int lowest_bit(uint64_t)
     void prefetch(const void*)
 
 cdef extern from "fields.h" nogil:
@@ -89,10 +92,13 @@ include "values.pxi"
 include "expecting.pxi"
 include "columns.pxi"
 include "output.pxi"
+include "cells.pxi"
 include "companions.pxi"
 include "encode.pxi"
 include "encode_columns.pxi"
 include "lists.pxi"
+include "outlines.pxi"
+include "converters.pxi"
 include "routes.pxi"
 
 
@@ -106,7 +112,8 @@ cdef class Shortcut:
 
     cdef Slots slots
     cdef object keys, missing, no_kind
-    cdef tuple pairings, expected
+    cdef list pairings  # For each slot, the Pairing that it is in, or None.
+    cdef tuple expected
     cdef Py_ssize_t given  # The number of cells.
 
     def __cinit__(self, declared, watched, bint closed, missing, no_kind, companions=()):
@@ -117,7 +124,11 @@ cdef class Shortcut:
         features = [*[(slot.key, slot.steps) for slot in declared], *watched]
         self.keys = [key.encode() for key, _ in features]
         self.missing, self.no_kind = missing, no_kind
-        self.pairings = tuple([Pairing(one, len(declared)) for one in companions])
+        self.pairings = [None] * len(declared)
+        for one in companions:
+            pairing = Pairing(one, len(declared))
+            self.pairings[one.owner] = pairing
+            self.pairings[one.owner if one.index is None else one.index] = pairing
         self.expected = tuple(
             [(i, slot.expects) for i, slot in enumerate(declared) if slot.expects is not None]
         )
@@ -146,7 +157,7 @@ cdef class Shortcut:
             slots.table[place] = i + 1
         ranked = sorted([(declared[i].steps, self.keys[i], i) for i in range(slots.count)])
         for i, entry in enumerate(ranked):
-            slots.order[i] = entry[2]
+            slots.order[i], slots.each[entry[2]].turn = entry[2], slots.count - 1 - i
 
     def __dealloc__(self):
         free(self.slots.each)
@@ -155,39 +166,31 @@ cdef class Shortcut:
 
     def decode(self, payload):
         """One cell for each slot, or None."""
-        cells = self.decode_and_fold(payload)
-        if cells is not None:
-            del cells[self.given :]
-        return cells
+        cdef Cells cells = self.decode_and_fold(payload)
+        return None if cells is None else cells.listed()
 
     def encode(self, list cells not None):
         """The canonical payload, or None unless every value has exactly its slot's type."""
-        if len(cells) != self.given:
-            raise ValueError("there must be one cell for each slot")
-        return self.split_and_encode(cells + [self.missing] * (self.slots.count - self.given))
+        return self.split_and_encode(cells_from(self, cells))
 
-    cdef list decode_and_fold(self, payload):
+    cdef Cells decode_and_fold(self, payload):
         cdef Py_buffer view
         PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE)
         try:
-            cells = decode_cells(&self.slots, <Bytes>view.buf, <Bytes>view.buf + view.len)
+            cells = decode_cells(self, <Bytes>view.buf, <Bytes>view.buf + view.len)
         finally:
             PyBuffer_Release(&view)
         if cells is None:
             return None
         for index, choices in self.expected:
-            cell = cells[<Py_ssize_t>index]
+            cell = cells.get(index)
             if cell is self.missing or (<tuple>choices and cell not in <tuple>choices):
                 return None
-        for pairing in self.pairings:
-            (<Pairing>pairing).fold(cells)
+        fold_cells(cells, True)
         return cells
 
-    cdef bytes split_and_encode(self, list cells):
-        for pairing in self.pairings:
-            if not (<Pairing>pairing).split(cells, self.missing):
-                return None
-        return encode_cells(&self.slots, cells)
+    cdef bytes split_and_encode(self, Cells cells):
+        return encode_cells(cells) if split_cells(cells) else None
 
     def decode_columns(self, data not None, starts not None, ends not None):
         """The members of each SlotColumn and None, or None and a mask of the declined payloads."""

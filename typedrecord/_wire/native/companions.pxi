@@ -77,13 +77,14 @@ cdef class Pairing:
         if not (0 <= self.owner < slot_count and self.index < slot_count):
             raise ValueError("the companion names a slot that there is not")
 
-    cdef int split(self, list cells, missing) except -1:
+    cdef int split(self, Cells cells) except -1:
         """Put the companion's cell among `cells`. False declines."""
-        cell = cells[self.owner]
+        cell = cells.get(self.owner)
         if not self.of_doubles:
             if type(cell) is int:
                 return True
-            cells[self.owner], held = self.companion.split(cell)
+            cell, held = self.companion.split(cell)
+            cells.put(self.owner, cell)
         elif not self.steps:
             held = split_doubles(cell)
         elif type(cell) is list:
@@ -91,17 +92,17 @@ cdef class Pairing:
             held = held if any(held) else None
         else:
             return True
-        if held is None or held is missing:
+        if held is None or held is cells.shortcut.missing:
             return True
         if self.index >= 0:
-            cells[self.index] = held
+            cells.put(self.index, held)
         return self.index >= 0
 
-    cdef int fold(self, list cells) except -1:
+    cdef int fold(self, Cells cells) except -1:
         cdef Py_ssize_t i
-        if self.index < 0 or type(cells[self.index]) is not list:
+        cell, held = cells.get(self.owner), cells.get(self.index)
+        if type(held) is not list:
             return 0
-        cell, held = cells[self.owner], cells[self.index]
         if not self.of_doubles:
             exact = self.companion.fold(cell, held)
         elif not self.steps:
@@ -112,5 +113,24 @@ cdef class Pairing:
         else:
             return 0
         if exact is not None:
-            cells[self.owner] = exact
+            cells.put(self.owner, exact)
         return 0
+
+
+cdef int split_cells(Cells cells) except -1:
+    cdef Py_ssize_t slot = -1, given = cells.shortcut.given
+    while (slot := cells.next(slot + 1, given)) < given:
+        pairing = cells.shortcut.pairings[slot]
+        if pairing is not None and not (<Pairing>pairing).split(cells):
+            return False
+    return True
+
+
+cdef int fold_cells(Cells cells, bint doubles_too) except -1:
+    """Splitting takes the zones from times, and leaves doubles as they are."""
+    cdef Py_ssize_t slot = cells.shortcut.given - 1, count = cells.shortcut.slots.count
+    while (slot := cells.next(slot + 1, count)) < count:
+        pairing = <Pairing?>cells.shortcut.pairings[slot]
+        if doubles_too or not pairing.of_doubles:
+            pairing.fold(cells)
+    return 0

@@ -1,5 +1,9 @@
 # One record's cells to its payload. Each `put_` function returns False to decline.
 
+cdef enum:
+    LARGE = 16384
+
+
 cdef inline bint as_int64(PyObject* value, int64_t* result) noexcept:
     cdef int overflow = 1
     if PyLong_CheckExact(value):
@@ -20,7 +24,15 @@ cdef inline Bytes bytes_of(value, bint is_text, Py_ssize_t* size) except? NULL:
         return NULL
 
 
-cdef inline int put_value(Output* out, value, const Slot* slot) except -1:
+cdef int leave_room(Output* out, list large, value, Py_ssize_t size) except -1:
+    """A large value is copied only once, straight into the payload, when its size is known."""
+    reserve(out, size + LARGE)
+    out.p -= size
+    large.append((out.end - out.p, memoryview(value)))
+    return 0
+
+
+cdef inline int put_value(Output* out, list large, value, const Slot* slot) except -1:
     cdef int64_t integer = 0
     cdef double number
     cdef float narrow
@@ -43,16 +55,22 @@ cdef inline int put_value(Output* out, value, const Slot* slot) except -1:
         text = bytes_of(value, slot.text, &size)
         if text == NULL:
             return False
-        put(out, text, size)
+        if size >= LARGE and not slot.text:
+            leave_room(out, large, value, size)
+        else:
+            put(out, text, size)
         close_field(out, mark, 1)
     return True
 
 
-cdef int put_array(Output* out, array, int kind) except -1:
+cdef int put_array(Output* out, list large, array, int kind) except -1:
     cdef Strided numbers
     if not view_of(array, INT64 if kind == INT else FLOAT32, &numbers):
         return False
-    put_numbers(out, &numbers, numbers.left, kind)
+    if kind == FLOAT and numbers.stride == 4 and 4 * numbers.left >= LARGE:
+        leave_room(out, large, array, 4 * numbers.left)
+    else:
+        put_numbers(out, &numbers, numbers.left, kind)
     return True
 
 
@@ -76,15 +94,15 @@ cdef int put_integers(Output* out, list values) except -1:
     return True
 
 
-cdef int put_feature(Output* out, const Slots* slots, cell, const Slot* slot) except -1:
+cdef int put_feature(Output* out, list large, const Slots* slots, cell, const Slot* slot) except -1:
     cdef Py_ssize_t i, mark = out.end - out.p
     if <PyObject*>cell == slots.no_kind:
         return True
     if slot.form == ONE:
-        if not put_value(out, cell, slot):
+        if not put_value(out, large, cell, slot):
             return False
     elif slot.form == ARRAY:
-        if not put_array(out, cell, slot.kind):
+        if not put_array(out, large, cell, slot.kind):
             return False
     elif type(cell) is not list:
         return False
@@ -93,43 +111,71 @@ cdef int put_feature(Output* out, const Slots* slots, cell, const Slot* slot) ex
             return False
     else:
         for value in reversed(<list>cell):
-            if not put_value(out, value, slot):
+            if not put_value(out, large, value, slot):
                 return False
     close_feature(out, mark, slot.kind)
     return True
 
 
-cdef int put_section(Output* out, const Slots* slots, list cells, bint steps) except -1:
-    cdef Py_ssize_t i, entry, mark, section = out.end - out.p
-    cdef const Slot* slot
-    for i in range(slots.count - 1, -1, -1):
-        slot, cell = &slots.each[slots.order[i]], cells[slots.order[i]]
-        if slot.steps != steps or <PyObject*>cell == slots.missing:
-            continue
-        entry = out.end - out.p
-        if not steps:
-            if not put_feature(out, slots, cell, slot):
-                return False
-        elif type(cell) is list:
-            for step in reversed(<list>cell):
-                mark = out.end - out.p
-                if not put_feature(out, slots, step, slot):
-                    return False
-                close_field(out, mark, 1)
-        else:
+cdef int put_entry(Output* out, list large, const Slots* slots, cell, const Slot* slot) except -1:
+    cdef Py_ssize_t mark, entry = out.end - out.p
+    if not slot.steps:
+        if not put_feature(out, large, slots, cell, slot):
             return False
-        close_entry(out, entry, slot)
-    close_field(out, section, 2 if steps else 1)
+    elif type(cell) is list:
+        for step in reversed(<list>cell):
+            mark = out.end - out.p
+            if not put_feature(out, large, slots, step, slot):
+                return False
+            close_field(out, mark, 1)
+    else:
+        return False
+    close_entry(out, entry, slot)
     return True
 
 
-cdef bytes encode_cells(const Slots* slots, list cells):
-    cdef uint8_t[16384] stack
+cdef int put_sections(Output* out, list large, Cells cells, const uint64_t* turns) except -1:
+    """`turns` has a bit for each cell, by its place from the payload's end."""
+    cdef const Slots* slots = &cells.shortcut.slots
+    cdef Py_ssize_t slot, section, last = slots.count - 1, turn = next_bit(turns, 0, slots.count)
+    cdef int steps
+    for steps in range(slots.sequence, -1, -1):
+        section = out.end - out.p
+        while turn < slots.count and slots.each[slots.order[last - turn]].steps == steps:
+            slot = slots.order[last - turn]
+            if not put_entry(out, large, slots, cells.get(slot), &slots.each[slot]):
+                return False
+            turn = next_bit(turns, turn + 1, slots.count)
+        close_field(out, section, 2 if steps else 1)
+    return out.end - out.p < INT32_MAX
+
+
+cdef bytes payload_of(Output* out, list large):
+    cdef bytes payload = PyBytes_FromStringAndSize(NULL, out.end - out.p)
+    cdef uint8_t* end = <uint8_t*>PyBytes_AS_STRING(payload) + len(payload)
+    cdef Py_ssize_t gap, left = len(payload)
+    cdef Py_buffer* view
+    for gap, value in reversed(large):
+        view = PyMemoryView_GET_BUFFER(value)
+        memcpy(end - left, out.end - left, left - gap)
+        memcpy(end - gap, view.buf, view.len)
+        left = gap - view.len
+    memcpy(end - left, out.end - left, left)
+    return payload
+
+
+cdef bytes encode_cells(Cells cells):
+    cdef uint8_t[LARGE] stack
     cdef uint8_t* end = &stack[0] + sizeof(stack)
-    owner = []
+    cdef const Slots* slots = &cells.shortcut.slots
+    cdef Py_ssize_t slot = -1
+    cdef uint64_t* turns
+    owner, large = [], []
     cdef Output out = Output(&stack[0], end, end, <PyObject*>owner)
-    if slots.sequence and not put_section(&out, slots, cells, True):
-        return None
-    if not put_section(&out, slots, cells, False) or out.end - out.p >= INT32_MAX:
-        return None
-    return PyBytes_FromStringAndSize(<char*>out.p, out.end - out.p)
+    allocate_behind_bits(slots.count, 0, &turns)
+    try:
+        while (slot := cells.next(slot + 1, slots.count)) < slots.count:
+            set_bit(turns, slots.each[slot].turn)
+        return payload_of(&out, large) if put_sections(&out, large, cells, turns) else None
+    finally:
+        PyMem_Free(turns)

@@ -12,6 +12,7 @@ cdef struct Slot:
     Py_ssize_t key_size
     uint64_t key_tail
     int kind, form
+    int32_t turn  # Its place in `order`, from the end.
     bint steps, text, exact
     bint widens  # Its floats are doubles in a column.
 

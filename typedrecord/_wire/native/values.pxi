@@ -55,22 +55,3 @@ cdef list step_cells(const Slots* slots, const Slot* slot, const Extent* extent)
         next_step(&p, extent.p + extent.size, slot, &step)
         set_item(cells, i, cell_of(slots, slot, &step))
     return cells
-
-
-cdef list decode_cells(const Slots* slots, Bytes p, Bytes end):
-    cdef Py_ssize_t i
-    cdef Extent* extents = <Extent*>allocate(2 * slots.count, sizeof(Extent))
-    for i in range(slots.count):
-        extents[i].count = MISSING
-    try:
-        if not locate(slots, p, end, extents, <uint64_t*>(extents + slots.count)):
-            return None
-        cells = PyList_New(slots.count)
-        for i in range(slots.count):
-            if slots.each[i].steps and extents[i].count != MISSING:
-                set_item(cells, i, step_cells(slots, &slots.each[i], &extents[i]))
-            else:
-                set_item(cells, i, cell_of(slots, &slots.each[i], &extents[i]))
-        return cells
-    finally:
-        free(extents)

@@ -1,0 +1,236 @@
+"""Unions, dicts, JSON, extra fields and validators go the quick way, with the same results."""
+
+import gc
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta, timezone
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NotRequired
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    Field,
+    JsonValue,
+    create_model,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+from typing_extensions import TypedDict
+
+import typedrecord as tr
+from tests.batches.test_reading import mutated
+from tests.fuzz.records import JUNK, SOUND, places_in
+from tests.generated import class_of, is_storable
+from tests.records.test_routes import (
+    HAS_ROUTES,
+    careful,
+    careful_steps,
+    check_agreement,
+    check_reading,
+    outcome,
+)
+from typedrecord._records.resolve import model_codec
+from typedrecord.testing import records
+
+VALIDATORS = [lambda value: value, lambda value: value[:1]]
+LEAVES = [
+    *(int, float, bool, datetime, JsonValue, int | str, Literal["a", "b"], tuple[int, int]),
+    Annotated[str, Field(max_length=2)],
+    Annotated[str, AfterValidator(VALIDATORS[0])],
+    Annotated[str, AfterValidator(VALIDATORS[1])],
+]
+
+
+def with_validator(model, function):
+    validators = {"last": model_validator(mode="after")(function)}
+    return create_model(model.__name__, __base__=model, __validators__=validators)
+
+
+@st.composite
+def classes(draw, depth, name="Inner", kinds=("model", "open model", "typed dict"), **given):
+    for key in draw(st.lists(st.sampled_from("abc"), min_size=not given, max_size=3, unique=True)):
+        annotation, default = draw(shapes(depth))
+        choices = [(annotation, ...), (annotation, default), (annotation | None, default)]
+        given[key] = draw(st.sampled_from([*choices, *[(annotation | None, None)] * 2]))
+    model = class_of(kind := draw(st.sampled_from(kinds)), name, given)
+    has_validator = kind != "typed dict" and draw(st.integers(0, 4)) == 4
+    return with_validator(model, lambda self: self) if has_validator else model
+
+
+@st.composite
+def shapes(draw, depth):
+    """An annotation that the kernel can convert, and a default that it may have."""
+    match draw(
+        st.sampled_from(["leaf", "list", "list", "dict", "class", "union"][: 1 + 5 * depth])
+    ):
+        case "list":
+            item = draw(shapes(depth - 1))[0]
+            return list[draw(st.sampled_from([item, item, item | None]))], []
+        case "dict":
+            return dict[draw(st.sampled_from([str, int])), draw(shapes(depth - 1))[0]], {}
+        case "class":
+            return draw(classes(depth - 1)), ...
+        case "union":
+            left, right = (
+                draw(classes(depth - 1, tag, ("model", "open model"), kind=(Literal[tag], tag)))
+                for tag in ("Left", "Right")
+            )
+            either = Annotated[left | right, Field(discriminator="kind")]
+            return draw(
+                st.sampled_from([(either, ...), (list[either], []), (list[left | right], [])])
+            )
+    return draw(st.sampled_from(LEAVES)), ...
+
+
+def spoil(data, record):
+    if places := list(places_in(vars(record))):
+        holder, key = data.draw(st.sampled_from(places))
+        holder[key] = data.draw(st.sampled_from(JUNK))
+
+
+@settings(max_examples=150)
+@given(classes(3, "Record", ("model", "open model")).filter(is_storable), st.data())
+def test_generated_shapes_go_both_ways_alike_and_sound_ones_never_the_careful_way(model, data):
+    codec = model_codec(model)
+    for record in data.draw(st.lists(records(model), min_size=3, max_size=3)):
+        payload = codec.pack(record)
+        assert payload == careful(model).pack(record)
+        steps = careful_steps(codec, "pack", record) + careful_steps(codec, "unpack", payload)
+        assert (steps == []) == HAS_ROUTES
+        check_reading(model, payload)
+        check_reading(model, mutated(data, payload))
+        check_reading(model, mutated(data, mutated(data, payload)))
+        spoil(data, record)
+        check_agreement(model, record)
+
+
+class Sample(BaseModel, extra="allow"):
+    label: int = Field(0, validation_alias=AliasChoices("label", "class"))
+    tokens: list[int] = []
+    weights: tr.Array[np.float32] | None = None
+    words: Annotated[list[int], tr.Steps()] = []
+    seen: list[datetime] = []
+
+
+def sample(model):
+    seen = [datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=2)))]
+    return model(label=1, tokens=[1], weights=[1], words=[1], seen=seen, note="a")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda self: setattr(self, "label", 2),
+        lambda self: self.tokens.append(2),
+        lambda self: self.weights.fill(2),
+        lambda self: self.words.append(2),
+        lambda self: self.seen.__setitem__(0, self.seen[0].astimezone(UTC)),
+        lambda self: self.model_extra.clear(),
+    ],
+)
+def test_a_validator_that_changes_a_record_is_refused(change):
+    model = with_validator(Sample, lambda self: change(self) or self)
+    quick, slow = (
+        outcome(codec.pack, model.model_construct(**dict(sample(Sample))))
+        for codec in (model_codec(model), careful(model))
+    )
+    assert "validation changes the value" in quick
+    assert quick == slow
+
+
+def test_a_validator_is_given_nothing_of_the_users_own_record():
+    given = []
+    record = sample(with_validator(Sample, lambda self: given.append(self) or self))
+    tr.codec_for(type(record)).pack(record)
+    assert not np.shares_memory(given[1].weights, record.weights)
+    assert all(getattr(given[1], n) is not getattr(record, n) for n in ("tokens", "words", "seen"))
+
+
+@pytest.mark.parametrize("name", ["label", "class"])
+def test_an_extra_field_with_a_declared_ones_name_goes_the_careful_way(name):
+    record = Sample()
+    record.model_extra[name] = 5
+    check_agreement(Sample, record)
+    check_reading(Sample, tr.codec_for(dict).pack({"_extra": f'{{"{name}":5}}'}))
+
+
+class Pair(BaseModel):
+    low: int
+    names: dict[str, JsonValue] = {}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [ValueError("no"), AssertionError(), KeyError("k"), PydanticCustomError("odd", "it is odd")],
+)
+def test_the_last_validator_runs_once_and_its_error_is_pydantics(error):
+    calls = []
+
+    def refuse(self):
+        calls.append(self)
+        raise error
+
+    model, payload = with_validator(Pair, refuse), tr.codec_for(Pair).pack(Pair(low=1))
+    assert bool(model_codec(model).quick.finish) == HAS_ROUTES
+    found = outcome(tr.codec_for(model).unpack, payload)
+    assert len(calls) == 1
+    assert found == outcome(careful(model).unpack, payload)
+    check_agreement(model, model.model_construct(low=1))
+
+
+def test_writing_with_a_validator_parses_no_payload():
+    codec = model_codec(with_validator(Sample, lambda self: self))
+    if route := codec.quick.route:
+        only_drafts = SimpleNamespace(draft=route.draft, build=route.build, matches=route.matches)
+        codec = replace(codec, wire=None, quick=replace(codec.quick, route=only_drafts))
+    assert codec.pack(sample(codec.model)) == tr.codec_for(Sample).pack(sample(Sample))
+
+
+class Options(TypedDict):
+    depth: NotRequired[int | None]
+    name: NotRequired[str]
+
+
+def test_a_key_that_is_missing_stays_apart_from_one_that_is_none():
+    model = create_model("Record", options=(list[Options], ...), held=(Any, None))
+    record = model(options=[{}, {"depth": None}, {"depth": 1, "name": "a"}])
+    codec = model_codec(model)
+    assert (careful_steps(codec, "pack", record) == []) == HAS_ROUTES
+    assert codec.unpack(codec.pack(record)).options == record.options
+
+
+@pytest.mark.parametrize("sizes", [[16_383], [16_384], [70_000, 1, 20_000, 1 << 20]])
+def test_large_values_lie_where_protobuf_puts_them(sizes):
+    model = create_model(
+        "Record", a=(int, 1), parts=(list[bytes], ...), row=(tr.Array[np.float32], ...), z=(int, 2)
+    )
+    chance = np.random.default_rng(0)
+    record = model(parts=[*map(chance.bytes, sizes)], row=chance.random(sizes[0], np.float32))
+    again = tr.codec_for(dict).unpack(tr.codec_for(model).pack(record))
+    assert (again["parts"], again["row"].tolist()) == (record.parts, record.row.tolist())
+
+
+@pytest.mark.parametrize("model", SOUND)
+def test_routes_keep_no_references(model):
+    codec, record, spoilt = model_codec(model), SOUND[model](), SOUND[model]()
+    *_, (holder, key) = places_in(vars(spoilt))
+    holder[key] = object()
+    payload = codec.pack(record)
+    held = [None, True, *(inside[key] for inside, key in places_in(vars(record)))]
+
+    def after(rounds):
+        for _ in range(rounds):
+            codec.unpack(codec.pack(record))
+            outcome(codec.pack, spoilt), outcome(codec.unpack, payload[:-1])
+        gc.collect()
+        sys._clear_type_cache()
+        return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, held)])
+
+    before = after(100)
+    assert np.abs(after(100) - before).max() < 50
