@@ -27,7 +27,10 @@ _SHARD_NUMBER = re.compile(r"-[0-9]+-of-[0-9]+")
 
 
 class Report:
-    """What a dataset holds. A notebook shows it as its page. `describe` makes one."""
+    """What a dataset holds. A notebook shows it as its page.
+
+    Get one from `describe`, since the constructor is private.
+    """
 
     def __init__(self, facts: dict[str, Any]) -> None:
         self._facts = facts
