@@ -124,4 +124,6 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as scratch, chromium(Path(scratch)) as browser:
         browser.open(describe(detection(Path(scratch), 2000)).to_html())
-        browser.photograph().quantize(128).save(sys.argv[1], optimize=True)
+        picture = browser.photograph()
+        height = browser.each("article", "one.getBoundingClientRect().bottom")[0] + 8
+        picture.crop((0, 0, picture.width, height)).quantize(128).save(sys.argv[1], optimize=True)

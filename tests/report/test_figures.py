@@ -60,7 +60,7 @@ def test_exact_figures_equal_numpys(tmp_path, annotation, draw, with_model):
     assert (figures["min"], figures["max"]) == (column.min(), column.max())
     assert figures["distinct"] == len(expected)
     assert counts_of(figures).items() <= expected.items()
-    assert len(figures["commonest"]) == min(len(expected), 2048)
+    assert len(figures["commonest"]) == (len(expected) if len(expected) <= 2048 else 20)
     edges, counts = figures["histogram"].values()
     assert counts == np.histogram(column, np.array(edges, column.dtype))[0].tolist()
     for share, value in figures["quantiles"].items():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import Ragged, lengths_of, object_array, shapes_of, take
-from typedrecord._census.tallies import Tally
+from typedrecord._census.tallies import MOST_DISTINCT, Tally
 from typedrecord._faults import Fault, brief
 from typedrecord._infer.survey import DTYPE_OF, Sighting, is_text
 from typedrecord._schema.tree import Column
@@ -23,6 +23,7 @@ from typedrecord._wire.numbers import as_written, widened
 
 LONGEST_LABEL = 200
 _NO_IMAGE = "not an image"
+_LISTED_OF_MANY = 20
 _LEAST_SIGHTINGS = 5  # In a sample, a value that shows up less often may be there by chance.
 
 
@@ -55,6 +56,10 @@ class Field:
     @property
     def tallies(self) -> dict[str, Tally]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Tally)}
+
+    @property
+    def size_unit(self) -> str:
+        return "characters" if self.column and ELEMENTS[self.element].text else "bytes"
 
     def add_column(self, values: Any) -> None:
         """Count a batch's column, from its outermost level in."""
@@ -140,9 +145,10 @@ class Field:
         return self.class_names[value] if is_class else None
 
     def commonest(self, tally: Tally) -> list[dict[str, Any]]:
-        """Every value of an exact tally, and else those that are plainly common."""
+        """All the values if they are few, and else the first of those that are plainly common."""
         values, counts = tally.distribution()
         order = np.argsort(-counts, kind="stable")
+        order = order if len(order) <= MOST_DISTINCT else order[:_LISTED_OF_MANY]
         if not tally.is_exact:
             order = order[counts[order] >= _LEAST_SIGHTINGS]
             counts = np.rint(counts * (tally.count / counts.sum())).astype(np.int64)

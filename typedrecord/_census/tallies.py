@@ -59,6 +59,7 @@ class Tally:
         self.high: Any = None
         self.not_finite: Counter[str] = Counter()
         self._counts: Counter[Any] = Counter()
+        self._small = np.zeros(0, np.intp)  # More counts, of numbers that can be their indexes.
         self._sample: Sample | None = None
 
     @property
@@ -71,20 +72,15 @@ class Tally:
         if not len(values):
             return
         self.count += len(values)
-        if self._sample is None:
-            head = values[: 2 * MOST_DISTINCT]  # It may show that counting is in vain.
-            if len(values) < 8 * len(head) or len(np.unique(head)) <= MOST_DISTINCT:
-                found = self._counted(values)
-                if len(found) <= MOST_DISTINCT and len(self._counts) <= MOST_DISTINCT:
-                    self._counts.update(found)
-                    return
+        if self._sample is None and not self._counted(values):
             self._sample = self._sample_of_counts(values.dtype)
-        self._sample.add(len(values), values.take)
+        if self._sample is not None:
+            self._sample.add(len(values), values.take)
 
     def distribution(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The distinct values in order, and the count of each, in the sample if there is one."""
         if self._sample is None:
-            counts = self._counts
+            counts = self._counts + Counter(dict(enumerate(self._small.tolist())))
         elif self.low is not None:
             return np.unique(self._sample.items, return_counts=True)
         else:
@@ -105,18 +101,25 @@ class Tally:
         self.high = high if self.high is None else max(self.high, high)
         return numbers
 
-    def _counted(self, values: NDArray[Any]) -> dict[Any, int]:
+    def _counted(self, values: NDArray[Any]) -> bool:
+        """Count them, unless there are too many distinct ones."""
+        if len(self._counts) > MOST_DISTINCT:
+            return False
         if values.dtype == object:
-            return Counter(values.tolist())
-        if self.low == self.high:
-            return {self.low: len(values)}
-        if values.dtype.kind in "iu" and self.low >= 0 and self.high < MOST_DISTINCT:
-            counts = np.bincount(values.astype(np.intp, copy=False))
-            counts = counts[distinct := counts.nonzero()[0]]
+            self._counts.update(values.tolist())
+        elif self.low == self.high:
+            self._counts[self.low] += len(values)
+        elif values.dtype.kind in "iu" and self.low >= 0 and self.high < MOST_DISTINCT:
+            counts = np.bincount(values.astype(np.intp, copy=False), minlength=self.high + 1)
+            counts[: len(self._small)] += self._small
+            self._small = counts
         else:
-            distinct, counts = np.unique(values, return_counts=True)
-        enough = slice(MOST_DISTINCT + 1)
-        return dict(zip(distinct[enough].tolist(), counts[enough].tolist(), strict=True))
+            for part in values[: 2 * MOST_DISTINCT], values:  # The start may be enough to tell.
+                distinct, counts = np.unique(part, return_counts=True)
+                if len(distinct) > MOST_DISTINCT:
+                    return False
+            self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+        return True
 
     def _sample_of_counts(self, dtype: np.dtype[Any]) -> Sample:
         values, counts = self.distribution()

@@ -126,7 +126,7 @@ def _feature(field: Field) -> dict[str, Any]:
         "length": _ends(field.lengths),
         "range": [ends[0], ends[-1]] if ends else None,
         "nans": values.not_finite["NaN"],
-        "value_bytes": _ends(field.sizes),
+        f"value_{field.size_unit}": _ends(field.sizes),
         "counts": counts if has_few and counts and not below + above else None,
     }
 
@@ -140,8 +140,8 @@ def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     length = _between(feature["length"])
     if feature["steps"]:
         length = f"{_between(feature['steps'])} steps" + f" of {length}" * bool(length)
-    unit = "characters" if feature["path"] and feature["is_text"] else "bytes"
-    sizes = f"{_between(feature['value_bytes'])} {unit}" * bool(feature["value_bytes"])
+    unit = "bytes" if "value_bytes" in feature else "characters"
+    sizes = f"{_between(ends)} {unit}" if (ends := feature[f"value_{unit}"]) else ""
     values = [
         "hidden" * ("hidden" in feature),
         _shares(feature["counts"] or []) or _between(feature["range"]) or sizes,

@@ -16,7 +16,6 @@ from typedrecord._types.elements import ELEMENTS
 
 _QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
 _MOST_BINS = 40
-_MOST_LISTED = 2048
 # In microseconds: a day, an hour, a minute and a second.
 _TIME_UNITS = (86_400_000_000, 3_600_000_000, 60_000_000, 1_000_000)
 
@@ -32,6 +31,7 @@ def figures_of(field: Field, records: int) -> dict[str, Any]:
         "rules": "" if field.is_hidden else ", ".join(filter(None, (presence, limits))),
         "hidden": field.is_hidden,
         "images": field.holds_images,
+        "size_unit": field.size_unit,
         "missing": records - field.present,
         "missing_items": field.gaps,
         **{name: _figures(field, tally) for name, tally in field.tallies.items()},
@@ -41,18 +41,17 @@ def figures_of(field: Field, records: int) -> dict[str, Any]:
 def _figures(field: Field, tally: Tally) -> dict[str, Any] | None:
     if not tally.count and not tally.not_finite:
         return None
-    commonest = field.commonest(tally)
+    values, counts = tally.distribution()
     figures = {
         "count": tally.count,
         "not_finite": dict(tally.not_finite),
         "exact": tally.is_exact,
-        "distinct": len(commonest) if tally.is_exact else None,
-        "commonest": commonest[:_MOST_LISTED],
+        "distinct": len(values) if tally.is_exact else None,
+        "commonest": field.commonest(tally),
     }
     if tally.low is None:
         return figures
     spell = field.spell if tally is field.values else int
-    values, counts = tally.distribution()
     totals = counts.cumsum()
     ranks = totals.searchsorted(np.multiply(_QUANTILES, totals[-1]))
     element = ELEMENTS.get(field.element) if tally is field.values else None

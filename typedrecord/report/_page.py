@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import shlex
 from typing import Any
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ from typedrecord._census.tallies import percent
 from typedrecord._errors import printable, shortened
 
 _WIDTH, _HEIGHT = 300, 170
+_UNIT = leather.Linear(0, 1)
 
 
 def page_of(facts: dict[str, Any], is_framed: bool) -> str:
@@ -60,23 +62,26 @@ def _label(value: Any, digits: int) -> str:
 
 
 def _chart(histogram: dict[str, Any]) -> Markup:
-    """Bins are drawn by their numbers, so that no value is too large for a scale."""
+    """It is drawn in a unit square, so that no value is too large for a scale."""
     counts, labels = histogram["counts"], _labels(histogram["edges"][1:-1])
     room = max(1, min(4, 22 // max(map(len, labels), default=1)))
     stride = next(step for step in (1, 2, 5, 10, 20, 50) if len(labels) <= step * room)
     # Of the ways to take every so many edges, the one with the shortest labels has the roundest.
     choices = [range(first, len(labels), stride) for first in range(min(stride, len(labels)))]
     ticks = min(choices, key=lambda at: sum(len(labels[i].rstrip("0,")) for i in at) / len(at))
+    places, most = {(tick + 1) / len(counts): labels[tick] for tick in ticks}, max(counts)
     chart = leather.Chart()
-    chart.add_x_scale(0, len(counts))
-    chart.add_y_scale(0, max(counts))
-    chart.add_x_axis([tick + 1 for tick in ticks], lambda tick, *_: labels[tick - 1])
-    chart.add_y_axis([0, max(counts)], lambda count, *_: f"{count:,}")
+    chart.set_x_scale(_UNIT)
+    chart.set_y_scale(_UNIT)
+    chart.add_x_axis(list(places), lambda place, *_: places[place])
+    chart.add_y_axis([0, 1], lambda share, *_: f"{share * most:,}")
     outline = []
     for at, count in enumerate(counts):
-        if height := count and max(count, max(counts) / 60):  # A rare value must still show.
-            outline += [(at + 0.05, 0), (at + 0.05, height), (at + 0.95, height), (at + 0.95, 0)]
+        left, right = (at + 0.05) / len(counts), (at + 0.95) / len(counts)
+        if height := count and max(count / most, 0.015):  # A rare value must still show.
+            outline += [(left, 0), (left, height), (right, height), (right, 0)]
     chart.add_line(outline)
     drawing = ElementTree.tostring(chart.to_svg_group(_WIDTH, _HEIGHT), "unicode")
+    drawing = re.sub(r"(?<=\.\d)\d+(?= [\dL])", "", drawing)  # Tenths of a pixel are enough.
     view = f"12 6 {_WIDTH - 20} {_HEIGHT - 18}"
     return Markup(f'<svg class="chart" role="img" viewBox="{view}">{drawing}</svg>')
