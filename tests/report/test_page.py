@@ -109,6 +109,7 @@ def test_hostile_text_stays_text(browser, tmp_path, model):
     record = samples.scene(np.random.default_rng(0)) | {"text": HOSTILE}
     record["image/object/class/text"] = [HOSTILE] * len(record["image/object/class/text"])
     record[f"z{HOSTILE}"] = record["image/encoded"]
+    record["image/object/bbox/xmax"][0] = 3e38
     record[HOSTILE] = list(range(30))
     path = samples.write(tmp_path / (name := HOSTILE.replace("/", "")), [record] * 2)
     browser.open(describe(path, model).to_html())

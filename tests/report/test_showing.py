@@ -140,7 +140,7 @@ def test_reprs_are_short_for_300_fields():
     write("a", [{f"column_{n}": b"\xff" * 1000 for n in range(300)}])
     reader = tr.Reader("a", schema := tr.infer("a"))
     assert repr(reader) == "<Reader of Record in 'a'>"
-    assert repr(schema) == "<Schema Record of 300 fields>"
+    assert repr(schema).startswith("<Schema Record: ['column_0', ") and len(repr(schema)) < 200
     assert len(repr(next(reader.batches(1)))) < 200
 
 

@@ -59,7 +59,8 @@ class Field:
 
     @property
     def size_unit(self) -> str:
-        return "characters" if self.column and ELEMENTS[self.element].text else "bytes"
+        scalar = self.column.scalar if self.column else None
+        return "characters" if scalar and scalar.stored_as.text else "bytes"
 
     def add_column(self, values: Any) -> None:
         """Count a batch's column, from its outermost level in."""
@@ -132,6 +133,7 @@ class Field:
         if isinstance(value, bytes):
             return value.decode() if is_text(value) else brief(value)
         if isinstance(value, float):
+            value += 0.0  # The two zeros are counted as one.
             return spell_float(value if self.element in ("float", "float64") else as_written(value))
         if self.element == "bool":
             return bool(value)

@@ -95,7 +95,7 @@ class Schema:
         return display.render(self._layout, rebuild.value_for)
 
     def __repr__(self) -> str:
-        return f"<Schema {printable(self._root.name)} of {len(self.columns):,} fields>"
+        return f"<Schema {printable(self._root.name)}: {brief([c.path for c in self.columns])}>"
 
     def _repr_html_(self) -> str:
         return display.html_fields(self, self.columns)

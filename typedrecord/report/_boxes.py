@@ -30,7 +30,8 @@ def boxes_in(found: Found, height: int, width: int) -> dict[str, Any] | None:
         corners = corners / ([width, height] * 2 if in_pixels else 1)
         is_sound = ((corners > -0.001) & (corners < 1.001)).min(axis=1)
         is_sound &= (corners[:, :2] <= corners[:, 2:]).all(axis=1)
-        labels = _labels(found, len(corners))
+        # A browser refuses a huge coordinate, and an edge that far out is not seen anyway.
+        corners, labels = corners.clip(-1, 2), _labels(found, len(corners))
         return {
             "read_as": f"{reading}, {'in pixels' if in_pixels else 'as fractions'}",
             "count": len(corners),

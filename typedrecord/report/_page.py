@@ -56,8 +56,8 @@ def _label(value: Any, digits: int) -> str:
             return moment
         # The date alone, and then with minutes, and with seconds.
         return moment[: {4: 10, 5: 16, 6: 19}.get(digits)].replace("T", " ")
-    if isinstance(value, float) and not 10**digits <= abs(value) < 1e15:
-        return f"{value:.{digits}g}"
+    if abs(value) >= 1e12 or (isinstance(value, float) and abs(value) < 10**digits):
+        return f"{value:.{digits}g}" if digits < 16 else str(value)
     return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
 
 

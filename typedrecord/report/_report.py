@@ -44,9 +44,8 @@ class Report:
         return page_of(self._facts, is_framed=False)
 
     def __repr__(self) -> str:
-        facts = self._facts
-        records = f"{'' if facts['complete'] else 'the first '}{facts['records']:,} records"
-        return f"<Report of {records}: {len(facts['fields']):,} fields, {facts['faults']:,} faults>"
+        shown = (f"{name}={self._facts[name]!r}" for name in ("records", "complete", "faults"))
+        return f"<Report of {self._facts['title']!r}: {', '.join(shown)}>"
 
     def _repr_html_(self) -> str:
         """In a frame, so that its styles and the notebook's leave each other alone."""
