@@ -22,6 +22,7 @@ from tests.benchmarks import (
     published,
     queries,
     remote,
+    reporting,
     scaling,
     shuffling,
     verifying,
@@ -148,6 +149,8 @@ def print_workloads(job, chosen, processes, arguments):
     common = [one for one in chosen if one.workload in FEATURES]
     if job == "verify":
         print_table(verifying.HEADER, [verifying.measure(one, arguments.rounds) for one in common])
+    elif job == "report":
+        print_table(reporting.HEADER, [reporting.measure(one, arguments.rounds) for one in common])
     elif job == "memory":
         print_table(scaling.HEADER, [row for one in common for row in scaling.measure(one)])
     elif figures := {
@@ -176,7 +179,7 @@ OTHER_JOBS = {
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    jobs = [*JOBS, "verify", "memory", *OTHER_JOBS]
+    jobs = [*JOBS, "verify", "report", "memory", *OTHER_JOBS]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, help="the other contenders")

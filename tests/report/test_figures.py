@@ -14,6 +14,7 @@ import typedrecord as tr
 from tests.report.samples import episodes, write
 from typedrecord import tfds
 from typedrecord._census import census
+from typedrecord._census.tallies import Tally
 from typedrecord.report import describe
 
 
@@ -156,6 +157,7 @@ def test_a_sample_says_that_it_is_one(tmp_path):
     facts = facts_of(folder, max_records=12)
     assert [facts[key] for key in ("records", "complete", "listed_records")] == [12, False, 30]
     assert "a sample: the first 12 records of 30" in describe(folder, max_records=12).to_html()
+    assert "sample: 12 records from one of 3 shares" in describe(folder, shard=(0, 3)).to_html()
     assert facts_of(folder, max_records=30)["complete"]
     task = facts_of(tfds.split(folder, "train[:5]"))["fields"]["task"]["values"]["commonest"]
     assert [(one["name"], one["count"]) for one in task] == [("reach", 2), ("push", 2), ("lift", 1)]
@@ -198,8 +200,6 @@ def test_a_record_that_is_no_example_is_a_fault(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.int64, object])
 def test_a_tally_holds_no_more_for_ten_times_the_values(dtype):
-    from typedrecord._census.tallies import Tally
-
     def peak(parts):
         tracemalloc.start()
         tally = Tally()

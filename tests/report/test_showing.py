@@ -45,6 +45,14 @@ def test_the_usual_spellings_of_a_box_are_found(features):
     ]
 
 
+def test_an_array_of_any_dtype_is_described():
+    arrays = {"c": np.ones(2, np.complex64), "h": np.ones(2, np.float16), "b": np.ones(2, bool)}
+    types = {name: Annotated[tr.Array[one.dtype.type], tr.Raw()] for name, one in arrays.items()}
+    model = create_model("Arrays", **{name: (kind, ...) for name, kind in types.items()})
+    (example,) = describe(write("a", [model(**arrays)], model), model).to_dict()["examples"]
+    assert example["values"] == ["[(1+0j), (1+0j)]", "[1, 1]", "[True, True]"]
+
+
 def test_wrong_boxes_are_counted():
     boxes = boxes_of(bbox=[0.1, 0.1, 0.2, 0.2, 0.5, 0.5, 0.1, 0.9, 0, 0, 1.3, 1, np.nan, 0, 1, 1])
     assert (boxes["count"], boxes["misplaced"], len(boxes["drawn"])) == (4, 3, 3)

@@ -104,7 +104,8 @@ def report_of(
             "records": census.read_from.total(),
             "valid_records": census.records,
             "listed_records": None if None in listed else sum(filter(None, listed)),
-            "complete": not census.is_cut_short,
+            "complete": plan.shard == (0, 1) and not census.is_cut_short,
+            "shares": plan.shard[1],
             "exact": all(tally.is_exact for tally in tallies),
             "files": [
                 {"name": name, "bytes": size, "records": census.read_from[name]}
