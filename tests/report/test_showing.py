@@ -12,6 +12,7 @@ import typedrecord as tr
 from tests.cli.running import option_for, run
 from tests.report.samples import write
 from tests.storage.servers import Site
+from typedrecord import tfds
 from typedrecord.report import describe
 
 SECRET, PIN = "hunter2", 73519
@@ -99,6 +100,13 @@ def test_a_manifest_hides_what_its_model_did(with_a_stranger):
     if with_a_stranger:
         write("set/other", [{"x": 1}])
     shown = all_that_shows("set/*", None)
+    assert "hidden" in shown and SECRET not in shown and str(PIN) not in shown
+
+
+def test_a_tfds_folder_hides_what_its_model_did():
+    with tfds.SplitWriter("shy/1.0.0", "train", Shy) as writer:
+        writer.write_many([Shy(word=SECRET, pin=PIN)] * 3)
+    shown = describe("shy/1.0.0").to_html() + run("info shy/1.0.0 --split train").out
     assert "hidden" in shown and SECRET not in shown and str(PIN) not in shown
 
 

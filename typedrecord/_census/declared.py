@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
 from typedrecord._errors import SchemaError
 from typedrecord._files.plan import Plan
-from typedrecord._models.schema import Schema
+from typedrecord._models.schema import Schema, layout_of
 from typedrecord._sets.schemas import declared_schema
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of
 from typedrecord.tfds._folder import Folder
@@ -35,6 +35,8 @@ def schema_to_count_by(plan: Plan) -> Schema | None:
     schema = None
     with suppress(SchemaError):  # The manifest's is damaged, or an image has pixels for a default.
         schema = declared_schema(plan.sources)
+        if schema and folder_of(plan) and any_writer_hides_input(plan):
+            schema = Schema(replace(layout_of(schema).node, hides_input=True))
         return schema and Schema.from_json(with_encoded_images(schema).to_json())
     return schema
 
@@ -47,6 +49,7 @@ def class_names_by_key(plan: Plan) -> dict[str, list[str]]:
 
 
 def any_writer_hides_input(plan: Plan) -> bool:
-    """For files that have no one schema to say which of their values that is about."""
-    schemas: list[Any] = [manifest.schema for manifest in plan.sources.manifests]
+    """For files with no one schema, or with only TFDS's, to say which values that is about."""
+    of_splits = folder.split_manifests(folder.info).values() if (folder := folder_of(plan)) else ()
+    schemas = [manifest.schema for manifest in (*plan.sources.manifests, *of_splits)]
     return '"hide_input_in_errors": true' in json.dumps(schemas)
