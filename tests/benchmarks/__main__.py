@@ -23,6 +23,7 @@ from tests.benchmarks import (
     queries,
     remote,
     reporting,
+    reshuffling,
     scaling,
     shuffling,
     verifying,
@@ -172,6 +173,7 @@ OTHER_JOBS = {
     "engines": lambda rounds: print_table(engines.HEADER, engines.measure(rounds)),
     "remote": lambda rounds: print_table(remote.HEADER, remote.measure(rounds)),
     "growth": lambda rounds: print_table(scaling.GROWTH_HEADER, scaling.growth(rounds)),
+    "reshuffling": lambda rounds: print_table(reshuffling.HEADER, reshuffling.measure(rounds)),
     "loader": lambda rounds: print_pairs(loader.measure()),
     "events": lambda rounds: print_pairs(events.measure()),
 }
