@@ -38,5 +38,5 @@ query = """
     select model, count(*), sum(usage.total_tokens), count(choices[1].message.tool_calls)
     from responses group by model order by model
 """
-for model, count, tokens, with_tools in duckdb.sql(query).fetchall():
+for model, count, tokens, with_tools in duckdb.execute(query).fetchall():
     print(f"{model}: {count} responses, {tokens} tokens, {with_tools} call a tool")

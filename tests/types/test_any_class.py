@@ -261,6 +261,14 @@ def test_secrets_and_imports_stay_refused(annotation):
         tr.codec_for(holder(annotation))
 
 
+def test_a_class_that_pydantic_cannot_validate_is_a_schema_error():
+    class Odd(NamedTuple):
+        x: Annotated[int, GetPydanticSchema(lambda *_: {"type": "no such type"})]
+
+    with pytest.raises(tr.SchemaError, match="pydantic cannot validate Odd"):
+        tr.codec_for(Odd)
+
+
 @pytest.mark.slow
 def test_classes_that_all_refer_to_each_other():
     names = [f"M{n}" for n in range(9)]

@@ -83,10 +83,14 @@ class RecordClass:
         """Validates the class as a whole record. A class that `Via` stores needs no schema."""
         # A class takes the config only from a type around it.
         try:
-            return adapter_for(self.annotation | None, {**self.config, **ANY_CLASS})
-        except pydantic.PydanticUserError as error:
-            cause = printable(error.message)
+            adapter = adapter_for(self.annotation | None, {**self.config, **ANY_CLASS})
+            adapter.rebuild(_types_namespace={})  # Raises if it names a type that is not defined.
+        except RecursionError:
+            raise
+        except Exception as error:
+            cause = printable(str(getattr(error, "message", error)))
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
+        return adapter
 
     def alias_of(self, name: str) -> str:
         alias = self._aliases(name)[0]
