@@ -62,11 +62,10 @@ class Batcher:
         self, payloads: Payloads, reject: Reject, prepared: Prepared | None = None
     ) -> Iterator[Batch]:
         """Yield each batch that these payloads complete. Errors go to `reject`, in order."""
-        first = 0
-        while first < len(payloads):
-            part = payloads.select(slice(first, None))
-            if not prepared:
-                part = part.select(slice(self._rows_at_once(part, self._held)))
+        first, total = 0, len(payloads)
+        while first < total:
+            count = total if prepared else self._rows_at_once(payloads, first, self._held)
+            part = payloads if prepared else payloads.select(slice(first, first + count))
             table, errors = self._decoder.decode(part, prepared)
             start = 0
             for dropped, (row, error) in enumerate(errors):
@@ -75,14 +74,14 @@ class Batcher:
                 self._rejected += 1
                 reject(first + row, error)
             yield from self._add(table, start, table.size)
-            first += len(part)
+            first += count
 
     def cut(self, payloads: Payloads) -> Iterator[slice]:
         """Divide payloads for `prepare`, ahead of `feed`, at the likely ends of batches."""
         first = 0
         while first < len(payloads):
-            rest = payloads.select(slice(first, None))
-            count = min(self._rows_at_once(rest, self._cut - self._rejected), len(rest))
+            count = self._rows_at_once(payloads, first, self._cut - self._rejected)
+            count = min(count, len(payloads) - first)
             yield slice(first, first + count)
             first += count
             self._cut += count
@@ -93,9 +92,9 @@ class Batcher:
             return self._decoder.prepare(payloads, is_ahead=True)
         return None
 
-    def _rows_at_once(self, payloads: Payloads, before: int) -> int:
-        """Wide columns are decoded a batch at a time, which saves copying them into one."""
-        record_bytes = int(payloads.ends[-1] - payloads.starts[0]) / len(payloads)
+    def _rows_at_once(self, payloads: Payloads, first: int, before: int) -> int:
+        """Wide columns are decoded a batch at a time, straight into the batch's own arrays."""
+        record_bytes = (payloads.ends.item(-1) - payloads.starts.item(0)) / len(payloads)
         size = self._size
         wide = self._inflates or record_bytes * size > _WIDE_COLUMN_BYTES * self._columns
         return min(size - before % size, self._most_at_once) if wide else self._most_at_once
@@ -128,7 +127,8 @@ class SizingBatcher(Batcher):
         self._wire, self._expansion = model.wire, Expansion(model.layout, most_bytes)
         self._most_bytes, self._bytes_held = most_bytes, 0
 
-    def _rows_at_once(self, payloads: Payloads, before: int) -> int:
+    def _rows_at_once(self, payloads: Payloads, first: int, before: int) -> int:
+        payloads = payloads.select(slice(first, None))
         ends = payloads.ends[: self._most_at_once] - payloads.starts[0]
         count = max(1, int(ends.searchsorted(self._most_bytes // 2)))
         while count > 1 and self._expansion.is_steep and self._expands(payloads, count):

@@ -19,7 +19,8 @@ from typedrecord._batches.ragged import Counts, Mask, offsets_of
 from typedrecord._batches.scope import Scope
 from typedrecord._faults import Fault
 from typedrecord._schema.tree import Column, Repeated
-from typedrecord._types.elements.element import LENGTHS, Require, convert_each
+from typedrecord._types.elements.element import BOUNDS, LENGTHS, Require, convert_each
+from typedrecord._types.elements.numbers import Ordered
 from typedrecord._types.elements.times import Datetime
 from typedrecord._wire.examples.companions import UTC_ZONE
 from typedrecord._wire.numbers import all_between, greatest
@@ -43,6 +44,14 @@ class ScalarChecks:
         self.are_distinct = checks.are_distinct
         self._are_sorted = self.are_distinct and column.lists[-1].node.container in SETS
         self.take_anything = self.element.as_is and checks == Checks()
+        self._range = None  # That of the values, if nothing else is asked of them.
+        has_only_bounds = checks == Checks(checks.limits) and checks.limits.keys() <= {*BOUNDS}
+        if has_only_bounds and self.element.as_is and isinstance(self.element, Ordered):
+            self._range = self.element.range_inside(checks.limits)
+
+    def pass_at_a_glance(self, values: Any) -> bool:
+        """Whether the wire's values are a column as they stand, with no need to `check` them."""
+        return self.take_anything or (self._range is not None and all_between(values, *self._range))
 
     def check(self, values: Any, scope: Scope, is_writing: bool = False) -> Any:
         """Return the values as a record would hold them.

@@ -33,6 +33,7 @@ from typedrecord._schema.tree import (
 )
 from typedrecord._wire.examples.companions import UTC_ZONE, Zoned, zone_in
 from typedrecord._wire.examples.slots import MISSING_COUNT, Irregular
+from typedrecord._wire.numbers import INT64_MAX, all_between
 from typedrecord._wire.payloads import Payloads
 
 
@@ -46,6 +47,14 @@ class ColumnDecoder:
         scalars = [column for column in plan.vectorized.columns if column.scalar]
         self.checks = {column.path: ScalarChecks(column, plan.of(column)) for column in scalars}
         self.defaulted = {c.path for c in scalars if _can_fill_default(c, self.checks[c.path])}
+        fields = () if plan.vectorized.members else plan.vectorized.children
+        self._plain = [
+            (c.path, c.feature_sets[0].values, c.feature_sets[0].width, c.shape)
+            for c in (child.inner for child in fields)
+            if isinstance(c, Column)
+            and _is_plain(c, plan)
+            and c.path not in codec.layout.size_paths
+        ]
 
     def decode(self, payloads: Payloads) -> Table:
         def doubt(rows: Any) -> None:
@@ -53,14 +62,30 @@ class ColumnDecoder:
             doubted[rows] = True
             raise Irregular(doubted)
 
-        raw, scope = self.wire.decode_columns(payloads), Scope.of_records(len(payloads), doubt)
+        raw, table = self.wire.decode_columns(payloads), Table(len(payloads))
+        for path, slot, width, shape in self._plain:  # The walk passes over those that are done.
+            values, checks = raw[slot].values, self.checks.get(path)
+            if raw[slot].uniform == width and (checks is None or checks.pass_at_a_glance(values)):
+                table.columns[path] = values.reshape(-1, *shape) if shape else values
+        if len(table.columns) == len(self._paths) and not (self._extra_slots or self._expansion):
+            return table
+        scope = Scope.of_records(table.size, doubt)
         for extras in map(raw.__getitem__, self._extra_slots):  # Only pydantic can check them.
             scope.require(np.asarray(extras.counts if extras.steps is None else extras.steps) <= 0)
         if self._expansion:
             scope.require(~self._expansion.too_large(self.wire, raw, payloads))
-        _Decoding(self, raw, table := Table(len(payloads))).visit(self.plan.vectorized, scope)
+        _Decoding(self, raw, table).visit(self.plan.vectorized, scope)
         table.columns = {path: table.columns[path] for path in self._paths}
         return table
+
+
+def _is_plain(column: Column, plan: CheckPlan) -> bool:
+    """Whether a leaf has a fixed number of values, which the wire gives in their own dtype."""
+    if column.scalar:
+        return not column.shape
+    is_native = column.dtype in ("int64", "float32") and not column.keeps_shape
+    is_numbers = is_native and column.kind != "bytes" and not plan.of(column).limits
+    return is_numbers and bool(column.feature_sets[0].width and column.shape and all(column.shape))
 
 
 def _can_fill_default(column: Column, checks: ScalarChecks) -> bool:
@@ -84,6 +109,8 @@ class _Decoding:
 
     def visit(self, part: Subtree, scope: Scope, blank: Blank = None) -> None:
         match part:
+            case Column() if part.path in self._table.columns:
+                pass
             case Column():
                 (self._scalars if part.path in self._decoder.checks else self._arrays)(part, scope)
             case OptionalValue():
@@ -108,7 +135,7 @@ class _Decoding:
     def _counts(self, slot: int, scope: Scope) -> Any:
         """Each unit's number of values in a feature, which must exist where it is needed."""
         state = self._state(slot, scope)
-        if scope.one_each and len(state) and state.min() >= 0:
+        if scope.one_each and all_between(state, 0, INT64_MAX):
             return state
         scope.require_of_units(np.where(scope.reached, state != MISSING_COUNT, state <= 0))
         return np.maximum(state, 0)
@@ -126,7 +153,8 @@ class _Decoding:
 
     def _row_lengths(self, slots: list[int], scope: Scope, implied: Any = 0) -> Counts:
         """The lengths that these features hold copies of. They are `implied` where none does."""
-        lengths, copies = np.zeros(scope.count, np.int64) + implied, []
+        lengths: Counts = np.zeros(scope.count, np.int64) + implied
+        copies = []
         for slot in slots:
             values, counts = self._raw[slot][:2]
             is_whole = np.maximum(counts, 0) == scope.per_unit
@@ -214,7 +242,7 @@ class _Decoding:
                 zones[is_given] = UTC_ZONE if raw.zones is None else raw.zones
         else:
             self._sizes(column, scope)
-        if checks.shape or not checks.take_anything:
+        if checks.shape or not checks.pass_at_a_glance(values):
             require = checks.of_items(scope) if checks.shape else scope.require
             if element.width:
                 require(raw.sizes == element.width)

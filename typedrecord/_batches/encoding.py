@@ -344,7 +344,7 @@ def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool = False) -> Wri
                     return
         if values is None:
             values, zones = convert(columns, scope, out)
-        if not checks.take_anything:
+        if not checks.pass_at_a_glance(values):
             values = checks.check(values, scope, is_writing=True)
         if zones is not None:
             checks.check_zones(values, zones, scope)

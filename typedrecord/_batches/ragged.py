@@ -266,8 +266,9 @@ def copied_rows(column: Any, start: int, stop: int) -> Any:
     if not isinstance(column, Ragged):
         return column[start:stop].copy()
     offsets = column.offsets[start : stop + 1]
-    values = copied_rows(column.values, offsets[0], offsets[-1])
-    return _rows_of(column, slice(start, stop), values, offsets - offsets[0])
+    values = copied_rows(column.values, offsets.item(0), offsets.item(-1))
+    shapes = None if column._shapes is None else column._shapes[start:stop]
+    return ragged(values, offsets - offsets[0, ...], shapes)
 
 
 def concatenate(parts: list[Any]) -> Any:

@@ -108,12 +108,13 @@ class TableDecoder:
         return gather(self._stored, [])
 
     def prepare(self, payloads: Payloads, is_ahead: bool = False) -> Prepared:
-        table, vouched = None, np.full(len(payloads), not self.plan.needs_record)
-        while table is None and vouched.any():
+        table, some, vouched = None, payloads, np.full(len(payloads), not self.plan.needs_record)
+        while table is None and len(some) and not self.plan.needs_record:
             try:
-                table = self._by_columns.decode(payloads.select(vouched.nonzero()[0]))
+                table = self._by_columns.decode(some)
             except Irregular as irregular:
                 vouched[vouched] = ~irregular.rows
+                some = payloads.select(vouched.nonzero()[0])
         assembled = {}
         if is_ahead and has_compressed_arrays(self._codec.schema):
             for row, way in self._left_to_pydantic(vouched):

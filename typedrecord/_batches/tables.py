@@ -108,7 +108,15 @@ class Table:
 
     def copied_rows(self, start: int, stop: int) -> Table:
         """Return a copy of some rows. This is quicker than `Table.join([self.rows(...)])`."""
-        return self._changed(stop - start, lambda column: copied_rows(column, start, stop))
+        rows = slice(start, stop)
+        columns, masks = (
+            {
+                key: copied_rows(one, start, stop) if type(one) is Ragged else one[rows].copy()
+                for key, one in some.items()
+            }
+            for some in (self.columns, self.masks)
+        )
+        return Table(stop - start, columns, masks, self.levels, self.names)
 
     def take(self, rows: NDArray[np.intp]) -> Table:
         return self._changed(len(rows), lambda column: take(column, rows))

@@ -41,14 +41,14 @@ class Ordered(Element):
     def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
         if not limits.get("allow_inf_nan", True):
             require(np.isfinite(values))
-        if limits.keys().isdisjoint(BOUNDS) or all_between(values, *self._range_inside(limits)):
+        if limits.keys().isdisjoint(BOUNDS) or all_between(values, *self.range_inside(limits)):
             return
         # In float64, or NumPy would round the bound as well.
         exact = values.astype(np.float64) if values.dtype == np.float32 else values
         for name in filter(limits.__contains__, BOUNDS):
             require(getattr(operator, name)(exact, limits[name]))
 
-    def _range_inside(self, limits: Mapping[str, Any]) -> tuple[Any, Any]:
+    def range_inside(self, limits: Mapping[str, Any]) -> tuple[Any, Any]:
         """An inclusive range whose values all pass the bounds."""
         low, high = self.span or (-math.inf, math.inf)
         low, high = limits.get("ge", low), limits.get("le", high)

@@ -8,6 +8,7 @@ since another tool has edited the record.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, Self
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._faults import Fault
+from typedrecord._wire.backend import kernel
 from typedrecord._wire.examples.slots import (
     MISSING,
     MISSING_COUNT,
@@ -125,7 +127,8 @@ class Companion:
         """Raises a Fault whose index is a row, if that needs a key which is taken."""
         column, held = self._split_features(column)
         if held is None:
-            return column, _missing_column(len(column.counts), column.steps)
+            rows = len(column.counts if column.steps is None else column.steps)
+            return column, _missing_column(rows, column.steps is not None)
         held, needs = left_out_where_empty(held, column.steps)
         if self.index is None and needs.any():
             raise key_is_taken(self.slot.key, self.slot.steps).under(int(needs.argmax()))
@@ -184,6 +187,8 @@ class Doubles(Companion):
         return _like(feature, exact.tolist()) if _round_to(exact, stored).all() else None
 
     def _split_features(self, column: SlotColumn) -> tuple[SlotColumn, Any]:
+        if (floats := kernel and kernel.narrowed(column.values)) is not None:
+            return SlotColumn(floats, column.counts, column.steps), None
         exact = np.ascontiguousarray(column.values, "<f8")
         ordinary = column._replace(values=_narrowed(exact))
         if not np.count_nonzero(rounded := _are_rounded(exact, ordinary.values)):
@@ -276,10 +281,10 @@ def unusual_texts(texts: NDArray[Any], usual: str, counts: Counts) -> SlotColumn
     return SlotColumn(texts[np.repeat(needs, counts)], counts * needs)
 
 
-def _missing_column(features: int, steps: Counts | None) -> SlotColumn:
-    if steps is None:
-        return SlotColumn([], np.full(features, MISSING_COUNT, np.int64))
-    return SlotColumn([], np.zeros(0, np.int64), steps=np.full(len(steps), MISSING_COUNT, np.int64))
+@functools.lru_cache(maxsize=16)
+def _missing_column(rows: int, has_steps: bool) -> SlotColumn:
+    counts = np.broadcast_to(np.int64(MISSING_COUNT), rows)
+    return SlotColumn([], counts[:0], counts) if has_steps else SlotColumn([], counts)
 
 
 def left_out_where_empty(held: SlotColumn, steps: Counts | None) -> tuple[SlotColumn, Mask]:

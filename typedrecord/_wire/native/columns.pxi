@@ -19,6 +19,9 @@ cdef inline bint next_feature(Walk* walk, Extent* feature) noexcept nogil:
             return False
         feature[0] = walk.found.extent
         walk.found += 1
+        if walk.stop - walk.found > 12:  # By now the payloads have left the nearest caches.
+            prefetch(walk.found[12].extent.p)
+            prefetch(walk.found[12].extent.p + walk.found[12].extent.size)
         if not walk.steps:
             return True
         walk.p, walk.end = feature.p, feature.p + feature.size

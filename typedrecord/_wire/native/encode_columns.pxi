@@ -95,12 +95,20 @@ cdef int put_row(Output* out, const Slots* slots, Supply* supplies, bint steps) 
     cdef const Slot* slot
     cdef Supply* supply
     cdef int64_t count
+    cdef Bytes item
     for i in range(slots.count - 1, -1, -1):
         slot, supply = &slots.each[slots.order[i]], &supplies[slots.order[i]]
         if slot.steps != steps:
             continue
         count, entry = take_length(&supply.steps if steps else &supply.counts), out.end - out.p
         if count == MISSING:
+            continue
+        if count == 1 and slot.kind != BYTES and not steps and slot.key_size < 100:
+            if not supply.values.left:
+                return False
+            supply.values.left -= 1
+            item = supply.values.first + supply.values.left * supply.values.stride
+            put_number_entry(out, slot, item)
             continue
         if not steps:
             if not put_supplied(out, &supply.values, count, slot.kind):
@@ -149,3 +157,20 @@ cdef tuple encode_columns(const Slots* slots, columns, Py_ssize_t rows):
         return None if row >= 0 else (owner[0][out.p - out.base:], (out.end - out.p) - bounds)
     finally:
         free(supplies)
+
+
+def narrowed(doubles):
+    """A flat array of doubles as float32, or None if that would round any."""
+    cdef Strided items
+    cdef Py_ssize_t i
+    cdef double number
+    cdef bint any_rounded = False
+    if not view_of(doubles, FLOAT64, &items):
+        return None
+    floats = empty(items.left, FLOAT32)
+    cdef float* out = <float*>data_of(floats)
+    for i in range(items.left):
+        memcpy(&number, items.first + i * items.stride, 8)
+        out[i] = <float>number
+        any_rounded |= is_rounded(number)
+    return None if any_rounded else floats

@@ -34,6 +34,7 @@ def scan_frames(const uint8_t[::1] data, Py_ssize_t start, max_record_bytes, bin
         length = load64(&data[position])
         if length > limit or length > <uint64_t>(size - position - 16):
             break
+        prefetch(<void*>(<size_t>&data[position] + 16 * (length + 16)))  # A guess, and harmless.
         position += length + 16
         most += 1
     starts, ends = empty(most, INT64), empty(most, INT64)

@@ -67,6 +67,26 @@ cdef inline int close_entry(Output* out, Py_ssize_t mark, const Slot* slot) exce
     return 0
 
 
+cdef inline int put_number_entry(Output* out, const Slot* slot, Bytes item) except -1 nogil:
+    """All of the entry of one int64 or float32, for a key so short that each length is one byte."""
+    reserve(out, slot.key_size + 20)
+    cdef uint8_t* end = out.p
+    cdef uint8_t* p = end - 4
+    if slot.kind == INT:
+        p = prepend_varint(end, load64(item))
+    else:
+        memcpy(p, item, 4)
+    cdef uint64_t headers = (0x000A02020412ULL | slot.kind << 19) + (end - p) * 0x010001000100ULL
+    headers <<= 16
+    memcpy(p - 8, &headers, 8)
+    p -= slot.key_size + 10
+    memcpy(p + 4, slot.key, slot.key_size)
+    headers = 0x000A000A | (end - p - 2) << 8 | slot.key_size << 24
+    memcpy(p, &headers, 4)
+    out.p = p
+    return 0
+
+
 # An array of one axis, whose items are used up from the last to the first.
 cdef struct Strided:
     Bytes first

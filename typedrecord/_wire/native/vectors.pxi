@@ -39,7 +39,11 @@ def all_between(values, low, high):
     dtype = values.dtype
     if dtype is not INT64 and dtype is not FLOAT64 and dtype is not FLOAT32:
         return None
-    if not view_of(values, dtype, &items) or items.stride != (4 if dtype is FLOAT32 else 8):
+    if not view_of(values, dtype, &items):
+        return None
+    if items.stride == 0:  # One value, repeated.
+        items.left = min(items.left, 1)
+    elif items.stride != (4 if dtype is FLOAT32 else 8):
         return None
     if dtype is INT64:
         if not (as_int64(<PyObject*>low, &least) and as_int64(<PyObject*>high, &most)):
