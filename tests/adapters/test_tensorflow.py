@@ -103,6 +103,13 @@ def test_an_empty_feature_beside_longer_ones_takes_the_default():
     assert parsed["x.difficult"].to_list() == [[False, False]]
 
 
+def test_a_model_that_cannot_count_the_items_does_not_take_its_default():
+    parse = parser(one_field(list[test_sparse.Note], []))
+    assert parse([pack_features({"xs/id": ints([1])})])["x.text"].to_list() == [[]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Model\.x: the key is missing"):
+        parse([pack_features({"x/id": ints([1])})])
+
+
 @settings(max_examples=6)
 @given(models_with_records())
 def test_a_traced_parser_gives_one_record_the_values_that_it_has_in_a_batch(drawn):

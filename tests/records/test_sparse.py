@@ -160,6 +160,16 @@ def test_every_way_agrees_on_generated_models(seed):
     )
 
 
+def test_a_model_that_cannot_count_the_items_does_not_take_its_default():
+    model, narrow = model_of(list[Box]), model_of(list[create_model("Part", note=(Note | None, None))], [])
+    payloads = [tr.codec_for(model).pack(model(x=[Box(label=1, note=n)])) for n in (Note(), None)]
+    (batch,), ((row, error),) = batches_of(narrow, payloads)
+    assert (batch.size, row, error.field) == (1, 1, "x")
+    with pytest.raises(tr.DecodeError, match="'x/difficult' is there: declare that field too"):
+        tr.codec_for(narrow).unpack(payloads[1])
+    assert tr.codec_for(narrow).unpack(payload_of({"xs/label": ints(1)})).x == []
+
+
 def with_fewer_fields(node, chance):
     match node:
         case nodes.Many(container="dict"):

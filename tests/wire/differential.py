@@ -50,7 +50,7 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
     assert (cells is None) == (columns is None)
     if cells is None:
         return False
-    expected = reference.decode(slots, closed, payload)
+    expected = reference.decode(reference.SlotIndex(slots), closed, payload)
     assert first_difference(cells, expected) is None, (cells, expected)
     encoded = shortcut.encode(cells)
     if encoded is not None:

@@ -422,7 +422,8 @@ def watchful_slots(layout: Layout) -> list[Slot]:
     """Return the layout's slots. The first of each field that may be missing has its strays.
 
     Those are the other keys under which a record might hold the field's values: in the other
-    section, with or without row lengths, or with dots and slashes exchanged.
+    section, with or without row lengths, or with dots and slashes exchanged. For a list whose items
+    have only fields that can be left out, they are all the keys inside it.
     """
     slots = list(layout.slots)
     read = {(slot.key, slot.steps) for slot in slots}
@@ -443,7 +444,19 @@ def watchful_slots(layout: Layout) -> list[Slot]:
                     if (key, steps) not in read
                 )
                 slots[field.slots.start] = first._replace(strays=(*first.strays, *strays))
+    for field in dict.fromkeys(field for column in layout.variants for field in column.fields):
+        if field.field.may_be_missing and field.field.key and _may_show_nothing(field):
+            first, prefix = slots[field.slots.start], field.columns[0].key[: len(field.key) + 1]
+            stray = Stray(prefix, False, len(field.slots), field.path, is_prefix=True)
+            slots[field.slots.start] = first._replace(strays=(*first.strays, stray))
     return slots
+
+
+def _may_show_nothing(field: Child) -> bool:
+    """Whether a model with more fields could leave out of a list all that this one reads of it."""
+    inside = (column.fields[column.fields.index(field) + 1 :] for column in field.columns)
+    is_inside = all(column.key != field.key for column in field.columns)
+    return is_inside and all(any(c.blank and not c.is_kept for c in own) for own in inside)
 
 
 def _spellings(key: str) -> tuple[str, ...]:

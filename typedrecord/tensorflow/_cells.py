@@ -79,9 +79,14 @@ class Cells:
             by_field: dict[tuple[str, int, bool], list[str]] = {}
             for stray in slot.strays:
                 by_field.setdefault((stray.path, stray.width, stray.steps), []).append(stray.key)
+            prefixes = {stray.key for stray in slot.strays if stray.is_prefix}
             for (path, width, in_steps), similar in by_field.items():
                 keys, messages, is_entry = self._entries(in_steps)
                 is_similar = tf.reduce_any(tf.equal(keys[..., tf.newaxis], similar), axis=-1)
+                for prefix in prefixes.intersection(() if in_steps else similar):
+                    is_inside = tf.strings.substr(keys, 0, len(prefix.encode())) == prefix
+                    is_read = tf.equal(keys[..., tf.newaxis], [own.key for own in self._slots])
+                    is_similar |= is_inside & ~tf.reduce_any(is_read, axis=-1)
                 is_filled = tf.strings.length(messages) > _EMPTY_LIST_BYTES
                 has_stray = tf.reduce_any(is_entry & is_similar & is_filled, axis=1)
                 own = [self.has_kind(each) for each in range(first, first + width)]

@@ -29,7 +29,7 @@ _ABSENT_OF = {count: absent for absent, count in _COUNT_OF.items()}
 
 
 def decode(slots: Sequence[Slot], closed: reference.Closed, payloads: Payloads) -> list[SlotColumn]:
-    as_lists = [slot._replace(form="list") for slot in slots]
+    as_lists = reference.SlotIndex([slot._replace(form="list") for slot in slots])
     records, faulty = [], np.zeros(len(payloads), bool)
     for row in range(len(payloads)):
         try:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress, repeat
+from operator import attrgetter, is_not, itemgetter
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from typedrecord._faults import Fault, brief, each
 from typedrecord._wire.examples.companions import is_companion_key
 from typedrecord._wire.examples.messages import delimited, parse, parse_either, serialize
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Kind, Slot
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Kind, Place, Slot, Stray
 from typedrecord._wire.numbers import to_float32
 from typedrecord._wire.protos.example_pb2 import Feature, FeatureList, SequenceExample
 
@@ -21,6 +23,7 @@ DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.f
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 _OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
+_KEEP_A_COUNTER = ": declare that field too, since nothing else says how many items there are"
 
 # Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
 Closed = bool | Literal["wholly"]
@@ -30,68 +33,85 @@ def raise_fault(fault: Fault) -> NoReturn:
     raise fault from None
 
 
+class SlotIndex:
+    """Finds slots by their keys, so that a record costs what it holds and not what it might."""
+
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.slots, self.has_steps = slots, any(slot.steps for slot in slots)
+        self.places = {(slot.key, slot.steps): at for at, slot in enumerate(slots)}
+        self._strays: dict[Place, list[tuple[int, Stray]]] = {}
+        for first, slot in enumerate(slots):
+            for stray in slot.strays:
+                self._strays.setdefault((stray.key, stray.steps), []).append((first, stray))
+        self.has_strays = bool(self._strays)
+        self.prefixes = {s.key for slot in slots for s in slot.strays if s.is_prefix}
+
+    def strays_at(self, key: str, steps: bool) -> list[tuple[int, Stray]]:
+        """Each that an unread feature is, with the first slot of its field."""
+        keys = [key, *filter(key.startswith, self.prefixes)]
+        found = (pair for one in keys for pair in self._strays.get((one, steps), ()))
+        return [(first, stray._replace(key=key)) for first, stray in found]
+
+
 def decode(
-    slots: Sequence[Slot],
+    index: SlotIndex,
     closed: Closed,
     payload: bytes | memoryview,
     refuse: Callable[[Fault], Any] = raise_fault,
 ) -> list[Any]:
     """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
-    is_sequence = closed or any(slot.steps for slot in slots)
-    message = parse(SequenceExample, payload) if is_sequence else parse_either(payload)
+    message = parse(SequenceExample, payload) if closed or index.has_steps else parse_either(payload)
     context, lists = message.context.feature, message.feature_lists.feature_list
-    if closed:
-        found = {(key, False) for key in context} | {(key, True) for key in lists}
-        for key, _ in sorted(found - {(slot.key, slot.steps) for slot in slots}):
-            if closed == "wholly" or not is_companion_key(key):
-                cause = "the model forbids keys that it does not declare"
-                refuse(Fault(cause, key=key, rule="extra_forbidden"))
-    cells: list[Any] = []
-    for slot in slots:
+    found = {(key, False) for key in context} | {(key, True) for key in lists}
+    unread = sorted(found.difference(index.places))
+    for key, _ in unread if closed else ():
+        if closed == "wholly" or not is_companion_key(key):
+            cause = "the model forbids keys that it does not declare"
+            refuse(Fault(cause, key=key, rule="extra_forbidden"))
+    cells: list[Any] = [MISSING] * len(index.slots)
+    for at in sorted(map(index.places.__getitem__, found.difference(unread))):
+        slot = index.slots[at]
         try:
-            section: Any = lists if slot.steps else context
-            if slot.key not in section:  # First: protobuf inserts a key when it is looked up.
-                cells.append(MISSING)
-            elif slot.steps:
-                cells.append(each(partial(cell_of, slot), section[slot.key].feature))
+            if slot.steps:
+                cells[at] = each(partial(cell_of, slot), lists[slot.key].feature)
             else:
-                cells.append(cell_of(slot, section[slot.key]))
+                cells[at] = cell_of(slot, context[slot.key])
         except Fault as fault:
-            fault.cause += "".join(f" in step {index}" for index in fault.path)
+            fault.cause += "".join(f" in step {step}" for step in fault.path)
             fault.key, fault.steps, fault.path = slot.key, slot.steps, []
-            cells.append(MISSING if slot.is_companion else refuse(fault))
-    for stray in () if closed else _stray_faults(slots, cells, message):
-        refuse(stray)
+            cells[at] = MISSING if slot.is_companion else refuse(fault)
+    if index.has_strays and not closed:
+        for stray in _stray_faults(index, cells, message, unread):
+            refuse(stray)
     return cells
 
 
 def _stray_faults(
-    slots: Sequence[Slot], cells: Sequence[Any], message: SequenceExample
+    index: SlotIndex, cells: Sequence[Any], message: SequenceExample, unread: list[Place]
 ) -> Iterator[Fault]:
     """Refuse a record whose values a field would pass over, to take its default."""
     sections: Any = message.context.feature, message.feature_lists.feature_list
-    count = sum(map(len, sections))
-    if not count and any(slot.strays for slot in slots):
+    if not any(sections):
         size = message.ByteSize()
         message.DiscardUnknownFields()
         if message.ByteSize() != size:
             cause = "the record has no features, and other data, so it is some other message"
             yield Fault(f"{cause}. {_OPT_OUT}", rule="malformed_message")
-    if count == sum(cell is not MISSING for cell in cells):
-        return
     reported = set()
-    for first, slot in enumerate(slots):
-        for stray in slot.strays:
-            if stray[:2] in reported or (found := sections[stray.steps].get(stray.key)) is None:
-                continue
-            is_absent = all(type(cell) is Absent for cell in cells[first : first + stray.width])
-            if is_absent and any(map(_has_values, found.feature if stray.steps else [found])):
-                reported.add(stray[:2])
-                cause = f"the key is missing, but {stray.key!r} is there"
-                cause += how_to_read(stray.key, stray.steps, slot.key, slot.steps)
-                fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
-                fault.rule = "unread_feature"
-                yield fault.under(*stray.path.split("."))
+    strays = (pair for place in unread for pair in index.strays_at(*place))
+    for first, stray in sorted(strays, key=itemgetter(0)):
+        slot, found = index.slots[first], sections[stray.steps][stray.key]
+        is_absent = all(type(cell) is Absent for cell in cells[first : first + stray.width])
+        if stray[:2] in reported or not is_absent:
+            continue
+        if any(map(_has_values, found.feature if stray.steps else [found])):
+            reported.add(stray[:2])
+            cause = f"the key is missing, but {stray.key!r} is there"
+            how = how_to_read(stray.key, stray.steps, slot.key, slot.steps)
+            cause += _KEEP_A_COUNTER if stray.is_prefix else how
+            fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
+            fault.rule = "unread_feature"
+            yield fault.under(*stray.path.split("."))
 
 
 def _has_values(feature: Feature) -> bool:
@@ -151,14 +171,12 @@ def _text(value: bytes) -> str:
 
 def encode(slots: Sequence[Slot], cells: Sequence[Any]) -> bytes:
     context, lists = {}, {}
-    for slot, cell in zip(slots, cells, strict=True):
-        if cell is MISSING:
-            continue
+    for slot, cell in compress(zip(slots, cells, strict=True), map(is_not, cells, repeat(MISSING))):
         if slot.steps:
             lists[slot.key] = FeatureList(feature=[_feature(slot, step) for step in cell])
         else:
             context[slot.key] = _feature(slot, cell)
-    payload = serialize(context, lists if any(slot.steps for slot in slots) else None)
+    payload = serialize(context, lists if any(map(attrgetter("steps"), slots)) else None)
     if len(payload) >= _MESSAGE_LIMIT:
         raise Fault(f"the record is {len(payload):,} bytes, and protobuf's limit is 2 GiB")
     return payload

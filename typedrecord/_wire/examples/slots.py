@@ -31,6 +31,7 @@ class Stray(NamedTuple):
     steps: bool
     width: int  # The field's number of slots, from the one that has this stray.
     path: str
+    is_prefix: bool = False  # Whether it is any such feature whose key starts with `key`.
 
 
 class Slot(NamedTuple):
