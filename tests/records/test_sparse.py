@@ -110,9 +110,10 @@ def test_a_none_that_was_never_set_stays_unset(annotation, other):
 
 def test_a_none_that_is_stored_as_json_stays_unset_too():
     model = model_of(with_field(Any, None))
-    codec, items = tr.codec_for(model), [{"id": 1}, {"id": 2, "y": "null"}]
-    again = codec.unpack(codec.pack(model(x=items)))
-    assert again.model_dump(exclude_unset=True) == {"x": items}
+    items = [{"id": 1}, {"id": 2, "y": "null"}]
+    for codec in (tr.codec_for(model), careful(model)):
+        again = codec.unpack(codec.pack(model(x=items)))
+        assert again.model_dump(exclude_unset=True) == {"x": items}
 
 
 EMPTY_DIFFICULT = payload_of({"x/label": ints(1, 2), "x/difficult": ints()})
@@ -161,7 +162,10 @@ def test_every_way_agrees_on_generated_models(seed):
 
 
 def test_a_model_that_cannot_count_the_items_does_not_take_its_default():
-    model, narrow = model_of(list[Box]), model_of(list[create_model("Part", note=(Note | None, None))], [])
+    model, narrow = (
+        model_of(list[Box]),
+        model_of(list[create_model("Part", note=(Note | None, None))], []),
+    )
     payloads = [tr.codec_for(model).pack(model(x=[Box(label=1, note=n)])) for n in (Note(), None)]
     (batch,), ((row, error),) = batches_of(narrow, payloads)
     assert (batch.size, row, error.field) == (1, 1, "x")

@@ -30,6 +30,7 @@ from typedrecord._records.changes import has_settings
 from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
+from typedrecord._schema.plain import freeze
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples import routes
 from typedrecord._wire.examples.codec import WireCodec
@@ -165,9 +166,10 @@ class _Planner:
             if self.in_list:
                 raise
             value = self._in_python(binding, child, checks)
+        is_null = isinstance(binding, JsonBinding) and child.field.default == freeze("null")
         return routes.Field(
             name=child.name,
-            value=_leaving_none_unset(value) if child.none_is_unset else value,
+            value=_leaving_none_unset(value) if child.none_is_unset or is_null else value,
             slots=child.slots,
             level=_level(child, child.member and child.member.ragged),
             is_written=not child.field.excluded,
@@ -325,6 +327,8 @@ def _has_extras(plain: Any) -> bool:
 def _leaving_none_unset(value: routes.Converter) -> routes.Converter:
     if isinstance(value, routes.Asking):
         return replace(value, item=_leaving_none_unset(value.item))
+    if isinstance(value, routes.Value) and (load := value.load):
+        return replace(value, load=lambda text: MISSING if text == "null" else load(text))
     return replace(value, read_as=MISSING) if isinstance(value, routes.ValueOrAbsent) else value
 
 

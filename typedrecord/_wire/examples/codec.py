@@ -50,8 +50,10 @@ class WireCodec:
         # The kernel declines a payload that has a stray or an alias, so the others cost nothing.
         watched = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
         watched |= dict.fromkeys(s[:2] for field in self.aliased for s in field.aliased_slots)
+        self._index = reference.SlotIndex(self.stored)
+        declines_others = closed or bool(self._index.prefixes)  # It can watch only whole keys.
         self.shortcut: Any = kernel and kernel.Shortcut(
-            self.stored, [*watched], closed, MISSING, NO_KIND, self._companions
+            self.stored, [*watched], declines_others, MISSING, NO_KIND, self._companions
         )
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
@@ -73,9 +75,9 @@ class WireCodec:
             return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
 
         payload = self.under_own_keys(payload)
-        cells = reference.decode(self.stored, self._closed, payload, unless_skipped)
+        cells = reference.decode(self._index, self._closed, payload, unless_skipped)
         for one in self._companions:
-            if one.index is not None:
+            if one.index is not None and cells[one.index] is not MISSING:
                 cells[one.owner] = one.fold(cells[one.owner], cells[one.index])
         return cells[: len(self.slots)]
 
@@ -83,10 +85,12 @@ class WireCodec:
         payload: bytes | None = self.shortcut and self.shortcut.encode(cells)
         if payload is not None:
             return payload
-        cells = list(cells)
+        cells = cells + [MISSING] * (len(self.stored) - len(cells))
         for one in self._companions:
-            cells[one.owner], held = one.split(cells[one.owner])
-            cells += [] if one.index is None else [held]
+            if cells[one.owner] is not MISSING:
+                cells[one.owner], held = one.split(cells[one.owner])
+                if one.index is not None:
+                    cells[one.index] = held
         return reference.encode(self.stored, cells)
 
     def route(self, first: Converter, extras_from: int) -> Any:

@@ -60,7 +60,9 @@ def decode(
     refuse: Callable[[Fault], Any] = raise_fault,
 ) -> list[Any]:
     """`refuse` is given each fault. If it returns, what it returns is the feature's cell."""
-    message = parse(SequenceExample, payload) if closed or index.has_steps else parse_either(payload)
+    message = (
+        parse(SequenceExample, payload) if closed or index.has_steps else parse_either(payload)
+    )
     context, lists = message.context.feature, message.feature_lists.feature_list
     found = {(key, False) for key in context} | {(key, True) for key in lists}
     unread = sorted(found.difference(index.places))
