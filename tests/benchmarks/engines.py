@@ -21,7 +21,8 @@ from tests.engines import offline
 HEADER = ["engine", "job", "by", "records", "µs a record", "against typedrecord"]
 OURS = "typedrecord"
 RECORDS = 1_000_000
-FEW_RECORDS = 20_000  # For Ray's own TFRecord code, which would take minutes over them all.
+# For Ray's own TFRecord code, which would take minutes over them all.
+FEW_READ, FEW_WRITTEN = 20_000, 100_000
 
 
 class Click(BaseModel):
@@ -48,24 +49,23 @@ def on_ray(folder):
     with offline.ray() as ray:
         from typedrecord.ray import read_records, write_records
 
-        def write_theirs():
+        def write_theirs(rows):
             shutil.rmtree(folder / "theirs", ignore_errors=True)
-            few_rows.write_tfrecords(str(folder / "theirs"))
+            rows.write_tfrecords(str(folder / "theirs"))
 
-        many, few = (
-            write_clicks(folder / "many", RECORDS),
-            write_clicks(folder / "few", FEW_RECORDS),
-        )
-        rows, few_rows = (read_records(files, Click).materialize() for files in (many, few))
+        files = {n: write_clicks(folder / str(n), n) for n in (RECORDS, FEW_READ, FEW_WRITTEN)}
+        rows = {n: read_records(files[n], Click).materialize() for n in (RECORDS, FEW_WRITTEN)}
         yield {
-            ("read", OURS, RECORDS): lambda: read_records(many, Click).materialize(),
-            ("read", OURS, FEW_RECORDS): lambda: read_records(few, Click).materialize(),
-            ("read", "read_tfrecords", FEW_RECORDS): lambda: ray.data.read_tfrecords(
-                few
+            ("read", OURS, (FEW_READ, RECORDS)): lambda n: read_records(
+                files[n], Click
             ).materialize(),
-            ("write", OURS, RECORDS): lambda: write_records(rows, folder / "ours/s", Click),
-            ("write", OURS, FEW_RECORDS): lambda: write_records(few_rows, folder / "ours/s", Click),
-            ("write", "write_tfrecords", FEW_RECORDS): write_theirs,
+            ("read", "read_tfrecords", (FEW_READ,)): lambda n: ray.data.read_tfrecords(
+                files[n]
+            ).materialize(),
+            ("write", OURS, (FEW_WRITTEN, RECORDS)): lambda n: write_records(
+                rows[n], folder / "ours/s", Click
+            ),
+            ("write", "write_tfrecords", (FEW_WRITTEN,)): lambda n: write_theirs(rows[n]),
         }
 
 
@@ -79,8 +79,8 @@ def on_spark(folder):
         files, parquet = write_clicks(folder / "many", RECORDS), str(folder / "parquet")
         read_records(spark, files, Click).write.parquet(parquet)
         yield {
-            ("read", OURS, RECORDS): lambda: consume(read_records(spark, files, Click)),
-            ("read", "Parquet", RECORDS): lambda: consume(spark.read.parquet(parquet)),
+            ("read", OURS, (RECORDS,)): lambda n: consume(read_records(spark, files, Click)),
+            ("read", "Parquet", (RECORDS,)): lambda n: consume(spark.read.parquet(parquet)),
         }
 
 
@@ -89,12 +89,13 @@ ENGINES = {"Ray": on_ray, "Spark": on_spark}
 
 def time_jobs(engine, rounds, folder):
     for jobs in ENGINES[engine](folder):
-        times = {key: [] for key in jobs}
+        times = {}
         for _ in range(1 + rounds):
-            for key, job in jobs.items():
-                start = time.perf_counter()
-                job()
-                times[key].append(time.perf_counter() - start)
+            for (job, by, counts), run in jobs.items():
+                for count in counts:
+                    start = time.perf_counter()
+                    run(count)
+                    times.setdefault((job, by, count), []).append(time.perf_counter() - start)
     figures = [(*key, median(found[1:])) for key, found in times.items()]
     (folder / "figures").write_text(json.dumps(figures))
 

@@ -225,13 +225,15 @@ class TestSpark(Cases):
         )
 
     def test_a_column_that_does_not_fit_is_refused_before_the_job(self, tmp_path):
+        spark = self.spark  # Pydantic keeps this beside a local model, and it does not pickle.
+
         class Wall(BaseModel):
             at: NaiveDatetime
 
         with pytest.raises(tr.EncodeError, match="cast the column to timestamp_ntz"):
-            self.write(self.spark.sql("select now() at"), tmp_path / "s", Wall)
+            self.write(spark.sql("select now() at"), tmp_path / "s", Wall)
         with pytest.raises(tr.EncodeError, match=r"'other'.* would be lost"):
-            self.write(self.spark.sql("select 1 id, 2 other"), tmp_path / "s", Row)
+            self.write(spark.sql("select 1 id, 2 other"), tmp_path / "s", Row)
         assert not os.listdir(tmp_path)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import typedrecord as tr
 from tests.adapters.samples import Row, write, write_rows
+from typedrecord._engines.parcels import Parcel
 from typedrecord._engines.writing import WriteJob
 
 
@@ -105,3 +106,14 @@ def test_a_scripts_classes_work_in_another_process(tmp_path, pickler):
     codec = pickle.loads(subprocess.check_output([sys.executable, "-c", SCRIPT])).open()
     (record,) = tr.Reader(write(tmp_path / "old", Row, [Row(id=3)]), codec)
     assert record.model_dump(mode="json") == {"derived": {"entry": {"pair": ["red"]}, "sizes": [3]}}
+
+
+@pytest.mark.slow
+def test_a_local_model_goes_without_its_functions_variables(pickler):
+    unpicklable = [sys.stdin, (n for n in ())]
+
+    class Local(Row):
+        pass
+
+    assert "unpicklable" in Local.__pydantic_parent_namespace__, unpicklable
+    assert Parcel(Local, pickler).open()(id=1).id == 1
