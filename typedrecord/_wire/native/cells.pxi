@@ -36,6 +36,7 @@ cdef void* allocate_behind_bits(size_t count, size_t size, uint64_t** bits) exce
 
 
 @cython.final
+@cython.no_gc
 cdef class Cells:
     """The cells of a Shortcut's slots, with as many places again for a route's levels."""
 
@@ -79,17 +80,28 @@ cdef class Cells:
             self.bits[index // 64] ^= 1ULL << index % 64
             Py_XDECREF(self.each[index].cell)
 
-    cdef void drop_from(self, Py_ssize_t index) noexcept:
-        while (index := self.next(index, self.size)) < self.size:
-            self.drop(index)
+    cdef void drop_from(self, size_t first) noexcept:
+        cdef size_t word
+        cdef uint64_t held
+        for word in range(first // 64, (self.size + 63) // 64):
+            held = self.bits[word] & (~0ULL << first % 64 if word == first // 64 else ~0ULL)
+            self.bits[word] ^= held
+            while held:
+                Py_XDECREF(self.each[64 * word + lowest_bit(held)].cell)
+                held &= held - 1
 
     cdef bint equals(self, Cells other) except -1:
         """Companions are not compared, since their owners hold the exact values."""
-        cdef Py_ssize_t index = 0, given = self.shortcut.given
-        while (index := min(self.next(index, given), other.next(index, given))) < given:
-            if not is_same_cell(self.get(index), other.get(index)):
-                return False
-            index += 1
+        cdef Py_ssize_t word, index, given = self.shortcut.given
+        cdef uint64_t held
+        for word in range(given // 64 + 1):
+            held = self.bits[word] | other.bits[word]
+            while held and (index := 64 * word + lowest_bit(held)) < given:
+                if not (self.has(index) and other.has(index)):
+                    return False
+                if not is_same_cell(<object>self.each[index].cell, <object>other.each[index].cell):
+                    return False
+                held &= held - 1
         return True
 
     cpdef list listed(self):

@@ -2,6 +2,7 @@
 # where C can reach them. `gather` returns False to decline, and `build` returns DECLINED.
 
 cimport cpython.datetime as times
+from cpython.dict cimport PyDict_Next
 
 times.import_datetime()
 
@@ -16,6 +17,7 @@ cdef int64_t SECOND = 1_000_000, DAY = 86_400 * SECOND
 
 
 @cython.final
+@cython.no_gc
 cdef class Trip:
     """One pass along a route."""
 
@@ -343,6 +345,16 @@ cdef class Field:
         return self.value.build(trip)
 
 
+cdef inline object value_named(dict values, name, Py_ssize_t* place):
+    """An instance usually has its values in its class's order, and then nothing need be hashed."""
+    cdef PyObject* key
+    cdef PyObject* value
+    with cython.critical_section(values):
+        if PyDict_Next(values, place, &key, &value) and key == <PyObject*>name:
+            return <object>value
+    return values[name]
+
+
 @cython.final
 cdef class Fields(Converter):
     cdef tuple fields, models
@@ -367,6 +379,7 @@ cdef class Fields(Converter):
 
     cdef int gather_row(self, value, Trip trip, Py_ssize_t row) except -1:
         """`row` is the instance's place among all those of its union."""
+        cdef Py_ssize_t place = 0
         cdef dict values
         cdef Field field
         if type(value) in self.models:
@@ -375,10 +388,13 @@ cdef class Fields(Converter):
         else:
             values, extras = self.values_of(value), self.extras.of and self.extras.of(value)
         trip.cells.is_doubted |= self.is_doubted
-        for field in self.fields:
-            if field.is_written and not field.value.gather(values[field.name], trip):
+        for one in self.fields:
+            field = <Field>one
+            if not field.is_written:
+                place += 1
+            elif not field.value.gather(value_named(values, field.name, &place), trip):
                 return False
-            if field.is_written and field.level >= 0:
+            elif field.level >= 0:
                 padded(trip.cells, field.level, row)
                 add_row(trip.cells, field.level, 1)
         if extras and (self.extras_slot < 0 or not self.keeps_extras):
@@ -395,7 +411,8 @@ cdef class Fields(Converter):
         cdef dict values = self.blank.copy(), extras = None
         cdef set given = set(self.all_given) if trip.finishes else None
         cdef Field field
-        for field in self.fields:
+        for one in self.fields:
+            field = <Field>one
             value = field.build(trip, row)
             if value is DECLINED:
                 return DECLINED
