@@ -83,7 +83,7 @@ def test_a_model_is_taken_whole_from_one_key():
     assert tr.codec_for(renamed(inner)).unpack(payload).y == inner(a=1)
 
 
-@pytest.mark.parametrize("extra", ["ignore"])
+@pytest.mark.parametrize("extra", ["ignore", "forbid"])
 @pytest.mark.parametrize("checked", ["x", "y"])
 def test_an_alias_that_is_another_fields_key_is_not_followed(extra, checked):
     class New(BaseModel, extra=extra):

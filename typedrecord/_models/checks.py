@@ -199,7 +199,7 @@ class ModelChecks:
             )
             for name, one in own.items()
         }
-        schema = core_schema.typed_dict_schema(fields, config=config)
+        schema = core_schema.typed_dict_schema(fields, config=config, extra_behavior="ignore")
         return self._part_validator(schema, config, fails_fast)
 
     def _own_fields(self, names: Collection[str]) -> tuple[dict[str, Node], Any]:

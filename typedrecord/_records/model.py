@@ -225,8 +225,9 @@ class ModelCodec(Codec[M]):
 
     def rewritten(self, payload: bytes) -> bytes:
         """A valid payload in the newest version, with its own keys. Unread features are kept."""
-        self.unpack(payload)
-        return bytes(self.wire.under_own_keys(payload))
+        record = self.unpack(payload)
+        is_newest = self.version_of(payload) is self
+        return bytes(self.wire.under_own_keys(payload)) if is_newest else self.pack(record)
 
     @property
     def schemas(self) -> list[Schema]:

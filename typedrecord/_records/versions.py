@@ -130,12 +130,7 @@ class VersionedCodec(ModelCodec[M]):
 
     def version_of(self, payload: bytes | memoryview) -> ModelCodec[Any]:
         index = self._index_of(payload)
-        return self if index in (None, len(self.versions) - 1) else self.codecs[index or 0]
-
-    def rewritten(self, payload: bytes) -> bytes:
-        if self.version_of(payload) is self:
-            return super().rewritten(payload)
-        return self.pack(self.unpack(payload))
+        return self if index is None or index == len(self.upgrades) else self.codecs[index]
 
     def _of_no_version(self, payload: bytes | memoryview) -> DecodeError:
         message = parse_either(payload)
@@ -169,10 +164,11 @@ def compile_versions(
             raise _cannot_tell(codecs, old, new)
     newest = compile_model(codecs[-1].model, codecs[-1].overrides, *options, signatures[-1])
     validators = [pair for codec in codecs for pair in codec.class_validators]
+    inherited: dict[str, Any] = vars(newest) | {"class_validators": validators}
     hides = any(codec.reporter.concealer.hides(None) for codec in codecs)
     steps = zip(versions, codecs[1:], strict=False)
     return VersionedCodec(
-        **vars(newest) | {"class_validators": validators},
+        **inherited,
         versions=versions,
         codecs=codecs,
         signatures=signatures,
