@@ -1,6 +1,7 @@
 """Tries every data class of a package, on instances that polyfactory makes.
 
-`python -m tests.published.survey PACKAGE` prints the outcome as JSON.
+`python -m tests.published.survey PACKAGE [STEP]` prints the outcome as JSON. With a step of 4, it
+tries every fourth class.
 """
 
 import dataclasses
@@ -152,8 +153,8 @@ def failure(cls, records):
     return None
 
 
-def survey(package):
-    classes, survived, refused = classes_in(package), 0, {}
+def survey(package, step=1):
+    classes, survived, refused = classes_in(package)[::step], 0, {}
     gc.freeze()  # Or half of the time goes on looking through the classes.
     for cls in classes:
         records = survivors(cls)
@@ -165,4 +166,4 @@ def survey(package):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(json.dumps(survey(sys.argv[1]), indent=2))
+    print(json.dumps(survey(sys.argv[1], *map(int, sys.argv[2:])), indent=2))

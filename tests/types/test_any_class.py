@@ -4,11 +4,14 @@ import enum
 import io
 from collections.abc import Callable, Iterable
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
+import numpy as np
 import pytest
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
+from numpy.typing import NDArray
 from pydantic import (
     AnyUrl,
     BaseModel,
@@ -129,6 +132,16 @@ class Kind(enum.StrEnum):
     TEXT = "text"
 
 
+class Reason(enum.StrEnum):
+    STOP = "stop"
+
+    @classmethod
+    def _missing_(cls, value):
+        member = str.__new__(cls, value)
+        member._name_ = member._value_ = value
+        return member
+
+
 Free, Bound = TypeVar("Free"), TypeVar("Bound", bound=Point)
 Either = TypeVar("Either", int, str)
 
@@ -165,6 +178,10 @@ RECORDS = {
     "beside BaseModel": holder(dict[str, Any] | BaseModel)(x={"a": 1}),
     "deferred": Tree(children=[Tree(children=[Tree()])]),
     "enum or text": holder(Kind | str)(x=Kind.TEXT),
+    "open enum": holder(list[Reason])(x=["stop", "new"]),
+    "default of another type": holder(list[holder(Decimal, 0)])(x=[{}, {"x": "1.5"}]),
+    "default of another type, at the top": holder(bool | None, 0)(),
+    "unused array of texts": holder(NDArray[np.str_] | None, None)(),
     "type variables": Box(free=[1], bound=Point(x=1), either="a"),
     "parametrised": holder(Box)(x=Box[int, Point, int](free=1, bound=Point(x=1), either=2)),
     "MISSING": holder(int | MISSING, MISSING)(),

@@ -159,22 +159,22 @@ def _check_held(read_back: Any, value: Any) -> None:
         raise Fault(f"{brief(value)} would read back as {read_back!r}: give the field that value")
 
 
-class FlagBinding(Binding):
-    """A Flag with too many combinations to list."""
+class OpenEnumBinding(Binding):
+    """An Enum whose values cannot be listed: a large Flag, or one that makes up members."""
 
-    node: nodes.Scalar = nodes.Scalar("int")
+    node: nodes.Scalar
 
-    def __init__(self, flag: type[enum.Flag], holds_values: bool) -> None:
-        self.flag = flag
+    def __init__(self, kind: type[enum.Enum], element: str, holds_values: bool) -> None:
+        self.kind, self.node = kind, nodes.Scalar(element)
         self._holds_values = holds_values
 
     def lower(self, value: Any) -> Any:
-        plain = self.node.stored_as.store(value.value if isinstance(value, enum.Flag) else value)
-        _check_held(plain if self._holds_values else self.flag(plain), value)
+        plain = self.node.stored_as.store(value.value if isinstance(value, enum.Enum) else value)
+        _check_held(plain if self._holds_values else self.kind(plain), value)
         return plain
 
     def lift(self, plain: Any) -> Any:
-        return self.flag(plain)
+        return self.kind(plain)
 
 
 class TensorBinding(Binding):

@@ -269,7 +269,8 @@ class JsonBinding(Binding):
 
     @cached_property
     def _field_validator(self) -> Any:
-        return FieldAdapter(*self._owner, Formless("", ""), may_be_absent=True).validator
+        declared, name = self._owner
+        return FieldAdapter(declared, name, Formless("", ""), may_be_absent=True).validator
 
     @cached_property
     def _has_second_form(self) -> bool:

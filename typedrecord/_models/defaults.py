@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -39,7 +41,18 @@ def with_default(field: BoundField, declared: RecordClass, serializers: Serializ
     if info.default is None and node.default == freeze("null"):  # It is stored as JSON.
         field = replace(field, is_unset_by_none=True)
     aliases = dict.fromkeys(alias for alias in key.aliases or () if alias not in (key.name, ""))
-    return replace(field, node=replace(node, aliases=tuple(aliases)))
+    node = replace(node, aliases=tuple(aliases))
+    return replace(field, node=node, conversion=_conversion(info.default, binding.node))
+
+
+def _conversion(default: Any, node: nodes.Node) -> tuple[Any, Any] | None:
+    """Pydantic leaves a default as it is, so an instance may hold a number of another type."""
+    node = node.item if isinstance(node, nodes.Maybe) else node
+    kind = node.stored_as.python_type if isinstance(node, nodes.Scalar) else None
+    if type(default) in (int, float) and kind in (bool, int, Decimal) and kind is not type(default):
+        with suppress(ArithmeticError, ValueError):
+            return (default, kind(default)) if kind(default) == default else None
+    return None
 
 
 def _constant(info: FieldInfo, binding: Binding, validates_defaults: bool | None) -> str | None:

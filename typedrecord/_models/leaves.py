@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import warnings
 from collections import abc
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
@@ -60,9 +62,11 @@ def choices(parts: Unwrapped, config: Config) -> b.Binding:
     if get_origin(kind) is Literal:
         options = [value for option in parts.options for value in get_args(option)]
     elif not issubclass(kind, enum.Flag):
+        if takes_any := _open_to(kind):
+            return b.OpenEnumBinding(kind, takes_any, holds_values)
         options = list(kind)
     elif kind._boundary_ is enum.KEEP or len(kind) > _LISTED_FLAGS:
-        return b.FlagBinding(kind, holds_values)
+        return b.OpenEnumBinding(kind, "int", holds_values)
     else:
         options = [kind(0)]
         for member in kind.__members__.values():
@@ -87,6 +91,15 @@ def choices(parts: Unwrapped, config: Config) -> b.Binding:
     return b.ChoiceBinding(nodes.Scalar(element.name, choices=tuple(stored)), stored, holds_values)
 
 
+def _open_to(kind: type[enum.Enum]) -> str | None:
+    """The element of an Enum whose `_missing_` makes a member of any value, as an SDK's may."""
+    unheard_of = "unheard of" if issubclass(kind, str) else 2**31 - 2
+    if issubclass(kind, str | int):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            return type(unheard_of).__name__ if kind(unheard_of).value == unheard_of else None
+    return None
+
+
 def array(parts: Unwrapped) -> b.Binding:
     dtype = dtype_of(parts.type)
     if dtype is None:
@@ -94,7 +107,7 @@ def array(parts: Unwrapped) -> b.Binding:
             raise Unstorable("the array has no dtype", "name one, as in Array[np.float32]")
         return b.ScalarBinding(nodes.Scalar(AnyArray.name), ELEMENTS[AnyArray.name].load)
     if dtype.name not in nodes.DTYPES or dtype.char in "gG":
-        raise Unstorable(
+        raise (Unstorable if parts.marker((ArrayHook, ArrayMarker)) else Formless)(
             f"an array of {dtype.type.__name__} cannot be stored",
             "use nested lists of str or bytes"
             if dtype.kind in "SUO"

@@ -35,6 +35,7 @@ class BoundField:
     place: tuple[str | int, ...] = ()
     hiding: Literal["skipped", "excluded", "maskable"] | None = None
     has_own_key: bool = False  # Whether the user chose its key with `Key`.
+    conversion: tuple[Any, Any] | None = None  # A default such as 0 for a Decimal, and its equal.
     is_unset_by_none: bool = False  # Whether a None is left to its default, which is None.
 
 
@@ -58,6 +59,7 @@ class StructBinding(Composite):
         self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
         self._places = {field.name: field.place for field in bound if field.place}
         self.written = {f.name: f.binding for f in bound if f.binding and f.hiding != "excluded"}
+        self._converted_defaults = {f.name: f.conversion for f in bound if f.conversion}
         self.serializers = serializers
         self.skipped, self.excluded, self.maskable = (
             {field.attribute: field.name for field in bound if field.hiding == hiding}
@@ -95,6 +97,9 @@ class StructBinding(Composite):
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         values = self.values_of(value) if self.extras else self.all_values_of(value)
+        for name, (default, converted) in self._converted_defaults.items():
+            if values.get(name) is default:
+                values = values | {name: converted}
         plain = {}
         # A batch of records that were just read holds their excluded fields too.
         for name, field in (self.written if self.reads_back else self.fields).items():
