@@ -33,7 +33,7 @@ from typedrecord._wire.examples.companions import Doubles
 from typedrecord._wire.examples.slots import key_under
 from typedrecord._wire.frames.scanner import FrameRun
 
-_BATCH_ROWS, _BATCH_BYTES = 1 << 14, 1 << 24
+_BATCH_ROWS, _BATCH_BYTES = 1 << 14, 1 << 23
 _KEPT_RECORDS = 16
 _NOTES = {"str": " (text)", "float": " (with doubles)", "datetime": " (with zones)"}
 

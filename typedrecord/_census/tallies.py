@@ -80,7 +80,8 @@ class Tally:
     def distribution(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The distinct values in order, and the count of each, in the sample if there is one."""
         if self._sample is None:
-            counts = self._counts + Counter(dict(enumerate(self._small.tolist())))
+            counts = Counter({at: count for at, count in enumerate(self._small.tolist()) if count})
+            counts.update(self._counts)
         elif self.low is not None:
             return np.unique(self._sample.items, return_counts=True)
         else:

@@ -29,7 +29,7 @@ from typedrecord.features import Feature, Features, SequenceExample
 MAX_KEYS = 20_000
 DTYPE_OF = {"int64": "int64", "float": "float32"}  # Of an array of each kind's values.
 
-_CELLS_AT_ONCE = 1 << 17
+_CELLS_AT_ONCE = 1 << 19
 _SPARSEST = 32  # If records have less than one in so many of the keys, they are read one by one.
 _SPARSE_RECORDS = 1024
 # Arrays of small numbers are valid UTF-8 too. Text has no controls but those for layout and colour.
