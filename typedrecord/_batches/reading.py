@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from typedrecord._records.assembly import Assembler
 from typedrecord._records.changes import change_between
 from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.model import ModelCodec
+from typedrecord._records.shredding import shredder
 from typedrecord._schema.tree import Group
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.slots import MISSING, Irregular
@@ -53,18 +55,28 @@ class _Fields:
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
         self._read = Assembler(codec.wire.slots).reader(group)
         # Decoding the other features would make an object of each of their values.
-        self._used = [slot for child in group.children for slot in child.slots]
-        self._wire = WireCodec([codec.wire.slots[slot] for slot in self._used], closed=False)
+        self._used = [child.slots for child in group.children]
+        used = (codec.wire.slots[slot] for slots in self._used for slot in slots)
+        self._wire = WireCodec([slot._replace(strays=()) for slot in used], closed=False)
         self._blank = [MISSING] * len(codec.wire.slots)
+        self._shred = shredder(group, range(len(self._blank)))
         self._shape = dimensions.shaper(group) if group.is_sized else None
         names = [child.name for child in group.children]
         self._validators = [codec.checks.validator_of(names, fast) for fast in (False, True)]
 
+    def _cells(self, payload: memoryview) -> list[Any]:
+        cells, found = self._blank.copy(), iter(self._wire.decode(payload))
+        for slots in self._used:
+            cells[slots.start : slots.stop] = islice(found, len(slots))
+        return cells
+
+    def packs_to(self, plain: Any, payload: memoryview) -> bool:
+        with suppress(ValueError, Fault):  # Arrays cannot be compared so.
+            return self._shred(plain) == self._cells(payload)
+        return False
+
     def assemble(self, payload: memoryview) -> Any:
-        cells = self._blank.copy()
-        for slot, cell in zip(self._used, self._wire.decode(payload), strict=True):
-            cells[slot] = cell
-        plain = self._read(cells)
+        plain = self._read(self._cells(payload))
         return self._shape(plain) if self._shape else plain
 
     def unpack(self, payload: memoryview) -> Any:
@@ -183,16 +195,11 @@ class TableDecoder:
         for row, way in self._left_to_pydantic(~doubted & (not self.plan.needs_record)):
             try:
                 record = way.unpack(payload := payloads[row])
-                if isinstance(way, _Fields):
-                    after = way.lower(record, codec.binding)
-                elif way.packs_to(record, payload):  # A quick sign that nothing was changed.
+                after = way.lower(record, codec.binding) if isinstance(way, _Fields) else record
+                if way.packs_to(after, payload):  # A quick sign that nothing was changed.
                     continue
-                else:
-                    after = codec.binding.lower(record)
                 before = way.assemble(payload)
-                with suppress(ValueError):  # Arrays cannot be compared so.
-                    if before == after:
-                        continue
+                after = after if isinstance(way, _Fields) else codec.binding.lower(record)
                 if change := change_between(root, before, after, codec.hidden.names_in_json):
                     raise change
             except DecodeError as error:

@@ -150,12 +150,16 @@ def stored_in(group: Group) -> list[Column | Extras]:
 def gather(columns: Sequence[Column | Extras], records: list[Any], depth: int = 0) -> Table:
     """The table of some plain records, or of the plain values that lie `depth` levels down."""
     table = Table(len(records))
+    passed: dict[Any, tuple[list[Any], Trail]] = {}  # Many columns lie past one level.
     for column in columns:
-        lengths, items = descend(column.levels[depth:], records)
-        levels = [level for level in column.levels[depth:] if not isinstance(level, Child)]
-        trail = [
-            (level, np.array(row, np.int64)) for level, row in zip(levels, lengths, strict=True)
-        ]
+        trail: Trail = ()
+        items = records
+        for level in column.levels[depth:]:
+            if level not in passed:
+                lengths, inside = descend([level], items)
+                own = [] if isinstance(level, Child) else [(level, np.array(lengths[0], np.int64))]
+                passed[level] = inside, [*trail, *own]
+            items, trail = passed[level]
         if isinstance(column, Extras):
             texts = [item.get(nodes.EXTRA, nodes.NO_EXTRAS) for item in items]
             table.add_extras(column, trail, object_array(texts))

@@ -46,10 +46,17 @@ def descend(levels: Sequence[Level], items: list[Any]) -> tuple[list[list[int]],
         elif isinstance(level, Repeated):
             lengths.append(list(map(len, items)))
             items = list(chain.from_iterable(items))
+        elif isinstance(level, Member) and not _occurs(level, items):
+            lengths.append([0] * len(items))
+            items = []
         else:
             lengths.append([int(_passes(level, item)) for item in items])
             items = [item for item, kept in zip(items, lengths[-1], strict=True) if kept]
     return lengths, items
+
+
+def _occurs(member: Member, records: list[Any]) -> bool:
+    return not set(member.tags).isdisjoint(map(itemgetter(member.tag.name), records))
 
 
 def _passes(level: OptionalValue | Member, value: Any) -> bool:
