@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 
 import jinja2
 import leather
-from markupsafe import Markup
 
 from typedrecord._census.tallies import percent
 from typedrecord._errors import printable, shortened
@@ -61,7 +60,7 @@ def _label(value: Any, digits: int) -> str:
     return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
 
 
-def _chart(histogram: dict[str, Any]) -> Markup:
+def _chart(histogram: dict[str, Any]) -> str:
     """It is drawn in a unit square, so that no value is too large for a scale."""
     counts, labels = histogram["counts"], _labels(histogram["edges"][1:-1])
     room = max(1, min(4, 22 // max(map(len, labels), default=1)))
@@ -84,4 +83,4 @@ def _chart(histogram: dict[str, Any]) -> Markup:
     drawing = ElementTree.tostring(chart.to_svg_group(_WIDTH, _HEIGHT), "unicode")
     drawing = re.sub(r"(?<=\.\d)\d+(?= [\dL])", "", drawing)  # Tenths of a pixel are enough.
     view = f"12 6 {_WIDTH - 20} {_HEIGHT - 18}"
-    return Markup(f'<svg class="chart" role="img" viewBox="{view}">{drawing}</svg>')
+    return f'<svg class="chart" role="img" viewBox="{view}">{drawing}</svg>'
