@@ -88,6 +88,10 @@ def test_text_is_declined_exactly_when_it_is_not_utf8():
                 value = bytes([lead, second]) + tail
                 valid = value.decode(errors="ignore").encode() == value
                 assert agrees(shortcut, slots, False, payload_of({"x": strings(value)})) == valid
+    for size in range(1, 30):
+        for at in range(size):
+            value = b"a" * at + b"\x80" + b"a" * (size - at - 1)
+            assert not agrees(shortcut, slots, False, payload_of({"x": strings(value)}))
 
 
 def test_it_declines_no_example_or_sequence_example_in_the_corpus(corpus, corpus_manifest):

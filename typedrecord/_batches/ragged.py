@@ -71,7 +71,7 @@ class Ragged(Compound):
             if rows.step != 1 or not rows:
                 return take(self, np.array(rows, np.intp))
             offsets = self.offsets[rows.start : rows.stop + 1]
-            values = self.values[offsets[0] : offsets[-1]]
+            values = self.values[offsets.item(0) : offsets.item(-1)]
             return _rows_of(self, index, values, offsets - offsets[0])
         if np.ndim(index):
             return take(self, row_numbers(index, len(self)))
@@ -268,7 +268,7 @@ def copied_rows(column: Any, start: int, stop: int) -> Any:
     offsets = column.offsets[start : stop + 1]
     values = copied_rows(column.values, offsets.item(0), offsets.item(-1))
     shapes = None if column._shapes is None else column._shapes[start:stop]
-    return ragged(values, offsets - offsets[0, ...], shapes)
+    return ragged(values, offsets - offsets[0, ...], shapes)  # Twice as quick as with a scalar.
 
 
 def concatenate(parts: list[Any]) -> Any:

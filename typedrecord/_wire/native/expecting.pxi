@@ -122,10 +122,14 @@ cdef bint note(Gathering* column, Bytes p, Bytes end, Py_ssize_t row) noexcept n
             p = stop
         add_to(&tally, 1, 0, ones)
         found.extent.count = tally.features - column.tally.features
-    elif read_feature(p, end, column.slot, &found.extent):
-        add_to(&tally, found.extent.count, found.extent.size, 1)
-    else:
+    elif not read_feature(p, end, column.slot, &found.extent):
         return False
+    elif column.direct_kind == INT and column.ones == row and found.extent.count == 1:
+        (<int64_t*>column.direct)[row] = next_varint(&found.extent.p)  # A negative or a long one.
+        column.ones += 1
+        return True
+    else:
+        add_to(&tally, found.extent.count, found.extent.size, 1)
     found.row, column.next_row, column.tally, column.direct_kind = row, row + 1, tally, -1
     column.found_count += 1
     return True

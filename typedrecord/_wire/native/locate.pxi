@@ -57,6 +57,14 @@ cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
     return True
 
 
+cdef inline bint is_ascii(Bytes p, Bytes end) noexcept nogil:
+    cdef uint64_t bits = load_short(p, min(end - p, 8))
+    while end - p > 8 and not bits & 0x8080808080808080ULL:
+        bits |= load64(end - 8)
+        end -= 8
+    return not bits & 0x8080808080808080ULL
+
+
 cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
     """Check one Feature and find its values. `slot` is NULL for a feature that nobody wants."""
     cdef int kind = kind_of_one_number(p, end)
@@ -86,9 +94,11 @@ cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent)
     if kind == FLOAT:
         extent.count = extent.size // 4
         return extent.size % 4 == 0
+    # The headers of short values are ASCII too, so most lists of text pass as a whole.
+    cdef bint is_doubted = slot != NULL and slot.text and p < end and not is_ascii(p, end)
     while p < end:
         stop = open_field(&p, end, 1)
-        if stop == NULL or (slot != NULL and slot.text and not is_utf8(p, stop)):
+        if stop == NULL or (is_doubted and not is_utf8(p, stop)):
             return False
         p = stop
         extent.count += 1
