@@ -92,14 +92,22 @@ def write_records(
         task = TaskContext.get().partitionId()
         yield _result(parcel.open().write_part(map(for_model, batches), task))
 
-    # mapInArrow looks each column up by its name, which fails for `a.b`, and for `a` beside `A`.
-    numbered = frame.toDF(*(f"column{index}" for index in range(len(names))))
+    numbered = _for_arrow(frame)
     no_rows = pa.RecordBatch.from_pylist([], numbered.limit(0).toArrow().schema)
     job.packer.encode_batch(for_model(no_rows), job.name)
     with job.running():
         # Spark keeps the result of one attempt at each partition, however many it makes.
         parts = _collected(numbered.mapInArrow(write, _RESULT))
     job.commit(parts)
+
+
+def _for_arrow(frame: DataFrame) -> DataFrame:
+    """mapInArrow fails on the name `a.b`, on `a` beside `A`, and on the type of an `array()`."""
+    frame = frame.toDF(*(f"column{index}" for index in range(len(frame.columns))))
+    nullable = frame.schema.toNullable()
+    return frame.withColumns(
+        {field.name: frame[field.name].cast(field.dataType) for field in nullable}
+    )
 
 
 def _for_spark(values: pa.Array, wanted: pa.DataType, path: str) -> pa.Array:

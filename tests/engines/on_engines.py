@@ -163,6 +163,7 @@ class Visit(BaseModel):
     row: Row | None
     taken: datetime
     note: str | None
+    words: list[str]
     unlisted: int = 5
 
 
@@ -175,6 +176,7 @@ VISIT = Visit(
     row=Row(id=4),
     taken=datetime(2024, 1, 1, tzinfo=UTC),
     note=None,
+    words=[],
 )
 
 
@@ -217,7 +219,7 @@ class TestSpark(Cases):
     def test_a_frame_of_sparks_own_making_is_written(self, tmp_path):
         frame = self.spark.sql(
             "select null note, timestamp'2024-01-01 00:00:00Z' taken, 4Y `row.id`, array(3S) tags, "
-            "1.50 price, 0.1 share, 2 serial, 1BD id"
+            "1.50 price, 0.1 share, 2 serial, 1BD id, array() words"
         )
         self.write(frame, tmp_path / "s", Visit)
         assert (tmp_path / "s-00000-of-00001").read_bytes() == (

@@ -66,6 +66,15 @@ def test_tasks_are_about_one_for_each_worker_and_in_order(
 
 
 @pytest.mark.slow
+def test_a_divided_file_gets_its_folders_values(tmp_path, monkeypatch, reading, pickler):
+    monkeypatch.setattr(reading, "_FEWEST_TASK_BYTES", 1)
+    source = write(tmp_path / "id=7" / "part-0", dict, [{"other": 1}] * 4)
+    job = reading.ReadJob(source, Row, pickler)
+    tasks = pickle.loads(pickle.dumps(job.tasks(2, map)))
+    assert [t["id"].to_pylist() for spans, _ in tasks for t in job.read(spans)] == [[7, 7]] * 2
+
+
+@pytest.mark.slow
 def test_an_open_file_is_refused(reading, pickler):
     with pytest.raises(TypeError, match="need a path or a URL"):
         reading.ReadJob(io.BytesIO(), Row, pickler)
