@@ -10,11 +10,14 @@ from pathlib import Path
 import pytest
 
 import typedrecord as tr
+from tests.payloads import features_of, ints, payload_of
 from tests.pinned import drawn_from
 from typedrecord.testing import assert_equal
 
 STORED = Path(__file__).with_name("golden") / "generated-v1/records.jsonl.gz"
 ENTRIES = [json.loads(line) for line in gzip.decompress(STORED.read_bytes()).splitlines()]
+# By seed, a defaulted field in a list. Its empty feature was refused, and now counts as missing.
+NOW_MISSING = {118: "f0/f0", 120: "f1/f1"}
 
 
 @pytest.mark.parametrize("share", range(4))
@@ -37,6 +40,10 @@ def test_damaged_payloads_mean_the_same_or_fail_at_the_same_field(share):
             payload = bytes.fromhex(case["payload"])
             if "reads_as" in case:
                 assert_equal(codec.unpack(payload), codec.unpack(bytes.fromhex(case["reads_as"])))
+                continue
+            features, key = features_of(payload), NOW_MISSING.get(entry["seed"], "")
+            if case["field"] == key.replace("/", ".") and features.pop(key, None) == ints():
+                assert_equal(codec.unpack(payload), codec.unpack(payload_of(features)))
                 continue
             with pytest.raises(getattr(tr, case["error"])) as caught:
                 codec.unpack(payload)
