@@ -38,12 +38,24 @@ from tests.records.test_routes import (
 from typedrecord._records.resolve import model_codec
 from typedrecord.testing import records
 
-VALIDATORS = [lambda value: value, lambda value: value[:1]]
+CALLS = []
+
+
+def noted(value):
+    CALLS.append(repr(value))
+    return value
+
+
+def not_negative(number):
+    assert noted(number) != -1, "it is -1"
+    return number
+
+
 LEAVES = [
     *(int, float, bool, datetime, JsonValue, int | str, Literal["a", "b"], tuple[int, int]),
     Annotated[str, Field(max_length=2)],
-    Annotated[str, AfterValidator(VALIDATORS[0])],
-    Annotated[str, AfterValidator(VALIDATORS[1])],
+    Annotated[str, AfterValidator(noted), AfterValidator(lambda text: text[:1])],
+    Annotated[int, Field(lt=300), AfterValidator(not_negative)],
 ]
 
 
@@ -57,10 +69,12 @@ def classes(draw, depth, name="Inner", kinds=("model", "open model", "typed dict
     for key in draw(st.lists(st.sampled_from("abc"), min_size=not given, max_size=3, unique=True)):
         annotation, default = draw(shapes(depth))
         choices = [(annotation, ...), (annotation, default), (annotation | None, default)]
+        if draw(st.integers(0, 7)) == 7:
+            annotation = Annotated[annotation, AfterValidator(noted)]
         given[key] = draw(st.sampled_from([*choices, *[(annotation | None, None)] * 2]))
     model = class_of(kind := draw(st.sampled_from(kinds)), name, given)
     has_validator = kind != "typed dict" and draw(st.integers(0, 4)) == 4
-    return with_validator(model, lambda self: self) if has_validator else model
+    return with_validator(model, noted) if has_validator else model
 
 
 @st.composite
@@ -88,13 +102,24 @@ def shapes(draw, depth):
     return draw(st.sampled_from(LEAVES)), ...
 
 
+def check_calls(model, payload):
+    """Both ways give the same values to the same validators, in the same order."""
+    calls = []
+    for codec in (model_codec(model), careful(model)):
+        CALLS.clear()
+        outcome(codec.unpack, payload)
+        calls.append([*CALLS])
+    assert calls[0] == calls[1]
+    check_reading(model, payload)
+
+
 def spoil(data, record):
     if places := list(places_in(vars(record))):
         holder, key = data.draw(st.sampled_from(places))
         holder[key] = data.draw(st.sampled_from(JUNK))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(classes(3, "Record", ("model", "open model")).filter(is_storable), st.data())
 def test_generated_shapes_go_both_ways_alike_and_sound_ones_never_the_careful_way(model, data):
     codec = model_codec(model)
@@ -103,9 +128,9 @@ def test_generated_shapes_go_both_ways_alike_and_sound_ones_never_the_careful_wa
         assert payload == careful(model).pack(record)
         steps = careful_steps(codec, "pack", record) + careful_steps(codec, "unpack", payload)
         assert (steps == []) == HAS_ROUTES
-        check_reading(model, payload)
-        check_reading(model, mutated(data, payload))
-        check_reading(model, mutated(data, mutated(data, payload)))
+        for _ in range(3):
+            check_calls(model, payload)
+            payload = mutated(data, payload)
         spoil(data, record)
         check_agreement(model, record)
 
@@ -182,6 +207,15 @@ def test_the_last_validator_runs_once_and_its_error_is_pydantics(error):
     assert len(calls) == 1
     assert found == outcome(careful(model).unpack, payload)
     check_agreement(model, model.model_construct(low=1))
+
+
+@pytest.mark.parametrize("numbers", [[1, 2, 3], [1, -1, 3], [-1, 2, -1], [-1, 300], [-1] * 500])
+def test_validators_inside_a_record_run_as_in_pydantic_whichever_of_them_fail(numbers):
+    number = Annotated[int, Field(lt=300), AfterValidator(not_negative), AfterValidator(abs)]
+    item = with_validator(create_model("Item", n=(number, ...), spare=(number, -1)), noted)
+    model = create_model("Record", items=(list[item], ...), last=(number | None, None))
+    assert bool(model_codec(model).quick.after) == HAS_ROUTES
+    check_calls(model, tr.codec_for(dict).pack({"items/n": numbers, "last": -2}))
 
 
 def test_writing_with_a_validator_parses_no_payload():

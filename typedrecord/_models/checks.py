@@ -114,6 +114,9 @@ class FieldChecks:
     # For a field that is not known: its node and config, and whether the user's code runs in it.
     source: tuple[Node, Node] | None = None
     runs_user_code: bool = False
+    # If it ends with the user's validators: those, and the checks that come `before` them.
+    after: list[Validate] = field(default_factory=list)
+    before: FieldChecks | None = None
     lifting_suffices: bool = False  # It is JSON, and validation would pass what that gives.
     # A pydantic model whose instances hold their fields' values and nothing else.
     plain_model: type | None = None
@@ -133,11 +136,7 @@ class _Unknown(Exception):
 
 
 class ModelChecks:
-    """The checks of a whole record, which are `root`, and the validators that readers call.
-
-    `after` has the functions that validation ends with, each given the record that the last gave,
-    and `before_validators` has the checks that come before those.
-    """
+    """The checks of a whole record, which are `root`, and the validators that readers call."""
 
     def __init__(self, bound: BoundModel) -> None:
         self._bound, self._adapter = bound, bound.root.declared.adapter
@@ -153,12 +152,6 @@ class ModelChecks:
         )
         self.root = self._checks(bound.root, self._top, {})
         self.root.checker = None  # The whole record is best checked by reading its payload.
-        self.after: list[Validate] = []
-        top = self._definitions.get(self._top.get("schema_ref", ""), self._top)
-        while top["type"] == "function-after" and not _takes_data(top["function"]):
-            self.after.insert(0, function_of(top))
-            top = top["schema"]
-        self.before_validators = self._checks(bound.root, top, {}) if self.after else self.root
 
     def validator(self, fails_fast: bool) -> Validate:
         """Return the model's own validation. With `fails_fast`, a list stops at a bad item."""
@@ -249,8 +242,12 @@ class ModelChecks:
         except _Unknown:
             source, runs_user_code = (of_value, config), self._runs_user_code(of_value)
             unknown = FieldChecks([], [], False, validator, checker, source, runs_user_code)
-            if isinstance(binding, JsonBinding) and self._passes_loaded_json(binding, node, config):
-                unknown.lifting_suffices, unknown.make_default = True, _default_maker(node, config)
+            if node is of_value or _is_listed(node):
+                unknown.make_default = _default_maker(node, config)
+                unknown.after, first = self._last_validators(of_value)
+                unknown.before = self._checks(binding, first, config) if unknown.after else None
+            if isinstance(binding, JsonBinding):
+                unknown.lifting_suffices = self._passes_loaded_json(binding, node, config)
             return unknown
         return FieldChecks(
             limits + _implied_limits(binding, core, config),
@@ -260,6 +257,14 @@ class ModelChecks:
             plain_model=_plain_model(core, len(inner)),
             make_default=_default_maker(node, config),
         )
+
+    def _last_validators(self, node: Node) -> tuple[list[Validate], Node]:
+        """The user's functions that a node ends with, in their order, and the node inside them."""
+        named = self._definitions.get(node.get("schema_ref", ""), node)
+        if not is_after_validator(named):
+            return [], node
+        earlier, first = self._last_validators(named["schema"])
+        return [*earlier, function_of(named)], first
 
     def _passes_loaded_json(self, binding: JsonBinding, node: Node, config: Node) -> bool:
         """Whether the field only asks again for the types that loading its JSON has given it."""
@@ -405,6 +410,12 @@ def _validates_with_user_code(node: Node) -> bool:
         return has_picker or _has_hook(node)
     module = getattr(getattr(function, "func", function), "__module__", None)
     return not (_is_ours(function) or module in _STANDARD_MODULES or _limits_checked_by(node))
+
+
+def is_after_validator(node: Node) -> bool:
+    """Whether it gives a validated value, and nothing else, to a function of the user's."""
+    is_plain = node["type"] == "function-after" and not _takes_data(node["function"])
+    return is_plain and _validates_with_user_code(node)
 
 
 def _is_user_code(node: Node) -> bool:

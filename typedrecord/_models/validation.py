@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pydantic_core import ErrorDetails, SchemaValidator, ValidationError, core_schema
+from pydantic_core import ErrorDetails, ValidationError
 
 from typedrecord._errors import describe, printable
 from typedrecord._faults import Fault, brief
@@ -33,15 +33,6 @@ def validated(
         raise
     except Exception as error:
         raise Fault(f"validation raised {describe(error)}") from error
-
-
-def raising(error: Exception) -> Callable[[Any], Any]:
-    """Pydantic's validation, as it goes when the user's validator raises this error."""
-
-    def refuse(data: Any) -> None:
-        raise error
-
-    return SchemaValidator(core_schema.no_info_plain_validator_function(refuse)).validate_python
 
 
 def fault_of(detail: ErrorDetails) -> Fault:

@@ -14,7 +14,7 @@ To pack:
    The guard (`changes.py`) refuses a value that the class hides.
 
 To unpack:
-1. The quick way makes the finished object, if pydantic would only call the model's last validators.
+1. The quick way makes the finished object, if pydantic would at most call `after` validators.
 2. Otherwise the payload is decoded to cells, and measured before any array is allocated.
 3. The quick way makes pydantic's input of the cells. If it declines, the careful way assembles the
    plain value and lifts it.
@@ -32,12 +32,13 @@ from typing import Any, TypeVar, cast
 
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import HIDDEN, Fault, spell
+from typedrecord._models.after import AfterValidators
 from typedrecord._models.checks import ModelChecks
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
 from typedrecord._models.hiding import Hidden
 from typedrecord._models.schema import Schema, layout_of, schema_from
 from typedrecord._models.structs import StructBinding
-from typedrecord._models.validation import raising, validated
+from typedrecord._models.validation import validated
 from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.assembly import record_assembler
@@ -117,9 +118,14 @@ class ModelCodec(Codec[M]):
         return self.wire.encode(self.to_cells(self.binding.lower(record)))
 
     def _read_back(self, record: M, payload: bytes, draft: Any) -> None:
-        again = self._finished(draft, payload) if draft else MISSING
-        if again is MISSING:
+        try:
+            again = self.quick.finish(draft) if draft and self.quick.finish else None
+        except (ValueError, Fault):
+            again = None
+        if again is None:
             again = self._decode(payload, cells=draft)
+        elif self.quick.after:
+            again = self._after_validators(self.quick.after, again, payload)
         if self.guard:
             self.guard(record, again)
         if not self.packs_to(again, payload, draft):
@@ -146,29 +152,32 @@ class ModelCodec(Codec[M]):
             return error if isinstance(error, Fault) else Fault("it cannot be checked")
 
     def unpack(self, payload: bytes | memoryview) -> M:
-        try:
-            record = self._finished(payload, payload)
-        except Fault as fault:
-            error = self.reporter.decode_error(fault, payload)
-        else:
-            return self.unpack_assembled(None, payload) if record is MISSING else record
-        raise error
-
-    def _finished(self, source: Any, payload: bytes | memoryview) -> Any:
-        """The record of a payload or its draft, made without pydantic, or else MISSING."""
         quick = self.quick
         try:
-            if not quick.finish or (record := quick.finish(source)) is None:
-                return MISSING
+            record = quick.finish(payload) if quick.finish else None
         except (ValueError, Fault):
-            return MISSING  # The careful way says what is wrong.
-        try:
-            for validate in quick.after:
-                record = validate(record)
+            record = None  # The careful way says what is wrong.
+        if record is None:
+            return self.unpack_assembled(None, payload)
+        if quick.after is None:
             return record
-        except Exception as error:  # Pydantic words it, without running the user's code again.
-            refuse = raising(error)
-        return validated(refuse, self._input(payload), self.reporter.invalid)
+        try:
+            return self._after_validators(quick.after, record, payload)
+        except Fault as fault:
+            error = self.reporter.decode_error(fault, payload)
+        raise error
+
+    def _after_validators(
+        self, after: AfterValidators, record: M, payload: bytes | memoryview
+    ) -> M:
+        """Run the user's validators on what the kernel has made of this payload. Raises Fault."""
+        log: list[Any] = []
+        try:
+            checked: M = after.call(record, log)
+            return checked
+        except Exception as error:
+            again = functools.partial(after.replay, log, error, len(payload) > FEW_ITEMS_BYTES)
+        return validated(again, self._input(payload), self.reporter.invalid)
 
     def assemble(self, payload: bytes | memoryview) -> Any:
         """Return the plain record. This runs none of the user's code, and raises Fault."""

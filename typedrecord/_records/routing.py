@@ -20,6 +20,7 @@ from pydantic_core import from_json, to_json
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
+from typedrecord._models.after import AfterValidators
 from typedrecord._models.checks import FieldChecks, ModelChecks, takes_any_json
 from typedrecord._models.classes import Model
 from typedrecord._models.custom import JsonBinding
@@ -47,7 +48,7 @@ class QuickWay(Generic[M]):
 
     route: Any = None  # See `WireCodec.route`.
     finish: Callable[[Any], M | None] | None = None  # The route's, if it leaves only `after` to do.
-    after: Sequence[Callable[[Any], Any]] = ()  # The validators that are given the whole record.
+    after: AfterValidators | None = None
     types_suffice: bool = False  # Whether what the careful way takes need not be read back.
     lean: Validators[M] | None = None  # Without the checks that the wire has made.
 
@@ -84,15 +85,16 @@ def quick_way(
     extras = {one.path: one.slot for one in layout.extras}
     has_arrays = any(column.array_encoding for column in layout.columns)
     planner = _Planner(Assembler(layout.slots), extras, has_arrays)
-    first = planner.fields(bound.root, layout.root, checks.before_validators)
+    first = planner.fields(bound.root, layout.root, checks.root)
     finishes = may_finish and routes.can_finish(first)
     # A validator must see an image as it is stored.
-    if not (stores_all and checks.root.is_known) or (is_lossy and checks.calls_the_user):
+    if not stores_all or (is_lossy and checks.calls_the_user):
         first = replace(first, is_doubted=True)
     route = wire.route(first, extras_from=layout.root.slots.stop)
-    return replace(
-        quick, route=route, finish=route.finish if finishes else None, after=checks.after
-    )
+    if not finishes:
+        return replace(quick, route=route)
+    after = AfterValidators.of(bound.root, checks.root)
+    return replace(quick, route=route, finish=route.finish, after=after)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ class _Planner:
                 return self._by_kind(binding, part, checks)
             except _NeedsPydantic:
                 pass
+        if checks.before:
+            item = self.converter(binding, part, checks.before)
+            return replace(self._asking(item, part, checks), is_called=True)
         return self._asking(self._by_kind(binding, part, FieldChecks()), part, checks)
 
     def _asking(self, item: routes.Converter, part: Subtree, checks: FieldChecks) -> routes.Asking:
@@ -146,6 +151,7 @@ class _Planner:
 
     def fields(self, binding: StructBinding, group: Group, checks: FieldChecks) -> routes.Fields:
         children, declared = {child.name: child for child in group.children}, binding.declared
+        is_doubted, checks = not checks.is_known, checks.before or checks
         return routes.Fields(
             fields=[
                 self._field(inner, children[name], checks.part(index))
@@ -155,7 +161,7 @@ class _Planner:
             values_of=binding.values_of,
             as_input=binding.as_input if binding.rearranges else None,
             made=None if binding.attributes else checks.plain_model,
-            is_doubted=not checks.is_known,
+            is_doubted=is_doubted,
             extras=_extra_fields(binding, self.extras.get(f"{group.path}:extra")),
         )
 
@@ -242,6 +248,8 @@ class _Planner:
         keys, values = entry.children
         if cast(nodes.Scalar, binding.keys.node).stored_as.python_type is float:
             raise _NeedsPython  # Two NaNs are one key when stored.
+        if bounds and not checks.part(0).is_known:
+            raise _NeedsPydantic  # A validator may make two keys into one.
         item = routes.Entry(
             key=inside.converter(binding.keys, keys.inner, checks.part(0)),
             value=inside.converter(binding.values, values.inner, checks.part(1)),

@@ -177,6 +177,7 @@ class Asking(Converter):
 
     item: Converter
     check: Callable[[Any], bool] | None
+    is_called: bool = False  # Whether that is only to call validators, which can follow finishing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +199,8 @@ def can_finish(converter: Converter, in_list: bool = False) -> bool:
             return converter.is_final
         case Items() | ValueOrAbsent():
             return can_finish(converter.item, in_list or isinstance(converter, Items))
+        case Asking(is_called=True):
+            return can_finish(converter.item, in_list)
         case Entry():
             return can_finish(converter.key, in_list) and can_finish(converter.value, in_list)
         case OneOf():

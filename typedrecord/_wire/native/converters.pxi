@@ -486,11 +486,15 @@ cdef class Asking(Converter):
         self.item, self.check = converter_for(plan.item, slot_count), plan.check
 
     cdef int gather(self, value, Trip trip) except -1:
+        asked = trip.asked
         if self.check is None:
             trip.cells.is_doubted = True
-        elif trip.asked is not None:
-            trip.asked.append((self.check, value))
-        return self.item.gather(value, trip)
+        elif asked is not None:
+            asked.append((self.check, value))
+        trip.asked = None  # The check covers the parts inside.
+        cdef bint is_gathered = self.item.gather(value, trip)
+        trip.asked = asked
+        return is_gathered
 
     cdef object build(self, Trip trip):
         return self.item.build(trip)

@@ -85,6 +85,8 @@ cdef int put_integers(Output* out, list values) except -1:
         if len(values) != count:
             return False
         items = PySequence_Fast_ITEMS(values)
+        for i in range(max(count - 24, 0), count):
+            prefetch(items[i])
         for i in range(count - 1, -1, -1):
             prefetch(items[max(i - 24, 0)])
             if not as_int64(items[i], &integer):
