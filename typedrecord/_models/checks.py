@@ -274,7 +274,7 @@ class ModelChecks:
 
         def passes(one: Node) -> bool:
             if one["type"] == "model":
-                return (one.get("config", {}) | one).get("revalidate_instances", "never") == "never"
+                return (one.get("config", {}) | one).get("revalidate_instances") in (None, "never")
             is_plain = _is_listed(one) and one["type"] not in _CLASSES and not _is_user_code(one)
             return is_plain or one["type"] == "definition-ref"
 

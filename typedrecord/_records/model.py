@@ -173,11 +173,11 @@ class ModelCodec(Codec[M]):
         """Run the user's validators on what the kernel has made of this payload. Raises Fault."""
         log: list[Any] = []
         try:
-            checked: M = after.call(record, log)
-            return checked
+            record = after.call(record, log)
         except Exception as error:
             again = functools.partial(after.replay, log, error, len(payload) > FEW_ITEMS_BYTES)
-        return validated(again, self._input(payload), self.reporter.invalid)
+            record = validated(again, self._input(payload), self.reporter.invalid)
+        return record
 
     def assemble(self, payload: bytes | memoryview) -> Any:
         """Return the plain record. This runs none of the user's code, and raises Fault."""

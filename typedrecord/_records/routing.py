@@ -177,7 +177,7 @@ class _Planner:
             name=child.name,
             value=_leaving_none_unset(value) if child.none_is_unset or is_null else value,
             slots=child.slots,
-            level=_level(child, child.member and child.member.ragged),
+            level=_level(child),
             is_written=not child.field.excluded,
             is_defaulted=child.if_missing == "default",
             make_default=checks.make_default,
@@ -215,7 +215,7 @@ class _Planner:
             read_as=binding.absent,
             item=self.converter(binding.item, part.inner, checks.part(0)),
             slots=part.slots,
-            level=_level(part, part.ragged),
+            level=_level(part),
             marked=[slot for slot, gap in gaps if gap is NO_KIND and slot not in unstored],
             witness=part.witness,
         )
@@ -237,7 +237,7 @@ class _Planner:
             item=item,
             is_cell=binding.as_is and not self.in_list and isinstance(item, routes.Value),
             outline=None if self.in_list else _outline(inner),
-            level=_level(part, part.ragged) if isinstance(part, Repeated) else None,
+            level=_level(part) if isinstance(part, Repeated) else None,
             **bounds,
         )
 
@@ -255,7 +255,7 @@ class _Planner:
             value=inside.converter(binding.values, values.inner, checks.part(1)),
             slot=keys.slots[0],
         )
-        outline, level = None if self.in_list else _outline(entry), _level(part, part.ragged)
+        outline, level = None if self.in_list else _outline(entry), _level(part)
         return routes.Items(container=dict, item=item, outline=outline, level=level, **bounds)
 
     def _scalar(
@@ -344,7 +344,9 @@ def _past_optionals(part: Subtree) -> Subtree:
     return _past_optionals(part.inner) if isinstance(part, OptionalValue) else part
 
 
-def _level(part: Child | OptionalValue | Repeated, ragged: int | None) -> int | None:
+def _level(part: Child | OptionalValue | Repeated) -> int | None:
+    level = part.member if isinstance(part, Child) else part
+    ragged = level.ragged if level else None
     return None if ragged is None else part.feature_sets[0].lengths[ragged]
 
 
@@ -354,7 +356,7 @@ def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
     while isinstance(part, OptionalValue | Repeated):
         around.append(part)
         part = part.inner
-    outline = replace(outline, levels=[cast(int, _level(one, one.ragged)) for one in around])
+    outline = replace(outline, levels=[cast(int, _level(one)) for one in around])
     if isinstance(part, Column):
         outline = replace(
             outline, width=part.leaf.size if isinstance(part.leaf, nodes.Fixed) else 1
@@ -369,7 +371,7 @@ def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
     kind = {"none": OptionalValue, "empty": Repeated, None: Child}[child.blank]
     return replace(
         outline,
-        member=_level(child, child.member and child.member.ragged),
+        member=_level(child),
         blank=next((at for at, one in enumerate(around) if isinstance(one, kind)), None),
         is_kept=child.is_kept,
         is_needed=child.is_kept and child.if_missing == "fault" and not child.member,
