@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from google.protobuf.struct_pb2 import Struct
 from google.protobuf.timestamp_pb2 import Timestamp
+from hypothesis.errors import InvalidArgument
 from numpy.typing import NDArray
 from pydantic import (
     AnyUrl,
@@ -29,6 +30,7 @@ from pydantic_core import MISSING, core_schema
 
 import typedrecord as tr
 from tests.records.columns import batches_of, pack_batch
+from typedrecord.testing import check_roundtrip
 
 
 class Lenient(BaseModel, arbitrary_types_allowed=True):
@@ -203,6 +205,12 @@ def test_it_comes_back_from_records_and_batches(name):
     assert codec.unpack(payload) == record
     (batch,), _ = batches_of(type(record), [payload])
     assert pack_batch(codec, batch) == [payload]
+
+
+def test_records_are_generated_with_missing_and_not_of_base_model():
+    check_roundtrip(holder(int | MISSING, MISSING))
+    with pytest.raises(InvalidArgument, match="no values are known"):
+        check_roundtrip(holder(BaseModel | None))
 
 
 def test_a_bound_keeps_its_columns():

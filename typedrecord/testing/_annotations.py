@@ -24,6 +24,7 @@ from typing import Any, Literal, get_args
 import pydantic
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
+from pydantic_core import MISSING
 
 from typedrecord._faults import Path, spell
 from typedrecord._models import classes, constraints, leaves
@@ -48,6 +49,7 @@ from typedrecord.testing._instances import FieldValues, Instances, Refusal, Vali
 from typedrecord.testing._scalars import json_maker, scalar_maker, serialized_maker
 
 _RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
+_UNMAKEABLE = (pydantic.ImportString, pydantic.BaseModel)
 _MANY_CLASSES = 300  # Classes that all refer to each other are then cut short.
 _LONGEST_AXIS = 4096
 _EXTRA_NAMES = ("some extra", "another/extra")  # No field is likely to have these.
@@ -157,7 +159,7 @@ class ModelMakers:
 
     def _declared(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
         annotation = parts.type
-        if parts.marker(pydantic.ImportString) or annotation is pydantic.ImportString:
+        if parts.marker(pydantic.ImportString) or annotation in _UNMAKEABLE:
             raise _NoKnownValues(site.path)
         if parts.marker(leaves.DECODES):
             decoded = self._declared(parts.without(leaves.DECODES), site)
@@ -170,8 +172,8 @@ class ModelMakers:
                 with suppress(_TooDeep):
                     members.append(self._any(unwrap(option, _constraints_in(parts)), site))
             return _either(members)
-        if annotation in (None, type(None)):
-            return m.choice_of([None])
+        if annotation in (None, type(None), MISSING):
+            return m.choice_of([MISSING if annotation is MISSING else None])
         try:
             return self._single(parts, site)
         except Unstorable:
