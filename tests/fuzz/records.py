@@ -123,8 +123,8 @@ def sound_scene():
     return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1}, seen=seen)
 
 
-SOUND = {Scene: sound_scene, Shelf: sound_shelf, Chat: sound_chat}
-FEATURES = {model: features_of(tr.codec_for(model).pack(make())) for model, make in SOUND.items()}
+MAKERS = {Scene: sound_scene, Shelf: sound_shelf, Chat: sound_chat}
+FEATURES = {model: features_of(tr.codec_for(model).pack(make())) for model, make in MAKERS.items()}
 
 
 def draw_payload(source, model):
@@ -150,7 +150,7 @@ def draw_payload(source, model):
 
 def draw_record(source, model):
     """An instance that was changed after it was validated."""
-    record = SOUND[model]()
+    record = MAKERS[model]()
     for _ in range(source.ConsumeIntInRange(0, 2)):
         holder, key = source.PickValueInList(list(places_in(vars(record))))
         if source.ConsumeIntInRange(0, 7) == 7:

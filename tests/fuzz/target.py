@@ -19,7 +19,7 @@ following = atheris.instrument_imports if "files" in sys.argv else contextlib.nu
 with following(["typedrecord"]):
     import typedrecord as tr
     from tests.fuzz.columns import HOSTILE, draw_columns
-    from tests.fuzz.records import SOUND, draw_payload, draw_record
+    from tests.fuzz.records import MAKERS, draw_payload, draw_record
     from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
     from tests.wire.differential import (
         agrees,
@@ -169,7 +169,7 @@ def try_columns(data):
         frames.frame_payloads(written)
 
 
-ROUTED = {model: compile_model(model) for model in SOUND}
+ROUTED = {model: compile_model(model) for model in MAKERS}
 CAREFUL = {model: replace(codec, quick=QuickWay()) for model, codec in ROUTED.items()}
 assert [bool(codec.quick.finish) for codec in ROUTED.values()] == [False, True, True]
 
@@ -183,7 +183,7 @@ def outcome(function, argument):
 
 def try_record(data):
     source = atheris.FuzzedDataProvider(data)
-    model = source.PickValueInList(list(SOUND))
+    model = source.PickValueInList(list(ROUTED))
     routed, careful = ROUTED[model], CAREFUL[model]
     if source.ConsumeBool():
         record = draw_record(source, model)

@@ -25,7 +25,7 @@ from typing_extensions import TypedDict
 
 import typedrecord as tr
 from tests.batches.test_reading import mutated
-from tests.fuzz.records import JUNK, SOUND, places_in
+from tests.fuzz.records import JUNK, MAKERS, places_in
 from tests.generated import class_of, is_storable
 from tests.records.test_routes import (
     HAS_ROUTES,
@@ -250,9 +250,9 @@ def test_large_values_lie_where_protobuf_puts_them(sizes):
     assert (again["parts"], again["row"].tolist()) == (record.parts, record.row.tolist())
 
 
-@pytest.mark.parametrize("model", SOUND)
+@pytest.mark.parametrize("model", MAKERS)
 def test_routes_keep_no_references(model):
-    codec, record, spoilt = model_codec(model), SOUND[model](), SOUND[model]()
+    codec, record, spoilt = model_codec(model), MAKERS[model](), MAKERS[model]()
     *_, (holder, key) = places_in(vars(spoilt))
     holder[key] = object()
     payload = codec.pack(record)
