@@ -10,6 +10,7 @@ import pytest
 
 import typedrecord as tr
 from tests.adapters.samples import Row, write, write_rows
+from tests.engines.samples import RARE, Rare
 from typedrecord._engines.parcels import Parcel
 from typedrecord._engines.writing import WriteJob
 
@@ -78,6 +79,17 @@ def test_a_divided_file_gets_its_folders_values(tmp_path, monkeypatch, reading, 
 def test_an_open_file_is_refused(reading, pickler):
     with pytest.raises(TypeError, match="need a path or a URL"):
         reading.ReadJob(io.BytesIO(), Row, pickler)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", range(4))
+def test_any_slice_of_nested_columns_is_converted_with_its_rows(tmp_path, reading, start):
+    from typedrecord._engines.columns import converted
+    from typedrecord.arrow import to_table
+
+    (rows,) = to_table(write(tmp_path / "in", Rare, RARE * 2), Rare).drop_columns("a").to_batches()
+    same = converted(rows[start:], rows.schema, lambda values, wanted, path: values.cast(wanted))
+    assert same.to_pylist() == rows[start:].to_pylist()
 
 
 SCRIPT = """
