@@ -75,7 +75,7 @@ class FieldAdapter:
         named = {one["schema_ref"] for one in inside if one["type"] == "definition-ref"}
         used: list[Any] = [definitions[ref] for ref in sorted(named)]
         self.core_schema = core_schema.definitions_schema(node, used) if used else node
-        config = {"ser_json_inf_nan": "constants", **own.get("config", {})}
+        config: Any = {"ser_json_inf_nan": "constants", **own.get("config", {})}
         self.validator = SchemaValidator(self.core_schema, config)
         self.serializer = SchemaSerializer(self.core_schema, config)
 

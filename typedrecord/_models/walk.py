@@ -303,7 +303,7 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
 
 def _stored(declared: RecordClass, attribute: str, parts: Unwrapped, site: _Site) -> b.Binding:
     """Bind a field by its annotation, or else as the JSON that its class gives it."""
-    is_chosen = parts.is_overridden or parts.marker((Via, Steps))
+    is_chosen = parts.is_overridden or any(map(parts.marker, (Via, Steps)))
     try:
         if site.has_own_types and not is_chosen and fallback.has_hooked_times(parts):
             raise fallback.Formless("it may hold more than a time", "use Via(...)")
