@@ -32,7 +32,7 @@ from typedrecord._wire.frames.resync import CautiousFinder
 from typedrecord._wire.payloads import Payloads
 
 CHUNK_BYTES = 1 << 22  # Several batches of most records, so that few are joined from two chunks.
-_RECORDS_A_RUN = 2560
+_RECORDS_A_RUN = 7680  # A little under what a batcher decodes at once.
 
 # No real record reaches 4 GiB, so a header's bytes 4 to 7 are zero. Its checksum is not.
 _PLAUSIBLE_BYTES = 1 << 32
