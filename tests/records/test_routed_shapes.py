@@ -140,12 +140,13 @@ class Sample(BaseModel, extra="allow"):
     tokens: list[int] = []
     weights: tr.Array[np.float32] | None = None
     words: Annotated[list[int], tr.Steps()] = []
+    rows: list[tr.Array[np.int64]] = []
     seen: list[datetime] = []
 
 
 def sample(model):
     seen = [datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=2)))]
-    return model(label=1, tokens=[1], weights=[1], words=[1], seen=seen, note="a")
+    return model(label=1, tokens=[1], weights=[1], words=[1], rows=[[1]], seen=seen, note="a")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,7 @@ def sample(model):
         lambda self: self.tokens.append(2),
         lambda self: self.weights.fill(2),
         lambda self: self.words.append(2),
+        lambda self: self.rows[0].fill(2),
         lambda self: self.seen.__setitem__(0, self.seen[0].astimezone(UTC)),
         lambda self: self.model_extra.clear(),
     ],
@@ -174,6 +176,7 @@ def test_a_validator_is_given_nothing_of_the_users_own_record():
     record = sample(with_validator(Sample, lambda self: given.append(self) or self))
     tr.codec_for(type(record)).pack(record)
     assert not np.shares_memory(given[1].weights, record.weights)
+    assert not np.shares_memory(given[1].rows[0], record.rows[0])
     assert all(getattr(given[1], n) is not getattr(record, n) for n in ("tokens", "words", "seen"))
 
 

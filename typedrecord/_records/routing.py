@@ -223,8 +223,8 @@ class _Planner:
     def _items(
         self, binding: b.CollectionBinding, part: Repeated | Column, checks: FieldChecks
     ) -> routes.Items:
-        size = None
-        if isinstance(part, Repeated) and not part.node.steps:
+        size, are_steps = None, isinstance(part, Repeated) and part.node.steps
+        if isinstance(part, Repeated) and (binding.as_is or not are_steps):
             inner = part.inner
         elif isinstance(part, Column) and isinstance(part.leaf, nodes.Fixed):
             inner, size = replace(part, leaf=part.leaf.item), part.leaf.size
@@ -232,11 +232,15 @@ class _Planner:
             raise _NeedsPython
         bounds = _bounds("length", [*checks.limits, *_exactly(size)])
         item = replace(self, in_list=True).converter(binding.item, inner, checks.part(0))
+        is_cell = binding.as_is and not self.in_list and isinstance(item, routes.Value)
+        if are_steps and not is_cell:
+            raise _NeedsPython
         return routes.Items(
             container=binding.container,
             item=item,
-            is_cell=binding.as_is and not self.in_list and isinstance(item, routes.Value),
-            outline=None if self.in_list else _outline(inner),
+            is_cell=is_cell,
+            are_steps=are_steps,
+            outline=None if self.in_list or is_cell else _outline(inner),
             level=_level(part) if isinstance(part, Repeated) else None,
             **bounds,
         )

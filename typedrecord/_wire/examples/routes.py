@@ -85,6 +85,7 @@ class Items(Bounded):
     container: type
     item: Converter
     is_cell: bool = False
+    are_steps: bool = False  # Only with `is_cell`.
     outline: Outline | None = None
     level: int | None = None
 

@@ -19,6 +19,8 @@ cdef inline size_t next_bit(const uint64_t* bits, size_t start, size_t stop) noe
     cdef uint64_t word
     while start < stop:
         word = bits[start // 64] >> start % 64
+        if word & 1:  # Apart, since a processor can guess this and run ahead.
+            return start
         if word:
             return min(start + lowest_bit(word), stop)
         start = (start | 63) + 1
@@ -37,6 +39,7 @@ cdef void* allocate_behind_bits(size_t count, size_t size, uint64_t** bits) exce
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Cells:
     """The cells of a Shortcut's slots, with as many places again for a route's levels."""
 

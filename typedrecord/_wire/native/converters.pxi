@@ -18,6 +18,7 @@ cdef int64_t SECOND = 1_000_000, DAY = 86_400 * SECOND
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Trip:
     """One pass along a route."""
 
@@ -192,12 +193,13 @@ cdef class Items(Bounded):
     cdef object container
     cdef Converter item
     cdef Value as_cell
+    cdef bint are_steps
     cdef Py_ssize_t level
     cdef Outline outline
 
     def __cinit__(self, plan, slot_count):
         self.container, self.item = plan.container, converter_for(plan.item, slot_count)
-        self.as_cell = self.item if plan.is_cell else None
+        self.as_cell, self.are_steps = self.item if plan.is_cell else None, plan.are_steps
         self.level = level_among(plan.level, slot_count)
         self.outline = plan.outline and Outline(plan.outline, slot_count)
 
@@ -226,6 +228,10 @@ cdef class Items(Bounded):
             cell = trip.cells.get(self.as_cell.slot)
             if not (type(cell) is list and self.takes(cell, trip)):
                 return DECLINED
+            if self.are_steps:  # A step may have no value, or several.
+                for step in <list>cell:
+                    if type(step) is not self.as_cell.exact:
+                        return DECLINED
             if not self.as_cell.takes_all(<list>cell, trip):
                 return DECLINED
             return cell if trip.cells.payload is None else list(<list>cell)
