@@ -11,8 +11,8 @@ import hashlib
 import operator
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from itertools import pairwise
 from typing import IO, Any
 
@@ -27,6 +27,7 @@ from typedrecord._wire.payloads import Payloads
 MEMORY_BYTES = 64 << 20
 _BUCKETS = 256  # One for each value of a key's first byte.
 _WORDS_A_RECORD = 8  # Its key, and the bounds and indices that sorting it takes.
+_NEEDS_ROOM = "Shuffling needs room for the uncompressed records: set TMPDIR to another folder"
 
 
 def key_stream(seed: Any, part: int = 0) -> np.random.PCG64:
@@ -38,54 +39,40 @@ def key_stream(seed: Any, part: int = 0) -> np.random.PCG64:
     return np.random.PCG64(int.from_bytes(digest))  # NumPy keeps its raw stream the same for good.
 
 
-class ShuffledOutput(RecordOutput):
+class ShuffledOutput(FileOutput):
     """Holds all payloads back, and gives them to another output at the end."""
 
     def __init__(self, output: RecordOutput, keys: np.random.PCG64) -> None:
-        self.name, self.records = output.name, 0
-        self._output, self._sorter = output, _Sorter()
-        self._framer = FileOutput(_KeyingSink(self._sorter, keys), self.name, "none", None)
-
-    def add(self, payload: bytes) -> None:
-        self._framer.add(payload)
-        self.records += 1
-
-    def add_many(self, payloads: Payloads) -> None:
-        self._framer.add_many(payloads)
-        self.records += len(payloads)
-
-    def flush(self) -> None:
-        """No record has its place before the last one has come."""
-
-    def _hand_over(self) -> None:
-        self._framer.flush()
-        self._sorter.drain(self._output.add_many)
-
-    def commit(self) -> None:
-        self._hand_over()
-        self._output.commit()
-
-    def discard(self) -> None:
-        self._sorter.clear()
-        self._output.discard()
+        super().__init__(_ShufflingSink(output, keys), output.name, "none", None)
+        self._output = output
 
     def abandon(self) -> str:
-        self._hand_over()
+        self.seal()
         return self._output.abandon()
 
 
-class _KeyingSink(Sink):
+class _ShufflingSink(Sink):
     """Draws a key for each frame. A `FileOutput` writes only whole ones."""
 
-    def __init__(self, sorter: _Sorter, keys: np.random.PCG64) -> None:
-        self._sorter, self._keys = sorter, keys
+    def __init__(self, output: RecordOutput, keys: np.random.PCG64) -> None:
+        self._output, self._keys, self._sorter = output, keys, _Sorter()
+        self.is_staged = True
 
     def write(self, data: bytes) -> None:
         count = len(whole_frames(memoryview(data), 0, sys.maxsize, check_payloads=False))
         self._sorter.add(self._keys.random_raw(count).tobytes(), data)
 
     def seal(self) -> None:
-        """The sorter keeps the frames."""
+        with closing(self._sorter):
+            self._sorter.drain(self._output.add_many)
+
+    def commit(self) -> None:
+        self.seal()
+        self._output.commit()
+
+    def discard(self) -> None:
+        self._sorter.close()
+        self._output.discard()
 
 
 class _Sorter:
@@ -109,19 +96,22 @@ class _Sorter:
         self._frames += frames
 
     def drain(self, store: Callable[[Payloads], None]) -> None:
-        """Give all the payloads to `store`, in order, and keep none."""
-        try:
-            if self._spill is not None:
-                self._write_run()
-                for bucket in range(_BUCKETS):
-                    self._drain_bucket(self._spill, bucket, store)
-            elif self._keys:
-                keys, payloads = self._take()
-                store(payloads.select(keys.argsort(kind="stable")))
-        finally:
-            self.clear()
+        """Give all the payloads to `store`, in order."""
+        if (spill := self._spill) is not None:
+            self._write_run()
+            for bucket in range(_BUCKETS):
+                with closing(_Sorter()) as sorter:
+                    for offset in self._index_offsets:
+                        spill.seek(offset + 2 * 8 * bucket)
+                        start, middle, end = np.frombuffer(spill.read(3 * 8), np.int64).tolist()
+                        spill.seek(start)
+                        sorter.add(spill.read(middle - start), spill.read(end - middle))
+                    sorter.drain(store)
+        elif self._keys:
+            keys, payloads = self._take()
+            store(payloads.select(keys.argsort(kind="stable")))
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self._spill is not None:
             with suppress(OSError):  # Closing repeats a write that failed.
                 self._spill.close()
@@ -141,7 +131,7 @@ class _Sorter:
         buckets = (keys >> 56).astype(np.uint8)
         order = buckets.argsort(kind="stable")
         edges = [0, *np.bincount(buckets, minlength=_BUCKETS).cumsum()]
-        with _naming_the_folder():
+        try:
             # Only its owner can open it, and the system removes it however the process ends.
             self._spill = self._spill or tempfile.TemporaryFile(buffering=1 << 16)  # noqa: SIM115
             spill = self._spill
@@ -156,27 +146,7 @@ class _Sorter:
                 index.append(spill.tell())
             spill.write(np.array(index, np.int64).tobytes())
             spill.flush()  # Or a forked child would write its copy of the buffer too.
+        except OSError as error:
+            cause = f"{error.strerror}. {_NEEDS_ROOM}"
+            raise OSError(error.errno, cause, tempfile.gettempdir()) from error
         self._index_offsets.append(index[-1])
-
-    def _drain_bucket(
-        self, spill: IO[bytes], bucket: int, store: Callable[[Payloads], None]
-    ) -> None:
-        sorter = _Sorter()
-        try:
-            for offset in self._index_offsets:
-                spill.seek(offset + 2 * 8 * bucket)
-                start, middle, end = np.frombuffer(spill.read(3 * 8), np.int64).tolist()
-                spill.seek(start)
-                sorter.add(spill.read(middle - start), spill.read(end - middle))
-            sorter.drain(store)
-        finally:
-            sorter.clear()
-
-
-@contextmanager
-def _naming_the_folder() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        remedy = "Shuffling needs room for the uncompressed records: set TMPDIR to another folder"
-        raise OSError(error.errno, f"{error.strerror}. {remedy}", tempfile.gettempdir()) from error
