@@ -210,8 +210,8 @@ def test_an_exception_is_a_decode_error_with_the_records_place():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda old: old, "returned First, not Second"),
-        (lambda old: None, "returned NoneType, not Second"),
+        (lambda old: old, "invalid record: expected Second, got First"),
+        (lambda old: None, "invalid record: expected Second, got None"),
         (lambda old: Second.model_construct(name=1, weight=1.0), "returned an invalid record"),
         (lambda old: Second.model_construct(name="a"), "returned an invalid record"),
     ],

@@ -63,7 +63,7 @@ def codec_for(
     if record_class(schema) is not None:
         if upgrades:
             versions = versions_of(schema, upgrades, overrides or {}, sys._getframe(1).f_locals)
-            return _UsersCodec(compile_versions(versions))
+            return _UsersCodec(compile_versions(versions, tuple(upgrades)))
         if overrides is None:
             return _for_users(model_codec(schema))
         return _UsersCodec(compile_model(schema, overrides))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from typedrecord._errors import SchemaError, describe
 from typedrecord._faults import brief
@@ -13,13 +13,7 @@ from typedrecord._models.walk import bind_model
 
 _FORM = "def upgrade(old: Old) -> New"
 
-
-class Version(NamedTuple):
-    """A model, and the function from it to the next. The newest has none."""
-
-    model: Any
-    overrides: Mapping[Any, Any]
-    upgrade: Callable[[Any], Any] | None
+Version = tuple[Any, Mapping[Any, Any]]  # A model and its overrides.
 
 
 def versions_of(
@@ -37,7 +31,7 @@ def versions_of(
                 f"{name_of(following)}: list the functions oldest first, each returning what the "
                 f"next one takes, and the last {name_of(newest)}"
             )
-    return list(map(Version, models, _shared_out(overrides, models), [*upgrades, None]))
+    return list(zip(models, _shared_out(overrides, models), strict=True))
 
 
 def _shared_out(overrides: Mapping[Any, Any], models: list[Any]) -> list[dict[Any, Any]]:

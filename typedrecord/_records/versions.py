@@ -7,7 +7,7 @@ own take no longer. Whatever is declined is held to each version's `Signature`.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,7 +16,6 @@ from typedrecord._errors import DecodeError, SchemaError, describe, name_model
 from typedrecord._faults import Fault, spell
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.schema import Schema
-from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.concealing import HiddenPayload, withheld
 from typedrecord._records.model import ModelCodec, compile_model
@@ -31,67 +30,20 @@ class _NotNewest(Exception):
     """The newest version did not write this record. Its argument is the one that did, or None."""
 
 
-class _Upgrade:
-    """Runs the user's function, and checks its result, which may never have been validated."""
-
-    def __init__(self, function: Any, new: ModelCodec[Any], hides: bool) -> None:
-        self._function, self._new, self._hides = function, new, hides
-        self._binding = without_reading_back(new.binding)
-        is_quick = new.checks.root.is_known and not has_compressed_arrays(new.schema)
-        self._route = new.quick.route if is_quick else None
-
-    def __call__(self, old: Any, payload: bytes | memoryview) -> Any:
-        new, field, cause = self._new, None, None
-        try:
-            record = self._function(old)
-        except MemoryError:
-            raise
-        except Exception as error:
-            cause = None if self._hides else error
-            complaint = f"raised {describe(cause) if cause else type(error).__name__}"
-        else:
-            if not new.binding.declared.takes(record):
-                complaint = f"returned {type(record).__name__}, not {new.name}"
-            elif (fault := self._fault_in(record)) is None:
-                return record
-            else:
-                field = None if self._hides else spell(fault.path) or None
-                reason = withheld(fault.rule) if self._hides else fault.cause
-                complaint = f"returned an invalid record: {reason}"
-        refusal = DecodeError(f"the upgrade {name_of(self._function)} {complaint}", field=field)
-        name_model(refusal, new.name)._because("upgrade_failed")
-        raise _with_payload(refusal, payload, self._hides) from cause
-
-    def _fault_in(self, record: Any) -> Fault | None:
-        with suppress(Exception):  # The careful way says what is wrong.
-            if (draft := self._route and self._route.draft(record)) and not draft.is_doubted:
-                return None
-        try:
-            self._new.build(self._binding.lower(record))
-        except Fault as fault:
-            return fault
-        return None
-
-
-def _with_payload(error: DecodeError, payload: bytes | memoryview, hides: bool) -> DecodeError:
-    error.payload = (HiddenPayload if hides else bytes)(payload)
-    return error
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class VersionedCodec(ModelCodec[M]):
     """Each list has an item for each version, oldest first."""
 
-    versions: Sequence[Version]
     codecs: Sequence[ModelCodec[Any]]
     signatures: Sequence[Signature]
-    upgrades: Sequence[_Upgrade]  # The newest has none.
+    checkers: Sequence[Callable[[Any], None]]
+    upgrades: Sequence[Callable[[Any], Any]]  # The newest has none.
     hides: bool  # Whether any version hides a value, which an upgrade may move to any field.
 
     def _cells(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.wire.shortcut and self.wire.shortcut.decode(payload)
         if cells is None:
-            if (index := self._index_of(payload)) != len(self.versions) - 1:
+            if (index := self._index_of(payload)) != len(self.upgrades):
                 raise _NotNewest(index)
             return super()._cells(payload)
         if self.expansion:
@@ -112,9 +64,37 @@ class VersionedCodec(ModelCodec[M]):
         if index is None:
             raise self._of_no_version(payload)
         record: M = self.codecs[index].unpack(payload)
-        for upgrade in self.upgrades[index:]:
-            record = upgrade(record, payload)
+        for step in range(index, len(self.upgrades)):
+            record = self._upgraded(record, step, payload)
         return record
+
+    def _upgraded(self, old: Any, step: int, payload: bytes | memoryview) -> Any:
+        """Run the user's function, and check its result, which may never have been validated."""
+        field = cause = None
+        try:
+            record = self.upgrades[step](old)
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = None if self.hides else error
+            complaint = f"raised {describe(cause) if cause else type(error).__name__}"
+        else:
+            try:
+                self.checkers[step + 1](record)
+                return record
+            except Fault as fault:
+                field = None if self.hides else spell(fault.path) or None
+                reason = withheld(fault.rule) if self.hides else fault.cause
+                complaint = f"returned an invalid record: {reason}"
+        refusal = DecodeError(
+            f"the upgrade {name_of(self.upgrades[step])} {complaint}", field=field
+        )
+        name_model(refusal, self.codecs[step + 1].name)._because("upgrade_failed")
+        raise self._with_payload(refusal, payload) from cause
+
+    def _with_payload(self, error: DecodeError, payload: bytes | memoryview) -> DecodeError:
+        error.payload = (HiddenPayload if self.hides else bytes)(payload)
+        return error
 
     def _index_of(self, payload: bytes | memoryview) -> int | None:
         message = parse_either(payload)
@@ -141,40 +121,52 @@ class VersionedCodec(ModelCodec[M]):
             "model wrote it, add a function from that one to the upgrades"
         )
         error = name_model(DecodeError(complaint), self.name)._because("unknown_version")
-        return _with_payload(error, payload, self.hides)
+        return self._with_payload(error, payload)
 
     @property
     def schemas(self) -> list[Schema]:
         return [codec.schema for codec in self.codecs]
 
     def _remade(self, overrides: Mapping[Any, Any], *options: Any) -> tuple[Any, ...]:
-        versions = [*self.versions[:-1], self.versions[-1]._replace(overrides=overrides)]
-        return compile_versions, (versions, *options)
+        older = [(codec.model, codec.overrides) for codec in self.codecs[:-1]]
+        return compile_versions, ([*older, (self.model, overrides)], self.upgrades, *options)
 
 
 def compile_versions(
-    versions: Sequence[Version], max_record_bytes: int = MAX_RECORD_BYTES, check_schema: bool = True
+    versions: Sequence[Version], upgrades: Sequence[Callable[[Any], Any]], *options: Any
 ) -> VersionedCodec[Any]:
-    options = max_record_bytes, check_schema
-    codecs = [compile_model(one.model, one.overrides, *options) for one in versions]
+    """The `options` are those that follow the overrides in `compile_model`."""
+    codecs = [compile_model(*version, *options) for version in versions]
     layouts = [codec.layout for codec in codecs]
     signatures = [Signature(layouts, index) for index in range(len(layouts))]
     for old, new in itertools.combinations(range(len(layouts)), 2):
-        if not signatures[new].rules_out(layouts[old]):
+        if not any(one.is_to_all for one in signatures[new].objections_to(layouts[old])):
             raise _cannot_tell(codecs, old, new)
-    newest = compile_model(codecs[-1].model, codecs[-1].overrides, *options, signatures[-1])
+    newest = compile_model(*versions[-1], *options, signature=signatures[-1])
     validators = [pair for codec in codecs for pair in codec.class_validators]
     inherited: dict[str, Any] = vars(newest) | {"class_validators": validators}
-    hides = any(codec.reporter.concealer.hides(None) for codec in codecs)
-    steps = zip(versions, codecs[1:], strict=False)
     return VersionedCodec(
         **inherited,
-        versions=versions,
         codecs=codecs,
         signatures=signatures,
-        upgrades=[_Upgrade(old.upgrade, new, hides) for old, new in steps],
-        hides=hides,
+        checkers=list(map(_checker, codecs)),
+        upgrades=upgrades,
+        hides=any(codec.reporter.concealer.hides(None) for codec in codecs),
     )
+
+
+def _checker(codec: ModelCodec[Any]) -> Callable[[Any], None]:
+    """Raises Fault for an invalid record. Unlike `pack`, it encodes no image and hides nothing."""
+    binding = without_reading_back(codec.binding)
+    is_quick = codec.checks.root.is_known and not has_compressed_arrays(codec.schema)
+
+    def check(record: Any) -> None:
+        with suppress(Exception):  # The careful way says what is wrong.
+            if is_quick and codec.quick.route and not codec.quick.route.draft(record).is_doubted:
+                return
+        codec.build(binding.lower(record))
+
+    return check
 
 
 def _cannot_tell(codecs: Sequence[ModelCodec[Any]], old: int, new: int) -> SchemaError:

@@ -1,15 +1,14 @@
 """Tells which of a model's versions wrote a record, from its keys alone.
 
-A record belongs to the newest version that could have written it. `Signature.objection` asks that
-of one record, and `rules_out` and `doubts` ask it of all that some schema can write.
+A record belongs to the newest version that could have written it. One rule, in `Signature`, asks
+that of a record, and of all the records that some schema can write.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from typedrecord._schema.aliases import as_found_in
 from typedrecord._schema.comparison import Effect, Incompatibility, compare
@@ -18,18 +17,25 @@ from typedrecord._schema.tree import Child, Level, Member, OptionalValue
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.reference import KIND_OF
 from typedrecord._wire.examples.slots import NO_KIND, Kind, Place, Slot
-from typedrecord._wire.protos.example_pb2 import Feature, SequenceExample
+from typedrecord._wire.protos.example_pb2 import SequenceExample
 
 
-@dataclass(frozen=True)
-class _Written:
-    """What a schema's records may have under one key."""
+class _Written(NamedTuple):
+    """What some records may have under one key."""
 
-    kind: Kind
+    kind: Kind | None
     is_always: bool = False
     may_lack_kind: bool = True
     choices: frozenset[Any] | None = None  # As protobuf holds them.
     is_single: bool = False  # Whether the feature, if it is there, is just one value.
+
+
+class _Objection(NamedTuple):
+    """Why a version cannot have written some of the records, or any of them."""
+
+    key: str
+    cause: str
+    is_to_all: bool
 
 
 class Signature:
@@ -41,7 +47,8 @@ class Signature:
         # What all the versions share comes last, so that another's record is soon found out.
         always.sort(key=lambda pair: all(other.get(pair[0]) == pair[1] for other in every))
         self._always = dict(always)
-        self._of_newer = set[Place]().union(*every[index + 1 :]).difference(*every[: index + 1])
+        newer = set[Place]().union(*every[index + 1 :])
+        self._of_newer = sorted(newer.difference(*every[: index + 1]))
         # Choices that no version differs in are left to validation, which has the better message.
         self._tags = {
             place: one.choices
@@ -60,42 +67,37 @@ class Signature:
     def objection(self, message: SequenceExample) -> str | None:
         """Why this version cannot have written a record. None if it can."""
         sections: Any = message.context.feature, message.feature_lists.feature_list
-        for (key, steps), written in self._always.items():
-            if key not in sections[steps]:
-                return f"always writes the key {key!r}"
-            if not steps and not self._fits(key, written, sections[0][key]):
-                return f"writes {key!r} with another kind or value"
-        newer = [key for key, steps in self._of_newer if key in sections[steps]]
-        return f"never writes the key {min(newer)!r}" if newer else None
 
-    def _fits(self, key: str, written: _Written, feature: Feature) -> bool:
-        found, tags = feature.WhichOneof("kind"), self._tags.get((key, False))
-        if found is None or KIND_OF[found] != written.kind:
-            return found is None and not tags  # Other programs give an empty list no kind.
-        return not tags or (len(held := getattr(feature, found).value) == 1 and held[0] in tags)
+        def held(place: Place) -> _Written | None:
+            key, steps = place
+            if (feature := sections[steps].get(key)) is None:
+                return None
+            if steps or (kind := feature.WhichOneof("kind")) is None:
+                return _Written(None, is_always=True)  # Other programs give an empty list no kind.
+            values = getattr(feature, kind).value if place in self._tags else ()
+            return _Written(
+                KIND_OF[kind], True, False, frozenset(values if len(values) < 2 else ())
+            )
 
-    def rules_out(self, writer: Layout) -> bool:
-        """Whether every record of `writer` meets an objection."""
-        found = _written_by(writer)
+        return next((one.cause for one in self._objections(held) if one.is_to_all), None)
+
+    def objections_to(self, writer: Layout) -> list[_Objection]:
+        return list(self._objections(_written_by(writer).get))
+
+    def _objections(self, found: Callable[[Place], _Written | None]) -> Iterator[_Objection]:
         for place, own in self._always.items():
-            other, tags = found.get(place), self._tags.get(place)
-            if other is None or (other.kind != own.kind and (tags or not other.may_lack_kind)):
-                return True
-            if tags and other.choices is not None and tags.isdisjoint(other.choices):
-                return True
-        return any(found[place].is_always for place in self._of_newer & found.keys())
-
-    def doubts(self, writer: Layout) -> Iterator[tuple[str, str]]:
-        """Each key for which some record of `writer` may meet an objection, and why."""
-        found = _written_by(writer)
-        for place, own in self._always.items():
-            other, tags = found.get(place), self._tags.get(place)
-            if other is None or not other.is_always:
-                yield place[0], "it always writes this key"
-            elif other.kind != own.kind or (tags and not (other.choices and other.choices <= tags)):
-                yield place[0], "it writes another kind or value there"
-        for key, _ in sorted(self._of_newer & found.keys()):
-            yield key, "only a newer version writes this key"
+            key, other, tags = place[0], found(place), self._tags.get(place)
+            if other and other.kind != own.kind:
+                is_to_all = bool(tags) or not other.may_lack_kind
+                yield _Objection(key, f"writes {key!r} with another kind", is_to_all)
+            elif other and tags and not (other.choices and other.choices <= tags):
+                is_to_all = other.choices is not None and tags.isdisjoint(other.choices)
+                yield _Objection(key, f"writes {key!r} with another value", is_to_all)
+            elif not (other and other.is_always):
+                yield _Objection(key, f"always writes the key {key!r}", other is None)
+        for place in self._of_newer:
+            if other := found(place):
+                yield _Objection(place[0], f"never writes the key {place[0]!r}", other.is_always)
 
 
 def compare_versions(layouts: Sequence[Layout], writer: Layout) -> list[Incompatibility]:
@@ -108,16 +110,14 @@ def compare_versions(layouts: Sequence[Layout], writer: Layout) -> list[Incompat
     renamed = [as_found_in(layout, keys) for layout in layouts]
     # As a reader does, it follows aliases only if no version's own keys fit.
     for tried, index in product((layouts, renamed), range(len(layouts))[::-1]):
-        layout = layouts[index]
-        signature, name = Signature(tried, index), layout.node.name
-        if not signature.rules_out(writer):
+        layout, objections = layouts[index], Signature(tried, index).objections_to(writer)
+        if not any(one.is_to_all for one in objections):
             found += compare(layout, writer)
-        if not (reasons := [*signature.doubts(writer)]):
+        if not objections:
             return list(dict.fromkeys(found))
-        cause = "{}, so the old records may be of no version: add an upgrade from their model"
-        doubts.append(
-            [Incompatibility(name, key, Effect.STRICTER, cause.format(why)) for key, why in reasons]
-        )
+        name, effect = layout.node.name, Effect.STRICTER
+        cause = "it {}, so the old records may be of no version: add an upgrade from their model"
+        doubts.append([Incompatibility(name, k, effect, cause.format(c)) for k, c, _ in objections])
     return [*dict.fromkeys(found), *min(doubts, key=len)]
 
 
@@ -146,5 +146,5 @@ def _written_by(layout: Layout) -> dict[Place, _Written]:
             stored = map(column.scalar.stored_as.to_wire, column.choices)
             choices = frozenset(v.encode() if isinstance(v, str) else v for v in stored)
             is_single = values.form == "one" and not (may_lack_kind or values.kind == "float")
-            found[values[:2]] = replace(found[values[:2]], choices=choices, is_single=is_single)
+            found[values[:2]] = found[values[:2]]._replace(choices=choices, is_single=is_single)
     return found
