@@ -5,7 +5,7 @@ import pickle
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from pydantic import BaseModel, create_model
@@ -98,6 +98,8 @@ def test_the_commands_check_and_show_the_columns():
         (date, "2031-05-06", date(2031, 5, 6)),
         (datetime, "2031-05-06 07%3A08%3A00", datetime(2031, 5, 6, 7, 8)),
         (Literal[1, 2], "2", 2),
+        (int | str, "a", "a"),
+        (Any, 'a"b', 'a"b'),
     ],
 )
 def test_the_field_gives_the_type(annotation, text, value):

@@ -7,7 +7,6 @@ needs to know of folders.
 from __future__ import annotations
 
 import functools
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -121,8 +120,7 @@ def _entries(key: str, element: str, text: str | None) -> bytes:
         return Features(feature={key: Feature()}).SerializeToString()
     model, stored_as = _model_of_one(key, element), nodes.Scalar(element).stored_as
     try:
-        value = json.dumps(text) if stored_as.notation == "json" else text
-        value = stored_as.load(stored_as.parse(text)) if stored_as.notation == "word" else value
+        value = stored_as.load(stored_as.parse(text)) if stored_as.notation == "word" else text
         return split_context(model_codec(model).pack(model(value=value)))[0]
     except (Fault, ValueError, EncodeError):
         # Twice if it could pass for the element's own bytes, as eight letters for a Float64.
