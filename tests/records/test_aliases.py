@@ -77,6 +77,38 @@ def test_a_lone_alias_a_path_and_a_marker():
     assert read(renamed(Annotated[int, tr.Key("y", aliases=[])], 0), {"x": ints(4)}) == [0]
 
 
+@pytest.mark.parametrize(
+    ("old", "value", "path"),
+    [
+        (list[int], [5, 4], ["x", 1]),
+        (list[int], [4], ["x", -1]),
+        (Annotated[list[int], tr.Steps()], [4], ["x", 0]),
+        (list[list[int]], [[4]], ["x", 0, 0]),
+        (list[model_of(int)], [{"x": 4}], ["x", 0, "x"]),
+    ],
+)
+def test_a_default_does_not_hide_the_list_that_an_alias_indexes(old, value, path):
+    old = model_of(old)
+    new = create_model("New", y=(int, Field(9, validation_alias=AliasPath(*path))))
+    payload = tr.codec_for(old).pack(old(x=value))
+    with pytest.raises(tr.DecodeError, match="give codec_for an upgrade"):
+        tr.codec_for(new).unpack(payload)
+    assert not batches_of(new, [payload])[0]
+    assert tr.schema_of(new).problems_reading(tr.schema_of(old))
+    assert read(new, {}) == [9]
+
+    def to_new(record: old) -> new:
+        return new(**record.model_dump())
+
+    assert tr.codec_for(new, upgrades=[to_new]).unpack(payload).y == 4
+
+
+def test_an_alias_may_index_a_tuple_whose_items_have_keys():
+    old = model_of(tuple[str, int])
+    new = create_model("New", y=(int, Field(9, validation_alias=AliasPath("x", 1))))
+    assert tr.codec_for(new).unpack(tr.codec_for(old).pack(old(x=("a", 4)))).y == 4
+
+
 def test_a_model_is_taken_whole_from_one_key():
     inner = create_model("Inner", a=(int, 0), b=(int, 0))
     payload = payload_of({"y/a": ints(1), "x/a": ints(2), "x/b": ints(3)})

@@ -107,7 +107,9 @@ class RecordClass:
             is_unfit = info.default is None and not unwrap_field(info).optional
             lacks = is_unfit or name in self.omittable or info.default_factory_takes_validated_data
             if lacks or other in self._met_at(name, places[:1]):
-                raise Unstorable(f"its alias would also read {other}", "give it one of its own")
+                remedy = f"put its name first: validation_alias=AliasChoices({name!r}, ...)"
+                cause = f"its alias would also read {other}"
+                raise Unstorable(cause, "give it one of its own" if lacks else remedy)
         return (int(name),) if self.cls is tuple else places[0]
 
     def needs_its_default(self, name: str) -> bool:
@@ -115,9 +117,8 @@ class RecordClass:
         return not self.fields[name].is_required() and any(self._met_at(name, self._places(name)))
 
     def other_keys_of(self, name: str) -> list[str]:
-        """The keys that a field's validation alias spells. A path that has an index spells none."""
-        steps = (place for place in self._alias_places(name) if {*map(type, place)} == {str})
-        return ["/".join(map(str, place)) for place in steps]
+        """The keys that a field's validation alias spells."""
+        return ["/".join(map(str, place)) for place in self._alias_places(name)]
 
     def _met_at(self, name: str, places: list[Place]) -> Iterator[str]:
         """The other fields whose values are given at these of a field's places."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,10 +15,12 @@ from typedrecord._schema.problems import Problems
 from typedrecord._schema.tree import Child, Column, OptionalValue, Repeated, Subtree, extras_in
 from typedrecord._wire.examples.aliases import follow
 from typedrecord._wire.examples.companions import companions_of
-from typedrecord._wire.examples.slots import Aliased, Place, Slot
+from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray
 
 # An alias doubles the keys that the fields inside it may be found under.
 _MAX_KEYS = 1_000_000
+_INDEX = re.compile(r"/-?[0-9]+(?=/|$)")
+_NO_ITEMS = ": an alias cannot take one item of a list, so give codec_for an upgrade that does"
 
 
 def with_aliases(layout: Layout, slots: Sequence[Slot]) -> list[Slot]:
@@ -26,16 +29,23 @@ def with_aliases(layout: Layout, slots: Sequence[Slot]) -> list[Slot]:
     read = {slot[:2] for slot in slots}
     for child, field in reversed(_aliased(layout).items()):
         first = slots[child.slots.start]
-        strays = [
-            stray._replace(key=alias + stray.key.removeprefix(field.key))
-            for stray in first.strays
-            if stray.path == child.path and stray.key.startswith(field.key)
-            for alias in field.aliases
-        ]
-        unread = (stray for stray in strays if stray[:2] not in read)
+        unread = (stray for stray in _strays(child, field, first) if stray[:2] not in read)
         first = first._replace(aliased=(field, *first.aliased), strays=(*first.strays, *unread))
         slots[child.slots.start] = first
     return slots
+
+
+def _strays(child: Child, field: Aliased, first: Slot) -> Iterator[Stray]:
+    for alias in field.aliases:
+        for stray in first.strays:
+            if stray.path == child.path and stray.key.startswith(field.key):
+                yield stray._replace(key=alias + stray.key.removeprefix(field.key))
+        if (whole := _INDEX.sub("", alias)) != alias:
+            for key in sorted(
+                {key for key, _ in field.at(whole)} | {f"{whole}/ragged_flat_values"}
+            ):
+                for steps in (False, True):
+                    yield Stray(key, steps, len(child.slots), child.path, remedy=_NO_ITEMS)
 
 
 def _aliased(layout: Layout) -> dict[Child, Aliased]:

@@ -447,7 +447,8 @@ def watchful_slots(layout: Layout) -> list[Slot]:
     for field in dict.fromkeys(field for column in layout.variants for field in column.fields):
         if field.field.may_be_missing and field.field.key and _may_show_nothing(field):
             first, prefix = slots[field.slots.start], field.columns[0].key[: len(field.key) + 1]
-            stray = Stray(prefix, False, len(field.slots), field.path, is_prefix=True)
+            remedy = ": declare that field too, since nothing else says how many items there are"
+            stray = Stray(prefix, False, len(field.slots), field.path, True, remedy)
             slots[field.slots.start] = first._replace(strays=(*first.strays, stray))
     return slots
 

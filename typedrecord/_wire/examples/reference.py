@@ -23,7 +23,6 @@ DTYPE_OF: dict[Kind, Any] = {"int64": np.dtype(np.int64), "float": np.dtype(np.f
 _TYPE_OF = {"int64": int, "float": float, "bytes": bytes}
 _MESSAGE_LIMIT = 2**31 - 1
 _OPT_OUT = "If the model is right, pass check_schema=False, or --no-check-schema to a command"
-_KEEP_A_COUNTER = ": declare that field too, since nothing else says how many items there are"
 
 # Whether a key that no slot has is a fault. True passes over companions, and "wholly" does not.
 Closed = bool | Literal["wholly"]
@@ -109,8 +108,7 @@ def _stray_faults(
         if any(map(_has_values, found.feature if stray.steps else [found])):
             reported.add(stray[:2])
             cause = f"the key is missing, but {stray.key!r} is there"
-            how = how_to_read(stray.key, stray.steps, slot.key, slot.steps)
-            cause += _KEEP_A_COUNTER if stray.is_prefix else how
+            cause += stray.remedy or how_to_read(stray.key, stray.steps, slot.key, slot.steps)
             fault = Fault(f"{cause}. {_OPT_OUT}", key=slot.key, steps=slot.steps)
             fault.rule = "unread_feature"
             yield fault.under(*stray.path.split("."))

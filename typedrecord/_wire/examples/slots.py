@@ -32,6 +32,7 @@ class Stray(NamedTuple):
     width: int  # The field's number of slots, from the one that has this stray.
     path: str
     is_prefix: bool = False  # Whether it is any such feature whose key starts with `key`.
+    remedy: str = ""  # For what the keys alone do not explain.
 
 
 class Slot(NamedTuple):
