@@ -340,10 +340,10 @@ def test_other_classes_and_other_callables():
 
 
 def test_each_override_applies_to_the_versions_that_have_its_path():
-    overrides = {float: tr.Float32, "title": tr.Key("t"), "Third.name": tr.Key("n")}
+    overrides = {float: tr.Float32, "title": tr.Key("t"), "name": tr.Key("n")}
     codec = tr.codec_for(Third, overrides=overrides, upgrades=[to_second, to_third])
     codec = pickle.loads(pickle.dumps(codec))
-    for key in ("t", "name"):
+    for key in ("t", "n"):
         assert codec.unpack(payload_of({key: strings(b"a"), "weight": floats(500)})).weight == 0.5
     assert features_of(codec.pack(READ[2])).keys() == {"n", "weight", "version"}
     with pytest.raises(tr.SchemaError, match="'titel' matches no field"):

@@ -19,7 +19,10 @@ Version = tuple[Any, Mapping[Any, Any]]  # A model and its overrides.
 def versions_of(
     newest: Any, upgrades: Sequence[Any], overrides: Mapping[Any, Any], scope: Mapping[str, Any]
 ) -> list[Version]:
-    """Oldest first. `scope` has the names that a local function's annotations may use."""
+    """Oldest first, each with the overrides that it has a use for.
+
+    `scope` has the names that a local function's annotations may use.
+    """
     if not isinstance(upgrades, Sequence):
         raise SchemaError(f"upgrades is a list of functions, not {brief(upgrades)}")
     joins = [_models_joined_by(upgrade, scope) for upgrade in upgrades]
@@ -31,22 +34,12 @@ def versions_of(
                 f"{name_of(following)}: list the functions oldest first, each returning what the "
                 f"next one takes, and the last {name_of(newest)}"
             )
-    return list(zip(models, _shared_out(overrides, models), strict=True))
-
-
-def _shared_out(overrides: Mapping[Any, Any], models: list[Any]) -> list[dict[Any, Any]]:
-    """Each model's own overrides. A path that starts with a model's name is for that one alone."""
-    shares, unused = [], dict(overrides)
-    for model in models:
-        prefix = f"{name_of(model)}."
-        keys = {key: key for key in overrides}
-        keys |= {k.removeprefix(prefix): k for k in keys if str(k).startswith(prefix)}
-        own = {path: overrides[key] for path, key in keys.items()}
-        strange = bind_model(model, own).unused_overrides if own else ()
-        shares.append({path: way for path, way in own.items() if path not in strange})
-        unused = {key: way for key, way in unused.items() if key not in map(keys.get, shares[-1])}
-    shares[-1] |= unused  # Compiling the newest then refuses them.
-    return shares
+    unused = [set(bind_model(model, overrides).unused_overrides) for model in models]
+    nowhere = set.intersection(*unused)  # These are left in, for compiling to refuse.
+    return [
+        (model, {path: way for path, way in overrides.items() if path not in strange - nowhere})
+        for model, strange in zip(models, unused, strict=True)
+    ]
 
 
 def name_of(thing: Any) -> str:
