@@ -16,6 +16,7 @@ from typedrecord._errors import DecodeError, SchemaError, describe, name_model
 from typedrecord._faults import Fault, spell
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.schema import Schema
+from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.concealing import HiddenPayload, withheld
 from typedrecord._records.model import ModelCodec, compile_model
@@ -133,16 +134,19 @@ class VersionedCodec(ModelCodec[M]):
 
 
 def compile_versions(
-    versions: Sequence[Version], upgrades: Sequence[Callable[[Any], Any]], *options: Any
+    versions: Sequence[Version],
+    upgrades: Sequence[Callable[[Any], Any]],
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    check_schema: bool = True,
 ) -> VersionedCodec[Any]:
-    """The `options` are those that follow the overrides in `compile_model`."""
+    options = max_record_bytes, check_schema
     codecs = [compile_model(*version, *options) for version in versions]
     layouts = [codec.layout for codec in codecs]
     signatures = [Signature(layouts, index) for index in range(len(layouts))]
     for old, new in itertools.combinations(range(len(layouts)), 2):
         if not any(one.is_to_all for one in signatures[new].objections_to(layouts[old])):
             raise _cannot_tell(codecs, old, new)
-    newest = compile_model(*versions[-1], *options, signature=signatures[-1])
+    newest = compile_model(*versions[-1], *options, signatures[-1])
     validators = [pair for codec in codecs for pair in codec.class_validators]
     inherited: dict[str, Any] = vars(newest) | {"class_validators": validators}
     return VersionedCodec(

@@ -30,6 +30,10 @@ class _Written(NamedTuple):
     is_single: bool = False  # Whether the feature, if it is there, is just one value.
 
 
+# What one record has, by protobuf's name for the kind. Other programs give an empty list none.
+_HELD = {name: _Written(KIND_OF.get(name or ""), True, not name) for name in (*KIND_OF, None)}
+
+
 class _Objection(NamedTuple):
     """Why a version cannot have written some of the records, or any of them."""
 
@@ -70,11 +74,12 @@ class Signature:
 
         def held(place: Place) -> _Written | None:
             key, steps = place
-            if (feature := sections[steps].get(key)) is None:
+            if key not in sections[steps]:
                 return None
-            if steps or (kind := feature.WhichOneof("kind")) is None:
-                return _Written(None, is_always=True)  # Other programs give an empty list no kind.
-            values = getattr(feature, kind).value if place in self._tags else ()
+            kind = None if steps else sections[0][key].WhichOneof("kind")
+            if kind is None or place not in self._tags:
+                return _HELD[kind]
+            values = getattr(sections[0][key], kind).value
             return _Written(
                 KIND_OF[kind], True, False, frozenset(values if len(values) < 2 else ())
             )
