@@ -95,6 +95,7 @@ def test_the_commands_check_and_show_the_columns():
         (tr.Float32, "0.1", pytest.approx(0.1)),
         (Decimal, "1.10", Decimal("1.10")),
         (bytes, "%C3%A9", "é".encode()),
+        (bytes, "%E9", b"\xe9"),
         (date, "2031-05-06", date(2031, 5, 6)),
         (datetime, "2031-05-06 07%3A08%3A00", datetime(2031, 5, 6, 7, 8)),
         (Literal[1, 2], "2", 2),

@@ -48,7 +48,8 @@ def partition_of(file: Location, *, only_adjacent: bool = False) -> Partition:
         if name == ".." or skipped:
             skipped += 1 if name == ".." else -1
         elif key and is_pair and key.isprintable():
-            found.setdefault(unquote(key), None if value == _NULL else unquote(value))
+            text = None if value == _NULL else unquote(value, errors="surrogateescape")
+            found.setdefault(unquote(key), text)
         elif only_adjacent:
             break
     return dict(reversed(found.items()))
