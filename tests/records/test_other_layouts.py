@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
 
@@ -154,6 +154,7 @@ def test_tensorflow_parses_named_row_lengths():
     [
         (int, {"x": 3.0}, 3),
         (int | None, {"x": 3.0}, 3),
+        (Annotated[int, Field(strict=True)], {"x": 3.0}, 3),
         (set[int], {"x": [3.0, 4.0]}, {3, 4}),
         (list[list[int]], {"x/ragged_flat_values": [3.0], "x/ragged_row_lengths_0": [1]}, [[3]]),
         (Annotated[list[int], tr.Key("other")], {"other": [3.0]}, [3]),

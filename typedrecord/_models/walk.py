@@ -98,7 +98,8 @@ def _bound(walk: _Walk) -> BoundModel:
         hidden,
         problems,
         has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
-        needs_lax=any(one.needs_lax for one in inside),
+        # An override may lift another type than the declared one, as a float for an int.
+        needs_lax=walk.has_overrides or any(one.needs_lax for one in inside),
         unused_overrides=walk.overrides.unused,
         is_from_the_wire=not (walk.has_overrides or is_converted),
     )
