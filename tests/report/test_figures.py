@@ -4,14 +4,17 @@ import math
 import tracemalloc
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pytest
+from PIL import Image
 from pydantic import BaseModel, Field, create_model
 
 import typedrecord as tr
-from tests.report.samples import episodes, write
+from tests.report.samples import encoded, episodes, write
 from typedrecord import tfds
 from typedrecord._census import census
 from typedrecord._census.tallies import Tally
@@ -101,6 +104,7 @@ def test_common_texts_are_found_among_rare_ones(tmp_path):
         (tr.Float64, [n * 5e-324 for n in range(20)], [0, 19 * 5e-324]),
         (tr.UInt64, [2**64 - 1, *range(20)], [0, 2**64 - 1]),
         (bool, [True, False], [False, True]),
+        (Decimal, [Decimal(n) / 100 for n in range(-5, 2000)], [-0.05, 19.99]),
         (
             date,
             [date.min, date.max, *map(date.fromordinal, range(2, 20))],
@@ -157,7 +161,7 @@ def test_a_sample_says_that_it_is_one(tmp_path):
     facts = facts_of(folder, max_records=12)
     assert [facts[key] for key in ("records", "complete", "listed_records")] == [12, False, 30]
     assert "a sample: the first 12 records of 30" in describe(folder, max_records=12).to_html()
-    assert "sample: 12 records from one of 3 shares" in describe(folder, shard=(0, 3)).to_html()
+    assert "12 records of 30, from one of 3 shares" in describe(folder, shard=(0, 3)).to_html()
     assert facts_of(folder, max_records=30)["complete"]
     task = facts_of(tfds.split(folder, "train[:5]"))["fields"]["task"]["values"]["commonest"]
     assert [(one["name"], one["count"]) for one in task] == [("reach", 2), ("push", 2), ("lift", 1)]
@@ -190,6 +194,34 @@ def test_faults_are_counted_by_field_and_rule(tmp_path, threads):
     assert facts["fields"]["n"]["values"]["max"] == 6
     with pytest.raises(tr.TruncatedFileError):
         describe(path, on_corrupt="raise")
+
+
+def test_a_default_is_not_passed_off_as_never_missing(tmp_path):
+    inner = create_model("Inner", text=(str | None, None))
+    model = create_model("Row", n=(int, 7), inner=(inner | None, None))
+    report = describe(write(tmp_path / "a", [{"other": 1}]), model)
+    n, text = report.to_dict()["fields"]
+    assert (n["takes_default"], text["takes_default"], text["type"]) == (True, False, "str | None")
+    assert "never missing" not in report.to_html()
+
+
+@pytest.mark.parametrize("schema", [None, dict])
+def test_partition_folders_are_columns_with_no_model(tmp_path, schema):
+    for day, count in {"mon": 2, "tue": 1}.items():
+        Path(tmp_path, "visits", f"day={day}").mkdir(parents=True)
+        write(tmp_path / "visits" / f"day={day}" / "part-0", [{"n": 1}] * count)
+    facts = facts_of(glob := f"{tmp_path}/visits/*/*", schema)
+    assert counts_of(facts["fields"]["day"]["values"]) == {"mon": 2, "tue": 1}
+    assert facts["title"] == "visits" and "<small>day=tue/part-0<" in describe(glob).to_html()
+
+
+def test_one_bad_image_does_not_hide_the_others(tmp_path):
+    photo = encoded(Image.new("RGB", (30, 20)))
+    records = [{"image": one, "note": "GIF89a is a format"} for one in (b"\xff", b"", photo, photo)]
+    facts = facts_of(write(tmp_path / "a", records))
+    shapes = counts_of(facts["fields"]["image"]["values"])
+    assert shapes == {"not an image": 2, "jpeg 20 x 30 x 3": 2}
+    assert [len(one["media"]) for one in facts["examples"]] == [0, 0, 1, 1]
 
 
 def test_a_record_that_is_no_example_is_a_fault(tmp_path):

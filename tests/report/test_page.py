@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -75,6 +76,25 @@ def test_a_wide_table_has_a_card_for_each_field_and_fits_the_window(browser, tmp
     assert len(browser.each("article")) == 300
     assert sum(width > 50 for width in browser.each(".chart path", "one.getBBox().width")) == 180
     assert browser.each("html, article", "one.scrollWidth - one.clientWidth") == [0] * 301
+
+
+def test_labels_and_axes_can_be_read(browser, tmp_path):
+    class Visit(BaseModel):
+        label: int
+        city: str
+        stay: timedelta
+
+    cities = ["Oslo", "Oslo ", ""] * 300 + list(map(str, range(100)))
+    labels = [*range(100)] * 9 + [42] * 100
+    visits = [
+        Visit(label=label, city=city, stay=timedelta(minutes=90 + label))
+        for label, city in zip(labels, cities, strict=True)
+    ]
+    browser.open(describe(samples.write(tmp_path / "a", visits, Visit), Visit).to_html())
+    assert browser.each("#field-1 .bottom text") == ["10", "30", "50", "70", "90"]
+    assert browser.each("#field-1 tr")[0] == "42 109 10.9%"
+    assert browser.each("#field-2 tr td:first-child")[:4] == ['""', "Oslo", '"Oslo "', "others"]
+    assert browser.each("#field-3 dd")[0] == "1h 30m"
 
 
 def test_an_empty_file_says_so(browser, tmp_path):

@@ -1,6 +1,7 @@
 """What is drawn, what is kept out, and the commands and reprs."""
 
 import gzip
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -38,12 +39,32 @@ def boxes_of(**features):
         {"o/left": 0.25, "o/top": 0.5, "o/width": 0.5, "o/height": 0.5},
         {"objects/bbox": [0.5, 0.25, 1.0, 0.75]},
         {"boxes": [50, 50, 150, 100]},
+        {"boxes_xyxy": [0.25, 0.5, 0.75, 1.0]},
+        {"bbox_xywh": [50, 50, 100, 50]},
+        {"bbox": [50, 50, 100, 150]},
+        {"o/cx": 0.5, "o/cy": 0.75, "o/w": 0.5, "o/h": 0.5},
+        {"bbox_xmins": 50, "bbox_ymins": 50, "bbox_xmaxs": 150, "bbox_ymaxs": 100},
     ],
 )
 def test_the_usual_spellings_of_a_box_are_found(features):
     assert boxes_of(**features, label=3)["drawn"] == [
         {"corners": [0.25, 0.5, 0.75, 1], "label": "3", "sound": True}
     ]
+
+
+@pytest.mark.parametrize(
+    ("other", "order", "misplaced"),
+    [
+        ([150, 60, 40, 30], "[x, y, width, height]", [0, 0]),
+        ([150, 60, 400, 90], "[xmin, ymin, xmax, ymax]", [0, 1]),
+    ],
+)
+def test_an_unnamed_order_is_the_one_that_fits_every_record(other, order, misplaced):
+    pixels = {"height": 100, "width": 200, "image_raw": bytes(100 * 200)}
+    report = describe(write("a", [pixels | {"bbox": box} for box in ([10, 10, 50, 50], other)]))
+    boxes = [one["media"][0]["boxes"] for one in report.to_dict()["examples"]]
+    assert [one["read_as"] for one in boxes] == [f"{order}, in pixels"] * 2
+    assert [one["misplaced"] for one in boxes] == misplaced
 
 
 def test_an_array_of_any_dtype_is_described():
@@ -150,6 +171,17 @@ def test_head_skips_across_files():
     heading, line = run("head a b --skip 3 -n 1").out.splitlines()
     assert heading.startswith("b, record 1") and line.endswith("3")
     assert run("head a b --skip 5").out == ""
+
+
+@pytest.mark.parametrize("damaged_byte", [2, 14])
+def test_the_command_beside_a_fault_shows_its_record_after_damage(damaged_byte):
+    stored = bytearray(Path(write("a", [{"n": n} for n in (1, 2, 3, 99, 4)])).read_bytes())
+    stored[len(stored) // 5 + damaged_byte] ^= 1
+    Path("a").write_bytes(stored)
+    page = describe("a", create_model("Small", n=(int, Field(lt=9)))).to_html()
+    (command,) = re.findall("<code>typedrecord (.*)</code>", page)
+    assert run(command).out.endswith(" 99\n")
+    assert "checksum" in run("head a --skip 1", status=1).err
 
 
 def test_reprs_are_short_for_300_fields():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,21 +14,28 @@ from numpy.typing import NDArray
 
 from typedrecord._batches.batcher import SizingBatcher
 from typedrecord._batches.ragged import object_array
-from typedrecord._census.declared import any_writer_hides_input, class_names_by_key
+from typedrecord._census.declared import (
+    any_writer_hides_input,
+    class_names_by_key,
+    schema_to_count_by,
+)
 from typedrecord._census.faults import FaultCounts
 from typedrecord._census.fields import Field
 from typedrecord._census.tallies import Sample
-from typedrecord._errors import TypedRecordError
+from typedrecord._errors import CorruptRecordError, TypedRecordError
 from typedrecord._files.decoding import chained, reported
 from typedrecord._files.fault_policy import Report
 from typedrecord._files.plan import Plan
 from typedrecord._files.reader import SpanReader
 from typedrecord._files.scan import Events
 from typedrecord._infer.fields import scalar_for
+from typedrecord._infer.inference import with_found_partitions
 from typedrecord._infer.survey import FeatureId, OtherMessageError, Sighting, Survey
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import required_model
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import required_model, stream_codec
 from typedrecord._schema.display import type_of
+from typedrecord._schema.tree import Column
 from typedrecord._wire.examples.companions import Doubles
 from typedrecord._wire.examples.slots import key_under
 from typedrecord._wire.frames.scanner import FrameRun
@@ -55,7 +62,13 @@ class Census:
         max_records: int | None = None,
         reader: SpanReader[Any] | None = None,
     ) -> None:
+        if codec is None and (declared := schema_to_count_by(plan)):
+            codec = stream_codec(declared, plan.options.max_record_bytes)
+        elif codec is None:
+            with suppress(CorruptRecordError):  # The pass will meet it.
+                plan = with_found_partitions(plan)
         self.codec = codec
+        """The one given, or else that of a manifest or a TFDS folder."""
         self.records = 0
         """The valid ones, which are all that the fields count."""
         self.read_from: Counter[str | None] = Counter()
@@ -99,9 +112,8 @@ class Census:
         self, events: Events, plan: Plan, codec: Codec[Any], reader: SpanReader[Any]
     ) -> list[Field]:
         model = required_model(codec, "describing records")
-        hides = model.reporter.concealer.hides
         fields = [
-            Field(c.path, c.key, c.section, c, c.kind, c.element, type_of(c), hides(c.path))
+            Field(c.path, c.key, c.section, c, c.kind, c.element, type_of(c), _is_hidden(c, model))
             for c in model.schema.columns
         ]
         batcher = SizingBatcher(codec, _BATCH_ROWS, _BATCH_BYTES)
@@ -137,6 +149,12 @@ class Census:
             field.type = (field.kind or "none") + _NOTES.get(field.element, "")
             found.append(field)
         return found
+
+
+def _is_hidden(column: Column, model: ModelCodec[Any]) -> bool:
+    """A model that was made from a schema has no classes inside its JSON to say so."""
+    in_json = column.scalar is not None and column.scalar.hides_input
+    return in_json or model.reporter.concealer.hides(column.path)
 
 
 def _copied(run: FrameRun, rows: NDArray[np.intp]) -> NDArray[Any]:

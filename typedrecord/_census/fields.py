@@ -18,11 +18,10 @@ from typedrecord._infer.survey import DTYPE_OF, Sighting, is_text
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.elements.numbers import spell_float
-from typedrecord._wire.images.headers import read_header
+from typedrecord._wire.images.headers import ImageHeader, read_header
 from typedrecord._wire.numbers import as_written, widened
 
 LONGEST_LABEL = 200
-_NO_IMAGE = "not an image"
 _LISTED_OF_MANY = 20
 _LEAST_SIGHTINGS = 5  # In a sample, a value that shows up less often may be there by chance.
 
@@ -52,6 +51,7 @@ class Field:
     values: Tally = field(default_factory=Tally)
     """Of texts, only those short enough for labels. Of images, their formats and shapes."""
     holds_images: bool = False
+    _untried: int = 16  # So many values, if none is an image, speak for the rest.
 
     @property
     def tallies(self) -> dict[str, Tally]:
@@ -106,7 +106,9 @@ class Field:
         self.values, self.sizes, self.holds_images = Tally(), Tally(), False
 
     def _add_values(self, values: NDArray[Any]) -> None:
-        if values.dtype == object:
+        if self.element == "decimal":  # `float` refuses some of its NaNs.
+            self.values.add(np.array([np.nan if "nan" in t.lower() else float(t) for t in values]))
+        elif values.dtype == object:
             self._add_strings(values)
         elif values.dtype.kind in "mMb":
             self.values.add(values.view(np.uint8 if values.dtype == bool else np.int64))
@@ -115,14 +117,15 @@ class Field:
 
     def _add_strings(self, values: NDArray[Any]) -> None:
         sizes = np.fromiter(map(len, values.tolist()), np.int64, len(values))
-        if not self.sizes.high and sizes.any():  # The first that is not empty speaks for all.
-            first = values[(sizes > 0).argmax()]
-            if isinstance(first, bytes) and _image_words(first) and not is_text(first):
-                self.holds_images, before, self.values = True, self.sizes.count, Tally()
-                self.values.add(object_array([_NO_IMAGE] * before))
+        if self._untried and not self.holds_images and self.size_unit == "bytes":
+            tried = values[sizes.nonzero()[0][: self._untried]]
+            self._untried -= len(tried)
+            if any(map(image_header, tried)):
+                self.holds_images, self.values = True, Tally()
+                self.values.add(object_array([_image_words(b"")] * self.sizes.count))
         self.sizes.add(sizes)
         if self.holds_images:
-            self.values.add(object_array([_image_words(one) or _NO_IMAGE for one in values]))
+            self.values.add(object_array(list(map(_image_words, values))))
         else:
             self.values.add(values[sizes <= LONGEST_LABEL])
 
@@ -134,7 +137,8 @@ class Field:
             return value.decode() if is_text(value) else brief(value)
         if isinstance(value, float):
             value += 0.0  # The two zeros are counted as one.
-            return spell_float(value if self.element in ("float", "float64") else as_written(value))
+            is_double = self.element in ("float", "float64", "decimal")
+            return spell_float(value if is_double else as_written(value))
         if self.element == "bool":
             return bool(value)
         if isinstance(value, int) and self.element in ELEMENTS:
@@ -155,16 +159,22 @@ class Field:
             order = order[counts[order] >= _LEAST_SIGHTINGS]
             counts = np.rint(counts * (tally.count / counts.sum())).astype(np.int64)
         spelled = map(self.spell, values[order]) if tally is self.values else values[order].tolist()
+        name_of = self.class_name if tally is self.values else lambda size: None
         return [
-            {"value": value, "name": self.class_name(value) if tally is self.values else None}
-            | {"count": count}
+            {"value": value, "name": name_of(value), "count": count}
             for value, count in zip(spelled, counts[order].tolist(), strict=True)
         ]
 
 
-def _image_words(value: bytes) -> str | None:
+def image_header(value: bytes) -> ImageHeader | None:
     try:
         header = read_header(value)
     except ValueError:
         return None
+    return None if header.format == "gif" and is_text(value) else header  # Any words can follow.
+
+
+def _image_words(value: bytes) -> str:
+    if (header := image_header(value)) is None:
+        return "not an image"
     return f"{header.format} {header.height} x {header.width} x {header.channels}"

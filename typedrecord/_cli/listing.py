@@ -23,10 +23,9 @@ from typedrecord._cli.opening import (
     tfds_folder,
 )
 from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._errors import DecodeError, locate, printable
+from typedrecord._errors import DecodeError, TypedRecordError, locate, printable
 from typedrecord._faults import Fault
 from typedrecord._files.plan import Plan
-from typedrecord._infer.inference import RAISE
 from typedrecord._infer.survey import OtherMessageError, content_of, is_text, parse_example
 from typedrecord._models.hiding import Hidden
 from typedrecord._records.codec import Codec
@@ -110,7 +109,7 @@ def head(
 ) -> None:
     whole = "all" if model is None and tfds_folder(paths) else None
     with (
-        opened(paths, prints=True, default_split=whole) as plan,
+        opened(paths, recover=skip > 0, prints=True, default_split=whole) as plan,
         closing(_records(for_model(plan, model, check_schema), skip)) as records,
     ):
         lines_for: Callable[[str, Any], Iterator[tuple[str, str]]] = _leaves
@@ -148,7 +147,14 @@ def list_features(paths: Sequence[str], as_json: bool) -> None:
 
 
 def _records(plan: Plan, skip: int = 0) -> Generator[_LocatedPayload, None, None]:
-    with closing(plan.runs(RAISE)) as runs:
+    def pass_over(error: TypedRecordError) -> None:
+        """A damaged record has a number too, so `skip` goes by the numbers that faults give."""
+        nonlocal skip
+        if not skip or error.record is None:
+            raise error
+        skip -= 1
+
+    with closing(plan.runs(pass_over)) as runs:
         for whole in filter(None, runs):
             run, skip = whole.select(slice(skip, None)), max(skip - len(whole), 0)
             for row, offset in enumerate(run.offsets().tolist()):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from typedrecord._census.census import Census
-from typedrecord._census.declared import schema_to_count_by
 from typedrecord._census.fields import Field
 from typedrecord._census.tallies import Tally, percent
 from typedrecord._cli.listing import list_features
@@ -20,7 +19,6 @@ from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in
 from typedrecord._infer.survey import OtherMessageError
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import codec_for
 from typedrecord._schema.display import type_of
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
@@ -78,8 +76,6 @@ def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
     files = plan.sources.files
     sizes = [file.size() or 0 for file in files]
     compressions = {stored_compression(file, size) for file, size in zip(files, sizes, strict=True)}
-    if model is None and (declared := schema_to_count_by(plan)):
-        model = codec_for(declared)
     try:
         census = Census(plan, model, _raise_unless_invalid)
     except OtherMessageError as error:
@@ -91,7 +87,7 @@ def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
         records, fields, invalid = census.read_from.total(), census.fields, census.faults.count
         has_steps = any(field.section == "steps" for field in fields)
         found = "empty" if not records else "sequence_example" if has_steps else "example"
-    recognised = recognised_in(plan) if fields and model is None else {}
+    recognised = recognised_in(plan) if fields and census.codec is None else {}
     return {
         "format": found,
         "compression": ", ".join(sorted(compressions)),

@@ -55,12 +55,16 @@ def _listed_count(span: Span) -> int | None:
     return len(range(span.records.start, min(span.records.stop, total), span.records.step))
 
 
+def listed_total(spans: list[Span]) -> int | None:
+    counts = list(map(_listed_count, spans))
+    return None if None in counts else sum(filter(None, counts))
+
+
 def with_progress(
     spans: list[Span], scan: Callable[[list[Span]], Events], own_scan: Callable[[], Events] | None
 ) -> Events:
     """It counts stored bytes only for want of a number of records, and not in an `own_scan`."""
-    counts = list(map(_listed_count, spans))
-    total = None if None in counts else sum(filter(None, counts))
+    total = listed_total(spans)
     with closing(new_bar(" records", total)) as bar:
         if total is None and own_scan is None:
             shards = watched([span.shard for span in spans], bar)

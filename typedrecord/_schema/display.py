@@ -79,7 +79,7 @@ def type_of(column: Column) -> str:
         if isinstance(level, Repeated):
             text = f"{'steps' if level.node.steps else level.node.container}[{text}]"
         elif isinstance(level, OptionalValue):
-            text += " | None"
+            text = text.removesuffix(" | None") + " | None"
     return text
 
 

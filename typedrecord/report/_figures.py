@@ -33,6 +33,7 @@ def figures_of(field: Field, records: int) -> dict[str, Any]:
         "images": field.holds_images,
         "size_unit": field.size_unit,
         "missing": records - field.present,
+        "takes_default": "default" in presence and presence != "default None",
         "missing_items": field.gaps,
         **{name: _figures(field, tally) for name, tally in field.tallies.items()},
     }
@@ -74,10 +75,10 @@ def _inner_edges(low: Any, high: Any, is_time: bool) -> list[Any]:
     if low == high:
         return []
     least = (Decimal(high) - Decimal(low)) / _MOST_BINS
-    unit = next((unit for unit in _TIME_UNITS if is_time and least >= unit), 1)
+    unit = next((unit for unit in _TIME_UNITS if is_time and 5 * least >= unit), 1)
     power = unit * Decimal(10) ** (least / unit).adjusted()
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    step = max(step, Decimal(1)) if (is_whole := isinstance(low, int)) else step
+    step = max(step, Decimal(unit)) if (is_whole := isinstance(low, int)) else step
     places = range(math.floor(Decimal(low) / step), math.ceil(Decimal(high) / step) + 1)
     edges = dict.fromkeys(type(low)(place * step) for place in places)
     return [edge for edge in edges if low < edge < high or (is_whole and edge == high)]

@@ -5,20 +5,18 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from typedrecord._census.fields import Field
-from typedrecord._wire.images.headers import read_header
+from typedrecord._census.fields import Field, image_header
 from typedrecord._wire.images.pixels import decode_image
 
 T = TypeVar("T")
 # Each field, and its values in one record.
-Found = Sequence[tuple[Field, list[Any]]]
+Found = list[tuple[Field, list[Any]]]
 
 _FRAMES, _MOST_MEDIA = 4, 16
 _SIDE, _FRAME_SIDE = 480, 160
@@ -63,20 +61,14 @@ def _as_pixels(item: Any, key: str, numbers: dict[str, int]) -> Any:
     for prefix in (key[: key.rfind("/") + 1], "") if isinstance(item, bytes) else ():
         height, width = (numbers.get(prefix + name, 0) for name in ("height", "width"))
         fits = min(height, width) > 0 and len(item) / (height * width) in (1, 3, 4)
-        if fits and not _header_shape(item):
+        if fits and not image_header(item):
             return np.frombuffer(item, np.uint8).reshape(height, width, -1)
     return item
 
 
-def _header_shape(data: bytes) -> tuple[int, ...] | None:
-    with suppress(ValueError):
-        return read_header(data)[1:4]
-    return None
-
-
 def _image_shape(field: Field, item: Any) -> tuple[int, ...] | None:
     if isinstance(item, bytes):
-        return _header_shape(item) if field.holds_images else None
+        return header[1:4] if (header := image_header(item)) else None
     if not isinstance(item, np.ndarray) or item.ndim not in (2, 3) or not item.size:
         return None
     shape = np.atleast_3d(item).shape

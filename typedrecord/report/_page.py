@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import shlex
+from statistics import fmean
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,8 +14,9 @@ import leather
 
 from typedrecord._census.tallies import percent
 from typedrecord._errors import printable, shortened
+from typedrecord.report._records import visible
 
-_WIDTH, _HEIGHT = 300, 170
+_WIDTH, _HEIGHT, _AXIS_CHARACTERS = 300, 170, 31
 _UNIT = leather.Linear(0, 1)
 
 
@@ -33,9 +35,8 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        chart=_chart, labels=_labels, of=percent, quoted=shlex.quote, number="{:,}".format
-    )
+    environment.filters.update(chart=_chart, labels=_labels, visible=visible)
+    environment.filters.update(of=percent, quoted=shlex.quote, number="{:,}".format)
     return environment.get_template("page.html")
 
 
@@ -49,6 +50,8 @@ def _labels(values: list[Any]) -> list[str]:
 
 
 def _label(value: Any, digits: int) -> str:
+    if isinstance(value, str) and "P" in value:  # A duration, such as P1DT2H30M.
+        return re.sub("[PT]", "", re.sub("(?<=[DHM])(?=.)", " ", value)).lower()
     if isinstance(value, str):
         moment = value.removesuffix("+00:00").removesuffix("T00:00:00")
         if not ("T" in moment and ":" in moment):
@@ -60,15 +63,23 @@ def _label(value: Any, digits: int) -> str:
     return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
 
 
+def _ticks(labels: list[str]) -> range:
+    """Every so many of the edges, so that their labels have room and are the roundest."""
+    gap = len(labels) * (max(map(len, labels), default=0) + 2) / _AXIS_CHARACTERS
+    strides = [stride for stride in (1, 2, 4, 5, 10, 20, 100) if stride >= gap][:3]
+    choices = (range(first, len(labels), stride) for stride in strides for first in range(stride))
+    digits = [len(label.lstrip("-").rstrip("0,:")) for label in labels]
+    return min(
+        filter(None, choices),
+        key=lambda ticks: (-min(len(ticks), 3), fmean(digits[at] for at in ticks)),
+        default=range(0),
+    )
+
+
 def _chart(histogram: dict[str, Any]) -> str:
     """It is drawn in a unit square, so that no value is too large for a scale."""
     counts, labels = histogram["counts"], _labels(histogram["edges"][1:-1])
-    room = max(1, min(4, 22 // max(map(len, labels), default=1)))
-    stride = next(step for step in (1, 2, 5, 10, 20, 50) if len(labels) <= step * room)
-    # Of the ways to take every so many edges, the one with the shortest labels has the roundest.
-    choices = [range(first, len(labels), stride) for first in range(min(stride, len(labels)))]
-    ticks = min(choices, key=lambda at: sum(len(labels[i].rstrip("0,")) for i in at) / len(at))
-    places, most = {(tick + 1) / len(counts): labels[tick] for tick in ticks}, max(counts)
+    places, most = {(at + 1) / len(counts): labels[at] for at in _ticks(labels)}, max(counts)
     chart = leather.Chart()
     chart.set_x_scale(_UNIT)
     chart.set_y_scale(_UNIT)

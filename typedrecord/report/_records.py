@@ -17,7 +17,7 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import required_model
 from typedrecord._records.shredding import descend
 from typedrecord._wire.numbers import widened
-from typedrecord.report._boxes import boxes_in
+from typedrecord.report._boxes import draw_boxes
 from typedrecord.report._media import media_in, spread
 
 _RECORDS, _ITEMS, _CHARACTERS = 6, 4, 120
@@ -27,21 +27,23 @@ def shown_records(census: Census) -> list[dict[str, Any]]:
     valid = []
     for kept in census.kept.items:
         with suppress(DecodeError, Fault):  # It is among the faults.
-            valid.append((kept, _leaves(census.codec, census.fields, kept.payload)))
-    return [
-        {"path": kept.path, "record": kept.record} | _shown(census.fields, leaves)
-        for kept, leaves in spread(valid, _RECORDS)
-    ]
+            leaves = _leaves(census.codec, census.fields, kept.payload)
+            valid.append((kept, list(zip(census.fields, leaves, strict=True))))
+    records, photos = [], []
+    for kept, found in spread(valid, _RECORDS):
+        values, media = [_text(field, items) for field, items in found], media_in(found)
+        records.append({"path": kept.path, "record": kept.record, "values": values, "media": media})
+        # Of several single images, a mask or a depth map is not the one that boxes are on.
+        if stills := [one for one in media if one["kind"] == "image" and one["item"] is None]:
+            photos.append((found, min(stills, key=lambda one: one["channels"] != 3)))
+    draw_boxes(photos)
+    return records
 
 
-def _shown(fields: list[Field], leaves: list[list[Any]]) -> dict[str, Any]:
-    found = list(zip(fields, leaves, strict=True))
-    media = media_in(found)
-    # Of several single images, a mask or a depth map is not the one that boxes are on.
-    stills = [one for one in media if one["kind"] == "image" and one["item"] is None]
-    if photo := min(stills, key=lambda one: one["channels"] != 3, default=None):
-        photo["boxes"] = boxes_in(found, photo["height"], photo["width"])
-    return {"values": [_text(field, items) for field, items in found], "media": media}
+def visible(value: Any) -> str:
+    """In quotes if it is empty, or has spaces around it."""
+    text = str(value)
+    return text if text and text == text.strip() else f'"{text}"'
 
 
 def _leaves(codec: Codec[Any] | None, fields: list[Field], payload: bytes) -> list[list[Any]]:
@@ -80,6 +82,6 @@ def _item_text(field: Field, item: Any, digits: int) -> str:
     if isinstance(item, bytes) and not is_text(item):
         return f"{len(item):,} bytes"
     value = field.spell(item)
-    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value) or '""'
+    text = f"{value:.{digits}g}" if isinstance(value, float) else visible(value)
     text = f"{text} ({name})" if (name := field.class_name(value)) else text
     return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)

@@ -10,13 +10,14 @@ from contextlib import suppress
 from typing import Any, Unpack
 
 from typedrecord._census.census import Census
-from typedrecord._census.declared import folder_at, folder_of, schema_to_count_by
+from typedrecord._census.declared import folder_at, folder_of
 from typedrecord._files.plan import Plan
+from typedrecord._files.progress import listed_total
 from typedrecord._files.reader import ReaderOptions, SpanReader
 from typedrecord._files.spans import Span
 from typedrecord._options import positive
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import model_of, stream_codec
+from typedrecord._records.resolve import model_of
 from typedrecord._sets.shards import Shard, Source, pin
 from typedrecord.report._figures import figures_of
 from typedrecord.report._page import page_of
@@ -75,6 +76,7 @@ def describe(
         FileNotFoundError, SchemaError: as for `Reader`.
     """
     limit = None if max_records is None else positive("max_records", max_records)
+    schema = None if schema in (dict, bytes) else schema
     goes_on: ReaderOptions = {"on_invalid": _ignore, "on_corrupt": _ignore}
     reader: SpanReader[Any] = SpanReader(schema or bytes, **goes_on | reader_options)
     storage_options = reader_options.get("storage_options")
@@ -86,24 +88,22 @@ def describe(
 def report_of(
     plan: Plan, codec: Codec[Any] | None, limit: int | None, reader: SpanReader[Any] | None = None
 ) -> Report:
-    origin, folder = "model" if codec else None, folder_of(plan)
-    if codec is None and (declared := schema_to_count_by(plan)):
-        codec = stream_codec(declared, plan.options.max_record_bytes)
-        origin = "tfds" if folder else "manifest"
     census = Census(plan, codec, reader.faults.report if reader else _ignore, limit, reader)
     shards = pin(plan.sources.shards)
     files = {shard.file.name: _size(shard) for shard in shards}
-    is_listed = plan.shard == (0, 1) and all(shard.entry or shard.selection for shard in shards)
-    listed = [Span.whole(shard).listed_count() for shard in shards] if is_listed else [None]
-    model = model_of(codec)
+    shared = os.path.commonprefix(list(files))  # noqa: RUF071 (commonpath would spoil a URL)
+    parent = shared[: shared.rfind("/") + 1]
+    model, folder = model_of(census.codec), folder_of(plan)
+    origin = "model" if codec else "tfds" if folder else "manifest"
     tallies = (tally for field in census.fields for tally in field.tallies.values())
     return Report(
         {
-            "title": folder.info.name if folder else _shared_name(list(files)),
+            "title": folder.info.name if folder else _shared_name(list(files), parent),
+            "folder": parent,
             "schema": model and {"name": model.name, "from": origin},
             "records": census.read_from.total(),
             "valid_records": census.records,
-            "listed_records": None if None in listed else sum(filter(None, listed)),
+            "listed_records": listed_total(list(map(Span.whole, shards))),
             "complete": plan.shard == (0, 1) and not census.is_cut_short,
             "shares": plan.shard[1],
             "exact": all(tally.is_exact for tally in tallies),
@@ -129,6 +129,7 @@ def _size(shard: Shard) -> int | None:
     return None
 
 
-def _shared_name(names: list[str]) -> str:
-    first, *others = dict.fromkeys(_SHARD_NUMBER.sub("", os.path.basename(n)) for n in names)
-    return f"{first} and others" if others else first
+def _shared_name(names: list[str], parent: str) -> str:
+    """That of the one file or set, or else of the folder that they are all in."""
+    first, *others = dict.fromkeys(_SHARD_NUMBER.sub("", n.removeprefix(parent)) for n in names)
+    return (os.path.basename(parent[:-1]) or f"{first} and others") if others else first
