@@ -2,6 +2,8 @@
 # columns of single numbers, and the second is here. So that threads can share the work, the GIL is
 # held only to make the arrays and the text.
 
+from libc.stdlib cimport malloc
+
 cdef struct Walk:  # Over the Features that were found for a slot.
     const Found* found
     const Found* stop
@@ -178,8 +180,10 @@ cdef tuple decode_columns(
         raise ValueError("starts and ends differ in length")
     declined, direct, made = empty(rows, bool), [None] * slots.count, {}
     cdef uint8_t* is_declined = <uint8_t*>data_of(declined)
-    scratch = empty(stride * slots.count * sizeof(Found), UINT8)
-    cdef Found* found = <Found*>data_of(scratch)
+    # Not an array: NumPy would ask for huge pages, and most of this is never touched.
+    cdef Found* found = <Found*>malloc(stride * slots.count * sizeof(Found) + 1)
+    if found == NULL:
+        raise MemoryError
     memset(&layout, 0, sizeof(layout))
     try:
         layout.wanted = <Expected*>allocate(slots.count, sizeof(Expected))
@@ -201,7 +205,7 @@ cdef tuple decode_columns(
                 any_declined |= is_declined[row]
         if any_declined:
             return None, declined
-        columns = [make_arrays(&layout.columns[i], rows, direct[i], made) for i in range(slots.count)]
+        columns = [make_arrays(&layout.columns[i], rows, own, made) for i, own in enumerate(direct)]
         with nogil:
             for i in range(slots.count):
                 fill_counts(&layout.columns[i], rows)
@@ -211,5 +215,6 @@ cdef tuple decode_columns(
                 columns[i] = (columns[i][0][:layout.columns[i].tally.size], *columns[i][1:])
         return columns, None
     finally:
+        free(found)
         free(layout.wanted)
         free(layout.columns)

@@ -43,7 +43,8 @@ static ALWAYS_INLINE uint8_t *prepend_varint(uint8_t *end, uint64_t value) {
 }
 
 /* Steps into a length-delimited field and returns its end, or NULL. */
-static ALWAYS_INLINE const uint8_t *open_field(const uint8_t **cursor, const uint8_t *end, int number) {
+static ALWAYS_INLINE const uint8_t *
+open_field(const uint8_t **cursor, const uint8_t *end, int number) {
   const uint8_t *p = *cursor;
   if (end - p < 2 || *p++ != (number << 3 | 2)) return NULL;
   uint64_t size = *p++;

@@ -68,7 +68,7 @@ cdef inline int close_entry(Output* out, Py_ssize_t mark, const Slot* slot) exce
 
 
 cdef inline int put_number_entry(Output* out, const Slot* slot, Bytes item) except -1 nogil:
-    """All of the entry of one int64 or float32, for a key so short that each length is one byte."""
+    """The whole entry of one int64 or float32, for a key so short that each length is a byte."""
     reserve(out, slot.key_size + 20)
     cdef uint8_t* end = out.p
     cdef uint8_t* p = end - 4

@@ -22,7 +22,8 @@ TARGET static inline uint64_t unfinished_by_avx2(const uint8_t *p, ptrdiff_t siz
 
 #define SET avx512
 #define LANES 8
-#define TARGET __attribute__((target("avx512bw,avx512cd,avx512vbmi,avx512vbmi2,bmi,bmi2,lzcnt,popcnt")))
+#define TARGET \
+  __attribute__((target("avx512bw,avx512cd,avx512vbmi,avx512vbmi2,bmi,bmi2,lzcnt,popcnt")))
 #define CAN_RUN has_avx512
 #define UNFINISHED(p, size) _mm512_movepi8_mask(_mm512_maskz_loadu_epi8(first_bits(size), p))
 #define OWN_VARINTS
@@ -44,8 +45,8 @@ TARGET static inline __m512i leading_values(__m512i words) {
 }
 
 TARGET static void take_varints_avx512(const uint8_t *p, ptrdiff_t size, int64_t *out) {
-  const uint64_t each = 0x0101010101010101ULL;
-  const __m512i lane = _mm512_set_epi64(7 * each, 6 * each, 5 * each, 4 * each, 3 * each, 2 * each, each, 0);
+  /* For each byte: its lane, its place in that, and its place among all 64. */
+  const __m512i lane = _mm512_set_epi64(7, 6, 5, 4, 3, 2, 1, 0) * BYTES(1);
   const __m512i in_lane = WORDS(0x0706050403020100ULL);
   const __m512i places = _mm512_add_epi8(_mm512_slli_epi64(lane, 3), in_lane);
   for (const uint8_t *end = p + size; p < end;) {
@@ -72,7 +73,8 @@ TARGET static void take_varints_avx512(const uint8_t *p, ptrdiff_t size, int64_t
   }
 }
 
-TARGET static uint8_t *prepend_varints_avx512(uint8_t *end, const uint8_t *values, ptrdiff_t count) {
+TARGET static uint8_t *
+prepend_varints_avx512(uint8_t *end, const uint8_t *values, ptrdiff_t count) {
   while (count) {
     ptrdiff_t some = count < 8 ? count : 8;
     count -= some;
