@@ -100,7 +100,7 @@ def seeds(target):
     }.get(target, noise)
 
 
-SOUND = seeds("payloads")
+SOUND_PAYLOADS = seeds("payloads")
 
 
 def read(file):
@@ -129,7 +129,7 @@ def try_payload(data):
         shortcut.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
         assert agrees(shortcut, slots, closed, data)
     # Columns expect the keys of the payload before, so this one goes among sound ones.
-    sound = SOUND[len(data) % len(SOUND)]
+    sound = SOUND_PAYLOADS[len(data) % len(SOUND_PAYLOADS)]
     run_agrees(shortcut, slots, closed, [sound, data, data, sound])
     wire, careful = WITH_COMPANIONS[sum(data[-4:]) % 2]
     if wire.shortcut.decode(exact) is not None:
