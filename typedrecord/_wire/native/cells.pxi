@@ -47,6 +47,7 @@ cdef class Cells:
     cdef uint64_t* bits
     cdef Held* each
     cdef Py_ssize_t size
+    cdef bint is_counted  # Whether a route has left its levels and counts here.
     cdef readonly bytes payload  # What they were encoded as, if they were gathered from an object.
     cdef readonly bint is_doubted  # Whether that object has a part that is yet to be validated.
 
@@ -106,6 +107,14 @@ cdef class Cells:
                     return False
                 held &= held - 1
         return True
+
+    cdef void start_counting(self) noexcept:
+        cdef Py_ssize_t index = -1
+        if self.is_counted:
+            self.drop_from(self.shortcut.slots.count)
+            while (index := self.next(index + 1, self.size)) < self.size:
+                self.each[index].count = 0
+        self.is_counted = True
 
     cpdef list listed(self):
         """One cell for each slot but the companions'. Those of a user's object are copies."""

@@ -116,7 +116,7 @@ cdef class Value(Bounded):
         if type(value) is self.exact:
             if self.table is not None:
                 value = self.table[value]
-            elif not self.takes(value, trip):
+            elif self.measure != UNMEASURED and not self.takes(value, trip):
                 return False
         elif self.counts_time and is_in_utc(value):
             value = microseconds_in(value - EPOCH)
@@ -139,8 +139,10 @@ cdef class Value(Bounded):
         if self.place == NEXT:
             value = trip.take(self.slot)
         else:
-            value = trip.cells.get(self.slot)
-            if not has_kind(trip.cells, self.slot) or (type(value) is list) != (self.place == ONLY):
+            if not has_kind(trip.cells, self.slot):
+                return DECLINED
+            value = <object>trip.cells.each[self.slot].cell
+            if (type(value) is list) != (self.place == ONLY):
                 return DECLINED
             if self.place == ONLY:
                 value = (<list>value)[0] if len(<list>value) == 1 else DECLINED
@@ -154,7 +156,7 @@ cdef class Value(Bounded):
             return EPOCH + times.timedelta_new(count // DAY, count % DAY // SECOND, count % SECOND)
         if self.load is not None:
             value = self.load(value)
-        return value if self.takes(value, trip) else DECLINED
+        return value if self.measure == UNMEASURED or self.takes(value, trip) else DECLINED
 
 
 cdef bint is_plain_json(value, int depth) except -1:
@@ -406,7 +408,8 @@ cdef class Fields(Converter):
         if extras and (self.extras_slot < 0 or not self.keeps_extras):
             return False
         if self.extras_slot >= 0:
-            trip.cells.growing(self.extras_slot).append(self.extras.store(extras) if extras else "{}")
+            text = self.extras.store(extras) if extras else "{}"
+            trip.cells.growing(self.extras_slot).append(text)
             trip.cells.each[self.extras_slot].count += bool(extras)
         return True
 

@@ -26,7 +26,7 @@ cdef class Route:
         return cells
 
     def matches(self, record, source):
-        """Whether a record that has just been validated surely has these Cells, or this payload's."""
+        """Whether a record that was just validated surely has these Cells, or this payload's."""
         cdef Cells cells = self.cells_of(source), own = self.gather(record, None)
         return cells is not None and own is not None and own.equals(cells)
 
@@ -58,6 +58,7 @@ cdef class Route:
         cdef Cells cells = new_cells(self.shortcut)
         cdef Py_ssize_t slot = self.extras - 1, given = self.shortcut.given
         trip.cells, trip.tests_numbers, trip.asked = cells, asked is not None, asked
+        cells.start_counting()
         if not self.first.gather(record, trip):
             return None
         while (slot := cells.next(slot + 1, given)) < given:
@@ -67,13 +68,11 @@ cdef class Route:
 
     cdef object follow(self, Cells cells, bint finishes):
         cdef Trip trip = Trip.__new__(Trip)
-        cdef Py_ssize_t slot = -1, given = self.shortcut.given
+        cdef Py_ssize_t slot = self.extras - 1, given = self.shortcut.given
         trip.cells, trip.finishes = cells, finishes
         trip.tests_numbers = finishes and cells.payload is None  # Gathering has tested them.
-        cells.drop_from(self.shortcut.slots.count)
+        cells.start_counting()
         while (slot := cells.next(slot + 1, given)) < given:
-            cells.each[slot].count = 0
-            if slot >= self.extras:
-                trip.owed += max(len(cells.get(slot)), 1) if has_kind(cells, slot) else 1
+            trip.owed += max(len(cells.get(slot)), 1) if has_kind(cells, slot) else 1
         data = self.first.build(trip)
         return DECLINED if trip.owed else data
