@@ -2,16 +2,18 @@
 
 import gzip
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pytest
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_serializer
 
 import typedrecord as tr
 from tests.cli.running import option_for, run
-from tests.report.samples import write
+from tests.report.samples import encoded, write
 from tests.storage.servers import Site
 from typedrecord import tfds
 from typedrecord.report import describe
@@ -73,6 +75,15 @@ def test_an_array_of_any_dtype_is_described():
     model = create_model("Arrays", **{name: (kind, ...) for name, kind in types.items()})
     (example,) = describe(write("a", [model(**arrays)], model), model).to_dict()["examples"]
     assert example["values"] == ["[(1+0j), (1+0j)]", "[1, 1]", "[True, True]"]
+
+
+def test_a_double_keeps_its_digits_and_a_decimal_can_be_a_corner():
+    corners = {"xmin": Decimal("0.25"), "ymin": 0.5, "xmax": 0.75, "ymax": 1}
+    values = {"at": 1700000123.5, "photo": encoded(Image.new("RGB", (8, 8))), **corners}
+    model = create_model("Row", **{name: (type(one), ...) for name, one in values.items()})
+    (example,) = describe(write("a", [model(**values)], model), model).to_dict()["examples"]
+    assert example["values"][0] == "1700000123.5"
+    assert example["media"][0]["boxes"]["drawn"][0]["corners"] == [0.25, 0.5, 0.75, 1]
 
 
 def test_wrong_boxes_are_counted():

@@ -81,10 +81,10 @@ def _split(name: str) -> tuple[str, str]:
 
 def _candidates(found: Found) -> Iterator[tuple[NDArray[np.float64], dict[str, str]]]:
     """Rows of four numbers, and the orders that they may be in, by their captions."""
-    groups: dict[str, dict[str, NDArray[np.float64]]] = defaultdict(dict)
+    groups: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     for field, items in found:
         if field.values.low is not None and field.element != "bool" and any(map(np.size, items)):
-            numbers = np.concatenate([np.ravel(item) for item in items[: 1 << 14]]).astype(float)
+            numbers = np.concatenate([np.ravel(item) for item in items[: 1 << 14]])
             for prefix, name in map(_split, (field.name, field.key)):
                 groups[prefix][_AFFIX.sub("", name)] = numbers
     for group in groups.values():
@@ -92,14 +92,14 @@ def _candidates(found: Found) -> Iterator[tuple[NDArray[np.float64], dict[str, s
             for names in map(str.split, spellings):
                 columns = [group[name] for name in names if name in group]
                 if len(columns) == 4 and len(set(map(len, columns))) == 1:
-                    yield np.stack(columns, axis=1), {", ".join(names): order}
+                    yield np.array(columns, float).T, {", ".join(names): order}
     for name, numbers in (pair for group in groups.values() for pair in group.items()):
         if (match := _WHOLE_BOX.search(name)) and len(numbers) % 4 == 0:
+            rows = numbers.reshape(-1, 4).astype(float)
             # Pixels are as in Pascal VOC or else COCO, and fractions as in TFDS.
-            usual = ["xyxy", "xywh", "yxyx"] if _are_pixels(numbers) else ["yxyx", "xywh"]
+            usual = ["xyxy", "xywh", "yxyx"] if _are_pixels(rows) else ["yxyx", "xywh"]
             orders = [match[1]] if match[1] else usual
-            captions = {f"[{', '.join(_NAMES[order][0].split())}]": order for order in orders}
-            yield numbers.reshape(-1, 4), captions
+            yield rows, {f"[{', '.join(_NAMES[order][0].split())}]": order for order in orders}
 
 
 def _labels(found: Found, count: int) -> list[str]:
@@ -110,7 +110,7 @@ def _labels(found: Found, count: int) -> list[str]:
         for prefix, name in [_split(field.name)]
         if name in _LABEL_NAMES and sum(map(np.size, items[: count + 1])) == count
     ]
-    if not (ranked and count):
+    if not ranked or not count:
         return [""] * count
     field, items = found[min(ranked)[2]]
     values = [field.spell(one) for item in items for one in np.array(item, object, ndmin=1).flat]

@@ -65,7 +65,7 @@ def _leaves(codec: Codec[Any] | None, fields: list[Field], payload: bytes) -> li
 
 def _text(field: Field, items: Any) -> str:
     if len(items) == 1:
-        return _item_text(field, items[0], 7)
+        return _item_text(field, items[0], 12 if field.column else 7)  # A feature is a float32.
     shown = [_item_text(field, item, 4) for item in items[:_ITEMS]]
     while len(shown) > 1 and len("".join(shown)) > _CHARACTERS // 4:
         shown.pop()
