@@ -54,7 +54,8 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         batch_size: yield dicts of tensors, as `collate` makes them, straight from columns.
             Give the DataLoader ``batch_size=None``.
         drop_remainder: with `batch_size`, leave out short batches.
-        pad, length: with `batch_size`, as for `Batch.dense`.
+        pad: with `batch_size`, the value that fills short lists, as for `Batch.dense`.
+        length: with `batch_size`, the length to pad them to, as for `Batch.dense`.
         even_batches: give every rank the same number of records, and so of batches. Fewer records
             than there are ranks are left out of each epoch. The files are counted first.
         transform: applied to each record, or to each batch, in the worker.
