@@ -32,10 +32,8 @@ from typedrecord._infer.fields import scalar_for
 from typedrecord._infer.inference import with_found_partitions
 from typedrecord._infer.survey import FeatureId, OtherMessageError, Sighting, Survey
 from typedrecord._records.codec import Codec
-from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import required_model, stream_codec
 from typedrecord._schema.display import type_of
-from typedrecord._schema.tree import Column
 from typedrecord._wire.examples.companions import Doubles
 from typedrecord._wire.examples.slots import key_under
 from typedrecord._wire.frames.scanner import FrameRun
@@ -112,8 +110,9 @@ class Census:
         self, events: Events, plan: Plan, codec: Codec[Any], reader: SpanReader[Any]
     ) -> list[Field]:
         model = required_model(codec, "describing records")
+        hides = model.reporter.concealer.hides
         fields = [
-            Field(c.path, c.key, c.section, c, c.kind, c.element, type_of(c), _is_hidden(c, model))
+            Field(c.path, c.key, c.section, c, c.kind, c.element, type_of(c), hides(c.path))
             for c in model.schema.columns
         ]
         batcher = SizingBatcher(codec, _BATCH_ROWS, _BATCH_BYTES)
@@ -149,12 +148,6 @@ class Census:
             field.type = (field.kind or "none") + _NOTES.get(field.element, "")
             found.append(field)
         return found
-
-
-def _is_hidden(column: Column, model: ModelCodec[Any]) -> bool:
-    """A model that was made from a schema has no classes inside its JSON to say so."""
-    in_json = column.scalar is not None and column.scalar.hides_input
-    return in_json or model.reporter.concealer.hides(column.path)
 
 
 def _copied(run: FrameRun, rows: NDArray[np.intp]) -> NDArray[Any]:

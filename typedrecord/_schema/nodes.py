@@ -80,8 +80,6 @@ class Scalar:
     element: str
     constraints: Constraints = UNCONSTRAINED
     choices: tuple[Any, ...] | None = None
-    # Whether it is JSON that may hold a class with hide_input_in_errors=True.
-    hides_input: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def stored_as(self) -> Element:

@@ -80,9 +80,9 @@ def _dump(node: nodes.Node) -> dict[str, Any]:
         case nodes.Struct():
             entry = {"type": "model", "name": node.name, "fields": [*map(_dump_field, node.fields)]}
             entry["extra"] = "allow" if node.keeps_extras else None
+            entry["hide_input_in_errors"] = node.hides_input or None
         case nodes.Union():
             entry = {"type": "union", "tag": node.tag, "members": [*map(_dump, node.members)]}
-    entry["hide_input_in_errors"] = getattr(node, "hides_input", False) or None
     declared = getattr(node, "constraints", nodes.UNCONSTRAINED).declared()
     entry["constraints"] = to_json_value(declared) or None
     return {name: value for name, value in entry.items() if value is not None}
@@ -105,7 +105,6 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
     if "shape" in limits:
         limits["shape"] = tuple(limits["shape"])
     constraints = nodes.Constraints(**limits)
-    hides_input = _expect(entry.get("hide_input_in_errors", False), bool)
     match kind:
         case "fixed":
             return nodes.Fixed(_expect(_load(entry["item"]), nodes.Scalar), entry["size"])
@@ -126,13 +125,14 @@ def _load(entry: dict[str, Any]) -> nodes.Node:
         case "model":
             name = _expect(entry["name"], str)
             keeps_extras = _one_of(entry.get("extra", "ignore"), ("ignore", "allow")) == "allow"
+            hides_input = _expect(entry.get("hide_input_in_errors", False), bool)
             fields = tuple(map(_load_field, entry["fields"]))
             return nodes.Struct(name, fields, keeps_extras, hides_input)
         case "union":
             members = (_expect(_load(member), nodes.Struct) for member in entry["members"])
             return nodes.Union(entry["tag"], tuple(members))
     choices = tuple(from_json_value(entry["choices"])) if "choices" in entry else None
-    return nodes.Scalar(_one_of(kind, tuple(ELEMENTS)), constraints, choices, hides_input)
+    return nodes.Scalar(_one_of(kind, tuple(ELEMENTS)), constraints, choices)
 
 
 def _load_field(entry: dict[str, Any]) -> nodes.Field:
