@@ -1,4 +1,4 @@
-"""Damage, through both drivers. docs/reliability.md gives the counts that these tests assert."""
+"""Damage, through both drivers. tests/README.md gives the counts that these tests assert."""
 
 import asyncio
 import io
