@@ -135,6 +135,14 @@ def test_a_manifest_hides_what_its_model_did(with_a_stranger):
     assert "hidden" in shown and SECRET not in shown and str(PIN) not in shown
 
 
+def test_a_manifest_hides_a_model_that_is_stored_as_json():
+    model = create_model("Outer", users=(list[Shy | int], ...))
+    with tr.ShardedWriter("set/t", model) as writer:
+        writer.write_many([model(users=[Shy(word=SECRET, pin=PIN)])] * 3)
+    shown = all_that_shows("set", None) + describe("set", tr.schema_of(model)).to_html()
+    assert "hidden" in shown and SECRET not in shown and str(PIN) not in shown
+
+
 def test_a_tfds_folder_hides_what_its_model_did():
     with tfds.SplitWriter("shy/1.0.0", "train", Shy) as writer:
         writer.write_many([Shy(word=SECRET, pin=PIN)] * 3)

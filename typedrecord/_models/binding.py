@@ -28,6 +28,7 @@ Location = Sequence[str | int]
 class Binding:
     node: nodes.Node
     parts: Sequence[Binding] = ()  # The bindings directly inside it.
+    hides_input = False  # Whether it is JSON that may hold a class with hide_input_in_errors.
     lifts = True  # False where `lift` changes nothing, so that callers can skip it.
     as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
     needs_lax = False  # True if strict mode would refuse what `lift` gives.

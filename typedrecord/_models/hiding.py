@@ -107,7 +107,7 @@ def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps_all: bool
     kept: Attributes = defaultdict(set)
     names, hides = set(), False
     for node in nodes_in(binding.adapter.core_schema, of_json=True):
-        hides |= bool(node.get("config", {}).get("hide_input_in_errors"))
+        binding.hides_input |= bool(node.get("config", {}).get("hide_input_in_errors"))
         hides |= has_custom_serializer(node) or bool(node.get("serialization_exclude"))
         if node["type"] in ("named-tuple", "call"):  # Pydantic 2.13 calls the class.
             _refuse_hidden_items(node.get("cls") or node["function"], marker_of, keeps_all)
@@ -116,7 +116,7 @@ def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps_all: bool
                 (skipped if isinstance(marker, Skip) else kept)[node["cls"]].add(name)
             elif its.get("serialization_exclude") or reaches_a_serializer(its, {}):
                 names.add(name)
-    if not (hides or skipped):
+    if not (hides or skipped or binding.hides_input):
         return binding
     return HidingJsonBinding(
         binding, {**skipped}, None if keeps_all else {**kept}, names - {"root"}

@@ -39,6 +39,12 @@ class BoundField:
     is_unset_by_none: bool = False  # Whether a None is left to its default, which is None.
 
 
+def _hides_in_json(binding: Binding) -> bool:
+    """A schema has no classes inside its JSON, so the nearest model around that must say so."""
+    parts = () if isinstance(binding, StructBinding) else binding.parts
+    return binding.hides_input or any(map(_hides_in_json, parts))
+
+
 class StructBinding(Composite):
     """A class that has fields. `extras` stores an instance's other fields, if it may have any."""
 
@@ -54,6 +60,7 @@ class StructBinding(Composite):
         self.declared, self.bound_fields, self.extras = declared, bound, extras
         stored = tuple(field.node for field in bound if field.node)
         hides_input = bool(declared.config.get("hide_input_in_errors"))
+        hides_input |= any(_hides_in_json(field.binding) for field in bound if field.binding)
         self.node = nodes.Struct(declared.name, stored, declared.keeps_extras, hides_input)
         self.fields = {field.name: field.binding for field in bound if field.binding}
         self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
