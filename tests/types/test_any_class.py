@@ -1,9 +1,10 @@
 """Whatever survives pydantic's JSON is stored, and what does not is refused by its value."""
 
+import dataclasses
 import enum
 import io
 from collections.abc import Callable, Iterable
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -16,10 +17,13 @@ from numpy.typing import NDArray
 from pydantic import (
     AnyUrl,
     BaseModel,
+    BeforeValidator,
     Field,
     GetPydanticSchema,
     ImportString,
+    PlainSerializer,
     SecretStr,
+    WrapSerializer,
     computed_field,
     create_model,
     field_serializer,
@@ -306,3 +310,108 @@ def test_classes_that_all_refer_to_each_other():
     codec = tr.codec_for(models["M0"])
     assert codec.unpack(codec.pack(record)) == record
     assert "m1/tag" in {column.key for column in tr.schema_of(codec).columns}
+
+
+class Match(BaseModel):
+    key: str
+    text: str | None = None
+    limit: int | None = None
+
+
+class Anything(BaseModel):
+    anything: int | None = None
+
+
+class Nothing(BaseModel):
+    nothing: int | None = None
+
+
+def stored_feature(record):
+    features = tr.codec_for(dict).unpack(tr.codec_for(type(record)).pack(record))
+    return features["x"]
+
+
+def assert_comes_back(record):
+    """As a record and through a batch, which must write the same bytes."""
+    codec = tr.codec_for(type(record))
+    payload = codec.pack(record)
+    file = io.BytesIO()
+    with tr.Writer(file, type(record)) as writer:
+        writer.write(record)
+    (batch,) = tr.Reader(io.BytesIO(file.getvalue()), type(record)).batches(1)
+    again = io.BytesIO()
+    with tr.Writer(again, type(record)) as writer:
+        writer.write_batch(batch)
+    assert again.getvalue() == file.getvalue()
+    assert codec.unpack(payload) == record
+    return codec.unpack(payload)
+
+
+def test_json_leaves_out_a_none_that_was_never_set():
+    record = holder(list[Match | str])(x=[Match(key="a", limit=None), "b"])
+    assert list(stored_feature(record)) == [b'{"key":"a","limit":null}', b'"b"']
+    assert assert_comes_back(record).x[0].model_fields_set == {"key", "limit"}
+
+
+@pytest.mark.parametrize("member", [Anything(), Nothing()])
+def test_json_keeps_the_nones_that_tell_a_unions_members_apart(member):
+    assert_comes_back(holder(Anything | Nothing)(x=member))
+
+
+@pytest.mark.parametrize("bounds", [Field(ge=0, le=2**64 - 1), Field(gt=0, lt=2**64)])
+@pytest.mark.parametrize("value", [1, 2**63, 2**64 - 1])
+def test_an_int_with_the_bounds_of_a_hash_is_unsigned(bounds, value):
+    assert_comes_back(holder(Annotated[int, bounds])(x=value))
+
+
+def from_milliseconds(count):
+    return datetime.fromtimestamp(count / 1000, UTC)
+
+
+@pytest.mark.parametrize(
+    ("kind", "parse", "dump", "given"),
+    [
+        (datetime, datetime.fromisoformat, None, "2031-05-06T07:08:09+02:00"),
+        (date, date.fromisoformat, None, "2031-05-06"),
+        (datetime, from_milliseconds, lambda at: int(at.timestamp() * 1000), 1_700_000_000_500),
+        (Decimal, lambda text: text.replace(",", ""), None, "1,234.50"),
+        (list[str], lambda text: text.split(","), lambda tags: ",".join(tags), "a,b"),
+    ],
+)
+def test_a_validator_that_takes_only_json_is_given_that(kind, parse, dump, given):
+    annotation = Annotated[kind, BeforeValidator(parse), *[PlainSerializer(dump)] * bool(dump)]
+    assert_comes_back(holder(annotation)(x=given))
+    assert_comes_back(holder(annotation | None, None)(x=given))
+    assert_comes_back(holder(annotation | None, None)())
+
+
+def test_a_time_stays_a_number_if_its_validator_takes_some_times():
+    def recent(value):
+        if isinstance(value, datetime) and value < datetime(2020, 1, 1):
+            raise ValueError("too old")
+        return value
+
+    record = holder(Annotated[datetime, BeforeValidator(recent)])(x=datetime(2031, 1, 1))
+    assert list(stored_feature(record)) == [1_924_992_000_000_000]
+
+
+def test_a_whole_number_in_a_float_is_not_taken_for_a_masked_one():
+    @dataclasses.dataclass
+    class Usage:
+        tokens: int = 0
+        seconds: float = 0
+
+    annotation = Annotated[Usage, WrapSerializer(lambda value, dump: dump(value))]
+    assert_comes_back(holder(annotation)(x=Usage()))
+
+
+def test_a_subclass_is_named_though_its_field_is_hidden():
+    class Labelled(Point):
+        label: str
+
+    class Hiding(BaseModel, hide_input_in_errors=True):
+        x: Point
+
+    with pytest.raises(tr.EncodeError, match="Labelled is a subclass") as caught:
+        tr.codec_for(Hiding).pack(Hiding(x=Labelled(x=1, label="hunter2")))
+    assert "hunter2" not in str(caught.value)

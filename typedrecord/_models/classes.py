@@ -171,7 +171,9 @@ class RecordClass:
         if not isinstance(value, self.cls):
             raise unexpected(self.name, value)
         name = type(value).__name__
-        raise Fault(f"{name} is a subclass, and would read back as {self.name}").advising(
+        fault = Fault(f"{name} is a subclass, and would read back as {self.name}")
+        fault.rule_in_words = fault.cause  # It shows no value, so no model need hide it.
+        raise fault.advising(
             f"To store several classes in a field, declare it as their union, with {name} "
             "in it, in the annotation or in codec_for's overrides."
         )

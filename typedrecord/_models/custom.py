@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticUndefined, core_schema, from_json, to_json, to_jsonable_python
@@ -25,7 +25,7 @@ from typedrecord._models.core_schemas import (
     validator_for,
 )
 from typedrecord._models.equality import first_difference, is_identical
-from typedrecord._models.fallback import FieldAdapter, Formless
+from typedrecord._models.fallback import FieldAdapter
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
 from typedrecord._types.annotations import members_of, unwrap, unwrap_field
@@ -34,6 +34,7 @@ from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))
+_WITH_DEFAULTS = {"model", "default"}
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
 KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
 _ZONE_IN_JSON = ". If the name of a time's zone is the cause, call astimezone(UTC) on it"
@@ -42,6 +43,9 @@ _BINARY_IN_JSON = (
     "ser_json_bytes='base64' and val_json_bytes='base64'"
 )
 _MAX_JSON_DEPTH = 200  # The limit of pydantic's parser.
+# Pydantic's JSON of a value: less the Nones that were never set, as it is, or as it is shown to
+# others, with aliases and computed fields.
+_Form = Literal["sparse", "whole", "shown"]
 
 
 def _run(function: Callable[[Any], Any], value: Any, name: str) -> Any:
@@ -201,9 +205,9 @@ class JsonBinding(Binding):
 
     def lower(self, value: Any) -> Any:
         serializer = self.adapter.serializer
-        if self.reads_back or self._has_second_form:
+        if self.reads_back or "shown" in self._forms or self._is_unset(value):
             return self._checked(serializer, value)
-        return self._unset_text if self._is_unset(value) else self._text(serializer, value)
+        return self._text(serializer, value, self._forms[0])
 
     def lift(self, plain: Any) -> Any:
         if plain == self._unset_text:
@@ -214,10 +218,12 @@ class JsonBinding(Binding):
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
         with suppress(ValueError):
-            dump = self.adapter.serializer.to_json
-            own = dump(value, round_trip=True, warnings=False, by_alias=self._by_alias)
-            return bool(own == text.encode())
+            return self._own_text(self.adapter.serializer, value) == text
         return False
+
+    def _own_text(self, serializer: Any, value: Any) -> str:
+        own = serializer.to_json(value, round_trip=True, warnings=False, by_alias=self._by_alias)
+        return str(own, "utf-8")
 
     def _is_unset(self, value: Any) -> bool:
         is_alike = self._unset_text is not None and type(value) is type(self._unset)
@@ -229,24 +235,26 @@ class JsonBinding(Binding):
         if "generator" in self._kinds and isinstance(value, Iterator):
             raise Fault("writing it would use it up: declare a list or a Sequence")
         try:
-            dump = serializer.to_json
-            text = dump(value, round_trip=True, warnings=False, by_alias=self._by_alias).decode()
+            if self._kinds >= _WITH_DEFAULTS:
+                text = self._text(serializer, value, self._forms[0])
+            else:
+                text = self._own_text(serializer, value)
             if text != self._unset_text and is_identical(value, self._load(text)):
                 return text
         except Exception:
             pass  # The slower way says what is wrong.
-        try:
-            return self._compared(serializer, value)
-        except Fault as fault:
-            if self._has_second_form:
-                with suppress(Fault):
-                    return self._compared(serializer, value, in_second_form=True)
-            if self.field and self.field.remedy:
-                fault.cause += f". {self.field.remedy}"
-            raise
+        faults = {}
+        for form in self._forms:
+            try:
+                return self._compared(serializer, value, form)
+            except Fault as fault:
+                faults[form] = fault
+        if self.field and self.field.remedy:
+            faults["whole"].cause += f". {self.field.remedy}"
+        raise faults["whole"]
 
-    def _compared(self, serializer: Any, value: Any, in_second_form: bool = False) -> str:
-        text = self._text(serializer, value, in_second_form)
+    def _compared(self, serializer: Any, value: Any, form: _Form) -> str:
+        text = self._text(serializer, value, form)
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
         tolerance: Any = {"same_types": not self.is_declared, "skipped": self.skipped}
         try:
@@ -258,7 +266,7 @@ class JsonBinding(Binding):
             raise
         # A TypedDict is a record, whose keys read back in the order of its class.
         is_reordered = "typed-dict" in self._kinds
-        return self._text(serializer, again, in_second_form) if is_reordered else text
+        return self._text(serializer, again, form) if is_reordered else text
 
     def _validated(self, loaded: Any) -> Any:
         """What the field's own validators make of a value, such as a URL of a text."""
@@ -269,23 +277,23 @@ class JsonBinding(Binding):
 
     @cached_property
     def _field_validator(self) -> Any:
-        declared, name = self._owner
-        return FieldAdapter(declared, name, Formless("", ""), may_be_absent=True).validator
+        return FieldAdapter(*self._owner).validator
 
     @cached_property
-    def _has_second_form(self) -> bool:
-        """Whether a class in it could need its aliases or its computed fields to read back."""
+    def _forms(self) -> list[_Form]:
+        """A value is stored in the first of these that reads back."""
+        if self.is_declared:
+            return ["whole"]
         inside = nodes_in(self.adapter.core_schema, of_json=True)
-        differs = (
-            node.get("computed_fields") or node.get("serialization_alias") for node in inside
+        shows = (node.get("computed_fields") or node.get("serialization_alias") for node in inside)
+        return (
+            ["sparse", "whole", "shown"] if any(shows) and not self.skipped else ["sparse", "whole"]
         )
-        return not (self.skipped or self.is_declared) and any(differs)
 
-    def _text(self, serializer: Any, value: Any, in_second_form: bool = False) -> str:
+    def _text(self, serializer: Any, value: Any, form: _Form = "whole") -> str:
         doing = "AsJson" if self.is_declared else "writing it as JSON"
-        options = {"round_trip": not in_second_form, "by_alias": in_second_form or self._by_alias}
         try:
-            text: str = _run(partial(_dump, serializer, **options), value, doing)
+            text: str = _run(partial(_dump, serializer, form, self._by_alias), value, doing)
         except Fault as fault:
             fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
             raise
@@ -374,26 +382,30 @@ def _taking_places(node: Node) -> Node:
     return {**core_schema.union_schema([usual, placed], ref=node.get("ref"))}
 
 
-def _dump(serializer: Any, value: Any, **options: Any) -> str:
+def _dump(serializer: Any, form: _Form, by_alias: bool | None, value: Any) -> str:
+    options = {"by_alias": True} if form == "shown" else {"round_trip": True, "by_alias": by_alias}
     data = serializer.to_python(value, mode="json", warnings=False, **options)
-    return to_json(_completed(value, data)).decode()
+    return to_json(_completed(form == "sparse", value, data)).decode()
 
 
-def _completed(value: Any, data: Any) -> Any:
+def _completed(is_sparse: bool, value: Any, data: Any) -> Any:
     """Return `data`, the JSON form of `value`, with its sets sorted and its times' places named."""
+    if value is data:
+        return data
+    completed = partial(_completed, is_sparse)
     match value, data:
         case datetime(), str() if place := place_of(value):
             return data + place * (data in (value.isoformat(), to_jsonable_python(value)))
         case RootModel(), _:
-            return _completed(value.root, data)
+            return completed(value.root, data)
         case set() | frozenset(), list():
-            items = map(_completed, value, data) if len(value) == len(data) else data
+            items = map(completed, value, data) if len(value) == len(data) else data
             return sorted(items, key=to_json)
         case list() | tuple() | deque(), list() if len(value) == len(data):
-            return list(map(_completed, value, data))
+            return list(map(completed, value, data))
         case Mapping(), dict() if len(value) == len(data):
-            keys = map(_completed, value, data)
-            return dict(zip(keys, map(_completed, value.values(), data.values()), strict=True))
+            keys = map(completed, value, data)
+            return dict(zip(keys, map(completed, value.values(), data.values()), strict=True))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
             extras = getattr(value, "__pydantic_extra__", None) or {}
             has_slots = not hasattr(value, "__dict__")
@@ -401,5 +413,8 @@ def _completed(value: Any, data: Any) -> Any:
                 {name: getattr(value, name, None) for name in data} if has_slots else vars(value)
             )
             fields = fields | extras
-            return {name: _completed(fields.get(name), item) for name, item in data.items()}
+            if is_sparse and isinstance(value, BaseModel):
+                unset = vars(value).keys() - value.model_fields_set
+                data = {k: v for k, v in data.items() if v is not None or k not in unset}
+            return {name: completed(fields.get(name), item) for name, item in data.items()}
     return data

@@ -6,10 +6,16 @@ validator and serializer of a type that pydantic does not know. The class's core
 
 from __future__ import annotations
 
-from datetime import date, datetime, time
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
+from pydantic import BeforeValidator, PlainValidator, WrapValidator
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from typedrecord._models.classes import RecordClass, types_within
@@ -30,6 +36,16 @@ _CLASSES = (*CLASS_NODES, "named-tuple")
 _WITHOUT_JSON = ("is-instance", "is-subclass", "callable", "generator")
 _TAKING_DATA = ("function-before", "function-plain", "function-wrap")
 _OURS = ("pydantic", "typedrecord")
+_MOMENT = datetime(2000, 1, 2, tzinfo=UTC)
+_SAMPLES: dict[Any, list[Any]] = {
+    datetime: [_MOMENT, _MOMENT.replace(tzinfo=None)],
+    date: [_MOMENT.date()],
+    time: [time(1)],
+    timedelta: [timedelta(1)],
+    Decimal: [Decimal(1)],
+    UUID: [UUID(int=1, version=4)],
+    list: [[]],
+}
 
 
 class Formless(Unstorable):
@@ -48,8 +64,13 @@ class FieldAdapter:
     """
 
     def __init__(
-        self, declared: RecordClass, name: str, problem: Formless, may_be_absent: bool
+        self,
+        declared: RecordClass,
+        name: str,
+        problem: Formless | None = None,
+        may_be_absent: bool = True,
     ) -> None:
+        problem = problem or Formless("it has no stored form", "use Via(...)")
         if not getattr(declared.cls, "__pydantic_complete__", True):
             raise problem
         top, definitions = split(declared.adapter.core_schema)
@@ -93,6 +114,38 @@ def _standing_alone(declared: RecordClass, node: Node) -> Node:
     return node | {
         "serialization": serializer | {"function": function, "is_field_serializer": False}
     }
+
+
+def takes_only_json(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
+    """Whether a field's validator takes its JSON and breaks on its value, as `fromisoformat` does.
+
+    A validator that only refuses the samples shows nothing, since it may take other values.
+    """
+    if parts.origin not in _SAMPLES or not _is_validated_first(declared, name, parts):
+        return False
+    samples = copy.deepcopy(_SAMPLES[parts.origin])
+    with suppress(Exception):  # The user's code, given a value that it never expected.
+        field = FieldAdapter(declared, name)
+        validate = field.validator.validate_python
+        data = field.serializer.to_python(samples[0], mode="json", warnings=False)
+        if data != samples[0] and all(_breaks(validate, sample) for sample in samples):
+            return isinstance(validate(data), parts.origin)
+    return False
+
+
+def _is_validated_first(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
+    decorators = getattr(declared.cls, "__pydantic_decorators__", None)
+    methods = [one.info for one in decorators.field_validators.values()] if decorators else []
+    has_method = any(one.mode != "after" and name in one.fields for one in methods)
+    return has_method or bool(parts.marker((BeforeValidator, PlainValidator, WrapValidator)))
+
+
+def _breaks(validate: Callable[[Any], Any], value: Any) -> bool:
+    try:
+        validate(value)
+    except (TypeError, AttributeError):
+        return True
+    return False
 
 
 def has_hooked_times(parts: Unwrapped) -> bool:

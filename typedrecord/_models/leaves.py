@@ -30,6 +30,7 @@ from typedrecord._types.elements.arrays import AnyArray, ImageBytes
 from typedrecord._types.elements.element import LENGTHS
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, Via, sizes_in
+from typedrecord._wire.numbers import UINT64_MAX
 
 DECODES: Any = (pydantic.EncodedBytes, pydantic.EncodedStr, pydantic.Json)
 SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
@@ -50,10 +51,19 @@ def is_subclass(annotation: Any, base: Any) -> bool:
 def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.ScalarBinding:
     element = ELEMENTS[sized.element] if (sized := parts.marker(Sized)) else element_for(parts.type)
     assert element is not None
-    node = nodes.Scalar(element.name, constraints.for_scalar(element, parts.metadata, config))
+    limits = constraints.for_scalar(element, parts.metadata, config)
+    if element.name == "int" and not sized and _is_unsigned(limits):
+        element = ELEMENTS["uint64"]
+    node = nodes.Scalar(element.name, limits)
     if element.exact and is_overridden:
         return b.RoundingBinding(node)
     return b.ScalarBinding(node, element.loader(parts.type))
+
+
+def _is_unsigned(limits: nodes.Constraints) -> bool:
+    """Whether an integer's bounds are those of a 64-bit hash or id, which int64 would not hold."""
+    lower, upper = ({limits.ge, limits.gt} - {None}, {limits.le, limits.lt} - {None})
+    return not {0, 1}.isdisjoint(lower) and not {UINT64_MAX, UINT64_MAX + 1}.isdisjoint(upper)
 
 
 def choices(parts: Unwrapped, config: Config) -> b.Binding:

@@ -22,6 +22,7 @@ from pydantic_core import to_jsonable_python
 from typedrecord._errors import SchemaError
 from typedrecord._models.classes import RecordClass
 from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, split
+from typedrecord._models.equality import first_difference
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 
@@ -101,11 +102,19 @@ class Serializers:
                     data = {other: values[other] for other in self._given(instance) - {name}}
                     data |= {name: dumped[name]} if name in dumped else {}
                 again = self._declared.adapter.validate_python(data, strict=False, by_name=True)
-                if self._texts(self._values_of(again)[name]) == self._texts(values[name]):
+                if self._is_back(values[name], self._values_of(again)[name]):
                     continue
             except Exception:  # The user's code, given a value that it never expected.
                 pass
             yield name
+
+    def _is_back(self, value: Any, again: Any) -> bool:
+        if (texts := self._texts(value)) == self._texts(again):
+            return True
+        # A float's default may be a whole number, which validation makes a float of.
+        floats = (one for one in texts_in(again, float) if type(one) is float and one.is_integer())
+        wholes = Counter(str(int(one)) for one in floats)
+        return texts <= self._texts(again) + wholes and not first_difference(value, again)
 
     def masks_default(self, name: str) -> bool:
         if not any(texts_in(self._declared.fields[name].get_default(call_default_factory=True))):
@@ -174,14 +183,14 @@ def _is_in_place(value: Any, dumped: Any) -> bool:
     return next(texts_in(value), None) is None
 
 
-def texts_in(value: Any) -> Iterator[Any]:
+def texts_in(value: Any, *also: type) -> Iterator[Any]:
     """Yield every text, bytes and whole number in a value, and each URL or the like."""
     if isinstance(value, bool | Enum):
         return
     parts: Any = ()
     if isinstance(value, bytearray | memoryview):
         yield bytes(value)
-    elif isinstance(value, _TEXTS) or hasattr(value, "unicode_string"):
+    elif isinstance(value, _TEXTS + also) or hasattr(value, "unicode_string"):
         yield value
     elif isinstance(value, BaseModel):
         shown = (name for name, info in type(value).model_fields.items() if not info.exclude)
@@ -193,4 +202,4 @@ def texts_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, list | tuple | deque | Set):
         parts = value
     for part in parts:
-        yield from texts_in(part)
+        yield from texts_in(part, *also)

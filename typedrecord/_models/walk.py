@@ -306,8 +306,11 @@ def _stored(declared: RecordClass, attribute: str, parts: Unwrapped, site: _Site
     """Bind a field by its annotation, or else as the JSON that its class gives it."""
     is_chosen = parts.is_overridden or any(map(parts.marker, (Via, Steps)))
     try:
-        if site.has_own_types and not is_chosen and fallback.has_hooked_times(parts):
-            raise fallback.Formless("it may hold more than a time", "use Via(...)")
+        if not is_chosen and (
+            (site.has_own_types and fallback.has_hooked_times(parts))
+            or fallback.takes_only_json(declared, attribute, parts)
+        ):
+            raise fallback.Formless("its annotation does not say what it takes", "use Via(...)")
         return _bind(parts, site)
     except fallback.Formless as problem:
         if is_chosen:
