@@ -44,13 +44,20 @@ class _Verdict:
     problems: list[str]
     not_compared: list[str]
     """The fields that are stored as JSON, of whose type a schema says no more than that."""
+    maybe_renamed: list[str]
+    """The old fields that nothing reads, if there are also new ones that would take a default."""
 
     def __str__(self) -> str:
         outcome = counted(len(self.problems), "problem") if self.problems else "compatible"
-        notes = (
+        notes = [
             f"note: {path} is stored as JSON, so its type was not compared: "
             "check it with `typedrecord verify --model`, or with testing.check_evolution"
             for path in map(printable, self.not_compared)
+        ]
+        notes += (
+            f"note: {path} is no longer read. If a new field replaces it, give that a "
+            "validation_alias or an upgrade, or old records will have its default"
+            for path in map(printable, self.maybe_renamed)
         )
         return "\n  ".join([f"{self.old}: {outcome}", *self.problems, *notes])
 
@@ -83,7 +90,22 @@ def _compare(new: ModelCodec[Any], old: Schema, name: str) -> _Verdict:
     written = {column.key for column in old.columns}
     in_json = [one.path for one in new.schema.columns if is_json(one) and one.key in written]
     findings = compare_versions([*map(layout_of, new.schemas)], written_layout_of(old))
-    return _Verdict(name, summary(findings), in_json)
+    problems = summary(findings)
+    return _Verdict(name, problems, in_json, [] if problems else _maybe_renamed(new, old))
+
+
+def _maybe_renamed(new: ModelCodec[Any], old: Schema) -> list[str]:
+    """To a schema, a rename with a default is a dropped field and a new one, and both are fine."""
+    columns = [column for version in new.schemas for column in version.columns]
+    read = {column.key for column in columns}
+    if read <= {column.key for column in old.columns}:
+        return []
+    aliases = {alias for one in columns for child in one.fields for alias in child.field.aliases}
+    return [
+        column.path
+        for column in old.columns
+        if column.key not in read and aliases.isdisjoint(one.field.key for one in column.fields)
+    ]
 
 
 def _model_in(model: Codec[Any]) -> ModelCodec[Any]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from typedrecord._cli.opening import as_usage_error, for_model, opened, tfds_folder
+from typedrecord._cli.opening import as_usage_error, for_model, opened, seems_a_table, tfds_folder
 from typedrecord._cli.printing import counted, say
 from typedrecord._records.codec import Codec
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import check_new
+from typedrecord._tables.formats import WrongRequestError
 from typedrecord.report._report import report_of
 
 
@@ -29,6 +30,10 @@ def report(
     if not output.base_name.lower().endswith((".html", ".htm")):
         raise click.UsageError(f"the page's name must end in .html, and {output.name!r} does not")
     with opened(paths, recover=True, default_split="all" if tfds_folder(paths) else None) as plan:
+        if seems_a_table(first := plan.sources.files[0]):
+            raise WrongRequestError(
+                f"{first.name} is a table: make records of it with `typedrecord convert` first"
+            )
         check_new([] if overwrite else [output])
         found = report_of(for_model(plan, model, check_schema), model, max_records)
     output.write_bytes(found.to_html().encode(), fsync=False)

@@ -212,7 +212,11 @@ class _Look:
         elif is_directory and searches.is_hugging_faces(self._list(path)):
             problem = f"This is {HUGGING_FACE_FOLDER}"
         elif is_directory:
-            problem = "The folder holds no record files (subfolders need a glob, such as **/*)"
+            has_json = any(name.endswith(".json") for name in self._list(path).names)
+            hint = ", and JSON files need *.json" * has_json
+            problem = (
+                f"The folder holds no record files (subfolders need a glob, such as **/*{hint})"
+            )
         else:
             problem = "No record file matches" if path.is_glob else os.strerror(errno.ENOENT)
         raise FileNotFoundError(errno.ENOENT, problem, path.name)

@@ -102,7 +102,8 @@ class Conversion:
             if is_among(self._location.parent(), read) or is_among(self._location, read):
                 raise WrongRequestError(
                     "the input would stay beside OUT, so that their folder would hold each record "
-                    "twice: put OUT in another folder"
+                    "twice: put OUT in another folder, or rewrite a set in place by giving its "
+                    "name and --max-records or --max-bytes"
                 )
         if self.is_sharded and self._location.is_file():
             raise WrongRequestError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _DECODER = json.JSONDecoder(parse_float=Numeral, parse_constant=Numeral, object_pairs_hook=_unique)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+_LINE_END = re.compile(r"[\r\n]\s*")
 
 
 def parse_json(text: str) -> Any:
@@ -51,13 +53,15 @@ def json_text(value: Any) -> str:
 
 
 class JsonTable(TableFile):
-    """One object a line. A file that is one array of objects will do too, and is read whole."""
+    """One object a line. One array of objects, or one indented object, is read whole."""
 
     def __init__(self, file: LocalPath, reading: Reading) -> None:
         super().__init__(file.name, reading)
         self._text = TextFile(file, reading.encoding)
         self._items: list[Any] | None = None
-        start = "".join(islice(filter(None, map(str.strip, self._text.lines())), 2))
+        first = list(islice(filter(None, map(str.strip, self._text.lines())), 2))
+        start = "".join(first)
+        self._is_indented = first[:1] == ["{"] and start[1:2] != "{"
         if start[:1] == "[" and start[1:].lstrip()[:1] in ("{", "]"):
             try:
                 self._items, self.unit = parse_json("".join(self._text.lines())), "item"
@@ -68,6 +72,8 @@ class JsonTable(TableFile):
 
     def rows(self, report: Report) -> Iterator[Row]:
         items: Iterable[Any] = self._text.lines() if self._items is None else self._items
+        if self._is_indented:
+            items = ["".join(items)]
         for number, item in enumerate(items, 1):
             if self._items is None and not item.strip():
                 continue
@@ -76,7 +82,8 @@ class JsonTable(TableFile):
                 if not isinstance(value, dict):
                     raise Fault(f"found {brief(value)}")
             except Fault as fault:
-                cause = f"{self.shown(fault.cause)}. Each {self.unit} must be one JSON object"
+                unit = "file" if self._is_indented else self.unit
+                cause = f"{self.shown(fault.cause)}. Each {unit} must be one JSON object"
                 report(self.error(number, cause, original=item))
             else:
                 yield Row(self, number, value, item)
@@ -87,7 +94,8 @@ class JsonTable(TableFile):
     @contextmanager
     def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
         def copy(original: Any) -> None:
-            line = original.rstrip("\r\n") if self._items is None else _with_digits(original)
+            text = original if self._items is None else _with_digits(original)
+            line = _LINE_END.sub(" ", text.rstrip("\r\n"))
             stream.write(f"{line}\n".encode())
 
         yield copy

@@ -107,7 +107,9 @@ class RowParser:
                 parse = self._struct(node, path)
             case nodes.Union():
                 parse = self._union(node, path)
-        return lambda value: parse(parse_json(value) if isinstance(value, Cell) else value)
+        is_list = isinstance(node, nodes.Many) and node.container != "dict"
+        decode = _list_in if is_list else parse_json
+        return lambda value: parse(decode(value) if isinstance(value, Cell) else value)
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
         column = dates.DateColumn(self._reading.date_format, lambda: self._date_orders[path])
@@ -291,6 +293,19 @@ class _DateSurvey(RowParser):
         if node.choices:  # It may be the tag that chooses a union's member.
             return super()._scalar(node, path)
         return note if node.stored_as.python_type in (date, datetime) else lambda value: None
+
+
+def _list_in(cell: str) -> Any:
+    """Exports often join a list's items with a separator, which only their reader knows."""
+    try:
+        return parse_json(cell)
+    except Fault as fault:
+        if not cell.lstrip().startswith("["):
+            fault.cause = (
+                f'expected a list in JSON, such as ["a", "b"], found {brief(cell.strip())}: '
+                "declare the field as str, and split it after converting"
+            )
+        raise
 
 
 def _place(given: dict[str, Any], path: FieldPath, value: Any) -> bool:

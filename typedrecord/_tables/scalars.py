@@ -162,7 +162,7 @@ def _moment(element: Element, column: dates.DateColumn, zone: tzinfo | None, val
         if moment is None and fault.rule.endswith("parsing"):
             fault.cause += f"; {dates.remedy_for(value)}"
         elif fault.rule == "timezone_aware":
-            fault.cause += ", or name one with --timezone"
+            fault.cause += "; --timezone gives a zone to such times"
         raise
 
 
