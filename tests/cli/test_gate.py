@@ -59,7 +59,9 @@ def test_check_says_that_it_cannot_compare_a_field_in_json_and_passes(history):
     out = run(f"check {option_for(Loose)} v1.json loose").out
     assert out.startswith("v1.json: compatible\nloose: compatible\n  note: tag is stored as JSON")
     (report,) = run(f"check {option_for(Loose)} loose --json").objects
-    assert report["checked"] == [{"old": "loose", "problems": [], "not_compared": ["tag"]}]
+    assert report["checked"] == [
+        {"old": "loose", "problems": [], "not_compared": ["tag"], "maybe_renamed": []}
+    ]
 
 
 def test_each_set_in_a_folder_is_checked():
@@ -69,8 +71,18 @@ def test_each_set_in_a_folder_is_checked():
     assert report == {
         "compatible": False,
         "checked": [
-            {"old": "sets/a-00000-of-00002", "problems": [], "not_compared": []},
-            {"old": "sets/b-00000-of-00002", "problems": [PROBLEM], "not_compared": []},
+            {
+                "old": "sets/a-00000-of-00002",
+                "problems": [],
+                "not_compared": [],
+                "maybe_renamed": [],
+            },
+            {
+                "old": "sets/b-00000-of-00002",
+                "problems": [PROBLEM],
+                "not_compared": [],
+                "maybe_renamed": [],
+            },
         ],
     }
 
