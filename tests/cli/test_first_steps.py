@@ -99,3 +99,16 @@ def test_check_notes_a_rename_that_would_leave_old_values_unread():
     assert "note: labels is no longer read" in run(f"check {option_for(Renamed)} v1.json").out
     for model in (Aliased, Dropped, tr.codec_for(Renamed, upgrades=[upgrade])):
         assert run(f"check {option_for(model)} v1.json").out == "v1.json: compatible\n"
+
+
+def test_a_joiner_near_the_start_does_not_make_text_pass_for_records():
+    label = "\U0001f469\u200d\U0001f4bb"
+    write_logs(json.dumps({"id": 0, "labels": [label]}, ensure_ascii=False))
+    run("convert logs/0.json out.tfrecord")
+    assert list(tr.Reader("out.tfrecord", Ticket)) == [Ticket(id=0, labels=[label])]
+
+
+@pytest.mark.parametrize("above", ["```json", "// Exported today"])
+def test_a_json_file_with_a_line_above_it_is_not_taken_for_csv(above):
+    write_logs(f'{above}\n{{"id": 0}}\n')
+    assert "line 1: not JSON" in run("convert logs/0.json out.tfrecord", status=1).err

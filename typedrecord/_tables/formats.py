@@ -81,7 +81,8 @@ def format_to_read(file: Input) -> Format:
     if named := table_named(file.name):
         return named
     with closing(file.open_random()) as opened:
-        return format_of_content(opened.read_at(0, HEAD_BYTES))
+        found = format_of_content(opened.read_at(0, HEAD_BYTES))
+    return "jsonl" if found == "csv" and _suffix(file.name) == ".json" else found
 
 
 def table_named(name: str) -> Format | None:

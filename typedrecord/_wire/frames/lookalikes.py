@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 
 # Enough of a file's start to tell all of these apart.
 TELLING_BYTES = 64
@@ -57,7 +58,9 @@ def lookalike(head: bytes) -> str | None:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
     except UnicodeDecodeError:
         return None
-    return "text" if "".join(text.split()).isprintable() else None
+    # Emoji and some scripts need format characters, such as joiners, which do not print.
+    letters = (c for c in text if not c.isspace() and unicodedata.category(c) != "Cf")
+    return "text" if "".join(letters).isprintable() else None
 
 
 def not_a_frame(head: bytes) -> str:
