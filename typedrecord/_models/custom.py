@@ -143,6 +143,10 @@ class ViaBinding(Binding):
         return _run(self.via.unpack, packed, "Via's unpack")
 
 
+def json_options(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
+
+
 def _adapter(annotation: Any, config: Mapping[str, Any]) -> TypeAdapter[Any]:
     # Hundreds of classes in one model may each have such extra fields.
     if (get_origin(annotation), get_args(annotation)) == (dict, (str, Any)):
@@ -176,7 +180,7 @@ class JsonBinding(Binding):
         field: FieldAdapter | None = None,
     ) -> None:
         self.annotation, self.is_declared, self.field = annotation, is_declared, field
-        options = {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
+        options = json_options(config)
         self.config: Any = options if is_declared else KEEPS_NAN | options
         self.adapter: Any = field or _adapter(annotation, self.config)
         # A serialization alias may be one that validation does not know, and a name always works.

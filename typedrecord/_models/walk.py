@@ -23,7 +23,7 @@ import pydantic
 from typedrecord._models import binding as b
 from typedrecord._models import constraints, fallback, hiding, leaves, unions
 from typedrecord._models.classes import MixedTuple, Model, RecordClass, TypedDict, record_class
-from typedrecord._models.custom import JsonBinding, ViaBinding
+from typedrecord._models.custom import JsonBinding, ViaBinding, json_options
 from typedrecord._models.defaults import with_default
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
@@ -116,7 +116,7 @@ class _Walk:
         self.serializers: dict[type, Serializers] = {}
         # A class is met once for each path to it, and pydantic is slow to make an adapter.
         self.json_made: dict[object, Any] = {}
-        self.hiding_nothing: set[object] = set()  # Adapters.
+        self.hiding_in: dict[object, JsonBinding] = {}
         self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
         self.fields = self.recursions = 0  # How many it has met.
 
@@ -187,16 +187,17 @@ def _needs_instance(parts: Unwrapped) -> bool:
 
 def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
     """Apply the markers and overrides that reach inside a value that is stored as JSON."""
-    if not isinstance(binding, JsonBinding) or binding.adapter in site.walk.hiding_nothing:
+    if not isinstance(binding, JsonBinding):
         return binding
     walk, around = site.walk, [get_origin(cls) or cls for cls in site.within]
     marked = walk.overrides.in_json(walk.model, site.paths, around)
-    followed = hiding.following_markers(
-        binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
-    )
-    if followed is binding and not (walk.has_overrides or site.keeps):
-        walk.hiding_nothing.add(binding.adapter)
-    return followed
+    key = binding.adapter, site.keeps, *((field, type(one)) for field, one in marked.items())
+    if key not in walk.hiding_in:
+        walk.hiding_in[key] = hiding.following_markers(
+            binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
+        )
+    followed = walk.hiding_in[key]
+    return copy.copy(followed) if isinstance(followed, hiding.HidingJsonBinding) else binding
 
 
 # Classes.
@@ -448,9 +449,10 @@ def _encoded_image(parts: Unwrapped, site: _Site) -> b.Binding:
 
 
 def _json(parts: Unwrapped, site: _Site) -> b.Binding:
-    made, key = site.walk.json_made, (*map(id, (site.config, *parts.options)), repr(parts.metadata))
+    made = site.walk.json_made
+    key = (*map(id, parts.options), repr(parts.metadata), *json_options(site.config).items())
     if key not in made:
-        made[key] = leaves.as_json(parts, site.config), parts, site  # These keep the ids theirs.
+        made[key] = leaves.as_json(parts, site.config), parts  # Which keeps the ids theirs.
     return cast(b.Binding, copy.copy(made[key][0]))
 
 
