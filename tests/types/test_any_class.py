@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import io
+import json
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -376,6 +377,9 @@ def from_milliseconds(count):
         (datetime, from_milliseconds, lambda at: int(at.timestamp() * 1000), 1_700_000_000_500),
         (Decimal, lambda text: text.replace(",", ""), None, "1,234.50"),
         (list[str], lambda text: text.split(","), lambda tags: ",".join(tags), "a,b"),
+        (AnyUrl, lambda text: text.strip(), None, " https://example.com/a"),
+        (int, lambda text: int(text, 16), lambda number: hex(number), "0x" + "f" * 40),
+        (dict[str, int], lambda text: json.loads(text), lambda held: json.dumps(held), '{"a": 1}'),
     ],
 )
 def test_a_validator_that_takes_only_json_is_given_that(kind, parse, dump, given):
@@ -383,6 +387,19 @@ def test_a_validator_that_takes_only_json_is_given_that(kind, parse, dump, given
     assert_comes_back(holder(annotation)(x=given))
     assert_comes_back(holder(annotation | None, None)(x=given))
     assert_comes_back(holder(annotation | None, None)())
+
+
+def test_so_is_a_method_and_the_validator_of_an_item():
+    class Event(BaseModel):
+        days: list[Annotated[date, BeforeValidator(date.fromisoformat)]]
+        at: datetime
+
+        @field_validator("at", mode="before")
+        @classmethod
+        def parse(cls, text):
+            return text.replace("Z", "+00:00")
+
+    assert_comes_back(Event(days=["2031-05-06"], at="2031-05-06T07:08:09Z"))
 
 
 def test_a_time_stays_a_number_if_its_validator_takes_some_times():

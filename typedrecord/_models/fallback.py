@@ -7,15 +7,14 @@ validator and serializer of a type that pydantic does not know. The class's core
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from datetime import date, datetime, time
 from functools import partial
-from typing import Any
-from uuid import UUID
+from typing import Any, get_args
 
-from pydantic import BeforeValidator, PlainValidator, WrapValidator
+from pydantic import BeforeValidator, PlainValidator, TypeAdapter, WrapValidator
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from typedrecord._models.classes import RecordClass, types_within
@@ -29,23 +28,17 @@ from typedrecord._models.core_schemas import (
     split,
 )
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import Unwrapped
+from typedrecord._types.annotations import Unwrapped, unwrap
 
 _HOOK = "__get_pydantic_core_schema__"
 _CLASSES = (*CLASS_NODES, "named-tuple")
 _WITHOUT_JSON = ("is-instance", "is-subclass", "callable", "generator")
 _TAKING_DATA = ("function-before", "function-plain", "function-wrap")
 _OURS = ("pydantic", "typedrecord")
-_MOMENT = datetime(2000, 1, 2, tzinfo=UTC)
-_SAMPLES: dict[Any, list[Any]] = {
-    datetime: [_MOMENT, _MOMENT.replace(tzinfo=None)],
-    date: [_MOMENT.date()],
-    time: [time(1)],
-    timedelta: [timedelta(1)],
-    Decimal: [Decimal(1)],
-    UUID: [UUID(int=1, version=4)],
-    list: [[]],
-}
+_VALIDATING_FIRST = (BeforeValidator, PlainValidator, WrapValidator)
+# Among these, each common type finds a value.
+_SAMPLES: list[Any] = ["2000-01-02T03:04:05Z", "2000-01-02", "03:04", "1", [], {}]
+_SAMPLES += ["https://example.com/", "127.0.0.1", "12345678-1234-4234-8234-123456789012"]
 
 
 class Formless(Unstorable):
@@ -88,6 +81,7 @@ class FieldAdapter:
             first = first["schema"]
         if first["type"] in _WITHOUT_JSON and not may_be_absent:
             raise problem
+        first = first.get("items_schema", first) if first["type"] == "list" else first
         self.takes_data = first["type"] in _TAKING_DATA
         self.remedy = None
         if any(one["type"] in _WITHOUT_JSON for one in inside):
@@ -121,23 +115,31 @@ def takes_only_json(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
 
     A validator that only refuses the samples shows nothing, since it may take other values.
     """
-    if parts.origin not in _SAMPLES or not _is_validated_first(declared, name, parts):
-        return False
-    samples = copy.deepcopy(_SAMPLES[parts.origin])
-    with suppress(Exception):  # The user's code, given a value that it never expected.
-        field = FieldAdapter(declared, name)
-        validate = field.validator.validate_python
-        data = field.serializer.to_python(samples[0], mode="json", warnings=False)
-        if data != samples[0] and all(_breaks(validate, sample) for sample in samples):
-            return isinstance(validate(data), parts.origin)
-    return False
-
-
-def _is_validated_first(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
     decorators = getattr(declared.cls, "__pydantic_decorators__", None)
     methods = [one.info for one in decorators.field_validators.values()] if decorators else []
     has_method = any(one.mode != "after" and name in one.fields for one in methods)
-    return has_method or bool(parts.marker((BeforeValidator, PlainValidator, WrapValidator)))
+    with suppress(Exception):  # The user's code, given a value that it never expected.
+        if samples := _samples_of(parts, has_method):
+            field = FieldAdapter(declared, name)
+            validate = field.validator.validate_python
+            data = field.serializer.to_python(samples[0], mode="json", warnings=False)
+            if data != samples[0] and all(_breaks(validate, sample) for sample in samples):
+                return isinstance(validate(data), parts.origin)
+    return False
+
+
+def _samples_of(parts: Unwrapped, has_validator: bool = False) -> list[Any]:
+    """Some values of a standard type, if a validator is the first to see them."""
+    if not (has_validator or parts.marker(_VALIDATING_FIRST)):
+        items = get_args(parts.type) if parts.origin is list else ()
+        return [[sample] for item in items for sample in _samples_of(unwrap(item))]
+    module, samples = parts.origin.__module__, []
+    if module.partition(".")[0] in sys.stdlib_module_names or module == "pydantic.networks":
+        validate = TypeAdapter(parts.origin).validate_python
+        for data in _SAMPLES:
+            with suppress(ValueError):
+                samples.append(validate(copy.copy(data)))
+    return samples
 
 
 def _breaks(validate: Callable[[Any], Any], value: Any) -> bool:
