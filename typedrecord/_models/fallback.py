@@ -35,7 +35,7 @@ _CLASSES = (*CLASS_NODES, "named-tuple")
 _WITHOUT_JSON = ("is-instance", "is-subclass", "callable", "generator")
 _TAKING_DATA = ("function-before", "function-plain", "function-wrap")
 _OURS = ("pydantic", "typedrecord")
-_VALIDATING_FIRST = (BeforeValidator, PlainValidator, WrapValidator)
+_VALIDATING_FIRST: Any = (BeforeValidator, PlainValidator, WrapValidator)
 # Among these, each common type finds a value.
 _SAMPLES: list[Any] = ["2000-01-02T03:04:05Z", "2000-01-02", "03:04", "1", [], {}]
 _SAMPLES += ["https://example.com/", "127.0.0.1", "12345678-1234-4234-8234-123456789012"]
