@@ -73,7 +73,7 @@ def test_libsvm_text_is_named_for_what_it_is(text):
 
 def test_a_protobuf_message_in_text_is_not_a_table_of_one_column():
     Path("schema.pbtxt").write_text('feature {\n  name: "fare"\n}\n')
-    assert "not a table" in run("infer schema.pbtxt", status=1).err
+    assert "a protobuf message as text" in run("infer schema.pbtxt", status=1).err
 
 
 @pytest.fixture
