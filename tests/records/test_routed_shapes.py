@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import PydanticCustomError
-from typing_extensions import TypedDict
+from typing_extensions import TypeAliasType, TypedDict
 
 import typedrecord as tr
 from tests.batches.test_reading import mutated
@@ -240,6 +240,49 @@ def test_a_key_that_is_missing_stays_apart_from_one_that_is_none():
     codec = model_codec(model)
     assert (careful_steps(codec, "pack", record) == []) == HAS_ROUTES
     assert codec.unpack(codec.pack(record)).options == record.options
+
+
+@pytest.mark.parametrize(("kind", "filling"), [(list[int], [1]), (dict[str, int], {"a": 1})])
+def test_a_validator_that_would_fill_an_unstored_empty_field_is_refused(kind, filling):
+    def fill(self):
+        if "tags" not in self.model_fields_set:
+            self.tags = filling
+        return self
+
+    empty = type(filling)()
+    item = with_validator(create_model("Item", n=(int, 1), tags=(kind, empty)), fill)
+    model = create_model("Record", items=(list[item], ...), row=(tr.Array[np.float32], ...))
+    with pytest.raises(tr.EncodeError, match="validation changes the value"):
+        tr.codec_for(model).pack(model(items=[item(tags=empty)], row=[1]))
+
+
+@pytest.mark.parametrize("length", [1, 2000])
+def test_the_config_of_a_class_reaches_its_type_aliases(length):
+    name = TypeAliasType("Name", str)
+    fields = {"first": (name, ...), "last": (name, ...), "note": (JsonValue, ...)}
+    lower = create_model("Lower", __config__={"str_to_lower": True}, **fields)
+    plain = create_model("Plain", **fields)
+    rest = {"two": (plain, ...), "row": (tr.Array[np.float32], ...)}
+    model, laxer = (create_model("Record", one=(one, ...), **rest) for one in (lower, plain))
+    given = dict.fromkeys(fields, "A")
+    payload = tr.codec_for(laxer).pack(laxer(one=given, two=given, row=[0] * length))
+    record = tr.codec_for(model).unpack(payload)
+    assert (dict(record.one), dict(record.two)) == (dict.fromkeys(fields, "a"), given)
+
+
+@pytest.mark.parametrize("default", [(), object()], ids=["tuple", "sentinel"])
+def test_a_default_that_json_cannot_hold_reads_back_in_a_field_of_any_type(default):
+    model = create_model("Record", held=(Any, default))
+    codec = tr.codec_for(model)
+    assert codec.unpack(codec.pack(model())).held == default
+    with pytest.raises(tr.EncodeError, match="would read back as a different value"):
+        codec.pack(model(held="<unset>"))
+
+
+def test_as_json_stores_an_equal_value_of_another_type_as_it_reads_back():
+    model = create_model("Record", count=(Annotated[int, tr.AsJson()], ...))
+    for codec in (model_codec(model), careful(model)):
+        assert codec.pack(model.model_construct(count=3.0)) == codec.pack(model(count=3))
 
 
 @pytest.mark.parametrize("sizes", [[16_383], [16_384], [70_000, 1, 20_000, 1 << 20]])

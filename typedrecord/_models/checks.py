@@ -204,7 +204,7 @@ class ModelChecks:
     def _part_validator(self, node: Any, config: Any, fails_fast: bool = False) -> Validate:
         schema = core_schema.definitions_schema(node, [*self._definitions.values()])
         if fails_fast:
-            return self._callable(validator_for(schema, fails_fast=True))
+            return self._callable(validator_for(schema, config, fails_fast=True))
         return self._callable(SchemaValidator(schema, config))
 
     def _callable(self, validator: Any) -> Validate:
@@ -229,7 +229,7 @@ class ModelChecks:
         # Only what holds a value can omit it.
         if not self._sees_other_fields(of_value) and node.get("on_error") != "omit":
             validator = partial(self._part_validator, node, config)
-            checker = None if _drops_none(binding.node) else partial(_checker, binding, validator)
+            checker = None if _drops_blanks(binding.node) else partial(_checker, binding, validator)
         try:
             core, limits = self._opened(binding, node)
             config_inside = core.get("config", config)
@@ -348,8 +348,11 @@ def lifts_with_user_code(binding: b.Binding) -> bool:
 
 
 def takes_any_json(binding: b.Binding) -> bool:
-    top = split(binding.adapter.core_schema)[0] if isinstance(binding, JsonBinding) else {}
-    return top.get("type") == "any" or _is_json_value(top)
+    """Whether every text stands for just what a JSON parser makes of it."""
+    if not isinstance(binding, JsonBinding) or binding.unset_text:
+        return False
+    top, _ = split(binding.adapter.core_schema)
+    return top["type"] == "any" or _is_json_value(top)
 
 
 # What one node is.
@@ -522,14 +525,17 @@ def _checker(binding: b.Binding, validator: Callable[[], Validate]) -> Callable[
     return comes_back
 
 
-def _drops_none(root: nodes.Node) -> bool:
-    """Whether a reader may leave out a field that is None, so that it takes its default.
+def _drops_blanks(root: nodes.Node) -> bool:
+    """Whether a reader may leave out a field that is None or empty, to take its default.
 
     The model's validators could see that difference, so the field cannot be checked on its own.
     """
     classes = (node for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Struct))
     fields = (field for struct in classes for field in struct.fields)
-    return any(isinstance(field.type, nodes.Maybe) and field.has_default for field in fields)
+    return any(
+        field.default == "[]" or (isinstance(field.type, nodes.Maybe) and field.has_default)
+        for field in fields
+    )
 
 
 def _lean(top: Node) -> Any:

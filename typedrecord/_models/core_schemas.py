@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -91,7 +92,40 @@ def validator_for(schema: Any, config: Any = None, *, fails_fast: bool = False) 
             schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n
         )
     # The last argument stops pydantic from using each class's own, unaltered validator.
-    return SchemaValidator(schema, config, False)
+    return SchemaValidator(_with_aliases_in_classes(schema), config, False)
+
+
+def _with_aliases_in_classes(schema: Any) -> Any:
+    """Give a copy of the type aliases, such as JsonValue, to each class whose config checks values.
+
+    A definition takes the config of the place where it stands, and not of the class that uses it.
+    """
+    definitions, numbers = split(schema)[1], itertools.count()
+
+    def is_no_class(node: Node) -> bool:
+        return node["type"] not in CLASS_NODES
+
+    aliases = {
+        ref: node
+        for ref, node in definitions.items()
+        if all(map(is_no_class, nodes_in(node, definitions)))
+    }
+
+    def with_copies(node: Node) -> Node:
+        checks = any(name.startswith(("str_", "allow_inf_nan")) for name in node.get("config", ()))
+        if not checks or "schema" not in node:
+            return node
+        number = next(numbers)
+
+        def renamed(one: Node) -> Node:
+            names = (name for name in ("ref", "schema_ref") if one.get(name) in aliases)
+            return one | {name: f"{number}:{one[name]}" for name in names}
+
+        copies: list[Any] = [*aliases.values()]
+        inside = core_schema.definitions_schema(node["schema"], copies)
+        return node | {"schema": rewritten(inside, renamed, is_no_class)}
+
+    return rewritten(schema, with_copies) if aliases else schema
 
 
 class CappedValidator:

@@ -170,7 +170,7 @@ class JsonBinding(Binding):
     _owner: Any = None  # The class and the name of the field, if it is a whole one.
     # A default that JSON cannot hold, such as `MISSING`, and the text that stands for it.
     _unset: Any = None
-    _unset_text: str | None = None
+    unset_text: str | None = None
 
     def __init__(
         self,
@@ -205,7 +205,7 @@ class JsonBinding(Binding):
             with suppress(Exception):  # A reader gives it to the class, which must take it.
                 self.adapter.validator.validate_python(default)
                 has_none = self.takes_none or members_of(unwrap_field(info)).optional
-                self._unset, self._unset_text = default, '"<unset>"' if has_none else "null"
+                self._unset, self.unset_text = default, '"<unset>"' if has_none else "null"
 
     def lower(self, value: Any) -> Any:
         serializer = self.adapter.serializer
@@ -214,7 +214,7 @@ class JsonBinding(Binding):
         return self._text(serializer, value, self._forms[0])
 
     def lift(self, plain: Any) -> Any:
-        if plain == self._unset_text:
+        if plain == self.unset_text:
             return self._unset if isinstance(self._unset, Hashable) else copy.deepcopy(self._unset)
         takes_data = self.field and self.field.takes_data
         return _run(from_json if takes_data else self._load, plain, "the JSON")
@@ -230,12 +230,12 @@ class JsonBinding(Binding):
         return str(own, "utf-8")
 
     def _is_unset(self, value: Any) -> bool:
-        is_alike = self._unset_text is not None and type(value) is type(self._unset)
+        is_alike = self.unset_text is not None and type(value) is type(self._unset)
         return is_alike and not first_difference(value, self._unset, same_types=True)
 
     def _checked(self, serializer: Any, value: Any) -> Any:
         if self._is_unset(value):
-            return self._unset_text
+            return self.unset_text
         if "generator" in self._kinds and isinstance(value, Iterator):
             raise Fault("writing it would use it up: declare a list or a Sequence")
         try:
@@ -243,7 +243,7 @@ class JsonBinding(Binding):
                 text = self._text(serializer, value, self._forms[0])
             else:
                 text = self._own_text(serializer, value)
-            if text != self._unset_text and is_identical(value, self._load(text)):
+            if text != self.unset_text and is_identical(value, self._load(text)):
                 return text
         except Exception:
             pass  # The slower way says what is wrong.
@@ -262,15 +262,15 @@ class JsonBinding(Binding):
         claim = "AsJson unpacks" if self.is_declared else "its JSON would read back as"
         tolerance: Any = {"same_types": not self.is_declared, "skipped": self.skipped}
         try:
-            again = self.lift(text) if text == self._unset_text else self._loaded(text)
+            again = self.lift(text) if text == self.unset_text else self._loaded(text)
             if first_difference(value, again, same_zones=True, **tolerance):
                 _check_undone(value, self._validated(again), claim, same_zones=True, **tolerance)
         except Fault as fault:
             fault.cause += _ZONE_IN_JSON if self._names_a_zone(text) else ""
             raise
-        # A TypedDict is a record, whose keys read back in the order of its class.
-        is_reordered = "typed-dict" in self._kinds
-        return self._text(serializer, again, form) if is_reordered else text
+        # A TypedDict's keys read back in the order of its class, and under AsJson 3.0 may be 3.
+        is_respelled = self.is_declared or "typed-dict" in self._kinds
+        return self._text(serializer, again, form) if is_respelled else text
 
     def _validated(self, loaded: Any) -> Any:
         """What the field's own validators make of a value, such as a URL of a text."""
