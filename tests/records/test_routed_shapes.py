@@ -36,7 +36,7 @@ from tests.records.test_routes import (
     outcome,
 )
 from typedrecord._records.resolve import model_codec
-from typedrecord.testing import records
+from typedrecord.testing import assert_equal, records
 
 CALLS = []
 
@@ -163,12 +163,11 @@ def sample(model):
 )
 def test_a_validator_that_changes_a_record_is_refused(change):
     model = with_validator(Sample, lambda self: change(self) or self)
-    quick, slow = (
-        outcome(codec.pack, model.model_construct(**dict(sample(Sample))))
-        for codec in (model_codec(model), careful(model))
-    )
+    record = model.model_construct(**dict(sample(Sample)))
+    quick, slow = (outcome(codec.pack, record) for codec in (model_codec(model), careful(model)))
     assert "validation changes the value" in quick
     assert quick == slow
+    assert_equal(dict(record), dict(sample(Sample)))
 
 
 def test_a_validator_is_given_nothing_of_the_users_own_record():
@@ -279,10 +278,13 @@ def test_a_default_that_json_cannot_hold_reads_back_in_a_field_of_any_type(defau
         codec.pack(model(held="<unset>"))
 
 
-def test_as_json_stores_an_equal_value_of_another_type_as_it_reads_back():
-    model = create_model("Record", count=(Annotated[int, tr.AsJson()], ...))
+@pytest.mark.parametrize(
+    ("kind", "held", "read"), [(Annotated[int, tr.AsJson()], 3.0, 3), (float | str, 3, 3.0)]
+)
+def test_json_stores_an_equal_value_of_another_type_as_it_reads_back(kind, held, read):
+    model = create_model("Record", size=(kind, ...))
     for codec in (model_codec(model), careful(model)):
-        assert codec.pack(model.model_construct(count=3.0)) == codec.pack(model(count=3))
+        assert codec.pack(model.model_construct(size=held)) == codec.pack(model(size=read))
 
 
 @pytest.mark.parametrize("sizes", [[16_383], [16_384], [70_000, 1, 20_000, 1 << 20]])

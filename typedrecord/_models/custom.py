@@ -268,8 +268,8 @@ class JsonBinding(Binding):
         except Fault as fault:
             fault.cause += _ZONE_IN_JSON if self._names_a_zone(text) else ""
             raise
-        # A TypedDict's keys read back in the order of its class, and under AsJson 3.0 may be 3.
-        is_respelled = self.is_declared or "typed-dict" in self._kinds
+        # An equal value may be spelled otherwise: 3 as 3.0, a TypedDict in its class's order.
+        is_respelled = self.is_declared or not self._kinds.isdisjoint(("float", "typed-dict"))
         return self._text(serializer, again, form) if is_respelled else text
 
     def _validated(self, loaded: Any) -> Any:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from typedrecord._errors import DecodeError, EncodeError, FaultDetails, name_model, printable
@@ -110,7 +111,7 @@ class Reporter:
             )
         error, first = self._error(EncodeError, fault, b"")
         found = FaultList()
-        plain = found.attempt(self._bound.root.lower, record)
+        plain = _with_own_arrays(found.attempt(self._bound.root.lower, record))
         listed = [*map(self.details, found.complete(self._bound, plain))]
         if all(other["field"] != first["field"] for other in listed):
             listed.insert(0, first)
@@ -176,6 +177,15 @@ class Reporter:
                 annotation = annotation.format(around)
         override = f"{{{'.'.join(names)!r}: {annotation.format('tr.Float32')}}}"
         return f". To read whole floats, use tr.codec_for({self._name}, overrides={override})"
+
+
+def _with_own_arrays(plain: Any) -> Any:
+    """A plain value shares the user's arrays, which a validator might change in place."""
+    if type(plain) is dict:
+        return {name: _with_own_arrays(part) for name, part in plain.items()}
+    if type(plain) is list:
+        return [*map(_with_own_arrays, plain)]
+    return plain.copy() if type(plain) is np.ndarray else plain
 
 
 def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:
