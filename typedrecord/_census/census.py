@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ from typedrecord._wire.frames.scanner import FrameRun
 
 _BATCH_ROWS, _BATCH_BYTES = 1 << 14, 1 << 23
 _KEPT_RECORDS = 16
-_NOTES = {"str": " (text)", "float": " (with doubles)", "datetime": " (with zones)"}
+_NOTES = {str: " (text)", float: " (with doubles)", datetime: " (with zones)"}
 
 
 class KeptRecord(NamedTuple):
@@ -112,7 +113,16 @@ class Census:
         model = required_model(codec, "describing records")
         hides = model.reporter.concealer.hides
         fields = [
-            Field(c.path, c.key, c.section, c, c.kind, c.element, type_of(c), hides(c.path))
+            Field(
+                c.path,
+                c.key,
+                c.section,
+                c,
+                c.kind,
+                c.scalar and c.scalar.stored_as,
+                type_of(c),
+                hides(c.path),
+            )
             for c in model.schema.columns
         ]
         batcher = SizingBatcher(codec, _BATCH_ROWS, _BATCH_BYTES)
@@ -144,8 +154,11 @@ class Census:
             if len(profile.kinds) > 1:
                 field.forget_values()
             else:
-                field.element = scalar_for(profile).stored_as.name
-            field.type = (field.kind or "none") + _NOTES.get(field.element, "")
+                field.element = scalar_for(profile).stored_as
+            is_plain = field.python_type is float and not profile.folded
+            field.type = (field.kind or "none") + (
+                "" if is_plain else _NOTES.get(field.python_type, "")
+            )
             found.append(field)
         return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from typedrecord._batches.ragged import Ragged, lengths_of, object_array, shapes
 from typedrecord._census.tallies import MOST_DISTINCT, Tally
 from typedrecord._faults import Fault, brief
 from typedrecord._infer.survey import DTYPE_OF, Sighting, is_text
+from typedrecord._schema.nodes import Tensor
 from typedrecord._schema.tree import Column
-from typedrecord._types.elements import ELEMENTS
+from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
 from typedrecord._wire.images.headers import ImageHeader, read_header
 from typedrecord._wire.numbers import as_written, widened
@@ -28,14 +30,14 @@ _LEAST_SIGHTINGS = 5  # In a sample, a value that shows up less often may be the
 
 @dataclass
 class Field:
-    """`name` is its path, or with no `column` its key. `element` spells its values."""
+    """`name` is its path, or with no `column` its key. An array has no `element`."""
 
     name: str
     key: str
     section: str
     column: Column | None = None
     kind: str | None = None
-    element: str = ""
+    element: Element | None = None
     type: str = ""
     is_hidden: bool = False
     class_names: Sequence[str] = ()
@@ -56,6 +58,15 @@ class Field:
     @property
     def tallies(self) -> dict[str, Tally]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Tally)}
+
+    @property
+    def python_type(self) -> Any:
+        return bool if self._dtype == "bool" else self.element and self.element.python_type
+
+    @property
+    def _dtype(self) -> str | None:
+        leaf = self.column.leaf if self.column else None
+        return leaf.dtype if isinstance(leaf, Tensor) else None
 
     @property
     def size_unit(self) -> str:
@@ -106,7 +117,7 @@ class Field:
         self.values, self.sizes, self.holds_images = Tally(), Tally(), False
 
     def _add_values(self, values: NDArray[Any]) -> None:
-        if self.element == "decimal":  # `float` refuses some of its NaNs.
+        if self.python_type is Decimal:  # `float` refuses some of its NaNs.
             self.values.add(np.array([np.nan if "nan" in t.lower() else float(t) for t in values]))
         elif values.dtype == object:
             self._add_strings(values)
@@ -137,13 +148,13 @@ class Field:
             return value.decode() if is_text(value) else brief(value)
         if isinstance(value, float):
             value += 0.0  # The two zeros are counted as one.
-            is_double = self.element in ("float", "float64", "decimal")
+            is_double = not self.element.exact if self.element else self._dtype == "float64"
             return spell_float(value if is_double else as_written(value))
-        if self.element == "bool":
+        if self.python_type is bool:
             return bool(value)
-        if isinstance(value, int) and self.element in ELEMENTS:
+        if isinstance(value, int) and self.element:
             with suppress(Fault, ValueError):  # A count that is no time is shown as it is.
-                return ELEMENTS[self.element].spell(value)
+                return self.element.spell(value)
         return str(value) if isinstance(value, complex) else value
 
     def class_name(self, value: Any) -> str | None:

@@ -101,7 +101,8 @@ def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
 
 
 def _feature(field: Field) -> dict[str, Any]:
-    values, is_folded = field.values, not field.column and field.element in ("float", "datetime")
+    values, element = field.values, field.element
+    folded = element.name if element and element.has_companion and not field.column else None
     counts = field.commonest(values) if values.is_exact else []
     # Counts say nothing of values that never repeat, or if some were too long to be counted.
     has_few = len(counts) <= min(_FEW, values.count - 1) and values.count >= field.sizes.count
@@ -114,8 +115,8 @@ def _feature(field: Field) -> dict[str, Any]:
         "section": field.section,
         "kind": field.kind,
         "type": field.type,
-        "is_text": field.element == "str",
-        **({"folded": field.element} if is_folded else {}),
+        "is_text": field.python_type is str,
+        **({"folded": folded} if folded else {}),
         **({"hidden": True} if field.is_hidden else {}),
         "present": field.present,
         "steps": _ends(field.steps),

@@ -52,7 +52,7 @@ def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.S
     element = ELEMENTS[sized.element] if (sized := parts.marker(Sized)) else element_for(parts.type)
     assert element is not None
     limits = constraints.for_scalar(element, parts.metadata, config)
-    if element.name == "int" and not sized and _is_unsigned(limits):
+    if element.python_type is int and not sized and _is_unsigned(limits):
         element = ELEMENTS["uint64"]
     node = nodes.Scalar(element.name, limits)
     if element.exact and is_overridden:

@@ -83,7 +83,11 @@ def _candidates(found: Found) -> Iterator[tuple[NDArray[np.float64], dict[str, s
     """Rows of four numbers, and the orders that they may be in, by their captions."""
     groups: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     for field, items in found:
-        if field.values.low is not None and field.element != "bool" and any(map(np.size, items)):
+        if (
+            field.values.low is not None
+            and field.python_type is not bool
+            and any(map(np.size, items))
+        ):
             numbers = np.concatenate([np.ravel(item) for item in items[: 1 << 14]])
             for prefix, name in map(_split, (field.name, field.key)):
                 groups[prefix][_AFFIX.sub("", name)] = numbers

@@ -12,7 +12,6 @@ from typedrecord._census.fields import Field
 from typedrecord._census.tallies import Tally
 from typedrecord._models.rebuild import value_for
 from typedrecord._schema.display import row_of
-from typedrecord._types.elements import ELEMENTS
 
 _QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
 _MOST_BINS = 40
@@ -55,7 +54,7 @@ def _figures(field: Field, tally: Tally) -> dict[str, Any] | None:
     spell = field.spell if tally is field.values else int
     totals = counts.cumsum()
     ranks = totals.searchsorted(np.multiply(_QUANTILES, totals[-1]))
-    element = ELEMENTS.get(field.element) if tally is field.values else None
+    element = field.element if tally is field.values else None
     inner = _inner_edges(tally.low, tally.high, bool(element and element.dtype.endswith("[us]")))
     below = np.append(0, totals)[values.searchsorted(np.array(inner, values.dtype))]
     bins = np.diff(below, prepend=0, append=totals[-1]) * (tally.count / totals[-1])
