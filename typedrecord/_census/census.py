@@ -119,7 +119,7 @@ class Census:
                 c.section,
                 c,
                 c.kind,
-                c.scalar and c.scalar.stored_as,
+                c.scalar.stored_as if c.scalar else None,
                 type_of(c),
                 hides(c.path),
             )
