@@ -263,3 +263,14 @@ def test_the_records_before_a_failure_of_the_disk_come_first(tmp_path, monkeypat
     assert [next(records), next(records)] == [b"one", b"two"]
     with pytest.raises(OSError, match="no disk"):
         next(records)
+
+
+def test_threads_that_only_read_long_values_give_the_same_batches(tmp_path):
+    class Blob(BaseModel):
+        data: bytes
+
+    blobs = [bytes([number]) * 100_000 for number in range(100)]
+    with tr.Writer(tmp_path / "a", Blob, fsync=False) as writer:
+        writer.write_batch({"data": blobs})
+    batches = tr.Reader(tmp_path / "a", Blob, threads=2).batches(7)
+    assert [blob for batch in batches for blob in batch["data"]] == blobs

@@ -29,6 +29,11 @@ Reject = Callable[[int, DecodeError], None]
 _ROWS_AT_ONCE = 8192
 _CELLS_AT_ONCE = 1 << 20
 _WIDE_COLUMN_BYTES = 1 << 16
+_LONG_VALUE_BYTES = 1 << 10
+
+
+def _record_bytes(payloads: Payloads) -> float:
+    return float(payloads.ends.item(-1) - payloads.starts.item(0)) / len(payloads)
 
 
 @functools.cache
@@ -50,6 +55,7 @@ class Batcher:
         self._decoder = table_decoder(model)
         self._max_record_bytes = model.max_record_bytes
         self._columns = len(model.schema.columns)
+        self._has_steps = any(slot.steps for slot in model.layout.slots)
         self._inflates = has_compressed_arrays(model.schema) or model.expansion is not None
         self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
         self.records_a_task = 1 if self._inflates else 2 * self._most_at_once
@@ -76,6 +82,11 @@ class Batcher:
             yield from self._add(table, start, table.size)
             first += count
 
+    def repays_a_thread(self, payloads: Payloads) -> bool:
+        """Long values are only copied, which is quickest into memory that the loop just freed."""
+        is_long = _record_bytes(payloads) > _LONG_VALUE_BYTES * self._columns
+        return self._inflates or self._has_steps or not is_long
+
     def cut(self, payloads: Payloads) -> Iterator[slice]:
         """Divide payloads for `prepare`, ahead of `feed`, at the likely ends of batches."""
         first = 0
@@ -94,9 +105,8 @@ class Batcher:
 
     def _rows_at_once(self, payloads: Payloads, first: int, before: int) -> int:
         """Wide columns are decoded a batch at a time, straight into the batch's own arrays."""
-        record_bytes = (payloads.ends.item(-1) - payloads.starts.item(0)) / len(payloads)
         size = self._size
-        wide = self._inflates or record_bytes * size > _WIDE_COLUMN_BYTES * self._columns
+        wide = self._inflates or _record_bytes(payloads) * size > _WIDE_COLUMN_BYTES * self._columns
         return min(size - before % size, self._most_at_once) if wide else self._most_at_once
 
     def finish(self) -> Iterator[Batch]:

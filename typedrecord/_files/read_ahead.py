@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -34,6 +35,9 @@ class Preparer(Protocol):
     records_a_task: int
     """A thread takes pieces of one run until it has this many records, or the run ends."""
 
+    def repays_a_thread(self, payloads: Payloads) -> bool:
+        """Whether records like these are better prepared ahead than decoded in their turn."""
+
     def cut(self, payloads: Payloads) -> Iterator[slice]:
         """Divide a run into pieces. This is called for one run after another."""
 
@@ -48,10 +52,18 @@ def read_ahead(
 
     def all_tasks() -> _Tasks:
         with closing(events):  # By whichever thread is reading.
-            for event in events:
+            for event in chain(first, events):
                 yield from _tasks(event, preparer)
 
     if not any(map(_is_stream, shards)):
+        first = list(islice(events, 1))
+        for run in first:
+            if (
+                preparer
+                and isinstance(run, FrameRun)
+                and not preparer.repays_a_thread(run.payloads)
+            ):
+                preparer = None
         # A file is read from start to end, so with nothing to prepare there is work for only one.
         yield from _Workers().results(all_tasks(), threads if preparer else 1)
         return

@@ -34,6 +34,9 @@ class RecordPreparer:
             return RecordPreparer(codec)
         return None
 
+    def repays_a_thread(self, payloads: Payloads) -> bool:
+        return True
+
     def cut(self, payloads: Payloads) -> Iterator[slice]:
         starts = range(0, len(payloads), self.records_a_task)
         return (slice(start, start + self.records_a_task) for start in starts)
