@@ -1,7 +1,6 @@
 """Classes that others wrote are stored with no override."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,22 +12,20 @@ from tests.published.realistic import RECORDS
 
 pytestmark = pytest.mark.slow
 
-# The step between the classes that are tried. WHOLE_SURVEY=1 tries all 10,000, in several minutes.
-PACKAGES = {
-    "openai.types": 4,
-    "anthropic.types": 4,
-    "fhir.resources": 4,
-    "langchain_core": 1,
-    "geojson_pydantic": 1,
-}
+PACKAGES = [
+    "openai.types",
+    "anthropic.types",
+    "fhir.resources",
+    "langchain_core",
+    "geojson_pydantic",
+]
 
 
 @pytest.mark.parametrize("package", PACKAGES)
 def test_the_survey(package):
     pytest.importorskip("polyfactory")
     pytest.importorskip(package.partition(".")[0])
-    step = 1 if os.environ.get("WHOLE_SURVEY") else PACKAGES[package]
-    command = [sys.executable, "-m", "tests.published.survey", package, str(step)]
+    command = [sys.executable, "-m", "tests.published.survey", package]
     found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     assert found["survived"] > found["classes"] * 0.4
     assert len(found["refused"]) <= found["survived"] * 0.01, found["refused"]
