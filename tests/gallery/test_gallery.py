@@ -14,7 +14,7 @@ from pydantic import NaiveDatetime, NameEmail, SecretStr, TypeAdapter
 
 import typedrecord as tr
 from tests.gallery import models
-from tests.gallery.models import apis, finance, geo, language, medical, robots
+from tests.gallery.models import apis, finance, geo, medical, robots
 from tests.testing.conftest import few_examples  # noqa: F401
 from tests.types.test_user_types import check_everywhere
 from typedrecord.testing import assert_equal, check_roundtrip
@@ -48,7 +48,6 @@ POINTS = Annotated[tr.Array[np.float32], tr.Shape(None, 3)]
 MODEST = st.integers(-(2**31), 2**31)
 REMEDIES = dict(
     [
-        overridden(language.Retrieval, "out of range for int64", {"simhash": tr.UInt64}),
         overridden(medical.Insured, "stored in the clear", {SecretStr: CLEAR_TEXT}),
         overridden(robots.LidarScan, "1-D unless it has a Shape", {"points": POINTS}),
     ]
