@@ -46,6 +46,7 @@ class BatchEncoder:
         self._write = writer_for(codec.layout.root, self._decoder.plan)
         self._paths = set(paths_in(codec.layout.root)) - {""}
         self._path_of = _paths_by_key(codec.layout, self._paths)
+        self._names = {*self._paths, *self._path_of}
         self._zoned = [column for column in codec.layout.columns if column.zone_path]
         self._is_sparse = not all(column.is_kept for column in codec.layout.columns)
 
@@ -53,7 +54,7 @@ class BatchEncoder:
         """Return every row's payload in order. Raises EncodeError, whose `record` is the row."""
         runs: list[Payloads] = []
         try:
-            for piece in pieces_of(batch, {*self._paths, *self._path_of}):
+            for piece in pieces_of(batch, self._names):
                 runs.append(self._encode(self._by_path(piece)))
         except EncodeError as error:
             if error.record is not None:

@@ -15,12 +15,11 @@ from typedrecord._batches.nullable import Nullable
 from typedrecord._batches.ragged import Ragged, lengths_of, object_array, shapes_of, take
 from typedrecord._census.tallies import MOST_DISTINCT, Tally
 from typedrecord._faults import Fault, brief
-from typedrecord._infer.survey import DTYPE_OF, Sighting, is_text
+from typedrecord._infer.survey import DTYPE_OF, Sighting, image_header, is_text
 from typedrecord._schema.nodes import Tensor
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
-from typedrecord._wire.images.headers import ImageHeader, read_header
 from typedrecord._wire.numbers import as_written, widened
 
 LONGEST_LABEL = 200
@@ -175,14 +174,6 @@ class Field:
             {"value": value, "name": name_of(value), "count": count}
             for value, count in zip(spelled, counts[order].tolist(), strict=True)
         ]
-
-
-def image_header(value: bytes) -> ImageHeader | None:
-    try:
-        header = read_header(value)
-    except ValueError:
-        return None
-    return None if header.format == "gif" and is_text(value) else header  # Any words can follow.
 
 
 def _image_words(value: bytes) -> str:

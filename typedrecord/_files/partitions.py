@@ -88,7 +88,9 @@ def with_partitions(
     fields = {keys[0]: keys for keys in (*((key,) for key in elements), *spellings)}
 
     def partitioned(shard: Shard) -> Shard:
-        texts, added = shards_partition(shard), {}
+        if not (texts := shards_partition(shard)):
+            return shard
+        added = {}
         for key, element in elements.items():
             if named := [name for name in fields[key] if name in texts]:
                 added[fields[key]] = _entries(key, element, texts[named[0]])

@@ -57,13 +57,8 @@ def read_ahead(
 
     if not any(map(_is_stream, shards)):
         first = list(islice(events, 1))
-        for run in first:
-            if (
-                preparer
-                and isinstance(run, FrameRun)
-                and not preparer.repays_a_thread(run.payloads)
-            ):
-                preparer = None
+        if preparer and first and isinstance(run := first[0], FrameRun):
+            preparer = preparer if preparer.repays_a_thread(run.payloads) else None
         # A file is read from start to end, so with nothing to prepare there is work for only one.
         yield from _Workers().results(all_tasks(), threads if preparer else 1)
         return

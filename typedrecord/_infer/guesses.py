@@ -17,10 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._infer.survey import DTYPE_OF, is_text
+from typedrecord._infer.survey import DTYPE_OF, image_header
 from typedrecord._schema import nodes
 from typedrecord._wire.examples.slots import Kind
-from typedrecord._wire.images.headers import read_header
 from typedrecord._wire.images.pixels import decode_image
 from typedrecord._wire.tensors import parse_tensor, tensor_bytes
 
@@ -93,9 +92,8 @@ class Images(_Content):
     channels: set[int] = field(default_factory=set)
 
     def add(self, value: bytes, row: int) -> None:
-        header = read_header(value)
-        if header.format == "gif" and is_text(value):  # A sentence can start with GIF89a.
-            raise ValueError("text, not an image")
+        if (header := image_header(value)) is None:
+            raise ValueError("not an image")
         self.add_shape((header.height, header.width))
         self.formats.add(header.format.upper())
         self.channels.add(header.channels)

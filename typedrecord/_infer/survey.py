@@ -23,6 +23,7 @@ from typedrecord._wire.examples.reference import KIND_OF
 from typedrecord._wire.examples.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.frames.scanner import FrameRun
+from typedrecord._wire.images.headers import ImageHeader, read_header
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.features import Feature, Features, SequenceExample
 
@@ -119,6 +120,14 @@ def is_text(value: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return _BINARY.search(value) is None
+
+
+def image_header(value: bytes) -> ImageHeader | None:
+    try:
+        header = read_header(value)
+    except ValueError:
+        return None
+    return None if header.format == "gif" and is_text(value) else header  # Any words can follow.
 
 
 def content_of(feature: Feature) -> tuple[Kind | None, list[Any]]:

@@ -28,7 +28,7 @@ from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBindin
 from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
 from typedrecord._records.changes import has_settings
-from typedrecord._records.shredding import shredder
+from typedrecord._records.shredding import shredder, stored_slots
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import freeze
@@ -100,9 +100,8 @@ def quick_way(
 @dataclass(frozen=True)
 class _Planner:
     assembler: Assembler
-    extras: Mapping[
-        str, int | None
-    ]  # By path, since a union's members have no `Extras` of their own.
+    # By path, since a union's members have no `Extras` of their own.
+    extras: Mapping[str, int | None]
     has_arrays: bool  # Which are slow to copy or to decode, if the whole record is doubted.
     in_list: bool = False
 
@@ -208,7 +207,7 @@ class _Planner:
     def _maybe(
         self, binding: b.MaybeBinding, part: OptionalValue, checks: FieldChecks
     ) -> routes.ValueOrAbsent:
-        unstored = {slot for column in part.columns if column.is_excluded for slot in column.slots}
+        stored = set(stored_slots(part))
         gaps = () if self.in_list else zip(part.slots, part.gaps, strict=True)
         return routes.ValueOrAbsent(
             absent=binding.absent,
@@ -216,7 +215,7 @@ class _Planner:
             item=self.converter(binding.item, part.inner, checks.part(0)),
             slots=part.slots,
             level=_level(part),
-            marked=[slot for slot, gap in gaps if gap is NO_KIND and slot not in unstored],
+            marked=[slot for slot, gap in gaps if gap is NO_KIND and slot in stored],
             witness=part.witness,
         )
 

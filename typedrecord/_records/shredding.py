@@ -94,7 +94,7 @@ def shredder(part: Subtree, slots: range | None = None) -> Callable[[Any], list[
     return shred
 
 
-def _stored_slots(part: Subtree) -> list[int]:
+def stored_slots(part: Subtree) -> list[int]:
     excluded = {slot for column in part.columns if column.is_excluded for slot in column.slots}
     return [slot for slot in part.slots if slot not in excluded]
 
@@ -138,7 +138,7 @@ def _one_leaf(column: Column) -> PutOne:
 
 def _one_optional(part: OptionalValue) -> PutOne:
     inner, start = _one(part.inner), part.slots.start
-    marks = {slot: NO_KIND for slot in _stored_slots(part) if part.gaps[slot - start] is NO_KIND}
+    marks = {slot: NO_KIND for slot in stored_slots(part) if part.gaps[slot - start] is NO_KIND}
 
     def put(value: Any, cells: Written) -> None:
         if value is None:
@@ -175,7 +175,7 @@ def _put_extras(extras: Extras, records: list[Any], cells: Written) -> None:
 
 
 def _steps(part: Repeated) -> PutOne:
-    inner, slots = _one(part.inner), _stored_slots(part)
+    inner, slots = _one(part.inner), stored_slots(part)
     companions = [extras.slot for extras in extras_in(part) if extras.slot is not None]
     if isinstance(part.inner, Column) and part.inner.is_cell:
         return lambda steps, cells: cells.__setitem__(slots[0], steps)

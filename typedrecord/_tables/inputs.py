@@ -170,8 +170,8 @@ def _folder_columns(files: list[Input], reading: Reading) -> dict[str, dict[str,
     """By each Parquet file's name, the values that its ``key=value`` folders give."""
     model = model_of(reading.model)
     # By name, since a remote table is read from a local copy.
-    places = (location_of(file.name) for file in files if format_to_read(file) == "parquet")
-    found = {place.name: partition_of(place, only_adjacent=not model) for place in places}
+    names = (file.name for file in files if format_to_read(file) == "parquet")
+    found = {name: partition_of(location_of(name), only_adjacent=not model) for name in names}
     elements = scalars_of(model.root) if model else elements_of(found.values())
     return {
         name: {

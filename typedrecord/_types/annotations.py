@@ -32,9 +32,8 @@ class Unwrapped:
     metadata: list[Any] = field(default_factory=list)
     optional: bool = False
     aliases: list[Any] = field(default_factory=list)
-    names: list[Any] = field(
-        default_factory=list
-    )  # Aliases, NewTypes and type variables, in order.
+    # Aliases, NewTypes and type variables, in order.
+    names: list[Any] = field(default_factory=list)
     is_overridden: bool = False
 
     @property

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from typedrecord._census.fields import Field, image_header
+from typedrecord._census.fields import Field
+from typedrecord._infer.survey import image_header
 from typedrecord._wire.images.pixels import decode_image
 
 T = TypeVar("T")
