@@ -119,11 +119,12 @@ class Search:
             )
 
     def _gaps(self, series: Series, example: str) -> Iterator[str]:
-        present = self.folder.series[series]
-        if len(present) == 1 and not series.is_padded:
+        present, total = self.folder.series[series], int(series.written_total)
+        is_padded = series.digits > 2 or series.written_total.startswith("0")
+        if len(present) == 1 and not is_padded:
             return  # A lone ``fold-1-of-5`` is no shard.
-        first = int(series.total in present and 0 not in present)  # Some tools count from 1.
-        for number in range(first, first + min(series.total, len(present) + _MOST_NUMBERS)):
+        first = int(total in present and 0 not in present)  # Some tools count from 1.
+        for number in range(first, first + min(total, len(present) + _MOST_NUMBERS)):
             if number not in present:
                 yield series.name(number) + split_suffix(example)[1]
 
@@ -216,10 +217,14 @@ def refuse_doubles(search: Search) -> None:
                 if other := stems.get(unmarked + suffix, ""):
                     refuse(other, name, "a file and its copy")
         if found := series_of(name):
-            set_name, total = found[0].set_name, found[0].total
+            series, number = found
+            set_name, total = (
+                series.start.rstrip("-_.") + series.extension,
+                int(series.written_total),
+            )
             if (first := counts.setdefault(set_name, (total, name)))[0] != total:
                 refuse(first[1], name, "shards of two writings of one set")
-            if (other := places.setdefault((set_name, found[1]), name)) != name:
+            if (other := places.setdefault((set_name, number), name)) != name:
                 refuse(other, name, "two writings of one shard")
         elif manifest := search.folder.owner_of(name):
             set_name = _NUMBER_IN_PATTERN.sub("", pattern_of(stem, manifest))

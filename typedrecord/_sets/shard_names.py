@@ -1,7 +1,5 @@
 """How a set's files are named, and how a shard's name leads to the others."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -14,7 +12,7 @@ from typedrecord._wire.frames.compression import split_suffix
 INDEX_SUFFIXES = (".idx", ".tfindex")
 RECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
 
-_COUNTED = re.compile(r"-[0-9]{5,}-of-([0-9]{5,})\Z")
+_COUNTED = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}\Z")
 # The Hugging Face Hub puts a hash of each shard after the count.
 _ONE_OF = re.compile(
     r"(?s)(.*(?<![0-9]))([0-9]{1,9})(-of-|_of_)([0-9]{1,9})(?:-[0-9a-f]{16})?((?:\.[A-Za-z]\w*)*)"
@@ -26,48 +24,32 @@ _HIDDEN = re.compile(r"\.\w*-[0-9a-f]{16}\.\w+")
 _RECEIPT = re.compile(r"\.\w*-[0-9a-f]{16}\.part-[0-9]+\.\w+\.json")
 
 
-@dataclass(frozen=True)
 class ShardNames:
     """The base names of one set. Raises ValueError for a placeholder that is not a number's."""
 
-    pattern: str
-
-    def __post_init__(self) -> None:
-        if re.search("[{}]", _PLACEHOLDER.sub("", self.pattern, count=1)):
+    def __init__(self, pattern: str) -> None:
+        if re.search("[{}]", _PLACEHOLDER.sub("", pattern, count=1)):
             raise ValueError(
-                f"the pattern {self.pattern!r} can have one placeholder, {{}} or the like of "
+                f"the pattern {pattern!r} can have one placeholder, {{}} or the like of "
                 "{shard:05d}, with no digit next to it"
             )
-
-    @property
-    def need_total(self) -> bool:
-        """Whether names end ``-of-00004``, and so are known only when all is written."""
-        return "{" not in self.pattern
-
-    @property
-    def manifest(self) -> str:
-        return _MANIFEST.format(_PLACEHOLDER.sub("N", split_suffix(self.pattern)[0]))
-
-    @property
-    def start(self) -> str:
+        self.pattern = pattern
+        self.stem, self.suffix = split_suffix(pattern)
+        self.manifest = _MANIFEST.format(_PLACEHOLDER.sub("N", self.stem))
+        self.start = self.stem.partition("{")[0]
         """What the name of every shard starts with."""
-        return split_suffix(self.pattern)[0].partition("{")[0]
-
-    @property
-    def suffix(self) -> str:
-        """The compression suffix, which is no part of the manifest's name."""
-        return split_suffix(self.pattern)[1]
+        self.need_total = "{" not in pattern
+        """Whether names end ``-of-00004``, and so are known only when all is written."""
 
     def shard(self, index: int, total: int = 0) -> str:
         if self.need_total:
-            stem, suffix = split_suffix(self.pattern)
-            return f"{stem}-{index:05d}-of-{total:05d}{suffix}"
+            return f"{self.stem}-{index:05d}-of-{total:05d}{self.suffix}"
         return self.pattern.format(index, shard=index)
 
     def fits(self, name: str) -> bool:
         """Whether a shard of this pattern could have the name."""
         if self.need_total:
-            return (found := counted_set(name)) is not None and found[0] == self
+            return (found := counted_set(name)) is not None and found.pattern == self.pattern
         return any(self.shard(int(number)) == name for number in _NUMBER.findall(name))
 
 
@@ -81,22 +63,9 @@ class Series:
     extension: str
     digits: int = field(compare=False)
 
-    @property
-    def total(self) -> int:
-        return int(self.written_total)
-
-    @property
-    def is_padded(self) -> bool:
-        return self.digits > 2 or self.written_total.startswith("0")
-
-    @property
-    def set_name(self) -> str:
-        return self.start.rstrip("-_.") + self.extension
-
     def name(self, number: int) -> str:
-        return (
-            f"{self.start}{number:0{self.digits}d}{self.joint}{self.written_total}{self.extension}"
-        )
+        count = f"{number:0{self.digits}d}{self.joint}{self.written_total}"
+        return self.start + count + self.extension
 
 
 def series_of(name: str) -> tuple[Series, int] | None:
@@ -123,14 +92,11 @@ class HiddenNames:
         self.journal = f"{self.start}journal"
         self.unfinished = f"{self.start}unfinished"
         """Marks a first set whose shards appear as they fill."""
-        self.kept = self.name("set", "kept")
+        self.kept = f"{self.start}set.kept"
         """Marks the shards of a writer that was never closed, which may be the only copy."""
 
-    def name(self, owner: str, rest: str) -> str:
-        return f"{self.start}{owner}.{rest}"
-
     def lock(self, owner: str) -> str:
-        return self.name(owner, "lock")
+        return f"{self.start}{owner}.lock"
 
     def owner_of(self, name: str) -> str | None:
         """None for a file that is not this set's. A temporary copy counts as its original does."""
@@ -158,7 +124,7 @@ def is_receipt_name(name: str) -> bool:
 def manifest_names(shard_name: str) -> tuple[str, ...]:
     """The manifests that could list a file of this name."""
     stem = split_suffix(shard_name)[0]
-    counted = [found[0].manifest] if (found := counted_set(shard_name)) else []
+    counted = [found.manifest] if (found := counted_set(shard_name)) else []
     numbered = (f"{stem[: n.start()]}N{stem[n.end() :]}" for n in _NUMBER.finditer(stem))
     return *counted, *map(_MANIFEST.format, numbered)
 
@@ -179,13 +145,13 @@ def by_manifest(shard_names: Iterable[str]) -> dict[str, list[str]]:
     return shards
 
 
-def counted_set(shard_name: str) -> tuple[ShardNames, int] | None:
-    """For a name that ends like ``-00001-of-00004``, its set and how many shards that has."""
+def counted_set(shard_name: str) -> ShardNames | None:
+    """The set of a name that ends like ``-00001-of-00004``."""
     stem, suffix = split_suffix(shard_name)
     match = _COUNTED.search(stem)
     if match is None or re.search("[{}]", stem):
         return None
-    return ShardNames(stem[: match.start()] + suffix), int(match[1])
+    return ShardNames(stem[: match.start()] + suffix)
 
 
 def pattern_of(shard_name: str, manifest_name: str) -> str:

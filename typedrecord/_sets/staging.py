@@ -1,24 +1,23 @@
-"""A set that is about to be written, and the hidden files that each of its writers makes."""
-
-from __future__ import annotations
+"""A set that is about to be written, the older one in its way, and each writer's hidden files."""
 
 import errno
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, Self
 
+from typedrecord._errors import CorruptRecordError
+from typedrecord._sets import shard_names as naming
 from typedrecord._sets.journal import Sizes, is_stored, remove_all
-from typedrecord._sets.manifest import Manifest, ShardEntry
-from typedrecord._sets.replaced import old_shards
-from typedrecord._sets.shard_names import HiddenNames, ShardNames, has_placeholder
+from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
+from typedrecord._sets.shard_names import HiddenNames, ShardNames, manifest_names
 from typedrecord._storage.locations import Location
 from typedrecord._storage.locks import LockFile
+from typedrecord._wire.frames.compression import split_suffix
 
 WHOLE_SET = "set"
 """The owner, in the sense of `HiddenNames`, that writes or publishes all of a set."""
@@ -39,7 +38,7 @@ def shard_names(pattern: Location) -> ShardNames:
     names = ShardNames(pattern.base_name)
     if pattern.name.endswith(("/", os.sep)) or pattern.is_folder():
         raise ValueError(f"{pattern.name!r} is a folder: add a name for the shards to start with")
-    if names.need_total and has_placeholder(pattern.parent().name):
+    if names.need_total and naming.has_placeholder(pattern.parent().name):
         raise ValueError(f"the placeholder in {pattern.name!r} must be in the file's own name")
     return names
 
@@ -61,14 +60,10 @@ class NewSet:
         self.names = shard_names(self.pattern)
         self.hidden = HiddenNames(self.names.manifest)
         # The new files take their mode and group from the older set.
-        self._access_model = self.folder.most_private(partial(old_shards, self.folder, self.names))
+        self.folder = self.folder.as_private_as(self.old_shards)
 
-    def file(self, name: str) -> Location:
-        return self.folder.child(name).with_access_of(self._access_model)
-
-    def lock(self, name: str) -> LockFile | None:
-        """None on a remote store, which has no locks."""
-        return self.file(name).lock(self.pattern.name)
+    def lock(self, name: str) -> LockFile:
+        return self.folder.child(name).lock(self.pattern.name)
 
     def sync(self) -> None:
         if self.fsync:
@@ -101,6 +96,52 @@ class NewSet:
                     self.folder.child(entry.name).name,
                 )
 
+    def old_shards(self, present: Collection[str]) -> set[str]:
+        """Those of the set that has the same manifest name, whatever their compression suffix."""
+        start, manifest = self.names.start, self.names.manifest
+        alike = {n for n in present if n.startswith(start) and manifest in manifest_names(n)}
+        old = alike.intersection(self._listed_in(manifest)) if alike else set()
+        if self.names.need_total:
+            sets = {name: naming.counted_set(name) for name in alike}
+            return old | {n for n, found in sets.items() if found and found.manifest == manifest}
+        for suffix in {split_suffix(name)[1] for name in alike}:
+            spelled = ShardNames(self.names.stem + suffix)
+            first = 0 if spelled.shard(0) in alike else 1  # Some people number their files from 1.
+            old.update(self.following_shards(spelled, present, first))
+        return old
+
+    def following_shards(self, names: ShardNames, present: Collection[str], first: int) -> set[str]:
+        """The files that continue a ``{}`` pattern's numbering from `first`, with no gap.
+
+        No others count as its shards, since ``data-{}`` also fits somebody's ``data-2024``.
+        """
+        numbered = () if names.need_total else map(names.shard, count(first))
+        unbroken = takewhile(present.__contains__, numbered)
+        return {name for name in unbroken if not self.is_in_another_set(name, present)}
+
+    def is_in_another_set(self, shard: str, present: Collection[str]) -> bool:
+        others = (m for m in manifest_names(shard) if m != self.names.manifest and m in present)
+        return any(shard in self._listed_in(other) for other in others)
+
+    def _listed_in(self, manifest: str) -> Collection[str]:
+        with suppress(CorruptRecordError):
+            if (text := contents_of(self.folder.child(manifest))) is not None:
+                return Manifest.from_json(text, manifest).shards
+        return ()
+
+    def refuse_other_compression(self, old: Iterable[str]) -> None:
+        """Raises FileExistsError if the older set has another suffix, and so looks unrelated."""
+        others = [name for name in old if split_suffix(name)[1] != self.names.suffix]
+        if others and not self.recompress:
+            raise FileExistsError(
+                errno.EEXIST,
+                f"A set that differs from {self.names.pattern!r} only in its compression suffix is "
+                "there, and the two would share one manifest. Use another name or folder, or "
+                "delete that set first. To change its compression in place, use "
+                "`typedrecord convert`",
+                self.folder.child(min(others)).name,
+            )
+
 
 class Staging:
     """One writer's hidden files, and the lock that makes its owner's names its own.
@@ -109,10 +150,9 @@ class Staging:
     """
 
     def __init__(self, new_set: NewSet, owner: str = WHOLE_SET) -> None:
-        self.new_set = new_set
-        self.owner = owner
+        self.new_set, self.owner = new_set, owner
         self.lock = new_set.lock(new_set.hidden.lock(owner))
-        self.prefix = new_set.hidden.name(owner, secrets.token_hex(6))
+        self.prefix = f"{new_set.hidden.start}{owner}.{secrets.token_hex(6)}"
         """What the names of this writer's files start with."""
         self.staged: list[str] = []
         """The files that `discard` removes."""
@@ -120,28 +160,16 @@ class Staging:
         """The folder's files at the start, if shards are to be shown as soon as they are full."""
         self._numbers = count()
 
-    def take_lock(self) -> None:
-        """Raises OSError if another writer holds it."""
-        if self.lock is not None:
-            self.lock.acquire()
-
     def unlock(self) -> None:
-        if self.lock is not None:
-            self.lock.release()
+        self.lock.release()
 
     def stage(self) -> Location:
         """A new hidden name."""
         self.staged.append(name := f"{self.prefix}.{next(self._numbers)}")
-        return self.new_set.file(name)
+        return self.new_set.folder.child(name)
 
     def store(self, place: Location, data: bytes) -> None:
-        sink = place.open_direct(fsync=self.new_set.fsync)
-        try:
-            sink.write(data)
-            sink.seal()  # And no more: the folder is synced once, for all of its new files.
-        except BaseException:
-            sink.discard()
-            raise
+        place.open_direct(fsync=self.new_set.fsync).fill(lambda sink: sink.write(data))
 
     def show_early(self, index: int, staged: str) -> str:
         """Give a full shard of a first set its final name, and return the name that it has."""
@@ -160,7 +188,7 @@ class Staging:
     def keep(self) -> str:
         """Leave the files for the user to rescue, and say where they are."""
         if self.staged and self.owner == WHOLE_SET:
-            self.store(self.new_set.file(self.new_set.hidden.kept), b"")
+            self.store(self.new_set.folder.child(self.new_set.hidden.kept), b"")
         return ", ".join(self.new_set.folder.child(name).name for name in self.staged)
 
     def discard(self) -> None:

@@ -25,13 +25,12 @@ _FILE = Status()
 class LocalPath(Location):
     has_locks = True
     _was_drained = False
-    _access_model: str | None = None
     # Kept once known, since opening a small file asks for them many times.
     _base_name: str | None = None
     _parent: LocalPath | None = None
 
-    def __init__(self, name: str, path: str | None = None) -> None:
-        self.name = name
+    def __init__(self, name: str, path: str | None = None, access_model: str | None = None) -> None:
+        self.name, self._access_model = name, access_model
         # Fixed now, so that a later change of working directory does not move it.
         self.path = path or str(PurePath(name) if os.path.isabs(name) else _in_cwd(name))
 
@@ -42,7 +41,8 @@ class LocalPath(Location):
         return self._base_name
 
     def child(self, base_name: str) -> LocalPath:
-        return LocalPath(os.path.join(self.name, base_name), os.path.join(self.path, base_name))
+        name, path = os.path.join(self.name, base_name), os.path.join(self.path, base_name)
+        return LocalPath(name, path, self._access_model)
 
     def parent(self) -> LocalPath:
         if self._parent is None:
@@ -121,18 +121,13 @@ class LocalPath(Location):
             return version_of(os.stat(self.path))
         return ()
 
-    def most_private(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location | None:
+    def as_private_as(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location:
         modes = []
         for name in choose(self.listing()) if self.is_folder() else ():
             with suppress(FileNotFoundError):
-                mode = os.stat(os.path.join(self.path, name)).st_mode
-                modes.append((mode & stat.S_IRWXO, mode & stat.S_IRWXG, name))
-        return self.child(min(modes)[-1]) if modes else None
-
-    def with_access_of(self, model: Location | None) -> LocalPath:
-        place = LocalPath(self.name, self.path)
-        place._access_model = model.path if model else None
-        return place
+                mode = os.stat(path := os.path.join(self.path, name)).st_mode
+                modes.append((mode & stat.S_IRWXO, mode & stat.S_IRWXG, path))
+        return LocalPath(self.name, self.path, min(modes)[-1]) if modes else self
 
     def lock(self, guarded_name: str) -> LockFile:
         return LockFile(self.path, guarded_name, self._access_model)
@@ -235,10 +230,6 @@ class _LocalFile(Sink):
         self.flush()
         close_locked(self._file)
 
-    def commit(self) -> None:
-        self.seal()
-        self._sync_name()
-
     def _sync_name(self) -> None:
         if self._fsync:
             system.sync_folder(os.path.dirname(self.holder))
@@ -273,6 +264,10 @@ class _LockedFile(_LocalFile):
         if is_gone:
             problem = "Another program removed or replaced the file, with this writer's records"
             raise FileNotFoundError(errno.ENOENT, problem, self.holder)
+
+    def commit(self) -> None:
+        self.seal()
+        self._sync_name()
 
 
 class _NewFile(_LocalFile):

@@ -281,17 +281,13 @@ class Location(Input):
         """A value that changes with the file, even to absent, or None if asking is not free."""
         return None
 
-    def most_private(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location | None:
-        """Of the files that `choose` picks from this folder's, the one that fewest may use."""
-        return None
-
-    def with_access_of(self, model: Location | None) -> Location:
-        """This name, for a new file that is to be as private as `model`."""
+    def as_private_as(self, choose: Callable[[Collection[str]], Iterable[str]]) -> Location:
+        """This folder, for new files to be as private as any that `choose` picks from its own."""
         return self
 
-    def lock(self, guarded_name: str) -> LockFile | None:
+    def lock(self, guarded_name: str) -> LockFile:
         """This file as a lock, not yet acquired, whose errors speak of `guarded_name`."""
-        return None
+        return LockFile(None, guarded_name)
 
     def check_name(self) -> None:
         """Raises OSError if the disk refuses the name, or takes it for a folder's or another's."""

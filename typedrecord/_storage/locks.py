@@ -4,8 +4,6 @@
 and it leaves its lock files among the user's data.
 """
 
-from __future__ import annotations
-
 import errno
 import io
 import os
@@ -13,6 +11,7 @@ import sys
 import time
 import weakref
 from contextlib import suppress
+from dataclasses import dataclass
 
 from typedrecord._storage.system import copy_access
 
@@ -96,25 +95,28 @@ def refuse_if_locked(path: str, name: str, *, shared: bool) -> None:
             close_locked(file)
 
 
+@dataclass
 class LockFile:
     """An empty file that is there only to be locked, and is removed on release."""
 
-    def __init__(self, path: str, name: str, access_model: str | None = None) -> None:
-        self.path = path
-        self._name = name
-        self._access_model = access_model
-        self._file: io.FileIO | None = None
-        self.is_held = False
-        """False after `acquire` too, on a file system that has no locks."""
+    path: str | None
+    """None on a store, where it locks nothing."""
+    name: str
+    access_model: str | None = None
+    is_held: bool = False
+    """False after `acquire` too, on a file system that has no locks."""
+    _file: io.FileIO | None = None
 
     def acquire(self, *, wait: bool = False) -> None:
         """Raises NameInUseError if another writer holds the lock, unless `wait`."""
+        if self.path is None:
+            return
         if not os.path.isdir(folder := os.path.dirname(self.path)):
             os.makedirs(folder, exist_ok=True)
         while self._file is None:
-            file = self._open()
+            file = _open_to_lock(self.path)
             try:
-                is_held = lock_file(file, self._name)
+                is_held = lock_file(file, self.name)
                 # The last holder may have removed this file between the opening and the locking.
                 with suppress(FileNotFoundError):
                     if not is_held or os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)):
@@ -126,25 +128,18 @@ class LockFile:
             finally:
                 if self._file is None:
                     close_locked(file)
-        if self._access_model:
-            copy_access(self._access_model, self.path)
-
-    def _open(self) -> io.FileIO:
-        try:
-            return io.FileIO(self.path, "a")
-        except PermissionError:
-            if not os.path.exists(self.path):
-                raise
-            return io.FileIO(self.path)  # Another user's, in a shared folder.
+        if self.access_model:
+            copy_access(self.access_model, self.path)
 
     def refuse_if_held(self) -> None:
         """Raises NameInUseError if a writer holds the lock. Many can ask at once."""
-        refuse_if_locked(self.path, self._name, shared=True)
+        if self.path is not None:
+            refuse_if_locked(self.path, self.name, shared=True)
 
     def release(self) -> None:
         """Raises nothing: a file that stays behind does no harm, and the next holder removes it."""
         file, self._file, self.is_held = self._file, None, False
-        if file is None or file.closed:
+        if self.path is None or file is None or file.closed:
             return
         try:
             if sys.platform == "win32":  # There, only a file that nobody has open can be removed.
@@ -153,6 +148,15 @@ class LockFile:
                 os.remove(self.path)
         finally:
             close_locked(file)
+
+
+def _open_to_lock(path: str) -> io.FileIO:
+    try:
+        return io.FileIO(path, "a")
+    except PermissionError:
+        if not os.path.exists(path):
+            raise
+        return io.FileIO(path)  # Another user's, in a shared folder.
 
 
 _locked: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
