@@ -18,7 +18,7 @@ from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner  # noqa: E402
 from apache_beam.testing.util import assert_that, equal_to  # noqa: E402
 
-from typedrecord.beam import ReadRecords, WriteRecords, _writing  # noqa: E402
+from typedrecord.beam import ReadRecords, WriteRecords, _PartSink  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +86,7 @@ def test_retried_bundles_duplicate_nothing(tmp_path, num_shards):
 
 
 def test_a_commit_that_failed_halfway_can_be_run_again(tmp_path):
-    sink = _writing._PartSink(WriteJob(location_of(tmp_path / "rows"), bytes), 2)
+    sink = _PartSink(WriteJob(location_of(tmp_path / "rows"), bytes), 2)
     staging = sink.initialize_write()
 
     def shard(id):

@@ -105,7 +105,8 @@ def moto(monkeypatch):
 def test_each_pipeline_writes_and_reads_s3_with_one_client(moto, monkeypatch):
     clients, bucket = [], moto.new_bucket()
     monkeypatch.setattr(
-        "typedrecord.beam._s3.S3IO", lambda options: clients.append(1) or S3IO(options=options)
+        "typedrecord.beam._locations.S3IO",
+        lambda options: clients.append(1) or S3IO(options=options),
     )
     with pipeline(**moto.beam) as running:
         records = running | beam.Create(numbered(30))

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def sink_for():
     pytest.importorskip("apache_beam")
-    from typedrecord.beam._writing import _PartSink
+    from typedrecord.beam import _PartSink
 
     return lambda pattern: _PartSink(WriteJob(location_of(pattern), bytes), 0)
 

@@ -43,7 +43,7 @@ class Shelf(RemoteLocation):
 @pytest.fixture
 def url(monkeypatch):
     pytest.importorskip("fsspec")
-    monkeypatch.setattr("typedrecord._storage.remote.parsing.parse_url", lambda url, _: Shelf(url))
+    monkeypatch.setattr("typedrecord._storage.sources._remote_location", lambda url, _: Shelf(url))
     yield f"shelf://{uuid.uuid4().hex}"
     OBJECTS.clear()
 

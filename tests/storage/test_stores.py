@@ -19,7 +19,8 @@ from typedrecord import CorruptRecordError, TruncatedFileError
 fsspec = pytest.importorskip("fsspec")
 
 from tests.storage.standins import Blobs, CommittingHub, GetOnly, Hdfs, Hub, SlowCopies, Smb  # noqa: E402
-from typedrecord._storage.remote import s3, uploads  # noqa: E402
+from typedrecord._storage.remote import uploads  # noqa: E402
+from typedrecord._storage.remote import url as urls  # noqa: E402
 from typedrecord._storage.sources import location_of  # noqa: E402
 
 
@@ -351,8 +352,8 @@ def test_a_hub_that_runs_out_of_commits_keeps_a_whole_set_and_can_go_on(no_pause
 def test_a_large_copy_is_made_in_no_more_parts_than_s3_takes(
     moto, monkeypatch, all_files_are_large, layer
 ):
-    monkeypatch.setattr(s3, "_PART_BYTES", 1)
-    monkeypatch.setattr(s3, "_MOST_PARTS", 2)
+    monkeypatch.setattr(urls, "_S3_PART_BYTES", 1)
+    monkeypatch.setattr(urls, "_S3_MOST_PARTS", 2)
     bucket, records = moto.new_bucket(), [bytes([n]) * (1 << 20) for n in range(11)]
     url, options = f"{bucket}/a", moto.options
     if layer:
@@ -363,7 +364,7 @@ def test_a_large_copy_is_made_in_no_more_parts_than_s3_takes(
 
 
 def test_a_large_copy_that_fails_leaves_no_upload_open(moto, monkeypatch, all_files_are_large):
-    monkeypatch.setattr(s3, "_PART_BYTES", 20)
+    monkeypatch.setattr(urls, "_S3_PART_BYTES", 20)
     bucket = moto.new_bucket()
     moto.refuse = lambda request: request.is_copy and "partNumber=2" in request.query and 403
     with pytest.raises(PermissionError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from typing import TypeVar
 
@@ -20,7 +19,6 @@ from typedrecord._sets.shard_names import (
 )
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import FileChangedError, Input, Location, RandomAccess, Status
-from typedrecord._wire.frames.compression import Readable
 
 T = TypeVar("T")
 
@@ -160,37 +158,31 @@ def _list(folder: Location) -> Listed:
 class ArrivingFile(Input):
     """A file that its writer may move from its hidden name to its final one at any moment."""
 
+    base_name = ""
+
     def __init__(self, staged: Location, final: Location) -> None:
-        self.staged, self.final = staged, final
+        self.staged, self.final, self.base_name = staged, final, final.base_name
         self.name, self.seek_bytes, self.is_remote = final.name, final.seek_bytes, final.is_remote
 
-    @property
-    def base_name(self) -> str:
-        return self.final.base_name
-
-    def where_it_is(self, use: Callable[[Location], T]) -> T:
+    def _where_it_is(self, use: Callable[[Location], T]) -> T:
         try:
             return use(self.staged)
         except FileNotFoundError:
             return use(self.final)
 
     def status(self) -> Status:
-        return self.where_it_is(lambda file: file.status())
+        return self._where_it_is(lambda file: file.status())
 
-    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        return closing(_OpenArrivingFile(self, offset))
-
-    def open_random(self) -> RandomAccess:
-        return _OpenArrivingFile(self, 0)
+    def open(self, offset: int = 0) -> RandomAccess:
+        opened = self._where_it_is(lambda file: file.open_random())
+        return _OpenArrivingFile(opened, self.final, offset)
 
 
 class _OpenArrivingFile(RandomAccess):
     """A store, unlike a disk, loses an open file when that is moved."""
 
-    def __init__(self, file: ArrivingFile, offset: int) -> None:
-        self._final = file.final
-        self._offset = offset
-        self._opened = [file.where_it_is(lambda place: place.open_random())]
+    def __init__(self, opened: RandomAccess, final: Location, offset: int) -> None:
+        self._opened, self._final, self.position = [opened], final, offset
 
     def read_at(self, offset: int, size: int) -> bytes:
         try:
@@ -198,12 +190,6 @@ class _OpenArrivingFile(RandomAccess):
         except (FileNotFoundError, FileChangedError):
             self._opened.append(self._final.open_random())  # Other threads may be in the first.
             return self._opened[-1].read_at(offset, size)
-
-    def readinto(self, buffer: memoryview, /) -> int:
-        data = self.read_at(self._offset, len(buffer))
-        buffer[: len(data)] = data
-        self._offset += len(data)
-        return len(data)
 
     def version(self) -> tuple[int, int, int] | None:
         return self._opened[-1].version()

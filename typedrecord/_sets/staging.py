@@ -16,7 +16,7 @@ from typedrecord._sets.journal import Sizes, is_stored, remove_all
 from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
 from typedrecord._sets.shard_names import HiddenNames, ShardNames, manifest_names
 from typedrecord._storage.locations import Location
-from typedrecord._storage.locks import LockFile
+from typedrecord._storage.system import LockFile
 from typedrecord._wire.frames.compression import split_suffix
 
 WHOLE_SET = "set"

@@ -1,13 +1,12 @@
-"""Dealing with many remote files: making their requests at once, or saving them by a listing."""
+"""Threads and forks, and many remote files: their requests are made at once, or saved."""
 
-from __future__ import annotations
-
+import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from typedrecord._storage.locations import Input, Location, Status
 
@@ -22,6 +21,40 @@ FILES_AT_ONCE = 16
 REQUESTS_AT_ONCE = 32
 # With no more files than this, asking for each is as quick as listing a folder that may be huge.
 _FEW_FILES = 8
+
+# What a forked child inherited. Closing or collecting it would break the parent's connections.
+_inherited: list[object] = []
+
+
+class PerProcess(Generic[Item]):
+    """What does not survive a fork or pickling, such as a connection, made anew in each process."""
+
+    def __init__(self, make: Callable[[], Item]) -> None:
+        self._make = make
+        self._values: list[Item] = []
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, (self._make,)
+
+    def get(self) -> Item:
+        self._leave_parent()
+        # No lock is taken for a value that is there, since the garbage collector may ask for it.
+        if not (values := self._values):
+            with self._lock:
+                values = self._values = self._values or [self._make()]
+        return values[0]
+
+    def take(self) -> list[Item]:
+        """The value, if this process has one, which the next `get` makes anew."""
+        self._leave_parent()
+        values, self._values = self._values, []
+        return values
+
+    def _leave_parent(self) -> None:
+        if self._process != os.getpid():
+            _inherited.append(self._values)
+            self._values, self._lock, self._process = [], threading.Lock(), os.getpid()
 
 
 class Threads(ThreadPoolExecutor):
@@ -66,15 +99,15 @@ def listings_of(files: Iterable[File]) -> dict[File, Statuses]:
     for file in files:
         if file.is_remote and isinstance(file, Location):
             by_folder[(folder := file.parent()).name].append((file, folder))
+    listings: dict[File, Statuses] = {}
 
-    def list_once(some: list[tuple[File, Location]]) -> list[tuple[File, Statuses]]:
+    def list_once(some: list[tuple[File, Location]]) -> None:
         with suppress(OSError):  # Some folders may be read and not listed.
             listing = some[0][1].listing()
-            return [(file, listing) for file, _ in some if shows_size(listing, file.base_name)]
-        return []
+            listings.update({f: listing for f, _ in some if shows_size(listing, f.base_name)})
 
-    crowded = [some for some in by_folder.values() if len(some) > _FEW_FILES]
-    return dict(chain.from_iterable(map_at_once(list_once, crowded, FILES_AT_ONCE)))
+    map_at_once(list_once, [s for s in by_folder.values() if len(s) > _FEW_FILES], FILES_AT_ONCE)
+    return listings
 
 
 def shows_size(listing: Statuses, name: str) -> bool:

@@ -15,8 +15,8 @@ from pathlib import PurePath
 
 from typedrecord._storage import system
 from typedrecord._storage.locations import FOLDER, Location, Sink, Status, hidden_name, staging_name
-from typedrecord._storage.locks import LockFile, close_locked, lock_file, refuse_if_locked
 from typedrecord._storage.objects import OpenFile, read_only_once, version_of
+from typedrecord._storage.system import LockFile, close_locked, lock_file, refuse_if_locked
 
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/[0-9]+")
 _FILE = Status()
@@ -24,21 +24,15 @@ _FILE = Status()
 
 class LocalPath(Location):
     has_locks = True
+    base_name = ""
     _was_drained = False
-    # Kept once known, since opening a small file asks for them many times.
-    _base_name: str | None = None
-    _parent: LocalPath | None = None
+    _parent: LocalPath | None = None  # Kept, since opening a small file asks for it many times.
 
     def __init__(self, name: str, path: str | None = None, access_model: str | None = None) -> None:
         self.name, self._access_model = name, access_model
         # Fixed now, so that a later change of working directory does not move it.
         self.path = path or str(PurePath(name) if os.path.isabs(name) else _in_cwd(name))
-
-    @property
-    def base_name(self) -> str:
-        if self._base_name is None:
-            self._base_name = os.path.basename(self.path)
-        return self._base_name
+        self.base_name = os.path.basename(self.path)
 
     def child(self, base_name: str) -> LocalPath:
         name, path = os.path.join(self.name, base_name), os.path.join(self.path, base_name)
@@ -63,12 +57,12 @@ class LocalPath(Location):
         with os.scandir(self.path) as entries:
             return {e.name: _FILE for e in entries if e.name.startswith(prefix) and not e.is_dir()}
 
-    def matching_folders(self) -> list[Location]:
+    def matching_folders(self) -> list[LocalPath]:
         found = glob.glob(os.path.join(self.name, ""), recursive=True)
         if self.name == "**":
             found.append("")  # The glob module leaves the working directory out.
         # A link such as `latest`, or a second `**`, leads to the same folder again.
-        folders: dict[str, Location] = {}
+        folders: dict[str, LocalPath] = {}
         for name in sorted(found, key=lambda name: (name.count(f"{os.sep}_"), name)):
             folders.setdefault(os.path.realpath(name), LocalPath(name))
         return list(folders.values())
@@ -77,10 +71,8 @@ class LocalPath(Location):
         root, visited = os.path.realpath(self.path), set()
         for parent, children, names in os.walk(self.path, onerror=_unless_gone, followlinks=True):
             children.sort()
-            real, inner = (
-                PurePath(os.path.realpath(parent)),
-                PurePath(parent).relative_to(self.path),
-            )
+            real = PurePath(os.path.realpath(parent))
+            inner = PurePath(parent).relative_to(self.path)
             # Links can form a loop, or give a folder a second name that moves, as `latest` does.
             if real in visited or (real.is_relative_to(root) and real != root / inner):
                 children.clear()
@@ -95,9 +87,6 @@ class LocalPath(Location):
         # A named pipe waits for its next writer, but this kind would just be empty.
         self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
         return OpenFile(file, self.name, offset)
-
-    def open_random(self) -> OpenFile:
-        return self.open()
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         path = os.path.join(self.parent().path, base_name)
@@ -230,10 +219,6 @@ class _LocalFile(Sink):
         self.flush()
         close_locked(self._file)
 
-    def _sync_name(self) -> None:
-        if self._fsync:
-            system.sync_folder(os.path.dirname(self.holder))
-
     def discard(self) -> None:
         with suppress(OSError):
             close_locked(self._file)
@@ -267,7 +252,8 @@ class _LockedFile(_LocalFile):
 
     def commit(self) -> None:
         self.seal()
-        self._sync_name()
+        if self._fsync:
+            system.sync_folder(os.path.dirname(self.holder))
 
 
 class _NewFile(_LocalFile):
@@ -316,7 +302,8 @@ class _StagedFile(_NewFile):
             self._is_kept = True  # The file is whole, and may have taken hours to write.
             error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
             raise
-        self._sync_name()
+        if self._fsync:
+            system.sync_folder(os.path.dirname(self.holder))
         self._lock.release()
 
     def discard(self) -> None:

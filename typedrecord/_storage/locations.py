@@ -13,13 +13,12 @@ import os
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
-from typedrecord._storage.locks import LockFile
-from typedrecord._wire.frames.compression import Readable
+from typedrecord._storage.system import LockFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,15 +62,15 @@ def file_changed(name: str, then: Status, now: Status) -> FileChangedError:
     return FileChangedError("the file has changed since it was opened: open it again", path=name)
 
 
-class RandomAccess(ABC):
-    """An open file that several threads can read at once."""
+class RandomAccess(io.RawIOBase):
+    """An open file. It is a stream from `position` on, and threads can `read_at` places at once."""
+
+    position = 0
+    on_read: Callable[[int], None] | None = None
 
     @abstractmethod
     def read_at(self, offset: int, size: int) -> bytes:
         """Fewer bytes come back only at the end of the file."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """`read_at` for each range, in the way that is quickest for this kind of file."""
@@ -80,6 +79,21 @@ class RandomAccess(ABC):
     def version(self) -> tuple[int, int, int] | None:
         """The inode, size and time of a local file that was opened by its name."""
         return None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        count = self._read_next(memoryview(buffer))
+        self.position += count or 0
+        if self.on_read is not None:
+            self.on_read(self.position)
+        return count
+
+    def _read_next(self, buffer: memoryview) -> int | None:
+        data = self.read_at(self.position, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 class Sink(ABC):
@@ -119,32 +133,6 @@ class Sink(ABC):
             raise
 
 
-class _Watched(io.RawIOBase):
-    def __init__(self, opened: Any, offset: int, on_read: Callable[[int], None]) -> None:
-        self._stack, self._position, self._on_read = ExitStack(), offset, on_read
-        self._stream = self._stack.enter_context(opened)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return bool(self._stream.seekable())
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = int(self._stream.seek(offset, whence))
-        return self._position
-
-    def readinto(self, buffer: Any, /) -> int | None:
-        count: int | None = self._stream.readinto(buffer)
-        self._position += count or 0
-        self._on_read(self._position)
-        return count
-
-    def close(self) -> None:
-        self._stack.close()
-        super().close()
-
-
 class Input(ABC):
     """Something to read: a `Location`, or a file object."""
 
@@ -160,15 +148,17 @@ class Input(ABC):
     """Is told each place that `reading` gets to."""
 
     @abstractmethod
-    def open(self, offset: int = 0) -> AbstractContextManager[Readable]: ...
+    def open(self, offset: int = 0) -> RandomAccess: ...
 
     def reading(self, offset: int = 0) -> Any:
         """`open`, for a pass over the records."""
         stream = self.open(offset)
-        return stream if self.on_read is None else _Watched(stream, offset, self.on_read)
+        stream.on_read = self.on_read
+        return stream
 
-    @abstractmethod
-    def open_random(self) -> RandomAccess: ...
+    def open_random(self) -> RandomAccess:
+        """`open`, for `read_at` only."""
+        return self.open()
 
     @abstractmethod
     def status(self) -> Status: ...
@@ -218,7 +208,7 @@ class Location(Input):
         """This folder's files that start with `prefix`. A disk or a web page tells only names."""
 
     @abstractmethod
-    def matching_folders(self) -> list[Location]:
+    def matching_folders(self) -> list[Self]:
         """The folders that this name matches as a glob. No wildcard matches a leading dot."""
 
     @abstractmethod

@@ -1,22 +1,19 @@
 """File objects: those that the caller opened and will close, and our own on local files."""
 
-from __future__ import annotations
-
 import errno
 import inspect
 import io
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any, Protocol
 
 from typedrecord._storage.locations import Input, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
-from typedrecord._storage.system import can_read_at, can_seek, read_at, read_at_into
-from typedrecord._wire.frames.compression import Readable
+from typedrecord._storage.system import can_seek, raw_file, read_at, read_at_into
 
 
 class BinaryReader(Protocol):
@@ -64,24 +61,18 @@ class FileObject(Input):
     def __init__(self, file: Any, name: str | None = None) -> None:
         _check_usable(file, "read")
         self.name = name or name_of(file)
-        self._file = file
-        self._origin = _position(file)
+        self._file, self._origin = file, _position(file)
         self._was_opened = False
-        self._reading: list[int] = []  # The process of each pass that is under way.
+        self._readers: list[int] = []
 
-    @contextmanager
-    def open(self, offset: int = 0) -> Iterator[Readable]:
+    def open(self, offset: int = 0) -> RandomAccess:
         if self._origin is None and self._was_opened:
             raise read_only_once(self.name)
         self._was_opened = True
-        self._reading.append(process := os.getpid())
-        try:
-            yield BorrowedFile(self._file, self.name, self._origin, offset, self._reading[0])
-        finally:
-            self._reading.remove(process)
+        return _BorrowedFile(self._file, self.name, self._origin, offset, self._readers)
 
     def open_random(self) -> RandomAccess:
-        return BorrowedFile(self._file, self.name, self._origin or 0, 0, os.getpid())
+        return _BorrowedFile(self._file, self.name, self._origin or 0, 0, [])
 
     def can_reread(self) -> bool:
         return self._origin is not None
@@ -102,36 +93,43 @@ def _position(file: Any) -> int | None:
         return None
 
 
-class BorrowedFile(io.RawIOBase, RandomAccess):
-    """Reads a file object in order or at any place, and leaves it open.
+class _BorrowedFile(RandomAccess):
+    """Reads a file object, and leaves it open.
 
     Offsets count from `origin`, which is None if it cannot seek. One that can keeps its own place,
-    whoever else reads. `process` is the one whose place in the file a forked child must not move.
+    whoever else reads. `readers` has the process of each pass that is under way: a forked child
+    must not move the first one's place in the file.
     """
 
-    def __init__(self, file: Any, name: str, origin: int | None, offset: int, process: int) -> None:
-        self._file, self._name, self._process = file, name, process
-        self._origin = origin or 0
-        self._position = None if origin is None else origin + offset
-        self._is_positional = origin is not None and can_read_at(file)
+    def __init__(
+        self, file: Any, name: str, origin: int | None, offset: int, readers: list[int]
+    ) -> None:
+        self._file, self._name, self.position = file, name, offset
+        self._origin, self._can_seek = origin or 0, origin is not None
+        self._readers, self._opener = readers, os.getpid()
+        readers.append(self._opener)
+        self._process = readers[0]
+        # Windows lacks `pread`, and also the forks that make it necessary.
+        self._is_positional = self._can_seek and raw_file(file) is not None and hasattr(os, "pread")
         self._lock = threading.Lock()
 
-    def readinto(self, buffer: Any, /) -> int | None:
-        file, buffer = self._file, memoryview(buffer)
-        if self._is_positional and self._position is not None:
+    def close(self) -> None:
+        if not self.closed:
+            self._readers.remove(self._opener)
+        super().close()
+
+    def _read_next(self, buffer: memoryview) -> int | None:
+        file, start = self._file, self._origin + self.position
+        if self._is_positional:
             file.flush()
-            size = read_at_into(file.fileno(), buffer, self._position)
-            self._position += size
+            size = read_at_into(file.fileno(), buffer, start)
             if self._process == os.getpid():  # The file's owner may watch how far it is read.
-                file.seek(self._position)
+                file.seek(start + size)
             return size
         self._refuse_in_child()
-        if self._position is not None and file.tell() != self._position:
-            file.seek(self._position)
-        count = _read_into(file, buffer)
-        if self._position is not None:
-            self._position += count or 0
-        return count
+        if self._can_seek and file.tell() != start:
+            file.seek(start)
+        return _read_into(file, buffer)
 
     def read_at(self, offset: int, size: int) -> bytes:
         data, start = b"", self._origin + offset
@@ -184,26 +182,23 @@ def _read_into(file: Any, buffer: memoryview) -> int | None:
     return len(data)
 
 
-class OpenFile(BorrowedFile):
+class OpenFile(_BorrowedFile):
     """A local file that we opened, and that other libraries can take for an ordinary one."""
 
     _file: io.FileIO
 
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
         origin, offset = (0, offset or file.tell()) if can_seek(file) else (None, 0)
-        super().__init__(file, name, origin, offset, os.getpid())
-
-    def readable(self) -> bool:
-        return True
+        super().__init__(file, name, origin, offset, [])
 
     def seekable(self) -> bool:
-        return self._position is not None
+        return self._can_seek
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        if whence == os.SEEK_CUR and self._position is not None:
-            offset, whence = self._position + offset, os.SEEK_SET
-        self._position = self._file.seek(offset, whence)
-        return self._position
+        if whence == os.SEEK_CUR:
+            offset, whence = self.position + offset, os.SEEK_SET
+        self.position = self._file.seek(offset, whence)
+        return self.position
 
     def fileno(self) -> int:
         return self._file.fileno()
@@ -223,8 +218,7 @@ def version_of(found: os.stat_result) -> tuple[int, int, int]:
 class ObjectSink(Sink):
     def __init__(self, file: BinaryWriter) -> None:
         _check_usable(file, "write")
-        self.holder = name_of(file)
-        self._file = file
+        self._file, self.holder = file, name_of(file)
 
     def write(self, data: bytes) -> None:
         while data:

@@ -1,7 +1,5 @@
 """Keeps the passwords and signatures of URLs out of names and messages."""
 
-from __future__ import annotations
-
 import re
 from urllib.parse import quote, unquote
 

@@ -1,7 +1,5 @@
 """From the path or URL that a user gives to its location."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -38,6 +36,15 @@ def path_text(path: object) -> str:
 def location_of(path: PathLike, storage_options: StorageOptions = None) -> Location:
     if not _URL.match(name := without_file_scheme(path_text(path))):
         return LocalPath(os.path.expanduser(name))
-    from typedrecord._storage.remote.parsing import parse_url
+    return _remote_location(name, storage_options or {})
 
-    return parse_url(name, storage_options or {})
+
+def _remote_location(name: str, options: Mapping[str, Any]) -> Location:
+    from typedrecord._storage.remote.url import S3Url, Url, connect  # Only URLs need fsspec.
+    from typedrecord._storage.remote.web import WebAddress
+
+    connection = (client := connect(name, options)).get()
+    is_web = connection.path.startswith(("http://", "https://"))
+    if is_web and hasattr(connection.files, "encode_url"):
+        return WebAddress(name, client)
+    return S3Url(name, client) if "s3" in connection.protocols else Url(name, client)

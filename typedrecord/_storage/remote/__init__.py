@@ -1,1 +1,1 @@
-"""Files behind URLs. Only `url`, `s3`, `web` and `parsing` need fsspec."""
+"""Files behind URLs. Only `url` and `web` need fsspec."""

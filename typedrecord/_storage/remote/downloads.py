@@ -1,9 +1,5 @@
 """Reading one version of a remote file, through broken connections and forks."""
 
-from __future__ import annotations
-
-import errno
-import os
 import sys
 import threading
 from bisect import bisect_right
@@ -11,11 +7,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, Threads, map_at_once
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, PerProcess, Threads, map_at_once
 from typedrecord._storage.locations import RandomAccess, Status, file_changed
-from typedrecord._storage.remote.errors import OTHER_VERSION, PAST_THE_END, retried, store_error
+from typedrecord._storage.remote import errors
 
 T = TypeVar("T")
 Chunks = Generator[bytes, None, None]
@@ -27,38 +23,7 @@ _BLOCKS_A_CHECK = 16
 _LARGEST_GAP = 1 << 14  # Unwanted bytes that are worth fetching to save a request.
 _LARGEST_REQUEST = 1 << 23
 
-# What a forked child inherited. Closing or collecting it would break the parent's connections.
-_inherited: list[object] = []
-
-
-class PerProcess(Generic[T]):
-    """Holds something that does not survive a fork, such as a connection or a lock."""
-
-    def __init__(self) -> None:
-        self._values: list[T] = []
-        self._lock, self._process = threading.Lock(), os.getpid()
-
-    def get(self, make: Callable[[], T]) -> T:
-        self._leave_parent()
-        # No lock is taken for a value that is there, since the garbage collector may ask for it.
-        if not (values := self._values):
-            with self._lock:
-                values = self._values = self._values or [make()]
-        return values[0]
-
-    def take(self) -> list[T]:
-        """The value, if this process has one, which the next `get` makes anew."""
-        self._leave_parent()
-        values, self._values = self._values, []
-        return values
-
-    def _leave_parent(self) -> None:
-        if self._process != os.getpid():
-            _inherited.append(self._values)
-            self._values, self._lock, self._process = [], threading.Lock(), os.getpid()
-
-
-_request_slots: PerProcess[threading.Semaphore] = PerProcess()
+_request_slots = PerProcess(partial(threading.Semaphore, REQUESTS_AT_ONCE))
 
 
 class Ranges(NamedTuple):
@@ -74,6 +39,7 @@ class _Pinned(Protocol):
 
     def status(self) -> Status: ...
     def look(self) -> Status: ...
+    def chunks(self, offset: int) -> Chunks: ...
     def ask(self, request: Callable[[], T]) -> T: ...
 
 
@@ -84,12 +50,24 @@ class RemoteFile(RandomAccess):
     """
 
     def __init__(
-        self, file: _Pinned, open_ranges: Callable[[], Ranges], *, checks_version: bool
+        self, file: _Pinned, open_ranges: Callable[[], Ranges], offset: int, checks_version: bool
     ) -> None:
-        self._file = file
-        self._open_ranges = open_ranges
-        self._checks_version = checks_version
-        self._ranges: PerProcess[Ranges] = PerProcess()
+        self._file, self.position, self._checks_version = file, offset, checks_version
+        self._ranges = PerProcess(partial(file.ask, open_ranges))
+        # So the stream goes on from its position, after a fork or an error.
+        self._chunks = PerProcess(lambda: file.chunks(self.position))
+        self._chunk = memoryview(b"")
+
+    def _read_next(self, buffer: memoryview) -> int:
+        if not self._chunk:
+            try:
+                self._chunk = memoryview(next(self._chunks.get(), b""))
+            except BaseException:
+                self._chunks.take()  # A generator that has raised would seem to have ended.
+                raise
+        count = min(len(buffer), len(self._chunk))
+        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
+        return count
 
     def read_at(self, offset: int, size: int) -> bytes:
         return self.read_many([offset], [size])[0]
@@ -105,7 +83,7 @@ class RemoteFile(RandomAccess):
             stop = stops[start] = max(stop, offset + size)
 
         def fetch(start: int) -> bytes:
-            with _request_slots.get(partial(threading.Semaphore, REQUESTS_AT_ONCE)):
+            with _request_slots.get():
                 return self._fetch(start, stops[start] - start)
 
         fetched = map_at_once(fetch, starts := list(stops), REQUESTS_AT_ONCE)
@@ -116,10 +94,10 @@ class RemoteFile(RandomAccess):
             pieces.append(fetched[index][offset - starts[index] : offset - starts[index] + size])
         return pieces
 
-    def blocks(self, offset: int, is_thread_safe: bool) -> Chunks:
-        """The file from `offset` on, fetched further ahead the more the reader takes."""
+    def blocks(self, is_thread_safe: bool) -> Chunks:
+        """The file from `position` on, fetched further ahead the more the reader takes."""
         size = self._file.status().size
-        starts = iter(range(offset, sys.maxsize if size is None else size, _BLOCK_BYTES))
+        starts = iter(range(self.position, sys.maxsize if size is None else size, _BLOCK_BYTES))
         most_ahead = _BLOCKS_AT_ONCE if self._checks_version else _BLOCKS_A_CHECK
         threads = Threads(_BLOCKS_AT_ONCE if is_thread_safe else 1, "typedrecord")
         ahead: deque[Future[bytes]] = deque()
@@ -151,28 +129,28 @@ class RemoteFile(RandomAccess):
         wanted = size if known is None else min(size, known - offset)
         data = b""
         while len(data) < wanted and (
-            more := retried(partial(self._request, offset + len(data), offset + wanted))
+            more := errors.retried(partial(self._request, offset + len(data), offset + wanted))
         ):
             data += more
         if known is not None and len(data) < wanted:
             self._confirm(ask_anyway=True)
-            raise ended_early(file.name)
+            raise errors.ended_early(file.name)
         return data
 
     def _request(self, start: int, stop: int) -> bytes:
         file = self._file
         try:
-            ranges = self._ranges.get(lambda: file.ask(self._open_ranges))
+            ranges = self._ranges.get()
             data = bytes(file.ask(lambda: ranges.fetch(start, stop)))
         except OSError as error:
-            if error.errno == PAST_THE_END:
+            if error.errno == errors.PAST_THE_END:
                 return b""
-            if error.errno == OTHER_VERSION:
+            if error.errno == errors.OTHER_VERSION:
                 raise file_changed(file.name, file.status(), file.look()) from None
             self._ranges.take()  # Its connection may be gone. Other threads may still use it.
             raise
         if len(data) > stop - start:
-            raise ranges_ignored(file.name)
+            raise errors.ranges_ignored(file.name)
         return data
 
     def _confirm(self, *, ask_anyway: bool = False) -> None:
@@ -183,44 +161,8 @@ class RemoteFile(RandomAccess):
                 raise file_changed(self._file.name, then, now)
 
     def close(self) -> None:
-        for ranges in self._ranges.take():
-            self._file.ask(ranges.close)
-
-
-def ranges_ignored(name: str) -> OSError:
-    cause = (
-        "the server ignores requests for byte ranges, so the file can only be read in order: "
-        "put simplecache:: before its address"
-    )
-    return store_error(errno.ENOTSUP, cause, name)
-
-
-def ended_early(name: str) -> OSError:
-    return store_error(errno.EIO, "the store sent fewer bytes than the file has", name)
-
-
-class Download:
-    """Chunks as a stream, which goes on from its offset after a fork or an error."""
-
-    def __init__(self, chunks_from: Callable[[int], Chunks], offset: int) -> None:
-        self._chunks_from = chunks_from
-        self._offset = offset
-        self._chunks: PerProcess[Chunks] = PerProcess()
         self._chunk = memoryview(b"")
-
-    def readinto(self, buffer: memoryview, /) -> int:
-        if not self._chunk:
-            chunks = self._chunks.get(partial(self._chunks_from, self._offset))
-            try:
-                self._chunk = memoryview(next(chunks, b""))
-            except BaseException:
-                self._chunks.take()  # A generator that has raised would seem to have ended.
-                raise
-            self._offset += len(self._chunk)
-        count = min(len(buffer), len(self._chunk))
-        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
-        return count
-
-    def close(self) -> None:
         for chunks in self._chunks.take():
             chunks.close()
+        for ranges in self._ranges.take():
+            self._file.ask(ranges.close)

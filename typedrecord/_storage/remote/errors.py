@@ -4,8 +4,6 @@ Python picks an OSError's class by its number, so what else we know of one is ke
 `is_translated`, `retry_after` and `was_retried`. They let requests be nested in one another.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import re
@@ -61,18 +59,26 @@ _MISTAKES = (ImportError, NotImplementedError, TypeError, ValueError)
 _S3_THROTTLE = re.compile(r"occurred \([\w.]*(Throttl|SlowDown|RequestTimeout|LimitExceeded)")
 
 
-def store_error(number: int, cause: str, name: str) -> OSError:
-    """An error in our own words, which `translated` lets through."""
+def store_error(number: int, cause: str, name: str, retry_after: float | None = None) -> OSError:
+    """An error in our own words, which `translated` lets through.
+
+    With `retry_after`, the store asks us to slow down, and to wait for at least so many seconds.
+    """
     error = OSError(number, cause, name)
-    vars(error)["is_translated"] = True
+    vars(error).update(is_translated=True, retry_after=retry_after)
     return error
 
 
-def store_busy(cause: str, name: str, seconds: float) -> OSError:
-    """The store asks us to slow down, and to wait for at least that long."""
-    error = store_error(errno.EBUSY, cause, name)
-    vars(error)["retry_after"] = seconds
-    return error
+def ranges_ignored(name: str) -> OSError:
+    cause = (
+        "the server ignores requests for byte ranges, so the file can only be read in order: "
+        "put simplecache:: before its address"
+    )
+    return store_error(errno.ENOTSUP, cause, name)
+
+
+def ended_early(name: str) -> OSError:
+    return store_error(errno.EIO, "the store sent fewer bytes than the file has", name)
 
 
 def translated(url: str, name: str, request: Callable[[], Result]) -> Result:
@@ -97,12 +103,11 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
     cause = without_secrets_of(url, describe(error).removesuffix(": "))
     if status is not None:
         number, said = _ERRNO_OF_STATUS.get(status, errno.EIO), " ".join(map(str, chain))
-        cause = (
-            f"HTTP {status}" if isinstance(error, FileNotFoundError) else f"HTTP {status}, {cause}"
-        )
+        is_vague = isinstance(error, FileNotFoundError)
+        cause = f"HTTP {status}" if is_vague else f"HTTP {status}, {cause}"
         wait = max(map(_retry_after, chain))
         if status == HTTPStatus.TOO_MANY_REQUESTS or wait or _S3_THROTTLE.search(said):
-            return store_busy(cause, name, wait)
+            return store_error(errno.EBUSY, cause, name, wait)
         if "occurred (400)" in said:  # S3's answer to HEAD has no body, so it may be a throttle.
             number = _UNEXPLAINED
     elif str(error).startswith("Forbidden: "):  # gcsfs gives a 403 no status and no number.
@@ -111,12 +116,11 @@ def _translate(error: Exception, url: str, name: str) -> Exception:
         number = _ERRNO_OF_CLASS[kind]
     elif mistake := next((kind for kind in _MISTAKES if isinstance(error, kind)), None):
         return mistake(f"{name}: {without_secrets_of(url, str(error))}")
+    elif isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        number = error.errno
     else:
-        has_number = isinstance(error, OSError) and error.errno in errno.errorcode
-        number = getattr(error, "errno", errno.EIO) if has_number else errno.EIO
-    if number == errno.ENOENT:
-        cause = os.strerror(number)
-    return OSError(number, cause, name)
+        number = errno.EIO
+    return OSError(number, os.strerror(number) if number == errno.ENOENT else cause, name)
 
 
 def _causes(error: BaseException | None) -> Iterator[Exception]:
@@ -150,9 +154,8 @@ def _retry_after(error: Exception) -> float:
         headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
     else:
         headers = getattr(response, "headers", None)
-    text = {key.lower(): str(value) for key, value in (headers or {}).items()}.get(
-        "retry-after", ""
-    )
+    found = (value for key, value in (headers or {}).items() if key.lower() == "retry-after")
+    text = str(next(found, ""))
     if date := parsedate_tz(text):
         return max(mktime_tz(date) - time.time(), 0)
     return float(text) if text.isdecimal() else 0
@@ -173,14 +176,14 @@ class RetryPolicy:
         self._pauses, self._busy_pauses = iter(RETRY_PAUSES), iter(BUSY_PAUSES)
 
     def wait_or_raise(self, error: OSError) -> None:
-        asked = getattr(error, "retry_after", 0)
-        pause = next(self._busy_pauses if hasattr(error, "retry_after") else self._pauses, None)
+        asked = getattr(error, "retry_after", None)
+        pause = next(self._pauses if asked is None else self._busy_pauses, None)
         is_lasting = error.errno in _LASTING or hasattr(error, "was_retried")
-        if pause is None or is_lasting or asked > _LONGEST_WAIT:
+        if pause is None or is_lasting or (asked or 0) > _LONGEST_WAIT:
             vars(error)["was_retried"] = True  # So that a policy around this one adds no attempts.
             raise error
         # Workers that were turned away together should not come back together.
-        time.sleep(asked + pause * secrets.SystemRandom().uniform(0.75, 1.25))
+        time.sleep((asked or 0) + pause * secrets.SystemRandom().uniform(0.75, 1.25))
 
 
 def retried(request: Callable[[], Result]) -> Result:

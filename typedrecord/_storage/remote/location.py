@@ -9,25 +9,18 @@ import posixpath
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import NamedTuple, Self, TypeVar
 
+from typedrecord._storage import locations
 from typedrecord._storage.concurrent import map_files
-from typedrecord._storage.locations import (
-    FOLDER,
-    FileChangedError,
-    Location,
-    RandomAccess,
-    Sink,
-    Status,
-    staging_name,
-)
+from typedrecord._storage.locations import FOLDER, Location, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
-from typedrecord._storage.remote.downloads import Chunks, Download, Ranges, RemoteFile
+from typedrecord._storage.remote.downloads import Chunks, Ranges, RemoteFile
 from typedrecord._storage.remote.errors import is_refusal, retried, translated
 from typedrecord._storage.remote.uploads import DirectUpload, Outlet, RepeatedUpload, StagedUpload
-from typedrecord._wire.frames.compression import Readable
 
 Result = TypeVar("Result")
 
@@ -62,8 +55,7 @@ class RemoteLocation(Location):
     _pin: Status | None = None
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        self.name = redacted(url)
+        self._url, self.name = url, redacted(url)
         self.path = url if url.endswith("://") else url.rstrip("/")
 
     @abstractmethod
@@ -167,60 +159,63 @@ class RemoteLocation(Location):
             else:
                 yield name
 
-    def matching_folders(self) -> list[Location]:
-        return list({folder.path: folder for folder in self._matching_folders()}.values())
-
-    def _matching_folders(self) -> list[RemoteLocation]:
+    def matching_folders(self) -> list[Self]:
         if not self.is_glob:
             return [self] if self.is_folder() else []
         pattern, parent = self.base_name, self.parent()
-        found: list[RemoteLocation] = [parent] if parent.is_folder() else parent._matching_folders()
+
+        def below(folders: list[Self], pattern: str) -> list[Self]:
+            return list(chain(*map_files(lambda folder: folder._subfolders(pattern), folders)))
+
+        found = level = [parent] if parent.is_folder() else parent.matching_folders()
         if pattern != "**":
-            return _subfolders(found, pattern)
-        level = found
-        while level := _subfolders(level, "*"):
+            return below(found, pattern)
+        while level := below(level, "*"):
             found = found + level
-        return found
+        return list({folder.path: folder for folder in found}.values())
+
+    def _subfolders(self, pattern: str) -> list[Self]:
+        if not glob.has_magic(pattern):
+            return [child] if (child := self.child(pattern)).is_folder() else []
+        names = sorted({name for name, status in self._entries() if status.is_folder})
+        shown = (name for name in names if pattern.startswith(".") or not name.startswith("."))
+        return [self.child(name) for name in shown if name == pattern or fnmatchcase(name, pattern)]
 
     # Reading
 
     def can_reread(self) -> bool:
         return True
 
-    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        return closing(Download(self.pinned(self._pin).chunks, offset))
-
-    def open_random(self) -> RandomAccess:
-        return self.pinned(self._pin)._open_file()
+    def open(self, offset: int = 0) -> RandomAccess:
+        return self.pinned(self._pin)._open_file(offset)
 
     def chunks(self, offset: int) -> Chunks:
         """The pinned version, from `offset` to its end."""
-        return self._open_file().blocks(offset, self.abilities.is_thread_safe)
+        return self._open_file(offset).blocks(self.abilities.is_thread_safe)
 
-    def _open_file(self) -> RemoteFile:
-        return RemoteFile(self, self._open_ranges, checks_version=self.abilities.checks_version)
+    def _open_file(self, offset: int) -> RemoteFile:
+        return RemoteFile(self, self._open_ranges, offset, self.abilities.checks_version)
 
     def read_bytes(self) -> bytes:
         """One whole version of a small file."""
         for _ in range(_REREADS):
-            with suppress(FileChangedError):
+            with suppress(locations.FileChangedError):
                 return b"".join(self.pinned().chunks(0))
         return b"".join(self.pinned().chunks(0))
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         """A store may refuse an absent file, so a refusal is an error only for one that shows."""
-        file = self.parent().child(base_name)
+        file = (folder := self.parent()).child(base_name)
         try:
             return file.read_bytes()
+        except (FileNotFoundError, IsADirectoryError):
+            return None
         except OSError as error:
-            if isinstance(error, FileNotFoundError | IsADirectoryError):
-                return None
             if not is_refusal(error):
                 raise
-        tests: list[Callable[[], bool]] = [lambda: base_name in self.parent().listing(base_name)]
-        for shows in (*tests, file.is_file):
+        for by_listing in (True, False):
             try:
-                is_there = shows()
+                is_there = base_name in folder.listing(base_name) if by_listing else file.is_file()
             except OSError as error:
                 if not is_refusal(error):
                     raise
@@ -249,17 +244,14 @@ class RemoteLocation(Location):
             self._stage(is_only_copy=False).fill(write)
 
     def _upload(self, *, is_new_name: bool = False) -> DirectUpload:
-        return DirectUpload(self, self.ask(self._create), self.ask, is_new_name=is_new_name)
+        return DirectUpload(self, self.ask(self._create), self.ask, is_new_name)
 
     def _stage(self, *, is_only_copy: bool) -> Sink:
-        hidden = self.parent().child(staging_name(self.base_name))
-        return StagedUpload(
-            self,
-            hidden,
-            lambda: hidden._take_place_of(self),
-            can_wait=self.abilities.uploads_whole,
-            is_only_copy=is_only_copy,
-        )
+        hidden = self.parent().child(locations.staging_name(self.base_name))
+        sink = StagedUpload(self, hidden, lambda: hidden._take_place_of(self), is_only_copy)
+        if not self.abilities.uploads_whole:
+            sink.begin()
+        return sink
 
     def remove(self) -> None:
         self.ask_patiently(self._delete)
@@ -279,7 +271,7 @@ class RemoteLocation(Location):
         if self._try_renaming(target):
             return None
         # Some stores never rename onto a file. The old one steps aside, and is back on a failure.
-        aside = target.parent().child(staging_name(target.base_name))
+        aside = target.parent().child(locations.staging_name(target.base_name))
         try:
             if target.is_file() and target._try_renaming(aside) and self._try_renaming(target):
                 return aside
@@ -315,17 +307,3 @@ class RemoteLocation(Location):
                 raise OSError(errno.EIO, cause, self.name)
             time.sleep(pause)
             pause = min(2 * pause, 5.0)
-
-
-def _subfolders(parents: list[RemoteLocation], pattern: str) -> list[RemoteLocation]:
-    def matches(name: str) -> bool:
-        is_wanted = pattern.startswith(".") or not name.startswith(".")
-        return name == pattern or (is_wanted and fnmatchcase(name, pattern))
-
-    def below(parent: RemoteLocation) -> list[RemoteLocation]:
-        if not glob.has_magic(pattern):
-            return [child] if (child := parent.child(pattern)).is_folder() else []
-        names = {name for name, status in parent._entries() if status.is_folder}
-        return [parent.child(name) for name in sorted(filter(matches, names))]
-
-    return [folder for some in map_files(below, parents) for folder in some]

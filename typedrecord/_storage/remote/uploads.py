@@ -1,7 +1,5 @@
 """The three ways to write a remote file."""
 
-from __future__ import annotations
-
 import errno
 import logging
 import os
@@ -20,6 +18,9 @@ _HELD_BYTES = 1 << 25
 # S3 takes 10,000 parts. Parts of a thousandth of all so far reach its largest object in fewer.
 _PARTS_SO_FAR = 1000
 
+# Puts a hidden file in its place, and returns any file that is left to remove.
+Move = Callable[[], Location | None]
+
 _log = logging.getLogger("typedrecord")
 
 
@@ -37,13 +38,11 @@ class DirectUpload(Sink):
     """Streams to the target's own name. If that `is_new_name`, discarding removes the file."""
 
     def __init__(
-        self, target: Location, outlet: Outlet, ask: Callable[..., object], *, is_new_name: bool
+        self, target: Location, outlet: Outlet, ask: Callable[..., object], is_new_name: bool
     ) -> None:
         self.holder, self.is_staged = target.name, is_new_name
         self._target, self._outlet, self._ask = target, outlet, ask
-        self._part = bytearray()
-        self._size = 0
-        self._is_open = True
+        self._part, self._size, self._is_open = bytearray(), 0, True
 
     def write(self, data: bytes) -> None:
         self._part += data
@@ -83,32 +82,20 @@ def _remove_leftover(file: Location) -> None:
 class StagedUpload(Sink):
     """Replaces the target at the end, all at once.
 
-    If it `can_wait`, a small file goes straight to the target when it is committed. Any other is
-    uploaded as `hidden`, so that its records are kept if it is never published. Then `move` puts it
-    in place, and returns any file that is left to remove.
+    Unless `begin` is called, a small file goes straight to the target when it is committed. Any
+    other is uploaded under a hidden name, so that its records are kept if it is never published.
     """
 
     is_staged = True
+    _must_keep = False
+    _upload: Sink | None = None
 
-    def __init__(
-        self,
-        target: Location,
-        hidden: Location,
-        move: Callable[[], Location | None],
-        *,
-        can_wait: bool,
-        is_only_copy: bool,
-    ) -> None:
-        self.holder = hidden.name
+    def __init__(self, target: Location, hidden: Location, move: Move, is_only_copy: bool) -> None:
         self._target, self._hidden, self._move = target, hidden, move
-        self._is_only_copy, self._must_keep = is_only_copy, False
-        self._held = bytearray()
-        self._size = 0
-        self._upload: Sink | None = None
-        if not can_wait:
-            self._begin()
+        self.holder, self._is_only_copy = hidden.name, is_only_copy
+        self._held, self._size = bytearray(), 0
 
-    def _begin(self) -> Sink:
+    def begin(self) -> Sink:
         if self._upload is None:
             try:
                 self._upload = self._hidden.open_direct(fsync=False)
@@ -124,10 +111,10 @@ class StagedUpload(Sink):
         if self._upload is None and self._size <= _HELD_BYTES:
             self._held += data
         else:
-            self._begin().write(data)
+            self.begin().write(data)
 
     def seal(self) -> None:
-        self._begin().seal()
+        self.begin().seal()
 
     def commit(self) -> None:
         if self._upload is None:
@@ -166,8 +153,7 @@ class RepeatedUpload(Sink):
     def __init__(
         self, target: Location, download: Callable[[Status], Iterable[bytes]], *, append: bool
     ) -> None:
-        self.holder = target.name
-        self._target = target
+        self._target, self.holder = target, target.name
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         self._is_uploaded = append and target.is_file()
         self._has_failed = False

@@ -1,7 +1,5 @@
 """The back end for all that fsspec opens, and what we have to know about its clients' ways."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import inspect
@@ -10,20 +8,20 @@ import posixpath
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from typedrecord._extras import needs_extra
-from typedrecord._storage.concurrent import Threads
+from typedrecord._storage.concurrent import PerProcess, Threads, map_at_once
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import FOLDER, RandomAccess, Status
 from typedrecord._storage.redaction import redacted
-from typedrecord._storage.remote.downloads import PerProcess, Ranges
-from typedrecord._storage.remote.errors import OTHER_VERSION, PAST_THE_END, store_busy, translated
+from typedrecord._storage.remote import errors
+from typedrecord._storage.remote.downloads import Ranges
 from typedrecord._storage.remote.location import Abilities, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
-from typedrecord._wire.frames.compression import Readable
 
 with needs_extra("cloud", "Opening a URL"):
     from fsspec.asyn import get_loop, sync
@@ -42,8 +40,12 @@ _THREAD_SAFE = {"hf", "webhdfs", "memory"}
 _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC")
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modificationTime", "modified", "created")
 
+_S3_PART_BYTES = 1 << 27
+_S3_MOST_PARTS = 10_000
+_S3_PARTS_AT_ONCE = 8
+
 _loops_prepared: weakref.WeakSet[Any] = weakref.WeakSet()
-_hub_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
+_hub_lock = PerProcess(threading.Lock)
 
 
 class Connection:
@@ -58,23 +60,16 @@ class Connection:
         while isinstance(store, DirFileSystem):
             store = store.fs
         self.files, self.store = files, store
-        names = self.protocols = (
-            {store.protocol} if isinstance(store.protocol, str) else {*store.protocol}
-        )
-        is_object_store = bool(names & _OBJECT_STORES)
-        is_thread_safe = bool(store.async_impl or names & _THREAD_SAFE)
-        self.abilities = Abilities(
-            is_object_store, not is_object_store and self.has_own("mv"), is_thread_safe
-        )
-        self.lock: AbstractContextManager[Any] = (
-            nullcontext() if is_thread_safe else threading.RLock()
-        )
+        self.protocols = {store.protocol} if isinstance(store.protocol, str) else {*store.protocol}
+        is_object_store = bool(self.protocols & _OBJECT_STORES)
+        is_thread_safe = bool(store.async_impl or self.protocols & _THREAD_SAFE)
+        can_rename = not is_object_store and self.has_own("mv")
+        self.abilities = Abilities(is_object_store, can_rename, is_thread_safe)
+        self.lock = nullcontext() if is_thread_safe else threading.RLock()
         self.refresh: dict[str, bool] = {}
         """What makes `info` pass over its cache, if anything does."""
-        if (
-            "refresh"
-            in inspect.signature(store._info if store.async_impl else store.info).parameters
-        ):
+        info = store._info if store.async_impl else store.info
+        if "refresh" in inspect.signature(info).parameters:
             self.refresh["refresh"] = True
             if hasattr(store, "expand_info"):  # The Hub's client leaves the version out without it.
                 self.refresh["expand_info"] = True
@@ -88,32 +83,21 @@ class Connection:
         return getattr(getattr(self.store, method), "__func__", None) is not inherited
 
 
-class Client:
-    """Connects again in each process, since connections do not survive forks. It pickles."""
-
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.url, self._options = url, dict(options)
-        self._connection: PerProcess[Connection] = PerProcess()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self.url, self._options)
-
-    def connect(self) -> Connection:
-        url, options = self.url, self._options
-        return self._connection.get(
-            lambda: translated(url, redacted(url), lambda: Connection(url, options))
-        )
+def connect(url: str, options: Mapping[str, Any]) -> PerProcess[Connection]:
+    request = partial(Connection, url, dict(options))
+    client = PerProcess(partial(errors.translated, url, redacted(url), request))
+    errors.retried(client.get)
+    return client
 
 
 class Url(RemoteLocation):
-    def __init__(self, client: Client) -> None:
-        super().__init__(client.url)
-        self._client = client
-        self.path = self.connection.path
+    def __init__(self, url: str, client: PerProcess[Connection]) -> None:
+        super().__init__(url)
+        self._client, self.path = client, client.get().path
 
     @property
     def connection(self) -> Connection:
-        return self._client.connect()
+        return self._client.get()
 
     @property
     def files(self) -> Any:
@@ -189,26 +173,20 @@ class Url(RemoteLocation):
         try:
             return bytes(self.ask_patiently(lambda: self.files.cat_file(self.path, start=start)))
         except OSError as error:
-            if error.errno == PAST_THE_END:
+            if error.errno == errors.PAST_THE_END:
                 return b""
             raise
 
-    def open(self, offset: int = 0) -> AbstractContextManager[Readable]:
-        copy = self._cached_copy()
-        return copy.open(offset) if copy else super().open(offset)
+    def open(self, offset: int = 0) -> RandomAccess:
+        folders = self.connection.cache_folders
+        return self._cached_copy(folders).open(offset) if folders else super().open(offset)
 
-    def open_random(self) -> RandomAccess:
-        copy = self._cached_copy()
-        return copy.open_random() if copy else super().open_random()
-
-    def _cached_copy(self) -> LocalPath | None:
+    def _cached_copy(self, folders: list[str]) -> LocalPath:
         """For a URL that starts with ``simplecache::`` or another of fsspec's caches.
 
         Those keep a copy by its name alone, and download straight to it, under any process that is
         reading it. Ours is named for the file's version too, and appears only when it is whole.
         """
-        if not (folders := self.connection.cache_folders):
-            return None
         status, stem = self.status(), _digest(self.files.unstrip_protocol(self.path))
         version = next(iter(status.versions.values()), str(status.modified)).strip('"')
         name = f"{stem}-{_digest(f'{status.size} {version}')}"
@@ -257,16 +235,82 @@ class Url(RemoteLocation):
         if "hf" not in self.connection.protocols:
             return request()
         try:
-            with _hub_locks.setdefault(os.getpid(), threading.Lock()):
+            with _hub_lock.get():
                 return self.ask(request)
         except OSError as error:
-            if error.errno not in (errno.EBUSY, OTHER_VERSION):
+            if error.errno not in (errno.EBUSY, errors.OTHER_VERSION):
                 raise
             cause = (
                 f"{error.strerror}. The Hub limits commits, and each file takes up to three: "
                 "write to a local folder, and send that in one commit with `hf upload`"
             )
-            raise store_busy(cause, self.name, getattr(error, "retry_after", 0)) from None
+            wait = getattr(error, "retry_after", None) or 0
+            raise errors.store_error(errno.EBUSY, cause, self.name, wait) from None
+
+
+class S3Url(Url):
+    """The requests to S3 that s3fs does not make as we need them."""
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(checks_version=self._pin is not None and "ETag" in self._pin.versions)
+
+    def _address(self, path: str) -> dict[str, str]:
+        files = self.files
+        while files is not self.connection.store:  # Through the layers of ``dir::``.
+            files, path = files.fs, files._join(path)
+        parts = zip(("Bucket", "Key", "VersionId"), files.split_path(path), strict=True)
+        return {name: value for name, value in parts if value}
+
+    def _open_ranges(self) -> Ranges:
+        """Not every S3 server takes If-Match, so this compares the ETags."""
+        if not self.abilities.checks_version:
+            return super()._open_ranges()
+        store, address = self.connection.store, self._address(self.path)
+
+        async def get(start: int, stop: int) -> Any:
+            span = f"bytes={start}-{stop - 1}"
+            answer = await store._call_s3("get_object", Range=span, **address)
+            with closing(answer["Body"]) as body:
+                if answer["ETag"].strip('"') != self.status().versions["ETag"].strip('"'):
+                    raise OSError(errors.OTHER_VERSION, "the file has changed")
+                return await body.read()
+
+        return Ranges(lambda start, stop: self.wait_for(get(start, stop)))
+
+    def _write(self, file: Any, data: bytes) -> None:
+        # Some S3 stores want all parts of one size, and their users tell s3fs so.
+        if not getattr(self.files, "fixed_upload_size", False):
+            file.blocksize = max(file.blocksize, len(data))
+        file.write(data)
+
+    def _copy_to(self, target: RemoteLocation, size: int) -> None:
+        """s3fs would copy 50 MiB at a time, and leave the upload open if that failed."""
+        store = self.connection.store
+        source, copy = self._address(self.path), self._address(target.path)
+        part_bytes = max(_S3_PART_BYTES, -(-size // _S3_MOST_PARTS))
+
+        def call(method: str, **arguments: Any) -> Any:
+            return self.ask_patiently(lambda: store.call_s3(method, **copy, **arguments))
+
+        def copy_part(start: int) -> dict[str, Any]:
+            part = {"PartNumber": start // part_bytes + 1}
+            span = {"CopySourceRange": f"bytes={start}-{min(start + part_bytes, size) - 1}"}
+            done = call("upload_part_copy", CopySource=source, **span, **upload, **part)
+            return part | {"ETag": done["CopyPartResult"]["ETag"]}
+
+        if size <= part_bytes:
+            call("copy_object", CopySource=source)
+        else:
+            upload = {"UploadId": call("create_multipart_upload")["UploadId"]}
+            try:
+                parts = map_at_once(copy_part, range(0, size, part_bytes), _S3_PARTS_AT_ONCE)
+                call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+            except BaseException:
+                with suppress(OSError):
+                    call("abort_multipart_upload", **upload)
+                raise
+        self._forget(target.path)
 
 
 def _status_of(entry: Mapping[str, Any]) -> Status:

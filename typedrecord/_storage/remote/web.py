@@ -1,7 +1,5 @@
 """Web addresses. fsspec finds and lists them, and we make the downloads with its session."""
 
-from __future__ import annotations
-
 import errno
 import glob
 import posixpath
@@ -14,8 +12,8 @@ from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from typedrecord._storage.locations import FOLDER, Status, file_changed
-from typedrecord._storage.remote.downloads import Chunks, Ranges, ended_early, ranges_ignored
-from typedrecord._storage.remote.errors import PAST_THE_END, RetryPolicy, store_error
+from typedrecord._storage.remote import errors
+from typedrecord._storage.remote.downloads import Chunks, Ranges
 from typedrecord._storage.remote.location import Abilities, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 from typedrecord._storage.remote.url import Url
@@ -28,10 +26,7 @@ class WebAddress(Url):
     """A folder is a page of links whose address ends in a slash, or leads to one that does."""
 
     is_read_only = True
-
-    @property
-    def abilities(self) -> Abilities:
-        return Abilities(uploads_whole=False, checks_version=True)
+    abilities = Abilities(uploads_whole=False, checks_version=True)
 
     @property
     def _parts(self) -> tuple[str, str, str]:
@@ -93,25 +88,25 @@ class WebAddress(Url):
 
     def chunks(self, offset: int) -> Chunks:
         """In one request, unless it breaks off or the server sends only a part."""
-        version, policy = self.status(), RetryPolicy()
+        version, policy = self.status(), errors.RetryPolicy()
         while True:
             start = offset
             try:
                 with closing(_Response(self, offset, None, version)) as response:
                     version = response.version
                     for chunk in response.chunks():
-                        offset, policy = offset + len(chunk), RetryPolicy()
+                        offset, policy = offset + len(chunk), errors.RetryPolicy()
                         yield chunk
                 has_more = response.is_partial if version.size is None else offset < version.size
                 if not has_more:
                     return
                 if offset == start:
-                    raise ended_early(self.name)
+                    raise errors.ended_early(self.name)
             except OSError as error:
                 policy.wait_or_raise(error)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
-        given = WebAddress(self._client)
+        given = WebAddress(self._url, self._client)
         is_found_in_folder = given.is_glob or self._parts[1].startswith(f"{given._parts[1]}/")
         if self._parts[2] and not is_found_in_folder:  # A signed address grants one file only.
             return None
@@ -121,7 +116,7 @@ class WebAddress(Url):
         return b"".join(self.pinned(Status()).chunks(0))  # Whichever version answers first.
 
     def _create(self) -> Outlet:
-        raise store_error(errno.EROFS, "a web address can only be read", self.name)
+        raise errors.store_error(errno.EROFS, "a web address can only be read", self.name)
 
 
 def _status(size: int | None, headers: Mapping[str, Any]) -> Status:
@@ -137,26 +132,23 @@ class _Response:
     """One GET request. From the start of a file it needs no range, which not all servers offer."""
 
     def __init__(self, address: WebAddress, start: int, stop: int | None, expected: Status) -> None:
-        self._address = address
+        self._address, self.version, self._to_skip = address, expected, 0
         self._response: Any = None
-        self._to_skip = 0
-        self.version = expected
         self.is_partial = False
         """Whether the file may go on after the body: a 206 may hold less than was asked for."""
         try:
             self._request(start, stop)
         except BaseException as error:
             self.close()
-            if not (isinstance(error, OSError) and error.errno == PAST_THE_END):
+            if not (isinstance(error, OSError) and error.errno == errors.PAST_THE_END):
                 raise
             self._hold_to_version(address.look())
 
     def _request(self, start: int, stop: int | None) -> None:
         # With no size, the body was encoded on the way, and ranges would count encoded bytes.
         is_ranged = stop is not None or (start and self.version.size is not None)
-        self._address.wait_for(
-            self._get(f"bytes={start}-{stop - 1 if stop else ''}" if is_ranged else None)
-        )
+        byte_range = f"bytes={start}-{stop - 1 if stop else ''}" if is_ranged else None
+        self._address.wait_for(self._get(byte_range))
         headers, first = self._response.headers, 0
         is_encoded = headers.get("Content-Encoding", "identity") != "identity"
         total = "" if is_encoded else headers.get("Content-Length", "")
@@ -164,11 +156,11 @@ class _Response:
         if self.is_partial:
             sent = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
             if is_encoded or not sent or int(sent["first"]) > start:
-                raise ranges_ignored(self._address.name)
+                raise errors.ranges_ignored(self._address.name)
             first, total = int(sent["first"]), sent["total"]
         self._hold_to_version(_status(int(total) if total.isdigit() else None, headers))
         if stop is not None and not self.is_partial and (start or stop != self.version.size):
-            raise ranges_ignored(self._address.name)
+            raise errors.ranges_ignored(self._address.name)
         self._to_skip = start - first
 
     def _hold_to_version(self, now: Status) -> None:
