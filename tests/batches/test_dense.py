@@ -13,7 +13,6 @@ from pydantic import BaseModel, create_model
 import typedrecord as tr
 from tests.generated import models_with_records
 from tests.records.columns import batches_of
-from typedrecord._batches.ragged import depth_of
 from typedrecord._batches.tables import Table
 from typedrecord.testing import assert_equal
 
@@ -170,6 +169,10 @@ def test_padding_counts_against_the_readers_limit(tmp_path):
             assert batch.dense(length=101)["x"].shape == (1, 101)
             with pytest.raises(ValueError, match="pass max_record_bytes=808"):
                 batch.dense(length=102)
+
+
+def depth_of(column):
+    return 1 + depth_of(column.values) if isinstance(column, tr.Ragged) else 0
 
 
 @settings(max_examples=40)

@@ -1,17 +1,24 @@
-"""`Batch`: records as columns."""
-
-from __future__ import annotations
+"""`Batch`: records as columns, each named by its path or by a function of a record."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic, NoReturn, Self
 
-from typedrecord._batches.nullable import Nullable, nullable
+from typing_extensions import TypeVar  # Python's own has no default before 3.13.
+
+from typedrecord._batches.columns import (
+    Compound,
+    Mask,
+    Rows,
+    innermost,
+    nullable,
+    ragged,
+    row_numbers,
+)
 from typedrecord._batches.padding import Length, Pad, Padding
-from typedrecord._batches.ragged import Mask, Ragged, Rows, innermost, ragged, row_numbers
-from typedrecord._batches.selectors import path_of
 from typedrecord._batches.tables import MEMBER, Table
 from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
@@ -19,14 +26,9 @@ from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._schema.display import html_table
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
+T = TypeVar("T", covariant=True, default=Any)
 
-    T = TypeVar("T", covariant=True, default=Any)
-else:  # Only type checkers need the default, and Python's own TypeVar has none before 3.13.
-    from typing import TypeVar
-
-    T = TypeVar("T", covariant=True)
+_parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)
 
 
 class Batch(Mapping[str, Any], Generic[T]):
@@ -44,7 +46,8 @@ class Batch(Mapping[str, Any], Generic[T]):
         self, table: Table, schema_json: str, max_record_bytes: int = MAX_RECORD_BYTES
     ) -> None:
         self.size = table.size
-        self.present: Mapping[str, Mask] = MappingProxyType(table.present())
+        present = {name: innermost(table.masks[key]) for name, key in table.names.items()}
+        self.present: Mapping[str, Mask] = MappingProxyType(present)
         self._table = table
         self._schema_json = schema_json  # As text, which pickles fast.
         self._max_record_bytes = max_record_bytes
@@ -89,7 +92,14 @@ class Batch(Mapping[str, Any], Generic[T]):
 
     def _repr_html_(self) -> str:
         """With no values, since a batch does not know which of them its model hides."""
-        rows = [(path, *_type_and_shape(self[path])) for path in self]
+        rows = []
+        for path, column in self.items():
+            kinds = []
+            while isinstance(column, Compound):
+                kinds.append(type(column).__name__)
+                column = column.values
+            axes = (self.size, *[None] * kinds.count("Ragged"), *column.shape[1:])
+            rows.append((path, " of ".join([*kinds, str(column.dtype)]), str(axes)))
         return html_table(repr(self), ("column", "type", "shape"), rows)
 
     def column(self, field: Callable[[T], object]) -> Any:
@@ -100,9 +110,9 @@ class Batch(Mapping[str, Any], Generic[T]):
 
         Raises KeyError if that is no column, and TypeError if the function does more than name one.
         """
-        return self[path_of(field, self._columns)]
+        return self[_path_of(field, self._columns)]
 
-    def take(self, rows: Rows) -> Batch[T]:
+    def take(self, rows: Rows) -> "Batch[T]":
         """Return a copy of some rows, chosen by a list of indices, a bool mask or a slice.
 
         Raises IndexError for a row that is out of range, and for a mask of another length.
@@ -136,15 +146,6 @@ class Batch(Mapping[str, Any], Generic[T]):
         return arrow_table(self).__arrow_c_stream__(requested_schema)
 
 
-def _type_and_shape(column: Any) -> tuple[str, str]:
-    kinds, rows, ragged_axes = [], len(column), []
-    while isinstance(column, Nullable | Ragged):
-        kinds.append(type(column).__name__)
-        ragged_axes += [None] * isinstance(column, Ragged)
-        column = column.values
-    return " of ".join([*kinds, str(column.dtype)]), str((rows, *ragged_axes, *column.shape[1:]))
-
-
 def arrow_table(batch: Batch) -> Any:
     """The batch as a `pyarrow.Table`. Raises EncodeError for a value that Arrow cannot hold."""
     with needs_extra("arrow", "a batch as an Arrow table"):
@@ -152,4 +153,85 @@ def arrow_table(batch: Batch) -> Any:
     return table_of(_parsed_schema(batch._schema_json), batch._table)
 
 
-_parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)
+_HOW = (
+    "a column is chosen by naming one field, as in `lambda r: r.user.age` or "
+    "`lambda r: [b.xmin for b in r.boxes]`"
+)
+
+
+@dataclass(eq=False)
+class _StandIn:
+    """Is given to the function in place of a record. No field's name starts with an underscore.
+
+    The stand-ins of one call share `loops` and `tested`, which have the paths that were so used.
+    """
+
+    _path: str
+    _columns: Collection[str]
+    _loops: list[str]
+    _tested: list[str]
+
+    def _at(self, path: str) -> Self:
+        return replace(self, _path=path.removeprefix("."))
+
+    def __getattr__(self, name: str) -> Self:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self._at(f"{self._path}.{name}")
+
+    def __getitem__(self, key: object) -> Self:
+        """For a TypedDict, or a tuple of mixed types."""
+        if self._path in self._columns or not isinstance(key, str | int):
+            raise TypeError(f"{_HOW}, and not an item of {self._path!r}")
+        return self._at(f"{self._path}.{key}")
+
+    def __call__(self) -> Any:
+        """For a dict's `keys()`, `values()` and `items()`."""
+        owner, _, method = self._path.rpartition(".")
+        if method not in ("keys", "values", "items"):
+            raise TypeError(f"{_HOW}, and not by calling {method}()")
+        self._loops.append(owner)
+        keys, values = self._at(f"{owner}.keys"), self._at(f"{owner}.values")
+        return [{"keys": keys, "values": values, "items": (keys, values)}[method]]
+
+    def __iter__(self) -> Iterator[Self]:
+        self._loops.append(self._path)
+        yield self
+
+    def __bool__(self) -> bool:
+        """For `r.user.age if r.user else None`, which type checkers ask of an optional model."""
+        self._tested.append(self._path)
+        return True
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("a field was compared")
+
+    def __format__(self, spec: str) -> NoReturn:
+        raise TypeError("a field was made into text")
+
+
+def _path_of(select: Callable[[Any], object], columns: Collection[str]) -> str:
+    """Return the path of the field that `select` names. Raises TypeError if it does more."""
+    if not callable(select):
+        raise TypeError(f"{_HOW}; for a path, use batch[{brief(select)}]")
+    try:
+        found = select(_StandIn("", columns, [], []))
+    except TypeError as error:
+        if str(error).startswith(_HOW):
+            raise
+        raise TypeError(f"{_HOW}; compute with the column afterwards") from error
+    lists = 0
+    while isinstance(found, list | tuple | Iterator) and len(items := list(found)) == 1:
+        found, lists = items[0], lists + 1
+    if found is None:
+        raise TypeError(f"{_HOW}; for a union's member, use typing.cast in place of isinstance")
+    if not isinstance(found, _StandIn) or lists != len(found._loops):
+        raise TypeError(f"{_HOW}; compute with the column afterwards")
+    path = found._path
+    if lists and path not in columns and f"{path}.keys" in columns:
+        path += ".keys"  # A loop over a dict.
+    if [other for other in columns if f"{other}.".startswith(f"{path}.")] == [f"{path}.value"]:
+        path += ".value"  # A key that may be both missing and None.
+    if not all(path.startswith(f"{tested}.") for tested in found._tested):
+        raise TypeError(f"{_HOW}; to choose rows by a condition, use batch.take(mask)")
+    return path

@@ -1,7 +1,5 @@
 """Runs of payloads to batches of a fixed number of rows, or of a bounded number of bytes."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from typedrecord._batches.batch import Batch
-from typedrecord._batches.ragged import bytes_in
+from typedrecord._batches.columns import bytes_in
 from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._errors import DecodeError
@@ -51,9 +49,8 @@ class Batcher:
         self._size = operator.index(size)
         if self._size < 1:
             raise ValueError(f"a batch's size must be at least 1, not {size}")
-        model = required_model(codec, "reading batches")
+        self._model = model = required_model(codec, "reading batches")
         self._decoder = table_decoder(model)
-        self._max_record_bytes = model.max_record_bytes
         self._columns = len(model.schema.columns)
         self._has_steps = any(slot.steps for slot in model.layout.slots)
         self._inflates = has_compressed_arrays(model.schema) or model.expansion is not None
@@ -116,8 +113,7 @@ class Batcher:
     def _add(self, table: Table, start: int, stop: int) -> Iterator[Batch]:
         while start < stop:
             end = min(stop, start + self._size - self._held)
-            is_whole_batch = end - start == self._size < table.size
-            self._pending.append((table.copied_rows if is_whole_batch else table.rows)(start, end))
+            self._pending.append(table.rows(start, end, copies=end - start == self._size))
             self._held += end - start
             start = end
             if self._held == self._size:
@@ -125,7 +121,7 @@ class Batcher:
 
     def _emit(self) -> Batch:
         pending, self._pending, self._held = self._pending, [], 0
-        return Batch(Table.join(pending), self._decoder.schema_json, self._max_record_bytes)
+        return Batch(Table.join(pending), self._decoder.schema_json, self._model.max_record_bytes)
 
 
 class SizingBatcher(Batcher):
@@ -133,24 +129,20 @@ class SizingBatcher(Batcher):
 
     def __init__(self, codec: Codec[Any], most_rows: int, most_bytes: int) -> None:
         super().__init__(codec, most_rows, drop_remainder=False)
-        model = required_model(codec, "reading batches")
-        self._wire, self._expansion = model.wire, Expansion(model.layout, most_bytes)
+        self._expansion = Expansion(self._model.layout, most_bytes)
         self._most_bytes, self._bytes_held = most_bytes, 0
 
     def _rows_at_once(self, payloads: Payloads, first: int, before: int) -> int:
         payloads = payloads.select(slice(first, None))
         ends = payloads.ends[: self._most_at_once] - payloads.starts[0]
         count = max(1, int(ends.searchsorted(self._most_bytes // 2)))
-        while count > 1 and self._expansion.is_steep and self._expands(payloads, count):
+        while count > 1 and self._expansion.is_steep:
+            with suppress(Irregular):
+                columns = self._model.wire.decode_columns(payloads.select(slice(count)))
+                if not self._expansion.is_passed_by(columns, count):
+                    break
             count //= 2
         return count
-
-    def _expands(self, payloads: Payloads, count: int) -> bool:
-        try:
-            columns = self._wire.decode_columns(payloads.select(slice(count)))
-        except Irregular:
-            return True
-        return self._expansion.is_passed_by(columns, count)
 
     def _add(self, table: Table, start: int, stop: int) -> Iterator[Batch]:
         size = sum(map(bytes_in, table.rows(start, stop).columns.values()))
@@ -161,9 +153,5 @@ class SizingBatcher(Batcher):
             return
         if self._bytes_held + size > self._most_bytes or self._held + stop - start > self._size:
             yield from self.finish()
-        self._bytes_held += size
+        self._bytes_held = size + (self._bytes_held if self._held else 0)
         yield from super()._add(table, start, stop)
-
-    def _emit(self) -> Batch:
-        self._bytes_held = 0
-        return super()._emit()

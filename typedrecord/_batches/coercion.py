@@ -5,22 +5,22 @@ whole array is converted at once where possible. Otherwise the values are taken 
 also finds the one at fault: each function here raises a Fault with its index.
 """
 
-from __future__ import annotations
-
 import enum
-import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
-from typedrecord._batches.nullable import Nullable
-from typedrecord._batches.ragged import (
+from typedrecord._batches.columns import (
     COMPLEX_PARTS,
+    Counts,
+    Nullable,
     Ragged,
-    depth_of,
     innermost,
     lengths_of,
     object_array,
@@ -46,27 +46,20 @@ class ScalarCoercion:
 
     def __init__(self, column: Column) -> None:
         assert column.scalar is not None
+        self.column, self._dtype = column, np.dtype(column.dtype)
         self._element = element = column.scalar.stored_as
-        self._tuple_size = column.shape[0] if column.shape else None
-        self._dtype = np.dtype(column.dtype)
         self._plain_number = self._dtype if self._dtype.kind in "biuf" else None
         self._has_float32_range = element.kind == "float" and self._dtype != np.float32
         self._string_type: type | None = None  # Its objects are plain values as they are.
-        if element.text and element.notation != "json":
-            self._string_type = str
-        elif not element.text and element.dtype == "object":
-            self._string_type = bytes
+        if element.dtype == "object" and element.notation != "json":
+            self._string_type = str if element.text else bytes
 
-    def plain(self, given: Any, may_be_rounded: bool, are_items: bool = False) -> Any:
-        """Return all the values end to end, as objects if any is a time that is not in UTC.
-
-        `may_be_rounded` says that pandas may have made floats of the integers.
-        """
-        if self._tuple_size is not None and not are_items:
-            convert = functools.partial(self.plain, may_be_rounded=may_be_rounded, are_items=True)
-            return _of_tuples(convert, given, self._tuple_size)
+    def plain(self, given: Any, is_from_pandas: bool, are_items: bool = False) -> Any:
+        """Return all the values end to end, as objects if any is a time that is not in UTC."""
+        if self.column.shape and not are_items:
+            return self._of_tuples(lambda items: self.plain(items, is_from_pandas, True), given)
         is_plain = type(given) is np.ndarray and given.dtype is self._plain_number
-        values = given if is_plain and given.ndim == 1 else self._scalars(given, may_be_rounded)
+        values = given if is_plain and given.ndim == 1 else self._converted(given, is_from_pandas)
         if self._has_float32_range and not all_between(values, -_FLOAT32_MAX, _FLOAT32_MAX):
             try:
                 to_array(values, np.dtype(np.float32))
@@ -74,11 +67,34 @@ class ScalarCoercion:
                 each(self._element.store, values.tolist())
         return values
 
-    def _scalars(self, given: Any, may_be_rounded: bool) -> NDArray[Any]:
+    def zones(self, plain: NDArray[Any], given: Any) -> NDArray[Any] | None:
+        """The zone of each of these plain times, or None if all are UTC.
+
+        With a `given` column of zones, the times are instants, as a batch has them.
+        """
+        zones = own = [*map(zone_in, plain.tolist())] if plain.dtype == object else []
+        if given is not None:
+            checked = partial(_checked_zones, own)
+            zones = self._of_tuples(checked, given) if self.column.shape else checked(given)
+        return None if zones.count(UTC_ZONE) == len(zones) else object_array(zones)
+
+    def _of_tuples(self, convert: Callable[[Any], Any], given: Any) -> Any:
+        """Convert the items of a column of tuples, end to end."""
+        (lengths, items), size = split_lists(given, "tuple"), self.column.shape[0] or 1
+        if (wrong := lengths != size).any():
+            row = int(wrong.argmax())
+            raise Fault(f"expected {size} items, got {lengths[row]}").under(row)
+        try:
+            return convert(items)
+        except Fault as fault:
+            fault.path[0] = fault.index // size
+            raise
+
+    def _converted(self, given: Any, is_from_pandas: bool) -> NDArray[Any]:
         given = without_none(given, self._element.python_type.__name__)
         if not len(given):
             return np.zeros(0, self._element.plain_dtype)
-        if may_be_rounded:
+        if is_from_pandas and self.column.optional and self._dtype.kind in "iu":
             _require_every_digit(given)
         if hasattr(given, "times") and (times := given.times(self._element)) is not None:
             given = times
@@ -94,43 +110,36 @@ class ScalarCoercion:
         return np.array(plain * len(values) if is_one_object else plain, dtype)
 
     def _array(self, values: NDArray[Any]) -> NDArray[Any] | None:
+        """All the values at once, or None if any needs a closer look."""
+        if values.dtype is self._plain_number:
+            return values
         kind, wanted = values.dtype.kind, self._dtype.kind
-        if kind in "biuf" and wanted in "biuf":
-            return values if values.dtype == self._dtype else self._numbers(values)
-        return self._counts(values) if kind in "mM" and kind == wanted else None
+        with suppress(ValueError, OverflowError):
+            if kind in "mM" and kind == wanted and not _is_in_months(values):
+                cast = values.astype(self._dtype, copy=False)
+                is_exact = cast.astype(values.dtype, copy=False) == values  # Never so for NaT.
+                return cast.view(np.int64) if is_exact.all() else None
+            if kind in "biuf" and wanted in "biu":
+                return to_array(values, self._dtype)
+            if kind in "biuf" and wanted == "f" and values.itemsize <= 8:
+                if kind != "f":  # By way of float64, as a Python number goes.
+                    values = values.astype(np.float64)
+                if kind == "f" or (abs(values) < 2**53).all():
+                    return to_array(values, self._dtype)
+        return None
 
     def _list(self, values: list[Any]) -> NDArray[Any] | None:
         if type(values[0]) is int and (integers := plain_integers(values)) is not None:
             return self._array(integers)
-        if len(types := set(map(type, values))) != 1:
-            return None
-        if (only := types.pop()) is self._string_type:
-            return object_array(values) if only is bytes or _is_unicode("".join(values)) else None
-        return self._array(np.array(values, only)) if only in (float, bool) else None
-
-    def _numbers(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        if self._dtype.kind == "f":  # By way of float64, as a Python number goes.
-            if values.dtype.kind == "f" and values.dtype.itemsize > 8:
-                return None
-            is_whole, values = values.dtype.kind in "iu", values.astype(np.float64, copy=False)
-            if is_whole and (abs(values) >= 2**53).any():
-                return None
-        try:
-            return to_array(values, self._dtype)
-        except ValueError:
-            return None
-
-    def _counts(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        if values.dtype == self._dtype:
-            return None if np.count_nonzero(np.isnat(values)) else values.view(np.int64)
-        if _is_in_months(values):
-            return None
-        try:
-            cast = values.astype(self._dtype, copy=False)
-            exact = cast.astype(values.dtype, copy=False) == values  # Never so for NaT.
-        except OverflowError:
-            return None
-        return cast.view(np.int64) if exact.all() else None
+        only = types.pop() if len(types := set(map(type, values))) == 1 else object
+        if only is float or only is bool:
+            return self._array(np.array(values, only))
+        if only is self._string_type:
+            with suppress(Fault):
+                if only is str:
+                    store_text("".join(values))
+                return object_array(values)
+        return None
 
     def _scalar(self, value: Any) -> Any:
         if isinstance(value, enum.Enum):
@@ -138,52 +147,30 @@ class ScalarCoercion:
         if isinstance(value, np.datetime64 | np.timedelta64):
             return self._count(value)
         if isinstance(value, np.generic):
-            value = value.item()
+            value = value.item()  # A long double stays one.
         if isinstance(value, str) and self._element.text:
-            if self._element.notation == "json":
-                _check_json(value)
-            return store_text(value)
+            return _json_text(value) if self._element.notation == "json" else store_text(value)
         if type(value) is self._string_type:
             return value
-        if isinstance(value, np.longdouble):
-            value = self._from_longdouble(value)
-        if self._dtype.kind in "iub" and isinstance(value, float) and value.is_integer():
+        is_float = isinstance(value, float | np.longdouble)
+        if self._dtype.kind in "iub" and is_float and value.is_integer():
             value = int(value)
         if self._dtype.kind == "b" and isinstance(value, int) and value in (0, 1):
             value = bool(value)
+        if self._dtype == np.float32 and isinstance(value, np.longdouble):
+            value = to_array(value, np.dtype(float)).item()
         if self._dtype == np.float32 and isinstance(value, int | float):
             value = to_float32(value)  # No model was built, which would have rounded it.
         return self._element.store(value)
-
-    def _from_longdouble(self, value: np.longdouble) -> float | int:
-        if self._dtype.kind != "f" and value.is_integer():
-            return int(value)
-        double = float(value)
-        if double != value and value == value and (self._dtype != np.float32 or np.isinf(double)):
-            raise Fault(f"{brief(value)} does not fit in {self._dtype}")
-        return double
 
     def _count(self, value: Any) -> int:
         if value.dtype.kind != self._dtype.kind or np.isnat(value):
             raise unexpected(self._element.name, value)
         if _is_in_months(value):
             raise Fault(f"{value} is not a fixed number of microseconds")
-        if (counts := self._counts(np.array([value]))) is None:
+        if (counts := self._array(np.array([value]))) is None:
             raise Fault(f"{value} does not fit in {self._dtype}")
         return int(counts[0])
-
-
-def _of_tuples(convert: Callable[[Any], Any], column: Any, size: int) -> Any:
-    """Convert the items of a column of tuples, end to end."""
-    lengths, items = split_lists(column, "tuple")
-    if (wrong := lengths != size).any():
-        row = int(wrong.argmax())
-        raise Fault(f"expected {size} items, got {lengths[row]}").under(row)
-    try:
-        return convert(items)
-    except Fault as fault:
-        fault.path[0] = fault.index // size
-        raise
 
 
 def _require_every_digit(values: Any) -> None:
@@ -201,52 +188,47 @@ def _require_every_digit(values: Any) -> None:
         ).under(int(too_large.argmax()))
 
 
-class ArrayCoercion:
-    def __init__(self, column: Column) -> None:
-        self._dims = column.shape
-        self._dtype = np.dtype(column.dtype)
+def _is_in_months(times: Any) -> bool:
+    """NumPy would take a month or a year for its average length."""
+    return bool(times.dtype.kind == "m" and np.datetime_data(times.dtype)[0] in ("Y", "M"))
 
-    def plain(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """Return all the values end to end, and each array's shape."""
-        given = without_none(given, "an array")
-        arrays = _only_numbers(given)
-        if arrays is not None and (shapes := self._shapes(arrays)) is not None:
-            try:
-                return to_array(innermost(arrays), self._dtype).ravel(), shapes
-            except ValueError:
-                pass
-        rows = objects_of(given) if arrays is None else arrays
-        return flatten_arrays(each(self._array, rows), self._dtype, len(self._dims))
 
-    def _shapes(self, arrays: Any) -> NDArray[np.int64] | None:
-        """None unless each row is a rectangular array of numbers that has the declared shape."""
-        dims, depth, values = self._dims, depth_of(arrays), innermost(arrays)
-        if depth + values.ndim - 1 != len(dims):
-            return None
-        if not depth:
-            fits = all(d in (None, n) for d, n in zip(dims, values.shape[1:], strict=True))
-            shapes = np.empty((len(values), len(dims)), np.int64)
-            shapes[:] = values.shape[1:]
-            return shapes if fits else None
-        shapes = shapes_of(arrays, len(dims))
-        level = arrays
-        for axis, dim in enumerate(dims):
-            if 0 < axis < depth:
-                level, rows = level.values, shapes[:, :axis].prod(axis=1)
-                if dim is not None:
-                    shapes[rows == 0, axis] = dim
-                if not np.array_equal(lengths_of(level), np.repeat(shapes[:, axis], rows)):
-                    return None
-            if dim is not None and (shapes[:, axis] != dim).any():
-                return None
-        return shapes
+def _json_text(text: str) -> str:
+    try:
+        from_json(text)
+    except ValueError:
+        raise Fault(f"an AsJson column holds JSON text, and {brief(text)} is not") from None
+    return store_text(text)
 
-    def _array(self, row: Any) -> NDArray[Any]:
-        if self._dtype.kind == "c":
-            row = _with_complex_joined(row)
-        if isinstance(row, Ragged) or getattr(row, "dtype", None) == np.dtype(object):
-            row = _stacked(row, self._dtype, self._dims)
-        return fit_shape(to_array(row, self._dtype), self._dims)
+
+def _checked_zones(own: list[str], column: Any) -> list[str]:
+    """The zones in a user's column, which must agree with those that the times have, if any."""
+    zones = objects_of(column)
+    is_text = set(map(type, zones)) <= {str}
+    if is_text and not own and all(map(ZONE_TEXT.fullmatch, set(zones))):
+        return zones
+    return each(_zone, zip(zones, own or repeat(UTC_ZONE), strict=False))
+
+
+def _zone(pair: tuple[Any, str]) -> str:
+    given, own = UTC_ZONE if pair[0] is None else pair[0], pair[1]
+    if not (isinstance(given, str) and ZONE_TEXT.fullmatch(given)):
+        raise unexpected("a zone such as '+02:00', '+02:00[Europe/Berlin]' or ''", given)
+    if own not in ("", UTC_ZONE, given):
+        raise Fault(f"it is {brief(given)}, and the time is in {own!r}: leave this column out")
+    return str(given)
+
+
+def plain_arrays(column: Column, given: Any) -> tuple[NDArray[Any], Counts]:
+    """Return all the arrays' values end to end, and each one's shape."""
+    dtype, dims, given = np.dtype(column.dtype), column.shape, without_none(given, "an array")
+    arrays = _only_numbers(given)
+    if arrays is not None and (shapes := _shapes(arrays, dims)) is not None:
+        with suppress(ValueError):
+            return to_array(innermost(arrays), dtype).ravel(), shapes
+    rows = objects_of(given) if arrays is None else arrays
+    found = each(lambda row: fit_shape(to_array(_stacked(row, dtype, dims), dtype), dims), rows)
+    return flatten_arrays(found, dtype, len(dims))
 
 
 def _only_numbers(column: Any) -> Any:
@@ -260,40 +242,40 @@ def _only_numbers(column: Any) -> Any:
     return column if type(column) is np.ndarray and column.dtype != object else None
 
 
-def _is_unicode(text: str) -> bool:
-    try:
-        store_text(text)
-    except Fault:
-        return False
-    return True
-
-
-def _is_in_months(times: Any) -> bool:
-    """NumPy would take a month or a year for its average length."""
-    return bool(times.dtype.kind == "m" and np.datetime_data(times.dtype)[0] in ("Y", "M"))
-
-
-def _check_json(text: str) -> None:
-    try:
-        from_json(text)
-    except ValueError:
-        raise Fault(f"an AsJson column holds JSON text, and {brief(text)} is not") from None
-
-
-def _with_complex_joined(value: Any) -> Any:
-    if isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-        return [*map(_with_complex_joined, value)]
-    if not isinstance(value, Mapping) or len(value) != len(COMPLEX_PARTS):
-        return value
-    parts: list[Any] = [value.get(part) for part in COMPLEX_PARTS]
-    return complex(*parts) if all(isinstance(p, float | np.floating) for p in parts) else value
+def _shapes(arrays: Any, dims: nodes.Shape) -> Counts | None:
+    """None unless each row is a rectangular array that has the declared shape."""
+    levels, values = [], arrays
+    while isinstance(values, Ragged):
+        levels.append(values)
+        values = values.values
+    if len(levels) + values.ndim - 1 != len(dims):
+        return None
+    if not levels:
+        fits = all(dim in (None, n) for dim, n in zip(dims, values.shape[1:], strict=True))
+        return np.full((len(values), len(dims)), values.shape[1:], np.int64) if fits else None
+    shapes = shapes_of(arrays, len(dims))
+    for axis, dim in enumerate(dims):
+        if 0 < axis < len(levels):
+            rows = shapes[:, :axis].prod(axis=1)
+            if dim is not None:
+                shapes[rows == 0, axis] = dim
+            if not np.array_equal(lengths_of(levels[axis]), np.repeat(shapes[:, axis], rows)):
+                return None
+        if dim is not None and (shapes[:, axis] != dim).any():
+            return None
+    return shapes
 
 
 def _stacked(rows: Any, dtype: np.dtype[Any], dims: nodes.Shape) -> Any:
-    """Nested rows as one array, which they make only if each level's lengths agree."""
+    """One array's nested rows in a form that NumPy takes, with Arrow's complex numbers joined."""
+    is_complex = dtype.kind == "c"
+    if getattr(rows, "dtype", None) == np.dtype(object) or (is_complex and isinstance(rows, list)):
+        return [_stacked(row, dtype, dims[1:]) for row in rows]
+    if is_complex and isinstance(rows, Mapping) and rows.keys() == {*COMPLEX_PARTS}:
+        parts = [rows[part] for part in COMPLEX_PARTS]
+        return complex(*parts) if all(isinstance(p, float | np.floating) for p in parts) else rows
     if not isinstance(rows, Ragged):
-        nested = getattr(rows, "dtype", None) == np.dtype(object)
-        return [_stacked(row, dtype, dims[1:]) for row in rows] if nested else rows
+        return rows
     if rows._empty_shape is not None:
         return np.zeros(rows._empty_shape, dtype)
     values = _stacked(rows.values, dtype, dims[1:])
@@ -302,39 +284,6 @@ def _stacked(rows: Any, dtype: np.dtype[Any], dims: nodes.Shape) -> Any:
         raise Fault(f"not a rectangular array: its rows have the lengths {brief(sorted(lengths))}")
     array = to_array(values, dtype)
     return array.reshape(len(rows), lengths.pop(), *array.shape[1:])
-
-
-def counts_and_zones(column: Column, plain: NDArray[Any], given: Any) -> tuple[Any, Any]:
-    """Plain times as int64, and their zones, which are None if all are UTC.
-
-    `given` is the user's column of zones, if any. The times are then instants, as a batch has them.
-    """
-    own = [*map(zone_in, plain.tolist())] if plain.dtype == object else None
-    if given is None:
-        return plain.astype(np.int64, copy=False), own and object_array(own)
-
-    def checked(column: Any) -> list[str]:
-        zones = objects_of(column)
-        if set(map(type, zones)) - {str} or not all(map(ZONE_TEXT.fullmatch, set(zones))):
-            zones = each(_zone, zones)
-        each(_require_same_zone, zip(own or (), zones, strict=False))
-        return zones
-
-    zones = _of_tuples(checked, given, column.shape[0] or 1) if column.shape else checked(given)
-    is_utc = zones.count(UTC_ZONE) == len(zones)
-    return plain.astype(np.int64, copy=False), None if is_utc else object_array(zones)
-
-
-def _zone(given: Any) -> str:
-    if given is not None and not (isinstance(given, str) and ZONE_TEXT.fullmatch(given)):
-        raise unexpected("a zone such as '+02:00', '+02:00[Europe/Berlin]' or ''", given)
-    return UTC_ZONE if given is None else str(given)
-
-
-def _require_same_zone(pair: tuple[str, str]) -> None:
-    own, given = pair
-    if own not in ("", UTC_ZONE, given):
-        raise Fault(f"it is {brief(given)}, and the time is in {own!r}: leave this column out")
 
 
 def extra_texts(group: Group, given: Any, tags: Any) -> NDArray[Any]:

@@ -5,32 +5,19 @@ accepts records but never refuses one. At the first doubt it raises `Irregular` 
 the record codec then decides what each means or why it is invalid. `encoding.py` is the reverse.
 """
 
-from __future__ import annotations
-
-import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from typedrecord._batches.checks import ScalarChecks, check_lengths, check_shapes
+from typedrecord._batches.checks import ScalarChecks, Scope
+from typedrecord._batches.columns import Counts, Mask, sums_of
 from typedrecord._batches.plan import CheckPlan
-from typedrecord._batches.ragged import Counts, Mask, repeated, sums_of
-from typedrecord._batches.scope import Scope
-from typedrecord._batches.tables import Table, shape_leaves
+from typedrecord._batches.tables import Table, repeated, shape_leaves
 from typedrecord._records.model import ModelCodec
-from typedrecord._schema import nodes
+from typedrecord._schema import nodes, tree
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import (
-    Blank,
-    Child,
-    Column,
-    Group,
-    OptionalValue,
-    Repeated,
-    Subtree,
-    batch_paths,
-)
+from typedrecord._schema.tree import Blank, Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples.companions import UTC_ZONE, Zoned, zone_in
 from typedrecord._wire.examples.slots import MISSING_COUNT, Irregular
 from typedrecord._wire.numbers import INT64_MAX, all_between
@@ -42,18 +29,17 @@ class ColumnDecoder:
 
     def __init__(self, codec: ModelCodec[Any], plan: CheckPlan) -> None:
         self.wire, self.plan, self._expansion = codec.wire, plan, codec.expansion
-        self._paths = batch_paths(plan.vectorized)
+        self._paths = tree.batch_paths(plan.vectorized)
         self._extra_slots = [at for at, slot in enumerate(self.wire.slots) if slot.is_companion]
         scalars = [column for column in plan.vectorized.columns if column.scalar]
         self.checks = {column.path: ScalarChecks(column, plan.of(column)) for column in scalars}
         self.defaulted = {c.path for c in scalars if _can_fill_default(c, self.checks[c.path])}
         fields = () if plan.vectorized.members else plan.vectorized.children
+        leaves = [child.inner for child in fields if child.path not in codec.layout.size_paths]
         self._plain = [
-            (c.path, c.feature_sets[0].values, c.feature_sets[0].width, c.shape)
-            for c in (child.inner for child in fields)
-            if isinstance(c, Column)
-            and _is_plain(c, plan)
-            and c.path not in codec.layout.size_paths
+            (leaf.path, leaf.feature_sets[0].values, leaf.feature_sets[0].width, leaf.shape)
+            for leaf in leaves
+            if isinstance(leaf, Column) and _is_plain(leaf, plan)
         ]
 
     def decode(self, payloads: Payloads) -> Table:
@@ -90,7 +76,7 @@ def _is_plain(column: Column, plan: CheckPlan) -> bool:
 
 def _can_fill_default(column: Column, checks: ScalarChecks) -> bool:
     """Whether a missing key just means the field's own default, which can join the column."""
-    *above, own = (level for level in column.levels if isinstance(level, Child))
+    *above, own = column.fields
     return (
         not (column.shape or checks.element.width)
         and own.inner is column
@@ -101,11 +87,13 @@ def _can_fill_default(column: Column, checks: ScalarChecks) -> bool:
     )
 
 
+@dataclass
 class _Decoding:
     """One walk, from `raw`, which has a `SlotColumn` for each slot, into `table`."""
 
-    def __init__(self, decoder: ColumnDecoder, raw: list[Any], table: Table) -> None:
-        self._decoder, self._raw, self._table = decoder, raw, table
+    _decoder: ColumnDecoder
+    _raw: list[Any]
+    _table: Table
 
     def visit(self, part: Subtree, scope: Scope, blank: Blank = None) -> None:
         match part:
@@ -117,7 +105,7 @@ class _Decoding:
                 self.visit(part.inner, scope.past(part, self._presence(part, scope, blank)))
             case Repeated():
                 lengths = self._lengths(part, scope)
-                check_lengths(part, self._decoder.plan.of(part), lengths, scope)
+                scope.check_lengths(part, self._decoder.plan.of(part), lengths)
                 self.visit(part.inner, scope.past(part, lengths))
             case Group():
                 for child in part.sizes_first:
@@ -242,14 +230,11 @@ class _Decoding:
                 zones[is_given] = UTC_ZONE if raw.zones is None else raw.zones
         else:
             self._sizes(column, scope)
-        if checks.shape or not checks.pass_at_a_glance(values):
-            require = checks.of_items(scope) if checks.shape else scope.require
+        if column.shape or not checks.pass_at_a_glance(values):
             if element.width:
-                require(raw.sizes == element.width)
-            values = checks.check(element.column_from_wire(values, require), scope)
-            if zones is not None:
-                checks.check_zones(values, zones, scope)
-            values = values.astype(element.dtype, copy=False).reshape(-1, *checks.shape)
+                scope.require(raw.sizes == element.width)
+            values = checks.check(element.column_from_wire(values, scope.require), zones, scope)
+            values = values.astype(element.dtype, copy=False).reshape(-1, *column.shape)
         scope.scalars[column.path] = values, scope.trail
         self._table.add(column, scope.trail, values, zones)
 
@@ -260,21 +245,17 @@ class _Decoding:
         if encoding.in_bytes:
             sizes = raw.sizes
         elif sizes is None:
-            sizes = np.full(
-                len(raw.values) // (width := math.prod(filter(None, node.shape))), width
-            )
+            sizes = np.full(scope.count, column.feature_sets[0].width)
         dtype = np.dtype(node.dtype)
         flat, shapes = encoding.read_column(raw.values, sizes, dtype, node.shape, scope.require)
         if node.stores_shape:
-            stored = self._raw[column.feature_sets[1].values].values
-            shapes = _shapes(
-                column, shapes[:, 0], stored.reshape(len(shapes), len(node.shape)), scope
-            )
+            stored = self._raw[column.feature_sets[1].values].values.reshape(-1, len(node.shape))
+            shapes = _shapes(column, shapes[:, 0], stored, scope)
         elif not encoding.holds_shape and node.dims != (None,):
             shapes = _shapes(column, shapes[:, 0], None, scope)
         elif column.named:
             _shapes(column, shapes.prod(axis=1), shapes, scope)
-        check_shapes(column, self._decoder.plan.of(column), shapes, scope)
+        scope.check_shapes(column, self._decoder.plan.of(column), shapes)
         self._table.add(column, scope.trail, shape_leaves(column, flat, shapes))
 
 

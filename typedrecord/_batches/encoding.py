@@ -6,8 +6,6 @@ value splits the columns, and a leaf converts, checks and stores its values. On 
 each level adds its own mark to the slots under it. `decoding.py` is the reverse.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Collection
@@ -15,18 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedrecord._batches import coercion, splitting
-from typedrecord._batches.checks import ScalarChecks, check_lengths, check_shapes, rises_in_lists
-from typedrecord._batches.nullable import Nullable
+from typedrecord._batches import splitting
+from typedrecord._batches.checks import ScalarChecks, Scope, rises_in_lists
+from typedrecord._batches.coercion import ScalarCoercion, extra_texts, plain_arrays
+from typedrecord._batches.columns import Nullable, object_array, sums_of, take
 from typedrecord._batches.plan import SETS, CheckPlan
-from typedrecord._batches.ragged import object_array, sums_of, take
-from typedrecord._batches.scope import Scope
 from typedrecord._errors import EncodeError
 from typedrecord._faults import Fault, brief
 from typedrecord._records.dimensions import misfit
 from typedrecord._schema import nodes
 from typedrecord._schema.plain import thaw
-from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples import companions
 from typedrecord._wire.examples.slots import MISSING, MISSING_COUNT, NO_KIND_COUNT, SlotColumn
 
@@ -43,10 +40,10 @@ ByPath = dict[str, Any]
 Write = Callable[[ByPath, Scope, Output], None]
 
 
-def writer_for(part: Subtree, plan: CheckPlan) -> Write:
+def writer_for(part: Subtree, plan: CheckPlan, is_tag: bool = False) -> Write:
     match part:
         case Column():
-            return _scalar_writer(part, plan) if part.scalar else _array_writer(part, plan)
+            return _scalar_writer(part, plan, is_tag) if part.scalar else _array_writer(part, plan)
         case OptionalValue():
             return _optional_writer(part, plan)
         case Repeated():
@@ -89,51 +86,35 @@ def _rows(columns: ByPath, places: Any) -> ByPath:
     return {path: take(column, places, copies=False) for path, column in columns.items()}
 
 
-def _level_writer(
-    level: OptionalValue | Member | Repeated, part: Subtree | Child, inner: Write
-) -> Callable[[ByPath, Any, Scope, Output], None]:
-    """Return a function that writes what is inside a level, and then the level's `lengths`.
+def _mark_level(part: Subtree | Child, scope: Scope, inside: Scope, out: Output) -> None:
+    """Add the level that leads from `scope` to `inside` to the slots that were written under it.
 
-    Inside a list they are a feature beside each of the leaves' own. Outside one, they are the
-    number of steps, or say which Features are absent, or are the leaves' counts already.
+    Inside a list its lengths are a feature beside each of the leaves' own. Outside one, they are
+    the number of steps, or say which Features are absent, or are the leaves' counts already.
     """
-    feature_sets, ragged, slots = part.feature_sets, level.ragged, part.slots
-    has_steps = isinstance(level, Repeated) and level.node.steps
-    gaps = () if isinstance(level, Repeated) else level.gaps
-
-    def write(columns: ByPath, lengths: Any, scope: Scope, out: Output) -> None:
-        inner(columns, inside := scope.past(level, lengths), out)
-        if ragged is not None:
-            for own in feature_sets:
-                if out.slots[own.values] is not None:
-                    out.slots[own.lengths[ragged]] = SlotColumn(lengths, scope.per_unit)
-        elif has_steps:
-            for slot in filter(out.slots.__getitem__, slots):
-                out.slots[slot] = out.slots[slot]._replace(steps=inside.steps)
-        elif gaps:
-            absent = inside.per_unit != scope.per_unit
-            for slot, gap in zip(slots, gaps, strict=True):
-                if (column := out.slots[slot]) is not None:
-                    values, counts, steps, *rest = column
-                    marked = (counts if steps is None else steps).copy()
-                    marked[absent] = MISSING_COUNT if gap is MISSING else NO_KIND_COUNT
-                    counts, steps = (marked, None) if steps is None else (counts, marked)
-                    out.slots[slot] = SlotColumn(values, counts, steps, *rest)
-
-    return write
+    level, lengths = inside.trail[-1]
+    if level.ragged is not None:
+        for own in part.feature_sets:
+            if out.slots[own.values] is not None:
+                out.slots[own.lengths[level.ragged]] = SlotColumn(lengths, scope.per_unit)
+    elif isinstance(level, Repeated):
+        for slot in filter(out.slots.__getitem__, part.slots if level.node.steps else ()):
+            out.slots[slot] = out.slots[slot]._replace(steps=inside.steps)
+    elif level.gaps:
+        absent = inside.per_unit != scope.per_unit
+        for slot, gap in zip(part.slots, level.gaps, strict=True):
+            if (column := out.slots[slot]) is not None:
+                values, counts, steps, *rest = column
+                marked = (counts if steps is None else steps).copy()
+                marked[absent] = MISSING_COUNT if gap is MISSING else NO_KIND_COUNT
+                counts, steps = (marked, None) if steps is None else (counts, marked)
+                out.slots[slot] = SlotColumn(values, counts, steps, *rest)
 
 
 def _optional_writer(part: OptionalValue, plan: CheckPlan) -> Write:
     """A value is None where every column at it or inside it says so."""
     zone_paths = {column.zone_path for column in part.columns}  # They follow their times.
     write_inner = writer_for(part.inner, plan)
-
-    def write_witnessed(columns: ByPath, scope: Scope, out: Output) -> None:
-        out.slots[part.witness or 0] = SlotColumn(np.ones(scope.count, np.int64), scope.per_unit)
-        write_inner(columns, scope, out)
-
-    write_present = write_inner if part.witness is None else write_witnessed
-    write_level = _level_writer(part, part, write_present)
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
         masks = {p: splitting.present_in(c, part, p in out.from_pandas) for p, c in columns.items()}
@@ -144,22 +125,25 @@ def _optional_writer(part: OptionalValue, plan: CheckPlan) -> Write:
                 columns[path] = column.values
         if len(places := present.nonzero()[0]) != len(present):
             columns = _rows(columns, places)
-        elif part.ragged is None:
-            return write_present(columns, scope, out)
-        write_level(columns, present.astype(np.int64), scope, out)
+        elif part.ragged is None and part.witness is None:
+            return write_inner(columns, scope, out)
+        inside = scope.past(part, present.astype(np.int64))
+        if part.witness is not None:
+            out.slots[part.witness] = SlotColumn(np.ones(len(places), np.int64), inside.per_unit)
+        write_inner(columns, inside, out)
+        _mark_level(part, scope, inside, out)
 
     return write
 
 
 def _list_writer(part: Repeated, plan: CheckPlan) -> Write:
-    checks, container = plan.of(part), part.node.container
-    write_level = _level_writer(part, part, writer_for(part.inner, plan))
-    plain_items = _scalar_converter(part.columns[0]) if container in SETS else None
+    write_inner, checks = writer_for(part.inner, plan), plan.of(part)
+    of_set = ScalarCoercion(part.columns[0]) if part.node.container in SETS else None
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
         lengths, first = None, ""
         for path, column in columns.items():
-            kind = container if path == part.path else "list"
+            kind = part.node.container if path == part.path else "list"
             own, columns[path] = _located(scope, path, None, splitting.split_lists, column, kind)
             if lengths is None:
                 lengths, first = own, path
@@ -168,19 +152,20 @@ def _list_writer(part: Repeated, plan: CheckPlan) -> Write:
                 cause = f"it has {own[place]} items, and {first!r} has {lengths[place]}"
                 raise _refusal(scope, place, path, cause)
         assert lengths is not None
-        if plain_items:
-            items = scope.past(part, lengths)
-            columns, lengths = _sorted_sets(part, columns, items, *plain_items(columns, items, out))
-        check_lengths(part, checks, lengths, scope)
-        write_level(columns, lengths, scope, out)
+        if of_set:
+            columns, lengths = _sorted_sets(of_set, columns, scope.past(part, lengths), out)
+        scope.check_lengths(part, checks, lengths)
+        write_inner(columns, inside := scope.past(part, lengths), out)
+        _mark_level(part, scope, inside, out)
 
     return write
 
 
 def _sorted_sets(
-    part: Repeated, columns: ByPath, items: Scope, keys: Any, zones: Any
+    leaf: ScalarCoercion, columns: ByPath, items: Scope, out: Output
 ) -> tuple[ByPath, Any]:
     """The sets' items in their stored order and without repeats, and how many each set has."""
+    keys, zones = _plain_scalars(leaf, columns, items, out)
     if zones is not None:  # At one instant, a naive time and one in a zone are different items.
         keys = 3 * keys + 2 * (zones != companions.UTC_ZONE) - (zones == "")
     if rises_in_lists(keys, lengths := items.trail[-1][1]).all():
@@ -189,13 +174,13 @@ def _sorted_sets(
     order = by_key[np.repeat(np.arange(len(lengths)), lengths)[by_key].argsort(kind="stable")]
     is_new = rises_in_lists(keys[order], lengths)
     if keys.dtype == np.float32 and not is_new.all():
-        given = splitting.objects_of(take(columns[part.path], order))
+        given = splitting.objects_of(take(columns[leaf.column.path], order))
         given = [value.item() if isinstance(value, np.generic) else value for value in given]
         for place in np.flatnonzero(~is_new).tolist():
             pair = given[place - 1 : place + 1]
             if pair[0] != pair[1] and pair[0] == pair[0]:
                 cause = f"two items are the same when stored: {brief(pair)}"
-                raise _refusal(items, place, part.path, cause)
+                raise _refusal(items, place, leaf.column.path, cause)
     return _rows(columns, order[is_new]), sums_of(is_new, lengths)
 
 
@@ -204,7 +189,6 @@ def _model_writer(group: Group, plan: CheckPlan) -> Write:
     names, extra_paths = splitting.names_in(group), _extra_paths(group)
     skipped = plan.skipped.get(group.path, set()) - names.keys()
     fields = [(c, paths_in(c), _field_writer(c, group, plan)) for c in group.sizes_first]
-    members = {c: _level_writer(c.member, c, write) for c, _, write in fields if c.member}
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
         if (structs := columns.pop(group.path, None)) is not None:
@@ -230,12 +214,11 @@ def _model_writer(group: Group, plan: CheckPlan) -> Write:
                     tag = brief(tags[place : place + 1].item())
                     cause = f"it would be lost: {tag} has no such field"
                     raise _refusal(scope, place, child.path, cause)
-            own = _rows(own, np.flatnonzero(has_field))
-            members[child](own, has_field.astype(np.int64), scope, out)
-        if group.extras:
-            _write_extras(
-                group, [columns[p] for p in extra_paths if p in columns], tags, scope, out
-            )
+            inside = scope.past(child.member, has_field.astype(np.int64))
+            write_field(_rows(own, np.flatnonzero(has_field)), inside, out)
+            _mark_level(child, scope, inside, out)
+        if extras := [columns[path] for path in extra_paths if path in columns]:
+            _write_extras(group, extras, tags, scope, out)
 
     return write
 
@@ -246,9 +229,7 @@ def _write_extras(group: Group, given: list[Any], tags: Any, scope: Scope, out: 
     assert extras is not None
     if len(given) > 1:
         raise _refusal(scope, None, extras.path, "the extra fields are given twice")
-    if not given:
-        return
-    texts = _located(scope, extras.path, None, coercion.extra_texts, group, given[0], tags)
+    texts = _located(scope, extras.path, None, extra_texts, group, given[0], tags)
     held = companions.unusual_texts(texts, nodes.NO_EXTRAS, scope.per_unit)
     held, needs = companions.left_out_where_empty(held, scope.steps)
     if extras.slot is not None:
@@ -262,10 +243,7 @@ def _write_extras(group: Group, given: list[Any], tags: Any, scope: Scope, out: 
 def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
     """Puts the default where a field is not given. Each member of a union has its own."""
     path, member = child.path, child.member
-    is_tag = group.members and member is None
-    write_inner = (
-        _scalar_writer(child.columns[0], plan, True) if is_tag else writer_for(child.inner, plan)
-    )
+    write_inner = writer_for(child.inner, plan, is_tag=bool(group.members) and member is None)
     has_own_defaults = isinstance(child.field.type, nodes.Struct) and not child.field.has_default
     by_tag = {
         tag: own.node.field(child.name)
@@ -304,28 +282,22 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
     return write
 
 
-def _scalar_converter(column: Column) -> Callable[[ByPath, Scope, Output], tuple[Any, Any]]:
-    """Return a function for a leaf's plain values, and their zones unless all are in UTC."""
-    path, key, zone_path = column.path, column.key, column.zone_path
-    plain = coercion.ScalarCoercion(column).plain
-    is_gappy_integer = column.optional and np.dtype(column.dtype).kind in "iu"
-
-    def convert(columns: ByPath, scope: Scope, out: Output) -> tuple[Any, Any]:
-        may_be_rounded = is_gappy_integer and path in out.from_pandas
-        values = _located(scope, path, key, plain, columns[path], may_be_rounded)
-        if zone_path is None:
-            return values, None
-        split, given = coercion.counts_and_zones, columns.get(zone_path)
-        counts, zones = _located(scope, zone_path, None, split, column, values, given)
-        return counts, zones
-
-    return convert
+def _plain_scalars(
+    leaf: ScalarCoercion, columns: ByPath, scope: Scope, out: Output
+) -> tuple[Any, Any]:
+    """A leaf's plain values, and their zones unless all are in UTC."""
+    path, key, zone_path = leaf.column.path, leaf.column.key, leaf.column.zone_path
+    values = _located(scope, path, key, leaf.plain, columns[path], path in out.from_pandas)
+    if zone_path is None:
+        return values, None
+    zones = _located(scope, zone_path, None, leaf.zones, values, columns.get(zone_path))
+    return values.astype(np.int64, copy=False), zones
 
 
-def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool = False) -> Write:
+def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool) -> Write:
     """Strings go to the wire as they are given, where they can. Other values are made plain."""
     path, slot, width = column.path, column.feature_sets[0].values, column.feature_sets[0].width
-    convert, checks = _scalar_converter(column), ScalarChecks(column, plan.of(column))
+    leaf, checks = ScalarCoercion(column), ScalarChecks(column, plan.of(column))
     element = checks.element
     is_string = element.as_is and element.kind == "bytes"
     takes_strings = is_string and not (column.shape or checks.are_distinct or is_tag)
@@ -343,11 +315,9 @@ def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool = False) -> Wri
                     out.slots[slot] = SlotColumn(data, counts, sizes=lengths)
                     return
         if values is None:
-            values, zones = convert(columns, scope, out)
+            values, zones = _plain_scalars(leaf, columns, scope, out)
         if not checks.pass_at_a_glance(values):
-            values = checks.check(values, scope, is_writing=True)
-        if zones is not None:
-            checks.check_zones(values, zones, scope)
+            values = checks.check(values, zones, scope, is_writing=True)
         scope.scalars[path] = values, scope.trail
         if not element.as_is:
             sizes = np.full(len(values), element.width, np.int64) if element.width else None
@@ -360,13 +330,13 @@ def _scalar_writer(column: Column, plan: CheckPlan, is_tag: bool = False) -> Wri
 def _array_writer(column: Column, plan: CheckPlan) -> Write:
     assert isinstance(column.leaf, nodes.Tensor)
     path, encode, checks = column.path, column.leaf.stored_as.write_column, plan.of(column)
-    plain, (own, *of_shapes) = coercion.ArrayCoercion(column).plain, column.feature_sets
+    key, (own, *of_shapes) = column.key, column.feature_sets
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
-        flat, shapes = _located(scope, path, column.key, plain, columns[path])
+        flat, shapes = _located(scope, path, key, plain_arrays, column, columns[path])
         if column.named:
             _hold_to_sizes(column, shapes, scope)
-        check_shapes(column, checks, shapes, scope)
+        scope.check_shapes(column, checks, shapes)
         values, byte_sizes = _located(scope, path, None, encode, flat, shapes)
         if own.width is None:
             counts = scope.sums(sizes := shapes.prod(axis=1))

@@ -1,19 +1,17 @@
 """Arrow arrays as columns for `write_batch`. Imported only once a program gives one."""
 
-from __future__ import annotations
-
-import functools
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from typedrecord._batches.nullable import nullable
-from typedrecord._batches.ragged import Mask, object_array, offsets_of, ragged
+from typedrecord._batches.columns import Mask, nullable, object_array, offsets_of, ragged, spread
 from typedrecord._batches.splitting import Structs
+from typedrecord._batches.to_arrow import arrow_type
 from typedrecord._errors import EncodeError
 from typedrecord._types.elements import Element
 from typedrecord._wire.numbers import all_between
@@ -109,10 +107,7 @@ def _tensors(array: pa.FixedShapeTensorArray, name: str) -> Any:
     kind, items = array.type, array.storage.flatten()
     if items.null_count or type(numbers := from_arrow(items, name)) is not np.ndarray:
         return _values(array.storage, name)
-    tensors = numbers.reshape(len(array) - array.null_count, *kind.shape)
-    if array.null_count:
-        tensors, there = np.zeros((len(array), *kind.shape), numbers.dtype), tensors
-        tensors[_present(array)] = there
+    tensors = spread(numbers.reshape(len(array) - array.null_count, *kind.shape), _present(array))
     return tensors.transpose(0, *(1 + axis for axis in kind.permutation or range(len(kind.shape))))
 
 
@@ -138,16 +133,16 @@ def _offsets(array: Any, dtype: Any) -> Any:
     return _buffer(array, dtype, len(array) + 1).astype(np.int64, copy=False)
 
 
+@dataclass
 class ArrowValues:
     """Scalars that NumPy has no exact type for, left in Arrow until their field is known."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    array: Any
 
     def __len__(self) -> int:
         return len(self.array)
 
-    def __getitem__(self, rows: Any) -> ArrowValues:
+    def __getitem__(self, rows: Any) -> "ArrowValues":
         return ArrowValues(self.array[rows] if isinstance(rows, slice) else self.array.take(rows))
 
     def strings(self, element: Element) -> tuple[Any, Any] | None:
@@ -165,18 +160,16 @@ class ArrowValues:
 
     def times(self, element: Element) -> Any:
         """The times in the element's dtype, if they are of its kind and it holds them all."""
-        if not element.arrow or element.span is None:
+        array, wanted = self.array, arrow_type(element)
+        if wanted is None or element.span is None or array.type.id != wanted.id:
             return None
-        array, wanted = self.array, _arrow_type(element)
-        if element.has_zone and getattr(array.type, "tz", None) not in _NAMES_OF_UTC:
+        zone = getattr(array.type, "tz", None)
+        if zone not in (_NAMES_OF_UTC if element.has_zone else [None]):
             return None  # Only objects keep their zone.
-        if array.type != wanted:
-            if array.type.id != wanted.id or _is_aware(array.type) != _is_aware(wanted):
-                return None
-            try:
-                array = array.cast(wanted)
-            except ValueError:
-                return None
+        try:
+            array = array if array.type == wanted else array.cast(wanted)
+        except ValueError:
+            return None
         stored = _INT64 if wanted.bit_width == 64 else _INT32
         counts = _buffer(array, stored, len(array)).astype(_INT64, copy=False)
         return counts.view(element.dtype) if all_between(counts, *element.span) else None
@@ -194,15 +187,6 @@ class ArrowValues:
         except OverflowError as error:
             raise ValueError(f"a {kind} is beyond Python's range: {error}") from None
         return [*map(_as_timedelta, values)] if kind.endswith("_interval") else values
-
-
-@functools.cache
-def _arrow_type(element: Element) -> Any:
-    return getattr(pa, element.arrow[0])(*element.arrow[1:])
-
-
-def _is_aware(kind: Any) -> bool:
-    return getattr(kind, "tz", None) is not None
 
 
 def _as_timedelta(value: Any) -> Any:

@@ -1,7 +1,5 @@
 """Mappings, Arrow tables and data frames as columns, without importing their libraries."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re
@@ -11,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from typedrecord._batches.batch import Batch
-from typedrecord._batches.ragged import Compound, object_array
+from typedrecord._batches.columns import Compound, object_array
 from typedrecord._errors import EncodeError
 from typedrecord._extras import needs_extra
 from typedrecord._faults import brief

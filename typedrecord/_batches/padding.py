@@ -1,7 +1,5 @@
 """A table as rectangular arrays, with the lengths and masks that say which values are real."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.ragged import Ragged, innermost, lengths_of, ragged
-from typedrecord._batches.tables import PRESENT, Table, for_tensors
+from typedrecord._batches.columns import Ragged, innermost, lengths_of, ragged
+from typedrecord._batches.tables import PRESENT, Table, blank_of, for_tensors
 from typedrecord._faults import brief
 from typedrecord._models.schema import Schema
 from typedrecord._options import positive
 from typedrecord._schema.tree import Column
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._wire.numbers import dtype_named, to_array
 
 Pad = complex | np.number[Any] | Mapping[str, Any]
@@ -41,7 +38,7 @@ class Padding:
         if not isinstance(pad, Mapping):
             pad = dict.fromkeys(numeric, pad)
         # Text is padded only if it has a fill, and so only if that or a length is asked for.
-        self._fills = {path: _blank(varying[path]) for path in self._widths.keys() - numeric}
+        self._fills = {path: blank_of(varying[path]) for path in self._widths.keys() - numeric}
         for path, name in _entry_of_each("pad", pad, varying).items():
             if path in numeric or path == name:
                 self._fills[path] = _fill(varying[path], pad[name])
@@ -65,7 +62,7 @@ class Padding:
             name: _padded_shape(name, column, widths.get(name, ()))
             for name, column in columns.items()
             if isinstance(column, Ragged)
-            and (name in self._fills or innermost(column).dtype.kind != "O")
+            if name in self._fills or innermost(column).dtype != object
         }
         self._check_size(columns, shapes, table.size)
         for name, shape in shapes.items():
@@ -127,17 +124,13 @@ def _widths(column: Column, given: Any, is_own: bool) -> Widths:
     return sizes
 
 
-def _blank(column: Column) -> Any:
-    return "" if ELEMENTS[column.element].text else b""
-
-
 def _fill(column: Column, given: Any) -> Any:
-    dtype = dtype_named(column.tensor_dtype)
-    if dtype.kind == "O":
-        held = type(_blank(column)).__name__
-        if isinstance(given, type(_blank(column))):
+    if (blank := blank_of(column)) is not None:
+        held = type(blank).__name__
+        if isinstance(given, type(blank)):
             return given
     else:
+        dtype = dtype_named(column.tensor_dtype)
         held = "int64" if dtype.kind in "mM" else column.tensor_dtype
         with suppress(ValueError):
             if (value := to_array(given, np.dtype(held))).ndim == 0:

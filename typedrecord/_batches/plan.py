@@ -11,12 +11,10 @@ The first two may be repeated, and done on any thread. The others are done once,
 order, by the thread that asked. The TensorFlow parser can do only the first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
@@ -26,7 +24,7 @@ from typedrecord._models.custom import JsonBinding, without_reading_back
 from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBinding
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
+from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._types.elements.element import BOUNDS, LENGTHS, Element
 from typedrecord._types.elements.numbers import Ordered
 
@@ -79,13 +77,9 @@ class Checks:
     choices: tuple[Any, ...] = ()
     by_value: ValueCheck | None = None
     are_distinct: bool = False  # Whether they are a set's items or a dict's keys.
-
-
-class Variant(NamedTuple):
-    """The checks that hold where each tag, by its path, is one of these values."""
-
-    tags: Mapping[str, tuple[Any, ...]]
-    checks: Checks
+    # The members of a union may share a part. These checks hold where each tag, by its path, is one
+    # of these values.
+    tags: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, compare=False)
 
 
 class CheckPlan:
@@ -99,7 +93,7 @@ class CheckPlan:
 
     def __init__(self, codec: ModelCodec[Any]) -> None:
         root, declared = codec.layout.root, codec.checks
-        self._variants: dict[object, list[Variant]] = {}
+        self._variants: dict[object, list[Checks]] = {}
         self._left: list[Subtree] = []  # The parts that are left to the third way.
         self.beyond_graphs: list[str] = []
         self._distinct: set[str] = set()
@@ -107,26 +101,26 @@ class CheckPlan:
         self._visit(codec.binding, root, declared.root, {})
         left = {part.path.partition(".")[0].rstrip("?") for part in self._left}
         fields = tuple(child for child in root.children if child.path in left)
-        self.needs_record = bool(left) and (
-            any(_is_tied(child, codec) for child in fields)
-            or not declared.stand_alone([child.name for child in fields])
-        )
+        # A field may give the length of another's axis, or take one from another.
+        taken = (path for child in fields for column in child.columns for path in column.size_paths)
+        gives = any(child.path in codec.layout.size_paths for child in fields)
+        is_tied, names = gives or any("." not in path for path in taken), [c.name for c in fields]
+        self.needs_record = bool(left) and (is_tied or not declared.stand_alone(names))
         self.validated = replace(root, children=() if self.needs_record else fields)
         self.vectorized = replace(root, children=tuple(c for c in root.children if c not in fields))
 
     def of(self, part: Column | Repeated) -> Checks:
-        variants = self.variants(part)
-        return variants[0].checks if variants else Checks()
+        return next(iter(self.variants(part)), Checks())
 
-    def variants(self, part: Column | Repeated) -> list[Variant]:
-        """The members of a union may share a part, and each has its own checks for it."""
+    def variants(self, part: Column | Repeated) -> list[Checks]:
+        """One for each member of a union that has the part."""
         return self._variants.get(_place_of(part), [])
 
     def _visit(self, binding: b.Binding, part: Subtree, asked: FieldChecks, tags: Any) -> None:
         if isinstance(part, Column) and not isinstance(binding, b.CollectionBinding):
             checks = self._leaf(binding, part, asked)
-            self._note(part, replace(checks, are_distinct=part.path in self._distinct), tags)
-            return
+            are_distinct = part.path in self._distinct
+            return self._note(part, replace(checks, are_distinct=are_distinct, tags=tags))
         if not asked.is_known:
             self._leave(part, binding, asked)
         match binding, part:
@@ -157,7 +151,7 @@ class CheckPlan:
         steps = [(name, part.node.size) for name in LENGTHS if part.node.size]
         if (limits := _strictest([*asked.limits, *steps], None)) is None:
             self._leave(part, binding, asked)
-        self._note(part, Checks(limits or {}), tags)
+        self._note(part, Checks(limits or {}, tags=tags))
         if isinstance(binding, b.DictBinding) or part.node.container in SETS:
             self._distinct.add(part.columns[0].path)
         if isinstance(binding, b.CollectionBinding):
@@ -183,8 +177,10 @@ class CheckPlan:
             self._leave(column, binding, asked)
             return self._leaf(binding, column, FieldChecks())
         leaf = ValueCheck(binding, replace(asked, is_known=False))
-        if choices and _all_pass(leaf, binding.node):
-            return Checks({}, choices)
+        if choices and isinstance(binding.node, nodes.Scalar):
+            with suppress(ValueError, TypeError, Fault):
+                if all(leaf.as_read(choice) == choice for choice in binding.node.choices or ()):
+                    return Checks({}, choices)
         self.beyond_graphs += [] if _asks_nothing(binding, asked) else [column.path]
         return Checks({}, choices, leaf)
 
@@ -192,10 +188,10 @@ class CheckPlan:
         self._left.append(part)
         self.beyond_graphs += [] if _asks_nothing(binding, asked) else [part.path]
 
-    def _note(self, part: Column | Repeated, checks: Checks, tags: Any) -> None:
+    def _note(self, part: Column | Repeated, checks: Checks) -> None:
         variants = self._variants.setdefault(_place_of(part), [])
-        variants.append(Variant(tags, checks))
-        if checks != variants[0].checks:
+        variants.append(checks)
+        if checks != variants[0]:
             self._left.append(part)
 
 
@@ -209,19 +205,6 @@ def _asks_nothing(binding: b.Binding, asked: FieldChecks) -> bool:
     if asked.source is None or asked.runs_user_code or not isinstance(binding, b.ScalarBinding):
         return False
     return binding.node.stored_as.is_opaque and asked.source[0].keys() <= _TYPE_KEYS
-
-
-def _is_tied(child: Child, codec: ModelCodec[Any]) -> bool:
-    """Whether a field gives the length of another's axis, or takes one from another."""
-    taken = (path for column in child.columns for path in column.size_paths)
-    return child.path in codec.layout.size_paths or any("." not in p for p in taken)
-
-
-def _all_pass(leaf: ValueCheck, node: nodes.Node) -> bool:
-    assert isinstance(node, nodes.Scalar)
-    with suppress(ValueError, TypeError, Fault):
-        return all(leaf.as_read(choice) == choice for choice in node.choices or ())
-    return False
 
 
 def _strictest(limits: list[tuple[str, Any]], element: Element | None) -> dict[str, Any] | None:

@@ -7,8 +7,6 @@
    `plan.py` left to it.
 """
 
-from __future__ import annotations
-
 import functools
 from contextlib import suppress
 from dataclasses import replace
@@ -17,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from typedrecord._batches.columns import Mask
 from typedrecord._batches.decoding import ColumnDecoder
 from typedrecord._batches.plan import CheckPlan
-from typedrecord._batches.ragged import Mask
 from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import Fault, as_fault, spell
@@ -79,10 +77,8 @@ class _Fields:
         plain = self._read(self._cells(payload))
         return self._shape(plain) if self._shape else plain
 
-    def unpack(self, payload: memoryview) -> Any:
-        return self.unpack_assembled(None, payload)
-
-    def unpack_assembled(self, plain: Any, payload: memoryview) -> Any:
+    def unpack(self, payload: memoryview, plain: Any = None) -> Any:
+        """`plain` is what `assemble` gave, if that was done ahead."""
         codec = self._codec
         try:
             plain = self.assemble(payload) if plain is None else plain
@@ -154,11 +150,12 @@ class TableDecoder:
         for row, way in left:
             view, plain = buffer[starts[row] : ends[row]], assembled.get(row)
             try:
-                record = way.unpack(view) if plain is None else way.unpack_assembled(plain, view)
                 if isinstance(way, _Fields):
-                    fields.append(way.lower(record, self._binding))
+                    fields.append(way.lower(way.unpack(view, plain), self._binding))
+                elif plain is None:
+                    records.append(self._binding.lower(way.unpack(view)))
                 else:
-                    records.append(self._binding.lower(record))
+                    records.append(self._binding.lower(way.unpack_assembled(plain, view)))
             except DecodeError as error:
                 errors.append((row, error))
                 valid[row] = False

@@ -5,18 +5,25 @@ hold Python objects, which only the tree can make sense of, so they become offse
 level by level. A function raises a Fault with the index of a wrong value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from typedrecord._batches.nullable import Nullable, nullable
+from typedrecord._batches.columns import (
+    Compound,
+    Counts,
+    Mask,
+    Nullable,
+    Ragged,
+    lengths_of,
+    nullable,
+    object_array,
+    take,
+)
 from typedrecord._batches.plan import SETS
-from typedrecord._batches.ragged import Compound, Mask, Ragged, lengths_of, object_array, take
 from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
@@ -24,22 +31,23 @@ from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeat
 _MAY_BE_NAN = (float, np.floating, np.datetime64, np.timedelta64)
 
 
+@dataclass
 class Structs:
     """A column of structs, as a column for each field."""
 
-    def __init__(self, columns: dict[str, Any], size: int) -> None:
-        self.columns, self._size = columns, size
+    columns: dict[str, Any]
+    size: int
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
-    def __getitem__(self, rows: Any) -> Structs:
-        size = len(range(self._size)[rows] if isinstance(rows, slice) else rows)
+    def __getitem__(self, rows: Any) -> "Structs":
+        size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
         return Structs({name: column[rows] for name, column in self.columns.items()}, size)
 
     def tolist(self) -> list[dict[str, Any]]:
         lists = {name: column.tolist() for name, column in self.columns.items()}
-        return [{name: lists[name][row] for name in lists} for row in range(self._size)]
+        return [{name: lists[name][row] for name in lists} for row in range(self.size)]
 
 
 class PartlyMissing(Nullable):
@@ -50,10 +58,9 @@ def objects_of(column: Any) -> list[Any]:
     if isinstance(column, np.ndarray) and (column.ndim > 1 or column.dtype.kind in "mM"):
         return list(column)  # `tolist` would lose an empty shape, and make integers of some times.
     try:
-        values: list[Any] = column.tolist()
+        return cast(list[Any], column.tolist())
     except ValueError:  # Again by rows, to say which one fails.
         return each(lambda row: column[row : row + 1].tolist()[0], range(len(column)))
-    return values
 
 
 def present_in(column: Any, part: OptionalValue, nan_is_none: bool) -> Mask:
@@ -62,7 +69,8 @@ def present_in(column: Any, part: OptionalValue, nan_is_none: bool) -> Mask:
         return column._around[part.path] if part.path in column._around else column._held()
     if isinstance(column, np.ma.MaskedArray) and column.size:
         # In a list of optionals, it is the items that are masked.
-        if column.ndim == 1 or not _has_optional_items(part):
+        inside = (level for c in part.columns for level in c.levels[c.levels.index(part) + 1 :])
+        if column.ndim == 1 or not any(isinstance(level, OptionalValue) for level in inside):
             masked = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1)
             return np.asarray(~masked & present_in(column.data, part, nan_is_none))
     elif type(column) is np.ndarray and column.ndim == 1:
@@ -74,14 +82,6 @@ def present_in(column: Any, part: OptionalValue, nan_is_none: bool) -> Mask:
         if nan_is_none:
             return np.asarray(column == column)
     return np.ones(len(column), bool)
-
-
-def _has_optional_items(part: OptionalValue) -> bool:
-    return any(
-        isinstance(level, OptionalValue) and level is not part
-        for column in part.columns
-        for level in column.levels[column.levels.index(part) :]
-    )
 
 
 def without_none(column: Any, expected: str) -> Any:
@@ -122,42 +122,35 @@ def _holds_a_place(value: Any) -> bool:
     return bool(value is np.ma.masked or value != value or not value)
 
 
-def split_lists(column: Any, container: str) -> tuple[NDArray[np.int64], Any]:
+def split_lists(column: Any, container: str) -> tuple[Counts, Any]:
     """Return the length of each row, and the items of all the rows."""
-    if not isinstance(column, Ragged):
-        column = without_none(column, "a list")
-    if isinstance(column, Ragged):
+    if isinstance(column := without_none(column, "a list"), Ragged):
         return lengths_of(column), column.values
     if isinstance(column, np.ndarray) and column.ndim > 1:
         count, length, *rest = column.shape
         return np.full(count, length, np.int64), column.reshape(count * length, *rest)
-    rows = objects_of(column)
-    if container == "dict":
-        rows = each(_entries, rows)
-    elif not (types := set(map(type, rows))) <= {list, tuple}:
-        for index, row in enumerate(rows):
-            if not (container in SETS if isinstance(row, Set) else _is_row(row)):
-                raise unexpected("a list", row).under(index)
-        filled = [row for row in rows if len(row)]
-        if types & {np.ndarray, Nullable} and _are_alike(filled):
-            return np.fromiter(map(len, rows), np.int64, len(rows)), np.concatenate(filled)
+    rows = each(_entries, objects_of(column)) if container == "dict" else objects_of(column)
+    are_lists = set(map(type, rows)) <= {list, tuple}
+    for index, row in enumerate(() if are_lists else rows):
+        if not (container in SETS if isinstance(row, Set) else _is_row(row)):
+            raise unexpected("a list", row).under(index)
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    if not are_lists and _are_alike(filled := [*filter(len, rows)]):
+        return lengths, np.concatenate(filled)
     return lengths, np.fromiter(chain.from_iterable(rows), object, lengths.sum())
 
 
 def _is_row(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim > 0
-    return isinstance(value, list | tuple | Compound)
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    return is_array or isinstance(value, list | tuple | Compound)
 
 
 def _are_alike(rows: list[Any]) -> bool:
     """Whether joining these rows changes no value."""
     if set(map(type, rows)) == {Nullable}:
         rows = [row.values for row in rows]
-    if set(map(type, rows)) != {np.ndarray}:
-        return False
-    return len({(row.dtype, row.shape[1:]) for row in rows}) == 1
+    are_arrays = set(map(type, rows)) == {np.ndarray}
+    return are_arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1
 
 
 def _entries(row: Any) -> list[Any]:
@@ -210,7 +203,8 @@ def split_fields(
 def _field(records: list[Mapping[str, Any]], name: str, child: Child) -> Any:
     values, has_key = [record.get(name) for record in records], [name in r for r in records]
     # A table has boxes, and None for a missing key. A TypedDict has neither.
-    if nodes.in_box(child.field.type) and not any(map(_is_box, values)):
+    boxes = (isinstance(value, Mapping) and value.keys() == {"value"} for value in values)
+    if nodes.in_box(child.field.type) and not any(boxes):
         if all(has_key) and all(value is None for value in values):
             raise Fault(
                 f"{name!r} is None in every row, which is also how a table shows a missing key. "
@@ -220,10 +214,6 @@ def _field(records: list[Mapping[str, Any]], name: str, child: Child) -> Any:
         values = [{"value": value} for value in values]
     column = object_array(values)
     return column if all(has_key) else nullable(column, np.array(has_key), kind=PartlyMissing)
-
-
-def _is_box(value: Any) -> bool:
-    return isinstance(value, Mapping) and value.keys() == {"value"}
 
 
 def _by_path(group: Group, names: Mapping[str, Child], record: Mapping[str, Any]) -> dict[str, Any]:

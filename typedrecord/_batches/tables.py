@@ -1,28 +1,22 @@
 """Builds a batch's columns and masks from flat values and row lengths."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.ragged import (
-    Mask,
+from typedrecord._batches.columns import (
     Ragged,
     concatenate,
-    copied_rows,
-    innermost,
     object_array,
     offsets_of,
     ragged,
-    repeated,
+    sliced,
     spread,
     take,
-    with_innermost,
 )
 from typedrecord._records.shredding import descend
 from typedrecord._schema import nodes
@@ -66,10 +60,7 @@ class Table:
 
     def add(self, column: Column, trail: Trail, leaves: Any, zones: Any = None) -> None:
         """`zones` has that of each time, end to end, unless all are in UTC."""
-        blank = None
-        if column.dtype == "object":
-            blank = "" if ELEMENTS[column.element].text else b""
-        self._add(column.path, trail, leaves, blank)
+        self._add(column.path, trail, leaves, blank_of(column))
         if column.path in self.levels and (path := mask_path(column)) in self.names:
             self.names[column.path] = self.names[path]
         if column.zone_path:
@@ -94,40 +85,24 @@ class Table:
         if any(keys):
             self.levels[path] = keys
 
-    def present(self) -> dict[str, Mask]:
-        return {name: innermost(self.masks[key]) for name, key in self.names.items()}
-
     def with_masks(self) -> dict[str, Any]:
         """Columns and masks in one dict, as training frameworks take them."""
         return self.columns | {name + PRESENT: self.masks[key] for name, key in self.names.items()}
 
-    def rows(self, start: int, stop: int) -> Table:
+    def rows(self, start: int, stop: int, copies: bool = False) -> "Table":
         if stop - start == self.size:
             return self
-        return self._changed(stop - start, lambda column: column[start:stop], is_view=True)
+        columns = {path: sliced(one, start, stop, copies) for path, one in self.columns.items()}
+        masks = {key: sliced(mask, start, stop, copies) for key, mask in self.masks.items()}
+        return Table(stop - start, columns, masks, self.levels, self.names, is_view=not copies)
 
-    def copied_rows(self, start: int, stop: int) -> Table:
-        """Return a copy of some rows. This is quicker than `Table.join([self.rows(...)])`."""
-        rows = slice(start, stop)
-        columns, masks = (
-            {
-                key: copied_rows(one, start, stop) if type(one) is Ragged else one[rows].copy()
-                for key, one in some.items()
-            }
-            for some in (self.columns, self.masks)
-        )
-        return Table(stop - start, columns, masks, self.levels, self.names)
-
-    def take(self, rows: NDArray[np.intp]) -> Table:
-        return self._changed(len(rows), lambda column: take(column, rows))
-
-    def _changed(self, size: int, change: Callable[[Any], Any], is_view: bool = False) -> Table:
-        columns = {path: change(column) for path, column in self.columns.items()}
-        masks = {key: change(mask) for key, mask in self.masks.items()}
-        return Table(size, columns, masks, self.levels, self.names, is_view)
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        columns = {path: take(column, rows) for path, column in self.columns.items()}
+        masks = {key: take(mask, rows) for key, mask in self.masks.items()}
+        return Table(len(rows), columns, masks, self.levels, self.names)
 
     @staticmethod
-    def join(tables: Sequence[Table]) -> Table:
+    def join(tables: Sequence["Table"]) -> "Table":
         """Join tables into one that owns its memory, so that it keeps no larger table alive."""
         first = tables[0]
         if len(tables) == 1 and not first.is_view:
@@ -137,9 +112,19 @@ class Table:
         return Table(sum(t.size for t in tables), columns, masks, first.levels, first.names)
 
     @staticmethod
-    def of(batch: Any) -> Table:
-        table: Table = batch._table
-        return table
+    def of(batch: Any) -> "Table":
+        return cast(Table, batch._table)
+
+
+def blank_of(column: Column) -> str | bytes | None:
+    """What a column of text or bytes has in the place of no value. Any other has a zero."""
+    if column.dtype != "object":
+        return None
+    return "" if ELEMENTS[column.element].text else b""
+
+
+def repeated(text: str, count: int) -> NDArray[Any]:
+    return np.array([text], object).repeat(count)  # `np.full` would make a string for each place.
 
 
 def stored_in(group: Group) -> list[Column | Extras]:
@@ -184,9 +169,7 @@ def shape_leaves(column: Column, flat: NDArray[Any], shapes: NDArray[np.int64]) 
     depth = max((axis + 1 for axis, dim in enumerate(dims) if dim is None), default=0)
     leaves: Any = flat.reshape(-1, *filter(None, dims[depth:]))
     for axis in reversed(range(depth)):
-        lengths = (
-            np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0]
-        )
+        lengths = shapes[:, axis].repeat(shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0]
         hides_a_length = axis == 0 and depth > 1 and not shapes[:, : depth - 1].all()
         leaves = ragged(leaves, offsets_of(lengths), shapes=shapes if hides_a_length else None)
     return leaves
@@ -216,10 +199,13 @@ def mask_path(column: Column) -> str | None:
 
 def for_tensors(table: Table, columns: Sequence[Column]) -> Table:
     """The table as training frameworks get it: floats as float32, and no zones or extra fields."""
-    kept = {}
-    for column in columns:
-        kept[column.path] = values = table.columns[column.path]
-        if column.tensor_dtype != column.dtype:
-            narrowed = innermost(values).astype(column.tensor_dtype)
-            kept[column.path] = with_innermost(values, narrowed)
+    kept = {column.path: _as_tensor(table.columns[column.path], column) for column in columns}
     return replace(table, columns=kept)
+
+
+def _as_tensor(values: Any, column: Column) -> Any:
+    if column.tensor_dtype == column.dtype:
+        return values
+    if isinstance(values, Ragged):
+        return ragged(_as_tensor(values.values, column), values.offsets)
+    return values.astype(column.tensor_dtype)

@@ -1,22 +1,27 @@
 """Columns as Arrow arrays. It needs pyarrow, so it is imported only once one is asked for."""
 
-from __future__ import annotations
-
+import functools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from typedrecord._batches.ragged import COMPLEX_PARTS, Ragged, innermost, offsets_of, ragged
+from typedrecord._batches.columns import COMPLEX_PARTS, Ragged, innermost, offsets_of, ragged
 from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import EncodeError
 from typedrecord._models.schema import Schema, layout_of
 from typedrecord._schema.nodes import EXTRA
 from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Subtree, batch_paths
+from typedrecord._types.elements import Element
 from typedrecord._wire.numbers import widened
 
 _MAX_OFFSET = 2**31 - 2  # Arrow's ordinary lists and strings have 32-bit offsets.
 _STRINGS: dict[type, pa.DataType] = {str: pa.string(), bytes: pa.binary()}
+_NAIVE_TIME = (
+    "a time is naive, and Arrow holds a datetime as an instant in UTC. If the field's times are "
+    "all naive, declare it as pydantic.NaiveDatetime, and pass check_schema=False to read a set "
+    "that was written before you did"
+)
 
 
 def arrow_schema_of(schema: Schema) -> pa.Schema:
@@ -50,16 +55,16 @@ def _array(
     match part:
         case Column():
             _require_visible_shapes(part, columns[part.path])
-            if part.zone_path:
-                _require_instants(part, columns[part.zone_path])
-            array = _column_array(columns[part.path], nulls, _leaf_type(part))
+            if part.zone_path and (innermost(columns[part.zone_path]) == "").any():
+                raise EncodeError(_NAIVE_TIME, field=part.path)
+            kind = arrow_type(part.scalar.stored_as) if part.scalar else None
+            array = _column_array(columns[part.path], nulls, kind)
         case OptionalValue():
             return _array(part.inner, columns, masks, ~innermost(masks[part.path]), True)
         case Repeated():
             inside = {path: _items(columns[path]) for path in batch_paths(part)}
-            nest = _maps if part.node.container == "dict" else _lists
             items = _array(part.inner, inside, masks, None, False)
-            array = nest(columns[part.columns[0].path], items, nulls)
+            array = _lists(columns[part.columns[0].path], items, nulls, part.node.container)
         case Group():
             arrays, fields = [], []
             for child in part.children:
@@ -103,12 +108,10 @@ def _column_array(values: Any, nulls: Any, kind: pa.DataType | None) -> pa.Array
     return pa.array(widened(values), mask=nulls)
 
 
-def _leaf_type(column: Column) -> pa.DataType | None:
-    """The type of a column's values, if their dtype does not say it."""
-    if column.scalar is None:
-        return None
-    element = column.scalar.stored_as
-    if column.dtype == "object":
+@functools.cache
+def arrow_type(element: Element) -> pa.DataType | None:
+    """The type of an element's values, if their dtype does not say it."""
+    if element.dtype == "object":
         return pa.string() if element.text else pa.binary()
     return getattr(pa, element.arrow[0])(*element.arrow[1:]) if element.arrow else None
 
@@ -122,22 +125,16 @@ def _mask(nulls: Any) -> pa.Array | None:
     return None if nulls is None else pa.array(nulls, pa.bool_())
 
 
-def _offsets(rows: Ragged, nulls: Any = None) -> pa.Array:
+def _lists(rows: Any, items: pa.Array, nulls: Any, container: str = "list") -> pa.Array:
+    # Items are always declared nullable, as those of pa.list_ and of other libraries are.
+    if not isinstance(rows, Ragged):
+        return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=_mask(nulls))
     if rows.offsets[-1] > _MAX_OFFSET:
         raise OverflowError("one field has more items than an Arrow list holds")
-    return pa.array(rows.offsets, pa.int32(), mask=nulls)
-
-
-def _lists(rows: Any, items: pa.Array, nulls: Any) -> pa.Array:
-    # Items are always declared nullable, as those of pa.list_ and of other libraries are.
-    if isinstance(rows, Ragged):
-        return pa.ListArray.from_arrays(_offsets(rows), items, mask=_mask(nulls))
-    return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=_mask(nulls))
-
-
-def _maps(rows: Ragged, entries: pa.StructArray, nulls: Any) -> pa.Array:
-    offsets = _offsets(rows, None if nulls is None else np.append(nulls, False))
-    return pa.MapArray.from_arrays(offsets, entries.field(0), entries.field(1))
+    offsets = pa.array(rows.offsets, pa.int32())
+    if container == "dict":
+        return pa.MapArray.from_arrays(offsets, items.field(0), items.field(1), mask=_mask(nulls))
+    return pa.ListArray.from_arrays(offsets, items, mask=_mask(nulls))
 
 
 def _unfixed(array: pa.Array) -> pa.Array:
@@ -146,16 +143,6 @@ def _unfixed(array: pa.Array) -> pa.Array:
         return array
     lengths, items = array.value_lengths().fill_null(0).to_numpy(), array.flatten()
     return _lists(ragged(items, offsets_of(lengths)), items, array.is_null())
-
-
-def _require_instants(column: Column, zones: Any) -> None:
-    if (innermost(zones) == "").any():
-        raise EncodeError(
-            "a time is naive, and Arrow holds a datetime as an instant in UTC. If the field's "
-            "times are all naive, declare it as pydantic.NaiveDatetime, and pass "
-            "check_schema=False to read a set that was written before you did",
-            field=column.path,
-        )
 
 
 def _require_visible_shapes(column: Column, arrays: Any) -> None:

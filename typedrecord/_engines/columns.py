@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from typedrecord._batches.ragged import offsets_of
+from typedrecord._batches.columns import offsets_of
 from typedrecord._batches.to_arrow import arrow_schema_of
 from typedrecord._errors import SchemaError
 from typedrecord._records.codec import Codec

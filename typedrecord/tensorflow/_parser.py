@@ -164,9 +164,9 @@ class _Graph:
     ) -> Any:
         """The tensor, once each value in scope has passed the model's checks of a part."""
         variants = self._plan.variants(part) if self._plan else []
-        if all(variant.checks == variants[0].checks for variant in variants):
-            variants = [variant._replace(tags={}) for variant in variants[:1]]
-        for tags, checks in variants:
+        is_shared = all(checks == variants[0] for checks in variants)
+        for checks in variants[:1] if is_shared else variants:
+            tags = {} if is_shared else checks.tags
             of_member = [_is_among(scope.outer[path], own) for path, own in tags.items()]
             for fine, cause in tests(checks):
                 fine = tf.boolean_mask(fine, tf.reduce_all(of_member, axis=0)) if tags else fine

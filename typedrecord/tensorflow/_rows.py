@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from typedrecord._batches.ragged import Ragged
+from typedrecord._batches.columns import Ragged
 
 # It is `checked`, with the name of a field put before the cause.
 Require = Callable[[Any, Any, str], Any]
