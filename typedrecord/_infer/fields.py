@@ -12,6 +12,7 @@ from typedrecord._errors import SchemaError, printable
 from typedrecord._infer.survey import DTYPE_OF, Profile
 from typedrecord._models.names import camel_case, class_name, field_names
 from typedrecord._schema import nodes
+from typedrecord._wire.examples.slots import key_under
 
 TOP_NAME = "Record"
 
@@ -113,17 +114,27 @@ def draft_for(profile: Profile, records: int, item: nodes.Leaf | None = None) ->
     return FieldDraft(profile.key, profile.key, node, is_extras)
 
 
-def with_whole_floats(node: Any) -> Any:
+def rewritten(node: Any, change: Callable[[nodes.Node, str], nodes.Node], key: str = "") -> Any:
+    """The tree with each node, from the leaves up, as `change` makes it from that and its key."""
+    if isinstance(node, nodes.Struct):
+        fields = (
+            replace(field, type=rewritten(field.type, change, key_under(key, field.key)))
+            for field in node.fields
+        )
+        node = replace(node, fields=tuple(fields))
+    elif isinstance(node, nodes.Many | nodes.Maybe):
+        node = replace(node, item=rewritten(node.item, change, key))
+    return change(node, key)
+
+
+def with_whole_floats(root: nodes.Struct) -> Any:
     """Any float may have a companion in a record that nobody has looked at."""
-    match node:
-        case nodes.Struct():
-            fields = (replace(one, type=with_whole_floats(one.type)) for one in node.fields)
-            return replace(node, fields=tuple(fields))
-        case nodes.Many() | nodes.Maybe():
-            return replace(node, item=with_whole_floats(node.item))
-        case nodes.Scalar() if node.stored_as.exact:
-            return nodes.Scalar("float")
-    return node
+
+    def whole(node: nodes.Node, key: str) -> nodes.Node:
+        is_rounded = isinstance(node, nodes.Scalar) and node.stored_as.exact
+        return nodes.Scalar("float") if is_rounded else node
+
+    return rewritten(root, whole)
 
 
 def told_apart(drafts: Sequence[FieldDraft]) -> list[FieldDraft]:

@@ -1,11 +1,10 @@
 """The features by which TFDS reads a model back equal, and refusing what it would misread."""
 
-from __future__ import annotations
-
 import enum
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from typedrecord._batches.inputs import Columns
 from typedrecord._errors import EncodeError, locate
@@ -20,184 +19,205 @@ from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable
-from typedrecord._schema.tree import Column
+from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.images.headers import read_header
 from typedrecord._wire.payloads import Payloads
-from typedrecord.tfds._features import (
-    ClassLabel,
-    FeaturesDict,
-    ImageFeature,
-    SequenceFeature,
-    TensorFeature,
-    TextFeature,
-    TfdsFeature,
-    leaves,
-)
+from typedrecord.tfds._features import CLASSES, Names, labels_name
 
 T = TypeVar("T")
+Document = dict[str, Any]
 
-# Given the values of one feature, the cause and the remedy if TFDS would not read them.
-_Objection = Callable[[Sequence[bytes]], str | None]
+_DATASET = "dataset_feature.Dataset"  # Stored as a Sequence is, and read as a `tf.data.Dataset`.
 
 
-def describe_model(root: StructBinding) -> FeaturesDict:
-    """Raises SchemaError, naming every field that TFDS would misread and its remedy."""
-    problems = Problems(f"In TensorFlow Datasets, {root.node.name}")
-    group = _group(root, root.node.name, 0, problems)
+class _Place(NamedTuple):
+    path: str
+    problems: Problems
+    files: dict[str, bytes]  # Those of class names, so far.
+    names: Names = ()
+    in_list: bool = False
+
+
+def to_bytes(document: Document) -> bytes:
+    """TFDS parses its JSON strictly, so no document has a member of our own."""
+    return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def feature_files(root: StructBinding) -> dict[str, bytes]:
+    """``features.json`` and each file of class names, by name.
+
+    Raises SchemaError, naming every field that TFDS would misread and its remedy.
+    """
+    place = _Place(root.node.name, Problems(f"In TensorFlow Datasets, {root.node.name}"), {})
+    group = _group(root, place)
     if not root.node.fields:
-        problems.add(root.node.name, Unstorable("it has no fields", "give it one"))
-    problems.raise_if_any()
-    match group.children.get("steps"):
-        case SequenceFeature(item=FeaturesDict()) as steps:  # As RLDS has it.
-            group.children["steps"] = replace(steps, is_dataset=True)
-    return group
+        place.problems.add(place.path, Unstorable("it has no fields", "give it one"))
+    place.problems.raise_if_any()
+    match group["featuresDict"]["features"].get("steps"):
+        case {"sequence": {"feature": {"featuresDict": _}}} as steps:  # As RLDS has it.
+            steps["pythonClassName"] = f"{CLASSES}.{_DATASET}"
+    return {FEATURES_NAME: to_bytes(group), **place.files}
 
 
-def _group(struct: StructBinding, path: str, depth: int, problems: Problems) -> FeaturesDict:
-    """`depth` is the number of lists that it lies in."""
-    children: dict[str, TfdsFeature] = {}
+def _document(class_name: str, member: str, **settings: object) -> Document:
+    return {"pythonClassName": f"{CLASSES}.{class_name}", member: settings}
+
+
+def _group(struct: StructBinding, place: _Place) -> Document:
+    children: Document = {}
     for field in struct.node.fields:
-        here = f"{path}.{field.name}"
+        names = (*place.names, field.key) if field.key else place.names
+        here = place._replace(path=f"{place.path}.{field.name}", names=names)
         try:
             if field.join not in (None, "/") or field.row_lengths:
                 raise Unstorable("TFDS names nested features itself", "drop join= and row_lengths=")
-            feature = _feature(struct.fields[field.name], here, depth, problems)
+            feature = _feature(struct.fields[field.name], here)
             info = struct.declared.fields[struct.attributes.get(field.name, field.name)]
-            feature = replace(feature, description=info.description or "")
-            named = {field.key: feature}
-            if isinstance(feature, FeaturesDict) and not field.key:
-                named = feature.children
+            if info.description:
+                feature["description"] = info.description
+            is_flattened = "featuresDict" in feature and not field.key
+            named = feature["featuresDict"]["features"] if is_flattened else {field.key: feature}
             for name, child in named.items():
                 _check_name(name, children)
                 children[name] = child
         except Unstorable as problem:
-            problems.add(here, problem)
-    return FeaturesDict(children)
+            place.problems.add(here.path, problem)
+    return _document("features_dict.FeaturesDict", "featuresDict", features=children)
 
 
-def _feature(binding: b.Binding, path: str, depth: int, problems: Problems) -> TfdsFeature:
-    match binding:
-        case ViaBinding():
-            return _feature(binding.wire, path, depth, problems)
-        case StructBinding(declared=MixedTuple()):
-            raise Unstorable(
-                "TFDS would give a tuple of mixed types as a dict",
-                "name its items with a NamedTuple or a model",
-            )
-        case StructBinding():
-            return _group(binding, path, depth, problems)
-        case b.ChoiceBinding() if label := _class_label(binding):
-            return label
-    match node := binding.node:
-        case nodes.Scalar():
-            return _scalar(node)
-        case nodes.Tensor():
-            return _tensor(node, depth)
-        case nodes.Maybe(nodes.Scalar() as item) if item.stored_as.annotation is str:
-            raise Unstorable(
-                "TFDS has no way to give None",
-                "drop `| None`, and store empty text for it. If the model came from "
-                "tfds.schema, give SplitWriter that schema, which keeps the class names too",
-            )
-        case nodes.Maybe():
-            raise Unstorable(
-                "TFDS has no way to give None",
-                "drop `| None` and store a stand-in, such as -1, or use a list of 0 or 1 items",
-            )
-        case nodes.Union():
+def _check_name(name: str, siblings: Document) -> None:
+    if not all(steps := name.split("/")):
+        raise Unstorable(f"TFDS cannot name a feature {name!r}", "give it another Key(...)")
+    if any(key in (name, steps[0]) or key.startswith(f"{name}/") for key in siblings):
+        cause = f"TFDS would mix up {name!r} with a field beside it"
+        raise Unstorable(cause, "change its Key(...)")
+
+
+def _feature(binding: b.Binding, place: _Place) -> Document:
+    match binding, binding.node:
+        case ViaBinding(wire=wire), _:
+            return _feature(wire, place)
+        case StructBinding(declared=MixedTuple()), _:
+            cause = "TFDS would give a tuple of mixed types as a dict"
+            raise Unstorable(cause, "name its items with a NamedTuple or a model")
+        case StructBinding() as struct, _:
+            return _group(struct, place)
+        case b.ChoiceBinding() as choices, _ if names := _class_names(choices):
+            place.files[labels_name(place.names)] = "".join(f"{name}\n" for name in names).encode()
+            count = str(len(names))
+            return _document("class_label_feature.ClassLabel", "classLabel", numClasses=count)
+        case _, nodes.Scalar() as scalar:
+            return _scalar(scalar)
+        case _, nodes.Tensor() as tensor:
+            return _array(tensor, place.in_list)
+        case _, nodes.Maybe(item):
+            remedy = "drop `| None` and store a stand-in, such as -1, or use a list of 0 or 1 items"
+            if isinstance(item, nodes.Scalar) and item.stored_as.annotation is str:
+                remedy = (
+                    "drop `| None`, and store empty text for it. If the model came from "
+                    "tfds.schema, give SplitWriter that schema, which keeps the class names too"
+                )
+            raise Unstorable("TFDS has no way to give None", remedy)
+        case _, nodes.Union():
             raise Unstorable("TFDS has no unions", "use one model with all the fields")
-        case nodes.Many(steps=True):
+        case _, nodes.Many(steps=True):
             raise Unstorable("TFDS reads no feature lists", "remove Steps()")
-        case nodes.Many() if isinstance(binding, b.CollectionBinding):
-            return _sequence(_feature(binding.item, path, depth + 1, problems))
-        case nodes.Fixed() if isinstance(binding, b.CollectionBinding):
-            return _tuple(_feature(binding.item, path, depth, problems), node.size, depth)
+        case b.CollectionBinding(item=each), nodes.Many():
+            return _sequence(_feature(each, place._replace(in_list=True)), each.node)
+        case b.CollectionBinding(item=each), nodes.Fixed(size=size):
+            return _tuple(each, size, place)
     raise Unstorable("TFDS has nothing like it", "use a model, or a list of models")
 
 
-def _check_name(name: str, siblings: dict[str, TfdsFeature]) -> None:
-    if not all(name.split("/")):
-        raise Unstorable(f"TFDS cannot name a feature {name!r}", "give it another Key(...)")
-    first = name.partition("/")[0]
-    if name in siblings or first in siblings or any(key.startswith(f"{name}/") for key in siblings):
-        raise Unstorable(
-            f"TFDS would mix up {name!r} with a field beside it", "change its Key(...)"
-        )
-
-
-def _class_label(binding: b.ChoiceBinding) -> ClassLabel | None:
+def _class_names(binding: b.ChoiceBinding) -> list[str]:
     kind = type(next(iter(binding.options.values())))
     if not issubclass(kind, enum.IntEnum) or sorted(kind) != list(range(len(kind))):
-        return None
-    names = tuple(member.name for member in sorted(kind))
+        return []
+    names = [member.name for member in sorted(kind)]
     if any([name] != name.strip().splitlines() for name in names):
-        raise Unstorable(
-            "TFDS keeps one class name a line, trimmed", "rename the members that would change"
-        )
-    return ClassLabel(len(names), names)
+        cause = "TFDS keeps one class name a line, trimmed"
+        raise Unstorable(cause, "rename the members that would change")
+    return names
 
 
-def _scalar(node: nodes.Scalar) -> TfdsFeature:
+def _scalar(node: nodes.Scalar) -> Document:
     element = node.stored_as
     if element.python_type is EncodedImage:
-        return _image("uint8", node.constraints.shape or (None, None, None), "")
+        return _image("uint8", _shape_of(node), "")
     if element.python_type in (bool, int, float):
         dtype = "float32" if element.kind == "float" else element.dtype
-        return TensorFeature(dtype, encoding="bytes" if element.kind == "bytes" else "none")
+        return _tensor(dtype, (), "bytes" if element.kind == "bytes" else "none")
     if element.annotation in (str, bytes):
-        return TextFeature() if element.text else TensorFeature("string")
+        return _document("text_feature.Text", "text") if element.text else _tensor("string", ())
     if element.holds_array:
         raise Unstorable("TFDS must know its dtype and rank", "declare Array[dtype] and a Shape")
     stored = "int" if element.kind == "int64" else "str"
-    raise Unstorable(
-        f"TFDS would give the {stored} that stores it",
-        f"declare {stored}, or say so with Via({stored}, pack=..., unpack=...)",
-    )
+    remedy = f"declare {stored}, or say so with Via({stored}, pack=..., unpack=...)"
+    raise Unstorable(f"TFDS would give the {stored} that stores it", remedy)
 
 
-def _tensor(node: nodes.Tensor, depth: int) -> TfdsFeature:
-    shape = node.shape
+def _array(node: nodes.Tensor, in_list: bool) -> Document:
     if format := node.stored_as.image_format:
-        return _image(node.dtype, shape, format)
+        return _image(node.dtype, node.shape, format)
     if (encoding := node.stored_as.tfds) is None:
         raise Unstorable("TFDS cannot decode it", "use Raw()")
-    if node.shape_key is not None or (shape.count(None) > 1 and not node.stores_shape):
+    if node.shape_key is not None or (node.shape.count(None) > 1 and not node.stores_shape):
         raise Unstorable("TFDS would not find its shape", "give Shape only numbers and None")
-    tensor = TensorFeature(node.dtype, shape, encoding)
-    if not tensor.is_buffer and None in shape and shape.count(None) + depth > 1:
+    if encoding == "none" and node.shape.count(None) + in_list > 1:
         raise Unstorable("TFDS keeps such a varying shape only beside a buffer", "add Raw()")
-    if tensor.is_buffer and node.dtype == "uint32":
+    if encoding != "none" and node.dtype == "uint32":
         raise Unstorable("TensorFlow cannot decode a buffer of uint32", "use np.int64")
-    return tensor
+    return _tensor(node.dtype, node.shape, encoding)
 
 
-def _image(dtype: str, shape: nodes.Shape, format: str) -> ImageFeature:
+def _tensor(dtype: str, shape: nodes.Shape, encoding: str = "none") -> Document:
+    """Not a Scalar even where it has no axes, since TFDS restores a Scalar without its encoding."""
+    return _document("tensor_feature.Tensor", "tensor", **_sized(dtype, shape), encoding=encoding)
+
+
+def _image(dtype: str, shape: nodes.Shape, format: str) -> Document:
     if len(shape) == 2:
         raise Unstorable("TFDS would give it a third axis", f"declare Shape{(*shape, 1)}")
     if shape[2] == 2 or (shape[2] is None and dtype == "float32"):
         allowed = "1" if dtype == "float32" else "1, 3 or 4"
         raise Unstorable("TFDS cannot read those channels", f"declare {allowed} in its Shape")
     # TFDS refuses a format beside channels that vary, and needs none to read.
-    return ImageFeature(dtype, shape, format if shape[2] else "")
+    declared = {"encodingFormat": format} if format and shape[2] else {}
+    return _document("image_feature.Image", "image", **_sized(dtype, shape), **declared)
 
 
-def _sequence(item: TfdsFeature) -> SequenceFeature:
+def _sized(dtype: str, shape: nodes.Shape) -> Document:
+    sizes = {"dimensions": [str(size or -1) for size in shape]} if shape else {}
+    return {"dtype": dtype, "shape": sizes}
+
+
+def _shape_of(leaf: nodes.Scalar | nodes.Tensor) -> nodes.Shape:
+    if isinstance(leaf, nodes.Tensor):
+        return leaf.shape
+    is_image = leaf.stored_as.python_type is EncodedImage
+    return leaf.constraints.shape or (None, None, None) if is_image else ()
+
+
+def _sequence(feature: Document, item: nodes.Node, length: int = -1) -> Document:
     """TFDS stacks the items of a Sequence into one tensor, so arrays that vary need a Dataset."""
-    shapes = (
-        leaf.shape for _, leaf in leaves(item) if isinstance(leaf, TensorFeature | ImageFeature)
-    )
-    return SequenceFeature(item, is_dataset=any(None in shape for shape in shapes))
+    varies = any(None in _shape_of(leaf) for leaf in nodes.leaves_in(item))
+    class_name = _DATASET if varies else "sequence_feature.Sequence"
+    return _document(class_name, "sequence", feature=feature, length=str(length))
 
 
-def _tuple(item: TfdsFeature, size: int, depth: int) -> TfdsFeature:
-    if isinstance(item, TensorFeature) and not item.is_buffer:
-        return replace(item, shape=(size,))
-    if not depth:
-        return replace(_sequence(item), length=size)
-    if isinstance(item, TextFeature | ClassLabel):
-        return TensorFeature("string" if isinstance(item, TextFeature) else "int64", (size,))
+def _tuple(item: b.Binding, size: int, place: _Place) -> Document:
+    match feature := _feature(item, place):
+        case {"tensor": {"encoding": "none", "dtype": dtype}}:
+            return _tensor(dtype, (size,))
+        case _ if not place.in_list:
+            return _sequence(feature, item.node, size)
+        case {"text": _}:
+            return _tensor("string", (size,))
+        case {"classLabel": _}:
+            del place.files[labels_name(place.names)]
+            return _tensor("int64", (size,))
     raise Unstorable("inside a list, TFDS has no such tuple", "use a list, or an Array")
 
 
@@ -212,13 +232,13 @@ class CheckingPacker(Packer[T]):
             whole = Layout(codec.root, Problems(codec.name), codec.layout.closed, is_sparse=False)
             shred, careful = record_shredder(whole), QuickWay[T]()
             self.codec = replace(codec, layout=whole, to_cells=shred, quick=careful)
-        layout = codec.layout
-        self._checks = [
-            (column, objection)
-            for column in layout.columns
-            if (objection := _objection_for(column, is_copy)) is not None
-        ]
-        slots = [layout.slots[column.slots[0]]._replace(form="list") for column, _ in self._checks]
+        self._checks, slots = [], []
+        for column in codec.layout.columns:
+            element = column.scalar.stored_as if column.scalar else None
+            is_image = element and element.python_type is EncodedImage and not is_copy
+            if is_image or (element and element.text and column.optional):
+                self._checks.append((column.path, _unreadable_image if is_image else _missing_text))
+                slots.append(codec.layout.slots[column.slots[0]]._replace(form="list"))
         self._wire = WireCodec(slots, closed=False)
 
     def pack(self, record: T, path: str, number: int) -> bytes:
@@ -235,27 +255,19 @@ class CheckingPacker(Packer[T]):
         return runs
 
     def _check(self, payload: bytes | memoryview, path: str, number: int) -> None:
-        features = self._wire.decode(payload)
-        for (column, objection), values in zip(self._checks, features, strict=True):
+        for (field, objection), values in zip(
+            self._checks, self._wire.decode(payload), strict=True
+        ):
             if cause := objection(values if isinstance(values, list) else ()):
-                raise locate(EncodeError(cause, field=column.path), path, number, None)
+                raise locate(EncodeError(cause, field=field), path, number, None)
 
 
-def _objection_for(column: Column, is_copy: bool) -> _Objection | None:
-    if column.scalar is None:
-        return None
-    element = column.scalar.stored_as
-    if element.text and column.optional:
-        return _missing_text
-    return _unreadable_image if element.python_type is EncodedImage and not is_copy else None
+def _missing_text(values: Sequence[bytes]) -> str | None:
+    return None if values else "TFDS fails on a Text that is None: store empty text for it"
 
 
-def _missing_text(texts: Sequence[bytes]) -> str | None:
-    return None if texts else "TFDS fails on a Text that is None: store empty text for it"
-
-
-def _unreadable_image(files: Sequence[bytes]) -> str | None:
-    for header in map(read_header, files):
+def _unreadable_image(values: Sequence[bytes]) -> str | None:
+    for header in map(read_header, values):
         if header.format not in ("png", "jpeg") or header.dtype != "uint8":
             return (
                 f"TFDS would not read back this {header.format.upper()} of {header.dtype}: "

@@ -1,127 +1,53 @@
-"""The feature tree of `features.json`: reading its three forms, and writing the latest.
+"""`features.json`, in any of its three forms, as the nodes of a schema that reads its records.
 
-TFDS has more classes than ways to store things, so the tree has only the latter: a video is a
-sequence of images, a bounding box is a tensor, and so on. A class name is only ever compared, never
-imported.
+A class name is only ever compared, never imported.
 """
 
 from __future__ import annotations
 
+import importlib.util
 import json
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from typedrecord._errors import SchemaError, describe
-from typedrecord._schema.nodes import Shape
+from typedrecord._faults import brief
+from typedrecord._infer.fields import TOP_NAME, FieldDraft, nested_name, struct_of
+from typedrecord._schema import nodes
+from typedrecord._schema.plain import freeze
 from typedrecord._sets.manifest import cause_of
-from typedrecord._sets.tfds_info import FEATURES_NAME, Integer, ProtoJson
+from typedrecord._sets.tfds_info import Integer, ProtoJson
+from typedrecord._wire.numbers import dtype_named
 
+CLASSES = "tensorflow_datasets.core.features"
+
+Names = tuple[str, ...]  # Those that lead to a feature.
+
+# What the current form calls the settings of each of TFDS's own classes.
+_KINDS = {
+    "FeaturesDict": "features_dict",
+    **dict.fromkeys(("Sequence", "Dataset"), "sequence"),
+    **dict.fromkeys(("Tensor", "Scalar"), "tensor"),
+    "Text": "text",
+    "ClassLabel": "class_label",
+    **dict.fromkeys(("Image", "LabeledImage"), "image"),
+    "Video": "video",
+    "Audio": "audio",
+    "BBoxFeature": "bounding_box",
+    **dict.fromkeys(("Translation", "TranslationVariableLanguages"), "translation"),
+}
+_OLD_TEXT = {"type": f"{CLASSES}.text_feature.Text"}  # In the old form it is never optional.
+_ENCODINGS = {"none": "values", "bytes": "raw", "zlib": "zlib"}
+_BYTES = nodes.Scalar("bytes")
 _DEEPEST = 32
-
-
-@dataclass(frozen=True)
-class TfdsFeature:
-    description: str = field(default="", kw_only=True, compare=False)
-
-
-@dataclass(frozen=True)
-class FeaturesDict(TfdsFeature):
-    children: dict[str, TfdsFeature]
-
-
-@dataclass(frozen=True)
-class SequenceFeature(TfdsFeature):
-    item: TfdsFeature
-    length: int | None = None
-    is_dataset: bool = field(default=False, compare=False)
-    """A Dataset is stored as a Sequence is. TFDS reads it as a nested `tf.data.Dataset`."""
-
-
-@dataclass(frozen=True)
-class TensorFeature(TfdsFeature):
-    dtype: str
-    shape: Shape = ()
-    encoding: str = "none"
-    optional: bool = False
-
-    @property
-    def is_buffer(self) -> bool:
-        """Whether it is stored as one bytes value, and not value by value."""
-        return self.encoding != "none"
-
-
-@dataclass(frozen=True)
-class TextFeature(TfdsFeature):
-    may_be_optional: bool = field(default=True, compare=False)
-    """TFDS does not record that a Text is optional, but the old form is older than that option."""
-
-
-@dataclass(frozen=True)
-class ClassLabel(TfdsFeature):
-    classes: int | None
-    names: tuple[str, ...] = field(default=(), compare=False)
-    """Only for writing. In a folder they are in a file of their own."""
-
-
-@dataclass(frozen=True)
-class ImageFeature(TfdsFeature):
-    dtype: str
-    shape: Shape
-    format: str = "png"
-    label: ClassLabel | None = None
-    """For a LabeledImage, whose pixels are class numbers."""
-
-
-@dataclass(frozen=True)
-class UnknownFeature(TfdsFeature):
-    """A feature that only its author's code can interpret."""
-
-    class_name: str
-
-
-def from_json(text: bytes, path: str) -> TfdsFeature:
-    """Raises SchemaError, naming `path` and the feature, if the text is not a feature tree."""
-    try:
-        return _feature(json.loads(text), ())
-    except SchemaError as error:
-        error.path = path
-        raise
-    except (ValueError, RecursionError) as error:
-        raise SchemaError(f"the features cannot be read: {describe(error)}", path=path) from None
-
-
-def leaves(
-    feature: TfdsFeature, names: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], TfdsFeature]]:
-    """Each feature that holds no other, with the names that lead to it."""
-    if isinstance(feature, FeaturesDict):
-        for name, child in feature.children.items():
-            yield from leaves(child, (*names, name))
-    elif isinstance(feature, SequenceFeature):
-        yield from leaves(feature.item, names)
-    else:
-        yield names, feature
-
-
-def labelled(features: TfdsFeature) -> Iterator[tuple[tuple[str, ...], int | None]]:
-    """The names that lead to each feature of class numbers, and how many classes it has."""
-    for names, leaf in leaves(features):
-        label = leaf.label if isinstance(leaf, ImageFeature) else leaf
-        if isinstance(label, ClassLabel):
-            yield names, label.classes
-
-
-def labels_name(names: tuple[str, ...]) -> str:
-    """The file that holds the class names of the feature that `names` lead to."""
-    return "-".join(name.replace("/", ".") for name in names) + ".labels.txt"
-
-
-def class_names_in(text: bytes) -> list[str]:
-    """One a line, trimmed, as TFDS reads them. Raises UnicodeDecodeError."""
-    return list(filter(None, (line.decode("utf-8-sig").strip() for line in text.splitlines())))
+_LONGEST_TUPLE = 256
+_MAX_RANK = 32
+_MAX_VALUES = 1 << 40
 
 
 def _sizes(shape: Any) -> Any:
@@ -134,31 +60,32 @@ class _Settings(ProtoJson):
 
     features: Mapping[str, Any] = {}
     feature: Any = None
-    length: Integer = 0
     dtype: str = ""
     shape: Annotated[tuple[Integer | None, ...], BeforeValidator(_sizes)] = ()
     encoding: str = ""
-    encoding_format: str = ""
     optional: bool = False
     lazy_decode: bool = False
     use_encoder: bool = False
     languages: tuple[str, ...] = ()
     variable_languages_per_example: bool = False
     num_classes: Integer = 0
-    label: _Settings | None = None
+    label: _Settings | None = None  # For a LabeledImage, whose pixels are class numbers.
+
+    @property
+    def dims(self) -> nodes.Shape:
+        return tuple(None if size is None or size < 0 else size for size in self.shape)
 
 
-class _Node(ProtoJson):
+class _Feature(ProtoJson):
     """The old form has `type` and `content`. The current has a class name, and one `_Settings`."""
 
-    description: str = ""
     type: str = ""
     content: Any = None
-    proto_cls: str = ""
-    """Only in the form between the two, whose `content` is that of the current."""
+    proto_cls: str = ""  # Only in the form between the two, whose `content` is the current one's.
     python_class_name: str = ""
     json_feature: Mapping[str, str] = {}
     features_dict: _Settings | None = None
+    sequence: _Settings | None = None
     tensor: _Settings | None = None
     text: _Settings | None = None
     class_label: _Settings | None = None
@@ -167,146 +94,220 @@ class _Node(ProtoJson):
     audio: _Settings | None = None
     bounding_box: _Settings | None = None
     translation: _Settings | None = None
-    sequence: _Settings | None = None
+
+    def settings(self) -> tuple[str | None, _Settings]:
+        """With their kind, in the current form's words."""
+        for member in () if self.type else _KINDS.values():
+            if (settings := getattr(self, member)) is not None:
+                return member, settings
+        module, _, name = (self.type or self.python_class_name).rpartition(".")
+        if ".core.features." not in module or (kind := _KINDS.get(name)) is None:
+            return None, _Settings()
+        given = (self.content if self.type else self.json_feature.get("json")) or {}
+        given = json.loads(given) if isinstance(given, str) else given
+        if kind == "features_dict" and not self.proto_cls:
+            given = {"features": given}
+        settings = _Settings.model_validate(given)
+        if kind == "image" and "labels" in given:  # The old form of a LabeledImage.
+            settings.label, settings.shape = _Settings(), (*(settings.shape or (None,) * 3)[:-1], 1)
+        return kind, settings
 
 
-# What the current form calls the content of each of TFDS's own classes.
-_MEMBERS = {
-    "FeaturesDict": "features_dict",
-    "Tensor": "tensor",
-    "Scalar": "tensor",
-    "Text": "text",
-    "ClassLabel": "class_label",
-    "Image": "image",
-    "LabeledImage": "image",
-    "Video": "video",
-    "Audio": "audio",
-    "BBoxFeature": "bounding_box",
-    "Translation": "translation",
-    "TranslationVariableLanguages": "translation",
-    "Sequence": "sequence",
-    "Dataset": "sequence",
-}
+class _Untyped(Exception):
+    """The feature has no type of ours. The argument says why."""
 
 
-def _feature(document: Any, names: tuple[str, ...], depth: int = 0) -> TfdsFeature:
-    def inner(child: Any, *name: str) -> TfdsFeature:
-        return _feature(child, (*names, *name), depth + 1)
-
-    try:
-        if depth > _DEEPEST:
-            raise ValueError(f"it is nested more than {_DEEPEST} deep")
-        node = _Node.model_validate(document)
-        return replace(_interpret(node, inner), description=node.description)
-    except ValueError as problem:
-        subject = f"the feature {'/'.join(names)!r}" if names else "the features"
-        raise SchemaError(f"{subject} cannot be read: {cause_of(problem)}") from None
+class _Place(NamedTuple):
+    names: Names = ()
+    depth: int = 0
+    in_sequence: bool = False
 
 
-def _kind_and_content(node: _Node, name: str) -> tuple[str | None, _Settings, bool]:
-    """In the current form's words, and whether the node's own form is old."""
-    for member in () if node.type else _MEMBERS.values():
-        if (content := getattr(node, member)) is not None:
-            return member, content, False
-    module, _, short_name = name.rpartition(".")
-    if ".core.features." not in module or (kind := _MEMBERS.get(short_name)) is None:
-        return None, _Settings(), False
-    given = (node.content if node.type else node.json_feature.get("json")) or {}
-    given, is_old = json.loads(given) if isinstance(given, str) else given, not node.proto_cls
-    if is_old and kind == "features_dict":
-        given = {"features": given}
-    content = _Settings.model_validate(given)
-    if kind == "image" and "labels" in given:  # The old form of a LabeledImage.
-        content.label, content.shape = _Settings(), (*(content.shape or (None,) * 3)[:-1], 1)
-    return kind, content, is_old
+@dataclass
+class Features:
+    """Raises SchemaError, naming `path` and the feature, if the text is not a feature tree.
+
+    A feature that has no type of ours gets the `wire_fields` of its key, or else is left out.
+    """
+
+    text: bytes
+    path: str
+    decode_images: bool = True
+    wire_fields: Mapping[str, list[FieldDraft]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.keys: set[str] = set()  # Of each feature that holds no other.
+        self.labels: dict[Names, int | None] = {}  # How many classes each has.
+        self.untyped: dict[str, str] = {}  # Why, by key.
+        # The record's own fields, and what cannot be divided among the items of its sequence.
+        self._top: list[FieldDraft] = []
+        try:
+            document = json.loads(self.text)
+        except (ValueError, RecursionError) as error:
+            cause = f"the features cannot be read: {describe(error)}"
+            raise SchemaError(cause, path=self.path) from None
+        if node := self._node(document, _Place()):
+            self._top.insert(0, FieldDraft("items", "", node))
+        self.root = _with_empty_defaults(struct_of(TOP_NAME, self._top))
+
+    def _node(self, document: Any, place: _Place) -> nodes.Node | None:
+        """None if the feature leaves nothing at this place, as an empty dict does."""
+        key = "/".join(place.names)
+        try:
+            if place.depth > _DEEPEST:
+                raise ValueError(f"it is nested more than {_DEEPEST} deep")
+            return self._interpreted(_Feature.model_validate(document), place)
+        except _Untyped as why:
+            self.untyped[key] = str(why)
+            return self._wire_values(key, place.in_sequence)
+        except ValueError as problem:
+            subject = f"the feature {key!r}" if place.names else "the features"
+            cause = f"{subject} cannot be read: {cause_of(problem)}"
+            raise SchemaError(cause, path=self.path) from None
+
+    def _interpreted(self, feature: _Feature, place: _Place) -> nodes.Node | None:
+        if not (name := feature.type or feature.python_class_name):
+            raise ValueError(
+                "it has neither 'pythonClassName' nor 'type', so TFDS did not write it"
+            )
+        kind, settings = feature.settings()
+        match kind:
+            case "features_dict":
+                return self._group(settings.features, place)
+            case "sequence":
+                return self._sequence(settings.feature, place)
+            case "video":
+                frame = settings.model_copy(update={"shape": settings.shape[1:]})
+                return self._sequence(_Feature(python_class_name=name, image=frame), place)
+            case "translation" if not settings.use_encoder:
+                if settings.variable_languages_per_example or name.endswith("VariableLanguages"):
+                    pair = _Settings(features={"language": _OLD_TEXT, "translation": _OLD_TEXT})
+                    item = _Feature(python_class_name=name, features_dict=pair)
+                    return self._sequence(item, place)
+                if not settings.languages:
+                    raise ValueError("'languages' is missing")
+                return self._group(dict.fromkeys(settings.languages, _OLD_TEXT), place)
+        self.keys.add("/".join(place.names))
+        node, is_optional = self._leaf(kind, settings, name, place), settings.optional
+        if kind == "text":  # TFDS does not record it, but the old form is older than that option.
+            is_optional = bool(feature.text or feature.proto_cls)
+        return nodes.Maybe(node) if is_optional and not place.in_sequence else node
+
+    def _group(self, children: Mapping[str, Any], place: _Place) -> nodes.Node | None:
+        drafts = []
+        for name in sorted(children):
+            inside = _Place((*place.names, name), place.depth + 1, place.in_sequence)
+            if node := self._node(children[name], inside):
+                drafts.append(FieldDraft(name, name, node))
+        if not (place.depth and drafts):
+            self._top[:0] = drafts
+            return None
+        struct = struct_of(nested_name(place.names[-1] if place.names else "item"), drafts)
+        return struct if place.in_sequence else _with_empty_defaults(struct)
+
+    def _sequence(self, document: Any, place: _Place) -> nodes.Node | None:
+        item = self._node(document, _Place(place.names, place.depth + 1, in_sequence=True))
+        return item and nodes.Many(item)
+
+    def _leaf(self, kind: str | None, settings: _Settings, name: str, place: _Place) -> nodes.Node:
+        match kind:
+            case "audio" if settings.lazy_decode:
+                return _BYTES
+            case "tensor" | "audio":
+                return _tensor(settings, place.in_sequence)
+            case "bounding_box":
+                return nodes.Tensor("float32", (4,))
+            case "text" if not settings.use_encoder:
+                return nodes.Scalar("str")
+            case "class_label":
+                self.labels[place.names] = settings.num_classes or None
+                return nodes.Scalar("int")
+            case "image":
+                if settings.label:
+                    self.labels[place.names] = settings.label.num_classes or None
+                return _image(settings, self.decode_images)
+        name += " with a text encoder" if settings.use_encoder else ""
+        raise _Untyped(f"only the code of {name} knows how it is stored")
+
+    def _wire_values(self, key: str, in_sequence: bool) -> nodes.Node | None:
+        drafts = self.wire_fields.get(key, [])
+        if in_sequence or not drafts or any(draft.key == key for draft in drafts[1:]):
+            self._top += drafts
+            return None
+        if [draft.key for draft in drafts] == [key]:
+            return drafts[0].type
+        inner = [draft.below(key).below("/") for draft in drafts]
+        return struct_of(nested_name(key), [d._replace(label=d.key or "value") for d in inner])
 
 
-def _interpret(node: _Node, inner: Callable[..., TfdsFeature]) -> TfdsFeature:
-    if not (name := node.type or node.python_class_name):
-        raise ValueError("it has neither 'pythonClassName' nor 'type', so TFDS did not write it")
-    kind, content, is_old = _kind_and_content(node, name)
-    shape = tuple(None if size is None or size < 0 else size for size in content.shape)
-    dtype = "string" if content.dtype in ("object", "str", "bytes") else content.dtype
-
-    def image(shape: Shape) -> ImageFeature:
-        if len(shape) not in (0, 3):
-            raise ValueError(f"an image cannot have the shape {shape}")
-        height, width, channels = shape or (None, None, 3)
-        label = None if content.label is None else ClassLabel(content.label.num_classes or None)
-        format = content.encoding_format.lower() or "png"
-        return ImageFeature(dtype or "uint8", (height, width, channels or None), format, label)
-
-    match kind:
-        case "features_dict":
-            children = content.features
-            return FeaturesDict({key: inner(children[key], key) for key in sorted(children)})
-        case "sequence":
-            length = content.length if content.length > 0 else None
-            return SequenceFeature(inner(content.feature), length, name.endswith(".Dataset"))
-        case "audio" if content.lazy_decode:
-            return TensorFeature("string")
-        case "tensor" | "audio":
-            if not dtype:
-                raise ValueError("'dtype' is missing")
-            return TensorFeature(dtype, shape, content.encoding.lower() or "none", content.optional)
-        case "bounding_box":
-            return TensorFeature("float32", (4,))
-        case "text" | "translation" if content.use_encoder:
-            return UnknownFeature(f"{name} with a text encoder")
-        case "text":
-            return TextFeature(may_be_optional=not is_old)
-        case "translation":
-            text = TextFeature(may_be_optional=False)
-            if content.variable_languages_per_example or name.endswith("VariableLanguages"):
-                return SequenceFeature(FeaturesDict({"language": text, "translation": text}))
-            if not content.languages:
-                raise ValueError("'languages' is missing")
-            return FeaturesDict(dict.fromkeys(sorted(content.languages), text))
-        case "class_label":
-            return ClassLabel(content.num_classes or None)
-        case "image":
-            return image(shape)
-        case "video":
-            return SequenceFeature(image(shape[1:]), shape[0] if shape else None)
-    return UnknownFeature(name)
+def _image(settings: _Settings, decodes: bool) -> nodes.Node:
+    if len(settings.dims) not in (0, 3):
+        raise ValueError(f"an image cannot have the shape {settings.dims}")
+    height, width, channels = settings.dims or (None, None, 3)
+    if not decodes:
+        # A file's own channels need not be the declared ones, which TFDS converts it to.
+        sizes = (height or None, width or None, None) if height or width else None
+        return nodes.Scalar("encoded_image", nodes.Constraints(shape=sizes))
+    dtype, shape = settings.dtype or "uint8", (height, width, channels or None)
+    if dtype not in ("uint8", "uint16", "float32") or 0 in shape:
+        raise _Untyped(f"an image cannot be {dtype} of shape {shape}")
+    # Whatever format is declared: TFDS reads any, and only this one keeps the pixels.
+    return nodes.Tensor(dtype, shape, "png")
 
 
-def to_bytes(document: dict[str, Any]) -> bytes:
-    """TFDS parses its JSON strictly, so no document has a member of our own."""
-    return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
+def _tensor(settings: _Settings, in_sequence: bool) -> nodes.Node:
+    dtype, shape, encoding = settings.dtype, settings.dims, settings.encoding.lower() or "none"
+    if not dtype:
+        raise ValueError("'dtype' is missing")
+    is_strings, is_buffer = dtype in ("string", "object", "str", "bytes"), encoding != "none"
+    if encoding not in _ENCODINGS or (is_strings and is_buffer):
+        raise _Untyped(f"{dtype} has no known encoding {encoding!r}")
+    if 0 in shape or len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > _MAX_VALUES:
+        raise _Untyped(f"no record can hold values in its shape, {brief(shape)}")
+    if not is_buffer and shape.count(None) + in_sequence > 1:
+        raise _Untyped("TFDS stores it flat, without the lengths that would give it its shape")
+    if is_strings:
+        return _strings(shape, in_sequence) if shape else _BYTES
+    lacks_package = dtype == "bfloat16" and importlib.util.find_spec("ml_dtypes") is None
+    if not is_buffer and (dtype == "float64" or lacks_package):
+        dtype = "float32"  # Which is all that TFDS stored.
+    elif lacks_package or dtype not in nodes.DTYPES or ("complex" in dtype and not is_buffer):
+        raise _Untyped(f"NumPy cannot hold it as {dtype}")
+    if not shape and not is_buffer:
+        wide = "float" if "float" in dtype else "int"  # Any record may have a companion.
+        return nodes.Scalar(dtype if dtype in ("bool", "uint64") else wide)
+    if not shape and (dtype, encoding) == ("float64", "bytes"):
+        return nodes.Scalar("float64")
+    return nodes.Tensor(dtype, shape, _ENCODINGS[encoding])
 
 
-def feature_files(features: TfdsFeature) -> dict[str, bytes]:
-    """``features.json`` and each file of class names, by name."""
-    files = {FEATURES_NAME: to_bytes(_document(features))}
-    for names, leaf in leaves(features):
-        if isinstance(leaf, ClassLabel) and leaf.names:
-            files[labels_name(names)] = "".join(f"{name}\n" for name in leaf.names).encode()
-    return files
+def _strings(shape: nodes.Shape, in_sequence: bool) -> nodes.Node:
+    """An array cannot hold bytes, so the outermost axis is a list and the others are one tuple."""
+    row = shape if in_sequence else shape[1:]
+    size = math.prod(filter(None, row))
+    if None in row or size > _LONGEST_TUPLE:
+        raise _Untyped(f"strings of shape {shape} fit neither a list nor a tuple")
+    item = nodes.Fixed(_BYTES, size) if row else _BYTES
+    return item if in_sequence else nodes.Many(item)
 
 
-def _document(feature: TfdsFeature) -> dict[str, Any]:
-    def node(class_name: str, member: str, **content: Any) -> dict[str, Any]:
-        described = {"description": feature.description} if feature.description else {}
-        class_name = f"tensorflow_datasets.core.features.{class_name}"
-        return {"pythonClassName": class_name, member: content, **described}
+def _with_empty_defaults(struct: nodes.Struct) -> nodes.Struct:
+    """TFDS takes a missing key for an empty list, and other writers of its folders rely on that."""
 
-    match feature:
-        case FeaturesDict():
-            children = {name: _document(child) for name, child in feature.children.items()}
-            return node("features_dict.FeaturesDict", "featuresDict", features=children)
-        case SequenceFeature(item, length):
-            name = "dataset_feature.Dataset" if feature.is_dataset else "sequence_feature.Sequence"
-            return node(name, "sequence", feature=_document(item), length=str(length or -1))
-        case TextFeature():
-            return node("text_feature.Text", "text")
-        case ClassLabel(classes):
-            return node("class_label_feature.ClassLabel", "classLabel", numClasses=str(classes))
-    assert isinstance(feature, TensorFeature | ImageFeature)
-    sizes = [str(size or -1) for size in feature.shape]
-    array = {"dtype": feature.dtype, "shape": {"dimensions": sizes} if sizes else {}}
-    if isinstance(feature, ImageFeature):
-        format = {"encodingFormat": feature.format} if feature.format else {}
-        return node("image_feature.Image", "image", **array, **format)
-    # Not a Scalar even where it has no axes, since TFDS restores a Scalar without its encoding.
-    return node("tensor_feature.Tensor", "tensor", **array, encoding=feature.encoding)
+    def empty(node: nodes.Node) -> str | None:
+        if isinstance(node, nodes.Tensor) and not node.stored_as.in_bytes and None in node.shape:
+            return freeze(np.zeros([size or 0 for size in node.shape], dtype_named(node.dtype)))
+        return freeze([]) if isinstance(node, nodes.Many) else None
+
+    fields = (replace(one, default=one.default or empty(one.type)) for one in struct.fields)
+    return replace(struct, fields=tuple(fields))
+
+
+def labels_name(names: Names) -> str:
+    """The file that holds the class names of a feature."""
+    return "-".join(name.replace("/", ".") for name in names) + ".labels.txt"
+
+
+def class_names_in(text: bytes) -> list[str]:
+    """One a line, trimmed, as TFDS reads them. Raises UnicodeDecodeError."""
+    return list(filter(None, (line.decode("utf-8-sig").strip() for line in text.splitlines())))

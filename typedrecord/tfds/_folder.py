@@ -26,8 +26,7 @@ from typedrecord._sets.tfds_info import (
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of
 from typedrecord._wire.frames.lookalikes import HUGGING_FACE_FOLDER
-from typedrecord.tfds import _features
-from typedrecord.tfds._features import TfdsFeature
+from typedrecord.tfds._features import Features, Names, class_names_in, labels_name
 
 _FORMAT_NAMES = {"array_record": "ArrayRecord", "parquet": "Parquet", "riegeli": "Riegeli"}
 
@@ -101,27 +100,22 @@ class Folder:
         return ""
 
     @cached_property
-    def features_text(self) -> bytes | None:
-        """None for a folder that is too old to record its features. Raises as `info` does."""
-        if (text := self.read(FEATURES_NAME)) is not None:
-            return text
-        embedded = self.info.document.get("features")
-        return json.dumps(embedded).encode() if embedded else None
+    def features(self) -> Features | None:
+        """None for a folder that is too old to record them. Raises as `Features` and `info` do."""
+        if (text := self.read(FEATURES_NAME)) is None:
+            if not (embedded := self.info.document.get("features")):
+                return None
+            text = json.dumps(embedded).encode()
+        return Features(text, self.file(FEATURES_NAME).name)
 
-    @cached_property
-    def features(self) -> TfdsFeature | None:
-        """Raises SchemaError if they are damaged."""
-        text = self.features_text
-        return None if text is None else _features.from_json(text, self.file(FEATURES_NAME).name)
-
-    def class_names(self, names: tuple[str, ...], count: int | None) -> list[str] | None:
+    def class_names(self, names: Names, count: int | None) -> list[str] | None:
         """Those of the feature that `names` lead to. Raises SchemaError for a bad file."""
-        base_name = _features.labels_name(names)
+        base_name = labels_name(names)
         if (text := self.read(base_name)) is None:
             return None
         path = self.file(base_name).name
         try:
-            found = _features.class_names_in(text)
+            found = class_names_in(text)
         except UnicodeDecodeError as error:
             raise SchemaError(f"the class names are not UTF-8: {error}", path=path) from None
         if count is not None and len(found) != count:
@@ -170,7 +164,8 @@ class Folder:
         names = self.info.shard_names(split)
         if missing := self.missing(names):
             raise self.missing_shard(next(filter(missing.__contains__, names)))
-        lengths = tuple(map(_count_records, map(self.file, names)))
+        files = map(self.file, names)
+        lengths = tuple(count_frames(file, file.size() or 0, MAX_RECORD_BYTES) for file in files)
         if split.records not in (None, sum(lengths)):
             raise CorruptRecordError(
                 f"it gives the split {split.name!r} {split.records:,} records, but the shards "
@@ -195,8 +190,3 @@ class Folder:
             f"the shard is missing, though {INFO_NAME} lists it: fetch it. {READ_THE_REST}",
             path=self.file(relative_name).name,
         )
-
-
-def _count_records(file: Location) -> int:
-    size = file.size() or 0
-    return count_frames(file, size, MAX_RECORD_BYTES)

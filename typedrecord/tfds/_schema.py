@@ -1,20 +1,16 @@
 """`schema` and `labels`."""
 
-from __future__ import annotations
-
 import json
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from typedrecord._errors import SchemaError
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._infer.fields import FieldDraft
+from typedrecord._infer.fields import FieldDraft, rewritten
 from typedrecord._infer.inference import schema_from_records, survey_of
-from typedrecord._infer.survey import Profile
+from typedrecord._infer.survey import DTYPE_OF, Profile
 from typedrecord._models import rebuild
 from typedrecord._models.schema import Schema, layout_of
 from typedrecord._schema import nodes
@@ -22,9 +18,8 @@ from typedrecord._sets.resolving import resolve
 from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._storage.sources import PathLike, StorageOptions
 from typedrecord._wire.examples.slots import key_under
-from typedrecord.tfds._features import TfdsFeature, labelled, labels_name, leaves
+from typedrecord.tfds._features import Features, labels_name
 from typedrecord.tfds._folder import Folder
-from typedrecord.tfds._mapping import fields_for
 
 _SAMPLED_RECORDS = 1000
 _ORIGIN = "_tfds_folder"
@@ -68,11 +63,13 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
             f"first {_SAMPLED_RECORDS:,} records: write a model if a later one does not fit"
         )
         return _inferred(folder) if decode_images else with_encoded_images(_inferred(folder))
-    wire_values = _WireValues(folder, features)
-    root = fields_for(features, wire_values.fields, decode_images=decode_images)
-    root = _with_companions(root, folder)
-    # A key that the sample lacked has no field, and must not be dropped in silence.
-    result = _checked(root, folder, closed=wire_values.may_lack_keys)
+    features, closed = replace(features, decode_images=decode_images), False
+    if features.untyped:  # The metadata gives neither their keys nor their kinds.
+        survey = survey_of(_sample(folder), _SAMPLED_RECORDS)
+        features = replace(features, wire_fields=_wire_fields(folder, features, survey.profiles))
+        # A key that the sample lacked has no field, and must not be dropped in silence.
+        closed = survey.records == _SAMPLED_RECORDS
+    result = _checked(_with_companions(features.root, folder), folder, closed)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
     return result
 
@@ -85,26 +82,22 @@ def feature_files_behind(schema: object) -> dict[str, bytes] | None:
     folder = vars(schema).get(_ORIGIN) if isinstance(schema, Schema) else None
     if folder is None:
         return None
-    label_files = [labels_name(names) for names, _ in labelled(folder.features)]
-    found = {FEATURES_NAME: folder.features_text} | {n: folder.read(n) for n in label_files}
-    return {name: text for name, text in found.items() if text is not None}
+    found = {name: folder.read(name) for name in map(labels_name, folder.features.labels)}
+    labels = {name: text for name, text in found.items() if text is not None}
+    return {FEATURES_NAME: folder.features.text, **labels}
 
 
 def labels_of_folder(folder: Folder) -> dict[str, list[str]]:
-    found: list[tuple[tuple[str, ...], int | None]] = []
     if (features := folder.features) is None:
         columns = _inferred(folder).columns
-        for key in (column.key for column in columns if column.kind == "int64"):
-            found += [(names, None) for names in {(key,), tuple(key.split("/"))}]
+        keys = [column.key for column in columns if column.kind == "int64"]
+        counts = dict.fromkeys(names for key in keys for names in ((key,), (*key.split("/"),)))
     else:
-        columns = _checked(fields_for(features, decode_images=False), folder).columns
-        found += labelled(features)
+        columns = _checked(replace(features, decode_images=False).root, folder).columns
+        counts = features.labels
     paths = {column.key: column.path for column in columns}
-    return {
-        paths["/".join(names)]: class_names
-        for names, count in found
-        if (class_names := folder.class_names(names, count))
-    }
+    found = {names: folder.class_names(names, count) for names, count in counts.items()}
+    return {paths["/".join(names)]: classes for names, classes in found.items() if classes}
 
 
 def _checked(root: nodes.Struct, folder: Folder, closed: bool = False) -> Schema:
@@ -120,27 +113,13 @@ def _inferred(folder: Folder) -> Schema:
     return schema_from_records(_sample(folder), _SAMPLED_RECORDS, decode=True)
 
 
-def _rewritten(node: Any, change: Callable[[Any, str], nodes.Node], key: str = "") -> Any:
-    """The tree with each node, from the leaves up, as `change` makes it from that and its key."""
-    if isinstance(node, nodes.Struct):
-        fields = [
-            replace(field, type=_rewritten(field.type, change, key_under(key, field.key)))
-            for field in node.fields
-        ]
-        node = replace(node, fields=tuple(fields))
-    elif isinstance(node, nodes.Many | nodes.Maybe):
-        node = replace(node, item=_rewritten(node.item, change, key))
-    return change(node, key)
-
-
 def with_encoded_images(schema: Schema) -> Schema:
+    def left_encoded(node: nodes.Node, key: str) -> nodes.Node:
+        is_image = isinstance(node, nodes.Tensor) and node.stored_as.image_format
+        return nodes.Scalar("encoded_image") if is_image else node
+
     layout = layout_of(schema)
-    return Schema(_rewritten(layout.node, _left_encoded), layout.closed)
-
-
-def _left_encoded(node: nodes.Node, key: str) -> nodes.Node:
-    is_image = isinstance(node, nodes.Tensor) and node.stored_as.image_format
-    return nodes.Scalar("encoded_image") if is_image else node
+    return Schema(rewritten(layout.node, left_encoded), layout.closed)
 
 
 def _with_companions(root: nodes.Struct, folder: Folder) -> Any:
@@ -163,7 +142,7 @@ def _with_companions(root: nodes.Struct, folder: Folder) -> Any:
             return nodes.Fixed(nodes.Scalar("float"), math.prod(filter(None, node.shape)))
         return node
 
-    return _rewritten(root, restored) if exact or extras else root
+    return rewritten(root, restored) if exact or extras else root
 
 
 def _sample(folder: Folder) -> Plan:
@@ -179,38 +158,22 @@ def _sample(folder: Folder) -> Plan:
     return Plan(resolve(files), ScanOptions())
 
 
-class _WireValues:
-    """The metadata gives neither the keys nor the kinds of such a feature, so records are read."""
-
-    def __init__(self, folder: Folder, features: TfdsFeature) -> None:
-        self._folder = folder
-        self._feature_keys = {"/".join(names) for names, _ in leaves(features)}
-        self.may_lack_keys = False
-
-    @cached_property
-    def _profiles(self) -> dict[str, list[Profile]]:
-        """By the key of the feature that each belongs to."""
-        owned: dict[str, list[Profile]] = {}
-        survey = survey_of(_sample(self._folder), _SAMPLED_RECORDS)
-        self.may_lack_keys = survey.records == _SAMPLED_RECORDS
-        for profile in survey.profiles:
-            owner = profile.key
-            while owner and owner not in self._feature_keys:
-                owner = owner.rpartition("/")[0]
-            owned.setdefault(owner, []).append(profile)
-        return owned
-
-    def fields(self, key: str, why: str) -> list[FieldDraft]:
-        profiles = self._profiles.get(key, [])
-        outcome = "is given as its wire values" if profiles else "is left out, having no values"
-        self._folder.warn(
+def _wire_fields(
+    folder: Folder, features: Features, profiles: list[Profile]
+) -> dict[str, list[FieldDraft]]:
+    """For each feature that has no type of ours, the fields that hold its wire values."""
+    owned: dict[str, list[FieldDraft]] = {}
+    for profile in profiles:
+        owner = key = profile.key
+        while owner and owner not in features.keys:
+            owner = owner.rpartition("/")[0]
+        dtype = DTYPE_OF.get(profile.kind)
+        values = nodes.Tensor(dtype) if dtype else nodes.Many(nodes.Scalar("bytes"))
+        owned.setdefault(owner, []).append(FieldDraft(key, key, nodes.Maybe(values)))
+    for key, why in features.untyped.items():
+        outcome = "is given as its wire values" if key in owned else "is left out, having no values"
+        folder.warn(
             f"the feature {key!r} {outcome}, since {why}. "
             "If you know its type, edit the model that to_source() gives"
         )
-        return [FieldDraft(each.key, each.key, nodes.Maybe(_values(each))) for each in profiles]
-
-
-def _values(profile: Profile) -> nodes.Node:
-    if profile.kind == "bytes":
-        return nodes.Many(nodes.Scalar("bytes"))
-    return nodes.Tensor("int64" if profile.kind == "int64" else "float32")
+    return owned

@@ -1,7 +1,5 @@
 """`split`, and its expressions, such as ``train[:90%]+val``."""
 
-from __future__ import annotations
-
 import errno
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -21,27 +19,6 @@ _BOUND = re.compile(r"(?P<number>-?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+))
 _EXAMPLES = "'train', 'train[5:100]', 'train[:10%]', 'train[:4shard]', 'train+test' or 'all'"
 
 
-def split(folder: PathLike, split: str, *, storage_options: StorageOptions = None) -> Split:
-    """Return a source of a split's records, for every reader, `Dataset` and `infer`.
-
-    The source pickles, and its `len` is its number of records. It holds each shard to the count
-    in the folder's metadata, so reading raises CorruptRecordError for a missing or short one.
-
-    Args:
-        folder: the path or URL of one version of a dataset, which holds ``dataset_info.json``.
-        split: a name, or an expression such as ``"train[:90%]"``, ``"train[:4shard]"``,
-            ``"train[5:100]+test"`` or ``"all"``.
-        storage_options: passed to fsspec for URLs.
-
-    Raises:
-        FileNotFoundError: the folder has no ``dataset_info.json``.
-        ValueError: the expression is wrong, names no split of the folder, or goes beyond it.
-        CorruptRecordError: the metadata is damaged, the shards are not in TFRecord, or ``all``
-            would leave out a split whose shards are there.
-    """
-    return Split(Folder.at(folder, storage_options), split)
-
-
 class Split(Listing):
     """The records that a split expression picks out. `split` makes one."""
 
@@ -53,8 +30,13 @@ class Split(Listing):
             raise TypeError(f"the split is {expression!r}; it must be text, such as {_EXAMPLES}")
         texts = [text.strip() for text in expression.split("+")]
         terms = [term for text in texts for term in _terms(text, folder.info.splits)]
-        if "all" in texts:
-            _refuse_unlisted_splits(folder)
+        for split, shard in folder.unlisted_splits().items() if "all" in texts else ():
+            listed = "+".join(name for name in folder.info.splits if name != split)
+            raise CorruptRecordError(
+                f"the split {split!r} has shards here, but {INFO_NAME} lists none, so 'all' would "
+                f"leave them out. Write that split again, delete its shards, or ask for {listed!r}",
+                path=folder.file(shard).name,
+            )
         self._splits = {name for _, name, _ in terms}
         shards = [shard for term in terms for shard in self._shards_of(*term)]
         # Readers need a file to stand on, even where the expression selects no record.
@@ -96,14 +78,25 @@ class Split(Listing):
         return schema_of_folder(self.folder)
 
 
-def _refuse_unlisted_splits(folder: Folder) -> None:
-    for split, shard in folder.unlisted_splits().items():
-        listed = "+".join(name for name in folder.info.splits if name != split)
-        raise CorruptRecordError(
-            f"the split {split!r} has shards here, but {INFO_NAME} lists none, so 'all' would "
-            f"leave them out. Write that split again, delete its shards, or ask for {listed!r}",
-            path=folder.file(shard).name,
-        )
+def split(folder: PathLike, split: str, *, storage_options: StorageOptions = None) -> Split:
+    """Return a source of a split's records, for every reader, `Dataset` and `infer`.
+
+    The source pickles, and its `len` is its number of records. It holds each shard to the count
+    in the folder's metadata, so reading raises CorruptRecordError for a missing or short one.
+
+    Args:
+        folder: the path or URL of one version of a dataset, which holds ``dataset_info.json``.
+        split: a name, or an expression such as ``"train[:90%]"``, ``"train[:4shard]"``,
+            ``"train[5:100]+test"`` or ``"all"``.
+        storage_options: passed to fsspec for URLs.
+
+    Raises:
+        FileNotFoundError: the folder has no ``dataset_info.json``.
+        ValueError: the expression is wrong, names no split of the folder, or goes beyond it.
+        CorruptRecordError: the metadata is damaged, the shards are not in TFRecord, or ``all``
+            would leave out a split whose shards are there.
+    """
+    return Split(Folder.at(folder, storage_options), split)
 
 
 def _terms(text: str, splits: Collection[str]) -> list[tuple[str, str, str | None]]:

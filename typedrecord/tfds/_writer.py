@@ -1,12 +1,12 @@
 """`SplitWriter`: adding a split to a folder, and keeping the splits that are there."""
 
-from __future__ import annotations
-
 import errno
 import re
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any
+
+from typing_extensions import TypeVar
 
 from typedrecord._errors import SchemaError
 from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
@@ -19,36 +19,20 @@ from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.publishing import begin_set, commit
 from typedrecord._sets.staging import NewSet, Part, Staging
-from typedrecord._sets.tfds_info import (
-    DEFAULT_TEMPLATE,
-    FEATURES_NAME,
-    INFO_NAME,
-    stays_in_folder,
-)
+from typedrecord._sets.tfds_info import DEFAULT_TEMPLATE, FEATURES_NAME, INFO_NAME, stays_in_folder
 from typedrecord._storage.locations import Location
 from typedrecord._storage.sources import PathLike, StorageOptions
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES
-from typedrecord.tfds import _features
-from typedrecord.tfds._describing import CheckingPacker, describe_model
-from typedrecord.tfds._features import TfdsFeature, labelled
+from typedrecord.tfds._describing import CheckingPacker, feature_files, to_bytes
+from typedrecord.tfds._features import Features, class_names_in, labels_name
 from typedrecord.tfds._folder import Folder
-from typedrecord.tfds._mapping import fields_for
 from typedrecord.tfds._schema import feature_files_behind
 
-T = TypeVar("T")
+T = TypeVar("T", default=Any)  # A `Schema` names no class.
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 _FIRST_VERSION = "1.0.0"
 _MOST_RESTORATIONS = 20
-
-
-class SplitOptions(TypedDict, total=False):
-    name: str | None
-    max_records: int | None
-    max_bytes: int | None
-    fsync: bool
-    max_record_bytes: int
-    storage_options: StorageOptions
 
 
 class SplitWriter(BaseWriter[T]):
@@ -74,27 +58,11 @@ class SplitWriter(BaseWriter[T]):
         OSError: as for `ShardedWriter`.
     """
 
-    @overload
     def __init__(
         self,
         folder: PathLike,
         split: str,
-        schema: type[T] | Codec[T],
-        **options: Unpack[SplitOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: SplitWriter[Any],
-        folder: PathLike,
-        split: str,
-        schema: Schema,
-        **options: Unpack[SplitOptions],
-    ) -> None: ...
-    def __init__(
-        self,
-        folder: PathLike,
-        split: str,
-        schema: Any,
+        schema: type[T] | Codec[T] | Schema,
         *,
         name: str | None = None,
         max_records: int | None = None,
@@ -107,7 +75,7 @@ class SplitWriter(BaseWriter[T]):
         if not isinstance(codec, ModelCodec):
             raise SchemaError("TFDS needs to know the features: give a model or a Schema")
         copied = feature_files_behind(schema)
-        files = copied or _features.feature_files(describe_model(codec.as_written().binding))
+        files = copied or feature_files(codec.as_written().binding)
         existing = Folder.at(folder, storage_options)
         if name is None:
             place = existing.location
@@ -169,15 +137,15 @@ class _SplitMetadata:
     def _difference(self, folder: Folder) -> str | None:
         if folder.features is None:
             return "the folder's other splits have none"
-        ours = _features.from_json(self.files[FEATURES_NAME], FEATURES_NAME)
-        if ours != folder.features:
+        ours = Features(self.files[FEATURES_NAME], FEATURES_NAME)
+        if ours.root != folder.features.root:
             old, new = _stored_forms(folder.features), _stored_forms(ours)
             if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
                 return f"this model differs from it at {', '.join(map(repr, keys[:5]))}"
-        for names, count in labelled(ours):
-            text = self.files.get(_features.labels_name(names))
+        for names, count in ours.labels.items():
+            text = self.files.get(labels_name(names))
             theirs = folder.class_names(names, None)
-            if text is not None and theirs != _features.class_names_in(text):
+            if text is not None and theirs != class_names_in(text):
                 return f"{'/'.join(names)!r} has other class names there than these {count}"
         return None
 
@@ -191,8 +159,7 @@ class _SplitMetadata:
         info, document = folder.info, folder.info.document
         files: dict[str, bytes | None] = {}
         if info.splits.keys() <= {self.split}:  # No other split needs the old features.
-            labels = labelled(folder.features) if folder.features else ()
-            stale = (_features.labels_name(names) for names, _ in labels)
+            stale = map(labels_name, folder.features.labels if folder.features else ())
             files = {**dict.fromkeys(filter(stays_in_folder, stale)), **self.files}
             document = {k: v for k, v in document.items() if k not in ("features", "schema")}
         if old := info.splits.get(self.split):
@@ -250,7 +217,7 @@ class _SplitMetadata:
 
 def _with_splits(document: dict[str, Any], entries: list[dict[str, Any]]) -> bytes:
     splits = {entry["name"]: entry for entry in (*(document.get("splits") or ()), *entries)}
-    return _features.to_bytes(document | {"splits": list(splits.values())})
+    return to_bytes(document | {"splits": list(splits.values())})
 
 
 def _split_entry(name: str, manifest: Manifest) -> dict[str, Any]:
@@ -263,7 +230,7 @@ def _split_entry(name: str, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _stored_forms(features: TfdsFeature) -> dict[str, Any]:
+def _stored_forms(features: Features) -> dict[str, Any]:
     """What decides how each feature is read, by its first key on the wire."""
-    layout = layout_of(Schema(fields_for(features)))
+    layout = layout_of(Schema(features.root))
     return {layout.slots[column.slots[0]].key: column.leaf for column in layout.columns}
