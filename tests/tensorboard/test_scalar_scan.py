@@ -9,8 +9,7 @@ from typedrecord import DecodeError
 from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.payloads import Payloads
 from typedrecord.tensorboard import Event
-from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, TagFilter
-from typedrecord.tensorboard._scalar_scan import ScalarScan
+from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, ScalarScan, TagFilter
 
 SCALAR_PLUGIN = {"plugin_data": {"plugin_name": "scalars"}}
 

@@ -2,8 +2,8 @@
 
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord._wire.protos.summary_pb2 import Summary
-from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._reader import EventReader
+from typedrecord.tensorboard._summaries import Histogram
 from typedrecord.tensorboard._writers import AsyncEventWriter, EventWriter
 
 __all__ = ["AsyncEventWriter", "Event", "EventReader", "EventWriter", "Histogram", "Summary"]

@@ -1,7 +1,5 @@
 """One event file being written: its name, a queue in front of it, and a thread to flush that."""
 
-from __future__ import annotations
-
 import atexit
 import itertools
 import logging

@@ -1,65 +1,75 @@
 """A pydantic model of metrics as a summary, each field under its own tag."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from enum import Enum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from typedrecord._errors import EncodeError
-from typedrecord._models.classes import record_class
+from typedrecord._models.classes import Model, record_class
 from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.serializers import Serializers
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
+from typedrecord._types.annotations import unwrap, unwrap_field
 from typedrecord._types.markers import HidingMarker, Image, Key, Skip
 from typedrecord._wire.protos.summary_pb2 import Summary
-from typedrecord.tensorboard._arrays import as_numbers
-from typedrecord.tensorboard._histogram import Histogram
-from typedrecord.tensorboard._summaries import (
-    PLAIN_NUMBERS,
-    add_histogram,
-    add_image,
-    add_scalar,
-    add_text,
-    is_pillow_image,
-)
+from typedrecord.tensorboard import _summaries as summaries
 
 
-class _Metric(NamedTuple):
-    name: str
-    key: str
-    is_image: bool
-    marker: HidingMarker | None
-    is_excluded: bool
+class _Class:
+    """How a class's fields are shown, computed ones too, and which are not."""
 
-
-class _Class(NamedTuple):
-    fields: list[_Metric]
-    required: set[str]
-    serializers: Serializers
+    def __init__(self, cls: Any) -> None:
+        declared = record_class(cls)
+        assert declared is not None
+        try:
+            infos = declared.fields
+        except Unstorable as problem:
+            raise EncodeError(f"what {declared.name} hides cannot be known: {problem}") from None
+        computed = cls.model_computed_fields if isinstance(declared, Model) else {}
+        fields = {name: unwrap_field(info) for name, info in infos.items()}
+        fields |= {name: unwrap(info.return_type) for name, info in computed.items()}
+        self.required = infos.keys() - declared.omittable
+        self.keys = {
+            name: (fields[name].marker(Key) or Key(info.alias or name)).name
+            for name, info in {**infos, **computed}.items()
+        }
+        self.images, self.marked, self._skipped = (
+            {name for name, parts in fields.items() if parts.marker(marker)}
+            for marker in (Image, HidingMarker, Skip)
+        )
+        if declared.is_root:
+            self.keys, self.images = {"root": ""}, set()
+        self._serializers = Serializers(declared)
+        self._excluded = {name for name in infos if infos[name].exclude is True} - self.marked
+        self._maskable = {*self._serializers.fields} - self.marked - self._excluded
+        inside = nodes_in(cls.__pydantic_core_schema__) if isinstance(declared, Model) else ()
+        self.typed_dicts = [
+            _class(node["cls"]) for node in inside if node["type"] == "typed-dict" and "cls" in node
+        ]
 
     def hidden_in(self, instance: Any, keeps: bool) -> set[str]:
         """The names of the fields that are skipped, or excluded or masked and not kept."""
-        hidden = {field.name for field in self.fields if isinstance(field.marker, Skip)}
         if keeps:
-            return hidden
-        hidden |= {field.name for field in self.fields if field.is_excluded and not field.marker}
-        marked = {field.name for field in self.fields if field.marker}
-        if maskable := {*self.serializers.fields} - marked - hidden:
-            hidden.update(self.serializers.masked(instance, maskable))
-        return hidden
+            return self._skipped
+        masked = self._serializers.masked(instance, self._maskable) if self._maskable else ()
+        return {*self._skipped, *self._excluded, *masked}
+
+
+@lru_cache(maxsize=256)
+def _class(cls: type, validator: object = None) -> _Class:
+    """`validator` is only part of the cache's key: a model gets a new one when it is rebuilt."""
+    return _Class(cls)
 
 
 class _Place(NamedTuple):
     is_image: bool = False
     keeps: bool = False  # Whether a `Keep` covers it.
     hides_input: bool = False
-    typed_dicts: tuple[_Class, ...] = ()  # The classes that a dict here may be of.
+    typed_dicts: Sequence[_Class] = ()  # The classes that a dict here may be of.
 
 
 def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
@@ -85,13 +95,14 @@ def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
 def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Place]]:
     if isinstance(value, BaseModel):
         hides = place.hides_input or value.model_config.get("hide_input_in_errors", False)
-        own, typed_dicts = _classes(type(value), value.__pydantic_validator__)
+        own = _class(value.__class__, value.__pydantic_validator__)
         hidden = own.hidden_in(value, place.keeps)
-        for field in (field for field in own.fields if field.name not in hidden):
-            inside = _Place(field.is_image, place.keeps or bool(field.marker), hides, typed_dicts)
-            yield from _leaves(_join(tag, field.key), getattr(value, field.name), inside)
+        for name in (name for name in own.keys if name not in hidden):
+            keeps = place.keeps or name in own.marked
+            inside = _Place(name in own.images, keeps, hides, own.typed_dicts)
+            yield from _leaves(_join(tag, own.keys[name]), getattr(value, name), inside)
         extras = {key: item for key, item in (value.model_extra or {}).items() if key not in hidden}
-        yield from _leaves(tag, extras, _Place(False, place.keeps, hides, typed_dicts))
+        yield from _leaves(tag, extras, _Place(False, place.keeps, hides, own.typed_dicts))
     elif isinstance(value, Mapping):
         # A dict does not know its class, so it is taken for each one whose required keys it has.
         fitting = (one for one in place.typed_dicts if one.required <= value.keys())
@@ -110,54 +121,19 @@ def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Pl
 
 
 def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
-    if is_image or isinstance(value, bytes) or is_pillow_image(value):
-        add_image(summary, tag, value, "last")
+    if is_image or isinstance(value, bytes) or summaries.is_pillow_image(value):
+        summaries.add_image(summary, tag, value, "last")
     elif isinstance(value, str):
-        add_text(summary, tag, value)
-    elif isinstance(value, Histogram):
-        add_histogram(summary, tag, value)
+        summaries.add_text(summary, tag, value)
+    elif isinstance(value, summaries.Histogram):
+        summaries.add_histogram(summary, tag, value)
     elif isinstance(value, timedelta):
-        add_scalar(summary, tag, value.total_seconds())
-    elif isinstance(value, PLAIN_NUMBERS) or not (value := as_numbers(value)).ndim:
-        add_scalar(summary, tag, value)
+        summaries.add_scalar(summary, tag, value.total_seconds())
+    elif isinstance(value, summaries.PLAIN_NUMBERS):
+        summaries.add_scalar(summary, tag, value)
     else:
-        add_histogram(summary, tag, value)
-
-
-@lru_cache(maxsize=256)
-def _classes(model: type[BaseModel], validator: object) -> tuple[_Class, tuple[_Class, ...]]:
-    """Return a model's class, and each TypedDict inside it.
-
-    `validator` is only part of the cache's key: a class gets a new one when it is rebuilt.
-    """
-    own = _class(model, validator)
-    fields = own.fields + [
-        _field(name, info.alias, unwrap(info.return_type), False)
-        for name, info in model.model_computed_fields.items()
-    ]
-    if issubclass(model, RootModel):
-        fields = [fields[0]._replace(key="", is_image=False)]
-    inside = (n for n in nodes_in(model.__pydantic_core_schema__) if n["type"] == "typed-dict")
-    return own._replace(fields=fields), tuple(_class(n["cls"]) for n in inside if "cls" in n)
-
-
-@lru_cache(maxsize=256)
-def _class(cls: type, validator: object = None) -> _Class:
-    declared = record_class(cls)
-    assert declared is not None
-    try:
-        infos = declared.fields
-    except Unstorable as problem:
-        raise EncodeError(f"what {declared.name} hides cannot be known: {problem}") from None
-    fields = [
-        _field(n, one.alias, unwrap_field(one), one.exclude is True) for n, one in infos.items()
-    ]
-    return _Class(fields, infos.keys() - declared.omittable, Serializers(declared))
-
-
-def _field(name: str, alias: str | None, parts: Unwrapped, is_excluded: bool) -> _Metric:
-    key = (parts.marker(Key) or Key(alias or name)).name
-    return _Metric(name, key, bool(parts.marker(Image)), parts.marker(HidingMarker), is_excluded)
+        numbers = summaries.as_numbers(value)
+        (summaries.add_histogram if numbers.ndim else summaries.add_scalar)(summary, tag, numbers)
 
 
 def _is_named_tuple(value: object) -> bool:

@@ -1,34 +1,38 @@
-"""`EventReader`."""
-
-from __future__ import annotations
+"""`EventReader`: the event files of a log directory, and reading them as they grow."""
 
 import errno
 import math
+import posixpath
+import re
 import time
+import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._errors import DecodeError
-from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid
-from typedrecord._files.scan import ScanOptions
-from typedrecord._storage.locations import Input
+from typedrecord._errors import CorruptRecordError, DecodeError, TruncatedFileError
+from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
+from typedrecord._files.scan import ScanOptions, scan_plain, scan_stream
+from typedrecord._sets.shard_names import INDEX_SUFFIXES
+from typedrecord._storage.locations import FileChangedError, Input, Location
 from typedrecord._storage.objects import BinaryReader, FileObject, is_file_object
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of, path_text
 from typedrecord._wire.examples.messages import parse
-from typedrecord._wire.frames.scanner import FrameRun
+from typedrecord._wire.frames.compression import Readable
+from typedrecord._wire.frames.frame import FOOTER_BYTES
+from typedrecord._wire.frames.scanner import Damage, FrameRun
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard import _items as kinds
-from typedrecord.tensorboard._items import Item, Kind, TagFilter, V
-from typedrecord.tensorboard._logdir import EventCursor, find_event_files
-from typedrecord.tensorboard._scalar_scan import ScalarScan
+from typedrecord.tensorboard._items import Item, Kind, ScalarScan, TagFilter, V
 
 Tags = str | Iterable[str] | None
 
 _POLL_SECONDS = 0.2
+_ATTEMPTS = 5  # In a row, at a file that is replaced before any of it has come.
 
 
 class EventReader:
@@ -77,7 +81,7 @@ class EventReader:
             if place.find() is None:
                 problem = "No such event file or log directory"
                 raise FileNotFoundError(errno.ENOENT, problem, place.name)
-        if not follow and not find_event_files(self._source):
+        if not follow and not _event_files(self._source):
             problem = "No file under this folder has 'tfevents' in its name"
             raise FileNotFoundError(errno.ENOENT, problem, self._source.name)
 
@@ -135,36 +139,32 @@ class EventReader:
 
     def _items(self, kind: Kind[V], tag: Tags) -> Iterator[Item[V]]:
         tags = None if tag is None else frozenset([tag] if isinstance(tag, str) else tag)
-        scans: dict[str, ScalarScan] = {}
 
         def stretches() -> Iterator[Iterable[Item[V]]]:
+            scans: dict[str, ScalarScan] = {}
             for run, chunk in self._chunks():
-                if run not in scans:
-                    scans[run] = ScalarScan(TagFilter(run, kind, tags))
-                for part in scans[run].split(chunk.payloads):
+                scan = scans.setdefault(run, ScalarScan(TagFilter(run, kind, tags)))
+                for part in scan.split(chunk.payloads):
                     if not isinstance(part, int):
                         yield part
                         continue
                     try:
-                        items = scans[run].tag_filter.items_in(_parse_event(chunk.payloads[part]))
+                        yield scan.tag_filter.items_in(_parse_event(chunk.payloads[part]))
                     except DecodeError as error:
                         self._faults.report(chunk.locate(error, part))
-                    else:
-                        yield items
 
         return chain.from_iterable(stretches())
 
     def _chunks(self) -> Iterator[tuple[str, FrameRun]]:
         """Stretches of sound records, each with the name of its run."""
         self._faults.skipped = 0
-        cursors: dict[str, EventCursor] = {}
+        cursors: dict[str, _Cursor] = {}
         deadline = time.monotonic() + self._idle_timeout
         while True:
             was_closed, started = self._is_closed, time.monotonic()
-            for run, file in find_event_files(self._source):
-                if file.name not in cursors:
-                    cursors[file.name] = EventCursor(file, self._options, self._faults.report)
-                cursor = cursors[file.name]
+            for run, file in _event_files(self._source):
+                new = _Cursor(file, self._options, self._faults.report)
+                cursor = cursors.setdefault(file.name, new)
                 for chunk in cursor.read_new() if self._follow else cursor.read_all():
                     yield run, chunk
                     deadline = time.monotonic() + self._idle_timeout
@@ -183,3 +183,112 @@ def _parse_event(payload: memoryview) -> Event:
     if not event.wall_time and payload and not event.ListFields():
         raise DecodeError("the record is not an Event: read other files with typedrecord.Reader")
     return event
+
+
+def _event_files(source: Input) -> list[tuple[str, Input]]:
+    """Each file with the name of its run, run by run and oldest first."""
+    if not isinstance(source, Location) or not source.is_folder():
+        return [(".", source)]
+    found = sorted(
+        (run, _padded(name), name)
+        for run, name in map(posixpath.split, source.paths_below())
+        if "tfevents" in name and not name.startswith(".") and not name.endswith(INDEX_SUFFIXES)
+    )
+    return [(run or ".", source.child(posixpath.join(run, name))) for run, _, name in found]
+
+
+def _padded(name: str) -> str:
+    """Sorts a writer's file 9 before its file 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
+
+
+@dataclass
+class _Cursor:
+    """How far one file has been read. The file is open only while there is something to read.
+
+    On a store a log grows by being replaced. Reading goes on in the new file if that has the last
+    record's checksum in the same place.
+    """
+
+    file: Input
+    options: ScanOptions
+    report: Report
+    offset: int = 0
+    record: int = 0
+    footer: bytes = b""
+    size: int | None = -1
+    unfinished: TruncatedFileError | None = None
+
+    def read_all(self) -> Iterator[FrameRun]:
+        try:
+            with self.file.open() as stream:
+                yield from self._sift(scan_stream(stream, self.file.name, self.options))
+        except FileChangedError:
+            yield from self._read_on()
+        self.warn_if_unfinished()
+
+    def read_new(self) -> Iterator[FrameRun]:
+        """What has been added since the last call."""
+        try:
+            size = self.file.size()
+        except FileNotFoundError:
+            return
+        if size == self.size:
+            return
+        self.size = size
+        if size is not None and size < self.offset:
+            self._start_again("the file shrank while it was followed")
+        yield from self._read_on()
+
+    def _read_on(self) -> Iterator[FrameRun]:
+        failures, name = 0, self.file.name
+        while True:
+            self.unfinished, offset, record = None, self.offset, self.record
+            try:
+                with self.file.open(offset - len(self.footer)) as stream:
+                    if _starts_with(stream, self.footer):
+                        yield from self._sift(
+                            scan_plain(stream, name, self.options, offset=offset, record=record)
+                        )
+                        return
+            except FileChangedError:
+                failures = failures + 1 if self.offset == offset else 0
+                if failures == _ATTEMPTS:
+                    raise
+            else:
+                self._start_again("the file was replaced by another while it was read")
+
+    def _start_again(self, cause: str) -> None:
+        self.report(CorruptRecordError(cause, path=self.file.name))
+        self.offset, self.record, self.footer = 0, 0, b""
+
+    def warn_if_unfinished(self) -> None:
+        if self.unfinished is not None:
+            cause = "so its last record is left out; the run is still going, or was killed"
+            warnings.warn(f"{self.unfinished}, {cause}", stacklevel=1)
+
+    def _sift(self, events: Iterator[FrameRun | Damage | None]) -> Iterator[FrameRun]:
+        for event in events:
+            if event is None:
+                raise BlockingIOError(errno.EAGAIN, "the stream is non-blocking", self.file.name)
+            if isinstance(event, FrameRun):
+                end = int(event.payloads.ends[-1])
+                self.footer = bytes(event.payloads.buffer[end : end + FOOTER_BYTES])
+                self.offset = event.buffer_offset + end + FOOTER_BYTES
+                self.record = event.records.stop
+                yield event
+            elif isinstance(event.error, FileChangedError):
+                raise event.error
+            elif isinstance(event.error, TruncatedFileError):
+                self.unfinished = event.error
+            else:
+                self.offset += event.size
+                self.record, self.footer = self.record + 1, b""
+                self.report(event.error)
+
+
+def _starts_with(stream: Readable, expected: bytes) -> bool:
+    found = rest = memoryview(bytearray(len(expected)))
+    while rest and (count := stream.readinto(rest)):
+        rest = rest[count:]
+    return not rest and found == expected

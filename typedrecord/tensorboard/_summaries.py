@@ -4,9 +4,8 @@ Where a kind has two forms, the older one is written: it is smaller, and every t
 Each `add_` function raises ValueError for a bad value, which `build_event` makes an EncodeError.
 """
 
-from __future__ import annotations
-
 import io
+import itertools
 import math
 import operator
 import struct
@@ -15,25 +14,29 @@ import time
 import wave
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from google.protobuf.message import Message
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from pydantic_core import CoreSchema, core_schema
 
 from typedrecord._errors import EncodeError
 from typedrecord._extras import needs_extra
 from typedrecord._faults import brief
 from typedrecord._types.markers import OTHER_COLOUR_MODES
 from typedrecord._wire.images.pixels import encode_image
-from typedrecord._wire.numbers import to_array, to_float32, to_int64
+from typedrecord._wire.numbers import to_array, to_float32, to_int64, to_numbers
 from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary, SummaryMetadata
+from typedrecord._wire.protos.summary_pb2 import (
+    DATA_CLASS_BLOB_SEQUENCE,
+    HistogramProto,
+    Summary,
+    SummaryMetadata,
+)
 from typedrecord._wire.tensors import to_tensor_proto
-from typedrecord.tensorboard._arrays import as_floats, as_numbers, is_torch_tensor
-from typedrecord.tensorboard._histogram import Histogram
 
 Channels = Literal["first", "last"] | None
 
@@ -48,6 +51,105 @@ _WAV_METADATA = SummaryMetadata(
     plugin_data=SummaryMetadata.PluginData(plugin_name="audio", content=b"\x10\x0b"),  # WAV
     data_class=DATA_CLASS_BLOB_SEQUENCE,
 )
+
+
+class Histogram:
+    """Counts values piece by piece, without keeping them. Give it to `write_histogram`.
+
+    `limits` are the edges between buckets, in rising order; a value on an edge belongs to the
+    bucket above it. The first and last buckets are open-ended, so every value is counted. The
+    default is TensorFlow's: 0, and steps of 10% from 1e-12 to 1e20 on each side of it.
+
+    Raises ValueError if the limits are not finite and strictly rising.
+
+    Attributes:
+        count: how many values were added.
+        min, max: the least and greatest of them; infinite while there are none.
+        sum, sum_squares: their total, and the total of their squares.
+    """
+
+    def __init__(self, limits: ArrayLike | None = None) -> None:
+        self._limits = edges = _tensorflow_limits() if limits is None else _as_floats(limits).copy()
+        if edges.ndim != 1 or not len(edges):
+            raise ValueError("limits must be a list of edges between buckets, such as [0, 0.5, 1]")
+        if not np.isfinite(edges).all():
+            raise ValueError("limits must be finite: the outermost buckets are already open-ended")
+        if not (edges[1:] > edges[:-1]).all():
+            raise ValueError("limits must be in strictly rising order")
+        self._counts = np.zeros(len(edges) + 1, np.int64)
+        self.count, self.sum, self.sum_squares = 0, 0.0, 0.0
+        self.min, self.max = math.inf, -math.inf
+
+    def add(self, values: ArrayLike) -> None:
+        """Count `values`: a number, or an array or tensor of any shape.
+
+        Raises ValueError, and counts nothing, if any value is not a finite number.
+        """
+        ordered = np.sort(_as_floats(values), axis=None)
+        if not len(ordered):
+            return
+        least, greatest = float(ordered[0]), float(ordered[-1])  # NaN sorts last.
+        if not (math.isfinite(least) and math.isfinite(greatest)):
+            raise ValueError(
+                f"a histogram needs finite values, but of these {len(ordered):,}, "
+                f"{np.isnan(ordered).sum():,} are NaN and {np.isinf(ordered).sum():,} infinite"
+            )
+        below_each_limit = np.searchsorted(ordered, self._limits)
+        self._counts += np.diff(below_each_limit, prepend=0, append=len(ordered))
+        self.count += len(ordered)
+        self.min, self.max = min(self.min, least), max(self.max, greatest)
+        with np.errstate(all="ignore"):
+            self.sum += float(ordered.sum())
+            self.sum_squares += float(np.square(ordered).sum())
+
+    @property
+    def buckets(self) -> NDArray[np.float64]:
+        """Rows of (left edge, right edge, count), as `EventReader.histograms` would return."""
+        return buckets_of(self._to_proto())
+
+    def __repr__(self) -> str:
+        span = f" from {self.min:g} to {self.max:g}" if self.count else ""
+        return f"<Histogram of {self.count:,} values{span}>"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
+        return core_schema.is_instance_schema(cls)
+
+    def _to_proto(self) -> HistogramProto:
+        # A run of empty buckets is stored as one, and not at all at either end: TensorBoard's
+        # default loader would draw those backwards.
+        filled = np.flatnonzero(self._counts)
+        kept = np.union1d(filled, filled[1:] - 1)
+        return HistogramProto(
+            min=self.min if self.count else 0,
+            max=self.max if self.count else 0,
+            num=self.count,
+            sum=self.sum,
+            sum_squares=self.sum_squares,
+            bucket_limit=np.append(self._limits, sys.float_info.max)[kept].tolist(),
+            bucket=self._counts[kept].tolist(),
+        )
+
+
+def buckets_of(proto: HistogramProto) -> NDArray[np.float64]:
+    """Rows of (left, right, count) as TensorBoard draws them: from the minimum to the maximum."""
+    limits, counts = np.array(proto.bucket_limit[:]), np.array(proto.bucket[:])
+    filled = np.flatnonzero(counts > 0)
+    if not len(filled):
+        return np.empty((0, 3))
+    first, last = filled[0], filled[-1]
+    if len(limits) < last:
+        raise ValueError(f"the histogram has {len(counts)} buckets but {len(limits)} limits")
+    edges = np.concatenate([[proto.min], limits[first:last], [proto.max]])
+    return np.column_stack([edges[:-1], edges[1:], counts[first : last + 1]])
+
+
+@cache
+def _tensorflow_limits() -> NDArray[np.float64]:
+    # Repeated multiplication, unlike a power, rounds exactly as TensorFlow does.
+    growing = itertools.accumulate(itertools.repeat(1.1), operator.mul, initial=1e-12)
+    positive = np.array(list(itertools.takewhile(lambda limit: limit < 1e20, growing)))
+    return np.concatenate([-positive[::-1], [0.0], positive])
 
 
 def build_event(
@@ -159,7 +261,7 @@ def add_text(summary: Summary, tag: str, text: str) -> None:
 
 def add_tensor(summary: Summary, tag: str, tensor: Any, plugin: str) -> None:
     value = _add(summary, tag)
-    if not is_torch_tensor(tensor) and np.asarray(tensor).dtype.kind in "OSUT":
+    if not _is_torch_tensor(tensor) and np.asarray(tensor).dtype.kind in "OSUT":
         array = np.asarray(tensor, object)  # NumPy's own strings would drop trailing NULs.
     else:
         array = as_numbers(tensor)
@@ -178,14 +280,27 @@ def _add(summary: Summary, tag: str) -> Summary.Value:
     return summary.value.add(tag=tag)
 
 
+def _is_torch_tensor(value: object) -> bool:
+    return hasattr(value, "detach") and hasattr(value, "cpu")
+
+
+def as_numbers(value: Any) -> NDArray[Any]:
+    """An array in the value's own dtype. Raises ValueError unless it holds numbers."""
+    value = value.detach().cpu() if _is_torch_tensor(value) else value
+    return to_numbers(value, np.dtype(np.float64))
+
+
+def _as_floats(value: Any) -> NDArray[np.float64]:
+    return to_array(as_numbers(value), np.dtype(np.float64))
+
+
 def _as_float32(value: Any) -> float:
-    number: Any = value
     if not isinstance(value, PLAIN_NUMBERS):
-        if (numbers := as_floats(value)).size != 1:
+        if (numbers := _as_floats(value)).size != 1:
             raise ValueError(f"a scalar is one number, not an array of shape {numbers.shape}")
-        number = numbers.item()
+        value = numbers.item()
     try:
-        return to_float32(number)
+        return to_float32(value)
     except ValueError:
         raise ValueError("a scalar is stored as float32, and this one is too large") from None
 
@@ -194,7 +309,14 @@ def _to_image(image: Any, channels: Channels) -> Summary.Image:
     """Encode an array, tensor or Pillow image as PNG. Encoded bytes stay as they are."""
     _check_channels(channels)
     if isinstance(image, bytes | bytearray):
-        return _measure(bytes(image))
+        height, width, depth = _measure(file := bytes(image))
+    else:
+        file = encode_image(pixels := _pixels_of(image, channels), "png")
+        height, width, depth = np.atleast_3d(pixels).shape
+    return Summary.Image(height=height, width=width, colorspace=depth, encoded_image_string=file)
+
+
+def _pixels_of(image: Any, channels: Channels) -> NDArray[np.uint8]:
     if is_pillow_image(image):
         channels = "last"
         if image.mode in ("P", "PA", *OTHER_COLOUR_MODES):
@@ -202,15 +324,13 @@ def _to_image(image: Any, channels: Channels) -> Summary.Image:
     pixels = as_numbers(image)
     if pixels.ndim == 3 and channels is None and len(pixels) <= _MAX_IMAGE_CHANNELS:
         # Where either end could be the channels, follow the custom of the image's library.
-        is_first = pixels.shape[-1] > _MAX_IMAGE_CHANNELS or is_torch_tensor(image)
+        is_first = pixels.shape[-1] > _MAX_IMAGE_CHANNELS or _is_torch_tensor(image)
         channels = "first" if is_first else "last"
     if pixels.ndim == 3 and channels == "first":
         pixels = np.moveaxis(pixels, 0, -1)
     if pixels.dtype.kind in "bf":
         pixels = _quantize(pixels, "pixels", lowest=0, scale=255)
-    png = encode_image(to_array(pixels, np.dtype(np.uint8)), "png")
-    height, width, depth = np.atleast_3d(pixels).shape
-    return Summary.Image(height=height, width=width, colorspace=depth, encoded_image_string=png)
+    return to_array(pixels, np.dtype(np.uint8))
 
 
 def is_pillow_image(value: object) -> bool:
@@ -223,18 +343,13 @@ def _check_channels(channels: Channels) -> None:
         raise ValueError(f"channels must be 'first', 'last' or None, not {channels!r}")
 
 
-def _measure(encoded: bytes) -> Summary.Image:
+def _measure(encoded: bytes) -> tuple[int, ...]:
     with needs_extra("image", "writing an image"):
         from PIL import Image
 
     try:
         with Image.open(io.BytesIO(encoded), formats=("PNG", "JPEG", "GIF")) as image:
-            return Summary.Image(
-                height=image.height,
-                width=image.width,
-                colorspace=3 if image.mode == "P" else len(image.getbands()),
-                encoded_image_string=encoded,
-            )
+            return image.height, image.width, 3 if image.mode == "P" else len(image.getbands())
     except Image.DecompressionBombError as error:
         raise ValueError(str(error)) from None
     except OSError:

@@ -1,7 +1,5 @@
 """`EventWriter` and `AsyncEventWriter`, which differ only in where they wait."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from abc import ABC, abstractmethod
@@ -16,9 +14,8 @@ from typedrecord._storage.objects import BinaryWriter, is_file_object
 from typedrecord._storage.sources import PathLike, StorageOptions, path_text
 from typedrecord.tensorboard import _summaries as summaries
 from typedrecord.tensorboard._event_file import EventFile
-from typedrecord.tensorboard._histogram import Histogram
 from typedrecord.tensorboard._metrics import add_metrics
-from typedrecord.tensorboard._summaries import Channels, build_event
+from typedrecord.tensorboard._summaries import Channels, Histogram, build_event
 
 # What a write returns: None, or something to await.
 Done = TypeVar("Done")
