@@ -47,18 +47,12 @@ def struct_of(name: str, found: Sequence[FieldDraft]) -> nodes.Struct:
     drafts = [one for one in found if not (one.is_extras and one.key == nodes.EXTRA)]
     names = field_names([draft.label for draft in drafts])
     name_of = {draft.key: name for name, draft in zip(names[::-1], drafts[::-1], strict=True)}
-    typed = (_renamed(draft.type, str, name_of.__getitem__) for draft in drafts)
-    fields = (
-        nodes.Field(
-            name,
-            draft.key,
-            node,
-            "null" if isinstance(node, nodes.Maybe) else None,
-            join=draft.join,
-            row_lengths=draft.row_lengths,
-        )
-        for name, draft, node in zip(names, drafts, typed, strict=True)
-    )
+    fields = []
+    for its_name, draft in zip(names, drafts, strict=True):
+        node = _renamed(draft.type, str, name_of.__getitem__)
+        default = "null" if isinstance(node, nodes.Maybe) else None
+        field = nodes.Field(its_name, draft.key, node, default)
+        fields.append(replace(field, join=draft.join, row_lengths=draft.row_lengths))
     return nodes.Struct(name, tuple(fields), keeps_extras=len(drafts) < len(found))
 
 
@@ -80,9 +74,8 @@ def nested_name(key: str) -> str:
 
 def scalar_for(profile: Profile) -> nodes.Scalar:
     text = "str" if profile.is_text and profile.kinds else "bytes"
-    return nodes.Scalar(
-        profile.folded or {"int64": "int", "float": "float32"}.get(profile.kind, text)
-    )
+    unfolded = {"int64": "int", "float": "float32", "bytes": text}[profile.kind]
+    return nodes.Scalar(profile.folded or unfolded)
 
 
 def draft_for(profile: Profile, records: int, item: nodes.Leaf | None = None) -> FieldDraft:
@@ -107,11 +100,9 @@ def draft_for(profile: Profile, records: int, item: nodes.Leaf | None = None) ->
         node = nodes.Maybe(node) if profile.has_gaps else node
         stacks = isinstance(node, nodes.Tensor) and not item
         node = nodes.Many(node, "array" if stacks else "list", steps=True)
-    is_extras = (
-        profile.is_companion and isinstance(node, nodes.Scalar) and node.stored_as.annotation is str
-    )
+    is_text = isinstance(node, nodes.Scalar) and node.stored_as.annotation is str
     node = nodes.Maybe(node) if profile.records < records else node
-    return FieldDraft(profile.key, profile.key, node, is_extras)
+    return FieldDraft(profile.key, profile.key, node, is_extras=is_text and profile.is_companion)
 
 
 def rewritten(node: Any, change: Callable[[nodes.Node, str], nodes.Node], key: str = "") -> Any:
@@ -150,9 +141,12 @@ def told_apart(drafts: Sequence[FieldDraft]) -> list[FieldDraft]:
 
 
 def nest(
-    name: str, drafts: Sequence[FieldDraft], joins: re.Pattern[str], depth: int = 0
+    name: str, drafts: Sequence[FieldDraft], joins: re.Pattern[str], outer: str, depth: int = 0
 ) -> nodes.Struct:
-    """Keys that share a prefix become a model, unless that prefix is itself a key."""
+    """Keys that share a prefix become a model, unless that prefix is itself a key.
+
+    A `Key` names its join only where that differs from the `outer` one.
+    """
     leaves = {draft.key for draft in drafts}
     groups: dict[str | int, list[FieldDraft]] = {}
     for index, draft in enumerate(drafts):
@@ -164,25 +158,10 @@ def nest(
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
             key, inner = shared[:-1], [draft.below(shared) for draft in group]
-            model = nest(nested_name(key), inner, joins, depth + 1)
+            model = nest(nested_name(key), inner, joins, shared[-1], depth + 1)
             fields.append(FieldDraft(key, key, model, join=shared[-1]))
         else:
             fields += group
-    return struct_of(name, fields)
-
-
-def without_inherited_joins(node: Any, join: str = "/") -> Any:
-    """A `Key` names its join only where that differs from the one around it."""
-    if isinstance(node, nodes.Many | nodes.Maybe):
-        return replace(node, item=without_inherited_joins(node.item, join))
-    if not isinstance(node, nodes.Struct):
-        return node
-    fields = (
-        replace(
-            one,
-            type=without_inherited_joins(one.type, one.join or join),
-            join=None if one.join == join else one.join,
-        )
-        for one in node.fields
+    return struct_of(
+        name, [one._replace(join=None) if one.join == outer else one for one in fields]
     )
-    return replace(node, fields=tuple(fields))

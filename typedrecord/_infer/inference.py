@@ -1,7 +1,5 @@
 """`infer`: survey the records, give each feature a field, and nest the fields by their keys."""
 
-from __future__ import annotations
-
 import logging
 import sys
 from contextlib import closing, suppress
@@ -13,17 +11,7 @@ from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.partitions import elements_of, shards_partition, with_partitions
 from typedrecord._files.plan import Plan
 from typedrecord._files.scan import ScanOptions
-from typedrecord._infer.fields import (
-    SLASHES,
-    SLASHES_AND_DOTS,
-    TOP_NAME,
-    draft_for,
-    nest,
-    scalar_for,
-    told_apart,
-    with_whole_floats,
-    without_inherited_joins,
-)
+from typedrecord._infer import fields
 from typedrecord._infer.recognition import Recogniser
 from typedrecord._infer.survey import OtherMessageError, Survey
 from typedrecord._models.schema import Schema
@@ -89,7 +77,7 @@ def with_found_partitions(plan: Plan) -> Plan:
         return plan
     elements = elements_of(partition for _, partition in found)
     # A key that the records have themselves keeps their type.
-    elements |= {one.key: scalar_for(one).element for one in own if one.key in elements}
+    elements |= {one.key: fields.scalar_for(one).element for one in own if one.key in elements}
     return replace(plan, sources=with_partitions(plan.sources, elements))
 
 
@@ -101,7 +89,7 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
         path = plan.sources.files[0].name
         raise SchemaError("there are no records to infer a schema from", path=path)
     if recogniser is None:
-        drafts = [draft_for(profile, survey.records) for profile in survey.profiles]
+        drafts = [fields.draft_for(profile, survey.records) for profile in survey.profiles]
     else:
         drafts = recogniser.drafts(survey)
         if keys := sorted(recogniser.allowance.refused_keys):
@@ -110,9 +98,9 @@ def schema_from_records(plan: Plan, max_records: int | None, decode: bool) -> Sc
                 "max_record_bytes (%s): raise that limit if the records are real",
                 *(brief(keys), f"{plan.options.max_record_bytes:,}"),
             )
-    joins = SLASHES_AND_DOTS if decode else SLASHES
-    root = without_inherited_joins(nest(TOP_NAME, told_apart(drafts), joins))
-    return Schema(with_whole_floats(root) if survey.records == max_records else root)
+    joins = fields.SLASHES_AND_DOTS if decode else fields.SLASHES
+    root = fields.nest(fields.TOP_NAME, fields.told_apart(drafts), joins, "/")
+    return Schema(fields.with_whole_floats(root) if survey.records == max_records else root)
 
 
 def recognised_in(plan: Plan, max_records: int | None = None) -> dict[str, str]:

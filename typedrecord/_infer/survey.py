@@ -78,14 +78,11 @@ class Profile:
     is_text: bool = True
     folded: str | None = None
     """The element that it makes together with its companion, if it has one."""
+    is_companion: bool = field(init=False)
+    """Whether its key and every value are like a companion's."""
 
     def __post_init__(self) -> None:
-        self._fits_companion = _COMPANION_VALUES.get(self.key.rpartition("/")[2])
-
-    @property
-    def is_companion(self) -> bool:
-        """Whether its key and every value are like a companion's."""
-        return self._fits_companion is not None
+        self.is_companion = self.key.rpartition("/")[2] in _COMPANION_VALUES
 
     @property
     def kind(self) -> Kind:
@@ -95,21 +92,20 @@ class Profile:
     def is_list(self) -> bool:
         return self.is_steps or (self.cells > 0 and (self.lengths.low, self.lengths.high) != (1, 1))
 
-    def add_counts(self, counts: NDArray[np.int64], steps: NDArray[np.int64] | None) -> None:
-        lengths = counts[counts >= 0]
-        self.cells += len(lengths)
-        self.lengths.add(lengths)
-        self.has_gaps |= bool((counts == NO_KIND_COUNT).any())
-        if steps is None:
-            self.records += len(lengths)
-        else:
-            self.records += len(found := steps[steps != MISSING_COUNT])
-            self.steps.add(found)
+    def add_counts(self, seen: Sighting) -> int:
+        """Returns how many of these records have it."""
+        self.lengths.add(present := seen.counts[seen.counts >= 0])
+        self.cells += len(present)
+        self.has_gaps |= bool((seen.counts == NO_KIND_COUNT).any())
+        if seen.steps is not None:
+            self.steps.add(present := seen.steps[seen.steps != MISSING_COUNT])
+        self.records += len(present)
+        return len(present)
 
     def add_values(self, kind: Kind, values: Any) -> None:
-        fits = self._fits_companion
-        if fits and len(values) and not (kind == "bytes" and all(map(fits, values))):
-            self._fits_companion = None
+        if self.is_companion and len(values):
+            fits = _COMPANION_VALUES[self.key.rpartition("/")[2]]
+            self.is_companion = kind == "bytes" and all(map(fits, values))
         if kind == "bytes":
             self.is_text = self.is_text and is_text(b" ".join(values))
 
@@ -164,11 +160,34 @@ FeatureId = tuple[str, bool]
 Observer = Callable[[Mapping[FeatureId, Sighting], int], None]
 
 
-class _Gathered(NamedTuple):
-    rows: list[int]
-    counts: list[int]
-    steps: list[int]
-    values: dict[Kind, list[Any]]
+class _Gathered:
+    """One feature in records that are parsed one by one."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._rows: list[int] = []
+        self._steps: list[int] = []
+        self._counts: list[int] = []
+        self._values: dict[Kind, list[Any]] = {}
+
+    def add(self, cells: Sequence[Feature], run: FrameRun, row: int) -> None:
+        self._rows.append(row)
+        self._steps.append(len(cells))
+        for kind, values in map(content_of, cells):
+            self._counts.append(NO_KIND_COUNT if kind is None else len(values))
+            if kind in self._values:
+                self._values[kind] += values
+            elif kind is not None:
+                self._values[kind] = values
+                self._profile.kinds.setdefault(kind, (run.path, run.records[row]))
+
+    def finish(self) -> Sighting:
+        for kind, values in self._values.items():
+            self._profile.add_values(kind, values)
+        # A feature of two kinds gets no field, so it need not be looked into.
+        only, found = self._values.popitem() if len(self._values) == 1 else (None, [])
+        steps = np.array(self._steps, np.int64) if self._profile.is_steps else None
+        return Sighting(np.array(self._rows), np.array(self._counts, np.int64), steps, only, found)
 
 
 class Survey:
@@ -244,37 +263,12 @@ class Survey:
         return list(map(int, np.delete(np.arange(len(run)), familiar)))
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
-        sightings = {}
-        for feature, found in self._gather(run, rows).items():
-            for kind, values in found.values.items():
-                self._profiles[feature].add_values(kind, values)
-            # A feature of two kinds gets no field, so it need not be looked into.
-            only = next(iter(found.values)) if len(found.values) == 1 else None
-            values = [] if only is None else found.values[only]
-            steps = np.array(found.steps, np.int64) if feature[1] else None
-            counts = np.array(found.counts, np.int64)
-            sightings[feature] = Sighting(np.array(found.rows), counts, steps, only, values)
-        if sightings:
-            self._wire = None
-            self._count(sightings, len(run))
-
-    def _gather(self, run: FrameRun, rows: Sequence[int]) -> dict[FeatureId, _Gathered]:
         gathered: dict[FeatureId, _Gathered] = {}
 
-        def gather(key: str, is_steps: bool, features: Iterable[Feature], row: int) -> _Gathered:
-            if (found := gathered.get((key, is_steps))) is None:
-                found = gathered[key, is_steps] = _Gathered([], [], [], {})
-                self._profiles.setdefault((key, is_steps), Profile(key, is_steps))
-            found.rows.append(row)
-            for kind, values in map(content_of, features):
-                found.counts.append(NO_KIND_COUNT if kind is None else len(values))
-                if kind in found.values:
-                    found.values[kind] += values
-                elif kind is not None:
-                    found.values[kind] = values
-                    place = (run.path, run.records[row])
-                    self._profiles[key, is_steps].kinds.setdefault(kind, place)
-            return found
+        def of(feature: FeatureId) -> _Gathered:
+            if feature not in gathered:
+                gathered[feature] = _Gathered(self._profiles.setdefault(feature, Profile(*feature)))
+            return gathered[feature]
 
         for row in rows:
             try:
@@ -286,20 +280,19 @@ class Survey:
                 self.records -= 1
                 continue
             for key, feature in message.context.feature.items():
-                gather(key, False, (feature,), row)
+                of((key, False)).add((feature,), run, row)
             for key, steps in message.feature_lists.feature_list.items():
-                gather(key, True, steps.feature, row).steps.append(len(steps.feature))
+                of((key, True)).add(steps.feature, run, row)
             if len(self._profiles) > MAX_KEYS:
                 cause = f"there are over {MAX_KEYS:,} keys, too many for a model: read with `dict`"
                 raise run.locate(SchemaError(cause), row)
-        return gathered
+        if gathered:
+            self._wire = None
+            self._count({feature: found.finish() for feature, found in gathered.items()}, len(run))
 
     def _count(self, sightings: Mapping[FeatureId, Sighting], rows: int) -> None:
         for feature, seen in sightings.items():
-            profile = self._profiles[feature]
-            before = profile.records
-            profile.add_counts(seen.counts, seen.steps)
-            self._features_seen += profile.records - before
+            self._features_seen += self._profiles[feature].add_counts(seen)
         if self._observe is not None:
             self._observe(sightings, rows)
 
@@ -340,9 +333,8 @@ def parse_example(payload: bytes | memoryview) -> SequenceExample:
         whole = parse(SequenceExample, bytes(payload))
         size = whole.ByteSize()
         whole.DiscardUnknownFields()
-        if whole.ByteSize() == size and not any(
-            map(_is_feature, [*message.context.feature, *lists])
-        ):
+        keys = [*message.context.feature, *lists]
+        if whole.ByteSize() == size and not any(map(_is_feature, keys)):
             return message
     raise OtherMessageError.about(bytes(payload))
 
