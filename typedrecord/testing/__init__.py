@@ -6,9 +6,9 @@ with needs_extra("testing", "typedrecord.testing"):
     from typedrecord.testing._assertions import (
         assert_equal,
         assert_roundtrip,
+        check_evolution,
         check_roundtrip,
         records,
     )
-    from typedrecord.testing._evolution import check_evolution
 
 __all__ = ["assert_equal", "assert_roundtrip", "check_evolution", "check_roundtrip", "records"]

@@ -6,19 +6,17 @@ inside it may be a class that could not be bound at all. So the walk is this fil
 `_models` for each class's fields and for each leaf's node.
 """
 
-from __future__ import annotations
-
 import collections
 import enum
 import functools
 import inspect
-import itertools
 import operator
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from types import GenericAlias
 from typing import Any, Literal, get_args
 
 import pydantic
@@ -26,7 +24,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from pydantic_core import MISSING
 
-from typedrecord._faults import Path, spell
+from typedrecord._faults import spell
 from typedrecord._models import classes, constraints, leaves
 from typedrecord._models.binding import Binding, ChoiceBinding
 from typedrecord._models.custom import SerializedBinding
@@ -38,21 +36,27 @@ from typedrecord._models.walk import CONTAINER_OF, bind_model
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import Unwrapped, is_array, unwrap
+from typedrecord._types.annotations import Unwrapped, is_array, unwrap, unwrap_field
 from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
-from typedrecord.testing._arrays import ArrayMaker, Dimension, any_array_maker, dims_of
 from typedrecord.testing._guessing import Hints
-from typedrecord.testing._instances import FieldValues, Instances, Refusal, ValidatorLog, remedy
-from typedrecord.testing._scalars import json_maker, scalar_maker, serialized_maker
+from typedrecord.testing._instances import Build, Instances, Trace, remedy
+from typedrecord.testing._leaves import (
+    LONGEST_AXIS,
+    ArrayMaker,
+    Dimension,
+    any_array_maker,
+    json_maker,
+    scalar_maker,
+    serialized_maker,
+)
 
 _RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
 _UNMAKEABLE = (pydantic.ImportString, pydantic.BaseModel)
 _MANY_CLASSES = 300  # Classes that all refer to each other are then cut short.
-_LONGEST_AXIS = 4096
-_EXTRA_NAMES = ("some extra", "another/extra")  # No field is likely to have these.
+_ExtraName = Literal["some extra", "another/extra"]  # No field is likely to have these.
 
 
 class _TooDeep(Exception):
@@ -64,14 +68,14 @@ class _NoKnownValues(Exception):
 
 
 @dataclass(frozen=True)
-class _Surroundings:
+class _Site:
     overrides: Overrides
-    path: tuple[str, ...] = ()
+    path: tuple[str, ...]  # The model's name, and then the fields'.
     config: Mapping[str, Any] = field(default_factory=dict)
     overridden: tuple[Any, ...] = ()
     within: tuple[Any, ...] = ()
     hints: Hints = field(default_factory=Hints)
-    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+    dimensions: dict[str, Dimension] = field(default_factory=dict)
     float_element: str = "float"  # What a bare float is stored as, which may be narrower or wider.
 
     @property
@@ -87,83 +91,75 @@ class ModelMakers:
         for name, strategy in given.items():
             if not isinstance(strategy, st.SearchStrategy):
                 raise InvalidArgument(f"{name} needs a strategy, such as st.just({strategy!r})")
-        declared = codec.binding.declared
-        self._model, self._given = declared.name, given
+        declared, self._given = codec.binding.declared, given
         self._paths: list[str] = []
-        self._named: list[Dimension] = []
+        self._axes: list[object] = []  # The dimensions of every array.
         self._recurs = False
-        self._logs: list[ValidatorLog] = []
+        self._classes: list[Instances] = []
         self._only_unpacked: list[tuple[str, ...]] = []
         try:
-            self.root = self._class(
-                declared, _Surroundings(Overrides(codec.overrides)), is_root=True
-            )
+            self.root = self._class(declared, _Site(Overrides(codec.overrides), (declared.name,)))
         except _NoKnownValues as unknown:
-            (path,) = unknown.args
-            raise InvalidArgument(
-                f"no values are known for {spell([self._model, *path])}. "
-                + remedy(self._model, path)
-            ) from None
+            (at,) = unknown.args
+            raise InvalidArgument(f"no values are known for {spell(at)}. {remedy(at)}") from None
         except _TooDeep:
-            raise InvalidArgument(f"{self._model} must contain itself without end") from None
+            raise InvalidArgument(f"{declared.name} must contain itself without end") from None
         for path in given.keys() - self._paths:
             known = ", ".join(dict.fromkeys(self._paths))
-            raise InvalidArgument(f"{self._model} has no field {path!r}; it has {known}")
+            raise InvalidArgument(f"{declared.name} has no field {path!r}; it has {known}")
 
     def gaps(self) -> list[str]:
         """Where the records so far have tried so little that a check of them says little."""
-        gaps = [shortfall for log in self._logs if (shortfall := log.shortfall())]
+        gaps = [shortfall for maker in self._classes if (shortfall := maker.shortfall())]
         gaps += [
-            f"{spell([self._model, *path])} got only values that its `unpack` made, which cannot "
-            f"show what `pack` drops. {remedy(self._model, path)}"
+            f"{spell(path)} got only values that its `unpack` made, which cannot show what `pack` "
+            f"drops. {remedy(path)}"
             for path in self._only_unpacked
         ]
         return list(dict.fromkeys(gaps))
 
-    def _any(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    def _any(self, parts: Unwrapped, site: _Site) -> m.Maker:
         parts, overridden = site.overrides.of_type(parts, site.overridden)
-        functions = [
-            getattr(item, name, None)
-            for item in parts.metadata
-            for name in ("pack", "unpack", "func")
-        ]
+        names = "pack", "unpack", "func"
+        functions = [getattr(item, name, None) for item in parts.metadata for name in names]
         site = replace(site, overridden=overridden, hints=site.hints.with_those_in(functions))
         options: list[m.Maker] = [m.choice_of([None])] if parts.optional else []
         with suppress(_TooDeep):
             options.append(self._present(parts, self._entered(site, *parts.aliases)))
         return _either(options)
 
-    def _entered(self, site: _Surroundings, *names: Any) -> _Surroundings:
+    def _entered(self, site: _Site, *names: Any) -> _Site:
         site = replace(site, within=(*site.within, *names))
         self._recurs |= site.recursions > 0
-        is_crowded = self._recurs and len(self._logs) > _MANY_CLASSES and len(site.within) > 3
+        is_crowded = self._recurs and len(self._classes) > _MANY_CLASSES and len(site.within) > 3
         if names and (site.recursions > _RECURSIONS or is_crowded):
             raise _TooDeep
         return site
 
-    def _present(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    def _present(self, parts: Unwrapped, site: _Site) -> m.Maker:
         via = parts.marker(Via)
         if not via and not parts.marker(AsJson):
             return self._declared(parts, site)
         element = _narrowest_float(via.wire_type) if via else "float64"
+        inside = replace(site, overrides=Overrides({}), float_element=element)
         try:
-            return self._declared(
-                parts, replace(site, overrides=Overrides({}), float_element=element)
-            )
+            return self._declared(parts, inside)
         except _NoKnownValues:
             if via is None:
                 raise
         self._only_unpacked.append(site.path)
         wire = self._any(unwrap(via.wire_type), replace(site, config={}))
-        return self._calls(lambda values: via.unpack(*values.values()), {"packed": wire}, site)
+        maker = Instances(site.path, {"packed": wire}, lambda values: via.unpack(values["packed"]))
+        self._classes.append(maker)
+        return maker
 
-    def _declared(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    def _declared(self, parts: Unwrapped, site: _Site) -> m.Maker:
         annotation = parts.type
         if parts.marker(pydantic.ImportString) or annotation in _UNMAKEABLE:
             raise _NoKnownValues(site.path)
         if parts.marker(leaves.DECODES):
             decoded = self._declared(parts.without(leaves.DECODES), site)
-            return m.Converted(decoded, _serialized(parts, site).dump)
+            return m.Built(_serialized(parts, site).dump, decoded)
         if pydantic.JsonValue in parts.aliases or annotation in (Any, object):
             return json_maker()
         if len(parts.options) > 1:
@@ -179,16 +175,14 @@ class ModelMakers:
         except Unstorable:
             return self._other_class(annotation, site)
 
-    def _single(self, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    def _single(self, parts: Unwrapped, site: _Site) -> m.Maker:
         annotation, origin = parts.type, parts.origin
         if is_array(annotation):
             node = leaves.array(parts).node
             if not isinstance(node, nodes.Tensor | nodes.Many):
                 return any_array_maker()
-            names = [dim for dim in dims_of(node) if isinstance(dim, str)]
-            dimensions = {name: site.dimensions.get(name) or Dimension() for name in names}
-            self._named += dimensions.values()
-            return ArrayMaker(node, dimensions)
+            self._axes += (array := ArrayMaker(node, site.dimensions)).dims
+            return array
         if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
             return _choices(parts, site)
         if annotation is EncodedImage:
@@ -201,14 +195,14 @@ class ModelMakers:
             return self._class(declared, site)
         if leaves.is_subclass(origin, leaves.SECRETS):
             held = {pydantic.SecretBytes: bytes}.get(origin) or (*get_args(annotation), str)[0]
-            return m.Converted(self._any(unwrap(held, _constraints_in(parts)), site), origin)
+            return m.Built(origin, self._any(unwrap(held, _constraints_in(parts)), site))
         maker = serialized_maker(_serialized(parts, site), site.hints)
         return maker or self._other_class(annotation, site)
 
-    def _container(self, container: type, parts: Unwrapped, site: _Surroundings) -> m.Maker:
+    def _container(self, container: type, parts: Unwrapped, site: _Site) -> m.Maker:
         annotation, origin, arguments = parts.type, parts.origin, get_args(parts.type)
         if container is tuple and annotation not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
-            return m.Tuples([self._any(unwrap(argument), site) for argument in arguments])
+            return m.Built(_tuple_of, *(self._any(unwrap(one), site) for one in arguments))
         is_mapping = issubclass(container, dict)
         is_unique = is_mapping or container in (set, frozenset)
         first, second, *_ = (*arguments, int if origin is collections.Counter else Any, Any)
@@ -216,61 +210,51 @@ class ModelMakers:
         try:
             item = self._any(unwrap(str if is_unique and first is Any else first), site)
             if is_mapping:
-                item = m.Tuples([item, self._any(unwrap(second), site)])
+                item = m.Built(_tuple_of, item, self._any(unwrap(second), site))
         except _TooDeep:
             if limits.min_length:
                 raise
             item = m.choice_of([])
-        key = _key_of_entry if is_mapping else m.identity if is_unique else None
+        key = (_key_of_entry if is_mapping else _identity) if is_unique else None
         items = m.Lists(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
         if origin is collections.Counter:
-            return m.Converted(items, lambda entries: collections.Counter(dict(entries)))
-        return m.Converted(items, container)  # Validation gives a defaultdict its factory.
+            return m.Built(lambda entries: collections.Counter(dict(entries)), items)
+        return m.Built(container, items)  # Validation gives a defaultdict its factory.
 
-    def _class(
-        self, declared: classes.RecordClass, site: _Surroundings, is_root: bool = False
-    ) -> m.Maker:
+    def _class(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
         dimensions = {name: Dimension() for name in declared.fields}
-        inside = replace(
-            self._entered(site, declared.annotation),
-            config=declared.config,
-            dimensions={**site.dimensions, **dimensions},
-        )
+        inside = self._entered(site, declared.annotation)
+        inside = replace(inside, config=declared.config, dimensions=site.dimensions | dimensions)
         fields, annotations = {}, {}
         for stored, name in zip(storable_names([*declared.fields]), declared.fields, strict=True):
-            info = declared.fields[name]
-            if name in declared.derived:
-                continue
-            hints = site.hints.with_those_in(_validators_of(declared.cls, name))
-            here = replace(inside, path=(*site.path, name), hints=hints)
-            parts = unwrap(info.annotation, info.metadata)
-            annotations[name] = site.overrides.at_path(parts, ".".join((*site.path, stored)))
-            if annotations[name].marker(Skip):
-                continue
-            fields[name] = self._field(annotations[name], here, name in declared.omittable)
-        named = {name: one for name, one in dimensions.items() if one in self._named}
+            own = unwrap_field(declared.fields[name])
+            parts = site.overrides.at_path(own, ".".join((*site.path[1:], stored)))
+            if name not in declared.derived and not parts.marker(Skip):
+                hints = site.hints.with_those_in(_validators_of(declared.cls, name))
+                here = replace(inside, path=(*site.path, name), hints=hints)
+                fields[name] = self._field(parts, here, name in declared.omittable)
+                annotations[name] = parts
+        named = {name: dimensions[name] for name in fields if dimensions[name] in self._axes}
         for name in named:
-            if ".".join((*site.path, name)) not in self._given:
+            if ".".join((*site.path[1:], name)) not in self._given:
                 fields[name] = m.choice_of(_axis_lengths(annotations[name]))
         defaulted = {name for name in fields if not declared.fields[name].is_required()}
         if declared.keeps_extras:
             fields[nodes.EXTRA] = self._extras(declared, inside)
             defaulted.add(nodes.EXTRA)
-        self._logs.append(log := ValidatorLog(self._model, site.path))
-        return Instances(fields, _builder(declared, is_root), log, defaulted, named)
+        build, trace = _builder(declared, is_root=not site.within)
+        self._classes.append(maker := Instances(site.path, fields, build, trace, defaulted, named))
+        return maker
 
-    def _extras(self, declared: classes.RecordClass, site: _Surroundings) -> m.Maker:
-        options: list[m.Maker] = [m.choice_of([{}])]
-        with suppress(_TooDeep, _NoKnownValues):
-            (_, value_type), *_ = map(get_args, unwrap(declared.extras_type).options)
-            value = self._any(unwrap(value_type), replace(site, float_element="float64"))
-            entries = m.Tuples([m.choice_of(_EXTRA_NAMES), value])
-            some = m.Lists(entries, nodes.UNCONSTRAINED, Hints(), _key_of_entry)
-            options.append(m.Converted(some, dict))
-        return _either(options)
+    def _extras(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
+        (_, value_type), *_ = map(get_args, unwrap(declared.extras_type).options)
+        entries = unwrap(GenericAlias(dict, (_ExtraName, value_type)))
+        with suppress(_NoKnownValues):
+            return self._container(dict, entries, replace(site, float_element="float64"))
+        return m.choice_of([{}])
 
-    def _field(self, parts: Unwrapped, site: _Surroundings, is_omittable: bool) -> m.Maker:
-        self._paths.append(path := ".".join(site.path))
+    def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool) -> m.Maker:
+        self._paths.append(path := ".".join(site.path[1:]))
         if path in self._given:
             # Only its simplest example, which agrees with that of a strategy that it shares with.
             return m.Leaf(self._given[path], examples=1)
@@ -279,10 +263,10 @@ class ModelMakers:
             options.append(self._any(parts, site))
         maker = _either(options)
         if maker.strategy.is_empty:
-            raise InvalidArgument(f"no value can be stored in {spell([self._model, *site.path])}")
+            raise InvalidArgument(f"no value can be stored in {spell(site.path)}")
         return maker
 
-    def _other_class(self, cls: Any, site: _Surroundings) -> m.Maker:
+    def _other_class(self, cls: Any, site: _Site) -> m.Maker:
         """A class that pydantic does not know: by its constructor, or else by hypothesis."""
         if not isinstance(cls, type) or is_array(cls):
             raise _NoKnownValues(site.path)
@@ -296,7 +280,7 @@ class ModelMakers:
                 return m.Leaf(strategy)
         raise _NoKnownValues(site.path)
 
-    def _constructed(self, cls: Any, site: _Surroundings) -> m.Maker:
+    def _constructed(self, cls: Any, site: _Site) -> m.Maker:
         annotations = typing.get_type_hints(cls.__init__, include_extras=True)
         parameters = inspect.signature(cls).parameters
         by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -308,16 +292,8 @@ class ModelMakers:
         for name in parameters:
             annotation = getattr(annotations[name], "type", annotations[name])  # Of an InitVar.
             arguments[name] = self._any(unwrap(annotation), inside)
-        return self._calls(lambda values: cls(**values), arguments, site)
-
-    def _calls(
-        self,
-        function: Callable[[FieldValues], Any],
-        arguments: dict[str, m.Maker],
-        site: _Surroundings,
-    ) -> m.Maker:
-        self._logs.append(log := ValidatorLog(self._model, site.path))
-        return Instances(arguments, _refusing(function, lambda location: []), log)
+        self._classes.append(maker := Instances(site.path, arguments, lambda given: cls(**given)))
+        return maker
 
 
 def _either(options: list[m.Maker]) -> m.Maker:
@@ -326,15 +302,24 @@ def _either(options: list[m.Maker]) -> m.Maker:
     return options[0] if len(options) == 1 else m.Either(options)
 
 
+def _tuple_of(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _identity(value: Any) -> Any:
+    """What makes two items of a set the same when they are stored: all NaNs are one."""
+    return ("NaN",) if value != value else value
+
+
 def _key_of_entry(entry: tuple[Any, Any]) -> Any:
-    return m.identity(entry[0])
+    return _identity(entry[0])
 
 
 def _constraints_in(parts: Unwrapped) -> list[Any]:
     return [item for item in parts.metadata if constraints.declared_in([item])]
 
 
-def _serialized(parts: Unwrapped, site: _Surroundings) -> SerializedBinding:
+def _serialized(parts: Unwrapped, site: _Site) -> SerializedBinding:
     binding = leaves.serialized(parts, site.config)
     if not isinstance(binding, SerializedBinding):
         raise Unstorable("it is not one text", "give it a strategy")
@@ -351,28 +336,27 @@ def _narrowest_float(wire_type: Any) -> str:
     return "float" if any(element.kind == "float" for element in elements) else "float64"
 
 
-def _choices(parts: Unwrapped, site: _Surroundings) -> m.Maker:
+def _choices(parts: Unwrapped, site: _Site) -> m.Maker:
     annotation = parts.type
     options = list(get_args(annotation) or annotation)
     if leaves.is_subclass(annotation, enum.Flag):
         flags = m.Lists(m.choice_of(options), nodes.UNCONSTRAINED, Hints())
-        return m.Converted(flags, lambda some: functools.reduce(operator.or_, some, annotation(0)))
+        return m.Built(lambda some: functools.reduce(operator.or_, some, annotation(0)), flags)
     binding = leaves.choices(parts, site.config)  # Constraints may rule some out.
-    return m.choice_of(
-        [*binding.options.values()] if isinstance(binding, ChoiceBinding) else options
-    )
+    allowed = [*binding.options.values()] if isinstance(binding, ChoiceBinding) else options
+    return m.choice_of(allowed)
 
 
 def _axis_lengths(parts: Unwrapped) -> list[Any]:
     """The few smallest values of a field that an axis of any encoding can have."""
     validate = classes.adapter_for(leaves.declared_type(parts), {}).validate_python
-
-    def valid() -> Iterator[Any]:
-        for length in range(1, _LONGEST_AXIS + 1):
-            with suppress(ValueError):
-                yield validate(length, strict=False)
-
-    return list(itertools.islice(valid(), 3))
+    lengths: list[Any] = []
+    for length in range(1, LONGEST_AXIS + 1):
+        with suppress(ValueError):
+            lengths.append(validate(length, strict=False))
+        if len(lengths) == 3:
+            break
+    return lengths
 
 
 def _validators_of(cls: Any, name: str) -> Iterator[Any]:
@@ -385,30 +369,16 @@ def _validators_of(cls: Any, name: str) -> Iterator[Any]:
     yield from (getattr(cls, method, None) for method in ("__post_init__", "model_post_init"))
 
 
-def _builder(declared: classes.RecordClass, is_root: bool) -> Callable[[FieldValues], Any]:
-    """What makes an instance from its fields' values."""
-    if isinstance(declared, classes.NamedTuple) and not is_root:
-        return lambda values: declared.cls(**values)  # The class around it validates it.
-    is_left_to_outer = isinstance(declared, classes.TypedDict) and not is_root
-    alone = declared if is_left_to_outer else classes.record_class(declared.annotation)
-    assert alone is not None
-    fields = [BoundField(n, n, binding=Binding(), place=alone.place_of(n)) for n in alone.fields]
-    binding = StructBinding(alone, fields, Serializers(alone))
-    if is_left_to_outer:
-        return lambda values: binding.as_input(dict(values))
-    validate = alone.adapter.validate_python
-    return _refusing(
-        lambda values: validate(binding.as_input(dict(values)), strict=False), binding.trace
-    )
-
-
-def _refusing(
-    function: Callable[[FieldValues], Any], trace: Callable[[Any], Path]
-) -> Callable[[FieldValues], Any]:
-    def build(values: FieldValues) -> Any:
-        try:
-            return function(values)
-        except Exception as error:  # Whatever a constructor raises, there is no such instance.
-            raise Refusal(error, trace) from None
-
-    return build
+def _builder(declared: classes.RecordClass, is_root: bool) -> tuple[Build, Trace | None]:
+    """Inside another class, a NamedTuple or a TypedDict is validated by that one."""
+    is_alone = is_root or not isinstance(declared, classes.NamedTuple | classes.TypedDict)
+    if isinstance(declared, classes.NamedTuple) and not is_alone:
+        return lambda values: declared.cls(**values), None
+    own = classes.record_class(declared.annotation) if is_alone else declared
+    assert own is not None
+    fields = [BoundField(n, n, binding=Binding(), place=own.place_of(n)) for n in own.fields]
+    binding = StructBinding(own, fields, Serializers(own))
+    if not is_alone:
+        return lambda values: binding.as_input(dict(values)), None
+    validate = own.adapter.validate_python
+    return lambda values: validate(binding.as_input(dict(values)), strict=False), binding.trace

@@ -1,31 +1,36 @@
-"""Equality and round trips as assertions, and the generated records that they are tried on."""
-
-from __future__ import annotations
+"""Equality, round trips and evolution as assertions, and the records that they are tried on."""
 
 import copy
+import enum
 import tempfile
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping, Set
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import InvalidArgument
 from hypothesis.strategies import SearchStrategy
+from pydantic import RootModel
 
 from typedrecord._batches.batch import Batch
 from typedrecord._errors import DecodeError, EncodeError, callers_level, printable
-from typedrecord._faults import Fault, brief, spell
+from typedrecord._faults import Entry, Fault, Step, brief, spell
 from typedrecord._files.reader import Reader
 from typedrecord._files.writer import Writer
-from typedrecord._models.classes import record_class
+from typedrecord._models.binding import Binding, ChoiceBinding, MaybeBinding
+from typedrecord._models.classes import OMITTED, record_class
 from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.equality import first_difference, parts_of
+from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._records.changes import change_between
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, required_model, schema_of
+from typedrecord._wire.numbers import widened
 from typedrecord.testing._annotations import ModelMakers
 from typedrecord.testing._makers import Strategy, thinned
 
@@ -42,10 +47,10 @@ def assert_equal(a: object, b: object) -> None:
     arrays need the same dtype, shape and values.
     """
     root = type(a).__name__ if record_class(type(a)) else "value"
-    fail_on(first_difference(a, b), root)
+    _fail_on(first_difference(a, b), root)
     if isinstance(a, Batch) and isinstance(b, Batch):
         difference = first_difference(a.present, b.present)
-        fail_on(difference and difference.under("present"), root)
+        _fail_on(difference and difference.under("present"), root)
 
 
 def assert_roundtrip(record: M, model: type[M] | Codec[M] | None = None) -> None:
@@ -59,7 +64,7 @@ def assert_roundtrip(record: M, model: type[M] | Codec[M] | None = None) -> None
     if model is None and record_class(type(record)) is None:
         hint = "give its model too" if isinstance(record, dict) else "see check_roundtrip"
         raise TypeError(f"expected a model instance, got {brief(record)}; {hint}")
-    _roundtrip(codec_of(type(record) if model is None else model), record, snapshot(record))
+    _roundtrip(_codec_of(type(record) if model is None else model), record, _snapshot(record))
 
 
 def check_roundtrip(
@@ -77,13 +82,13 @@ def check_roundtrip(
     Raises AssertionError with the smallest record that fails, or what `records` raises. Warns if
     validators let so little through that passing says little.
     """
-    codec = codec_of(model)
+    codec = _codec_of(model)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "roundtrip.tfrecord")
 
         def roundtrip(record: Any) -> None:
             # Generated records share their parts, so a `pack` gets a copy to spoil.
-            _roundtrip(codec, snapshot(record), record)
+            _roundtrip(codec, _snapshot(record), record)
 
         def through_a_file(record: Any) -> None:
             roundtrip(record)
@@ -92,7 +97,43 @@ def check_roundtrip(
             (again,) = Reader(path, codec)
             _assert_read_back(codec, record, again)
 
-        check_records(through_a_file, codec, strategy, field_strategies, check_edge=roundtrip)
+        _check_records(through_a_file, codec, strategy, field_strategies, check_edge=roundtrip)
+
+
+def check_evolution(
+    old: type[M] | Codec[M],
+    new: type[Any] | Codec[Any],
+    strategy: SearchStrategy[M] | None = None,
+    /,
+    **field_strategies: SearchStrategy[Any],
+) -> None:
+    """Write generated records of `old`, and read them as `new`.
+
+    Unlike `Schema.problems_reading`, this runs validators, `Via` functions and upgrades. `strategy`
+    and `field_strategies` describe the records of `old`, as for `check_roundtrip`.
+
+    Raises AssertionError with the smallest record that `new` refuses, or reads with another value
+    in a field that both models have at the same path. Raises what `records` raises, too.
+    """
+    writer, reader = _codec_of(old), _codec_of(new)
+
+    def evolves(record: Any) -> None:
+        try:
+            payload = writer.pack(_snapshot(record))
+            before = writer.unpack(payload)  # Less whatever the model asks to lose.
+        except (EncodeError, DecodeError) as error:
+            raise AssertionError(f"the old model does not round-trip: {error}") from error
+        try:
+            after = reader.unpack(payload)
+            if (version := reader.version_of(payload)) is not reader:
+                after = version.unpack(payload)  # An upgrade is meant to change values.
+        except DecodeError as error:
+            raise AssertionError(f"the new model refuses an old record: {error}") from error
+        if change := _change(_Bound(before, writer.binding), _Bound(after, version.binding)):
+            change.cause = f"the new model reads another value: {change.cause}"
+            _fail_on(change, version.name)
+
+    _check_records(evolves, writer, strategy, field_strategies, check_edge=evolves)
 
 
 def _roundtrip(codec: ModelCodec[M], record: M, before: M) -> None:
@@ -103,20 +144,20 @@ def _roundtrip(codec: ModelCodec[M], record: M, before: M) -> None:
         raise AssertionError(f"the record does not round-trip: {error}") from error
     if change := first_difference(before, record):
         change.cause = f"packing changed the record that it was given: {change.cause}"
-        fail_on(change, codec.name)
+        _fail_on(change, codec.name)
     _assert_read_back(codec, before, again)
 
 
 def _assert_read_back(codec: ModelCodec[M], record: M, again: M) -> None:
     name, skipped = codec.name, codec.hidden.skipped
     if not codec.is_lossy:
-        fail_on(first_difference(record, again, rounded=True, skipped=skipped), name)
+        _fail_on(first_difference(record, again, rounded=True, skipped=skipped), name)
         checks = nodes_in(codec.binding.declared.adapter.core_schema)
         fields = {key for one in checks if one.get("type") == "typed-dict" for key in one["fields"]}
-        fail_on(_other_zone_or_order(record, again, fields, skipped), name)
+        _fail_on(_other_zone_or_order(record, again, fields, skipped), name)
     # Stored values are exact, so here a float is rounded only if it is stored as a Float32.
     lower = codec.binding.lower
-    fail_on(change_between(codec.root, lower(record), lower(again)), name)
+    _fail_on(change_between(codec.root, lower(record), lower(again)), name)
 
 
 def _other_zone_or_order(
@@ -136,7 +177,7 @@ def _other_zone_or_order(
     return None
 
 
-def fail_on(difference: Fault | None, root: str) -> None:
+def _fail_on(difference: Fault | None, root: str) -> None:
     if difference is not None:
         raise AssertionError(printable(f"{spell([root, *difference.path])}: {difference.cause}"))
 
@@ -151,15 +192,15 @@ def records(model: type[M] | Codec[M], /, **field_strategies: Strategy) -> Searc
     Raises SchemaError if the model cannot be stored, and InvalidArgument for an unknown field.
     If a validator rejects nearly everything, drawing raises FailedHealthCheck and names it.
     """
-    return ModelMakers(codec_of(model), field_strategies).root.strategy
+    return ModelMakers(_codec_of(model), field_strategies).root.strategy
 
 
-def codec_of(model: Any) -> ModelCodec[Any]:
+def _codec_of(model: Any) -> ModelCodec[Any]:
     schema_of(model)  # For its error, if this is no model.
     return required_model(codec_for(model), "testing")
 
 
-def snapshot(record: M) -> M:
+def _snapshot(record: M) -> M:
     """A copy that a `pack` cannot change, or the record itself if it has no equal copy."""
     try:
         twin = copy.deepcopy(record)
@@ -168,7 +209,7 @@ def snapshot(record: M) -> M:
     return record if first_difference(record, twin) else twin
 
 
-def check_records(
+def _check_records(
     check: Callable[[Any], None],
     codec: ModelCodec[Any],
     strategy: Strategy | None,
@@ -213,3 +254,90 @@ def _check_examples(check: Callable[[Any], None], strategy: Strategy) -> None:
         check(record)
 
     example()
+
+
+class _Bound(NamedTuple):
+    """A value, with its binding if it has one: only that tells a TypedDict from a dict."""
+
+    value: Any
+    binding: Binding | None = None
+
+
+def _change(old: _Bound, new: _Bound) -> Fault | None:
+    """The first value that differs. The classes and containers that hold the values may."""
+    old, new = _unwrapped(old), _unwrapped(new)
+    if old.value is OMITTED or (old.value is None and new.value is OMITTED):
+        return None
+    if _is_renumbered(old.value, new.value):
+        return Fault(f"{old.value!r} is read as {new.value!r}")
+    old, new = old._replace(value=_bare(old.value)), new._replace(value=_bare(new.value))
+    if isinstance(old.value, np.ndarray) and first_difference(old.value, new.value) is None:
+        return None
+    if isinstance(old.value, Set) or isinstance(new.value, Set):
+        old, new = _sorted(old), _sorted(new)
+    (kind, before), (other_kind, after) = _parts(old), _parts(new)
+    is_alike = kind == other_kind and (kind == "fields" or before.keys() == after.keys())
+    if not kind or not is_alike:
+        return first_difference(old.value, new.value)
+    for step, part in before.items():
+        if step in after and (change := _change(part, after[step])):
+            return change.under(step)
+    return None
+
+
+def _unwrapped(read: _Bound) -> _Bound:
+    value, binding = read
+    if isinstance(binding, MaybeBinding):
+        return _unwrapped(_Bound(value, binding.item))
+    if isinstance(value, RootModel):
+        return _unwrapped(_Bound(value.root, getattr(binding, "fields", {}).get("root")))
+    if isinstance(binding, UnionBinding) and value is not None and value is not OMITTED:
+        return _Bound(value, binding.member_for(value))
+    if isinstance(binding, ChoiceBinding) and value is not None and value is not OMITTED:
+        return _Bound(binding.lift(binding.lower(value)))  # Under `use_enum_values`.
+    return read
+
+
+def _bare(value: Any) -> Any:
+    value = _unwrapped(_Bound(value)).value
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def _is_renumbered(old: Any, new: Any) -> bool:
+    """Whether either member's name has another value in the other's enum, as `auto()` can cause."""
+    if not (isinstance(old, enum.Enum) and isinstance(new, enum.Enum)):
+        return False
+    return any(
+        first_difference(type(other).__members__.get(member.name or "", member).value, member.value)
+        for one, other in ((old, new), (new, old))
+        for member in (one if isinstance(one, enum.Flag) else [one])
+    )
+
+
+def _sorted(read: _Bound) -> _Bound:
+    if not isinstance(read.value, Set | list | tuple):
+        return read
+    return read._replace(value=sorted(read.value, key=lambda item: repr(_bare(item))))
+
+
+def _parts(read: _Bound) -> tuple[str, dict[Step, _Bound]]:
+    """What kind of parts a value has, if any, and the parts."""
+    value, binding = read
+    if isinstance(binding, StructBinding) and binding.declared.takes(value):
+        values = binding.values_of(value)
+        parts = [_Bound(values[name], field) for name, field in binding.fields.items()]
+        if binding.declared.cls is tuple:
+            return "items", dict(enumerate(parts))
+        return "fields", dict(zip(binding.fields, parts, strict=True))
+    if declared := record_class(type(value)):
+        return "fields", {name: _Bound(getattr(value, name)) for name in declared.fields}
+    if isinstance(value, Mapping):
+        inner = getattr(binding, "values", None)
+        entries: dict[Step, _Bound] = {Entry(_bare(k)): _Bound(value[k], inner) for k in value}
+        return "entries", entries | {"keys": _Bound(set(value))}
+    if isinstance(value, np.ndarray) and value.ndim:
+        value = widened(value).tolist()
+    if isinstance(value, list | tuple | deque):
+        inner = getattr(binding, "item", None)
+        return "items", {place: _Bound(item, inner) for place, item in enumerate(value)}
+    return "", {}

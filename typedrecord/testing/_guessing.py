@@ -10,8 +10,6 @@ A `pack` that has `[:255]` or `"N/A"` in it is worth trying on just those values
 that has `"lab-"` in it is likely to want that text.
 """
 
-from __future__ import annotations
-
 import dis
 import inspect
 import math
@@ -22,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -115,13 +113,13 @@ class Hints:
         is_text = isinstance(sample, str)
         return [word if is_text else word.encode(errors=_ANY_BYTE) for word in self.words]
 
-    def with_those_in(self, functions: Iterable[Any]) -> Hints:
+    def with_those_in(self, functions: Iterable[Any]) -> Self:
         found = [constant for function in functions for constant in _constants(function)]
         found = [one.decode(errors=_ANY_BYTE) if type(one) is bytes else one for one in found]
         words = [w for w in found if type(w) is str and 0 < len(w) <= _LONGEST_WORD]
         numbers = [n for n in found if type(n) in (int, float) and abs(n) < math.inf]
         patterns = [p for p in found if isinstance(p, re.Pattern) and type(p.pattern) is str]
-        return Hints(
+        return type(self)(
             _first([*words, *self.words]),
             _first([*numbers, *self.numbers]),
             _first([*patterns, *self.patterns]),

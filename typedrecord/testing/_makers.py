@@ -1,27 +1,25 @@
 """`Maker`, which makes the values of one annotation, and the makers of containers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import Phase, Verbosity, find, settings
 from hypothesis import strategies as st
-from hypothesis.errors import Unsatisfiable
-from hypothesis.strategies import SearchStrategy
+from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from typedrecord._schema import nodes
 from typedrecord.testing._guessing import Guesser, Hints
 
-Strategy = SearchStrategy[Any]
+Strategy = st.SearchStrategy[Any]
 
 SPARE = 4  # How far past its minimum a list or an axis usually goes. Small records shrink quickly.
 _DRAWN_ITEMS = 16  # A longer list repeats them: hypothesis limits an example's size.
 _LONGEST_LIST = 4096
 _LARGEST_REPEAT = 500_000  # In characters of `repr`. Long lists of long lists stop here.
 _MOST_EDGES = 2000
+_SAMPLING = settings(phases=[Phase.generate], derandomize=True, database=None, deadline=None)
 
 
 class Maker:
@@ -53,26 +51,16 @@ class Leaf(Maker):
         self._known, self._examples = list(edges), examples
 
     def _edges(self) -> list[Any]:
-        return self._known or self._collected()
+        found = self._known[:]
 
-    def _collected(self) -> list[Any]:
-        found: list[Any] = []
-
-        @settings(
-            max_examples=self._examples,
-            phases=[Phase.generate],
-            derandomize=True,
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
-        @given(self.strategy)
-        def collect(value: Any) -> None:
+        def keep_looking(value: Any) -> bool:
             found.append(value)
+            return False
 
-        with suppress(Unsatisfiable):
-            collect()
+        if not found:
+            sampling = settings(_SAMPLING, max_examples=self._examples, verbosity=Verbosity.quiet)
+            with suppress(NoSuchExample, Unsatisfiable):
+                find(self.strategy, keep_looking, settings=sampling)
         return found
 
     def guess(self, guesser: Guesser) -> Any:
@@ -95,35 +83,26 @@ class Either(Maker):
         return guesser.choice(self._options).guess(guesser)
 
 
-class Converted(Maker):
-    def __init__(self, inner: Maker, convert: Callable[[Any], Any]) -> None:
-        self._inner, self._convert = inner, convert
-        self.strategy = inner.strategy.map(convert)
+class Built(Maker):
+    """What a function makes of one value from each of the `parts`."""
+
+    def __init__(self, function: Callable[..., Any], *parts: Maker) -> None:
+        self._function, self._parts = function, parts
+        values = st.tuples(*(part.strategy for part in parts))
+        self.strategy = values.map(lambda drawn: function(*drawn))
 
     def _edges(self) -> list[Any]:
-        return list(map(self._convert, self._inner.edges))
-
-    def guess(self, guesser: Guesser) -> Any:
-        return self._convert(self._inner.guess(guesser))
-
-
-class Tuples(Maker):
-    def __init__(self, items: Sequence[Maker]) -> None:
-        self._items = items
-        self.strategy = st.tuples(*(item.strategy for item in items))
-
-    def _edges(self) -> list[Any]:
-        if not all(item.edges for item in self._items):
+        if not all(part.edges for part in self._parts):
             return []
-        simplest = tuple(item.edges[0] for item in self._items)
-        return [simplest] + [
-            (*simplest[:place], edge, *simplest[place + 1 :])
-            for place, item in enumerate(self._items)
-            for edge in item.edges[1:]
+        simplest = [part.edges[0] for part in self._parts]
+        return [self._function(*simplest)] + [
+            self._function(*simplest[:place], edge, *simplest[place + 1 :])
+            for place, part in enumerate(self._parts)
+            for edge in part.edges[1:]
         ]
 
     def guess(self, guesser: Guesser) -> Any:
-        return tuple(item.guess(guesser) for item in self._items)
+        return self._function(*(part.guess(guesser) for part in self._parts))
 
 
 class Lists(Maker):
@@ -183,11 +162,6 @@ class Lists(Maker):
             with suppress(TypeError):
                 return sorted(items)
         return items
-
-
-def identity(value: Any) -> Any:
-    """What makes two items of a set the same when they are stored: all NaNs are one."""
-    return ("NaN",) if value != value else value
 
 
 def distinct(values: Iterable[Any], key: Callable[[Any], Any]) -> list[Any]:

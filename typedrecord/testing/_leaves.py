@@ -1,12 +1,12 @@
-"""Makers of values that hold no others, within their constraints and out to their edges."""
-
-from __future__ import annotations
+"""Makers of scalars and arrays, within their constraints and out to their edges."""
 
 import functools
 import ipaddress
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -20,7 +20,7 @@ import numpy as np
 import pydantic
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
-from pydantic import TypeAdapter
+from hypothesis.extra.numpy import arrays
 
 from typedrecord._faults import Fault
 from typedrecord._models.binding import ScalarBinding
@@ -29,9 +29,9 @@ from typedrecord._models.rebuild import annotation_for
 from typedrecord._schema import nodes
 from typedrecord._types.elements.element import BOUNDS
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord.testing._arrays import ArrayMaker
+from typedrecord._wire.numbers import dtype_named, is_bfloat16
 from typedrecord.testing._guessing import Guesser, Hints
-from typedrecord.testing._makers import Leaf, Maker, Strategy, cycled, distinct
+from typedrecord.testing._makers import SPARE, Either, Leaf, Maker, Strategy, cycled, distinct
 
 # A strategy for plain values, and the edges to aim at. Edges that are invalid are dropped later.
 _Candidates = tuple[Strategy, list[Any]]
@@ -39,6 +39,7 @@ _Candidates = tuple[Strategy, list[Any]]
 _CHARACTERS = st.characters(codec="utf-8")
 _LONG_TEXT = 300  # More than one byte can count.
 _LONGEST_TEXT = 2**17
+LONGEST_AXIS = 4096
 _ZONES: list[tzinfo] = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -210, 765)]
 with suppress(ZoneInfoNotFoundError):  # Windows has no zones unless tzdata is installed.
     _ZONES.append(ZoneInfo("Europe/Berlin"))
@@ -80,11 +81,13 @@ _SAMPLES = (
 _WHOLE_NUMBERS = (0, 1, -1, 2, 100, 1023, 1025, 2**31, 2**53 + 1, 2**63 - 1)
 _KNOWN_TO_HYPOTHESIS = (Fraction, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
-_JSON_SCALARS = st.one_of(
-    st.none(), st.booleans(), st.integers(), st.text(_CHARACTERS), st.floats(-1e300, 1e300)
+_USUAL_ARRAYS = (
+    *(("float32", (None,)), ("float32", (None, None)), ("float64", (None, None))),
+    *(("uint8", (None, None, 3)), ("int64", (None,)), ("bool", (None, None)), ("float64", ())),
 )
+
 _JSON_VALUES = st.recursive(
-    _JSON_SCALARS,
+    st.none() | st.booleans() | st.integers() | st.text(_CHARACTERS) | st.floats(-1e300, 1e300),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(_CHARACTERS), inner),
     max_leaves=5,
 )
@@ -189,85 +192,69 @@ def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
     return _valid(st.from_type(kind).map(stored).filter(lambda plain: plain is not None), node), []
 
 
-def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candidates:
-    step = abs(Fraction(node.constraints.multiple_of or 1)).numerator
-    first, last = _multiples(node.constraints, Fraction(step), low, high)
+def _multiples(limits: nodes.Constraints, step: Any, low: Any, high: Any) -> _Candidates:
+    """Any multiple of `step` within all the bounds, and the least and the greatest."""
+    first, last = math.ceil(low / Fraction(step)), math.floor(high / Fraction(step))
+    for name, value in limits.declared().items():
+        if name in BOUNDS and math.isfinite(float(value)):
+            count = Fraction(value) / Fraction(step)
+            if name in ("gt", "ge"):
+                first = max(first, math.floor(count) + 1 if name == "gt" else math.ceil(count))
+            else:
+                last = min(last, math.ceil(count) - 1 if name == "lt" else math.floor(count))
     if first > last:
         return st.nothing(), []
+    return st.integers(first, last).map(step.__mul__), [step * first, step * last]
+
+
+def _integers(node: nodes.Scalar, hints: Hints, low: int, high: int) -> _Candidates:
+    step = abs(Fraction(node.constraints.multiple_of or 1)).numerator
+    multiples, ends = _multiples(node.constraints, step, low, high)
     dtype = np.dtype(node.stored_as.dtype)
     unit = np.datetime_data(dtype)[0] if dtype.kind in "mM" else ""
     usual = {"us": _MOMENTS, "D": (*_INTEGERS, *_DAYS)}.get(unit, _INTEGERS)
     hinted = [number + by for number in hints.integers for by in (0, 1, -1)]
-    edges = [*usual, *hinted, first * step, last * step]
-    return st.integers(first, last).map(step.__mul__), edges
-
-
-def _multiples(limits: nodes.Constraints, step: Fraction, low: Any, high: Any) -> tuple[int, int]:
-    """The least and greatest `n` for which `n * step` is within the bounds."""
-    firsts, lasts = [math.ceil(low / step)], [math.floor(high / step)]
-    for name, value in limits.declared().items():
-        if name in BOUNDS and math.isfinite(float(value)):
-            count = Fraction(value) / step
-            if name in ("gt", "ge"):
-                firsts.append(math.floor(count) + 1 if name == "gt" else math.ceil(count))
-            else:
-                lasts.append(math.ceil(count) - 1 if name == "lt" else math.floor(count))
-    return max(firsts), min(lasts)
+    return multiples, [*usual, *hinted, *ends]
 
 
 def _floats(node: nodes.Scalar, hints: Hints) -> _Candidates:
-    limits = node.constraints
-    narrow: Any = np.float64 if node.stored_as.dtype == "float64" else np.float32
+    limits, element = node.constraints, node.stored_as
     if limits.multiple_of:
         step = Fraction(str(limits.multiple_of))
-        first, last = _multiples(limits, step, -1000 * step, 1000 * step)
-        if first > last:  # The bounds lie far from zero.
-            first, last = _multiples(limits, step, -(2**53) * step, 2**53 * step)
-        counts = st.integers(first, last) if first <= last else st.nothing()
-        ends = [float(count * step) for count in (first, last)]
-        return _valid(counts.map(lambda count: float(count * step)), node), [0.0, *ends]
-
-    def inward(bound: Any, strict: bool, direction: float) -> float:
-        """The nearest value of this width on the allowed side: hypothesis wants exact bounds."""
-        with np.errstate(over="ignore"):
-            value = narrow(bound)
-        outside = float(value) < bound if direction > 0 else float(value) > bound
-        if outside or (strict and float(value) == bound):
-            value = np.nextafter(value, narrow(direction * math.inf))
-        return float(value)
-
-    declared = limits.declared()
-    lows = [inward(declared[name], name == "gt", 1) for name in ("gt", "ge") if name in declared]
-    highs = [inward(declared[name], name == "lt", -1) for name in ("lt", "le") if name in declared]
-    largest = float(np.finfo(np.float32 if node.stored_as.kind == "float" else np.float64).max)
-    low, high = max([-largest, *lows]), min([largest, *highs])
-    if low > high:
+        multiples, ends = _multiples(limits, step, -1000 * step, 1000 * step)
+        if not ends:  # The bounds lie far from zero.
+            multiples, ends = _multiples(limits, step, -(2**53) * step, 2**53 * step)
+        return _valid(multiples.map(float), node), [0.0, *map(float, ends)]
+    narrow: Any = np.float64 if element.dtype == "float64" else np.float32
+    largest = float(np.finfo(np.float32 if element.kind == "float" else np.float64).max)
+    # Hypothesis wants bounds of this very width. Each is the declared one, rounded, or next to it.
+    with np.errstate(over="ignore"):
+        bounds = [narrow(value) for name, value in limits.declared().items() if name in BOUNDS]
+        bounds += [np.nextafter(one, narrow(to)) for one in bounds for to in (-np.inf, np.inf)]
+    near = [one for one in (-largest, largest, *map(float, bounds)) if abs(one) <= largest]
+    if not (ends := [one for one in near if _validated(node, one) is not None]):
         return st.nothing(), []
-    inside = st.floats(low, high, width=64 if narrow is np.float64 else 32)
-    extremes = [float(np.finfo(narrow).smallest_subnormal), low, high, -math.inf, math.inf]
-    edges = [float(narrow(n)) for n in (*_FLOATS, *hints.numbers) if abs(n) <= largest]
-    return inside, [*edges, *extremes, *([] if lows or highs else [math.nan])]
+    extremes = [float(np.finfo(narrow).smallest_subnormal), min(ends), max(ends)]
+    usual = [float(narrow(one)) for one in (*_FLOATS, *hints.numbers) if abs(one) <= largest]
+    inside = st.floats(min(ends), max(ends), width=64 if narrow is np.float64 else 32)
+    return inside, [*usual, *extremes, -math.inf, math.inf, math.nan]
 
 
 def _decimals(node: nodes.Scalar, hints: Hints) -> _Candidates:
     limits = node.constraints.arguments(node.stored_as)
     digits, places = limits.get("max_digits"), limits.get("decimal_places")
     reach = max([0, *(limits[name].adjusted() for name in limits.keys() & BOUNDS)])
-    ends: list[Decimal] = []
-
-    def with_places(count: int) -> Strategy:
+    options, ends = [], []
+    for count in range(min(6 if places is None else places, 6 if digits is None else digits) + 1):
         step = limits.get("multiple_of") or Decimal(1).scaleb(-count)
         whole = 12 + reach if digits is None else digits - (count if places is None else places)
         largest = 10**whole - Fraction(1, 10**count)
-        first, last = _multiples(node.constraints, Fraction(step), -largest, largest)
-        ends.extend([step * first, step * last, step])
-        return st.integers(first, last).map(step.__mul__) if first <= last else st.nothing()
-
-    most = min(6 if places is None else places, 6 if digits is None else digits)
+        multiples, its_ends = _multiples(node.constraints, step, -largest, largest)
+        options.append(multiples)
+        ends.append([*its_ends, step])
     special = ["NaN", "Infinity"] if limits == {"allow_inf_nan": True} else []
-    options = st.one_of([*map(with_places, range(most + 1))]).map(str)
-    edges = [*_DECIMALS, *hints.numbers, *ends[:2], *ends[-3:], *special]
-    return _valid(options, node), list(map(str, edges))
+    edges = [*_DECIMALS, *hints.numbers, *ends[0], *ends[-1], *special]
+    return _valid(st.one_of(options).map(str), node), list(map(str, edges))
 
 
 def _at_every_length(usual: list[Any], filler: Any, node: nodes.Scalar, hints: Hints) -> list[Any]:
@@ -321,7 +308,7 @@ def _fitted(text: str, limits: nodes.Constraints, place: int) -> str:
 
 @functools.lru_cache(maxsize=512)
 def _validator(node: nodes.Scalar) -> Callable[[Any], Any]:
-    return TypeAdapter(annotation_for(node)).validate_python
+    return pydantic.TypeAdapter(annotation_for(node)).validate_python
 
 
 def _validated(node: nodes.Scalar, plain: Any) -> Any:
@@ -380,7 +367,7 @@ def serialized_maker(binding: SerializedBinding, hints: Hints) -> Maker | None:
             others = [st.from_type(binding.annotation).map(str)]
         elif "pattern" in described:
             with suppress(re.error):
-                others = [st.from_regex(described["pattern"], fullmatch=True, alphabet=_CHARACTERS)]
+                others = [_matching(re.compile(described["pattern"]))]
     taken = list(filter(is_taken, [*samples, *described.get("examples", ())]))
     if not taken:
         return Leaf(others[0].filter(is_taken).map(binding.lift)) if others else None
@@ -397,3 +384,92 @@ def _schemes(annotation: Any) -> Iterator[str]:
         allowed = getattr(getattr(part, "_constraints", part), "allowed_schemes", None)
         yield from (allowed or ())[:2]
     yield "https"
+
+
+class Dimension(threading.local):
+    """A field that may name an axis. Its class sets `length` before it makes any array."""
+
+    length: int | None = None
+
+
+class ArrayMaker(Maker):
+    """`node` is a Tensor, or the `Many` of an array whose first axis is the steps.
+
+    `named` has the fields around it.
+    """
+
+    def __init__(self, node: nodes.Tensor | nodes.Many, named: Mapping[str, Dimension]) -> None:
+        tensor = node.item if isinstance(node, nodes.Many) else node
+        assert isinstance(tensor, nodes.Tensor)
+        steps = [node.size_name] if isinstance(node, nodes.Many) else []
+        self._dtype, self._has_steps = dtype_named(tensor.dtype), bool(steps)
+        self.dims = [
+            named.get(dim) or Dimension() if isinstance(dim, str) else dim
+            for dim in (*steps, *tensor.dims)
+        ]
+        low, high = node.constraints.min_length or 0, node.constraints.max_length
+        longest = [high] if high and high <= LONGEST_AXIS else []
+        first = [n for n in (*range(low, low + SPARE + 1), *longest) if high is None or n <= high]
+        self._lengths = [first] if steps else []
+        for axis in range(len(tensor.dims)):
+            allowed = tensor.stored_as.sizes(tensor.dtype, axis)
+            tried = range(SPARE + 1) if self._lengths else first
+            self._lengths.append([length for length in tried if length in allowed])
+        # Hypothesis does not know bfloat16, which is the top half of a float32.
+        drawn = np.dtype(np.float32) if is_bfloat16(self._dtype) else self._dtype
+        self._values = Leaf(arrays(drawn, st.integers(1, SPARE)), _telling_values(drawn))
+
+        @st.composite
+        def any_array(draw: st.DrawFn) -> Any:
+            shape = [draw(st.sampled_from(axis)) for axis in self._axes()]
+            return self._filled(draw(arrays(drawn, math.prod(shape))), shape)
+
+        self.strategy = any_array()
+
+    def _fixed(self) -> list[int | None]:
+        return [dim.length if isinstance(dim, Dimension) else dim for dim in self.dims]
+
+    def _axes(self) -> list[list[int]]:
+        """The lengths that each axis may have."""
+        pairs = zip(self._fixed(), self._lengths, strict=True)
+        return [lengths if fixed is None else [fixed] for fixed, lengths in pairs]
+
+    def _filled(self, values: Any, shape: Sequence[int]) -> Any:
+        if self._has_steps and shape[0] == 0:  # Nothing is stored that could keep the other axes.
+            shape = (0, *(fixed or 0 for fixed in self._fixed()[1:]))
+        with np.errstate(all="ignore"):
+            return np.resize(values, shape).astype(self._dtype, copy=False)
+
+    def _edges(self) -> list[Any]:
+        axes, (zeros, counting, *others) = self._axes(), self._values.edges
+        if not all(axes):
+            return []
+        # Each axis of another length, so that a transposition shows.
+        usual = [axis[min(place + 2, len(axis) - 1)] for place, axis in enumerate(axes)]
+        corners = itertools.islice(itertools.product(*({a[0]: 0, a[-1]: 0} for a in axes)), 16)
+        shaped = [self._filled(zeros, shape) for shape in corners]
+        return shaped + [self._filled(values, usual) for values in (counting, *others)]
+
+    def guess(self, guesser: Guesser) -> Any:
+        shape = []
+        for place, axis in enumerate(self._axes()):
+            length = guesser.size(axis=place)
+            shape.append(length if length in axis else guesser.choice(axis))
+        values = guesser.sample(self._values)
+        if guesser.chance(0.5):
+            values = self._values.edges[0] + np.array(guesser.chance(0.5), values.dtype)
+        return self._filled(values, shape)
+
+
+def any_array_maker() -> Maker:
+    """For an annotation that names no dtype, and so no shape either."""
+    return Either([ArrayMaker(nodes.Tensor(dtype, dims), {}) for dtype, dims in _USUAL_ARRAYS])
+
+
+def _telling_values(dtype: np.dtype[Any]) -> list[Any]:
+    rows: list[Any] = [[0], range(7)]
+    if dtype.kind in "iu":
+        rows += [[np.iinfo(dtype).max], [np.iinfo(dtype).min]]
+    if dtype.kind in "fc":
+        rows += [[0.1, -1], [np.finfo(dtype).max], [np.nan], [np.inf, -np.inf]]
+    return [np.array(row, dtype) for row in rows]
