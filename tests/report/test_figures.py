@@ -17,7 +17,7 @@ import typedrecord as tr
 from tests.report.samples import encoded, episodes, write
 from typedrecord import tfds
 from typedrecord._census import census
-from typedrecord._census.tallies import Tally
+from typedrecord._census.fields import Tally
 from typedrecord.report import describe
 
 

@@ -1,14 +1,11 @@
 """`schema` and `check`: the gate that stops a breaking change to a model in CI."""
 
-from __future__ import annotations
-
 import json
 import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
@@ -24,42 +21,22 @@ from typedrecord._schema.signatures import compare_versions
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.shard_names import is_manifest_name
-from typedrecord._storage.locations import Input
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.spelling import is_json
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
+# The members of a verdict that list fields, and what is said of each of those.
+_NOTES = {
+    "not_compared": "is stored as JSON, so its type was not compared: check it with "
+    "`typedrecord verify --model`, or with testing.check_evolution",
+    "maybe_renamed": "is no longer read. If a new field replaces it, give that a "
+    "validation_alias or an upgrade, or old records will have its default",
+}
 
 
 class CouldNotRun(click.ClickException):
-    """Its exit status is not 1, which a CI step takes to mean "incompatible"."""
-
-    exit_code = 2
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    old: str
-    problems: list[str]
-    not_compared: list[str]
-    """The fields that are stored as JSON, of whose type a schema says no more than that."""
-    maybe_renamed: list[str]
-    """The old fields that nothing reads, if there are also new ones that would take a default."""
-
-    def __str__(self) -> str:
-        outcome = counted(len(self.problems), "problem") if self.problems else "compatible"
-        notes = [
-            f"note: {path} is stored as JSON, so its type was not compared: "
-            "check it with `typedrecord verify --model`, or with testing.check_evolution"
-            for path in map(printable, self.not_compared)
-        ]
-        notes += (
-            f"note: {path} is no longer read. If a new field replaces it, give that a "
-            "validation_alias or an upgrade, or old records will have its default"
-            for path in map(printable, self.maybe_renamed)
-        )
-        return "\n  ".join([f"{self.old}: {outcome}", *self.problems, *notes])
+    exit_code = 2  # Not 1, which a CI step takes to mean "incompatible".
 
 
 def schema(model: Codec[Any]) -> None:
@@ -67,45 +44,45 @@ def schema(model: Codec[Any]) -> None:
 
 
 def check(model: Codec[Any], olds: Sequence[str], as_json: bool) -> None:
-    new = _model_in(model)
-    verdicts: list[_Verdict] = []
+    new, verdicts = _model_in(model), []
     for old in olds:
         try:
-            verdicts += [_compare(new, each, name) for name, each in _schemas_of(old)]
+            verdicts += [{"old": name} | _compared(new, each) for name, each in _schemas_of(old)]
         except Exception as error:  # Even a crash must not pass for a verdict.
-            is_expected = isinstance(error, TypedRecordError | OSError)
-            cause = error if is_expected else describe(error)
+            cause = error if isinstance(error, TypedRecordError | OSError) else describe(error)
             raise CouldNotRun(f"cannot check against {redacted(old)!r}: {cause}") from None
-    is_compatible = not any(verdict.problems for verdict in verdicts)
+    is_compatible = not any(verdict["problems"] for verdict in verdicts)
     with suppress(BrokenPipeError):  # The exit status is still owed.
         if as_json:
-            show_json({"compatible": is_compatible, "checked": list(map(asdict, verdicts))})
+            show_json({"compatible": is_compatible, "checked": verdicts})
         else:
-            show("\n".join(map(str, verdicts)))
+            show("\n".join(map(_in_words, verdicts)))
     if not is_compatible:
         raise click.exceptions.Exit(1)
 
 
-def _compare(new: ModelCodec[Any], old: Schema, name: str) -> _Verdict:
+def _in_words(verdict: dict[str, Any]) -> str:
+    problems = verdict["problems"]
+    outcome = counted(len(problems), "problem") if problems else "compatible"
+    notes = (f"note: {printable(path)} {_NOTES[kind]}" for kind in _NOTES for path in verdict[kind])
+    return "\n  ".join([f"{verdict['old']}: {outcome}", *problems, *notes])
+
+
+def _compared(new: ModelCodec[Any], old: Schema) -> dict[str, Any]:
     written = {column.key for column in old.columns}
     in_json = [one.path for one in new.schema.columns if is_json(one) and one.key in written]
-    findings = compare_versions([*map(layout_of, new.schemas)], written_layout_of(old))
-    problems = summary(findings)
-    return _Verdict(name, problems, in_json, [] if problems else _maybe_renamed(new, old))
-
-
-def _maybe_renamed(new: ModelCodec[Any], old: Schema) -> list[str]:
-    """To a schema, a rename with a default is a dropped field and a new one, and both are fine."""
+    problems = summary(compare_versions([*map(layout_of, new.schemas)], written_layout_of(old)))
     columns = [column for version in new.schemas for column in version.columns]
     read = {column.key for column in columns}
-    if read <= {column.key for column in old.columns}:
-        return []
     aliases = {alias for one in columns for child in one.fields for alias in child.field.aliases}
-    return [
+    unread = [
         column.path
         for column in old.columns
         if column.key not in read and aliases.isdisjoint(one.field.key for one in column.fields)
     ]
+    # To a schema, a rename with a default is a dropped field and a new one, and both are fine.
+    renamed = [] if problems or read <= written else unread
+    return {"problems": problems, "not_compared": in_json, "maybe_renamed": renamed}
 
 
 def _model_in(model: Codec[Any]) -> ModelCodec[Any]:
@@ -120,46 +97,33 @@ def _schemas_of(old: str) -> Iterator[tuple[str, Schema]]:
     if old == "-":
         yield "standard input", Schema.from_json(sys.stdin.buffer.read())
     elif _MODEL_NAME.fullmatch(old) and not location_of(old).is_file():
-        yield old, _schema_of_model(old)
+        # In a process of its own, because two versions of a model often import a module of the
+        # same name, and here they would both get the version that was imported first.
+        command = [sys.executable, "-m", "typedrecord", "schema", f"--model={old}"]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise SchemaError(done.stderr.rpartition("'--model': ")[2].strip())
+        yield old, Schema.from_json(done.stdout)
     elif old.lower().endswith(".json"):
         for file in resolve(old).files:
-            yield file.name, _schema_in_file(file)
+            text = file.read_sidecar(file.base_name) or b""
+            if is_manifest_name(file.base_name):
+                yield file.name, _schema_in(Manifest.from_json(text, file.name), file.name)
+            else:
+                yield file.name, Schema.from_json(text)
     else:
-        yield from _schemas_of_shards(old)
+        location = location_of(old)
+        sources = resolve(location.child("*") if location.is_folder() else location)
+        first_shards: dict[Manifest | None, str] = {}
+        for shard in sources.shards:
+            first_shards.setdefault(shard.manifest, shard.file.name)
+        if None in first_shards and sources.faults:
+            raise sources.faults[0]  # Such as a manifest that cannot be read.
+        for manifest, name in first_shards.items():
+            yield redacted(old) if len(first_shards) == 1 else name, _schema_in(manifest, name)
 
 
-def _schema_of_model(name: str) -> Schema:
-    """Loaded in a process of its own, because two versions of a model often import a module of
-    the same name, and here they would both get the version that was imported first."""
-    command = [sys.executable, "-m", "typedrecord", "schema", f"--model={name}"]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise SchemaError(done.stderr.rpartition("'--model': ")[2].strip())
-    return Schema.from_json(done.stdout)
-
-
-def _schema_in_file(file: Input) -> Schema:
-    text = file.read_sidecar(file.base_name) or b""
-    if is_manifest_name(file.base_name):
-        return _schema_in_manifest(Manifest.from_json(text, file.name), file.name)
-    return Schema.from_json(text)
-
-
-def _schemas_of_shards(pattern: str) -> list[tuple[str, Schema]]:
-    location = location_of(pattern)
-    sources = resolve(location.child("*") if location.is_folder() else location)
-    first_shards: dict[Manifest | None, str] = {}
-    for shard in sources.shards:
-        first_shards.setdefault(shard.manifest, shard.file.name)
-    if None in first_shards and sources.faults:
-        raise sources.faults[0]  # Such as a manifest that cannot be read.
-    return [
-        (redacted(pattern) if len(first_shards) == 1 else name, _schema_in_manifest(manifest, name))
-        for manifest, name in first_shards.items()
-    ]
-
-
-def _schema_in_manifest(manifest: Manifest | None, name: str) -> Schema:
+def _schema_in(manifest: Manifest | None, name: str) -> Schema:
     if manifest is None or manifest.schema is None:
         raise SchemaError(
             f"no manifest says which model wrote {name}. Give a .json file that `typedrecord "

@@ -1,11 +1,12 @@
-"""`head` and `info --records`: records one at a time, for eyes."""
+"""`head`, `info --records`, `cat` and `events`, which print records one at a time."""
 
-from __future__ import annotations
-
+import csv
+import io
 import reprlib
+import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -15,22 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from typedrecord._census.declared import folder_of
-from typedrecord._cli.opening import (
-    declared_model,
-    for_model,
-    opened,
-    tfds_folder,
-)
-from typedrecord._cli.printing import aligned, counted, show, show_json
+from typedrecord._census.census import folder_of
+from typedrecord._cli.opening import Inputs, as_usage_error
+from typedrecord._cli.printing import aligned, counted, say, show, show_json
 from typedrecord._errors import DecodeError, TypedRecordError, locate, printable
 from typedrecord._faults import Fault
 from typedrecord._files.plan import Plan
+from typedrecord._infer.inference import RAISE
 from typedrecord._infer.survey import OtherMessageError, content_of, is_text, parse_example
 from typedrecord._models.hiding import Hidden
-from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import model_of
+from typedrecord._tables.delimited import defused
+from typedrecord._tables.inputs import RecordFiles
+from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.spelling import spell_time
+from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.elements.times import Datetime
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.examples.companions import COMPANION_OF
@@ -43,99 +43,57 @@ _LINE = 72
 _SECTIONS = ("context", "steps")
 
 
-class _LocatedPayload(NamedTuple):
-    path: str | None
-    record: int
-    offset: int
-    payload: bytes
-
-    def show(self, plan: Plan, rows: Sequence[Sequence[str]]) -> None:
-        file = f"{printable(self.path or '')}, " * (len(plan.sources.files) > 1)
-        place = f"{counted(len(self.payload), 'byte')} at byte {self.offset:,}"
-        show("\n".join([f"{file}record {self.record} ({place})", *aligned(rows, "  ")]))
-
-    def decoded(self, model: Codec[Any]) -> Any:
-        try:
-            value = model.unpack(self.payload)
-        except DecodeError as error:
-            raise locate(error, self.path, self.record, self.offset) from None
-        if (codec := model_of(model)) and (codec.hidden.skipped or codec.hidden.excluded):
-            return _without_unstored(codec.hidden, value)
-        return value
+def cat(inputs: Inputs) -> None:
+    with inputs.opened(rereads=inputs.model is None, prints=True) as plan:
+        source = RecordFiles(plan, inputs.or_declared_model(plan))
+        write_json_lines(sys.stdout.buffer, source.view(None).objects(source.runs(), RAISE))
 
 
-class _ShownFeature(NamedTuple):
-    key: str
-    is_steps: bool
-    kind: str | None
-    values: list[Any]
-    """For a feature list, a list for each step."""
+def events(path: str, tags: Sequence[str]) -> None:
+    from typedrecord.tensorboard import EventReader
 
-    @property
-    def shape(self) -> str:
-        if self.is_steps:
-            return f"{counted(len(self.values), 'step')} of {self.kind or 'none'}"
-        return f"{self.kind}[{len(self.values)}]" if self.kind else "none"
-
-
-class _Shortener(reprlib.Repr):
-    def __init__(self) -> None:
-        super().__init__()
-        self.maxlevel, self.maxstring, self.maxother, self.maxdict = 3, 72, 72, _SHOWN
-        self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = _SHOWN
-
-    def repr1(self, value: Any, level: int) -> str:
-        match value := _members(value) or value:
-            case np.ndarray() if value.ndim > 1:
-                return f"<{value.dtype} array of shape {value.shape}>"
-            case np.ndarray():
-                value = (value[: _SHOWN + 1] if value.ndim else value).tolist()
-            case EncodedImage():
-                return f"<{value.format} of shape {value.shape}>"
-            case bytes() if len(value) > 16:
-                return f"{value[:16]!r}... ({len(value):,} bytes)"
-            case datetime():
-                return spell_time(Datetime(), Datetime().store(value))
-            case float():
-                value = as_written(value)
-        return super().repr1(value, level)
+    with as_usage_error():
+        reader = EventReader(sys.stdin.buffer if path == "-" else path)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As every table that we write, in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    table, seen = csv.writer(sys.stdout, lineterminator="\n"), set()
+    table.writerow(["run", "tag", "step", "wall_time", "value"])
+    for run, tag, step, wall_time, value in reader.scalars(tags or None):
+        seen.add(tag)
+        names = (defused(printable(name)) for name in (run, tag))
+        table.writerow([*names, step, wall_time, spell_float(as_written(value))])
+    for tag in tags:
+        if tag not in seen:
+            say(f"warning: no scalar has the tag {tag!r}")
 
 
-_shortened = _Shortener().repr
-
-
-def head(
-    paths: Sequence[str], limit: int, skip: int, model: Codec[Any] | None, check_schema: bool
-) -> None:
-    whole = "all" if model is None and tfds_folder(paths) else None
-    with (
-        opened(paths, recover=skip > 0, prints=True, default_split=whole) as plan,
-        closing(_records(for_model(plan, model, check_schema), skip)) as records,
-    ):
-        lines_for: Callable[[str, Any], Iterator[tuple[str, str]]] = _leaves
-        if model is None and (folder := folder_of(plan)):
-            model, lines_for = declared_model(plan), partial(_columns, labels_of_folder(folder))
+def head(inputs: Inputs, limit: int, skip: int) -> None:
+    opening = (inputs if inputs.model else inputs.or_all_splits()).opened
+    with opening(recover=skip > 0, prints=True) as plan, closing(_records(plan, skip)) as records:
+        model, folder = inputs.or_declared_model(plan).model, not inputs.model and folder_of(plan)
+        hidden = codec.hidden if (codec := model_of(model)) else Hidden()
+        short = _Shortener(hidden, labels_of_folder(folder) if folder else None)
         for record in islice(records, limit):
             if model is not None:
-                record.show(plan, list(lines_for("", record.decoded(model))))
+                try:
+                    value = model.unpack(record.payload)
+                except DecodeError as error:
+                    raise locate(error, record.path, record.record, record.offset) from None
+                record.show(plan, *short.lines("", value))
             elif (features := _features(record.payload)) is None:
-                record.show(plan, [("not an Example:", _shortened(_readable(record.payload)))])
+                record.show(plan, ("not an Example:", short.stored(record.payload)))
             else:
-                record.show(
-                    plan,
-                    [
-                        (f.key, f.shape, _shortened(_readable(f.values)) * bool(f.kind))
-                        for f in features
-                    ],
-                )
+                rows = ((f.key, f.shape, short.stored(f.values) * bool(f.kind)) for f in features)
+                record.show(plan, *rows)
 
 
-def list_features(paths: Sequence[str], as_json: bool) -> None:
-    with opened(paths, prints=True) as plan, closing(_records(plan)) as records:
+def list_features(inputs: Inputs, as_json: bool) -> None:
+    opening = replace(inputs, model=None).opened(prints=True)
+    with opening as plan, closing(_records(plan)) as records:
         for record in records:
             features = _features(record.payload)
             if not as_json:
-                record.show(plan, [(feature.key, feature.shape) for feature in features or ()])
+                record.show(plan, *((feature.key, feature.shape) for feature in features or ()))
                 continue
             listed = [
                 {"key": key, "section": _SECTIONS[is_steps], "kind": kind, "length": len(values)}
@@ -144,6 +102,18 @@ def list_features(paths: Sequence[str], as_json: bool) -> None:
             place = {"path": record.path, "record": record.record, "offset": record.offset}
             place["bytes"] = len(record.payload)
             show_json(place | {"features": None if features is None else listed})
+
+
+class _LocatedPayload(NamedTuple):
+    path: str | None
+    record: int
+    offset: int
+    payload: bytes
+
+    def show(self, plan: Plan, *rows: Sequence[str]) -> None:
+        file = f"{printable(self.path or '')}, " * (len(plan.sources.files) > 1)
+        place = f"{counted(len(self.payload), 'byte')} at byte {self.offset:,}"
+        show(f"{file}record {self.record} ({place})\n{aligned(*rows, indent='  ')}".rstrip("\n"))
 
 
 def _records(plan: Plan, skip: int = 0) -> Generator[_LocatedPayload, None, None]:
@@ -159,6 +129,19 @@ def _records(plan: Plan, skip: int = 0) -> Generator[_LocatedPayload, None, None
             run, skip = whole.select(slice(skip, None)), max(skip - len(whole), 0)
             for row, offset in enumerate(run.offsets().tolist()):
                 yield _LocatedPayload(run.path, run.records[row], offset, bytes(run.payloads[row]))
+
+
+class _ShownFeature(NamedTuple):
+    key: str
+    is_steps: bool
+    kind: str | None
+    values: list[Any]  # For a feature list, a list for each step.
+
+    @property
+    def shape(self) -> str:
+        if self.is_steps:
+            return f"{counted(len(self.values), 'step')} of {self.kind or 'none'}"
+        return f"{self.kind}[{len(self.values)}]" if self.kind else "none"
 
 
 def _features(payload: bytes) -> list[_ShownFeature] | None:
@@ -186,10 +169,90 @@ def _features(payload: bytes) -> list[_ShownFeature] | None:
     return list(shown.values())
 
 
+class _Shortener(reprlib.Repr):
+    """`labels` are a TFDS folder's class names. With them, a list of models is shown by field."""
+
+    def __init__(self, hidden: Hidden, labels: Mapping[str, list[str]] | None) -> None:
+        super().__init__()
+        self._hidden, self._labels = hidden, labels
+        self.maxlevel, self.maxstring, self.maxother, self.maxdict = 3, _LINE, _LINE, _SHOWN
+        self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = _SHOWN
+
+    def lines(self, path: str, value: Any) -> Iterator[tuple[str, str]]:
+        """The path and the text of each value in a record."""
+        first = value
+        while self._labels is not None and isinstance(first, list) and first:
+            first = next(filter(None, first), first[0]) if isinstance(first[0], list) else first[0]
+        members = self._members(first) or (value if isinstance(value, dict) and not path else None)
+        if members is None:
+            yield path, self.repr(value) if self._labels is None else self._items(path, value)
+        for name, member in (members or {}).items():
+            inner = member if first is value else _each(value, attrgetter(name))
+            yield from self.lines(f"{path}.{name}" if path else str(name), inner)
+
+    def _items(self, path: str, value: Any) -> str:
+        """As many of a list's items as fit on a line, since with its class name each is long."""
+        if self._labels and (names := self._labels.get(path)):
+            value = _each(value, partial(_named, names))
+        if not isinstance(value, list):
+            return self.repr(value)
+        items = list(map(self.repr, value[:_SHOWN]))
+        while len(items) > 1 and len(", ".join(items)) > _LINE:
+            items.pop()
+        rest = [f"... {len(value):,} in all"] if len(items) < len(value) else []
+        return f"[{', '.join(items + rest)}]"
+
+    def stored(self, value: Any) -> str:
+        return self.repr(_readable(value))
+
+    def repr1(self, value: Any, level: int) -> str:
+        match value := value if (members := self._members(value)) is None else members:
+            case np.ndarray() if value.ndim > 1:
+                return f"<{value.dtype} array of shape {value.shape}>"
+            case np.ndarray():
+                value = (value[: _SHOWN + 1] if value.ndim else value).tolist()
+            case EncodedImage():
+                return f"<{value.format} of shape {value.shape}>"
+            case bytes() if len(value) > 16:
+                return f"{value[:16]!r}... ({len(value):,} bytes)"
+            case datetime():
+                return spell_time(Datetime(), Datetime().store(value))
+            case float():
+                value = as_written(value)
+            case dict() | list():  # A subclass's own `repr` would show all that its items hide.
+                value = dict(value) if isinstance(value, dict) else list(value)
+        return super().repr1(value, level)
+
+    def _members(self, value: Any) -> dict[str, Any] | None:
+        """The fields of a model, a dataclass or a named tuple."""
+        if isinstance(value, BaseModel):
+            members = dict(value)
+        elif is_dataclass(value):
+            members = {field.name: getattr(value, field.name) for field in fields(value)}
+        elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+            members = value._asdict()
+        else:
+            return None
+        # A field that is not stored has only its default to show, and that may be a secret.
+        skipped, excluded = self._hidden.skipped, self._hidden.excluded
+        unstored = {*skipped.get(type(value), ()), *excluded.get(type(value), ())}
+        return {name: member for name, member in members.items() if name not in unstored}
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def _exactly(value: float) -> Any:
     with suppress(Fault):  # A count that is no time is shown as it is.
         return _Verbatim(value if isinstance(value, float) else spell_time(Datetime(), value))
     return value
+
+
+def _named(names: list[str], value: Any) -> Any:
+    is_class = isinstance(value, int) and 0 <= value < len(names)
+    return _Verbatim(f"{value} ({names[value]})") if is_class else value
 
 
 def _readable(value: Any) -> Any:
@@ -199,73 +262,5 @@ def _readable(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) and is_text(value) else value
 
 
-class _Members(dict[str, Any]):
-    """Stands for a record, with only some of its fields."""
-
-
-def _without_unstored(hidden: Hidden, value: Any) -> Any:
-    """A field that is not stored has only its default to show, and that may be a secret."""
-    inside = partial(_without_unstored, hidden)
-    if (members := _members(value)) is not None:
-        names = {*hidden.skipped.get(type(value), ()), *hidden.excluded.get(type(value), ())}
-        return _Members({name: inside(one) for name, one in members.items() if name not in names})
-    if isinstance(value, dict):
-        return {key: inside(item) for key, item in value.items()}
-    return list(map(inside, value)) if isinstance(value, list | tuple) else value
-
-
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    members = _members(value) or (value if isinstance(value, dict) and not path else None)
-    if members is None:
-        yield path, _shortened(value)
-        return
-    for name, member in members.items():
-        yield from _leaves(f"{path}.{name}" if path else str(name), member)
-
-
-def _columns(labels: Mapping[str, list[str]], path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """`_leaves`, with class names, and with a line for each field of a list of models."""
-    first = value
-    while isinstance(first, list) and first:
-        first = next(filter(None, first), first[0]) if isinstance(first[0], list) else first[0]
-    if not isinstance(first, BaseModel):
-        names = labels.get(path)
-        yield path, _first_items(_each(value, partial(_named, names)) if names else value)
-        return
-    for name in type(first).model_fields:
-        inner = f"{path}.{name}" if path else name
-        yield from _columns(labels, inner, _each(value, attrgetter(name)))
-
-
-def _first_items(value: Any) -> str:
-    """As many of a list's items as fit on a line, since each may be long."""
-    if not isinstance(value, list):
-        return _shortened(value)
-    items = list(map(_shortened, value[:_SHOWN]))
-    while len(items) > 1 and len(", ".join(items)) > _LINE:
-        items.pop()
-    rest = [f"... {len(value):,} in all"] if len(items) < len(value) else []
-    return f"[{', '.join(items + rest)}]"
-
-
 def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
     return [_each(item, convert) for item in value] if isinstance(value, list) else convert(value)
-
-
-class _Verbatim(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def _named(names: list[str], value: Any) -> Any:
-    is_class = isinstance(value, int) and 0 <= value < len(names)
-    return _Verbatim(f"{value} ({names[value]})") if is_class else value
-
-
-def _members(value: Any) -> dict[str, Any] | None:
-    """The fields of a model, a dataclass or a named tuple."""
-    if isinstance(value, BaseModel | _Members):
-        return dict(value)
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None

@@ -1,10 +1,8 @@
 """Text for people. Whatever came from a file goes through here, and cannot drive the terminal."""
 
-from __future__ import annotations
-
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +11,9 @@ from typedrecord._errors import printable, shortened
 _WIDEST_COLUMN = 48
 
 
-def show(text: str = "") -> None:
+def show(*paragraphs: str) -> None:
     """To standard output, which is for results."""
-    print(_safe(text))
+    print(_safe("\n\n".join(paragraphs)))
 
 
 def say(text: str) -> None:
@@ -32,12 +30,10 @@ def _safe(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+def aligned(*rows: Sequence[str], indent: str = "") -> str:
     cells = [list(map(printable, row)) for row in rows]
-    columns = zip(*cells, strict=True)
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in columns]
-    for row in cells:
-        yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def counted(count: int, noun: str) -> str:

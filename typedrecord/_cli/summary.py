@@ -1,25 +1,32 @@
-"""`info`."""
+"""`info`, `report`, `count` and `infer`, which say what a whole dataset is like."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+import sys
+from dataclasses import replace
 from typing import Any
 
+import click
+
 from typedrecord._census.census import Census
-from typedrecord._census.fields import Field
-from typedrecord._census.tallies import Tally, percent
+from typedrecord._census.fields import Field, Tally, percent
 from typedrecord._cli.listing import list_features
-from typedrecord._cli.opening import for_model, opened, tfds_folder
-from typedrecord._cli.parameters import chosen_split
-from typedrecord._cli.printing import aligned, counted, show, show_json
-from typedrecord._errors import CorruptRecordError, TypedRecordError
+from typedrecord._cli.opening import Inputs, as_usage_error, seems_a_table
+from typedrecord._cli.printing import aligned, counted, say, show, show_json
+from typedrecord._errors import CorruptRecordError, TypedRecordError, printable
 from typedrecord._faults import brief
 from typedrecord._files.hopping import stored_compression
 from typedrecord._files.plan import Plan
-from typedrecord._infer.inference import RAISE, recognised_in
+from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
 from typedrecord._infer.survey import OtherMessageError
+from typedrecord._models.schema import layout_of
+from typedrecord._models.source import source_for
 from typedrecord._records.codec import Codec
 from typedrecord._schema.display import type_of
+from typedrecord._sets.schemas import declared_schema
+from typedrecord._storage.sources import location_of
+from typedrecord._tables.conversion import check_new
+from typedrecord._tables.formats import WrongRequestError
+from typedrecord._tables.guessing import guess_schema
+from typedrecord._tables.inputs import TableFiles, open_input
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import labels_of_folder, schema_of_folder
 
@@ -30,41 +37,63 @@ _FORMATS = {
     "other": "neither Example nor SequenceExample: see `typedrecord head`",
     "empty": "unknown, since there are no records",
 }
-
 _SHOWN_NAMES = 4
 _FEW = 10
 
 
-def info(
-    paths: Sequence[str], model: Codec[Any] | None, check_schema: bool, records: bool, as_json: bool
-) -> None:
-    folder = tfds_folder(paths)
+def count(inputs: Inputs, as_json: bool) -> None:
+    with inputs.opened() as plan:
+        records = plan.count()
+    show_json({"records": records} if as_json else records)
+
+
+def infer(inputs: Inputs, name: str, decode: bool, max_records: int | None) -> None:
+    with inputs.opened(rereads=True) as plan:
+        source, recognised = open_input(plan, inputs), {}
+        if isinstance(source, TableFiles):
+            schema, _ = guess_schema(source.tables, max_records)
+        elif (declared := declared_schema(plan.sources)) is not None:
+            schema = declared
+        else:
+            schema = schema_from_records(plan, max_records, decode)
+            recognised = {} if decode else recognised_in(plan, max_records)
+    layout = layout_of(schema)
+    module = source_for(replace(layout.node, name=name), layout.closed)
+    if recognised:  # Last, since Python would take a key like `coding: x` at the top for code.
+        module += "\n\n# With --decode, these would be recognised:\n"
+        module += "".join(f"#   {key!r}: {printable(what)}\n" for key, what in recognised.items())
+    sys.stdout.buffer.write(module.encode())  # Python reads source as UTF-8 whatever the locale.
+
+
+def report(inputs: Inputs, destination: str, overwrite: bool, max_records: int | None) -> None:
+    from typedrecord.report._report import report_of
+
+    with as_usage_error():
+        output = location_of(destination)
+    # With `report *.tfrecord` and no OUT, the last input would be taken for it.
+    if not output.base_name.lower().endswith((".html", ".htm")):
+        raise click.UsageError(f"the page's name must end in .html, and {output.name!r} does not")
+    with inputs.or_all_splits().opened(recover=True) as plan:
+        if seems_a_table(first := plan.sources.files[0]):
+            remedy = "make records of it with `typedrecord convert` first"
+            raise WrongRequestError(f"{first.name} is a table: {remedy}")
+        check_new([output], overwrite)
+        found = report_of(plan, inputs.model, max_records)
+    output.write_bytes(found.to_html().encode(), fsync=False)
+    facts = found.to_dict()
+    records = "the first " * (not facts["complete"]) + counted(facts["records"], "record")
+    say(f"wrote {output.name}: {records}, {counted(facts['faults'], 'fault')}")
+
+
+def info(inputs: Inputs, records: bool, as_json: bool) -> None:
     if records:
-        list_features(paths, as_json)
-    elif folder and chosen_split() is None and model is None:
-        (show_json if as_json else _show_folder)(_folder_report(folder))
+        list_features(inputs, as_json)
+    elif inputs.tfds_folder and inputs.split is None and inputs.model is None:
+        (show_json if as_json else _show_folder)(_about_folder(inputs.tfds_folder))
     else:
-        with opened(paths, rereads=True, default_split="all" if folder else None) as plan:
-            report = _report(for_model(plan, model, check_schema), model)
-        (show_json if as_json else _show_files)(report)
-
-
-def _show_files(report: dict[str, Any]) -> None:
-    facts = [
-        ("format", _FORMATS[report["format"]]),
-        ("compression", report["compression"]),
-        ("size", f"{counted(report['bytes'], 'byte')} in {counted(report['files'], 'file')}"),
-        ("records", f"{report['records']:,}"),
-    ]
-    if invalid := report.get("invalid"):
-        facts.append(("invalid", f"{invalid:,}, left out below: see `typedrecord verify --model`"))
-    show("\n".join(aligned(facts)))
-    if features := report["features"]:
-        names = ("field", "type") if features[0]["path"] else ("feature", "kind")
-        rows = [_row(feature, report["records"] - (invalid or 0)) for feature in features]
-        show("\n".join(["", *aligned([(*names, "present", "length", "values"), *rows])]))
-    if found := report.get("recognised"):
-        show("\n".join(["", "`infer --decode` would recognise:", *aligned([*found.items()], "  ")]))
+        with inputs.or_all_splits().opened(rereads=True) as plan:
+            facts = _about_files(plan, inputs.model)
+        (show_json if as_json else _show_files)(facts)
 
 
 def _raise_unless_invalid(error: TypedRecordError) -> None:
@@ -72,10 +101,10 @@ def _raise_unless_invalid(error: TypedRecordError) -> None:
         raise error
 
 
-def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
+def _about_files(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
     files = plan.sources.files
     sizes = [file.size() or 0 for file in files]
-    compressions = {stored_compression(file, size) for file, size in zip(files, sizes, strict=True)}
+    compressions = set(map(stored_compression, files, sizes))
     try:
         census = Census(plan, model, _raise_unless_invalid)
     except OtherMessageError as error:
@@ -95,20 +124,19 @@ def _report(plan: Plan, model: Codec[Any] | None) -> dict[str, Any]:
         "bytes": sum(sizes),
         "records": records,
         **({"invalid": invalid} if invalid else {}),
-        "features": list(map(_feature, fields)),
+        "features": list(map(_about_field, fields)),
         **({"recognised": recognised} if recognised else {}),
     }
 
 
-def _feature(field: Field) -> dict[str, Any]:
+def _about_field(field: Field) -> dict[str, Any]:
     values, element = field.values, field.element
     folded = element.name if element and element.has_companion and not field.column else None
     counts = field.commonest(values) if values.is_exact else []
     # Counts say nothing of values that never repeat, or if some were too long to be counted.
     has_few = len(counts) <= min(_FEW, values.count - 1) and values.count >= field.sizes.count
-    ends = [field.spell(end) for end in (values.low, values.high) if end is not None]
     below, above = ([name] * (name in values.not_finite) for name in ("-Infinity", "Infinity"))
-    ends = below + ends + above
+    ends = [*below, *map(field.spell, _ends(values) or ()), *above]
     return {
         "path": field.column and field.name,
         "key": field.key,
@@ -132,6 +160,24 @@ def _ends(tally: Tally) -> list[Any] | None:
     return None if tally.low is None else [tally.low, tally.high]
 
 
+def _show_files(facts: dict[str, Any]) -> None:
+    totals = [
+        ("format", _FORMATS[facts["format"]]),
+        ("compression", facts["compression"]),
+        ("size", f"{counted(facts['bytes'], 'byte')} in {counted(facts['files'], 'file')}"),
+        ("records", f"{facts['records']:,}"),
+    ]
+    if invalid := facts.get("invalid", 0):
+        totals.append(("invalid", f"{invalid:,}, left out below: see `typedrecord verify --model`"))
+    show(aligned(*totals))
+    if features := facts["features"]:
+        names = ("field", "type") if features[0]["path"] else ("feature", "kind")
+        rows = [_row(feature, facts["records"] - invalid) for feature in features]
+        show("\n" + aligned((*names, "present", "length", "values"), *rows))
+    if found := facts.get("recognised"):
+        show("\n`infer --decode` would recognise:\n" + aligned(*found.items(), indent="  "))
+
+
 def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     present = "all" if feature["present"] == records else f"{feature['present']:,} of {records:,}"
     length = _between(feature["length"])
@@ -139,44 +185,23 @@ def _row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
         length = f"{_between(feature['steps'])} steps" + f" of {length}" * bool(length)
     unit = "bytes" if "value_bytes" in feature else "characters"
     sizes = f"{_between(ends)} {unit}" if (ends := feature[f"value_{unit}"]) else ""
+    counts = [(c["name"] or brief(c["value"]), c["count"]) for c in feature["counts"] or ()]
+    total = sum(count for _, count in counts)
+    shares = ", ".join(f"{name}: {count:,} ({percent(count, total)})" for name, count in counts)
     values = [
         "hidden" * ("hidden" in feature),
-        _shares(feature["counts"] or []) or _between(feature["range"]) or sizes,
+        shares or _between(feature["range"]) or sizes,
         f"{feature['nans']:,} NaN" * bool(feature["nans"]),
     ]
     name = feature["path"] or feature["key"]
     return name, feature["type"], present, length, ", ".join(filter(None, values))
 
 
-def _shares(counts: list[dict[str, Any]]) -> str:
-    total = sum(one["count"] for one in counts)
-    return ", ".join(
-        f"{one['name'] or brief(one['value'])}: {one['count']:,} ({percent(one['count'], total)})"
-        for one in counts
-    )
-
-
 def _between(ends: list[Any] | None) -> str:
     return " to ".join(map(str, dict.fromkeys(ends or ())))
 
 
-def _show_folder(report: dict[str, Any]) -> None:
-    facts = [
-        ("format", f"TensorFlow Datasets, stored as {report['stored_as']}"),
-        ("dataset", " ".join(filter(None, (report["name"], report["config"], report["version"])))),
-        ("records", _number(report["records"])),
-    ]
-    splits = [(s["name"], _number(s["records"]), _number(s["shards"])) for s in report["splits"]]
-    features = [(f["path"], f["type"], _classes(f["classes"])) for f in report["features"]]
-    tables: list[Sequence[Sequence[str]]] = [
-        facts,
-        [("split", "records", "shards"), *splits],
-        [("field", "type", ""), *features],
-    ]
-    show("\n\n".join("\n".join(aligned(table)) for table in tables))
-
-
-def _folder_report(folder: Folder) -> dict[str, Any]:
+def _about_folder(folder: Folder) -> dict[str, Any]:
     """From the metadata alone."""
     info, labels = folder.info, labels_of_folder(folder)
     splits = {name: (split.records, split.shard_count) for name, split in info.splits.items()}
@@ -200,12 +225,22 @@ def _folder_report(folder: Folder) -> dict[str, Any]:
     }
 
 
+def _show_folder(facts: dict[str, Any]) -> None:
+    totals = aligned(
+        ("format", f"TensorFlow Datasets, stored as {facts['stored_as']}"),
+        ("dataset", " ".join(filter(None, (facts["name"], facts["config"], facts["version"])))),
+        ("records", _number(facts["records"])),
+    )
+    splits = [(s["name"], _number(s["records"]), _number(s["shards"])) for s in facts["splits"]]
+    fields = [(f["path"], f["type"], _classes(f["classes"] or [])) for f in facts["features"]]
+    split_table = aligned(("split", "records", "shards"), *splits)
+    show(totals, split_table, aligned(("field", "type", ""), *fields))
+
+
 def _number(count: int | None) -> str:
     return "not listed" if count is None else f"{count:,}"
 
 
-def _classes(names: list[str] | None) -> str:
-    if names is None:
-        return ""
+def _classes(names: list[str]) -> str:
     more = [f"and {len(names) - _SHOWN_NAMES:,} more"] if len(names) > _SHOWN_NAMES else []
     return ", ".join([*names[:_SHOWN_NAMES], *more])

@@ -1,44 +1,61 @@
-"""A cell of a CSV file: text that may stand for a number, a truth value or nothing."""
+"""One value of a table as the plain value of a leaf. Each parser raises Fault or ValueError."""
 
-from __future__ import annotations
-
+import base64
+import json
+import math
 import re
 import unicodedata
 from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
 
-from typedrecord._faults import Fault, brief
-from typedrecord._wire.numbers import Numeral
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import to_jsonable_python
+
+from typedrecord._batches.ragged import COMPLEX_PARTS
+from typedrecord._faults import Fault, brief, each
+from typedrecord._schema import nodes
+from typedrecord._tables import dates
+from typedrecord._tables.jsonlines import parse_json
+from typedrecord._types.elements import Element
+from typedrecord._types.elements.times import Timedelta
+from typedrecord._types.markers import fit_shape
+from typedrecord._wire.examples.companions import zone_in, zoned
+from typedrecord._wire.numbers import Number, Numeral, fits_float64, to_array
+
+Parse = Callable[[Any], Any]
 
 NOT_AVAILABLE = frozenset(("na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n", "-", "?"))
-
+NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 # Postcodes, account numbers, telephone numbers, and part numbers such as 12E3.
 CODE = re.compile(r"\s*(-?0[0-9]|\+[0-9]{7,}\s*$|[0-9]{2,}E[0-9])")
 
-_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
 _SIMPLE = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?")
-NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _TYPOGRAPHIC = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-____")
 _FULL_WIDTH = re.compile("[\uff0b-\uff19]")
-
-
-_PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?")
-_MARKED = re.compile(r"\s*[^\w.,]?[\d'\s]*[.,][\d.,]+([eE][+-]?\d+)?\s*")
-
-
-def _pattern(decimal: str, groups: str) -> re.Pattern[str]:
-    grouped = rf"[1-9][0-9]{{0,2}}(?P<group>[{groups}_'])[0-9]{{3}}(?:(?P=group)[0-9]{{3}})*"
-    return re.compile(
-        rf"(?P<whole>[+-]?(?:{grouped}|[0-9]+|(?=[{decimal}][0-9])))"
-        rf"(?:[{decimal}](?P<fraction>[0-9]*))?(?P<exponent>[eE][+-]?[0-9]{{1,4}})?"
+_NUMBER_BY_MARK = {
+    mark: re.compile(
+        rf"(?P<whole>[+-]?(?:[1-9][0-9]{{0,2}}(?P<group>[{group}_'])[0-9]{{3}}"
+        rf"(?:(?P=group)[0-9]{{3}})*|[0-9]+|(?=[{mark}][0-9])))"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?(?P<exponent>[eE][+-]?[0-9]{{1,4}})?"
     )
-
-
-_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+    for mark, group in ((".", ","), (",", "."))
+}
+_DURATION = Timedelta()
+_NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
 
 
 class Cell(str):
-    marks = "."
-    """What its column may use as the decimal mark."""
+    """From a CSV file: text that may stand for a number, a truth value, JSON or nothing."""
+
+    marks = "."  # What its column may use as the decimal mark.
 
 
 class CommaCell(Cell):
@@ -49,24 +66,22 @@ class UndecidedCell(Cell):
     marks = ".,"
 
 
-CELL_FOR = {".": Cell, ",": CommaCell}
+class FlatTensor(list[Any]):
+    """A tensor that a table holds flat. A list field takes it so, and an array field in shape."""
 
-
-class AmbiguousNumber(Fault):
-    pass
+    shape: list[int]
+    axes: list[int] | None
 
 
 def number_in(text: str, marks: str) -> int | Numeral | None:
-    """None if it is not a number. Raises AmbiguousNumber if each mark gives another."""
+    """None if it is not a number. Raises Fault if each mark gives another."""
     if marks == "." and (simple := _SIMPLE.fullmatch(text)):
         return Numeral(text) if simple[1] else int(text)
     found = list(readings(text, marks).values())
     if len(found) > 1 and str(found[0]) != str(found[1]):
-        raise AmbiguousNumber(
-            f"{brief(text)} could be {found[0]} or {found[1]}: "
-            "say which with --decimal point or --decimal comma",
-            rule="decimal_mark",
-        )
+        cause = f"{brief(text)} could be {found[0]} or {found[1]}"
+        remedy = "say which with --decimal point or --decimal comma"
+        raise Fault(f"{cause}: {remedy}", rule="decimal_mark")
     return found[0] if found else None
 
 
@@ -82,7 +97,7 @@ def readings(text: str, marks: str) -> dict[str, int | Numeral]:
         text = text.translate(_TYPOGRAPHIC)
     found: dict[str, int | Numeral] = {}
     for mark in marks:
-        if match := _PATTERNS[mark].fullmatch(text):
+        if match := _NUMBER_BY_MARK[mark].fullmatch(text):
             whole = match["whole"].replace(match["group"] or "_", "")
             if match["fraction"] is None and match["exponent"] is None:
                 found[mark] = int(whole)
@@ -91,67 +106,172 @@ def readings(text: str, marks: str) -> dict[str, int | Numeral]:
     return found
 
 
-def defused(text: str) -> str:
-    """With the apostrophe that keeps a spreadsheet from running it as a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
+def mismatch(expected: str, value: Any, rule: str) -> Fault:
+    plain = str(value) if isinstance(value, str) else value
+    shown = value if isinstance(value, Decimal) else brief(plain)
+    return Fault(f"expected {expected}, found {'null' if value is None else shown}", rule=rule)
 
 
-def restored(text: str) -> str:
-    """Undoes `defused`."""
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+def parser_for(node: nodes.Scalar, is_typed: bool, column: dates.DateColumn) -> Parse:
+    """A table that `is_typed` holds bytes and JSON text as they are, and the others spell them."""
+    element, choices = node.stored_as, node.choices
+    match element.notation:
+        case "word" if element.python_type in (date, datetime):
+            return partial(_moment, element, column)
+        case "word" if element.python_type is time:
+            return lambda value: _word(element, dates.time_of_day(value) or value)
+        case "word":
+            return partial(_word, element)
+        case "whole":
+            return parse_int
+        case "number" if element.text:
+            return lambda value: str(parse_number(value, "decimal_parsing"))
+        case "number":
+            return parse_float
+        case "truth":
+            return parse_bool
+        case "text" if choices:
+            return lambda value: _text(value) if value in choices else _text(value).strip()
+        case "text":
+            return _text
+        case "bytes" if is_typed:
+            return lambda value: value if isinstance(value, bytes) else _text(value).encode()
+        case "bytes":
+            return _base64
+        case "json":
+            return lambda value: value if is_typed and isinstance(value, str) else as_json(value)
 
 
-def loosely(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+def parse_array(node: nodes.Tensor, value: Any) -> NDArray[Any]:
+    dtype = np.dtype(node.dtype)
+    by_kind: dict[str, Parse] = {"b": parse_bool, "c": parse_complex}
+    parse_item = parse_int if dtype.kind in "iu" else by_kind.get(dtype.kind, parse_float)
+
+    def nested(part: Any) -> Any:
+        return each(nested, part) if isinstance(part, list) else parse_item(part)
+
+    match value:
+        case {"shape": list(shape)} if 0 in shape:
+            return fit_shape(np.zeros(each(parse_int, shape), dtype), node.shape)
+    array = to_array(nested(value), dtype)
+    if isinstance(value, FlatTensor) and len(node.shape) > 1:
+        array = np.transpose(array.reshape(value.shape), value.axes)
+    return fit_shape(array, node.shape)
 
 
-class NumberColumn:
-    """A column that may hold numbers. `is_declared` if a model says that it does."""
+def parse_number(value: Any, rule: str = "float_parsing") -> Number:
+    if isinstance(value, str):
+        # Text in JSON has no column to go by, and 1,234 is too doubtful to guess.
+        marks = value.marks if isinstance(value, Cell) else "" if "," in value else "."
+        if (number := number_in(value, marks)) is not None:
+            return number
+    elif isinstance(value, Number) and not isinstance(value, bool):
+        return value
+    elif isinstance(value, np.float16):  # As older versions of pyarrow give it.
+        return float(value)
+    raise mismatch("a number", value, rule)
 
-    def __init__(self, separator: str, is_declared: bool) -> None:
-        self._separator = separator
-        self._is_declared = is_declared
-        self._has_text = self._has_number = False
-        self._shown: set[str] = set()
-        """The marks of the numbers that can be read in only one way."""
-        self._doubtful: set[str] = set()
-        """The marks in numbers such as 1,234, which read both ways."""
 
-    def add(self, cell: str) -> None:
-        if plain := _PLAIN.fullmatch(cell):  # Most cells are like this.
-            self._has_number = True
-            if decimals := plain[2]:
-                is_doubtful = len(decimals) == 3 and plain[1] != "0" and len(plain[1]) <= 3
-                (self._doubtful if is_doubtful else self._shown).add(".")
-        elif _MARKED.fullmatch(cell) and (marks := list(readings(cell, ".,"))):
-            if len(marks) > 1:
-                self._doubtful.add("," if "," in cell else ".")
-            # Outside a file with semicolons, 192.168.100.200 is more likely an address.
-            elif marks == ["."] or "," in cell or self._separator == ";":
-                self._shown.add(marks[0])
-            self._has_number = True
-            self._has_text |= CODE.match(cell) is not None
-        elif not self._has_text and (word := cell.strip().lower()) and word not in NOT_AVAILABLE:
-            self._has_text = not readings(cell, ".,") or CODE.match(cell) is not None
-            self._has_number |= not self._has_text
+def parse_int(value: Any) -> int:
+    number = value if type(value) is int else parse_number(value, "int_parsing")
+    if isinstance(number, int):
+        return number
+    if not math.isfinite(number) or number != int(number):
+        raise mismatch("a whole number", value, "int_from_float")
+    # A spreadsheet shows a long number as 1.23457E+15, and saves what it shows.
+    size = abs(int(number))
+    if size >= 2**53 or (size >= 10**11 and "E" in str(number)):
+        cause = f"{number} is written as a float, and may have lost its last digits"
+        raise Fault(cause, rule="int_from_float")
+    return int(number)
 
-    @property
-    def is_all_numbers(self) -> bool:
-        return self._has_number and not self._has_text
 
-    @property
-    def shows_decimal_comma(self) -> bool:
-        """Text has no say, so that a version 2,5 cannot put a weight in doubt."""
-        return "," in self._shown and (self._is_declared or not self._has_text)
+def parse_float(value: Any) -> float:
+    """The nearest double, unless that is another whole number, zero or infinity."""
+    number = parse_number(value)
+    exact = Decimal(number) if isinstance(number, int) else number
+    near = float(exact)
+    if (not near or math.isinf(near)) and near != exact:
+        raise Fault(f"{exact:.6g} is too {'large' if near else 'small'} for a float")
+    if isinstance(number, int) and near != number:
+        raise Fault(f"{brief(number)} would lose digits as a float: declare int or Decimal")
+    return near
 
-    def cell_maker(self, expects_commas: bool) -> Callable[[str], Cell]:
-        """`expects_commas` if the file has semicolons, or any of its columns a decimal comma."""
-        # Between commas, one mistyped "9,10" would shrink every "1,234" a thousandfold.
-        if len(self._shown) == 1 and (self._separator != "," or not self._doubtful):
-            return CELL_FOR[min(self._shown)]
-        if not self._shown and not self._doubtful:
-            return Cell
-        if expects_commas or "," in self._shown:
-            return UndecidedCell
-        return lambda text: UndecidedCell(text) if "," in text else Cell(text)
+
+def parse_bool(value: Any) -> bool:
+    if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+        raise mismatch("true or false", value, "bool_parsing")
+    return truth
+
+
+def parse_complex(value: Any) -> complex:
+    if isinstance(value, dict) and value.keys() == set(COMPLEX_PARTS):
+        return complex(*(parse_float(value[part]) for part in COMPLEX_PARTS))
+    try:
+        return complex(value) if isinstance(value, str) else complex(parse_float(value))
+    except ValueError:
+        raise mismatch("a complex number such as (1+2j)", value, "complex_str_parsing") from None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return str(_DURATION.spell(_DURATION.store(value)))
+    if not isinstance(value, str):
+        raise mismatch("text", value, "string_type")
+    return str(value)
+
+
+def _base64(value: Any) -> bytes:
+    try:
+        return base64.b64decode(_text(value).strip(), validate=True)
+    except ValueError:
+        raise mismatch("bytes in base64", value, "bytes_invalid_encoding") from None
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
+
+
+def _jsonable(item: Any) -> Any:
+    if not isinstance(item, Numeral):
+        return to_jsonable_python(item, bytes_mode="base64")
+    if not fits_float64(item):
+        raise Fault(f"a float cannot hold {item}: round it, or put it in quotes")
+    return float(item)
+
+
+def _word(element: Element, value: Any) -> Any:
+    name = element.python_type.__name__.lower().replace("timedelta", "time_delta")
+    if isinstance(value, str):
+        try:
+            return element.parse(value.strip())
+        except ValueError:
+            raise mismatch(element.example, value, f"{name}_parsing") from None
+    if not isinstance(value, element.python_type | date | time | timedelta):
+        raise mismatch(element.example, value, f"{name}_type")
+    return element.store(value)
+
+
+def _moment(element: Element, column: dates.DateColumn, value: Any) -> Any:
+    """A date or a datetime."""
+    is_text = isinstance(value, str)
+    if element.has_zone and is_text and (named := _NAMED_ZONE.fullmatch(value)):
+        return zoned(plain := _word(element, named[1]), zone_in(plain) + named[2])
+    moment = column.read(value) if is_text else value
+    if element.python_type is date and is_text:
+        # Spreadsheets and pandas add a midnight. Any other time would be lost.
+        moment = moment.date() if moment and moment.time() == time.min else None
+    elif element.has_zone and isinstance(moment, datetime) and moment.tzinfo is None:
+        moment = column.in_zone(moment)
+    elif isinstance(moment, datetime) and str(moment.tzinfo) == "UTC":
+        moment = moment.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
+    try:
+        return _word(element, value if moment is None else moment)
+    except Fault as fault:
+        if moment is None and fault.rule.endswith("parsing"):
+            fault.cause += f"; {dates.remedy_for(value)}"
+        elif fault.rule == "timezone_aware":
+            fault.cause += "; --timezone gives a zone to such times"
+        raise

@@ -1,15 +1,14 @@
 """`convert`: writes an input in another format, all of it or nothing, and destroys nothing."""
 
-from __future__ import annotations
-
+import io
 import logging
 import os
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
@@ -28,7 +27,7 @@ from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.shards import Sources
 from typedrecord._sets.staging import NewSet, shard_names
 from typedrecord._storage.local import LocalPath
-from typedrecord._storage.locations import Input, Location
+from typedrecord._storage.locations import Input, Location, Sink
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.delimited import write_delimited
 from typedrecord._tables.formats import (
@@ -37,12 +36,11 @@ from typedrecord._tables.formats import (
     format_to_read,
     format_to_write,
     table_compression,
-    table_stream,
 )
 from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
-from typedrecord._wire.frames.compression import compression_for
+from typedrecord._wire.frames.compression import Compression, compression_for, deflater
 
 T = TypeVar("T")
 
@@ -77,8 +75,7 @@ class Conversion:
             raise WrongRequestError("only TFRecord output can be shuffled: convert to that first")
         if self.format != "tfrecord":
             self._compression = table_compression(self.destination, self.compression)
-        if self.is_sharded:
-            self._names = shard_names(self._location)
+        self._names = shard_names(self._location) if self.is_sharded else None
 
     def convert(self, plan: Plan, paths: Sequence[str], reading: Reading) -> None:
         """`paths` are the inputs as the user named them."""
@@ -110,8 +107,7 @@ class Conversion:
                 f"{self.destination!r} is a file, which readers would take in place of the shards "
                 "of that name: remove it, or give another name"
             )
-        if not self.overwrite:
-            check_new(([] if in_place else replaced) + ([rejects] if rejects else []))
+        check_new(([] if in_place else replaced) + ([rejects] if rejects else []), self.overwrite)
         source = open_input(replace(plan, sources=replace(sources, faults=[])), reading)
         with ExitStack() as stack:
             if self.rejects:
@@ -140,10 +136,9 @@ class Conversion:
 
     def _replaced(self) -> list[Location]:
         """The files that writing will overwrite or remove."""
-        if not self.is_sharded:
+        if self._names is None:
             return [self._location]
-        folder = self._location.parent()
-        if not folder.is_folder():
+        if not (folder := self._location.parent()).is_folder():
             return []
         old = old_shards(folder, self._names, SettledFolder.listed(folder).names)
         return list(map(folder.child, sorted(old)))
@@ -152,8 +147,8 @@ class Conversion:
         """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
             return self._write_records(source, in_place)
-        view, report = source.view(), source.reading.faults.report
-        with table_stream(self._location, self._compression) as stream:
+        view, report = source.view(self.format), source.reading.faults.report
+        with _table_stream(self._location, self._compression) as stream:
             if self.format == "parquet":
                 from typedrecord._tables.parquet import write_parquet
 
@@ -161,7 +156,7 @@ class Conversion:
                 batches = self._counted(batches_in(source.runs(), batcher, report), source)
                 write_parquet(stream, view, batches, source.reading.timezone is UTC)
             else:
-                objects = self._counted(view.objects(source.runs(), report, self.format), source)
+                objects = self._counted(view.objects(source.runs(), report), source)
                 if self.format == "jsonl":
                     return write_json_lines(stream, objects)
                 write_delimited(stream, objects, view, SEPARATORS[self.format])
@@ -226,15 +221,13 @@ def _rejecter(
         keep: CopyRow = stack.enter_context(Writer(name, bytes)).write
     else:
         first, *others = source.tables
-        if odd := next((table for table in others if table.heading() != first.heading()), None):
+        if odd := next((table for table in others if table.heading != first.heading), None):
             raise WrongRequestError(
                 f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
                 "the rejects of both: convert them one at a time"
             )
-        stream = stack.enter_context(
-            table_stream(location_of(name), table_compression(name, "auto"))
-        )
-        keep = stack.enter_context(first.copier(stream, name))
+        stream = _table_stream(location_of(name), table_compression(name, "auto"))
+        keep = stack.enter_context(first.copier(stack.enter_context(stream), name))
 
     def reject(error: DecodeError) -> None:
         _log.warning("skipped: %s", error)
@@ -243,9 +236,38 @@ def _rejecter(
     return reject
 
 
-def check_new(outputs: Iterable[Location]) -> None:
+class _SinkStream(io.RawIOBase):
+    def __init__(self, sink: Sink, compression: Compression) -> None:
+        self._sink, self.deflater = sink, deflater(compression, None)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._sink.write(self.deflater.compress(data) if self.deflater else bytes(data))
+        return len(data)
+
+
+@contextmanager
+def _table_stream(location: Location, compression: Compression) -> Iterator[IO[bytes]]:
+    """A stream whose file appears only if the block ends well."""
+    sink = location.open_staged(fsync=True)
+    try:
+        # Closed beneath its buffer, which can then never be flushed to a sink that is gone.
+        with _SinkStream(sink, compression) as raw:
+            yield (stream := io.BufferedWriter(raw, 1 << 18))
+            stream.flush()
+        if raw.deflater:
+            sink.write(raw.deflater.flush())
+        sink.commit()
+    except BaseException:
+        sink.discard()
+        raise
+
+
+def check_new(outputs: Iterable[Location], overwrite: bool) -> None:
     """With ``convert *.csv`` and no OUT, the last input is taken for it."""
-    for output in outputs:
+    for output in () if overwrite else outputs:
         # Writing to a pipe or a terminal destroys nothing, even if the shell has redirected it.
         is_stream = isinstance(output, LocalPath) and (
             output.path.startswith(_DESCRIPTORS) or not os.path.isfile(output.path)

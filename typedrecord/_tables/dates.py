@@ -1,30 +1,18 @@
 """Dates and times as people type them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, time, tzinfo
-from typing import Literal
+from datetime import datetime, time
 
 from typedrecord._faults import Fault, brief
+from typedrecord._tables.rows import Reading
 from typedrecord._types.elements.times import BEYOND_MICROSECONDS, iso_moment
 
-Order = Literal["day", "month"]
-"""Which of the two comes first in a date such as 01/02/2024."""
+Order = str  # "day" or "month": which comes first in a date such as 01/02/2024.
 
-_MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(
-        (
-            *("january", "february", "march", "april", "may", "june", "july", "august"),
-            *("september", "october", "november", "december"),
-        ),
-        1,
-    )
-    for length in (3, 4, None)
-}
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: n for n, name in enumerate(_NAMES.split(), 1) for size in (3, 4, None)}
 _CLOCK = (
     r"(?P<hour>\d\d?)(?=:|\s?[ap])(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d{1,6})0*)?)?)?(?:\s?(?P<half>[ap])\.?m\.?)?"
@@ -47,18 +35,17 @@ _TIME_OF_DAY = re.compile(_CLOCK, re.ASCII)
 
 
 class DateColumn:
-    """Reads the dates of one field in one file. `form` is the user's `strptime` format.
+    """Reads the dates of one field in one file.
 
     `survey` looks through the whole column, and returns a date that shows each order found there.
     It is called only once a date reads both ways.
     """
 
-    def __init__(self, form: str | None, survey: Callable[[], dict[Order, str]]) -> None:
-        self._form = form
-        self._survey = survey
+    def __init__(self, reading: Reading, survey: Callable[[], dict[Order, str]]) -> None:
+        self._form, self._zone, self._survey = reading.date_format, reading.timezone, survey
         # The format's order also holds for cells that have a time or other separators.
         self._order: Order | None = None
-        if match := re.search(r"%d[^%]*%m[^%]*%[yY]|%m[^%]*%d[^%]*%[yY]", form or ""):
+        if match := re.search(r"%d[^%]*%m[^%]*%[yY]|%m[^%]*%d[^%]*%[yY]", self._form or ""):
             self._order = "day" if match[0].startswith("%d") else "month"
 
     def read(self, text: str) -> datetime | None:
@@ -93,18 +80,17 @@ class DateColumn:
             rule="date_order",
         )
 
-
-def in_zone(moment: datetime, zone: tzinfo) -> datetime:
-    """For a naive time. Raises Fault if the zone's clocks changed then."""
-    before, after = (zone.utcoffset(moment.replace(fold=fold)) for fold in (0, 1))
-    if before is not None and after is not None and before != after:
-        what = "came twice" if before > after else "was skipped"
-        raise Fault(
-            f"{moment} {what} in {zone}, when the clocks changed: "
-            "write its offset after it, such as +01:00",
-            rule="timezone_aware",
-        )
-    return moment.replace(tzinfo=zone)
+    def in_zone(self, moment: datetime) -> datetime:
+        """A naive time in the user's zone, if there is one. Raises Fault if clocks changed then."""
+        moment = moment.replace(tzinfo=self._zone)
+        before, after = (moment.replace(fold=fold).utcoffset() for fold in (0, 1))
+        if before is not None and after is not None and before != after:
+            what = "came twice" if before > after else "was skipped"
+            cause = f"{moment.replace(tzinfo=None)} {what} in {self._zone}, when the clocks changed"
+            raise Fault(
+                f"{cause}: write its offset after it, such as +01:00", rule="timezone_aware"
+            )
+        return moment
 
 
 def readings(text: str) -> dict[Order, datetime]:
@@ -114,19 +100,19 @@ def readings(text: str) -> dict[Order, datetime]:
     """
     if (match := _known_form(text)) is None:
         return {}
-    parts = match.groupdict()
+    parts, found = match.groupdict(), {}
     if "first" in parts:
         first, second = int(parts["first"]), int(parts["next"])
-        months_and_days = [(second, first), (first, second)]
+        months_and_days = {"day": (second, first), "month": (first, second)}
     else:
         month = _MONTHS.get(parts["name"], 0) if "name" in parts else int(parts["month"])
-        months_and_days = [(month, int(parts["day"]))] * 2
-    found: dict[Order, datetime] = {}
-    orders: tuple[Order, Order] = ("day", "month")
-    for order, (month, day) in zip(orders, months_and_days, strict=True):
+        months_and_days = dict.fromkeys(("day", "month"), (month, int(parts["day"])))
+    for order, (month, day) in months_and_days.items():
         with suppress(ValueError):
+            offset = parts["zone"] and (parts["zone"].lstrip("zutcgm") or "Z")
+            zone = time.fromisoformat(f"00:00{offset}").tzinfo if offset else None
             start = datetime(int(parts["year"]), month, day)
-            found[order] = datetime.combine(start, _clock(match), _zone(parts["zone"]))
+            found[order] = datetime.combine(start, _clock(match), zone)
     return found
 
 
@@ -164,10 +150,3 @@ def _clock(match: re.Match[str]) -> time:
             raise ValueError(hour)
         hour = hour % 12 + (12 if match["half"] == "p" else 0)
     return time(hour, minute, second, int((match["fraction"] or "").ljust(6, "0")))
-
-
-def _zone(text: str | None) -> tzinfo | None:
-    if text is None:
-        return None
-    offset = text.lstrip("zutcgm")
-    return time.fromisoformat(f"00:00{offset}").tzinfo if offset else UTC

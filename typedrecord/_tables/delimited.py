@@ -1,14 +1,12 @@
 """CSV and TSV: read as spreadsheets and people save them, and written so as to read back."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice, pairwise
 from operator import getitem
@@ -20,26 +18,19 @@ from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.cells import (
-    CELL_FOR,
+    CODE,
     NON_FINITE,
     NOT_AVAILABLE,
     Cell,
-    NumberColumn,
-    defused,
-    restored,
+    CommaCell,
+    UndecidedCell,
+    readings,
 )
-from typedrecord._tables.formats import SEPARATORS, TextFile, format_to_write
+from typedrecord._tables.formats import SEPARATORS, format_to_write
 from typedrecord._tables.headers import find_header
 from typedrecord._tables.jsonlines import json_text
-from typedrecord._tables.rows import (
-    CopyRow,
-    FieldFinder,
-    Reading,
-    Row,
-    TableFile,
-    check_width,
-    required,
-)
+from typedrecord._tables.parsing import FieldFinder, required
+from typedrecord._tables.rows import CopyRow, FieldPath, Reading, Row, TextTable, check_width
 from typedrecord._tables.spelling import View
 from typedrecord._types.elements.element import Notation
 
@@ -47,11 +38,24 @@ _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*"
 _VALUE = re.compile(r"\W*\d(?!/\D)")  # How a number, an amount or a date starts, but not 1/s.
 _NEGATIVE = re.compile(r"-[0-9.,]+([eE][+-]?[0-9]+)?")
 _LINE_END = re.compile(r"[\r\n]")
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+_PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?")
+_MARKED = re.compile(r"\s*[^\w.,]?[\d'\s]*[.,][\d.,]+([eE][+-]?\d+)?\s*")
 
 _MISSING = object()
 
 
-class DelimitedTable(TableFile):
+def defused(text: str) -> str:
+    """With the apostrophe that keeps a spreadsheet from running it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def restored(text: str) -> str:
+    """Undoes `defused`."""
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+
+
+class DelimitedTable(TextTable):
     """`usual` is the separator that the file's name suggests.
 
     Opening it finds the header and the quoting, and surveys the rows, since a cell such as 1,234
@@ -60,40 +64,33 @@ class DelimitedTable(TableFile):
     """
 
     def __init__(self, file: LocalPath, reading: Reading, usual: str) -> None:
-        super().__init__(file.name, reading)
+        super().__init__(file, reading)
         csv.field_size_limit(2**31 - 1)
-        self._text = TextFile(file, reading.encoding)
-        self._units_line: int | None = None
-        fields = FieldFinder(model.root) if (model := reading.typed_model()) else None
-        is_field = None if fields is None else fields.has
-        header = self._header = find_header(self, self._text.lines(), usual, is_field)
-        names = [restored(cell.strip()) for cell in header.cells]
-        if is_field is None:
+        fields = FieldFinder(self.model.root if self.model else nodes.Struct("", ()))
+        self._separator, self._line, self.heading = find_header(self, usual, fields.has)
+        names = [restored(cell.strip()) for cell in self.heading]
+        if self.model is None:
             check_width(len(names), self.name)
-        elif not any(map(is_field, names)):
+        elif not any(map(fields.has, names)):
             first_row = self.shown(brief(names))
             cause = f"no header names a field of the model; the first row is {first_row}"
-            raise self.error(header.line, f"{cause}. If the file has no header, add one")
-        line = next(self._table_lines())
-        _, *later = next(csv.reader([line], delimiter=header.separator))
-        self._is_padded = bool(later) and all(cell[:1] in " " for cell in later) and any(later)
-        needs_quotes = set(header.cells[0]) & set(f'{header.separator}"\r\n')
+            raise self.error(self._line, f"{cause}. If the file has no header, add one")
+        line = next(self._lines_from(self._line))
+        _, *later = next(csv.reader([line], delimiter=self._separator))
+        self._is_padded = all(cell[:1] in " " for cell in later) and any(later)
+        needs_quotes = set(self.heading[0]) & set(f'{self._separator}"\r\n')
         self._quotes_all = line.startswith('"') and not needs_quotes
-        self._has_quoting = True
-        if header.separator == "\t":
+        self._has_quoting, self._units_line = True, 0
+        if self._separator == "\t":
             self._has_quoting = not self._has_literal_quotes()
         self._survey(names, fields)
 
-    def _survey(self, names: list[str], fields: FieldFinder | None) -> None:
+    def _survey(self, names: list[str], fields: FieldFinder) -> None:
         """One pass over the rows, to learn which columns are used and how they write numbers."""
-        separator, decimal = self._header.separator, self.reading.decimal
-        labels = [name or f"column_{at + 1}" for at, name in enumerate(names)]
-        numbers = {}
-        for at, label in enumerate(labels):
-            node = None if fields is None else fields.type_of(label)
-            notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
-            if node is None or notation in ("whole", "number"):
-                numbers[at] = NumberColumn(separator, is_declared=node is not None)
+        labels, numbers = [name or f"column_{at + 1}" for at, name in enumerate(names)], {}
+        for at, node in enumerate(map(fields.type_of, labels)):
+            if node is None or _notation_of(node) in ("whole", "number"):
+                numbers[at] = _NumberColumn(self._separator, is_declared=node is not None)
         used, always_filled = {at for at, name in enumerate(names) if name}, set(range(len(names)))
 
         def take_in(cells: list[str]) -> None:
@@ -107,36 +104,29 @@ class DelimitedTable(TableFile):
         first_line, first = next(rows, (0, []))  # It comes last, as it is judged by the others.
         for _, cells in rows:
             take_in(cells)
-        of_numbers = [
-            at
-            for at, column in numbers.items()
-            if column.is_all_numbers and labels[at] not in self.reading.ignored
-        ]
+        stored = (at for at in numbers if labels[at] not in self.reading.ignored)
+        of_numbers = [at for at in stored if numbers[at].has_number and not numbers[at].has_text]
         # A model refuses units by itself, as it does any word in a field of numbers.
-        if not (fields or self.reading.header_line) and _may_be_units(first, of_numbers):
+        if not (self.model or self.reading.header_line) and _may_be_units(first, of_numbers):
             self._units_line = first_line
         elif first:
             take_in(first)
         self.columns = [labels[at] for at in sorted(used)]
-        if twice := [name for name, count in Counter(self.columns).items() if count > 1]:
+        if twice := _repeated(self.columns):
             cause = f"the header has {self.shown(repr(twice[0]))} twice: rename one"
-            raise self.error(self._header.line, cause)
+            raise self.error(self._line, cause)
         # A column that every record fills shows that an empty row is only a gap.
         self._has_empty_records = len(used) == 1 or not always_filled
-        self._expects_commas = separator == ";" or any(
-            column.shows_decimal_comma for column in numbers.values()
-        )
-        makers: dict[int, Callable[[str], Cell]] = {
-            at: CELL_FOR[decimal] if decimal else column.cell_maker(self._expects_commas)
-            for at, column in numbers.items()
-        }
-        self._expects_commas |= decimal == ","
+        commas = self._separator == ";" or any(one.shows_decimal_comma for one in numbers.values())
+        given = {"point": Cell, "comma": CommaCell}.get(self.reading.decimal or "")
+        makers = {at: given or column.cell_maker(commas) for at, column in numbers.items()}
+        self._expects_commas = commas or given is CommaCell
         self._cells = [(at, labels[at], makers.get(at, Cell)) for at in sorted(used)]
 
     def rows(self, report: Report) -> Iterator[Row]:
-        width, needed = len(self._header.cells), self._cells[-1][0] + 1
+        width, needed = len(self.heading), self._cells[-1][0] + 1
         remedy = "remove it, convert with --skip-invalid, or keep it as a record with "
-        remedy += f"--header-line {self._header.line}"
+        remedy += f"--header-line {self._line}"
         for line, cells, doubt in self._judged_rows():
             if not (cells or self._has_empty_records):
                 continue
@@ -154,7 +144,7 @@ class DelimitedTable(TableFile):
         if self.reading.header_line:
             yield from ((line, cells, None) for line, cells in self._records())
             return
-        header = list(map(_as_name, self._header.cells))
+        header = list(map(_as_name, self.heading))
         for (line, cells), (next_line, _) in pairwise(chain(self._records(), [(0, [])])):
             doubt = None
             if not cells:
@@ -167,20 +157,18 @@ class DelimitedTable(TableFile):
                 doubt = f"the row has words above numbers, and may be one of units ({brief(cells)})"
             yield line, cells, doubt
 
-    def heading(self) -> object:
-        return self._header.cells
-
-    def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
+    @contextmanager
+    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
         # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
         separator = ";" if self._expects_commas else SEPARATORS[format_to_write(name)]
-        write = _row_writer(stream, separator, list(map(restored, self._header.cells)))
+        write = _row_writer(stream, separator, list(map(restored, self.heading)))
         # A cell that starts like a formula is kept as text, unless it is just a negative number.
-        return nullcontext(
-            lambda row: write([c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row])
+        yield lambda row: write(
+            [c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row]
         )
 
-    def _table_lines(self) -> Iterator[str]:
-        return islice(self._text.lines(), self._header.line - 1, None)
+    def _lines_from(self, line: int) -> Iterator[str]:
+        return islice(self.lines(), line - 1, None)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The rows under the header, each with the line where it starts.
@@ -192,68 +180,109 @@ class DelimitedTable(TableFile):
 
         def lines() -> Iterator[str]:
             nonlocal latest
-            for text in self._table_lines():
+            for text in self._lines_from(self._line):
                 yield (latest := text)
 
         reader = csv.reader(
             lines(),
-            delimiter=self._header.separator,
+            delimiter=self._separator,
             quoting=csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE,
             skipinitialspace=self._is_padded,
             strict=True,
         )
-        line, empty_lines = self._header.line, array("q")
+        line, empty_lines = self._line, array("q")
         try:
             for cells in reader:
                 # Blank cells in quotes are how a record with no values is written.
                 has_content = any(map(str.strip, cells)) or ('"' in latest and not self._quotes_all)
-                if has_content and line > self._header.line:
+                if has_content and line > self._line:
                     if empty_lines:
                         yield from ((empty, []) for empty in empty_lines)
                         del empty_lines[:]
                     yield line, cells
-                elif line > self._header.line and max(len(cells), 1) == len(self._header.cells):
+                elif line > self._line and max(len(cells), 1) == len(self.heading):
                     empty_lines.append(line)
-                line = self._header.line + reader.line_num
+                line = self._line + reader.line_num
         except csv.Error as error:
             cause = f"a quote is not closed, or has text after it ({error})"
             raise self.error(line, f'{cause}: inside quotes, write a quote as ""') from None
 
     def _has_literal_quotes(self) -> bool:
         """Many TSV files know no quoting, and a stray quote would swallow the lines after it."""
-        tabs = Counter(line.count("\t") for line in self._table_lines() if line.strip())
+        tabs = Counter(line.count("\t") for line in self._lines_from(self._line) if line.strip())
         if len(tabs) > 1 or 0 in tabs:
             return False
         try:
             spanning = (row for row in self._records() if _LINE_END.search("".join(row[1])))
-            first = min(spanning, default=None)
+            line, cells = min(spanning, default=(0, []))
         except DecodeError:
             return True
-        if first is None or self._is_all_in_quotes(*first):
+        # No chance puts quotes around every cell, so that is how such a row is exported.
+        quoted = "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells)
+        count = 1 + len(_LINE_END.findall(quoted))
+        if not line or "".join(islice(self._lines_from(line), count)).startswith(quoted):
             return False
         raise self.error(
-            first[0],
+            line,
             "a quote may start a value of several lines, though each of them is a full row. If it "
             'does, put every cell of that row in quotes. If not, write the cell "a as """a"',
         )
 
-    def _is_all_in_quotes(self, line: int, cells: list[str]) -> bool:
-        """No chance puts quotes around every cell, so that is how such a row is exported."""
-        quoted = "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells)
-        stop = line + len(_LINE_END.findall(quoted))
-        return "".join(islice(self._text.lines(), line - 1, stop)).startswith(quoted)
-
     def _misshapen(self, line: int, cells: list[str]) -> DecodeError:
-        width, separator = len(self._header.cells), self._header.separator
+        width, separator = len(self.heading), self._separator
         cause = f"the header has {width} cell{'s' * (width > 1)}, and this row has {len(cells)}: "
         cause += self.shown(brief(separator.join(cells)))
         if len(cells) > width:
             cause += f". A value with {separator!r} in it needs quotes"
-            if line == self._header.line + 1:
+            if line == self._line + 1:
                 cause += f"; if line {line - 1} is a title, give --header-line {line}"
             return self.error(line, cause, original=cells)
         missing = next(name for at, name, _ in self._cells if at >= len(cells))
         return self.error(line, cause, missing, cells)
+
+
+class _NumberColumn:
+    """A column that may hold numbers. `is_declared` if a model says that it does."""
+
+    def __init__(self, separator: str, is_declared: bool) -> None:
+        self._separator, self._is_declared = separator, is_declared
+        self.has_text = self.has_number = False
+        self._shown: set[str] = set()  # The marks of the numbers that can be read in only one way.
+        self._is_doubtful = False  # Whether it has a number such as 1,234, which reads both ways.
+
+    def add(self, cell: str) -> None:
+        if plain := _PLAIN.fullmatch(cell):  # Most cells are like this.
+            self.has_number = True
+            if len(decimals := plain[2] or "") == 3 and plain[1] != "0" and len(plain[1]) <= 3:
+                self._is_doubtful = True
+            elif decimals:
+                self._shown.add(".")
+        elif _MARKED.fullmatch(cell) and (marks := list(readings(cell, ".,"))):
+            if len(marks) > 1:
+                self._is_doubtful = True
+            # Outside a file with semicolons, 192.168.100.200 is more likely an address.
+            elif marks == ["."] or "," in cell or self._separator == ";":
+                self._shown.add(marks[0])
+            self.has_number = True
+            self.has_text |= CODE.match(cell) is not None
+        elif not self.has_text and (word := cell.strip().lower()) and word not in NOT_AVAILABLE:
+            self.has_text = not readings(cell, ".,") or CODE.match(cell) is not None
+            self.has_number |= not self.has_text
+
+    @property
+    def shows_decimal_comma(self) -> bool:
+        """Text has no say, so that a version 2,5 cannot put a weight in doubt."""
+        return "," in self._shown and (self._is_declared or not self.has_text)
+
+    def cell_maker(self, expects_commas: bool) -> Callable[[str], Cell]:
+        """`expects_commas` if the file has semicolons, or any of its columns a decimal comma."""
+        # Between commas, one mistyped "9,10" would shrink every "1,234" a thousandfold.
+        is_settled = len(self._shown) == 1 and self._separator != ","
+        if is_settled or (len(self._shown) < 2 and not self._is_doubtful):
+            return CommaCell if "," in self._shown else Cell
+        if expects_commas or "," in self._shown:
+            return UndecidedCell
+        return lambda text: UndecidedCell(text) if "," in text else Cell(text)
 
 
 def _may_be_units(cells: list[str], of_numbers: list[int]) -> bool:
@@ -262,6 +291,19 @@ def _may_be_units(cells: list[str], of_numbers: list[int]) -> bool:
     if any(_VALUE.match(word) or NON_FINITE.fullmatch(word) for word in words):
         return False
     return any(words[at] and words[at] not in NOT_AVAILABLE for at in of_numbers if at < len(words))
+
+
+def _as_name(cell: str) -> str:
+    """Files that were joined keep their byte-order marks, and may differ in quotes or case."""
+    return cell.strip('\ufeff" ').casefold()
+
+
+def _notation_of(node: nodes.Node) -> Notation:
+    return node.stored_as.notation if isinstance(node, nodes.Scalar) else "json"
+
+
+def _repeated(names: list[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def _row_writer(stream: IO[bytes], separator: str, header: Sequence[str]) -> CopyRow:
@@ -283,7 +325,7 @@ def _row_writer(stream: IO[bytes], separator: str, header: Sequence[str]) -> Cop
 
 
 class _OutputColumn(NamedTuple):
-    path: tuple[str, ...]
+    path: FieldPath
     notation: Notation
     is_optional: bool
     is_boxed: bool
@@ -304,20 +346,15 @@ class _OutputColumn(NamedTuple):
         return value if self.notation == "number" else defused(value)
 
 
-def _columns(
-    struct: nodes.Struct, above: tuple[str, ...], labels: Sequence[str], by_key: bool
-) -> Iterator[_OutputColumn]:
+def _columns(view: View, struct: nodes.Struct, above: FieldPath) -> Iterator[_OutputColumn]:
     """A nested model has a column for each field. Anything else that is not a scalar is JSON."""
-    for label, field in zip(labels, struct.fields, strict=True):
-        node, path = field.type, (*above, label)
+    for field in struct.fields:
+        node, path = field.type, (*above, view.label(field))
         if isinstance(node, nodes.Struct):
-            yield from _columns(
-                node, path, [f.key if by_key else f.name for f in node.fields], by_key
-            )
+            yield from _columns(view, node, path)
         else:
             inner, boxed = required(node), nodes.in_box(node)
-            notation = inner.stored_as.notation if isinstance(inner, nodes.Scalar) else "json"
-            yield _OutputColumn(path, notation, inner != (boxed or node), bool(boxed))
+            yield _OutputColumn(path, _notation_of(inner), inner != (boxed or node), bool(boxed))
     if struct.keeps_extras:
         yield _OutputColumn((*above, nodes.EXTRA), "json", is_optional=False, is_boxed=False)
 
@@ -325,15 +362,10 @@ def _columns(
 def write_delimited(
     stream: IO[bytes], objects: Iterable[dict[str, Any]], view: View, separator: str
 ) -> None:
-    columns = list(_columns(view.root, (), view.labels, view.shows_keys))
+    columns = list(_columns(view, view.root, ()))
     header = [".".join(column.path) for column in columns]
-    if repeated := [label for label, count in Counter(header).items() if count > 1]:
-        raise SchemaError(f"two columns would be called {repeated[0]!r}: write JSON Lines instead")
+    if twice := _repeated(header):
+        raise SchemaError(f"two columns would be called {twice[0]!r}: write JSON Lines instead")
     write = _row_writer(stream, separator, header)
     for record in objects:
         write([column.cell(record) for column in columns])
-
-
-def _as_name(cell: str) -> str:
-    """Files that were joined keep their byte-order marks, and may differ in quotes or case."""
-    return cell.strip('\ufeff" ').casefold()

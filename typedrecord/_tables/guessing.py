@@ -6,10 +6,12 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import chain, islice
 from typing import Any
 from uuid import UUID
 
@@ -17,26 +19,26 @@ import numpy as np
 
 from typedrecord._errors import SchemaError
 from typedrecord._faults import Fault, brief
-from typedrecord._infer.fields import TOP_NAME, FieldDraft, nested_name, struct_of
+from typedrecord._infer.fields import (
+    TOP_NAME,
+    FieldDraft,
+    nested_name,
+    struct_of,
+    with_whole_floats,
+)
+from typedrecord._infer.inference import RAISE
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
-from typedrecord._tables.cells import CODE, NOT_AVAILABLE, AmbiguousNumber, Cell, number_in
+from typedrecord._tables.cells import CODE, NOT_AVAILABLE, Cell, number_in
 from typedrecord._tables.jsonlines import parse_json
-from typedrecord._tables.rows import ColumnHint, HintsByPath, Row, check_width, remark
+from typedrecord._tables.rows import ColumnHint, Hints, Row, TableFile, check_width, remark
 from typedrecord._types.aliases import NON_FINITE
-from typedrecord._wire.numbers import (
-    INT64_MAX,
-    INT64_MIN,
-    Number,
-    Numeral,
-    fits_float32,
-    fits_float64,
-)
+from typedrecord._wire import numbers
+from typedrecord._wire.numbers import Number, Numeral
 
-_DEEPEST = 8
-_MOST_MEMBERS = 200
+_DEEPEST, _MOST_MEMBERS = 8, 200
 _AMOUNT = re.compile(
     r"-?[$\u00a3\u00a5\u20ac] ?-?[0-9][0-9.,]*"
     r"|-?[0-9][0-9.,]*(\s?[%$\u00a3\u00a5\u20ac]|\s[a-z\u00b0\u00b5/]{1,4})"
@@ -53,10 +55,54 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NUMBERS = {"int", "float", "nan"}
 
 
+def guess_schema(tables: Sequence[TableFile], max_rows: int | None) -> tuple[Schema, list[str]]:
+    """The schema, and the column that each of its fields stands for.
+
+    Raises SchemaError if there are no rows, or if the columns' keys collide.
+    """
+    path, reading, hints = tables[0].name, tables[0].reading, _agreed_hints(tables)
+
+    def rows() -> Iterator[Row]:
+        # Rows that are to be skipped are reported when they are converted, not twice.
+        report = RAISE if reading.faults.on_invalid == "raise" else lambda error: None
+        return islice(chain.from_iterable(table.rows(report) for table in tables), max_rows)
+
+    whole, count = _ColumnSurvey(), 0
+    for count, row in enumerate(rows(), 1):  # noqa: B007
+        whole.add_members(row.values, row)
+        check_width(len(whole.members), path)
+    if not count:
+        raise SchemaError("there are no rows to infer a model from", path=path)
+    columns = whole.members
+    for name in set(reading.ignored):
+        if columns.pop(name, None) is None:  # The column that was meant would be stored.
+            cause = f"there is no column {name!r} to ignore among {brief(list(columns))}"
+            raise SchemaError(cause, path=path)
+    # Only where some number has trailing zeros, and another has fewer decimals than it.
+    suspects = [name for name, one in columns.items() if one.padded_decimals > one.fewest_decimals]
+    for name in _with_two_spellings(suspects, rows()) if suspects else ():
+        columns[name].kinds["code"] += 1
+    root = struct_of(TOP_NAME, [column.draft(count, path, hints) for column in columns.values()])
+    Layout(root, Problems(path))
+    # A row that was not looked at may have more digits.
+    return Schema(with_whole_floats(root) if count == max_rows else root), list(columns)
+
+
+def _agreed_hints(tables: Sequence[TableFile]) -> Hints:
+    agreed: Hints = {}
+    for table in tables:
+        for path, hint in table.hints().items():
+            if agreed.setdefault(path, hint) != hint:
+                cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
+                raise SchemaError(f"{cause}: give a --model that fits both", path=table.name)
+    return agreed
+
+
 class _IrregularError(Exception):
     """No field can hold all of a column's values."""
 
 
+@dataclass
 class _ColumnSurvey:
     """The values in one column, or at one place inside it.
 
@@ -64,30 +110,33 @@ class _ColumnSurvey:
     kinds seen: text if any cell is a word, and JSON if nothing else will do.
     """
 
-    def __init__(self, path: tuple[str, ...] = (), depth: int = 0, lists: int = 0) -> None:
-        self._path, self._depth = path, depth
-        self._lists_above = lists  # Since the nearest object around these values.
-        self.count = 0
-        """Of the values that are not null."""
-        self.kinds: Counter[str] = Counter()
-        self.examples: dict[str, str] = {}
-        """The first of each kind, and of each thing that deserves a remark."""
-        self.is_cells = False
-        self._fewest_decimals, self._most_padded_decimals = math.inf, -math.inf
-        self.item: _ColumnSurvey | None = None
-        self.items = 0
-        self.members: dict[str, _ColumnSurvey] = {}
+    path: tuple[str, ...] = ()
+    depth: int = 0
+    lists_above: int = 0  # Since the nearest object around these values.
+    kinds: Counter[str] = field(default_factory=Counter)  # Of the values that are not null.
+    # The first of each kind, and of each thing that deserves a remark.
+    examples: dict[str, str] = field(default_factory=dict)
+    is_cells: bool = False
+    fewest_decimals: float = math.inf
+    padded_decimals: float = -math.inf  # The most in a number that ends in zero.
+    item: _ColumnSurvey | None = None
+    items: int = 0
+    members: dict[str, _ColumnSurvey] = field(default_factory=dict)
 
     def add(self, value: Any, row: Row) -> None:
         if isinstance(value, Cell):
-            self.is_cells = True
-            kind = self._kind_of_cell(value, row)
+            self.is_cells, kind = True, self._kind_of_cell(value, row)
         else:
             kind = self._kind_of(value, row)
         if kind is not None:
-            self.count += 1
             self.kinds[kind] += 1
             self._keep(kind, row, value)
+
+    def add_members(self, values: dict[str, Any], row: Row) -> None:
+        for key, value in values.items():
+            if key not in self.members:
+                self.members[key] = _ColumnSurvey((*self.path, key), self.depth + 1)
+            self.members[key].add(value, row)
 
     def _keep(self, reason: str, row: Row, value: Any) -> None:
         if reason not in self.examples:
@@ -99,7 +148,7 @@ class _ColumnSurvey:
         if not cell:
             return None
         if not word or word in NOT_AVAILABLE:
-            return "blank" if not word else "n/a"
+            return "blank"
         if word in ("true", "false"):
             return "bool"
         if word[0] == "[":
@@ -107,7 +156,7 @@ class _ColumnSurvey:
                 return self._kind_of(parse_json(cell), row)
         try:
             number = number_in(cell, cell.marks)
-        except AmbiguousNumber:
+        except Fault:
             return "float"  # Reading the row will ask which is meant.
         if number is None:
             return "amount" if _AMOUNT.fullmatch(word) else "str"
@@ -116,16 +165,11 @@ class _ColumnSurvey:
         if word[-1] in "nfy":
             return "nan"
         decimals = _decimals(number)
-        if decimals < self._fewest_decimals:
-            self._fewest_decimals = decimals
-        if decimals > self._most_padded_decimals and str(number).partition("E")[0][-1] == "0":
-            self._most_padded_decimals = decimals
+        if decimals < self.fewest_decimals:
+            self.fewest_decimals = decimals
+        if decimals > self.padded_decimals and str(number).partition("E")[0][-1] == "0":
+            self.padded_decimals = decimals
         return self._kind_of_number(number, row)
-
-    @property
-    def may_spell_a_number_twice(self) -> bool:
-        """Whether some number has trailing zeros, and another has fewer decimals than it."""
-        return self._most_padded_decimals > self._fewest_decimals
 
     def _kind_of(self, value: Any, row: Row) -> str | None:
         if value is None:
@@ -136,42 +180,52 @@ class _ColumnSurvey:
             return "nan" if value in NON_FINITE else "str"
         if isinstance(value, tuple) and len(value) == 2:  # An entry of a Parquet map.
             value = {"keys": value[0], "values": value[1]}
-        if isinstance(value, list) and self._depth < _DEEPEST:
-            self.item = self.item or _ColumnSurvey(
-                self._path, self._depth + 1, self._lists_above + 1
-            )
+        if isinstance(value, list) and self.depth < _DEEPEST:
+            self.item = self.item or _ColumnSurvey(self.path, self.depth + 1, self.lists_above + 1)
             self.items += len(value)
             for item in value:
                 self.item.add(item, row)
             return "list"
         is_small = len(self.members) <= _MOST_MEMBERS
-        if isinstance(value, dict) and self._depth < _DEEPEST and is_small:
+        if isinstance(value, dict) and self.depth < _DEEPEST and is_small:
             self.add_members(value, row)
             return "object"
         return next((name for kind, name in _ELEMENT_OF.items() if isinstance(value, kind)), "json")
 
-    def add_members(self, values: dict[str, Any], row: Row) -> None:
-        for key, value in values.items():
-            if key not in self.members:
-                self.members[key] = _ColumnSurvey((*self._path, key), self._depth + 1)
-            self.members[key].add(value, row)
-
     def _kind_of_number(self, number: Number, row: Row) -> str:
         if isinstance(number, int) and abs(number) <= 2**24:
             return "int"
-        if "wide" in self.examples or not fits_float32(number):
+        if "wide" in self.examples or not numbers.fits_float32(number):
             self._keep("wide", row, number)
-            if not fits_float64(number):
+            if not numbers.fits_float64(number):
                 self._keep("exact", row, number)
             elif _FLOAT32_MAX < abs(float(number)) < math.inf:
                 self._keep("vast", row, number)
-        if isinstance(number, int) and not INT64_MIN <= number <= INT64_MAX:
+        if isinstance(number, int) and not numbers.INT64_MIN <= number <= numbers.INT64_MAX:
             self._keep("huge", row, number)
         return "int" if isinstance(number, int) else "float"
 
-    def node(self, among: int, hints: HintsByPath, remarks: list[str]) -> nodes.Node:
+    def draft(self, rows: int, file: str, hints: Hints) -> FieldDraft:
+        """The field for a column of the table itself."""
+        name = self.path[0]
+        remarks: list[str] = []
+        try:
+            node = self.node(rows, hints, remarks)
+            Layout(struct_of(TOP_NAME, [FieldDraft(name, "key", node)]), Problems(TOP_NAME))
+        except (_IrregularError, SchemaError) as error:
+            is_irregular = isinstance(error, _IrregularError)
+            cause = error if is_irregular else "features cannot hold its nulls or empty objects"
+            element, form = ("str", "text") if self.is_cells else ("json", "JSON text")
+            remarks, node = [f"is stored as {form}, since {cause}"], nodes.Scalar(element)
+            node = nodes.Maybe(node) if self.kinds.total() < rows else node
+        for text in remarks:
+            remark(file, f"column {name!r} {text}")
+        key = hints.get(self.path, ColumnHint()).key
+        return FieldDraft(name, name if key is None else key, node)
+
+    def node(self, among: int, hints: Hints, remarks: list[str]) -> nodes.Node:
         """The type of these values, which `among` rows or items could have had."""
-        kinds = set(self.kinds) - {"blank", "n/a"}
+        kinds = set(self.kinds) - {"blank"}
         is_text = kinds <= {"nan"} or kinds & {"str", "code", "amount"}
         if len(kinds) > 1 and not (
             kinds <= _NUMBERS or kinds <= {"str", "nan"} or (is_text and self.is_cells)
@@ -191,22 +245,20 @@ class _ColumnSurvey:
         elif "json" in kinds:
             raise _IrregularError("it is nested too deeply, or has too many keys")
         elif self.item is not None:
-            hint = hints.get(self._path, ColumnHint())
-            tensor = hint.tensor if hint.lists_above == self._lists_above else None
+            hint = hints.get(self.path, ColumnHint())
+            tensor = hint.tensor if hint.lists_above == self.lists_above else None
             if tensor and _is_dense(self.item.node(self.items, hints, [])):
                 node = tensor
             else:
-                is_steps = hint.is_steps and not self._lists_above
+                is_steps = hint.is_steps and not self.lists_above
                 node = nodes.Many(self.item.node(self.items, hints, remarks), steps=is_steps)
         elif "object" in kinds:
-            members = self.members.items()
-            fields = [
-                FieldDraft(key, key, one.node(self.count, hints, remarks)) for key, one in members
-            ]
-            node = struct_of(nested_name(self._path[-1]), fields)
+            members, count = self.members.items(), self.kinds.total()
+            fields = [FieldDraft(key, key, one.node(count, hints, remarks)) for key, one in members]
+            node = struct_of(nested_name(self.path[-1]), fields)
         else:
             node = nodes.Scalar(min(kinds))
-        count = self.count if is_text else sum(self.kinds[kind] for kind in kinds)
+        count = self.kinds.total() if is_text else sum(self.kinds[kind] for kind in kinds)
         return nodes.Maybe(node) if count < among else node
 
     def _number(self, kinds: set[str], remarks: list[str]) -> nodes.Scalar:
@@ -221,38 +273,12 @@ class _ColumnSurvey:
         return nodes.Scalar("int" if is_whole else "float" if "wide" in examples else "float32")
 
 
-def guess_schema(
-    rows: Callable[[], Iterable[Row]], path: str, hints: HintsByPath, ignored: Collection[str]
-) -> tuple[Schema, list[str]]:
-    """The schema, and the column that each of its fields stands for.
-
-    Raises SchemaError if there are no rows, or if the columns' keys collide.
-    """
-    table, count = _ColumnSurvey(), 0
-    for count, row in enumerate(rows(), 1):  # noqa: B007
-        table.add_members(row.values, row)
-        check_width(len(table.members), path)
-    if not count:
-        raise SchemaError("there are no rows to infer a model from", path=path)
-    for name in set(ignored):
-        if table.members.pop(name, None) is None:  # The column that was meant would be stored.
-            cause = f"there is no column {name!r} to ignore among {brief(list(table.members))}"
-            raise SchemaError(cause, path=path)
-    suspects = [name for name, column in table.members.items() if column.may_spell_a_number_twice]
-    for name in _with_two_spellings(suspects, rows()) if suspects else ():
-        table.members[name].kinds["code"] += 1
-    entries = [_entry(name, column, count, path, hints) for name, column in table.members.items()]
-    root = struct_of(TOP_NAME, entries)
-    Layout(root, Problems(path))
-    return Schema(root), list(table.members)
-
-
 def _with_two_spellings(names: list[str], rows: Iterable[Row]) -> list[str]:
     """The columns in which two cells, such as 250.1 and 250.10, would become one number."""
     pairs = {name: array("d") for name in names}  # Each number, and then its count of decimals.
     for row in rows:
         for name, found in pairs.items():
-            with suppress(AmbiguousNumber):
+            with suppress(Fault):
                 cell = row.values.get(name)
                 number = number_in(cell, cell.marks) if isinstance(cell, Cell) else None
                 if number is not None and math.isfinite(near := float(Decimal(number))):
@@ -263,26 +289,6 @@ def _with_two_spellings(names: list[str], rows: Iterable[Row]) -> list[str]:
 
 def _decimals(number: int | Numeral) -> int:
     return 0 if isinstance(number, int) else -int(number.as_tuple().exponent)
-
-
-def _entry(
-    name: str, column: _ColumnSurvey, rows: int, path: str, hints: HintsByPath
-) -> FieldDraft:
-    remarks: list[str] = []
-    try:
-        node = column.node(rows, hints, remarks)
-        Layout(struct_of(TOP_NAME, [FieldDraft(name, "key", node)]), Problems(TOP_NAME))
-    except (_IrregularError, SchemaError) as error:
-        is_irregular = isinstance(error, _IrregularError)
-        cause = error if is_irregular else "features cannot hold its nulls or empty objects"
-        element, form = ("str", "text") if column.is_cells else ("json", "JSON text")
-        remarks = [f"is stored as {form}, since {cause}"]
-        node = nodes.Scalar(element)
-        node = nodes.Maybe(node) if column.count < rows else node
-    for text in remarks:
-        remark(path, f"column {name!r} {text}")
-    key = hints.get((name,), ColumnHint()).key
-    return FieldDraft(name, name if key is None else key, node)
 
 
 def _is_dense(node: nodes.Node) -> bool:

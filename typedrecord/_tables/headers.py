@@ -1,11 +1,9 @@
 """Finds a CSV file's separator, and its header under any title."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
@@ -13,10 +11,9 @@ from typing import NamedTuple
 from typedrecord._faults import brief
 from typedrecord._tables import dates
 from typedrecord._tables.cells import NOT_AVAILABLE, readings
-from typedrecord._tables.rows import TableFile
+from typedrecord._tables.rows import TextTable
 
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 200_000
 # In a tie the rarer one wins: commas turn up in values, as tabs and semicolons seldom do.
 _SEPARATORS = "\t;,|"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -33,76 +30,100 @@ _NOT_TABLES = {
     ),
 }
 
-IsField = Callable[[str], bool]
-
-
-class Header(NamedTuple):
-    separator: str
-    line: int
-    """Where it starts, from 1."""
-    cells: list[str]
-
 
 class _SampleRow(NamedTuple):
     line: int
     cells: list[str]
+    filled: int
     follows_gap: bool
-
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
 
 
 def find_header(
-    table: TableFile, text: Iterable[str], usual: str, is_field: IsField | None
-) -> Header:
-    """`usual` is the separator that the file's name suggests. Raises DecodeError if in doubt."""
+    table: TextTable, usual: str, is_field: Callable[[str], bool]
+) -> tuple[str, int, list[str]]:
+    """The separator, the line where the header starts, from 1, and its cells.
+
+    `usual` is the separator that the file's name suggests. Raises DecodeError if in doubt.
+    """
     # Each separator splits the first lines, and picks its header: the row that names the most
     # fields, or else the first that spans the table. The separator that matches the most fields,
     # and then gives the most regular rows, wins. Last, its choice must not lose a record.
-    text = iter(text)
-    first = next(text, "")
-    declared = _DECLARATION.fullmatch(first)
     start = (given_line := table.reading.header_line) or 1
-    lines = _first_lines(islice(chain(["\n" if declared else first], text), start - 1, None))
-    uncommented = "".join(f"{line.partition('#')[0].strip()}\n" for line in lines)
-    for pattern, what in _NOT_TABLES.items():
-        if pattern.fullmatch(uncommented):
-            raise table.refusal(f"this is not a table; it looks like {what}")
+    separators, lines = _first_lines(table, start)
     options = []
-    for separator in declared[1] if declared else _SEPARATORS:
+    for separator in separators:
         if rows := _sample(lines, separator, start):
-            index, matches = (
-                (0, 0) if given_line else _by_names(rows, is_field) or (_by_shape(rows), 0)
-            )
-            is_lone_column = len(rows[index].cells) == 1
-            score = (matches, *_fit(rows[index:]), is_lone_column and separator == usual)
+            named = [sum(map(is_field, set(row.cells))) for row in rows[: _MOST_TITLE_ROWS + 1]]
+            index, matches = 0, 0 if given_line else max(named)
+            if not given_line:
+                index = named.index(matches) if matches else _by_shape(rows)
+            width = len(rows[index].cells)
+            regular = [row.cells for row in rows[index:] if len(row.cells) == width]
+            # A header of one cell fits any text, so it comes last, and only its numbers count.
+            fit = sum(width > 1 or bool(readings(cells[0], ".,")) for cells in regular)
+            score = (matches, width > 1, fit, width == 1 and separator == usual)
             options.append((score, separator, rows, index))
     if given_line and not any(rows[0].line == given_line for _, _, rows, _ in options):
         raise table.refusal(f"--header-line names line {given_line}, and nothing is there")
     if not options:
         raise table.refusal("the file is empty: it has not even a header")
     (matches, *_), separator, rows, index = max(options, key=lambda option: option[0])
-    is_prose = f"{separator} " in lines[rows[index].line - start]
+    line = rows[index].line
+    is_prose = f"{separator} " in lines[line - start]
     if not given_line and (doubt := _doubt_about(rows, index, matches > 0, is_prose)):
         cause, cells = doubt
-        raise table.refusal(
-            f"{cause}: {table.shown(brief(cells))}. "
-            f"If the file has no header, add one. If line {rows[index].line} is the "
-            f"header, give --header-line {rows[index].line}, or else the number of the line that is"
-        )
-    return Header(separator, rows[index].line, rows[index].cells)
+        remedy = f"If the file has no header, add one. If line {line} is the header, give "
+        remedy += f"--header-line {line}, or else the number of the line that is"
+        raise table.refusal(f"{cause}: {table.shown(brief(cells))}. {remedy}")
+    return separator, line, rows[index].cells
 
 
-def _first_lines(text: Iterable[str]) -> list[str]:
-    """Fewer of a wide table, so that one with too many columns is refused quickly."""
-    lines, size = [], 0
-    for line in islice(text, _SAMPLE_LINES):
+def _first_lines(table: TextTable, start: int) -> tuple[str, list[str]]:
+    """The separators to try, and the lines to try them on."""
+    text, lines, size = table.lines(), [], 0
+    declared = _DECLARATION.fullmatch(first := next(text, ""))
+    for line in islice(chain(["\n" if declared else first], text), start - 1, None):
         lines.append(line)
+        # Fewer of a wide table, so that one with too many columns is refused quickly.
         size += len(line) if len(lines) > 3 else 0
-        if size > _SAMPLE_CHARACTERS:
+        if size > _SAMPLE_CHARACTERS or len(lines) == _SAMPLE_LINES:
             break
-    return lines
+    uncommented = "".join(f"{line.partition('#')[0].strip()}\n" for line in lines)
+    for pattern, what in _NOT_TABLES.items():
+        if pattern.fullmatch(uncommented):
+            raise table.refusal(f"this is not a table; it looks like {what}")
+    return declared[1] if declared else _SEPARATORS, lines
+
+
+def _sample(lines: Sequence[str], separator: str, start: int) -> list[_SampleRow]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, line, follows_gap = [], start, False
+    with suppress(csv.Error):  # Reading the file in earnest will say what is wrong.
+        for cells in reader:
+            if filled := sum(1 for cell in cells if cell.strip()):
+                rows.append(_SampleRow(line, cells, filled, follows_gap))
+            line, follows_gap = start + reader.line_num, not filled
+    return rows
+
+
+def _by_shape(rows: list[_SampleRow]) -> int:
+    """The first row that spans the table, if it looks like a header; otherwise the very first."""
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda size: (widths[size], size))
+    fullest = max(row.filled for row in rows if len(row.cells) == width)
+    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+        below = rows[index + 1 : index + 4]
+        # A header may leave a column unnamed, as pandas does its index. A title leaves most.
+        lacks_few = row.filled >= fullest - (not row.cells[0].strip()) or (
+            row.filled > max(2, fullest / 2) and not any(other.follows_gap for other in below)
+        )
+        if lacks_few:
+            has_numbers = any(readings(cell, ".,") for cell in row.cells)
+            # Rows with an unquoted separator make the true header look like a title.
+            above = rows[max(index - 1, 0)]
+            has_rival = width / 2 < above.filled == len(above.cells) < width
+            return index if row.follows_gap or not (has_numbers or has_rival) else 0
+    return 0
 
 
 def _doubt_about(
@@ -142,17 +163,11 @@ def _fits(row: _SampleRow, columns: list[set[str]], is_full: bool) -> bool:
     kinds = [_kind(cell).replace("year", "number") for cell in row.cells]
     if set(kinds) <= {"number", ""}:
         return True
-    return (
-        is_full
-        and (row.filled > 1 or len(kinds) == 1)
-        and all(
-            not kind
-            or column <= {"text"}
-            or kind in column
-            or (kind == "number" and "year" in column)
-            for kind, column in zip(kinds, columns, strict=False)
-        )
+    agrees = all(
+        not kind or column <= {"text"} or kind in column or (kind == "number" and "year" in column)
+        for kind, column in zip(kinds, columns, strict=False)
     )
+    return is_full and agrees and (row.filled > 1 or len(kinds) == 1)
 
 
 def _kind(cell: str) -> str:
@@ -162,52 +177,3 @@ def _kind(cell: str) -> str:
     if readings(word, ".,") and not word.isalpha():
         return "year" if _YEAR.fullmatch(word) else "number"
     return "truth" if word in ("true", "false") else "date" if dates.readings(word) else "text"
-
-
-def _fit(table: list[_SampleRow]) -> tuple[bool, int]:
-    """How well a separator divides the table. A header of one cell fits any text, so comes last."""
-    width = len(table[0].cells)
-    regular = [row.cells for row in table if len(row.cells) == width]
-    if width > 1:
-        return True, len(regular)
-    return False, sum(1 for (cell,) in regular if readings(cell, ".,"))
-
-
-def _sample(lines: Sequence[str], separator: str, start: int) -> list[_SampleRow]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, line, follows_gap = [], start, False
-    with suppress(csv.Error):  # Reading the file in earnest will say what is wrong.
-        for cells in reader:
-            row = _SampleRow(line, cells, follows_gap)
-            line, follows_gap = start + reader.line_num, not row.filled
-            if row.filled:
-                rows.append(row)
-    return rows
-
-
-def _by_names(rows: list[_SampleRow], is_field: IsField | None) -> tuple[int, int] | None:
-    """The row that names the most of a model's fields, and how many."""
-    if is_field is None:
-        return None
-    counts = [sum(map(is_field, set(row.cells))) for row in rows[: _MOST_TITLE_ROWS + 1]]
-    return (counts.index(max(counts)), max(counts)) if any(counts) else None
-
-
-def _by_shape(rows: list[_SampleRow]) -> int:
-    """The first row that spans the table, if it looks like a header; otherwise the very first."""
-    widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda size: (widths[size], size))
-    fullest = max(row.filled for row in rows if len(row.cells) == width)
-    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
-        below = rows[index + 1 : index + 4]
-        # A header may leave a column unnamed, as pandas does its index. A title leaves most.
-        lacks_few = row.filled >= fullest - (not row.cells[0].strip()) or (
-            row.filled > max(2, fullest / 2) and not any(other.follows_gap for other in below)
-        )
-        if lacks_few:
-            has_numbers = any(readings(cell, ".,") for cell in row.cells)
-            # Rows with an unquoted separator make the true header look like a title.
-            above = rows[max(index - 1, 0)]
-            has_rival = width / 2 < above.filled == len(above.cells) < width
-            return index if row.follows_gap or not (has_numbers or has_rival) else 0
-    return 0

@@ -1,21 +1,17 @@
 """What is converted. Both kinds of input give payloads, so every record is checked alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
-from typedrecord._errors import EncodeError, FaultDetails, SchemaError
+from typedrecord._errors import EncodeError, FaultDetails
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs, records_in
-from typedrecord._files.fault_policy import Report
 from typedrecord._files.partitions import elements_of, partition_of, scalars_of
 from typedrecord._files.plan import Plan
-from typedrecord._infer.fields import with_whole_floats
 from typedrecord._infer.inference import RAISE, survey_of, with_found_partitions
-from typedrecord._models.schema import Schema, layout_of
+from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, model_codec, model_of
@@ -27,18 +23,9 @@ from typedrecord._tables.delimited import DelimitedTable
 from typedrecord._tables.formats import SEPARATORS, Format, WrongRequestError, format_to_read
 from typedrecord._tables.guessing import guess_schema
 from typedrecord._tables.jsonlines import JsonTable
-from typedrecord._tables.parsing import RowParser
-from typedrecord._tables.rows import (
-    ColumnHint,
-    FieldFinder,
-    HintsByPath,
-    Reading,
-    Row,
-    RowError,
-    TableFile,
-    remark,
-)
-from typedrecord._tables.spelling import View
+from typedrecord._tables.parsing import Labels, RowParser
+from typedrecord._tables.rows import Reading, Row, RowError, TableFile, remark
+from typedrecord._tables.spelling import View, view_by_key
 from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.payloads import Payloads
 
@@ -51,8 +38,7 @@ class RecordFiles:
     format: Format = "tfrecord"
 
     def __init__(self, plan: Plan, reading: Reading) -> None:
-        self._plan = plan if reading.model else with_found_partitions(plan)
-        self.reading = reading
+        self._plan, self.reading = plan if reading.model else with_found_partitions(plan), reading
 
     def schema(self) -> Any:
         """What a manifest of the copies should say."""
@@ -62,10 +48,10 @@ class RecordFiles:
         """Whether `schema` has checked the payloads, or does as they are read."""
         return self.reading.model is not None or declares_verified(self._plan.sources)
 
-    def view(self, *, any_kinds: bool = False) -> View:
+    def view(self, table: Format | None) -> View:
         if model := self.reading.typed_model():
-            return View(model)
-        return View.by_key(survey_of(self._plan), declared_schema(self._plan.sources), any_kinds)
+            return View(model, None, table)
+        return view_by_key(survey_of(self._plan), declared_schema(self._plan.sources), table)
 
     def runs(self) -> Runs:
         return self._plan.runs(RAISE)
@@ -93,14 +79,6 @@ class TableFiles:
         self._folder_columns = _folder_columns(files, reading)
         self.tables = [self._open(file) for file in files]
 
-    @cached_property
-    def _typing(self) -> tuple[ModelCodec[Any], list[str] | None]:
-        """The model, and the columns that it was inferred from, if it was."""
-        if model := self.reading.typed_model():
-            return model, None
-        schema, labels = self.guess()
-        return model_codec(schema.to_model()), labels
-
     def _open(self, file: Input) -> TableFile:
         found, reading = format_to_read(file), self.reading
         if found == "tfrecord":
@@ -114,40 +92,23 @@ class TableFiles:
             return JsonTable(file, reading)
         return DelimitedTable(file, reading, SEPARATORS[found])
 
-    def guess(self, max_rows: int | None = None) -> tuple[Schema, list[str]]:
-        # Rows that are to be skipped are reported when they are converted, not twice.
-        report: Report = RAISE if self.reading.faults.on_invalid == "raise" else lambda error: None
-
-        def rows() -> Iterator[Row]:
-            return islice(chain.from_iterable(t.rows(report) for t in self.tables), max_rows)
-
-        ignored = self.reading.ignored
-        schema, labels = guess_schema(rows, self.tables[0].name, self._hints(), ignored)
-        # A row that was not looked at may have more digits.
-        is_sample = max_rows is not None and sum(1 for _ in rows()) == max_rows
-        return Schema(with_whole_floats(layout_of(schema).node)) if is_sample else schema, labels
-
-    def _hints(self) -> HintsByPath:
-        agreed: dict[tuple[str, ...], ColumnHint] = {}
-        for table in self.tables:
-            for path, hint in table.hints().items():
-                if agreed.setdefault(path, hint) != hint:
-                    cause = f"column {'.'.join(path)!r} has another shape than in an earlier file"
-                    raise SchemaError(f"{cause}: give a --model that fits both", path=table.name)
-        return agreed
+    @cached_property
+    def _typing(self) -> tuple[ModelCodec[Any], Labels]:
+        if model := self.reading.typed_model():
+            return model, None
+        schema, labels = guess_schema(self.tables, None)
+        return model_codec(schema.to_model()), labels
 
     def schema(self) -> Schema:
         return self._typing[0].schema
 
-    def view(self) -> View:
-        return View(*self._typing)
+    def view(self, table: Format) -> View:
+        return View(*self._typing, table)
 
     def runs(self) -> Runs:
-        payloads, count = self.payloads(), 0
+        payloads, name, count = self.payloads(), self.tables[0].name, 0
         while some := list(islice(payloads, BATCH_RECORDS)):
-            yield FrameRun(
-                Payloads.join(some), self.tables[0].name, range(count, count + len(some)), 0
-            )
+            yield FrameRun(Payloads.join(some), name, range(count, count + len(some)), 0)
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
@@ -183,12 +144,10 @@ def _folder_columns(files: list[Input], reading: Reading) -> dict[str, dict[str,
     }
 
 
-def _payloads_of(
-    table: TableFile, codec: ModelCodec[Any], labels: list[str] | None
-) -> Iterator[bytes]:
+def _payloads_of(table: TableFile, codec: ModelCodec[Any], labels: Labels) -> Iterator[bytes]:
     """Each row is parsed to a plain record, validated by the model, and packed."""
-    parser = RowParser(codec, labels, table.reading, table)
-    finder, report = FieldFinder(codec.root, labels), table.reading.faults.report
+    parser = RowParser(codec, labels, table)
+    finder, report = parser.finder, table.reading.faults.report
 
     def column_of(row: Row, field: str) -> str | None:
         for label in row.values:

@@ -1,7 +1,5 @@
 """JSON Lines, and the strict JSON that it is made of."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter
@@ -13,8 +11,7 @@ from typing import IO, Any
 from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._storage.local import LocalPath
-from typedrecord._tables.formats import TextFile
-from typedrecord._tables.rows import CopyRow, Reading, Row, TableFile
+from typedrecord._tables.rows import CopyRow, Reading, Row, TextTable
 from typedrecord._wire.numbers import Numeral
 
 
@@ -52,26 +49,25 @@ def json_text(value: Any) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
-class JsonTable(TableFile):
+class JsonTable(TextTable):
     """One object a line. One array of objects, or one indented object, is read whole."""
 
     def __init__(self, file: LocalPath, reading: Reading) -> None:
-        super().__init__(file.name, reading)
-        self._text = TextFile(file, reading.encoding)
+        super().__init__(file, reading)
         self._items: list[Any] | None = None
-        first = list(islice(filter(None, map(str.strip, self._text.lines())), 2))
+        first = list(islice(filter(None, map(str.strip, self.lines())), 2))
         start = "".join(first)
         self._is_indented = first[:1] == ["{"] and start[1:2] != "{"
         if start[:1] == "[" and start[1:].lstrip()[:1] in ("{", "]"):
             try:
-                self._items, self.unit = parse_json("".join(self._text.lines())), "item"
+                self._items, self.unit = parse_json("".join(self.lines())), "item"
             except Fault as fault:
-                raise self.refusal(
-                    f"it must be one JSON array: {self.shown(fault.cause)}"
-                ) from None
+                cause = self.shown(fault.cause)
+                raise self.refusal(f"it must be one JSON array: {cause}") from None
+        self.heading = self.unit
 
     def rows(self, report: Report) -> Iterator[Row]:
-        items: Iterable[Any] = self._text.lines() if self._items is None else self._items
+        items: Iterable[Any] = self.lines() if self._items is None else self._items
         if self._is_indented:
             items = ["".join(items)]
         for number, item in enumerate(items, 1):
@@ -87,9 +83,6 @@ class JsonTable(TableFile):
                 report(self.error(number, cause, original=item))
             else:
                 yield Row(self, number, value, item)
-
-    def heading(self) -> object:
-        return self.unit
 
     @contextmanager
     def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:

@@ -1,7 +1,5 @@
 """Parquet, through pyarrow, and the footer that keeps feature lists, keys and shapes."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -10,21 +8,14 @@ from typing import IO, Any
 
 from typedrecord._batches.batch import Batch, arrow_table
 from typedrecord._batches.inputs import range_indexes
-from typedrecord._errors import CorruptRecordError, DecodeError, EncodeError, describe
+from typedrecord._errors import CorruptRecordError, EncodeError, describe
 from typedrecord._extras import needs_extra
 from typedrecord._files.fault_policy import Report
 from typedrecord._models.schema import Schema
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
-from typedrecord._tables.rows import (
-    ColumnHint,
-    CopyRow,
-    FlatTensor,
-    HintsByPath,
-    Reading,
-    Row,
-    TableFile,
-)
+from typedrecord._tables.cells import FlatTensor
+from typedrecord._tables.rows import ColumnHint, CopyRow, FieldPath, Hints, Reading, Row, TableFile
 from typedrecord._tables.spelling import View
 
 with needs_extra("arrow", "Parquet"):
@@ -36,66 +27,79 @@ with needs_extra("arrow", "Parquet"):
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _ROW_GROUP_BYTES = 64 << 20
 _UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `arrow_table` refuses a naive time.
-
 _METADATA_KEY = b"typedrecord.columns"
 
-_Found = Iterator[tuple[tuple[str, ...], ColumnHint]]
+_Found = Iterator[tuple[FieldPath, ColumnHint]]
 
 
 class ParquetTable(TableFile):
-    unit = "row"
-    is_typed = True
+    unit, is_typed = "row", True
 
     def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
-        super().__init__(file.name, reading)
-        self._file = file
-        own = self.heading().names
+        super().__init__(file, reading)
+        with self._opened() as parquet:
+            schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+            # Pandas keeps some indexes only as ranges, and uses those that fit the rows.
+            self._indexes = {k: one for k, one in range_indexes(schema).items() if len(one) == rows}
+            indexes = [pa.field(name, pa.int64()) for name in self._indexes]
+        # Its metadata describes the index of all the rows, not of some.
+        metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
+        self.heading = pa.schema([*indexes, *schema], metadata)
+        own = self.heading.names
         self._from_folders = {key: value for key, value in from_folders.items() if key not in own}
         self.columns = [*own, *self._from_folders]
-        if len(set(self.columns)) < len(self.columns):
-            raise DecodeError("two columns have the same name", path=self.name)
+        if len(set(own)) < len(own):
+            raise self.refusal("two columns have the same name")
 
     def rows(self, report: Report) -> Iterator[Row]:
+        tensors = [field for field in self.heading if any(_in_type(field.type, (), 0))]
         number = 0
         with self._opened() as parquet:
-            indexes = _stored_indexes(parquet)
             for batch in parquet.iter_batches(256):
                 _check_times(batch.columns)
-                for at, (name, index) in enumerate(indexes.items()):
+                for at, (name, index) in enumerate(self._indexes.items()):
                     labels = pa.array(index[number : number + len(batch)], pa.int64())
                     batch = batch.add_column(at, name, labels)
-                tensors = [field for field in batch.schema if any(_in_type(field.type, (), 0))]
                 for at, values in enumerate(batch.to_pylist()):
                     for field in tensors:
                         values[field.name] = _with_shapes(values[field.name], field.type)
                     number += 1
                     yield Row(self, number, values | self._from_folders, (batch, at))
 
-    def hints(self) -> HintsByPath:
-        with self._opened() as parquet:
-            return _hints_in(parquet.schema_arrow)
-
-    def heading(self) -> pa.Schema:
-        with self._opened() as parquet:
-            schema = parquet.schema_arrow
-            indexes = [pa.field(name, pa.int64()) for name in _stored_indexes(parquet)]
-        # Pandas's metadata describes the index of all the rows, not of some.
-        metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
-        return pa.schema([*indexes, *schema], metadata)
+    def hints(self) -> Hints:
+        found = {}
+        try:
+            for entry in json.loads((self.heading.metadata or {}).get(_METADATA_KEY, "[]")):
+                tensor, key = None, None if entry["key"] is None else str(entry["key"])
+                if entry["dtype"] in nodes.DTYPES:
+                    shape = tuple(None if size is None else int(size) for size in entry["shape"])
+                    tensor = nodes.Tensor(entry["dtype"], shape)
+                hint = ColumnHint(key, bool(entry["steps"]), tensor, int(entry["lists"]))
+                found[tuple(entry["path"])] = hint
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+            cause = f"its metadata under {_METADATA_KEY.decode()!r} is damaged"
+            raise self._damage(cause) from None
+        for field in self.heading:
+            for path, own in _in_type(field.type, (field.name,), 0):
+                known = found.get(path, own)
+                found[path] = known._replace(tensor=own.tensor, lists_above=own.lists_above)
+        return found
 
     @contextmanager
     def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
-        with _row_groups(stream, self.heading(), most_parts=4096) as add:
+        with _row_groups(stream, self.heading, most_parts=4096) as add:
             yield lambda original: add(pa.table(original[0].take([original[1]])))
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
         try:
-            with self._file.reading() as stream:
+            with self.file.reading() as stream:
                 yield pq.ParquetFile(stream)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-            cause = f"it cannot be read as Parquet: {describe(error)}"
-            raise CorruptRecordError(cause, path=self.name) from None
+            raise self._damage(describe(error)) from None
+
+    def _damage(self, cause: str) -> CorruptRecordError:
+        return CorruptRecordError(f"it cannot be read as Parquet: {cause}", path=self.name)
 
 
 def _check_times(arrays: Iterable[pa.Array]) -> None:
@@ -107,20 +111,53 @@ def _check_times(arrays: Iterable[pa.Array]) -> None:
             _check_times(array.flatten() if pa.types.is_struct(array.type) else [array.values])
 
 
-def _stored_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
-    """The named indexes that pandas kept only as ranges, if they fit the rows, as it decides."""
-    schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-    indexes = range_indexes(schema).items()
-    return {name: each for name, each in indexes if len(each) == rows and name not in schema.names}
+def _in_type(kind: pa.DataType, path: FieldPath, lists: int) -> _Found:
+    if isinstance(kind, pa.FixedShapeTensorType):
+        dtype = pa.array([], kind.value_type).to_numpy(zero_copy_only=False).dtype.name
+        if dtype in nodes.DTYPES:
+            shape = tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
+            yield path, ColumnHint(tensor=nodes.Tensor(dtype, shape), lists_above=lists)
+    elif pa.types.is_struct(kind):
+        for field in kind:
+            yield from _in_type(field.type, (*path, field.name), 0)
+    elif isinstance(kind, _LISTS):
+        yield from _in_type(kind.value_type, path, lists + 1)
+
+
+def _with_shapes(value: Any, kind: pa.DataType) -> Any:
+    """A value from `to_pylist`, which leaves tensors flat, with each tensor's shape attached."""
+    if value is None:
+        return None
+    if isinstance(kind, pa.FixedShapeTensorType):
+        value = FlatTensor(value)
+        value.shape, value.axes = kind.shape, kind.permutation
+    elif pa.types.is_struct(kind):
+        return {field.name: _with_shapes(value[field.name], field.type) for field in kind}
+    elif isinstance(kind, _LISTS):
+        return [_with_shapes(item, kind.value_type) for item in value]
+    return value
 
 
 def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_utc: bool) -> None:
     """`to_utc` if the user has agreed that times lose their zones."""
-    labels = view.labels + [nodes.EXTRA] * view.root.keeps_extras
-    shown = arrow_schema_of(Schema(view.root))
+    labels = [*map(view.label, view.root.fields), *[nodes.EXTRA] * view.root.keeps_extras]
+    shown = arrow_schema_of(Schema(root := nodes.as_written(view.codec.root)))
     fields = zip(shown, labels, strict=True)
     columns = [_storable(field, False).with_name(label) for field, label in fields]
-    schema = pa.schema(columns, _metadata_for(view))
+    # For the file's footer, since Arrow has only lists for both feature lists and arrays.
+    entries = [
+        {
+            "path": path,
+            "key": field.key if view.by_key and path == (label,) else None,
+            "steps": hint.is_steps,
+            "lists": hint.lists_above,
+            "dtype": hint.tensor and hint.tensor.dtype,
+            "shape": hint.tensor and hint.tensor.shape,
+        }
+        for label, field in zip(labels, root.fields, strict=False)
+        for path, hint in _in_node(field.type, (label,), ColumnHint())
+    ]
+    schema = pa.schema(columns, {_METADATA_KEY: json.dumps(entries)} if entries else None)
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:
@@ -177,24 +214,7 @@ def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:
     return field
 
 
-def _metadata_for(view: View) -> dict[bytes, str] | None:
-    """For the file's footer, since Arrow has only lists for both feature lists and arrays."""
-    entries = [
-        {
-            "path": path,
-            "key": field.key if view.shows_keys and path == (label,) else None,
-            "steps": hint.is_steps,
-            "lists": hint.lists_above,
-            "dtype": hint.tensor and hint.tensor.dtype,
-            "shape": hint.tensor and hint.tensor.shape,
-        }
-        for label, field in zip(view.labels, view.root.fields, strict=True)
-        for path, hint in _in_node(field.type, (label,), ColumnHint())
-    ]
-    return {_METADATA_KEY: json.dumps(entries)} if entries else None
-
-
-def _in_node(node: nodes.Node, path: tuple[str, ...], above: ColumnHint) -> _Found:
+def _in_node(node: nodes.Node, path: FieldPath, above: ColumnHint) -> _Found:
     match node:
         case nodes.Maybe():
             yield from _in_node(node.item, path, above)
@@ -208,54 +228,3 @@ def _in_node(node: nodes.Node, path: tuple[str, ...], above: ColumnHint) -> _Fou
     if isinstance(node, nodes.Struct):
         for field in node.fields:
             yield from _in_node(field.type, (*path, field.name), ColumnHint())
-
-
-def _hints_in(schema: pa.Schema) -> HintsByPath:
-    """Raises ValueError if the footer's entries are damaged."""
-    found = {}
-    try:
-        for entry in json.loads((schema.metadata or {}).get(_METADATA_KEY, "[]")):
-            tensor, key = None, None if entry["key"] is None else str(entry["key"])
-            if entry["dtype"] in nodes.DTYPES:
-                shape = tuple(None if size is None else int(size) for size in entry["shape"])
-                tensor = nodes.Tensor(entry["dtype"], shape)
-            found[tuple(entry["path"])] = ColumnHint(
-                key, bool(entry["steps"]), tensor, int(entry["lists"])
-            )
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise ValueError(f"the metadata under {_METADATA_KEY.decode()!r} is damaged") from None
-    for field in schema:
-        for path, own in _in_type(field.type, (field.name,), 0):
-            known = found.get(path, own)
-            found[path] = known._replace(tensor=own.tensor, lists_above=own.lists_above)
-    return found
-
-
-def _in_type(kind: pa.DataType, path: tuple[str, ...], lists: int) -> _Found:
-    if isinstance(kind, pa.FixedShapeTensorType):
-        dtype = pa.array([], kind.value_type).to_numpy(zero_copy_only=False).dtype.name
-        if dtype in nodes.DTYPES:
-            shape = tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
-            yield path, ColumnHint(tensor=nodes.Tensor(dtype, shape), lists_above=lists)
-    elif pa.types.is_struct(kind):
-        for field in kind:
-            yield from _in_type(field.type, (*path, field.name), 0)
-    elif isinstance(kind, _LISTS):
-        yield from _in_type(kind.value_type, path, lists + 1)
-
-
-def _with_shapes(value: Any, kind: pa.DataType) -> Any:
-    """A value from `to_pylist`, which leaves tensors flat, with each tensor's shape attached."""
-    if value is None:
-        return None
-    if isinstance(kind, pa.FixedShapeTensorType):
-        tensor = FlatTensor(value)
-        tensor.shape, tensor.axes = kind.shape, kind.permutation
-        return tensor
-    if pa.types.is_struct(kind):
-        return {field.name: _with_shapes(value[field.name], field.type) for field in kind}
-    return (
-        [_with_shapes(item, kind.value_type) for item in value]
-        if isinstance(kind, _LISTS)
-        else value
-    )

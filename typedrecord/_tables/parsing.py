@@ -4,39 +4,92 @@ Each column is matched to a field. The field settles what an empty or absent cel
 any other to the parser of its type. A cell that stands for a list or a model holds JSON.
 """
 
-from __future__ import annotations
-
-import functools
 import re
 import shlex
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from typedrecord._faults import Fault, as_fault, brief
 from typedrecord._records import dimensions
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes
-from typedrecord._tables import dates, scalars
-from typedrecord._tables.cells import NOT_AVAILABLE, Cell
+from typedrecord._tables import cells, dates
+from typedrecord._tables.cells import NOT_AVAILABLE, Cell, Parse, mismatch
 from typedrecord._tables.jsonlines import parse_json
-from typedrecord._tables.rows import (
-    FieldFinder,
-    FieldPath,
-    Reading,
-    Row,
-    TableFile,
-    required,
-)
-from typedrecord._tables.scalars import Parse, mismatch
+from typedrecord._tables.rows import FieldPath, Reading, Row, TableFile
+from typedrecord._wire.examples.slots import key_under
 
+# For a model that was inferred, the column of each field. It is the field's key, unless a feature
+# list shares that. The fields of nested models then go by their keys, and nothing else counts.
+Labels = Sequence[str] | None
 _ParseField = Callable[[Any, dict[str, Any]], Any]  # Takes a field's value and its row.
 
 _ABSENT: Any = object()
 _MOST_STRAYS_NAMED = 20
+
+
+def with_labels(root: nodes.Struct, labels: Labels) -> nodes.Struct:
+    """With the labels for keys, so that fields go by key at every depth."""
+    if labels is None:
+        return root
+    pairs = zip(root.fields, labels, strict=True)
+    return replace(root, fields=tuple(replace(field, key=label) for field, label in pairs))
+
+
+def required(node: nodes.Node) -> nodes.Node:
+    node = nodes.in_box(node) or node
+    return node.item if isinstance(node, nodes.Maybe) else node
+
+
+class FieldFinder:
+    """Finds the field that a column stands for: by its dotted path or its key, then loosely."""
+
+    def __init__(self, struct: nodes.Struct, by_key: bool = False) -> None:
+        found = list(_paths(struct, (), ""))
+        self._types = {path: node for path, _, node in found}
+        spellings = [(key, path) for path, key, _ in found if len(path) == 1 or not by_key]
+        spellings += [(".".join(path), path) for path in self._types if not by_key]
+        self._exact = dict(spellings)
+        self._loose: dict[str, set[FieldPath]] = {}
+        for spelling, path in spellings:
+            self._loose.setdefault(_loosely(spelling), set()).add(path)
+        for path, node in [((), struct), *self._types.items()]:
+            if isinstance(node, nodes.Struct) and node.keeps_extras:
+                self._exact[".".join((*path, nodes.EXTRA))] = (*path, nodes.EXTRA)
+        self.keeps_extras = struct.keeps_extras
+        self.find = lru_cache(maxsize=1 << 15)(self._find)
+
+    def _find(self, label: str) -> FieldPath | None:
+        similar = self._loose.get(_loosely(label), ())
+        return self._exact.get(label) or (min(similar) if len(similar) == 1 else None)
+
+    def has(self, label: str) -> bool:
+        return self.find(label) is not None
+
+    def type_of(self, label: str) -> nodes.Node | None:
+        """What the column's field holds when it is not None."""
+        return self._types.get(self.find(label) or ())
+
+
+def _paths(
+    struct: nodes.Struct, above: FieldPath, prefix: str, join: str = "/"
+) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
+    for one in struct.fields:
+        path, key = (*above, one.name), key_under(prefix, one.key, join)
+        yield path, key, (inner := required(one.type))
+        if isinstance(inner, nodes.Struct):
+            yield from _paths(inner, path, key, join if one.join is None else one.join)
+
+
+def _loosely(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 class _Spread(dict[str, Any]):
@@ -44,23 +97,16 @@ class _Spread(dict[str, Any]):
 
 
 class RowParser:
-    """`labels` are the columns that the schema was inferred from, if it was.
+    """It builds a function for each node, once. A `path` is a field's dotted name."""
 
-    It builds a function for each node, once. A `path` is a field's dotted name.
-    """
-
-    def __init__(
-        self,
-        codec: ModelCodec[Any],
-        labels: Sequence[str] | None,
-        reading: Reading,
-        table: TableFile | None = None,
-    ) -> None:
-        self._codec, self._labels, self._reading, self._table = codec, labels, reading, table
+    def __init__(self, codec: ModelCodec[Any], labels: Labels, table: TableFile | None) -> None:
+        self._codec, self._labels, self._table = codec, labels, table
+        self._reading = table.reading if table else Reading()
         self._is_typed = table is not None and table.is_typed
-        self._ignored = frozenset(reading.ignored)
-        self._collects = False
-        self._parse = self._struct(codec.root, "")
+        self._by_key, self._collects = labels is not None, False
+        self._ignored = frozenset(self._reading.ignored)
+        self.finder = FieldFinder(root := with_labels(codec.root, labels), self._by_key)
+        self._parse = self._struct(root, "")
         self._complete_shapes = dimensions.completer(codec.layout.root)
 
     def plain(self, values: dict[str, Any], *, collect: bool = False) -> Any:
@@ -98,13 +144,13 @@ class RowParser:
                 inner = self._of(node.item, path)
                 return lambda value: None if value is None else inner(value)
             case nodes.Tensor():
-                parse = functools.partial(scalars.parse_array, node)
+                parse = partial(cells.parse_array, node)
             case nodes.Many(container="dict", item=nodes.Struct(fields=(keys, values))):
                 parse = self._mapping(self._of(keys.type, path), self._of(values.type, path))
             case nodes.Many() | nodes.Fixed():
-                parse = functools.partial(self._items, self._of(node.item, path))
+                parse = partial(self._items, self._of(node.item, path))
             case nodes.Struct():
-                parse = self._struct(node, path)
+                parse = self._struct(node, f"{path}.")
             case nodes.Union():
                 parse = self._union(node, path)
         is_list = isinstance(node, nodes.Many) and node.container != "dict"
@@ -112,13 +158,14 @@ class RowParser:
         return lambda value: parse(decode(value) if isinstance(value, Cell) else value)
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
-        column = dates.DateColumn(self._reading.date_format, lambda: self._date_orders[path])
-        return scalars.parser_for(node, self._is_typed, column, self._reading.timezone)
+        column = dates.DateColumn(self._reading, lambda: self._date_orders[path])
+        return cells.parser_for(node, self._is_typed, column)
 
-    @functools.cached_property
+    @cached_property
     def _date_orders(self) -> dict[str, dict[dates.Order, str]]:
         """One more pass over the table, which settles the order of day and month in each field."""
-        survey = _DateSurvey(self._codec, self._labels, self._reading, self._table)
+        survey = _DateSurvey(self._codec, self._labels, self._table)
+        survey.orders = defaultdict(dict)
         for row in self._table.rows(lambda error: None) if self._table else ():
             survey.row = row
             with suppress(RecursionError):
@@ -153,7 +200,7 @@ class RowParser:
 
     def _union(self, node: nodes.Union, path: str) -> Parse:
         members = {
-            tag: (FieldFinder(member), self._struct(member, path))
+            tag: (FieldFinder(member), self._struct(member, f"{path}."))
             for member in node.members
             for tag in node.tags_of(member)
         }
@@ -177,18 +224,12 @@ class RowParser:
 
         return parse
 
-    def _struct(self, node: nodes.Struct, path: str) -> Parse:
-        labels, prefix = self._labels, f"{path}." if path else ""
-        ignored = {name.removeprefix(prefix) for name in self._ignored if name.startswith(prefix)}
-        if path and labels is not None:  # With no model, a dotted name is a column's own.
-            labels, ignored = [field.key for field in node.fields], set()
-        finder = FieldFinder(node, labels)
-        fields = {
-            field.name: self._field(field, prefix + (label or "''"))
-            for field, label in zip(
-                node.fields, labels or [f.name for f in node.fields], strict=True
-            )
-        }
+    def _struct(self, node: nodes.Struct, prefix: str) -> Parse:
+        # With no model, a dotted name is a column's own.
+        names = () if prefix and self._by_key else self._reading.ignored
+        ignored = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+        finder = FieldFinder(node, self._by_key) if prefix else self.finder
+        fields = {field.name: self._field(field, prefix + field.name) for field in node.fields}
 
         def parse(value: Any) -> dict[Any, Any]:
             if isinstance(value, tuple):  # An entry of a Parquet map.
@@ -227,7 +268,7 @@ class RowParser:
     def _field(self, field: nodes.Field, path: str) -> _ParseField:
         """Tables have many ways to hold nothing, and the field says what each one means."""
         if boxed := nodes.in_box(field.type):
-            return functools.partial(self._boxed, self._field(replace(field, type=boxed), path))
+            return partial(self._boxed, self._field(replace(field, type=boxed), path))
         node = required(field.type)
         is_optional, parse_value = node is not field.type, self._of(node, path)
         notation = node.stored_as.notation if isinstance(node, nodes.Scalar) else None
@@ -278,17 +319,13 @@ class _DateSurvey(RowParser):
     """Notes, for each date field, the first date that can be read only in each order."""
 
     row: Row
-
-    def __init__(self, *settings: Any) -> None:
-        self.orders: dict[str, dict[dates.Order, str]] = defaultdict(dict)
-        super().__init__(*settings)
+    orders: dict[str, dict[dates.Order, str]]
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
         def note(value: Any) -> None:
             if isinstance(value, str) and len(found := dates.readings(value)) == 1:
-                self.orders[path].setdefault(
-                    min(found), f"{brief(value.strip())} ({self.row.place})"
-                )
+                example = f"{brief(value.strip())} ({self.row.place})"
+                self.orders[path].setdefault(min(found), example)
 
         if node.choices:  # It may be the tag that chooses a union's member.
             return super()._scalar(node, path)
@@ -323,4 +360,4 @@ def _extras_text(column: Any, others: dict[str, Any]) -> str:
     held = (parse_json(column) if isinstance(column, str) else column) if column else {}
     if not isinstance(held, dict) or held.keys() & others.keys():
         raise mismatch(f"an object of further fields in {nodes.EXTRA!r}", held, "dict_type")
-    return scalars.as_json(held | others)
+    return cells.as_json(held | others)

@@ -1,33 +1,37 @@
-"""What every kind of table gives, rows of values by column name, and each column's field."""
+"""What every kind of table gives: rows of values, by the names of their columns."""
 
 from __future__ import annotations
 
-import functools
+import gzip
+import io
+import json
 import logging
+import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
-from typedrecord._errors import DecodeError, SchemaError, printable
+from typedrecord._errors import CorruptRecordError, DecodeError, SchemaError, printable
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._infer.survey import MAX_KEYS
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import model_of
 from typedrecord._schema import nodes
-from typedrecord._tables.cells import loosely
-from typedrecord._tables.formats import WrongRequestError
-from typedrecord._wire.examples.slots import key_under
+from typedrecord._storage.local import LocalPath
+from typedrecord._tables.formats import WrongRequestError, looks_of, suffix_of
+from typedrecord._wire.frames.compression import emptied, split_suffix
+from typedrecord._wire.frames.lookalikes import PROTOBUF_TEXT, TELLING_BYTES
 
-_log = logging.getLogger("typedrecord")
-
-CopyRow = Callable[[Any], object]
-"""Writes the `original` of a row to another table."""
-
+CopyRow = Callable[[Any], object]  # Writes the `original` of a row to another table.
 FieldPath = tuple[str, ...]
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_REMEDY = "save it as UTF-8, or name its encoding, as in --encoding cp1252"
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,7 @@ class Row(NamedTuple):
     table: TableFile
     number: int
     values: dict[str, Any]
-    original: Any
-    """The row as the file has it, in the form that the table's `copier` takes."""
+    original: Any  # The row as the file has it, in the form that the table's `copier` takes.
 
     @property
     def place(self) -> str:
@@ -76,48 +79,34 @@ class ColumnHint(NamedTuple):
     key: str | None = None
     is_steps: bool = False
     tensor: nodes.Tensor | None = None
-    lists_above: int = 0
-    """How many levels of lists there are around each tensor."""
+    lists_above: int = 0  # How many levels of lists there are around each tensor.
 
 
-HintsByPath = Mapping[tuple[str, ...], ColumnHint]
-
-
-class FlatTensor(list[Any]):
-    """A tensor that a table holds flat. A list field takes it so, and an array field in shape."""
-
-    shape: list[int]
-    axes: list[int] | None
+Hints = dict[FieldPath, ColumnHint]
 
 
 class TableFile(ABC):
     """One file, which can be read many times."""
 
-    unit = "line"
-    """What a row's number counts, from 1."""
-    is_typed = False
-    """Whether it can hold bytes, so that a text is never base64."""
-    columns: Sequence[str] = ()
-    """The names that it gives ahead of its rows."""
+    unit = "line"  # What a row's number counts, from 1.
+    is_typed = False  # Whether it can hold bytes, so that a text is never base64.
+    columns: Sequence[str] = ()  # The names that it gives ahead of its rows.
+    heading: Any  # Equal for two files whose rows can be copied into one.
 
-    def __init__(self, name: str, reading: Reading) -> None:
-        self.name, self.reading = name, reading
-        model = reading.typed_model()
-        self.hides = model is not None and model.reporter.concealer.hides(None)
+    def __init__(self, file: LocalPath, reading: Reading) -> None:
+        self.file, self.name, self.reading = file, file.name, reading
+        self.model = reading.typed_model()
+        self.hides = self.model is not None and self.model.reporter.concealer.hides(None)
 
     @abstractmethod
     def rows(self, report: Report) -> Iterator[Row]:
         """A malformed row goes to `report`. Raises DecodeError if no more can be read."""
 
     @abstractmethod
-    def heading(self) -> object:
-        """Equal for two files whose rows can be copied into one."""
-
-    @abstractmethod
     def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
         """Starts a table like this one in the stream, to copy some of these rows to."""
 
-    def hints(self) -> HintsByPath:
+    def hints(self) -> Hints:
         return {}
 
     def shown(self, quotation: str) -> str:
@@ -137,6 +126,46 @@ class TableFile(ABC):
         return error._because("malformed_row", cause, key=column)
 
 
+class TextTable(TableFile):
+    """Raises DecodeError if it is not text in the user's encoding, or else in UTF-8, 16 or 32."""
+
+    def __init__(self, file: LocalPath, reading: Reading) -> None:
+        super().__init__(file, reading)
+        if file.size() == 0 and split_suffix(file.name)[1]:
+            raise emptied(file.name)
+        with self._bytes() as stream:
+            head = stream.read(TELLING_BYTES)
+        looks = PROTOBUF_TEXT if suffix_of(file.name) == ".pbtxt" else looks_of(head)
+        if reading.encoding is None and looks not in (None, "text"):
+            raise self.refusal(f"this is not a table in text; it looks like {looks}")
+        self._encoding = reading.encoding or json.detect_encoding(head)
+
+    def lines(self) -> Iterator[str]:
+        """Each with its own line end."""
+        number = 0
+        try:
+            with self._bytes() as stream:
+                # Escaped, since a strict decoder fails a whole buffer ahead of the line to name.
+                text = io.TextIOWrapper(stream, self._encoding, "surrogateescape", newline="")
+                for number, line in enumerate(text, 1):
+                    if not line.isascii() and _UNDECODED.search(line):
+                        raise self.refusal(f"line {number} is not {self._encoding}: {_REMEDY}")
+                    yield line if number > 1 else line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            cause = f"the text after line {number} is not {self._encoding} ({error})"
+            raise self.refusal(f"{cause}: {_REMEDY}") from None
+
+    @contextmanager
+    def _bytes(self) -> Iterator[IO[bytes]]:
+        with io.BufferedReader(self.file.reading(), 1 << 16) as stream:
+            is_gzip = stream.peek(2).startswith(b"\x1f\x8b")
+            try:
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzip else stream
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                cause = f"the gzip data is damaged: {error}"
+                raise CorruptRecordError(cause, path=self.name) from None
+
+
 def check_width(columns: int, path: str) -> None:
     """For a table that comes with no model."""
     if columns > MAX_KEYS:
@@ -145,55 +174,4 @@ def check_width(columns: int, path: str) -> None:
 
 def remark(path: str, message: str) -> None:
     """Say something that is worth knowing, and harmless to ignore."""
-    _log.warning("%s", printable(f"{path}: {message}"))
-
-
-class FieldFinder:
-    """Finds the field that a column stands for: by its dotted path or its key, then loosely.
-
-    An inferred model has a field for each column, so `labels` names them and nothing else counts.
-    """
-
-    def __init__(self, struct: nodes.Struct, labels: Sequence[str] | None = None) -> None:
-        found = list(_paths(struct, (), ""))
-        self._types = {path: node for path, _, node in found}
-        if labels is None:
-            spellings = [(key, path) for path, key, _ in found]
-            spellings += [(".".join(path), path) for path in self._types]
-        else:
-            spellings = [(label, (f.name,)) for label, f in zip(labels, struct.fields, strict=True)]
-        self._exact = dict(spellings)
-        self._loose: dict[str, set[FieldPath]] = {}
-        for spelling, path in spellings:
-            self._loose.setdefault(loosely(spelling), set()).add(path)
-        for path, node in [((), struct), *self._types.items()]:
-            if isinstance(node, nodes.Struct) and node.keeps_extras:
-                self._exact[".".join((*path, nodes.EXTRA))] = (*path, nodes.EXTRA)
-        self.keeps_extras = struct.keeps_extras
-        self.find = functools.lru_cache(maxsize=1 << 15)(self._find)
-
-    def _find(self, label: str) -> FieldPath | None:
-        similar = self._loose.get(loosely(label), ())
-        return self._exact.get(label) or (min(similar) if len(similar) == 1 else None)
-
-    def has(self, label: str) -> bool:
-        return self.find(label) is not None
-
-    def type_of(self, label: str) -> nodes.Node | None:
-        """What the column's field holds when it is not None."""
-        return self._types.get(self.find(label) or ())
-
-
-def _paths(
-    struct: nodes.Struct, above: FieldPath, prefix: str, join: str = "/"
-) -> Iterator[tuple[FieldPath, str, nodes.Node]]:
-    for one in struct.fields:
-        path, key = (*above, one.name), key_under(prefix, one.key, join)
-        yield path, key, (inner := required(one.type))
-        if isinstance(inner, nodes.Struct):
-            yield from _paths(inner, path, key, join if one.join is None else one.join)
-
-
-def required(node: nodes.Node) -> nodes.Node:
-    node = nodes.in_box(node) or node
-    return node.item if isinstance(node, nodes.Maybe) else node
+    logging.getLogger("typedrecord").warning("%s", printable(f"{path}: {message}"))

@@ -1,7 +1,5 @@
 """The page. Jinja escapes all text, and a chart holds only numbers and times."""
 
-from __future__ import annotations
-
 import functools
 import re
 import shlex
@@ -12,7 +10,7 @@ from xml.etree import ElementTree
 import jinja2
 import leather
 
-from typedrecord._census.tallies import percent
+from typedrecord._census.fields import percent
 from typedrecord._errors import printable, shortened
 from typedrecord.report._records import visible
 
