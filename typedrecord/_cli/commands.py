@@ -143,7 +143,8 @@ def _version(context: click.Context, parameter: click.Parameter, value: bool) ->
 def _option(usage: str, type: Any, help: str, *name: str, **more: Any) -> click.Option:
     """`usage` is the flag, and then what the help calls its value if that is not by its type."""
     flag, _, metavar = usage.partition(" ")
-    return click.Option([flag, *name], metavar=metavar or None, type=type, help=help, **more)
+    more = {"metavar": metavar or None, "show_default": True} | more
+    return click.Option([flag, *name], type=type, help=help, **more)
 
 
 def _flag(flag: str, help: str, *name: str, **more: Any) -> click.Option:
@@ -272,7 +273,7 @@ def report() -> None:
 @_command(
     "listing",
     *_FILES,
-    _option("-n", _Count(0), "How many.  [default: 5]", "limit", default=5),
+    _option("-n", _Count(0), "How many.", "limit", default=5),
     _option("--skip N", _Count(0), "Start after so many records.", default=0),
     *_MODEL,
 )
@@ -303,7 +304,7 @@ def count() -> None:
     _option(
         "--suffix",
         click.Choice([".idx", ".tfindex"]),
-        "What to add to each file's name.  [default: .idx]",
+        "What to add to each file's name.",
         default=".idx",
     ),
 )
@@ -314,12 +315,7 @@ def index() -> None:
 @_command(
     "summary",
     *_FILES,
-    _option(
-        "--name TEXT",
-        _class_name,
-        "The name of the top class.  [default: Record]",
-        default="Record",
-    ),
+    _option("--name TEXT", _class_name, "The name of the top class.", default="Record"),
     _flag("--decode", "Recognise images, arrays and lists of models too."),
     _option("--max-records", _Count(1), "Judge by only so many records, not by all."),
     *_TABLE,
@@ -383,7 +379,7 @@ def repair() -> None:
     _option(
         "--compression",
         click.Choice(["auto", "gzip", "zlib", "none"], case_sensitive=False),
-        "Of OUT.  [default: by its suffix]",
+        "Of OUT, where auto goes by its suffix.",
         default="auto",
     ),
     _option("--max-records", _Count(1), "Write shards of at most so many records."),

@@ -17,30 +17,23 @@ from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opene
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
-from typedrecord._files.writer import Packer, Writer
-from typedrecord._options import MAX_RECORD_BYTES
+from typedrecord._files.writer import Writer
 from typedrecord._records.codec import Codec
 from typedrecord._sets.folders import SettledFolder, final_location
 from typedrecord._sets.manifest import READ_THE_REST
-from typedrecord._sets.replaced import old_shards
 from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.shards import Sources
-from typedrecord._sets.staging import NewSet, shard_names
+from typedrecord._sets.staging import NewSet
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location, Sink
 from typedrecord._storage.sources import location_of
+from typedrecord._tables import formats
 from typedrecord._tables.delimited import write_delimited
-from typedrecord._tables.formats import (
-    SEPARATORS,
-    WrongRequestError,
-    format_to_read,
-    format_to_write,
-    table_compression,
-)
-from typedrecord._tables.inputs import BATCH_RECORDS, RecordFiles, TableFiles, open_input
+from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
+from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
-from typedrecord._wire.frames.compression import Compression, compression_for, deflater
+from typedrecord._wire.frames.compression import Compression, deflater
 
 T = TypeVar("T")
 
@@ -63,19 +56,16 @@ class Conversion:
     written: int = 0
 
     def __post_init__(self) -> None:
-        self.format = format_to_write(self.destination)
+        self.format = formats.format_to_write(self.destination)
         self._location = location_of(self.destination)
         self._rejects = location_of(self.rejects) if self.rejects else None
-        self._compression = compression_for(self.destination, self.compression)
-        limit = self.max_records or self.max_bytes
-        self.is_sharded = bool(limit or has_placeholder(self._location.base_name))
-        if self.format != "tfrecord" and self.is_sharded:
+        self._compression = formats.compression_to_write(self.destination, self.compression)
+        is_sharded = self.max_records or self.max_bytes or has_placeholder(self._location.base_name)
+        if self.format != "tfrecord" and is_sharded:
             raise WrongRequestError("only TFRecord output can be split into shards")
         if self.format != "tfrecord" and self.shuffle is not None:
             raise WrongRequestError("only TFRecord output can be shuffled: convert to that first")
-        if self.format != "tfrecord":
-            self._compression = table_compression(self.destination, self.compression)
-        self._names = shard_names(self._location) if self.is_sharded else None
+        self._set = NewSet(self._location) if is_sharded else None
 
     def convert(self, plan: Plan, paths: Sequence[str], reading: Reading) -> None:
         """`paths` are the inputs as the user named them."""
@@ -102,7 +92,7 @@ class Conversion:
                     "twice: put OUT in another folder, or rewrite a set in place by giving its "
                     "name and --max-records or --max-bytes"
                 )
-        if self.is_sharded and self._location.is_file():
+        if self._set and self._location.is_file():
             raise WrongRequestError(
                 f"{self.destination!r} is a file, which readers would take in place of the shards "
                 "of that name: remove it, or give another name"
@@ -127,7 +117,7 @@ class Conversion:
             cause = "but not the other inputs, whose records would be there twice"
         elif skips or any(format_to_read(file) != "tfrecord" for file in sources.files):
             cause = "and what is skipped or left out would be lost"
-        elif not self.is_sharded and sources.shards[0].manifest:
+        elif not self._set and sources.shards[0].manifest:
             cause = "which would then not match its manifest"
         else:
             return True
@@ -136,14 +126,13 @@ class Conversion:
 
     def _replaced(self) -> list[Location]:
         """The files that writing will overwrite or remove."""
-        if self._names is None:
+        if self._set is None:
             return [self._location]
-        if not (folder := self._location.parent()).is_folder():
-            return []
-        old = old_shards(folder, self._names, SettledFolder.listed(folder).names)
+        folder = self._location.parent()
+        old = self._set.old_shards(SettledFolder.listed(folder).names) if folder.is_folder() else ()
         return list(map(folder.child, sorted(old)))
 
-    def write(self, source: RecordFiles | TableFiles, *, in_place: bool = False) -> None:
+    def write(self, source: InputFiles, *, in_place: bool = False) -> None:
         """`in_place` if what it replaces is the input, which may then change its compression."""
         if self.format == "tfrecord":
             return self._write_records(source, in_place)
@@ -163,15 +152,14 @@ class Conversion:
             if self.written and not (view.root.fields or view.root.keeps_extras):
                 raise SchemaError("the records have no features, and a table needs a column")
 
-    def _write_records(self, source: RecordFiles | TableFiles, in_place: bool) -> None:
+    def _write_records(self, source: InputFiles, in_place: bool) -> None:
         payloads = self._counted(source.payloads(), source)
-        if not self.is_sharded:
+        if (new_set := self._set) is None:
             output: RecordOutput = output_opener(self.destination, compression=self._compression)()
         else:
-            codec = Packer[Any](source.schema(), MAX_RECORD_BYTES).codec
-            new_set = NewSet(self._location, manifest_schema(codec), recompress=in_place)
-            if isinstance(source, RecordFiles) and not source.vouches_for_schema():
-                payloads = _held_to(codec, payloads, new_set)
+            codec, is_checked = source.declared()
+            new_set.schema, new_set.recompress = manifest_schema(codec), in_place
+            payloads = payloads if is_checked else _held_to(codec, payloads, new_set)
             # Not early: shards that appeared as they filled would stay if a bad row followed.
             options = ShardOptions(self.max_records, self.max_bytes, self._compression)
             output = whole_set(new_set, options)
@@ -180,7 +168,7 @@ class Conversion:
         with GuardedOutput(output) as guard:
             guard.add_all(payloads)
 
-    def _counted(self, items: Iterable[T], source: RecordFiles | TableFiles) -> Iterator[T]:
+    def _counted(self, items: Iterable[T], source: InputFiles) -> Iterator[T]:
         for item in items:
             self.written += getattr(item, "size", 1)  # A batch has one.
             yield item
@@ -204,19 +192,16 @@ def _held_to(codec: Codec[Any], payloads: Iterator[bytes], new_set: NewSet) -> I
             yield from payloads
 
 
-def _rejecter(
-    name: str, source: RecordFiles | TableFiles, stack: ExitStack
-) -> Callable[[DecodeError], None]:
+def _rejecter(name: str, source: InputFiles, stack: ExitStack) -> Callable[[DecodeError], None]:
     """The function that keeps an error's row or record, in the format that it came in.
 
     The file appears if the stack ends well, even if it is empty, so that an older one cannot pass
     for this run's.
     """
-    kinds = {format_to_write(name), source.format}
+    kinds = {formats.format_to_write(name), source.format}
     if len(kinds) > 1 and not kinds <= SEPARATORS.keys():
-        raise WrongRequestError(
-            f"rejects keep the format of the input: end their name with .{source.format}"
-        )
+        remedy = f"end their name with .{source.format}"
+        raise WrongRequestError(f"rejects keep the format of the input: {remedy}")
     if isinstance(source, RecordFiles):
         keep: CopyRow = stack.enter_context(Writer(name, bytes)).write
     else:
@@ -226,7 +211,7 @@ def _rejecter(
                 f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
                 "the rejects of both: convert them one at a time"
             )
-        stream = _table_stream(location_of(name), table_compression(name, "auto"))
+        stream = _table_stream(location_of(name), formats.compression_to_write(name, "auto"))
         keep = stack.enter_context(first.copier(stack.enter_context(stream), name))
 
     def reject(error: DecodeError) -> None:

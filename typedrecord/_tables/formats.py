@@ -52,10 +52,11 @@ def format_to_write(name: str) -> Format:
     return _SUFFIXES.get(suffix, "tfrecord")
 
 
-def table_compression(name: str, option: str) -> Compression:
-    """How to compress a table of this name. Raises WrongRequestError if it cannot be so."""
+def compression_to_write(name: str, option: str) -> Compression:
+    """Raises WrongRequestError if the name's format cannot have it."""
     found, compression = format_to_write(name), compression_for(name, option)
-    if compression not in (("none",) if found == "parquet" else ("none", "gzip")):
+    allowed = {"tfrecord": [compression], "parquet": ["none"]}.get(found, ["none", "gzip"])
+    if compression not in allowed:
         raise WrongRequestError(f"{found} output cannot be {compression}-compressed")
     return compression
 

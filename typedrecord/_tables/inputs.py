@@ -11,10 +11,9 @@ from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.partitions import elements_of, partition_of, scalars_of
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, survey_of, with_found_partitions
-from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
-from typedrecord._records.resolve import codec_for, model_codec, model_of
+from typedrecord._records.resolve import codec_for, model_codec, model_of, stream_codec
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input
@@ -40,13 +39,12 @@ class RecordFiles:
     def __init__(self, plan: Plan, reading: Reading) -> None:
         self._plan, self.reading = plan if reading.model else with_found_partitions(plan), reading
 
-    def schema(self) -> Any:
-        """What a manifest of the copies should say."""
-        return self.reading.model or declared_schema(self._plan.sources) or bytes
-
-    def vouches_for_schema(self) -> bool:
-        """Whether `schema` has checked the payloads, or does as they are read."""
-        return self.reading.model is not None or declares_verified(self._plan.sources)
+    def declared(self) -> tuple[Codec[Any], bool]:
+        """What a manifest of the copies should say, and whether the payloads are known to fit."""
+        if self.reading.model:
+            return self.reading.model, True
+        sources = self._plan.sources
+        return stream_codec(declared_schema(sources) or bytes), declares_verified(sources)
 
     def view(self, table: Format | None) -> View:
         if model := self.reading.typed_model():
@@ -64,10 +62,8 @@ class RecordFiles:
             codec.unpack(payload)
             return payload
 
-        copier = Codec(
-            pack=bytes, unpack=model.rewritten if (model := model_of(codec)) else checked
-        )
-        return records_in(self.runs(), copier, self.reading.faults.report)
+        unpack = model.rewritten if (model := model_of(codec)) else checked
+        return records_in(self.runs(), Codec(pack=bytes, unpack=unpack), self.reading.faults.report)
 
 
 class TableFiles:
@@ -99,8 +95,8 @@ class TableFiles:
         schema, labels = guess_schema(self.tables, None)
         return model_codec(schema.to_model()), labels
 
-    def schema(self) -> Schema:
-        return self._typing[0].schema
+    def declared(self) -> tuple[Codec[Any], bool]:
+        return self._typing[0], True
 
     def view(self, table: Format) -> View:
         return View(*self._typing, table)
@@ -118,7 +114,10 @@ class TableFiles:
             yield from _payloads_of(table, *self._typing)
 
 
-def open_input(plan: Plan, reading: Reading) -> RecordFiles | TableFiles:
+InputFiles = RecordFiles | TableFiles
+
+
+def open_input(plan: Plan, reading: Reading) -> InputFiles:
     files = plan.sources.files
     if any(format_to_read(file) != "tfrecord" for file in files):
         return TableFiles(files, reading)
