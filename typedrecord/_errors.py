@@ -1,7 +1,5 @@
 """The exceptions, and how they say where a fault lies."""
 
-from __future__ import annotations
-
 import inspect
 import pickle
 import re
@@ -24,8 +22,6 @@ class TypedRecordError(Exception):
         offset: where the record's frame starts in the uncompressed stream.
         field: the path to the value, such as ``boxes[2].xmin``.
     """
-
-    __module__ = "typedrecord"
 
     def __init__(
         self,
@@ -60,8 +56,6 @@ class TypedRecordError(Exception):
 
 class SchemaError(TypedRecordError):
     """The schema cannot be stored, or cannot be used in the way that was asked."""
-
-    __module__ = "typedrecord"
 
 
 class FaultDetails(TypedDict):
@@ -127,7 +121,6 @@ def _picklable(value: Any) -> Any:
 class EncodeError(TypedRecordError, _ListsFaults):
     """A record was refused because it would not read back equal. Nothing of it was written."""
 
-    __module__ = "typedrecord"
     __reduce__ = _ListsFaults._reduced
 
 
@@ -139,7 +132,6 @@ class DecodeError(TypedRecordError, _ListsFaults):
             about one record.
     """
 
-    __module__ = "typedrecord"
     __reduce__ = _ListsFaults._reduced
 
     payload: bytes | None = None
@@ -148,14 +140,14 @@ class DecodeError(TypedRecordError, _ListsFaults):
 class CorruptRecordError(TypedRecordError):
     """The bytes are damaged, or are not TFRecord at all."""
 
-    __module__ = "typedrecord"
-
 
 class TruncatedFileError(CorruptRecordError):
     """The file ends before its data does."""
 
-    __module__ = "typedrecord"
 
+# A traceback then shows the name by which each can be caught.
+for _public in (TypedRecordError, *TypedRecordError.__subclasses__(), TruncatedFileError):
+    _public.__module__ = "typedrecord"
 
 E = TypeVar("E", bound=TypedRecordError)
 

@@ -26,10 +26,7 @@ SUBSCRIPT = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]])*\]"""
 
 # Pydantic's names for a value of another type than the one expected.
 _TYPE_RULES = {
-    **{
-        name: f"{name}_type"
-        for name in ("int", "float", "bool", "bytes", "date", "time", "datetime")
-    },
+    **{n: f"{n}_type" for n in ("int", "float", "bool", "bytes", "date", "time", "datetime")},
     **{f"a {name}": f"{name}_type" for name in ("list", "tuple", "set", "dict")},
     **{name: f"{name.lower()}_type" for name in ("UUID", "Decimal", "Path")},
     "str": "string_type",
@@ -56,6 +53,7 @@ _brief = _Brief()
 _brief.maxstring = _brief.maxother = 60
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Fault(Exception):
     """`key` and `steps` name the feature and its section.
 
@@ -63,24 +61,14 @@ class Fault(Exception):
     author of the model, and becomes a note on an `EncodeError`.
     """
 
+    cause: str
+    key: str | None = None
+    steps: bool = False
+    rule: str = "value_error"
+    input: Any = None
     advice: str | None = None
     rule_in_words: str | None = None  # Pydantic's own message, which does not show the input.
-
-    def __init__(
-        self,
-        cause: str,
-        *,
-        key: str | None = None,
-        steps: bool = False,
-        rule: str = "value_error",
-        input: Any = None,
-    ) -> None:
-        self.cause = cause
-        self.rule = rule
-        self.input = input
-        self.key = key
-        self.steps = steps
-        self.path: Path = []
+    path: Path = dataclasses.field(default_factory=list)
 
     def under(self, *steps: Step) -> Fault:
         """Each enclosing field or list adds itself as the fault passes through."""

@@ -1,7 +1,5 @@
 """Checks on the arguments that readers and writers share."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from typing import Any

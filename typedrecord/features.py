@@ -1,7 +1,5 @@
 """The Example protobuf classes, and functions that pack and unpack one Feature."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable
 from typing import Any, SupportsFloat, SupportsIndex

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.payloads import NO_KIND, features_of, floats, ints, model_of, payload_of, steps, strings
 from typedrecord import features
-from typedrecord._records.untyped import _infer_feature
+from typedrecord._records.codec import _infer_feature
 from typedrecord.testing import assert_equal
 
 

@@ -1,14 +1,15 @@
 """Builds a plain record from cells, one for each feature. `shredding.py` is the reverse.
 
-Outside lists, the function that reads a part returns one value. Inside a list, each feature holds
-the values of all the items, so the function is told how many items there are, and returns them all.
-Each raises the first fault that it meets, unless the cells are `Damaged`.
+Outside lists, reading a part gives one value. Inside a list, each feature holds the values of all
+the items, so the reader is told how many items there are, and gives them all. It raises the first
+fault that it meets, unless the cells are `Damaged`.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import compress, repeat
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain, compress, pairwise, repeat
 from operator import is_, is_not
 from types import NoneType
 from typing import Any
@@ -17,53 +18,20 @@ import numpy as np
 
 from typedrecord._faults import HOLE, AlreadyListed, Fault, as_fault, brief, each
 from typedrecord._records import dimensions, extras
-from typedrecord._records.fault_lists import FaultList
-from typedrecord._records.values import split, values_for
-from typedrecord._schema import nodes
+from typedrecord._records.fault_lists import UNREADABLE, Damaged
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.tree import (
-    Child,
-    Column,
-    FeatureSet,
-    Group,
-    OptionalValue,
-    Repeated,
-    Subtree,
-)
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Part, Repeated, Subtree
+from typedrecord._types.markers import check_shape
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Slot
+from typedrecord._wire.numbers import to_array
 
 Cells = list[Any]
-ReadOne = Callable[[Cells], Any]
-ReadMany = Callable[[Cells, int], list[Any]]
-# For each copy of a level's row lengths: its features, and the slot of what those lengths count.
-_Copies = dict[int, tuple[FeatureSet, int]]
-
-
-class _Unreadable(list[Any]):
-    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
-
-
-UNREADABLE = _Unreadable()
 _GAPS = {Absent, NoneType}
 
 
-class Damaged(list[Any]):
-    """The cells of a refused record. A field that cannot be read is given its Fault as a value."""
-
-    def __init__(self, cells: Cells, found: FaultList) -> None:
-        super().__init__(cells)
-        self.found = found
-
-    def copy(self) -> Damaged:
-        return Damaged(self, self.found)
-
-
-def record_assembler(layout: Layout) -> ReadOne:
+def record_assembler(layout: Layout) -> Callable[[Cells], Any]:
     """Return the function from a record's cells to its plain value."""
-    read_fields = Assembler(layout.slots).reader(layout.root)
-    if not (layout.size_paths or layout.extras):
-        return read_fields
-    shape = dimensions.shaper(layout.root) if layout.size_paths else None
+    read_fields, shape = Assembler(layout.slots).reader(layout.root), dimensions.shaper(layout.root)
     companions = range(layout.root.slots.stop, len(layout.slots))
 
     def read(cells: Cells) -> Any:
@@ -72,29 +40,26 @@ def record_assembler(layout: Layout) -> ReadOne:
         if found and (found.listed or found.marks):  # The steps below need whole values.
             return plain
         try:
-            plain = shape(plain) if shape else plain
-            has_extras = not _all(cells, companions, MISSING)
-            return extras.attach(layout.extras, cells, plain) if has_extras else plain
+            plain = shape(plain)
+            if not _all(cells, companions, MISSING):
+                extras.attach(layout.extras, cells, plain)
         except Fault as fault:
             if found is None:
                 raise
             found.add(fault)
-            return plain
+        return plain
 
-    return read
+    return read if layout.size_paths or layout.extras else read_fields
 
 
+@dataclass(frozen=True)
 class Assembler:
-    """Makes the function that reads each part.
+    """A model is read as a dict, which leaves out the fields that are to take their defaults."""
 
-    A model is read as a dict, which leaves out the fields that are to take their defaults.
-    """
-
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self._slots = slots
+    slots: Sequence[Slot]
 
     def _fault(self, slot: int, cause: str, rule: str = "wrong_length") -> Fault:
-        key, steps = self._slots[slot][:2]
+        key, steps = self.slots[slot][:2]
         return Fault(cause, key=key, steps=steps, rule=rule)
 
     def _absent(self, slot: int, why: Absent = MISSING) -> Fault:
@@ -114,7 +79,7 @@ class Assembler:
             raise AlreadyListed("")
         if cell is NO_KIND:
             return []
-        return [cell] if self._slots[slot].form == "one" and type(cell) is not list else cell
+        return [cell] if self.slots[slot].form == "one" and type(cell) is not list else cell
 
     def _fill_absent(self, record: dict[str, Any], cells: Cells, child: Child, why: Absent) -> None:
         """A field with no value is left to its default, is None, or is a fault."""
@@ -133,161 +98,115 @@ class Assembler:
             raise self._fault(tag.slots[0], cause, "union_tag_invalid").under(tag.name)
         return union.members[value]
 
-    # One value.
+    # One value. It is NO_KIND if its features have none, and its field decides what that means.
 
-    def reader(self, part: Subtree) -> ReadOne:
-        match part:
-            case Column():
-                return self._one_leaf(part)
-            case OptionalValue():
-                return self._one_optional(part)
-            case Repeated():
-                return self._steps(part) if part.node.steps else self._list(part)
-        return self._one_union(part) if part.members else self._one_struct(part)
+    def reader(self, part: Subtree) -> Callable[[Cells], Any]:
+        return partial(self._one, part)
 
-    def _one_struct(self, group: Group) -> ReadOne:
-        fields = [
-            (child.name, child.slots[0], _type_when_regular(child.inner), self.filler(child))
-            for child in group.children
-        ]
+    def _one(self, part: Subtree, cells: Cells) -> Any:
+        if isinstance(part, Column):
+            return self._leaf(part, cells)
+        if isinstance(part, OptionalValue):
+            return self._optional(part, cells)
+        if isinstance(part, Repeated):
+            return self._steps(part, cells) if part.node.steps else self._list(part, cells)
+        if part.members:
+            if (tag := self._one(part.children[0].inner, cells)) is NO_KIND:
+                return NO_KIND
+            part = self._member(part, tag)
+        record: dict[str, Any] = {}
+        for child in part.children:
+            if type(cell := cells[child.slots.start]) is child.cell_type:
+                record[child.name] = cell
+            else:
+                self.fill(record, cells, child)
+        return record
 
-        def read(cells: Cells) -> Any:
-            record: dict[str, Any] = {}
-            for name, slot, regular, fill in fields:
-                cell = cells[slot]
-                if type(cell) is regular:
-                    record[name] = cell
-                else:
-                    fill(record, cells)
-            return record
+    def fill(self, record: dict[str, Any], cells: Cells, child: Child) -> None:
+        """Put one field into a record."""
+        may_be_missing = cells[child.slots.start] is MISSING and child.if_missing != "inside"
+        if may_be_missing and _all(cells, chain(child.slots, child.extra_slots), MISSING):
+            return self._fill_absent(record, cells, child, MISSING)
+        try:
+            value = self._one(child.inner, cells)
+        except (ValueError, Fault) as error:
+            return _refuse(record, cells, child.name, as_fault(error))
+        if value is NO_KIND:
+            self._fill_absent(record, cells, child, NO_KIND)
+        elif value is not None or not child.none_is_unset:
+            record[child.name] = value
 
-        return read
+    def _optional(self, part: OptionalValue, cells: Cells) -> Any:
+        slots, witness = part.slots, part.witness
+        if {Absent}.issuperset(map(type, cells[slots.start : slots.stop])):
+            return None
+        if part.empty_is_none and not any(len(self._values(cells, slot)) for slot in slots):
+            return None
+        if witness is not None and type(found := cells[witness]) is list and found != [1]:
+            raise self._fault(witness, f"expected [1], found {brief(found)}", "literal_error")
+        return self._one(part.inner, cells)
 
-    def filler(self, child: Child) -> Callable[[dict[str, Any], Cells], None]:
-        """A function that puts one field into a record."""
-        inner, name, slots = self.reader(child.inner), child.name, child.slots
-        look_inside = child.if_missing == "inside"
+    def _leaf(self, column: Column, cells: Cells) -> Any:
+        held = [self._values(cells, slot) for slot in column.slots]
+        if not any(map(len, held)):
+            if column.can_be_empty:
+                return np.zeros([dim or 0 for dim in column.shape], column.dtype)
+            if _all(cells, column.slots, NO_KIND):
+                return NO_KIND
+        for features, values in zip(column.feature_sets, held, strict=True):
+            if features.width is not None and len(values) != features.width:
+                raise self._miscount(features.values, features.width, len(values))
+        return _decoded(column, held, [len(held[0])])[0]
 
-        def fill(record: dict[str, Any], cells: Cells) -> None:
-            is_missing = not look_inside and _all(cells, slots, MISSING)
-            if is_missing and all(cells[slot] is MISSING for slot in child.extra_slots):
-                return self._fill_absent(record, cells, child, MISSING)
-            try:
-                value = inner(cells)
-            except (ValueError, Fault) as error:
-                return _refuse(record, cells, name, as_fault(error))
-            if value is NO_KIND:
-                return self._fill_absent(record, cells, child, NO_KIND)
-            if value is not None or not child.none_is_unset:
-                record[name] = value
+    def _steps(self, part: Repeated, cells: Cells) -> list[Any]:
+        slots, first = part.slots, cells[part.slots.start]
+        regular = part.inner.cell_type
+        if regular and type(first) is list and {*map(type, first)} <= {regular}:
+            return first
+        found = {s: cells[s] for s in _there(cells, slots) if cells[s] is not UNREADABLE}
+        if not found:
+            raise self._absent(slots[0]) if _all(cells, slots, MISSING) else AlreadyListed("")
+        count = max(map(len, found.values()))
+        for slot, steps in found.items():
+            if len(steps) != count:
+                cause = f"expected {count:,} steps like the others, found {len(steps):,}"
+                raise self._fault(slot, cause)
+        of_step = cells.copy()
 
-        return fill
-
-    def _one_union(self, union: Group) -> ReadOne:
-        read_tag = self.reader(union.children[0].inner)
-        readers = {member: self._one_struct(member) for member in set(union.members.values())}
-
-        def read(cells: Cells) -> Any:
-            tag = read_tag(cells)
-            return NO_KIND if tag is NO_KIND else readers[self._member(union, tag)](cells)
-
-        return read
-
-    def _one_optional(self, part: OptionalValue) -> ReadOne:
-        inner, slots = self.reader(part.inner), part.slots
-        empty_is_none, witness = part.empty_is_none, part.witness
-
-        def read(cells: Cells) -> Any:
-            if {Absent}.issuperset(map(type, cells[slots.start : slots.stop])):
-                return None
-            if empty_is_none and not any(len(self._values(cells, slot)) for slot in slots):
-                return None
-            if witness is not None and type(found := cells[witness]) is list and found != [1]:
-                raise self._fault(witness, f"expected [1], found {brief(found)}", "literal_error")
-            return inner(cells)
-
-        return read
-
-    def _one_leaf(self, column: Column) -> ReadOne:
-        decode, slots = values_for(column.leaf).decode, column.slots
-        varies = column.feature_sets[0].width is None
-
-        def read(cells: Cells) -> Any:
-            held = [self._values(cells, slot) for slot in slots]
-            if not any(map(len, held)):
-                if column.can_be_empty:
-                    return np.zeros([dim or 0 for dim in column.shape], column.dtype)
-                if _all(cells, slots, NO_KIND):
-                    return NO_KIND
-            for features, values in zip(column.feature_sets, held, strict=True):
-                if features.width is not None and len(values) != features.width:
-                    raise self._miscount(features.values, features.width, len(values))
-            return decode(held, [len(held[0])] if varies else None)[0]
-
-        return read
-
-    def _steps(self, part: Repeated) -> ReadOne:
-        inner, slots = self.reader(part.inner), part.slots
-        only = {regular := _type_when_regular(part.inner)}
-
-        def read(cells: Cells) -> Any:
-            if regular and type(first := cells[slots[0]]) is list and {*map(type, first)} <= only:
-                return first
-            there = (slot for slot in slots if cells[slot] is not MISSING)
-            found = {slot: cells[slot] for slot in there if cells[slot] is not UNREADABLE}
-            if not found:
-                raise self._absent(slots[0]) if _all(cells, slots, MISSING) else AlreadyListed("")
-            count = max(map(len, found.values()))
+        def read_step(step: int) -> Any:
             for slot, steps in found.items():
-                if len(steps) != count:
-                    cause = f"expected {count:,} steps like the others, found {len(steps):,}"
-                    raise self._fault(slot, cause)
-            of_step = cells.copy()
+                of_step[slot] = steps[step]
+            if (value := self._one(part.inner, of_step)) is NO_KIND:
+                raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
+            return value
 
-            def read_step(step: int) -> Any:
-                for slot, steps in found.items():
-                    of_step[slot] = steps[step]
-                if (value := inner(of_step)) is NO_KIND:
-                    raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
-                return value
+        return each(read_step, range(count))
 
-            return each(read_step, range(count))
-
-        return read
-
-    def _list(self, part: Repeated) -> ReadOne:
-        inner = self._many(part.inner)
-        widths = dict(features.counter(0) for features in part.feature_sets)
-        may_be_empty = [column.slots[0] for column in part.columns if column.empty_is_missing]
-
-        def read(cells: Cells) -> Any:
-            counts = (-(-_size(cells[slot]) // widths[slot]) for slot in _there(cells, widths))
-            count = max(counts, default=0)
-            for slot in may_be_empty if count else ():
-                if cells[slot] == [] and cells[slot] is not UNREADABLE:
-                    cells = cells.copy()
-                    cells[slot] = MISSING
-            return inner(cells, count)
-
-        return read
+    def _list(self, part: Repeated, cells: Cells) -> list[Any]:
+        widths = part.counters
+        counts = (-(-_size(cells[slot]) // widths[slot]) for slot in _there(cells, widths))
+        count = max(counts, default=0)
+        for slot in part.may_be_empty if count else ():
+            if cells[slot] == [] and cells[slot] is not UNREADABLE:
+                cells = cells.copy()
+                cells[slot] = MISSING
+        return self._many(part.inner, cells, count)
 
     # All the items of a list.
 
-    def _many(self, part: Subtree) -> ReadMany:
-        match part:
-            case Column():
-                return self._many_leaves(part)
-            case Group():
-                return self._many_structs(part)
-            case OptionalValue(ragged=int(level)):
-                return self._many_optionals(part.inner, level, None)
-            case Repeated(ragged=int(level)):
-                return self._many_lists(part, level)
-        raise AssertionError("a level inside a list always has row lengths")
+    def _many(self, part: Subtree, cells: Cells, count: int) -> list[Any]:
+        if isinstance(part, Column):
+            return self._leaves(part, cells, count)
+        if isinstance(part, Group):
+            return self._models(part, cells, count)
+        if isinstance(part, OptionalValue):
+            return self._optionals(part, cells, count)
+        lengths = self._lengths(part, cells, count)
+        return _split(self._many(part.inner, cells, sum(lengths)), lengths)
 
-    def _lengths(self, cells: Cells, copies: _Copies, count: int) -> Any:
-        """Return one level's row lengths. The copies that the record has must agree."""
-        first, *others = [*_there(cells, copies)] or copies
+    def _lengths(self, part: Part, cells: Cells, count: int) -> Any:
+        """Return a part's row lengths. The copies that the record has must agree."""
+        first, *others = [*_there(cells, part.copies)] or part.copies
         lengths = self._values(cells, first)
         if len(lengths) != count:
             raise self._miscount(first, count, len(lengths), ", one for each item")
@@ -295,114 +214,117 @@ class Assembler:
             raise self._fault(first, f"a row length is negative: {min(lengths)}")
         for slot in others:
             if self._values(cells, slot) != lengths:
-                other = self._slots[first].key
+                other = self.slots[first].key
                 raise self._fault(slot, f"the row lengths differ from those in {other!r}")
         # This is checked before memory is taken for them. Their own next feature usually tells.
         total = sum(lengths)
-        if total > _size(cells[copies[first][1]]) and total > max(map(_size, cells)):
-            if any(cells[features.values] is UNREADABLE for features, _ in copies.values()):
+        if total > _size(cells[part.copies[first]]) and total > max(map(_size, cells)):
+            if any(cells[features.values] is UNREADABLE for features in part.feature_sets):
                 raise AlreadyListed("")
             raise self._fault(first, "the row lengths add up to more than any feature holds")
         return lengths
 
-    def _many_lists(self, part: Repeated, level: int) -> ReadMany:
-        inner, copies = self._many(part.inner), _copies(part.feature_sets, level)
+    def _optionals(self, part: OptionalValue | Child, cells: Cells, count: int) -> list[Any]:
+        """Each is stored as a row of 0 or 1, as is a field that only some members have."""
+        lengths = self._lengths(part, cells, count)
+        if max(lengths, default=0) > 1:
+            cause = f"an optional value is a row of 0 or 1, found one of {max(lengths)}"
+            raise self._fault(next(_there(cells, part.copies)), cause)
+        values = iter(self._many(part.inner, cells, sum(lengths)))
+        gap = MISSING if isinstance(part, Child) else None
+        return [next(values) if length else gap for length in lengths]
 
-        def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, copies, count)
-            return split(inner(cells, sum(lengths)), lengths)
-
-        return read
-
-    def _many_optionals(self, inside: Subtree, level: int, gap: Any) -> ReadMany:
-        """Each is stored as a row of 0 or 1. An empty row is read as `gap`."""
-        inner, copies = self._many(inside), _copies(inside.feature_sets, level)
-
-        def read(cells: Cells, count: int) -> list[Any]:
-            lengths = self._lengths(cells, copies, count)
-            if max(lengths, default=0) > 1:
-                cause = f"an optional value is a row of 0 or 1, found one of {max(lengths)}"
-                raise self._fault(next(_there(cells, copies)), cause)
-            values = iter(inner(cells, sum(lengths)))
-            return [next(values) if length else gap for length in lengths]
-
-        return read
-
-    def _many_structs(self, group: Group) -> ReadMany:
-        """Of a union, only the members that occur are read."""
-        readers = {child.path: self._many_fields(child) for child in group.children}
-        names = [child.name for child in group.children]
-        fields = {
-            struct: [(child.path, child.name, child) for child in struct.children]
-            for struct in {*group.members.values()} or {group}
-        }
-
-        def read(cells: Cells, count: int) -> list[Any]:
-            def record_of(row: int) -> dict[str, Any]:
-                record: dict[str, Any] = {}
-                struct = self._member(group, tags[row]) if group.members else group
-                for path, name, child in fields[struct]:
-                    if type(value := columns[path][row]) is Absent:
-                        self._fill_absent(record, cells, child, value)
-                    elif value is not None or not child.none_is_unset:
-                        record[name] = value
-                return record
-
-            if group.members:
-                tags = readers[tag_path := group.children[0].path](cells, count)
-                known = filter(None, map(group.members.get, dict.fromkeys(tags)))
-                paths = dict.fromkeys(path for own in known for path, _, _ in fields[own][1:])
-                columns = {tag_path: tags} | {path: readers[path](cells, count) for path in paths}
-                return each(record_of, range(count))
-            columns = {path: read(cells, count) for path, read in readers.items()}
-            if all(_GAPS.isdisjoint(map(type, column)) for column in columns.values()):
-                return list(map(dict, map(zip, repeat(names), zip(*columns.values(), strict=True))))
-            return each(record_of, range(count))
-
-        return read
-
-    def _many_fields(self, child: Child) -> ReadMany:
-        member, slots = child.member, child.slots
-        if member is None or member.ragged is None:
-            inner = self._many(child.inner)
+    def _models(self, group: Group, cells: Cells, count: int) -> list[Any]:
+        if group.members:  # Only the members that occur are read.
+            tags = self._field(group.children[0], cells, count)
+            fields = (
+                child for tag in dict.fromkeys(tags) for child in group.by_tag.get(tag, ())[1:]
+            )
+            columns = {c.path: self._field(c, cells, count) for c in dict.fromkeys(fields)}
+            columns[group.children[0].path] = tags
         else:
-            inner = self._many_optionals(child.inner, member.ragged, MISSING)
-        # A member's field may be absent, until an item turns out to be of that member.
-        dispensable = member is not None or child.if_missing in ("default", "none")
+            columns = {child.path: self._field(child, cells, count) for child in group.children}
+            if all(_GAPS.isdisjoint(map(type, column)) for column in columns.values()):
+                names = [child.name for child in group.children]
+                return list(map(dict, map(zip, repeat(names), zip(*columns.values(), strict=True))))
 
-        def read(cells: Cells, count: int) -> list[Any]:
-            why, may_lack = cells[slots[0]], dispensable or not (count or child.is_kept)
-            if may_lack and type(why) is Absent and _all(cells, slots, why):
+        def record_of(row: int) -> dict[str, Any]:
+            record: dict[str, Any] = {}
+            for child in (self._member(group, tags[row]) if group.members else group).children:
+                if type(value := columns[child.path][row]) is Absent:
+                    self._fill_absent(record, cells, child, value)
+                elif value is not None or not child.none_is_unset:
+                    record[child.name] = value
+            return record
+
+        return each(record_of, range(count))
+
+    def _field(self, child: Child, cells: Cells, count: int) -> list[Any]:
+        if type(why := cells[child.slots.start]) is Absent:
+            # A member's field may be absent, until an item turns out to be of that member.
+            dispensable = child.member or child.if_missing in ("default", "none")
+            if (dispensable or not (count or child.is_kept)) and _all(cells, child.slots, why):
                 return [why] * count
-            try:
-                return inner(cells, count)
-            except (ValueError, Fault) as error:
-                if not isinstance(cells, Damaged):
-                    raise as_fault(error).under(child.name) from None
-                cells.found.add(as_fault(error), child.path.split("."))  # It has no index.
-                return [HOLE] * count
+        try:
+            if child.member:
+                return self._optionals(child, cells, count)
+            return self._many(child.inner, cells, count)
+        except (ValueError, Fault) as error:
+            if not isinstance(cells, Damaged):
+                raise as_fault(error).under(child.name) from None
+            cells.found.add(as_fault(error), child.path.split("."))  # It has no index.
+            return [HOLE] * count
 
-        return read
+    def _leaves(self, column: Column, cells: Cells, count: int) -> list[Any]:
+        held, sizes = [], self._lengths(column, cells, count) if column.copies else None
+        for features in column.feature_sets:
+            for slot in features.lengths:
+                self._values(cells, slot)  # Raises if this one of the leaf's keys is missing.
+            held.append(self._values(cells, features.values))
+            expected = sum(sizes or ()) if features.width is None else count * features.width
+            if len(held[-1]) != expected:
+                reason = f" for the {count:,} items that the list has"
+                raise self._miscount(features.values, expected, len(held[-1]), reason)
+        return _decoded(column, held, sizes)
 
-    def _many_leaves(self, column: Column) -> ReadMany:
-        decode, first = values_for(column.leaf).decode, column.feature_sets[0]
-        own_sizes = _copies([first], len(first.lengths) - 1) if first.width is None else {}
 
-        def read(cells: Cells, count: int) -> list[Any]:
-            held, sizes = [], None
-            for features in column.feature_sets:
-                if features.width is None:
-                    sizes = self._lengths(cells, own_sizes, count)
-                for slot in features.lengths:
-                    self._values(cells, slot)  # Raises if this one of the leaf's keys is missing.
-                held.append(self._values(cells, features.values))
-                expected = sum(sizes or ()) if features.width is None else count * features.width
-                if len(held[-1]) != expected:
-                    reason = f" for the {count:,} items that the list has"
-                    raise self._miscount(features.values, expected, len(held[-1]), reason)
-            return decode(held, sizes)
+def _decoded(column: Column, held: list[Any], sizes: Sequence[int] | None) -> list[Any]:
+    """Return the plain items, given the values of each set of features, and each item's number."""
+    values, width = held[0], column.feature_sets[0].width or 1
+    if (encoding := column.array_encoding) is None:
+        values = list(map(column.from_wire, values)) if column.from_wire else values
+        return _split(values, [width] * (len(values) // width)) if column.shape else values
+    dtype = np.dtype(column.dtype)
+    if encoding.in_bytes:
+        flats = [encoding.read(one, dtype, column.shape) for one in values]
+        if encoding.holds_shape:
+            return flats
+    else:
+        values = np.asarray(values, np.float32 if column.kind == "float" else np.int64)
+        if values.dtype != dtype:
+            values = values.view(dtype) if dtype == np.uint64 else to_array(values, dtype)
+        if sizes is None and column.shape and len(held) == 1 and len(values) > width:
+            return [array.copy() for array in values.reshape(-1, *column.shape)]
+        sizes = [width] * (len(values) // width) if sizes is None else sizes
+        flats = [values] if len(sizes) == 1 else [part.copy() for part in _split(values, sizes)]
+    if len(held) == 1:
+        return [_inferring_shape(flat, column.shape) for flat in flats]
+    shapes = _split(held[1], [len(column.shape)] * len(flats))
+    for flat, shape in zip(flats, map(tuple, shapes), strict=True):
+        check_shape(shape, column.shape)
+        if min(shape, default=0) < 0 or math.prod(shape) != len(flat):
+            raise Fault(f"{len(flat):,} values do not fill the stored shape {shape}")
+    return list(map(np.ndarray.reshape, flats, shapes))
 
-        return read
+
+def _inferring_shape(flat: Any, shape: tuple[int | None, ...]) -> Any:
+    rows, rest = divmod(len(flat), math.prod(filter(None, shape)))
+    if rest or (rows != 1 and None not in shape):
+        raise Fault(f"{len(flat):,} values do not fill the shape {shape}")
+    # The first axis that varies takes all the rows. If axes are named, `dimensions.py` corrects
+    # the shape afterwards.
+    varying = iter([rows])
+    return flat.reshape([dim or next(varying, 1) for dim in shape])
 
 
 def _refuse(record: dict[str, Any], cells: Cells, name: str, fault: Fault) -> None:
@@ -411,36 +333,20 @@ def _refuse(record: dict[str, Any], cells: Cells, name: str, fault: Fault) -> No
     record[name] = cells.found.mark(fault)
 
 
-# A schema may have thousands of slots, so these two have no loop in Python.
-
-
-def _all(cells: Cells, slots: range, absent: Absent) -> bool:
-    return all(map(is_, map(cells.__getitem__, slots), repeat(absent)))
-
-
-def _there(cells: Cells, slots: Collection[int]) -> Iterator[int]:
-    return compress(slots, map(is_not, map(cells.__getitem__, slots), repeat(MISSING)))
-
-
-def _copies(under: Sequence[FeatureSet], level: int) -> _Copies:
-    return {own.lengths[level]: (own, own.counter(level + 1)[0]) for own in under}
+def _split(values: Any, sizes: Sequence[int]) -> list[Any]:
+    return [values[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def _size(cell: Any) -> int:
     return len(cell) if isinstance(cell, (list, np.ndarray)) else 0
 
 
-def _type_when_regular(part: Subtree) -> type | None:
-    """The type that a part's cell has when it is the plain value as it stands, if it ever is."""
-    part = part.inner if isinstance(part, OptionalValue) else part
-    column = part.inner if isinstance(part, Repeated) and not part.node.steps else part
-    if not isinstance(column, Column) or len(part.slots) > 1:
-        return None
-    if isinstance(column.leaf, nodes.Tensor):
-        return np.ndarray if column.leaf.is_feature and part is column else None
-    if isinstance(column.leaf, nodes.Fixed) or column.leaf.stored_as.overrides("from_wire"):
-        return None
-    if part is not column:
-        return list
-    types = {"int64": int, "float": float, "bytes": str if column.leaf.stored_as.text else bytes}
-    return types[column.kind]
+# A schema may have thousands of slots, so these two have no loop in Python.
+
+
+def _all(cells: Cells, slots: Iterable[int], absent: Absent) -> bool:
+    return all(map(is_, map(cells.__getitem__, slots), repeat(absent)))
+
+
+def _there(cells: Cells, slots: Collection[int]) -> Iterator[int]:
+    return compress(slots, map(is_not, map(cells.__getitem__, slots), repeat(MISSING)))

@@ -4,8 +4,6 @@
 that its class hides, or a container's settings.
 """
 
-from __future__ import annotations
-
 import json
 from collections import deque
 from collections.abc import Callable, Collection, Iterable

@@ -4,8 +4,6 @@
 record is there.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,74 +12,56 @@ from typing import Any
 
 from typedrecord._faults import Fault, as_fault, each
 from typedrecord._models.binding import NoSteps
-from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Group, OptionalValue, Repeated, Subtree
 
 Sizes = Mapping[str, int | None]  # The value of each field that gives a length, by its path.
-_Fit = Callable[[Any, Sizes], Any]
+_FitArray = Callable[[Column, Any, Sizes], Any]
 
 
 def shaper(root: Group) -> Callable[[Any], Any]:
     """For a reader: gives the flat values that features hold their shapes, in place."""
-    return partial(_fitter(root, _shaped), sizes={})
+    return partial(_fit, _shaped, root, {})
 
 
 def checker(root: Group) -> Callable[[Any], Any]:
     """For a writer: refuses an array that a reader would give another shape."""
-    return partial(_fitter(root, _checked), sizes={})
+    return partial(_fit, _checked, root, {})
 
 
 def completer(root: Group) -> Callable[[Any], None]:
     """For arrays that came as nested lists, which show no axis after an empty one."""
-    fit = _fitter(root, _completed)
 
     def complete(plain: Any) -> None:
         with suppress(Fault):  # The writer's check finds it again, after validation.
-            fit(plain, {})
+            _fit(_completed, root, {}, plain)
 
     return complete
 
 
-def _fitter(part: Subtree, fit_array: Callable[[Column, Any, Sizes], Any]) -> Callable[..., Any]:
-    match part:
-        case Column():
-            return partial(fit_array, part) if part.named else lambda array, sizes: array
-        case Repeated():
-            return partial(_fit_items, part, _fitter(part.inner, fit_array))
-        case OptionalValue():
-            inner = _fitter(part.inner, fit_array)
-            return lambda value, sizes: None if value is None else inner(value, sizes)
-    if part.members:
-        tag = part.children[0].name
-        members = {value: _fitter(member, fit_array) for value, member in part.members.items()}
-        return lambda record, sizes: members[record[tag]](record, sizes)
-    takers = [child for child in part.children if any(c.size_paths for c in child.columns)]
-    fitters = [(child.name, _fitter(child.inner, fit_array)) for child in takers]
-    wanted = {path for column in part.columns for path in column.size_paths}
-    givers = [
-        (child.path, child.name, thaw(child.field.default or "null"))
-        for child in part.children
-        if child.path in wanted
-    ]
-
-    def fit_fields(record: dict[str, Any], sizes: Sizes) -> Any:
-        sizes = {**sizes, **{path: record.get(name, default) for path, name, default in givers}}
-        for name, fit in fitters:
+def _fit(fit_array: _FitArray, part: Subtree, sizes: Sizes, value: Any) -> Any:
+    if isinstance(part, Column):
+        return fit_array(part, value, sizes) if part.named else value
+    if isinstance(part, OptionalValue):
+        return None if value is None else _fit(fit_array, part.inner, sizes, value)
+    if isinstance(part, Repeated):
+        return _fit_items(fit_array, part, sizes, value)
+    group = part.members[value[part.children[0].name]] if part.members else part
+    givers = group.size_defaults.items()
+    sizes = {**sizes, **{child.path: value.get(child.name, default) for child, default in givers}}
+    for child in group.children:
+        if child.is_sized and child.name in value:  # Otherwise it takes its default.
             try:
-                if name in record:  # Otherwise it takes its default.
-                    record[name] = fit(record[name], sizes)
+                value[child.name] = _fit(fit_array, child.inner, sizes, value[child.name])
             except (ValueError, Fault) as error:
-                raise as_fault(error).under(name) from None
-        return record
-
-    return fit_fields
+                raise as_fault(error).under(child.name) from None
+    return value
 
 
-def _fit_items(part: Repeated, fit: _Fit, items: list[Any], sizes: Sizes) -> list[Any]:
+def _fit_items(fit_array: _FitArray, part: Repeated, sizes: Sizes, items: list[Any]) -> list[Any]:
     if part.named is not None and len(items) != _length(sizes, part.named):
         raise Fault(f"it has {len(items):,} steps, but {part.named} is {sizes[part.named]}")
     if items or part.node.container != "array" or not (column := part.columns[0]).named:
-        return each(lambda item: fit(item, sizes), items)
+        return each(partial(_fit, fit_array, part.inner, sizes), items)
     shape = (0, *column.shape_for(0, partial(_length, sizes)))
     if isinstance(items, NoSteps) and items.shape != shape:
         raise Fault(f"with no steps, shape {items.shape} would read back as {shape}")

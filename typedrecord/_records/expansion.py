@@ -4,8 +4,6 @@ A few bytes can declare a great deal: a tensor that repeats one value, an image,
 rows of an empty array, or the zeros that a batch puts in place of an absent array.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -15,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._faults import Fault
-from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Column, Repeated
 from typedrecord._wire.examples.codec import WireCodec
@@ -41,7 +38,7 @@ class Expansion:
         self.is_steep = any(m.is_declared or m.blank > 32 for m in self._shares)
 
     @staticmethod
-    def of(layout: Layout, limit: int) -> Expansion | None:
+    def of(layout: Layout, limit: int) -> "Expansion | None":
         """Return the check, or None if no record of this layout could pass the limit."""
         check = Expansion(layout, limit)
         varies = any(one.is_declared or one.column.lists for one in check._shares)
@@ -61,14 +58,10 @@ class Expansion:
 
         if excess := self._excess(1, values, steps):
             column, total = excess
-            slot = self._slots[column.slots[0]]
-            raise Fault(
-                f"the record would expand to at least {min(total, 2**64):,} bytes, more than "
-                f"max_record_bytes ({self._limit:,})",
-                key=slot.key,
-                steps=slot.steps,
-                rule="too_large",
-            )
+            key, is_steps = self._slots[column.slots[0]][:2]
+            cause = f"the record would expand to at least {min(total, 2**64):,} bytes"
+            cause += f", more than max_record_bytes ({self._limit:,})"
+            raise Fault(cause, key=key, steps=is_steps, rule="too_large")
 
     def too_large(
         self, wire: WireCodec, columns: Sequence[SlotColumn], payloads: Payloads
@@ -118,16 +111,14 @@ class _ColumnShare:
     """One column's share of a record's expansion."""
 
     def __init__(self, column: Column, by_path: Mapping[str, Column]) -> None:
-        self.column = column
-        self._dtype = np.dtype(column.dtype)
-        leaf = column.leaf
-        self._encoding = leaf.stored_as if isinstance(leaf, nodes.Tensor) else None
-        # Whether a payload says how large the array is, in fewer bytes than it would take.
-        self._in_header = bool(self._encoding and self._encoding.may_expand)
-        self._in_shape = len(column.feature_sets) > 1
+        self.column, self._dtype = column, np.dtype(column.dtype)
+        # A payload may say how large an array is, in fewer bytes than it would take: in a header,
+        # in a stored shape, or in the fields that name its axes.
+        encoding = column.array_encoding
+        self._expanding = encoding if encoding and encoding.may_expand else None
         named = column.named if column.shape.count(None) > 1 else ()
-        self._named = {path: by_path[path].feature_sets[0].values for _, path in named}
-        self.is_declared = self._in_header or self._in_shape or bool(self._named)
+        self._named = {path: by_path[path].slots[0] for _, path in named}
+        self.is_declared = bool(self._expanding or len(column.feature_sets) > 1 or named)
         # `blank` is the size of the zeros that a batch holds wherever this array is absent.
         dims, levels = column.shape, [lv for lv in column.levels if not isinstance(lv, Child)]
         while levels and isinstance(levels[-1], Repeated) and levels[-1].node.size:
@@ -154,10 +145,10 @@ class _ColumnShare:
     def declared(self, values: Values, steps: Steps, limit: int) -> Iterator[int]:
         """Yield the size in bytes that each array claims, in its header or its shape."""
         dims, features = self.column.shape, self.column.feature_sets
-        if self._encoding and self._in_header:
+        if self._expanding:
             for data in values(features[0].values):
-                yield self._encoding.decoded_bytes(data, self._dtype, dims, limit)
-        if self._in_shape:
+                yield self._expanding.decoded_bytes(data, self._dtype, dims, limit)
+        if len(features) > 1:
             lengths = np.asarray(values(features[1].values), np.int64)
             shapes, times = lengths[: len(lengths) // len(dims) * len(dims)], 1
         elif self._named:
@@ -175,9 +166,7 @@ class _ColumnShare:
         sizes = {path: np.asarray(values(slot), np.int64) for path, slot in self._named.items()}
         count = min(map(len, sizes.values()))
         axes = self.column.shape_for(0, lambda path: sizes[path][:count], None, np.maximum)
-        shapes = np.empty((count, len(axes)), np.int64)
-        for axis, lengths in enumerate(axes):
-            shapes[:, axis] = lengths
+        shapes = np.stack(np.broadcast_arrays(*axes), axis=1)
         arrays = count
         if self.column.lists and first.width is not None:
             arrays = len(values(first.values)) // first.width

@@ -3,8 +3,6 @@
 A companion has one JSON object for each instance of its model: in the record, or in each step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from typedrecord._schema.tree import Child, Extras, Member, Repeated
 from typedrecord._wire.examples.slots import Absent
 
 
-def attach(companions: Sequence[Extras], cells: Sequence[Any], plain: Any) -> Any:
+def attach(companions: Sequence[Extras], cells: Sequence[Any], plain: Any) -> None:
     """Put the extra fields into `plain`, but for those of a companion that does not fit it."""
     for extras in companions:
         if extras.slot is None or type(cell := cells[extras.slot]) is Absent:
@@ -28,7 +26,6 @@ def attach(companions: Sequence[Extras], cells: Sequence[Any], plain: Any) -> An
                 for text, instance in zip(texts, instances, strict=False):
                     if text != NO_EXTRAS:
                         instance[EXTRA] = text
-    return plain
 
 
 def _fit(texts: list[str], instances: list[Any]) -> bool:

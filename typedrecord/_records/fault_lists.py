@@ -9,8 +9,6 @@ the others, the same careful way runs with a `FaultList`, and goes on:
 3. Pydantic judges the values that remain.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -119,6 +117,24 @@ class FaultList:
             is_left_out = detail["input"] is HOLE or (holes and detail["type"] == "missing")
             if not (is_inside or is_misled or is_left_out):
                 self.add(fault_of(detail), path)
+
+
+class Damaged(list[Any]):
+    """The cells of a refused record. A field that cannot be read is given its Fault as a value."""
+
+    def __init__(self, cells: list[Any], found: FaultList) -> None:
+        super().__init__(cells)
+        self.found = found
+
+    def copy(self) -> "Damaged":
+        return Damaged(self, self.found)
+
+
+class _Unreadable(list[Any]):
+    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
+
+
+UNREADABLE = _Unreadable()
 
 
 def details_in(bound: BoundModel, error: ValidationError) -> list[Any]:

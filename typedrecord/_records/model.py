@@ -49,8 +49,8 @@ from typedrecord._records.reporting import Reporter
 from typedrecord._records.routing import QuickWay, Validators, quick_way
 from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
-from typedrecord._schema.aliases import with_aliases
-from typedrecord._schema.layout import Layout, watchful_slots
+from typedrecord._schema.aliases import slots_for_reading
+from typedrecord._schema.layout import Layout
 from typedrecord._schema.signatures import Signature
 from typedrecord._types.markers import Skip
 from typedrecord._wire.examples.codec import WireCodec
@@ -281,12 +281,11 @@ def compile_model(
     bound = bind_model(model, overrides)
     schema = schema_from(bound)
     layout, checks = layout_of(schema), ModelChecks(bound)
-    slots = with_aliases(layout, watchful_slots(layout) if check_schema else layout.slots)
+    slots = slots_for_reading(layout, is_watchful=check_schema)
     slots = [*map(signature.expecting, slots)] if signature else slots
     wire = WireCodec(slots, layout.closed, bound.hidden.skipped_keys)
     expansion, from_cells = Expansion.of(layout, max_record_bytes), record_assembler(layout)
-    arrays = (column.leaf for column in layout.columns if isinstance(column.leaf, nodes.Tensor))
-    is_lossy = any(array.stored_as.lossy for array in arrays)
+    is_lossy = any(one.array_encoding.lossy for one in layout.columns if one.array_encoding)
     classes = {node.get("cls") for node in nodes_in(bound.root.declared.adapter.core_schema)}
     may_finish = not (overrides or expansion)
     return ModelCodec(

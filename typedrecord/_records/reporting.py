@@ -1,26 +1,22 @@
-"""Turns a model's faults into the public errors, naming the field and its feature."""
-
-from __future__ import annotations
+"""Turns a model's faults into the public errors, which name the field and hide what it hides."""
 
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from typedrecord._errors import DecodeError, EncodeError, FaultDetails, name_model, printable
-from typedrecord._faults import HIDDEN, Entry, Fault, spell
+from typedrecord._faults import HIDDEN, SUBSCRIPT, Entry, Fault, spell
+from typedrecord._models.serializers import texts_in
 from typedrecord._models.validation import fault_of
 from typedrecord._models.walk import BoundModel
-from typedrecord._records.assembly import UNREADABLE, Damaged
-from typedrecord._records.concealing import Concealer, HiddenPayload, holds_hiding_model, withheld
 from typedrecord._records.expansion import Expansion
-from typedrecord._records.fault_lists import FaultList, details_in
-from typedrecord._schema import nodes
+from typedrecord._records.fault_lists import UNREADABLE, Damaged, FaultList, details_in
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.tree import Child, Member, Repeated
 from typedrecord._wire.examples import reference
@@ -29,6 +25,79 @@ from typedrecord._wire.examples.codec import WireCodec
 E = TypeVar("E", DecodeError, EncodeError)
 
 _FLOATS_FOR_INTS = "expected int64_list, found float_list"
+# The causes of these rules speak only of keys, kinds and counts.
+_WITHOUT_VALUES = {HIDDEN, "missing", "no_kind", "wrong_kind", "wrong_length", "extra_forbidden"}
+_WITHOUT_VALUES |= {"too_large", "too_many_faults", "unread_feature", "malformed_message"}
+_ARGUMENT = re.compile(r"""(\w+)=(?:b?'(?:\\.|[^'\\])*'|b?"(?:\\.|[^"\\])*"|\d+)""")
+
+
+class HiddenPayload(bytes):
+    """A payload that a handler can still keep, and that shows nothing if it is logged."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} bytes>"
+
+    __str__ = __repr__
+
+
+class Concealer:
+    """`hidden` has the dotted path of each value that is hidden. An empty one hides them all.
+
+    A fault is concealed if it is in such a value, or in one that holds it. This goes by names
+    alone, since records, batches and tables each spell the steps between those in their own way.
+    """
+
+    def __init__(self, hidden: Iterable[str]) -> None:
+        paths = [path.split(".") if path else [] for path in hidden]
+        self._hides_any, self._hides_all = bool(paths), not all(paths)
+        self._hidden = {path[-1] for path in paths if path}
+        self._holders = {name for path in paths for name in path}
+
+    def hides(self, field: str | None) -> bool:
+        if self._hides_all or not self._hides_any:
+            return self._hides_all
+        names = [*filter(None, SUBSCRIPT.sub("", field or "").split("."))]
+        if not self._hidden.isdisjoint(names):
+            return True
+        while names and names[-1] in ("values", "value") and names[-1] not in self._holders:
+            names.pop()  # Of a dict, or of a key that may be missing.
+        return not names or names[-1] in self._holders
+
+    def details(self, fault: Fault, field: str | None, key: str | None) -> FaultDetails:
+        """Return an item of `errors()`, without the value if that is hidden."""
+        cause, given = fault.cause, fault.input
+        if self.hides(field):
+            field = field and SUBSCRIPT.sub(_index_only, field)
+            cause = self._cause_alone(fault)
+            given = given if fault.rule == "too_many_faults" else None
+        elif self._hides_any and fault.rule == "missing":  # Pydantic's input is the whole model.
+            cause, given = self._cause_alone(fault), None
+        return {"field": field, "key": key, "type": fault.rule, "msg": cause, "input": given}
+
+    def _cause_alone(self, fault: Fault) -> str:
+        if fault.rule_in_words is not None:
+            return printable(self._unquoted(fault.rule_in_words, fault.input))
+        if fault.rule in _WITHOUT_VALUES:
+            return fault.cause
+        return withheld(fault.rule if fault.__cause__ is None else type(fault.__cause__).__name__)
+
+    def _unquoted(self, message: str, given: Any) -> str:
+        """A validator's own message may quote its input, or a whole instance."""
+        message = _ARGUMENT.sub(lambda m: f"{m[1]}=..." if m[1] in self._hidden else m[0], message)
+        texts = set(texts_in(list(given.values()) if isinstance(given, dict) else given))
+        spellings = {s for t in texts for s in (str(t), repr(t).removeprefix("b").strip("'\""))}
+        for spelling in sorted((s for s in spellings if s and s in message), key=len, reverse=True):
+            edge = "" if len(spelling) > 3 else r"\b"  # A short one may be part of any word.
+            message = re.sub(edge + re.escape(spelling) + edge, "...", message)
+        return message
+
+
+def _index_only(subscript: re.Match[str]) -> str:
+    return subscript[0] if subscript[0][1:-1].isdecimal() else "[...]"
+
+
+def withheld(reason: str) -> str:
+    return f"the value is not valid ({reason}), and the model hides it from errors"
 
 
 class Reporter:
@@ -40,18 +109,12 @@ class Reporter:
         expansion: Expansion | None,
         from_cells: Callable[[list[Any]], Any],
     ) -> None:
-        self._bound, self._name = bound, bound.root.node.name
+        self._bound, self._name, self._layout = bound, bound.root.node.name, layout
         self._wire, self._expansion, self._from_cells = wire, expansion, from_cells
         self.concealer = Concealer(bound.hidden.paths)
-        self._columns = {layout.slots[column.slots[0]].key: column for column in layout.columns}
-        self._declared = {slot.key for slot in layout.slots}
         self._keys: dict[str, list[str]] = {}  # A union's members may give one field several.
-        self._fields: dict[tuple[str, bool], str] = {}
         for column in layout.columns:
-            names = ".".join(level.name for level in column.levels if isinstance(level, Child))
-            self._keys.setdefault(names, []).append(column.key)
-            for slot in column.slots:
-                self._fields.setdefault(layout.slots[slot][:2], column.path)
+            self._keys.setdefault(".".join(c.name for c in column.fields), []).append(column.key)
 
     def invalid(self, error: ValidationError) -> Fault:
         """Return the first of pydantic's errors, which says where the others are."""
@@ -118,7 +181,7 @@ class Reporter:
         for details in listed:
             with suppress(RecursionError):  # The value holds itself.
                 given, details["input"] = details["input"], None
-                details["input"] = None if holds_hiding_model(given) else given
+                details["input"] = None if _holds_hiding_model(given) else given
         if fault.advice:
             error.add_note(printable(fault.advice))
         return error._explained_by(listed.copy)
@@ -138,7 +201,8 @@ class Reporter:
     def _place_of(self, fault: Fault) -> tuple[str | None, list[str]]:
         field = spell(fault.path)
         if fault.key is not None:
-            return field or self._fields.get((fault.key, fault.steps)), [fault.key]
+            _, owner = self._layout.places.get((fault.key, fault.steps), (None, None))
+            return field or owner, [fault.key]
         steps = ("values" if isinstance(step, Entry) else step for step in fault.path)
         names = ".".join(step for step in steps if isinstance(step, str))
         return field or None, self._keys.get(names, [])
@@ -149,34 +213,46 @@ class Reporter:
         details, keys = self.details(fault), self._place_of(fault)[1]
         field, cause = details["field"], details["msg"]
         if fault.rule == "missing" and fault.key is not None:
-            cause += _where_else(fault.key, fault.steps, payload, self._declared)
-        if cause.startswith(_FLOATS_FOR_INTS) and all(
-            map(float.is_integer, details["input"] or ())
-        ):
-            cause += self._override_for_floats(fault.key)
+            cause += _where_else(fault.key, fault.steps, payload, self._layout)
+        if cause.startswith(_FLOATS_FOR_INTS):
+            cause += self._override_for_floats(fault.key, details["input"] or ())
         if keys:
             cause = f"feature {' or '.join(map(repr, keys))}: {cause}"
         error = name_model(kind(cause, field=field), self._name)
         error.__cause__ = None if self.concealer.hides(field) else fault.__cause__
         return error, details
 
-    def _override_for_floats(self, key: str | None) -> str:
+    def _override_for_floats(self, key: str | None, values: Iterable[float]) -> str:
         """Some programs, such as Earth Engine, store every number as a float."""
-        column = self._columns.get(key or "")
-        if column is None or not isinstance(column.leaf, nodes.Scalar):
+        slots, columns = self._layout.slots, self._layout.columns
+        column = next((one for one in columns if slots[one.slots[0]].key == key), None)
+        if not (column and column.leaf is column.scalar and all(map(float.is_integer, values))):
             return ""
-        names: list[str] = []
         annotation = "{}"
         for level in column.levels:
             if isinstance(level, Repeated) and level.node.container == "dict":
                 return ""  # No path leads into one.
             if isinstance(level, Child):
-                names, annotation = [*names, level.name], "{}"
+                annotation = "{}"
             elif not isinstance(level, Member):
                 around = "list[{}]" if isinstance(level, Repeated) else "{} | None"
                 annotation = annotation.format(around)
-        override = f"{{{'.'.join(names)!r}: {annotation.format('tr.Float32')}}}"
+        path = ".".join(child.name for child in column.fields)
+        override = f"{{{path!r}: {annotation.format('tr.Float32')}}}"
         return f". To read whole floats, use tr.codec_for({self._name}, overrides={override})"
+
+
+def _holds_hiding_model(value: Any) -> bool:
+    """Whether a value, which no field expected, has a model in it that may hide something."""
+    if isinstance(value, BaseModel):
+        cls, decorators = type(value), value.__pydantic_decorators__
+        masks = decorators.field_serializers or decorators.model_serializers
+        excludes = any(info.exclude for info in cls.model_fields.values())
+        if masks or excludes or cls.model_config.get("hide_input_in_errors"):
+            return True
+        value = vars(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(_holds_hiding_model, parts))
 
 
 def _with_own_arrays(plain: Any) -> Any:
@@ -188,7 +264,7 @@ def _with_own_arrays(plain: Any) -> Any:
     return plain.copy() if type(plain) is np.ndarray else plain
 
 
-def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: set[str]) -> str:
+def _where_else(key: str, steps: bool, payload: bytes | memoryview, layout: Layout) -> str:
     """The end of the message about a missing key: what the record has in its place."""
     if not payload:
         return "; the record is empty"
@@ -204,6 +280,7 @@ def _where_else(key: str, steps: bool, payload: bytes | memoryview, declared: se
     for other in lists if steps else context:
         if other.removesuffix("$ragged_values").replace(".", "/") == plain.replace(".", "/"):
             return f", but {other!r} is there{reference.how_to_read(other, steps, key, steps)}"
+    declared = {key for key, _ in layout.places}
     spare = {other.lower(): other for other in found if other not in declared}
     near = [spare[match] for match in difflib.get_close_matches(key.lower(), spare)]
     near += [other for other in spare.values() if other.endswith(f"/{key}") and other not in near]

@@ -1,7 +1,5 @@
 """From whatever a user gives as `schema` to a `Codec`."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +12,9 @@ from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._models.classes import record_class
 from typedrecord._models.schema import Schema
-from typedrecord._records.codec import Codec
+from typedrecord._records.codec import Codec, untyped_codec
 from typedrecord._records.model import ModelCodec, compile_model
-from typedrecord._records.untyped import bytes_codec, dict_codec, message_codec
-from typedrecord._records.upgrades import versions_of
-from typedrecord._records.versions import compile_versions
+from typedrecord._records.versions import compile_versions, versions_of
 
 T = TypeVar("T")
 
@@ -74,12 +70,8 @@ def codec_for(
         return _for_users(model.current()) if (model := model_of(schema)) else schema
     if isinstance(schema, Schema):
         return _for_users(model_codec(schema.to_model()))
-    if schema is bytes:
-        return bytes_codec()
-    if schema is dict:
-        return dict_codec()
-    if isinstance(schema, type) and issubclass(schema, Message):
-        return message_codec(schema)
+    if codec := untyped_codec(schema):
+        return codec
     if isinstance(schema, BaseModel | Message) or record_class(type(schema)):
         raise SchemaError(f"the schema is the class, {type(schema).__name__}, not an instance")
     if _is_function(schema):

@@ -6,8 +6,6 @@ the records that have the part. Where it cannot convert a field, it calls the ca
 functions for that field.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -28,14 +26,14 @@ from typedrecord._models.structs import BoxedBinding, StructBinding, UnionBindin
 from typedrecord._models.walk import BoundModel
 from typedrecord._records.assembly import Assembler
 from typedrecord._records.changes import has_settings
-from typedrecord._records.shredding import shredder, stored_slots
+from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.plain import freeze
-from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
+from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Part, Repeated, Subtree
 from typedrecord._wire.examples import routes
 from typedrecord._wire.examples.codec import WireCodec
-from typedrecord._wire.examples.slots import MISSING, NO_KIND
+from typedrecord._wire.examples.slots import MISSING
 from typedrecord._wire.numbers import INT64_MAX, INT64_MIN
 
 M = TypeVar("M")
@@ -118,13 +116,13 @@ class _Planner:
 
     def _asking(self, item: routes.Converter, part: Subtree, checks: FieldChecks) -> routes.Asking:
         """Pydantic is quicker at a whole record than at many of its parts, one by one."""
-        is_one_value = not self.in_list and isinstance(_past_optionals(part), Column)
+        is_one_value = not (self.in_list or part.groups or part.columns[0].lists)
         checker = checks.checker if is_one_value or self.has_arrays else None
         return routes.Asking(item=item, check=checker() if checker else None)
 
     def _by_kind(self, binding: b.Binding, part: Subtree, checks: FieldChecks) -> routes.Converter:
         match binding, part:
-            case _, Group() | Repeated() if all(column.is_excluded for column in part.columns):
+            case _, Group() | Repeated() if part.is_excluded:
                 pass
             case StructBinding(), Group():
                 return self.fields(binding, part, checks)
@@ -143,9 +141,8 @@ class _Planner:
             case b.TensorBinding(), Column(leaf=nodes.Tensor(shape=(size,)) as node) if (
                 not self.in_list and replace(node, shape=(None,)).is_feature
             ):
-                bounds = _bounds("length", [*checks.limits, *_exactly(size)])
-                slot, lower = part.slots[0], binding.lower
-                return routes.Value(slot=slot, exact=np.ndarray, lower=lower, **bounds)
+                slot, bounds = part.slots[0], _bounds("length", checks.limits, size)
+                return routes.Value(slot=slot, exact=np.ndarray, lower=binding.lower, **bounds)
         raise _NeedsPython
 
     def fields(self, binding: StructBinding, group: Group, checks: FieldChecks) -> routes.Fields:
@@ -207,15 +204,13 @@ class _Planner:
     def _maybe(
         self, binding: b.MaybeBinding, part: OptionalValue, checks: FieldChecks
     ) -> routes.ValueOrAbsent:
-        stored = set(stored_slots(part))
-        gaps = () if self.in_list else zip(part.slots, part.gaps, strict=True)
         return routes.ValueOrAbsent(
             absent=binding.absent,
             read_as=binding.absent,
             item=self.converter(binding.item, part.inner, checks.part(0)),
             slots=part.slots,
             level=_level(part),
-            marked=[slot for slot, gap in gaps if gap is NO_KIND and slot in stored],
+            marked=[] if self.in_list else part.marked,
             witness=part.witness,
         )
 
@@ -229,7 +224,7 @@ class _Planner:
             inner, size = replace(part, leaf=part.leaf.item), part.leaf.size
         else:
             raise _NeedsPython
-        bounds = _bounds("length", [*checks.limits, *_exactly(size)])
+        bounds = _bounds("length", checks.limits, size)
         item = replace(self, in_list=True).converter(binding.item, inner, checks.part(0))
         is_cell = binding.as_is and not self.in_list and isinstance(item, routes.Value)
         if are_steps and not is_cell:
@@ -240,7 +235,7 @@ class _Planner:
             is_cell=is_cell,
             are_steps=are_steps,
             outline=None if self.in_list or is_cell else _outline(inner),
-            level=_level(part) if isinstance(part, Repeated) else None,
+            level=_level(part),
             **bounds,
         )
 
@@ -264,8 +259,7 @@ class _Planner:
     def _scalar(
         self, binding: b.Binding, node: nodes.Scalar, column: Column, checks: FieldChecks
     ) -> routes.Value:
-        element, features = node.stored_as, column.feature_sets[0]
-        from_wire = element.overrides("from_wire")
+        element, features, from_wire = node.stored_as, column.feature_sets[0], column.from_wire
         lift: routes.Convert | None = binding.lift if binding.lifts else None
         if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
             lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
@@ -283,7 +277,7 @@ class _Planner:
             exact=exact,
             table=table,
             lower=binding.lower,
-            to_wire=element.overrides("to_wire"),
+            to_wire=column.to_wire,
             load=(lambda wire: lift(from_wire(wire))) if lift and from_wire else lift or from_wire,
             counts_time=is_scalar and element.has_zone,
             dump_json=to_json if is_any_json else None,
@@ -292,8 +286,7 @@ class _Planner:
         )
 
     def _in_python(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.Converter:
-        lower, shred, lift = binding.lower, shredder(child.inner), binding.lift
-        fill, name = self.assembler.filler(child), child.name
+        lower, shred, fill = binding.lower, shredder(child.inner), self.assembler.fill
         may_have_extras = nodes.holds_extras(binding.node)
 
         def write(value: Any) -> Sequence[Any]:
@@ -304,8 +297,8 @@ class _Planner:
 
         def read(cells: list[Any]) -> Any:
             record: dict[str, Any] = {}
-            fill(record, cells)
-            return lift(record[name]) if record else MISSING
+            fill(record, cells, child)
+            return binding.lift(record[child.name]) if record else MISSING
 
         is_cell = binding.as_is and len(child.slots) == 1
         field = routes.InPython(slots=child.slots, write=None if is_cell else write, read=read)
@@ -343,32 +336,24 @@ def _leaving_none_unset(value: routes.Converter) -> routes.Converter:
     return replace(value, read_as=MISSING) if isinstance(value, routes.ValueOrAbsent) else value
 
 
-def _past_optionals(part: Subtree) -> Subtree:
-    return _past_optionals(part.inner) if isinstance(part, OptionalValue) else part
-
-
-def _level(part: Child | OptionalValue | Repeated) -> int | None:
-    level = part.member if isinstance(part, Child) else part
-    ragged = level.ragged if level else None
-    return None if ragged is None else part.feature_sets[0].lengths[ragged]
+def _level(part: Part) -> int | None:
+    return next(iter(part.copies), None)
 
 
 def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
     """That of a list's items, or of the `child` whose part this is."""
-    outline, around = routes.Outline(slots=part.slots), []
+    slots, around = part.slots, []
     while isinstance(part, OptionalValue | Repeated):
         around.append(part)
         part = part.inner
-    outline = replace(outline, levels=[cast(int, _level(one)) for one in around])
-    if isinstance(part, Column):
+    outline = routes.Outline(slots=slots, levels=[cast(int, _level(one)) for one in around])
+    if isinstance(part, Group):
+        anchor = part.stored.index(cast(Child, part.anchor))
         outline = replace(
-            outline, width=part.leaf.size if isinstance(part.leaf, nodes.Fixed) else 1
+            outline, fields=[_outline(c.inner, c) for c in part.stored], anchor=anchor
         )
-    else:
-        fields = [_outline(one.inner, one) for one in part.stored]
-        outline = replace(
-            outline, fields=fields, anchor=part.stored.index(cast(Child, part.anchor))
-        )
+    elif isinstance(part.leaf, nodes.Fixed):
+        outline = replace(outline, width=part.leaf.size)
     if child is None:
         return outline
     kind = {"none": OptionalValue, "empty": Repeated, None: Child}[child.blank]
@@ -382,12 +367,12 @@ def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
     )
 
 
-def _exactly(size: int | None) -> list[tuple[str, int]]:
-    return [] if size is None else [("min_length", size), ("max_length", size)]
-
-
-def _bounds(measure: str | None, limits: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+def _bounds(
+    measure: str | None, limits: Sequence[tuple[str, Any]], size: int | None = None
+) -> dict[str, Any]:
     """The limits as one inclusive range, if the kernel can test them exactly as pydantic does."""
+    if size is not None:
+        limits = [*limits, ("min_length", size), ("max_length", size)]
     if not limits:
         return {}
     is_float = measure == "float"

@@ -4,27 +4,30 @@ It is the newest version's own codec, with a wire that declines the others' reco
 own take no longer. Whatever is declined is held to each version's `Signature`.
 """
 
-from __future__ import annotations
-
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from typedrecord._errors import DecodeError, SchemaError, describe, name_model
-from typedrecord._faults import Fault, spell
+from typedrecord._faults import Fault, brief, spell
+from typedrecord._models.classes import record_class
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.schema import Schema
+from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.compressed import has_compressed_arrays
-from typedrecord._records.concealing import HiddenPayload, withheld
 from typedrecord._records.model import ModelCodec, compile_model
-from typedrecord._records.upgrades import Version, name_of
+from typedrecord._records.reporting import HiddenPayload, withheld
 from typedrecord._schema.signatures import Signature
 from typedrecord._wire.examples.messages import parse_either
 
 M = TypeVar("M")
+Version = tuple[Any, Mapping[Any, Any]]  # A model and its overrides.
+
+_FORM = "def upgrade(old: Old) -> New"
 
 
 class _NotNewest(Exception):
@@ -72,8 +75,9 @@ class VersionedCodec(ModelCodec[M]):
     def _upgraded(self, old: Any, step: int, payload: bytes | memoryview) -> Any:
         """Run the user's function, and check its result, which may never have been validated."""
         field = cause = None
+        upgrade, name = self.upgrades[step], self.codecs[step + 1].name
         try:
-            record = self.upgrades[step](old)
+            record = upgrade(old)
         except MemoryError:
             raise
         except Exception as error:
@@ -87,15 +91,12 @@ class VersionedCodec(ModelCodec[M]):
                 field = None if self.hides else spell(fault.path) or None
                 reason = withheld(fault.rule) if self.hides else fault.cause
                 complaint = f"returned an invalid record: {reason}"
-        refusal = DecodeError(
-            f"the upgrade {name_of(self.upgrades[step])} {complaint}", field=field
-        )
-        name_model(refusal, self.codecs[step + 1].name)._because("upgrade_failed")
-        raise self._with_payload(refusal, payload) from cause
+        refusal = DecodeError(f"the upgrade {_name_of(upgrade)} {complaint}", field=field)
+        raise self._about(payload, refusal._because("upgrade_failed"), name) from cause
 
-    def _with_payload(self, error: DecodeError, payload: bytes | memoryview) -> DecodeError:
+    def _about(self, payload: bytes | memoryview, error: DecodeError, model: str) -> DecodeError:
         error.payload = (HiddenPayload if self.hides else bytes)(payload)
-        return error
+        return name_model(error, model)
 
     def _index_of(self, payload: bytes | memoryview) -> int | None:
         message = parse_either(payload)
@@ -121,8 +122,7 @@ class VersionedCodec(ModelCodec[M]):
             f"no version can have written the record: {'; '.join(reversed(reasons))}. If another "
             "model wrote it, add a function from that one to the upgrades"
         )
-        error = name_model(DecodeError(complaint), self.name)._because("unknown_version")
-        return self._with_payload(error, payload)
+        return self._about(payload, DecodeError(complaint)._because("unknown_version"), self.name)
 
     @property
     def schemas(self) -> list[Schema]:
@@ -131,6 +131,55 @@ class VersionedCodec(ModelCodec[M]):
     def _remade(self, overrides: Mapping[Any, Any], *options: Any) -> tuple[Any, ...]:
         older = [(codec.model, codec.overrides) for codec in self.codecs[:-1]]
         return compile_versions, ([*older, (self.model, overrides)], self.upgrades, *options)
+
+
+def versions_of(
+    newest: Any, upgrades: Sequence[Any], overrides: Mapping[Any, Any], scope: Mapping[str, Any]
+) -> list[Version]:
+    """Oldest first, each with the overrides that it has a use for.
+
+    `scope` has the names that a local function's annotations may use.
+    """
+    if not isinstance(upgrades, Sequence):
+        raise SchemaError(f"upgrades is a list of functions, not {brief(upgrades)}")
+    joins = [_models_joined_by(upgrade, scope) for upgrade in upgrades]
+    models = [*(old for old, _ in joins), newest]
+    for upgrade, (_, new), following in zip(upgrades, joins, models[1:], strict=True):
+        if new != following:
+            raise SchemaError(
+                f"{_name_of(upgrade)} returns {_name_of(new)}, and the next version is "
+                f"{_name_of(following)}: list the functions oldest first, each returning what the "
+                f"next one takes, and the last {_name_of(newest)}"
+            )
+    unused = [set(bind_model(model, overrides).unused_overrides) for model in models]
+    nowhere = set.intersection(*unused)  # These are left in, for compiling to refuse.
+    return [
+        (model, {path: way for path, way in overrides.items() if path not in strange - nowhere})
+        for model, strange in zip(models, unused, strict=True)
+    ]
+
+
+def _name_of(thing: Any) -> str:
+    return getattr(thing, "__name__", None) or brief(thing)
+
+
+def _models_joined_by(upgrade: Any, scope: Mapping[str, Any]) -> tuple[Any, Any]:
+    is_local = "<locals>" in getattr(upgrade, "__qualname__", "")
+    try:
+        signature = inspect.signature(upgrade, eval_str=True, locals=scope if is_local else None)
+        (taken,) = signature.bind(None).arguments
+    except Exception as error:  # An annotation that is text can raise anything.
+        raise SchemaError(
+            f"the upgrade {_name_of(upgrade)} cannot be used ({describe(error)}): write it as "
+            f"`{_FORM}`, in a module that has both classes"
+        ) from None
+    old, new = signature.parameters[taken].annotation, signature.return_annotation
+    new = getattr(upgrade, "__self__", new) if new is Self else new
+    if record_class(old) is None or record_class(new) is None or old == new:
+        raise SchemaError(
+            f"the annotations of {_name_of(upgrade)} must name two models, as in `{_FORM}`"
+        )
+    return old, new
 
 
 def compile_versions(

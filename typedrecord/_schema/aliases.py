@@ -1,9 +1,11 @@
-"""The other keys that a field is looked for under, when a record has none of its own."""
+"""The other keys under which a record may have a field's values, when it has none of its own.
 
-from __future__ import annotations
+A field's *aliases* are read in its place. Its *strays* are refused, since it would otherwise take
+its default while its values are there in another layout.
+"""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,40 +23,78 @@ from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray
 _MAX_KEYS = 1_000_000
 _INDEX = re.compile(r"/-?[0-9]+(?=/|$)")
 _NO_ITEMS = ": an alias cannot take one item of a list, so give codec_for an upgrade that does"
+_NO_COUNT = ": declare that field too, since nothing else says how many items there are"
 
 
-def with_aliases(layout: Layout, slots: Sequence[Slot]) -> list[Slot]:
-    """Return the layout's `slots`. The first of each field has its aliases, and their strays."""
-    slots = list(slots)
-    read = {slot[:2] for slot in slots}
+def slots_for_reading(layout: Layout, is_watchful: bool = True) -> list[Slot]:
+    """Return the layout's slots. The first of each field has its aliases and its strays."""
+    strays: list[list[Stray]] = [[] for _ in layout.slots]
+    aliased: list[list[Aliased]] = [[] for _ in layout.slots]
+    for child, stray in _strays(layout) if is_watchful else ():
+        if stray.is_prefix or stray[:2] not in layout.places:
+            strays[child.slots.start].append(stray)
     for child, field in reversed(_aliased(layout).items()):
-        first = slots[child.slots.start]
-        unread = (stray for stray in _strays(child, field, first) if stray[:2] not in read)
-        first = first._replace(aliased=(field, *first.aliased), strays=(*first.strays, *unread))
-        slots[child.slots.start] = first
-    return slots
+        own = strays[child.slots.start]
+        own += [one for one in _under_aliases(child, field, own) if one[:2] not in layout.places]
+        aliased[child.slots.start].insert(0, field)
+    return [
+        slot._replace(strays=tuple(own), aliased=tuple(fields))
+        for slot, own, fields in zip(layout.slots, strays, aliased, strict=True)
+    ]
 
 
-def _strays(child: Child, field: Aliased, first: Slot) -> Iterator[Stray]:
+def _strays(layout: Layout) -> Iterator[tuple[Child, Stray]]:
+    """They are in the other section, have or lack row lengths, or have dots and slashes exchanged.
+
+    For a list whose items have only fields that can be left out, they are all the keys inside it.
+    """
+    for column in layout.variants:
+        fields, keys = column.fields, [layout.slots[column.slots[0]].key, *_spellings(column.key)]
+        for depth, outer in enumerate(fields[:-1]):
+            inner = [field.field.key for field in fields[depth + 1 :]]
+            keys += (join.join(filter(None, (outer.key, *inner))) for join in "./")
+        if column.feature_sets[0].lengths:
+            keys.append(f"{column.key}$ragged_values")
+        for field in fields:
+            if field.field.may_be_missing or field.if_missing == "inside":
+                for key in dict.fromkeys((*keys, *_spellings(field.key))):
+                    for steps in (False, True):
+                        yield field, Stray(key, steps, len(field.slots), field.path)
+    for field in layout.fields:
+        if field.field.may_be_missing and field.field.key and _may_show_nothing(field):
+            prefix = field.columns[0].key[: len(field.key) + 1]
+            yield field, Stray(prefix, False, len(field.slots), field.path, True, _NO_COUNT)
+
+
+def _spellings(key: str) -> tuple[str, ...]:
+    return key, f"{key}/ragged_flat_values", f"{key}/ragged_row_lengths_0"
+
+
+def _may_show_nothing(field: Child) -> bool:
+    """Whether a model with more fields could leave out of a list all that this one reads of it."""
+    inside = (column.fields[column.fields.index(field) + 1 :] for column in field.columns)
+    is_inside = all(column.key != field.key for column in field.columns)
+    return is_inside and all(any(c.blank and not c.is_kept for c in own) for own in inside)
+
+
+def _under_aliases(child: Child, field: Aliased, strays: list[Stray]) -> Iterator[Stray]:
     for alias in field.aliases:
-        for stray in first.strays:
+        for stray in strays:
             if stray.path == child.path and stray.key.startswith(field.key):
                 yield stray._replace(key=alias + stray.key.removeprefix(field.key))
         if (whole := _INDEX.sub("", alias)) != alias:
-            for key in sorted(
-                {key for key, _ in field.at(whole)} | {f"{whole}/ragged_flat_values"}
-            ):
+            keys = {key for key, _ in field.at(whole)} | {f"{whole}/ragged_flat_values"}
+            for key in sorted(keys):
                 for steps in (False, True):
                     yield Stray(key, steps, len(child.slots), child.path, remedy=_NO_ITEMS)
 
 
 def _aliased(layout: Layout) -> dict[Child, Aliased]:
     """Each field that has an alias to follow, before those inside it."""
-    fields = dict.fromkeys(child for column in layout.variants for child in column.fields)
-    keys, read = {child.key for child in fields}, {slot[:2] for slot in layout.slots}
+    keys, read = {child.key for child in layout.fields}, layout.places.keys()
     found: dict[Child, Aliased] = {}
     count = 0
-    for child in reversed([one for one in fields if one.field.aliases and one.field.key]):
+    for child in reversed([one for one in layout.fields if one.field.aliases and one.field.key]):
         held = [*child.slots, *(one.slot for one in extras_in(child) if one.slot is not None)]
         slots = [layout.slots[index] for index in held]
         slots += [companion.slot for companion in companions_of(slots)]

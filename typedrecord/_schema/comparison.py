@@ -12,8 +12,6 @@ gives all of this. A reader that finds the writer's schema in a manifest refuses
 effects, and leaves `STRICTER` to the checks of each record.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 from collections import defaultdict
@@ -22,9 +20,9 @@ from typing import Any, NamedTuple
 
 from typedrecord._errors import printable
 from typedrecord._faults import brief
-from typedrecord._schema.aliases import as_found_in, with_aliases
+from typedrecord._schema.aliases import as_found_in, slots_for_reading
 from typedrecord._schema.display import leaf_type_of, type_of
-from typedrecord._schema.layout import Layout, watchful_slots
+from typedrecord._schema.layout import Layout
 from typedrecord._schema.nodes import always_stored
 from typedrecord._schema.tree import (
     Child,
@@ -141,7 +139,7 @@ class _Comparison:
         slots = old.layout.slots if self._has_companions else []
         self._companions = {slot[:2] for slot in slots if slot.is_companion}
         self._companions |= {one.slot[:2] for one in companions_of(slots) if one.index is not None}
-        self._watchful = with_aliases(new.layout, watchful_slots(new.layout))
+        self._watchful = slots_for_reading(new.layout)
         self._paired: dict[tuple[str, int | None], tuple[str, int | None]] = {}
         self._is_counted = functools.cache(self._has_counter)
         self._left_a_trace = functools.cache(self._has_required_source)

@@ -1,7 +1,5 @@
 """A schema as text for people. The wording may change, so code must not compare it."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -6,43 +6,21 @@ refused. On the way back up, each field learns what its absence means. Extra fie
 last, so that they never take a key from a declared field.
 """
 
-from __future__ import annotations
-
-import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, Self
 
-from typedrecord._schema import nodes
+from typedrecord._schema import nodes, tree
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable, check_depth
 from typedrecord._schema.sharing import bare_field, names_in, shared
-from typedrecord._schema.tree import (
-    Blank,
-    Child,
-    Column,
-    Extras,
-    FeatureSet,
-    Group,
-    Level,
-    Member,
-    OptionalValue,
-    Repeated,
-    Subtree,
-    WhenAbsent,
-    extras_in,
-)
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Slot, Stray, key_under
+from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated
+from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Place, Slot, key_under
 
-
-class _SizeScope(NamedTuple):
-    """Where to find the field that a dimension is named after."""
-
-    path: str
-    key: str
-    join: str
-    fields: Mapping[str, tuple[str, nodes.Field]]  # By name, with its name in the tree.
+_Fields = Mapping[
+    str, tuple[str, nodes.Field]
+]  # A model's by name, each with its name in the tree.
 
 
 @dataclass(frozen=True)
@@ -53,33 +31,34 @@ class _Position:
     key: str = ""
     join: str = "/"  # What stands between that key and those of the fields inside.
     row_lengths: tuple[str, ...] = ()  # Their keys, if the field names them.
-    levels: tuple[Level, ...] = ()
+    levels: tuple[tree.Level, ...] = ()
     steps: bool = False
     ragged: int | None = None  # The next row-lengths index; None until inside a list.
     marks_none: bool = False
     is_expected: bool = True  # Whether nothing around it may be left out of a list.
-    models: tuple[_SizeScope, ...] = ()  # Those around it, from the outermost in.
+    models: tuple[tuple[Self, _Fields], ...] = ()  # Those around it, from the innermost out.
 
-    def past(self, level: Level) -> _Position:
+    def past(self, level: tree.Level) -> Self:
         """Return the place inside a level. Within a list, the level takes the next row lengths."""
         ragged = None if self.ragged is None else self.ragged + 1
         is_expected = self.is_expected and (ragged is None or isinstance(level, Repeated))
         return replace(self, levels=(*self.levels, level), ragged=ragged, is_expected=is_expected)
 
-    def among(self, fields: Mapping[str, tuple[str, nodes.Field]]) -> _Position:
-        scope = _SizeScope(self.path, self.key, self.join, fields)
-        return replace(self, models=(*self.models, scope))
+    def among(self, fields: _Fields) -> Self:
+        return replace(self, models=((self, fields), *self.models))
 
-    def beside(self, key: str) -> str:
-        """The full key of a feature of the nearest model."""
-        return key_under(self.models[-1].key, key, self.models[-1].join)
+    def path_of(self, name: str) -> str:
+        return key_under(self.path, name, ".")
+
+    def key_of(self, key: str) -> str:
+        return key_under(self.key, key, self.join)
 
     def size_field(self, name: str) -> tuple[str, str]:
         """The path and key of the nearest field of this name, which is to give a length."""
-        model = next((model for model in reversed(self.models) if name in model.fields), None)
-        if model is None:
+        found = [(model, *fields[name]) for model, fields in self.models if name in fields]
+        if not found:
             raise Unstorable(f"Shape names {name!r}, which is no field", "add it, as an int")
-        placed, field = model.fields[name]
+        model, placed, field = found[0]
         node = field.type.item if isinstance(field.type, nodes.Maybe) else field.type
         if not isinstance(node, nodes.Scalar) or node.stored_as.python_type is not int:
             raise Unstorable(f"Shape names {name!r}, which is not an int", "name an int field")
@@ -87,7 +66,7 @@ class _Position:
             raise Unstorable(f"Shape names {name!r}, which is excluded", "mark that field Keep()")
         if field.computed:
             raise Unstorable(f"Shape names {name!r}, whose default is computed", "drop the default")
-        return _join(".", model.path, placed), key_under(model.key, field.key, model.join)
+        return model.path_of(placed), model.key_of(field.key)
 
 
 class Layout:
@@ -104,22 +83,21 @@ class Layout:
         check_depth(root)
         self.node, self.closed, self.is_sparse = root, closed, is_sparse
         self.slots: list[Slot] = []
+        self.places: dict[Place, tuple[int, str]] = {}  # The slot of each, and its owner's path.
         self._problems = problems
-        self._owners: dict[tuple[str, bool], tuple[int, str]] = {}
         self.root = self._struct(root, _Position())
         problems.raise_if_any()
-        for group, levels in _open_models(self.root, ()):
-            group.extras = self._extras(group, levels)
-        self.extras = extras_in(self.root)
-        self.columns = self.root.columns
+        for group in self.root.groups:
+            structs = group.node.members if isinstance(group.node, nodes.Union) else [group.node]
+            if any(struct.keeps_extras for struct in structs):
+                group.extras = self._extras(group)
+        self.extras = tree.extras_in(self.root)
+        self.columns, self.variants = self.root.columns, self.root.variants
+        # At every depth and in every member, each before those inside it.
+        self.fields = [*dict.fromkeys(child for column in self.variants for child in column.fields)]
         self.size_paths = {path for column in self.columns for path in column.size_paths}
 
-    @functools.cached_property
-    def variants(self) -> list[Column]:
-        """Like `columns`, but with each member's own column for a field that several share."""
-        return list(_variants(self.root))
-
-    def _visit(self, node: nodes.Node, place: _Position) -> Subtree:
+    def _visit(self, node: nodes.Node, place: _Position) -> tree.Subtree:
         try:
             match node:
                 case nodes.Struct():
@@ -132,45 +110,46 @@ class Layout:
                     return self._many(node, place)
             return self._leaf(node, place)
         except Unstorable as problem:  # Go on, so that one error can name every field.
-            self._problems.add(self._name(place), problem)
+            self._problems.add(key_under(self.node.name, place.path, "."), problem)
             return Group(place.path, nodes.Struct("", ()), ())
 
-    def _name(self, place: _Position) -> str:
-        return _join(".", self.node.name, place.path)
-
     def _struct(self, node: nodes.Struct, place: _Position) -> Group:
-        if place.path and not node.fields and not self._problems.covers(self._name(place)):
+        name = key_under(self.node.name, place.path, ".")
+        if place.path and not node.fields and not self._problems.covers(name):
             raise Unstorable(f"{node.name} has no fields", "give it one, or use AsJson()")
         place = place.among({field.name: (field.name, field) for field in node.fields})
         children = (self._child(field, field.name, place) for field in node.fields)
-        return Group(place.path, node, tuple(children))
+        return Group(place.path, node, tuple(children), place.levels)
 
     def _child(
         self, field: nodes.Field, name: str, place: _Position, member: Member | None = None
     ) -> Child:
-        # A model whose fields are all None would store no keys, and a reader would then take the
-        # field's default. If that default is something else, those Nones must be written down.
-        hides = not nodes.always_stored(field.type) and (
-            field.computed or (field.default is not None and _has_value(thaw(field.default)))
-        )
         if place.row_lengths:
             raise Unstorable("row_lengths is on models", "put it on each of their fields")
-        key = key_under(place.key, field.key, place.join)
-        child = Child(_join(".", place.path, name), key, field, member, blank=_blank_of(field))
+        child = Child(place.path_of(name), place.key_of(field.key), field, member)
+        if field.default == "null" or (field.may_be_missing and not field.has_default):
+            child.blank = "none"
+        elif field.default == "[]":
+            child.blank = "empty"
         # Readers align feature lists by step, so those leave nothing out.
         if self.is_sparse and place.ragged is not None and not place.steps:
             child.is_kept = place.is_expected and not child.blank
+        # A model whose fields are all None would store no keys, and a reader would then take the
+        # field's default. If that default is something else, those Nones must be written down.
+        hides = not nodes.always_stored(field.type) and (
+            field.computed or _has_value(thaw(field.default or "null"))
+        )
         inside = replace(
             place,
             path=child.path,
             key=child.key,
             join=place.join if field.join is None else field.join,
-            row_lengths=tuple(key_under(place.key, one, place.join) for one in field.row_lengths),
+            row_lengths=tuple(map(place.key_of, field.row_lengths)),
             levels=(*place.levels, child),
             marks_none=field.marks_none or hides or place.marks_none,
             is_expected=child.is_kept,
         )
-        child.inner = self._visit(field.type, inside)
+        child.hold(self._visit(field.type, inside), member.ragged if member else None)
         child.if_missing, child.if_no_kind = _when_absent(child, place.ragged is not None)
         return child
 
@@ -185,7 +164,7 @@ class Layout:
         tag = self._child(replace(any_tag, aliases=declared[0].aliases), node.tag, place)
 
         def child_for(tags: tuple[Any, ...], field: nodes.Field, name: str, at: _Position) -> Child:
-            member = Member(_join(".", at.path, name), at.ragged, tags, tag)
+            member = Member(at.path_of(name), at.ragged, tags, tag)
             child = self._child(field, name, at.past(member), member)
             member.gaps = self._gaps(child.slots, at, marked=False)
             return child
@@ -200,35 +179,34 @@ class Layout:
                 if field.name != node.tag:
                     own.append(child_for(tags, field, name, inside))
                     sharers.setdefault(name, []).append((tags, own[-1], inside))
-            members |= dict.fromkeys(tags, Group(place.path, struct, tuple(own)))
+            members |= dict.fromkeys(tags, Group(place.path, struct, tuple(own), place.levels))
         children = [tag]
         for name, found in sharers.items():
             tag_sets, variants, (inside, *others) = zip(*found, strict=True)
             if len({str([c.size_paths for c in child.columns]) for child in variants}) > 1:
                 raise Unstorable(f"the members size {name} by unlike fields", "store those alike")
-            fields = [child.field for child in variants]
-            tags = tuple(value for values in tag_sets for value in values)
-            children.append(
-                child_for(tags, shared(fields), name, inside) if others else variants[0]
-            )
+            tags, fields = sum(tag_sets, ()), [child.field for child in variants]
+            common = child_for(tags, shared(fields), name, inside) if others else variants[0]
+            children.append(common)
             for variant in variants:  # The members' values are in one feature, or all left out.
-                variant.blank = children[-1].blank
-        return Group(place.path, node, tuple(children), members)
+                variant.blank = common.blank
+        return Group(place.path, node, tuple(children), place.levels, members)
 
     def _maybe(self, node: nodes.Maybe, place: _Position) -> OptionalValue:
-        part = OptionalValue(
-            place.path + "?" * _optionals_in(node.item), place.ragged, place.marks_none
-        )
+        path = place.path + "?" * _optionals_in(node.item)
+        part = OptionalValue(path, place.ragged, place.marks_none)
         if place.ragged is None and not nodes.always_stored(node.item):
             witness = Slot(key_under(place.key, "_present"), place.steps, "int64", "list")
             part.witness = self._claim(witness, place)
-        part.inner = self._visit(node.item, replace(place.past(part), marks_none=False))
+        part.hold(self._visit(node.item, replace(place.past(part), marks_none=False)), part.ragged)
         part.gaps = self._gaps(part.slots, place, place.marks_none)
         if place.marks_none and part.gaps and NO_KIND not in part.gaps:
             raise Unstorable(
                 "a missing feature list would mean both None and the default",
                 "make the default None, or drop `| None`",
             )
+        gaps = dict(zip(part.slots, part.gaps, strict=True))
+        part.marked = [slot for slot in part.written_slots if gaps[slot] is NO_KIND]
         return part
 
     def _gaps(self, slots: range, place: _Position, marked: bool) -> tuple[Absent, ...]:
@@ -243,58 +221,37 @@ class Layout:
     def _many(self, node: nodes.Many, place: _Position) -> Repeated:
         named = node.size_name and place.size_field(node.size_name)[0]
         part = Repeated(place.path, place.ragged, node, named)
-        inside = replace(place.past(part), marks_none=False)
         if node.steps and (place.steps or place.ragged is not None):
             raise Unstorable("Steps is inside another list", "move it to the outermost one")
-        if node.steps:
-            part.inner = self._visit(node.item, replace(inside, steps=True))
-        else:
-            part.inner = self._visit(node.item, replace(inside, ragged=inside.ragged or 0))
+        inside = replace(place.past(part), marks_none=False, steps=place.steps or node.steps)
+        if not node.steps:
+            inside = replace(inside, ragged=inside.ragged or 0)
+        part.hold(self._visit(node.item, inside), part.ragged)
         return part
 
     def _leaf(self, leaf: nodes.Leaf, place: _Position) -> Column:
-        shape: nodes.Shape
         dims = leaf.dims if isinstance(leaf, nodes.Tensor) else ()
         givers = {dim: place.size_field(dim) for dim in dims if isinstance(dim, str)}
         if isinstance(leaf, nodes.Tensor):
-            scalar, name, dtype, shape = None, leaf.dtype, leaf.dtype, leaf.shape
-            constraints, sets = leaf.constraints, self._array_features(leaf, place)
+            sets = self._array_features(leaf, place)
         else:
-            scalar = leaf.item if isinstance(leaf, nodes.Fixed) else leaf
-            shape = (leaf.size,) if isinstance(leaf, nodes.Fixed) else ()
+            scalar, size = (leaf.item, leaf.size) if isinstance(leaf, nodes.Fixed) else (leaf, 1)
             element = scalar.stored_as
-            name, dtype, constraints = element.name, element.dtype, scalar.constraints
-            form: Form = "one" if place.ragged is None and not shape else "list"
+            form: Form = "one" if place.ragged is None and leaf is scalar else "list"
             form = "buffer" if element.width else form
             slot = Slot(place.key, place.steps, element.kind, form, element.text, element.exact)
             slot = slot._replace(has_companion=element.has_companion)
-            sets = [self._feature_set(slot, shape[0] if shape else 1, place)]
+            sets = [self._feature_set(slot, size, place)]
         used = [index for one in sets for index in (one.values, *one.lengths)]
         if len(set(used)) < len(used):
             raise self._taken(self.slots[sets[-1].values].key, place.path)
-        return Column(
-            place.key,
-            place.path,
-            "steps" if place.steps else "context",
-            self.slots[used[0]].kind,
-            name,
-            shape,
-            any(isinstance(level, OptionalValue | Member) for level in place.levels),
-            leaf,
-            scalar,
-            dtype,
-            constraints,
-            tuple(sets),
-            range(used[0], used[-1] + 1),
-            place.levels,
-            tuple((axis, givers[dim][0]) for axis, dim in enumerate(dims) if dim in givers),
-            tuple(givers[dim][1] if dim in givers else dim for dim in dims),
-        )
+        section: Literal["context", "steps"] = "steps" if place.steps else "context"
+        named = tuple((axis, givers[dim][0]) for axis, dim in enumerate(dims) if dim in givers)
+        keyed = tuple(givers[dim][1] if dim in givers else dim for dim in dims)
+        where = place.key, place.path, section, self.slots[used[0]].kind
+        return Column(*where, leaf, tuple(sets), place.levels, named, keyed)
 
-    def _array_features(self, leaf: nodes.Tensor, place: _Position) -> list[FeatureSet]:
-        key, shape_key = key_under(place.key, "value"), key_under(place.key, "shape")
-        if leaf.shape_key is not None:
-            key, shape_key = place.key, place.beside(leaf.shape_key)
+    def _array_features(self, leaf: nodes.Tensor, place: _Position) -> list[tree.FeatureSet]:
         encoding = leaf.stored_as
         slot = Slot(place.key, place.steps, encoding.kind(leaf.dtype), encoding.form)
         size = None if None in leaf.shape else math.prod(filter(None, leaf.shape))
@@ -303,11 +260,14 @@ class Layout:
             return [self._feature_set(slot, width, place)]
         if place.row_lengths:
             raise Unstorable("row_lengths is on an array that stores its shape", "use nested lists")
+        key, shape_key = key_under(place.key, "value"), key_under(place.key, "shape")
+        if leaf.shape_key is not None:  # It is beside the fields of the nearest model.
+            key, shape_key = place.key, place.models[0][0].key_of(leaf.shape_key)
         values = self._feature_set(slot._replace(key=key), width, place)
         shape = Slot(shape_key, place.steps, "int64", "list")
         return [values, self._feature_set(shape, len(leaf.shape), place)]
 
-    def _feature_set(self, slot: Slot, width: int | None, place: _Position) -> FeatureSet:
+    def _feature_set(self, slot: Slot, width: int | None, place: _Position) -> tree.FeatureSet:
         depth = 0 if place.ragged is None else place.ragged + (width is None)
         lengths = place.row_lengths
         if lengths and len(lengths) != depth:
@@ -318,7 +278,7 @@ class Layout:
             slot = slot._replace(key=key_under(slot.key, "ragged_flat_values"))
         values = self._claim(slot, place)
         claimed = tuple(self._claim(Slot(k, place.steps, "int64", "list"), place) for k in lengths)
-        return FeatureSet(values, claimed, width, bare=slot.form == "one")
+        return tree.FeatureSet(values, claimed, width, bare=slot.form == "one")
 
     def _claim(self, slot: Slot, place: _Position) -> int:
         """Return the slot's index, and refuse it if another field has its key.
@@ -327,80 +287,44 @@ class Layout:
         """
         if any("\ud800" <= character <= "\udfff" for character in slot.key):
             raise Unstorable("its key is not valid Unicode", "remove the lone surrogate")
-        index, owner = self._owners.setdefault(
-            (slot.key, slot.steps), (len(self.slots), place.path)
-        )
+        index, owner = self.places.setdefault(slot[:2], (len(self.slots), place.path))
         if index == len(self.slots):
             self.slots.append(slot)
         elif owner != place.path:
             raise self._taken(slot.key, owner)
         return index
 
-    def _extras(self, group: Group, levels: tuple[Level, ...]) -> Extras:
+    def _extras(self, group: Group) -> tree.Extras:
+        levels = group.levels
         fields = [level for level in levels if isinstance(level, Child)]
         key = key_under(fields[-1].key if fields else "", nodes.EXTRA)
         steps = any(isinstance(level, Repeated) and level.node.steps for level in levels)
         path, slot = f"{group.path}:extra", len(self.slots)
-        if self._owners.setdefault((key, steps), (slot, path)) != (slot, path):
-            return Extras(path, key, steps, levels, None)
+        if self.places.setdefault((key, steps), (slot, path)) != (slot, path):
+            return tree.Extras(path, key, steps, levels, None)
         self.slots.append(Slot(key, steps, "bytes", "list", text=True, is_companion=True))
         for child in fields:
             if not nodes.always_stored(child.field.type) and len(fields) == len(levels):
                 child.extra_slots += (slot,)
-        return Extras(path, key, steps, levels, slot)
+        return tree.Extras(path, key, steps, levels, slot)
 
     def _taken(self, key: str, owner: str) -> Unstorable:
         cause = f"the key {key!r} is taken by {self.node.name}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
 
 
-def _variants(part: Subtree) -> Iterator[Column]:
-    if isinstance(part, Column):
-        yield part
-    elif isinstance(part, Group):
-        own = [child for member in part.members.values() for child in member.children]
-        for child in dict.fromkeys(own or part.children):
-            yield from _variants(child.inner)
-    else:
-        yield from _variants(part.inner)
-
-
-def _open_models(
-    part: Subtree, levels: tuple[Level, ...]
-) -> Iterator[tuple[Group, tuple[Level, ...]]]:
-    """Each model or union that keeps extra fields, from the outermost in, with its levels."""
-    if isinstance(part, OptionalValue | Repeated):
-        yield from _open_models(part.inner, (*levels, part))
-    elif isinstance(part, Group):
-        structs = part.node.members if isinstance(part.node, nodes.Union) else [part.node]
-        if any(struct.keeps_extras for struct in structs):
-            yield part, levels
-        for child in part.children:
-            yield from _open_models(child.inner, (*levels, *filter(None, [child.member]), child))
-
-
-def _blank_of(field: nodes.Field) -> Blank:
-    if field.default == "null" or (field.may_be_missing and not field.has_default):
-        return "none"
-    return "empty" if field.default == "[]" else None
-
-
-def _when_absent(child: Child, in_list: bool) -> tuple[WhenAbsent, WhenAbsent]:
+def _when_absent(child: Child, in_list: bool) -> tuple[tree.WhenAbsent, tree.WhenAbsent]:
     """What a field is when its keys are missing, and when its Features have no kind."""
     inner, has_default = child.inner, child.field.has_default
     if isinstance(inner, OptionalValue):
         return "default" if has_default else "none", "none"
     is_model = isinstance(child.field.type, nodes.Struct)
     varies = isinstance(inner, Repeated) or (isinstance(inner, Column) and inner.can_be_empty)
-    blank: WhenAbsent = "inside" if is_model else "empty" if varies else "fault"
+    blank: tree.WhenAbsent = "inside" if is_model else "empty" if varies else "fault"
     if not has_default:
         return "inside" if is_model else "fault", blank
     # Inside a list an empty value has row lengths, so a Feature with no kind cannot be one.
     return "default", "default" if in_list or blank == "fault" else blank
-
-
-def _join(separator: str, *parts: str) -> str:
-    return separator.join(filter(None, parts))
 
 
 def _optionals_in(node: nodes.Node) -> int:
@@ -416,49 +340,3 @@ def _optionals_in(node: nodes.Node) -> int:
 
 def _has_value(plain: Any) -> bool:
     return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
-
-
-def watchful_slots(layout: Layout) -> list[Slot]:
-    """Return the layout's slots. The first of each field that may be missing has its strays.
-
-    Those are the other keys under which a record might hold the field's values: in the other
-    section, with or without row lengths, or with dots and slashes exchanged. For a list whose items
-    have only fields that can be left out, they are all the keys inside it.
-    """
-    slots = list(layout.slots)
-    read = {(slot.key, slot.steps) for slot in slots}
-    for column in layout.variants:
-        fields, keys = column.fields, [slots[column.slots[0]].key, *_spellings(column.key)]
-        for depth, outer in enumerate(fields[:-1]):
-            inner = [field.field.key for field in fields[depth + 1 :]]
-            keys += _join(".", outer.key, *inner), _join("/", outer.key, *inner)
-        if column.feature_sets[0].lengths:
-            keys.append(f"{column.key}$ragged_values")
-        for field in fields:
-            if field.field.may_be_missing or field.if_missing == "inside":
-                first = slots[field.slots.start]
-                strays = (
-                    Stray(key, steps, len(field.slots), field.path)
-                    for key in dict.fromkeys((*keys, *_spellings(field.key)))
-                    for steps in (False, True)
-                    if (key, steps) not in read
-                )
-                slots[field.slots.start] = first._replace(strays=(*first.strays, *strays))
-    for field in dict.fromkeys(field for column in layout.variants for field in column.fields):
-        if field.field.may_be_missing and field.field.key and _may_show_nothing(field):
-            first, prefix = slots[field.slots.start], field.columns[0].key[: len(field.key) + 1]
-            remedy = ": declare that field too, since nothing else says how many items there are"
-            stray = Stray(prefix, False, len(field.slots), field.path, True, remedy)
-            slots[field.slots.start] = first._replace(strays=(*first.strays, stray))
-    return slots
-
-
-def _may_show_nothing(field: Child) -> bool:
-    """Whether a model with more fields could leave out of a list all that this one reads of it."""
-    inside = (column.fields[column.fields.index(field) + 1 :] for column in field.columns)
-    is_inside = all(column.key != field.key for column in field.columns)
-    return is_inside and all(any(c.blank and not c.is_kept for c in own) for own in inside)
-
-
-def _spellings(key: str) -> tuple[str, ...]:
-    return key, f"{key}/ragged_flat_values", f"{key}/ragged_row_lengths_0"

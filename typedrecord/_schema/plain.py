@@ -1,7 +1,5 @@
 """Plain values as strict JSON. What JSON lacks goes under a `$` key, which no field can have."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

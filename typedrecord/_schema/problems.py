@@ -1,7 +1,5 @@
 """Why a model cannot be stored, gathered so that one error can name every field."""
 
-from __future__ import annotations
-
 import sys
 
 from typedrecord._errors import SchemaError, printable

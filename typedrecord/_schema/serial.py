@@ -1,7 +1,5 @@
 """A schema's JSON form. Files keep it, so a change needs a new version and a golden file."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import Any

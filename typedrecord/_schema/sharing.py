@@ -1,7 +1,5 @@
 """Which fields of a union's members are stored alike, and so share their features."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -4,8 +4,6 @@ A record belongs to the newest version that could have written it. One rule, in 
 that of a record, and of all the records that some schema can write.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple

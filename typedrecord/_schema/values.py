@@ -3,8 +3,6 @@
 Could a value be read as another, with no error? And could new constraints refuse or change one?
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator
 from fractions import Fraction
