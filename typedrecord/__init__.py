@@ -46,8 +46,7 @@ __all__ = [
 if TYPE_CHECKING:
     from typedrecord import features
     from typedrecord._batches.batch import Batch
-    from typedrecord._batches.nullable import Nullable
-    from typedrecord._batches.ragged import Ragged
+    from typedrecord._batches.columns import Nullable, Ragged
     from typedrecord._errors import (
         CorruptRecordError,
         DecodeError,
@@ -86,8 +85,7 @@ else:
         "_wire.backend": "backend",
         "_records.codec": "Codec",
         "_batches.batch": "Batch",
-        "_batches.nullable": "Nullable",
-        "_batches.ragged": "Ragged",
+        "_batches.columns": "Nullable Ragged",
         "_records.resolve": "codec_for schema_of",
         "_files.dataset": "Dataset",
         "_errors": "CorruptRecordError DecodeError EncodeError SchemaError TruncatedFileError "
