@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.batcher import SizingBatcher
-from typedrecord._batches.ragged import object_array
+from typedrecord._batches.columns import object_array
 from typedrecord._census.fields import Field, Sample
 from typedrecord._errors import CorruptRecordError, DecodeError, SchemaError, TypedRecordError
 from typedrecord._faults import SUBSCRIPT

@@ -15,8 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typedrecord._batches.nullable import Nullable
-from typedrecord._batches.ragged import Ragged, lengths_of, object_array, shapes_of, take
+from typedrecord._batches.columns import Nullable, Ragged, lengths_of, object_array, shapes_of, take
 from typedrecord._faults import Fault, brief
 from typedrecord._infer.survey import DTYPE_OF, Sighting, image_header, is_text
 from typedrecord._schema.display import type_of

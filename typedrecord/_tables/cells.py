@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
-from typedrecord._batches.ragged import COMPLEX_PARTS
+from typedrecord._batches.columns import COMPLEX_PARTS
 from typedrecord._faults import Fault, brief, each
 from typedrecord._schema import nodes
 from typedrecord._tables import dates

@@ -55,8 +55,8 @@ def format_to_write(name: str) -> Format:
 def compression_to_write(name: str, option: str) -> Compression:
     """Raises WrongRequestError if the name's format cannot have it."""
     found, compression = format_to_write(name), compression_for(name, option)
-    allowed = {"tfrecord": [compression], "parquet": ["none"]}.get(found, ["none", "gzip"])
-    if compression not in allowed:
+    allowed = ("none",) if found == "parquet" else ("none", "gzip")
+    if found != "tfrecord" and compression not in allowed:
         raise WrongRequestError(f"{found} output cannot be {compression}-compressed")
     return compression
 
