@@ -1,26 +1,22 @@
 """`Dataset`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
-from typing import Any, Generic, Self, SupportsIndex, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypedDict, Unpack, overload
 
 from numpy.typing import NDArray
 
 from typedrecord._batches.batch import Batch
+from typedrecord._files import T
 from typedrecord._files.decoding import chained
 from typedrecord._files.indexes import write_index
-from typedrecord._files.reader import SpanReader
+from typedrecord._files.reader import ReaderSchema, SpanReader
 from typedrecord._files.record_table import Indices, RecordTable
-from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, positive
-from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
 from typedrecord._sets.shards import Source
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.sources import StorageOptions
-
-T = TypeVar("T")
 
 
 class DatasetOptions(TypedDict, total=False):
@@ -31,7 +27,34 @@ class DatasetOptions(TypedDict, total=False):
     storage_options: StorageOptions
 
 
-class Dataset(Generic[T]):
+class BaseDataset(Generic[T]):
+    """The arguments of `Dataset` and `aio.Dataset`, which differ in when they index the files."""
+
+    _take_table: Callable[..., None]
+
+    def __init__(
+        self,
+        source: Source,
+        schema: Any,
+        *,
+        max_open_files: int = 64,
+        check_integrity: bool = True,
+        check_schema: bool = True,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        limit = positive("max_open_files", max_open_files)
+        self._reader: SpanReader[T] = SpanReader(
+            schema,
+            check_integrity=check_integrity,
+            check_schema=check_schema,
+            max_record_bytes=max_record_bytes,
+            storage_options=storage_options,
+        )
+        self._take_table(partial(RecordTable, self._reader, source, limit))
+
+
+class Dataset(BaseDataset[T]):
     """The records of uncompressed TFRecord files, by number.
 
     The files are indexed at once, from ``.idx`` or ``.tfindex`` files where those fit. A dataset
@@ -50,45 +73,22 @@ class Dataset(Generic[T]):
             manifest.
     """
 
-    @overload
-    def __init__(
-        self: Dataset[dict[str, Any]],
-        source: Source,
-        schema: type[dict[Any, Any]],
-        **options: Unpack[DatasetOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, source: Source, schema: type[T] | Codec[T], **options: Unpack[DatasetOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: Dataset[Any], source: Source, schema: Schema, **options: Unpack[DatasetOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, source: Source, schema: UnpackFeatures[T], **options: Unpack[DatasetOptions]
-    ) -> None: ...
-    def __init__(
-        self,
-        source: Source,
-        schema: Any,
-        *,
-        max_open_files: int = 64,
-        check_integrity: bool = True,
-        check_schema: bool = True,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        limit = positive("max_open_files", max_open_files)
-        reader: SpanReader[T] = SpanReader(
-            schema,
-            check_integrity=check_integrity,
-            check_schema=check_schema,
-            max_record_bytes=max_record_bytes,
-            storage_options=storage_options,
-        )
-        self._reader, self._table = reader, RecordTable(reader, reader.plan(source), limit)
+    if TYPE_CHECKING:  # The base class implements these.
+
+        @overload  # type: ignore[no-overload-impl]
+        def __init__(
+            self: "Dataset[dict[str, Any]]",
+            source: Source,
+            schema: type[dict[Any, Any]],
+            **options: Unpack[DatasetOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, source: Source, schema: ReaderSchema[T], **options: Unpack[DatasetOptions]
+        ) -> None: ...
+
+    def _take_table(self, make: Callable[[], RecordTable[T]]) -> None:
+        self._table = make()
 
     def __len__(self) -> int:
         return len(self._table)

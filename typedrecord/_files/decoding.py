@@ -4,22 +4,19 @@ A group is what one run gives; exhaust it before asking for the next. The sync r
 groups, and the async one fetches each in a thread. None passes through from a waiting stream.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, TypedRecordError
+from typedrecord._files import T
 from typedrecord._files.fault_policy import Report
 from typedrecord._files.scan import Events
 from typedrecord._records.codec import Codec
 from typedrecord._wire.frames.scanner import Damage, FrameRun
-
-T = TypeVar("T")
 
 Runs = Generator[FrameRun | None, None, None]
 Groups = Generator[Iterable[T] | None, None, None]

@@ -1,7 +1,5 @@
 """What `on_invalid` and `on_corrupt` do."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from collections.abc import Callable

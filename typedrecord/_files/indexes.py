@@ -1,32 +1,141 @@
-"""Where each record of a plain file lies, from its headers or from an index file.
+"""Where each record of a plain file lies, by hopping from header to header or from an index.
 
 An index file has a line ``offset size`` a record, as DALI and the tfrecord package write them.
 """
 
-from __future__ import annotations
-
 import io
 import json
+import sys
 import warnings
+from array import array
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, dropwhile
 
 import numpy as np
+from numpy.typing import NDArray
 
-from typedrecord._errors import printable
-from typedrecord._files.hopping import Bounds, find_frames, sound_bounds, stored_compression
+from typedrecord._errors import CorruptRecordError, printable
+from typedrecord._files.scan import ScanOptions, count_records, scan_plain
 from typedrecord._sets.folders import refuse_if_unsettled
 from typedrecord._sets.shard_names import index_names
 from typedrecord._sets.shards import Shard
-from typedrecord._storage.concurrent import Statuses
 from typedrecord._storage.locations import Input, Location, Sink
-from typedrecord._wire.frames.compression import CompressedFileError, emptied, named_compression
-from typedrecord._wire.frames.frame import HEADER_BYTES, OVERHEAD_BYTES, declared_length
+from typedrecord._wire.frames.compression import (
+    CompressedFileError,
+    Compression,
+    detect,
+    emptied,
+    named_compression,
+)
+from typedrecord._wire.frames.frame import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    OVERHEAD_BYTES,
+    RecordDigest,
+    declared_length,
+    footers,
+    whole_frames,
+)
 
+# Where each frame starts, and last where the file ends.
+Bounds = NDArray[np.int64]
+
+_BLOCK_BYTES = 1 << 18
+_REMOTE_BLOCK_BYTES = 1 << 24
 _LINE = np.dtype([("offset", np.int64), ("size", np.int64)])
 _SPOT_CHECKS = 8
 _SMALL_FILE_BYTES = 1 << 18  # Comparing all its headers takes no longer than comparing a few.
 _LINES_A_WRITE = 1 << 16
+
+
+def stored_compression(file: Input, size: int) -> Compression:
+    if not size:
+        return "none"
+    with closing(file.open_random()) as opened:
+        return detect(opened.read_at(0, HEADER_BYTES))
+
+
+def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds, bytes]]:
+    """The ends and the footers of frames, some at a time, as far as the headers are sound."""
+    block_bytes, large_bytes = _BLOCK_BYTES, file.seek_bytes
+    if file.is_remote:  # A request costs megabytes, so only a record that fills a block is jumped.
+        block_bytes = large_bytes = _REMOTE_BLOCK_BYTES
+    offset = 0
+    with closing(file.open_random()) as opened:
+        block = opened.read_at(0, file.seek_bytes) if size else b""
+        while (length := declared_length(block)) is not None:
+            end = offset + length + OVERHEAD_BYTES
+            if length > max_record_bytes or end > size:
+                return
+            if end - offset <= len(block):
+                view = memoryview(block)[: size - offset]
+                payloads = whole_frames(view, 0, max_record_bytes, check_payloads=False)
+                ends = payloads.ends + (offset + FOOTER_BYTES)
+                yield ends, footers(payloads)
+                block, offset = block[int(ends[-1]) - offset :], int(ends[-1])
+                if len(block) < HEADER_BYTES and offset < size:
+                    block = opened.read_at(offset, block_bytes)
+            else:
+                # After a large record expect another, and read no more than its header.
+                ahead = HEADER_BYTES if length > large_bytes else block_bytes
+                block = opened.read_at(end - FOOTER_BYTES, FOOTER_BYTES + ahead)
+                yield np.array([end], np.int64), block[:FOOTER_BYTES]
+                block, offset = block[FOOTER_BYTES:], end
+
+
+def boundary_before(
+    file: Input, size: int, max_record_bytes: int, offset: int, record: int
+) -> tuple[int, RecordDigest]:
+    """Where the last sound frame starts that ends by `offset`, and is not after `record`.
+
+    It also gives the tally of the records before that frame, so a scan from there goes as one from
+    0 would. Searching for a header near `offset` would be quicker, but a payload may hold frames.
+    """
+    tally, left = RecordDigest(), record + 1
+    start = end = 0
+    last_footer = b""
+    for ends, found in _hop(file, size, max_record_bytes):
+        if count := min(int(ends.searchsorted(offset, "right")), left):
+            left -= count
+            start, end = (int(ends[count - 2]) if count > 1 else end), int(ends[count - 1])
+            passed = last_footer + found[: count * FOOTER_BYTES]
+            tally.add(passed[:-FOOTER_BYTES])
+            last_footer = passed[-FOOTER_BYTES:]
+        if count < len(ends):
+            break
+    return start, tally
+
+
+def _sound_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Bounds, str]:
+    """The bounds of the frames, as far as their headers are sound, and their digest."""
+    bounds, tally = array("q", [0]), RecordDigest()
+    for ends, found in _hop(file, size, max_record_bytes):
+        bounds.frombytes(ends.tobytes())
+        tally.add(found)
+    return np.frombuffer(bounds, np.int64), tally.digest
+
+
+def find_frames(file: Input, size: int, max_record_bytes: int) -> tuple[Bounds, str]:
+    """Every frame's bounds, and their digest. Raises CorruptRecordError as `count_frames` does."""
+    bounds, digest = _sound_frames(file, size, max_record_bytes)
+    if bounds[-1] != size:
+        _count_from(file, bounds.item(-1), len(bounds) - 1, max_record_bytes)
+        raise CorruptRecordError("the file changed while it was being indexed", path=file.name)
+    return bounds, digest
+
+
+def count_frames(file: Input, size: int, max_record_bytes: int) -> int:
+    """Raises CorruptRecordError for a bad header, or a last record that is torn or damaged."""
+    offset, tally = boundary_before(file, size, max_record_bytes, size, sys.maxsize)
+    return tally.records + _count_from(file, offset, tally.records, max_record_bytes)
+
+
+def _count_from(file: Input, offset: int, record: int, max_record_bytes: int) -> int:
+    """The scanner goes on where hopping stopped, since it words every fault."""
+    options = ScanOptions(max_record_bytes=max_record_bytes)
+    with file.open(offset) as stream:
+        return count_records(scan_plain(stream, file.name, options, offset=offset, record=record))
 
 
 def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds, str | None]:
@@ -38,8 +147,7 @@ def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds,
     if not size and entry is None and named_compression(file.base_name) != "none":
         raise emptied(file.name)
     # An index that fits shows that the file is plain, which saves a request.
-    records = None if entry is None else entry.records
-    if (bounds := read_index(file, size, records=records, beside=shard.listed)) is not None:
+    if (bounds := read_index(shard, size)) is not None:
         digest = None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
@@ -58,52 +166,31 @@ def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds,
     return bounds, digest if entry is None else entry.digest
 
 
-def read_index(
-    file: Input, size: int, *, records: int | None = None, beside: Statuses | None = None
-) -> Bounds | None:
-    """The bounds in the index beside the file, if any. One that does not fit gets a warning.
-
-    `records` is the count in the file's manifest. `beside` is the shard's `listed`.
-    """
+def read_index(shard: Shard, size: int) -> Bounds | None:
+    """The bounds in the index beside the file, if any. One that does not fit gets a warning."""
+    file, listed = shard.file, shard.listed
     for name in index_names(file.base_name):
-        text = file.read_sidecar(name) if beside is None or name in beside else None
+        text = file.read_sidecar(name) if listed is None or name in listed else None
         if text is None:
             continue
         # It may then describe an earlier file, which only all the headers or the digest can show.
-        is_older = _is_older(name, file, beside)
-        if is_older and file.is_remote:
-            _warn_of_index(file, name, "is older than the file, so all of the file is downloaded")
-        if is_older and (file.is_remote or records is not None):
-            continue
+        is_older = False
+        if isinstance(file, Location):
+            index = listed[name] if listed else file.sibling(name).status()
+            is_older = (file.status().modified or 0) > (index.modified or 0)
         try:
-            bounds = _parse(text)
-            _compare_totals(bounds, size, records)
-            if records is not None and file.is_remote:
-                return bounds  # A header costs a request, and reading a record checks its own.
-            if is_older or size <= _SMALL_FILE_BYTES:
-                _compare_all_headers(file, bounds)
-            else:
-                _compare_some_headers(file, bounds)
+            if is_older and file.is_remote:
+                raise ValueError("is older than the file, so all of the file is downloaded")
+            if not (is_older and shard.entry):
+                _check_index(bounds := _parse(text), shard, size, is_older)
+                return bounds
         except ValueError as problem:
-            _warn_of_index(file, name, str(problem))
-        else:
-            return bounds
+            message = (
+                f"{file.name}: ignoring the index {name}, which {problem}. "
+                "Delete it, or replace it with `typedrecord index` or Dataset.write_index()"
+            )
+            warnings.warn(printable(message), stacklevel=2)
     return None
-
-
-def _warn_of_index(file: Input, name: str, problem: str) -> None:
-    message = (
-        f"{file.name}: ignoring the index {name}, which {problem}. "
-        "Delete it, or replace it with `typedrecord index` or Dataset.write_index()"
-    )
-    warnings.warn(printable(message), stacklevel=3)
-
-
-def _is_older(index_name: str, file: Input, beside: Statuses | None) -> bool:
-    if not isinstance(file, Location):
-        return False
-    index = beside[index_name] if beside else file.sibling(index_name).status()
-    return (file.status().modified or 0) > (index.modified or 0)
 
 
 def _parse(text: bytes) -> Bounds:
@@ -113,7 +200,8 @@ def _parse(text: bytes) -> Bounds:
         if (first := next(rows, None)) is None:
             return np.zeros(1, np.int64)  # An empty index is valid, and NumPy would warn.
         # The quick parser of older NumPy versions cuts 1.5 down to 1, and wraps a huge number.
-        to_int = None if _has_only_small_integers(text) else int
+        zeros = text.translate(bytes.maketrans(b"123456789", b"0" * 9))
+        to_int = int if zeros.translate(None, b"0 \t\r\n") or b"0" * 19 in zeros else None
         table = np.loadtxt(chain([first], rows), _LINE, converters=to_int, ndmin=1)
     except ValueError as error:
         cause = str(error).partition(";")[0].rstrip(".")
@@ -125,42 +213,37 @@ def _parse(text: bytes) -> Bounds:
     return bounds
 
 
-def _has_only_small_integers(text: bytes) -> bool:
-    zeros = text.translate(bytes.maketrans(b"123456789", b"0" * 9))
-    return not zeros.translate(None, b"0 \t\r\n") and b"0" * 19 not in zeros
-
-
-def _compare_totals(bounds: Bounds, size: int, records: int | None) -> None:
+def _check_index(bounds: Bounds, shard: Shard, size: int, is_older: bool) -> None:
+    """Raises ValueError unless the bounds fit the file and its manifest."""
+    file, entry, count = shard.file, shard.entry, len(bounds) - 1
     if bounds[-1] != size:
         raise ValueError(f"is stale: it covers {bounds[-1]:,} bytes, and the file has {size:,}")
-    if records not in (None, count := len(bounds) - 1):
-        raise ValueError(f"is stale: it lists {count:,} records, and the manifest {records:,}")
+    if entry and (listed := entry.records) != count:
+        raise ValueError(f"is stale: it lists {count:,} records, and the manifest {listed:,}")
+    if not count or (entry and file.is_remote):
+        return  # A header costs a request, and reading a record checks its own.
+    if is_older or size <= _SMALL_FILE_BYTES:
+        # All headers up to a damaged one, so that the index still leads to the records after that.
+        # If not even the first is sound, the file may be of another kind.
+        ends = _sound_frames(file, size, size)[0][1 : count + 1]
+        misplaced = np.flatnonzero(ends != bounds[1 : len(ends) + 1]).tolist() if len(ends) else [0]
+    else:
+        misplaced = _spot_check(file, bounds)
+    if misplaced:
+        raise ValueError(f"is stale: record {misplaced[0]} is not where it says")
 
 
-def _compare_all_headers(file: Input, bounds: Bounds) -> None:
-    """Up to a damaged one, so that the index still leads to the records after that."""
-    found = sound_bounds(file, bounds.item(-1))[: len(bounds)]
-    if len(misfits := np.flatnonzero(found != bounds[: len(found)])):
-        raise _misplaced(misfits[0] - 1)
-    if len(found) == 1 < len(bounds):  # The file may be of another kind.
-        raise _misplaced(0)
-
-
-def _compare_some_headers(file: Input, bounds: Bounds) -> None:
-    sizes = np.diff(bounds)
+def _spot_check(file: Input, bounds: Bounds) -> list[int]:
+    """Of a few records, those whose headers disagree with the bounds."""
+    lengths = np.diff(bounds) - OVERHEAD_BYTES
     # A single check goes to the last record, whose place depends on all the others.
-    spread = np.linspace(len(sizes) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(np.int64)
+    spread = np.linspace(len(lengths) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(int)
     # A line that joins two records or splits one is likely to be the largest or the smallest.
-    records = sorted({*spread.tolist(), int(sizes.argmax()), int(sizes.argmin())})
+    records = sorted({*spread.tolist(), int(lengths.argmax()), int(lengths.argmin())})
     with closing(file.open_random()) as opened:
         headers = opened.read_many(bounds[records].tolist(), [HEADER_BYTES] * len(records))
-    for record, header in zip(records, headers, strict=True):
-        if declared_length(header) != sizes[record] - OVERHEAD_BYTES:
-            raise _misplaced(record)
-
-
-def _misplaced(record: int) -> ValueError:
-    return ValueError(f"is stale: record {record} is not where it says")
+    declared = zip(records, map(declared_length, headers), strict=True)
+    return [record for record, length in declared if length != lengths[record]]
 
 
 def write_index(shard: Shard, bounds: Bounds, suffix: str) -> None:

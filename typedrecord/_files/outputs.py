@@ -1,21 +1,18 @@
 """Where payloads go: framed, gathered into chunks, compressed and stored."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
 import warnings
 import weakref
 import zlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Literal, Self, cast, get_args
+from typing import Literal, Protocol, Self, cast, get_args
 
 from typedrecord._errors import CorruptRecordError, describe, printable
-from typedrecord._files.hopping import count_frames, stored_compression
+from typedrecord._files.indexes import count_frames, stored_compression
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import refuse_if_unsettled
 from typedrecord._sets.manifest import ShardEntry
@@ -49,32 +46,26 @@ GATHER_BYTES = 1 << 18
 _log = logging.getLogger("typedrecord")
 
 
-class RecordOutput(ABC):
+class RecordOutput(Protocol):
     """One file or a set of shards. It ends in `commit`, `interrupt`, `abandon` or `discard`."""
 
     name: str
     records: int
     """The number that the next record will have."""
 
-    @abstractmethod
     def add(self, payload: bytes) -> None: ...
 
-    @abstractmethod
     def add_many(self, payloads: Payloads) -> None:
         """The same as `add` for each in turn."""
 
-    @abstractmethod
     def flush(self) -> None: ...
 
-    @abstractmethod
     def commit(self) -> None:
         """Finish and publish."""
 
-    @abstractmethod
     def discard(self) -> None:
         """Drop all that is unpublished. Raises nothing."""
 
-    @abstractmethod
     def abandon(self) -> str:
         """Save what there is without publishing it, and say where it is."""
 
@@ -113,10 +104,8 @@ class FileOutput(RecordOutput):
             self._drain()
 
     def add_many(self, payloads: Payloads) -> None:
-        if (
-            self._gathered_bytes + len(payloads.buffer) + OVERHEAD_BYTES * len(payloads)
-            < GATHER_BYTES
-        ):
+        most_bytes = len(payloads.buffer) + OVERHEAD_BYTES * len(payloads)
+        if self._gathered_bytes + most_bytes < GATHER_BYTES:
             return self._gather(payloads)
         totals = (payloads.ends - payloads.starts + OVERHEAD_BYTES).cumsum()
         first = 0

@@ -4,8 +4,6 @@ Each becomes a feature, and is put into the payloads that lack it as they are sc
 needs to know of folders.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -1,16 +1,14 @@
 """Which records a reader covers, and the runs that one pass over them gives."""
 
-from __future__ import annotations
-
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 from typedrecord._files.decoding import Runs, reported
 from typedrecord._files.fault_policy import Report
 from typedrecord._files.progress import with_progress
 from typedrecord._files.scan import Events, ScanOptions
-from typedrecord._files.spans import Place, Span, part_of, share_of
+from typedrecord._files.spans import Place, Span, part_of, scan_spans, share_of
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shards import Shard, Sources, map_shards, pin, replacements
 from typedrecord._wire.frames.scanner import Damage, FrameRun
@@ -23,22 +21,20 @@ class Plan:
     sources: Sources
     options: ScanOptions
     shard: Place = (0, 1)
-    schema_check: SchemaCheck | None = field(default=None, kw_only=True)
-    shows_progress: bool = field(default=False, kw_only=True)
+    schema_check: SchemaCheck | None = None
+    shows_progress: bool = False
 
     def check_schema(self) -> None:
         """Raises SchemaError now, as each pass does before its first record."""
         if self.schema_check is not None:
             self.schema_check.run(self.sources)
 
-    def pinned(self) -> Plan:
+    def pinned(self) -> Self:
         """With the files as they were found, so that every pass and process sees the same."""
         return replace(self, sources=self.sources.pinned())
 
-    def events(
-        self, spans: list[Span] | None = None, scan: Callable[[], Events] | None = None
-    ) -> Events:
-        """Every run and fault of one pass. A caller may choose the `spans`, and how to `scan` them.
+    def events(self, spans: list[Span] | None = None, scanned: Events | None = None) -> Events:
+        """A pass's runs and faults. A caller may choose the `spans`, and have them `scanned`.
 
         The set may have been written again since the last pass, so its manifest is looked at first.
         It is looked at again at the end, for the spans that no digest has vouched for.
@@ -51,15 +47,11 @@ class Plan:
             shards, place = plan._share()
             spans = [part_of(shard, self.options, place) for shard in shards]
         if self.shows_progress:
-            yield from with_progress(spans, self._scan, scan)
+            yield from with_progress(spans, self.options, scanned)
         else:
-            yield from scan() if scan else self._scan(spans)
+            yield from scanned or scan_spans(spans, self.options)
         unproven = (span.shard for span in spans if not span.is_held_to_digest)
         yield from map(Damage, replacements(filter(sources.may_be_swapped, unproven)))
-
-    def _scan(self, spans: list[Span]) -> Events:
-        for span in spans:
-            yield from span.scan(self.options)
 
     def runs(self, report: Report) -> Runs:
         return reported(self.events(), report)

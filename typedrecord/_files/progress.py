@@ -1,18 +1,16 @@
 """A progress bar on standard error, which a notebook shows too."""
 
-from __future__ import annotations
-
 import copy
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from typedrecord._files.scan import Events
-from typedrecord._files.spans import Span
+from typedrecord._files.scan import Events, ScanOptions
+from typedrecord._files.spans import Span, scan_spans
 from typedrecord._sets.shards import Shard
 from typedrecord._wire.frames.scanner import FrameRun
 
@@ -47,32 +45,23 @@ def _move(bar: Any, before: int, position: int) -> None:
     bar.update(before + position - bar.n)
 
 
-def _listed_count(span: Span) -> int | None:
-    selection, entry = span.shard.selection, span.shard.entry
-    total = selection.total if selection else entry.records if entry else None
-    if total is None or span.offsets != Span(span.shard).offsets:
-        return None
-    return len(range(span.records.start, min(span.records.stop, total), span.records.step))
-
-
 def listed_total(spans: list[Span]) -> int | None:
-    counts = list(map(_listed_count, spans))
+    """How many records they have by their metadata alone, whatever state the files are in."""
+    counts = [span.declared_count for span in spans]
     return None if None in counts else sum(filter(None, counts))
 
 
-def with_progress(
-    spans: list[Span], scan: Callable[[list[Span]], Events], own_scan: Callable[[], Events] | None
-) -> Events:
-    """It counts stored bytes only for want of a number of records, and not in an `own_scan`."""
+def with_progress(spans: list[Span], options: ScanOptions, scanned: Events | None) -> Events:
+    """It counts stored bytes only for want of a number of records, and only in its own scan."""
     total = listed_total(spans)
     with closing(new_bar(" records", total)) as bar:
-        if total is None and own_scan is None:
+        if total is None and scanned is None:
             shards = watched([span.shard for span in spans], bar)
             spans = [replace(span, shard=shard) for span, shard in zip(spans, shards, strict=True)]
         if in_bytes := total is None and bar.total:
             bar.unit = "B"
             bar.refresh()
-        with closing(own_scan() if own_scan else scan(spans)) as events:
+        with closing(scanned or scan_spans(spans, options)) as events:
             for event in events:
                 yield event
                 if isinstance(event, FrameRun) and not in_bytes:

@@ -4,49 +4,34 @@ The threads run none of the caller's code. Validators, default factories and the
 `on_invalid` and `on_corrupt` run on the thread that iterates, when their record's turn comes.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, Protocol
 
+from typedrecord._batches.batcher import Batcher
 from typedrecord._files.scan import Events
+from typedrecord._records.compressed import RecordPreparer
 from typedrecord._sets.shards import Shard
 from typedrecord._wire.frames.scanner import Damage, FrameRun
-from typedrecord._wire.payloads import Payloads
 
+# Does the part of decoding that any thread can. It will `cut` one run after another into pieces,
+# and `prepare` each piece. A thread takes pieces of one run until it has `records_a_task` records.
+_Preparer = Batcher | RecordPreparer | None
 _Result = list[FrameRun | Damage | None]
 _Tasks = Generator[Callable[[], _Result], None, None]
 
 _TASKS_A_THREAD = 2  # One at work and one finished, so that no thread waits for the consumer.
 
 
-class Preparer(Protocol):
-    """The part of decoding that any thread can do."""
-
-    records_a_task: int
-    """A thread takes pieces of one run until it has this many records, or the run ends."""
-
-    def repays_a_thread(self, payloads: Payloads) -> bool:
-        """Whether records like these are better prepared ahead than decoded in their turn."""
-
-    def cut(self, payloads: Payloads) -> Iterator[slice]:
-        """Divide a run into pieces. This is called for one run after another."""
-
-    def prepare(self, payloads: Payloads) -> Any:
-        """What becomes a piece's `prepared`."""
-
-
 def read_ahead(
-    events: Events, shards: Iterable[Shard], preparer: Preparer | None, threads: int
+    events: Events, shards: Iterable[Shard], preparer: _Preparer, threads: int
 ) -> Events:
     """The events of a scan of `shards`, cut up and prepared. The scan must have `keeps_runs`."""
 
@@ -79,7 +64,7 @@ def _is_stream(shard: Shard) -> bool:
         return False  # Opening it raises this again, after the records that come before it.
 
 
-def _tasks(event: FrameRun | Damage | None, preparer: Preparer | None) -> _Tasks:
+def _tasks(event: FrameRun | Damage | None, preparer: _Preparer) -> _Tasks:
     """A task is mostly a whole run, so that one thread decodes it while another reads the next."""
     if preparer is None or not isinstance(event, FrameRun):
         yield lambda: [event]

@@ -1,19 +1,18 @@
 """`Reader`, and the `SpanReader` that does its work and that of every other engine."""
 
-from __future__ import annotations
-
 import copy
 import errno
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher, SizingBatcher
 from typedrecord._errors import printable
+from typedrecord._files import T
 from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
 from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._files.partitions import partitioned_for
@@ -34,7 +33,7 @@ from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.frames.compression import parse_compression
 from typedrecord._wire.frames.scanner import Damage
 
-T = TypeVar("T")
+ReaderSchema = type[T] | Codec[T] | UnpackFeatures[T] | Schema
 
 
 class ReaderOptions(TypedDict, total=False):
@@ -103,9 +102,7 @@ class SpanReader(Generic[T]):
         """Look for the files, and so fix them for every pass."""
         check = SchemaCheck.of(self.codec, self._checks_schema)
         sources = partitioned_for(self.codec, resolve(source, self._storage_options))
-        return Plan(
-            sources, self.options, self._shard, schema_check=check, shows_progress=self._progress
-        )
+        return Plan(sources, self.options, self._shard, check, self._progress)
 
     def groups(
         self,
@@ -161,7 +158,57 @@ class SpanReader(Generic[T]):
         return groups_in(reported(events, report), batcher or self.codec, report, divert)
 
 
-class Reader(Generic[T]):
+class BaseReader(Generic[T]):
+    """What `Reader` and `aio.Reader` share. A pickle leaves out the passes that are under way."""
+
+    _take_source: Callable[..., None]
+
+    def __init__(
+        self,
+        source: Source,
+        schema: Any,
+        *,
+        compression: str | None = "auto",
+        check_integrity: bool = True,
+        check_schema: bool = True,
+        on_invalid: OnInvalid = "raise",
+        on_corrupt: OnCorrupt = "raise",
+        shard: tuple[int, int] | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        storage_options: StorageOptions = None,
+        threads: int = 1,
+        progress: bool = False,
+    ) -> None:
+        self._spans: SpanReader[T] = SpanReader(
+            schema,
+            compression=compression,
+            check_integrity=check_integrity,
+            check_schema=check_schema,
+            on_invalid=on_invalid,
+            on_corrupt=on_corrupt,
+            shard=shard,
+            max_record_bytes=max_record_bytes,
+            storage_options=storage_options,
+            threads=threads,
+            progress=progress,
+        )
+        self._open_passes: WeakSet[Any] = WeakSet()
+        self._samples: Any = None  # The pass that `read_sample` goes on with, or its error.
+        self._take_source(source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_spans": copy.copy(self._spans), "_open_passes": (), "_samples": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _open_passes=WeakSet())
+
+    @property
+    def skipped(self) -> int:
+        """How many invalid records and damaged stretches the latest pass has gone past."""
+        return self._spans.faults.skipped
+
+
+class Reader(BaseReader[T]):
     """Iterates over the records of TFRecord files, checked against `schema`.
 
     A reader can be iterated again and pickled. It holds one file open at a time.
@@ -194,79 +241,32 @@ class Reader(Generic[T]):
         DecodeError, CorruptRecordError: while iterating, after the good records before the fault.
     """
 
-    @overload
-    def __init__(
-        self: Reader[dict[str, Any]],
-        source: Source,
-        schema: type[dict[Any, Any]],
-        **options: Unpack[ReaderOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, source: Source, schema: type[T] | Codec[T], **options: Unpack[ReaderOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: Reader[Any], source: Source, schema: Schema, **options: Unpack[ReaderOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, source: Source, schema: UnpackFeatures[T], **options: Unpack[ReaderOptions]
-    ) -> None: ...
-    def __init__(
-        self,
-        source: Source,
-        schema: Any,
-        *,
-        compression: str | None = "auto",
-        check_integrity: bool = True,
-        check_schema: bool = True,
-        on_invalid: OnInvalid = "raise",
-        on_corrupt: OnCorrupt = "raise",
-        shard: tuple[int, int] | None = None,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-        threads: int = 1,
-        progress: bool = False,
-    ) -> None:
-        self._spans: SpanReader[T] = SpanReader(
-            schema,
-            compression=compression,
-            check_integrity=check_integrity,
-            check_schema=check_schema,
-            on_invalid=on_invalid,
-            on_corrupt=on_corrupt,
-            shard=shard,
-            max_record_bytes=max_record_bytes,
-            storage_options=storage_options,
-            threads=threads,
-            progress=progress,
-        )
+    if TYPE_CHECKING:  # The base class implements these.
+
+        @overload  # type: ignore[no-overload-impl]
+        def __init__(
+            self: "Reader[dict[str, Any]]",
+            source: Source,
+            schema: type[dict[Any, Any]],
+            **options: Unpack[ReaderOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, source: Source, schema: ReaderSchema[T], **options: Unpack[ReaderOptions]
+        ) -> None: ...
+
+    def _take_source(self, source: Source) -> None:
         self._plan = self._spans.plan(source)
         self._plan.check_schema()
-        self._open_passes: WeakSet[Groups[Any]] = WeakSet()
-        self._samples: Iterator[T] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_spans": copy.copy(self._spans), "_plan": self._plan}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _open_passes=WeakSet(), _samples=None)
 
     def __repr__(self) -> str:
-        first, *others = self._plan.sources.files
-        model, more = model_of(self._spans.codec), f" and {len(others):,} more" * bool(others)
-        return (
-            f"<Reader of {printable(model.name) if model else 'records'} in {first.name!r}{more}>"
-        )
+        model, (first, *others) = model_of(self._spans.codec), self._plan.sources.files
+        kind = printable(model.name) if model else "records"
+        more = f" and {len(others):,} more" if others else ""
+        return f"<Reader of {kind} in {first.name!r}{more}>"
 
     def _repr_html_(self) -> str:
         return self._spans.html_for(self)
-
-    @property
-    def skipped(self) -> int:
-        """How many invalid records and damaged stretches the latest pass has gone past."""
-        return self._spans.faults.skipped
 
     def __iter__(self) -> Iterator[T]:
         return self._read(None)
@@ -288,12 +288,13 @@ class Reader(Generic[T]):
 
     def read_sample(self) -> T | None:
         """Return the next record, or None at the end. Raises as iterating does."""
-        if self._samples is None:
-            self._samples = iter(self)
+        if isinstance(self._samples, BaseException):
+            raise self._samples
+        self._samples = self._samples or iter(self)
         try:
             return next(self._samples, None)
         except BaseException as error:
-            self._samples = _Failed(error)  # Or the next call would pass for a clean end.
+            self._samples = error  # Or the next call would pass for a clean end.
             raise
 
     def close(self) -> None:
@@ -321,11 +322,3 @@ class Reader(Generic[T]):
                 yield from group
         if groups not in self._open_passes:
             raise ValueError("the reader was closed in the middle of this pass")
-
-
-class _Failed(Iterator[Any]):
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __next__(self) -> Any:
-        raise self._error

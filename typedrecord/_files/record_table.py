@@ -1,15 +1,16 @@
 """Where each record of a set of plain files lies, and fetching records by number."""
 
-from __future__ import annotations
-
 import io
 import operator
+import os
+import threading
+import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
-from typing import Any, Generic, SupportsIndex, TypeVar
+from typing import Any, Generic, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +18,17 @@ from numpy.typing import NDArray
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.reading import table_decoder
 from typedrecord._errors import CorruptRecordError, DecodeError, E, TruncatedFileError, locate
+from typedrecord._files import T
 from typedrecord._files.decoding import Groups, chained, groups_in, reported
-from typedrecord._files.file_pool import FilePool, Version
-from typedrecord._files.hopping import Bounds, find_frames
-from typedrecord._files.indexes import index_shard
+from typedrecord._files.indexes import Bounds, find_frames, index_shard
 from typedrecord._files.partitions import blame_folder, completed_payload, completed_run
 from typedrecord._files.plan import Plan
 from typedrecord._files.reader import SpanReader
 from typedrecord._files.scan import Events, mixed_run, scan_plain
 from typedrecord._records.resolve import required_model
-from typedrecord._sets.shards import Shard, map_shards, replacements
+from typedrecord._sets.shards import Shard, Source, map_shards, replacements
 from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, map_files
-from typedrecord._storage.locations import Input
+from typedrecord._storage.locations import Input, RandomAccess
 from typedrecord._wire.frames.frame import (
     FOOTER_BYTES,
     OVERHEAD_BYTES,
@@ -39,11 +39,11 @@ from typedrecord._wire.frames.frame import (
 from typedrecord._wire.frames.scanner import CHUNK_BYTES, Damage, FrameRun
 from typedrecord._wire.payloads import Payloads
 
-T = TypeVar("T")
-
 Indices = slice | Iterable[SupportsIndex]
 # Records by their number in the whole dataset.
 Positions = NDArray[np.int64]
+# A local file's inode, size and time. Every read makes one, and a plain tuple is the quickest.
+_Version = tuple[int, int, int]
 
 _FEW_RECORDS = 12  # So many are fetched sooner one by one than by way of arrays.
 
@@ -51,30 +51,30 @@ _FEW_RECORDS = 12  # So many are fetched sooner one by one than by way of arrays
 class RecordTable(Generic[T]):
     """Indexes the files when it is made. It pickles, and threads and forks can share it."""
 
-    def __init__(self, reader: SpanReader[T], plan: Plan, max_open_files: int) -> None:
-        plan = plan.pinned()
+    def __init__(self, reader: SpanReader[T], source: Source | Plan, max_open_files: int) -> None:
+        plan = (source if isinstance(source, Plan) else reader.plan(source)).pinned()
         plan.check_schema()
         sources = plan.sources
         for fault in sources.faults:
             raise fault
         self.shards = sources.shards
-        self.pool = FilePool(sources.files, max_open_files)
+        self.pool = _FilePool(sources.files, max_open_files)
         self.has_remote_files = any(file.is_remote for file in sources.files)
         self._is_partitioned = any(shard.folder_features for shard in self.shards)
         self._reader, self._options = reader, plan.options
-        indexed = map_shards(lambda shard: _index(shard, plan), self.shards)
+        limit = plan.options.max_record_bytes
+        self._files = files = map_shards(lambda shard: _IndexedFile(shard, limit), self.shards)
         # An index file spares a shard the check of its digest.
         for fault in replacements(filter(sources.may_be_swapped, self.shards)):
             raise fault
-        self._files = [file for _, file in indexed]
-        self._firsts = [0, *accumulate(len(bounds) - 1 for bounds, _ in indexed)]
+        self._firsts = [0, *accumulate(len(file.bounds) - 1 for file in files)]
         self._first_array = np.array(self._firsts, np.int64)
         # All files share one array, so that a batch is looked up at once. A file has one bound
         # more than it has records, so a record's bounds start at its position + its file's number.
-        self._bounds = np.empty(len(self) + len(indexed), np.int64)
-        while indexed:  # Each file's own copy is freed as the shared one fills.
-            bounds, _ = indexed.pop()
-            self.bounds_of(len(indexed))[:] = bounds
+        self._bounds = np.empty(len(self) + len(files), np.int64)
+        for number, file in reversed(list(enumerate(files))):
+            self.bounds_of(number)[:] = file.bounds
+            del file.bounds  # Each file's own copy is freed as the shared one fills.
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -141,10 +141,9 @@ class RecordTable(Generic[T]):
             file_of=lambda read: self.shards[read[0]].file,
             limit=REQUESTS_AT_ONCE,
         )
-        frames, asked_order = list(chain.from_iterable(by_file)), np.empty_like(order)
-        asked_order[order] = np.arange(len(order))
-        data = b"".join(map(frames.__getitem__, asked_order.tolist()))
-        return self._sift(data, sizes.cumsum(), positions.item)
+        frames = list(chain.from_iterable(by_file))
+        data = b"".join(map(frames.__getitem__, order.argsort().tolist()))
+        return self._sift(data, sizes.cumsum(), positions)
 
     def _scan(self, start: int, stop: int) -> Events:
         """The records from `start` to `stop`, a chunk at a time."""
@@ -156,7 +155,7 @@ class RecordTable(Generic[T]):
             if ends.item(-1) > offset + CHUNK_BYTES:
                 ends = ends[: ends.searchsorted(offset + CHUNK_BYTES, "right") or 1]
             (data,) = self._read(number, (offset,), (ends.item(-1) - offset,))
-            yield from self._sift(data, ends - offset, start.__add__)
+            yield from self._sift(data, ends - offset, range(start, stop))
             start += len(ends)
 
     def _record(self, position: int) -> T:
@@ -205,7 +204,7 @@ class RecordTable(Generic[T]):
         for error in replacements([self.shards[number]], "indexed"):
             raise error from None
 
-    def _sift(self, data: bytes, ends: Bounds, position_of: Callable[[int], int]) -> Events:
+    def _sift(self, data: bytes, ends: Bounds, positions: Positions | range) -> Events:
         """Frames that lie end to end, as runs of the sound ones and a fault for each other one."""
         view, options, row = memoryview(data), self._options, 0
         while row < len(ends):
@@ -216,18 +215,16 @@ class RecordTable(Generic[T]):
                 # Only those before the first that is not where the index says.
                 found = found.select(slice((found_ends[: len(expected)] == expected).argmin()))
             if len(found):
-
-                def locate_row(error: Any, index: int, first: int = row) -> None:
-                    self._locate(error, position_of(first + index))
-
-                run = mixed_run(found, locate_row)
-                yield self._completed(run, row, position_of) if self._is_partitioned else run
+                yield self._run(found, positions[row : row + len(found)])
             else:
-                yield Damage(self._fault(data[start : ends.item(row)], position_of(row)))
+                yield Damage(self._fault(data[start : ends.item(row)], int(positions[row])))
             row += len(found) or 1
 
-    def _completed(self, run: FrameRun, first: int, position_of: Callable[[int], int]) -> FrameRun:
-        numbers = (bisect_right(self._firsts, position_of(first + n)) - 1 for n in range(len(run)))
+    def _run(self, payloads: Payloads, positions: Positions | range) -> FrameRun:
+        run = mixed_run(payloads, lambda error, row: self._locate(error, int(positions[row])))
+        if not self._is_partitioned:
+            return run
+        numbers = self._first_array.searchsorted(positions, "right") - 1
         return completed_run(run, [self.shards[number].folder_features for number in numbers])
 
     def _fault(self, frame: bytes, position: int) -> CorruptRecordError:
@@ -248,7 +245,75 @@ class RecordTable(Generic[T]):
         return locate(error, shard.file.name, record, offset)
 
 
-@dataclass
+class _FilePool:
+    """Keeps a bounded number of files open for many threads.
+
+    It closes the least recently used idle file to make room, and waits if none is idle.
+    """
+
+    def __init__(self, files: Sequence[Input], limit: int) -> None:
+        self._files, self._limit = files, limit
+        self._opened: OrderedDict[int, RandomAccess] = OrderedDict()
+        self.start_afresh()
+        weakref.finalize(self, _close_all, self._opened)
+        _pools.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FilePool, (self._files, self._limit)
+
+    def start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._in_use: list[int] = []  # A file's number for each read that is under way.
+        _close_all(self._opened)
+
+    def read(
+        self, number: int, offsets: Sequence[int], sizes: Sequence[int]
+    ) -> tuple[list[bytes], _Version | None]:
+        """Some ranges of a file, and a local file's version once they were read."""
+        with self._lock:
+            while number not in self._opened:
+                if len(self._opened) < self._limit:
+                    self._opened[number] = self._files[number].open_random()
+                elif (idle := next((n for n in self._opened if n not in self._in_use), -1)) >= 0:
+                    self._opened.pop(idle).close()
+                else:
+                    self._changed.wait()
+            self._opened.move_to_end(number)
+            self._in_use.append(number)
+            file = self._opened[number]
+        try:
+            return file.read_many(offsets, sizes), file.version()
+        finally:
+            with self._lock:
+                self._in_use.remove(number)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Close every file, once its reads are over. Later reads open files again."""
+        with self._lock:
+            self._changed.wait_for(lambda: not self._in_use)
+            _close_all(self._opened)
+
+
+def _close_all(opened: dict[int, RandomAccess]) -> None:
+    while opened:
+        opened.popitem()[1].close()
+
+
+_pools: weakref.WeakSet[_FilePool] = weakref.WeakSet()
+
+
+def _reset_after_fork() -> None:
+    # The threads that held locks and handles do not exist in the child.
+    for pool in _pools:
+        pool.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
+
+
 class _IndexedFile:
     """Notices when a local file is no longer the one that was indexed.
 
@@ -256,49 +321,40 @@ class _IndexedFile:
     new version of the same size leads to a look at its checksums.
     """
 
-    file: Input
-    version: Version | None
-    size: int
-    digest: str | None
-    """From the manifest or the records' checksums. An index file alone gives none."""
-    refused: Version | None = None
+    def __init__(self, shard: Shard, max_record_bytes: int) -> None:
+        self._file = file = shard.file
+        if file.size() is None:
+            raise io.UnsupportedOperation(
+                f"{file.name!r} cannot seek, which random access needs: use a Reader"
+            )
+        self.version = self._version_now()  # First, so that a change during the indexing shows too.
+        self.size = file.size() or 0
+        self.bounds, self._digest = index_shard(shard, self.size, max_record_bytes)
+        self._refused: _Version | None = None
 
-    def confirm(self, version: Version) -> None:
+    def confirm(self, version: _Version) -> None:
         """Raises CorruptRecordError unless that version of the file holds the indexed records."""
-        if version == self.refused or not self._holds_records(version):
-            self.refused = version
+        if version == self._refused or not self._holds_records(version):
+            self._refused = version
             kind = TruncatedFileError if version[1] < self.size else CorruptRecordError
             cause = "the file has changed since it was indexed: open the dataset again"
-            raise kind(cause, path=self.file.name)
+            raise kind(cause, path=self._file.name)
         self.version = version
 
-    def _holds_records(self, version: Version) -> bool:
+    def _holds_records(self, version: _Version) -> bool:
         if self.version is None or version[1] != self.size:
             return False
-        if self.digest is None:
+        if self._digest is None:  # An index file alone gives none.
             return version[2] == self.version[2]
         with suppress(CorruptRecordError):
-            _, digest = find_frames(self.file, self.size, self.size)
+            _, digest = find_frames(self._file, self.size, self.size)
             # The contents were read by name, which may have led to a later version still.
-            return digest == self.digest and _version_of(self.file) == version
+            return digest == self._digest and self._version_now() == version
         return False
 
-
-def _version_of(file: Input) -> Version | None:
-    with closing(file.open_random()) as opened:
-        return opened.version()
-
-
-def _index(shard: Shard, plan: Plan) -> tuple[Bounds, _IndexedFile]:
-    file = shard.file
-    if file.size() is None:
-        raise io.UnsupportedOperation(
-            f"{file.name!r} cannot seek, which random access needs: use a Reader"
-        )
-    version = _version_of(file)  # First, so that a change during the indexing shows too.
-    size = file.size() or 0
-    bounds, digest = index_shard(shard, size, plan.options.max_record_bytes)
-    return bounds, _IndexedFile(file, version, size, digest)
+    def _version_now(self) -> _Version | None:
+        with closing(self._file.open_random()) as opened:
+            return opened.version()
 
 
 def _is_single(index: Any) -> bool:

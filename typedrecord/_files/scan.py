@@ -1,7 +1,5 @@
 """Drives the frame scanner over one stream, inflating it if need be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -56,6 +54,16 @@ class _MixedRun(FrameRun):
 def mixed_run(payloads: Payloads, locator: Callable[[Any, int], object]) -> FrameRun:
     """A run of records from anywhere. `locator` gives an error the place of the one in a row."""
     return _MixedRun(payloads, None, range(len(payloads)), 0, locator=locator)
+
+
+def count_records(events: Events) -> int:
+    """Raises the first fault."""
+    count = 0
+    for event in events:
+        if isinstance(event, Damage):
+            raise event.error
+        count += len(event or ())
+    return count
 
 
 def scan_input(file: Input, options: ScanOptions, offset: int = 0, record: int = 0) -> Events:

@@ -1,31 +1,33 @@
 """`ShardedWriter` and `commit_parts`, and dividing payloads among shards."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
+from typedrecord._files import T
 from typedrecord._files.outputs import FileOutput, RecordOutput
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
-from typedrecord._files.writer import BaseWriter, Packer, StoringOptions
-from typedrecord._models.schema import Schema
+from typedrecord._files.writer import BaseWriter, Packer, StoringOptions, WriterSchema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
-from typedrecord._records.codec import Codec, PackFeatures
+from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import stored_schema
 from typedrecord._sets.manifest import ShardEntry
-from typedrecord._sets.publishing import begin_set, commit
-from typedrecord._sets.receipts import PartLabel, begin_part, commit_receipts, leave_receipt
+from typedrecord._sets.publishing import (
+    PartLabel,
+    begin_part,
+    begin_set,
+    commit,
+    commit_receipts,
+    leave_receipt,
+)
 from typedrecord._sets.staging import NewSet, Part, Staging
 from typedrecord._storage.sources import PathLike, StorageOptions, location_of
 from typedrecord._wire.frames.compression import check_level, compression_for
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES, RecordDigest
 from typedrecord._wire.payloads import Payloads
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -199,25 +201,14 @@ class ShardedWriter(BaseWriter[T]):
 
     @overload
     def __init__(
-        self: ShardedWriter[dict[str, Any]],
+        self: "ShardedWriter[dict[str, Any]]",
         pattern: PathLike,
         schema: type[dict[Any, Any]],
         **options: Unpack[ShardingOptions],
     ) -> None: ...
     @overload
     def __init__(
-        self, pattern: PathLike, schema: type[T] | Codec[T], **options: Unpack[ShardingOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: ShardedWriter[Any],
-        pattern: PathLike,
-        schema: Schema,
-        **options: Unpack[ShardingOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, pattern: PathLike, schema: PackFeatures[T], **options: Unpack[ShardingOptions]
+        self, pattern: PathLike, schema: WriterSchema[T], **options: Unpack[ShardingOptions]
     ) -> None: ...
     def __init__(
         self,

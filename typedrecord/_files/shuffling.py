@@ -4,8 +4,6 @@ Each record gets a random key, and they are sorted by key. So the order depends 
 number of records alone, and not on their sizes, how they were given, or whether they fit in memory.
 """
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import operator

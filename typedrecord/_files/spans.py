@@ -1,20 +1,24 @@
 """Some or all of one file's records: how files are divided, and the one scan of what results."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
+from typing import Self
 
 import numpy as np
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
-from typedrecord._files.hopping import boundary_before, count_frames, stored_compression
-from typedrecord._files.indexes import index_shard, read_index
+from typedrecord._files.indexes import (
+    boundary_before,
+    count_frames,
+    index_shard,
+    read_index,
+    stored_compression,
+)
 from typedrecord._files.partitions import completed_run
-from typedrecord._files.scan import Events, ScanOptions, scan_input
+from typedrecord._files.scan import Events, ScanOptions, count_records, scan_input
 from typedrecord._sets.shards import Shard
 from typedrecord._storage.locations import Status, file_changed
 from typedrecord._wire.frames.compression import CompressedFileError
@@ -44,24 +48,33 @@ class Span:
     """What the file must still be, if its spans would otherwise overlap or leave a gap."""
 
     @classmethod
-    def whole(cls, shard: Shard) -> Span:
+    def whole(cls, shard: Shard) -> Self:
         return cls(shard, _ALL if shard.selection is None else shard.selection.records)
 
-    def narrowed(self, start: int, stop: int | None = None) -> Span:
+    def narrowed(self, start: int, stop: int | None = None) -> Self:
         """Its records from `start` to `stop`. It must not be divided by offsets."""
         return replace(self, records=self.records[start:stop])
 
     @property
     def is_held_to_digest(self) -> bool:
         """Whether scanning it would show that another file has taken the shard's place."""
-        reaches_end = self._has_last_record and self.offsets.stop == _END
+        reaches_end = self.records.stop >= self._total and self.offsets.stop == _END
         return self.shard.entry is not None and reaches_end
 
     @property
-    def _has_last_record(self) -> bool:
+    def _total(self) -> int:
+        """How many records the whole file is listed with, if it is."""
         selection, entry = self.shard.selection, self.shard.entry
-        total = selection.total if selection else entry.records if entry else _END
-        return self.records.stop >= total
+        return selection.total if selection else entry.records if entry else _END
+
+    @property
+    def declared_count(self) -> int | None:
+        """Its number of records by its metadata, with no look at the file."""
+        if self._total == _END or self.offsets != _ALL:
+            return None
+        return len(
+            range(self.records.start, min(self.records.stop, self._total), self.records.step)
+        )
 
     def listed_count(self) -> int | None:
         """Its number of records, if metadata or an index gives that without reading them."""
@@ -73,7 +86,7 @@ class Span:
         if entry is None:
             if not size or stored_compression(file, size) != "none":
                 return None
-            bounds = read_index(file, size, beside=self.shard.listed)
+            bounds = read_index(self.shard, size)
             return None if bounds is None else len(bounds) - 1
         # Only compression can fit so many records in so few bytes.
         is_dense = entry.records * OVERHEAD_BYTES > size or (size > 0 and not entry.records)
@@ -88,12 +101,7 @@ class Span:
         file, size = self.shard.file, self._whole_size()
         if self.shard.entry is None and size and stored_compression(file, size) == "none":
             return count_frames(file, size, options.max_record_bytes)
-        count = 0
-        for event in self.scan(replace(options, check_payloads=False)):
-            if isinstance(event, Damage):
-                raise event.error
-            count += len(event or ())
-        return count
+        return count_records(self.scan(replace(options, check_payloads=False)))
 
     def _whole_size(self) -> int | None:
         is_whole = self.records == self.offsets == _ALL
@@ -195,14 +203,11 @@ class Span:
         """The offset and number of the frame to scan from, and the tally of those before it."""
         if self.first_record is not None:
             return self.offsets.start, self.first_record, RecordDigest()
-        file, limit = self.shard.file, options.max_record_bytes
-        offset, tally = 0, RecordDigest()
-        if self.offsets.start:
-            offset, tally = boundary_before(file, file.size() or 0, limit, self.offsets.start)
-        elif self.records.start and self.records.step == 1 and options.may_be_plain:
-            offset, tally = boundary_before(
-                file, file.size() or 0, limit, record=self.records.start
-            )
+        file, offset, record = self.shard.file, self.offsets.start, self.records.start
+        if not offset and not (record and self.records.step == 1 and options.may_be_plain):
+            return 0, 0, RecordDigest()
+        size, limit = file.size() or 0, options.max_record_bytes
+        offset, tally = boundary_before(file, size, limit, offset or _END, record or _END)
         return offset, tally.records, tally
 
     def _trimmed(self, run: FrameRun) -> tuple[FrameRun, bool]:
@@ -215,7 +220,12 @@ class Span:
         wanted, first = self.records, run.records.start
         low = max(wanted.start - first, (wanted.start - first) % wanted.step)
         rows = slice(low, max(wanted.stop - first, 0), wanted.step)
-        return run.select(rows), run.records.stop >= wanted.stop and not self._has_last_record
+        return run.select(rows), wanted.stop <= run.records.stop and wanted.stop < self._total
+
+
+def scan_spans(spans: Sequence[Span], options: ScanOptions) -> Events:
+    for span in spans:
+        yield from span.scan(options)
 
 
 def share_of(shards: Sequence[Shard], reader: Place) -> tuple[list[Shard], Place]:

@@ -1,14 +1,13 @@
 """`Writer`, and what all writers share: packing records for an output."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Self, TypedDict, Unpack, overload
 
 from typedrecord._batches.inputs import Columns
 from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._errors import EncodeError, locate
+from typedrecord._files import T
 from typedrecord._files.outputs import Destination, GuardedOutput, Mode, RecordOutput, output_opener
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, positive
@@ -17,7 +16,7 @@ from typedrecord._records.resolve import stream_codec
 from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.payloads import Payloads
 
-T = TypeVar("T")
+WriterSchema = type[T] | Codec[T] | PackFeatures[T] | Schema
 
 
 class Packer(Generic[T]):
@@ -174,25 +173,14 @@ class Writer(BaseWriter[T]):
 
     @overload
     def __init__(
-        self: Writer[dict[str, Any]],
+        self: "Writer[dict[str, Any]]",
         destination: Destination,
         schema: type[dict[Any, Any]],
         **options: Unpack[WriterOptions],
     ) -> None: ...
     @overload
     def __init__(
-        self, destination: Destination, schema: type[T] | Codec[T], **options: Unpack[WriterOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: Writer[Any],
-        destination: Destination,
-        schema: Schema,
-        **options: Unpack[WriterOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, destination: Destination, schema: PackFeatures[T], **options: Unpack[WriterOptions]
+        self, destination: Destination, schema: WriterSchema[T], **options: Unpack[WriterOptions]
     ) -> None: ...
     def __init__(
         self,

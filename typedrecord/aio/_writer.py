@@ -1,16 +1,17 @@
 """`aio.Writer`."""
 
-from __future__ import annotations
-
 import asyncio
+import inspect
+import io
 import threading
 import weakref
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, Self, Unpack, overload
 
 from typedrecord._batches.inputs import Columns
+from typedrecord._files import T
 from typedrecord._files.outputs import (
     GATHER_BYTES,
     Destination,
@@ -20,18 +21,13 @@ from typedrecord._files.outputs import (
     output_opener,
     writer_is_closed,
 )
-from typedrecord._files.writer import Packer, WriterOptions
-from typedrecord._models.schema import Schema
+from typedrecord._files.writer import Packer, WriterOptions, WriterSchema
 from typedrecord._options import MAX_RECORD_BYTES
-from typedrecord._records.codec import Codec, PackFeatures
-from typedrecord._storage.objects import is_async
+from typedrecord._storage.objects import is_async, name_of
 from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES
 from typedrecord._wire.payloads import Payloads
-from typedrecord.aio._jobs import Lane
-from typedrecord.aio._streams import Outbox
-
-T = TypeVar("T")
+from typedrecord.aio._lane import Lane
 
 _Step = Callable[[GuardedOutput], None]
 
@@ -46,25 +42,14 @@ class Writer(Generic[T]):
 
     @overload
     def __init__(
-        self: Writer[dict[str, Any]],
+        self: "Writer[dict[str, Any]]",
         destination: Destination,
         schema: type[dict[Any, Any]],
         **options: Unpack[WriterOptions],
     ) -> None: ...
     @overload
     def __init__(
-        self, destination: Destination, schema: type[T] | Codec[T], **options: Unpack[WriterOptions]
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: Writer[Any],
-        destination: Destination,
-        schema: Schema,
-        **options: Unpack[WriterOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, destination: Destination, schema: PackFeatures[T], **options: Unpack[WriterOptions]
+        self, destination: Destination, schema: WriterSchema[T], **options: Unpack[WriterOptions]
     ) -> None: ...
     def __init__(
         self,
@@ -80,7 +65,7 @@ class Writer(Generic[T]):
     ) -> None:
         self._packer: Packer[T] = Packer(schema, max_record_bytes)
         self._name = destination_name(destination)
-        self._outbox = Outbox(destination) if is_async(destination, "write") else None
+        self._outbox = _Outbox(destination) if is_async(destination, "write") else None
         self._open_output = output_opener(
             self._outbox or destination,
             compression=compression,
@@ -208,6 +193,31 @@ class Writer(Generic[T]):
             return self._guard
 
 
+class _Outbox(io.BytesIO):
+    """A file that holds what is written until `send` passes it to the stream."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__()
+        self.name = name_of(stream)
+        self._stream = stream
+
+    async def send(self, *, flush: bool) -> None:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        if data:
+            await self._call("write", data)
+            await self._call("drain")
+        if flush:
+            await self._call("flush")
+
+    async def _call(self, method: str, *arguments: object) -> None:
+        if hasattr(self._stream, method):
+            result = getattr(self._stream, method)(*arguments)
+            if inspect.isawaitable(result):
+                await result
+
+
 def _empty(queue: deque[bytes | Payloads], guard: GuardedOutput) -> None:
     if taken := [queue.popleft() for _ in range(len(queue))]:
         with guard.storing() as output:
@@ -215,7 +225,7 @@ def _empty(queue: deque[bytes | Payloads], guard: GuardedOutput) -> None:
                 output.add_many(each) if isinstance(each, Payloads) else output.add(each)
 
 
-async def _send(stored: Awaitable[GuardedOutput], outbox: Outbox, *, flush: bool) -> None:
+async def _send(stored: Awaitable[GuardedOutput], outbox: _Outbox, *, flush: bool) -> None:
     guard = await stored
     try:
         await outbox.send(flush=flush)
@@ -224,7 +234,9 @@ async def _send(stored: Awaitable[GuardedOutput], outbox: Outbox, *, flush: bool
         raise
 
 
-def _hand_over(guard: GuardedOutput, queue: deque[bytes | Payloads], outbox: Outbox | None) -> None:
+def _hand_over(
+    guard: GuardedOutput, queue: deque[bytes | Payloads], outbox: _Outbox | None
+) -> None:
     """Give a writer that was never closed its last records, before it warns where they are."""
     if outbox is not None:
         outbox.close()  # No loop is at hand to send them, and the warning should say so.

@@ -1,7 +1,5 @@
 """Work that a cancelled caller must not cut short."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable
 from typing import Any
