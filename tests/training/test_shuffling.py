@@ -14,7 +14,7 @@ pytest.importorskip("torch")
 
 from tests.training.loaders import Loader, ids_of
 from typedrecord.torch import RecordDataset
-from typedrecord.torch._global_shuffle import Permutation
+from typedrecord.torch._shuffling import Permutation
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,9 @@
 """`RecordDataset`."""
 
-from __future__ import annotations
-
 import operator
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import torch
@@ -20,14 +19,16 @@ from typedrecord._records.codec import Codec, UnpackFeatures
 from typedrecord._records.resolve import required_schema
 from typedrecord._sets.shards import Source
 from typedrecord.torch import _trainers
-from typedrecord.torch._epochs import Bookmark, Epochs, Ordering
+from typedrecord.torch._epochs import Bookmark, Epochs, Ordering, digest_of
 from typedrecord.torch._progress import Progress
 from typedrecord.torch._ranks import Agreement, group_rank
-from typedrecord.torch._states import METHODS, States, StatesThroughSuper
 from typedrecord.torch._tensors import for_transport, tensors_of
 
 T = TypeVar("T")
 Record = TypeVar("Record")
+
+_STATE_VERSION = 1
+_STATE_METHODS = ("state_dict", "load_state_dict")
 
 
 class _Options(ReaderOptions, total=False):
@@ -41,7 +42,79 @@ class _Options(ReaderOptions, total=False):
     length: Length
 
 
-class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
+class _States:
+    def __init__(self, epochs: Epochs, progress: Progress, agreement: Agreement) -> None:
+        files = digest_of(epochs.identities)
+        self._fixed = {"version": _STATE_VERSION, "files": files, **asdict(epochs.ordering)}
+        self._progress, self._agreement = progress, agreement
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far this process has come in its pass, as a small dict of plain values.
+
+        Raises RuntimeError in the main process if a DataLoader's workers did the reading.
+        """
+        return self._fixed | vars(self._progress.current())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass finish the one in which `state` was saved.
+
+        Raises ValueError if it is no such state, or was saved with other files or options.
+        """
+        names = vars(Bookmark(0))
+        if isinstance(state, Mapping) and state.get("version", _STATE_VERSION) != _STATE_VERSION:
+            raise ValueError(f"a state of version {state['version']!r} needs a newer typedrecord")
+        if (
+            not isinstance(state, Mapping)
+            or any(name not in state for name in self._fixed)
+            or any(type(state.get(name)) is not int for name in names)
+            or not all(0 <= state[name] < 2**63 for name in names if name != "epoch")
+            or state["rank"] >= state["ranks"]
+            or state["yielded"] > state["read"]
+        ):
+            raise ValueError(
+                "this is not what a RecordDataset's state_dict returned. "
+                "The state of a StatefulDataLoader goes to that loader's load_state_dict"
+            )
+        if state["files"] != self._fixed["files"]:
+            raise ValueError(
+                "the state was saved with other files: their names, order or contents differ. "
+                "Restore the files, or start the epoch again without the state"
+            )
+        for name, value in self._fixed.items():
+            if state[name] != value:
+                option = "skipping by on_invalid or on_corrupt" if name == "skips_records" else name
+                raise ValueError(
+                    f"the state was saved with other options: {option} was {state[name]!r}, "
+                    f"and this dataset's is {value!r}"
+                )
+        self._agreement.check_epoch(state["epoch"], state["start"])
+        self._progress.load(Bookmark(**{name: state[name] for name in names}))
+
+
+class _StateMethods:
+    """Where `super()` ends up. A dataset that is not resumable has no `_states`, and says so."""
+
+    _states: _States
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._states.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._states.load_state_dict(state)
+
+
+class _StatesThroughSuper(ABCMeta):
+    """Lets a subclass that has both state methods reach the dataset's own through `super()`."""
+
+    def mro(cls) -> list[type]:
+        order = super().mro()
+        has_both = all(any(name in vars(each) for each in order) for name in _STATE_METHODS)
+        if has_both and _StateMethods not in order:
+            order.insert(-1, _StateMethods)
+        return order
+
+
+class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
     """Records or batches, divided over DataLoader workers and distributed ranks.
 
     Args:
@@ -77,7 +150,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
 
     @overload
     def __init__(
-        self: RecordDataset[dict[str, Any]],
+        self: "RecordDataset[dict[str, Any]]",
         source: Source,
         schema: type[BaseModel] | Schema,
         *,
@@ -119,7 +192,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
     ) -> None: ...
     @overload
     def __init__(
-        self: RecordDataset[Any],
+        self: "RecordDataset[Any]",
         source: Source,
         schema: Schema | UnpackFeatures[Any],
         *,
@@ -164,14 +237,21 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
         plan.check_schema()
         if not all(each.location for each in plan.sources.shards):
             raise TypeError("workers cannot share an open file: give its path or URL")
-        _check_options(self._ordering)
-        self._padding = _padding(reader, self._ordering, pad, length)
+        self._padding = None
+        if batch_size is not None:
+            batched = required_schema(reader.codec, "batch_size")
+            self._padding = Padding(batched, pad, length, reader.options.max_record_bytes)
+        elif pad != 0 or length is not None:
+            raise ValueError(
+                "pad and length need batch_size; for a DataLoader that makes the batches, use "
+                "collate_fn=functools.partial(collate, pad=..., length=...)"
+            )
         self._epochs = Epochs(reader, plan, self._ordering)
         self._progress = Progress()
         self._agreement = Agreement(self._epochs, self._progress, self._shard)
         if resumable or global_shuffle:
-            self._states = States(self._epochs, self._progress, self._agreement)
-            for name in METHODS:
+            self._states = _States(self._epochs, self._progress, self._agreement)
+            for name in _STATE_METHODS:
                 if not hasattr(type(self), name):
                     setattr(self, name, getattr(self._states, name))
         self._check_ranks()
@@ -195,7 +275,7 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
     else:
 
         def __getattr__(self, name):
-            if name in (*METHODS, "_states"):
+            if name in (*_STATE_METHODS, "_states"):
                 raise AttributeError("a state needs a RecordDataset with resumable=True")
             return object.__getattribute__(self, name)
 
@@ -307,33 +387,3 @@ class RecordDataset(IterableDataset[T], metaclass=StatesThroughSuper):
                 "are lost and repeated: give RecordDataset a seed, such as seed=0"
             )
         self._agreement.check(is_divided_later=is_divided_later)
-
-
-def _padding(
-    reader: SpanReader[Any], ordering: Ordering, pad: Pad, length: Length
-) -> Padding | None:
-    if ordering.batch_size is not None:
-        schema = required_schema(reader.codec, "batch_size")
-        return Padding(schema, pad, length, reader.options.max_record_bytes)
-    if pad != 0 or length is not None:
-        raise ValueError(
-            "pad and length need batch_size; for a DataLoader that makes the batches, use "
-            "collate_fn=functools.partial(collate, pad=..., length=...)"
-        )
-    return None
-
-
-def _check_options(ordering: Ordering) -> None:
-    if ordering.drop_remainder and ordering.batch_size is None:
-        raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
-    if ordering.even_batches and ordering.skips_records:
-        raise ValueError(
-            "even_batches cannot go with on_invalid or on_corrupt: "
-            "a skipped record would leave its rank short"
-        )
-    if ordering.global_shuffle and ordering.seed is None:
-        raise ValueError("global_shuffle needs a seed, which gives all ranks and workers one order")
-    if ordering.global_shuffle and (ordering.shuffle_buffer or ordering.interleave > 1):
-        raise ValueError(
-            "global_shuffle mixes all records by itself: leave out shuffle_buffer and interleave"
-        )

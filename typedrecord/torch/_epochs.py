@@ -1,29 +1,34 @@
 """The options that decide an epoch's order, and one worker's pass over its share of an epoch."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, islice, pairwise
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from typedrecord._batches.batcher import Batcher
 from typedrecord._batches.tables import Table
 from typedrecord._files.decoding import chained
 from typedrecord._files.plan import Plan
 from typedrecord._files.reader import SpanReader
+from typedrecord._files.record_table import RecordTable
 from typedrecord._files.scan import Events
 from typedrecord._files.spans import Place, Span, part_of, share_of
 from typedrecord._sets.shards import Shard, map_shards
-from typedrecord.torch._global_shuffle import Deal, Permutation, dealt_records, index_records
+from typedrecord._wire.frames.compression import CompressedFileError
 from typedrecord.torch._interleaving import unread_records
-from typedrecord.torch._shuffling import RecordBuffer, TableBuffer
+from typedrecord.torch._shuffling import Deal, Permutation, RecordBuffer, TableBuffer
 
+_MAX_OPEN_FILES = 64
+_BYTES_AT_ONCE = 1 << 23
+_LOCAL_RECORDS_AT_ONCE = 1 << 13
+_REMOTE_RECORDS_AT_ONCE = 64  # Each may take a request, and the first must wait for them all.
 _TAIL_BYTES = 8  # These hold a checksum, in a plain file and in a compressed one.
 
 
@@ -40,6 +45,21 @@ class Ordering:
     even_batches: bool
     skips_records: bool
     """Whether `on_invalid` or `on_corrupt` lets reading go on."""
+
+    def __post_init__(self) -> None:
+        if self.drop_remainder and self.batch_size is None:
+            raise ValueError("drop_remainder needs batch_size; a DataLoader has drop_last")
+        if self.even_batches and self.skips_records:
+            raise ValueError(
+                "even_batches cannot go with on_invalid or on_corrupt: "
+                "a skipped record would leave its rank short"
+            )
+        if self.global_shuffle and self.seed is None:
+            raise ValueError("global_shuffle needs a seed, to give ranks and workers one order")
+        if self.global_shuffle and (self.shuffle_buffer or self.interleave > 1):
+            raise ValueError(
+                "global_shuffle mixes all records itself: leave out shuffle_buffer and interleave"
+            )
 
     @property
     def shuffles(self) -> bool:
@@ -70,7 +90,7 @@ class Bookmark:
     def places(self) -> tuple[Place, Place]:
         return (self.rank, self.ranks), (self.worker, self.workers)
 
-    def at(self, rank: Place, worker: Place) -> Bookmark:
+    def at(self, rank: Place, worker: Place) -> Self:
         return replace(self, rank=rank[0], ranks=rank[1], worker=worker[0], workers=worker[1])
 
 
@@ -80,7 +100,15 @@ class Epochs:
     def __init__(self, reader: SpanReader[Any], plan: Plan, ordering: Ordering) -> None:
         self.reader, self.ordering = reader, ordering
         self._plan = plan = plan.pinned()  # So that no worker asks again.
-        self._table = index_records(reader, plan) if ordering.global_shuffle else None
+        try:
+            is_global = ordering.global_shuffle
+            self._table = RecordTable(reader, plan, _MAX_OPEN_FILES) if is_global else None
+        except CompressedFileError as error:
+            raise CompressedFileError(
+                "global_shuffle needs uncompressed files, and this one is compressed: "
+                "decompress it, or shuffle with shuffle_buffer and interleave",
+                path=error.path,
+            ) from None
         self._counts = plan.counts() if ordering.even_batches and self._table is None else None
 
     @cached_property
@@ -141,7 +169,7 @@ class Epochs:
         if ordering.skips_records:
             raise _no_length("on_invalid and on_corrupt may skip any number of records")
         if self._table is not None:
-            records = self._deal(mark).count()
+            records = self._deal(mark).count
         elif self._counts is not None:
             records = sum(self._counts) // mark.ranks
         elif size > 1:
@@ -161,46 +189,49 @@ class Epochs:
         The order is found first, as runs of payloads: those of the global permutation, or those of
         the worker's spans. Only then are they decoded, and last they go through any buffer.
         """
-        ordering, plan, size = self.ordering, self._plan, self.ordering.batch_size
+        ordering, size = self.ordering, self.ordering.batch_size
         reader = copy.copy(self.reader)  # To count this pass's skips.
-
-        def decoded(events: Events, size: int | None) -> Iterator[Any]:
-            if size is None:
-                return chained(reader.groups(plan, events=events))
-            batcher = Batcher(reader.codec, size, drop_remainder=False)
-            return map(Table.of, chained(reader.groups(plan, batcher, events=events)))
-
-        def in_order(events: Events, read: int) -> Iterator[tuple[Any, int]]:
-            for item in decoded(events, size):
-                read += item.size if size else 1
-                yield item, read + reader.faults.skipped
-
+        buffer: RecordBuffer | TableBuffer | None = None
         if self._table is not None:
-            order = Permutation(len(self._table), ordering.seed or 0, mark.epoch)
-            events = dealt_records(self._table, order, self._deal(mark), mark.places[1], mark.read)
-            items = in_order(events, mark.read)
+            events = self._dealt_records(self._table, mark)
         elif ordering.skips_records and mark.yielded:
             # Only decoding tells which records were skipped, so the pass is played again.
-            return islice(self.items(replace(mark, yielded=0, read=0)), mark.yielded, None)
+            yield from islice(self.items(replace(mark, yielded=0, read=0)), mark.yielded, None)
+            return
         else:
-            spans = self._spans(mark)
-            scan = partial(unread_records, plan, spans, ordering.interleave, mark.read)
+            spans, waiting = self._spans(mark), np.empty(0, np.int64)
             if capacity := ordering.shuffle_buffer:
                 seed = self._own_seed(mark)
                 buffer = TableBuffer(capacity, size, seed) if size else RecordBuffer(capacity, seed)
-                events = plan.events(spans, partial(scan, buffer.rehearse(mark.yielded, mark.read)))
-                shuffled = buffer.shuffle(decoded(events, buffer.block_size))
-                items = ((item, buffer.read) for item in shuffled)
-            else:
-                items = in_order(plan.events(spans, scan), mark.read)
-        if ordering.drop_remainder:
-            return (item for item in items if item[0].size == size)
-        return items
+                waiting = buffer.rehearse(mark.yielded, mark.read)
+            unread = unread_records(spans, reader.options, ordering.interleave, mark.read, waiting)
+            events = self._plan.events(spans, unread)
+
+        read, block_size = mark.read, buffer.block_size if buffer else size
+        batcher = Batcher(reader.codec, block_size, drop_remainder=False) if block_size else None
+        decoded = chained(reader.groups(self._plan, batcher, events=events))
+        items = map(Table.of, decoded) if size else decoded
+        for item in buffer.shuffle(items) if buffer else items:
+            read += item.size if size else 1
+            if not ordering.drop_remainder or item.size == size:
+                yield item, buffer.read if buffer else read + reader.faults.skipped
+
+    def _dealt_records(self, table: RecordTable[Any], mark: Bookmark) -> Events:
+        """What the worker has yet to read of the global permutation."""
+        order, deal = Permutation(len(table), self.ordering.seed or 0, mark.epoch), self._deal(mark)
+        most = _REMOTE_RECORDS_AT_ONCE if table.has_remote_files else _LOCAL_RECORDS_AT_ONCE
+        most = min(most, _BYTES_AT_ONCE // max(table.mean_frame_bytes(), 1))
+        read, size, most = mark.read, deal.size, max(most // deal.size, 1) * deal.size
+        while len(places := deal.places(mark.places[1], mark.loader_batch_size, read, read + size)):
+            yield from table.pick(order.at(places))
+            # The first batch comes at once. Later ones share the cost of a fetch.
+            read, size = read + size, min(4 * size, most)
+        # Not in a `finally`: this waits for reads, and the garbage collector may run inside one.
+        table.pool.close()
 
     def _deal(self, mark: Bookmark) -> Deal:
         size, even = self.ordering.batch_size or 1, self.ordering.even_batches
-        total = len(self._table or ())
-        return Deal(total, mark.start, size, mark.places[0], even, mark.loader_batch_size)
+        return Deal(len(self._table or ()), mark.start, size, mark.places[0], even)
 
     def _own_seed(self, mark: Bookmark) -> int:
         base = mark.drawn_seed if self.ordering.seed is None else self.ordering.seed

@@ -1,7 +1,5 @@
 """Where the next pass starts, and how far the present one has come."""
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import os

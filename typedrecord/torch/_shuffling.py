@@ -1,12 +1,12 @@
-"""Shuffle buffers, for records and for columns.
+"""The random orders, which must never change: one permutation of all records, or a buffer's.
 
 What a buffer draws depends on its seed and on how many records it is given, and never on what they
 hold. So a saved state needs only two counts. Drawing as often from the records' numbers shows which
 ones the buffer held, and those are read again.
 """
 
-from __future__ import annotations
-
+import hashlib
+import math
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -17,6 +17,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.tables import Table
+from typedrecord._files.record_table import Positions
+from typedrecord._files.spans import Place
+
+_ROUNDS = 8
+_LEAST_SIDE = 4  # A smaller grid has too few shifts to make all orders equally likely.
+_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))  # SplitMix64's.
+_HALF = np.uint64(32)
+
+
+class Permutation:
+    """An order of ``range(size)`` that the seed and the epoch fix. It is never stored.
+
+    This is a Feistel network. A number is split into a row and a column of a grid, and each round
+    shifts one of the two by a hash of the other. Every round can be undone, so no two numbers meet.
+    It uses only integer arithmetic and SHAKE-256, and no library's random generator, since
+    checkpoints rely on the order: it must never change.
+    """
+
+    def __init__(self, size: int, seed: int, epoch: int) -> None:
+        self._size = np.uint64(size)
+        rows = max(math.isqrt(size) + 1, _LEAST_SIDE)
+        self._sides = np.uint64(rows), np.uint64(max(-(-size // rows), _LEAST_SIDE))
+        keys = hashlib.shake_256(f"{seed} {epoch}".encode()).digest(8 * _ROUNDS)
+        self._keys = np.frombuffer(keys, "<u8").astype(np.uint64)
+
+    def at(self, places: Positions) -> Positions:
+        """The numbers that come at these places of the order."""
+        numbers = self._scramble(places.astype(np.uint64))
+        # The grid has a few cells too many. Going on from one of those leads back into range.
+        while len(outside := np.flatnonzero(numbers >= self._size)):
+            numbers[outside] = self._scramble(numbers[outside])
+        return numbers.astype(np.int64)
+
+    def _scramble(self, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        side, other_side = self._sides
+        moved, kept = np.divmod(numbers, other_side)
+        for key in self._keys:
+            moved += _hash_below(side, kept ^ key)
+            # Modulo `side`: a number that is already below it wraps round to a huge one.
+            moved, kept = kept, np.minimum(moved, moved - side)
+            side, other_side = other_side, side
+        scrambled: NDArray[np.uint64] = moved * other_side + kept
+        return scrambled
+
+
+def _hash_below(limit: np.uint64, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for multiplier in _MULTIPLIERS:
+        values ^= values >> _HALF
+        values *= multiplier
+    return (values >> _HALF) * limit >> _HALF
+
+
+class Deal:
+    """Which places of an epoch's order a rank reads.
+
+    In each round, the ranks take one batch each from `start` on. A last round may have too few
+    records for that. If `even`, it gives all ranks equally many.
+    """
+
+    def __init__(self, total: int, start: int, batch_size: int, rank: Place, even: bool) -> None:
+        self._total, self._start, (self._rank, self._ranks) = total, start, rank
+        self.size = size = min(batch_size, total + 1)
+        self._full_rounds, left = divmod(total - start, size * self._ranks)
+        each = left // self._ranks if even else size
+        self._last_batch = range(left)[self._rank * each :][:each]  # Its places in the short round.
+        self.count = self._full_rounds * size + len(self._last_batch)
+
+    def places(self, worker: Place, batches_a_turn: int, first: int, stop: int) -> Positions:
+        """Where a worker's records from `first` to `stop` come in the order, as far as it has any.
+
+        The rank's workers take its batches in turn, so many at a time.
+        """
+        size, turn_size = self.size, min(self.size * batches_a_turn, self._total + 1)
+        turns, in_turn = np.divmod(np.arange(first, stop, dtype=np.int64), turn_size)
+        in_rank = (turns * worker[1] + worker[0]) * turn_size + in_turn
+        rounds, rows = np.divmod(in_rank[in_rank < self.count], size)
+        in_round = np.where(rounds < self._full_rounds, self._rank * size, self._last_batch.start)
+        places: Positions = self._start + rounds * (size * self._ranks) + in_round + rows
+        return places
+
+    def start_after(self, read: int) -> int:
+        """The `start` that goes on from where every rank has read this many records."""
+        is_over = read > self._full_rounds * self.size
+        return self._total if is_over else self._start + read * self._ranks
 
 
 class RecordBuffer:
@@ -124,13 +208,10 @@ def _cut_again(tables: Iterator[Table], first_size: int, size: int) -> Iterator[
     held: list[Table] = []
     wanted = first_size
     for table in tables:
-        start = 0
-        while start < table.size:
-            stop = min(start + wanted, table.size)
-            held.append(table.rows(start, stop))
-            wanted, start = wanted - (stop - start), stop
-            if not wanted:
-                yield Table.join(held)
-                held, wanted = [], size
+        while table.size >= wanted:
+            yield Table.join([*held, table.rows(0, wanted)])
+            held, table, wanted = [], table.rows(wanted, table.size), size
+        held += [table] if table.size else []
+        wanted -= table.size
     if held:
         yield Table.join(held)

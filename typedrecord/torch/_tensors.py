@@ -1,7 +1,5 @@
 """Records or columns to padded tensors, and their way from a worker to the main process."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from typedrecord._batches.columns import offsets_of, ragged
 from typedrecord._batches.padding import Length, Pad, Padding
-from typedrecord._batches.ragged import offsets_of, ragged
 from typedrecord._batches.tables import Table, gather
 from typedrecord._errors import EncodeError, name_model
 from typedrecord._faults import Fault, each
@@ -136,7 +134,7 @@ def for_transport(item: Any) -> Any:
 
 
 class _Parcel(dict[Any, Any]):
-    def __copy__(self) -> _Parcel:  # DataLoader copies it, which would otherwise unpack it.
+    def __copy__(self) -> "_Parcel":  # DataLoader copies it, which would otherwise unpack it.
         return _Parcel(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

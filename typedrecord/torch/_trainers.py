@@ -5,8 +5,6 @@ still has its parent's callers. None of the libraries is imported. If a later ve
 recognised, the dataset acts as if the user had made the call.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from types import FrameType
