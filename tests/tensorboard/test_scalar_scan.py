@@ -9,7 +9,7 @@ from typedrecord import DecodeError
 from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.payloads import Payloads
 from typedrecord.tensorboard import Event
-from typedrecord.tensorboard._items import SCALARS, TENSORS, TEXTS, ScalarScan, TagFilter
+from typedrecord.tensorboard._items import ScalarScan, TagFilter
 
 SCALAR_PLUGIN = {"plugin_data": {"plugin_name": "scalars"}}
 
@@ -59,7 +59,9 @@ def parsed(tag_filter, payload):
 
 
 @settings(max_examples=300)
-@given(logs(), st.sampled_from([SCALARS, SCALARS, TENSORS, TEXTS]), st.sampled_from([None, {"a"}]))
+@given(
+    logs(), st.sampled_from(["scalars", "scalars", None, "text"]), st.sampled_from([None, {"a"}])
+)
 def test_the_shortcut_agrees_with_protobuf(payloads, kind, tags):
     reference = TagFilter("run", kind, tags)
     expected = [item for payload in payloads * 2 for item in parsed(reference, payload)]
@@ -74,5 +76,5 @@ def test_the_shortcut_agrees_with_protobuf(payloads, kind, tags):
 def test_only_the_first_event_of_each_template_is_declined():
     payloads = [event("a", form, step, 1.5, step) for step in range(3000) for form in FORMS[:2]]
     payloads.append(event("b", FORMS[0], 0, 1.5, 0))
-    parts = ScalarScan(TagFilter("run", SCALARS, None)).split(Payloads.join(payloads))
+    parts = ScalarScan(TagFilter("run", "scalars", None)).split(Payloads.join(payloads))
     assert [part for part in parts if isinstance(part, int)] == [0, 1, 6000]

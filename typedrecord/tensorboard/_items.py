@@ -1,7 +1,7 @@
 """What the summaries in an event hold, in either of their stored forms."""
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress, repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -20,6 +20,13 @@ V = TypeVar("V")
 
 # PyTorch adds this to the tag that its user gave.
 _TEXT_SUFFIX = "/text_summary"
+_TENSOR_FORMS = {
+    "scalars": "one real number",
+    "histograms": "rows of (left, right, count)",
+    "images": "a width, a height and encoded images",
+    "audio": "rows of (clip, label)",
+    "text": "strings",
+}
 
 # The byte that opens each field: its number and wire type.
 _WALL_TIME, _STEP, _SUMMARY, _FIRST_FIELD, _SIMPLE_VALUE = 0x09, 0x10, 0x2A, 0x0A, 0x15
@@ -47,31 +54,23 @@ class Item(NamedTuple, Generic[V]):
     value: V
 
 
-class Kind(NamedTuple, Generic[V]):
-    """How to find one kind of value. A summary can hold several, such as a batch of images."""
+class TagFilter:
+    """Picks one plugin's items, of chosen tags, out of one run's events.
 
-    plugin: str | None  # None takes the tensors of every plugin.
-    from_tensor: Callable[[NDArray[Any]], list[V]]
-    older_field: str = ""
-    from_older: Callable[[Any], V] | None = None
+    With no `plugin` it takes the tensors of every one, as they are.
+    """
 
-
-class TagFilter(Generic[V]):
-    """Picks the items of one kind, and of chosen tags, out of one run's events."""
-
-    def __init__(self, run: str, kind: Kind[V], tags: frozenset[str] | None) -> None:
-        self.run = run
-        self.kind = kind
-        if tags is not None and kind is TEXTS:
+    def __init__(self, run: str, plugin: str | None, tags: frozenset[str] | None) -> None:
+        if tags is not None and plugin == "text":
             tags |= {tag + _TEXT_SUFFIX for tag in tags}
-        self._tags = tags
+        self.run, self.plugin, self._tags = run, plugin, tags
         self._plugins: dict[str, str] = {}  # A tag's metadata may be on its first value only.
 
     def wants(self, tag: str) -> bool:
         return self._tags is None or tag in self._tags
 
-    def items_in(self, event: Event) -> list[Item[V]]:
-        """Raises DecodeError if a value does not have the form that its kind requires."""
+    def items_in(self, event: Event) -> list[Item[Any]]:
+        """Raises DecodeError if a value does not have the form that its plugin requires."""
         items = []
         for value in event.summary.value:
             tag = value.tag or value.node_name
@@ -82,60 +81,40 @@ class TagFilter(Generic[V]):
                 raise DecodeError(str(error), field=tag) from None
         return items
 
-    def _decode(self, tag: str, value: Summary.Value) -> list[V]:
-        kind, field = self.kind, value.WhichOneof("value")
-        if field == kind.older_field and kind.from_older is not None:
-            return [kind.from_older(getattr(value, field))]
-        if field not in ("tensor", None):
-            return []
-        if plugin := value.metadata.plugin_data.plugin_name:
-            self._plugins.setdefault(tag, plugin)
-        if field is None or kind.plugin not in (None, plugin or self._plugins.get(tag)):
-            return []
-        return kind.from_tensor(from_tensor_proto(value.tensor))
-
-
-def _scalar(tensor: NDArray[Any]) -> list[float]:
-    _require(tensor.size == 1 and tensor.dtype.kind in "biuf", "one real number", tensor)
-    return [float(tensor.item())]
-
-
-def _buckets(tensor: NDArray[Any]) -> list[NDArray[np.float64]]:
-    is_table = tensor.shape[1:] == (3,) and tensor.dtype.kind in "iuf"
-    _require(is_table, "rows of (left, right, count)", tensor)
-    return [tensor.astype(np.float64)]
-
-
-def _images(tensor: NDArray[Any]) -> list[bytes]:
-    is_list = tensor.ndim == 1 and len(tensor) >= 2 and tensor.dtype == object
-    _require(is_list, "a width, a height and encoded images", tensor)
-    return list(tensor[2:])
-
-
-def _clips(tensor: NDArray[Any]) -> list[bytes]:
-    if not tensor.size:
+    def _decode(self, tag: str, value: Summary.Value) -> list[Any]:
+        match self.plugin, value.WhichOneof("value"):
+            case "scalars", "simple_value":
+                return [value.simple_value]
+            case "histograms", "histo":
+                return [buckets_of(value.histo)]
+            case "images", "image":
+                return [value.image.encoded_image_string]
+            case "audio", "audio":
+                return [value.audio.encoded_audio_string]
+            case wanted, "tensor" | None as field:
+                if plugin := value.metadata.plugin_data.plugin_name:
+                    self._plugins.setdefault(tag, plugin)
+                if field and wanted in (None, plugin or self._plugins.get(tag)):
+                    tensor = from_tensor_proto(value.tensor)
+                    return _values_in(tensor, wanted) if wanted else [tensor]
         return []
-    _require(tensor.shape[1:] == (2,) and tensor.dtype == object, "rows of (clip, label)", tensor)
-    return list(tensor[:, 0])
 
 
-def _texts(tensor: NDArray[Any]) -> list[str]:
-    _require(tensor.dtype == object, "strings", tensor)
-    return [text.decode(errors="backslashreplace") for text in tensor.flat]
-
-
-def _require(holds: bool, expected: str, tensor: NDArray[Any]) -> None:
-    if not holds:
-        dtype = "string" if tensor.dtype == object else tensor.dtype
-        raise ValueError(f"expected {expected}, found a {dtype} tensor of shape {tensor.shape}")
-
-
-SCALARS: Kind[float] = Kind("scalars", _scalar, "simple_value", float)
-HISTOGRAMS = Kind("histograms", _buckets, "histo", buckets_of)
-IMAGES: Kind[bytes] = Kind("images", _images, "image", lambda old: old.encoded_image_string)
-AUDIO: Kind[bytes] = Kind("audio", _clips, "audio", lambda old: old.encoded_audio_string)
-TEXTS = Kind("text", _texts)
-TENSORS: Kind[NDArray[Any]] = Kind(None, lambda tensor: [tensor])
+def _values_in(tensor: NDArray[Any], plugin: str) -> list[Any]:
+    """A tensor can hold several, such as a batch of images."""
+    match plugin, tensor.dtype.kind, tensor.shape:
+        case "scalars", "b" | "i" | "u" | "f", _ if tensor.size == 1:
+            return [float(tensor.item())]
+        case "histograms", "i" | "u" | "f", (_, 3):
+            return [tensor.astype(np.float64)]
+        case "images", "O", (length,) if length >= 2:
+            return list(tensor[2:])
+        case "audio", kind, shape if not tensor.size or (kind, shape[1:]) == ("O", (2,)):
+            return list(tensor.ravel()[::2])
+        case "text", "O", _:
+            return [text.decode(errors="backslashreplace") for text in tensor.flat]
+    found = f"a {'string' if tensor.dtype == object else tensor.dtype} tensor"
+    raise ValueError(f"expected {_TENSOR_FORMS[plugin]}, found {found} of shape {tensor.shape}")
 
 
 class ScalarScan(dict[bytes, str | None]):
@@ -147,17 +126,17 @@ class ScalarScan(dict[bytes, str | None]):
     the event, which the caller then parses in the ordinary way.
     """
 
-    def __init__(self, tag_filter: TagFilter[Any]) -> None:
+    def __init__(self, tag_filter: TagFilter) -> None:
         super().__init__({b"": None})
         self.tag_filter = tag_filter
 
     def __missing__(self, template: bytes) -> None:
         """Learn the template, but decline this once so that the filter sees its metadata."""
-        tag, kind = _confirmed_tag(template.ljust(2 + template[1], b"\0")), self.tag_filter.kind
-        if tag is None or kind is TENSORS:  # A scalar in tensor form is a tensor too.
+        tag, wanted = _confirmed_tag(template.ljust(2 + template[1], b"\0")), self.tag_filter
+        if tag is None or wanted.plugin is None:  # A scalar in tensor form is a tensor too.
             self[template] = None
         else:
-            self[template] = tag if kind is SCALARS and self.tag_filter.wants(tag) else _UNWANTED
+            self[template] = tag if wanted.plugin == "scalars" and wanted.wants(tag) else _UNWANTED
 
     def split(self, payloads: Payloads) -> Iterator[Iterable[Item[Any]] | int]:
         """Yield, in order, stretches of finished items and the index of each declined payload."""
@@ -181,7 +160,7 @@ def _confirmed_tag(template: bytes) -> str | None:
     for blank in (_BLANK, _OTHER_BLANK):
         try:
             event = parse(Event, template.replace(_BLANK, blank, 1))
-            items = TagFilter("", SCALARS, None).items_in(event)
+            items = TagFilter("", "scalars", None).items_in(event)
         except DecodeError:
             return None
         if [item.value for item in items] != list(struct.unpack("<f", blank)):

@@ -93,6 +93,7 @@ def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
 
 
 def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Place]]:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
     if isinstance(value, BaseModel):
         hides = place.hides_input or value.model_config.get("hide_input_in_errors", False)
         own = _class(value.__class__, value.__pydantic_validator__)
@@ -109,9 +110,7 @@ def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Pl
         hidden = {name for one in fitting for name in one.hidden_in({**value}, place.keeps)}
         for key in (key for key in value if key not in hidden):
             yield from _leaves(_join(tag, str(_plain(key))), value[key], place)
-    elif _is_named_tuple(value) and (
-        hidden := _class(value.__class__).hidden_in(value, place.keeps)
-    ):
+    elif is_named_tuple and (hidden := _class(value.__class__).hidden_in(value, place.keeps)):
         shown = {at: value[at] for at, name in enumerate(value._fields) if name not in hidden}
         yield from _leaves(tag, shown, place)
     elif isinstance(value, list | tuple) and any(isinstance(v, BaseModel | str) for v in value):
@@ -131,13 +130,10 @@ def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
         summaries.add_scalar(summary, tag, value.total_seconds())
     elif isinstance(value, summaries.PLAIN_NUMBERS):
         summaries.add_scalar(summary, tag, value)
+    elif (numbers := summaries.as_numbers(value)).ndim:
+        summaries.add_histogram(summary, tag, numbers)
     else:
-        numbers = summaries.as_numbers(value)
-        (summaries.add_histogram if numbers.ndim else summaries.add_scalar)(summary, tag, numbers)
-
-
-def _is_named_tuple(value: object) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_fields")
+        summaries.add_scalar(summary, tag, numbers)
 
 
 def _plain(value: object) -> object:

@@ -26,8 +26,7 @@ from typedrecord._wire.frames.compression import Readable
 from typedrecord._wire.frames.frame import FOOTER_BYTES
 from typedrecord._wire.frames.scanner import Damage, FrameRun
 from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord.tensorboard import _items as kinds
-from typedrecord.tensorboard._items import Item, Kind, ScalarScan, TagFilter, V
+from typedrecord.tensorboard._items import Item, ScalarScan, TagFilter
 
 Tags = str | Iterable[str] | None
 
@@ -102,30 +101,30 @@ class EventReader:
 
     def scalars(self, tag: Tags = None) -> Iterator[Item[float]]:
         """Iterate over scalars. Raises as iterating over the reader does."""
-        return self._items(kinds.SCALARS, tag)
+        return self._items("scalars", tag)
 
     def histograms(self, tag: Tags = None) -> Iterator[Item[NDArray[np.float64]]]:
         """Iterate over histograms, as rows of (left, right, count). Raises as `scalars` does."""
-        return self._items(kinds.HISTOGRAMS, tag)
+        return self._items("histograms", tag)
 
     def images(self, tag: Tags = None) -> Iterator[Item[bytes]]:
         """Iterate over encoded images, one item for each of a batch. Raises as `scalars` does."""
-        return self._items(kinds.IMAGES, tag)
+        return self._items("images", tag)
 
     def audio(self, tag: Tags = None) -> Iterator[Item[bytes]]:
         """Iterate over WAV files, one item for each of a batch. Raises as `scalars` does."""
-        return self._items(kinds.AUDIO, tag)
+        return self._items("audio", tag)
 
     def texts(self, tag: Tags = None) -> Iterator[Item[str]]:
         """Iterate over texts, one item for each cell of a table. Raises as `scalars` does.
 
         The filter need not have the "/text_summary" that PyTorch adds to a tag.
         """
-        return self._items(kinds.TEXTS, tag)
+        return self._items("text", tag)
 
     def tensors(self, tag: Tags = None) -> Iterator[Item[NDArray[Any]]]:
         """Iterate over all values stored as tensors, of any plugin. Raises as `scalars` does."""
-        return self._items(kinds.TENSORS, tag)
+        return self._items(None, tag)
 
     def close(self) -> None:
         """Stop following, once the events so far are read. Any thread can call this."""
@@ -137,13 +136,13 @@ class EventReader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _items(self, kind: Kind[V], tag: Tags) -> Iterator[Item[V]]:
+    def _items(self, plugin: str | None, tag: Tags) -> Iterator[Item[Any]]:
         tags = None if tag is None else frozenset([tag] if isinstance(tag, str) else tag)
 
-        def stretches() -> Iterator[Iterable[Item[V]]]:
+        def stretches() -> Iterator[Iterable[Item[Any]]]:
             scans: dict[str, ScalarScan] = {}
             for run, chunk in self._chunks():
-                scan = scans.setdefault(run, ScalarScan(TagFilter(run, kind, tags)))
+                scan = scans.setdefault(run, ScalarScan(TagFilter(run, plugin, tags)))
                 for part in scan.split(chunk.payloads):
                     if not isinstance(part, int):
                         yield part
