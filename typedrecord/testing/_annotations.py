@@ -43,7 +43,7 @@ from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
 from typedrecord.testing._guessing import Hints
 from typedrecord.testing._instances import Build, Instances, Trace, remedy
-from typedrecord.testing._leaves import (
+from typedrecord.testing._values import (
     LONGEST_AXIS,
     ArrayMaker,
     Dimension,

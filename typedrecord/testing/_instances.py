@@ -17,8 +17,8 @@ from typedrecord._faults import Path, brief, spell
 from typedrecord._models.validation import explain
 from typedrecord._schema.nodes import EXTRA
 from typedrecord.testing._guessing import LARGEST_SIZE, Guesser, Rejected
-from typedrecord.testing._leaves import Dimension
 from typedrecord.testing._makers import Maker
+from typedrecord.testing._values import Dimension
 
 FieldValues = dict[str, Any]
 Build = Callable[[FieldValues], Any]

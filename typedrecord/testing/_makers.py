@@ -51,17 +51,17 @@ class Leaf(Maker):
         self._known, self._examples = list(edges), examples
 
     def _edges(self) -> list[Any]:
-        found = self._known[:]
+        found: list[Any] = []
 
-        def keep_looking(value: Any) -> bool:
+        def note(value: Any) -> bool:
             found.append(value)
-            return False
+            return False  # So that `find` goes through all its examples.
 
-        if not found:
+        if not self._known:
             sampling = settings(_SAMPLING, max_examples=self._examples, verbosity=Verbosity.quiet)
             with suppress(NoSuchExample, Unsatisfiable):
-                find(self.strategy, keep_looking, settings=sampling)
-        return found
+                find(self.strategy, note, settings=sampling)
+        return self._known or found
 
     def guess(self, guesser: Guesser) -> Any:
         return guesser.remember(guesser.sample(self))
