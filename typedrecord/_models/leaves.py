@@ -26,8 +26,8 @@ from typedrecord._schema.problems import Unstorable
 from typedrecord._types.aliases import ArrayHook, Sized
 from typedrecord._types.annotations import Unwrapped, annotated, dtype_of, unwrap_field
 from typedrecord._types.elements import ELEMENTS, element_for
-from typedrecord._types.elements.arrays import AnyArray, ImageBytes
 from typedrecord._types.elements.element import LENGTHS
+from typedrecord._types.elements.texts import AnyArray, ImageBytes
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, Via, sizes_in
 from typedrecord._wire.numbers import UINT64_MAX

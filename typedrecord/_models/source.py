@@ -8,7 +8,7 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import fields
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from typing import Any, Literal, cast, get_args, get_origin
 from zoneinfo import ZoneInfo
 
@@ -222,10 +222,13 @@ class _Module:
                 clock = self._value(value.replace(tzinfo=None))
                 fold = {"fold": 1} if value.fold else {}
                 return self._call(f"{clock}.replace", tzinfo=zone, **fold)
+            case date() | time():
+                return self._call(f"{self._name(type(value))}.fromisoformat", value.isoformat())
+            case timedelta():
+                units = {unit: getattr(value, unit) for unit in ("days", "seconds", "microseconds")}
+                return self._call(timedelta, **{unit: n for unit, n in units.items() if n})
         element = next(one for one in ELEMENTS.values() if isinstance(value, one.python_type))
-        owner, method, arguments, keywords = element.literal(value)
-        function = f"{self._name(owner)}.{method}" if method else owner
-        return self._call(function, *arguments, **keywords)
+        return self._call(element.python_type, str(value))
 
 
 def _quoted(text: str | bytes) -> str:

@@ -1,7 +1,5 @@
 """`Array` and the sized numbers: ordinary types to a type checker, with a hook for pydantic."""
 
-from __future__ import annotations
-
 import enum
 import operator
 from collections.abc import Callable, Mapping
@@ -91,12 +89,12 @@ class ArrayHook:
         # Pydantic applies `= Field(max_length=...)` before this hook, where we cannot see it. So
         # ask for a list's schema, and read the lengths from that.
         earlier = handler(list)
-        low, high = earlier.get("min_length"), earlier.get("max_length")
-        if low is None and high is None:
-            return schema
         lengths = {name: earlier[name] for name in ("min_length", "max_length") if name in earlier}
+        if not lengths:
+            return schema
+        check = TypeAdapter(Annotated[Any, Len(**lengths)]).validate_python
         return core_schema.no_info_after_validator_function(
-            _length_check(low, high), schema, metadata={"typedrecord_lengths": lengths}
+            check, schema, metadata={"typedrecord_lengths": lengths}
         )
 
     def __get_pydantic_json_schema__(
@@ -118,10 +116,6 @@ class ArrayHook:
 def is_array_schema(schema: Mapping[str, Any]) -> bool:
     """Whether a node of a core schema is the one that converts a value to an `Array`."""
     return schema["type"] == "lax-or-strict" and "typedrecord_dtype" in schema.get("metadata", ())
-
-
-def _length_check(low: int | None, high: int | None) -> Callable[[Any], Any]:
-    return TypeAdapter(Annotated[Any, Len(low or 0, high)]).validate_python
 
 
 def _validate(dtype: np.dtype[Any] | None, value: Any) -> NDArray[Any]:

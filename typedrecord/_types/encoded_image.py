@@ -1,7 +1,5 @@
 """`EncodedImage`."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any, Self
 

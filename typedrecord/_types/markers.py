@@ -1,7 +1,5 @@
 """What goes in `Annotated[...]` to say how a field is stored."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -29,9 +27,10 @@ class ArrayMarker(Marker):
     """A marker that only an array can have. All but `Shape` choose an encoding."""
 
 
-def _check_key(key: object) -> None:
-    if not isinstance(key, str):
-        raise SchemaError(f"a key is text, not {key!r}")
+def _check_keys(*keys: object) -> None:
+    for key in keys:
+        if not isinstance(key, str):
+            raise SchemaError(f"a key is text, not {key!r}")
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,12 @@ class Key(Marker):
     aliases: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        keys = [self.name, "" if self.join is None else self.join]
         for option in ("row_lengths",) if self.aliases is None else ("row_lengths", "aliases"):
             if not isinstance(given := getattr(self, option), list | tuple):
                 raise SchemaError(f"{option} is a list of keys, not {given!r}")
             object.__setattr__(self, option, tuple(given))  # `typing` hashes it.
-            keys += given
-        for key in keys:
-            _check_key(key)
+        join = "" if self.join is None else self.join
+        _check_keys(self.name, join, *self.row_lengths, *self.aliases or ())
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -96,7 +93,7 @@ class Shape(ArrayMarker):
                     "the name of an int field, or None if it varies, as in Shape(None, 3)"
                 )
         if key is not None:
-            _check_key(key)
+            _check_keys(key)
         given = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
         object.__setattr__(self, "dims", given)
         object.__setattr__(self, "key", key)
@@ -267,11 +264,8 @@ class Via(Marker):
         try:
             return handler(source)
         except PydanticSchemaGenerationError:
-            return self._schema_through_wire(source, handler)
-
-    def _schema_through_wire(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        """For a class that pydantic does not know: instances in Python, the wire type in JSON."""
-        parts = unwrap(source)
+            parts = unwrap(source)
+        # Pydantic does not know the class. It takes instances in Python, and the wire type in JSON.
         classes = tuple(getattr(option, "__origin__", option) for option in parts.options)
         wire = handler.generate_schema(self.wire_type)
         schema = core_schema.json_or_python_schema(

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from typedrecord._types.elements import arrays, numbers, texts, times
-from typedrecord._types.elements.element import Convert, Element
+from typedrecord._types.elements import numbers, texts, times
+from typedrecord._types.elements.element import Element
 
-__all__ = ["ELEMENTS", "Convert", "Element", "element_for"]
+__all__ = ["ELEMENTS", "Element", "element_for"]
 
 # Each class in these files that gives itself a `name` is an element.
 ELEMENTS: dict[str, Element] = {
     cls.name: cls()
-    for file in (numbers, texts, times, arrays)
+    for file in (numbers, texts, times)
     for cls in vars(file).values()
     if isinstance(cls, type) and issubclass(cls, Element) and "name" in vars(cls)
 }

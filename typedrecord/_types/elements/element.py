@@ -1,10 +1,8 @@
 """`Element`: everything that the package knows about one scalar type."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,17 +23,8 @@ TEXT_CHANGES = ("strip_whitespace", "to_lower", "to_upper")
 NUMERIC = (*BOUNDS, "multiple_of")
 
 
-class Call(NamedTuple):
-    """A value in generated source: ``owner.method(*arguments, **keywords)``."""
-
-    owner: type
-    method: str = ""
-    arguments: tuple[Any, ...] = ()
-    keywords: Mapping[str, Any] = {}
-
-
 class Element:
-    """One scalar type: how it is checked, stored, shown in a table and written in source.
+    """One scalar type: how it is checked, stored and shown in a table.
 
     A value has three forms: the user's *object*; a *plain* bool, int, float, str or bytes; and a
     *wire* value of the feature's kind. For a Float64 these are a float, that float, and its 8
@@ -168,10 +157,6 @@ class Element:
     def parse(self, word: str) -> Any:
         """Return the plain value of a table's cell. This is the reverse of `spell`."""
         return word if self.text else self.store(self._adapter.validate_strings(word))
-
-    def literal(self, value: Any) -> Call:
-        """How source spells an object that is not one of Python's own literals."""
-        return Call(self.python_type, "", (str(value),))
 
     @functools.cached_property
     def _adapter(self) -> TypeAdapter[Any]:

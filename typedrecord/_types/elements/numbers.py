@@ -1,7 +1,5 @@
 """Integers, bools and floats."""
 
-from __future__ import annotations
-
 import json
 import math
 import operator
@@ -14,17 +12,8 @@ import numpy as np
 from typedrecord._faults import Fault, brief
 from typedrecord._types import aliases
 from typedrecord._types.elements.element import BOUNDS, NUMERIC, Element, Require, instance
+from typedrecord._wire import numbers as wire
 from typedrecord._wire.examples.slots import Kind
-from typedrecord._wire.numbers import (
-    INT64_MAX,
-    INT64_MIN,
-    UINT64_MAX,
-    all_between,
-    shortest_float32,
-    to_float32,
-    to_int64,
-    to_uint64,
-)
 
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
@@ -41,11 +30,12 @@ class Ordered(Element):
     def check_column(self, values: Any, limits: Mapping[str, Any], require: Require) -> None:
         if not limits.get("allow_inf_nan", True):
             require(np.isfinite(values))
-        if limits.keys().isdisjoint(BOUNDS) or all_between(values, *self.range_inside(limits)):
+        bounds = [name for name in BOUNDS if name in limits]
+        if not bounds or wire.all_between(values, *self.range_inside(limits)):
             return
         # In float64, or NumPy would round the bound as well.
         exact = values.astype(np.float64) if values.dtype == np.float32 else values
-        for name in filter(limits.__contains__, BOUNDS):
+        for name in bounds:
             require(getattr(operator, name)(exact, limits[name]))
 
     def range_inside(self, limits: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -68,11 +58,11 @@ def _just_past(bound: float, step: int) -> float:
 
 class Int(Ordered):
     name, python_type, kind, dtype = "int", int, "int64", "int64"
-    constraints, span, as_is, notation = NUMERIC, (INT64_MIN, INT64_MAX), True, "whole"
+    constraints, span, as_is, notation = NUMERIC, (wire.INT64_MIN, wire.INT64_MAX), True, "whole"
 
     def store(self, value: Any) -> int:
         try:
-            return to_int64(int(instance(value, _INTEGERS, "int")))
+            return wire.to_int64(int(instance(value, _INTEGERS, "int")))
         except ValueError as error:
             raise Fault(str(error)).advising(_WIDER_INTEGERS) from None
 
@@ -82,13 +72,13 @@ class Int(Ordered):
 
 class UInt64(Int):
     name, annotation, dtype = "uint64", aliases.UInt64, "uint64"
-    span, as_is, is_cast = (0, UINT64_MAX), False, True
+    span, as_is, is_cast = (0, wire.UINT64_MAX), False, True
 
     def store(self, value: Any) -> int:
-        return to_uint64(int(instance(value, _INTEGERS, "int")))
+        return wire.to_uint64(int(instance(value, _INTEGERS, "int")))
 
     def to_wire(self, plain: int) -> int:
-        return plain - 2**64 if plain > INT64_MAX else plain
+        return plain - 2**64 if plain > wire.INT64_MAX else plain
 
     def from_wire(self, value: int) -> int:
         return value % 2**64
@@ -102,21 +92,15 @@ class UInt64(Int):
 
 class Bool(Ordered):
     name, python_type, kind, dtype, notation = "bool", bool, "int64", "bool", "truth"
-    is_cast = True
+    is_cast, to_wire = True, int
 
     def store(self, value: Any) -> bool:
         return bool(instance(value, (bool, np.bool_), "bool"))
 
-    def to_wire(self, plain: bool) -> int:
-        return int(plain)
-
     def from_wire(self, value: int) -> bool:
         if value not in (0, 1):
-            raise Fault(
-                f"{value} is not a bool, which is stored as 0 or 1",
-                rule="bool_parsing",
-                input=value,
-            )
+            cause = f"{value} is not a bool, which is stored as 0 or 1"
+            raise Fault(cause, rule="bool_parsing", input=value)
         return value == 1
 
     def column_from_wire(self, values: Any, require: Require) -> Any:
@@ -137,6 +121,11 @@ def _as_double(value: Any) -> float:
     return float(value)
 
 
+def spell_float(value: float) -> float | str:
+    """JSON has no NaN or infinity, so those become text."""
+    return value if math.isfinite(value) else json.dumps(value)
+
+
 class Float(Ordered):
     """A bare `float`: a float32 for other readers, and a companion for the digits that it lacks."""
 
@@ -144,16 +133,11 @@ class Float(Ordered):
     kind: Kind = "float"
     has_companion = True
     constraints, as_is, notation = (*NUMERIC, "allow_inf_nan"), True, "number"
+    store_bound, spell = float, staticmethod(spell_float)
 
     def store(self, value: Any) -> float:
-        to_float32(instance(value, _REALS, "float"))  # It refuses what would overflow.
+        wire.to_float32(instance(value, _REALS, "float"))  # It refuses what would overflow.
         return _as_double(value)
-
-    def store_bound(self, bound: Any) -> Any:
-        return float(bound)
-
-    def spell(self, plain: float) -> float | str:
-        return spell_float(plain)
 
 
 class Unrounded(Fault):
@@ -165,7 +149,9 @@ class Float32(Float):
     has_companion = False
 
     def store(self, value: Any) -> float:
-        if (rounded := to_float32(instance(value, _REALS, "float"))) != value and value == value:
+        if (
+            rounded := wire.to_float32(instance(value, _REALS, "float"))
+        ) != value and value == value:
             raise Unrounded(
                 f"{brief(value)} would read back as {rounded!r}. A Float32 is rounded when it is "
                 "validated: build the model again, or use validate_assignment=True"
@@ -173,16 +159,13 @@ class Float32(Float):
         return rounded
 
     def spell(self, plain: float) -> float | str:
-        return spell_float(shortest_float32(plain))
+        return spell_float(wire.shortest_float32(plain))
 
 
 class Float64(Float):
     name, annotation, kind, has_companion = "float64", aliases.Float64, "bytes", False
     meaning, width, as_is, is_cast = "float64", 8, False, True
-    store = staticmethod(_as_double)
-
-    def to_wire(self, plain: float) -> bytes:
-        return _DOUBLE.pack(plain)
+    store, to_wire = staticmethod(_as_double), _DOUBLE.pack
 
     def from_wire(self, value: bytes) -> Any:
         if len(value) != 8:
@@ -194,8 +177,3 @@ class Float64(Float):
 
     def column_to_wire(self, values: Any) -> Any:
         return np.ascontiguousarray(values, "<f8").view(np.uint8)
-
-
-def spell_float(value: float) -> float | str:
-    """JSON has no NaN or infinity, so those become text."""
-    return value if math.isfinite(value) else json.dumps(value)

@@ -1,30 +1,31 @@
-"""Text and bytes, and the types that are stored as their text."""
-
-from __future__ import annotations
+"""Text and bytes, and the types that are stored as those."""
 
 import base64
 import decimal
 import json
 import pathlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import InstanceOf
 
-from typedrecord._faults import Fault, brief
+from typedrecord._faults import Fault, brief, unexpected
 from typedrecord._types.aliases import Sized
 from typedrecord._types.elements.element import (
     LENGTHS,
     NUMERIC,
     TEXT_CHANGES,
-    Convert,
     Element,
     Notation,
     Require,
     instance,
 )
+from typedrecord._types.encoded_image import EncodedImage
+from typedrecord._wire.tensors import parse_tensor, serialize_tensor
 
 
 def store_text(value: Any) -> str:
@@ -117,5 +118,43 @@ class Path(Textual):
     def store(self, value: Any) -> str:
         return store_text(str(instance(value, pathlib.PurePath, "Path")))
 
-    def loader(self, annotation: Any) -> Convert:
+    def loader(self, annotation: Any) -> Callable[[str], Any]:
         return partial(_from_text, annotation)
+
+
+class AnyArray(Element):
+    """An annotation that names no dtype. A serialized tensor holds its own dtype and shape."""
+
+    name, python_type, kind, dtype = "ndarray", np.ndarray, "bytes", "object"
+    annotation: Any = InstanceOf[np.ndarray]
+    notation, holds_array, is_opaque = "bytes", True, True
+    spell = Bytes.spell
+
+    def store(self, value: Any) -> bytes:
+        if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+            raise unexpected("an array", value)
+        return serialize_tensor(_of_numbers(value))
+
+    def load(self, plain: bytes) -> NDArray[Any]:
+        # Such a field declares no size to hold a record to, so the tensor may not expand.
+        return _of_numbers(parse_tensor(plain, may_fill=False))
+
+
+def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG" or not array.dtype.isnative:
+        raise Fault(
+            f"an np.ndarray field holds NumPy's own bools and numbers, not {array.dtype}: "
+            "declare Array[dtype], a list, or a Via"
+        )
+    return array
+
+
+class ImageBytes(Bytes):
+    """An image file that is kept as it is."""
+
+    name, as_is, holds_array, is_opaque = "encoded_image", False, True, True
+    python_type: Any = EncodedImage
+    load = staticmethod(EncodedImage)
+
+    def store(self, value: Any) -> bytes:
+        return bytes(value if isinstance(value, EncodedImage) else EncodedImage(value))

@@ -1,10 +1,8 @@
 """Dates, times and durations. Each is stored as a count of days or microseconds."""
 
-from __future__ import annotations
-
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -12,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 
 from typedrecord._faults import Fault, brief, unexpected
-from typedrecord._types.elements.element import BOUNDS, Call, Require, instance
+from typedrecord._types.elements.element import BOUNDS, Require, instance
 from typedrecord._types.elements.numbers import Ordered
 from typedrecord._wire.examples.companions import UTC_ZONE, ZONE_TEXT, Zoned, zoned
 from typedrecord._wire.numbers import INT64_MAX, all_between
@@ -20,6 +18,8 @@ from typedrecord._wire.numbers import INT64_MAX, all_between
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _NAIVE_EPOCH.replace(tzinfo=UTC)
+_FIRST_MOMENT = (datetime.min - _NAIVE_EPOCH) // _MICROSECOND
+_LAST_MOMENT = (datetime.max - _NAIVE_EPOCH) // _MICROSECOND
 BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 # Python's parser takes 20240131, and any character in place of the T, so it would read many a long
 # number as a date. This pattern rules those out.
@@ -27,17 +27,11 @@ _STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)
 
 
 class _Counted(Ordered):
-    """A subclass makes an object `from_count`, and `from_word` for a table's cell."""
-
     kind, constraints = "int64", BOUNDS
     span: tuple[int, int]
     unit: str  # What the count is of, for a message.
-
-    def from_count(self, count: int) -> Any:
-        raise NotImplementedError
-
-    def from_word(self, word: str) -> Any:
-        raise NotImplementedError
+    from_count: Callable[[int], Any]
+    from_word: Callable[[str], Any]  # Makes the object of a table's cell.
 
     def load(self, plain: int) -> Any:
         if not self.span[0] <= plain <= self.span[1]:
@@ -57,9 +51,6 @@ class _Counted(Ordered):
         if BEYOND_MICROSECONDS.search(word):
             raise Fault(f"{brief(word)} has nanoseconds, and microseconds are stored")
         return self.store(self.from_word(word))
-
-    def literal(self, value: Any) -> Call:
-        return Call(self.python_type, "fromisoformat", (value.isoformat(),))
 
 
 def _microseconds(delta: timedelta, value: Any) -> int:
@@ -137,10 +128,7 @@ class Datetime(_Counted):
     """The count is in UTC, and a naive time's as if it were. A plain value may be `Zoned`."""
 
     name, python_type, dtype = "datetime", datetime, "datetime64[us]"
-    span = (
-        (datetime.min - _NAIVE_EPOCH) // _MICROSECOND,
-        (datetime.max - _NAIVE_EPOCH) // _MICROSECOND,
-    )
+    span = (_FIRST_MOMENT, _LAST_MOMENT)
     unit, example = "in microseconds since 1970", "a time such as 2024-01-31T09:30:00Z"
     arrow: tuple[str, ...] = ("timestamp", "us", "UTC")
     has_zone = has_companion = True
@@ -261,7 +249,3 @@ class Timedelta(_Counted):
 
     def spell(self, plain: int) -> Any:
         return self._adapter.dump_python(self.load(plain), mode="json")
-
-    def literal(self, value: Any) -> Call:
-        units = {unit: getattr(value, unit) for unit in ("days", "seconds", "microseconds")}
-        return Call(timedelta, keywords={unit: count for unit, count in units.items() if count})
