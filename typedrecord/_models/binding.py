@@ -5,11 +5,9 @@ of the exact type that strict mode wants. Both raise `Fault` or `ValueError`, at
 fault unless they are given a `Collector`.
 """
 
-from __future__ import annotations
-
 import enum
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,8 +15,8 @@ import numpy as np
 from typedrecord._faults import HOLE, Entry, Fault, Path, Step, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._types.markers import check_image_shape, check_shape
+from typedrecord._types.elements.element import Convert
+from typedrecord._types.markers import check_shape
 from typedrecord._wire.examples.companions import Zoned
 from typedrecord._wire.numbers import to_float32
 
@@ -27,15 +25,13 @@ Location = Sequence[str | int]
 
 class Binding:
     node: nodes.Node
-    parts: Sequence[Binding] = ()  # The bindings directly inside it.
+    lower: Convert
+    parts: Sequence["Binding"] = ()  # The bindings directly inside it.
     hides_input = False  # Whether it is JSON that may hold a class with hide_input_in_errors.
     lifts = True  # False where `lift` changes nothing, so that callers can skip it.
     as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
     needs_lax = False  # True if strict mode would refuse what `lift` gives.
     reads_back = True  # False if `lower` need not check that the value would come back.
-
-    def lower(self, value: Any) -> Any:
-        raise NotImplementedError
 
     def lift(self, plain: Any) -> Any:
         return plain
@@ -74,16 +70,16 @@ def bindings_in(binding: Binding) -> Iterator[Binding]:
 
 
 class ScalarBinding(Binding):
+    """`store` stands in for the element's own, where a field checks or rounds more than that."""
+
     node: nodes.Scalar
 
-    def __init__(self, node: nodes.Scalar, load: Callable[[Any], Any] | None = None) -> None:
-        self.node, self.load = node, load
-        self._store = node.stored_as.store
+    def __init__(
+        self, node: nodes.Scalar, load: Convert | None = None, store: Convert | None = None
+    ) -> None:
+        self.node, self.load, self.lower = node, load, store or node.stored_as.store
         self.lifts = load is not None
-        self.as_is = node.stored_as.as_is
-
-    def lower(self, value: Any) -> Any:
-        return self._store(value)
+        self.as_is = node.stored_as.as_is and store is None
 
     def lift(self, plain: Any) -> Any:
         return self.load(plain) if self.load else plain
@@ -92,25 +88,21 @@ class ScalarBinding(Binding):
         return {False: False, True: True} if self.node.stored_as.python_type is bool else {}
 
 
-class RoundingBinding(ScalarBinding):
-    """A `Float32` that the model may not have rounded, as when an override asks for it."""
-
-    def __init__(self, node: nodes.Scalar) -> None:
-        super().__init__(node)
-        self.as_is = False
-
-    def lower(self, value: Any) -> Any:
-        return to_float32(value if type(value) is float else ELEMENTS["float"].store(value))
+RoundingBinding = ScalarBinding
 
 
-class EncodedImageBinding(ScalarBinding):
-    """An `EncodedImage`. Lifting leaves the bytes alone, since validation makes the object."""
+def store_rounded(value: Any) -> float:
+    """For a `Float32` that the model may not have rounded, as when an override asks for it."""
+    return to_float32(value if type(value) is float else ELEMENTS["float"].store(value))
 
-    def lower(self, value: Any) -> Any:
-        image = value if isinstance(value, EncodedImage) else EncodedImage(value)
-        if (dims := self.node.constraints.shape) is not None:
-            check_image_shape(image, dims)
-        return self._store(image)
+
+def store_member(store: Convert, load: Convert, holds_values: bool, value: Any) -> Any:
+    """For an Enum or a Literal. A field `holds_values` under `use_enum_values`."""
+    plain = store(value.value if isinstance(value, enum.Enum) else value)
+    option = load(plain)
+    if (read_back := plain if holds_values else option) != value:
+        raise Fault(f"{brief(value)} would read back as {read_back!r}: give the field that value")
+    return plain
 
 
 class ChoiceBinding(Binding):
@@ -119,15 +111,11 @@ class ChoiceBinding(Binding):
     node: nodes.Scalar
 
     def __init__(self, node: nodes.Scalar, options: Mapping[Any, Any], holds_values: bool) -> None:
-        self.node, self.options = node, options
-        self._holds_values = holds_values  # Under `use_enum_values`.
+        self.node, self.options, self._holds_values = node, options, holds_values
         self._store = node.stored_as.store
 
     def lower(self, value: Any) -> Any:
-        plain = self._store(value.value if isinstance(value, enum.Enum) else value)
-        option = self.lift(plain)
-        _check_held(plain if self._holds_values else option, value)
-        return plain
+        return store_member(self._store, self.lift, self._holds_values, value)
 
     def lift(self, plain: Any) -> Any:
         if plain not in self.options:
@@ -144,38 +132,11 @@ class ChoiceBinding(Binding):
 class NamesBinding(ChoiceBinding):
     """An Enum that is stored by its members' names."""
 
-    def __init__(self, members: Sequence[enum.Enum], holds_values: bool) -> None:
-        options = {member.name: member for member in members}
-        super().__init__(nodes.Scalar("str", choices=tuple(options)), options, holds_values)
-
     def lower(self, value: Any) -> Any:
         for name, member in self.options.items():
             if member.value == value if self._holds_values else member is value:
                 return name
         raise unexpected(f"one of {brief(list(self.options.values()))}", value)
-
-
-def _check_held(read_back: Any, value: Any) -> None:
-    if read_back != value:
-        raise Fault(f"{brief(value)} would read back as {read_back!r}: give the field that value")
-
-
-class OpenEnumBinding(Binding):
-    """An Enum whose values cannot be listed: a large Flag, or one that makes up members."""
-
-    node: nodes.Scalar
-
-    def __init__(self, kind: type[enum.Enum], element: str, holds_values: bool) -> None:
-        self.kind, self.node = kind, nodes.Scalar(element)
-        self._holds_values = holds_values
-
-    def lower(self, value: Any) -> Any:
-        plain = self.node.stored_as.store(value.value if isinstance(value, enum.Enum) else value)
-        _check_held(plain if self._holds_values else self.kind(plain), value)
-        return plain
-
-    def lift(self, plain: Any) -> Any:
-        return self.kind(plain)
 
 
 class TensorBinding(Binding):
@@ -210,8 +171,7 @@ class ArrayStepsBinding(Binding):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, whole: TensorBinding) -> None:
-        self.node, self.array = node, whole.node
-        self._whole = whole
+        self.node, self.array, self._whole = node, whole.node, whole
         self._empty = (0, *(dim or 0 for dim in whole.node.shape[1:]))
 
     def lower(self, value: Any) -> Any:
@@ -247,12 +207,11 @@ class CollectionBinding(Composite):
     node: nodes.Many | nodes.Fixed
 
     def __init__(self, node: nodes.Many | nodes.Fixed, container: type, item: Binding) -> None:
-        self.node, self.container, self.item = node, container, item
+        self.node, self.container, self.item, self.parts = node, container, item, [item]
         self.lifts = container is not list or item.lifts
         self.as_is = container is list and item.as_is
         self.needs_lax = container is deque
         self._unordered = container in (set, frozenset)
-        self.parts = [item]
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         accepted: Any = (set, frozenset) if self._unordered else self.container
@@ -282,10 +241,9 @@ class DictBinding(Composite):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, keys: Binding, values: Binding, declared: type) -> None:
-        self.node, self.keys, self.values = node, keys, values
+        self.node, self.keys, self.values, self.parts = node, keys, values, [keys, values]
         self.has_factory = declared is defaultdict
         self.needs_lax = declared.__module__ == "collections"
-        self.parts = [keys, values]
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         if not isinstance(value, Mapping):
@@ -311,9 +269,7 @@ class DictBinding(Composite):
         return [Entry(location[0]), *self.values.trace(location[1:])] if location else []
 
 
-def _each(
-    convert: Callable[[Any], Any], values: Iterable[Any], found: Collector | None, keys: Any = None
-) -> list[Any]:
+def _each(convert: Convert, values: Any, found: Collector | None, keys: Any = None) -> Any:
     """Convert the items of a list, or the values that a dict has under these `keys`."""
     if found:
         return [found.attempt(convert, one, _step(at, keys)) for at, one in enumerate(values)]
@@ -333,14 +289,13 @@ def _has_hole(items: list[Any]) -> bool:
 
 
 class MaybeBinding(Composite):
-    node: nodes.Maybe
-    absent: object = None  # The object that is stored as None.
+    """`absent` is the object that is stored as None."""
 
-    def __init__(self, item: Binding) -> None:
-        self.node = nodes.Maybe(item.node)
-        self.item = item
-        self.lifts = item.lifts
-        self.parts = [item]
+    node: nodes.Maybe
+
+    def __init__(self, item: Binding, absent: object = None) -> None:
+        self.node, self.item, self.absent, self.parts = nodes.Maybe(item.node), item, absent, [item]
+        self.lifts = item.lifts or absent is not None
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         if value is self.absent:

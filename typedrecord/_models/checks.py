@@ -22,16 +22,8 @@ import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
 from typedrecord._models import binding as b
-from typedrecord._models import structs
-from typedrecord._models.core_schemas import (
-    Node,
-    fields_of,
-    function_of,
-    nodes_in,
-    rewritten,
-    split,
-    validator_for,
-)
+from typedrecord._models import core_schemas, structs
+from typedrecord._models.core_schemas import Node, fields_of, function_of, nodes_in, validator_for
 from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
 from typedrecord._models.equality import first_difference
 from typedrecord._models.walk import BoundModel
@@ -42,8 +34,9 @@ from typedrecord._wire.numbers import to_float32, to_int64, to_uint64
 
 Validate = Callable[[Any], Any]
 Limits = list[tuple[str, Any]]
+_Arrays = b.TensorBinding | b.ArrayStepsBinding
 
-_CLASSES = ("model", "dataclass", "typed-dict", "named-tuple")
+_CLASSES = core_schemas.NODES_WITH_FIELDS
 _MAPPINGS = ("dict", "ordered-dict", "counter")
 _KNOWN_NODES = {
     *("any", "bool", "int", "float", "str", "bytes", "uuid", "enum", "literal", "is-instance"),
@@ -80,11 +73,7 @@ _HARMLESS_SETTINGS = {
     *("validate_default", "validation_error_cause"),
 }
 # Our own validators. They accept, unchanged, any value that its binding has already converted.
-_NARROWS_TO: dict[Any, Any] = {
-    to_float32: aliases.Float32,
-    to_int64: int,
-    to_uint64: aliases.UInt64,
-}
+_NARROWS_TO: Any = {to_float32: aliases.Float32, to_int64: int, to_uint64: aliases.UInt64}
 _OUR_CHECKS = (*_NARROWS_TO, *aliases.CHECKS, *markers.CHECKS)
 # The functions of these modules make the standard types, and call nothing that a user gave them.
 _STANDARD_MODULES = {
@@ -93,6 +82,7 @@ _STANDARD_MODULES = {
 }
 # Pydantic's functions that only turn a validated list or dict into the declared class.
 _CONVERTERS = {"sequence_validator", "deque_validator", "defaultdict_validator"}
+_IMMUTABLE = (type(None), bool, int, float, str, bytes)
 _ZONES: dict[Any, str] = {pydantic.NaiveDatetime: "naive", pydantic.AwareDatetime: "aware"}
 
 
@@ -140,7 +130,7 @@ class ModelChecks:
 
     def __init__(self, bound: BoundModel) -> None:
         self._bound, self._adapter = bound, bound.root.declared.adapter
-        top, self._definitions = split(self._adapter.core_schema)
+        top, self._definitions = core_schemas.split(self._adapter.core_schema)
         self._top = top["schema"] if top["type"] == "nullable" else top
         everything = list(nodes_in(self._top, self._definitions))
         self.calls_the_user = any(map(_validates_with_user_code, everything))
@@ -222,8 +212,9 @@ class ModelChecks:
 
     def _checks(self, binding: b.Binding, node: Node, config: Node) -> FieldChecks:
         """Go down a binding and its node together, for as long as they are known to agree."""
-        if isinstance(binding, structs.OmittableBinding | structs.BoxedBinding):
-            return FieldChecks(inner=[self._checks(binding.item, node, config)])  # Of no node.
+        is_omittable = isinstance(binding, b.MaybeBinding) and binding.absent is not None
+        if is_omittable or isinstance(binding, structs.BoxedBinding):
+            return FieldChecks(inner=[self._checks(binding.parts[0], node, config)])  # Of no node.
         of_value = node["schema"] if node["type"] == "default" else node
         validator = checker = None
         # Only what holds a value can omit it.
@@ -317,7 +308,9 @@ class ModelChecks:
                 found = []
             case b.ScalarBinding(), _ if _is_scalar(binding.node, core, config):
                 found = []
-            case _ if has_limits or isinstance(binding, structs.InstanceBinding):
+            case _ if has_limits or (
+                isinstance(binding, structs.StructBinding) and binding.is_built
+            ):
                 pass  # No other type has limits, and an instance's class need not be the node's.
             case b.MaybeBinding(), "nullable":
                 found = [core["schema"]]
@@ -351,7 +344,7 @@ def takes_any_json(binding: b.Binding) -> bool:
     """Whether every text stands for just what a JSON parser makes of it."""
     if not isinstance(binding, JsonBinding) or binding.unset_text:
         return False
-    top, _ = split(binding.adapter.core_schema)
+    top, _ = core_schemas.split(binding.adapter.core_schema)
     return top["type"] == "any" or _is_json_value(top)
 
 
@@ -398,10 +391,8 @@ def _is_idle(node: Node, binding: b.Binding) -> bool:
         return False
     binding = binding.item if isinstance(binding, b.MaybeBinding) else binding
     if isinstance(shape := getattr(function, "__self__", None), markers.Shape):
-        array = (
-            binding.array if isinstance(binding, b.TensorBinding | b.ArrayStepsBinding) else None
-        )
-        return array is not None and array.shape == markers.sizes_in(shape)
+        sizes = markers.sizes_in(shape)
+        return isinstance(binding, _Arrays) and binding.array.shape == sizes
     stored = binding.node.stored_as.annotation if isinstance(binding.node, nodes.Scalar) else None
     return function not in _NARROWS_TO or stored is _NARROWS_TO[function]
 
@@ -474,9 +465,8 @@ def _implied_limits(binding: b.Binding, node: Node, config: Node) -> Limits:
 def _nodes_of_fields(binding: structs.StructBinding, node: Node, config: Node) -> list[Node] | None:
     """The node of each stored field. None if the class does anything else that could fail."""
     fields = fields_of(node)
-    if not (
-        node.get("root_model") or all(map(_is_listed, [node.get("schema", node), *fields.values()]))
-    ):
+    own = [node.get("schema", node), *fields.values()]
+    if not (node.get("root_model") or all(map(_is_listed, own))):
         return None
     stored = [binding.attributes.get(name, name) for name in binding.fields]
     others = (fields[name]["schema"] for name in fields.keys() - stored)
@@ -502,9 +492,7 @@ def _default_maker(node: Node, config: Node) -> Callable[[], Any] | None:
     if not _is_unchecked_default(node, config):
         return None
     default = node.get("default", ...)
-    if type(default) in (type(None), bool, int, float, str, bytes) or isinstance(
-        default, enum.Enum
-    ):
+    if type(default) in _IMMUTABLE or isinstance(default, enum.Enum):
         return itertools.repeat(default).__next__
     kind = node.get("default_factory", type(default))
     is_empty = kind in (list, dict, tuple) and (default is ... or not default)
@@ -566,4 +554,4 @@ def _lean(top: Node) -> Any:
                 return inner | {name: bound}
         return node
 
-    return rewritten(top, lean, passes_input_on)
+    return core_schemas.rewritten(top, lean, passes_input_on)

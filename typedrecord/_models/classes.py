@@ -4,8 +4,6 @@ Each kind says what its fields are, and how to get their values from an instance
 treats them alike.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
@@ -25,12 +23,13 @@ from typedrecord._errors import SchemaError, printable
 from typedrecord._faults import Fault, unexpected
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, annotated, substituted, unwrap, unwrap_field
+from typedrecord._types.markers import Key
 
 Config = Mapping[str, Any]
 Place = tuple[str | int, ...]  # A path of keys and indices.
 
 ANY_CLASS: Any = {"arbitrary_types_allowed": True}  # The config under which an array is a field.
-_HOOK = "__get_pydantic_core_schema__"
+HOOK = "__get_pydantic_core_schema__"
 
 
 class _Omitted(enum.Enum):
@@ -92,9 +91,12 @@ class RecordClass:
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
         return adapter
 
-    def alias_of(self, name: str) -> str:
-        alias = self._aliases(name)[0]
-        return name if alias is None else alias
+    def key_of(self, name: str, marker: Key | None) -> Key:
+        """A field's `Key`, with what its aliases say wherever the marker is silent."""
+        alias, places = self._aliases[name]
+        key = marker or Key(name if alias is None else alias)
+        others = ["/".join(map(str, place)) for place in places]
+        return dataclasses.replace(key, aliases=others) if key.aliases is None else key
 
     def place_of(self, name: str) -> Place:
         """Return where in its input the class looks for a field.
@@ -116,13 +118,9 @@ class RecordClass:
         """Whether a field that is left out of the input would take another field's value."""
         return not self.fields[name].is_required() and any(self._met_at(name, self._places(name)))
 
-    def other_keys_of(self, name: str) -> list[str]:
-        """The keys that a field's validation alias spells."""
-        return ["/".join(map(str, place)) for place in self._alias_places(name)]
-
     def _met_at(self, name: str, places: list[Place]) -> Iterator[str]:
         """The other fields whose values are given at these of a field's places."""
-        for place in places if self._alias_places(name) else ():
+        for place in places if self._aliases[name][1] else ():
             for other, given in self._first_places[place[0]].items():
                 if other != name and place[: len(given)] == given[: len(place)]:
                     yield other
@@ -144,26 +142,27 @@ class RecordClass:
 
     def _places(self, name: str) -> list[Place]:
         """Every place where the class looks for a field, in the order that it tries them."""
-        places, config = self._alias_places(name), self.config
+        places, config = self._aliases[name][1], self.config
         by_name = config.get("validate_by_name") or config.get("populate_by_name")
         return [*places, (name,)] if by_name or not places else places
 
-    def _alias_places(self, name: str) -> list[Place]:
-        alias = self._aliases(name)[1]
-        if alias is None or self.config.get("validate_by_alias") is False:
-            return []
-        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-        return [tuple(c.path) if isinstance(c, AliasPath) else (c,) for c in choices]
-
-    def _aliases(self, name: str) -> tuple[str | None, Any]:
-        """The alias and the validation alias. Pydantic's own classes have generated theirs."""
-        info, generator = self.fields[name], self.config.get("alias_generator")
-        if generator is None or info.alias_priority is not None or self.cls is tuple:
-            return info.alias, info.validation_alias
-        if not isinstance(generator, AliasGenerator):
+    @functools.cached_property
+    def _aliases(self) -> dict[str, tuple[str | None, list[Place]]]:
+        """Each field's alias, and the places that its validation alias names."""
+        found, generator = {}, self.config.get("alias_generator")
+        if generator is not None and not isinstance(generator, AliasGenerator):
             generator = AliasGenerator(generator)
-        alias, validation_alias, _ = generator.generate_aliases(name)
-        return alias, validation_alias or alias
+        for name, info in self.fields.items():
+            alias, read = info.alias, info.validation_alias
+            # Pydantic's own classes have generated theirs.
+            if generator and info.alias_priority is None and self.cls is not tuple:
+                alias, read, _ = generator.generate_aliases(name)
+                read = read or alias
+            choices: Any = read.choices if isinstance(read, AliasChoices) else [read]
+            is_used = read is not None and self.config.get("validate_by_alias") is not False
+            places = [tuple(c.path) if isinstance(c, AliasPath) else (c,) for c in choices]
+            found[name] = alias, places if is_used else []
+        return found
 
     def _check_class(self, value: Any) -> None:
         if type(value) is self.cls:
@@ -212,15 +211,13 @@ class Model(RecordClass):
         self.classes = (annotation, annotation.__pydantic_generic_metadata__["origin"])
 
     def values_of(self, value: Any) -> dict[str, Any]:
-        if type(value) not in self.classes and not self._is_parametrised(value):
-            self._check_class(value)
+        if type(value) not in self.classes:
+            # This generic class with other arguments will do, since `==` passes over those.
+            origin = value.__pydantic_generic_metadata__["origin"] if self.takes(value) else None
+            if origin is not self.cls:
+                self._check_class(value)
         values: dict[str, Any] = value.__dict__
         return values
-
-    def _is_parametrised(self, value: Any) -> bool:
-        """Whether it is this generic class with other arguments, which `==` passes over."""
-        origin = value.__pydantic_generic_metadata__["origin"] if self.takes(value) else None
-        return origin is self.cls
 
     @property
     def extras_type(self) -> Any:
@@ -413,8 +410,8 @@ def _hook_typed_dicts(annotation: Any) -> None:
         return ()
 
     for parts in types_within(unwrap(annotation), fields_of):
-        if typing.is_typeddict(parts.origin) and not hasattr(parts.origin, _HOOK):
-            setattr(parts.origin, _HOOK, staticmethod(_schema_of_copy))
+        if typing.is_typeddict(parts.origin) and not hasattr(parts.origin, HOOK):
+            setattr(parts.origin, HOOK, staticmethod(_schema_of_copy))
 
 
 def _schema_of_copy(annotation: Any, handler: pydantic.GetCoreSchemaHandler) -> Any:
@@ -428,7 +425,7 @@ def _schema_of_copy(annotation: Any, handler: pydantic.GetCoreSchemaHandler) -> 
 @functools.cache  # Pydantic finds recursion by meeting the same class again.
 def _copy_of(annotation: Any) -> Any:
     declared = TypedDict(annotation, {})
-    dropped = (_HOOK, "__dict__", "__weakref__", "__orig_bases__", "__parameters__")
+    dropped = (HOOK, "__dict__", "__weakref__", "__orig_bases__", "__parameters__")
     body = {name: value for name, value in vars(declared.cls).items() if name not in dropped}
     body["__annotations__"] = declared.hints()
     bases = (typing_extensions.TypedDict,)

@@ -1,7 +1,5 @@
 """Pydantic's constraints to the schema's, and back."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping

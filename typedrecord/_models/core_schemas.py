@@ -1,7 +1,5 @@
 """Pydantic's core schemas: looking through them, and building validators of altered copies."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,7 +11,9 @@ Node = dict[str, Any]
 # Pydantic keeps an error for every bad item of a list, and each takes hundreds of times the byte
 # that the item may be stored in. A longer payload needs a validator that bounds them.
 FEW_ITEMS_BYTES = 4096
-CLASS_NODES = ("model", "dataclass", "typed-dict")
+CLASS_NODES = ("model", "dataclass", "typed-dict")  # Each has a config of its own.
+NODES_WITH_FIELDS = (*CLASS_NODES, "named-tuple")
+OUR_PACKAGES = ("pydantic", "typedrecord")  # Their hooks and serializers hold no surprises.
 
 _NOT_SCHEMAS = {"serialization", "metadata", "default", "config", "expected", "members"}
 _ITEMS_OF = {
@@ -68,6 +68,10 @@ def rewritten(
     return change(schema | {key: rewritten(schema[key], change, enters) for key in inside})
 
 
+def has_no_fields(node: Node) -> bool:
+    return node["type"] not in NODES_WITH_FIELDS
+
+
 def fields_of(node: Node) -> dict[str, Node]:
     """Return the node of each field of a class, by the name of its attribute."""
     if node.get("root_model"):
@@ -88,9 +92,8 @@ def function_of(node: Node) -> Any:
 def validator_for(schema: Any, config: Any = None, *, fails_fast: bool = False) -> SchemaValidator:
     """Build the validator of an altered schema. With `fails_fast`, a list stops at a bad item."""
     if fails_fast:
-        schema = rewritten(
-            schema, lambda n: n | {"fail_fast": True} if n["type"] in _ITEMS_OF else n
-        )
+        fast = {"fail_fast": True}
+        schema = rewritten(schema, lambda node: node | fast if node["type"] in _ITEMS_OF else node)
     # The last argument stops pydantic from using each class's own, unaltered validator.
     return SchemaValidator(_with_aliases_in_classes(schema), config, False)
 

@@ -1,39 +1,34 @@
 """Bindings that run the user's or pydantic's conversions, and check that each value comes back."""
 
-from __future__ import annotations
-
 import copy
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
+import pydantic_core
 from pydantic import BaseModel, JsonValue, RootModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticUndefined, core_schema, from_json, to_json, to_jsonable_python
 
 from typedrecord._errors import describe
 from typedrecord._faults import Fault, brief, spell
-from typedrecord._models.binding import Binding, RoundingBinding, ScalarBinding
+from typedrecord._models import core_schemas
+from typedrecord._models.binding import Binding, ScalarBinding, store_rounded
 from typedrecord._models.classes import ANY_CLASS, RecordClass, adapter_for
-from typedrecord._models.core_schemas import (
-    FEW_ITEMS_BYTES,
-    Node,
-    nodes_in,
-    rewritten,
-    validator_for,
-)
+from typedrecord._models.core_schemas import Node, has_no_fields, nodes_in, rewritten, validator_for
 from typedrecord._models.equality import first_difference, is_identical
-from typedrecord._models.fallback import FieldAdapter
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
+from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import members_of, unwrap, unwrap_field
 from typedrecord._types.elements.times import place_of, placed_moment
 from typedrecord._types.markers import Via
 
 _JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))
+_WITHOUT_JSON = ("is-instance", "is-subclass", "callable", "generator")
 _WITH_DEFAULTS = {"model", "default"}
 _TOO_DEEP = ("recursion limit exceeded", "depth exceeded", "maximum recursion", "Recursion error")
 KEEPS_NAN: Any = {"ser_json_inf_nan": "constants"}  # Or pydantic writes null for one under Any.
@@ -72,18 +67,6 @@ def _check_undone(value: Any, again: Any, claim: str, **tolerance: Any) -> None:
         raise Fault(f"{claim} a different value{where}: {difference.cause}")
 
 
-class _ColumnScalar(ScalarBinding):
-    """A number or a string that goes into a column, and not to the wire."""
-
-    def __init__(self, node: nodes.Scalar) -> None:
-        super().__init__(node)
-        self._type = node.stored_as.python_type
-
-    def lower(self, value: Any) -> Any:
-        is_plain = type(value) is self._type and (type(value) is not int or value.bit_length() < 64)
-        return value if is_plain else self._store(value)
-
-
 def without_reading_back(root: Binding) -> Any:
     """Return a copy of a binding whose `lower` only converts, for objects that were just read.
 
@@ -92,13 +75,11 @@ def without_reading_back(root: Binding) -> Any:
 
     @cache  # A binding holds each of its parts under several names.
     def twin_of(binding: Binding) -> Binding:
-        if type(binding) is ScalarBinding and binding.as_is:
-            # A validator may have given a Float32 more digits.
-            return (RoundingBinding if binding.node.stored_as.exact else _ColumnScalar)(
-                binding.node
-            )
         twin = copy.copy(binding)
         vars(twin).update(copied(vars(binding)), reads_back=False)
+        if isinstance(twin, ScalarBinding) and twin.as_is:
+            twin.as_is = not twin.node.stored_as.exact  # A validator may have added digits.
+            twin.lower = _for_a_column(twin.node) if twin.as_is else store_rounded
         return twin
 
     def copied(held: Any) -> Any:
@@ -109,6 +90,17 @@ def without_reading_back(root: Binding) -> Any:
         return twin_of(held) if isinstance(held, Binding) else held
 
     return twin_of(root)
+
+
+def _for_a_column(node: nodes.Scalar) -> Callable[[Any], Any]:
+    """The `store` of a number or a string that goes into a column, and not to the wire."""
+    kind, store = node.stored_as.python_type, node.stored_as.store
+
+    def store_if_unusual(value: Any) -> Any:
+        is_plain = type(value) is kind and (type(value) is not int or value.bit_length() < 64)
+        return value if is_plain else store(value)
+
+    return store_if_unusual
 
 
 class ViaBinding(Binding):
@@ -143,20 +135,112 @@ class ViaBinding(Binding):
         return _run(self.via.unpack, packed, "Via's unpack")
 
 
+class SerializedBinding(Binding):
+    """A type that pydantic serializes as one string or integer, such as a URL.
+
+    `decodes` says that validation itself decodes the text, as for `Base64Bytes`. The model is then
+    given the text and not the object, which it would decode a second time.
+    """
+
+    node: nodes.Scalar
+
+    def __init__(self, element: str, annotation: Any, adapter: TypeAdapter[Any], decodes: bool):
+        self.node, self.annotation, self.adapter = nodes.Scalar(element), annotation, adapter
+        self._decodes = decodes
+
+    def lower(self, value: Any) -> Any:
+        plain = self.node.stored_as.store(_run(self.dump, value, "serializing it"))
+        if not self.reads_back:
+            return plain
+        again = self.load(plain)
+        if type(value) is type(plain) and not isinstance(again, type(plain)):
+            raise Fault(
+                f"{brief(value)} would read back as {brief(again)}. Pydantic converts a default "
+                "only under validate_default=True, and an assignment under validate_assignment=True"
+            )
+        _check_undone(value, again, "it would read back as")
+        return plain
+
+    def lift(self, plain: Any) -> Any:
+        return plain if self._decodes else self.load(plain)
+
+    def load(self, plain: Any) -> Any:
+        return validated(self._validate, plain, lambda error: fault_of(error.errors()[0]))
+
+    def _validate(self, plain: Any) -> Any:
+        if self._decodes:
+            return self.adapter.validate_python(plain, strict=False)
+        return self.adapter.validate_json(to_json(plain), strict=False)
+
+    def dump(self, value: Any) -> Any:
+        return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+
+
+# JSON.
+
+
 def json_options(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: config[name] for name in config if name.startswith(_JSON_OPTIONS)}
 
 
-def _adapter(annotation: Any, config: Mapping[str, Any]) -> TypeAdapter[Any]:
-    # Hundreds of classes in one model may each have such extra fields.
-    if (get_origin(annotation), get_args(annotation)) == (dict, (str, Any)):
-        return _adapter_of_objects(*config.items())
-    return adapter_for(annotation, config)
+class Formless(Unstorable):
+    """An annotation that has no stored form by itself."""
 
 
-@cache
-def _adapter_of_objects(*options: tuple[str, Any]) -> TypeAdapter[Any]:
-    return adapter_for(dict[str, Any], dict(options))
+class FieldAdapter:
+    """Like a TypeAdapter, for one field, made from the core schema of its class.
+
+    An annotation may say too little, as when a type has a core schema of its own, or the class has
+    the validator and serializer of a type that pydantic does not know. `problem` is why it would
+    not do, and is raised if no record could be stored even so.
+    """
+
+    remedy = None  # For a value of a type that JSON cannot hold, if the field takes any.
+
+    def __init__(
+        self, declared: RecordClass, name: str, problem: Formless | None, may_be_absent: bool = True
+    ) -> None:
+        problem = problem or Formless("it has no stored form", "use Via(...)")
+        if not getattr(declared.cls, "__pydantic_complete__", True):
+            raise problem
+        top, definitions = core_schemas.split(declared.adapter.core_schema)
+        around = nodes_in(top, definitions, enters=has_no_fields)
+        own = next((node for node in around if not has_no_fields(node)), {})
+        if name not in (fields := core_schemas.fields_of(own)):
+            raise problem
+        node = rewritten(fields[name]["schema"], partial(_standing_alone, declared), has_no_fields)
+        inside = list(nodes_in(node, definitions, of_json=True))
+        functions = map(core_schemas.function_of, inside)
+        if any(getattr(function, "__name__", "") == "import_string" for function in functions):
+            raise problem
+        first = node
+        while first["type"] in ("default", "nullable", "function-after"):
+            may_be_absent |= first["type"] == "nullable" or "default" in first
+            first = first["schema"]
+        if first["type"] in _WITHOUT_JSON and not may_be_absent:
+            raise problem
+        first = first.get("items_schema", first) if first["type"] == "list" else first
+        # Such a validator is given the parsed JSON, since it might not take the object.
+        self.takes_data = first["type"] in ("function-before", "function-plain", "function-wrap")
+        if any(one["type"] in _WITHOUT_JSON for one in inside):
+            offer = problem.override and f", or give codec_for overrides={{{problem.override}}}"
+            self.remedy = f"{problem}{offer or ''}"
+        named = {one["schema_ref"] for one in inside if one["type"] == "definition-ref"}
+        used: list[Any] = [definitions[ref] for ref in sorted(named)]
+        self.core_schema = core_schema.definitions_schema(node, used) if used else node
+        config = KEEPS_NAN | own.get("config", {})
+        self.validator = pydantic_core.SchemaValidator(self.core_schema, config)
+        self.serializer = pydantic_core.SchemaSerializer(self.core_schema, config)
+
+
+def _standing_alone(declared: RecordClass, node: Node) -> Node:
+    """A serializer that is a method gets an empty instance, since a binding has only the value."""
+    serializer = node.get("serialization", {})
+    if not serializer.get("is_field_serializer"):
+        return node
+    function = partial(serializer["function"], declared.cls.__new__(declared.cls))
+    serializer = serializer | {"function": function, "is_field_serializer": False}
+    return node | {"serialization": serializer}
 
 
 class JsonBinding(Binding):
@@ -167,7 +251,7 @@ class JsonBinding(Binding):
 
     node = nodes.Scalar("json")
     skipped: Mapping[Any, set[str]] = {}  # By class, the fields that are neither written nor read.
-    _owner: Any = None  # The class and the name of the field, if it is a whole one.
+    _own_field: Callable[[], FieldAdapter] | None = None  # If the value is a whole field.
     # A default that JSON cannot hold, such as `MISSING`, and the text that stands for it.
     _unset: Any = None
     unset_text: str | None = None
@@ -182,7 +266,9 @@ class JsonBinding(Binding):
         self.annotation, self.is_declared, self.field = annotation, is_declared, field
         options = json_options(config)
         self.config: Any = options if is_declared else KEEPS_NAN | options
-        self.adapter: Any = field or _adapter(annotation, self.config)
+        self.adapter: Any = field or adapter_for(annotation, self.config)
+        self._schema_for_reading = self.adapter.core_schema
+        self._takes_data = field and field.takes_data
         # A serialization alias may be one that validation does not know, and a name always works.
         self._by_alias = None if is_declared else False
 
@@ -195,9 +281,9 @@ class JsonBinding(Binding):
 
     def belongs_to(self, declared: RecordClass, name: str) -> None:
         """Say that the value is a whole field, so that its validators and its default count."""
-        self._owner, info = (declared, name), declared.fields[name]
-        default = info.default
-        if default is None or default is PydanticUndefined:
+        self._own_field = None if self.field else cache(partial(FieldAdapter, declared, name, None))
+        info = declared.fields[name]
+        if (default := info.default) is None or default is PydanticUndefined:
             return
         try:
             self.lower(default)
@@ -216,8 +302,7 @@ class JsonBinding(Binding):
     def lift(self, plain: Any) -> Any:
         if plain == self.unset_text:
             return self._unset if isinstance(self._unset, Hashable) else copy.deepcopy(self._unset)
-        takes_data = self.field and self.field.takes_data
-        return _run(from_json if takes_data else self._load, plain, "the JSON")
+        return _run(from_json if self._takes_data else self._load, plain, "the JSON")
 
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
@@ -275,13 +360,9 @@ class JsonBinding(Binding):
     def _validated(self, loaded: Any) -> Any:
         """What the field's own validators make of a value, such as a URL of a text."""
         with suppress(Exception):  # They may need the other fields.
-            if self._owner and not self.field:
-                return self._field_validator.validate_python(loaded)
+            if self._own_field:
+                return self._own_field().validator.validate_python(loaded)
         return loaded
-
-    @cached_property
-    def _field_validator(self) -> Any:
-        return FieldAdapter(*self._owner).validator
 
     @cached_property
     def _forms(self) -> list[_Form]:
@@ -290,18 +371,16 @@ class JsonBinding(Binding):
             return ["whole"]
         inside = nodes_in(self.adapter.core_schema, of_json=True)
         shows = (node.get("computed_fields") or node.get("serialization_alias") for node in inside)
-        return (
-            ["sparse", "whole", "shown"] if any(shows) and not self.skipped else ["sparse", "whole"]
-        )
+        is_shown_otherwise = any(shows) and not self.skipped
+        return ["sparse", "whole", "shown"] if is_shown_otherwise else ["sparse", "whole"]
 
     def _text(self, serializer: Any, value: Any, form: _Form = "whole") -> str:
         doing = "AsJson" if self.is_declared else "writing it as JSON"
         try:
-            text: str = _run(partial(_dump, serializer, form, self._by_alias), value, doing)
+            return str(_run(partial(_dump, serializer, form, self._by_alias), value, doing))
         except Fault as fault:
             fault.cause += _BINARY_IN_JSON if "invalid utf-8" in fault.cause else ""
             raise
-        return text
 
     def _loaded(self, text: str) -> Any:
         return _run(self._load, text, "the JSON")
@@ -309,11 +388,11 @@ class JsonBinding(Binding):
     def _load(self, text: str) -> Any:
         if self._names_a_zone(text):
             validator = self._validator_of_places
-        elif len(text) > FEW_ITEMS_BYTES or self.skipped:
+        elif len(text) > core_schemas.FEW_ITEMS_BYTES or self.skipped:
             validator = self._own_validator
         else:
             validator = self.adapter.validator
-        if self.field and self.field.takes_data:
+        if self._takes_data:
             return validator.validate_python(from_json(text), by_name=True)
         return validator.validate_json(text, by_name=True)
 
@@ -326,56 +405,12 @@ class JsonBinding(Binding):
 
     @cached_property
     def _validator_of_places(self) -> Any:
-        schema = rewritten(self._schema_for_reading(), _taking_places)
+        schema = rewritten(self._schema_for_reading, _taking_places)
         return validator_for(schema, self.config, fails_fast=True)
 
     @cached_property
     def _own_validator(self) -> Any:
-        return validator_for(self._schema_for_reading(), self.config, fails_fast=True)
-
-    def _schema_for_reading(self) -> Any:
-        return self.adapter.core_schema
-
-
-class SerializedBinding(Binding):
-    """A type that pydantic serializes as one string or integer, such as a URL.
-
-    `decodes` says that validation itself decodes the text, as for `Base64Bytes`. The model is then
-    given the text and not the object, which it would decode a second time.
-    """
-
-    node: nodes.Scalar
-
-    def __init__(self, element: str, annotation: Any, adapter: TypeAdapter[Any], decodes: bool):
-        self.node, self.annotation, self.adapter = nodes.Scalar(element), annotation, adapter
-        self._decodes = decodes
-
-    def lower(self, value: Any) -> Any:
-        plain = self.node.stored_as.store(_run(self.dump, value, "serializing it"))
-        if not self.reads_back:
-            return plain
-        again = self.load(plain)
-        if type(value) is type(plain) and not isinstance(again, type(plain)):
-            raise Fault(
-                f"{brief(value)} would read back as {brief(again)}. Pydantic converts a default "
-                "only under validate_default=True, and an assignment under validate_assignment=True"
-            )
-        _check_undone(value, again, "it would read back as")
-        return plain
-
-    def lift(self, plain: Any) -> Any:
-        return plain if self._decodes else self.load(plain)
-
-    def load(self, plain: Any) -> Any:
-        return validated(self._validate, plain, lambda error: fault_of(error.errors()[0]))
-
-    def _validate(self, plain: Any) -> Any:
-        if self._decodes:
-            return self.adapter.validate_python(plain, strict=False)
-        return self.adapter.validate_json(to_json(plain), strict=False)
-
-    def dump(self, value: Any) -> Any:
-        return self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+        return validator_for(self._schema_for_reading, self.config, fails_fast=True)
 
 
 def _taking_places(node: Node) -> Node:
@@ -411,12 +446,9 @@ def _completed(is_sparse: bool, value: Any, data: Any) -> Any:
             keys = map(completed, value, data)
             return dict(zip(keys, map(completed, value.values(), data.values()), strict=True))
         case _, dict() if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
-            extras = getattr(value, "__pydantic_extra__", None) or {}
-            has_slots = not hasattr(value, "__dict__")
-            fields = (
-                {name: getattr(value, name, None) for name in data} if has_slots else vars(value)
-            )
-            fields = fields | extras
+            held = getattr(value, "__dict__", None)
+            fields = {name: getattr(value, name, None) for name in data} if held is None else held
+            fields = fields | (getattr(value, "__pydantic_extra__", None) or {})
             if is_sparse and isinstance(value, BaseModel):
                 unset = vars(value).keys() - value.model_fields_set
                 data = {k: v for k, v in data.items() if v is not None or k not in unset}

@@ -1,7 +1,5 @@
 """What "reads back equal" means."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 from collections import OrderedDict, defaultdict, deque
@@ -27,7 +25,6 @@ Parts = list[tuple[Step, Any, Any]]
 def first_difference(
     a: Any,
     b: Any,
-    *,
     rounded: bool = False,
     same_types: bool = False,
     same_zones: bool = False,
@@ -55,15 +52,7 @@ def first_difference(
     for step, left, right in parts:
         if skipped and step in skipped.get(type(a), ()):
             continue
-        inner = first_difference(
-            left,
-            right,
-            rounded=rounded,
-            same_types=same_types,
-            same_zones=same_zones,
-            skipped=skipped,
-        )
-        if inner:
+        if inner := first_difference(left, right, rounded, same_types, same_zones, skipped):
             return inner.under(step)
     return settings_difference(a, b)
 

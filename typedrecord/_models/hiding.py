@@ -4,8 +4,6 @@ The walk leaves a hidden field out of its class's binding. Inside a value that i
 is pydantic that writes, so there the markers are applied to the core schema.
 """
 
-from __future__ import annotations
-
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -18,16 +16,12 @@ import pydantic
 from pydantic_core import PydanticUseDefault, SchemaSerializer, core_schema
 
 from typedrecord._faults import HIDDEN, Fault
+from typedrecord._models import serializers
 from typedrecord._models.binding import Binding
 from typedrecord._models.classes import record_class
 from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, rewritten
 from typedrecord._models.custom import JsonBinding
 from typedrecord._models.equality import first_difference
-from typedrecord._models.serializers import (
-    has_custom_serializer,
-    has_model_serializer,
-    reaches_a_serializer,
-)
 from typedrecord._models.structs import StructBinding, UnionBinding
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped
@@ -98,8 +92,8 @@ def without_serializers(parts: Unwrapped) -> Unwrapped:
     return parts.without((pydantic.PlainSerializer, pydantic.WrapSerializer))
 
 
-def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps_all: bool) -> JsonBinding:
-    """Return a binding that applies `Skip` and `Keep`, if the classes in the JSON hide anything.
+def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps: bool) -> JsonBinding | None:
+    """Return a binding that applies `Skip` and `Keep`, or None if the JSON's classes hide nothing.
 
     `marker_of` gives the marker of a class's field, from its annotation or from an override.
     """
@@ -108,19 +102,17 @@ def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps_all: bool
     names, hides = set(), False
     for node in nodes_in(binding.adapter.core_schema, of_json=True):
         binding.hides_input |= bool(node.get("config", {}).get("hide_input_in_errors"))
-        hides |= has_custom_serializer(node) or bool(node.get("serialization_exclude"))
+        hides |= serializers.has_custom_serializer(node) or bool(node.get("serialization_exclude"))
         if node["type"] in ("named-tuple", "call"):  # Pydantic 2.13 calls the class.
-            _refuse_hidden_items(node.get("cls") or node["function"], marker_of, keeps_all)
+            _refuse_hidden_items(node.get("cls") or node["function"], marker_of, keeps)
         for name, its in fields_of(node).items() if node["type"] in CLASS_NODES else ():
             if marker := marker_of(node.get("cls"), name):
                 (skipped if isinstance(marker, Skip) else kept)[node["cls"]].add(name)
-            elif its.get("serialization_exclude") or reaches_a_serializer(its, {}):
+            elif its.get("serialization_exclude") or serializers.reaches_a_serializer(its, {}):
                 names.add(name)
     if not (hides or skipped or binding.hides_input):
-        return binding
-    return HidingJsonBinding(
-        binding, {**skipped}, None if keeps_all else {**kept}, names - {"root"}
-    )
+        return None
+    return HidingJsonBinding(binding, {**skipped}, None if keeps else {**kept}, names - {"root"})
 
 
 def _refuse_hidden_items(cls: Any, marker_of: MarkerOf, keeps_all: bool) -> None:
@@ -145,8 +137,10 @@ class HidingJsonBinding(JsonBinding):
     ) -> None:
         vars(self).update(vars(plain))
         self.skipped, self.names = skipped, names
-        # `Keep` bypasses the class's own serializers only where they mask, so those come first.
         schema = self.adapter.core_schema
+        if skipped:
+            self._schema_for_reading = _with_fields(schema, skipped, _unread, None)
+        # `Keep` bypasses the class's own serializers only where they mask, so those come first.
         self._serializers = [self._serializer(schema) if skipped else self.adapter.serializer]
         if kept is None:
             self._serializers.append(self._unmasking)
@@ -175,9 +169,6 @@ class HidingJsonBinding(JsonBinding):
             refusal.under(*path[:depth])
         raise refusal
 
-    def _schema_for_reading(self) -> Any:
-        return _with_fields(self.adapter.core_schema, self.skipped, _unread, None)
-
     @cached_property
     def _unmasking(self) -> SchemaSerializer:
         """The serializer that writes every value as it is, but those that are skipped."""
@@ -205,7 +196,7 @@ def _with_fields(
                     changed = change(dict(its))
                     its.clear()  # It is `rewritten`'s own copy.
                     its.update(changed)
-            if around_model_serializer and has_model_serializer(node):
+            if around_model_serializer and serializers.has_model_serializer(node):
                 own = node["serialization"]["function"]
                 function = wraps(own)(partial(around_model_serializer, own, names))
                 node["serialization"] = node["serialization"] | {"function": function}
@@ -225,9 +216,8 @@ def _blanking(serialize: Callable[..., Any], names: set[str], instance: Any, *mo
     blank, declared = copy.copy(instance), record_class(type(instance))
     assert declared is not None
     for name in names:
-        object.__setattr__(
-            blank, name, declared.fields[name].get_default(call_default_factory=True)
-        )
+        default = declared.fields[name].get_default(call_default_factory=True)
+        object.__setattr__(blank, name, default)
     return serialize(blank, *more)
 
 
@@ -237,7 +227,7 @@ def _unmasked(node: Node) -> Node:
         inner = inner["schema"]
     # Pydantic has no form of its own for a class that it does not know.
     is_known = inner["type"] not in ("is-instance", "function-plain", "json-or-python")
-    if is_known and has_custom_serializer(node):
+    if is_known and serializers.has_custom_serializer(node):
         dropped.add("serialization")
     return {key: value for key, value in node.items() if key not in dropped}
 

@@ -1,14 +1,15 @@
 """The binding of an annotation that holds no other: a scalar, a choice, an array or JSON."""
 
-from __future__ import annotations
-
+import copy
 import enum
+import sys
 import warnings
 from collections import abc
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime, time
 from functools import partial
-from typing import Any, Literal, NoReturn, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 from weakref import WeakSet
 
 import numpy as np
@@ -17,17 +18,19 @@ from google.protobuf.message import Message
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
-from typedrecord._models import constraints
-from typedrecord._models.classes import Config, RecordClass, adapter_for, types_within
-from typedrecord._models.custom import JsonBinding, SerializedBinding, ViaBinding
-from typedrecord._models.fallback import Formless
+from typedrecord._models import constraints, custom
+from typedrecord._models.classes import HOOK, Config, RecordClass, adapter_for, types_within
+from typedrecord._models.core_schemas import OUR_PACKAGES
+from typedrecord._models.custom import FieldAdapter, Formless, JsonBinding, SerializedBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
+from typedrecord._types import markers
 from typedrecord._types.aliases import ArrayHook, Sized
-from typedrecord._types.annotations import Unwrapped, annotated, dtype_of, unwrap_field
+from typedrecord._types.annotations import Unwrapped, annotated, dtype_of, unwrap, unwrap_field
 from typedrecord._types.elements import ELEMENTS, element_for
 from typedrecord._types.elements.element import LENGTHS
 from typedrecord._types.elements.texts import AnyArray, ImageBytes
+from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, Via, sizes_in
 from typedrecord._wire.numbers import UINT64_MAX
@@ -41,6 +44,10 @@ _LIKELY_WIRES = (
     ((bytes, bytearray), "bytes"),
 )
 _SAFE_CLASSES: WeakSet[type] = WeakSet()  # An SDK's unions name the same ones again and again.
+# Among these, each common type finds a value.
+_SAMPLES: list[Any] = ["2000-01-02T03:04:05Z", "2000-01-02", "03:04", "1", [], {}]
+_SAMPLES += ["https://example.com/", "127.0.0.1", "12345678-1234-4234-8234-123456789012"]
+_VALIDATING_FIRST: Any = (pydantic.BeforeValidator, pydantic.PlainValidator, pydantic.WrapValidator)
 _LISTED_FLAGS = 8  # A Flag with more members has too many combinations to list as choices.
 
 
@@ -55,9 +62,8 @@ def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.S
     if element.python_type is int and not sized and _is_unsigned(limits):
         element = ELEMENTS["uint64"]
     node = nodes.Scalar(element.name, limits)
-    if element.exact and is_overridden:
-        return b.RoundingBinding(node)
-    return b.ScalarBinding(node, element.loader(parts.type))
+    store = b.store_rounded if element.exact and is_overridden else None
+    return b.ScalarBinding(node, element.loader(parts.type), store)
 
 
 def _is_unsigned(limits: nodes.Constraints) -> bool:
@@ -71,12 +77,12 @@ def choices(parts: Unwrapped, config: Config) -> b.Binding:
     kind, holds_values = parts.type, config.get("use_enum_values", False)
     if get_origin(kind) is Literal:
         options = [value for option in parts.options for value in get_args(option)]
+    elif takes_any := _open_to(kind):
+        node = nodes.Scalar(takes_any)
+        store = partial(b.store_member, node.stored_as.store, kind, holds_values)
+        return b.ScalarBinding(node, kind, store)
     elif not issubclass(kind, enum.Flag):
-        if takes_any := _open_to(kind):
-            return b.OpenEnumBinding(kind, takes_any, holds_values)
         options = list(kind)
-    elif kind._boundary_ is enum.KEEP or len(kind) > _LISTED_FLAGS:
-        return b.OpenEnumBinding(kind, "int", holds_values)
     else:
         options = [kind(0)]
         for member in kind.__members__.values():
@@ -88,7 +94,8 @@ def choices(parts: Unwrapped, config: Config) -> b.Binding:
             if all(isinstance(option, enum.Enum) for option in options):
                 list(map(binding.lower, values if holds_values else options))
         except Fault:  # JSON does not give such values as tuples back.
-            return b.NamesBinding(options, holds_values)
+            named = {member.name: member for member in options}
+            return b.NamesBinding(nodes.Scalar("str", choices=tuple(named)), named, holds_values)
         return binding
     element = ELEMENTS[kinds.pop().__name__]
     try:
@@ -101,8 +108,13 @@ def choices(parts: Unwrapped, config: Config) -> b.Binding:
     return b.ChoiceBinding(nodes.Scalar(element.name, choices=tuple(stored)), stored, holds_values)
 
 
-def _open_to(kind: type[enum.Enum]) -> str | None:
-    """The element of an Enum whose `_missing_` makes a member of any value, as an SDK's may."""
+def _open_to(kind: Any) -> str | None:
+    """The element of an Enum whose values cannot be listed.
+
+    That is a large Flag, or one whose `_missing_` makes a member of any value, as an SDK's may.
+    """
+    if issubclass(kind, enum.Flag):
+        return "int" if kind._boundary_ is enum.KEEP or len(kind) > _LISTED_FLAGS else None
     unheard_of = "unheard of" if issubclass(kind, str) else 2**31 - 2
     if issubclass(kind, str | int):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -124,13 +136,11 @@ def array(parts: Unwrapped) -> b.Binding:
             else "use bool, an integer, or a float or complex of at most 64 bits a part",
         )
     if others := constraints.declared_in(parts.metadata).keys() - LENGTHS:
-        raise Unstorable(
-            f"pydantic cannot apply {min(others)} to an array", "check it in a validator"
-        )
+        cause = f"pydantic cannot apply {min(others)} to an array"
+        raise Unstorable(cause, "check it in a validator")
     encoding, steps = _encoding(parts, dtype.name), parts.marker(Steps) is not None
-    shape = parts.marker(Shape) or Shape(
-        *[None] * (encoding.rank + steps if encoding.rank > 1 else 1)
-    )
+    rank = encoding.rank + steps if encoding.rank > 1 else 1
+    shape = parts.marker(Shape) or Shape(*[None] * rank)
     if shape.key is not None and encoding.holds_shape:
         raise Unstorable("this encoding holds its own shape", "remove key= from Shape")
     if steps and not shape.dims:
@@ -138,9 +148,7 @@ def array(parts: Unwrapped) -> b.Binding:
     lengths = constraints.lengths_in(parts.metadata)
     names, step_names = nodes.names_among(shape.dims), nodes.names_among(shape.dims[1:])
     whole = nodes.Tensor(dtype.name, sizes_in(shape), encoding.name, shape.key, lengths, names)
-    stored = replace(
-        whole, shape=whole.shape[1:], constraints=nodes.UNCONSTRAINED, names=step_names
-    )
+    stored = nodes.Tensor(dtype.name, whole.shape[1:], encoding.name, shape.key, names=step_names)
     if objection := encoding.objection(dtype.name, (stored if steps else whole).shape):
         raise Unstorable(*objection)
     if not steps:
@@ -168,8 +176,16 @@ def encoded_image(parts: Unwrapped) -> b.ScalarBinding:
             f"an EncodedImage cannot have {shape!r}",
             "use Shape(height, width) or Shape(height, width, channels), with no key or names",
         )
+
+    def store(value: Any) -> bytes:
+        image = value if isinstance(value, EncodedImage) else EncodedImage(value)
+        if sizes is not None:
+            markers.check_image_shape(image, sizes)
+        return bytes(image)
+
     limits = replace(constraints.lengths_in(parts.metadata), shape=sizes)
-    return b.EncodedImageBinding(nodes.Scalar(ImageBytes.name, limits))
+    # Lifting leaves the bytes alone, since validation makes the object.
+    return b.ScalarBinding(nodes.Scalar(ImageBytes.name, limits), store=store)
 
 
 def declared_type(parts: Unwrapped) -> Any:
@@ -200,25 +216,16 @@ def refuse_unsafe_inside(parts: Unwrapped) -> None:
         if declared.annotation is declared.cls and declared.cls in _SAFE_CLASSES:
             return []
         entered.append(declared)
-        return _written_fields(declared)
+        fields = declared.fields.values()
+        return [info for info in fields if not (info.exclude or unwrap_field(info).marker(Skip))]
 
-    for inner in filter(is_unsafe, types_within(parts, fields_of)):
+    for inner in types_within(parts, fields_of):
         refuse_unsafe(inner, in_json=True)
     if all(getattr(one.cls, "__pydantic_complete__", True) for one in entered):
         _SAFE_CLASSES.update(one.cls for one in entered if one.annotation is one.cls)
 
 
-def _written_fields(declared: RecordClass) -> list[Any]:
-    fields = declared.fields.values()
-    return [info for info in fields if not (info.exclude or unwrap_field(info).marker(Skip))]
-
-
-def is_unsafe(parts: Unwrapped) -> bool:
-    imports = parts.type is pydantic.ImportString or parts.marker(pydantic.ImportString)
-    return bool(imports) or is_subclass(parts.origin, SECRETS)
-
-
-def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> NoReturn:
+def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> None:
     """Raise Unstorable for a secret or an `ImportString`."""
     if is_subclass(cls := parts.origin, SECRETS):
         held = {pydantic.SecretStr: "str", pydantic.SecretBytes: "bytes"}.get(cls)
@@ -226,10 +233,12 @@ def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> NoReturn:
         cause, first = f"a {cls.__name__} would be stored in the clear", "if you mean that,"
         target = _spelled(parts.type)
         via = f"Via({held}, pack={cls.__name__}.get_secret_value, unpack={target})"
-    else:
+    elif parts.type is pydantic.ImportString or parts.marker(pydantic.ImportString):
         cause = "an ImportString would let a file import code"
         first, target = "list what it may hold in two dicts, and", "{path}"
         via = "Via(str, pack=NAMES.__getitem__, unpack=OBJECTS.__getitem__)"
+    else:
+        return
     if in_json:  # An override would not reach the type.
         raise Unstorable(cause, _INSIDE_JSON)
     raise Unstorable(cause, f"{first} annotate it with {via}", f"{target}: tr.{via}")
@@ -262,7 +271,7 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
     if is_subclass(annotation, Message):
         pack = partial(annotation.SerializeToString, deterministic=True)
         via = Via(bytes, pack=pack, unpack=annotation.FromString)
-        return ViaBinding(via, annotation, b.ScalarBinding(nodes.Scalar("bytes")))
+        return custom.ViaBinding(via, annotation, b.ScalarBinding(nodes.Scalar("bytes")))
     raise _needs_via(f"{_spelled(annotation)} has no stored form", parts)
 
 
@@ -284,3 +293,53 @@ def _spelled(annotation: Any) -> str:
     name = f"{package}.{name}" if package else name
     arguments = get_args(annotation)
     return f"{name}[{', '.join(map(_spelled, arguments))}]" if arguments else str(name)
+
+
+# Fields whose annotations do not say what they take.
+
+
+def takes_only_json(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
+    """Whether a field's validator takes its JSON and breaks on its value, as `fromisoformat` does.
+
+    A validator that only refuses the samples shows nothing, since it may take other values.
+    """
+    decorators = getattr(declared.cls, "__pydantic_decorators__", None)
+    methods = [one.info for one in decorators.field_validators.values()] if decorators else []
+    has_method = any(one.mode != "after" and name in one.fields for one in methods)
+    with suppress(Exception):  # The user's code, given a value that it never expected.
+        if samples := _samples_of(parts, has_method):
+            field = FieldAdapter(declared, name, None)
+            validate = field.validator.validate_python
+            data = field.serializer.to_python(samples[0], mode="json", warnings=False)
+            if data != samples[0] and all(_breaks(validate, sample) for sample in samples):
+                return isinstance(validate(data), parts.origin)
+    return False
+
+
+def _samples_of(parts: Unwrapped, has_validator: bool = False) -> list[Any]:
+    """Some values of a standard type, if a validator is the first to see them."""
+    if not (has_validator or parts.marker(_VALIDATING_FIRST)):
+        items = get_args(parts.type) if parts.origin is list else ()
+        return [[sample] for item in items for sample in _samples_of(unwrap(item))]
+    module, samples = parts.origin.__module__, []
+    if module.partition(".")[0] in sys.stdlib_module_names or module == "pydantic.networks":
+        validate = pydantic.TypeAdapter(parts.origin).validate_python
+        for data in _SAMPLES:
+            with suppress(ValueError):
+                samples.append(validate(copy.copy(data)))
+    return samples
+
+
+def _breaks(validate: abc.Callable[[Any], Any], value: Any) -> bool:
+    try:
+        validate(value)
+    except (TypeError, AttributeError):
+        return True
+    return False
+
+
+def has_hooked_times(parts: Unwrapped) -> bool:
+    """Whether another package's marker replaces the core schema of a date or a time in it."""
+    times = (one for one in types_within(parts) if one.origin in (date, datetime, time))
+    hooks = (type(item) for one in times for item in one.metadata if hasattr(item, HOOK))
+    return any(hook.__module__.partition(".")[0] not in OUR_PACKAGES for hook in hooks)

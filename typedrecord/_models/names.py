@@ -1,7 +1,5 @@
 """Python names for fields and classes, from any text at all."""
 
-from __future__ import annotations
-
 import itertools
 import keyword
 import re

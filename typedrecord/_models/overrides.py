@@ -1,7 +1,5 @@
 """How to store a type or a field of a class that the user cannot edit."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -84,16 +82,15 @@ class Overrides:
                         self._paths_seen.add(path)
         return found
 
-    @property
-    def unused(self) -> list[str]:
-        return [path for path in self._by_path if path not in self._paths_seen]
-
-    def report_unused(self, problems: Problems) -> None:
-        for path in self.unused:
+    def report_unused(self, problems: Problems) -> list[str]:
+        """Add a problem for each path that matched no field, and return those paths."""
+        unused = [path for path in self._by_path if path not in self._paths_seen]
+        for path in unused:
             near = difflib.get_close_matches(path, self._paths_seen, 1)
             remedy = f"did you mean {near[0]!r}?" if near else "join its fields' names with dots"
             cause = f"the override {path!r} matches no field"
             problems.add(problems.model, Unstorable(cause, remedy))
+        return unused
 
 
 def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False) -> Unwrapped:
@@ -103,17 +100,13 @@ def _overridden(parts: Unwrapped, override: Any, defaults_to_none: bool = False)
         return replace(parts, metadata=[*kept.metadata, override])
     new = unwrap(override)
     if added := declared_in(new.metadata).items() - declared_in(parts.metadata).items():
-        raise Unstorable(
-            f"its override has the constraint {min(added)[0]}, which the class would not check",
-            "say only how it is stored",
-        )
+        cause = f"its override has the constraint {min(added)[0]}, which the class would not check"
+        raise Unstorable(cause, "say only how it is stored")
     declared = tuple(_classes_in(parts))
     for cls in _classes_in(new) if declared and object not in declared else ():
         if cls is not object and not issubclass(cls, declared):
-            raise Unstorable(
-                f"its override names {cls.__name__}, which the class would refuse",
-                "name the declared class or its subclasses",
-            )
+            cause = f"its override names {cls.__name__}, which the class would refuse"
+            raise Unstorable(cause, "name the declared class or its subclasses")
     # The field's constraints come after a `Sized`, and the override's markers after the field's.
     markers = [item for item in new.metadata if isinstance(item, Marker)]
     metadata = [*new.without(Marker).metadata, *parts.without(_WAYS_TO_STORE).metadata, *markers]

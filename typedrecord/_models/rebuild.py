@@ -1,7 +1,5 @@
 """A schema back into pydantic models."""
 
-from __future__ import annotations
-
 import copyreg
 import functools
 import json

@@ -3,8 +3,6 @@
 A record stores its fields as they are, so it would hold in the clear what the class's JSON hides.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import ipaddress
 from collections import Counter, deque
@@ -20,38 +18,34 @@ from pydantic import BaseModel, PydanticUserError
 from pydantic_core import to_jsonable_python
 
 from typedrecord._errors import SchemaError
+from typedrecord._models import core_schemas
 from typedrecord._models.classes import RecordClass
-from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, split
+from typedrecord._models.core_schemas import Node, fields_of, has_no_fields, nodes_in
 from typedrecord._models.equality import first_difference
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 
 _TEXTS = (str, bytes, Integral, PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
-_CLASSES = (*CLASS_NODES, "named-tuple")
 
 
 def has_custom_serializer(node: Node) -> bool:
     """Whether this node has a serializer that is neither pydantic's nor ours, or `exclude_if`."""
     serializer = node.get("serialization", {})
     package = str(getattr(serializer.get("function"), "__module__", "")).partition(".")[0]
-    is_function = "function" in serializer and package not in ("pydantic", "typedrecord")
+    is_function = "function" in serializer and package not in core_schemas.OUR_PACKAGES
     return is_function or "serialization_exclude_if" in node
 
 
 def has_model_serializer(node: Node) -> bool:
     function = node.get("serialization", {}).get("function")
     is_method = hasattr(node.get("cls"), getattr(function, "__name__", ""))
-    return node["type"] in CLASS_NODES and has_custom_serializer(node) and is_method
+    return node["type"] in core_schemas.CLASS_NODES and has_custom_serializer(node) and is_method
 
 
 def reaches_a_serializer(field: Node, definitions: Mapping[str, Node]) -> bool:
     """A class inside the field does not count, since it answers for its own serializers."""
-    inside = _down_to_classes(field, definitions)
+    inside = nodes_in(field, definitions, of_json=True, enters=has_no_fields)
     return any(has_custom_serializer(node) and not has_model_serializer(node) for node in inside)
-
-
-def _down_to_classes(top: Node, definitions: Mapping[str, Node]) -> Iterator[Node]:
-    return nodes_in(top, definitions, of_json=True, enters=lambda n: n["type"] not in _CLASSES)
 
 
 class Serializers:
@@ -68,18 +62,16 @@ class Serializers:
         if declared.cls is tuple:  # The field that holds it answers for its items.
             return
         with suppress(SchemaError, PydanticUserError, Unstorable):  # The walk reports those.
-            top, definitions = split(declared.adapter.core_schema)
-            for node in _down_to_classes(top, definitions):
-                if node["type"] in _CLASSES:
-                    self._of_the_whole |= (is_whole := has_model_serializer(node))
-                    inside = {**fields_of(node)}
-                    if declared.keeps_extras:
-                        inside[nodes.EXTRA] = node.get("schema", node).get("extras_schema", {})
-                    self.fields = [
-                        name
-                        for name, field in inside.items()
-                        if is_whole or reaches_a_serializer(field, definitions)
-                    ]
+            top, definitions = core_schemas.split(declared.adapter.core_schema)
+            for node in nodes_in(top, definitions, of_json=True, enters=has_no_fields):
+                if has_no_fields(node):
+                    continue
+                self._of_the_whole |= (is_whole := has_model_serializer(node))
+                inside = {**fields_of(node)}
+                if declared.keeps_extras:
+                    inside[nodes.EXTRA] = node.get("schema", node).get("extras_schema", {})
+                seen = (name for name in inside if reaches_a_serializer(inside[name], definitions))
+                self.fields = list(inside if is_whole else seen)
 
     def may_mask(self, name: str, node: nodes.Node) -> bool:
         """Whether a serializer sees a field that holds a text, bytes or a whole number."""
@@ -95,11 +87,13 @@ class Serializers:
         if nodes.EXTRA in names:
             names = [*(n for n in names if n != nodes.EXTRA), *self._declared.extras_of(instance)]
         dumped = self._dumped(instance, names)
+        held = instance if isinstance(instance, dict) else self._declared.fields
         for name in self._changed(values, dumped, names):
             try:
                 data = dumped
                 if not self._of_the_whole:
-                    data = {other: values[other] for other in self._given(instance) - {name}}
+                    given = set(held) - self._declared.derived - {name}
+                    data = {other: values[other] for other in given}
                     data |= {name: dumped[name]} if name in dumped else {}
                 again = self._declared.adapter.validate_python(data, strict=False, by_name=True)
                 if self._is_back(values[name], self._values_of(again)[name]):
@@ -126,10 +120,6 @@ class Serializers:
 
     def _values_of(self, instance: Any) -> dict[str, Any]:
         return {**self._declared.values_of(instance), **self._declared.extras_of(instance)}
-
-    def _given(self, instance: Any) -> set[str]:
-        held = instance if isinstance(instance, dict) else self._declared.fields
-        return set(held) - self._declared.derived
 
     def _dumped(self, instance: Any, names: Collection[str]) -> Any:
         is_tuple = isinstance(instance, tuple)

@@ -1,7 +1,5 @@
 """A schema as the source of a module. It spells out the very types that `rebuild` makes."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,27 +1,34 @@
 """The bindings of classes that have fields, and of unions of them."""
 
-from __future__ import annotations
-
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
+from typedrecord._errors import SchemaError
 from typedrecord._faults import HIDDEN, HOLE, Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Collector, Composite, Location, MaybeBinding
-from typedrecord._models.classes import OMITTED, Model, RecordClass
+from typedrecord._models.classes import OMITTED, Model, Place, RecordClass
 from typedrecord._models.custom import JsonBinding
+from typedrecord._models.names import storable_names
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
+from typedrecord._schema.layout import Layout
+from typedrecord._schema.problems import Problems
+from typedrecord._schema.sharing import bare_field
+from typedrecord._types.annotations import members_of, unwrap_field
 from typedrecord._types.markers import Key
 
 _NO_KEY = Key("")
 
 
-@dataclass(frozen=True)
+@dataclass
 class BoundField:
     """One field of a class. Without a `binding`, it is neither read nor written."""
 
@@ -32,10 +39,9 @@ class BoundField:
     node: nodes.Field | None = None
     # Where the class looks for it in its input. We put the value there instead of validating with
     # `by_name=True`, because that fails for a model with its own `__init__`.
-    place: tuple[str | int, ...] = ()
+    place: Place = ()
     hiding: Literal["skipped", "excluded", "maskable"] | None = None
     has_own_key: bool = False  # Whether the user chose its key with `Key`.
-    conversion: tuple[Any, Any] | None = None  # A default such as 0 for a Decimal, and its equal.
     is_unset_by_none: bool = False  # Whether a None is left to its default, which is None.
 
 
@@ -45,8 +51,23 @@ def _hides_in_json(binding: Binding) -> bool:
     return binding.hides_input or any(map(_hides_in_json, parts))
 
 
+def _equal_of(default: Any, node: nodes.Node) -> Any:
+    """Pydantic leaves a default as it is, so a Decimal field may hold 0. None if it cannot."""
+    node = node.item if isinstance(node, nodes.Maybe) else node
+    kind = node.stored_as.python_type if isinstance(node, nodes.Scalar) else None
+    if type(default) in (int, float) and kind in (bool, int, Decimal) and kind is not type(default):
+        with suppress(ArithmeticError, ValueError):
+            return kind(default) if kind(default) == default else None
+    return None
+
+
 class StructBinding(Composite):
-    """A class that has fields. `extras` stores an instance's other fields, if it may have any."""
+    """A class that has fields. `extras` stores an instance's other fields, if it may have any.
+
+    If it `is_built`, the class around it is given an instance, and not its fields. `InstanceOf`
+    demands that. So does an override that names a subclass, because pydantic would make the
+    declared class of the fields.
+    """
 
     node: nodes.Struct
 
@@ -56,35 +77,33 @@ class StructBinding(Composite):
         bound: Sequence[BoundField],
         serializers: Serializers,
         extras: Binding | None = None,
+        is_built: bool = False,
     ) -> None:
-        self.declared, self.bound_fields, self.extras = declared, bound, extras
-        stored = tuple(field.node for field in bound if field.node)
-        hides_input = bool(declared.config.get("hide_input_in_errors"))
-        hides_input |= any(_hides_in_json(field.binding) for field in bound if field.binding)
-        self.node = nodes.Struct(declared.name, stored, declared.keeps_extras, hides_input)
+        self.declared, self.bound_fields, self.serializers = declared, bound, serializers
+        self.extras, self.is_built = extras, is_built
         self.fields = {field.name: field.binding for field in bound if field.binding}
-        self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
-        self._places = {field.name: field.place for field in bound if field.place}
         self.written = {f.name: f.binding for f in bound if f.binding and f.hiding != "excluded"}
-        self._converted_defaults = {f.name: f.conversion for f in bound if f.conversion}
-        self.serializers = serializers
+        self.parts = list(self.fields.values())
+        self.attributes = {f.name: f.attribute for f in bound if f.name != f.attribute}
         self.skipped, self.excluded, self.maskable = (
             {field.attribute: field.name for field in bound if field.hiding == hiding}
             for hiding in ("skipped", "excluded", "maskable")
         )
+        stored = tuple(field.node for field in bound if field.node)
+        hides = declared.config.get("hide_input_in_errors") or any(map(_hides_in_json, self.parts))
+        self.node = nodes.Struct(declared.name, stored, declared.keeps_extras, bool(hides))
+        self._infos = {f.name: declared.fields[f.attribute] for f in bound if f.binding}
+        equals = {f.name: _equal_of(self._infos[f.name].default, f.type) for f in stored}
+        self._equal_defaults = {name: equal for name, equal in equals.items() if equal is not None}
+        self._places = {field.name: field.place for field in bound if field.place}
         self._unset_by_none = {field.name for field in bound if field.is_unset_by_none}
+        self._given = [f.name for f in bound if f.place and declared.needs_its_default(f.attribute)]
         self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
         renames = any(place != (name,) for name, place in self._places.items())
         leaves_out = declared.omittable or declared.derived or self._unset_by_none
-        self._given_defaults = {
-            field.name: declared.fields[field.attribute]
-            for field in bound
-            if field.place and declared.needs_its_default(field.attribute)
-        }
-        self.rearranges = renames or declared.is_root or bool(leaves_out or self._given_defaults)
+        self.rearranges = bool(is_built or renames or declared.is_root or leaves_out or self._given)
         self.lifts = bool(self._lifted or extras) or self.rearranges
         self.needs_lax = not isinstance(declared, Model)
-        self.parts = list(self.fields.values())
 
     def values_of(self, value: Any) -> dict[str, Any]:
         """Return an instance's values by the schema's names. Raises Fault if it is no instance."""
@@ -94,19 +113,14 @@ class StructBinding(Composite):
         names = {attribute: name for name, attribute in self.attributes.items()}
         return {names.get(attribute, attribute): item for attribute, item in values.items()}
 
-    def all_values_of(self, value: Any) -> dict[str, Any]:
-        """`values_of`, for a caller that stores no extra fields. Raises Fault if there are any."""
-        values = self.values_of(value)
-        if extras := self.declared.extras_of(value):
+    def lower(self, value: Any, found: Collector | None = None) -> Any:
+        values, extras = self.values_of(value), self.declared.extras_of(value)
+        if extras and not self.extras:
             cause = f"the extra fields {brief(sorted(extras, key=str))} would be lost"
             raise Fault(f'{cause}: declare them, or give the class extra="allow"')
-        return values
-
-    def lower(self, value: Any, found: Collector | None = None) -> Any:
-        values = self.values_of(value) if self.extras else self.all_values_of(value)
-        for name, (default, converted) in self._converted_defaults.items():
-            if values.get(name) is default:
-                values = values | {name: converted}
+        for name, equal in self._equal_defaults.items():
+            if values.get(name) is self._infos[name].default:
+                values = values | {name: equal}
         plain = {}
         # A batch of records that were just read holds their excluded fields too.
         for name, field in (self.written if self.reads_back else self.fields).items():
@@ -120,11 +134,10 @@ class StructBinding(Composite):
                 plain[name] = field.lower(values[name])
             except (ValueError, Fault) as error:
                 fault = as_fault(error)
-                info = self.declared.fields[self.attributes.get(name, name)]
-                if values[name] is None and info.default is None:
+                if values[name] is None and self._infos[name].default is None:
                     fault.advising("To store it, add `| None` to its annotation or override.")
                 raise fault.under(name) from error.__cause__
-        if self.extras and (extras := self.declared.extras_of(value)):
+        if extras and self.extras:
             plain[nodes.EXTRA] = _of_extras(self.extras.lower, extras)
         return plain
 
@@ -162,19 +175,26 @@ class StructBinding(Composite):
     def as_input(self, values: dict[str, Any]) -> Any:
         """Arrange the fields' objects as the input from which pydantic builds an instance."""
         extras = values.pop(nodes.EXTRA, None)
-        return extras | self._arranged(values) if extras else self._arranged(values)
+        data = self._arranged(values) if self.rearranges else values
+        data = extras | data if extras else data
+        if not self.is_built:
+            return data
+        validate = functools.partial(self.declared.adapter.validate_python, strict=False)
+        return validated(validate, data, self._invalid)
+
+    def _invalid(self, error: ValidationError) -> Fault:
+        first = error.errors()[0]
+        return fault_of(first).under(*self.trace(first["loc"]))
 
     def _arranged(self, values: dict[str, Any]) -> Any:
         if self.declared.is_root:
             # A bare None would be taken for the None of an optional field around the model.
             is_bare = values.get("root") is not None
             return values["root"] if is_bare else self.declared.cls(*values.values())
-        if not self.rearranges:
-            return values
         data: dict[Any, Any] = {}
-        for name, info in self._given_defaults.items():
+        for name in self._given:
             if name not in values:
-                values[name] = info.get_default(call_default_factory=True)
+                values[name] = self._infos[name].get_default(call_default_factory=True)
         for name, value in values.items():
             if value is OMITTED or self.attributes.get(name, name) in self.declared.derived:
                 continue
@@ -212,46 +232,17 @@ def _of_extras(convert: Callable[[Any], Any], extras: Any) -> Any:
         raise
 
 
-class InstanceBinding(StructBinding):
-    """A class that is given to the class around it as an instance, and not as its fields.
-
-    `InstanceOf` demands that. So does an override that names a subclass, because pydantic would
-    make the declared class of the fields.
-    """
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.lifts = self.rearranges = True
-
-    def as_input(self, values: dict[str, Any]) -> Any:
-        validate = functools.partial(self.declared.adapter.validate_python, strict=False)
-        return validated(validate, super().as_input(values), self._invalid)
-
-    def _invalid(self, error: ValidationError) -> Fault:
-        first = error.errors()[0]
-        return fault_of(first).under(*self.trace(first["loc"]))
-
-
-class OmittableBinding(MaybeBinding):
-    """A key that a TypedDict may lack. It is stored as an optional value is."""
-
-    absent = OMITTED
-
-    def __init__(self, item: Binding) -> None:
-        can_be_none = isinstance(item, MaybeBinding) or (
-            isinstance(item, JsonBinding) and item.takes_none
-        )
-        super().__init__(BoxedBinding(item) if can_be_none else item)
-        self.lifts = True
+def omittable(item: Binding) -> MaybeBinding:
+    """Bind a key that a TypedDict may lack. It is stored as an optional value is."""
+    has_none = isinstance(item, MaybeBinding) or (isinstance(item, JsonBinding) and item.takes_none)
+    return MaybeBinding(BoxedBinding(item) if has_none else item, OMITTED)
 
 
 class BoxedBinding(Composite):
     """A value in a box, so that None differs from no value. See `nodes.box`."""
 
     def __init__(self, item: Binding) -> None:
-        self.node = nodes.box(item.node)
-        self.item = item
-        self.parts = [item]
+        self.node, self.item, self.parts = nodes.box(item.node), item, [item]
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         return {"value": found.attempt(self.item.lower, value) if found else self.item.lower(value)}
@@ -270,9 +261,7 @@ class UnionBinding(Composite):
     def __init__(self, tag: str, members: Sequence[StructBinding], is_smart: bool) -> None:
         self.node = nodes.Union(tag, tuple(member.node for member in members))
         self.members = self.parts = members
-        self.is_smart = (
-            is_smart  # Whether pydantic tries every member, for want of a discriminator.
-        )
+        self.is_smart = is_smart  # Whether pydantic tries each member, having no discriminator.
         self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
         self._by_class = {member.declared.cls: member for member in reversed(members)}
 
@@ -299,3 +288,77 @@ class UnionBinding(Composite):
         named = [self._by_tag[location[0]]] if location and location[0] in self._by_tag else []
         paths = (member.trace(location[1:]) for member in named or self.members)
         return next(filter(None, paths), [])
+
+
+# What lets a union stay in columns: a tag, and keys that keep its members apart.
+
+
+def tag_of(members: list[RecordClass], named: str | None) -> str | None:
+    """Return the field whose Literals tell the members apart, or None if there is none.
+
+    It is the `named` discriminator if there is one, and otherwise the first field that serves.
+    """
+    first = min(members, key=lambda member: member.name)  # Their own order is not reliable.
+    for name in first.fields if named is None else [named]:
+        values: list[Any] = []
+        for member in members:
+            if name not in member.fields or name in member.omittable:
+                break
+            parts = unwrap_field(member.fields[name])
+            options = members_of(parts).options
+            if parts.optional or not all(get_origin(option) is Literal for option in options):
+                break
+            values += {getattr(v, "value", v) for option in options for v in get_args(option)}
+        else:
+            if len(set(values)) == len(values) and storable_names([name]) == [name]:
+                return name
+    return None
+
+
+def has_one_tag(tag: str, members: Sequence[StructBinding]) -> bool:
+    """Whether every member stores its tag as a choice, and all under one key and of one kind."""
+    union = nodes.Union(tag, tuple(member.node for member in members))
+    tags = {bare_field(member.field(union.tag)) for member in union.members}
+    return len(tags) == 1 and all(map(union.tags_of, union.members))
+
+
+def keep_apart(tag: str, members: Sequence[StructBinding], in_list: bool) -> None:
+    """Give a new key to each field that two members would store in one feature.
+
+    The key gets the member's tag as a prefix. All such fields move but those that have a `Key`,
+    because no member is reliably the first: `typing` caches `A | B` and `B | A` as one.
+    """
+    union = nodes.Union(tag, tuple(member.node for member in members))
+    # By the first part of the key, one field for each way in which something is stored there.
+    by_head: dict[str, dict[object, nodes.Field]] = defaultdict(dict)
+    for field in (field for member in union.members for field in member.fields):
+        by_head[field.key.partition("/")[0]][field.name, bare_field(field)] = field
+    features = functools.cache(lambda field: _features(field, in_list))
+
+    def clashes(field: nodes.Field) -> bool:
+        heads = {field.key.partition("/")[0], ""} if field.key else [*by_head]
+        form = field.name, bare_field(field)
+        unlike = (one for head in heads for its, one in by_head[head].items() if its != form)
+        return any(features(field) & features(other) for other in unlike)
+
+    for member in members:
+        prefix = min(union.tags_of(member.node))
+        fixed = {tag, *(field.name for field in member.bound_fields if field.has_own_key)}
+        fields = tuple(
+            replace(field, key=f"{prefix}/{field.key}".removesuffix("/"))
+            if field.name not in fixed and clashes(field)
+            else field
+            for field in member.node.fields
+        )
+        member.node = replace(member.node, fields=fields)
+
+
+def _features(field: nodes.Field, in_list: bool) -> set[tuple[str, bool]]:
+    """The features that a member's field takes. In a list it has row lengths, like an optional."""
+    node: nodes.Node = nodes.Struct("", (field,))
+    node = nodes.Many(nodes.Maybe(node)) if in_list else node
+    try:
+        layout = Layout(nodes.Struct("", (nodes.Field("union", "union", node),)), Problems(""))
+    except SchemaError:  # It has no layout alone. That of the whole record reports any clash.
+        return set()
+    return {(slot.key, slot.steps) for slot in layout.slots}

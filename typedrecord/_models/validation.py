@@ -1,7 +1,5 @@
 """Turns pydantic's validation errors into the causes that our errors give."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

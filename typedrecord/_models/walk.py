@@ -1,45 +1,39 @@
 """The one walk over a class's annotations. It gives a binding, whose `node` is the schema.
 
-`_RULES`, at the end, lists every kind of annotation that can be stored, and the first rule that
-applies binds it. A field that cannot be stored is left out and noted among the problems, so that
-one error can report them all.
+`_by_marker` and then `_by_type` list every kind of annotation that can be stored, and the first
+rule that applies binds it. A field that cannot be stored is left out and noted among the problems,
+so that one error can report them all.
 """
-
-from __future__ import annotations
 
 import collections
 import copy
 import enum
 import functools
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NoReturn, cast, get_args, get_origin
+from typing import Any, Literal, Self, cast, get_args, get_origin
 
 import numpy as np
 import pydantic
+from pydantic.fields import FieldInfo
 
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, fallback, hiding, leaves, unions
+from typedrecord._models import constraints, hiding, leaves, structs
 from typedrecord._models.classes import MixedTuple, Model, RecordClass, TypedDict, record_class
-from typedrecord._models.custom import JsonBinding, ViaBinding, json_options
-from typedrecord._models.defaults import with_default
+from typedrecord._models.custom import FieldAdapter, Formless, JsonBinding, ViaBinding, json_options
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
 from typedrecord._models.serializers import Serializers
-from typedrecord._models.structs import (
-    BoundField,
-    InstanceBinding,
-    OmittableBinding,
-    StructBinding,
-    UnionBinding,
-)
+from typedrecord._models.structs import BoundField, StructBinding, UnionBinding
 from typedrecord._schema import nodes
+from typedrecord._schema.plain import freeze
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
 from typedrecord._types import markers
 from typedrecord._types.annotations import Unwrapped, members_of, unwrap, unwrap_field
 from typedrecord._types.elements import element_for
+from typedrecord._types.elements.numbers import Unrounded
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import ArrayMarker, AsJson, HidingMarker, Key, Skip, Steps, Via
 
@@ -71,54 +65,48 @@ class _TooManyPaths(Exception):
     """The walk must start again, and store as JSON the classes that are further down."""
 
 
-def bind_model(model: Any, overrides: Mapping[Any, Any] | None = None) -> BoundModel:
-    try:
-        return _bound(_Walk(model, overrides))
-    except _TooManyPaths:
-        return _bound(_Walk(model, overrides, is_shallow=True))
-
-
-def _bound(walk: _Walk) -> BoundModel:
-    declared = record_class(walk.model)
+def bind_model(
+    model: Any, overrides: Mapping[Any, Any] | None = None, is_shallow: bool = False
+) -> BoundModel:
+    walk, declared = _Walk(model, overrides, is_shallow), record_class(model)
     assert declared is not None
     problems = Problems(declared.name)
     try:
         root = _struct(declared, _Site(walk, problems, {}))
+    except _TooManyPaths:
+        return bind_model(model, overrides, is_shallow=True)
     except Unstorable as problem:
         problems.add(declared.name, problem)
         problems.raise_if_any()
     except RecursionError:
         raise too_deep(declared.name) from None
-    walk.overrides.report_unused(problems)
-    hidden, inside = hiding.hidden_in(root), list(b.bindings_in(root))
+    inside = list(b.bindings_in(root))
     # Only the validator of `Shape` counts the steps of an array.
     is_converted = any(isinstance(one, ViaBinding | b.ArrayStepsBinding) for one in inside)
     return BoundModel(
         root,
-        hidden,
+        hiding.hidden_in(root),
         problems,
         has_smart_union=any(isinstance(one, UnionBinding) and one.is_smart for one in inside),
         # An override may lift another type than the declared one, as a float for an int.
-        needs_lax=walk.has_overrides or any(one.needs_lax for one in inside),
-        unused_overrides=walk.overrides.unused,
-        is_from_the_wire=not (walk.has_overrides or is_converted),
+        needs_lax=bool(overrides) or any(one.needs_lax for one in inside),
+        unused_overrides=walk.overrides.report_unused(problems),
+        is_from_the_wire=not (overrides or is_converted),
     )
 
 
 class _Walk:
     """What all the sites of one walk share."""
 
-    def __init__(
-        self, model: Any, overrides: Mapping[Any, Any] | None, is_shallow: bool = False
-    ) -> None:
-        self.model, self.has_overrides, self.is_shallow = model, bool(overrides), is_shallow
+    def __init__(self, model: Any, overrides: Mapping[Any, Any] | None, is_shallow: bool) -> None:
+        self.model, self.is_shallow = model, is_shallow
         self.overrides = Overrides({} if overrides is None else overrides)
-        self.serializers: dict[type, Serializers] = {}
-        # A class is met once for each path to it, and pydantic is slow to make an adapter.
-        self.json_made: dict[object, Any] = {}
-        self.hiding_in: dict[object, JsonBinding] = {}
-        self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
         self.fields = self.recursions = 0  # How many it has met.
+        # A class is met once for each path to it, and pydantic is slow to make an adapter.
+        self.serializers: dict[type, Serializers] = {}
+        self.json_made: dict[str, tuple[list[Any], JsonBinding]] = {}
+        self.hiding_in: dict[object, JsonBinding | None] = {}
+        self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
 
 
 @dataclass(frozen=True)
@@ -149,7 +137,7 @@ class _Site:
         """The dotted paths by which an override can name it."""
         return ".".join(self.member_path), ".".join(self.path)
 
-    def inside(self, parts: Unwrapped, **changes: Any) -> _Site:
+    def inside(self, parts: Unwrapped, **changes: Any) -> Self:
         return replace(self, within=(*self.within, *parts.aliases), **changes)
 
 
@@ -163,26 +151,104 @@ def _bind(parts: Unwrapped, site: _Site) -> b.Binding:
         raise Unstorable("Key is on an item", "put it on the field: Annotated[list[X], Key()]")
     if isinstance(marker := parts.marker(HidingMarker), Skip):
         raise Unstorable("Skip is on an item", "put it on the field that holds the items")
+    is_one_of_several = parts.optional or len(parts.options) > 1
     site = replace(
         site,
         overridden=overridden,
         is_overridden=site.is_overridden or parts.is_overridden,
         needs_instance=site.needs_instance or _needs_instance(parts),
         keeps=site.keeps or marker is not None,
-        may_be_absent=site.may_be_absent
-        or site.in_list
-        or parts.optional
-        or bool(parts.options[1:]),
+        may_be_absent=site.may_be_absent or site.in_list or is_one_of_several,
     )
     parts = hiding.without_serializers(parts) if site.keeps else parts
-    bind = next(bind for applies, bind in _RULES if applies(parts, site))
-    binding = _with_hiding(bind(parts, site), site)
-    is_optional = members_of(parts).optional if bind is _union else parts.optional
+    marked = _by_marker(parts, site)
+    binding = _with_hiding(marked or _by_type(parts, site), site)
+    is_optional = parts.optional if marked or not parts.options[1:] else members_of(parts).optional
     return b.MaybeBinding(binding) if is_optional else binding
+
+
+def _by_marker(parts: Unwrapped, site: _Site) -> b.Binding | None:
+    """The rules for what says how it is stored, and for the types that take our markers."""
+    via, is_json = parts.marker(Via), parts.marker(AsJson)
+    if via and is_json:
+        raise Unstorable("it has both Via and AsJson", "keep one")
+    if parts.marker(leaves.DECODES):
+        if via or is_json:
+            raise Unstorable("its validation decodes text", "remove Via or AsJson")
+        return leaves.serialized(parts, site.config)
+    if via:
+        return _via(via, parts, site)
+    if is_json:
+        _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
+        try:
+            return JsonBinding(leaves.declared_type(parts), site.config, is_declared=True)
+        except pydantic.PydanticUserError:
+            raise Unstorable("pydantic has no JSON form for it", "use Via(...)") from None
+    if parts.origin is np.ndarray:
+        return leaves.array(parts)
+    if parts.origin is EncodedImage:
+        _refuse_markers(parts.without(markers.Shape), (ArrayMarker, Steps), "an EncodedImage")
+        return leaves.encoded_image(parts)
+    _refuse_markers(parts, ArrayMarker, "anything but an Array")
+    if CONTAINER_OF.get(parts.origin) not in (list, tuple, collections.deque):
+        _refuse_markers(parts, Steps, "anything but a list, a tuple or an Array")
+    return _json(parts, site) if pydantic.JsonValue in parts.aliases else None
+
+
+def _by_type(parts: Unwrapped, site: _Site) -> b.Binding:
+    if len(parts.options) > 1:
+        return _union(parts, site) or _json(parts, site)
+    leaves.refuse_unsafe(parts)
+    if _recurs(parts, site) or parts.origin in (Any, object, None):
+        return _json(parts, site)
+    if parts.origin is Literal or leaves.is_subclass(parts.type, enum.Enum):
+        return leaves.choices(parts, site.config)
+    if element_for(parts.type):
+        return leaves.scalar(parts, site.config, site.is_overridden)
+    if parts.origin in CONTAINER_OF:
+        return _container(CONTAINER_OF[parts.origin], parts, site)
+    if declared := record_class(parts.type, site.config):
+        struct = _struct(declared, site.inside(parts)) if declared.fields else None
+        return struct if struct and (struct.node.fields or site.problems) else _json(parts, site)
+    return leaves.serialized(parts, site.config)
+
+
+def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str) -> None:
+    if marker := parts.marker(kinds):
+        cause = f"{type(marker).__name__} has no meaning on {where}"
+        raise Unstorable(cause, "remove it, or move it to the type that it describes")
 
 
 def _needs_instance(parts: Unwrapped) -> bool:
     return parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf)) is not None
+
+
+def _recurs(parts: Unwrapped, site: _Site) -> bool:
+    """Whether it lies inside itself, or beyond where a shallow walk goes."""
+    is_beyond = site.walk.is_shallow and site.path[1:] and any(map(record_class, parts.options))
+    recurs = any(seen in site.within for seen in (*parts.aliases, *parts.options))
+    site.walk.recursions += recurs
+    return bool(is_beyond or recurs)
+
+
+def _via(via: Via, parts: Unwrapped, site: _Site) -> b.Binding:
+    passed_on = Steps if parts.origin is np.ndarray else (Steps, ArrayMarker)
+    wire = unwrap(via.wire_type, [item for item in parts.metadata if isinstance(item, passed_on)])
+    if wire.optional:
+        raise Unstorable("Via's wire type is optional", "make the field optional instead")
+    stored = _bind(wire, replace(site, config={}, needs_instance=False))
+    return ViaBinding(via, leaves.declared_type(parts), stored)
+
+
+def _json(parts: Unwrapped, site: _Site) -> b.Binding:
+    # Unions are equal in any order, and two classes may have one repr, so both must agree.
+    made, key = (
+        site.walk.json_made,
+        repr((parts.options, parts.metadata, json_options(site.config))),
+    )
+    if key not in made or made[key][0] != parts.options:
+        made[key] = parts.options, leaves.as_json(parts, site.config)
+    return copy.copy(made[key][1])
 
 
 def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
@@ -196,49 +262,110 @@ def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
         walk.hiding_in[key] = hiding.following_markers(
             binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
         )
-    followed = walk.hiding_in[key]
-    return copy.copy(followed) if isinstance(followed, hiding.HidingJsonBinding) else binding
+    return copy.copy(walk.hiding_in[key]) or binding
+
+
+# Containers.
+
+
+def _container(container: type, parts: Unwrapped, site: _Site) -> b.Binding:
+    arguments, steps = get_args(parts.type), parts.marker(Steps) is not None
+    if not arguments:
+        _refuse_markers(parts, Steps, "a list whose items have no type")
+        return _json(parts, site)
+    site, first = site.inside(parts), arguments[0]
+    if container is tuple and not all(_are_alike(first, other, site) for other in arguments[1:]):
+        _refuse_markers(parts, Steps, "a tuple of mixed types")
+        return _struct(MixedTuple(parts.type, site.config), site)
+    site = replace(site, in_list=site.in_list or not steps)
+    is_hashed = issubclass(container, dict | set | frozenset)
+    item = _hashed(first, site) if is_hashed else _bind(unwrap(first), site)
+    lengths = constraints.lengths_in(parts.metadata)
+    is_ordered_kin = container in (collections.deque, collections.OrderedDict)
+    kind = cast(nodes.Container, "list" if is_ordered_kin else container.__name__)
+    if issubclass(container, dict):
+        values = _bind(unwrap(int if parts.origin is collections.Counter else arguments[1]), site)
+        pair = nodes.Field("keys", "keys", item.node), nodes.Field("values", "values", values.node)
+        node = nodes.Many(nodes.Struct("Entry", pair), kind, constraints=lengths)
+        return b.DictBinding(node, item, values, parts.origin)
+    if container is tuple and arguments[-1] is not ...:
+        if isinstance(item.node, nodes.Scalar) and not steps:
+            return b.CollectionBinding(nodes.Fixed(item.node, len(arguments)), tuple, item)
+        lengths = nodes.Constraints(min_length=len(arguments), max_length=len(arguments))
+    return b.CollectionBinding(nodes.Many(item.node, kind, steps, lengths), container, item)
+
+
+def _hashed(annotation: Any, site: _Site) -> b.Binding:
+    """Bind a set's item or a dict's key. Each is one scalar, or is JSON in which None is `null`."""
+    item = _bind(parts := unwrap(annotation), site)
+    if isinstance(item.node, nodes.Scalar):
+        return item
+    whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
+    return _with_hiding(_json(whole, site), site)
+
+
+def _are_alike(first: Any, second: Any, site: _Site) -> bool:
+    if second is ... or second == first:
+        return True
+    # Two calls of `Field(...)` are never equal, so compare what they say.
+    one, other = unwrap(first), unwrap(second)
+    is_one_type = (one.options, one.marker(Via)) == (other.options, other.marker(Via))
+    return is_one_type and _bind(one, site).node == _bind(other, site).node
 
 
 # Classes.
 
 
-def _class(parts: Unwrapped, site: _Site) -> b.Binding:
-    declared = record_class(parts.type, site.config)
-    assert declared is not None
-    struct = _struct(declared, site.inside(parts)) if declared.fields else None
-    return struct if struct and (struct.node.fields or site.problems) else _json(parts, site)
+def _union(parts: Unwrapped, site: _Site) -> b.Binding | None:
+    """Literals are one choice, and classes that have a tag stay in columns. None for the others."""
+    opened = members_of(parts)
+    _refuse_markers(opened, markers.Marker, "one member of a union")
+    flat = replace(parts, options=opened.options)
+    if all(get_origin(option) is Literal for option in flat.options):
+        return leaves.choices(flat, site.config)
+    classes = [*filter(None, (record_class(option, site.config) for option in flat.options))]
+    marker = parts.marker(pydantic.Discriminator)
+    named = marker.discriminator if marker and isinstance(marker.discriminator, str) else None
+    tag = structs.tag_of(classes, named) if len(classes) == len(flat.options) else None
+    if tag is None or _recurs(flat, site):
+        return None
+    needs_instance = site.needs_instance or _needs_instance(opened)
+    site = site.inside(parts, tag=tag, needs_instance=needs_instance)
+    members = [
+        _struct(one, replace(site, member_path=(*site.member_path, one.name))) for one in classes
+    ]
+    if not site.problems.covers(site.name):
+        if not structs.has_one_tag(tag, members):
+            return None
+        structs.keep_apart(tag, members, site.in_list)
+    return UnionBinding(tag, members, is_smart=marker is None)
 
 
 def _struct(declared: RecordClass, site: _Site) -> StructBinding:
     walk, problems = site.walk, site.problems
-    if declared.cls not in walk.serializers:
-        walk.serializers[declared.cls] = Serializers(declared)
+    serializers = walk.serializers.get(declared.cls) or Serializers(declared)
+    walk.serializers[declared.cls] = serializers
     inside = replace(site, config=declared.config, within=(*site.within, declared.annotation))
     inside = replace(inside, is_overridden=False, needs_instance=False, has_own_types=False)
     names = dict(zip(declared.fields, storable_names([*declared.fields]), strict=True))
     bound = _fields(declared, names, inside)
     if any((json := _whole_json(field.binding)) and json.field for field in bound.values()):
         # Most hooks on a time only check it. In such a class it may be a mere year, as in FHIR.
-        hooked = (
-            one for one in names if fallback.has_hooked_times(unwrap_field(declared.fields[one]))
-        )
+        hooked = (n for n in names if leaves.has_hooked_times(unwrap_field(declared.fields[n])))
         inside = replace(inside, has_own_types=True)
         bound |= _fields(declared, {one: names[one] for one in hooked}, inside)
-    fields = list(bound.values())
     if isinstance(declared, Model) and not declared.cls.__pydantic_complete__ and not problems:
         remedy = f"define the types that it names, then call {declared.name}.model_rebuild()"
         problems.add(site.name, Unstorable("it is not fully defined", remedy))
-    extras = None
+    fields, extras = list(bound.values()), None
     if declared.keeps_extras:
         is_kept = any(walk.overrides.keeps(path, nodes.EXTRA) for path in site.paths)
-        site = replace(site, keeps=site.keeps or is_kept)
-        if nodes.EXTRA in walk.serializers[declared.cls].fields and not site.keeps:
+        site = replace(site, config=declared.config, keeps=site.keeps or is_kept)
+        if nodes.EXTRA in serializers.fields and not site.keeps:
             fields.append(BoundField(nodes.EXTRA, nodes.EXTRA, hiding="maskable"))
-        extras = _with_hiding(leaves.as_json(unwrap(declared.extras_type), declared.config), site)
+        extras = _with_hiding(_json(unwrap(declared.extras_type), site), site)
     is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
-    kind = InstanceBinding if is_built else StructBinding
-    return kind(declared, fields, walk.serializers[declared.cls], extras)
+    return StructBinding(declared, fields, serializers, extras, is_built)
 
 
 def _fields(declared: RecordClass, names: Mapping[str, str], site: _Site) -> dict[str, BoundField]:
@@ -252,7 +379,7 @@ def _fields(declared: RecordClass, names: Mapping[str, str], site: _Site) -> dic
         try:
             fields[attribute] = _field(declared, attribute, here, is_tag=name == site.tag)
         except Unstorable as problem:
-            if isinstance(problem, fallback.Formless) and isinstance(declared, MixedTuple):
+            if isinstance(problem, Formless) and isinstance(declared, MixedTuple):
                 raise  # It is a part of a class's field, and not one itself.
             site.problems.add(here.name, problem)
     return fields
@@ -265,59 +392,50 @@ def _whole_json(binding: b.Binding | None) -> JsonBinding | None:
 
 def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> BoundField:
     name, info, overrides = site.path[-1], declared.fields[attribute], site.walk.overrides
-    own = unwrap_field(info)
+    own, is_omittable = unwrap_field(info), attribute in declared.omittable
     parts = overrides.at_path(own, *site.paths, defaults_to_none=info.default is None)
-    key = parts.marker(Key) or Key(declared.alias_of(attribute))
-    if key.aliases is None:
-        key = replace(key, aliases=declared.other_keys_of(attribute))
+    key = declared.key_of(attribute, parts.marker(Key))
     if isinstance(marker := overrides.hiding_marker(parts), Skip):
         if is_tag:
             raise Unstorable("it tells the members of a union apart", "remove Skip()")
-        if info.is_required() and attribute not in declared.omittable | declared.derived:
+        if info.is_required() and not (is_omittable or attribute in declared.derived):
             raise Unstorable("a field with Skip() always takes its default", "give it one")
         return BoundField(name, attribute, key, hiding="skipped")
-    site = replace(site, keeps=site.keeps or marker is not None or is_tag)
-    is_excluded = info.exclude is True and not site.keeps
-    site = replace(site, may_be_absent=site.may_be_absent or attribute in declared.omittable)
-    bare = parts.without(Key)
-    binding = (
-        _as_once_stored(bare, site) if is_excluded else _stored(declared, attribute, bare, site)
-    )
-    if binding is None:
-        return BoundField(name, attribute, key, hiding="excluded")
-    if (json := _whole_json(binding)) and not is_excluded:
-        json.belongs_to(declared, attribute)
-    binding = OmittableBinding(binding) if attribute in declared.omittable else binding
-    serializers = site.walk.serializers[declared.cls]
-    is_maskable = not site.keeps and serializers.may_mask(attribute, binding.node)
-    field = BoundField(
-        name,
-        attribute,
-        key,
-        binding,
-        place=declared.place_of(attribute),
-        hiding="excluded" if is_excluded else "maskable" if is_maskable else None,
-        has_own_key=parts.marker(Key) is not None,
-        is_unset_by_none=parts.optional and not own.optional,
-    )
-    return with_default(field, declared, serializers)
+    keeps, bare = site.keeps or marker is not None or is_tag, parts.without(Key)
+    site = replace(site, keeps=keeps, may_be_absent=site.may_be_absent or is_omittable)
+    field = BoundField(name, attribute, key, has_own_key=parts.marker(Key) is not None)
+    if info.exclude is True and not keeps:
+        field.hiding, binding = "excluded", _as_once_stored(bare, site)
+    else:
+        binding = _stored(declared, attribute, bare, site)
+        if json := _whole_json(binding):
+            json.belongs_to(declared, attribute)
+        if not keeps and site.walk.serializers[declared.cls].may_mask(attribute, binding.node):
+            field.hiding = "maskable"
+    if binding:
+        field.binding = structs.omittable(binding) if is_omittable else binding
+        field.place = declared.place_of(attribute)
+        field.node = _node_of(field, field.binding, declared, site)
+        is_null = info.default is None and field.node.default == freeze("null")  # Stored as JSON.
+        field.is_unset_by_none = is_null or (parts.optional and not own.optional)
+    return field
 
 
 def _stored(declared: RecordClass, attribute: str, parts: Unwrapped, site: _Site) -> b.Binding:
-    """Bind a field by its annotation, or else as the JSON that its class gives it."""
+    """Bind a field by its annotation, or as a last resort as the JSON that its class gives it."""
     is_chosen = parts.is_overridden or any(map(parts.marker, (Via, Steps)))
     try:
         if not is_chosen and (
-            (site.has_own_types and fallback.has_hooked_times(parts))
-            or fallback.takes_only_json(declared, attribute, parts)
+            (site.has_own_types and leaves.has_hooked_times(parts))
+            or leaves.takes_only_json(declared, attribute, parts)
         ):
-            raise fallback.Formless("its annotation does not say what it takes", "use Via(...)")
+            raise Formless("its annotation does not say what it takes", "use Via(...)")
         return _bind(parts, site)
-    except fallback.Formless as problem:
+    except Formless as problem:
         if is_chosen:
             raise
         leaves.refuse_unsafe_inside(parts)
-        field = fallback.FieldAdapter(declared, attribute, problem, site.may_be_absent)
+        field = FieldAdapter(declared, attribute, problem, site.may_be_absent)
     json = JsonBinding(leaves.declared_type(parts), declared.config, False, field)
     binding = _with_hiding(json, site)
     return b.MaybeBinding(binding) if members_of(parts).optional else binding
@@ -332,216 +450,46 @@ def _as_once_stored(parts: Unwrapped, site: _Site) -> b.Binding | None:
     return None
 
 
-def _union(parts: Unwrapped, site: _Site) -> b.Binding:
-    """Literals are one choice, and classes that have a tag stay in columns. Others are JSON."""
-    opened = members_of(parts)
-    _refuse_markers(opened, markers.Marker, "one member of a union")
-    flat = replace(parts, options=opened.options)
-    if all(get_origin(option) is Literal for option in flat.options):
-        return leaves.choices(flat, site.config)
-    classes = [*filter(None, (record_class(option, site.config) for option in flat.options))]
-    marker = parts.marker(pydantic.Discriminator)
-    named = marker.discriminator if marker and isinstance(marker.discriminator, str) else None
-    tag = unions.tag_of(classes, named) if len(classes) == len(flat.options) else None
-    if tag is None:
-        return _json(parts, site)
-    if _is_recursive(flat, site):
-        return _recursion(parts, site)
-    site = site.inside(
-        parts, tag=tag, needs_instance=site.needs_instance or _needs_instance(opened)
-    )
-    members = [
-        _struct(one, replace(site, member_path=(*site.member_path, one.name))) for one in classes
-    ]
-    if not site.problems.covers(site.name):
-        if not unions.has_one_tag(tag, members):
-            return _json(parts, site)
-        for member, node in zip(
-            members, unions.kept_apart(tag, members, site.in_list), strict=True
-        ):
-            member.node = node
-    return UnionBinding(tag, members, is_smart=marker is None)
+def _node_of(
+    field: BoundField, binding: b.Binding, declared: RecordClass, site: _Site
+) -> nodes.Field:
+    """A default that changes or is secret is only said to be `computed`."""
+    info, key = declared.fields[field.attribute], field.key
+    text, computed = None, not info.is_required()
+    if excluded := field.hiding == "excluded":
+        # Whether the default is None decided how an earlier release stored None.
+        computed = computed and info.default is not None and not nodes.always_stored(binding.node)
+    elif computed and (text := _constant_default(info, binding, declared.config)):
+        if hiding.hidden_in(binding).secrets:
+            default = info.get_default(call_default_factory=True)
+            computed = bool(record_class(type(default)) or default)  # Unless it is None or empty.
+        else:
+            serializers = site.walk.serializers[declared.cls]
+            computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
+    aliases = dict.fromkeys(alias for alias in key.aliases or () if alias not in (key.name, ""))
+    node = nodes.Field(field.name, key.name, binding.node, None if computed else text, computed)
+    node = replace(node, excluded=excluded, join=key.join)
+    return replace(node, row_lengths=tuple(key.row_lengths), aliases=tuple(aliases))
 
 
-# Containers.
-
-
-def _mapping(parts: Unwrapped, site: _Site) -> b.Binding:
-    arguments, site = get_args(parts.type), site.inside(parts, in_list=True)
-    keys = _hashed(arguments[0], site)
-    values = _bind(unwrap(int if parts.origin is collections.Counter else arguments[1]), site)
-    pair = nodes.Field("keys", "keys", keys.node), nodes.Field("values", "values", values.node)
-    kind: nodes.Container = "dict" if CONTAINER_OF[parts.origin] is dict else "list"
-    lengths = constraints.lengths_in(parts.metadata)
-    node = nodes.Many(nodes.Struct("Entry", pair), kind, constraints=lengths)
-    return b.DictBinding(node, keys, values, parts.origin)
-
-
-def _collection(parts: Unwrapped, site: _Site) -> b.Binding:
-    container, arguments = CONTAINER_OF[parts.origin], get_args(parts.type)
-    steps, lengths = parts.marker(Steps) is not None, constraints.lengths_in(parts.metadata)
-    site = site.inside(parts, in_list=site.in_list or not steps)
-    is_set = container in (set, frozenset)
-    item = _hashed(arguments[0], site) if is_set else _bind(unwrap(arguments[0]), site)
-    if container is tuple and arguments[-1] is not ...:
-        if isinstance(item.node, nodes.Scalar) and not steps:
-            return b.CollectionBinding(nodes.Fixed(item.node, len(arguments)), tuple, item)
-        lengths = nodes.Constraints(min_length=len(arguments), max_length=len(arguments))
-    name = "list" if container is collections.deque else container.__name__
-    node = nodes.Many(item.node, cast(nodes.Container, name), steps, lengths)
-    return b.CollectionBinding(node, container, item)
-
-
-def _hashed(annotation: Any, site: _Site) -> b.Binding:
-    """Bind a set's item or a dict's key. Each is one scalar, or is JSON in which None is `null`."""
-    item = _bind(parts := unwrap(annotation), site)
-    if isinstance(item.node, nodes.Scalar):
-        return item
-    whole = Unwrapped([leaves.declared_type(parts), *[None] * parts.optional])
-    return _with_hiding(_json(whole, site), site)
-
-
-def _is_mixed_tuple(parts: Unwrapped, site: _Site) -> bool:
-    def are_alike(first: Any, second: Any) -> bool:
-        # Two calls of `Field(...)` are never equal, so compare what they say.
-        one, other, inside = unwrap(first), unwrap(second), site.inside(parts)
-        is_one_type = (one.options, one.marker(Via)) == (other.options, other.marker(Via))
-        return is_one_type and _bind(one, inside).node == _bind(other, inside).node
-
-    items = get_args(parts.type) if parts.origin is tuple else ()
-    return any(i is not ... and i != items[0] and not are_alike(items[0], i) for i in items[1:])
-
-
-def _mixed_tuple(parts: Unwrapped, site: _Site) -> b.Binding:
-    _refuse_markers(parts, Steps, "a tuple of mixed types")
-    return _struct(MixedTuple(parts.type, site.config), site.inside(parts))
-
-
-def _untyped(parts: Unwrapped, site: _Site) -> b.Binding:
-    _refuse_markers(parts, Steps, "a list whose items have no type")
-    return _json(parts, site)
-
-
-# Values that are converted.
-
-
-def _via(parts: Unwrapped, site: _Site) -> b.Binding:
-    via = cast(Via, parts.marker(Via))
-    passed_on = Steps if parts.origin is np.ndarray else (Steps, ArrayMarker)
-    wire = unwrap(via.wire_type, [item for item in parts.metadata if isinstance(item, passed_on)])
-    if wire.optional:
-        raise Unstorable("Via's wire type is optional", "make the field optional instead")
-    stored = _bind(wire, replace(site, config={}, needs_instance=False))
-    return ViaBinding(via, leaves.declared_type(parts), stored)
-
-
-def _declared_json(parts: Unwrapped, site: _Site) -> b.Binding:
-    _refuse_markers(parts, (Steps, ArrayMarker), "an AsJson field")
+def _constant_default(info: FieldInfo, binding: b.Binding, config: Mapping[str, Any]) -> str | None:
+    """A default in plain form, for readers that have only the schema."""
+    factory, is_validated = info.default_factory, info.validate_default
+    node = binding.node.item if isinstance(binding.node, nodes.Maybe) else binding.node
+    # A scalar has a factory only because its default changes, as a counter or a clock does.
+    changes = isinstance(node, nodes.Scalar) and not isinstance(factory, type)
+    if factory is not None and (changes or info.default_factory_takes_validated_data):
+        return None
+    found = set()
     try:
-        return JsonBinding(leaves.declared_type(parts), site.config, is_declared=True)
-    except pydantic.PydanticUserError:
-        raise Unstorable("pydantic has no JSON form for it", "use Via(...)") from None
-
-
-def _encoded_image(parts: Unwrapped, site: _Site) -> b.Binding:
-    _refuse_markers(parts.without(markers.Shape), (ArrayMarker, Steps), "an EncodedImage")
-    return leaves.encoded_image(parts)
-
-
-def _json(parts: Unwrapped, site: _Site) -> b.Binding:
-    made = site.walk.json_made
-    key = (*map(id, parts.options), repr(parts.metadata), *json_options(site.config).items())
-    if key not in made:
-        made[key] = leaves.as_json(parts, site.config), parts  # Which keeps the ids theirs.
-    return cast(b.Binding, copy.copy(made[key][0]))
-
-
-def _serialized(parts: Unwrapped, site: _Site) -> b.Binding:
-    return leaves.serialized(parts, site.config)
-
-
-def _is_recursive(parts: Unwrapped, site: _Site) -> bool:
-    if site.walk.is_shallow and len(site.path) > 1 and any(map(record_class, parts.options)):
-        return True
-    return any(seen in site.within for seen in (*parts.aliases, *parts.options))
-
-
-def _recursion(parts: Unwrapped, site: _Site) -> b.Binding:
-    site.walk.recursions += 1
-    return _json(parts, site)
-
-
-# The rules.
-
-_Applies = Callable[[Unwrapped, _Site], object]
-_Bind = Callable[[Unwrapped, _Site], b.Binding]
-
-
-def _misplaced(marker: object, where: str) -> Unstorable:
-    cause = f"{type(marker).__name__} has no meaning on {where}"
-    return Unstorable(cause, "remove it, or move it to the type that it describes")
-
-
-def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str) -> None:
-    if marker := parts.marker(kinds):
-        raise _misplaced(marker, where)
-
-
-def _has(*kinds: Any) -> _Applies:
-    return lambda parts, site: all(map(parts.marker, kinds))
-
-
-def _is(*origins: Any) -> _Applies:
-    return lambda parts, site: parts.origin in origins
-
-
-def _refused(cause: str, remedy: str) -> _Bind:
-    def refuse(parts: Unwrapped, site: _Site) -> NoReturn:
-        raise Unstorable(cause, remedy)
-
-    return refuse
-
-
-def _has_stray_marker(parts: Unwrapped, site: _Site) -> object:
-    is_list = CONTAINER_OF.get(parts.origin) in (list, tuple, collections.deque)
-    return parts.marker(ArrayMarker if is_list else (ArrayMarker, Steps))
-
-
-def _stray_marker(parts: Unwrapped, site: _Site) -> NoReturn:
-    _refuse_markers(parts, ArrayMarker, "anything but an Array")
-    raise _misplaced(Steps(), "anything but a list, a tuple or an Array")
-
-
-_RULES: list[tuple[_Applies, _Bind]] = [
-    # A marker that says how the value is stored comes before its type.
-    (_has(Via, AsJson), _refused("it has both Via and AsJson", "keep one")),
-    (
-        _has(leaves.DECODES, (Via, AsJson)),
-        _refused("its validation decodes text", "remove Via or AsJson"),
-    ),
-    (_has(leaves.DECODES), _serialized),
-    (_has(Via), _via),
-    (_has(AsJson), _declared_json),
-    (_is(np.ndarray), lambda parts, site: leaves.array(parts)),
-    (_is(EncodedImage), _encoded_image),
-    (_has_stray_marker, _stray_marker),
-    (lambda parts, site: pydantic.JsonValue in parts.aliases, _json),
-    (lambda parts, site: len(parts.options) > 1, _union),
-    (lambda parts, site: leaves.is_unsafe(parts), lambda parts, site: leaves.refuse_unsafe(parts)),
-    (_is_recursive, _recursion),
-    (_is(Any, object, None), _json),
-    (
-        lambda parts, site: parts.origin is Literal or leaves.is_subclass(parts.type, enum.Enum),
-        lambda parts, site: leaves.choices(parts, site.config),
-    ),
-    (
-        lambda parts, site: element_for(parts.type),
-        lambda parts, site: leaves.scalar(parts, site.config, site.is_overridden),
-    ),
-    (lambda parts, site: parts.origin in CONTAINER_OF and not get_args(parts.type), _untyped),
-    (lambda parts, site: leaves.is_subclass(CONTAINER_OF.get(parts.origin), dict), _mapping),
-    (_is_mixed_tuple, _mixed_tuple),
-    (_is(*CONTAINER_OF), _collection),
-    (lambda parts, site: record_class(parts.type), _class),
-    (lambda parts, site: True, _serialized),
-]
+        for _ in range(2):
+            value = info.get_default(call_default_factory=True)
+            if config.get("validate_default") if is_validated is None else is_validated:
+                value = pydantic.TypeAdapter(info.rebuild_annotation()).validate_python(value)
+            found.add(freeze(binding.lower(value)))
+    except Unrounded:
+        cause = "pydantic leaves its default unvalidated, and so not rounded to float32"
+        raise Unstorable(cause, "write Field(default, validate_default=True)") from None
+    except Exception:  # The user's code; and pydantic lets a default be of any type at all.
+        return None
+    return found.pop() if len(found) == 1 else None

@@ -92,10 +92,13 @@ class UInt64(Int):
 
 class Bool(Ordered):
     name, python_type, kind, dtype, notation = "bool", bool, "int64", "bool", "truth"
-    is_cast, to_wire = True, int
+    is_cast = True
 
     def store(self, value: Any) -> bool:
         return bool(instance(value, (bool, np.bool_), "bool"))
+
+    def to_wire(self, plain: bool) -> int:
+        return int(plain)
 
     def from_wire(self, value: int) -> bool:
         if value not in (0, 1):
@@ -133,11 +136,16 @@ class Float(Ordered):
     kind: Kind = "float"
     has_companion = True
     constraints, as_is, notation = (*NUMERIC, "allow_inf_nan"), True, "number"
-    store_bound, spell = float, staticmethod(spell_float)
 
     def store(self, value: Any) -> float:
         wire.to_float32(instance(value, _REALS, "float"))  # It refuses what would overflow.
         return _as_double(value)
+
+    def store_bound(self, bound: Any) -> Any:
+        return float(bound)
+
+    def spell(self, plain: float) -> float | str:
+        return spell_float(plain)
 
 
 class Unrounded(Fault):
@@ -165,7 +173,10 @@ class Float32(Float):
 class Float64(Float):
     name, annotation, kind, has_companion = "float64", aliases.Float64, "bytes", False
     meaning, width, as_is, is_cast = "float64", 8, False, True
-    store, to_wire = staticmethod(_as_double), _DOUBLE.pack
+    store = staticmethod(_as_double)
+
+    def to_wire(self, plain: float) -> bytes:
+        return _DOUBLE.pack(plain)
 
     def from_wire(self, value: bytes) -> Any:
         if len(value) != 8:

@@ -154,7 +154,9 @@ class ImageBytes(Bytes):
 
     name, as_is, holds_array, is_opaque = "encoded_image", False, True, True
     python_type: Any = EncodedImage
-    load = staticmethod(EncodedImage)
 
     def store(self, value: Any) -> bytes:
         return bytes(value if isinstance(value, EncodedImage) else EncodedImage(value))
+
+    def load(self, plain: bytes) -> EncodedImage:
+        return EncodedImage(plain)
