@@ -35,4 +35,4 @@ def no_pauses(monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Downloads take many requests for a small file."""
-    monkeypatch.setattr("typedrecord._storage.remote.downloads._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("typedrecord._storage.remote.location._BLOCK_BYTES", 1000)

@@ -8,7 +8,7 @@ import pytest
 import typedrecord as tr
 from tests.wire.samples import framed, numbered, read
 from typedrecord._storage.locations import FOLDER, Status
-from typedrecord._storage.remote import downloads
+from typedrecord._storage.remote import location
 from typedrecord._storage.remote.location import RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 
@@ -30,7 +30,7 @@ class Shelf(RemoteLocation):
             yield name, self.child(name)._look()
 
     def _open_ranges(self):
-        return downloads.Ranges(lambda start, stop: OBJECTS[self.path][start:stop])
+        return location.Ranges(lambda start, stop: OBJECTS[self.path][start:stop])
 
     def _create(self):
         parts = []
@@ -87,8 +87,8 @@ def test_an_error_is_retried_by_one_policy_only_and_holds_no_password(no_pauses)
 
 
 def test_ranges_that_repeat_overlap_or_pass_the_end_are_cut_out_right(url, monkeypatch):
-    monkeypatch.setattr(downloads, "_LARGEST_GAP", 5)
-    monkeypatch.setattr(downloads, "_LARGEST_REQUEST", 30)
+    monkeypatch.setattr(location, "_LARGEST_GAP", 5)
+    monkeypatch.setattr(location, "_LARGEST_REQUEST", 30)
     data = OBJECTS[url] = bytes(range(200))
     file, draw = Shelf(url).open_random(), random.Random(0)
     for count in range(40):

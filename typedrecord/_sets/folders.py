@@ -3,34 +3,26 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
 from typedrecord._errors import CorruptRecordError
+from typedrecord._sets import shard_names
 from typedrecord._sets.journal import Journal, read_journal
 from typedrecord._sets.manifest import Manifest, contents_of
-from typedrecord._sets.shard_names import (
-    HiddenNames,
-    Series,
-    is_journal_name,
-    manifest_names,
-    series_of,
-)
-from typedrecord._storage.concurrent import map_files
+from typedrecord._sets.shard_names import HiddenNames, Series, manifest_names
+from typedrecord._storage.concurrent import Statuses, map_files
 from typedrecord._storage.locations import FileChangedError, Input, Location, RandomAccess, Status
 
 T = TypeVar("T")
-
-Listed = Mapping[str, Status]
 
 
 class SettledFolder:
     """One look at a folder. With no `listing`, each journal and manifest is asked for by name."""
 
-    def __init__(self, location: Location, listing: Listed | None = None) -> None:
-        self.location = location
-        self.listing = listing
+    def __init__(self, location: Location, listing: Statuses | None = None) -> None:
+        self.location, self.listing = location, listing
         self.journals: dict[str, Journal] = {}
         """By the name of their manifest."""
         self.manifests: dict[str, Manifest] = {}
@@ -43,11 +35,11 @@ class SettledFolder:
         self._staged: dict[str, str] = {}
 
     @classmethod
-    def listed(cls, location: Location, listing: Listed | None = None) -> SettledFolder:
+    def listed(cls, location: Location, listing: Statuses | None = None) -> SettledFolder:
         """Raises OSError if the folder is there and cannot be listed."""
-        folder = cls(location, _list(location) if listing is None else listing)
+        folder = cls(location, listed := _list(location) if listing is None else listing)
         # If a journal has gone, it was carried out meanwhile, and the listing is a state between.
-        is_whole = folder._follow_journals(filter(is_journal_name, folder.listing or ()))
+        is_whole = folder._follow_journals(filter(shard_names.is_journal_name, listed))
         return cls.listed(location) if not is_whole and folder.has_changed() else folder
 
     def _follow_journals(self, names: Iterable[str]) -> bool:
@@ -109,7 +101,7 @@ class SettledFolder:
     def series(self) -> dict[Series, set[int]]:
         """The numbers that are here, of each run of names like ``-00001-of-00004``."""
         numbers: dict[Series, set[int]] = {}
-        for series, number in filter(None, map(series_of, self.names)):
+        for series, number in filter(None, map(shard_names.series_of, self.names)):
             numbers.setdefault(series, set()).add(number)
         return numbers
 
@@ -122,6 +114,10 @@ class SettledFolder:
     def has_changed(self) -> bool:
         """Whether a listing would now show other names."""
         return self.listing is not None and _list(self.location).keys() != self.listing.keys()
+
+    def path_of(self, name: str) -> str:
+        """What messages call a file in this folder."""
+        return self.location.child(name).name
 
     def file(self, name: str) -> Input:
         final = self.location.child(name)
@@ -148,7 +144,7 @@ class SettledFolder:
         return self.read(marker) == b"" if self.listing is None else marker in self.names
 
 
-def _list(folder: Location) -> Listed:
+def _list(folder: Location) -> Statuses:
     try:
         return folder.listing()
     except (FileNotFoundError, NotADirectoryError):

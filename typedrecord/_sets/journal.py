@@ -12,8 +12,6 @@ see a folder as its journals will leave it. A writer can stop safely after any o
 5. Remove the journal.
 """
 
-from __future__ import annotations
-
 import errno
 import json
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """The manifest, how a file is held to its entry, and reading it and the other JSON of a set."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -9,18 +7,10 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    StrictBool,
-    StrictInt,
-    StringConstraints,
-    TypeAdapter,
-    ValidationError,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, StrictInt, TypeAdapter
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError, describe
 from typedrecord._storage.locations import Location
@@ -58,7 +48,7 @@ def parse_document(
 
 def cause_of(error: Exception) -> str:
     """Why a document was refused, with the member at fault."""
-    if not isinstance(error, ValidationError):
+    if not isinstance(error, pydantic.ValidationError):
         return str(error) if type(error) is ValueError else describe(error)
     first = error.errors()[0]
     member = repr(".".join(map(str, first["loc"]))) if first["loc"] else "it"
@@ -67,9 +57,8 @@ def cause_of(error: Exception) -> str:
     if first["type"] == "value_error":
         return f"in {member}, " * bool(first["loc"]) + str(first["ctx"]["error"])
     is_no_object = first["type"] in ("dataclass_type", "model_type")
-    return f"{member} is {first['input']!r:.60}: " + (
-        "expected an object" if is_no_object else first["msg"].lower()
-    )
+    problem = "expected an object" if is_no_object else first["msg"].lower()
+    return f"{member} is {first['input']!r:.60}: {problem}"
 
 
 def _file_name(name: object) -> str:
@@ -105,7 +94,7 @@ class ShardEntry:
     records: Count
     size: Count
     """Bytes as stored, so after compression."""
-    digest: Annotated[str, StringConstraints(to_lower=True)]
+    digest: Annotated[str, pydantic.StringConstraints(to_lower=True)]
     """See `RecordDigest`."""
 
     def __post_init__(self) -> None:
@@ -167,7 +156,7 @@ class Manifest:
         return json.dumps(self.to_document(), indent=2).encode() + b"\n"
 
     @classmethod
-    def from_json(cls, text: bytes, path: str) -> Manifest:
+    def from_json(cls, text: bytes, path: str) -> Self:
         """Raises CorruptRecordError, naming `path`, for anything but a manifest of version 1."""
         problem = "the manifest cannot be read: {}. Delete it to read the shards unchecked"
         manifest = parse_document(cls, text, path, problem, MANIFEST_HEADER)

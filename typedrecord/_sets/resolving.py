@@ -7,8 +7,6 @@
 3. Each file becomes a `Shard`, with its manifest's entry and the version of its set.
 """
 
-from __future__ import annotations
-
 import errno
 import logging
 import os
@@ -22,17 +20,10 @@ from pathlib import PurePath
 from typing import Any
 
 from typedrecord._errors import CorruptRecordError, printable
-from typedrecord._sets import searches
+from typedrecord._sets import searches, shard_names
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.searches import Search, is_bare
-from typedrecord._sets.shard_names import (
-    HiddenNames,
-    by_manifest,
-    is_manifest_name,
-    is_receipt_name,
-    manifest_names,
-    pattern_of,
-)
+from typedrecord._sets.shard_names import HiddenNames, by_manifest, manifest_names, pattern_of
 from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of, listed_in
 from typedrecord._storage.concurrent import Statuses, listings_of, map_files
 from typedrecord._storage.locations import Input, Location, Status
@@ -142,7 +133,7 @@ class _Look:
     def _list(self, location: Location) -> SettledFolder:
         if location.name not in self._listed:
             folder = SettledFolder.listed(location)
-            folder.load(filter(is_manifest_name, folder.names))
+            folder.load(filter(shard_names.is_manifest_name, folder.names))
             self._listed[location.name] = folder
         return self._listed[location.name]
 
@@ -204,7 +195,7 @@ class _Look:
                 searches.refuse_mixture(search)
             found += [(location.child(keys[shard.file.base_name]).path, shard) for shard in shards]
             self._faults += [*search.absences(), *search.strays()]
-            has_receipts |= not found and any(map(is_receipt_name, folder.names))
+            has_receipts |= not found and any(map(shard_names.is_receipt_name, folder.names))
         if found:
             return [shard for _, shard in sorted(found, key=itemgetter(0))]
         if has_receipts:
@@ -213,10 +204,8 @@ class _Look:
             problem = f"This is {HUGGING_FACE_FOLDER}"
         elif is_directory:
             has_json = any(name.endswith(".json") for name in self._list(path).names)
-            hint = ", and JSON files need *.json" * has_json
-            problem = (
-                f"The folder holds no record files (subfolders need a glob, such as **/*{hint})"
-            )
+            hint = "**/*, and JSON files need *.json" if has_json else "**/*"
+            problem = f"The folder holds no record files (subfolders need a glob, such as {hint})"
         else:
             problem = "No record file matches" if path.is_glob else os.strerror(errno.ENOENT)
         raise FileNotFoundError(errno.ENOENT, problem, path.name)
@@ -250,7 +239,7 @@ class _Look:
             if error := folder.unreadable.get(HiddenNames(manifest).journal):
                 raise error
             if manifest in folder.journals:
-                self.pending[folder.location.child(pattern_of(shards[0], manifest)).name] = None
+                self.pending[folder.path_of(pattern_of(shards[0], manifest))] = None
             if (error := folder.unreadable.get(manifest)) and not all(map(owners.get, shards)):
                 if not isinstance(error, CorruptRecordError):
                     raise error

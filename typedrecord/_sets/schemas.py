@@ -1,13 +1,11 @@
 """The schema that manifests name: what `infer` returns, and what a reader's model is held to."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import logging
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import pydantic_core
 
@@ -19,12 +17,11 @@ from typedrecord._records.resolve import model_of
 from typedrecord._schema import serial
 from typedrecord._schema.comparison import Effect, Incompatibility
 from typedrecord._schema.signatures import compare_versions
-from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.shards import Sources
 
 # Costs are worked out for a text of this length, and the limit allows about quadratic time.
 _TEXT_LENGTH = 1000
-_MOST_STEPS = 100 * _TEXT_LENGTH**2
+_TOO_MANY = 100 * _TEXT_LENGTH**2 + 1
 
 _parser: Any = importlib.import_module("re._parser")  # It has no type stubs.
 _log = logging.getLogger("typedrecord")
@@ -84,7 +81,7 @@ class SchemaCheck:
         self._found: dict[str, list[Incompatibility]] = {}
 
     @classmethod
-    def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> SchemaCheck | None:
+    def of(cls, codec: Codec[Any], is_wanted: bool = True, **options: str) -> Self | None:
         """None if there is nothing to check: only a model gives the bytes a meaning."""
         model = model_of(codec) if is_wanted else None
         return None if model is None else cls(model.schemas, **options)
@@ -92,7 +89,11 @@ class SchemaCheck:
     def run(self, sources: Sources, report: Callable[[SchemaError], None] | None = None) -> None:
         """Raises SchemaError for a field that would be misread, or gives each to `report`."""
         for manifest in sources.manifests:
-            for finding in self._misreadings(manifest):
+            if manifest.schema is None or not manifest.schema_verified:  # It may be wrong.
+                continue
+            if (text := json.dumps(manifest.schema)) not in self._found:
+                self._found[text] = self._misreadings(text, manifest.path or "the manifest")
+            for finding in self._found[text]:
                 error = SchemaError(
                     f"{printable(finding.cause)}. If the model is right, pass {self._opt_out}",
                     path=manifest.path,
@@ -103,23 +104,15 @@ class SchemaCheck:
                     raise error
                 report(error)
 
-    def _misreadings(self, manifest: Manifest) -> list[Incompatibility]:
-        """What no check of a record would notice. A schema that is not verified may be wrong."""
-        if manifest.schema is None or not manifest.schema_verified:
-            return []
-        text = json.dumps(manifest.schema)
-        if text not in self._found:
-            findings = self._compare(text, manifest.path or "the manifest")
-            self._found[text] = [found for found in findings if found.kind is not Effect.STRICTER]
-        return self._found[text]
-
-    def _compare(self, text: str, path: str) -> list[Incompatibility]:
+    def _misreadings(self, text: str, path: str) -> list[Incompatibility]:
+        """What no check of a record would notice."""
         try:
             # Not `Schema.from_json`, which builds a model, and so would run the manifest's rules.
             written = Schema(*serial.from_json(text))
             if written in self._schemas:
                 return []
-            return compare_versions([*map(layout_of, self._schemas)], written_layout_of(written))
+            found = compare_versions([*map(layout_of, self._schemas)], written_layout_of(written))
+            return [finding for finding in found if finding.kind is not Effect.STRICTER]
         except Exception as error:  # Damage of any kind, since no model was built to rule it out.
             cause = error.args[0] if isinstance(error, SchemaError) else describe(error)
             # The records may be fine, and a later release's schema must not lock them away.
@@ -141,7 +134,7 @@ def may_hang(pattern: str) -> bool:
         try:
             items = list(_parser.parse(pattern))
             is_anchored = items[:1] == [(_parser.AT, _parser.AT_BEGINNING)]
-            return _cost(items)[0] * (1 if is_anchored else _TEXT_LENGTH) > _MOST_STEPS
+            return _cost(items)[0] * (1 if is_anchored else _TEXT_LENGTH) >= _TOO_MANY
         except (re.error, OverflowError):
             return False
         except RecursionError:
@@ -154,7 +147,7 @@ def _cost(items: Any) -> tuple[int, int]:
     steps, ways = 0, 1
     for operation, argument in items:
         more_steps, more_ways = _item_cost(str(operation), argument)
-        steps, ways = _capped(steps + ways * more_steps), _capped(ways * more_ways)
+        steps, ways = min(steps + ways * more_steps, _TOO_MANY), min(ways * more_ways, _TOO_MANY)
     return max(steps, 1), ways
 
 
@@ -174,12 +167,8 @@ def _item_cost(operation: str, argument: Any) -> tuple[int, int]:
             least, most, body = argument
             times = max(least, min(most, _TEXT_LENGTH))
             steps, ways = _cost(body)
-            ways = _capped(ways ** min(times, 64))
+            ways = min(ways ** min(times, 64), _TOO_MANY)
             return steps * times * ways, ways * (times - least + 1)
         case "GROUPREF":
             return _TEXT_LENGTH, 1
     return 1, 1
-
-
-def _capped(number: int) -> int:
-    return min(number, _MOST_STEPS + 1)

@@ -4,8 +4,6 @@ A shard that is absent or stray is a fault, which a reader may skip. A search th
 or leave out records is a mistake in the call, so each `refuse_` function raises ValueError.
 """
 
-from __future__ import annotations
-
 import glob
 import os
 import re
@@ -20,18 +18,10 @@ from itertools import islice, takewhile
 from typing import NoReturn
 
 from typedrecord._errors import CorruptRecordError
+from typedrecord._sets import shard_names
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
-from typedrecord._sets.shard_names import (
-    RECORD_SUFFIXES,
-    Series,
-    ShardNames,
-    by_manifest,
-    listed,
-    manifest_names,
-    pattern_of,
-    series_of,
-)
+from typedrecord._sets.shard_names import Series, by_manifest, manifest_names, pattern_of, series_of
 from typedrecord._sets.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo
 from typedrecord._wire.frames.compression import detect, split_suffix
 from typedrecord._wire.frames.frame import HEADER_BYTES, declared_length
@@ -95,30 +85,28 @@ class Search:
 
     def absences(self) -> Iterator[CorruptRecordError]:
         """A fault for each shard that would be a match if it were here."""
-        place = self.folder.location.child
-        for shard, manifest in self.folder.missing:
+        folder = self.folder
+        for shard, manifest in folder.missing:
             if self.would_match(shard):
                 cause = f"the shard is missing, though {manifest!r} lists it: restore it"
-                yield CorruptRecordError(f"{cause}. {READ_THE_REST}", path=place(shard).name)
-        unlisted = (name for name in self.matches if self.folder.owner_of(name) is None)
+                yield CorruptRecordError(f"{cause}. {READ_THE_REST}", path=folder.path_of(shard))
+        unlisted = (name for name in self.matches if folder.owner_of(name) is None)
         examples = {found[0]: name for name in unlisted if (found := series_of(name))}
+        cause = "the shard is missing, going by the names of those beside it: fetch it"
         for series, example in examples.items():
-            if self.folder.manifests.keys().isdisjoint(manifest_names(example)):
-                gaps = filter(self.would_match, self._gaps(series, example))
-                for shard in islice(gaps, _MOST_GAPS):
-                    yield CorruptRecordError(
-                        "the shard is missing, going by the names of those beside it: fetch it. "
-                        + READ_THE_REST,
-                        path=place(shard).name,
-                    )
+            gaps = filter(self.would_match, self._gaps(series, example))
+            for shard in islice(gaps, _MOST_GAPS):
+                yield CorruptRecordError(f"{cause}. {READ_THE_REST}", path=folder.path_of(shard))
         for manifest in self._unfinished:
             yield CorruptRecordError(
                 "the set is not finished: it is still being written, or its writer was stopped. "
                 f"Wait for the writer, or run it again. {READ_THE_REST}",
-                path=place(pattern_of(self._sets[manifest][0], manifest)).name,
+                path=folder.path_of(pattern_of(self._sets[manifest][0], manifest)),
             )
 
     def _gaps(self, series: Series, example: str) -> Iterator[str]:
+        if not self.folder.manifests.keys().isdisjoint(manifest_names(example)):
+            return
         present, total = self.folder.series[series], int(series.written_total)
         is_padded = series.digits > 2 or series.written_total.startswith("0")
         if len(present) == 1 and not is_padded:
@@ -137,7 +125,7 @@ class Search:
                     yield CorruptRecordError(
                         f"the file is named like a shard of {manifest!r}, which does not list it, "
                         "so it may be left from another run: move it away, or delete the manifest",
-                        path=self.folder.location.child(name).name,
+                        path=self.folder.path_of(name),
                     )
 
 
@@ -163,7 +151,7 @@ def is_bare(pattern: str) -> bool:
 def set_search(folder: SettledFolder, pattern: str) -> Search | None:
     """For the pattern that a `ShardedWriter` was given, or for ``name@N``, if it has a match."""
     with suppress(ValueError):
-        names = ShardNames(pattern)
+        names = shard_names.ShardNames(pattern)
         # Beside ``data-{}`` there may be somebody's ``data-2024``, and only a manifest tells.
         manifest = folder.manifests.get(names.manifest)
         fits = manifest.shards.__contains__ if manifest else names.fits
@@ -192,14 +180,14 @@ def left_out(folder: SettledFolder, names: Collection[str]) -> Iterator[CorruptR
             yield CorruptRecordError(
                 "the shard is still under a hidden name: give its folder, or finish publishing "
                 "with typedrecord.commit_parts(pattern)",
-                path=folder.location.child(name).name,
+                path=folder.path_of(name),
             )
 
 
 def refuse_doubles(search: Search) -> None:
     def refuse(first: str, second: str, relation: str) -> NoReturn:
         raise ValueError(
-            f"{search.folder.location.child(first).name!r} and {second!r} beside it are named like "
+            f"{search.folder.path_of(first)!r} and {second!r} beside it are named like "
             f"{relation}, so their records would come twice. Move one of them away, or give a "
             "list of the files to read"
         )
@@ -213,7 +201,7 @@ def refuse_doubles(search: Search) -> None:
     for stem, name in stems.items():
         for mark in _COPY_MARK.finditer(stem):
             unmarked = split_suffix(stem[: mark.start()] + stem[mark.end() :])[0]
-            for suffix in ("", *RECORD_SUFFIXES):
+            for suffix in ("", *shard_names.RECORD_SUFFIXES):
                 if other := stems.get(unmarked + suffix, ""):
                     refuse(other, name, "a file and its copy")
         if found := series_of(name):
@@ -237,19 +225,19 @@ def refuse_doubles(search: Search) -> None:
 def refuse_mixture(search: Search) -> None:
     """For a directory, where train and test often lie side by side."""
     folder = search.folder
-    everything = folder.location.child("*").name
+    place, everything = folder.location.name, folder.path_of("*")
     if len(splits := _tfds_splits(search)) > 1:
         raise ValueError(
-            f"{folder.location.name!r} holds the TensorFlow Datasets splits {listed(splits)}, "
-            f"which would mix. Choose one with typedrecord.tfds.split({folder.location.name!r}, "
-            f"{splits[0]!r}) or --split {splits[0]}, or read them together as the split 'all'"
+            f"{place!r} holds the TensorFlow Datasets splits {shard_names.listed(splits)}, which "
+            f"would mix. Choose one with typedrecord.tfds.split({place!r}, {splits[0]!r}) or "
+            f"--split {splits[0]}, or read them together as the split 'all'"
         )
     shards = {owner: name for name in search.matches if (owner := folder.owner_of(name))}
     if len(shards) > 1:
-        sets = [folder.location.child(pattern_of(s, owner)).name for owner, s in shards.items()]
+        sets = [folder.path_of(pattern_of(s, owner)) for owner, s in shards.items()]
         raise ValueError(
-            f"{folder.location.name!r} holds several sets, whose records would mix: "
-            f"{listed(sets)}. Give one of those, or {everything!r} to read them all"
+            f"{place!r} holds several sets, whose records would mix: {shard_names.listed(sets)}. "
+            f"Give one of those, or {everything!r} to read them all"
         )
 
 
@@ -258,7 +246,7 @@ def _tfds_splits(search: Search) -> list[str]:
     if INFO_NAME not in folder.names:
         return []
     try:
-        info = DatasetInfo(folder.read(INFO_NAME) or b"", folder.location.child(INFO_NAME).name)
+        info = DatasetInfo(folder.read(INFO_NAME) or b"", folder.path_of(INFO_NAME))
         held = [s.name for s in info.splits.values() if not names.isdisjoint(info.shard_names(s))]
     except CorruptRecordError as error:
         # Other tools write a file of that name too, but none beside it that holds the features.
@@ -266,7 +254,7 @@ def _tfds_splits(search: Search) -> list[str]:
             return []
         raise ValueError(
             f"{error}. Without it the splits cannot be told apart: give a glob of one split's "
-            f"shards, or {folder.location.child('*').name!r} to read them all"
+            f"shards, or {folder.path_of('*')!r} to read them all"
         ) from None
     return list(dict.fromkeys([*held, *info.first_shards(names)]))
 
@@ -279,25 +267,25 @@ def is_hugging_faces(folder: SettledFolder) -> bool:
 
 def refuse_passing_over(search: Search) -> None:
     """For a directory or a bare ``*``, which take some names for the notes of other tools."""
-    folder, place = search.folder, search.folder.location.child
+    folder, place = search.folder, search.folder.path_of
     underscored = set(glob_search(folder, "_*").matches)
     suffixes = {os.path.splitext(match)[1] for match in search.matches}
     for name in sorted(folder.names.difference(search.matches)):
         suffix = os.path.splitext(name)[1]
         fits_all = suffixes == {suffix} != {""}
         if manifest := folder.owner_of(name):
-            remedy = f"To read its set, give {place(pattern_of(name, manifest)).name!r}"
+            remedy = f"To read its set, give {place(pattern_of(name, manifest))!r}"
         elif name in underscored and (
             # Tables have no mark to know them by, but the suffix of those beside them.
             _holds_records(folder, name) or (fits_all and suffix in _TABLE_SUFFIXES)
         ):
             wider = f"*{glob.escape(suffix)}" if fits_all else "?*"
-            remedy = f"To read it too, give {place(wider).name!r}"
+            remedy = f"To read it too, give {place(wider)!r}"
         else:
             continue
         raise ValueError(
-            f"{place(name).name!r} holds records, and a directory or a bare * passes over such a "
-            f"name. {remedy}. To leave it out, give {place('[!_]*').name!r}"
+            f"{place(name)!r} holds records, and a directory or a bare * passes over such a "
+            f"name. {remedy}. To leave it out, give {place('[!_]*')!r}"
         )
 
 
@@ -306,7 +294,7 @@ def refuse_passing_over_folder(folder: SettledFolder, pattern: str) -> None:
     for name in glob_search(folder, pattern).matches:
         if _holds_records(folder, name):
             raise ValueError(
-                f"{folder.location.child(name).name!r} holds records, and a bare * passes "
+                f"{folder.path_of(name)!r} holds records, and a bare * passes "
                 "over a folder whose name starts with _. In the place of that *, write ?* to read "
                 "it too, or [!_]* to leave it out"
             )

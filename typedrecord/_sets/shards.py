@@ -206,7 +206,7 @@ class Sources:
 
     def may_be_swapped(self, shard: Shard) -> bool:
         """A store itself refuses another version of a file that was pinned as it was found."""
-        return not (self.is_pinned and shard.file.holds_version)
+        return not (self.is_pinned and shard.file.is_remote and not shard.is_arriving)
 
     def renewed(self) -> Sources:
         """For a new pass, with the manifest of any set that has been written again meanwhile.
@@ -214,20 +214,19 @@ class Sources:
         Raises CorruptRecordError unless the files that were found stand for the new set as well.
         """
         listed = (shard for shard in self.shards if shard.entry and self.may_be_swapped(shard))
-        later: dict[SetVersion, Manifest] = {}
+        later: dict[SetVersion, tuple[Manifest, SetVersion]] = {}
         for version, shard in _first_of_each_set(listed).items():
             if (new := version.later_manifest()) and (old := shard.manifest):
                 is_alike = (new.shards.keys(), new.ordered) == (old.shards.keys(), old.ordered)
                 if not is_alike or self.is_pinned or self.faults or self.listings:
                     raise replaced_set(shard.file.name)
-                later[version] = new
-        versions = {old: (replace(old, checksum=new.checksum),) for old, new in later.items()}
+                later[version] = new, SetVersion(version.place, new.checksum)
 
         def renew(shard: Shard) -> Shard:
-            if shard.entry is None or (version := shard.versions[0]) not in later:
+            if shard.entry is None or shard.versions[0] not in later:
                 return shard
-            entry = later[version].shards[shard.entry.name]
-            return Shard(shard.file, later[version], entry, versions=versions[version])
+            new, version = later[shard.versions[0]]
+            return Shard(shard.file, new, new.shards[shard.entry.name], versions=(version,))
 
         return replace(self, shards=list(map(renew, self.shards))) if later else self
 

@@ -1,7 +1,5 @@
 """`dataset_info.json`, in which a TensorFlow Datasets folder lists its splits and their shards."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable
@@ -65,11 +63,8 @@ class SplitInfo(ProtoJson):
     @property
     def records(self) -> int | None:
         total = self.statistics.num_examples if self.statistics else None
-        return (
-            sum(self.shard_lengths)
-            if self.shard_lengths or not (self.num_shards or total)
-            else total
-        )
+        is_listed = self.shard_lengths or not (self.num_shards or total)
+        return sum(self.shard_lengths) if is_listed else total
 
 
 class _Info(ProtoJson):

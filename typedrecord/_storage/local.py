@@ -11,6 +11,7 @@ import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 
 from typedrecord._storage import system
@@ -263,9 +264,7 @@ class _NewFile(_LocalFile):
     def __init__(self, path: str, mode: str, access_model: str | None, *, fsync: bool) -> None:
         # Private at first, since whoever opens a file keeps it open after its mode has changed.
         first = 0o600 if access_model and os.path.exists(access_model) else 0o666
-        super().__init__(
-            path, mode, fsync=fsync, opener=lambda name, how: os.open(name, how, first)
-        )
+        super().__init__(path, mode, fsync=fsync, opener=partial(os.open, mode=first))
         if access_model:
             system.copy_access(access_model, path)
 

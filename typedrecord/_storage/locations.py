@@ -142,8 +142,6 @@ class Input(ABC):
     """Reading this many bytes costs about as much as jumping over them."""
     is_remote = False
     """Whether each request waits for a network, so that it pays to make few, and many at once."""
-    holds_version = False
-    """Whether reading raises FileChangedError once the `pinned` version is replaced."""
     on_read: Callable[[int], None] | None = None
     """Is told each place that `reading` gets to."""
 
@@ -172,7 +170,7 @@ class Input(ABC):
         return self
 
     def can_reread(self) -> bool:
-        return self.size() is not None
+        return self.is_remote or self.size() is not None
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         """The contents of the file of that name beside this one, if there is one."""

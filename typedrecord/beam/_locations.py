@@ -14,8 +14,7 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from typedrecord._storage.locations import FOLDER, Location, Status
-from typedrecord._storage.remote.downloads import Ranges
-from typedrecord._storage.remote.location import Abilities, RemoteLocation
+from typedrecord._storage.remote.location import Abilities, Ranges, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 from typedrecord._storage.sources import PathLike, location_of, path_text
 

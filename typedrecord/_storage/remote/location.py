@@ -6,28 +6,50 @@ import copy
 import errno
 import glob
 import posixpath
+import sys
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, Self, TypeVar
 
-from typedrecord._storage import locations
-from typedrecord._storage.concurrent import map_files
+from typedrecord._storage import concurrent, locations
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, PerProcess, map_files
 from typedrecord._storage.locations import FOLDER, Location, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
-from typedrecord._storage.remote.downloads import Chunks, Ranges, RemoteFile
-from typedrecord._storage.remote.errors import is_refusal, retried, translated
+from typedrecord._storage.remote import errors
 from typedrecord._storage.remote.uploads import DirectUpload, Outlet, RepeatedUpload, StagedUpload
 
 Result = TypeVar("Result")
+Chunks = Generator[bytes, None, None]
 
 # A copy that a store finishes in the background gets this long, and more for each byte.
 _COPY_SECONDS = 60.0
 _COPY_BYTES_A_SECOND = 10_000_000
 _REREADS = 3  # Of a small file that is replaced while it is read.
+_BLOCK_BYTES = 1 << 22
+_BLOCKS_AT_ONCE = 4
+# Asking for a file's version counts against a store's quota, so one answer vouches for this many.
+_BLOCKS_A_CHECK = 16
+_LARGEST_GAP = 1 << 14  # Unwanted bytes that are worth fetching to save a request.
+_LARGEST_REQUEST = 1 << 23
+
+_request_slots = PerProcess(partial(threading.Semaphore, REQUESTS_AT_ONCE))
+
+
+class Ranges(NamedTuple):
+    """A client's open file."""
+
+    fetch: Callable[[int, int], bytes]
+    """Takes a start and a stop, and may give only the start of that range."""
+    close: Callable[[], object] = lambda: None
 
 
 class Abilities(NamedTuple):
@@ -50,7 +72,7 @@ class RemoteLocation(Location):
     `parent` copy the object, so options that `__init__` keeps carry over. They must pickle.
     """
 
-    is_remote = holds_version = True
+    is_remote = True
     seek_bytes = 1 << 21
     _pin: Status | None = None
 
@@ -83,17 +105,17 @@ class RemoteLocation(Location):
 
     def _copy_to(self, target: RemoteLocation, size: int) -> None:
         """Through this machine, unless the store has a copy of its own."""
-        target._upload().fill(lambda sink: list(map(sink.write, self.pinned().chunks(0))))
+        target._upload(lambda sink: list(map(sink.write, self.pinned().chunks(0))))
 
     def _rename_to(self, target: RemoteLocation) -> None:
         raise NotImplementedError
 
     def ask(self, request: Callable[[], Result]) -> Result:
         """Make a request once. What it raises comes out as an OSError that holds no secret."""
-        return translated(self._url, self.name, request)
+        return errors.translated(self._url, self.name, request)
 
     def ask_patiently(self, request: Callable[[], Result]) -> Result:
-        return retried(lambda: self.ask(request))
+        return errors.retried(lambda: self.ask(request))
 
     # Names
 
@@ -138,7 +160,7 @@ class RemoteLocation(Location):
             status = self.status()
         except OSError as error:
             # A glob is no name, and a store may refuse to speak of it at all.
-            if isinstance(error, FileNotFoundError) or (self.is_glob and is_refusal(error)):
+            if isinstance(error, FileNotFoundError) or (self.is_glob and errors.is_refusal(error)):
                 return None
             raise
         # An object store lets a file and a folder share a name, and tools leave such markers.
@@ -183,18 +205,12 @@ class RemoteLocation(Location):
 
     # Reading
 
-    def can_reread(self) -> bool:
-        return True
-
     def open(self, offset: int = 0) -> RandomAccess:
-        return self.pinned(self._pin)._open_file(offset)
+        return _RemoteFile(self.pinned(self._pin), offset)
 
     def chunks(self, offset: int) -> Chunks:
         """The pinned version, from `offset` to its end."""
-        return self._open_file(offset).blocks(self.abilities.is_thread_safe)
-
-    def _open_file(self, offset: int) -> RemoteFile:
-        return RemoteFile(self, self._open_ranges, offset, self.abilities.checks_version)
+        return _RemoteFile(self, offset).blocks()
 
     def read_bytes(self) -> bytes:
         """One whole version of a small file."""
@@ -211,13 +227,13 @@ class RemoteLocation(Location):
         except (FileNotFoundError, IsADirectoryError):
             return None
         except OSError as error:
-            if not is_refusal(error):
+            if not errors.is_refusal(error):
                 raise
         for by_listing in (True, False):
             try:
                 is_there = base_name in folder.listing(base_name) if by_listing else file.is_file()
             except OSError as error:
-                if not is_refusal(error):
+                if not errors.is_refusal(error):
                     raise
             else:  # It may have appeared since the refusal. If not, this raises the store's answer.
                 return file.read_bytes() if is_there else None
@@ -226,7 +242,7 @@ class RemoteLocation(Location):
     # Writing
 
     def open_direct(self, *, fsync: bool) -> Sink:
-        return self._upload(is_new_name=True)
+        return DirectUpload(self, self.ask(self._create), self.ask, is_new_name=True)
 
     def open_staged(self, *, fsync: bool) -> Sink:
         self._refuse_folder()  # Or a move would put the file inside, under its hidden name.
@@ -239,12 +255,12 @@ class RemoteLocation(Location):
 
     def replace_contents(self, write: Callable[[Sink], object], *, fsync: bool) -> None:
         if self.abilities.uploads_whole:
-            retried(lambda: self._upload().fill(write))
+            errors.retried(lambda: self._upload(write))
         else:
             self._stage(is_only_copy=False).fill(write)
 
-    def _upload(self, *, is_new_name: bool = False) -> DirectUpload:
-        return DirectUpload(self, self.ask(self._create), self.ask, is_new_name)
+    def _upload(self, write: Callable[[Sink], object]) -> None:
+        DirectUpload(self, self.ask(self._create), self.ask, is_new_name=False).fill(write)
 
     def _stage(self, *, is_only_copy: bool) -> Sink:
         hidden = self.parent().child(locations.staging_name(self.base_name))
@@ -307,3 +323,126 @@ class RemoteLocation(Location):
                 raise OSError(errno.EIO, cause, self.name)
             time.sleep(pause)
             pause = min(2 * pause, 5.0)
+
+
+class _RemoteFile(RandomAccess):
+    """The pinned version. No bytes are given out until they are known to be of that version.
+
+    Unless the store `checks_version` at each request, it is asked once the bytes have come.
+    """
+
+    def __init__(self, file: RemoteLocation, offset: int) -> None:
+        self._file, self.position = file, offset
+        self._ranges = PerProcess(partial(file.ask, file._open_ranges))
+        # So the stream goes on from its position, after a fork or an error.
+        self._chunks = PerProcess(lambda: file.chunks(self.position))
+        self._chunk = memoryview(b"")
+        self._checks_version = file.abilities.checks_version
+
+    def _read_next(self, buffer: memoryview) -> int:
+        if not self._chunk:
+            try:
+                self._chunk = memoryview(next(self._chunks.get(), b""))
+            except BaseException:
+                self._chunks.take()  # A generator that has raised would seem to have ended.
+                raise
+        count = min(len(buffer), len(self._chunk))
+        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
+        return count
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        return self.read_many([offset], [size])[0]
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """Ranges that lie close share a request, and the requests are made at once."""
+        stops: dict[int, int] = {}  # Of each request, by its start.
+        start = stop = -sys.maxsize
+        for offset, size in sorted(zip(offsets, sizes, strict=True)):
+            is_too_long = offset + size > max(stop, start + _LARGEST_REQUEST)
+            if is_too_long or offset - stop > _LARGEST_GAP:
+                start = offset
+            stop = stops[start] = max(stop, offset + size)
+
+        def fetch(start: int) -> bytes:
+            with _request_slots.get():
+                return self._fetch(start, stops[start] - start)
+
+        fetched = concurrent.map_at_once(fetch, starts := list(stops), REQUESTS_AT_ONCE)
+        if not self._checks_version:
+            self._confirm()
+        pieces = []
+        for offset, size in zip(offsets, sizes, strict=True):
+            index = bisect_right(starts, offset) - 1
+            pieces.append(fetched[index][offset - starts[index] : offset - starts[index] + size])
+        return pieces
+
+    def blocks(self) -> Chunks:
+        """The file from `position` on, fetched further ahead the more the reader takes."""
+        size = self._file.status().size
+        starts = iter(range(self.position, sys.maxsize if size is None else size, _BLOCK_BYTES))
+        most_ahead = _BLOCKS_AT_ONCE if self._checks_version else _BLOCKS_A_CHECK
+        at_once = _BLOCKS_AT_ONCE if self._file.abilities.is_thread_safe else 1
+        threads = concurrent.Threads(at_once, "typedrecord")
+        ahead: deque[Future[bytes]] = deque()
+        wanted, confirmed = 1, 0
+        try:
+            while True:
+                while len(ahead) < wanted and (start := next(starts, None)) is not None:
+                    ahead.append(threads.submit(self._fetch, start, _BLOCK_BYTES))
+                if not ahead:
+                    return
+                if not (confirmed or self._checks_version):
+                    # A block that failed raises in its turn, after the sound ones before it.
+                    for block in ahead:
+                        block.exception()
+                    self._confirm()
+                    confirmed = len(ahead)
+                if not (data := ahead.popleft().result()):
+                    return
+                wanted, confirmed = min(wanted + 3, most_ahead), max(confirmed - 1, 0)
+                yield data
+        finally:
+            # With no waiting: the garbage collector may call this in the very thread that fetches.
+            threads.shutdown(wait=False, cancel_futures=True)
+            self.close()
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        """The bytes may be another version's until `_confirm` has returned."""
+        known, data = self._file.status().size, b""
+        stop = offset + size if known is None else min(offset + size, known)
+        while (start := offset + len(data)) < stop:
+            if more := errors.retried(partial(self._request, start, stop)):
+                data += more
+            elif known is None:
+                break
+            else:
+                self._confirm()
+                raise errors.ended_early(self._file.name)
+        return data
+
+    def _request(self, start: int, stop: int) -> bytes:
+        file = self._file
+        try:
+            data = bytes(file.ask(partial(self._ranges.get().fetch, start, stop)))
+        except OSError as error:
+            if error.errno == errors.PAST_THE_END:
+                return b""
+            if error.errno == errors.OTHER_VERSION:
+                raise locations.file_changed(file.name, file.status(), file.look()) from None
+            self._ranges.take()  # Its connection may be gone. Other threads may still use it.
+            raise
+        if len(data) > stop - start:
+            raise errors.ranges_ignored(file.name)
+        return data
+
+    def _confirm(self) -> None:
+        """Raises FileChangedError unless all that was fetched is of the pinned version."""
+        if (now := self._file.look()).differs_from(then := self._file.status()):
+            raise locations.file_changed(self._file.name, then, now)
+
+    def close(self) -> None:
+        self._chunk = memoryview(b"")
+        for chunks in self._chunks.take():
+            chunks.close()
+        for ranges in self._ranges.take():
+            self._file.ask(ranges.close)

@@ -19,8 +19,7 @@ from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import FOLDER, RandomAccess, Status
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.remote import errors
-from typedrecord._storage.remote.downloads import Ranges
-from typedrecord._storage.remote.location import Abilities, RemoteLocation
+from typedrecord._storage.remote.location import Abilities, Ranges, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 
 with needs_extra("cloud", "Opening a URL"):

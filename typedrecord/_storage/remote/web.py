@@ -13,8 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from typedrecord._storage.locations import FOLDER, Status, file_changed
 from typedrecord._storage.remote import errors
-from typedrecord._storage.remote.downloads import Chunks, Ranges
-from typedrecord._storage.remote.location import Abilities, RemoteLocation
+from typedrecord._storage.remote.location import Abilities, Chunks, Ranges, RemoteLocation
 from typedrecord._storage.remote.uploads import Outlet
 from typedrecord._storage.remote.url import Url
 
