@@ -3,6 +3,7 @@ import functools
 import http.server
 import pickle
 import random
+import shutil
 import threading
 import uuid
 import zipfile
@@ -200,6 +201,19 @@ def test_a_file_in_an_archive_is_read_through_a_chained_url(tmp_path):
         archive.writestr("train-1.tfrecord", framed(PAYLOADS))
     assert read(f"zip://train-1.tfrecord::{tmp_path}/all.zip") == PAYLOADS
     assert read(f"zip://*.tfrecord::file://{tmp_path}/all.zip") == PAYLOADS
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_archives_that_hold_the_same_names_are_told_apart(tmp_path, by_name):
+    sources, expected = [], []
+    for size in (1, 2):
+        records = [bytes([n]) * size for n in range(10)]
+        with tr.ShardedWriter(tmp_path / "set/t-{}", bytes, max_records=1) as writer:
+            writer.write_many(records)
+        archive = shutil.make_archive(tmp_path / str(size), "zip", tmp_path, "set")
+        sources += [f"zip://set/t-{n}::{archive}" for n in (range(10) if by_name else "*")]
+        expected += records
+    assert read(sources) == tr.Dataset(sources, bytes)[:] == expected
 
 
 def test_a_web_address_is_read_and_its_signature_kept_out_of_errors(tmp_path):

@@ -11,7 +11,7 @@ import errno
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -91,8 +91,8 @@ class _Look:
         self._whole_sets = whole_sets
         self._listings: dict[Location, Statuses] = {}
         """Around the remote files that are given by name, where they are many."""
-        self._listed: dict[str, SettledFolder] = {}
-        self._versions: dict[tuple[str, str | None], SetVersion] = {}
+        self._listed: dict[Hashable, SettledFolder] = {}
+        self._versions: dict[Hashable, SetVersion] = {}
         self._faults: list[CorruptRecordError] = []
 
     def is_outdated(self) -> bool:
@@ -107,7 +107,7 @@ class _Look:
         searched = [path for path in statuses if path in directories or not statuses[path]]
         folders = {path: [path] if path in directories else _folders_of(path) for path in searched}
         wanted = {
-            folder.name: folder
+            folder.identity: folder
             for path in searched
             for folder in folders[path]
             if path in directories or (path.is_glob and not _unasked_folders(path, folder))
@@ -131,11 +131,11 @@ class _Look:
         return status if status and status.size else path.find()  # An empty object may be a folder.
 
     def _list(self, location: Location) -> SettledFolder:
-        if location.name not in self._listed:
+        if location.identity not in self._listed:
             folder = SettledFolder.listed(location)
             folder.load(filter(shard_names.is_manifest_name, folder.names))
-            self._listed[location.name] = folder
-        return self._listed[location.name]
+            self._listed[location.identity] = folder
+        return self._listed[location.identity]
 
     def _of_listing(self, listing: Listing) -> list[Shard]:
         files = listing.files()
@@ -146,9 +146,9 @@ class _Look:
         return [replace(shards[file], selection=selection) for file, selection in selected]
 
     def _named(self, files: list[Location], whole_sets: bool) -> dict[Location, Shard]:
-        by_folder: dict[str, list[Location]] = {}
+        by_folder: dict[Hashable, list[Location]] = {}
         for file in files:
-            by_folder.setdefault(file.parent().path, []).append(file)
+            by_folder.setdefault(file.parent().identity, []).append(file)
         found: dict[Location, Shard] = {}
         for some in by_folder.values():
             location, listing = some[0].parent(), self._listings.get(some[0])
@@ -222,7 +222,7 @@ class _Look:
             manifest, place = folder.manifests.get(name), folder.location.child(name)
             version = SetVersion(place, manifest.checksum if manifest else None)
             # One object for each set, so that a pass asks after it once.
-            versions[name] = self._versions.setdefault((place.name, version.checksum), version)
+            versions[name] = self._versions.setdefault((place.identity, version.checksum), version)
         shards = []
         for name in names:
             manifest = folder.manifests.get(owners[name] or "")

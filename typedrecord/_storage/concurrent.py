@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -95,10 +95,10 @@ def map_files(
 
 def listings_of(files: Iterable[File]) -> dict[File, Statuses]:
     """For each remote file that lies among many of the others, a listing that shows its size."""
-    by_folder: dict[str, list[tuple[File, Location]]] = defaultdict(list)
+    by_folder: dict[Hashable, list[tuple[File, Location]]] = defaultdict(list)
     for file in files:
         if file.is_remote and isinstance(file, Location):
-            by_folder[(folder := file.parent()).name].append((file, folder))
+            by_folder[(folder := file.parent()).identity].append((file, folder))
     listings: dict[File, Statuses] = {}
 
     def list_once(some: list[tuple[File, Location]]) -> None:

@@ -12,7 +12,7 @@ import io
 import os
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -252,6 +252,11 @@ class Location(Input):
 
     def sibling(self, base_name: str) -> Location:
         return self.parent().child(base_name)
+
+    @property
+    def identity(self) -> Hashable:
+        """Tells places apart. Two archives or two hosts may have the same names and paths."""
+        return self.path
 
     @property
     def is_glob(self) -> bool:

@@ -7,7 +7,7 @@ import os
 import posixpath
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import closing, nullcontext, suppress
 from datetime import datetime
 from functools import partial
@@ -105,6 +105,10 @@ class Url(RemoteLocation):
     @property
     def abilities(self) -> Abilities:
         return self.connection.abilities
+
+    @property
+    def identity(self) -> Hashable:
+        return self.files, self.path  # Clients are equal if they were made from the same options.
 
     def ask(self, request: Callable[[], Result]) -> Result:
         with self.connection.lock:
