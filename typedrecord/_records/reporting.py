@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -100,20 +101,19 @@ def withheld(reason: str) -> str:
     return f"the value is not valid ({reason}), and the model hides it from errors"
 
 
+@dataclass(eq=False, repr=False)
 class Reporter:
-    def __init__(
-        self,
-        bound: BoundModel,
-        layout: Layout,
-        wire: WireCodec,
-        expansion: Expansion | None,
-        from_cells: Callable[[list[Any]], Any],
-    ) -> None:
-        self._bound, self._name, self._layout = bound, bound.root.node.name, layout
-        self._wire, self._expansion, self._from_cells = wire, expansion, from_cells
-        self.concealer = Concealer(bound.hidden.paths)
+    _bound: BoundModel
+    _layout: Layout
+    _wire: WireCodec
+    _expansion: Expansion | None
+    _from_cells: Callable[[list[Any]], Any]
+
+    def __post_init__(self) -> None:
+        self._name = self._bound.root.node.name
+        self.concealer = Concealer(self._bound.hidden.paths)
         self._keys: dict[str, list[str]] = {}  # A union's members may give one field several.
-        for column in layout.columns:
+        for column in self._layout.columns:
             self._keys.setdefault(".".join(c.name for c in column.fields), []).append(column.key)
 
     def invalid(self, error: ValidationError) -> Fault:

@@ -20,22 +20,14 @@ from typing import Any, NamedTuple
 
 from typedrecord._errors import printable
 from typedrecord._faults import brief
+from typedrecord._schema import nodes, tree
 from typedrecord._schema.aliases import as_found_in, slots_for_reading
 from typedrecord._schema.display import leaf_type_of, type_of
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.nodes import always_stored
-from typedrecord._schema.tree import (
-    Child,
-    Column,
-    Group,
-    Level,
-    Member,
-    OptionalValue,
-    Repeated,
-    Subtree,
-)
+from typedrecord._schema.tree import Child, Column, Group, Level, Member, OptionalValue, Repeated
 from typedrecord._schema.values import changes_meaning, tighter, tighter_leaf
 from typedrecord._wire.examples.companions import companions_of
+from typedrecord._wire.examples.slots import Place
 
 
 class Effect(enum.Enum):
@@ -56,16 +48,14 @@ class Incompatibility(NamedTuple):
 
 
 _Found = Iterator[tuple[Effect, str]]
-_Key = tuple[str, bool]  # A feature's key, and whether it is among the feature lists.
 
 
 class _FeatureIndex:
     """Goes between a layout's features and its columns, each union member's own among them."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.keys = layout, [(slot.key, slot.steps) for slot in layout.slots]
-        self.stored = set(self.keys)
-        self.users: dict[_Key, list[Column]] = defaultdict(list)
+        self.layout, self.keys, self.stored = layout, list(layout.places), set(layout.places)
+        self.users: dict[Place, list[Column]] = defaultdict(list)
         self.named: dict[str, list[Column]] = defaultdict(list)
         for column in layout.variants:
             self.named[column.key].append(column)
@@ -74,14 +64,14 @@ class _FeatureIndex:
         # Every field at every depth, each before those inside it.
         self.fields = dict.fromkeys(child for column in layout.columns for child in column.fields)
 
-    def of(self, part: Subtree | Child) -> list[_Key]:
+    def of(self, part: tree.Part) -> list[Place]:
         return self.keys[part.slots.start : part.slots.stop]
 
     def spelled(self, field: Child) -> str:
         lists = "the feature lists " * all(steps for _, steps in self.of(field))
         return lists + brief([key for key, _ in self.of(field)])
 
-    def witnesses(self, column: Column) -> dict[_Key, OptionalValue]:
+    def witnesses(self, column: Column) -> dict[Place, OptionalValue]:
         optionals = (level for level in column.levels if isinstance(level, OptionalValue))
         return {self.keys[part.witness]: part for part in optionals if part.witness is not None}
 
@@ -261,7 +251,7 @@ class _Comparison:
                 cause = f"only dropped fields may have kept the length of {level.path.rstrip('?')}"
                 yield kind, f"{cause}: keep its first required field, or all if it has none"
 
-    def _has_counter(self, part: Subtree, has_values: bool) -> bool:
+    def _has_counter(self, part: tree.Subtree, has_values: bool) -> bool:
         """Whether a column that is still read was written, whenever this part had to have one."""
         if any(column.is_kept and self._is_read(column) for column in part.columns):
             return True
@@ -273,7 +263,7 @@ class _Comparison:
             child
             for child in (part.stored if has_values else filter(None, [part.anchor]))
             if not (child.blank or child.member)
-            if child.must_show or always_stored(child.field.type)
+            if child.must_show or nodes.always_stored(child.field.type)
         )
         return any(self._is_counted(child.inner, has_values) for child in sure) or all(
             self._is_counted(child.inner, False) for child in part.stored
@@ -318,9 +308,7 @@ class _Comparison:
         for depth, before in enumerate(source.levels):
             if not isinstance(before, OptionalValue | Member) or before.ragged is not None:
                 continue
-            if isinstance(before, Member) and any(
-                _same_members(level, before) for level in column.levels
-            ):
+            if isinstance(before, Member) and _has_same_members(column, before):
                 continue
             # An outer model whose witness was written is there, whatever is absent inside it.
             witnessed = self._old.witnesses(source).items()
@@ -333,25 +321,22 @@ class _Comparison:
                 if before in self._written[level]
                 if level.witness is None or self._new.keys[level.witness] not in vouched
             ]
-            written_down = _in_steps(source, depth) or (
-                isinstance(before, OptionalValue)
-                and before.marks_none
-                and source.section == "context"
-            )
+            is_marked = isinstance(before, OptionalValue) and before.marks_none
+            written_down = _in_steps(source, depth) or (is_marked and source.section == "context")
             if not ready:
                 is_filled = isinstance(before, OptionalValue) and any(
                     (level.if_no_kind if written_down else level.if_missing) in ("default", "empty")
-                    for level in column.levels
-                    if isinstance(level, Child) and before in self._written[level]
+                    for level in column.fields
+                    if before in self._written[level]
                 )
                 kind = Effect.DEFAULT if is_filled else Effect.STRICTER
                 yield kind, "it could be absent, and now cannot be None"
+            # A feature list cannot be marked as None, so its model's context may have the mark.
+            elif is_marked and before.path == ready[0].path:
+                continue
             elif ready[0].marks_none and not written_down:
-                # A feature list cannot be marked as None, so its model's context may have the mark.
-                is_marked = isinstance(before, OptionalValue) and before.marks_none
-                if not (is_marked and before.path == ready[0].path):
-                    cause = "None was stored as no key, which would now take the new default"
-                    yield Effect.DEFAULT, cause
+                cause = "None was stored as no key, which would now take the new default"
+                yield Effect.DEFAULT, cause
 
 
 def _can_meet(a: Column, b: Column) -> bool:
@@ -360,10 +345,12 @@ def _can_meet(a: Column, b: Column) -> bool:
     return all({*first.tags} & {*second.tags} for first, second in zip(*members, strict=False))
 
 
-def _same_members(level: Level, before: Member) -> bool:
-    if not isinstance(level, Member) or level.tag.key != before.tag.key:
-        return False
-    return {*level.tags} & {*(before.tag.columns[0].choices or ())} <= {*before.tags}
+def _has_same_members(column: Column, before: Member) -> bool:
+    written = {*(before.tag.columns[0].choices or ())}
+    members = (level for level in column.levels if isinstance(level, Member))
+    return any(
+        m.tag.key == before.tag.key and written & {*m.tags} <= {*before.tags} for m in members
+    )
 
 
 def _in_steps(column: Column, depth: int) -> bool:

@@ -47,8 +47,8 @@ def html_fields(owner: object, columns: Iterable[Column]) -> str:
 def row_of(column: Column, load: Load) -> tuple[str, ...]:
     limits = column.constraints.arguments(column.scalar.stored_as if column.scalar else None)
     notes = [f"{name}={value}" for name, value in limits.items()]
-    if column.scalar and column.scalar.choices is not None:
-        notes.append(f"one of {brief(list(column.scalar.choices))}")
+    if column.choices is not None:
+        notes.append(f"one of {brief(list(column.choices))}")
     for level in column.lists:
         declared = level.node.constraints.declared()
         notes += [f"{level.path}: {name}={value}" for name, value in declared.items()]

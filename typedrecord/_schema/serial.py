@@ -41,23 +41,17 @@ def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
         policy = _one_of(document["unknown_keys"], ("forbid", "ignore"))
         root = _expect(_load(document["record"]), nodes.Struct)
         check_depth(root)
-        _check_tuples(root)
+        # A huge tuple takes a few bytes of JSON, but an annotation for every item.
+        sizes = [node.size for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Fixed)]
+        if sum(map(abs, sizes)) > _MAX_TUPLE_ITEMS:
+            raise ValueError(f"its tuples have more than {_MAX_TUPLE_ITEMS:,} items in all")
         return replace(root, predates_companions=document["version"] < 3), policy == "forbid"
     except KeyError as error:
         raise SchemaError(f"the schema is damaged: an entry lacks {error}") from None
     except RecursionError:
         raise too_deep("the schema") from None
-    except SchemaError:
-        raise
     except (ValueError, TypeError, AttributeError) as error:
         raise SchemaError(f"the schema is damaged: {describe(error)}") from None
-
-
-def _check_tuples(root: nodes.Struct) -> None:
-    """Refuse huge tuples, which take a few bytes of JSON but an annotation for every item."""
-    sizes = [node.size for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Fixed)]
-    if sum(map(abs, sizes)) > _MAX_TUPLE_ITEMS:
-        raise ValueError(f"its tuples have more than {_MAX_TUPLE_ITEMS:,} items in all")
 
 
 def _dump(node: nodes.Node) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def changes_meaning(column: Column, source: Column) -> bool:
         is_kept = element is not None and element.text and element.notation != "json"
     else:  # One of them may leave undecoded what the other decodes.
         pairs = ((column.scalar, source), (source.scalar, column))
-        is_kept = any(a and a.stored_as.holds_array and _holds_shape(b) for a, b in pairs)
+        is_kept = any(a and a.stored_as.holds_array and b.holds_shape for a, b in pairs)
     return not (is_kept and _keeps_rows(column, source))
 
 
@@ -61,7 +61,7 @@ def _meaning(column: Column) -> object:
     """
     if (encoding := column.array_encoding) and encoding.in_bytes:
         # An encoding that describes its own data reads whatever options it was written with.
-        return type(encoding) if encoding.holds_shape else encoding, column.dtype
+        return type(encoding) if column.holds_shape else encoding, column.dtype
     if column.dtype == "uint64":
         return "unsigned"
     if column.scalar is None:
@@ -74,14 +74,10 @@ def _meaning(column: Column) -> object:
     return element.meaning
 
 
-def _holds_shape(column: Column) -> bool:
-    return column.array_encoding is not None and column.array_encoding.holds_shape
-
-
 def _keeps_rows(column: Column, source: Column) -> bool:
     """Whether the reader would put each value of an array in the row that the writer had it in."""
     now, was = _dims(column), _dims(source)
-    if _holds_shape(column) or _holds_shape(source) or len(now) < 2 or len(was) < 2:
+    if column.holds_shape or source.holds_shape or len(now) < 2 or len(was) < 2:
         return True
     same_shapes = len(column.feature_sets) == len(source.feature_sets) == 2
     # Adding or removing axes of length 1 moves none of the values.
