@@ -2,7 +2,7 @@
 
 Outside lists, reading a part gives one value. Inside a list, each feature holds the values of all
 the items, so the reader is told how many items there are, and gives them all. It raises the first
-fault that it meets, unless the cells are `Damaged`.
+fault that it meets, unless it has a `FaultList` to put them all in.
 """
 
 import math
@@ -15,11 +15,13 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from typedrecord._faults import HOLE, AlreadyListed, Fault, as_fault, brief, each
-from typedrecord._records import dimensions, extras
-from typedrecord._records.fault_lists import UNREADABLE, Damaged
-from typedrecord._schema.layout import Layout
+from typedrecord._records import dimensions
+from typedrecord._records.fault_lists import FaultList
+from typedrecord._schema import tree
+from typedrecord._schema.nodes import EXTRA, NO_EXTRAS
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Part, Repeated, Subtree
 from typedrecord._types.markers import check_shape
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Slot
@@ -29,27 +31,37 @@ Cells = list[Any]
 _GAPS = {Absent, NoneType}
 
 
-def record_assembler(layout: Layout) -> Callable[[Cells], Any]:
-    """Return the function from a record's cells to its plain value."""
-    read_fields, shape = Assembler(layout.slots).reader(layout.root), dimensions.shaper(layout.root)
-    companions = range(layout.root.slots.stop, len(layout.slots))
+class _Unreadable(list[Any]):
+    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
+
+
+UNREADABLE = _Unreadable()
+
+
+def record_assembler(
+    root: Group, slots: Sequence[Slot], found: FaultList | None = None
+) -> Callable[[Cells], Any]:
+    """Return the function from the cells of all the `slots` to a record's plain value."""
+    read_fields, companions = Assembler(slots, found).reader(root), tree.extras_in(root)
+    shape = dimensions.shaper(root)
 
     def read(cells: Cells) -> Any:
         plain = read_fields(cells)
-        found = cells.found if isinstance(cells, Damaged) else None
         if found and (found.listed or found.marks):  # The steps below need whole values.
             return plain
         try:
             plain = shape(plain)
-            if not _all(cells, companions, MISSING):
-                extras.attach(layout.extras, cells, plain)
         except Fault as fault:
             if found is None:
                 raise
             found.add(fault)
+            return plain
+        for extras in companions:
+            if extras.slot is not None and type(cells[extras.slot]) is not Absent:
+                _attach(extras, cells[extras.slot], plain)
         return plain
 
-    return read if layout.size_paths or layout.extras else read_fields
+    return read if root.is_sized or companions else read_fields
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,7 @@ class Assembler:
     """A model is read as a dict, which leaves out the fields that are to take their defaults."""
 
     slots: Sequence[Slot]
+    found: FaultList | None = None
 
     def _fault(self, slot: int, cause: str, rule: str = "wrong_length") -> Fault:
         key, steps = self.slots[slot][:2]
@@ -81,13 +94,18 @@ class Assembler:
             return []
         return [cell] if self.slots[slot].form == "one" and type(cell) is not list else cell
 
-    def _fill_absent(self, record: dict[str, Any], cells: Cells, child: Child, why: Absent) -> None:
+    def _refuse(self, record: dict[str, Any], name: str, fault: Fault) -> None:
+        if self.found is None:
+            raise fault.under(name) from None
+        record[name] = self.found.mark(fault)
+
+    def _fill_absent(self, record: dict[str, Any], child: Child, why: Absent) -> None:
         """A field with no value is left to its default, is None, or is a fault."""
         outcome = child.if_missing if why is MISSING else child.if_no_kind
         if outcome == "none":
             record[child.name] = None
         elif outcome != "default":
-            _refuse(record, cells, child.name, self._absent(child.slots[0], why))
+            self._refuse(record, child.name, self._absent(child.slots[0], why))
 
     def _member(self, union: Group, value: Any) -> Group:
         if isinstance(value, Fault):
@@ -126,13 +144,13 @@ class Assembler:
         """Put one field into a record."""
         may_be_missing = cells[child.slots.start] is MISSING and child.if_missing != "inside"
         if may_be_missing and _all(cells, chain(child.slots, child.extra_slots), MISSING):
-            return self._fill_absent(record, cells, child, MISSING)
+            return self._fill_absent(record, child, MISSING)
         try:
             value = self._one(child.inner, cells)
         except (ValueError, Fault) as error:
-            return _refuse(record, cells, child.name, as_fault(error))
+            return self._refuse(record, child.name, as_fault(error))
         if value is NO_KIND:
-            self._fill_absent(record, cells, child, NO_KIND)
+            self._fill_absent(record, child, NO_KIND)
         elif value is not None or not child.none_is_unset:
             record[child.name] = value
 
@@ -252,7 +270,7 @@ class Assembler:
             record: dict[str, Any] = {}
             for child in (self._member(group, tags[row]) if group.members else group).children:
                 if type(value := columns[child.path][row]) is Absent:
-                    self._fill_absent(record, cells, child, value)
+                    self._fill_absent(record, child, value)
                 elif value is not None or not child.none_is_unset:
                     record[child.name] = value
             return record
@@ -270,9 +288,9 @@ class Assembler:
                 return self._optionals(child, cells, count)
             return self._many(child.inner, cells, count)
         except (ValueError, Fault) as error:
-            if not isinstance(cells, Damaged):
+            if self.found is None:
                 raise as_fault(error).under(child.name) from None
-            cells.found.add(as_fault(error), child.path.split("."))  # It has no index.
+            self.found.add(as_fault(error), child.path.split("."))  # It has no index.
             return [HOLE] * count
 
     def _leaves(self, column: Column, cells: Cells, count: int) -> list[Any]:
@@ -327,10 +345,45 @@ def _inferring_shape(flat: Any, shape: tuple[int | None, ...]) -> Any:
     return flat.reshape([dim or next(varying, 1) for dim in shape])
 
 
-def _refuse(record: dict[str, Any], cells: Cells, name: str, fault: Fault) -> None:
-    if not isinstance(cells, Damaged):
-        raise fault.under(name) from None
-    record[name] = cells.found.mark(fault)
+def _attach(extras: tree.Extras, cell: list[Any], plain: Any) -> None:
+    """Give a model's instances their extra fields, unless the companion does not fit the record.
+
+    It has one JSON object for each instance: in the record, or in each step.
+    """
+    held = [[] if type(one) is Absent else one for one in (cell if extras.steps else [cell])]
+    features = _instances(extras, plain)
+    if len(held) != len(features) or not all(map(is_json_object, chain(*held))):
+        return
+    filled = [(texts, own) for texts, own in zip(held, features, strict=True) if texts]
+    if all(len(texts) == len(instances) for texts, instances in filled):
+        for texts, instances in filled:
+            for text, instance in zip(texts, instances, strict=True):
+                if text != NO_EXTRAS:
+                    instance[EXTRA] = text
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(from_json(text), dict)
+    except ValueError:
+        return False
+
+
+def _instances(extras: tree.Extras, plain: Any) -> list[list[Any]]:
+    """The model's instances, for each Feature of its companion."""
+    features = [[plain]]
+    for level in extras.levels:
+        if isinstance(level, Child):  # A field that is left to its default has none.
+            features = [[one[level.name] for one in f if level.name in one] for f in features]
+        elif isinstance(level, tree.Member):
+            features = [[one for one in f if one[level.tag.name] in level.tags] for f in features]
+        elif not isinstance(level, Repeated):
+            features = [[one for one in f if one is not None] for f in features]
+        elif level.node.steps:
+            features = [[step] for steps in features[0] for step in steps]
+        else:
+            features = [[item for items in f for item in items] for f in features]
+    return features
 
 
 def _split(values: Any, sizes: Sequence[int]) -> list[Any]:

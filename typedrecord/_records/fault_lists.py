@@ -119,24 +119,6 @@ class FaultList:
                 self.add(fault_of(detail), path)
 
 
-class Damaged(list[Any]):
-    """The cells of a refused record. A field that cannot be read is given its Fault as a value."""
-
-    def __init__(self, cells: list[Any], found: FaultList) -> None:
-        super().__init__(cells)
-        self.found = found
-
-    def copy(self) -> "Damaged":
-        return Damaged(self, self.found)
-
-
-class _Unreadable(list[Any]):
-    """The cell of a feature that could not be decoded. Code that counts values finds none in it."""
-
-
-UNREADABLE = _Unreadable()
-
-
 def details_in(bound: BoundModel, error: ValidationError) -> list[Any]:
     details = error.errors(include_url=False)
     return of_the_stored_members(details) if bound.has_smart_union else details

@@ -76,6 +76,7 @@ class ModelCodec(Codec[M]):
     hidden: Hidden
     checks: ModelChecks
     is_lossy: bool  # Whether an array is stored inexactly, as a JPEG's pixels are.
+    is_compressed: bool  # Whether decoding an array is slow, and lets other threads run.
     class_validators: list[tuple[Any, Any]]  # Each class, and the validator that it had then.
 
     wire: WireCodec
@@ -284,10 +285,8 @@ def compile_model(
     slots = slots_for_reading(layout, is_watchful=check_schema)
     slots = [*map(signature.expecting, slots)] if signature else slots
     wire = WireCodec(slots, layout.closed, bound.hidden.skipped_keys)
-    expansion, from_cells = Expansion.of(layout, max_record_bytes), record_assembler(layout)
-    is_lossy = any(one.array_encoding.lossy for one in layout.columns if one.array_encoding)
+    expansion = Expansion.of(layout, max_record_bytes)
     classes = {node.get("cls") for node in nodes_in(bound.root.declared.adapter.core_schema)}
-    may_finish = not (overrides or expansion)
     return ModelCodec(
         model=model,
         overrides=dict(overrides or {}),
@@ -300,16 +299,17 @@ def compile_model(
         binding=bound.root,
         hidden=bound.hidden,
         checks=checks,
-        is_lossy=is_lossy,
+        is_lossy=any(encoding.lossy for encoding in layout.encodings),
+        is_compressed=any(encoding.compresses for encoding in layout.encodings),
         class_validators=[(cls, _validator_of(cls)) for cls in classes if _validator_of(cls)],
         wire=wire,
         expansion=expansion,
         to_cells=record_shredder(layout),
-        from_cells=from_cells,
+        from_cells=record_assembler(layout.root, layout.slots),
         validators=(checks.validator(fails_fast=False), checks.validator(fails_fast=True)),
         guard=guard_for(bound.root),
-        reporter=Reporter(bound, layout, wire, expansion, from_cells),
-        quick=quick_way(bound, layout, checks, wire, is_lossy, may_finish),
+        reporter=Reporter(bound, layout, wire, expansion),
+        quick=quick_way(bound, layout, checks, wire, may_finish=not (overrides or expansion)),
     )
 
 

@@ -2,9 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,12 +15,14 @@ from typedrecord._faults import HIDDEN, SUBSCRIPT, Entry, Fault, spell
 from typedrecord._models.serializers import texts_in
 from typedrecord._models.validation import fault_of
 from typedrecord._models.walk import BoundModel
+from typedrecord._records.assembly import UNREADABLE, record_assembler
 from typedrecord._records.expansion import Expansion
-from typedrecord._records.fault_lists import UNREADABLE, Damaged, FaultList, details_in
+from typedrecord._records.fault_lists import FaultList, details_in
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.tree import Child, Member, Repeated
-from typedrecord._wire.examples import reference
+from typedrecord._schema.tree import Repeated
 from typedrecord._wire.examples.codec import WireCodec
+from typedrecord._wire.examples.messages import parse_either
+from typedrecord._wire.examples.reference import how_to_read
 
 E = TypeVar("E", DecodeError, EncodeError)
 
@@ -101,19 +102,14 @@ def withheld(reason: str) -> str:
     return f"the value is not valid ({reason}), and the model hides it from errors"
 
 
-@dataclass(eq=False, repr=False)
 class Reporter:
-    _bound: BoundModel
-    _layout: Layout
-    _wire: WireCodec
-    _expansion: Expansion | None
-    _from_cells: Callable[[list[Any]], Any]
-
-    def __post_init__(self) -> None:
-        self._name = self._bound.root.node.name
-        self.concealer = Concealer(self._bound.hidden.paths)
+    def __init__(
+        self, bound: BoundModel, layout: Layout, wire: WireCodec, expansion: Expansion | None
+    ) -> None:
+        self._bound, self._layout, self._wire, self._expansion = bound, layout, wire, expansion
+        self._name, self.concealer = layout.node.name, Concealer(bound.hidden.paths)
         self._keys: dict[str, list[str]] = {}  # A union's members may give one field several.
-        for column in self._layout.columns:
+        for column in layout.columns:
             self._keys.setdefault(".".join(c.name for c in column.fields), []).append(column.key)
 
     def invalid(self, error: ValidationError) -> Fault:
@@ -140,10 +136,10 @@ class Reporter:
             return UNREADABLE
 
         try:
-            cells = Damaged(self._wire.salvage(payload, unreadable), found)
+            cells = self._wire.salvage(payload, unreadable)
             if self._expansion:
                 self._expansion.check(cells)
-            plain = self._from_cells(cells)
+            plain = record_assembler(self._layout.root, self._layout.slots, found)(cells)
         except DecodeError as error:
             return self.malformed(error, payload).errors()
         except Fault as too_large:  # Looking further would fill that memory.
@@ -228,17 +224,12 @@ class Reporter:
         column = next((one for one in columns if slots[one.slots[0]].key == key), None)
         if not (column and column.leaf is column.scalar and all(map(float.is_integer, values))):
             return ""
-        annotation = "{}"
-        for level in column.levels:
-            if isinstance(level, Repeated) and level.node.container == "dict":
-                return ""  # No path leads into one.
-            if isinstance(level, Child):
-                annotation = "{}"
-            elif not isinstance(level, Member):
-                around = "list[{}]" if isinstance(level, Repeated) else "{} | None"
-                annotation = annotation.format(around)
-        path = ".".join(child.name for child in column.fields)
-        override = f"{{{path!r}: {annotation.format('tr.Float32')}}}"
+        if any(level.node.container == "dict" for level in column.lists):
+            return ""  # No path leads into one.
+        wanted = "tr.Float32"
+        for level in reversed(column.levels[column.levels.index(column.fields[-1]) + 1 :]):
+            wanted = f"list[{wanted}]" if isinstance(level, Repeated) else f"{wanted} | None"
+        override = f"{{{'.'.join(child.name for child in column.fields)!r}: {wanted}}}"
         return f". To read whole floats, use tr.codec_for({self._name}, overrides={override})"
 
 
@@ -268,18 +259,16 @@ def _where_else(key: str, steps: bool, payload: bytes | memoryview, layout: Layo
     """The end of the message about a missing key: what the record has in its place."""
     if not payload:
         return "; the record is empty"
-    context, lists = reference.keys_of(payload)
-    if key in (context if steps else lists):
-        if steps:
-            return "; it is in the context, not a feature list: remove Steps()"
-        return "; it is a feature list, not in the context: add Steps()"
-    found = sorted({*context, *lists})
-    if not found:
+    message = parse_either(payload)
+    sections = message.context.feature, message.feature_lists.feature_list
+    if key in sections[not steps]:
+        return f", but it is there{how_to_read(key, not steps, key, steps)}"
+    if not (found := sorted({*sections[0], *sections[1]})):
         return "; the record has no features, so it may be some other message"
     plain = re.sub("/(ragged_flat_values|value)$", "", key)
-    for other in lists if steps else context:
+    for other in sorted(sections[steps]):
         if other.removesuffix("$ragged_values").replace(".", "/") == plain.replace(".", "/"):
-            return f", but {other!r} is there{reference.how_to_read(other, steps, key, steps)}"
+            return f", but {other!r} is there{how_to_read(other, steps, key, steps)}"
     declared = {key for key, _ in layout.places}
     spare = {other.lower(): other for other in found if other not in declared}
     near = [spare[match] for match in difflib.get_close_matches(key.lower(), spare)]

@@ -29,7 +29,6 @@ from typedrecord._records.changes import has_settings
 from typedrecord._records.shredding import shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.plain import freeze
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Part, Repeated, Subtree
 from typedrecord._wire.examples import routes
 from typedrecord._wire.examples.codec import WireCodec
@@ -60,12 +59,7 @@ class _NeedsPydantic(Exception):
 
 
 def quick_way(
-    bound: BoundModel,
-    layout: Layout,
-    checks: ModelChecks,
-    wire: WireCodec,
-    is_lossy: bool,
-    may_finish: bool,
+    bound: BoundModel, layout: Layout, checks: ModelChecks, wire: WireCodec, may_finish: bool
 ) -> QuickWay[Any]:
     """Plan as much as the model allows. `may_finish` is False if pydantic must see each record."""
     # Without reading back, the guard knows only that the record's own fields take their defaults.
@@ -81,12 +75,11 @@ def quick_way(
     if layout.size_paths or not (wire.shortcut and layout.slots):
         return quick
     extras = {one.path: one.slot for one in layout.extras}
-    has_arrays = any(column.array_encoding for column in layout.columns)
-    planner = _Planner(Assembler(layout.slots), extras, has_arrays)
+    planner = _Planner(Assembler(layout.slots), extras, has_arrays=bool(layout.encodings))
     first = planner.fields(bound.root, layout.root, checks.root)
     finishes = may_finish and routes.can_finish(first)
     # A validator must see an image as it is stored.
-    if not stores_all or (is_lossy and checks.calls_the_user):
+    if not stores_all or (checks.calls_the_user and any(one.lossy for one in layout.encodings)):
         first = replace(first, is_doubted=True)
     route = wire.route(first, extras_from=layout.root.slots.stop)
     if not finishes:
@@ -168,7 +161,7 @@ class _Planner:
             if self.in_list:
                 raise
             value = self._in_python(binding, child, checks)
-        is_null = isinstance(binding, JsonBinding) and child.field.default == freeze("null")
+        is_null = isinstance(binding, JsonBinding) and child.field.default == nodes.freeze("null")
         return routes.Field(
             name=child.name,
             value=_leaving_none_unset(value) if child.none_is_unset or is_null else value,
@@ -287,13 +280,9 @@ class _Planner:
 
     def _in_python(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.Converter:
         lower, shred, fill = binding.lower, shredder(child.inner), self.assembler.fill
-        may_have_extras = nodes.holds_extras(binding.node)
 
         def write(value: Any) -> Sequence[Any]:
-            plain = lower(value)
-            if may_have_extras and _has_extras(plain):
-                raise Fault("only the careful way writes these extra fields")
-            return shred(plain)
+            return shred(lower(value))
 
         def read(cells: list[Any]) -> Any:
             record: dict[str, Any] = {}
@@ -320,12 +309,6 @@ def _extra_fields(binding: StructBinding, slot: int | None) -> routes.ExtraField
         load=lambda text: checked(own.lift(text)),
         as_input=lambda values, extras: binding.as_input(values | {nodes.EXTRA: extras}),
     )
-
-
-def _has_extras(plain: Any) -> bool:
-    if isinstance(plain, dict):
-        return nodes.EXTRA in plain or any(map(_has_extras, plain.values()))
-    return type(plain) is list and any(map(_has_extras, plain))
 
 
 def _leaving_none_unset(value: routes.Converter) -> routes.Converter:

@@ -1,7 +1,6 @@
 """Takes a plain record apart into cells, one for each feature. `assembly.py` is the reverse."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import chain, compress
 from operator import itemgetter
 from typing import Any
@@ -33,19 +32,20 @@ def record_shredder(layout: Layout) -> Callable[[Any], list[Any]]:
 def shredder(part: Subtree, slots: range | None = None) -> Callable[[Any], list[Any]]:
     """Return the function from a part's plain value to the cells of its slots, or of these.
 
-    The part must not be inside a list, though it may be a list itself, or be inside a step.
+    The part must not be inside a list, though it may be a list itself, or be inside a step. The
+    function raises ValueError for a value that needs another slot, as extra fields do.
     """
-    return partial(_cells_of, part, slots or part.slots)
+    wanted = slots or part.slots
 
+    def shred(value: Any) -> list[Any]:
+        written: Written = {}
+        _put(part, value, written)
+        cells: list[Any] = [MISSING] * len(wanted)
+        for slot, cell in written.items():
+            cells[wanted.index(slot)] = cell
+        return cells
 
-def _cells_of(part: Subtree, wanted: range, value: Any) -> list[Any]:
-    written: Written = {}
-    _put(part, value, written)
-    cells: list[Any] = [MISSING] * len(wanted)
-    for slot, cell in written.items():
-        if slot in wanted:
-            cells[slot - wanted.start] = cell
-    return cells
+    return shred
 
 
 def _put(part: Subtree, value: Any, cells: Written) -> None:
@@ -127,13 +127,9 @@ def _put_fields(group: Group, records: list[Any], lengths: Lengths, cells: Writt
         for tag in dict.fromkeys(map(itemgetter(group.children[0].name), records)):
             fields |= {child: None for child in group.by_tag[tag] if not child.is_excluded}
     for child in fields:
-        own, inside, name = records, lengths, child.name
-        if member := child.member:
-            has_field = [int(_passes(member, record)) for record in records]
-            own, inside = [*compress(records, has_field)], [*lengths, has_field]
-        values = [record[name] for record in own]
+        own, values = descend([child.member, child] if child.member else [child], records)
         if child.is_kept or _says_something(child, values):
-            has_written |= _put_items(child.inner, values, inside, cells, child.must_show)
+            has_written |= _put_items(child.inner, values, lengths + own, cells, child.must_show)
     if group.extras:
         _put_extras(group.extras, records, cells)
     return has_written
@@ -158,24 +154,20 @@ def descend(levels: Sequence[tree.Level], items: list[Any]) -> tuple[Lengths, li
         elif isinstance(level, Repeated):
             lengths.append(list(map(len, items)))
             items = list(chain.from_iterable(items))
-        elif isinstance(level, Member) and not _occurs(level, items):
-            lengths.append([0] * len(items))
-            items = []
         else:
-            lengths.append([int(_passes(level, item)) for item in items])
+            lengths.append(_presence(level, items))
             items = list(compress(items, lengths[-1]))
     return lengths, items
 
 
-def _occurs(member: Member, records: list[Any]) -> bool:
-    return not set(member.tags).isdisjoint(map(itemgetter(member.tag.name), records))
-
-
-def _passes(level: OptionalValue | Member, value: Any) -> bool:
+def _presence(level: OptionalValue | Member, items: list[Any]) -> list[int]:
     if isinstance(level, OptionalValue):
-        return value is not None
+        return [int(item is not None) for item in items]
+    tag, name = level.tag.name, level.path.rpartition(".")[2]
+    if set(level.tags).isdisjoint(map(itemgetter(tag), items)):  # As most are, in a large union.
+        return [0] * len(items)
     # Of the members that share a field, some may exclude it.
-    return value[level.tag.name] in level.tags and level.path.rpartition(".")[2] in value
+    return [int(item[tag] in level.tags and name in item) for item in items]
 
 
 def _encoded(column: Column, items: list[Any]) -> list[Any]:

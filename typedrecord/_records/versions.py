@@ -18,7 +18,6 @@ from typedrecord._models.custom import without_reading_back
 from typedrecord._models.schema import Schema
 from typedrecord._models.walk import bind_model
 from typedrecord._options import MAX_RECORD_BYTES
-from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.model import ModelCodec, compile_model
 from typedrecord._records.reporting import HiddenPayload, withheld
 from typedrecord._schema.signatures import Signature
@@ -211,7 +210,7 @@ def compile_versions(
 def _checker(codec: ModelCodec[Any]) -> Callable[[Any], None]:
     """Raises Fault for an invalid record. Unlike `pack`, it encodes no image and hides nothing."""
     binding = without_reading_back(codec.binding)
-    is_quick = codec.checks.root.is_known and not has_compressed_arrays(codec.schema)
+    is_quick = codec.checks.root.is_known and not codec.is_compressed
 
     def check(record: Any) -> None:
         with suppress(Exception):  # The careful way says what is wrong.

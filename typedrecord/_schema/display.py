@@ -8,7 +8,6 @@ from typedrecord._errors import printable, shortened
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Column, Member, OptionalValue, Repeated
 
 _HEADER = ("field", "key", "section", "kind", "type", "presence", "constraints")
@@ -63,7 +62,7 @@ def _presence(column: Column, load: Load) -> str:
     if field.computed:
         return "computed default"
     if field.default is not None:
-        return f"default {brief(load(field.type, thaw(field.default)))}"
+        return f"default {brief(load(field.type, nodes.thaw(field.default)))}"
     for level in column.levels:
         if isinstance(level, Member):
             return f"if {level.tag_path} is {' or '.join(map(brief, level.tags))}"

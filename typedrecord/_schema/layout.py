@@ -12,15 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from typedrecord._schema import nodes, tree
-from typedrecord._schema.plain import thaw
 from typedrecord._schema.problems import Problems, Unstorable, check_depth
-from typedrecord._schema.sharing import bare_field, names_in, shared
 from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Absent, Form, Place, Slot, key_under
 
-_Fields = Mapping[
-    str, tuple[str, nodes.Field]
-]  # A model's by name, each with its name in the tree.
+# A model's fields by name, each with its name in the tree.
+_Fields = Mapping[str, tuple[str, nodes.Field]]
 
 
 @dataclass(frozen=True)
@@ -96,6 +93,7 @@ class Layout:
         # At every depth and in every member, each before those inside it.
         self.fields = [*dict.fromkeys(child for column in self.variants for child in column.fields)]
         self.size_paths = {path for column in self.columns for path in column.size_paths}
+        self.encodings = [column.array_encoding for column in self.columns if column.array_encoding]
 
     def _visit(self, node: nodes.Node, place: _Position) -> tree.Subtree:
         try:
@@ -134,11 +132,6 @@ class Layout:
         # Readers align feature lists by step, so those leave nothing out.
         if self.is_sparse and place.ragged is not None and not place.steps:
             child.is_kept = place.is_expected and not child.blank
-        # A model whose fields are all None would store no keys, and a reader would then take the
-        # field's default. If that default is something else, those Nones must be written down.
-        hides = not nodes.always_stored(field.type) and (
-            field.computed or _has_value(thaw(field.default or "null"))
-        )
         inside = replace(
             place,
             path=child.path,
@@ -146,7 +139,7 @@ class Layout:
             join=place.join if field.join is None else field.join,
             row_lengths=tuple(map(place.key_of, field.row_lengths)),
             levels=(*place.levels, child),
-            marks_none=field.marks_none or hides or place.marks_none,
+            marks_none=place.marks_none or _marks_none(field),
             is_expected=child.is_kept,
         )
         child.hold(self._visit(field.type, inside), member.ragged if member else None)
@@ -169,7 +162,7 @@ class Layout:
             member.gaps = self._gaps(child.slots, at, marked=False)
             return child
 
-        names, members = names_in(node), dict[Any, Group]()
+        names, members = _names_in(node), dict[Any, Group]()
         sharers: dict[str, list[tuple[tuple[Any, ...], Child, _Position]]] = {}
         for struct in node.members:
             tags, own = node.tags_of(struct), [tag]
@@ -186,7 +179,7 @@ class Layout:
             if len({str([c.size_paths for c in child.columns]) for child in variants}) > 1:
                 raise Unstorable(f"the members size {name} by unlike fields", "store those alike")
             tags, fields = sum(tag_sets, ()), [child.field for child in variants]
-            common = child_for(tags, shared(fields), name, inside) if others else variants[0]
+            common = child_for(tags, _shared(fields), name, inside) if others else variants[0]
             children.append(common)
             for variant in variants:  # The members' values are in one feature, or all left out.
                 variant.blank = common.blank
@@ -338,5 +331,81 @@ def _optionals_in(node: nodes.Node) -> int:
     return 0
 
 
+def _marks_none(field: nodes.Field) -> bool:
+    """Whether its Nones are stored as Features with no kind, since no key means another default.
+
+    A model whose fields are all None would store no keys either, so it goes for those inside one.
+    """
+    if nodes.always_stored(field.type):
+        return False
+    default = nodes.thaw(field.default or "null")
+    is_other = default is not None if isinstance(field.type, nodes.Maybe) else _has_value(default)
+    return field.computed or is_other
+
+
 def _has_value(plain: Any) -> bool:
     return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
+
+
+def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
+    """Return the name in the tree of each field of a union's members.
+
+    Members that store a field in the same way share it under its own name. Otherwise each name
+    starts with its member's, as in `Cat.size`.
+    """
+    owners = [member.name for member in union.members]
+    if len(set(owners)) < len(owners):
+        owners = [f"{name}{index}" for index, name in enumerate(owners)]
+    forms: dict[str, dict[object, str]] = {}
+    for owner, member in zip(owners, union.members, strict=True):
+        for field in member.fields:
+            forms.setdefault(field.name, {}).setdefault(bare_field(field), owner)
+    return {
+        (name, form): name if len(found) == 1 else f"{owner}.{name}"
+        for name, found in forms.items()
+        for form, owner in found.items()
+    }
+
+
+def _shared(fields: list[nodes.Field]) -> nodes.Field:
+    """Return the field that several members share, without what they declare differently."""
+    common = fields[0]
+    if any(field.type != common.type for field in fields):
+        common = replace(common, type=_bare(common.type))
+    if len({(field.default, field.computed) for field in fields}) > 1:
+        common = replace(common, default=None, computed=False)
+    return replace(common, excluded=all(field.excluded for field in fields))
+
+
+def bare_field(field: nodes.Field) -> tuple[object, ...]:
+    """Return what decides how a field is stored. Fields that agree in it can be shared."""
+    # A default matters only where it decides how None is written.
+    default = None if nodes.always_stored(field.type) else (field.default or "null", field.computed)
+    return field.key, field.join, field.row_lengths, _bare(field.type), default
+
+
+def _bare(node: Any) -> Any:
+    """Return the node without its constraints and choices, which do not change its features."""
+    match node:
+        case nodes.Scalar():
+            return nodes.Scalar(node.element)
+        case nodes.Tensor():
+            return replace(node, constraints=nodes.UNCONSTRAINED)
+        case nodes.Many() if node.container != "array":
+            return replace(node, item=_bare(node.item), constraints=nodes.UNCONSTRAINED)
+        case nodes.Maybe() | nodes.Fixed():
+            return replace(node, item=_bare(node.item))
+        case nodes.Struct():
+            return _bare_struct(node)
+        case nodes.Union():
+            if "bare" not in vars(node):  # Kept, since each union around this one asks again.
+                members = tuple(_bare_struct(member, node.tag) for member in node.members)
+                vars(node)["bare"] = replace(node, members=members)
+            return vars(node)["bare"]
+    return node
+
+
+def _bare_struct(node: nodes.Struct, tag: str | None = None) -> nodes.Struct:
+    """A tag keeps its choices, since they say which member of a union is stored."""
+    fields = (f if f.name == tag else replace(f, type=_bare(f.type)) for f in node.fields)
+    return replace(node, fields=tuple(fields))

@@ -10,16 +10,22 @@ A `Struct`'s dict has one more key, `EXTRA`, if the instance has extra fields: t
 
 from __future__ import annotations
 
+import base64
 import dataclasses
+import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal
+
+import numpy as np
 
 from typedrecord._types.elements import ELEMENTS, Element
 from typedrecord._types.elements.element import NUMERIC
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import Key
+from typedrecord._wire.examples.companions import Zoned
 
 Shape = tuple[int | None, ...]
 Bound = int | float | str | None
@@ -58,8 +64,7 @@ class Constraints:
     shape: Shape | None = None  # Ours, not pydantic's: the `Shape` of an `EncodedImage`.
 
     def declared(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def arguments(self, element: Element | None = None) -> dict[str, Any]:
         """Return the constraints as pydantic takes them, with each bound as an object.
@@ -161,8 +166,8 @@ class Maybe:
 class Field:
     """A model's field.
 
-    `default` is the JSON text of a plain value (see `plain.py`), because text can be compared and
-    hashed. `computed` marks a default that only the user's code can give, such as `uuid4`.
+    `default` is a plain value's JSON text, from `freeze`, because text can be compared and hashed.
+    `computed` marks a default that only the user's code can give, such as `uuid4`.
 
     An `excluded` field is never written, and is read where an earlier release stored it. Its
     default may be a secret, so only the class knows it. The last three are its `Key`'s.
@@ -191,12 +196,6 @@ class Field:
     @property
     def may_be_missing(self) -> bool:
         return self.has_default or isinstance(self.type, Maybe)
-
-    @property
-    def marks_none(self) -> bool:
-        """Whether None is stored as a Feature with no kind, since no key means the default."""
-        is_other = self.computed or self.default not in (None, "null")
-        return isinstance(self.type, Maybe) and is_other
 
 
 @dataclass(frozen=True)
@@ -307,3 +306,48 @@ def holds_extras(root: Node) -> bool:
 
 def leaves_in(root: Node) -> Iterator[Scalar | Tensor]:
     return (node for node, _ in nodes_in(root) if isinstance(node, Scalar | Tensor))
+
+
+def to_json_value(plain: Any) -> Any:
+    """What strict JSON lacks goes under a `$` key, which no field can have."""
+    match plain:
+        case dict():
+            return {name: to_json_value(value) for name, value in plain.items()}
+        case list() | tuple():
+            return [to_json_value(item) for item in plain]
+        case bytes():
+            return {"$bytes": base64.b64encode(plain).decode()}
+        case Zoned():
+            return {"$time": int(plain), "zone": plain.zone}
+        case float() if not math.isfinite(plain):
+            return {"$float": str(plain)}
+        case np.ndarray():
+            data = plain.astype(plain.dtype.newbyteorder("<")).tobytes()
+            return {"$array": to_json_value(data), "dtype": plain.dtype.name, "shape": plain.shape}
+    return plain
+
+
+def from_json_value(value: Any) -> Any:
+    match value:
+        case {"$bytes": text}:
+            return base64.b64decode(text, validate=True)
+        case {"$float": text}:
+            return float(text)
+        case {"$time": count, "zone": zone}:
+            return Zoned(count, zone)
+        case {"$array": data, "dtype": dtype, "shape": shape}:
+            flat = np.frombuffer(from_json_value(data), np.dtype(dtype).newbyteorder("<"))
+            return flat.astype(dtype).reshape(shape)
+        case dict():
+            return {name: from_json_value(item) for name, item in value.items()}
+        case list():
+            return [from_json_value(item) for item in value]
+    return value
+
+
+def freeze(plain: Any) -> str:
+    return json.dumps(to_json_value(plain))
+
+
+def thaw(text: str) -> Any:
+    return from_json_value(json.loads(text))

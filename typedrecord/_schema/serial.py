@@ -7,7 +7,7 @@ from typing import Any
 from typedrecord._errors import SchemaError, describe
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import freeze, from_json_value, to_json_value
+from typedrecord._schema.nodes import freeze, from_json_value, to_json_value
 from typedrecord._schema.problems import check_depth, too_deep
 from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings import ENCODINGS
@@ -24,20 +24,16 @@ def to_json(root: nodes.Struct, closed: bool) -> str:
 
 
 def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
+    """Return the record's node, and whether unknown keys are an error."""
     try:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-    except RecursionError:
-        raise too_deep("the schema") from None
-    except (ValueError, TypeError) as error:
-        raise SchemaError(f"the schema is not JSON: {describe(error)}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise SchemaError(f'this JSON is not a schema: it lacks "format": "{FORMAT}"')
-    if document.get("version") not in VERSIONS:
-        raise SchemaError(
-            f"the schema's format version is {brief(document.get('version'))}, and this release "
-            f"reads up to version {VERSIONS[-1]}: upgrade typedrecord"
-        )
-    try:
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise SchemaError(f'this JSON is not a schema: it lacks "format": "{FORMAT}"')
+        if (version := document.get("version")) not in VERSIONS:
+            raise SchemaError(
+                f"the schema's format version is {brief(version)}, and this release reads up to "
+                f"version {VERSIONS[-1]}: upgrade typedrecord"
+            )
         policy = _one_of(document["unknown_keys"], ("forbid", "ignore"))
         root = _expect(_load(document["record"]), nodes.Struct)
         check_depth(root)
@@ -45,7 +41,9 @@ def from_json(text: str | bytes) -> tuple[nodes.Struct, bool]:
         sizes = [node.size for node, _ in nodes.nodes_in(root) if isinstance(node, nodes.Fixed)]
         if sum(map(abs, sizes)) > _MAX_TUPLE_ITEMS:
             raise ValueError(f"its tuples have more than {_MAX_TUPLE_ITEMS:,} items in all")
-        return replace(root, predates_companions=document["version"] < 3), policy == "forbid"
+        return replace(root, predates_companions=version in (1, 2)), policy == "forbid"
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise SchemaError(f"the schema is not JSON: {describe(error)}") from None
     except KeyError as error:
         raise SchemaError(f"the schema is damaged: an entry lacks {error}") from None
     except RecursionError:

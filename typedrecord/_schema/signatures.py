@@ -78,9 +78,7 @@ class Signature:
             if kind is None or place not in self._tags:
                 return _HELD[kind]
             values = getattr(sections[0][key], kind).value
-            return _Written(
-                KIND_OF[kind], True, False, frozenset(values if len(values) < 2 else ())
-            )
+            return _HELD[kind]._replace(choices=frozenset(values if len(values) < 2 else ()))
 
         return next((one.cause for one in self._objections(held) if one.is_to_all), None)
 
@@ -109,8 +107,7 @@ def compare_versions(layouts: Sequence[Layout], writer: Layout) -> list[Incompat
         return compare(layouts[0], writer)
     found: list[Incompatibility] = []
     doubts: list[list[Incompatibility]] = []
-    keys = [slot[:2] for slot in writer.slots]
-    renamed = [as_found_in(layout, keys) for layout in layouts]
+    renamed = [as_found_in(layout, writer.places) for layout in layouts]
     # As a reader does, it follows aliases only if no version's own keys fit.
     for tried, index in product((layouts, renamed), range(len(layouts))[::-1]):
         layout, objections = layouts[index], Signature(tried, index).objections_to(writer)

@@ -26,7 +26,6 @@ from typing import Any, Literal
 import numpy as np
 
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import thaw
 from typedrecord._wire.examples.slots import Absent, Kind
 
 # What a reader makes of a field whose features are absent. It gives the default, None, or an empty
@@ -313,7 +312,7 @@ class Group(Part):
         self.sizes_first = sorted(self.children, key=lambda child: child.is_sized)
         wanted = {path for column in self.columns for path in column.size_paths}
         givers = (child for child in self.children if child.path in wanted)
-        self.size_defaults = {child: thaw(child.field.default or "null") for child in givers}
+        self.size_defaults = {child: nodes.thaw(child.field.default or "null") for child in givers}
 
 
 @dataclass(frozen=True, eq=False)
