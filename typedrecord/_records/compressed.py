@@ -26,7 +26,7 @@ class RecordPreparer:
     @staticmethod
     def of(codec: Codec[Any]) -> "RecordPreparer | None":
         """Return a preparer, or None if decoding holds the GIL and threads would only slow it."""
-        if isinstance(codec, ModelCodec) and has_compressed_arrays(codec.schema):
+        if isinstance(codec, ModelCodec) and codec.is_compressed:
             return RecordPreparer(codec)
         return None
 
@@ -42,8 +42,6 @@ class RecordPreparer:
         codec = self.codec
         finishers: list[Any] = [codec.unpack] * len(payloads)
         for row in range(len(payloads)):
-            with suppress(
-                Exception
-            ):  # It is decoded again in its turn, and raises the usual error.
+            with suppress(Exception):  # It is decoded again in its turn, and raises then.
                 finishers[row] = partial(codec.unpack_assembled, codec.assemble(payloads[row]))
         return finishers

@@ -254,8 +254,7 @@ class _Planner:
     ) -> routes.Value:
         element, features, from_wire = node.stored_as, column.feature_sets[0], column.from_wire
         lift: routes.Convert | None = binding.lift if binding.lifts else None
-        if is_scalar := type(binding) in (b.ScalarBinding, b.RoundingBinding):
-            lift = cast(b.ScalarBinding, binding).load  # The same, with one call fewer.
+        is_scalar = isinstance(binding, b.ScalarBinding)
         is_json = isinstance(binding, JsonBinding) and not binding.field
         if is_any_json := is_json and takes_any_json(binding):
             lift = from_json
@@ -332,9 +331,8 @@ def _outline(part: Subtree, child: Child | None = None) -> routes.Outline:
     outline = routes.Outline(slots=slots, levels=[cast(int, _level(one)) for one in around])
     if isinstance(part, Group):
         anchor = part.stored.index(cast(Child, part.anchor))
-        outline = replace(
-            outline, fields=[_outline(c.inner, c) for c in part.stored], anchor=anchor
-        )
+        fields = [_outline(one.inner, one) for one in part.stored]
+        outline = replace(outline, fields=fields, anchor=anchor)
     elif isinstance(part.leaf, nodes.Fixed):
         outline = replace(outline, width=part.leaf.size)
     if child is None:
