@@ -1,8 +1,5 @@
 """Records as Arrow tables, for pandas, Polars and DuckDB."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
 from typing import Any, Unpack, overload
 
 from typedrecord._batches.batch import Batch, arrow_table
@@ -56,10 +53,11 @@ def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
         raise TypeError("to_table(source, model) needs a model; typedrecord.infer finds a schema")
     columns = arrow_schema(model)
     with Reader(source, model, **options) as reader:
-        return pa.Table.from_batches(list(_chunks(reader.batches(_CHUNK_ROWS))), columns)
+        tables = map(arrow_table, reader.batches(_CHUNK_ROWS))
+        return pa.Table.from_batches([part for one in tables for part in one.to_batches()], columns)
 
 
-def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> _Scan:
+def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> "_Scan":
     """Return the records of `source` as something that DuckDB, Polars and PyArrow can query.
 
     It has `__arrow_c_stream__`. Each query reads the files afresh, a piece at a time, so they need
@@ -84,10 +82,6 @@ class _Scan:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         batcher = SizingBatcher(self._reader.codec, _CHUNK_ROWS, _CHUNK_BYTES)
         batches = chained(self._reader.groups(self._plan, batcher))
-        stream = pa.RecordBatchReader.from_batches(self._schema, _chunks(batches))
+        parts = (part for batch in batches for part in arrow_table(batch).to_batches())
+        stream = pa.RecordBatchReader.from_batches(self._schema, parts)
         return stream.__arrow_c_stream__(requested_schema)
-
-
-def _chunks(batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield from arrow_table(batch).to_batches()

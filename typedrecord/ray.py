@@ -1,7 +1,5 @@
 """Records as Ray Data's datasets, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar, Unpack
@@ -12,8 +10,6 @@ from typedrecord._engines.parcels import Parcel
 from typedrecord._engines.writing import JobOptions, WriteJob
 from typedrecord._extras import needs_extra
 from typedrecord._files.reader import ReaderOptions
-from typedrecord._models.schema import Schema
-from typedrecord._records.codec import Codec
 from typedrecord._sets.shards import Source
 from typedrecord._sets.staging import Part
 from typedrecord._storage.sources import PathLike
@@ -25,18 +21,17 @@ with needs_extra("ray", "typedrecord.ray"):
     from ray.data import Dataset, Datasink, Datasource, ReadTask
     from ray.data.block import BlockMetadata
 
-    from typedrecord._engines.columns import columns_of, converted
+    from typedrecord._engines.columns import Model, columns_of, converted
     from typedrecord._engines.reading import ReadJob
 
 __all__ = ["read_records", "write_records"]
 
 T = TypeVar("T")
-_Model = type[Any] | Schema | Codec[Any]
 
 _ROWS_AT_ONCE = 1 << 14
 
 
-def read_records(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> Dataset:
+def read_records(source: Source, model: Model, **options: Unpack[ReaderOptions]) -> Dataset:
     """Return the records of `source` as a dataset, with a column for each top-level field.
 
     `source`, `model` and `options` are those of `Reader`, except `shard` and `progress`. The files
@@ -57,7 +52,7 @@ def read_records(source: Source, model: _Model, **options: Unpack[ReaderOptions]
 
 
 def write_records(
-    dataset: Dataset, pattern: PathLike, model: _Model, **options: Unpack[JobOptions]
+    dataset: Dataset, pattern: PathLike, model: Model, **options: Unpack[JobOptions]
 ) -> None:
     """Write the rows of `dataset` as a set of shards, and publish all of it or nothing.
 

@@ -1,7 +1,5 @@
 """Records as Spark DataFrames, and back."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,8 +11,6 @@ from typedrecord._engines.writing import JobOptions, WriteJob
 from typedrecord._errors import EncodeError
 from typedrecord._extras import needs_extra
 from typedrecord._files.reader import ReaderOptions
-from typedrecord._models.schema import Schema
-from typedrecord._records.codec import Codec
 from typedrecord._sets.shards import Source
 from typedrecord._storage.sources import PathLike
 
@@ -24,13 +20,12 @@ with needs_extra("spark", "typedrecord.spark"):
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    from typedrecord._engines.columns import columns_of, converted
+    from typedrecord._engines.columns import Model, columns_of, converted
     from typedrecord._engines.reading import ReadJob
 
 __all__ = ["read_records", "write_records"]
 
 T = TypeVar("T")
-_Model = type[Any] | Schema | Codec[Any]
 _Batches = Iterator[pa.RecordBatch]
 
 _TIME, _SINCE_MIDNIGHT = pa.time64("us"), pa.duration("us")
@@ -45,7 +40,7 @@ _NEAREST = {
 
 
 def read_records(
-    spark: SparkSession, source: Source, model: _Model, **options: Unpack[ReaderOptions]
+    spark: SparkSession, source: Source, model: Model, **options: Unpack[ReaderOptions]
 ) -> DataFrame:
     """Return the records of `source` as a DataFrame of the session `spark`, a column to a field.
 
@@ -71,7 +66,7 @@ def read_records(
 
 
 def write_records(
-    frame: DataFrame, pattern: PathLike, model: _Model, **options: Unpack[JobOptions]
+    frame: DataFrame, pattern: PathLike, model: Model, **options: Unpack[JobOptions]
 ) -> None:
     """Write the rows of `frame` as a set of shards, in order, and publish all of it or nothing.
 

@@ -1,7 +1,5 @@
 """A model's columns, and changing the types of values at whatever depth they lie."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +8,11 @@ import pyarrow as pa
 from typedrecord._batches.columns import offsets_of
 from typedrecord._batches.to_arrow import arrow_schema_of
 from typedrecord._errors import SchemaError
+from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
 from typedrecord._records.resolve import required_schema
 
+Model = type[Any] | Schema | Codec[Any]
 # Takes the values, the type that the model gives them or else the null type, and their path.
 Convert = Callable[[pa.Array, pa.DataType, str], pa.Array]
 

@@ -7,8 +7,6 @@ Spark and Ray each have a cloudpickle, which sends such a class by value. Three 
 - An annotation in quotes names something in a `__main__` that the worker does not have.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect

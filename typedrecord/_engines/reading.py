@@ -1,7 +1,5 @@
 """Reading a source as Arrow tables, in tasks of about equal size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any

@@ -1,11 +1,9 @@
 """Writing one set from many tasks, any of which may be run again, or twice at once."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 from typedrecord._batches.inputs import Columns
 from typedrecord._errors import EncodeError
@@ -51,7 +49,7 @@ class WriteJob:
         self._owner = f"job-{secrets.token_hex(4)}"
 
     @classmethod
-    def at(cls, pattern: PathLike, model: Any, **options: Any) -> WriteJob:
+    def at(cls, pattern: PathLike, model: Any, **options: Any) -> Self:
         """For a path, or a URL that fsspec reaches."""
         return cls(location_of(pattern, options.pop("storage_options", None)), model, **options)
 

@@ -3,7 +3,7 @@
 from typedrecord._extras import needs_extra
 
 with needs_extra("tensorflow", "typedrecord.tensorflow"):
+    from typedrecord.tensorflow._features import feature_spec
     from typedrecord.tensorflow._parser import parser
-    from typedrecord.tensorflow._spec import feature_spec
 
 __all__ = ["feature_spec", "parser"]

@@ -1,16 +1,15 @@
 """`parser`: a walk over the laid-out tree that leaves TensorFlow ops behind it."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 from pydantic import BaseModel
 
+from typedrecord._batches.columns import Ragged
 from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
 from typedrecord._errors import SchemaError
@@ -18,16 +17,13 @@ from typedrecord._models.schema import Schema
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
-from typedrecord.tensorflow import _rows, _values
-from typedrecord.tensorflow._cells import Cells, only_declared_keys
-from typedrecord.tensorflow._spec import features_of, parsable_codec
+from typedrecord.tensorflow import _values
+from typedrecord.tensorflow._features import Cells, features_of, only_declared_keys, parsable_codec
 
 Tensors = dict[str, Any]
 
 
-def parser(
-    model: type[BaseModel] | Schema, *, check: bool = True
-) -> Callable[[Any], dict[str, Any]]:
+def parser(model: type[BaseModel] | Schema, *, check: bool = True) -> Callable[[Any], Tensors]:
     """Return a function for `Dataset.map`, from one payload or a batch of them to tensors.
 
     The tensors are keyed by dotted field path, and have the declared dtypes and shapes. What
@@ -73,8 +69,7 @@ def parser(
         return graph.only_record(tensors) if is_single else tensors
 
     # No Python control flow here depends on a tensor, so AutoGraph has nothing to convert.
-    unconverted: Callable[[Any], Tensors] = tf.autograph.experimental.do_not_convert(parse)
-    return unconverted
+    return cast(Callable[[Any], Tensors], tf.autograph.experimental.do_not_convert(parse))
 
 
 @dataclass(frozen=True)
@@ -91,10 +86,10 @@ class _Scope:
     def for_each_value(self, of_units: Any) -> Any:
         return tf.repeat(of_units, self.per_unit)
 
-    def past(self, lengths: Any) -> _Scope:
+    def past(self, lengths: Any) -> "_Scope":
         lengths = tf.cast(lengths, tf.int64)
         outer = {path: tf.repeat(values, lengths) for path, values in self.outer.items()}
-        return replace(self, per_unit=_rows.sums(lengths, self.per_unit), outer=outer)
+        return replace(self, per_unit=_sums(lengths, self.per_unit), outer=outer)
 
 
 class _Graph:
@@ -121,7 +116,7 @@ class _Graph:
             if (member := child.member) is None:
                 tensors = self._field(child, scope)
             else:
-                present = _is_among(found[member.tag_path][member.tag_path], member.tags)
+                present = _values.is_among(found[member.tag_path][member.tag_path], member.tags)
                 tensors = _masked(member, present, self._field(child, scope.past(present)))
             found[child.path] = tensors
             if child.path in self._layout.size_paths:
@@ -153,7 +148,7 @@ class _Graph:
     def _require(self, part: Subtree, tensors: Any, fine: Any, cause: str) -> Any:
         column = part.columns[0]
         message = f"{self._name}.{column.path} (feature {column.key}): {cause}"
-        return _rows.checked(tensors, fine, message)
+        return _values.checked(tensors, fine, message)
 
     def _tested(
         self,
@@ -167,7 +162,7 @@ class _Graph:
         is_shared = all(checks == variants[0] for checks in variants)
         for checks in variants[:1] if is_shared else variants:
             tags = {} if is_shared else checks.tags
-            of_member = [_is_among(scope.outer[path], own) for path, own in tags.items()]
+            of_member = [_values.is_among(scope.outer[path], own) for path, own in tags.items()]
             for fine, cause in tests(checks):
                 fine = tf.boolean_mask(fine, tf.reduce_all(of_member, axis=0)) if tags else fine
                 tensor = self._require(part, tensor, fine, f"a value is {cause}")
@@ -198,7 +193,7 @@ class _Graph:
         table = gather(child.columns, [thaw(default)], child.columns[0].levels.index(child) + 1)
         row = for_tensors(table, child.columns).with_masks()
         tensors = self.visit(part, scope.past(given))
-        return {k: _rows.fill(rows, given, _rows.constant(row[k])) for k, rows in tensors.items()}
+        return {k: _fill(rows, given, _constant(row[k])) for k, rows in tensors.items()}
 
     def _presence(self, part: OptionalValue, scope: _Scope) -> Any:
         if part.ragged is not None:
@@ -224,20 +219,14 @@ class _Graph:
             steps = require(steps, agree, "the feature lists have different numbers of steps")
             lengths = scope.for_each_value(steps)
         elif part.ragged is None:
-            each = [
-                cells.counts(own.lengths[0], scope.steps)
-                if own.lengths
-                else cells.counts(own.values, scope.steps) // (own.width or 1)
-                for own in part.feature_sets
-            ]
+            counters = (own.counter(0) for own in part.feature_sets)
+            each = [cells.counts(slot, scope.steps) // width for slot, width in counters]
             lengths = scope.for_each_value(functools.reduce(tf.maximum, each))
         else:
             lengths = self._row_lengths(part, part.ragged, scope)
+        inside = replace(scope.past(lengths), in_list=True)
         if part.node.steps:
-            outer = scope.past(lengths).outer if scope.outer else {}
-            inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps, outer=outer)
-        else:
-            inside = replace(scope.past(lengths), in_list=True)
+            inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps, outer=inside.outer)
         tests = functools.partial(_values.length_tests, lengths)
         lengths = self._tested(part, lengths, scope, tests)
         if part.named is not None:
@@ -267,9 +256,7 @@ class _Graph:
             whole = tf.equal(counts, scope.per_unit) | is_missing
             given = require(counts > 0, whole, "expected one row length for each item")
             given = scope.for_each_value(given)
-            copies.append(
-                (given, _rows.fill(cells.values(slot), given, tf.constant([-1], "int64")))
-            )
+            copies.append((given, _fill(cells.values(slot), given, tf.constant([-1], "int64"))))
         lengths = functools.reduce(tf.maximum, [values for _, values in copies])
         most = tf.reduce_max([tf.size(cells.values(slot), tf.int64) for slot in part.slots])
         possible = (lengths >= 0) & (lengths <= most)
@@ -288,12 +275,11 @@ class _Graph:
                 expected = scope.per_unit * own.width
             elif own.lengths:
                 sizes = self._row_lengths(column, -1, scope)
-                expected = _rows.sums(sizes, scope.per_unit)
+                expected = _sums(sizes, scope.per_unit)
             else:
                 sizes, expected = scope.for_each_value(counts), counts * scope.per_unit
-            stored = require(
-                stored, tf.equal(counts, expected), "it has too few or too many values"
-            )
+            is_whole = tf.equal(counts, expected)
+            stored = require(stored, is_whole, "it has too few or too many values")
         dims = column.shape
         if column.scalar:
             values = _values.scalars(element := column.scalar.stored_as, stored[0], require)
@@ -321,11 +307,37 @@ def _any(masks: Iterable[Any]) -> Any:
     return functools.reduce(operator.or_, masks)
 
 
-def _is_among(tags: Any, chosen: Iterable[Any]) -> Any:
-    return _any(tf.equal(tags, tag) for tag in chosen)
-
-
 def _masked(level: OptionalValue | Member, present: Any, inside: Tensors) -> Tensors:
     """A mask of the same name from further in says more, so it is the one kept."""
-    spread = {name: _rows.spread(rows, present) for name, rows in inside.items()}
+    spread = {name: _spread(rows, present) for name, rows in inside.items()}
     return {level.path + PRESENT: present} | spread
+
+
+def _spread(rows: Any, present: Any) -> Any:
+    """Put `rows` where `present` is true, and zeros, empty text or an empty row elsewhere."""
+    if isinstance(rows, tf.RaggedTensor):
+        lengths = _spread(rows.row_lengths(), present)
+        return tf.RaggedTensor.from_row_lengths(rows.values, lengths, validate=False)
+    return _fill(rows, present, tf.zeros([1, *rows.shape[1:]], rows.dtype))
+
+
+def _fill(rows: Any, present: Any, filler: Any) -> Any:
+    """Put `rows` where `present` is true, and the one row of `filler` elsewhere."""
+    places = tf.cast(present, tf.int64)
+    return tf.gather(tf.concat([filler, rows], axis=0), tf.cumsum(places) * places)
+
+
+def _sums(values: Any, lengths: Any) -> Any:
+    """The total of each run of so many values."""
+    totals = tf.gather(*(tf.pad(tf.cumsum(each), [[1, 0]]) for each in (values, lengths)))
+    return totals[1:] - totals[:-1]
+
+
+def _constant(column: Any) -> Any:
+    """A batch's column as a tensor."""
+    if isinstance(column, Ragged):
+        values = _constant(column.values)
+        return tf.RaggedTensor.from_row_splits(values, column.offsets, validate=False)
+    if column.dtype == object:
+        return tf.constant(column.ravel().tolist(), tf.string, column.shape)
+    return tf.constant(column.astype("int64") if column.dtype.kind in "mM" else column)

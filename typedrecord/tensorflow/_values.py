@@ -1,9 +1,8 @@
 """A column's stored values as tensors of its declared dtype and shape, and the tests of them."""
 
-from __future__ import annotations
-
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,30 @@ from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
 from typedrecord._types.encodings.buffers import RawBytes, TensorBytes, Values, Zlib
 from typedrecord._types.encodings.images import ImageFile
-from typedrecord.tensorflow._images import decode_image
-from typedrecord.tensorflow._rows import Require
+from typedrecord._wire.images.pixels import png_chunk
 
 Test = tuple[Any, str]  # A bool for each value, and what is wrong where it is false.
+Require = Callable[[Any, Any, str], Any]  # `checked`, with a field's name put before the cause.
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+# Where a PNG's header gives the bits in a sample, and the kind of its pixels.
+_PNG_BITS, _PNG_COLOUR_TYPE = 24, 25
+_PNG_HEADER_END = 33
+_PILLOW_GREY_WEIGHTS = (19595, 38470, 7471)  # In parts of 2**16.
+
+
+def checked(tensors: Any, fine: Any, *message: Any) -> Any:
+    """A tensor or a tuple of them, once it is asserted that all of `fine` is true.
+
+    Every check goes through here: a Session runs only those that its results depend on, and an op
+    that uses the tensor might otherwise fail first, unnamed.
+    """
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fine), list(message))]):
+        return tf.nest.map_structure(tf.identity, tensors)
+
+
+def is_among(values: Any, wanted: Sequence[Any]) -> Any:
+    return tf.reduce_any(tf.equal(values[..., tf.newaxis], tf.constant(wanted, values.dtype)), -1)
 
 
 def scalars(element: Element, values: Any, require: Require) -> Any:
@@ -38,7 +55,7 @@ def scalars(element: Element, values: Any, require: Require) -> Any:
 
 def arrays(
     column: Column, values: Any, sizes: Any, stored: Any, outer: dict[str, Any], require: Require
-) -> tuple[Any, Any]:
+) -> Any:
     """All the values, and one row of dimensions for each array.
 
     `stored` has the shapes, if they are stored. `outer` has, by the path of each field that sizes
@@ -63,16 +80,13 @@ def arrays(
             raise SchemaError(f"TensorFlow has no operation that decodes {node.encoding!r}")
         shapes = tf.reshape(stored, [tf.size(sizes), len(dims)]) if node.stores_shape else None
     kept = None if shapes is None else [shapes[:, axis] for axis in range(len(dims))]
-    axes = [
-        tf.zeros_like(sizes) + n for n in column.shape_for(sizes, outer.__getitem__, kept, _maximum)
-    ]
+    declared = column.shape_for(sizes, outer.__getitem__, kept, _maximum)
+    axes = [tf.zeros_like(sizes) + lengths for lengths in declared]
     wanted = tf.stack(axes, axis=1) if axes else tf.zeros([tf.size(sizes), 0], tf.int64)
     fits = tf.equal(tf.reduce_prod(wanted, axis=1), sizes) & tf.reduce_all(wanted >= 0, axis=1)
     if shapes is not None:
         fits &= tf.reduce_all(tf.equal(shapes, wanted), axis=1)
-    cause = f"the values do not fill the shape {node.dims}"
-    both: tuple[Any, Any] = require((flat, wanted), fits, cause)
-    return both
+    return require((flat, wanted), fits, f"the values do not fill the shape {node.dims}")
 
 
 def _maximum(lengths: Any, least: int) -> Any:
@@ -106,7 +120,7 @@ def _decode_each(node: nodes.Tensor, encoded: Any, require: Require) -> tuple[An
 
     def step(index: Any, flats: Any, shapes: Any) -> tuple[Any, Any, Any]:
         if isinstance(node.stored_as, ImageFile):
-            array = decode_image(node, encoded[index], require)
+            array = _image(node, encoded[index], require)
         else:
             array = tf.io.parse_tensor(encoded[index], node.dtype)
         shape = tf.shape(array, tf.int64)
@@ -124,6 +138,77 @@ def _decode_each(node: nodes.Tensor, encoded: Any, require: Require) -> tuple[An
     return flats.concat(), tf.reshape(shapes.concat(), [count, rank])
 
 
+def _image(node: nodes.Tensor, data: Any, require: Require) -> Any:
+    """An image file as the pixels that a Reader gives."""
+
+    def holds(start: int, text: bytes) -> Any:
+        found = tf.strings.substr(data, tf.minimum(start, tf.strings.length(data)), len(text))
+        return tf.equal(found, text)
+
+    is_png = holds(0, b"\x89PNG")
+    is_deep = is_png & holds(_PNG_BITS, b"\x10")
+    # TensorFlow would rescale a PNG of another depth.
+    has_depth = tf.equal(is_deep, node.dtype == "uint16")
+    data = require(data, has_depth, f"the image is not of {node.dtype}")
+    if node.dtype == "float32":
+        is_rgba = is_png & holds(_PNG_COLOUR_TYPE, b"\x06")
+        data = require(data, is_rgba, "a float32 image is a PNG with four channels")
+        depth = tf.bitcast(tf.io.decode_png(data, 4), tf.float32)
+        return depth if len(node.shape) == 2 else depth[:, :, tf.newaxis]
+    channels = node.shape[2] if len(node.shape) == 3 else 1
+    asked = channels if channels in (1, 3) else 0
+    if len(node.shape) == 2:
+        has_palette = is_png & holds(_PNG_COLOUR_TYPE, b"\x03")
+        data = tf.cond(has_palette, partial(_with_grey_palette, data), partial(tf.identity, data))
+    # Asked for alpha, TensorFlow gives an opaque pixel of under 8 bits an alpha of 1 or 3.
+    takes_alpha = is_png & (channels == 4) & (is_deep | holds(_PNG_BITS, b"\x08"))
+    from_png = partial(tf.io.decode_png, data, asked, node.dtype)
+    decoders = [(takes_alpha, partial(tf.io.decode_png, data, 4, node.dtype))]
+    if node.dtype == "uint16":
+        pixels = tf.case(decoders, from_png)
+    else:  # The JPEG method is Pillow's.
+        from_jpeg = partial(tf.io.decode_jpeg, data, asked, dct_method="INTEGER_ACCURATE")
+        decoders += [(is_png, from_png), (holds(0, b"\xff\xd8"), from_jpeg)]
+        pixels = tf.case(decoders, partial(tf.io.decode_image, data, expand_animations=False))
+    pixels = pixels if channels is None else _with_channels(pixels, channels)
+    return pixels if len(node.shape) == 3 else pixels[:, :, 0]
+
+
+def _with_grey_palette(png: Any) -> Any:
+    """TensorFlow cannot give a palette's indices, so each colour becomes the grey of its index."""
+    end = tf.strings.length(png)
+
+    def is_before_pixels(start: Any) -> Any:
+        name = tf.strings.substr(png, tf.minimum(start + 4, end), 4)
+        return (start + 8 <= end) & tf.not_equal(name, b"IDAT")
+
+    def next_chunk(start: Any) -> list[Any]:
+        size = tf.io.decode_raw(tf.strings.substr(png, start, 4), tf.int32, little_endian=False)
+        return [start + tf.minimum(12 + tf.clip_by_value(size[0], 0, end), end - start)]
+
+    (pixels,) = tf.while_loop(is_before_pixels, next_chunk, [tf.minimum(_PNG_HEADER_END, end)])
+    greys = png_chunk(b"PLTE", bytes(level for level in range(256) for _ in "rgb"))
+    header = tf.strings.substr(png, 0, _PNG_HEADER_END)
+    return tf.strings.join([header, greys, tf.strings.substr(png, pixels, -1)])
+
+
+def _with_channels(pixels: Any, channels: int) -> Any:
+    """The conversions that TensorFlow's decoders refuse, as Pillow makes them."""
+    found = tf.shape(pixels)[2]
+
+    def convert() -> Any:
+        wide = tf.cast(pixels, tf.int64)
+        colour = tf.gather(wide, tf.where(found < 3, [0, 0, 0], [0, 1, 2]), axis=2)
+        if channels < 3:
+            weighted = tf.reduce_sum(colour * _PILLOW_GREY_WEIGHTS, axis=2, keepdims=True)
+            colour = (weighted + (1 << 15)) // (1 << 16)
+        alpha = tf.where(tf.equal(found % 2, 0), wide[:, :, -1:], pixels.dtype.max)
+        both = tf.concat([colour, alpha], axis=2) if channels % 2 == 0 else colour
+        return tf.cast(both, pixels.dtype)
+
+    return tf.cond(tf.equal(found, channels), lambda: pixels, convert)
+
+
 def scalar_tests(element: Element, values: Any, checks: Checks) -> Iterator[Test]:
     """Test that the values are of the element's type at all, and then that they pass the checks."""
     if element.text:
@@ -133,8 +218,7 @@ def scalar_tests(element: Element, values: Any, checks: Checks) -> Iterator[Test
     if np.dtype(element.dtype).kind in "mM" and element.span:
         yield (values >= element.span[0]) & (values <= element.span[1]), "out of range"
     if checks.choices:
-        matches = tf.equal(values[..., tf.newaxis], tf.constant(checks.choices, values.dtype))
-        yield tf.reduce_any(matches, axis=-1), f"not one of {brief(list(checks.choices))}"
+        yield is_among(values, checks.choices), f"not one of {brief(list(checks.choices))}"
     if checks.limits and values.dtype == tf.string:
         unit = "UTF8_CHAR" if element.text else "BYTE"
         yield from length_tests(tf.strings.length(values, unit=unit), checks)

@@ -1,10 +1,8 @@
-"""What a batch of payloads holds for each slot, as tensors.
+"""A model's slots as TensorFlow's feature configurations, and what payloads hold for each.
 
 A *unit* is what has one Feature: a record, or a step. Where `steps` is given, it has each
 record's number of steps, and the units are those.
 """
-
-from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
@@ -12,22 +10,104 @@ from typing import Any
 
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from pydantic import BaseModel
 
+from typedrecord._errors import SchemaError
+from typedrecord._models.schema import Schema
+from typedrecord._records.model import ModelCodec
+from typedrecord._records.resolve import codec_for, required_model
+from typedrecord._records.shredding import shredder
+from typedrecord._records.versions import VersionedCodec
+from typedrecord._schema.plain import thaw
+from typedrecord._schema.tree import Column
 from typedrecord._wire.examples.slots import Place, Slot
 from typedrecord._wire.protos import example_pb2
-from typedrecord.tensorflow._rows import checked
-from typedrecord.tensorflow._spec import ragged_feature
+from typedrecord.tensorflow._values import checked, is_among
 
+_DTYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
 _EMPTY_LIST_BYTES = 2  # Of a Feature that has a kind and no values.
 _COMPANION_KEY = r"(?s)(.*/)?_(float64|zone|extra)"
 
 
+def feature_spec(model: type[BaseModel] | Schema) -> Any:
+    """Return the configuration of each stored feature, by key, for `tf.io.parse_example`.
+
+    For a model with `Steps` it is a pair, ``(context, sequence)``, for
+    `tf.io.parse_sequence_example`. A feature that is always there with one size is a
+    `FixedLenFeature` or a `FixedLenSequenceFeature`. Any other is a `RaggedFeature`, which is
+    empty where the key is missing. Values stay as they are stored: `parser` decodes them.
+    A field that has aliases gets no default here, and each alias is a `RaggedFeature` of its own.
+
+    Raises SchemaError if the model cannot be stored, or has no fields.
+    """
+    codec = parsable_codec(model)
+    pairs = list(zip(codec.layout.slots, features_of(codec), strict=False))
+    aliased = {place for field in codec.wire.aliased for place in field.at(field.key)}
+    for index, (slot, feature) in enumerate(pairs):
+        if slot[:2] in aliased and isinstance(feature, tf.io.FixedLenFeature):
+            pairs[index] = slot, feature._replace(default_value=None)
+    others = (slot for field in codec.wire.aliased for slot in field.aliased_slots)
+    pairs += [(slot, _ragged_feature(slot)) for slot in sorted(others) if not slot.is_companion]
+    context = {slot.key: feature for slot, feature in pairs if not slot.steps}
+    sequence = {slot.key: feature for slot, feature in pairs if slot.steps}
+    return (context, sequence) if sequence else context
+
+
+def parsable_codec(model: type[BaseModel] | Schema) -> ModelCodec[Any]:
+    codec = required_model(codec_for(model), "parsing with TensorFlow").as_written()
+    if isinstance(codec, VersionedCodec):
+        raise SchemaError(
+            "a graph cannot run upgrade functions. Rewrite the records with `typedrecord convert "
+            f"--model module:codec IN OUT`, and give TensorFlow {codec.name} itself"
+        )
+    if not codec.layout.columns:
+        raise SchemaError(f"{codec.name} has no fields, and TensorFlow must parse some")
+    return codec
+
+
+def features_of(codec: ModelCodec[Any], fills_defaults: bool = True) -> list[Any]:
+    """One configuration for each slot but the companions, which come last."""
+    slots = [slot for slot in codec.layout.slots if not slot.is_companion]
+    features = [*map(_ragged_feature, slots)]
+    for column in codec.layout.columns:
+        if column.optional or not all(level.node.steps for level in column.lists):
+            continue  # Not every record or step has its values.
+        is_encoded = column.array_encoding and column.array_encoding.in_bytes
+        shapes: list[Any] = [[] if is_encoded else list(column.shape), [len(column.shape)]]
+        for own, shape in zip(column.feature_sets, shapes, strict=False):
+            if own.width and (fills_defaults or not column.field.has_default):
+                fixed = _fixed_feature(column, shape, _DTYPES[slots[own.values].kind])
+                features[own.values] = fixed or features[own.values]
+    return features
+
+
+def _ragged_feature(slot: Slot) -> Any:
+    return tf.io.RaggedFeature(_DTYPES[slot.kind], row_splits_dtype=tf.int64)
+
+
+def _fixed_feature(column: Column, shape: list[Any], dtype: Any) -> Any:
+    """None if the key may be missing, unless the column's own default can stand in."""
+    fields = [child.field for child in column.fields]
+    if not (defaults := [field for field in fields if field.has_default]):
+        kind = tf.io.FixedLenSequenceFeature if column.lists else tf.io.FixedLenFeature
+        return kind(shape, dtype)
+    is_own = defaults[0] is fields[-1] and not column.lists and len(column.feature_sets) == 1
+    if (default := defaults[0].default) is None or not is_own or column.can_be_empty:
+        return None
+    (cell,) = shredder(column)(thaw(default))
+    # As Python values, since a tensor would belong to the graph that it was made in.
+    if hasattr(cell, "reshape"):
+        cell = cell.reshape(shape).tolist()
+    elif isinstance(cell, list) and not shape:
+        cell = cell[0]
+    return tf.io.FixedLenFeature(shape, dtype, cell)
+
+
 class Cells:
     def __init__(self, payloads: Any, slots: Sequence[Slot], features: Sequence[Any]) -> None:
-        self._payloads = payloads
-        self._slots = slots
+        self._payloads, self._slots = payloads, slots
         context = {s.key: f for s, f in zip(slots, features, strict=True) if not s.steps}
-        sequence = {slot.key: ragged_feature(slot) for slot in slots if slot.steps}
+        sequence = {slot.key: _ragged_feature(slot) for slot in slots if slot.steps}
         # Two ops, because parse_sequence_example gives no default for a Feature with no kind.
         sections = (
             tf.io.parse_example(payloads, context) if context else {},
@@ -56,15 +136,16 @@ class Cells:
 
     def has_key(self, slot: int, steps: Any = None) -> Any:
         """For each unit, whether its record has the feature at all."""
-        found = (self.counts(slot) > 0) | tf.reduce_any(self._matches(slot), axis=1)
+        found = (self.counts(slot) > 0) | self._has_any([self._slots[slot][:2]])
         return found if steps is None else tf.repeat(found, steps)
 
     def has_kind(self, slot: int, steps: Any = None) -> Any:
         """For each unit, whether it has a list of values, if only an empty one."""
-        if self._slots[slot].steps and steps is None:
+        key, in_steps = self._slots[slot][:2]
+        if in_steps and steps is None:
             return self.has_key(slot)
-        _, messages, _ = self._entries(self._slots[slot].steps)
-        message = tf.strings.reduce_join(tf.where(self._matches(slot), messages, ""), axis=1)
+        keys, messages, is_entry = self._entries(in_steps)
+        message = tf.strings.reduce_join(tf.where(is_entry & tf.equal(keys, key), messages, ""), 1)
         if steps is None:
             sizes = tf.strings.length(message)
         else:
@@ -82,11 +163,10 @@ class Cells:
             prefixes = {stray.key for stray in slot.strays if stray.is_prefix}
             for (path, width, in_steps), similar in by_field.items():
                 keys, messages, is_entry = self._entries(in_steps)
-                is_similar = tf.reduce_any(tf.equal(keys[..., tf.newaxis], similar), axis=-1)
+                is_similar = is_among(keys, similar)
                 for prefix in prefixes.intersection(() if in_steps else similar):
                     is_inside = tf.strings.substr(keys, 0, len(prefix.encode())) == prefix
-                    is_read = tf.equal(keys[..., tf.newaxis], [own.key for own in self._slots])
-                    is_similar |= is_inside & ~tf.reduce_any(is_read, axis=-1)
+                    is_similar |= is_inside & ~is_among(keys, [own.key for own in self._slots])
                 is_filled = tf.strings.length(messages) > _EMPTY_LIST_BYTES
                 has_stray = tf.reduce_any(is_entry & is_similar & is_filled, axis=1)
                 own = [self.has_kind(each) for each in range(first, first + width)]
@@ -111,13 +191,8 @@ class Cells:
         for in_steps in {steps for _, steps in places}:
             keys, _, is_entry = self._entries(in_steps)
             wanted = [key for key, steps in places if steps == in_steps]
-            is_wanted = tf.reduce_any(tf.equal(keys[..., tf.newaxis], wanted), axis=-1)
-            found.append(tf.reduce_any(is_entry & is_wanted, axis=1))
+            found.append(tf.reduce_any(is_entry & is_among(keys, wanted), axis=1))
         return tf.reduce_any(found, axis=0)
-
-    def _matches(self, slot: int) -> Any:
-        keys, _, is_entry = self._entries(self._slots[slot].steps)
-        return is_entry & tf.equal(keys, self._slots[slot].key)
 
     def _find_entries(self, in_steps: bool) -> tuple[Any, Any, Any]:
         """A section's entries, in the records where they are needed.
@@ -139,8 +214,7 @@ def only_declared_keys(payloads: Any, slots: Sequence[Slot], model: str) -> Any:
     for in_steps in (False, True):
         keys, _, is_entry = _entries(payloads, in_steps)
         keys = tf.boolean_mask(keys, is_entry)
-        declared = tf.constant([slot.key for slot in slots if slot.steps == in_steps], tf.string)
-        fine = tf.reduce_any(tf.equal(keys[:, tf.newaxis], declared), axis=1)
+        fine = is_among(keys, [slot.key for slot in slots if slot.steps == in_steps])
         fine |= tf.strings.regex_full_match(keys, _COMPANION_KEY)
         cause = f"{model}: the model forbids keys that it does not declare"
         payloads = checked(payloads, fine, cause, keys[~fine])
@@ -149,14 +223,11 @@ def only_declared_keys(payloads: Any, slots: Sequence[Slot], model: str) -> Any:
 
 def _entries(payloads: Any, in_steps: bool) -> tuple[Any, Any, Any]:
     """A section's keys and serialized values, padded, and a mask of those that are real."""
-    section, holder, field, entry = (
-        ("feature_lists", "FeatureLists", "feature_list", "FeatureListEntry")
-        if in_steps
-        else ("context", "Features", "feature", "FeatureEntry")
-    )
+    section, holder = ("feature_lists", "FeatureList") if in_steps else ("context", "Feature")
     _, (sections,) = _decode(payloads, "SequenceExample", [section])
-    counts, (entries,) = _decode(sections[:, 0], holder, [field])
-    _, (keys, messages) = _decode(entries, f"{holder}.{entry}", ["key", "value"])
+    field = "feature_list" if in_steps else "feature"
+    counts, (entries,) = _decode(sections[:, 0], f"{holder}s", [field])
+    _, (keys, messages) = _decode(entries, f"{holder}s.{holder}Entry", ["key", "value"])
     return keys[..., 0], messages[..., 0], tf.sequence_mask(counts[:, 0], tf.shape(entries)[1])
 
 
@@ -169,19 +240,9 @@ def _for_each_step(rows: Any, steps: Any) -> Any:
 def _decode(messages: Any, name: str, fields: list[str]) -> Any:
     """Each message's count of each field, and each field's values, padded."""
     # With a blank message at the end, since the op refuses an empty batch.
-    blank = [[0, 1], *[[0, 0]] * (messages.shape.rank - 1)]
-    counts, values = tf.io.decode_proto(
-        tf.pad(messages, blank, constant_values=""),
-        f"typedrecord.{name}",
-        fields,
-        [tf.string] * len(fields),
-        _descriptors(),
-    )
-    return counts[:-1], [field[:-1] for field in values]
-
-
-@functools.cache
-def _descriptors() -> bytes:
+    padded = tf.pad(messages, [[0, 1], *[[0, 0]] * (messages.shape.rank - 1)], constant_values="")
     files = FileDescriptorSet()
     example_pb2.DESCRIPTOR.CopyToProto(files.file.add())
-    return b"bytes://" + files.SerializeToString()
+    source, types = b"bytes://" + files.SerializeToString(), [tf.string] * len(fields)
+    counts, values = tf.io.decode_proto(padded, f"typedrecord.{name}", fields, types, source)
+    return counts[:-1], [field[:-1] for field in values]
