@@ -24,7 +24,7 @@ pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
-from typedrecord._batches import from_arrow, to_arrow  # noqa: E402
+from typedrecord._batches import arrow_arrays, from_arrow  # noqa: E402
 from typedrecord.arrow import arrow_schema, to_table  # noqa: E402
 
 
@@ -403,7 +403,7 @@ def test_an_empty_file_gives_an_empty_table_with_the_schema():
 
 
 def test_a_column_too_long_for_one_arrow_array_is_cut_into_chunks(table, monkeypatch):
-    monkeypatch.setattr(to_arrow, "_MAX_OFFSET", 3)
+    monkeypatch.setattr(arrow_arrays, "_MAX_OFFSET", 3)
     chunked = to_table(stored(Sample, SAMPLES), Sample)
     assert chunked["tokens"].num_chunks == 2
     assert chunked.equals(table)

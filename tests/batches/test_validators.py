@@ -39,7 +39,7 @@ from tests.generated import KINDS, class_of
 from tests.payloads import floats, ints, model_of, payload_of, strings
 from tests.records.columns import batches_of, contents, pack_batch
 from typedrecord import aio
-from typedrecord._batches.plan import CheckPlan
+from typedrecord._batches.checks import CheckPlan
 from typedrecord._records.model import compile_model
 from typedrecord._records.resolve import model_codec
 from typedrecord._wire import backend as _backend

@@ -182,14 +182,14 @@ class _StandIn:
     def __getitem__(self, key: object) -> Self:
         """For a TypedDict, or a tuple of mixed types."""
         if self._path in self._columns or not isinstance(key, str | int):
-            raise TypeError(f"{_HOW}, and not an item of {self._path!r}")
+            raise TypeError(f"an item of {self._path!r} was taken")
         return self._at(f"{self._path}.{key}")
 
     def __call__(self) -> Any:
         """For a dict's `keys()`, `values()` and `items()`."""
         owner, _, method = self._path.rpartition(".")
         if method not in ("keys", "values", "items"):
-            raise TypeError(f"{_HOW}, and not by calling {method}()")
+            raise TypeError(f"{method}() was called")
         self._loops.append(owner)
         keys, values = self._at(f"{owner}.keys"), self._at(f"{owner}.values")
         return [{"keys": keys, "values": values, "items": (keys, values)}[method]]
@@ -217,8 +217,6 @@ def _path_of(select: Callable[[Any], object], columns: Collection[str]) -> str:
     try:
         found = select(_StandIn("", columns, [], []))
     except TypeError as error:
-        if str(error).startswith(_HOW):
-            raise
         raise TypeError(f"{_HOW}; compute with the column afterwards") from error
     lists = 0
     while isinstance(found, list | tuple | Iterator) and len(items := list(found)) == 1:

@@ -33,7 +33,7 @@ from typedrecord._records.extras import is_json_object
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column, Group
 from typedrecord._types.elements.texts import store_text
-from typedrecord._types.encodings.encoding import flatten_arrays
+from typedrecord._types.encodings import flatten_arrays
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.examples.companions import UTC_ZONE, ZONE_TEXT, Zoned, zone_in
 from typedrecord._wire.numbers import all_between, plain_integers, to_array, to_float32

@@ -180,9 +180,9 @@ class Nullable:
     def __arrow_c_array__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow array, with a null at each gap. Needs pyarrow."""
         with needs_extra("arrow", "a column as an Arrow array"):
-            from typedrecord._batches.to_arrow import nullable_array
+            from typedrecord._batches.arrow_arrays import of_column, unfixed
         values, held = unmasked(self)
-        return nullable_array(values, ~held).__arrow_c_array__(requested_schema)
+        return unfixed(of_column(values, ~held)).__arrow_c_array__(requested_schema)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if (parts := _parts_to_join(function, args, kwargs)) is None:

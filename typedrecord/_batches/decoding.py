@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from typedrecord._batches.checks import ScalarChecks, Scope
+from typedrecord._batches.checks import CheckPlan, ScalarChecks, Scope
 from typedrecord._batches.columns import Counts, Mask, sums_of
-from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.tables import Table, repeated, shape_leaves
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes, tree
@@ -99,8 +98,10 @@ class _Decoding:
         match part:
             case Column() if part.path in self._table.columns:
                 pass
+            case Column(leaf=nodes.Tensor() as node):
+                self._arrays(part, node, scope)
             case Column():
-                (self._scalars if part.path in self._decoder.checks else self._arrays)(part, scope)
+                self._scalars(part, scope)
             case OptionalValue():
                 self.visit(part.inner, scope.past(part, self._presence(part, scope, blank)))
             case Repeated():
@@ -109,7 +110,7 @@ class _Decoding:
                 self.visit(part.inner, scope.past(part, lengths))
             case Group():
                 for child in part.sizes_first:
-                    own = self._of_member(child, scope) if child.member else scope
+                    own = self._of_member(child, child.member, scope) if child.member else scope
                     own = own if child.is_kept else self._unless_left_out(child, own)
                     self.visit(child.inner, own, child.blank)
                 if part.extras:
@@ -139,11 +140,11 @@ class _Decoding:
             scope.require_of_units(is_there | (scope.per_unit == 0))
         return replace(scope, outside_lists=scope.outside_lists * is_there)
 
-    def _row_lengths(self, slots: list[int], scope: Scope, implied: Any = 0) -> Counts:
-        """The lengths that these features hold copies of. They are `implied` where none does."""
+    def _row_lengths(self, part: tree.Part, scope: Scope, implied: Any = 0) -> Counts:
+        """The lengths that the part has copies of. They are `implied` where it has none."""
         lengths: Counts = np.zeros(scope.count, np.int64) + implied
         copies = []
-        for slot in slots:
+        for slot in part.copies:
             values, counts = self._raw[slot][:2]
             is_whole = np.maximum(counts, 0) == scope.per_unit
             scope.require_of_units(is_whole | (counts == MISSING_COUNT))
@@ -159,7 +160,7 @@ class _Decoding:
 
     def _lengths(self, part: Repeated, scope: Scope) -> Any:
         if part.ragged is not None:
-            return self._row_lengths([own.lengths[part.ragged] for own in part.feature_sets], scope)
+            return self._row_lengths(part, scope)
         if part.node.steps:
             counts, *others = (self._counts(slot, scope) for slot in part.slots)
             for other in others:
@@ -169,14 +170,13 @@ class _Decoding:
             counts = self._counts(slot, scope) // width
         else:
             scope.require_of_units(~(self._are_missing(part.slots) & scope.reached))
-            counters = (own.counter(0) for own in part.feature_sets)
-            counts = np.max([self._raw[s].counts // width for s, width in counters], 0, initial=0)
+            each = [self._raw[slot].counts // width for slot, width in part.counters.items()]
+            counts = np.max(each, axis=0, initial=0)
         return counts if scope.one_each else counts[scope.reached]
 
     def _presence(self, part: OptionalValue, scope: Scope, blank: Blank) -> Any:
-        if (ragged := part.ragged) is not None:
-            slots = [own.lengths[ragged] for own in part.feature_sets]
-            lengths = self._row_lengths(slots, scope, implied=int(blank == "empty"))
+        if part.ragged is not None:
+            lengths = self._row_lengths(part, scope, implied=int(blank == "empty"))
             scope.require(lengths <= 1)
             return lengths
         states, reached = np.array([self._state(slot, scope) for slot in part.slots]), scope.reached
@@ -188,14 +188,11 @@ class _Decoding:
             scope.require_of_units((states != MISSING_COUNT).any(axis=0) | ~reached)
         return (states.max(axis=0)[reached] >= int(part.empty_is_none)).astype(np.int64)
 
-    def _of_member(self, child: Child, scope: Scope) -> Scope:
+    def _of_member(self, child: Child, member: tree.Member, scope: Scope) -> Scope:
         """The scope of a field that only some members of a union have."""
-        member = child.member
-        assert member is not None
         has_field = scope.has_field(member).astype(np.int64)
         if member.ragged is not None:
-            slots = [own.lengths[member.ragged] for own in child.feature_sets]
-            scope.require(self._row_lengths(slots, scope, has_field) == has_field)
+            scope.require(self._row_lengths(child, scope, has_field) == has_field)
         return scope.past(member, has_field)
 
     def _sizes(self, column: Column, scope: Scope) -> Counts | None:
@@ -210,14 +207,14 @@ class _Decoding:
             if own.width is not None:
                 scope.require_of_units(counts == scope.per_unit * own.width)
             elif own.lengths:
-                sizes = self._row_lengths([own.lengths[-1]], scope)
+                sizes = self._row_lengths(column, scope)
                 scope.require_of_units(counts == scope.sums(sizes))
             else:
                 sizes = counts if scope.one_each else counts[scope.reached]
         return sizes
 
     def _scalars(self, column: Column, scope: Scope) -> None:
-        checks, raw = self._decoder.checks[column.path], self._raw[column.feature_sets[0].values]
+        checks, raw = self._decoder.checks[column.path], self._raw[column.slots[0]]
         element, values, zones = checks.element, raw.values, raw.zones
         if raw.uniform != 1 and not scope.trail and column.path in self._decoder.defaulted:
             is_given, default = raw.counts == 1, thaw(column.field.default or "")
@@ -238,10 +235,9 @@ class _Decoding:
         scope.scalars[column.path] = values, scope.trail
         self._table.add(column, scope.trail, values, zones)
 
-    def _arrays(self, column: Column, scope: Scope) -> None:
-        node, raw = column.leaf, self._raw[column.feature_sets[0].values]
-        assert isinstance(node, nodes.Tensor)
-        encoding, sizes = node.stored_as, self._sizes(column, scope)
+    def _arrays(self, column: Column, node: nodes.Tensor, scope: Scope) -> None:
+        raw, encoding = self._raw[column.slots[0]], node.stored_as
+        sizes = self._sizes(column, scope)
         if encoding.in_bytes:
             sizes = raw.sizes
         elif sizes is None:

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedrecord._batches import splitting
-from typedrecord._batches.checks import ScalarChecks, Scope, rises_in_lists
+from typedrecord._batches.checks import SETS, CheckPlan, ScalarChecks, Scope, rises_in_lists
 from typedrecord._batches.coercion import ScalarCoercion, extra_texts, plain_arrays
 from typedrecord._batches.columns import Nullable, object_array, sums_of, take
-from typedrecord._batches.plan import SETS, CheckPlan
 from typedrecord._errors import EncodeError
 from typedrecord._faults import Fault, brief
 from typedrecord._records.dimensions import misfit
@@ -94,9 +93,9 @@ def _mark_level(part: Subtree | Child, scope: Scope, inside: Scope, out: Output)
     """
     level, lengths = inside.trail[-1]
     if level.ragged is not None:
-        for own in part.feature_sets:
-            if out.slots[own.values] is not None:
-                out.slots[own.lengths[level.ragged]] = SlotColumn(lengths, scope.per_unit)
+        for slot, counted in part.copies.items():
+            if out.slots[counted] is not None:
+                out.slots[slot] = SlotColumn(lengths, scope.per_unit)
     elif isinstance(level, Repeated):
         for slot in filter(out.slots.__getitem__, part.slots if level.node.steps else ()):
             out.slots[slot] = out.slots[slot]._replace(steps=inside.steps)
@@ -245,11 +244,8 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
     path, member = child.path, child.member
     write_inner = writer_for(child.inner, plan, is_tag=bool(group.members) and member is None)
     has_own_defaults = isinstance(child.field.type, nodes.Struct) and not child.field.has_default
-    by_tag = {
-        tag: own.node.field(child.name)
-        for tag, own in group.members.items()
-        if member and tag in member.tags and isinstance(own.node, nodes.Struct)
-    }
+    variants = ((tag, own) for tag, one in group.members.items() for own in one.children)
+    by_tag = {tag: own.field for tag, own in variants if member and own.path == path}
     declared = list(dict.fromkeys(by_tag.values())) or [child.field]
     plain = [thaw(field.default or "null") for field in declared]
     defaults = object_array([splitting.as_given(child.inner, value) for value in plain])
@@ -340,7 +336,7 @@ def _array_writer(column: Column, plan: CheckPlan) -> Write:
         values, byte_sizes = _located(scope, path, None, encode, flat, shapes)
         if own.width is None:
             counts = scope.sums(sizes := shapes.prod(axis=1))
-            for slot in own.lengths[-1:]:
+            for slot in column.copies:
                 out.slots[slot] = SlotColumn(sizes, scope.per_unit)
         else:
             counts = scope.per_unit * own.width

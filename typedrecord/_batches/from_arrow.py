@@ -1,4 +1,7 @@
-"""Arrow arrays as columns for `write_batch`. Imported only once a program gives one."""
+"""Arrow arrays as columns for `write_batch`. Imported only once a program gives one.
+
+Buffers are read directly, since `to_numpy` imports pandas, and makes floats of integers with nulls.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from typedrecord._batches.arrow_arrays import arrow_type
 from typedrecord._batches.columns import Mask, nullable, object_array, offsets_of, ragged, spread
 from typedrecord._batches.splitting import Structs
-from typedrecord._batches.to_arrow import arrow_type
 from typedrecord._errors import EncodeError
 from typedrecord._types.elements import Element
 from typedrecord._wire.numbers import all_between

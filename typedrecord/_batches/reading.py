@@ -4,7 +4,7 @@
    the user's code, so any thread can do it.
 2. `decode` then takes the records in order. One that was doubted goes through the record codec,
    which says what it means or why it is invalid. Of the others, pydantic sees only the fields that
-   `plan.py` left to it.
+   the plan left to it.
 """
 
 import functools
@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from typedrecord._batches.checks import CheckPlan
 from typedrecord._batches.columns import Mask
 from typedrecord._batches.decoding import ColumnDecoder
-from typedrecord._batches.plan import CheckPlan
 from typedrecord._batches.tables import Table, gather, stored_in
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import Fault, as_fault, spell

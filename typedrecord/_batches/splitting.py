@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from typedrecord._batches.checks import SETS
 from typedrecord._batches.columns import (
     Compound,
     Counts,
@@ -22,8 +23,8 @@ from typedrecord._batches.columns import (
     nullable,
     object_array,
     take,
+    unmasked,
 )
-from typedrecord._batches.plan import SETS
 from typedrecord._faults import Fault, brief, each, unexpected
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
@@ -86,9 +87,9 @@ def present_in(column: Any, part: OptionalValue, nan_is_none: bool) -> Mask:
 
 def without_none(column: Any, expected: str) -> Any:
     """The column's values, for a place that cannot be None."""
-    while isinstance(column, Nullable):
-        _require_all(column._held(), expected)
-        column = column.values
+    if isinstance(column, Nullable):
+        column, present = unmasked(column)
+        _require_all(present, expected)
     if isinstance(column, np.ma.MaskedArray):
         masked = np.ma.getmaskarray(column)
         if column.ndim == 1:

@@ -31,7 +31,7 @@ from typedrecord._schema.tree import (
     extras_in,
 )
 from typedrecord._types.elements import ELEMENTS
-from typedrecord._types.encodings.encoding import flatten_arrays
+from typedrecord._types.encodings import flatten_arrays
 from typedrecord._wire.examples.companions import UTC_ZONE, zone_in
 
 # The levels from the root down to a leaf. Each comes with a length for every value that reaches it:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from typedrecord._batches.columns import offsets_of
+from typedrecord._batches.arrow_arrays import relisted
 from typedrecord._batches.to_arrow import arrow_schema_of
 from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
@@ -46,8 +46,7 @@ def _converted(array: Any, wanted: Any, path: str, convert: Convert) -> pa.Array
         return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)
     if isinstance(array, pa.ListArray | pa.FixedSizeListArray):
         items = _converted(array.flatten(), getattr(wanted, "value_type", pa.null()), path, convert)
-        offsets = pa.array(offsets_of(array.value_lengths().fill_null(0).to_numpy()), pa.int32())
-        return pa.ListArray.from_arrays(offsets, items, mask=nulls)
+        return relisted(array, items)
     return convert(array, wanted, path)
 
 

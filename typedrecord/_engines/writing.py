@@ -34,17 +34,14 @@ class WriteJob:
         pattern: Location,
         schema: Any,
         *,
-        max_records: int | None = None,
-        max_bytes: int | None = None,
-        compression: str | None = "auto",
-        compression_level: int | None = None,
         fsync: bool = True,
         max_record_bytes: int = MAX_RECORD_BYTES,
+        **options: Any,
     ) -> None:
         self.packer: Packer[Any] = Packer(schema, max_record_bytes)
         self.name = pattern.name
-        compression = compression_for(pattern.base_name, compression)
-        self._options = ShardOptions(max_records, max_bytes, compression, compression_level)
+        self._options = ShardOptions(**options)
+        compression_for(pattern.base_name, self._options.compression)  # To fail before any task.
         self._new_set = NewSet(pattern, manifest_schema(self.packer.codec), fsync)
         self._owner = f"job-{secrets.token_hex(4)}"
 

@@ -9,8 +9,8 @@ from typing import Any, cast
 import tensorflow as tf
 from pydantic import BaseModel
 
+from typedrecord._batches.checks import CheckPlan, Checks
 from typedrecord._batches.columns import Ragged
-from typedrecord._batches.plan import CheckPlan, Checks
 from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
 from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
@@ -197,7 +197,7 @@ class _Graph:
 
     def _presence(self, part: OptionalValue, scope: _Scope) -> Any:
         if part.ragged is not None:
-            lengths = self._row_lengths(part, part.ragged, scope)
+            lengths = self._row_lengths(part, scope)
             cause = "an optional value is a row of 0 or 1"
             return self._require(part, lengths > 0, lengths <= 1, cause)
         if part.empty_is_none:
@@ -219,11 +219,10 @@ class _Graph:
             steps = require(steps, agree, "the feature lists have different numbers of steps")
             lengths = scope.for_each_value(steps)
         elif part.ragged is None:
-            counters = (own.counter(0) for own in part.feature_sets)
-            each = [cells.counts(slot, scope.steps) // width for slot, width in counters]
+            each = [cells.counts(s, scope.steps) // width for s, width in part.counters.items()]
             lengths = scope.for_each_value(functools.reduce(tf.maximum, each))
         else:
-            lengths = self._row_lengths(part, part.ragged, scope)
+            lengths = self._row_lengths(part, scope)
         inside = replace(scope.past(lengths), in_list=True)
         if part.node.steps:
             inside = _Scope(tf.ones([tf.reduce_sum(steps)], tf.int64), steps, outer=inside.outer)
@@ -246,12 +245,11 @@ class _Graph:
                 tensors[name] = tf.RaggedTensor.from_row_lengths(items, lengths, validate=False)
         return tensors
 
-    def _row_lengths(self, part: Subtree, index: int, scope: _Scope) -> Any:
+    def _row_lengths(self, part: Subtree, scope: _Scope) -> Any:
         """One level's row lengths, which each feature under it repeats unless it is missing."""
         cells, require, copies = self._cells, functools.partial(self._require, part), []
-        # An array's own sizes, which come last, are stored only beside its values.
-        for own in part.feature_sets[: 1 if index == -1 else None]:
-            counts = cells.counts(slot := own.lengths[index], scope.steps)
+        for slot in part.copies:
+            counts = cells.counts(slot, scope.steps)
             is_missing = tf.equal(counts, 0) & ~cells.has_kind(slot, scope.steps)
             whole = tf.equal(counts, scope.per_unit) | is_missing
             given = require(counts > 0, whole, "expected one row length for each item")
@@ -274,7 +272,7 @@ class _Graph:
             if own.width is not None:
                 expected = scope.per_unit * own.width
             elif own.lengths:
-                sizes = self._row_lengths(column, -1, scope)
+                sizes = self._row_lengths(column, scope)
                 expected = _sums(sizes, scope.per_unit)
             else:
                 sizes, expected = scope.for_each_value(counts), counts * scope.per_unit

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from typedrecord._batches.plan import Checks
+from typedrecord._batches.checks import Checks
 from typedrecord._errors import SchemaError
 from typedrecord._faults import brief
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
-from typedrecord._types.encodings.buffers import RawBytes, TensorBytes, Values, Zlib
-from typedrecord._types.encodings.images import ImageFile
+from typedrecord._types.encodings import ImageFile, RawBytes, TensorBytes, Values, Zlib
 from typedrecord._wire.images.pixels import png_chunk
 
 Test = tuple[Any, str]  # A bool for each value, and what is wrong where it is false.
