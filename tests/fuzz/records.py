@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, JsonValue, model_validator
 
 import typedrecord as tr
 from tests.fuzz.columns import HOSTILE
-from tests.payloads import NO_KIND, features_of, floats, ints, payload_of, strings
+from tests.payloads import NO_KIND, features_of, floats, ints, payload_of, steps, strings
+from typedrecord.features import FeatureList
 
 JUNK = (None, True, 1, -1, 2**63, 0.1, 1e39, "a", "\ud800", b"a", [], [None], [[1]], (1, 2), {})
 
@@ -97,6 +98,31 @@ class Chat(BaseModel, extra="allow"):
         return self
 
 
+class Clip(BaseModel):
+    """A SequenceExample. The kernel makes it, with the companions of its steps."""
+
+    rate: float
+    labels: Annotated[list[Annotated[int, Field(ge=0)]], tr.Steps(), Field(max_length=4)]
+    levels: Annotated[list[float], tr.Steps()]
+    words: Annotated[list[str], tr.Steps()] = []
+
+
+class Film(BaseModel):
+    """Python converts its steps, between the kernel's cells and the objects."""
+
+    frames: Annotated[list[Book], tr.Steps()]
+    shots: Annotated[list[list[float]], tr.Steps()]
+    seen: Annotated[list[datetime], tr.Steps()]
+
+
+def sound_clip():
+    return Clip(rate=0.1, labels=[0, 300, 2**40], levels=[0.5, 0.1, 2], words=["", "é"])
+
+
+def sound_film():
+    return Film(frames=sound_shelf().books, shots=[[0.1, 2], [], [0.5]], seen=sound_scene().seen)
+
+
 def sound_chat():
     calls = [{"arguments": {"a": [1, None], "b": "é"}, "id": 1}, {"arguments": {}, "choice": "a"}]
     said = {"role": "user", "text": "a", "at": "2024-01-31T09:30:00+02:00", "mood": [0.1]}
@@ -123,7 +149,13 @@ def sound_scene():
     return Scene(boxes=boxes, rows=rows, main=points[1], weights=[1, 2], names={"a": 1}, seen=seen)
 
 
-MAKERS = {Scene: sound_scene, Shelf: sound_shelf, Chat: sound_chat}
+MAKERS = {
+    Scene: sound_scene,
+    Shelf: sound_shelf,
+    Chat: sound_chat,
+    Clip: sound_clip,
+    Film: sound_film,
+}
 FEATURES = {model: features_of(tr.codec_for(model).pack(make())) for model, make in MAKERS.items()}
 
 
@@ -132,20 +164,35 @@ def draw_payload(source, model):
     features = dict(sound)
     for _ in range(source.ConsumeIntInRange(0, 4)):
         key = source.PickValueInList(sorted(sound))
-        kind = sound[key].WhichOneof("kind")
-        values = getattr(sound[key], kind).value[:]
-        way, place = source.ConsumeIntInRange(0, 5), source.ConsumeIntInRange(0, len(values))
-        if way == 0 and kind == "int64_list":
-            values[place : place + 1] = [source.PickValueInList(list(HOSTILE))]
-        elif way == 5:
-            values = values[place:] + values[:place]
-        else:
-            values[place : place + 1] = values[place : place + 1] * source.ConsumeIntInRange(0, 3)
-        make = {"int64_list": ints, "float_list": floats, "bytes_list": strings}[kind]
-        features[key] = NO_KIND if way == 3 else make(*values)
-        if way == 4:
+        spoil = spoilt_steps if isinstance(sound[key], FeatureList) else spoilt_feature
+        features[key] = spoil(source, sound[key])
+        if source.ConsumeIntInRange(0, 5) == 5:
             del features[key]
     return payload_of(features)
+
+
+def spoilt_feature(source, feature):
+    kind, way = feature.WhichOneof("kind"), source.ConsumeIntInRange(0, 4)
+    if kind is None or way == 4:
+        return NO_KIND
+    values = getattr(feature, kind).value[:]
+    place = source.ConsumeIntInRange(0, len(values))
+    if way == 0 and kind == "int64_list":
+        values[place : place + 1] = [source.PickValueInList(list(HOSTILE))]
+    elif way == 3:
+        values = values[place:] + values[:place]
+    else:
+        values[place : place + 1] = values[place : place + 1] * source.ConsumeIntInRange(0, 3)
+    return {"int64_list": ints, "float_list": floats, "bytes_list": strings}[kind](*values)
+
+
+def spoilt_steps(source, feature_list):
+    """One step is spoilt, left out or repeated."""
+    features = list(feature_list.feature)
+    place, times = source.ConsumeIntInRange(0, len(features) - 1), source.ConsumeIntInRange(0, 2)
+    step = spoilt_feature(source, features[place]) if times == 1 else features[place]
+    features[place : place + 1] = [step] * times
+    return steps(*features)
 
 
 def draw_record(source, model):

@@ -34,8 +34,8 @@ with following(["typedrecord"]):
     from typedrecord._records.model import compile_model
     from typedrecord._records.routing import QuickWay
     from typedrecord._wire.backend import kernel
-    from typedrecord._wire.examples import columns as reference_columns
     from typedrecord._wire.examples.codec import WireCodec
+    from typedrecord._wire.examples.reference import Reference
     from typedrecord._wire.examples.slots import Irregular, Slot, SlotColumn, Stray
     from typedrecord._wire.frames import frame as frames
     from typedrecord._wire.frames import scanner
@@ -158,7 +158,7 @@ def try_columns(data):
     buffer, offsets = shortcut.encode_columns(columns, rows)
     written = Payloads(exactly(buffer).data, offsets[:-1], offsets[1:])
     found, _ = shortcut.decode_columns(written.buffer, written.starts, written.ends)
-    expected = reference_columns.decode(slots, True, written)
+    expected = Reference(slots, True).decode_columns(written)
     assert_same_columns([SlotColumn(*members) for members in found], expected)
     framed = frames.frame_payloads(written)
     with without_the_kernel():
@@ -171,7 +171,7 @@ def try_columns(data):
 
 ROUTED = {model: compile_model(model) for model in MAKERS}
 CAREFUL = {model: replace(codec, quick=QuickWay()) for model, codec in ROUTED.items()}
-assert [bool(codec.quick.finish) for codec in ROUTED.values()] == [False, True, True]
+assert [bool(codec.quick.finish) for codec in ROUTED.values()] == [False, True, True, True, False]
 
 
 def outcome(function, argument):

@@ -4,11 +4,10 @@ import numpy as np
 
 from typedrecord._faults import Fault
 from typedrecord._models.equality import first_difference
-from typedrecord._wire.examples import columns as reference_columns
-from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import zone_in
-from typedrecord._wire.examples.slots import MISSING, NO_KIND, Slot, SlotColumn
+from typedrecord._wire.examples.reference import Reference
+from typedrecord._wire.examples.slots import Slot, SlotColumn
 from typedrecord._wire.payloads import Payloads
 from typedrecord.features import SequenceExample
 
@@ -19,7 +18,7 @@ def shortcut_for(slots, closed=False):
     from typedrecord import _kernel  # Directly, so that this is tested whatever the backend.
 
     watched = [stray[:2] for slot in slots for stray in slot.strays]
-    return _kernel.Shortcut(slots, watched, closed, MISSING, NO_KIND)
+    return _kernel.Shortcut(slots, watched, closed)
 
 
 def without_kernel(slots, closed):
@@ -50,13 +49,14 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
     assert (cells is None) == (columns is None)
     if cells is None:
         return False
-    expected = reference.decode(reference.SlotIndex(slots), closed, payload)
+    reference = Reference(slots, closed)
+    expected = reference.decode(payload)
     assert first_difference(cells, expected) is None, (cells, expected)
     encoded = shortcut.encode(cells)
     if encoded is not None:
-        assert encoded == reference.encode(slots, cells)
+        assert encoded == reference.encode(cells)
     if in_columns_too:
-        expected = reference_columns.decode(slots, closed, run)
+        expected = reference.decode_columns(run)
         assert_same_columns([SlotColumn(*members) for members in columns], expected)
         assert encodes_columns_alike(shortcut, slots, expected, 1)
     return True
@@ -72,7 +72,7 @@ def run_agrees(shortcut, slots, closed, payloads):
     if any(declined):
         assert decoded(Payloads.join(payloads))[1].tolist() == declined
     run = Payloads.join([one for one, left in zip(payloads, declined, strict=True) if not left])
-    expected = reference_columns.decode(slots, closed, run)
+    expected = Reference(slots, closed).decode_columns(run)
     assert_same_columns([SlotColumn(*members) for members in decoded(run)[0]], expected)
     return len(run)
 
@@ -107,7 +107,7 @@ def encodes_columns_alike(shortcut, slots, columns, rows):
     """True if both backends give the same payloads, and False if both refuse."""
     encoded = shortcut.encode_columns(columns, rows)
     try:
-        expected = reference_columns.encode(slots, columns, rows)
+        expected = Reference(slots).encode_columns(columns, rows)
     except (ValueError, Fault):
         assert encoded is None
         return False

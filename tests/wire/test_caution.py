@@ -4,7 +4,6 @@ import pytest
 
 from tests.wire.samples import framed
 from typedrecord._wire.frames import frame as frames
-from typedrecord._wire.frames import resync as caution
 from typedrecord._wire.frames import scanner
 from typedrecord._wire.frames.scanner import Damage, FrameScanner
 
@@ -41,7 +40,7 @@ def test_records_within_the_reach_of_false_headers_are_all_found(seed, monkeypat
     monkeypatch.setattr(scanner, "CHUNK_BYTES", 1 << 15)
     found = scanned(data, chunk=chance.choice([999, 1 << 20]))
     assert [each for each in found if isinstance(each, bytes)] == [*records, bytes(100_000)]
-    monkeypatch.setattr(caution, "_SHORT", 1 << 30)  # Every frame is checksummed in full.
+    monkeypatch.setattr(scanner, "_SHORT", 1 << 30)  # Every frame is checksummed in full.
     assert scanned(data, chunk=1 << 20) == found
 
 
@@ -54,7 +53,7 @@ def test_a_run_of_false_headers_is_not_checksummed_again_for_each(monkeypatch):
 
     monkeypatch.setattr(frames, "kernel", None)
     monkeypatch.setattr(frames, "crc32c", counting)
-    monkeypatch.setattr(caution, "crc32c", counting)
+    monkeypatch.setattr(scanner, "crc32c", counting)
     data = false_header(1_000_000) * 200 + b"\xff" * 1_001_000
     assert len(scanned(data, chunk=1 << 22)) == 200
     assert sum(checksummed) < 5 * len(data)

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.wire.differential import spelled, without_kernel
-from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import COMPANION_OF
+from typedrecord._wire.examples.reference import Reference
 from typedrecord._wire.examples.slots import MISSING, NO_KIND, Irregular, Slot
 from typedrecord._wire.payloads import Payloads
 
@@ -35,7 +35,7 @@ def stored(draw):
     rows = st.lists(
         st.tuples(cells_of(values, steps), cells_of(held, steps)), min_size=1, max_size=4
     )
-    return slot, [reference.encode(WireCodec([slot], True).stored, cells) for cells in draw(rows)]
+    return slot, list(map(Reference(WireCodec([slot], True).stored).encode, draw(rows)))
 
 
 def test_every_way_folds_and_splits_alike():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import typedrecord as tr
 from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
 from tests.wire.differential import agrees, shortcut_for, slots_in
-from typedrecord._wire.examples import reference
+from typedrecord._wire.examples.reference import Reference
 from typedrecord._wire.examples.slots import Slot, Stray
 
 kernel = pytest.importorskip("typedrecord._kernel")
@@ -129,9 +129,17 @@ def test_its_checksums_are_the_crc32c_packages_at_every_length(instruction):
 def test_its_output_is_the_same_on_either_side_of_each_size_at_which_it_grows():
     slots = [Slot("b", False, "bytes", "one"), Slot("i", False, "int64", "array")]
     shortcut = shortcut_for(slots)
-    for size in [*range(16_300, 16_400), *range(33_700, 33_900), 1 << 21]:
+    for size in [*range(16_300, 16_400), *range(32_680, 32_800), *range(33_700, 33_900), 1 << 21]:
         for cells in ([bytes(size), np.int64([-1])], [b"", np.full(size // 10, -1)]):
-            assert shortcut.encode(cells) == reference.encode(slots, cells)
+            assert shortcut.encode(cells) == Reference(slots).encode(cells)
+
+
+def test_a_list_of_the_longest_varints_is_the_same_on_either_side_of_the_size_at_which_it_grows():
+    slots = [Slot("i", False, "int64", "list")]
+    shortcut = shortcut_for(slots)
+    for count in [*range(20), *range(1810, 1830), 5000]:
+        cells = [list(range(-count, 0))]
+        assert shortcut.encode(cells) == Reference(slots).encode(cells)
 
 
 def test_bounds_outside_the_buffer_are_declined():

@@ -1,7 +1,5 @@
 """Loads the native kernel, if it was built and is wanted."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from typing import Any, Literal

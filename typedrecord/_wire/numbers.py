@@ -3,8 +3,6 @@
 The last part is about floats as people write them, and whether rounding one would show.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -172,16 +170,11 @@ def _changed(source: NDArray[Any], result: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(changed)
 
 
-def least(values: NDArray[Any]) -> Any:
-    """The least of at least one value, or a NaN among them, as a Python number.
-
-    On the short columns of a batch, this takes a quarter of the time that `min` does.
-    """
-    return values.item(values.argmin())
-
-
 def greatest(values: NDArray[Any]) -> Any:
-    """The counterpart of `least`."""
+    """The greatest of at least one value, or a NaN among them, as a Python number.
+
+    On the short columns of a batch, this takes a quarter of the time that `max` does.
+    """
     return values.item(values.argmax())
 
 
@@ -189,7 +182,7 @@ def all_between(values: NDArray[Any], low: float, high: float) -> bool:
     """Whether every value is in the inclusive range, as a NaN never is."""
     if (quick := kernel and kernel.all_between(values, low, high)) is not None:
         return bool(quick)
-    return not len(values) or bool(low <= least(values) and greatest(values) <= high)
+    return not len(values) or bool(low <= values.item(values.argmin()) and greatest(values) <= high)
 
 
 class Numeral(Decimal):

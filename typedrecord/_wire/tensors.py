@@ -1,7 +1,5 @@
 """Arrays as TensorProto messages, the form of ``tf.io.serialize_tensor``."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

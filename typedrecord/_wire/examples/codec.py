@@ -3,17 +3,15 @@
 `WireCodec` is for known features, and `Learner` finds them out from the records as it goes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from typedrecord._errors import DecodeError
 from typedrecord._faults import Fault
 from typedrecord._wire.backend import kernel
-from typedrecord._wire.examples import aliases, reference
-from typedrecord._wire.examples import columns as reference_columns
+from typedrecord._wire.examples import reference
 from typedrecord._wire.examples.companions import companions_of
 from typedrecord._wire.examples.messages import parse_either
 from typedrecord._wire.examples.routes import Converter
@@ -24,6 +22,7 @@ from typedrecord._wire.examples.slots import (
     Irregular,
     Slot,
     SlotColumn,
+    follow,
 )
 from typedrecord._wire.payloads import Payloads
 
@@ -42,7 +41,7 @@ class WireCodec:
     def __init__(
         self, slots: Sequence[Slot], closed: reference.Closed, skipped: Collection[str] = ()
     ) -> None:
-        self.slots, self._closed = slots, closed
+        self.slots = slots
         self._skipped = [f"/{key}/" for key in skipped]
         self._companions = companions_of(slots)
         self.stored = [*slots, *(one.slot for one in self._companions if one.index is not None)]
@@ -50,22 +49,37 @@ class WireCodec:
         # The kernel declines a payload that has a stray or an alias, so the others cost nothing.
         watched = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
         watched |= dict.fromkeys(s[:2] for field in self.aliased for s in field.aliased_slots)
-        self._index = reference.SlotIndex(self.stored)
-        declines_others = closed or bool(self._index.prefixes)  # It can watch only whole keys.
+        self._reference = reference.Reference(self.stored, closed)
+        declines_others = closed or bool(self._reference.prefixes)  # It watches only whole keys.
         self.shortcut: Any = kernel and kernel.Shortcut(
-            self.stored, [*watched], declines_others, MISSING, NO_KIND, self._companions
+            self.stored, [*watched], declines_others, self._companions
         )
 
     def decode(self, payload: bytes | memoryview) -> list[Any]:
         cells: list[Any] | None = self.shortcut and self.shortcut.decode(payload)
         if cells is None and self.aliased and self.shortcut:
             cells = self.shortcut.decode(self.under_own_keys(payload))
-        if cells is None:
-            cells = self.salvage(payload, reference.raise_fault)
-        return cells
+        return self.salvage(payload, reference.raise_fault) if cells is None else cells
 
     def under_own_keys(self, payload: bytes | memoryview) -> bytes | memoryview:
-        return aliases.under_own_keys(self.aliased, payload) if self.aliased else payload
+        """The payload, with any features that are under a field's alias under its own key."""
+        if not self.aliased:
+            return payload
+        try:
+            message = parse_either(payload)
+        except DecodeError:
+            return payload
+        sections: Any = message.context.feature, message.feature_lists.feature_list
+        found = [(key, steps) for steps in (False, True) for key in sections[steps]]
+        moved = set()
+        for field, alias in follow(self.aliased, found).items():
+            for (old, steps), (new, _) in field.moves(alias):
+                if old in (section := sections[steps]):
+                    section[new].CopyFrom(section[old])
+                    moved.add((old, steps))
+        for key, steps in moved:  # Only now, since two fields may have one alias.
+            del sections[steps][key]
+        return message.SerializeToString(deterministic=True) if moved else payload
 
     def salvage(self, payload: bytes | memoryview, refuse: Callable[[Fault], Any]) -> list[Any]:
         """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
@@ -74,8 +88,7 @@ class WireCodec:
             is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
             return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
 
-        payload = self.under_own_keys(payload)
-        cells = reference.decode(self._index, self._closed, payload, unless_skipped)
+        cells = self._reference.decode(self.under_own_keys(payload), unless_skipped)
         for one in self._companions:
             if one.index is not None and cells[one.index] is not MISSING:
                 cells[one.owner] = one.fold(cells[one.owner], cells[one.index])
@@ -91,7 +104,7 @@ class WireCodec:
                 cells[one.owner], held = one.split(cells[one.owner])
                 if one.index is not None:
                     cells[one.index] = held
-        return reference.encode(self.stored, cells)
+        return self._reference.encode(cells)
 
     def route(self, first: Converter, extras_from: int) -> Any:
         """The kernel's way along a route. The slots of extra fields are the last.
@@ -103,7 +116,7 @@ class WireCodec:
         return kernel and kernel.Route(self.shortcut, first, extras_from)
 
     def encode_exact(self, cells: list[Any]) -> bytes | None:
-        """`encode` for unchecked cells: None unless each has exactly its slot's type and fits."""
+        """`encode` for unchecked cells with no steps: None unless each has its slot's very type."""
         if self.shortcut:
             payload: bytes | None = self.shortcut.encode(cells)
             return payload
@@ -116,7 +129,7 @@ class WireCodec:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
         if not self.shortcut:
             renamed = self._renamed(payloads, range(len(payloads))) if self.aliased else payloads
-            columns = reference_columns.decode(self.stored, self._closed, renamed)
+            columns = self._reference.decode_columns(renamed)
         else:
             try:
                 columns = self._kernel_columns(payloads)
@@ -161,7 +174,7 @@ class WireCodec:
         if encoded := self.shortcut and self.shortcut.encode_columns(columns, rows):
             data, offsets = encoded
             return Payloads(data.data, offsets[:-1], offsets[1:])
-        return reference_columns.encode(self.stored, columns, rows)
+        return self._reference.encode_columns(columns, rows)
 
 
 def _unexpected(choices: tuple[Any, ...], column: SlotColumn) -> Any:

@@ -6,8 +6,6 @@ Decoding *folds* the two together again. A companion that does not fit its featu
 since another tool has edited the record.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Examples through the generated protobuf classes, written with their keys in order."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -105,15 +103,13 @@ def split_context(payload: bytes) -> tuple[bytes, bytes]:
     for place, byte in enumerate(payload[1:6] if payload[:1] == b"\n" else b""):
         size |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
-            end = place + 2 + size
-            return (
-                (payload[place + 2 : end], payload[end:]) if end <= len(payload) else (b"", payload)
-            )
+            rest = payload[place + 2 :]
+            return (rest[:size], rest[size:]) if size <= len(rest) else (b"", payload)
     return b"", payload
 
 
 def with_entries(payload: bytes, entries: bytes) -> bytes:
-    """With more features in its one context, since the kernel declines a payload with two."""
+    """With more features in its one context, where any reader will find them."""
     own, rest = split_context(payload)
     return delimited(1, own + entries) + rest if entries else payload
 

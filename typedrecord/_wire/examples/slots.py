@@ -8,7 +8,7 @@ A `SlotColumn` is one slot's content in many records.
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
@@ -69,6 +69,17 @@ class Aliased:
     @property
     def aliased_slots(self) -> list[Slot]:
         return [one._replace(key=key + one.key) for key in self.aliases for one in self.features]
+
+
+def follow(fields: Sequence[Aliased], found: Collection[Place]) -> dict[Aliased, str]:
+    """The alias under which each field is found, for those that are. Outer fields come first."""
+    followed, found = {}, set(found)
+    for field in fields:
+        keys = (key for key in (field.key, *field.aliases) if not found.isdisjoint(field.at(key)))
+        if (key := next(keys, field.key)) != field.key:
+            followed[field] = key
+            found.update(new for old, new in field.moves(key) if old in found)
+    return followed
 
 
 class Absent(enum.Enum):

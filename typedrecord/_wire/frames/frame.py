@@ -1,7 +1,5 @@
 """One frame: ``u64 length | u32 checksum of the length | payload | u32 checksum of it``."""
 
-from __future__ import annotations
-
 import hashlib
 import struct
 from functools import lru_cache
@@ -20,7 +18,6 @@ OVERHEAD_BYTES = HEADER_BYTES + FOOTER_BYTES
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _HEADER_FLIPS = (0, *(1 << bit for bit in range(8 * HEADER_BYTES)))
-_NO_BOUNDS = np.empty(0, np.int64)
 
 
 def checksum(data: bytes | memoryview) -> int:
@@ -88,26 +85,18 @@ def whole_frames(
 ) -> Payloads:
     """The payloads from `position` on, up to an incomplete, oversized or damaged frame."""
     if kernel is not None:
-        found = Payloads(
-            view, *kernel.scan_frames(view, position, max_record_bytes, check_payloads)
-        )
-        if len(found):
-            return found
-    ends = []
-    first = position + HEADER_BYTES
-    last_end = len(view) - FOOTER_BYTES
+        return Payloads(view, *kernel.scan_frames(view, position, max_record_bytes, check_payloads))
+    ends = [position - FOOTER_BYTES]  # As if a frame came before.
     while (length := declared_length(view, position)) is not None:
         start = position + HEADER_BYTES
         end = start + length
-        if end > last_end or length > max_record_bytes:
+        if end + FOOTER_BYTES > len(view) or length > max_record_bytes:
             break
         if check_payloads and not payload_is_intact(view, start, end):
             break
         ends.append(end)
         position = end + FOOTER_BYTES
-    if not ends:
-        return Payloads(view, _NO_BOUNDS, _NO_BOUNDS)
-    bounds = np.array([first - OVERHEAD_BYTES, *ends], np.int64)
+    bounds = np.array(ends, np.int64)
     return Payloads(view, bounds[:-1] + OVERHEAD_BYTES, bounds[1:])
 
 

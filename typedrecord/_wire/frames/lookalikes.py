@@ -1,7 +1,5 @@
 """Names the things that get mistaken for TFRecord files."""
 
-from __future__ import annotations
-
 import codecs
 import re
 import unicodedata
@@ -61,17 +59,3 @@ def lookalike(head: bytes) -> str | None:
     # Emoji and some scripts need format characters, such as joiners, which do not print.
     letters = (c for c in text if not c.isspace() and unicodedata.category(c) != "Cf")
     return "text" if "".join(letters).isprintable() else None
-
-
-def not_a_frame(head: bytes) -> str:
-    """Why a stream that starts with `head` cannot be read."""
-    if name := lookalike(head):
-        return f"this is not TFRecord data; it looks like {name}"
-    return "the first header fails its checksum: the file is damaged, or is not TFRecord"
-
-
-def doubt_about(stub: bytes) -> str:
-    """What to add of a stream that is shorter than a header, and so may only have been cut."""
-    # A header's fifth byte is zero, so what has a name by then was never one.
-    name = any(stub[4:5]) and lookalike(stub)
-    return f", or is not TFRecord data: it looks like {name}" if name else ""

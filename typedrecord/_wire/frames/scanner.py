@@ -4,8 +4,8 @@ Each turn of `FrameScanner.events` takes these steps:
 
 1. If a fault is open, pass over its bytes. Where its header gave a length that can be believed, the
    next frame is there. Otherwise search for a header whose checksum holds.
-2. Give all the sound frames from there on as one run. After a first fault `resync.py` finds them,
-   so that much damage does not take quadratic time.
+2. Give all the sound frames from there on as one run. After a first fault `_CautiousFinder` finds
+   them, so that much damage does not take quadratic time.
 3. See why the run ended. If the chunk did, wait for more bytes. Anything else opens a fault.
 """
 
@@ -17,18 +17,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 from numpy.typing import NDArray
 
 from typedrecord._errors import CorruptRecordError, E, TruncatedFileError, locate
 from typedrecord._wire.frames.frame import (
+    FOOTER_BYTES,
     HEADER_BYTES,
     OVERHEAD_BYTES,
     declared_length,
+    masked,
     mended_length,
     whole_frames,
 )
-from typedrecord._wire.frames.lookalikes import TELLING_BYTES, doubt_about, not_a_frame
-from typedrecord._wire.frames.resync import CautiousFinder
+from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.payloads import Payloads
 
 CHUNK_BYTES = 1 << 22  # Several batches of most records, so that few are joined from two chunks.
@@ -37,6 +39,11 @@ _RECORDS_A_RUN = 7680  # A little under what a batcher decodes at once.
 # No real record reaches 4 GiB, so a header's bytes 4 to 7 are zero. Its checksum is not.
 _PLAUSIBLE_BYTES = 1 << 32
 _HIGH_HALF = re.compile(rb"\x00\x00\x00\x00(?!\x00\x00\x00\x00)")
+
+_STEP = 1 << 12  # Bytes between running checksums.
+_SHORT = 4 * _STEP  # This much is cheap enough to look at again after every fault.
+_POLYNOMIAL = 0x82F63B78  # CRC-32C's, with its bits reversed as in the checksums.
+_ONE, _ALL_ONES = 1 << 31, 0xFFFFFFFF
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +120,7 @@ class FrameScanner:
         self._fault: CorruptRecordError | None = None  # What is being passed over, and
         self._fault_offset = 0  # where it began, and
         self._resume_at: int | None = None  # where it ends, unless that must be searched for.
-        self._cautious: CautiousFinder | None = None  # From the first fault on.
+        self._cautious: _CautiousFinder | None = None  # From the first fault on.
 
     def space(self) -> memoryview:
         """Where the next chunk goes. This overwrites the earlier runs, unless `keeps_runs`."""
@@ -179,18 +186,20 @@ class FrameScanner:
         """What is wrong with the next frame, or None if only more bytes can tell."""
         held = len(view) - self._start
         offset = self._buffer_offset + self._start
+        head = bytes(view[self._start : self._start + TELLING_BYTES])
         if held < HEADER_BYTES:
-            suspicion = doubt_about(bytes(view[self._start :])) if offset == 0 else ""
-            return self._cut_short(held, f"{held} bytes into a record's header{suspicion}")
+            # A header's fifth byte is zero, so what has a name by then was never one.
+            name = offset == 0 and any(head[4:5]) and lookalike(head)
+            doubt = f", or is not TFRecord data: it looks like {name}" if name else ""
+            return self._cut_short(held, f"{held} bytes into a record's header{doubt}")
         length = declared_length(view, self._start)
         if length is None:
-            head = bytes(view[self._start : self._start + TELLING_BYTES])
             if offset == 0 and held < TELLING_BYTES and not self._ended:
                 return None
             mended = mended_length(head)
             self._plan_resumption(mended)
             if offset == 0 and mended is None:
-                return CorruptRecordError(not_a_frame(head))
+                return CorruptRecordError(_not_a_frame(head))
             if not any(head[:HEADER_BYTES]):
                 return CorruptRecordError("found zero padding where a record should start")
             return CorruptRecordError("the record's header fails its checksum")
@@ -247,10 +256,17 @@ class FrameScanner:
         if size:
             fault.args = (f"{fault.args[0]} (passed over {size:,} bytes)",)
         self._fault = None
-        self._cautious = self._cautious or CautiousFinder(*self._limits)
+        self._cautious = self._cautious or _CautiousFinder(*self._limits)
         self._cautious.note_fault()
         self._record += 1
         return Damage(fault, size)
+
+
+def _not_a_frame(head: bytes) -> str:
+    """Why a stream that starts with `head` cannot be read."""
+    if name := lookalike(head):
+        return f"this is not TFRecord data; it looks like {name}"
+    return "the first header fails its checksum: the file is damaged, or is not TFRecord"
 
 
 def _chunk_bytes_for_threads(run: Payloads) -> int:
@@ -261,3 +277,68 @@ def _chunk_bytes_for_threads(run: Payloads) -> int:
 
 def _allocate(size: int) -> memoryview:
     return np.empty(size, np.uint8).data  # Unlike a bytearray, this is not filled first.
+
+
+class _CautiousFinder:
+    """Gives the frames that `whole_frames` would, though it may take several calls.
+
+    A search for the next record starts inside the frame that failed, and may find a header every
+    few bytes, each claiming a long payload. To checksum each in full would take quadratic time.
+    """
+
+    def __init__(self, max_record_bytes: int, check_payloads: bool) -> None:
+        self._max_record_bytes = max_record_bytes
+        self._check_payloads = check_payloads
+        self._reach = _SHORT
+        self._shifts = [_ONE]  # What a checksum is multiplied by when so many steps follow.
+        self._failed_until = 0  # In the stream, as are all offsets that are kept here.
+        self._first_step = 0
+        self._running: list[int] = []  # The checksum from `_first_step` up to each later step.
+
+    def note_fault(self) -> None:
+        self._reach = _SHORT
+
+    def find(self, view: memoryview, position: int, view_offset: int) -> Payloads:
+        length, limit = declared_length(view, position), self._max_record_bytes
+        end = position + OVERHEAD_BYTES + (length or 0)
+        if length is None or length > limit or end > len(view):
+            return Payloads.join([])
+        was_checked = view_offset + position < self._failed_until
+        if was_checked and length > _SHORT:
+            crc = self._checksum(view, position + HEADER_BYTES, end - FOOTER_BYTES, view_offset)
+            is_sound = masked(crc) == int.from_bytes(view[end - FOOTER_BYTES : end], "little")
+            found = whole_frames(view[: end if is_sound else position], position, limit, False)
+        else:
+            stop = max(end, position + (_SHORT if was_checked else self._reach))
+            found = whole_frames(view[:stop], position, limit, self._check_payloads)
+            self._reach = min(2 * self._reach, len(view) + _SHORT)
+        if not len(found):
+            self._failed_until = max(self._failed_until, view_offset + end)
+        return found
+
+    def _checksum(self, view: memoryview, start: int, stop: int, view_offset: int) -> int:
+        """Of ``view[start:stop]``, from its two ends and the running checksums between them."""
+        first, last = -(-(view_offset + start) // _STEP), (view_offset + stop) // _STEP
+        if first >= self._first_step + len(self._running):
+            self._first_step, self._running = first, [0]
+        for step in range(self._first_step + len(self._running) - 1, last):
+            at = step * _STEP - view_offset
+            self._running.append(crc32c(view[at : at + _STEP], self._running[-1]))
+        before, through = (self._running[step - self._first_step] for step in (first, last))
+        head = crc32c(view[start : first * _STEP - view_offset])
+        # A checksum is linear: what went before a stretch shows in it only shifted by its length.
+        while len(self._shifts) <= last - first:
+            self._shifts.append(crc32c(bytes(_STEP), self._shifts[-1] ^ _ALL_ONES) ^ _ALL_ONES)
+        crc = _multiply(head ^ before, self._shifts[last - first]) ^ through
+        return crc32c(view[last * _STEP - view_offset : stop], crc)
+
+
+def _multiply(a: int, b: int) -> int:
+    """The product of two polynomials, modulo the checksum's."""
+    product = 0
+    while a:
+        if a & _ONE:
+            product ^= b
+        a = (a << 1) & _ALL_ONES
+        b = (b >> 1) ^ (_POLYNOMIAL if b & 1 else 0)
+    return product

@@ -1,7 +1,5 @@
 """What an image file says about itself before its pixels. Reading that needs no Pillow."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,7 +11,6 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: 1, 2: 3, _PNG_PALETTE: 3, 4: 2, 6: 4}  # By colour type.
-_PNG_PIXEL_HINTS = (b"tRNS", b"gAMA", b"sRGB")  # Transparency, and how colour turns grey.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xDA)})  # No length follows these.
 _USUAL_JPEG_BYTES = 192  # With no metadata before it, the frame's header ends within so many.
@@ -48,32 +45,20 @@ def read_header(data: bytes) -> ImageHeader:
         else:
             raise ValueError(f"not a PNG, JPEG, WebP, BMP or GIF image; it starts {data[:16]!r}")
     except (struct.error, LookupError):
-        raise ValueError(
-            "the image cannot be decoded: its header is cut short or damaged"
-        ) from None
+        cause = "its header is cut short or damaged"
+        raise ValueError(f"the image cannot be decoded: {cause}") from None
     if header.height < 1 or header.width < 1:
         raise ValueError("the image cannot be decoded: its header gives it no pixels")
     return header
 
 
-def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """The name and the content of each chunk."""
-    return ((name, chunk[8 : 8 + size]) for name, size, chunk in _whole_png_chunks(data))
-
-
-def png_without_metadata(data: bytes) -> bytes:
-    """Only the chunks that decide the pixels. A name that starts with a capital is one of them."""
-    chunks = _whole_png_chunks(data)
-    kept = (chunk for name, _, chunk in chunks if name[:1].isupper() or name in _PNG_PIXEL_HINTS)
-    return b"".join((PNG_SIGNATURE, *kept))
-
-
-def _whole_png_chunks(data: bytes) -> Iterator[tuple[bytes, int, memoryview]]:
-    view, position = memoryview(data), len(PNG_SIGNATURE)
-    while position + 8 <= len(data):
-        size, name = struct.unpack_from(">I4s", data, position)
-        yield name, size, view[position : position + size + 12]
-        position += size + 12
+def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview, memoryview]]:
+    """Of each chunk: its name, its content, and the whole of it."""
+    view, start = memoryview(data), len(PNG_SIGNATURE)
+    while start + 8 <= len(data):
+        size, name = struct.unpack_from(">I4s", data, start)
+        yield name, view[start + 8 : start + 8 + size], view[start : start + size + 12]
+        start += size + 12
 
 
 def _png_header(data: bytes) -> ImageHeader:
@@ -81,7 +66,7 @@ def _png_header(data: bytes) -> ImageHeader:
     if name != b"IHDR":
         raise LookupError
     channels, has_palette = _PNG_CHANNELS[colour_type], colour_type == _PNG_PALETTE
-    if has_palette and any(name == b"tRNS" for name, _ in png_chunks(data)):
+    if has_palette and any(name == b"tRNS" for name, _, _ in png_chunks(data)):
         channels = 4
     dtype: Literal["uint8", "uint16"] = "uint16" if bits == 16 else "uint8"
     return ImageHeader("png", height, width, channels, dtype, has_palette)

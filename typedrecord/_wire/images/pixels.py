@@ -13,13 +13,7 @@ from numpy.typing import NDArray
 
 from typedrecord._errors import describe
 from typedrecord._extras import needs_extra
-from typedrecord._wire.images.headers import (
-    PNG_SIGNATURE,
-    ImageHeader,
-    png_chunks,
-    png_without_metadata,
-    read_header,
-)
+from typedrecord._wire.images.headers import PNG_SIGNATURE, ImageHeader, png_chunks, read_header
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -31,6 +25,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)
 _SRGB_GAMMA = 0.45455
 _PNG_COLOUR_TYPES = {2: 4, 3: 2, 4: 6}  # By the number of channels.
+_PNG_PIXEL_HINTS = (b"tRNS", b"gAMA", b"sRGB")  # Transparency, and how colour turns grey.
 _PNG_INTERLACE_OFFSET = 28
 _DIFFERENCE_FROM_ABOVE = 2  # The number of a PNG's row filter.
 
@@ -91,7 +86,9 @@ def decode_image(
         from PIL import Image, UnidentifiedImageError
 
     if header.format == "png":  # Pillow refuses a picture over a long or damaged comment.
-        data = png_without_metadata(data)
+        chunks = png_chunks(data)  # One whose name starts with a capital decides the pixels.
+        kept = (one for name, _, one in chunks if name[:1].isupper() or name in _PNG_PIXEL_HINTS)
+        data = b"".join((PNG_SIGNATURE, *kept))
     try:
         with Image.open(io.BytesIO(data), formats=(header.format.upper(),)) as picture:
             if picture.size != (header.width, header.height):
@@ -228,7 +225,7 @@ def _decode_deep_png(data: bytes, header: ImageHeader) -> NDArray[np.uint16]:
     """Pillow would cut several channels of 16 bits to 8."""
     from PIL import Image
 
-    stream = b"".join(body for name, body in png_chunks(data) if name == b"IDAT")
+    stream = b"".join(body for name, body, _ in png_chunks(data) if name == b"IDAT")
 
     def unpack(mode: str, layout: str) -> NDArray[np.uint8]:
         size, interlace = (header.width, header.height), data[_PNG_INTERLACE_OFFSET]

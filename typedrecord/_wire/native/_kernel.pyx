@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
-# cython: freethreading_compatible=True
+# cython: freethreading_compatible=True, infer_types=True
 """A shortcut past protobuf for frames and Examples in their usual form.
 
 The kernel knows only sections, keys, kinds and counts, and reports no errors. On anything unusual
@@ -13,11 +13,15 @@ import sys
 
 import numpy as np
 
+from typedrecord._wire.examples.slots import Absent
+
 cimport cython
+cimport cpython.datetime as times
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 )
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_Next
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
@@ -28,8 +32,9 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabs, isfinite, nextafterf
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdint cimport (
+    INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+)
 from libc.string cimport memcmp, memcpy, memset
 
 cdef extern from "Python.h":  # Over pointers, or Cython would write to each reference count.
@@ -51,16 +56,30 @@ cdef extern from "fields.h" nogil:
     int64_t next_varint(const uint8_t**)
     uint8_t* prepend_varint(uint8_t*, uint64_t)
     const uint8_t* open_field(const uint8_t**, const uint8_t*, int)
+    const uint8_t* open_entry(const uint8_t**, const uint8_t**, const uint8_t*, bint*)
     int kind_of_one_number(const uint8_t*, const uint8_t*)
+
+cdef extern from * nogil:  # A macro, so that it costs only its test.
+    "#define require(holds) (likely(holds) ? 0 : decline())"
+    int require(bint) except -1
 
 if sys.byteorder != "little":
     raise ImportError("the kernel is for little-endian processors")
 
 ctypedef const uint8_t* Bytes
 
+cdef object MISSING = Absent.MISSING, NO_KIND = Absent.NO_KIND
 cdef object empty = np.empty, ndarray = np.ndarray
 cdef object INT64 = np.dtype(np.int64), FLOAT32 = np.dtype(np.float32), UINT8 = np.dtype(np.uint8)
 cdef object FLOAT64 = np.dtype(np.float64), OBJECT = np.dtype(object)
+
+
+class Declined(Exception):
+    """Raised where a `require` does not hold. Whatever Python called catches it."""
+
+
+cdef int decline "decline"() except -1 with gil:
+    raise Declined
 
 
 cdef void* data_of(array) except NULL:
@@ -72,33 +91,27 @@ cdef void* data_of(array) except NULL:
     return data
 
 
-cdef void* allocate(size_t count, size_t size) except NULL nogil:
-    cdef void* memory = calloc(count + 1, size)
-    if memory == NULL:
-        with gil:
-            raise MemoryError
-    return memory
+cdef void* allocate(list owner, size_t count, size_t size) except NULL:
+    """Cleared memory, which lasts as long as `owner` does."""
+    memory = bytes((count + 1) * size)
+    owner.append(memory)
+    return PyBytes_AS_STRING(memory)
 
 
-cdef inline void set_item(list items, Py_ssize_t index, item) noexcept:
-    Py_INCREF(item)
-    PyList_SET_ITEM(items, index, item)
+cdef Py_ssize_t slot_among(Py_ssize_t slot, Py_ssize_t slot_count) except -1:
+    """Slots and cells are indexed without a check, so each index from Python comes through here."""
+    if not 0 <= slot < slot_count:
+        raise ValueError("there is no such slot")
+    return slot
 
 
 include "frames.pxi"
-include "vectors.pxi"
-include "locate.pxi"
-include "values.pxi"
-include "expecting.pxi"
+include "numbers.pxi"
+include "features.pxi"
 include "columns.pxi"
-include "output.pxi"
 include "cells.pxi"
-include "companions.pxi"
 include "encode.pxi"
-include "encode_columns.pxi"
-include "lists.pxi"
 include "outlines.pxi"
-include "converters.pxi"
 include "routes.pxi"
 
 
@@ -111,86 +124,45 @@ cdef class Shortcut:
     """
 
     cdef Slots slots
-    cdef object keys, missing, no_kind
-    cdef list pairings  # For each slot, the Pairing that it is in, or None.
-    cdef tuple expected
+    cdef list kept  # What `slots` points into.
+    cdef dict companions  # By their owners' slots.
+    cdef list expected
     cdef Py_ssize_t given  # The number of cells.
 
-    def __cinit__(self, declared, watched, bint closed, missing, no_kind, companions=()):
-        cdef Slots* slots = &self.slots
-        cdef Py_ssize_t i
-        cdef uint64_t place
-        # Watched features get slots after the others, only so that `locate` declines them.
-        features = [*[(slot.key, slot.steps) for slot in declared], *watched]
-        self.keys = [key.encode() for key, _ in features]
-        self.missing, self.no_kind = missing, no_kind
-        self.pairings = [None] * len(declared)
+    def __cinit__(self, declared, watched, bint closed, companions=()):
+        cdef Py_ssize_t i, count = len(declared)
+        # Watched features get slots after the others, only so that `find` declines them.
+        places = [(bool(place[1]), place[0].encode()) for place in (*declared, *watched)]
+        self.expected = [(i, s.expects) for i, s in enumerate(declared) if s.expects is not None]
+        slots, self.kept = &self.slots, [places]
+        slots.count, slots.closed = count, closed
+        slots.mask = (1 << (8 * len(places)).bit_length()) - 1
+        slots.each = <Slot*>allocate(self.kept, len(places), sizeof(Slot))
+        slots.table = <int32_t*>allocate(self.kept, slots.mask + 1, sizeof(int32_t))
+        slots.order = <int32_t*>allocate(self.kept, count, sizeof(int32_t))
+        for i, (steps, key) in enumerate(places):
+            add_key(slots, i, key, steps)
+        for turn, i in enumerate(sorted(range(count), key=places.__getitem__, reverse=True)):
+            slots.order[turn], slots.each[i].turn = i, turn
+            slots.sequence |= slots.each[i].steps
+            describe(&slots.each[i], declared[i])
+        self.companions, self.given = {one.owner: one for one in companions}, count
         for one in companions:
-            pairing = Pairing(one, len(declared))
-            self.pairings[one.owner] = pairing
-            self.pairings[one.owner if one.index is None else one.index] = pairing
-        self.expected = tuple(
-            [(i, slot.expects) for i, slot in enumerate(declared) if slot.expects is not None]
-        )
-        self.given = len(declared) - sum([one.index is not None for one in companions])
-        slots.missing, slots.no_kind = <PyObject*>missing, <PyObject*>no_kind
-        slots.count, slots.closed = len(declared), closed
-        slots.mask = (1 << (8 * len(features)).bit_length()) - 1
-        slots.each = <Slot*>allocate(len(features), sizeof(Slot))
-        slots.table = <int32_t*>allocate(slots.mask + 1, sizeof(int32_t))
-        slots.order = <int32_t*>allocate(slots.count, sizeof(int32_t))
-        for i, slot in enumerate(declared):
-            if slot.kind == "bytes" and slot.form == "array":
-                raise ValueError("bytes have no array form")
-            slots.each[i].kind = {"bytes": BYTES, "float": FLOAT, "int64": INT}[slot.kind]
-            slots.each[i].form = ("one", "list", "array", "buffer").index(slot.form)
-            slots.each[i].text, slots.each[i].exact = slot.text, slot.exact
-            slots.each[i].widens = slot.kind == "float" and slot.has_companion
-            slots.sequence |= slot.steps
-        for i, key in enumerate(self.keys):
-            slots.each[i].key, slots.each[i].key_size = <Bytes>PyBytes_AS_STRING(key), len(key)
-            slots.each[i].key_tail = tail_of(slots.each[i].key, len(key))
-            slots.each[i].steps = features[i][1]
-            place = hash_key(slots.each[i].key, len(key)) & slots.mask
-            while slots.table[place]:
-                place = (place + 1) & slots.mask
-            slots.table[place] = i + 1
-        ranked = sorted([(declared[i].steps, self.keys[i], i) for i in range(slots.count)])
-        for i, entry in enumerate(ranked):
-            slots.order[i], slots.each[entry[2]].turn = entry[2], slots.count - 1 - i
-
-    def __dealloc__(self):
-        free(self.slots.each)
-        free(self.slots.table)
-        free(self.slots.order)
+            owner = &slots.each[slot_among(one.owner, count)]
+            owner.is_split, owner.partner = True, -1
+            if one.index is not None:
+                owner.partner = slot_among(one.index, count)
+                slots.each[owner.partner].partner = one.owner
+                self.given = min(self.given, owner.partner)
 
     def decode(self, payload):
         """One cell for each slot, or None."""
-        cdef Cells cells = self.decode_and_fold(payload)
+        cells = decode_payload(self, payload)
         return None if cells is None else cells.listed()
 
     def encode(self, list cells not None):
         """The canonical payload, or None unless every value has exactly its slot's type."""
-        return self.split_and_encode(cells_from(self, cells))
-
-    cdef Cells decode_and_fold(self, payload):
-        cdef Py_buffer view
-        PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE)
-        try:
-            cells = decode_cells(self, <Bytes>view.buf, <Bytes>view.buf + view.len)
-        finally:
-            PyBuffer_Release(&view)
-        if cells is None:
-            return None
-        for index, choices in self.expected:
-            cell = cells.get(index)
-            if cell is self.missing or (<tuple>choices and cell not in <tuple>choices):
-                return None
-        fold_cells(cells, True)
-        return cells
-
-    cdef bytes split_and_encode(self, Cells cells):
-        return encode_cells(cells) if split_cells(cells) else None
+        return encode_cells(cells_from(self, cells))
 
     def decode_columns(self, data not None, starts not None, ends not None):
         """The members of each SlotColumn and None, or None and a mask of the declined payloads."""
@@ -198,6 +170,7 @@ cdef class Shortcut:
 
     def encode_columns(self, columns, Py_ssize_t rows):
         """The payloads end to end and the `rows + 1` offsets around them, or None."""
-        if len(columns) != self.slots.count or rows < 0:
+        try:
+            return encode_columns(&self.slots, columns, rows)
+        except (Declined, UnicodeEncodeError):
             return None
-        return encode_columns(&self.slots, columns, rows)

@@ -60,6 +60,17 @@ open_field(const uint8_t **cursor, const uint8_t *end, int number) {
   return p + size;
 }
 
+/* Steps into a payload's next entry, in whichever section, and returns its end. After the last one
+   it returns NULL with the cursor at `end`, and at a fault, with the cursor short of that. */
+static ALWAYS_INLINE const uint8_t *
+open_entry(const uint8_t **cursor, const uint8_t **section_end, const uint8_t *end, int *steps) {
+  while (*cursor == *section_end) {
+    *steps = *cursor < end && **cursor == 0x12;
+    if (!(*section_end = open_field(cursor, end, 1 + *steps))) return NULL;
+  }
+  return open_field(cursor, *section_end, 1);
+}
+
 /* Most Features are one number, behind four bytes of tags and lengths. If this one is a varint of
    up to 8 bytes or a float, returns the field number of its kind, which is 3 or 2. Otherwise 0. */
 static ALWAYS_INLINE int kind_of_one_number(const uint8_t *p, const uint8_t *end) {

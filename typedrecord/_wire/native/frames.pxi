@@ -18,7 +18,6 @@ def use_crc_instruction(bint wanted):
 
 
 cdef inline uint32_t masked_crc(Bytes p, size_t size) noexcept nogil:
-    cdef uint32_t crc
     crc = crc_from_instruction(p, size) if uses_instruction else crc_from_tables(p, size)
     return ((crc >> 15) | (crc << 17)) + <uint32_t>0xA282EAD8U
 
@@ -27,7 +26,6 @@ def scan_frames(const uint8_t[::1] data, Py_ssize_t start, max_record_bytes, bin
     """The starts and ends of the payloads in the whole, valid frames from `start` on."""
     cdef Py_ssize_t size = data.shape[0], position = start, most = 0, count = 0
     cdef uint64_t length, limit = min(max_record_bytes, size)
-    cdef Bytes p
     if not 0 <= start <= size:
         raise ValueError("start is outside the buffer")
     while size - position >= 16:
@@ -83,7 +81,7 @@ def join_frames(list payloads not None):
 def frame_payloads(const uint8_t[::1] data, starts, ends):
     """`join_frames` for payloads that lie in one buffer."""
     cdef const int64_t[::1] first = np.array(starts), last = np.array(ends)  # Copies stay checked.
-    cdef Py_ssize_t row, size = 0
+    cdef Py_ssize_t size = 0
     if first.shape[0] != last.shape[0]:
         raise ValueError("starts and ends differ in length")
     for row in range(first.shape[0]):

@@ -3,14 +3,6 @@
 # Each column has a copy of every level that it lies under. A route keeps one list for a level, in
 # the place of its first copy plus the number of slots. In writing, its `count` is the rows' sum.
 
-# Cells are indexed without a check, so each place in a route goes through one of these three.
-
-cdef Py_ssize_t slot_among(Py_ssize_t slot, Py_ssize_t slot_count) except -1:
-    if not 0 <= slot < slot_count:
-        raise ValueError("the route names a slot that there is not")
-    return slot
-
-
 cdef Py_ssize_t level_among(slot, Py_ssize_t slot_count) except -2:
     return -1 if slot is None else slot_count + slot_among(slot, slot_count)
 
@@ -22,7 +14,6 @@ cdef tuple ends_among(slots, Py_ssize_t slot_count):
 cdef inline int add_row(Cells cells, Py_ssize_t level, Py_ssize_t length) except -1:
     cells.growing(level).append(length)
     cells.each[level].count += length
-    return 0
 
 
 cdef inline list padded(Cells cells, Py_ssize_t level, Py_ssize_t count):
@@ -33,21 +24,10 @@ cdef inline list padded(Cells cells, Py_ssize_t level, Py_ssize_t count):
     return rows
 
 
-cdef inline int64_t take_row(Trip trip, Py_ssize_t level) except? -2:
-    """Negative declines."""
-    cdef int64_t length = -1
-    row = trip.take(level)
-    return length if as_int64(<PyObject*>row, &length) else -1
-
-
-cdef int64_t sum_of(list rows, int64_t most) noexcept:
-    """Negative if a row is out of range."""
-    cdef int64_t total = 0, length = 0
-    for row in rows:
-        if not (as_int64(<PyObject*>row, &length) and 0 <= length <= most):
-            return -1
-        total += length
-    return total
+cdef inline int64_t length_of(row, int64_t most) except -1:
+    cdef int64_t length = 0
+    require(as_int64(<PyObject*>row, &length) and 0 <= length <= most)
+    return length
 
 
 @cython.final
@@ -85,12 +65,12 @@ cdef class Outline:
         cdef Py_ssize_t instances = count if self.member < 0 else cells.count(self.member)
         if self.blank < 0 or not instances:
             return instances > 0
-        has_none = self.blank > 0 and cells.count(self.levels[0]) < instances
+        cdef bint has_none = self.blank > 0 and cells.count(self.levels[0]) < instances
         return has_none or cells.count(self.levels[self.blank]) > 0
 
     cdef int close(self, Cells cells, Py_ssize_t count, bint must_show) except -1:
         """Give the columns that stay their row lengths, and return whether there are any."""
-        cdef Py_ssize_t i, level
+        cdef Py_ssize_t level
         cdef Outline field
         cdef bint has_written = False
         if self.member >= 0:
@@ -108,42 +88,41 @@ cdef class Outline:
                 has_written |= field.close(cells, count, field.must_show)
         return has_written or (must_show and self.anchor.close(cells, count, True))
 
-    cdef int64_t open(self, Trip trip) except? -2:
+    cdef int64_t open(self, Cells cells) except -1:
         """Check the columns that are there, and take their levels. Returns the number of items."""
-        cdef Py_ssize_t slot = trip.cells.next(self.start, self.stop)
-        cdef int64_t count = -1, own
+        cdef Py_ssize_t start, stop, slot = cells.next(self.start, self.stop)
+        cdef int64_t count = -1
         cdef Outline column
         for start, stop in self.needed:
-            if trip.cells.next(start, stop) == <Py_ssize_t>stop:
-                return -1
+            require(cells.next(start, stop) < stop)
         while slot < self.stop:
             column = self.columns.get(slot)
-            own = -1 if column is None else column.open_column(trip)
-            if own < 0 or own != count >= 0:
-                return -1
-            count, slot = own, trip.cells.next(column.stop, self.stop)
+            require(column is not None)
+            own = column.open_column(cells)
+            require(count < 0 or own == count)
+            count, slot = own, cells.next(column.stop, self.stop)
+        require(count >= 0)
         return count
 
-    cdef int64_t open_column(self, Trip trip) except? -2:
-        cdef Cells cells = trip.cells
-        cdef Py_ssize_t i, level
+    cdef int64_t open_column(self, Cells cells) except -1:
+        cdef Py_ssize_t level
         cdef int64_t first = -1, count = -1
         cdef bint is_member
         for i in range(len(self.above)):
             level, is_member = <tuple>self.above[i]
             rows = cells.get(self.start + 1 + i)
-            if type(rows) is not list or (i and len(<list>rows) != count):
-                return -1
-            first = first if i else len(<list>rows)
-            count = sum_of(<list>rows, 1 if is_member else INT32_MAX)
-            if count < 0 or (cells.has(level) and cells.get(level) != rows):
-                return -1
-            if not cells.has(level):
+            require(type(rows) is list and (i == 0 or len(<list>rows) == count))
+            first, count = first if i else len(<list>rows), 0
+            for row in <list>rows:
+                count += length_of(row, 1 if is_member else INT32_MAX)
+            if cells.has(level):
+                require(cells.get(level) == rows)
+            else:
                 cells.put(level, rows)
-                trip.owed += count * is_member
+                cells.owed += count * is_member
         values = cells.get(self.start)
-        if type(values) is not list or len(<list>values) % self.width:
-            return -1
+        require(type(values) is list and len(<list>values) % self.width == 0)
         if not self.above:
             return len(<list>values) // self.width
-        return first if len(<list>values) // self.width == count else -1
+        require(len(<list>values) // self.width == count)
+        return first

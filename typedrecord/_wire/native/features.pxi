@@ -1,30 +1,32 @@
-# Checking a payload, and finding where the features of each slot lie in it.
+# The parts of a payload: finding the slot of a key, checking a feature, and taking its values.
 
 cdef enum:  # The field numbers in a Feature.
     BYTES = 1, FLOAT = 2, INT = 3
 cdef enum:
     ONE, LIST, ARRAY, BUFFER
 cdef enum:
-    MISSING = -1, NO_KIND = -2, VARIES = -3
+    MISSING_COUNT = -1, NO_KIND_COUNT = -2, VARIES = -3
+cdef enum:  # What a key may be, other than a slot's.
+    UNWANTED = -1, FORBIDDEN = -2
 
 cdef struct Slot:
     Bytes key
     Py_ssize_t key_size
     uint64_t key_tail
     int kind, form
-    int32_t turn  # Its place in `order`, from the end.
+    int32_t turn  # Its place in `order`.
     bint steps, text, exact
     bint widens  # Its floats are doubles in a column.
+    bint is_split  # Its cells may need a companion.
+    Py_ssize_t partner  # That one's slot, or -1 if its key is taken. For a companion, its owner's.
 
 cdef struct Slots:
     Slot* each
     int32_t* table  # Open addressing; each entry is a slot's index plus one.
-    int32_t* order  # The slots as they are written: by section, then by key.
+    int32_t* order  # The slots by section and then by key, from the last to the first.
     uint64_t mask
     Py_ssize_t count
     bint closed, sequence
-    PyObject* missing  # The two cells that stand for no values.
-    PyObject* no_kind
 
 # A Feature's packed values and their count, or a FeatureList's body and its steps.
 cdef struct Extent:
@@ -34,7 +36,6 @@ cdef struct Extent:
 
 cdef bint is_utf8(Bytes p, Bytes end) noexcept nogil:
     cdef uint32_t point
-    cdef int more, i
     while p < end:
         if end - p >= 8 and not load64(p) & 0x8080808080808080ULL:
             p += 8
@@ -75,8 +76,7 @@ cdef inline bint read_feature(Bytes p, Bytes end, const Slot* slot, Extent* exte
 
 
 cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
-    cdef Bytes stop
-    extent.p, extent.size, extent.count = p, 0, NO_KIND
+    extent.p, extent.size, extent.count = p, 0, NO_KIND_COUNT
     if p == end:
         return True
     cdef int kind = p[0] >> 3
@@ -105,24 +105,32 @@ cdef bint read_any_feature(Bytes p, Bytes end, const Slot* slot, Extent* extent)
     return True
 
 
-cdef inline bint next_step(
-    Bytes* cursor, Bytes end, const Slot* slot, Extent* extent
-) noexcept nogil:
-    cdef Bytes stop = open_field(cursor, end, 1)
-    if stop == NULL or not read_feature(cursor[0], stop, slot, extent):
-        return False
-    cursor[0] = stop
-    return True
+cdef inline bint next_step(Bytes* cursor, Bytes end, const Slot* slot, Extent* step) noexcept nogil:
+    start = cursor[0]
+    cursor[0] = open_field(&start, end, 1)
+    return cursor[0] != NULL and read_feature(start, cursor[0], slot, step)
 
 
-cdef bint read_feature_list(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
+cdef bint read_steps(Bytes p, Bytes end, const Slot* slot, Extent* extent) noexcept nogil:
+    """`read_feature` for a FeatureList."""
     cdef Extent step
-    extent.p, extent.size, extent.count = p, end - p, 0
+    extent[0] = Extent(p, end - p, 0)
     while p < end:
         if not next_step(&p, end, slot, &step):
             return False
         extent.count += 1
     return True
+
+
+cdef inline void copy_numbers(const Extent* extent, int kind, void* out) noexcept nogil:
+    if kind == FLOAT and extent.count == 1:
+        memcpy(out, extent.p, 4)
+    elif kind == FLOAT:
+        memcpy(out, extent.p, extent.size)
+    elif extent.count == 1 and extent.size <= 8:
+        (<int64_t*>out)[0] = squeeze(load_short(extent.p, extent.size))
+    else:
+        vectors.take_varints(extent.p, extent.size, <int64_t*>out)
 
 
 cdef inline uint64_t tail_of(Bytes p, Py_ssize_t size) noexcept nogil:
@@ -153,57 +161,30 @@ cdef inline uint64_t hash_key(Bytes p, Py_ssize_t size) noexcept nogil:
 
 
 cdef inline int find(const Slots* slots, Bytes key, Py_ssize_t size, bint steps) noexcept nogil:
+    """The key's slot, UNWANTED or FORBIDDEN."""
     cdef uint64_t place = hash_key(key, size) & slots.mask
-    cdef const Slot* slot
-    while slots.table[place]:
-        slot = &slots.each[slots.table[place] - 1]
+    while (index := slots.table[place] - 1) >= 0:
+        slot = &slots.each[index]
         if is_same(slot.key, slot.key_size, slot.key_tail, key, size) and slot.steps == steps:
-            return slots.table[place] - 1
+            return index if index < slots.count else FORBIDDEN
         place = (place + 1) & slots.mask
-    return -1
+    return UNWANTED if not slots.closed and is_utf8(key, key + size) else FORBIDDEN
 
 
-cdef bint locate(
-    const Slots* slots, Bytes p, Bytes end, Extent* extents, uint64_t* found
-) noexcept nogil:
-    """Check a whole payload. For each slot in it, set its extent, and its bit among `found`."""
-    cdef Bytes section_end, entry_end, key, key_end
-    cdef const Slot* slot
-    cdef Extent* extent
-    cdef Extent unwanted
-    cdef Py_ssize_t index
-    cdef bint steps
-    if end - p >= INT32_MAX:
-        return False
-    while p < end:
-        steps = p[0] == 0x12
-        section_end = open_field(&p, end, 2 if steps else 1)
-        if section_end == NULL:
-            return False
-        while p < section_end:
-            entry_end = open_field(&p, section_end, 1)
-            if entry_end == NULL:
-                return False
-            key_end = open_field(&p, entry_end, 1)
-            if key_end == NULL:
-                return False
-            key, p = p, key_end
-            if open_field(&p, entry_end, 2) != entry_end:
-                return False
-            index = find(slots, key, key_end - key, steps)
-            if index < 0:
-                if slots.closed or not is_utf8(key, key_end):
-                    return False
-                slot, extent = NULL, &unwanted
-            elif index >= slots.count or found[index >> 6] >> (index & 63) & 1:
-                return False
-            else:
-                slot, extent = &slots.each[index], &extents[index]
-                found[index >> 6] |= 1ULL << (index & 63)
-            if steps:
-                if not read_feature_list(p, entry_end, slot, extent):
-                    return False
-            elif not read_feature(p, entry_end, slot, extent):
-                return False
-            p = entry_end
-    return True
+cdef void add_key(Slots* slots, Py_ssize_t index, bytes key, bint steps):
+    slot = &slots.each[index]
+    slot.key, slot.key_size, slot.steps = <Bytes>PyBytes_AS_STRING(key), len(key), steps
+    slot.key_tail = tail_of(slot.key, slot.key_size)
+    cdef uint64_t place = hash_key(slot.key, slot.key_size) & slots.mask
+    while slots.table[place]:
+        place = (place + 1) & slots.mask
+    slots.table[place] = index + 1
+
+
+cdef void describe(Slot* slot, declared):
+    if declared.kind == "bytes" and declared.form == "array":
+        raise ValueError("bytes have no array form")
+    slot.kind = {"bytes": BYTES, "float": FLOAT, "int64": INT}[declared.kind]
+    slot.form = ("one", "list", "array", "buffer").index(declared.form)
+    slot.text, slot.exact = declared.text, declared.exact
+    slot.widens = slot.kind == FLOAT and declared.has_companion
