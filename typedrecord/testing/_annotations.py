@@ -26,7 +26,7 @@ from pydantic_core import MISSING
 
 from typedrecord._faults import spell
 from typedrecord._models import classes, constraints, leaves
-from typedrecord._models.binding import Binding, ChoiceBinding
+from typedrecord._models.binding import Binding, ChoiceBinding, plain_order
 from typedrecord._models.custom import SerializedBinding
 from typedrecord._models.names import storable_names
 from typedrecord._models.overrides import Overrides
@@ -41,17 +41,8 @@ from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.markers import AsJson, Skip, Via
 from typedrecord.testing import _makers as m
+from typedrecord.testing import _values as v
 from typedrecord.testing._guessing import Hints
-from typedrecord.testing._instances import Build, Instances, Trace, remedy
-from typedrecord.testing._values import (
-    LONGEST_AXIS,
-    ArrayMaker,
-    Dimension,
-    any_array_maker,
-    json_maker,
-    scalar_maker,
-    serialized_maker,
-)
 
 _RECURSIONS = 2  # How often, on the way to a value, a class may come up again.
 _UNMAKEABLE = (pydantic.ImportString, pydantic.BaseModel)
@@ -60,7 +51,7 @@ _ExtraName = Literal["some extra", "another/extra"]  # No field is likely to hav
 
 
 class _TooDeep(Exception):
-    """Caught where a recursion can end: at None, at an empty list, or at a union's other member."""
+    """The annotation then gets no values, which leaves None, an empty list or another member."""
 
 
 class _NoKnownValues(Exception):
@@ -75,7 +66,7 @@ class _Site:
     overridden: tuple[Any, ...] = ()
     within: tuple[Any, ...] = ()
     hints: Hints = field(default_factory=Hints)
-    dimensions: dict[str, Dimension] = field(default_factory=dict)
+    dimensions: dict[str, m.Dimension] = field(default_factory=dict)
     float_element: str = "float"  # What a bare float is stored as, which may be narrower or wider.
 
     @property
@@ -95,15 +86,13 @@ class ModelMakers:
         self._paths: list[str] = []
         self._axes: list[object] = []  # The dimensions of every array.
         self._recurs = False
-        self._classes: list[Instances] = []
+        self._classes: list[m.Instances] = []
         self._only_unpacked: list[tuple[str, ...]] = []
         try:
             self.root = self._class(declared, _Site(Overrides(codec.overrides), (declared.name,)))
         except _NoKnownValues as unknown:
             (at,) = unknown.args
-            raise InvalidArgument(f"no values are known for {spell(at)}. {remedy(at)}") from None
-        except _TooDeep:
-            raise InvalidArgument(f"{declared.name} must contain itself without end") from None
+            raise InvalidArgument(f"no values are known for {spell(at)}. {m.remedy(*at)}") from None
         for path in given.keys() - self._paths:
             known = ", ".join(dict.fromkeys(self._paths))
             raise InvalidArgument(f"{declared.name} has no field {path!r}; it has {known}")
@@ -113,7 +102,7 @@ class ModelMakers:
         gaps = [shortfall for maker in self._classes if (shortfall := maker.shortfall())]
         gaps += [
             f"{spell(path)} got only values that its `unpack` made, which cannot show what `pack` "
-            f"drops. {remedy(path)}"
+            f"drops. {m.remedy(*path)}"
             for path in self._only_unpacked
         ]
         return list(dict.fromkeys(gaps))
@@ -123,10 +112,11 @@ class ModelMakers:
         names = "pack", "unpack", "func"
         functions = [getattr(item, name, None) for item in parts.metadata for name in names]
         site = replace(site, overridden=overridden, hints=site.hints.with_those_in(functions))
-        options: list[m.Maker] = [m.choice_of([None])] if parts.optional else []
-        with suppress(_TooDeep):
-            options.append(self._present(parts, self._entered(site, *parts.aliases)))
-        return _either(options)
+        try:
+            maker = self._present(parts, self._entered(site, *parts.aliases))
+        except _TooDeep:
+            maker = m.choice_of([])
+        return m.Either(m.choice_of([None]), maker) if parts.optional else maker
 
     def _entered(self, site: _Site, *names: Any) -> _Site:
         site = replace(site, within=(*site.within, *names))
@@ -149,7 +139,9 @@ class ModelMakers:
                 raise
         self._only_unpacked.append(site.path)
         wire = self._any(unwrap(via.wire_type), replace(site, config={}))
-        maker = Instances(site.path, {"packed": wire}, lambda values: via.unpack(values["packed"]))
+        maker = m.Instances(
+            site.path, {"packed": wire}, lambda values: via.unpack(values["packed"])
+        )
         self._classes.append(maker)
         return maker
 
@@ -161,13 +153,10 @@ class ModelMakers:
             decoded = self._declared(parts.without(leaves.DECODES), site)
             return m.Built(_serialized(parts, site).dump, decoded)
         if pydantic.JsonValue in parts.aliases or annotation in (Any, object):
-            return json_maker()
+            return v.ANY_JSON
         if len(parts.options) > 1:
-            members = []
-            for option in parts.options:
-                with suppress(_TooDeep):
-                    members.append(self._any(unwrap(option, _constraints_in(parts)), site))
-            return _either(members)
+            members = (unwrap(option, _constraints_in(parts)) for option in parts.options)
+            return m.Either(*(self._any(member, site) for member in members))
         if annotation in (None, type(None), MISSING):
             return m.choice_of([MISSING if annotation is MISSING else None])
         try:
@@ -180,15 +169,15 @@ class ModelMakers:
         if is_array(annotation):
             node = leaves.array(parts).node
             if not isinstance(node, nodes.Tensor | nodes.Many):
-                return any_array_maker()
-            self._axes += (array := ArrayMaker(node, site.dimensions)).dims
+                return m.Either(*(v.ArrayMaker(nodes.Tensor(*one), {}) for one in v.USUAL_ARRAYS))
+            self._axes += (array := v.ArrayMaker(node, site.dimensions)).dims
             return array
         if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
             return _choices(parts, site)
         if annotation is EncodedImage:
-            return scalar_maker(leaves.encoded_image(parts), site.hints, site.float_element)
+            return v.scalar_maker(leaves.encoded_image(parts), site.hints, site.float_element)
         if element_for(annotation):
-            return scalar_maker(leaves.scalar(parts, site.config), site.hints, site.float_element)
+            return v.scalar_maker(leaves.scalar(parts, site.config), site.hints, site.float_element)
         if origin in CONTAINER_OF:
             return self._container(CONTAINER_OF[origin], parts, site)
         if declared := classes.record_class(annotation, site.config):
@@ -196,7 +185,7 @@ class ModelMakers:
         if leaves.is_subclass(origin, leaves.SECRETS):
             held = {pydantic.SecretBytes: bytes}.get(origin) or (*get_args(annotation), str)[0]
             return m.Built(origin, self._any(unwrap(held, _constraints_in(parts)), site))
-        maker = serialized_maker(_serialized(parts, site), site.hints)
+        maker = v.serialized_maker(_serialized(parts, site), site.hints)
         return maker or self._other_class(annotation, site)
 
     def _container(self, container: type, parts: Unwrapped, site: _Site) -> m.Maker:
@@ -206,23 +195,19 @@ class ModelMakers:
         is_mapping = issubclass(container, dict)
         is_unique = is_mapping or container in (set, frozenset)
         first, second, *_ = (*arguments, int if origin is collections.Counter else Any, Any)
+        item = self._any(unwrap(str if is_unique and first is Any else first), site)
+        key = plain_order if is_unique else None  # Under which all NaNs are one.
+        if is_mapping:
+            item = m.Built(_tuple_of, item, self._any(unwrap(second), site))
+            key = _key_of_entry
         limits = constraints.lengths_in(parts.metadata, all_hold=True)
-        try:
-            item = self._any(unwrap(str if is_unique and first is Any else first), site)
-            if is_mapping:
-                item = m.Built(_tuple_of, item, self._any(unwrap(second), site))
-        except _TooDeep:
-            if limits.min_length:
-                raise
-            item = m.choice_of([])
-        key = (_key_of_entry if is_mapping else _identity) if is_unique else None
         items = m.Lists(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
         if origin is collections.Counter:
             return m.Built(lambda entries: collections.Counter(dict(entries)), items)
         return m.Built(container, items)  # Validation gives a defaultdict its factory.
 
     def _class(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
-        dimensions = {name: Dimension() for name in declared.fields}
+        dimensions = {name: m.Dimension() for name in declared.fields}
         inside = self._entered(site, declared.annotation)
         inside = replace(inside, config=declared.config, dimensions=site.dimensions | dimensions)
         fields, annotations = {}, {}
@@ -243,7 +228,9 @@ class ModelMakers:
             fields[nodes.EXTRA] = self._extras(declared, inside)
             defaulted.add(nodes.EXTRA)
         build, trace = _builder(declared, is_root=not site.within)
-        self._classes.append(maker := Instances(site.path, fields, build, trace, defaulted, named))
+        self._classes.append(
+            maker := m.Instances(site.path, fields, build, trace, defaulted, named)
+        )
         return maker
 
     def _extras(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
@@ -253,18 +240,18 @@ class ModelMakers:
             return self._container(dict, entries, replace(site, float_element="float64"))
         return m.choice_of([{}])
 
-    def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool) -> m.Maker:
+    def _field(self, parts: Unwrapped, site: _Site, is_omittable: bool = False) -> m.Maker:
         self._paths.append(path := ".".join(site.path[1:]))
         if path in self._given:
             # Only its simplest example, which agrees with that of a strategy that it shares with.
             return m.Leaf(self._given[path], examples=1)
-        options: list[m.Maker] = [m.choice_of([classes.OMITTED])] if is_omittable else []
-        with suppress(_TooDeep):
-            options.append(self._any(parts, site))
-        maker = _either(options)
-        if maker.strategy.is_empty:
-            raise InvalidArgument(f"no value can be stored in {spell(site.path)}")
-        return maker
+        maker = self._any(parts, site)
+        maker = m.Either(m.choice_of([classes.OMITTED]), maker) if is_omittable else maker
+        if not maker.strategy.is_empty:
+            return maker
+        if self._recurs and len(site.within) > 1:
+            raise _TooDeep
+        raise InvalidArgument(f"no value can be stored in {spell(site.path)}")
 
     def _other_class(self, cls: Any, site: _Site) -> m.Maker:
         """A class that pydantic does not know: by its constructor, or else by hypothesis."""
@@ -291,28 +278,17 @@ class ModelMakers:
         arguments = {}
         for name in parameters:
             annotation = getattr(annotations[name], "type", annotations[name])  # Of an InitVar.
-            arguments[name] = self._any(unwrap(annotation), inside)
-        self._classes.append(maker := Instances(site.path, arguments, lambda given: cls(**given)))
+            arguments[name] = self._field(unwrap(annotation), inside)
+        self._classes.append(maker := m.Instances(site.path, arguments, lambda given: cls(**given)))
         return maker
-
-
-def _either(options: list[m.Maker]) -> m.Maker:
-    if not options:
-        raise _TooDeep
-    return options[0] if len(options) == 1 else m.Either(options)
 
 
 def _tuple_of(*items: Any) -> tuple[Any, ...]:
     return items
 
 
-def _identity(value: Any) -> Any:
-    """What makes two items of a set the same when they are stored: all NaNs are one."""
-    return ("NaN",) if value != value else value
-
-
 def _key_of_entry(entry: tuple[Any, Any]) -> Any:
-    return _identity(entry[0])
+    return plain_order(entry[0])
 
 
 def _constraints_in(parts: Unwrapped) -> list[Any]:
@@ -351,7 +327,7 @@ def _axis_lengths(parts: Unwrapped) -> list[Any]:
     """The few smallest values of a field that an axis of any encoding can have."""
     validate = classes.adapter_for(leaves.declared_type(parts), {}).validate_python
     lengths: list[Any] = []
-    for length in range(1, LONGEST_AXIS + 1):
+    for length in range(1, v.LONGEST_AXIS + 1):
         with suppress(ValueError):
             lengths.append(validate(length, strict=False))
         if len(lengths) == 3:
@@ -369,7 +345,7 @@ def _validators_of(cls: Any, name: str) -> Iterator[Any]:
     yield from (getattr(cls, method, None) for method in ("__post_init__", "model_post_init"))
 
 
-def _builder(declared: classes.RecordClass, is_root: bool) -> tuple[Build, Trace | None]:
+def _builder(declared: classes.RecordClass, is_root: bool) -> tuple[m.Build, m.Trace | None]:
     """Inside another class, a NamedTuple or a TypedDict is validated by that one."""
     is_alone = is_root or not isinstance(declared, classes.NamedTuple | classes.TypedDict)
     if isinstance(declared, classes.NamedTuple) and not is_alone:

@@ -5,7 +5,6 @@ import ipaddress
 import itertools
 import math
 import re
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
@@ -31,7 +30,7 @@ from typedrecord._types.elements.element import BOUNDS
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.numbers import dtype_named, is_bfloat16
 from typedrecord.testing._guessing import Guesser, Hints
-from typedrecord.testing._makers import SPARE, Either, Leaf, Maker, Strategy, cycled, distinct
+from typedrecord.testing._makers import SPARE, Dimension, Leaf, Maker, Strategy, cycled, distinct
 
 # A strategy for plain values, and the edges to aim at. Edges that are invalid are dropped later.
 _Candidates = tuple[Strategy, list[Any]]
@@ -81,7 +80,7 @@ _SAMPLES = (
 _WHOLE_NUMBERS = (0, 1, -1, 2, 100, 1023, 1025, 2**31, 2**53 + 1, 2**63 - 1)
 _KNOWN_TO_HYPOTHESIS = (Fraction, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
-_USUAL_ARRAYS = (
+USUAL_ARRAYS = (  # For an annotation that names no dtype, and so no shape either.
     *(("float32", (None,)), ("float32", (None, None)), ("float64", (None, None))),
     *(("uint8", (None, None, 3)), ("int64", (None,)), ("bool", (None, None)), ("float64", ())),
 )
@@ -91,6 +90,8 @@ _JSON_VALUES = st.recursive(
     lambda inner: st.lists(inner) | st.dictionaries(st.text(_CHARACTERS), inner),
     max_leaves=5,
 )
+_JSON_SCALARS = (None, 0, -1, 2**64, 0.1, 1.0, False, "", "1", "\0\xe9")
+ANY_JSON = Leaf(_JSON_VALUES, [*_JSON_SCALARS, [], {}, [None], {"b": 1, "a": [{}]}])
 
 
 def scalar_maker(binding: ScalarBinding, hints: Hints, float_element: str) -> Maker:
@@ -336,12 +337,6 @@ def _valid(candidates: Strategy, node: nodes.Scalar) -> Strategy:
     return candidates if candidates.is_empty else likely_valid()
 
 
-def json_maker() -> Maker:
-    """For `Any`, of which only what JSON has can be stored."""
-    scalars = [None, 0, -1, 2**64, 0.1, 1.0, False, "", "1", "\0\xe9"]
-    return Leaf(_JSON_VALUES, [*scalars, [], {}, [None], {"b": 1, "a": [{}]}])
-
-
 def serialized_maker(binding: SerializedBinding, hints: Hints) -> Maker | None:
     """None if no text is known that the type takes."""
 
@@ -384,12 +379,6 @@ def _schemes(annotation: Any) -> Iterator[str]:
         allowed = getattr(getattr(part, "_constraints", part), "allowed_schemes", None)
         yield from (allowed or ())[:2]
     yield "https"
-
-
-class Dimension(threading.local):
-    """A field that may name an axis. Its class sets `length` before it makes any array."""
-
-    length: int | None = None
 
 
 class ArrayMaker(Maker):
@@ -459,11 +448,6 @@ class ArrayMaker(Maker):
         if guesser.chance(0.5):
             values = self._values.edges[0] + np.array(guesser.chance(0.5), values.dtype)
         return self._filled(values, shape)
-
-
-def any_array_maker() -> Maker:
-    """For an annotation that names no dtype, and so no shape either."""
-    return Either([ArrayMaker(nodes.Tensor(dtype, dims), {}) for dtype, dims in _USUAL_ARRAYS])
 
 
 def _telling_values(dtype: np.dtype[Any]) -> list[Any]:
