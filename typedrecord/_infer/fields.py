@@ -87,15 +87,14 @@ def draft_for(profile: Profile, records: int, item: nodes.Leaf | None = None) ->
         )
         cause = f"feature {profile.key!r} has more than one kind, so no field can read it"
         raise SchemaError(f"{cause}: {places}")
-    leaf = item or scalar_for(profile)
-    low, high = profile.lengths.low, profile.lengths.high
-    node: nodes.Node = leaf
-    # One cell alone cannot show that a length is fixed.
+    node: nodes.Node = item or scalar_for(profile)
+    length, *others = profile.cell_lengths or {1}
     is_numbers = profile.kind != "bytes" and not item and not profile.folded
-    if is_numbers and low == high and profile.cells > 1 and high > 1:
-        node = nodes.Tensor(DTYPE_OF[profile.kind], (high,))
-    elif profile.cells and (low, high) != (1, 1):
-        node = nodes.Many(leaf)
+    # One cell alone cannot show that a length is fixed.
+    if is_numbers and length > 1 and not others and profile.cells > 1:
+        node = nodes.Tensor(DTYPE_OF[profile.kind], (length,))
+    elif profile.has_lists:
+        node = nodes.Many(node)
     if profile.is_steps:
         node = nodes.Maybe(node) if profile.has_gaps else node
         stacks = isinstance(node, nodes.Tensor) and not item

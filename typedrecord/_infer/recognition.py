@@ -69,42 +69,32 @@ class Allowance:
 
 @dataclass
 class _Content:
+    """Image files, or else serialized tensors."""
+
     key: str
     allowance: Allowance
-    dtype: str = ""
-    dims: nodes.Shape | None = None
-    shape: nodes.Shape = ()  # As `dims`, but one value alone cannot show that a size is fixed.
+    holds_images: bool
+    decodes: bool  # If not, only an image's header is read, which is quick but misses damage.
+
+    def __post_init__(self) -> None:
+        self.dtype, self.count, self.fits_an_array = "", 0, True
+        self.dims: nodes.Shape = ()
+        self.formats, self.channels = set[str](), set[int]()
 
     def holds_in(self, seen: Sighting) -> bool:
+        add = self._add_image if self.holds_images else self._add_tensor
         try:
-            for value, row in zip(seen.values, seen.value_rows(), strict=False):
-                self.add(value, row)
+            for shape in map(add, seen.values, seen.value_rows()):
+                pairs = zip(self.dims if self.count else shape, shape, strict=True)  # Of one rank.
+                self.dims = tuple(size if size == dim and size else None for dim, size in pairs)
+                self.count += 1
         except ValueError:
             return False
         return True
 
-    def add(self, value: bytes, row: int) -> None:
-        """Raises ValueError if the value does not fit."""
-        raise NotImplementedError
-
-    def add_shape(self, shape: tuple[int, ...]) -> None:
-        before = self.dims
-        pairs = zip(shape if before is None else before, shape, strict=True)  # Of one rank.
-        self.dims = tuple(size if size == dim and size else None for dim, size in pairs)
-        self.shape = (None,) * len(shape) if before is None else self.dims
-
-
-@dataclass
-class Images(_Content):
-    decodes: bool = True  # If not, only headers are read, which is quick but misses damage.
-    fits_an_array: bool = True
-    formats: set[str] = field(default_factory=set)
-    channels: set[int] = field(default_factory=set)
-
-    def add(self, value: bytes, row: int) -> None:
+    def _add_image(self, value: bytes, row: int) -> tuple[int, ...]:
         if (header := image_header(value)) is None:
             raise ValueError("not an image")
-        self.add_shape((header.height, header.width))
         self.formats.add(header.format.upper())
         self.channels.add(header.channels)
         self.dtype = self.dtype or header.dtype
@@ -116,20 +106,9 @@ class Images(_Content):
                 decode_image(value, header)
             except (ValueError, ImportError):
                 self.fits_an_array = False
+        return header.height, header.width
 
-    def result(self) -> tuple[nodes.Leaf, str]:
-        """The type of one value, and the guess in words."""
-        words = f"{' and '.join(sorted(self.formats))} images"
-        if not self.fits_an_array:
-            return nodes.Scalar("encoded_image"), words
-        # The fewest channels that lose nothing of any file.
-        channels = (3 if self.channels & {3, 4} else 1) + bool(self.channels & {2, 4})
-        # Every format is read, and this one writes the pixels back as they are.
-        return nodes.Tensor(self.dtype, (*self.shape, channels), "png"), words
-
-
-class Tensors(_Content):
-    def add(self, value: bytes, row: int) -> None:
+    def _add_tensor(self, value: bytes, row: int) -> tuple[int, ...]:
         # A few stray bytes can parse as a tensor that is all one repeated value.
         most_bytes = _WIDEST_NUMBER * len(value)
         if not value.startswith(_TENSOR_START) or (size := tensor_bytes(value, ())) > most_bytes:
@@ -140,10 +119,21 @@ class Tensors(_Content):
         self.dtype = self.dtype or array.dtype.name
         if array.dtype.name != self.dtype or self.dtype not in nodes.DTYPES or len(value) < 5:
             raise ValueError("not a tensor of the same numbers")
-        self.add_shape(array.shape)
+        return array.shape
 
     def result(self) -> tuple[nodes.Leaf, str]:
-        return nodes.Tensor(self.dtype, self.shape, "tensor"), f"serialized tensors of {self.dtype}"
+        """The type of one value, and the guess in words."""
+        # One value alone cannot show that a size is fixed.
+        shape = self.dims if self.count > 1 else (None,) * len(self.dims)
+        if not self.holds_images:
+            return nodes.Tensor(self.dtype, shape, "tensor"), f"serialized tensors of {self.dtype}"
+        words = f"{' and '.join(sorted(self.formats))} images"
+        if not self.fits_an_array:
+            return nodes.Scalar("encoded_image"), words
+        # The fewest channels that lose nothing of any file.
+        channels = (3 if self.channels & {3, 4} else 1) + bool(self.channels & {2, 4})
+        # Every format is read, and this one writes the pixels back as they are.
+        return nodes.Tensor(self.dtype, (*shape, channels), "png"), words
 
 
 @dataclass
@@ -288,19 +278,6 @@ def relations_for(
             yield ShapedArray(key, others, kind)
 
 
-@dataclass
-class _Lengths:
-    """A list's length in every record, summed up so that two lists can be compared afterwards.
-
-    Each record has a random weight of 31 bits. Two lists that differ anywhere are then all but
-    sure to differ in their weighted sums, and no length needs to be kept.
-    """
-
-    total: int = 0
-    weighted: int = 0
-    presence: int = 0
-
-
 class Recogniser:
     """Give `observe` to a `Survey`, and then ask for `drafts`."""
 
@@ -310,8 +287,10 @@ class Recogniser:
         self.allowance = Allowance(max_record_bytes)
         self._decodes = decodes_images
         self._random = np.random.default_rng(0)
-        self._lengths: dict[FeatureId, _Lengths] = defaultdict(_Lengths)
-        self._contents: dict[FeatureId, list[Images | Tensors]] = {}
+        # Each record has a random weight of 31 bits. Two lists whose lengths differ anywhere are
+        # then all but sure to differ in their weighted sums, and no length needs to be kept.
+        self._sums: dict[FeatureId, Counter[str]] = defaultdict(Counter)
+        self._contents: dict[FeatureId, _Content | None] = {}
         self._relations: dict[str, list[NestedLists | ShapedArray]] = {}
         self._profiles: dict[FeatureId, Profile] = {}
         self._found: dict[FeatureId, FieldDraft] = {}
@@ -322,17 +301,15 @@ class Recogniser:
         self.allowance.taken.clear()
         weights = self._random.integers(1 << 31, size=rows)
         for feature, seen in sightings.items():
-            lengths = seen.counts if seen.steps is None else seen.steps
-            present, their_weights = lengths[lengths >= 0], weights[seen.rows[lengths >= 0]]
-            sums = self._lengths[feature]
-            sums.total += int(present.sum())
-            sums.weighted += int(present @ their_weights)
-            sums.presence += int(their_weights.sum())
+            lengths, theirs = seen.outer[seen.outer >= 0], weights[seen.rows[seen.outer >= 0]]
+            self._sums[feature].update(
+                total=int(lengths.sum()), weighted=int(lengths @ theirs), presence=int(theirs.sum())
+            )
             if seen.kind == "bytes" and len(seen.values):
-                key, allowance = feature[0], self.allowance
-                new = Images(key, allowance, decodes=self._decodes), Tensors(key, allowance)
-                contents = self._contents.get(feature, new)
-                self._contents[feature] = [one for one in contents if one.holds_in(seen)]
+                is_image = not seen.values[0].startswith(_TENSOR_START)
+                new = _Content(feature[0], self.allowance, is_image, self._decodes)
+                content = self._contents.get(feature, new)
+                self._contents[feature] = content if content and content.holds_in(seen) else None
         context = {key: seen for (key, is_steps), seen in sightings.items() if not is_steps}
         integers = {key: seen for key, seen in context.items() if seen.kind == "int64"}
         for key, seen in context.items():
@@ -345,9 +322,9 @@ class Recogniser:
         """A field for each feature, or for each group of features that belong together."""
         # 1. A field for each feature, of whatever its bytes hold.
         for profile in survey.profiles:
-            self._profiles[at := (profile.key, profile.is_steps)] = profile
+            self._profiles[at := profile.id] = profile
             self._found[at] = fields.draft_for(profile, survey.records, self._content(profile))
-            if profile.is_list and not profile.is_companion:
+            if (profile.is_steps or profile.has_lists) and not profile.is_companion:
                 self._lists[at] = at
         # 2. The first relation of a key that gives a field takes the place of its features.
         for key in sorted(self._relations):
@@ -357,20 +334,20 @@ class Recogniser:
         # 3. Lists under one prefix whose lengths are always in one proportion become one list.
         alike: dict[Any, dict[FeatureId, int]] = defaultdict(dict)
         for feature, outer in self._lists.items():
-            key, sums = self._found[feature].key, self._lengths[outer]
+            key, sums = self._found[feature].key, self._sums[outer]
             steps = SLASHES_AND_DOTS.split(key)
-            if sums.total and len(steps) > 1 and all(steps):
-                pattern = sums.presence, Fraction(sums.weighted, sums.total)
-                alike[key[: len(steps[0]) + 1], feature[1], pattern][feature] = sums.total
+            if sums["total"] and len(steps) > 1 and all(steps):
+                pattern = sums["presence"], Fraction(sums["weighted"], sums["total"])
+                alike[key[: len(steps[0]) + 1], feature[1], pattern][feature] = sums["total"]
         for totals in alike.values():
             self._join_lists(totals)
         return list(self._found.values())
 
     def _content(self, profile: Profile) -> nodes.Leaf | None:
-        for content in self._contents.get((profile.key, profile.is_steps), ()):
-            node, self.notes[profile.key] = content.result()
-            return node
-        return None
+        if (content := self._contents.get(profile.id)) is None:
+            return None
+        node, self.notes[profile.key] = content.result()
+        return node
 
     def _apply(self, relation: NestedLists | ShapedArray) -> bool:
         """Whether the relation gives a field."""
@@ -416,7 +393,7 @@ class Recogniser:
                 return FieldDraft(stem, stem, node)
             return FieldDraft(stem, key, node, row_lengths=relation.others)
         is_buffer = not (profile.is_text or self._content(profile))
-        may_be_array = is_buffer if profile.kind == "bytes" else profile.is_list
+        may_be_array = is_buffer if profile.kind == "bytes" else profile.has_lists
         if profile.folded or not may_be_array or (array := relation.node()) is None:
             return None
         self.notes[key] = f"arrays of {array.dtype}, shaped by {' and '.join(relation.others)}"
@@ -429,9 +406,8 @@ class Recogniser:
     def _join_lists(self, totals: dict[FeatureId, int]) -> None:
         """`totals` has the number of values that each list has in all the records."""
         found, models = self._found, min(totals.values())
-        outer = self._profiles[self._lists[next(iter(totals))]]
-        extent = outer.steps if outer.is_steps else outer.lengths
-        if extent.low == extent.high:  # One constant length is too easily a multiple of another.
+        lengths = self._profiles[self._lists[next(iter(totals))]].outer_lengths
+        if len(lengths) == 1:  # One constant length is too easily a multiple of another.
             shared = (total for total, lists in Counter(totals.values()).items() if lists > 1)
             models = min(shared, default=models)
             totals = {at: total for at, total in totals.items() if total == models}

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +23,7 @@ from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import ZONE_TEXT, Doubles, Zones
 from typedrecord._wire.examples.messages import delimited, parse, parse_either
 from typedrecord._wire.examples.reference import KIND_OF
-from typedrecord._wire.examples.slots import MISSING_COUNT, NO_KIND_COUNT, Irregular, Kind, Slot
+from typedrecord._wire.examples.slots import NO_KIND_COUNT, Irregular, Kind, Slot
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.images.headers import ImageHeader, read_header
@@ -46,66 +49,56 @@ _FOLDED = {Doubles.name: ("float", "float"), Zones.name: ("int64", "datetime")}
 
 
 @dataclass
-class Extent:
-    """The least and the greatest of some numbers. Both are None until there is one."""
-
-    low: Any = None
-    high: Any = None
-
-    def add(self, numbers: NDArray[Any]) -> None:
-        if len(numbers):
-            low, high = numbers.min().item(), numbers.max().item()
-            self.low = low if self.low is None else min(self.low, low)
-            self.high = high if self.high is None else max(self.high, high)
-
-
-@dataclass
 class Profile:
     """One key in one section. A *cell* is a Feature: a record's own, or a step's."""
 
     key: str
     is_steps: bool
+    # The file and record where each kind was first seen.
     kinds: dict[Kind, tuple[str | None, int]] = field(default_factory=dict)
-    """The file and record where each kind was first seen."""
-    records: int = 0
-    """Those where it has a kind, or is a feature list."""
-    cells: int = 0
-    """Those with a kind."""
-    has_gaps: bool = False
-    """Whether any cell has no kind."""
-    steps: Extent = field(default_factory=Extent)
-    lengths: Extent = field(default_factory=Extent)
+    records: int = 0  # Those where it has a kind, or is a feature list.
+    cells: int = 0  # Those with a kind.
+    has_gaps: bool = False  # Whether any cell has no kind.
+    # Some of its cells' lengths, and of its `outer` ones: enough to show whether they vary.
+    cell_lengths: set[int] = field(default_factory=set)
+    outer_lengths: set[int] = field(default_factory=set)
     is_text: bool = True
-    folded: str | None = None
-    """The element that it makes together with its companion, if it has one."""
-    is_companion: bool = field(init=False)
-    """Whether its key and every value are like a companion's."""
+    folded: str | None = None  # The element that it makes with its companion, if it has one.
 
     def __post_init__(self) -> None:
-        self.is_companion = self.key.rpartition("/")[2] in _COMPANION_VALUES
+        self.id: FeatureId = self.key, self.is_steps
+        self.owner, _, self.ending = self.key.rpartition("/")
+        self.is_companion = self.ending in _COMPANION_VALUES  # Until a value is unlike one's.
 
     @property
     def kind(self) -> Kind:
         return next(iter(self.kinds), "bytes")
 
     @property
-    def is_list(self) -> bool:
-        return self.is_steps or (self.cells > 0 and (self.lengths.low, self.lengths.high) != (1, 1))
+    def has_lists(self) -> bool:
+        """Whether any cell has more or fewer values than one."""
+        return bool(self.cell_lengths - {1})
+
+    @property
+    def lengths(self) -> Any:  # A bridge.
+        return SimpleNamespace(
+            low=min(self.cell_lengths or [0]), high=max(self.cell_lengths or [0])
+        )
 
     def add_counts(self, seen: Sighting) -> int:
         """Returns how many of these records have it."""
-        self.lengths.add(present := seen.counts[seen.counts >= 0])
-        self.cells += len(present)
+        cells, outer = seen.counts[seen.counts >= 0], seen.outer[seen.outer >= 0]
+        for known, lengths in ((self.cell_lengths, cells), (self.outer_lengths, outer)):
+            if len(known) < 2 and len(lengths):
+                known.update((int(lengths.min()), int(lengths.max())))
+        self.cells += len(cells)
+        self.records += len(outer)
         self.has_gaps |= bool((seen.counts == NO_KIND_COUNT).any())
-        if seen.steps is not None:
-            self.steps.add(present := seen.steps[seen.steps != MISSING_COUNT])
-        self.records += len(present)
-        return len(present)
+        return len(outer)
 
     def add_values(self, kind: Kind, values: Any) -> None:
         if self.is_companion and len(values):
-            fits = _COMPANION_VALUES[self.key.rpartition("/")[2]]
-            self.is_companion = kind == "bytes" and all(map(fits, values))
+            self.is_companion = kind == "bytes" and all(map(_COMPANION_VALUES[self.ending], values))
         if kind == "bytes":
             self.is_text = self.is_text and is_text(b" ".join(values))
 
@@ -135,11 +128,15 @@ class Sighting(NamedTuple):
     """One feature in some records."""
 
     rows: NDArray[np.int64]
-    """The records that `steps` speaks of, or `counts` if it is not a feature list."""
     counts: NDArray[np.int64]
     steps: NDArray[np.int64] | None
     kind: Kind | None
     values: Any
+
+    @property
+    def outer(self) -> NDArray[np.int64]:
+        """The number of its steps or values in each of the `rows`: negative where it is absent."""
+        return self.counts if self.steps is None else self.steps
 
     def value_rows(self) -> list[int]:
         """The record that each value is in."""
@@ -160,34 +157,21 @@ FeatureId = tuple[str, bool]
 Observer = Callable[[Mapping[FeatureId, Sighting], int], None]
 
 
-class _Gathered:
-    """One feature in records that are parsed one by one."""
-
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-        self._rows: list[int] = []
-        self._steps: list[int] = []
-        self._counts: list[int] = []
-        self._values: dict[Kind, list[Any]] = {}
-
-    def add(self, cells: Sequence[Feature], run: FrameRun, row: int) -> None:
-        self._rows.append(row)
-        self._steps.append(len(cells))
-        for kind, values in map(content_of, cells):
-            self._counts.append(NO_KIND_COUNT if kind is None else len(values))
-            if kind in self._values:
-                self._values[kind] += values
-            elif kind is not None:
-                self._values[kind] = values
-                self._profile.kinds.setdefault(kind, (run.path, run.records[row]))
-
-    def finish(self) -> Sighting:
-        for kind, values in self._values.items():
-            self._profile.add_values(kind, values)
-        # A feature of two kinds gets no field, so it need not be looked into.
-        only, found = self._values.popitem() if len(self._values) == 1 else (None, [])
-        steps = np.array(self._steps, np.int64) if self._profile.is_steps else None
-        return Sighting(np.array(self._rows), np.array(self._counts, np.int64), steps, only, found)
+def _sighting(profile: Profile, cells: Mapping[int, Sequence[Feature]], run: FrameRun) -> Sighting:
+    """One feature in records that are parsed one by one. `cells` has each row's."""
+    counts, values = [], defaultdict[Kind, list[Any]](list)
+    for row, features in cells.items():
+        for kind, found in map(content_of, features):
+            counts.append(len(found) if kind else NO_KIND_COUNT)
+            if kind:
+                values[kind] += found
+                profile.kinds.setdefault(kind, (run.path, run.records[row]))
+    for kind, found in values.items():
+        profile.add_values(kind, found)
+    # A feature of two kinds gets no field, so it need not be looked into.
+    only, found = values.popitem() if len(values) == 1 else (None, [])
+    steps = np.array([*map(len, cells.values())], np.int64) if profile.is_steps else None
+    return Sighting(np.array([*cells]), np.array(counts, np.int64), steps, only, found)
 
 
 class Survey:
@@ -208,13 +192,12 @@ class Survey:
     def profiles(self) -> list[Profile]:
         """The context's and then the feature lists', each by key, with companions folded in."""
         profiles = dict(self._profiles)
-        for (key, is_steps), profile in self._profiles.items():
-            owner_key, _, ending = key.rpartition("/")
-            if profile.is_companion and ending in _FOLDED:
-                kind, element = _FOLDED[ending]
-                if (owner := profiles.get((owner_key, is_steps))) and [*owner.kinds] == [kind]:
+        for one in self._profiles.values():
+            if one.is_companion and one.ending in _FOLDED:
+                kind, element = _FOLDED[one.ending]
+                if (owner := profiles.get((one.owner, one.is_steps))) and [*owner.kinds] == [kind]:
                     owner.folded = element
-                    del profiles[key, is_steps]
+                    del profiles[one.id]
         return sorted(profiles.values(), key=lambda found: (found.is_steps, found.key))
 
     def add(self, run: FrameRun) -> None:
@@ -258,18 +241,12 @@ class Survey:
             profile.add_values(profile.kind, column.values)
             kind = profile.kind if profile.kinds else None
             seen = Sighting(familiar, column.counts, column.steps, kind, column.values)
-            sightings[profile.key, profile.is_steps] = seen
+            sightings[profile.id] = seen
         self._count(sightings, len(run))
         return list(map(int, np.delete(np.arange(len(run)), familiar)))
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
-        gathered: dict[FeatureId, _Gathered] = {}
-
-        def of(feature: FeatureId) -> _Gathered:
-            if feature not in gathered:
-                gathered[feature] = _Gathered(self._profiles.setdefault(feature, Profile(*feature)))
-            return gathered[feature]
-
+        profiles, cells = self._profiles, defaultdict[FeatureId, dict[int, Sequence[Feature]]](dict)
         for row in rows:
             try:
                 message = parse_example(run.payloads[row])
@@ -279,16 +256,17 @@ class Survey:
                 self._reject(run.locate(error, row))
                 self.records -= 1
                 continue
-            for key, feature in message.context.feature.items():
-                of((key, False)).add((feature,), run, row)
-            for key, steps in message.feature_lists.feature_list.items():
-                of((key, True)).add(steps.feature, run, row)
-            if len(self._profiles) > MAX_KEYS:
+            context, lists = message.context.feature, message.feature_lists.feature_list
+            for key, is_steps in chain(zip(context, repeat(False)), zip(lists, repeat(True))):
+                if (key, is_steps) not in profiles:
+                    profiles[key, is_steps] = Profile(key, is_steps)
+                cells[key, is_steps][row] = lists[key].feature if is_steps else (context[key],)
+            if len(profiles) > MAX_KEYS:
                 cause = f"there are over {MAX_KEYS:,} keys, too many for a model: read with `dict`"
                 raise run.locate(SchemaError(cause), row)
-        if gathered:
+        if cells:
             self._wire = None
-            self._count({feature: found.finish() for feature, found in gathered.items()}, len(run))
+            self._count({at: _sighting(profiles[at], cells[at], run) for at in cells}, len(run))
 
     def _count(self, sightings: Mapping[FeatureId, Sighting], rows: int) -> None:
         for feature, seen in sightings.items():
