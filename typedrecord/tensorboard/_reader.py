@@ -24,7 +24,7 @@ from typedrecord._storage.sources import PathLike, StorageOptions, location_of, 
 from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.frames.compression import Readable
 from typedrecord._wire.frames.frame import FOOTER_BYTES
-from typedrecord._wire.frames.scanner import Damage, FrameRun
+from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.tensorboard._items import Item, ScalarScan, TagFilter
 
@@ -70,7 +70,7 @@ class EventReader:
         self._follow = follow
         self._idle_timeout = math.inf if idle_timeout is None else idle_timeout
         self._faults = FaultPolicy(on_invalid, on_corrupt)
-        self._options = ScanOptions(recover=on_corrupt != "raise")
+        self._options = ScanOptions("none" if follow else "auto", recover=on_corrupt != "raise")
         self._is_closed = False
         self._source: Input
         if is_file_object(file_or_logdir, "read"):
@@ -160,20 +160,19 @@ class EventReader:
         cursors: dict[str, _Cursor] = {}
         deadline = time.monotonic() + self._idle_timeout
         while True:
-            was_closed, started = self._is_closed, time.monotonic()
+            is_last, started = self._is_closed or not self._follow, time.monotonic()
             for run, file in _event_files(self._source):
                 new = _Cursor(file, self._options, self._faults.report)
                 cursor = cursors.setdefault(file.name, new)
-                for chunk in cursor.read_new() if self._follow else cursor.read_all():
+                for chunk in cursor.read_on() if not self._follow or cursor.has_grown() else ():
                     yield run, chunk
                     deadline = time.monotonic() + self._idle_timeout
-            if not self._follow:
-                return
-            if was_closed or started >= deadline:
+            if is_last or started >= deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        for cursor in cursors.values():
-            cursor.warn_if_unfinished()
+        for error in filter(None, (cursor.unfinished for cursor in cursors.values())):
+            cause = "so its last record is left out; the run is still going, or was killed"
+            warnings.warn(f"{error}, {cause}", stacklevel=1)
 
 
 def _parse_event(payload: memoryview) -> Event:
@@ -188,17 +187,12 @@ def _event_files(source: Input) -> list[tuple[str, Input]]:
     """Each file with the name of its run, run by run and oldest first."""
     if not isinstance(source, Location) or not source.is_folder():
         return [(".", source)]
-    found = sorted(
-        (run, _padded(name), name)
+    found = sorted(  # With its numbers padded, a writer's file 9 comes before its file 10.
+        (run, re.sub("[0-9]+", lambda number: number[0].zfill(20), name), name)
         for run, name in map(posixpath.split, source.paths_below())
         if "tfevents" in name and not name.startswith(".") and not name.endswith(INDEX_SUFFIXES)
     )
     return [(run or ".", source.child(posixpath.join(run, name))) for run, _, name in found]
-
-
-def _padded(name: str) -> str:
-    """Sorts a writer's file 9 before its file 10."""
-    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
 
 
 @dataclass
@@ -218,40 +212,26 @@ class _Cursor:
     size: int | None = -1
     unfinished: TruncatedFileError | None = None
 
-    def read_all(self) -> Iterator[FrameRun]:
+    def has_grown(self) -> bool:
         try:
-            with self.file.open() as stream:
-                yield from self._sift(scan_stream(stream, self.file.name, self.options))
-        except FileChangedError:
-            yield from self._read_on()
-        self.warn_if_unfinished()
-
-    def read_new(self) -> Iterator[FrameRun]:
-        """What has been added since the last call."""
-        try:
-            size = self.file.size()
+            before, self.size = self.size, self.file.size()
         except FileNotFoundError:
-            return
-        if size == self.size:
-            return
-        self.size = size
-        if size is not None and size < self.offset:
+            return False
+        if self.size is not None and self.size < self.offset:
             self._start_again("the file shrank while it was followed")
-        yield from self._read_on()
+        return self.size != before
 
-    def _read_on(self) -> Iterator[FrameRun]:
-        failures, name = 0, self.file.name
+    def read_on(self) -> Iterator[FrameRun]:
+        failures = 0
         while True:
-            self.unfinished, offset, record = None, self.offset, self.record
+            self.unfinished, start = None, self.offset
             try:
-                with self.file.open(offset - len(self.footer)) as stream:
+                with self.file.open(start - len(self.footer)) as stream:
                     if _starts_with(stream, self.footer):
-                        yield from self._sift(
-                            scan_plain(stream, name, self.options, offset=offset, record=record)
-                        )
+                        yield from self._runs(stream)
                         return
             except FileChangedError:
-                failures = failures + 1 if self.offset == offset else 0
+                failures = failures + 1 if self.offset == start else 0
                 if failures == _ATTEMPTS:
                     raise
             else:
@@ -261,15 +241,13 @@ class _Cursor:
         self.report(CorruptRecordError(cause, path=self.file.name))
         self.offset, self.record, self.footer = 0, 0, b""
 
-    def warn_if_unfinished(self) -> None:
-        if self.unfinished is not None:
-            cause = "so its last record is left out; the run is still going, or was killed"
-            warnings.warn(f"{self.unfinished}, {cause}", stacklevel=1)
-
-    def _sift(self, events: Iterator[FrameRun | Damage | None]) -> Iterator[FrameRun]:
-        for event in events:
+    def _runs(self, stream: Readable) -> Iterator[FrameRun]:
+        name, options = self.file.name, self.options
+        is_plain = self.offset or options.compression == "none"
+        plain = scan_plain(stream, name, options, offset=self.offset, record=self.record)
+        for event in plain if is_plain else scan_stream(stream, name, options):
             if event is None:
-                raise BlockingIOError(errno.EAGAIN, "the stream is non-blocking", self.file.name)
+                raise BlockingIOError(errno.EAGAIN, "the stream is non-blocking", name)
             if isinstance(event, FrameRun):
                 end = int(event.payloads.ends[-1])
                 self.footer = bytes(event.payloads.buffer[end : end + FOOTER_BYTES])

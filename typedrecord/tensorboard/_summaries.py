@@ -5,7 +5,6 @@ Each `add_` function raises ValueError for a bad value, which `build_event` make
 """
 
 import io
-import itertools
 import math
 import operator
 import struct
@@ -14,7 +13,7 @@ import time
 import wave
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import lru_cache
 from numbers import Real
 from typing import Any, Literal, SupportsIndex
 
@@ -30,12 +29,7 @@ from typedrecord._types.markers import OTHER_COLOUR_MODES
 from typedrecord._wire.images.pixels import encode_image
 from typedrecord._wire.numbers import to_array, to_float32, to_int64, to_numbers
 from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.protos.summary_pb2 import (
-    DATA_CLASS_BLOB_SEQUENCE,
-    HistogramProto,
-    Summary,
-    SummaryMetadata,
-)
+from typedrecord._wire.protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, HistogramProto, Summary
 from typedrecord._wire.tensors import to_tensor_proto
 
 Channels = Literal["first", "last"] | None
@@ -46,11 +40,9 @@ _MAX_IMAGE_CHANNELS = 4
 _MAX_AUDIO_CHANNELS = 32  # The most that browsers promise to play.
 _MAX_RATE = 2**24  # It is stored as a float32.
 
-# Without this, TensorBoard's default loader serves a clip with no media type.
-_WAV_METADATA = SummaryMetadata(
-    plugin_data=SummaryMetadata.PluginData(plugin_name="audio", content=b"\x10\x0b"),  # WAV
-    data_class=DATA_CLASS_BLOB_SEQUENCE,
-)
+# Repeated multiplication, unlike a power, rounds exactly as TensorFlow does. It stops below 1e20.
+_POSITIVE_LIMITS = np.cumprod([1e-12, *[1.1] * 773])
+_TENSORFLOW_LIMITS = np.concatenate([-_POSITIVE_LIMITS[::-1], [0.0], _POSITIVE_LIMITS])
 
 
 class Histogram:
@@ -69,7 +61,7 @@ class Histogram:
     """
 
     def __init__(self, limits: ArrayLike | None = None) -> None:
-        self._limits = edges = _tensorflow_limits() if limits is None else _as_floats(limits).copy()
+        self._limits = edges = _TENSORFLOW_LIMITS if limits is None else _as_floats(limits).copy()
         if edges.ndim != 1 or not len(edges):
             raise ValueError("limits must be a list of edges between buckets, such as [0, 0.5, 1]")
         if not np.isfinite(edges).all():
@@ -144,14 +136,6 @@ def buckets_of(proto: HistogramProto) -> NDArray[np.float64]:
     return np.column_stack([edges[:-1], edges[1:], counts[first : last + 1]])
 
 
-@cache
-def _tensorflow_limits() -> NDArray[np.float64]:
-    # Repeated multiplication, unlike a power, rounds exactly as TensorFlow does.
-    growing = itertools.accumulate(itertools.repeat(1.1), operator.mul, initial=1e-12)
-    positive = np.array(list(itertools.takewhile(lambda limit: limit < 1e20, growing)))
-    return np.concatenate([-positive[::-1], [0.0], positive])
-
-
 def build_event(
     add: Callable[..., None], tag: str, step: SupportsIndex, wall_time: float | None, *what: Any
 ) -> bytes:
@@ -198,7 +182,7 @@ def _up_to_scalar_value(tag: str) -> bytes:
 
 
 def add_scalar(summary: Summary, tag: str, value: Any) -> None:
-    _add(summary, tag).simple_value = _as_float32(value)
+    _add(summary, tag, simple_value=_as_float32(value))
 
 
 def add_histogram(summary: Summary, tag: str, values: Any) -> None:
@@ -206,11 +190,11 @@ def add_histogram(summary: Summary, tag: str, values: Any) -> None:
     if not isinstance(values, Histogram):
         histogram = Histogram()
         histogram.add(values)
-    _add(summary, tag).histo.CopyFrom(histogram._to_proto())
+    _add(summary, tag, histo=histogram._to_proto())
 
 
 def add_image(summary: Summary, tag: str, image: Any, channels: Channels = None) -> None:
-    _add(summary, tag).image.CopyFrom(_to_image(image, channels))
+    _add(summary, tag, image=_to_image(image, channels))
 
 
 def add_images(summary: Summary, tag: str, images: Iterable[Any], channels: Channels) -> None:
@@ -246,11 +230,12 @@ def add_audio(summary: Summary, tag: str, samples: Any, rate: object, channels: 
     with wave.open(encoded := io.BytesIO(), "wb") as sound:
         sound.setparams((width, 2, int(hertz), length, "NONE", ""))
         sound.writeframes(frames.astype(np.int16).tobytes())
-    value = _add(summary, tag)
-    value.metadata.CopyFrom(_WAV_METADATA)
-    audio = value.audio
-    audio.sample_rate, audio.num_channels, audio.length_frames = hertz, width, length
+    audio = Summary.Audio(sample_rate=hertz, num_channels=width, length_frames=length)
     audio.encoded_audio_string, audio.content_type = encoded.getvalue(), "audio/wav"
+    # Without this, TensorBoard's default loader serves the clip with no media type.
+    plugin = {"plugin_name": "audio", "content": b"\x10\x0b"}  # WAV
+    metadata = {"plugin_data": plugin, "data_class": DATA_CLASS_BLOB_SEQUENCE}
+    _add(summary, tag, audio=audio, metadata=metadata)
 
 
 def add_text(summary: Summary, tag: str, text: str) -> None:
@@ -260,7 +245,6 @@ def add_text(summary: Summary, tag: str, text: str) -> None:
 
 
 def add_tensor(summary: Summary, tag: str, tensor: Any, plugin: str) -> None:
-    value = _add(summary, tag)
     if not _is_torch_tensor(tensor) and np.asarray(tensor).dtype.kind in "OSUT":
         array = np.asarray(tensor, object)  # NumPy's own strings would drop trailing NULs.
     else:
@@ -269,15 +253,14 @@ def add_tensor(summary: Summary, tag: str, tensor: Any, plugin: str) -> None:
             for item in np.asarray(tensor, object).flat:
                 if type(item) is int and float(item) != item:
                     raise ValueError(f"{item} would be rounded: give an array with a dtype")
-    value.tensor.CopyFrom(to_tensor_proto(array))
-    if plugin:
-        value.metadata.plugin_data.plugin_name = plugin
+    metadata = {"plugin_data": {"plugin_name": plugin}} if plugin else None
+    _add(summary, tag, tensor=to_tensor_proto(array), metadata=metadata)
 
 
-def _add(summary: Summary, tag: str) -> Summary.Value:
+def _add(summary: Summary, tag: str, **fields: Any) -> None:
     if not isinstance(tag, str) or not tag:
         raise ValueError(f"a tag must be a str that is not empty, not {brief(tag)}")
-    return summary.value.add(tag=tag)
+    summary.value.add(tag=tag, **fields)
 
 
 def _is_torch_tensor(value: object) -> bool:
