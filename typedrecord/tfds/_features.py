@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, TypeAdapter
+from pydantic.alias_generators import to_snake
 
 from typedrecord._errors import SchemaError, describe
 from typedrecord._faults import brief
@@ -76,41 +77,40 @@ class _Settings(ProtoJson):
         return tuple(None if size is None or size < 0 else size for size in self.shape)
 
 
-class _Feature(ProtoJson):
-    """The old form has `type` and `content`. The current has a class name, and one `_Settings`."""
+# With this, an error names the kind.
+_BY_KIND = TypeAdapter(dict[str, _Settings], config={"defer_build": True})
+
+
+class _Feature(ProtoJson, extra="allow"):
+    """The old form has `type` and `content`. The current has a class name, and one extra member."""
 
     type: str = ""
     content: Any = None
     proto_cls: str = ""  # Only in the form between the two, whose `content` is the current one's.
     python_class_name: str = ""
     json_feature: Mapping[str, str] = {}
-    features_dict: _Settings | None = None
-    sequence: _Settings | None = None
-    tensor: _Settings | None = None
-    text: _Settings | None = None
-    class_label: _Settings | None = None
-    image: _Settings | None = None
-    video: _Settings | None = None
-    audio: _Settings | None = None
-    bounding_box: _Settings | None = None
-    translation: _Settings | None = None
 
-    def settings(self) -> tuple[str | None, _Settings]:
-        """With their kind, in the current form's words."""
-        for member in () if self.type else _KINDS.values():
-            if (settings := getattr(self, member)) is not None:
-                return member, settings
-        module, _, name = (self.type or self.python_class_name).rpartition(".")
-        if ".core.features." not in module or (kind := _KINDS.get(name)) is None:
-            return None, _Settings()
-        given = (self.content if self.type else self.json_feature.get("json")) or {}
-        given = json.loads(given) if isinstance(given, str) else given
-        if kind == "features_dict" and not self.proto_cls:
-            given = {"features": given}
-        settings = _Settings.model_validate(given)
+    def parts(self) -> tuple[str, str | None, _Settings]:
+        """Its class's name, and its kind and settings in the current form's words."""
+        if not (name := self.type or self.python_class_name):
+            raise ValueError("it names no class, so TFDS did not write it")
+        members = {to_snake(key): value for key, value in (self.model_extra or {}).items()}
+        kind = next((one for one in _KINDS.values() if one in members and not self.type), None)
+        module, _, own_name = name.rpartition(".")
+        if kind:
+            given = members[kind]
+        elif ".core.features." in module and (kind := _KINDS.get(own_name)):
+            given = (self.content if self.type else self.json_feature.get("json")) or {}
+            given = json.loads(given) if isinstance(given, str) else given
+            given = {"features": given} if kind == "features_dict" and not self.proto_cls else given
+        else:
+            return name, None, _Settings()
+        settings = _BY_KIND.validate_python({kind: given})[kind]
+        if kind == "text":  # TFDS does not record it, but the old form is older than that option.
+            settings.optional = kind in members or bool(self.proto_cls)
         if kind == "image" and "labels" in given:  # The old form of a LabeledImage.
             settings.label, settings.shape = _Settings(), (*(settings.shape or (None,) * 3)[:-1], 1)
-        return kind, settings
+        return name, kind, settings
 
 
 class _Untyped(Exception):
@@ -156,7 +156,7 @@ class Features:
         try:
             if place.depth > _DEEPEST:
                 raise ValueError(f"it is nested more than {_DEEPEST} deep")
-            return self._interpreted(_Feature.model_validate(document), place)
+            return self._interpreted(*_Feature.model_validate(document).parts(), place)
         except _Untyped as why:
             self.untyped[key] = str(why)
             return self._wire_values(key, place.in_sequence)
@@ -165,33 +165,28 @@ class Features:
             cause = f"{subject} cannot be read: {cause_of(problem)}"
             raise SchemaError(cause, path=self.path) from None
 
-    def _interpreted(self, feature: _Feature, place: _Place) -> nodes.Node | None:
-        if not (name := feature.type or feature.python_class_name):
-            raise ValueError(
-                "it has neither 'pythonClassName' nor 'type', so TFDS did not write it"
-            )
-        kind, settings = feature.settings()
+    def _interpreted(
+        self, name: str, kind: str | None, settings: _Settings, place: _Place
+    ) -> nodes.Node | None:
+        among_items = _Place(place.names, place.depth + 1, in_sequence=True)
         match kind:
             case "features_dict":
                 return self._group(settings.features, place)
             case "sequence":
-                return self._sequence(settings.feature, place)
-            case "video":
-                frame = settings.model_copy(update={"shape": settings.shape[1:]})
-                return self._sequence(_Feature(python_class_name=name, image=frame), place)
+                item = self._node(settings.feature, among_items)
+                return item and nodes.Many(item)
             case "translation" if not settings.use_encoder:
                 if settings.variable_languages_per_example or name.endswith("VariableLanguages"):
-                    pair = _Settings(features={"language": _OLD_TEXT, "translation": _OLD_TEXT})
-                    item = _Feature(python_class_name=name, features_dict=pair)
-                    return self._sequence(item, place)
+                    pair = self._group(
+                        {"language": _OLD_TEXT, "translation": _OLD_TEXT}, among_items
+                    )
+                    return pair and nodes.Many(pair)
                 if not settings.languages:
                     raise ValueError("'languages' is missing")
                 return self._group(dict.fromkeys(settings.languages, _OLD_TEXT), place)
         self.keys.add("/".join(place.names))
-        node, is_optional = self._leaf(kind, settings, name, place), settings.optional
-        if kind == "text":  # TFDS does not record it, but the old form is older than that option.
-            is_optional = bool(feature.text or feature.proto_cls)
-        return nodes.Maybe(node) if is_optional and not place.in_sequence else node
+        node = self._leaf(name, kind, settings, place)
+        return nodes.Maybe(node) if settings.optional and not place.in_sequence else node
 
     def _group(self, children: Mapping[str, Any], place: _Place) -> nodes.Node | None:
         drafts = []
@@ -205,11 +200,7 @@ class Features:
         struct = struct_of(nested_name(place.names[-1] if place.names else "item"), drafts)
         return struct if place.in_sequence else _with_empty_defaults(struct)
 
-    def _sequence(self, document: Any, place: _Place) -> nodes.Node | None:
-        item = self._node(document, _Place(place.names, place.depth + 1, in_sequence=True))
-        return item and nodes.Many(item)
-
-    def _leaf(self, kind: str | None, settings: _Settings, name: str, place: _Place) -> nodes.Node:
+    def _leaf(self, name: str, kind: str | None, settings: _Settings, place: _Place) -> nodes.Node:
         match kind:
             case "audio" if settings.lazy_decode:
                 return _BYTES
@@ -225,7 +216,9 @@ class Features:
             case "image":
                 if settings.label:
                     self.labels[place.names] = settings.label.num_classes or None
-                return _image(settings, self.decode_images)
+                return _image(settings.dtype, settings.dims, self.decode_images)
+            case "video":
+                return nodes.Many(_image(settings.dtype, settings.dims[1:], self.decode_images))
         name += " with a text encoder" if settings.use_encoder else ""
         raise _Untyped(f"only the code of {name} knows how it is stored")
 
@@ -240,15 +233,15 @@ class Features:
         return struct_of(nested_name(key), [d._replace(label=d.key or "value") for d in inner])
 
 
-def _image(settings: _Settings, decodes: bool) -> nodes.Node:
-    if len(settings.dims) not in (0, 3):
-        raise ValueError(f"an image cannot have the shape {settings.dims}")
-    height, width, channels = settings.dims or (None, None, 3)
+def _image(dtype: str, dims: nodes.Shape, decodes: bool) -> nodes.Node:
+    if len(dims) not in (0, 3):
+        raise ValueError(f"an image cannot have the shape {dims}")
+    height, width, channels = dims or (None, None, 3)
     if not decodes:
         # A file's own channels need not be the declared ones, which TFDS converts it to.
         sizes = (height or None, width or None, None) if height or width else None
         return nodes.Scalar("encoded_image", nodes.Constraints(shape=sizes))
-    dtype, shape = settings.dtype or "uint8", (height, width, channels or None)
+    dtype, shape = dtype or "uint8", (height, width, channels or None)
     if dtype not in ("uint8", "uint16", "float32") or 0 in shape:
         raise _Untyped(f"an image cannot be {dtype} of shape {shape}")
     # Whatever format is declared: TFDS reads any, and only this one keeps the pixels.

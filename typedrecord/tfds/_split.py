@@ -15,7 +15,8 @@ from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder
 
 _TERM = re.compile(r"(?P<name>[^\[\]]+?)\s*(?:\[(?P<bounds>[^\[\]]*)\])?")
-_BOUND = re.compile(r"(?P<number>-?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+))(?P<unit>%|shard)?")
+_BOUND = r"(?:(-?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+))(%|shard)?)?"  # A number, its unit.
+_BOUNDS = re.compile(f"{_BOUND}(?:(:){_BOUND})?")
 _EXAMPLES = "'train', 'train[5:100]', 'train[:10%]', 'train[:4shard]', 'train+test' or 'all'"
 
 
@@ -118,11 +119,10 @@ def _terms(text: str, splits: Collection[str]) -> list[tuple[str, str, str | Non
 
 def _sliced(text: str, bounds: str, shard_lengths: Sequence[int]) -> range:
     """The numbers, through the whole split, of the records that `bounds` ask for."""
-    pieces = "".join(bounds.split()).split(":")
-    found = [_BOUND.fullmatch(piece) for piece in pieces]
-    if any(piece and not match for piece, match in zip(pieces, found, strict=True)):
+    if (match := _BOUNDS.fullmatch("".join(bounds.split()))) is None:
         raise _bad_syntax(text)
-    unit, *others = {match["unit"] for match in found if match and match["unit"]} or {""}
+    start, start_unit, colon, stop, stop_unit = match.groups()
+    unit, *others = {start_unit, stop_unit} - {None} or {""}
     if others:
         raise ValueError(f"{text!r} mixes percent and shards: use one unit for both bounds")
     if unit != "%" and "." in bounds:
@@ -131,21 +131,18 @@ def _sliced(text: str, bounds: str, shard_lengths: Sequence[int]) -> range:
     limits = {"": (total, "records"), "%": (100, "percent"), "shard": (shards, "shards")}
     limit, units = limits[unit]
 
-    def position(bound: float | None) -> int | None:
-        if bound is None:
+    def position(number: str | int | None) -> int | None:
+        if not number:
             return None
-        if abs(bound) > limit:
+        if abs(bound := float(number)) > limit:
             raise ValueError(f"{text!r} goes beyond the split, which has {limit:,} {units}")
         if unit == "shard":
             return sum(shard_lengths[: int(bound)])
         return round(bound * total / 100) if unit == "%" else int(bound)
 
-    match [None if match is None else float(match["number"]) for match in found]:
-        case [start, stop]:
-            return range(total)[position(start) : position(stop)]
-        case [float(shard)] if unit == "shard":
-            return range(total)[position(shard) : position(shard + 1 or None)]
-    raise _bad_syntax(text)
+    if not colon and unit != "shard":
+        raise _bad_syntax(text)
+    return range(total)[position(start) : position(stop if colon else int(start) + 1)]
 
 
 def _bad_syntax(text: str) -> ValueError:

@@ -138,10 +138,9 @@ class _SplitMetadata:
         if folder.features is None:
             return "the folder's other splits have none"
         ours = Features(self.files[FEATURES_NAME], FEATURES_NAME)
-        if ours.root != folder.features.root:
-            old, new = _stored_forms(folder.features), _stored_forms(ours)
-            if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
-                return f"this model differs from it at {', '.join(map(repr, keys[:5]))}"
+        old, new = _stored_forms(folder.features), _stored_forms(ours)
+        if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
+            return f"this model differs from it at {', '.join(map(repr, keys[:5]))}"
         for names, count in ours.labels.items():
             text = self.files.get(labels_name(names))
             theirs = folder.class_names(names, None)
