@@ -406,7 +406,8 @@ class Recogniser:
     def _join_lists(self, totals: dict[FeatureId, int]) -> None:
         """`totals` has the number of values that each list has in all the records."""
         found, models = self._found, min(totals.values())
-        lengths = self._profiles[self._lists[next(iter(totals))]].outer_lengths
+        outer = self._profiles[self._lists[next(iter(totals))]]
+        lengths = outer.step_counts if outer.is_steps else outer.cell_lengths
         if len(lengths) == 1:  # One constant length is too easily a multiple of another.
             shared = (total for total, lists in Counter(totals.values()).items() if lists > 1)
             models = min(shared, default=models)

@@ -27,6 +27,7 @@ from typedrecord._wire.examples.slots import NO_KIND_COUNT, Irregular, Kind, Slo
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.images.headers import ImageHeader, read_header
+from typedrecord._wire.numbers import greatest, least
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.features import Feature, Features, SequenceExample
 
@@ -59,9 +60,8 @@ class Profile:
     records: int = 0  # Those where it has a kind, or is a feature list.
     cells: int = 0  # Those with a kind.
     has_gaps: bool = False  # Whether any cell has no kind.
-    # Some of its cells' lengths, and of its `outer` ones: enough to show whether they vary.
     cell_lengths: set[int] = field(default_factory=set)
-    outer_lengths: set[int] = field(default_factory=set)
+    step_counts: set[int] = field(default_factory=set)
     is_text: bool = True
     folded: str | None = None  # The element that it makes with its companion, if it has one.
 
@@ -87,20 +87,25 @@ class Profile:
 
     def add_counts(self, seen: Sighting) -> int:
         """Returns how many of these records have it."""
-        cells, outer = seen.counts[seen.counts >= 0], seen.outer[seen.outer >= 0]
-        for known, lengths in ((self.cell_lengths, cells), (self.outer_lengths, outer)):
-            if len(known) < 2 and len(lengths):
-                known.update((int(lengths.min()), int(lengths.max())))
-        self.cells += len(cells)
-        self.records += len(outer)
+        _note_some(self.cell_lengths, present := seen.counts[seen.counts >= 0])
+        self.cells += len(present)
         self.has_gaps |= bool((seen.counts == NO_KIND_COUNT).any())
-        return len(outer)
+        if seen.steps is not None:
+            _note_some(self.step_counts, present := seen.steps[seen.steps >= 0])
+        self.records += len(present)
+        return len(present)
 
     def add_values(self, kind: Kind, values: Any) -> None:
         if self.is_companion and len(values):
             self.is_companion = kind == "bytes" and all(map(_COMPANION_VALUES[self.ending], values))
         if kind == "bytes":
             self.is_text = self.is_text and is_text(b" ".join(values))
+
+
+def _note_some(known: set[int], lengths: NDArray[np.int64]) -> None:
+    """Enough of them to show whether they vary."""
+    if len(known) < 2 and len(lengths):
+        known.update((least(lengths), greatest(lengths)))
 
 
 def is_text(value: bytes) -> bool:
@@ -159,7 +164,8 @@ Observer = Callable[[Mapping[FeatureId, Sighting], int], None]
 
 def _sighting(profile: Profile, cells: Mapping[int, Sequence[Feature]], run: FrameRun) -> Sighting:
     """One feature in records that are parsed one by one. `cells` has each row's."""
-    counts, values = [], defaultdict[Kind, list[Any]](list)
+    counts: list[int] = []
+    values: dict[Kind, list[Any]] = defaultdict(list)
     for row, features in cells.items():
         for kind, found in map(content_of, features):
             counts.append(len(found) if kind else NO_KIND_COUNT)
@@ -246,7 +252,8 @@ class Survey:
         return list(map(int, np.delete(np.arange(len(run)), familiar)))
 
     def _add_slowly(self, run: FrameRun, rows: Sequence[int]) -> None:
-        profiles, cells = self._profiles, defaultdict[FeatureId, dict[int, Sequence[Feature]]](dict)
+        cells: dict[FeatureId, dict[int, Sequence[Feature]]] = defaultdict(dict)
+        profiles = self._profiles
         for row in rows:
             try:
                 message = parse_example(run.payloads[row])

@@ -62,12 +62,9 @@ class Histogram:
 
     def __init__(self, limits: ArrayLike | None = None) -> None:
         self._limits = edges = _TENSORFLOW_LIMITS if limits is None else _as_floats(limits).copy()
-        if edges.ndim != 1 or not len(edges):
-            raise ValueError("limits must be a list of edges between buckets, such as [0, 0.5, 1]")
-        if not np.isfinite(edges).all():
-            raise ValueError("limits must be finite: the outermost buckets are already open-ended")
-        if not (edges[1:] > edges[:-1]).all():
-            raise ValueError("limits must be in strictly rising order")
+        is_list = edges.ndim == 1 and len(edges) and np.isfinite(edges).all()
+        if not (is_list and (edges[1:] > edges[:-1]).all()):
+            raise ValueError("limits must be finite and strictly rising, such as [0, 0.5, 1]")
         self._counts = np.zeros(len(edges) + 1, np.int64)
         self.count, self.sum, self.sum_squares = 0, 0.0, 0.0
         self.min, self.max = math.inf, -math.inf

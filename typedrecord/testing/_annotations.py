@@ -87,7 +87,7 @@ class ModelMakers:
         self._axes: list[object] = []  # The dimensions of every array.
         self._recurs = False
         self._classes: list[m.Instances] = []
-        self._only_unpacked: list[tuple[str, ...]] = []
+        self._gaps: list[str] = []
         try:
             self.root = self._class(declared, _Site(Overrides(codec.overrides), (declared.name,)))
         except _NoKnownValues as unknown:
@@ -99,13 +99,8 @@ class ModelMakers:
 
     def gaps(self) -> list[str]:
         """Where the records so far have tried so little that a check of them says little."""
-        gaps = [shortfall for maker in self._classes if (shortfall := maker.shortfall())]
-        gaps += [
-            f"{spell(path)} got only values that its `unpack` made, which cannot show what `pack` "
-            f"drops. {m.remedy(*path)}"
-            for path in self._only_unpacked
-        ]
-        return list(dict.fromkeys(gaps))
+        shortfalls = filter(None, (maker.shortfall() for maker in self._classes))
+        return list(dict.fromkeys([*shortfalls, *self._gaps]))
 
     def _any(self, parts: Unwrapped, site: _Site) -> m.Maker:
         parts, overridden = site.overrides.of_type(parts, site.overridden)
@@ -137,13 +132,11 @@ class ModelMakers:
         except _NoKnownValues:
             if via is None:
                 raise
-        self._only_unpacked.append(site.path)
-        wire = self._any(unwrap(via.wire_type), replace(site, config={}))
-        maker = m.Instances(
-            site.path, {"packed": wire}, lambda values: via.unpack(values["packed"])
-        )
-        self._classes.append(maker)
-        return maker
+        gap = "got only values that its `unpack` made, which cannot show what `pack` drops"
+        self._gaps.append(f"{spell(site.path)} {gap}. {m.remedy(*site.path)}")
+        wire = {"packed": self._any(unwrap(via.wire_type), replace(site, config={}))}
+        self._classes.append(m.Instances(site.path, wire, lambda one: via.unpack(one["packed"])))
+        return self._classes[-1]
 
     def _declared(self, parts: Unwrapped, site: _Site) -> m.Maker:
         annotation = parts.type
@@ -196,10 +189,10 @@ class ModelMakers:
         is_unique = is_mapping or container in (set, frozenset)
         first, second, *_ = (*arguments, int if origin is collections.Counter else Any, Any)
         item = self._any(unwrap(str if is_unique and first is Any else first), site)
-        key = plain_order if is_unique else None  # Under which all NaNs are one.
         if is_mapping:
             item = m.Built(_tuple_of, item, self._any(unwrap(second), site))
-            key = _key_of_entry
+        # Under `plain_order` all NaNs are one, as they are when they are stored.
+        key = (lambda one: plain_order(one[0] if is_mapping else one)) if is_unique else None
         limits = constraints.lengths_in(parts.metadata, all_hold=True)
         items = m.Lists(item, limits, site.hints, key, spare=2 if site.recursions else m.SPARE)
         if origin is collections.Counter:
@@ -228,10 +221,8 @@ class ModelMakers:
             fields[nodes.EXTRA] = self._extras(declared, inside)
             defaulted.add(nodes.EXTRA)
         build, trace = _builder(declared, is_root=not site.within)
-        self._classes.append(
-            maker := m.Instances(site.path, fields, build, trace, defaulted, named)
-        )
-        return maker
+        self._classes.append(m.Instances(site.path, fields, build, trace, defaulted, named))
+        return self._classes[-1]
 
     def _extras(self, declared: classes.RecordClass, site: _Site) -> m.Maker:
         (_, value_type), *_ = map(get_args, unwrap(declared.extras_type).options)
@@ -279,16 +270,12 @@ class ModelMakers:
         for name in parameters:
             annotation = getattr(annotations[name], "type", annotations[name])  # Of an InitVar.
             arguments[name] = self._field(unwrap(annotation), inside)
-        self._classes.append(maker := m.Instances(site.path, arguments, lambda given: cls(**given)))
-        return maker
+        self._classes.append(m.Instances(site.path, arguments, lambda given: cls(**given)))
+        return self._classes[-1]
 
 
 def _tuple_of(*items: Any) -> tuple[Any, ...]:
     return items
-
-
-def _key_of_entry(entry: tuple[Any, Any]) -> Any:
-    return plain_order(entry[0])
 
 
 def _constraints_in(parts: Unwrapped) -> list[Any]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from typedrecord._errors import CorruptRecordError, SchemaError, printable
-from typedrecord._files.hopping import count_frames
+from typedrecord._files.indexes import count_frames
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST, Manifest
