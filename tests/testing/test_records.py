@@ -119,6 +119,22 @@ def test_a_fields_strategy_can_be_given_by_its_name(record):
     assert record.x == 3
 
 
+def test_a_validator_that_changes_a_variable_does_not_change_the_strategy():
+    seen = []
+
+    def noted(number):
+        seen.append(number)
+        return number
+
+    model = model_of(Annotated[int, AfterValidator(noted)])
+
+    @given(st.data())
+    def draws(data):
+        data.draw(records(model))
+
+    draws()
+
+
 def test_a_validator_that_rejects_nearly_everything_is_named():
     def magic(text):
         assert zlib.crc32(text.encode()) == 0x5E5A3E, "wrong password"

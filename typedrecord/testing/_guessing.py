@@ -11,6 +11,7 @@ that has `"lab-"` in it is likely to want that text.
 """
 
 import dis
+import functools
 import inspect
 import math
 import random
@@ -114,7 +115,7 @@ class Hints:
         return [word if is_text else word.encode(errors=_ANY_BYTE) for word in self.words]
 
     def with_those_in(self, functions: Iterable[Any]) -> Self:
-        found = [constant for function in functions for constant in _constants(function)]
+        found = [one for each in filter(inspect.isroutine, functions) for one in _constants(each)]
         found = [one.decode(errors=_ANY_BYTE) if type(one) is bytes else one for one in found]
         words = [w for w in found if type(w) is str and 0 < len(w) <= _LONGEST_WORD]
         numbers = [n for n in found if type(n) in (int, float) and abs(n) < math.inf]
@@ -130,24 +131,27 @@ def _first(values: list[Any]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values))[:_MOST_HINTS]
 
 
-def _constants(function: Any, follows_calls: bool = True) -> Iterator[Any]:
-    """Those in its code, in the variables outside it that it names, and in its helpers."""
-    owner = getattr(function, "__self__", None)  # As in `",".join` or `NAMES.index`.
+@functools.lru_cache(maxsize=4096)
+def _constants(function: Any, follows_calls: bool = True) -> list[Any]:
+    """Those in its code, in the variables outside it that it names, and in its helpers.
+
+    They are read once, since a function may change a variable and a strategy must not change.
+    """
+    found = list(_flattened([getattr(function, "__self__", None)]))  # As in `NAMES.index`.
     function = getattr(function, "__func__", function)
-    yield from _flattened([owner])
-    if inspect.isfunction(function) and not str(function.__module__).startswith("pydantic"):
-        outside = list(map(function.__globals__.get, function.__code__.co_names))
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # It is empty.
-                outside.append(cell.cell_contents)
-        yield from (constants := list(_flattened([function.__code__, *outside])))
-        if "re" in function.__code__.co_names:
-            for text in constants:
-                if type(text) is str and not _PATTERN_SIGNS.isdisjoint(text):
-                    with suppress(re.error, OverflowError):
-                        yield re.compile(text)
-        for helper in filter(inspect.isfunction, outside if follows_calls else ()):
-            yield from _constants(helper, follows_calls=False)
+    if not inspect.isfunction(function) or str(function.__module__).startswith("pydantic"):
+        return found
+    outside = list(map(function.__globals__.get, function.__code__.co_names))
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is empty.
+            outside.append(cell.cell_contents)
+    found += _flattened([function.__code__, *outside])
+    for text in found[:] if "re" in function.__code__.co_names else ():
+        if type(text) is str and not _PATTERN_SIGNS.isdisjoint(text):
+            with suppress(re.error, OverflowError):
+                found.append(re.compile(text))
+    helpers = filter(inspect.isfunction, outside if follows_calls else ())
+    return found + [one for helper in helpers for one in _constants(helper, follows_calls=False)]
 
 
 def _flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
