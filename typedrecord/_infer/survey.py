@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._faults import brief
 from typedrecord._files.fault_policy import Report
-from typedrecord._records.extras import is_json_object
+from typedrecord._records.assembly import is_json_object
 from typedrecord._schema.nodes import EXTRA
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import ZONE_TEXT, Doubles, Zones

@@ -20,7 +20,6 @@ from typedrecord._errors import SchemaError, describe
 from typedrecord._faults import brief
 from typedrecord._infer.fields import TOP_NAME, FieldDraft, nested_name, struct_of
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import freeze
 from typedrecord._sets.manifest import cause_of
 from typedrecord._sets.tfds_info import Integer, ProtoJson
 from typedrecord._wire.numbers import dtype_named
@@ -289,8 +288,10 @@ def _with_empty_defaults(struct: nodes.Struct) -> nodes.Struct:
 
     def empty(node: nodes.Node) -> str | None:
         if isinstance(node, nodes.Tensor) and not node.stored_as.in_bytes and None in node.shape:
-            return freeze(np.zeros([size or 0 for size in node.shape], dtype_named(node.dtype)))
-        return freeze([]) if isinstance(node, nodes.Many) else None
+            return nodes.freeze(
+                np.zeros([size or 0 for size in node.shape], dtype_named(node.dtype))
+            )
+        return nodes.freeze([]) if isinstance(node, nodes.Many) else None
 
     fields = (replace(one, default=one.default or empty(one.type)) for one in struct.fields)
     return replace(struct, fields=tuple(fields))
