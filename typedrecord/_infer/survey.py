@@ -27,7 +27,6 @@ from typedrecord._wire.examples.slots import NO_KIND_COUNT, Irregular, Kind, Slo
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.frames.scanner import FrameRun
 from typedrecord._wire.images.headers import ImageHeader, read_header
-from typedrecord._wire.numbers import greatest, least
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.features import Feature, Features, SequenceExample
 
@@ -105,7 +104,7 @@ class Profile:
 def _note_some(known: set[int], lengths: NDArray[np.int64]) -> None:
     """Enough of them to show whether they vary."""
     if len(known) < 2 and len(lengths):
-        known.update((least(lengths), greatest(lengths)))
+        known.update(lengths[[lengths.argmin(), lengths.argmax()]].tolist())
 
 
 def is_text(value: bytes) -> bool:

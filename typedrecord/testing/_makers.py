@@ -191,9 +191,7 @@ class _Refusal(Rejected):
 
     def __init__(self, error: Exception, trace: Trace | None) -> None:
         self._error = error
-        self._details = (
-            error.errors(include_url=False) if isinstance(error, ValidationError) else []
-        )
+        self._details = error.errors() if isinstance(error, ValidationError) else []
         paths = [tuple(map(str, trace(detail["loc"])[:1])) for detail in self._details if trace]
         self.fields = {path[0] for path in paths} if all(paths) else set()
         self.path = paths[0] if paths else ()
@@ -286,18 +284,15 @@ class Instances(Maker):
             return True
         return False
 
-    def _built(self, values: FieldValues) -> Any:
+    def _accepted(self, values: FieldValues) -> Any:
         try:
-            return self.build(values)
+            instance = self.build(values)
         except Exception as error:  # Whatever a constructor raises, there is no such instance.
             refusal = _Refusal(error, self.trace)
-        self._refusals[refusal.path] += 1
-        self._last[refusal.path] = refusal
-        _note(self._offered, values, _VARIED)
-        raise refusal
-
-    def _accepted(self, values: FieldValues) -> Any:
-        instance = self._built(values)
+            self._refusals[refusal.path] += 1
+            self._last[refusal.path] = refusal
+            _note(self._offered, values, _VARIED)
+            raise refusal from None
         _note(self._taken, values, 2)
         self._instances += 1
         return instance
@@ -321,12 +316,11 @@ class Instances(Maker):
             try:
                 kept = {name: value for name, value in values.items() if name not in stale}
                 values = kept | self._guessed(stale, guesser)
-                self._built(values)
+                self._accepted(values)
+                return values
             except Rejected as rejection:
                 blamed = everything & getattr(rejection, "fields", set())
                 stale = blamed if blamed and guesser.chance(0.8) else everything
-            else:
-                return values
         raise Rejected
 
     def _mended(self, wanted: FieldValues, guesser: Guesser) -> FieldValues:
