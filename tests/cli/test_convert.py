@@ -300,6 +300,22 @@ def test_a_table_at_a_url_is_converted():
     assert fsspec.filesystem("memory").cat("/cli/out.jsonl") == b'{"x": 1}\n'
 
 
+@pytest.mark.parametrize("outputs", ["{}", "out --rejects {}"])
+def test_a_table_at_a_url_is_not_replaced_by_its_own_conversion(outputs):
+    store, url = pytest.importorskip("fsspec").filesystem("memory"), "memory://cli/own.csv"
+    store.pipe(url, b"Title\n\nx,y\n1,2\n")
+    assert "input" in run(f"convert {url} {outputs.format(url)} --overwrite", status=2).err
+    assert store.cat(url) == b"Title\n\nx,y\n1,2\n"
+
+
+def test_the_same_path_in_another_store_is_not_taken_for_the_input():
+    store = pytest.importorskip("fsspec").filesystem("memory")
+    write("data", [{"x": 1}])
+    store.pipe(url := f"memory://{Path('data').resolve().as_posix()}", b"another's")
+    assert "--overwrite" in run(f"convert data {url}", status=2).err
+    assert store.cat(url) == b"another's"
+
+
 Edges = model_of(dict[tuple[int, int] | int | str, bool])
 
 

@@ -3,9 +3,8 @@
 import io
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,9 +27,9 @@ from typedrecord._sets.shards import Sources, pin
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
 from typedrecord._tables import formats
+from typedrecord._tables.inputs import rereadable
 from typedrecord._tables.rows import Reading
 from typedrecord._wire.frames.frame import mended_length
-from typedrecord._wire.frames.scanner import CHUNK_BYTES
 from typedrecord.tfds._folder import Folder
 from typedrecord.tfds._schema import schema_of_folder
 
@@ -127,22 +126,9 @@ def seems_a_table(file: Input) -> bool:
         head = stdin.peek(formats.HEAD_BYTES)
     elif file.can_reread() and (isinstance(file, LocalPath) or not isinstance(file, Location)):
         try:
-            with closing(file.open_random()) as opened:
+            with file.open() as opened:
                 head = opened.read_at(0, formats.HEAD_BYTES)
         except OSError:
             return False  # Reading it will say why.
     is_table = is_named_so or formats.format_of_content(head) != "tfrecord"
     return is_table and mended_length(head) is None
-
-
-def rereadable(file: Input, stack: ExitStack) -> Input:
-    """A pipe, or a table that is not on this machine, is copied to a temporary file."""
-    can_seek = file.size() is not None
-    if can_seek and (isinstance(file, LocalPath) or formats.format_to_read(file) == "tfrecord"):
-        return file
-    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "input")
-    buffer = memoryview(bytearray(CHUNK_BYTES))
-    with file.open() as stream, open(path, "wb") as copy:
-        while count := stream.readinto(buffer):
-            copy.write(buffer[:count])
-    return LocalPath(file.name, path)

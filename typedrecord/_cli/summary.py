@@ -13,7 +13,7 @@ from typedrecord._cli.opening import Inputs, as_usage_error, seems_a_table
 from typedrecord._cli.printing import aligned, counted, say, show, show_json
 from typedrecord._errors import CorruptRecordError, TypedRecordError, printable
 from typedrecord._faults import brief
-from typedrecord._files.hopping import stored_compression
+from typedrecord._files.indexes import stored_compression
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, recognised_in, schema_from_records
 from typedrecord._infer.survey import OtherMessageError

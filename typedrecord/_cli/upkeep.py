@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from typedrecord._census.census import FaultCounts, details_of, place_of
-from typedrecord._cli.opening import Inputs, as_usage_error, rereadable, seems_a_table
+from typedrecord._cli.opening import Inputs, as_usage_error, seems_a_table
 from typedrecord._cli.printing import aligned, counted, say, show, show_json
 from typedrecord._errors import CorruptRecordError, DecodeError, TypedRecordError
 from typedrecord._faults import brief
@@ -23,7 +23,7 @@ from typedrecord._records.resolve import codec_for
 from typedrecord._storage.sources import location_of
 from typedrecord._tables.conversion import Conversion, check_new, is_among
 from typedrecord._tables.formats import format_to_write
-from typedrecord._tables.inputs import TableFiles
+from typedrecord._tables.inputs import TableFiles, rereadable
 
 _SUMMARY_HEADING = ("field", "rule", "count", "first at")
 

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
-from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opener
+from typedrecord._files.outputs import RecordOutput, output_opener
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
@@ -30,7 +30,7 @@ from typedrecord._storage.sources import location_of
 from typedrecord._tables import formats
 from typedrecord._tables.delimited import write_delimited
 from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
-from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, open_input
+from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, LocalCopy, RecordFiles, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
 from typedrecord._wire.frames.compression import Compression, deflater
@@ -165,8 +165,13 @@ class Conversion:
             output = whole_set(new_set, options)
         if self.shuffle is not None:
             output = ShuffledOutput(output, key_stream(self.shuffle))
-        with GuardedOutput(output) as guard:
-            guard.add_all(payloads)
+        try:
+            for payload in payloads:
+                output.add(payload)
+            output.commit()
+        except BaseException:
+            output.discard()
+            raise
 
     def _counted(self, items: Iterable[T], source: InputFiles) -> Iterator[T]:
         for item in items:
@@ -267,14 +272,17 @@ def is_among(file: Location, files: Iterable[Input]) -> bool:
 
 def _places(files: Iterable[Input]) -> dict[Hashable, str]:
     """Each file's name, by a key that is the same however it was spelled."""
-    places: dict[Hashable, str] = {}
-    for file in filter(None, map(final_location, files)):
-        path = os.path.realpath(file.path)
-        try:
-            found = os.stat(path)
-        except OSError:
-            places[path] = file.name
-        else:  # macOS and Windows ignore case. The inode alone would make two hard links one.
-            folded = unicodedata.normalize("NFC", path).casefold()
-            places[found.st_dev, found.st_ino, folded] = file.name
-    return places
+    named = (f.original if isinstance(f, LocalCopy) and f.original.is_remote else f for f in files)
+    return {_place(file): file.name for file in filter(None, map(final_location, named))}
+
+
+def _place(file: Location) -> Hashable:
+    if file.is_remote:
+        return file.identity
+    path = os.path.realpath(file.path)
+    try:
+        found = os.stat(path)
+    except OSError:
+        return path
+    # macOS and Windows ignore case. The inode alone would make two hard links one.
+    return found.st_dev, found.st_ino, unicodedata.normalize("NFC", path).casefold()

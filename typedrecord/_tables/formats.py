@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Literal
 
 from typedrecord._storage.locations import Input
@@ -65,7 +65,7 @@ def format_to_read(file: Input) -> Format:
     """By the suffix if that is a table's, and otherwise by the first bytes."""
     if named := table_named(file.name):
         return named
-    with closing(file.open_random()) as opened:
+    with file.open() as opened:
         found = format_of_content(opened.read_at(0, HEAD_BYTES))
     return "jsonl" if found == "csv" and suffix_of(file.name) == ".json" else found
 

@@ -1,6 +1,10 @@
 """What is converted. Both kinds of input give payloads, so every record is checked alike."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -25,7 +29,7 @@ from typedrecord._tables.jsonlines import JsonTable
 from typedrecord._tables.parsing import Labels, RowParser
 from typedrecord._tables.rows import Reading, Row, RowError, TableFile, remark
 from typedrecord._tables.spelling import View, view_by_key
-from typedrecord._wire.frames.scanner import FrameRun
+from typedrecord._wire.frames.scanner import CHUNK_BYTES, FrameRun
 from typedrecord._wire.payloads import Payloads
 
 BATCH_RECORDS = 256
@@ -124,6 +128,25 @@ def open_input(plan: Plan, reading: Reading) -> InputFiles:
     if reading.ignored:
         raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
     return RecordFiles(plan, reading)
+
+
+class LocalCopy(LocalPath):
+    """Under the name of its `original`, and kept until the stack ends."""
+
+    def __init__(self, original: Input, stack: ExitStack) -> None:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        super().__init__(original.name, os.path.join(folder, "input"))
+        self.original = original
+        with original.open() as stream, open(self.path, "wb") as copy:
+            shutil.copyfileobj(stream, copy, CHUNK_BYTES)
+
+
+def rereadable(file: Input, stack: ExitStack) -> Input:
+    """A pipe, or a table that is not on this machine, is copied to a temporary file."""
+    can_seek = file.size() is not None
+    if can_seek and (isinstance(file, LocalPath) or format_to_read(file) == "tfrecord"):
+        return file
+    return LocalCopy(file, stack)
 
 
 def _folder_columns(files: list[Input], reading: Reading) -> dict[str, dict[str, int | str | None]]:
