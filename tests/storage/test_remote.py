@@ -1,9 +1,11 @@
 import asyncio
 import functools
 import http.server
+import os
 import pickle
 import random
 import shutil
+import tarfile
 import threading
 import uuid
 import zipfile
@@ -214,6 +216,15 @@ def test_archives_that_hold_the_same_names_are_told_apart(tmp_path, by_name):
         sources += [f"zip://set/t-{n}::{archive}" for n in (range(10) if by_name else "*")]
         expected += records
     assert read(sources) == tr.Dataset(sources, bytes)[:] == expected
+
+
+def test_archives_that_share_a_cache_do_not_share_its_copies(tmp_path):
+    options = {"simplecache": {"cache_storage": str(tmp_path / "cache")}}
+    for record in (b"a", b"b"):
+        os.utime(saved(tmp_path / "t", [record]), (0, 0))
+        with tarfile.open(archive := tmp_path / f"{record.decode()}.tar", "w") as file:
+            file.add(tmp_path / "t", "t")
+        assert read(f"simplecache::tar://t::{archive}", storage_options=options) == [record]
 
 
 def test_a_web_address_is_read_and_its_signature_kept_out_of_errors(tmp_path):

@@ -91,6 +91,13 @@ def test_a_file_that_changed_during_a_break_is_noticed(site, no_pauses):
         read(f"{site.url}/a")
 
 
+def test_a_file_that_ends_before_the_break_by_then_is_noticed(site, no_pauses):
+    site.files["/a"], site.cuts = DATA, [1000]
+    site.on_cut = lambda: site.files.update({"/a": framed(numbered(3))})
+    with pytest.raises(tr.TruncatedFileError, match="has changed since it was opened"):
+        read(f"{site.url}/a")
+
+
 def test_a_dataset_takes_one_request_for_a_record_and_notices_a_change(site):
     site.files["/a"] = DATA
     dataset = tr.Dataset(f"{site.url}/a", bytes)

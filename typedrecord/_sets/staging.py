@@ -33,19 +33,12 @@ local disk no other writer changes them before the transaction is over.
 """
 
 
-def shard_names(pattern: Location) -> ShardNames:
-    """Raises ValueError unless the pattern ends in a file name, with any placeholder in that."""
-    names = ShardNames(pattern.base_name)
-    if pattern.name.endswith(("/", os.sep)) or pattern.is_folder():
-        raise ValueError(f"{pattern.name!r} is a folder: add a name for the shards to start with")
-    if names.need_total and naming.has_placeholder(pattern.parent().name):
-        raise ValueError(f"the placeholder in {pattern.name!r} must be in the file's own name")
-    return names
-
-
 @dataclass
 class NewSet:
-    """It pickles, for an engine to give to each task. Raises as `shard_names` does."""
+    """It pickles, for an engine to give to each task.
+
+    Raises ValueError unless the pattern ends in a file name, with any placeholder in that.
+    """
 
     pattern: Location
     schema: dict[str, Any] | None = None
@@ -56,8 +49,12 @@ class NewSet:
     """Whether to replace a set that has another compression suffix, and not refuse."""
 
     def __post_init__(self) -> None:
-        self.folder = self.pattern.parent()
-        self.names = shard_names(self.pattern)
+        name, self.folder = self.pattern.name, self.pattern.parent()
+        self.names = ShardNames(self.pattern.base_name)
+        if name.endswith(("/", os.sep)) or self.pattern.is_folder():
+            raise ValueError(f"{name!r} is a folder: add a name for the shards to start with")
+        if self.names.need_total and naming.has_placeholder(self.folder.name):
+            raise ValueError(f"the placeholder in {name!r} must be in the file's own name")
         self.hidden = HiddenNames(self.names.manifest)
         # The new files take their mode and group from the older set.
         self.folder = self.folder.as_private_as(self.old_shards)

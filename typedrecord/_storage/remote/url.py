@@ -190,7 +190,9 @@ class Url(RemoteLocation):
         Those keep a copy by its name alone, and download straight to it, under any process that is
         reading it. Ours is named for the file's version too, and appears only when it is whole.
         """
-        status, stem = self.status(), _digest(self.files.unstrip_protocol(self.path))
+        # Its address does not say which archive or host it is in.
+        within = "".join(str(self.files.storage_options.get(key, "")) for key in ("fo", "host"))
+        status, stem = self.status(), _digest(within + self._url_of(self.path))
         version = next(iter(status.versions.values()), str(status.modified)).strip('"')
         name = f"{stem}-{_digest(f'{status.size} {version}')}"
         for folder in folders:

@@ -5,7 +5,7 @@ import glob
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, Self
@@ -59,8 +59,8 @@ class WebAddress(Url):
         if reached.endswith("/") and entry.get("mimetype", "text/html") == "text/html":
             return FOLDER
         if entry["size"] == 0:  # Some servers say that to every HEAD request.
-            with closing(_Response(self, 0, None, Status())) as response:
-                return response.version
+            with self._download(0, None, Status()) as (version, _):
+                return version
         return _status(entry["size"], entry)
 
     def _list(self, prefix: str) -> Iterator[tuple[str, Status]]:
@@ -80,29 +80,74 @@ class WebAddress(Url):
 
     def _open_ranges(self) -> Ranges:
         def fetch(start: int, stop: int) -> bytes:
-            with closing(_Response(self, start, stop, self.status())) as response:
-                return b"".join(response.chunks())[: stop - start]
+            with self._download(start, stop, self.status()) as (_, chunks):
+                return b"".join(chunks)[: stop - start]
 
         return Ranges(fetch)
 
     def chunks(self, offset: int) -> Chunks:
         """In one request, unless it breaks off or the server sends only a part."""
         version, policy = self.status(), errors.RetryPolicy()
-        while True:
+        while version.size is None or offset < version.size:
             start = offset
             try:
-                with closing(_Response(self, offset, None, version)) as response:
-                    version = response.version
-                    for chunk in response.chunks():
+                with self._download(offset, None, version) as (version, chunks):
+                    for chunk in chunks:
                         offset, policy = offset + len(chunk), errors.RetryPolicy()
                         yield chunk
-                has_more = response.is_partial if version.size is None else offset < version.size
-                if not has_more:
+                if version.size is None:
                     return
-                if offset == start:
+                if start == offset < version.size:
                     raise errors.ended_early(self.name)
             except OSError as error:
+                if error.errno == errors.PAST_THE_END:
+                    raise file_changed(self.name, version, self.look()) from None
                 policy.wait_or_raise(error)
+
+    @contextmanager
+    def _download(
+        self, start: int, stop: int | None, expected: Status
+    ) -> Iterator[tuple[Status, Iterator[bytes]]]:
+        """One GET request: all that is now known of the version, and bytes from `start` on."""
+        # From a file's start it needs no range, which not all servers offer. With no size, the body
+        # was encoded on the way, and ranges would count encoded bytes.
+        is_ranged = stop is not None or (start and expected.size is not None)
+        span = {"Range": f"bytes={start}-{stop - 1 if stop else ''}"} if is_ranged else {}
+        response = self.wait_for(self._get(span))
+        try:
+            headers, first = response.headers, 0
+            is_encoded = headers.get("Content-Encoding", "identity") != "identity"
+            total = "" if is_encoded else headers.get("Content-Length", "")
+            if is_partial := response.status == HTTPStatus.PARTIAL_CONTENT:
+                sent = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
+                if is_encoded or not sent or int(sent["first"]) > start:
+                    raise errors.ranges_ignored(self.name)
+                first, total = int(sent["first"]), sent["total"]
+            now = _status(int(total) if total.isdigit() else expected.size, headers)
+            if now.differs_from(expected):
+                raise file_changed(self.name, expected, now)
+            if stop is not None and not is_partial and (start or stop != now.size):
+                raise errors.ranges_ignored(self.name)
+            if is_partial and not is_ranged and now.size is None:  # The rest cannot be asked for.
+                raise errors.ended_early(self.name)
+            version = Status(now.size, now.modified, {**expected.versions, **now.versions})
+            yield version, self._body(response, start - first)
+        finally:
+            self.files.loop.call_soon_threadsafe(response.release)
+
+    async def _get(self, span: dict[str, str]) -> Any:
+        session, options = await self.files.set_session(), dict(self.files.kwargs)
+        options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity", **span}
+        options["timeout"] = _for_each_wait(options.get("timeout"), session.timeout)
+        response = await session.get(self.files.encode_url(self.path), **options)
+        response.raise_for_status()
+        return response
+
+    def _body(self, response: Any, to_skip: int) -> Iterator[bytes]:
+        while chunk := self.wait_for(response.content.read(_CHUNK_BYTES)):
+            if to_skip < len(chunk):
+                yield chunk[to_skip:]
+            to_skip = max(to_skip - len(chunk), 0)
 
     def read_sidecar(self, base_name: str) -> bytes | None:
         given = WebAddress(self._url, self._client)
@@ -125,74 +170,6 @@ def _status(size: int | None, headers: Mapping[str, Any]) -> Status:
     except (KeyError, ValueError):
         modified = None
     return Status(size, modified, versions)
-
-
-class _Response:
-    """One GET request. From the start of a file it needs no range, which not all servers offer."""
-
-    def __init__(self, address: WebAddress, start: int, stop: int | None, expected: Status) -> None:
-        self._address, self.version, self._to_skip = address, expected, 0
-        self._response: Any = None
-        self.is_partial = False
-        """Whether the file may go on after the body: a 206 may hold less than was asked for."""
-        try:
-            self._request(start, stop)
-        except BaseException as error:
-            self.close()
-            if not (isinstance(error, OSError) and error.errno == errors.PAST_THE_END):
-                raise
-            self._hold_to_version(address.look())
-
-    def _request(self, start: int, stop: int | None) -> None:
-        # With no size, the body was encoded on the way, and ranges would count encoded bytes.
-        is_ranged = stop is not None or (start and self.version.size is not None)
-        byte_range = f"bytes={start}-{stop - 1 if stop else ''}" if is_ranged else None
-        self._address.wait_for(self._get(byte_range))
-        headers, first = self._response.headers, 0
-        is_encoded = headers.get("Content-Encoding", "identity") != "identity"
-        total = "" if is_encoded else headers.get("Content-Length", "")
-        self.is_partial = self._response.status == HTTPStatus.PARTIAL_CONTENT
-        if self.is_partial:
-            sent = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
-            if is_encoded or not sent or int(sent["first"]) > start:
-                raise errors.ranges_ignored(self._address.name)
-            first, total = int(sent["first"]), sent["total"]
-        self._hold_to_version(_status(int(total) if total.isdigit() else None, headers))
-        if stop is not None and not self.is_partial and (start or stop != self.version.size):
-            raise errors.ranges_ignored(self._address.name)
-        self._to_skip = start - first
-
-    def _hold_to_version(self, now: Status) -> None:
-        if now.differs_from(self.version):
-            raise file_changed(self._address.name, self.version, now)
-        size = self.version.size if now.size is None else now.size
-        self.version = Status(size, now.modified, {**self.version.versions, **now.versions})
-
-    async def _get(self, byte_range: str | None) -> None:
-        files = self._address.files
-        session = await files.set_session()
-        options = dict(files.kwargs)
-        headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
-        if byte_range:
-            headers["Range"] = byte_range
-        timeout = _for_each_wait(options.pop("timeout", None), session.timeout)
-        address = files.encode_url(self._address.path)
-        self._response = await session.get(address, headers=headers, timeout=timeout, **options)
-        self._response.raise_for_status()
-
-    def chunks(self) -> Iterator[bytes]:
-        while self._response and (
-            chunk := self._address.wait_for(self._response.content.read(_CHUNK_BYTES))
-        ):
-            skipped = min(self._to_skip, len(chunk))
-            self._to_skip -= skipped
-            if skipped < len(chunk):
-                yield chunk[skipped:]
-
-    def close(self) -> None:
-        response, self._response = self._response, None
-        if response is not None:
-            self._address.files.loop.call_soon_threadsafe(response.release)
 
 
 def _for_each_wait(given: Any, default: Any) -> Any:
