@@ -139,7 +139,7 @@ def test_a_discarded_upload_stores_nothing_and_is_not_left_open(moto):
 
 def test_a_file_on_s3_is_held_to_its_version_even_within_one_second(moto):
     moto.files.pipe_file(url := f"{moto.new_bucket()}/a", b"old")
-    opened = beam_location(url).open_random()
+    opened = beam_location(url).open()
     moto.files.pipe_file(url, b"new")
     with pytest.raises(CorruptRecordError):
         opened.read_at(0, 3)

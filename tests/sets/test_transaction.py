@@ -413,7 +413,7 @@ def test_every_file_reaches_the_disk_before_the_step_that_depends_on_it(tmp_path
 def test_side_files_are_published_with_their_set_and_shared_between_sets(tmp_path, stop):
     def write_listed(folder, name, count):
         def side_files(place, manifest):
-            listed = place.child("all.txt").read_sidecar("all.txt") or b""
+            listed = place.child("all.txt").contents() or b""
             return {"all.txt": listed + " ".join([*manifest.shards, ""]).encode(), "old.txt": None}
 
         new_set = NewSet(location_of(folder / name), fsync=False, side_files=side_files)

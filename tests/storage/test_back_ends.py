@@ -90,7 +90,7 @@ def test_ranges_that_repeat_overlap_or_pass_the_end_are_cut_out_right(url, monke
     monkeypatch.setattr(location, "_LARGEST_GAP", 5)
     monkeypatch.setattr(location, "_LARGEST_REQUEST", 30)
     data = OBJECTS[url] = bytes(range(200))
-    file, draw = Shelf(url).open_random(), random.Random(0)
+    file, draw = Shelf(url).open(), random.Random(0)
     for count in range(40):
         offsets = draw.choices(range(0, 220, 3), k=count)
         sizes = draw.choices([0, 1, 4, 9, 50], k=count)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets import shard_names
 from typedrecord._sets.journal import Journal, read_journal
-from typedrecord._sets.manifest import Manifest, contents_of
+from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.shard_names import HiddenNames, Series, manifest_names
 from typedrecord._storage.concurrent import Statuses, map_files
 from typedrecord._storage.locations import FileChangedError, Input, Location, RandomAccess, Status
@@ -129,7 +129,7 @@ class SettledFolder:
         if name in self.removed:
             return None
         for spelling in filter(None, (self._staged.get(name), name)):
-            if (text := contents_of(self.location.child(spelling))) is not None:
+            if (text := self.location.child(spelling).contents()) is not None:
                 return text
         return None
 
@@ -170,7 +170,7 @@ class ArrivingFile(Input):
         return self._where_it_is(lambda file: file.status())
 
     def open(self, offset: int = 0) -> RandomAccess:
-        opened = self._where_it_is(lambda file: file.open_random())
+        opened = self._where_it_is(lambda file: file.open())
         return _OpenArrivingFile(opened, self.final, offset)
 
 
@@ -184,7 +184,7 @@ class _OpenArrivingFile(RandomAccess):
         try:
             return self._opened[-1].read_at(offset, size)
         except (FileNotFoundError, FileChangedError):
-            self._opened.append(self._final.open_random())  # Other threads may be in the first.
+            self._opened.append(self._final.open())  # Other threads may be in the first.
             return self._opened[-1].read_at(offset, size)
 
     def version(self) -> tuple[int, int, int] | None:

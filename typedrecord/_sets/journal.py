@@ -15,13 +15,12 @@ see a folder as its journals will leave it. A writer can stop safely after any o
 import errno
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from typedrecord._sets.manifest import Count, FileName, checksum_of, contents_of, parse_document
+from typedrecord._sets.manifest import Count, FileName, checksum_of, parse_document
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import Location
 
@@ -106,10 +105,10 @@ class Journal:
                     staged.move_to(final)
                     return
                 # A move would check its copy, which another writer's may already have replaced.
-                if (data := contents_of(staged)) is None:
+                if (data := staged.contents()) is None:
                     raise FileNotFoundError(errno.ENOENT, "The file is gone", staged.name)
                 final.write_bytes(data, fsync=False)
-                _remove(staged)
+                staged.remove()
             except OSError:
                 is_taken = shared and not staged.is_file()
                 if not (is_taken and is_done(rename, {rename.final: final.size()})):
@@ -123,7 +122,7 @@ class Journal:
         move(folder.child(self.manifest.staged))
         if fsync:
             folder.sync_folder()
-        _remove(place)
+        place.remove()
 
 
 def read_journal(place: Location) -> Journal | None:
@@ -132,7 +131,7 @@ def read_journal(place: Location) -> Journal | None:
         "the journal of a set that was being published cannot be read: {}. The hidden files beside "
         "it may hold the only copy of some shards"
     )
-    text = contents_of(place)
+    text = place.contents()
     return None if text is None else parse_document(Journal, text, place.name, problem, _HEADER)
 
 
@@ -141,9 +140,4 @@ def is_stored(name: str, size: int | None, present: Mapping[str, int | None]) ->
 
 
 def remove_all(folder: Location, names: Iterable[str]) -> None:
-    map_files(_remove, list(map(folder.child, names)))
-
-
-def _remove(file: Location) -> None:
-    with suppress(FileNotFoundError):
-        file.remove()
+    map_files(lambda file: file.remove(), list(map(folder.child, names)))

@@ -13,7 +13,6 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, StrictInt, TypeAdapter
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError, describe
-from typedrecord._storage.locations import Location
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES
 
 T = TypeVar("T")
@@ -166,8 +165,3 @@ class Manifest:
 
 def checksum_of(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()
-
-
-def contents_of(place: Location) -> bytes | None:
-    """Those of a small file, if it is there."""
-    return place.read_sidecar(place.base_name)

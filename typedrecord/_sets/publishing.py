@@ -19,7 +19,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typedrecord._errors import SchemaError, printable
 from typedrecord._sets import shard_names as naming
 from typedrecord._sets.journal import Journal, Rename, Sizes, is_stored, read_journal, remove_all
-from typedrecord._sets.manifest import MANIFEST_HEADER, Count, Manifest, contents_of, parse_document
+from typedrecord._sets.manifest import MANIFEST_HEADER, Count, Manifest, parse_document
 from typedrecord._sets.staging import WHOLE_SET, NewSet, Part, Staging
 from typedrecord._storage.concurrent import map_files
 from typedrecord._storage.locations import Location
@@ -100,7 +100,7 @@ def commit(
         if (
             any(entry.name not in present for entry in written)
             and all(is_stored(entry.name, entry.size, present) for entry in entries)
-            and contents_of(folder.child(names.manifest)) == manifest.to_json()
+            and folder.child(names.manifest).contents() == manifest.to_json()
         ):
             hidden = new_set.hidden.leftovers(entry.name for entry in written)
             remove_all(folder, (name for name in hidden if name in present))
@@ -264,7 +264,7 @@ def commit_receipts(pattern: Location, run: str | None) -> None:
 
 
 def _read_receipt(place: Location) -> _Receipt | None:
-    if (text := contents_of(place)) is None:
+    if (text := place.contents()) is None:
         return None
     problem = "the receipt of a part cannot be read: {}. Write that part again"
     return parse_document(_Receipt, text, place.name, problem, MANIFEST_HEADER)

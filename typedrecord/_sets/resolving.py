@@ -89,7 +89,7 @@ class _Look:
         self.pending: dict[str, None] = {}
         """The sets that were found by way of a journal."""
         self._whole_sets = whole_sets
-        self._listings: dict[Location, Statuses] = {}
+        self._listings: dict[Input, Statuses] = {}
         """Around the remote files that are given by name, where they are many."""
         self._listed: dict[Hashable, SettledFolder] = {}
         self._versions: dict[Hashable, SetVersion] = {}

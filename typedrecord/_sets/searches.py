@@ -304,7 +304,7 @@ def _holds_records(folder: SettledFolder, name: str) -> bool:
     file = folder.file(name)
     with suppress(FileNotFoundError, PermissionError, CorruptRecordError, zlib.error):
         if (file := file.pinned((folder.listing or {}).get(name))).size():
-            with closing(file.open_random()) as opened:
+            with closing(file.open()) as opened:
                 head = opened.read_at(0, _TELLING_BYTES)
             if detect(head) != "none":
                 head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, HEADER_BYTES)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
 from typedrecord._sets.folders import ArrivingFile, SettledFolder, final_location
-from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of, contents_of
+from typedrecord._sets.manifest import Manifest, ShardEntry, checksum_of
 from typedrecord._sets.shard_names import HiddenNames, index_names
 from typedrecord._storage.concurrent import Statuses, listings_of, map_files, shows_size
 from typedrecord._storage.locations import Input, Location
@@ -89,7 +89,7 @@ class SetVersion:
 
     def later_manifest(self) -> Manifest | None:
         """That of a writer who has since finished. It takes one request if there is none."""
-        text = contents_of(self.place)
+        text = self.place.contents()
         # While the renames of the set that was found go on, the manifest here is an earlier one.
         if text is None or checksum_of(text) == self.checksum or not self.is_replaced():
             return None

@@ -13,7 +13,7 @@ from typing import Any, Self
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets import shard_names as naming
 from typedrecord._sets.journal import Sizes, is_stored, remove_all
-from typedrecord._sets.manifest import Manifest, ShardEntry, contents_of
+from typedrecord._sets.manifest import Manifest, ShardEntry
 from typedrecord._sets.shard_names import HiddenNames, ShardNames, manifest_names
 from typedrecord._storage.locations import Location
 from typedrecord._storage.system import LockFile
@@ -122,7 +122,7 @@ class NewSet:
 
     def _listed_in(self, manifest: str) -> Collection[str]:
         with suppress(CorruptRecordError):
-            if (text := contents_of(self.folder.child(manifest))) is not None:
+            if (text := self.folder.child(manifest).contents()) is not None:
                 return Manifest.from_json(text, manifest).shards
         return ()
 

@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 from typedrecord._storage.locations import Input, Location, Status
 
 Item = TypeVar("Item")
-File = TypeVar("File", bound=Input)
 Result = TypeVar("Result")
 
 # The files of one folder, by base name.
@@ -93,18 +92,18 @@ def map_files(
     return map_at_once(work, items, limit if any(file_of(i).is_remote for i in items) else 1)
 
 
-def listings_of(files: Iterable[File]) -> dict[File, Statuses]:
+def listings_of(files: Iterable[Input]) -> dict[Input, Statuses]:
     """For each remote file that lies among many of the others, a listing that shows its size."""
-    by_folder: dict[Hashable, list[tuple[File, Location]]] = defaultdict(list)
+    by_folder: dict[Hashable, list[Location]] = defaultdict(list)
     for file in files:
         if file.is_remote and isinstance(file, Location):
-            by_folder[(folder := file.parent()).identity].append((file, folder))
-    listings: dict[File, Statuses] = {}
+            by_folder[file.parent().identity].append(file)
+    listings: dict[Input, Statuses] = {}
 
-    def list_once(some: list[tuple[File, Location]]) -> None:
+    def list_once(some: list[Location]) -> None:
         with suppress(OSError):  # Some folders may be read and not listed.
-            listing = some[0][1].listing()
-            listings.update({f: listing for f, _ in some if shows_size(listing, f.base_name)})
+            listing = some[0].parent().listing()
+            listings.update({f: listing for f in some if shows_size(listing, f.base_name)})
 
     map_at_once(list_once, [s for s in by_folder.values() if len(s) > _FEW_FILES], FILES_AT_ONCE)
     return listings

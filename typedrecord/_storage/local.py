@@ -89,16 +89,16 @@ class LocalPath(Location):
         self._was_drained = not system.can_seek(file) and bool(_DESCRIPTOR.fullmatch(self.path))
         return OpenFile(file, self.name, offset)
 
-    def read_sidecar(self, base_name: str) -> bytes | None:
-        path = os.path.join(self.parent().path, base_name)
-        if os.path.isfile(path):
+    def contents(self) -> bytes | None:
+        if os.path.isfile(self.path):
             # A writer may rename or remove it at this very moment.
-            with suppress(FileNotFoundError), open(path, "rb") as file:
+            with suppress(FileNotFoundError), open(self.path, "rb") as file:
                 return file.read()
         return None
 
     def remove(self) -> None:
-        system.when_not_in_use(os.remove, self.path)
+        with suppress(FileNotFoundError):
+            system.when_not_in_use(os.remove, self.path)
 
     def move_to(self, target: Location) -> None:
         _replace(self.path, target.path)
@@ -259,7 +259,6 @@ class _LockedFile(_LocalFile):
 
 class _NewFile(_LocalFile):
     is_staged = True
-    _is_kept = False
 
     def __init__(self, path: str, mode: str, access_model: str | None, *, fsync: bool) -> None:
         # Private at first, since whoever opens a file keeps it open after its mode has changed.
@@ -270,7 +269,7 @@ class _NewFile(_LocalFile):
 
     def discard(self) -> None:
         super().discard()
-        if not self._is_kept:
+        if self.is_staged:
             with suppress(OSError):
                 system.when_not_in_use(os.remove, self.holder)
 
@@ -298,7 +297,7 @@ class _StagedFile(_NewFile):
         try:
             _replace(self.holder, self._target)
         except system.FileInUseError as error:
-            self._is_kept = True  # The file is whole, and may have taken hours to write.
+            self.is_staged = False  # It is whole, and may have taken hours, so it is kept.
             error.strerror = f"{error.strerror}. The new file is kept as {self.holder}"
             raise
         if self._fsync:

@@ -109,12 +109,12 @@ class Sink(ABC):
     @abstractmethod
     def write(self, data: bytes) -> None: ...
 
-    @abstractmethod
-    def seal(self) -> None:
-        """Store everything under the name `holder`, and let go of the file. It can be repeated."""
-
     def flush(self) -> None:  # noqa: B027
         """Let readers see the bytes so far, unless the file is staged."""
+
+    def seal(self) -> None:
+        """Store everything under the name `holder`, and let go of the file. It can be repeated."""
+        self.flush()
 
     def commit(self) -> None:
         """Seal the file, and give a staged one its own name."""
@@ -155,7 +155,6 @@ class Input(ABC):
         return stream
 
     def open_random(self) -> RandomAccess:
-        """`open`, for `read_at` only."""
         return self.open()
 
     @abstractmethod
@@ -173,8 +172,7 @@ class Input(ABC):
         return self.is_remote or self.size() is not None
 
     def read_sidecar(self, base_name: str) -> bytes | None:
-        """The contents of the file of that name beside this one, if there is one."""
-        return None
+        return self.sibling(base_name).contents() if isinstance(self, Location) else None
 
     @property
     def base_name(self) -> str:
@@ -214,8 +212,12 @@ class Location(Input):
         """The relative paths of all the files in this folder and its subfolders."""
 
     @abstractmethod
+    def contents(self) -> bytes | None:
+        """Those of a small file, such as a manifest, if it is there."""
+
+    @abstractmethod
     def remove(self) -> None:
-        """Raises OSError if that is refused. Not every store minds a file that is not there."""
+        """Raises OSError if that is refused, but not if nothing is there."""
 
     @abstractmethod
     def move_to(self, target: Location) -> None:

@@ -71,9 +71,6 @@ class FileObject(Input):
         self._was_opened = True
         return _BorrowedFile(self._file, self.name, self._origin, offset, self._readers)
 
-    def open_random(self) -> RandomAccess:
-        return _BorrowedFile(self._file, self.name, self._origin or 0, 0, [])
-
     def can_reread(self) -> bool:
         return self._origin is not None
 
@@ -231,6 +228,3 @@ class ObjectSink(Sink):
     def flush(self) -> None:
         if hasattr(self._file, "flush"):
             self._file.flush()
-
-    def seal(self) -> None:
-        self.flush()

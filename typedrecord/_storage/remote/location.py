@@ -219,24 +219,24 @@ class RemoteLocation(Location):
                 return b"".join(self.pinned().chunks(0))
         return b"".join(self.pinned().chunks(0))
 
-    def read_sidecar(self, base_name: str) -> bytes | None:
+    def contents(self) -> bytes | None:
         """A store may refuse an absent file, so a refusal is an error only for one that shows."""
-        file = (folder := self.parent()).child(base_name)
         try:
-            return file.read_bytes()
+            return self.read_bytes()
         except (FileNotFoundError, IsADirectoryError):
             return None
         except OSError as error:
             if not errors.is_refusal(error):
                 raise
+        name = self.base_name
         for by_listing in (True, False):
             try:
-                is_there = base_name in folder.listing(base_name) if by_listing else file.is_file()
+                is_there = name in self.parent().listing(name) if by_listing else self.is_file()
             except OSError as error:
                 if not errors.is_refusal(error):
                     raise
             else:  # It may have appeared since the refusal. If not, this raises the store's answer.
-                return file.read_bytes() if is_there else None
+                return self.read_bytes() if is_there else None
         return None
 
     # Writing
@@ -270,7 +270,8 @@ class RemoteLocation(Location):
         return sink
 
     def remove(self) -> None:
-        self.ask_patiently(self._delete)
+        with suppress(FileNotFoundError):
+            self.ask_patiently(self._delete)
 
     def move_to(self, target: Location) -> None:
         assert isinstance(target, RemoteLocation)

@@ -149,12 +149,12 @@ class WebAddress(Url):
                 yield chunk[to_skip:]
             to_skip = max(to_skip - len(chunk), 0)
 
-    def read_sidecar(self, base_name: str) -> bytes | None:
+    def contents(self) -> bytes | None:
         given = WebAddress(self._url, self._client)
         is_found_in_folder = given.is_glob or self._parts[1].startswith(f"{given._parts[1]}/")
         if self._parts[2] and not is_found_in_folder:  # A signed address grants one file only.
             return None
-        return super().read_sidecar(base_name)
+        return super().contents()
 
     def read_bytes(self) -> bytes:
         return b"".join(self.pinned(Status()).chunks(0))  # Whichever version answers first.
