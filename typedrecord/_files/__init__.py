@@ -1,5 +1,7 @@
 """Reader, Writer and Dataset: records through files, in order or by number."""
 
+import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -9,3 +11,16 @@ if TYPE_CHECKING:
     T = typing_extensions.TypeVar("T", default=Any)
 else:
     T = TypeVar("T")
+
+
+def takes_options_of(target: Callable[..., object]) -> Callable[[T], T]:
+    """For a function that passes its ``**options`` to `target`, so that `help` lists them."""
+
+    def sign(function: Any) -> Any:
+        *own, _ = inspect.signature(function).parameters.values()
+        theirs = inspect.signature(target).parameters.values()
+        options = [each for each in theirs if each.kind is each.KEYWORD_ONLY]
+        function.__signature__ = inspect.Signature([*own, *options])
+        return function
+
+    return sign

@@ -195,7 +195,7 @@ def output_opener(
     destination: Destination,
     *,
     compression: str | None = "auto",
-    level: int | None = None,
+    compression_level: int | None = None,
     mode: Mode = "replace",
     fsync: bool = True,
     max_record_bytes: int = MAX_RECORD_BYTES,
@@ -204,7 +204,7 @@ def output_opener(
     """Check a `Writer`'s options now, and leave the I/O to the function returned."""
     if mode not in get_args(Mode):
         raise ValueError(f"mode is {mode!r}; it can be 'replace', 'live' or 'append'")
-    check_level(level)
+    check_level(compression_level)
     name, in_place = destination_name(destination), mode != "replace"
     is_object = is_file_object(destination, "write")
     # A file object's name says nothing: it may be compressing already, as gzip.open's does.
@@ -213,7 +213,7 @@ def output_opener(
         _refuse_to_append(name, chosen)
     if is_object:
         sink = ObjectSink(cast(BinaryWriter, destination))
-        return partial(FileOutput, sink, name, chosen, level, keeps_partial=in_place)
+        return partial(FileOutput, sink, name, chosen, compression_level, keeps_partial=in_place)
 
     def open_file() -> FileOutput:
         file = location_of(cast(PathLike, destination), storage_options)
@@ -223,7 +223,7 @@ def output_opener(
             sink = file.open_in_place(append=mode == "append", fsync=fsync)
         else:
             sink = file.open_staged(fsync=fsync)
-        output = FileOutput(sink, file.name, chosen, level, keeps_partial=in_place)
+        output = FileOutput(sink, file.name, chosen, compression_level, keeps_partial=in_place)
         output.records = records
         return output
 
@@ -293,22 +293,15 @@ class GuardedOutput:
             output.flush()
 
     def close(self) -> None:
-        with self.lock:
-            if self.is_open:
-                self._end(self.output.commit)
-            elif self._failure is not None:
-                error, self._failure = self.not_open(), None
-                raise error
+        self._end(self.output.commit)
 
     def interrupt(self) -> None:
         """End because the caller's code failed, without hiding that failure behind another."""
-        with self.lock:
-            try:
-                if self.is_open:
-                    self._end(self.output.interrupt)
-            except Exception as error:
-                _log.warning("%s: %s", printable(self.output.name), describe(error))
-            self._failure = None
+        self._failure = None
+        try:
+            self._end(self.output.interrupt)
+        except Exception as error:
+            _log.warning("%s: %s", printable(self.output.name), describe(error))
 
     def __enter__(self) -> Self:
         return self
@@ -317,12 +310,15 @@ class GuardedOutput:
         self.close() if kind is None else self.interrupt()
 
     def _end(self, step: Callable[[], None]) -> None:
-        try:
-            with self.storing():
-                step()
-        finally:
-            self.is_open, self._failure = False, None
-            self._finalizer.detach()
+        """It raises an earlier failure, but only once."""
+        with self.lock:
+            try:
+                if self.is_open or self._failure is not None:
+                    with self.storing():
+                        step()
+            finally:
+                self.is_open, self._failure = False, None
+                self._finalizer.detach()
 
     def fail(self, error: BaseException) -> None:
         self.is_open, self._failure = False, error

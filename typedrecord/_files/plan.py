@@ -11,7 +11,7 @@ from typedrecord._files.scan import Events, ScanOptions
 from typedrecord._files.spans import Place, Span, part_of, scan_spans, share_of
 from typedrecord._sets.schemas import SchemaCheck
 from typedrecord._sets.shards import Shard, Sources, map_shards, pin, replacements
-from typedrecord._wire.frames.scanner import Damage, FrameRun
+from typedrecord._wire.frames.scanner import Damage
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,7 @@ class Plan:
         return reported(self.events(), report)
 
     def count(self) -> int:
-        """How many records there are, by the cheapest means; payloads are mostly left unread.
-
-        Raises CorruptRecordError for the faults that it does meet, unless `options.recover`.
-        """
-        if self.options.recover:
-            return sum(len(event) for event in self.events() if isinstance(event, FrameRun))
+        """By the cheapest means. Raises CorruptRecordError for the faults that those meet."""
         for fault in self.sources.faults:
             raise copy.copy(fault)
         return sum(self.counts())

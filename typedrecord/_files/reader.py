@@ -12,7 +12,7 @@ from weakref import WeakSet
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.batcher import Batcher, SizingBatcher
 from typedrecord._errors import printable
-from typedrecord._files import T
+from typedrecord._files import T, takes_options_of
 from typedrecord._files.decoding import Divert, Groups, chained, groups_in, reported
 from typedrecord._files.fault_policy import FaultPolicy, OnCorrupt, OnInvalid, Report
 from typedrecord._files.partitions import partitioned_for
@@ -99,9 +99,11 @@ class SpanReader(Generic[T]):
         return html_fields(owner, model.schema.columns if model else ())
 
     def plan(self, source: Source) -> Plan:
-        """Look for the files, and so fix them for every pass."""
+        """Look for the files, and so fix them for every pass. Raises as `Reader` does."""
         check = SchemaCheck.of(self.codec, self._checks_schema)
         sources = partitioned_for(self.codec, resolve(source, self._storage_options))
+        if check is not None:
+            check.run(sources)
         return Plan(sources, self.options, self._shard, check, self._progress)
 
     def groups(
@@ -118,12 +120,11 @@ class SpanReader(Generic[T]):
 
     def find(self, source: Source) -> list[Shard]:
         """The shards, once their sets have been held to their manifests' lists and schemas."""
-        plan = self.plan(source)
-        plan.check_schema()
-        for fault in plan.sources.faults:
+        sources = self.plan(source).sources
+        for fault in sources.faults:
             self.faults.report(fault)
         # Each shard is pickled by itself, and its entry is all of the manifest that it needs.
-        return [replace(shard, manifest=None) for shard in plan.sources.shards]
+        return [replace(shard, manifest=None) for shard in sources.shards]
 
     def split(self, shard: Shard, span_bytes: int) -> list[Span]:
         """Spans of about that size, which together hold each of the shard's records once."""
@@ -163,35 +164,9 @@ class BaseReader(Generic[T]):
 
     _take_source: Callable[..., None]
 
-    def __init__(
-        self,
-        source: Source,
-        schema: Any,
-        *,
-        compression: str | None = "auto",
-        check_integrity: bool = True,
-        check_schema: bool = True,
-        on_invalid: OnInvalid = "raise",
-        on_corrupt: OnCorrupt = "raise",
-        shard: tuple[int, int] | None = None,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-        threads: int = 1,
-        progress: bool = False,
-    ) -> None:
-        self._spans: SpanReader[T] = SpanReader(
-            schema,
-            compression=compression,
-            check_integrity=check_integrity,
-            check_schema=check_schema,
-            on_invalid=on_invalid,
-            on_corrupt=on_corrupt,
-            shard=shard,
-            max_record_bytes=max_record_bytes,
-            storage_options=storage_options,
-            threads=threads,
-            progress=progress,
-        )
+    @takes_options_of(SpanReader)
+    def __init__(self, source: Source, schema: Any, **options: Unpack[ReaderOptions]) -> None:
+        self._spans: SpanReader[T] = SpanReader(schema, **options)
         self._open_passes: WeakSet[Any] = WeakSet()
         self._samples: Any = None  # The pass that `read_sample` goes on with, or its error.
         self._take_source(source)
@@ -257,7 +232,6 @@ class Reader(BaseReader[T]):
 
     def _take_source(self, source: Source) -> None:
         self._plan = self._spans.plan(source)
-        self._plan.check_schema()
 
     def __repr__(self) -> str:
         model, (first, *others) = model_of(self._spans.codec), self._plan.sources.files

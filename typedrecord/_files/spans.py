@@ -72,9 +72,7 @@ class Span:
         """Its number of records by its metadata, with no look at the file."""
         if self._total == _END or self.offsets != _ALL:
             return None
-        return len(
-            range(self.records.start, min(self.records.stop, self._total), self.records.step)
-        )
+        return len(range(self._total)[self.records.start : self.records.stop : self.records.step])
 
     def listed_count(self) -> int | None:
         """Its number of records, if metadata or an index gives that without reading them."""
@@ -108,30 +106,24 @@ class Span:
         return self.shard.file.size() if is_whole and self.shard.location else None
 
     def scan(self, options: ScanOptions) -> Events:
-        """Its runs and faults. The first fault may be only that a writer has replaced the set."""
-        is_first_fault = True
-        with self.shard.blaming_replacement(), closing(self._of_one_version(options)) as events:
-            for event in events:
-                if isinstance(event, Damage) and is_first_fault:
-                    is_first_fault = False
-                    yield Damage(error) if (error := self.shard.replacement()) else event
-                else:
-                    yield event
+        """Its runs and faults. The first fault may be only that a writer has replaced the set.
 
-    def _of_one_version(self, options: ScanOptions) -> Events:
-        """The file is compared once it is open, and again when it has been read.
-
-        A digest shows a new set only after a shard's records, and only a store pins a version.
+        The file is compared once it is open, and again when it has been read, since a digest shows
+        a new set only after a shard's records, and only a store pins a version.
         """
-        with closing(self._scan(options)) as events:
+        shard, is_sound = self.shard, True
+        with shard.blaming_replacement(), closing(self._scan(options)) as events:
             first = list(islice(events, 1))
-            error = None if self.shard.file.is_remote else self.shard.replacement()
-            if not (change := Damage(error) if error else self._change()):
-                yield from chain(first, events)
-        if change := change or self._change():
-            yield change
+            error = (None if shard.file.is_remote else shard.replacement()) or self._change()
+            for event in () if error else chain(first, events):
+                if is_sound and isinstance(event, Damage):
+                    is_sound = False
+                    event = Damage(cause) if (cause := shard.replacement()) else event
+                yield event
+            if error := error or self._change():
+                yield Damage((shard.replacement() if is_sound else None) or error)
 
-    def _change(self) -> Damage | None:
+    def _change(self) -> CorruptRecordError | None:
         file = self.shard.file
         if self.version is None or not (now := file.status()).differs_from(self.version):
             return None
@@ -139,7 +131,7 @@ class Span:
             "the file has changed since it was divided among readers, so their shares may overlap "
             "or leave a gap: wait for its writer, and read it again"
         )
-        return Damage(type(file_changed(file.name, self.version, now))(cause, path=file.name))
+        return type(file_changed(file.name, self.version, now))(cause, path=file.name)
 
     def _scan(self, options: ScanOptions) -> Events:
         """Scan from a frame at or before the span, and stop once past it.

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypedDict, Unpack, overload
 from typedrecord._batches.inputs import Columns
 from typedrecord._batches.writing import BatchEncoder, batch_encoder
 from typedrecord._errors import EncodeError, locate
-from typedrecord._files import T
+from typedrecord._files import T, takes_options_of
 from typedrecord._files.outputs import Destination, GuardedOutput, Mode, RecordOutput, output_opener
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, positive
@@ -182,26 +182,7 @@ class Writer(BaseWriter[T]):
     def __init__(
         self, destination: Destination, schema: WriterSchema[T], **options: Unpack[WriterOptions]
     ) -> None: ...
-    def __init__(
-        self,
-        destination: Destination,
-        schema: Any,
-        *,
-        compression: str | None = "auto",
-        compression_level: int | None = None,
-        mode: Mode = "replace",
-        fsync: bool = True,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        packer: Packer[T] = Packer(schema, max_record_bytes)
-        open_output = output_opener(
-            destination,
-            compression=compression,
-            level=compression_level,
-            mode=mode,
-            fsync=fsync,
-            max_record_bytes=packer.max_record_bytes,
-            storage_options=storage_options,
-        )
-        super().__init__(packer, open_output())
+    @takes_options_of(output_opener)
+    def __init__(self, destination: Destination, schema: Any, **options: Any) -> None:
+        packer: Packer[T] = Packer(schema, options.get("max_record_bytes", MAX_RECORD_BYTES))
+        super().__init__(packer, output_opener(destination, **options)())

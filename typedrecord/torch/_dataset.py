@@ -234,7 +234,6 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
         self._shard = None if shard is None else index_and_count("shard", shard)
         self._last_known_rank = (0, 1)
         plan = reader.plan(source)
-        plan.check_schema()
         if not all(each.location for each in plan.sources.shards):
             raise TypeError("workers cannot share an open file: give its path or URL")
         self._padding = None

@@ -14,10 +14,10 @@ import numpy as np
 
 from typedrecord._batches.batcher import Batcher
 from typedrecord._batches.tables import Table
+from typedrecord._files.dataset import RecordTable
 from typedrecord._files.decoding import chained
 from typedrecord._files.plan import Plan
 from typedrecord._files.reader import SpanReader
-from typedrecord._files.record_table import RecordTable
 from typedrecord._files.scan import Events
 from typedrecord._files.spans import Place, Span, part_of, share_of
 from typedrecord._sets.shards import Shard, map_shards
@@ -226,7 +226,6 @@ class Epochs:
             yield from table.pick(order.at(places))
             # The first batch comes at once. Later ones share the cost of a fetch.
             read, size = read + size, min(4 * size, most)
-        # Not in a `finally`: this waits for reads, and the garbage collector may run inside one.
         table.pool.close()
 
     def _deal(self, mark: Bookmark) -> Deal:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from typedrecord._errors import CorruptRecordError, TruncatedFileError
-from typedrecord._files.record_table import Positions
+from typedrecord._files.dataset import Positions
 from typedrecord._files.scan import Events, ScanOptions, mixed_run
 from typedrecord._files.spans import Span, scan_spans
 from typedrecord._wire.frames.scanner import Damage, FrameRun

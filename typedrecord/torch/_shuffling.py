@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedrecord._batches.tables import Table
-from typedrecord._files.record_table import Positions
+from typedrecord._files.dataset import Positions
 from typedrecord._files.spans import Place
 
 _ROUNDS = 8
