@@ -64,11 +64,11 @@ def test_a_file_that_goes_between_two_looks_is_blamed_on_its_replaced_set(
     def replacing(file):
         monkeypatch.undo()
         write_set(3)
-        return file.open_random()
+        return file.open()
 
     write_set(2)
     for manifest in tmp_path.glob("*.json"):
         manifest.unlink()  # So that counting must open the files.
-    monkeypatch.setattr(LocalPath, "open_random", replacing)
+    monkeypatch.setattr(LocalPath, "open", replacing)
     with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
         work(SpanReader(Row), tmp_path)

@@ -269,7 +269,7 @@ def _open_while_held(file: Input) -> _ReadRanges:
     def read(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[list[bytes], _Version | None]:
         return opened.read_many(offsets, sizes), opened.version()
 
-    opened = file.open_random()
+    opened = file.open()
     weakref.finalize(read, opened.close)
     return read
 
@@ -313,7 +313,7 @@ class _IndexedFile:
         return False
 
     def _version_now(self) -> _Version | None:
-        with closing(self._file.open_random()) as opened:
+        with closing(self._file.open()) as opened:
             return opened.version()
 
 

@@ -52,7 +52,7 @@ _LINES_A_WRITE = 1 << 16
 def stored_compression(file: Input, size: int) -> Compression:
     if not size:
         return "none"
-    with closing(file.open_random()) as opened:
+    with closing(file.open()) as opened:
         return detect(opened.read_at(0, HEADER_BYTES))
 
 
@@ -62,7 +62,7 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
     if file.is_remote:  # A request costs megabytes, so only a record that fills a block is jumped.
         block_bytes = large_bytes = _REMOTE_BLOCK_BYTES
     offset = 0
-    with closing(file.open_random()) as opened:
+    with closing(file.open()) as opened:
         block = opened.read_at(0, file.seek_bytes) if size else b""
         while (length := declared_length(block)) is not None:
             end = offset + length + OVERHEAD_BYTES
@@ -151,8 +151,9 @@ def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds,
         digest = None
     elif (compression := stored_compression(file, size)) != "none":
         raise CompressedFileError(
-            f"random access needs an uncompressed file, and this one is {compression}-compressed: "
-            "decompress it, or go through it in order with a Reader",
+            f"random access needs uncompressed files, and this one is {compression}-compressed: "
+            "decompress it, or go through it in order with a Reader or, in PyTorch, with "
+            "shuffle_buffer and interleave",
             path=file.name,
         )
     else:
@@ -240,7 +241,7 @@ def _spot_check(file: Input, bounds: Bounds) -> list[int]:
     spread = np.linspace(len(lengths) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(int)
     # A line that joins two records or splits one is likely to be the largest or the smallest.
     records = sorted({*spread.tolist(), int(lengths.argmax()), int(lengths.argmin())})
-    with closing(file.open_random()) as opened:
+    with closing(file.open()) as opened:
         headers = opened.read_many(bounds[records].tolist(), [HEADER_BYTES] * len(records))
     declared = zip(records, map(declared_length, headers), strict=True)
     return [record for record, length in declared if length != lengths[record]]

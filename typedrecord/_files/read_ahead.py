@@ -8,22 +8,47 @@ import atexit
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from queue import SimpleQueue
+from typing import Any
 
 from typedrecord._batches.batcher import Batcher
 from typedrecord._files.scan import Events
-from typedrecord._records.compressed import RecordPreparer
+from typedrecord._records.codec import Codec
+from typedrecord._records.model import ModelCodec
 from typedrecord._sets.shards import Shard
 from typedrecord._wire.frames.scanner import Damage, FrameRun
+from typedrecord._wire.payloads import Payloads
+
+
+@dataclass
+class _RecordPreparer:
+    """Decodes records, except for validation, which may run the user's code."""
+
+    codec: ModelCodec[Any]
+    records_a_task = 8  # Few, since decoded arrays can be far larger than their records.
+
+    def cut(self, payloads: Payloads) -> Iterator[slice]:
+        for start in range(0, len(payloads), self.records_a_task):
+            yield slice(start, start + self.records_a_task)
+
+    def prepare(self, payloads: Payloads) -> list[Any]:
+        """A function for each payload, which takes that payload and finishes its record."""
+        codec = self.codec
+        finishers: list[Any] = [codec.unpack] * len(payloads)
+        for row in range(len(payloads)):
+            with suppress(Exception):  # It is decoded again in its turn, and raises then.
+                finishers[row] = partial(codec.unpack_assembled, codec.assemble(payloads[row]))
+        return finishers
+
 
 # Does the part of decoding that any thread can. It will `cut` one run after another into pieces,
 # and `prepare` each piece. A thread takes pieces of one run until it has `records_a_task` records.
-_Preparer = Batcher | RecordPreparer | None
+_Preparer = Batcher | _RecordPreparer | None
 _Result = list[FrameRun | Damage | None]
 _Tasks = Generator[Callable[[], _Result], None, None]
 
@@ -31,9 +56,12 @@ _TASKS_A_THREAD = 2  # One at work and one finished, so that no thread waits for
 
 
 def read_ahead(
-    events: Events, shards: Iterable[Shard], preparer: _Preparer, threads: int
+    events: Events, shards: Iterable[Shard], decoder: Codec[Any] | Batcher, threads: int
 ) -> Events:
     """The events of a scan of `shards`, cut up and prepared. The scan must have `keeps_runs`."""
+    preparer: _Preparer = decoder if isinstance(decoder, Batcher) else None
+    if isinstance(decoder, ModelCodec) and decoder.is_compressed:  # Other decoding holds the GIL.
+        preparer = _RecordPreparer(decoder)
 
     def all_tasks() -> _Tasks:
         with closing(events):  # By whichever thread is reading.
@@ -42,7 +70,7 @@ def read_ahead(
 
     if not any(map(_is_stream, shards)):
         first = list(islice(events, 1))
-        if preparer and first and isinstance(run := first[0], FrameRun):
+        if isinstance(preparer, Batcher) and first and isinstance(run := first[0], FrameRun):
             preparer = preparer if preparer.repays_a_thread(run.payloads) else None
         # A file is read from start to end, so with nothing to prepare there is work for only one.
         yield from _Workers().results(all_tasks(), threads if preparer else 1)

@@ -23,7 +23,6 @@ from typedrecord._files.spans import Span, share_of, split
 from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
-from typedrecord._records.compressed import RecordPreparer
 from typedrecord._records.resolve import model_of, stream_codec
 from typedrecord._schema.display import html_fields
 from typedrecord._sets.resolving import resolve
@@ -152,11 +151,10 @@ class SpanReader(Generic[T]):
         report: Report | None = None,
         divert: Divert | None = None,
     ) -> Groups[Any]:
+        decoder, report = batcher or self.codec, report or self.faults.report
         if self._threads > 1:
-            preparer = batcher or RecordPreparer.of(self.codec)
-            events = read_ahead(events, shards, preparer, self._threads)
-        report = report or self.faults.report
-        return groups_in(reported(events, report), batcher or self.codec, report, divert)
+            events = read_ahead(events, shards, decoder, self._threads)
+        return groups_in(reported(events, report), decoder, report, divert)
 
 
 class BaseReader(Generic[T]):

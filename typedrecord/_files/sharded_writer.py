@@ -13,7 +13,7 @@ from typedrecord._files.shuffling import ShuffledOutput, key_stream
 from typedrecord._files.writer import BaseWriter, Packer, StoringOptions, WriterSchema
 from typedrecord._options import MAX_RECORD_BYTES, index_and_count, positive
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import stored_schema
+from typedrecord._records.resolve import model_of
 from typedrecord._sets.manifest import ShardEntry
 from typedrecord._sets.publishing import (
     PartLabel,
@@ -48,8 +48,7 @@ class ShardOptions:
 
 
 def manifest_schema(codec: Codec[Any]) -> dict[str, Any] | None:
-    schema = stored_schema(codec)
-    return None if schema is None else dict(json.loads(schema.to_json()))
+    return dict(json.loads(model.schema.to_json())) if (model := model_of(codec)) else None
 
 
 class PartOutput(RecordOutput):

@@ -16,7 +16,7 @@ from typedrecord._files.spans import Place
 from typedrecord._models.schema import Schema
 from typedrecord._options import index_and_count, positive
 from typedrecord._records.codec import Codec, UnpackFeatures
-from typedrecord._records.resolve import required_schema
+from typedrecord._records.resolve import required_model
 from typedrecord._sets.shards import Source
 from typedrecord.torch import _trainers
 from typedrecord.torch._epochs import Bookmark, Epochs, Ordering, digest_of
@@ -238,7 +238,7 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
             raise TypeError("workers cannot share an open file: give its path or URL")
         self._padding = None
         if batch_size is not None:
-            batched = required_schema(reader.codec, "batch_size")
+            batched = required_model(reader.codec, "batch_size").schema
             self._padding = Padding(batched, pad, length, reader.options.max_record_bytes)
         elif pad != 0 or length is not None:
             raise ValueError(
@@ -302,7 +302,8 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
         cls = type(self)
         if cls.__iter__ is not RecordDataset.__iter__ and cls.__len__ is RecordDataset.__len__:
             raise TypeError(f"{cls.__name__} has an __iter__ of its own, and no __len__")
-        mark, ordering = self._next_bookmark((0, 1)), self._ordering
+        ordering = self._ordering
+        mark = self._epochs.moved(self._progress.upcoming(), self._rank(), (0, 1))
         is_even = mark.ranks == 1 or ordering.even_batches or not ordering.shuffle_buffer
         _trainers.refuse_short_length(
             needs_one_worker=not ordering.global_shuffle,  # See `_follow_loader`.
@@ -317,10 +318,10 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
         info = get_worker_info()
         worker = (0, 1) if info is None else (info.id, info.num_workers)
         # StatefulDataLoader may resume a finished pass only to drop it, so that one is not counted.
-        counts_pass = worker[0] == 0 and not self._progress.is_loaded_in_worker
-        is_new = not self._progress.upcoming().workers
-        mark = self._next_bookmark(worker)
-        if is_new and self._ordering.shuffle_buffer and self._ordering.seed is None:
+        counts_pass = worker[0] == 0 and self._progress.loaded_in_worker is None
+        upcoming = self._progress.upcoming()
+        mark = self._epochs.moved(upcoming, self._rank(), worker)
+        if not upcoming.workers and self._ordering.shuffle_buffer and self._ordering.seed is None:
             if not hasattr(self, "_states"):
                 _trainers.refuse_replay()
             mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
@@ -363,12 +364,6 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
         # A spawned worker has neither the process group nor this process's callers.
         self._check_ranks()
         return vars(self) | {"_last_known_rank": self._rank()}
-
-    def _next_bookmark(self, worker: Place) -> Bookmark:
-        mark = self._progress.upcoming()
-        if mark.workers:
-            return self._epochs.moved(mark, self._rank(), worker)
-        return mark.at(self._rank(), worker)
 
     def _rank(self) -> Place:
         return (

@@ -21,7 +21,6 @@ from typedrecord._files.reader import SpanReader
 from typedrecord._files.scan import Events
 from typedrecord._files.spans import Place, Span, part_of, share_of
 from typedrecord._sets.shards import Shard, map_shards
-from typedrecord._wire.frames.compression import CompressedFileError
 from typedrecord.torch._interleaving import unread_records
 from typedrecord.torch._shuffling import Deal, Permutation, RecordBuffer, TableBuffer
 
@@ -100,16 +99,9 @@ class Epochs:
     def __init__(self, reader: SpanReader[Any], plan: Plan, ordering: Ordering) -> None:
         self.reader, self.ordering = reader, ordering
         self._plan = plan = plan.pinned()  # So that no worker asks again.
-        try:
-            is_global = ordering.global_shuffle
-            self._table = RecordTable(reader, plan, _MAX_OPEN_FILES) if is_global else None
-        except CompressedFileError as error:
-            raise CompressedFileError(
-                "global_shuffle needs uncompressed files, and this one is compressed: "
-                "decompress it, or shuffle with shuffle_buffer and interleave",
-                path=error.path,
-            ) from None
-        self._counts = plan.counts() if ordering.even_batches and self._table is None else None
+        is_global = ordering.global_shuffle
+        self._table = RecordTable(reader, plan, _MAX_OPEN_FILES) if is_global else None
+        self._counts = plan.counts() if ordering.even_batches and not is_global else None
 
     @cached_property
     def identities(self) -> list[tuple[Any, ...]]:
@@ -137,7 +129,9 @@ class Epochs:
             )
 
     def moved(self, mark: Bookmark, rank: Place, worker: Place) -> Bookmark:
-        """A saved bookmark for this rank and worker. Raises ValueError if it cannot serve them."""
+        """The bookmark for this rank and worker. Raises ValueError if it cannot serve them."""
+        if not mark.workers:
+            return mark.at(rank, worker)
         if self._table is not None and mark.start + mark.read > len(self._table):
             raise ValueError(f"the state lies beyond the epoch's {len(self._table):,} records")
         if mark.places == (rank, worker):
@@ -287,7 +281,7 @@ def _identity(shard: Shard) -> tuple[Any, ...]:
         return file.base_name, size, shard.entry.digest
     if not size:
         return (file.base_name,)
-    with closing(file.open_random()) as opened:
+    with closing(file.open()) as opened:
         tail = opened.read_at(max(size - _TAIL_BYTES, 0), min(size, _TAIL_BYTES))
     return file.base_name, size, bytes(tail).hex()
 

@@ -83,7 +83,7 @@ class Progress:
         self.latest: Bookmark | None = None
         """Of the pass that this process is in."""
         self._shared = _SharedIntegers(_LOADED.stop)
-        self._loaded_in_worker: Bookmark | None = None
+        self.loaded_in_worker: Bookmark | None = None
         self._is_users_epoch = False
 
     def set_epoch(self, epoch: int, start: int, *, order_matters: bool) -> None:
@@ -118,7 +118,7 @@ class Progress:
     def load(self, mark: Bookmark) -> None:
         self.latest = None
         if get_worker_info() is not None:
-            self._loaded_in_worker = mark
+            self.loaded_in_worker = mark
         else:
             self._shared.take_own_row()
             self._shared[_LOADED], self._shared[_IS_LOADED] = astuple(mark), True
@@ -126,15 +126,15 @@ class Progress:
 
     def upcoming(self) -> Bookmark:
         """Where a pass would start now."""
-        if self._loaded_in_worker is not None:
-            return self._loaded_in_worker
+        if self.loaded_in_worker is not None:
+            return self.loaded_in_worker
         if self._shared[_IS_LOADED]:
             return Bookmark(*self._shared[_LOADED])
         return Bookmark(self._shared[_EPOCH], self._shared[_START])
 
     def begin(self, mark: Bookmark) -> None:
         """A loaded state serves one pass. Several workers leave it, since each must see it."""
-        self.latest, self._loaded_in_worker = mark, None
+        self.latest, self.loaded_in_worker = mark, None
         if mark.workers == 1 and self._shared[_IS_LOADED]:
             self._shared.take_own_row()
             self._shared[_IS_LOADED] = not self._shared.has_own_row
@@ -167,10 +167,6 @@ class Progress:
     @property
     def has_finished_a_pass(self) -> bool:
         return bool(self._shared[_IS_FINISHED])
-
-    @property
-    def is_loaded_in_worker(self) -> bool:
-        return self._loaded_in_worker is not None
 
     def current(self) -> Bookmark:
         """Raises RuntimeError in the main process if workers did the reading."""
