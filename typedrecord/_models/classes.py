@@ -12,7 +12,7 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Final, get_args, get_origin
+from typing import Annotated, Any, Final, NotRequired, Required, get_args, get_origin
 
 import pydantic
 import typing_extensions
@@ -22,7 +22,7 @@ from pydantic.fields import FieldInfo
 from typedrecord._errors import SchemaError, printable
 from typedrecord._faults import Fault, unexpected
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import Unwrapped, annotated, substituted, unwrap, unwrap_field
+from typedrecord._types.annotations import Unwrapped, substituted, unwrap, unwrap_field
 from typedrecord._types.markers import Key
 
 Config = Mapping[str, Any]
@@ -268,16 +268,16 @@ class Dataclass(RecordClass):
 class TypedDict(RecordClass):
     @functools.cached_property
     def fields(self) -> dict[str, FieldInfo]:
-        fields, omittable = {}, set()
-        for name, hint in self.hints().items():
-            hint, qualifiers = _unqualified(hint)
-            fields[name] = FieldInfo.from_annotation(hint)
-            # With postponed annotations, the class itself does not know of its qualifiers.
-            optional = name in self.cls.__optional_keys__ and "Required" not in qualifiers
-            if optional or "NotRequired" in qualifiers:
-                omittable.add(name)
-        self.omittable = frozenset(omittable)
-        return fields
+        hints = self.hints()
+        self.omittable = frozenset(name for name in hints if self._may_lack(name, hints[name]))
+        return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+
+    def _may_lack(self, name: str, hint: Any) -> bool:
+        # With postponed annotations, the class itself does not know of its qualifiers.
+        while (qualifier := get_origin(hint)) in (Annotated, typing_extensions.ReadOnly):
+            hint = get_args(hint)[0]
+        is_optional = name in self.cls.__optional_keys__ and qualifier is not Required
+        return is_optional or qualifier is NotRequired
 
     def takes(self, value: Any) -> bool:
         return isinstance(value, dict)
@@ -289,18 +289,6 @@ class TypedDict(RecordClass):
 
     def extras_of(self, value: Any) -> Mapping[str, Any]:
         return {name: item for name, item in value.items() if name not in self.fields}
-
-
-def _unqualified(hint: Any) -> tuple[Any, set[str]]:
-    """A TypedDict's annotation without `Required` and the like, and the names of those."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    name = getattr(origin, "_name", None)
-    if origin is not Annotated and name not in ("Required", "NotRequired", "ReadOnly"):
-        return hint, set()
-    inner, found = _unqualified(arguments[0])
-    if origin is Annotated:
-        return annotated(inner, arguments[1:]), found
-    return inner, found | {str(name)}
 
 
 class NamedTuple(RecordClass):
@@ -374,26 +362,20 @@ def types_within(
             yield from types_within(inner, entered, seen)
 
 
-def adapter_for(annotation: Any, config: Config) -> TypeAdapter[Any]:
+def adapter_for(annotation: Any, config: Config, may_hook: bool = True) -> TypeAdapter[Any]:
     """Raises PydanticUserError if pydantic does not know the type."""
-    try:
-        return _adapter(annotation, config)
-    except pydantic.PydanticUserError as error:
-        if error.code != "typed-dict-version":
-            raise
-    _hook_typed_dicts(annotation)
-    return _adapter(annotation, config)
-
-
-def _adapter(annotation: Any, config: Config) -> TypeAdapter[Any]:
     options: Any = {name: value for name, value in config.items() if name != "defer_build"}
     try:
-        return TypeAdapter(annotation, config=options or None)
+        adapter = TypeAdapter(annotation, config=options or None)
     except pydantic.PydanticUserError as error:
-        if error.code != "type-adapter-config-unused":  # A class has options of its own.
+        if error.code == "type-adapter-config-unused":  # A class has options of its own.
+            adapter = adapter_for(annotation, {})
+            adapter.rebuild(raise_errors=False, _types_namespace={})  # It may have `defer_build`.
+        elif error.code == "typed-dict-version" and may_hook:
+            _hook_typed_dicts(annotation)
+            adapter = adapter_for(annotation, config, may_hook=False)
+        else:
             raise
-    adapter = TypeAdapter(annotation)
-    adapter.rebuild(raise_errors=False, _types_namespace={})  # The class may have `defer_build`.
     return adapter
 
 

@@ -1,10 +1,10 @@
 """Python names for fields and classes, from any text at all."""
 
-import itertools
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -20,9 +20,19 @@ def is_identifier(text: str) -> bool:
     return text.isidentifier() and is_normal and not keyword.iskeyword(text)
 
 
-def field_names(texts: Sequence[str]) -> list[str]:
+def _is_field_name(text: str) -> bool:
+    is_ours = text not in _RESERVED and not text.startswith(("_", *_PROTECTED_PREFIXES))
+    return is_identifier(text) and is_ours
+
+
+def is_storable_name(text: str) -> bool:
+    """Whether a field can keep its name in a schema, since a pydantic model allows it."""
+    return (text.isidentifier() or text.isdecimal()) and text[0] != "_" and text != "model_config"
+
+
+def field_names(texts: Sequence[str], is_kept: Callable[[str], bool] = _is_field_name) -> list[str]:
     """Return a distinct, legal field name for each text. One that is legal already is kept."""
-    unclaimed, names = set(filter(_is_field_name, texts)), []
+    unclaimed, names = set(filter(is_kept, texts)), []
     taken = Namespace(unclaimed)
     for text in texts:
         names.append(text if text in unclaimed else taken.claim(_field_name(text)))
@@ -30,17 +40,7 @@ def field_names(texts: Sequence[str]) -> list[str]:
     return names
 
 
-def storable_names(texts: Sequence[str]) -> list[str]:
-    """Return a schema's names for a class's fields: their own, if a pydantic model allows them."""
-    own = [
-        (text.isidentifier() or text.isdecimal()) and text[0] != "_" and text != "model_config"
-        for text in texts
-    ]
-    taken = Namespace(itertools.compress(texts, own))
-    return [
-        text if is_own else taken.claim(_field_name(text))
-        for text, is_own in zip(texts, own, strict=True)
-    ]
+storable_names = partial(field_names, is_kept=is_storable_name)
 
 
 def class_name(text: str) -> str:
@@ -71,11 +71,6 @@ class Namespace:
             self._next_number[name] += 1
         self._next_number[free] = 2
         return free
-
-
-def _is_field_name(text: str) -> bool:
-    is_ours = text not in _RESERVED and not text.startswith(("_", *_PROTECTED_PREFIXES))
-    return is_identifier(text) and is_ours
 
 
 def _field_name(text: str) -> str:
