@@ -26,22 +26,18 @@ Location = Sequence[str | int]
 class Binding:
     node: nodes.Node
     lower: Convert
+    lift: Convert = staticmethod(lambda plain: plain)
     parts: Sequence["Binding"] = ()  # The bindings directly inside it.
     hides_input = False  # Whether it is JSON that may hold a class with hide_input_in_errors.
     lifts = True  # False where `lift` changes nothing, so that callers can skip it.
     as_is = False  # True if an object of exactly the declared type can go to the wire unchanged.
     needs_lax = False  # True if strict mode would refuse what `lift` gives.
     reads_back = True  # False if `lower` need not check that the value would come back.
-
-    def lift(self, plain: Any) -> Any:
-        return plain
+    # Each plain value's object, if there are only a few, all of one type. The kernel looks them up.
+    held_options: Mapping[Any, Any] = {}
 
     def options_as_held(self) -> Mapping[Any, Any]:
-        """Map each plain value to its object, if the field has only a few, all of one type.
-
-        The kernel then converts them by looking them up.
-        """
-        return {}
+        return self.held_options
 
     def trace(self, location: Location) -> Path:
         """Translate the location in one of pydantic's errors into a path of fields and indices."""
@@ -62,6 +58,9 @@ class Composite(Binding):
     def lift(self, plain: Any, found: Collector | None = None) -> Any:
         raise NotImplementedError
 
+    def trace(self, location: Location) -> Path:
+        return self.parts[0].trace(location)  # For what only wraps a value, and adds no step.
+
 
 def bindings_in(binding: Binding) -> Iterator[Binding]:
     yield binding
@@ -77,18 +76,11 @@ class ScalarBinding(Binding):
     def __init__(
         self, node: nodes.Scalar, load: Convert | None = None, store: Convert | None = None
     ) -> None:
-        self.node, self.load, self.lower = node, load, store or node.stored_as.store
+        element = node.stored_as
+        self.node, self.lower, self.lift = node, store or element.store, load or self.lift
         self.lifts = load is not None
-        self.as_is = node.stored_as.as_is and store is None
-
-    def lift(self, plain: Any) -> Any:
-        return self.load(plain) if self.load else plain
-
-    def options_as_held(self) -> Mapping[Any, Any]:
-        return {False: False, True: True} if self.node.stored_as.python_type is bool else {}
-
-
-RoundingBinding = ScalarBinding
+        self.as_is = element.as_is and store is None
+        self.held_options = {False: False, True: True} if element.python_type is bool else {}
 
 
 def store_rounded(value: Any) -> float:
@@ -113,6 +105,8 @@ class ChoiceBinding(Binding):
     def __init__(self, node: nodes.Scalar, options: Mapping[Any, Any], holds_values: bool) -> None:
         self.node, self.options, self._holds_values = node, options, holds_values
         self._store = node.stored_as.store
+        if len(set(map(type, options.values()))) == 1 and not holds_values:
+            self.held_options = options
 
     def lower(self, value: Any) -> Any:
         return store_member(self._store, self.lift, self._holds_values, value)
@@ -123,10 +117,6 @@ class ChoiceBinding(Binding):
             cause = f"{brief(plain)} is not one of {brief(list(self.options))}"
             raise Fault(cause, rule="enum" if is_enum else "literal_error", input=plain)
         return self.options[plain]
-
-    def options_as_held(self) -> Mapping[Any, Any]:
-        is_one_type = len(set(map(type, self.options.values()))) == 1
-        return self.options if is_one_type and not self._holds_values else {}
 
 
 class NamesBinding(ChoiceBinding):
@@ -207,7 +197,8 @@ class CollectionBinding(Composite):
     node: nodes.Many | nodes.Fixed
 
     def __init__(self, node: nodes.Many | nodes.Fixed, container: type, item: Binding) -> None:
-        self.node, self.container, self.item, self.parts = node, container, item, [item]
+        self.node, self.container, self.item = node, container, item
+        self.parts = [item]
         self.lifts = container is not list or item.lifts
         self.as_is = container is list and item.as_is
         self.needs_lax = container is deque
@@ -241,7 +232,8 @@ class DictBinding(Composite):
     node: nodes.Many
 
     def __init__(self, node: nodes.Many, keys: Binding, values: Binding, declared: type) -> None:
-        self.node, self.keys, self.values, self.parts = node, keys, values, [keys, values]
+        self.node, self.keys, self.values = node, keys, values
+        self.parts = [keys, values]
         self.has_factory = declared is defaultdict
         self.needs_lax = declared.__module__ == "collections"
 
@@ -269,7 +261,7 @@ class DictBinding(Composite):
         return [Entry(location[0]), *self.values.trace(location[1:])] if location else []
 
 
-def _each(convert: Convert, values: Any, found: Collector | None, keys: Any = None) -> Any:
+def _each(convert: Convert, values: Any, found: Collector | None, keys: Any = None) -> list[Any]:
     """Convert the items of a list, or the values that a dict has under these `keys`."""
     if found:
         return [found.attempt(convert, one, _step(at, keys)) for at, one in enumerate(values)]
@@ -294,7 +286,8 @@ class MaybeBinding(Composite):
     node: nodes.Maybe
 
     def __init__(self, item: Binding, absent: object = None) -> None:
-        self.node, self.item, self.absent, self.parts = nodes.Maybe(item.node), item, absent, [item]
+        self.node, self.item, self.absent = nodes.Maybe(item.node), item, absent
+        self.parts = [item]
         self.lifts = item.lifts or absent is not None
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
@@ -306,6 +299,3 @@ class MaybeBinding(Composite):
         if plain is None:
             return self.absent
         return found.attempt(self.item.lift, plain) if found else self.item.lift(plain)
-
-    def trace(self, location: Location) -> Path:
-        return self.item.trace(location)

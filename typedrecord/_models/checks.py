@@ -308,10 +308,10 @@ class ModelChecks:
                 found = []
             case b.ScalarBinding(), _ if _is_scalar(binding.node, core, config):
                 found = []
-            case _ if has_limits or (
-                isinstance(binding, structs.StructBinding) and binding.is_built
-            ):
-                pass  # No other type has limits, and an instance's class need not be the node's.
+            case _ if has_limits:
+                pass  # No other type has limits.
+            case structs.StructBinding(is_built=True), _:
+                pass  # An instance's class need not be the node's.
             case b.MaybeBinding(), "nullable":
                 found = [core["schema"]]
             case structs.StructBinding(), "tuple":

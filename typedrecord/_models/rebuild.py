@@ -19,7 +19,6 @@ from typedrecord._models.custom import KEEPS_NAN
 from typedrecord._models.walk import bind_model
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
-from typedrecord._schema.plain import thaw
 from typedrecord._types import markers
 from typedrecord._types.aliases import Array
 from typedrecord._types.annotations import annotated
@@ -97,7 +96,7 @@ def _default(field: nodes.Field, parse_json: bool) -> Any:
         return pydantic.Field(default_factory=functools.partial(_unknown, field.name))
     if field.default is None:
         return pydantic.Field()
-    return pydantic.Field(default=value_for(field.type, thaw(field.default), parse_json))
+    return pydantic.Field(default=value_for(field.type, nodes.thaw(field.default), parse_json))
 
 
 def _unknown(name: str) -> None:

@@ -17,7 +17,6 @@ from typedrecord._models.constraints import declared_in, holder_of
 from typedrecord._models.names import Namespace, class_name, field_names
 from typedrecord._models.rebuild import annotation_for, config_of, value_for
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import thaw
 from typedrecord._types import aliases, markers
 from typedrecord._types.aliases import Sized
 from typedrecord._types.annotations import Unwrapped, dtype_of, is_array, unwrap
@@ -124,7 +123,7 @@ class _Module:
         elif field.default is not None:
             # A Float32 is spelled as its author would have typed it: 0.1, not 0.10000000149. An
             # optional one does not round its default, so there every digit is needed.
-            plain = thaw(field.default)
+            plain = nodes.thaw(field.default)
             is_rounded = isinstance(field.type, nodes.Scalar) and field.type.stored_as.exact
             plain = shortest_float32(plain) if is_rounded else plain
             default = self._value(value_for(field.type, plain))

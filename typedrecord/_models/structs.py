@@ -15,13 +15,12 @@ from typedrecord._faults import HIDDEN, HOLE, Fault, Path, as_fault, brief, unex
 from typedrecord._models.binding import Binding, Collector, Composite, Location, MaybeBinding
 from typedrecord._models.classes import OMITTED, Model, Place, RecordClass
 from typedrecord._models.custom import JsonBinding
-from typedrecord._models.names import storable_names
+from typedrecord._models.names import is_storable_name
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.validation import fault_of, validated
 from typedrecord._schema import nodes
-from typedrecord._schema.layout import Layout
+from typedrecord._schema.layout import Layout, bare_field
 from typedrecord._schema.problems import Problems
-from typedrecord._schema.sharing import bare_field
 from typedrecord._types.annotations import members_of, unwrap_field
 from typedrecord._types.markers import Key
 
@@ -251,9 +250,6 @@ class BoxedBinding(Composite):
         value = plain["value"]
         return found.attempt(self.item.lift, value) if found else self.item.lift(value)
 
-    def trace(self, location: Location) -> Path:
-        return self.item.trace(location)
-
 
 class UnionBinding(Composite):
     node: nodes.Union
@@ -310,25 +306,23 @@ def tag_of(members: list[RecordClass], named: str | None) -> str | None:
                 break
             values += {getattr(v, "value", v) for option in options for v in get_args(option)}
         else:
-            if len(set(values)) == len(values) and storable_names([name]) == [name]:
+            if len(set(values)) == len(values) and is_storable_name(name):
                 return name
     return None
 
 
-def has_one_tag(tag: str, members: Sequence[StructBinding]) -> bool:
+def has_one_tag(union: nodes.Union) -> bool:
     """Whether every member stores its tag as a choice, and all under one key and of one kind."""
-    union = nodes.Union(tag, tuple(member.node for member in members))
     tags = {bare_field(member.field(union.tag)) for member in union.members}
     return len(tags) == 1 and all(map(union.tags_of, union.members))
 
 
-def keep_apart(tag: str, members: Sequence[StructBinding], in_list: bool) -> None:
+def keep_apart(union: nodes.Union, members: Sequence[StructBinding], in_list: bool) -> None:
     """Give a new key to each field that two members would store in one feature.
 
     The key gets the member's tag as a prefix. All such fields move but those that have a `Key`,
     because no member is reliably the first: `typing` caches `A | B` and `B | A` as one.
     """
-    union = nodes.Union(tag, tuple(member.node for member in members))
     # By the first part of the key, one field for each way in which something is stored there.
     by_head: dict[str, dict[object, nodes.Field]] = defaultdict(dict)
     for field in (field for member in union.members for field in member.fields):
@@ -343,7 +337,7 @@ def keep_apart(tag: str, members: Sequence[StructBinding], in_list: bool) -> Non
 
     for member in members:
         prefix = min(union.tags_of(member.node))
-        fixed = {tag, *(field.name for field in member.bound_fields if field.has_own_key)}
+        fixed = {union.tag, *(field.name for field in member.bound_fields if field.has_own_key)}
         fields = tuple(
             replace(field, key=f"{prefix}/{field.key}".removesuffix("/"))
             if field.name not in fixed and clashes(field)

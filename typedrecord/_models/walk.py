@@ -28,7 +28,6 @@ from typedrecord._models.overrides import Overrides
 from typedrecord._models.serializers import Serializers
 from typedrecord._models.structs import BoundField, StructBinding, UnionBinding
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import freeze
 from typedrecord._schema.problems import Problems, Unstorable, too_deep
 from typedrecord._types import markers
 from typedrecord._types.annotations import Unwrapped, members_of, unwrap, unwrap_field
@@ -242,10 +241,8 @@ def _via(via: Via, parts: Unwrapped, site: _Site) -> b.Binding:
 
 def _json(parts: Unwrapped, site: _Site) -> b.Binding:
     # Unions are equal in any order, and two classes may have one repr, so both must agree.
-    made, key = (
-        site.walk.json_made,
-        repr((parts.options, parts.metadata, json_options(site.config))),
-    )
+    key = repr((parts.options, parts.metadata, json_options(site.config)))
+    made = site.walk.json_made
     if key not in made or made[key][0] != parts.options:
         made[key] = parts.options, leaves.as_json(parts, site.config)
     return copy.copy(made[key][1])
@@ -335,9 +332,10 @@ def _union(parts: Unwrapped, site: _Site) -> b.Binding | None:
         _struct(one, replace(site, member_path=(*site.member_path, one.name))) for one in classes
     ]
     if not site.problems.covers(site.name):
-        if not structs.has_one_tag(tag, members):
+        union = nodes.Union(tag, tuple(member.node for member in members))
+        if not structs.has_one_tag(union):
             return None
-        structs.keep_apart(tag, members, site.in_list)
+        structs.keep_apart(union, members, site.in_list)
     return UnionBinding(tag, members, is_smart=marker is None)
 
 
@@ -416,7 +414,7 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         field.binding = structs.omittable(binding) if is_omittable else binding
         field.place = declared.place_of(attribute)
         field.node = _node_of(field, field.binding, declared, site)
-        is_null = info.default is None and field.node.default == freeze("null")  # Stored as JSON.
+        is_null = info.default is None and field.node.default == nodes.freeze("null")  # As JSON.
         field.is_unset_by_none = is_null or (parts.optional and not own.optional)
     return field
 
@@ -486,7 +484,7 @@ def _constant_default(info: FieldInfo, binding: b.Binding, config: Mapping[str, 
             value = info.get_default(call_default_factory=True)
             if config.get("validate_default") if is_validated is None else is_validated:
                 value = pydantic.TypeAdapter(info.rebuild_annotation()).validate_python(value)
-            found.add(freeze(binding.lower(value)))
+            found.add(nodes.freeze(binding.lower(value)))
     except Unrounded:
         cause = "pydantic leaves its default unvalidated, and so not rounded to float32"
         raise Unstorable(cause, "write Field(default, validate_default=True)") from None

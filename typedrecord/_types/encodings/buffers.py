@@ -1,3 +1,0 @@
-from typedrecord._types.encodings import RawBytes, TensorBytes, Values, Zlib
-
-__all__ = ["RawBytes", "TensorBytes", "Values", "Zlib"]

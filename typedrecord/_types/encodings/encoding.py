@@ -1,3 +1,0 @@
-from typedrecord._types.encodings import flatten_arrays
-
-__all__ = ["flatten_arrays"]

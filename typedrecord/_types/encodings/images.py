@@ -1,3 +1,0 @@
-from typedrecord._types.encodings import ImageFile
-
-__all__ = ["ImageFile"]
