@@ -141,6 +141,13 @@ def test_a_nan_that_would_come_back_as_text_goes_to_parquet(name):
     assert Path("back").read_bytes() == Path("data").read_bytes()
 
 
+def test_a_valid_row_that_the_output_cannot_hold_is_no_reject():
+    Path("t.jsonl").write_text('{"name": "a"}\n{"name": "b", "score": NaN}\n')
+    said = run(f"convert t.jsonl t.csv {option_for(Tag)} --rejects bad.jsonl", status=1).err
+    assert said.startswith("error: t.jsonl, record 1: Tag") and "write .parquet" in said
+    assert files() == ["t.jsonl"]
+
+
 @pytest.mark.parametrize("annotation", [list[datetime | None] | None, tuple[datetime, ...] | None])
 def test_parquet_finds_a_zone_among_nones(annotation):
     pytest.importorskip("pyarrow")

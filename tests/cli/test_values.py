@@ -124,6 +124,31 @@ def test_an_array_keeps_its_shape_through_parquet_with_no_model(save_parquet):
     assert Path("back").read_bytes() == Path("data").read_bytes()
 
 
+@pytest.mark.parametrize("footer", ["[", "{}", '[{"path": ["x"], "shape": ["wide"]}]'])
+def test_a_damaged_footer_is_named(save_parquet, footer):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"x": [[1]]}, metadata={"typedrecord.columns": footer}), "t.parquet")
+    assert "'typedrecord.columns' is damaged" in run("infer t.parquet", status=1).err
+
+
+def test_a_piped_table_gets_no_column_from_the_working_folder(save_parquet, monkeypatch):
+    Path("day=mon").mkdir()
+    monkeypatch.chdir("day=mon")
+    save_parquet(x=[1])
+    assert "day" in run("infer t.parquet").out
+    assert "day" not in run("infer -", stdin=Path("t.parquet").read_bytes()).out
+
+
+def test_cat_keeps_a_feature_of_two_kinds_apart_from_the_feature_list_of_its_key():
+    steps = pb.FeatureLists(feature_list={"x": pb.FeatureList(feature=[pb.pack_int64_list([7])])})
+    contexts = [{"x": pb.pack_int64_list([1])}, {"x": pb.pack_bytes_list([b"a"])}]
+    records = [pb.SequenceExample(context={"feature": x}, feature_lists=steps) for x in contexts]
+    write("data", records, pb.SequenceExample)
+    assert run("cat data").objects == [{"x": 1, "x[steps]": [7]}, {"x": "a", "x[steps]": [7]}]
+
+
 def test_a_sequence_example_comes_back_from_parquet_as_it_was(save_parquet):
     def sequence(count):
         steps = {

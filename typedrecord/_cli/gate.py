@@ -18,12 +18,12 @@ from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import required_model
 from typedrecord._schema.comparison import summary
 from typedrecord._schema.signatures import compare_versions
+from typedrecord._sets.folders import final_location
 from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.resolving import resolve
 from typedrecord._sets.shard_names import is_manifest_name
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.sources import location_of
-from typedrecord._tables.spelling import is_json
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 # The members of a verdict that list fields, and what is said of each of those.
@@ -70,7 +70,7 @@ def _in_words(verdict: dict[str, Any]) -> str:
 
 def _compared(new: ModelCodec[Any], old: Schema) -> dict[str, Any]:
     written = {column.key for column in old.columns}
-    in_json = [one.path for one in new.schema.columns if is_json(one) and one.key in written]
+    in_json = [c.path for c in new.schema.columns if c.element == "json" and c.key in written]
     problems = summary(compare_versions([*map(layout_of, new.schemas)], written_layout_of(old)))
     columns = [column for version in new.schemas for column in version.columns]
     read = {column.key for column in columns}
@@ -105,8 +105,8 @@ def _schemas_of(old: str) -> Iterator[tuple[str, Schema]]:
             raise SchemaError(done.stderr.rpartition("'--model': ")[2].strip())
         yield old, Schema.from_json(done.stdout)
     elif old.lower().endswith(".json"):
-        for file in resolve(old).files:
-            text = file.read_sidecar(file.base_name) or b""
+        for file in filter(None, map(final_location, resolve(old).files)):
+            text = file.contents() or b""
             if is_manifest_name(file.base_name):
                 yield file.name, _schema_in(Manifest.from_json(text, file.name), file.name)
             else:

@@ -19,7 +19,7 @@ from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, who
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
 from typedrecord._files.writer import Writer
 from typedrecord._records.codec import Codec
-from typedrecord._sets.folders import SettledFolder, final_location
+from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.shards import Sources
@@ -30,7 +30,7 @@ from typedrecord._storage.sources import location_of
 from typedrecord._tables import formats
 from typedrecord._tables.delimited import write_delimited
 from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
-from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, LocalCopy, RecordFiles, open_input
+from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, home_of, open_input
 from typedrecord._tables.jsonlines import write_json_lines
 from typedrecord._tables.rows import CopyRow, Reading, RowError
 from typedrecord._wire.frames.compression import Compression, deflater
@@ -220,6 +220,8 @@ def _rejecter(name: str, source: InputFiles, stack: ExitStack) -> Callable[[Deco
         keep = stack.enter_context(first.copier(stack.enter_context(stream), name))
 
     def reject(error: DecodeError) -> None:
+        if not isinstance(error, RowError) and source.format != "tfrecord":
+            raise error  # The row is valid, and it is OUT's format that cannot hold it.
         _log.warning("skipped: %s", error)
         keep(error.original if isinstance(error, RowError) else error.payload or b"")
 
@@ -272,8 +274,7 @@ def is_among(file: Location, files: Iterable[Input]) -> bool:
 
 def _places(files: Iterable[Input]) -> dict[Hashable, str]:
     """Each file's name, by a key that is the same however it was spelled."""
-    named = (f.original if isinstance(f, LocalCopy) and f.original.is_remote else f for f in files)
-    return {_place(file): file.name for file in filter(None, map(final_location, named))}
+    return {_place(home): home.name for home in filter(None, map(home_of, files))}
 
 
 def _place(file: Location) -> Hashable:

@@ -98,10 +98,6 @@ def _agreed_hints(tables: Sequence[TableFile]) -> Hints:
     return agreed
 
 
-class _IrregularError(Exception):
-    """No field can hold all of a column's values."""
-
-
 @dataclass
 class _ColumnSurvey:
     """The values in one column, or at one place inside it.
@@ -212,26 +208,26 @@ class _ColumnSurvey:
         try:
             node = self.node(rows, hints, remarks)
             Layout(struct_of(TOP_NAME, [FieldDraft(name, "key", node)]), Problems(TOP_NAME))
-        except (_IrregularError, SchemaError) as error:
-            is_irregular = isinstance(error, _IrregularError)
-            cause = error if is_irregular else "features cannot hold its nulls or empty objects"
+        except (Fault, SchemaError) as error:
+            unstorable = "features cannot hold its nulls or empty objects"
+            cause = error.cause if isinstance(error, Fault) else unstorable
             element, form = ("str", "text") if self.is_cells else ("json", "JSON text")
             remarks, node = [f"is stored as {form}, since {cause}"], nodes.Scalar(element)
             node = nodes.Maybe(node) if self.kinds.total() < rows else node
         for text in remarks:
             remark(file, f"column {name!r} {text}")
-        key = hints.get(self.path, ColumnHint()).key
+        key = hints.get(self.path, ColumnHint(self.path)).key
         return FieldDraft(name, name if key is None else key, node)
 
     def node(self, among: int, hints: Hints, remarks: list[str]) -> nodes.Node:
-        """The type of these values, which `among` rows or items could have had."""
+        """The type of these values, which `among` rows or items could have had, or a Fault."""
         kinds = set(self.kinds) - {"blank"}
         is_text = kinds <= {"nan"} or kinds & {"str", "code", "amount"}
         if len(kinds) > 1 and not (
             kinds <= _NUMBERS or kinds <= {"str", "nan"} or (is_text and self.is_cells)
         ):
             first, second, *_ = (self.examples[kind] for kind in self.kinds if kind in kinds)
-            raise _IrregularError(f"it has both {first} and {second}")
+            raise Fault(f"it has both {first} and {second}")
         node: nodes.Node
         if is_text:
             node = nodes.Scalar("str")
@@ -243,14 +239,14 @@ class _ColumnSurvey:
         elif kinds <= _NUMBERS:
             node = self._number(kinds, remarks)
         elif "json" in kinds:
-            raise _IrregularError("it is nested too deeply, or has too many keys")
+            raise Fault("it is nested too deeply, or has too many keys")
         elif self.item is not None:
-            hint = hints.get(self.path, ColumnHint())
-            tensor = hint.tensor if hint.lists_above == self.lists_above else None
-            if tensor and _is_dense(self.item.node(self.items, hints, [])):
-                node = tensor
+            hint = hints.get(self.path, ColumnHint(self.path))
+            is_tensor = hint.dtype in nodes.DTYPES and hint.lists == self.lists_above
+            if is_tensor and _is_dense(self.item.node(self.items, hints, [])):
+                node = nodes.Tensor(str(hint.dtype), hint.shape or ())
             else:
-                is_steps = hint.is_steps and not self.lists_above
+                is_steps = hint.steps and not self.lists_above
                 node = nodes.Many(self.item.node(self.items, hints, remarks), steps=is_steps)
         elif "object" in kinds:
             members, count = self.members.items(), self.kinds.total()

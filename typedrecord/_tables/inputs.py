@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from typedrecord._errors import EncodeError, FaultDetails
+from typedrecord._errors import E, EncodeError, FaultDetails, locate
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs, records_in
 from typedrecord._files.partitions import elements_of, partition_of, scalars_of
@@ -18,10 +18,10 @@ from typedrecord._infer.inference import RAISE, survey_of, with_found_partitions
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, model_codec, model_of, stream_codec
+from typedrecord._sets.folders import final_location
 from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
-from typedrecord._storage.locations import Input
-from typedrecord._storage.sources import location_of
+from typedrecord._storage.locations import Input, Location
 from typedrecord._tables.delimited import DelimitedTable
 from typedrecord._tables.formats import SEPARATORS, Format, WrongRequestError, format_to_read
 from typedrecord._tables.guessing import guess_schema
@@ -87,7 +87,7 @@ class TableFiles:
         if found == "parquet":
             from typedrecord._tables.parquet import ParquetTable
 
-            return ParquetTable(file, reading, self._folder_columns[file.name])
+            return ParquetTable(file, reading, self._folder_columns.get(file, {}))
         if found == "jsonl":
             return JsonTable(file, reading)
         return DelimitedTable(file, reading, SEPARATORS[found])
@@ -108,7 +108,7 @@ class TableFiles:
     def runs(self) -> Runs:
         payloads, name, count = self.payloads(), self.tables[0].name, 0
         while some := list(islice(payloads, BATCH_RECORDS)):
-            yield FrameRun(Payloads.join(some), name, range(count, count + len(some)), 0)
+            yield _RowRun(Payloads.join(some), name, range(count, count + len(some)), 0)
             count += len(some)
 
     def payloads(self) -> Iterator[bytes]:
@@ -116,6 +116,12 @@ class TableFiles:
             remark(self.tables[0].name, "dates stay text, since no --model declares them")
         for table in self.tables:
             yield from _payloads_of(table, *self._typing)
+
+
+class _RowRun(FrameRun):
+    def locate(self, error: E, row: int) -> E:
+        """These payloads are in no file, so they have no offsets."""
+        return locate(error, self.path, self.records[row], None)
 
 
 InputFiles = RecordFiles | TableFiles
@@ -131,12 +137,12 @@ def open_input(plan: Plan, reading: Reading) -> InputFiles:
 
 
 class LocalCopy(LocalPath):
-    """Under the name of its `original`, and kept until the stack ends."""
+    """It has the original's name, and is kept until the stack ends."""
 
     def __init__(self, original: Input, stack: ExitStack) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         super().__init__(original.name, os.path.join(folder, "input"))
-        self.original = original
+        self.remote = final_location(original) if original.is_remote else None
         with original.open() as stream, open(self.path, "wb") as copy:
             shutil.copyfileobj(stream, copy, CHUNK_BYTES)
 
@@ -149,20 +155,24 @@ def rereadable(file: Input, stack: ExitStack) -> Input:
     return LocalCopy(file, stack)
 
 
-def _folder_columns(files: list[Input], reading: Reading) -> dict[str, dict[str, int | str | None]]:
-    """By each Parquet file's name, the values that its ``key=value`` folders give."""
+def home_of(file: Input) -> Location | None:
+    """Where the user keeps it. None for a pipe."""
+    return file.remote if isinstance(file, LocalCopy) else final_location(file)
+
+
+def _folder_columns(files: list[Input], reading: Reading) -> dict[Input, dict[str, Any]]:
+    """For each Parquet file, the values that its ``key=value`` folders give."""
     model = model_of(reading.model)
-    # By name, since a remote table is read from a local copy.
-    names = (file.name for file in files if format_to_read(file) == "parquet")
-    found = {name: partition_of(location_of(name), only_adjacent=not model) for name in names}
+    homes = {file: home_of(file) for file in files if format_to_read(file) == "parquet"}
+    found = {f: partition_of(home, only_adjacent=not model) for f, home in homes.items() if home}
     elements = scalars_of(model.root) if model else elements_of(found.values())
     return {
-        name: {
+        file: {
             key: int(text) if text and elements[key] == "int" and not model else text
             for key, text in partition.items()
             if key in elements
         }
-        for name, partition in found.items()
+        for file, partition in found.items()
     }
 
 

@@ -1,10 +1,11 @@
 """Parquet, through pyarrow, and the footer that keeps feature lists, keys and shapes."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from typedrecord._batches.batch import Batch, arrow_table
 from typedrecord._batches.inputs import range_indexes
@@ -25,11 +26,10 @@ with needs_extra("arrow", "Parquet"):
     from typedrecord._batches.to_arrow import arrow_schema_of
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-_ROW_GROUP_BYTES = 64 << 20
+_ROW_GROUP_BYTES, _ROW_GROUP_PARTS = 64 << 20, 4096
 _UTC_OR_NAIVE = {"+00:00", "+00:00[UTC]", "", None}  # `arrow_table` refuses a naive time.
 _METADATA_KEY = b"typedrecord.columns"
-
-_Found = Iterator[tuple[FieldPath, ColumnHint]]
+_FOOTER = TypeAdapter(list[ColumnHint])
 
 
 class ParquetTable(TableFile):
@@ -67,27 +67,21 @@ class ParquetTable(TableFile):
                     yield Row(self, number, values | self._from_folders, (batch, at))
 
     def hints(self) -> Hints:
-        found = {}
+        footer = (self.heading.metadata or {}).get(_METADATA_KEY, "[]")
         try:
-            for entry in json.loads((self.heading.metadata or {}).get(_METADATA_KEY, "[]")):
-                tensor, key = None, None if entry["key"] is None else str(entry["key"])
-                if entry["dtype"] in nodes.DTYPES:
-                    shape = tuple(None if size is None else int(size) for size in entry["shape"])
-                    tensor = nodes.Tensor(entry["dtype"], shape)
-                hint = ColumnHint(key, bool(entry["steps"]), tensor, int(entry["lists"]))
-                found[tuple(entry["path"])] = hint
-        except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+            found = {hint.path: hint for hint in _FOOTER.validate_json(footer)}
+        except ValidationError:
             cause = f"its metadata under {_METADATA_KEY.decode()!r} is damaged"
             raise self._damage(cause) from None
         for field in self.heading:
-            for path, own in _in_type(field.type, (field.name,), 0):
-                known = found.get(path, own)
-                found[path] = known._replace(tensor=own.tensor, lists_above=own.lists_above)
+            for own in _in_type(field.type, (field.name,), 0):
+                known = found.get(own.path, own)
+                found[own.path] = own._replace(key=known.key, steps=known.steps)
         return found
 
     @contextmanager
     def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
-        with _row_groups(stream, self.heading, most_parts=4096) as add:
+        with _row_groups(stream, self.heading) as add:
             yield lambda original: add(pa.table(original[0].take([original[1]])))
 
     @contextmanager
@@ -111,12 +105,12 @@ def _check_times(arrays: Iterable[pa.Array]) -> None:
             _check_times(array.flatten() if pa.types.is_struct(array.type) else [array.values])
 
 
-def _in_type(kind: pa.DataType, path: FieldPath, lists: int) -> _Found:
+def _in_type(kind: pa.DataType, path: FieldPath, lists: int) -> Iterator[ColumnHint]:
     if isinstance(kind, pa.FixedShapeTensorType):
         dtype = pa.array([], kind.value_type).to_numpy(zero_copy_only=False).dtype.name
         if dtype in nodes.DTYPES:
             shape = tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
-            yield path, ColumnHint(tensor=nodes.Tensor(dtype, shape), lists_above=lists)
+            yield ColumnHint(path, lists=lists, dtype=dtype, shape=shape)
     elif pa.types.is_struct(kind):
         for field in kind:
             yield from _in_type(field.type, (*path, field.name), 0)
@@ -146,16 +140,9 @@ def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_ut
     columns = [_storable(field, False).with_name(label) for field, label in fields]
     # For the file's footer, since Arrow has only lists for both feature lists and arrays.
     entries = [
-        {
-            "path": path,
-            "key": field.key if view.by_key and path == (label,) else None,
-            "steps": hint.is_steps,
-            "lists": hint.lists_above,
-            "dtype": hint.tensor and hint.tensor.dtype,
-            "shape": hint.tensor and hint.tensor.shape,
-        }
+        hint._asdict()
         for label, field in zip(labels, root.fields, strict=False)
-        for path, hint in _in_node(field.type, (label,), ColumnHint())
+        for hint in _in_node(field.type, ColumnHint((label,), field.key if view.by_key else None))
     ]
     schema = pa.schema(columns, {_METADATA_KEY: json.dumps(entries)} if entries else None)
     with _row_groups(stream, schema) as add:
@@ -180,9 +167,7 @@ def _texts_in(rows: Any) -> set[Any]:
 
 
 @contextmanager
-def _row_groups(
-    stream: IO[bytes], schema: pa.Schema, most_parts: float = math.inf
-) -> Iterator[Callable[[pa.Table], None]]:
+def _row_groups(stream: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     """Gives a function that takes small tables, which are written as large row groups."""
     held: list[pa.Table] = []
     size = 0
@@ -196,7 +181,7 @@ def _row_groups(
         nonlocal size
         size = part.nbytes + (size if held else 0)
         held.append(part)
-        if size >= _ROW_GROUP_BYTES or len(held) >= most_parts:
+        if size >= _ROW_GROUP_BYTES or len(held) >= _ROW_GROUP_PARTS:
             write_held()
 
     with pq.ParquetWriter(stream, schema) as writer:
@@ -214,17 +199,17 @@ def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:
     return field
 
 
-def _in_node(node: nodes.Node, path: FieldPath, above: ColumnHint) -> _Found:
+def _in_node(node: nodes.Node, hint: ColumnHint) -> Iterator[ColumnHint]:
     match node:
         case nodes.Maybe():
-            yield from _in_node(node.item, path, above)
+            yield from _in_node(node.item, hint)
         case nodes.Many():
-            inside = ColumnHint(None, above.is_steps or node.steps, None, above.lists_above + 1)
-            yield from _in_node(node.item, path, inside)
+            inside = hint._replace(steps=hint.steps or node.steps, lists=hint.lists + 1)
+            yield from _in_node(node.item, inside)
         case nodes.Tensor() if len(node.shape) > 1:
-            yield path, above._replace(tensor=node)
-        case _ if above.is_steps:
-            yield path, above
+            yield hint._replace(dtype=node.dtype, shape=node.shape)
+        case _ if hint.steps:
+            yield hint
     if isinstance(node, nodes.Struct):
         for field in node.fields:
-            yield from _in_node(field.type, (*path, field.name), ColumnHint())
+            yield from _in_node(field.type, ColumnHint((*hint.path, field.name)))

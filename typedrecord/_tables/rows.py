@@ -74,12 +74,17 @@ class RowError(DecodeError):
 
 
 class ColumnHint(NamedTuple):
-    """What a file says about how a column was stored, which its values cannot show."""
+    """What a file says about how a column was stored, which its values cannot show.
 
+    A Parquet footer holds these, under these names.
+    """
+
+    path: FieldPath
     key: str | None = None
-    is_steps: bool = False
-    tensor: nodes.Tensor | None = None
-    lists_above: int = 0  # How many levels of lists there are around each tensor.
+    steps: bool = False
+    lists: int = 0  # How many levels of lists there are around each tensor.
+    dtype: str | None = None
+    shape: nodes.Shape | None = None
 
 
 Hints = dict[FieldPath, ColumnHint]

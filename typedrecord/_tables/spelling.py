@@ -18,24 +18,25 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import model_codec
 from typedrecord._schema import nodes
-from typedrecord._schema.tree import Column
 from typedrecord._tables.formats import SEPARATORS, Format
 from typedrecord._tables.parsing import FieldFinder, Labels, RowParser, with_labels
 from typedrecord._types.elements import Element
-from typedrecord._types.elements.numbers import spell_float
+from typedrecord._types.elements.numbers import Float32, spell_float
 from typedrecord._types.elements.texts import Bytes
 from typedrecord._types.markers import fit_shape
 from typedrecord._wire.examples.companions import zone_in
-from typedrecord._wire.numbers import shortest_float32, widened
+from typedrecord._wire.numbers import widened
 from typedrecord.features import Feature, SequenceExample
 
 Spell = Callable[[Any], Any]
+
+_spell_float32 = Float32().spell
 
 
 class View:
     """Records for a `table`, from which they must read back as they are, or with None for eyes.
 
-    A feature of `two_kinds` has no field, and is spelled as it is found.
+    The features in `two_kinds`, whose keys no one type fits, are spelled as they are found.
     """
 
     def __init__(
@@ -55,8 +56,9 @@ class View:
 
     def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
         codec, spell = self.codec, self._struct(self.root)
-        has_json = nodes.holds_extras(self.root) or any(map(is_json, codec.schema.columns))
-        parse, checks_nans = RowParser(codec, self._labels, None).plain, self._table and has_json
+        has_json = any(column.element == "json" for column in codec.schema.columns)
+        checks_nans = self._table and (has_json or nodes.holds_extras(self.root))
+        parse = RowParser(codec, self._labels, None).plain
 
         def spelled(payload: bytes) -> Any:
             try:
@@ -135,21 +137,16 @@ def view_by_key(survey: Survey, declared: Schema | None, table: Format | None) -
     scalars = {}
     if declared is not None:
         slots = layout_of(declared).slots
-        known = (column for column in declared.columns if column.scalar and not is_json(column))
+        known = (one for one in declared.columns if one.scalar and one.element != "json")
         scalars = {slots[column.slots[0]][:2]: nodes.Scalar(column.element) for column in known}
-    drafts, two_kinds = [], []
-    for one in survey.profiles:
-        if len(one.kinds) > 1 and table is None:
-            two_kinds.append(one)
-        else:
-            drafts.append(draft_for(one, survey.records, scalars.get((one.key, one.is_steps))))
-    root = struct_of(TOP_NAME, drafts := told_apart(drafts))
+    profiles = survey.profiles
+    mixed = {one.key for one in profiles if len(one.kinds) > 1 and table is None}
+    two_kinds = [one for one in profiles if one.key in mixed]
+    regular = (one for one in profiles if one.key not in mixed)
+    drafts = told_apart([draft_for(one, survey.records, scalars.get(one.id)) for one in regular])
+    root = struct_of(TOP_NAME, drafts)
     labels = [one.label for one in drafts if not (root.keeps_extras and one.label == nodes.EXTRA)]
     return View(model_codec(Schema(root).to_model()), labels, table, two_kinds)
-
-
-def spell_float32(value: float) -> float | str:
-    return spell_float(shortest_float32(value))
 
 
 def spell_time(element: Element, plain: int) -> str:
@@ -164,7 +161,7 @@ def _array(node: nodes.Tensor, array: NDArray[Any]) -> Any:
     array = widened(array)
     if array.dtype.kind not in "fc":
         return array.tolist()
-    spell: Spell = spell_float32 if array.dtype == np.float32 else spell_float
+    spell: Spell = _spell_float32 if array.dtype == np.float32 else spell_float
     spelled = list(map(str if array.dtype.kind == "c" else spell, array.ravel().tolist()))
     return spelled if array.ndim == 1 else np.array(spelled, object).reshape(array.shape).tolist()
 
@@ -174,15 +171,12 @@ def _as_found(profile: Profile, message: SequenceExample) -> Any:
         kind, values = content_of(feature)
         if kind == "bytes":
             values = [*map(bytes.decode if profile.is_text else Bytes().spell, values)]
-        values = [*map(spell_float32, values)] if kind == "float" else values
-        is_single = (profile.lengths.low, profile.lengths.high) == (1, 1)
-        return None if kind is None else values[0] if is_single else values
+        values = [*map(_spell_float32, values)] if kind == "float" else values
+        if kind is None:
+            return None
+        return values if profile.has_lists else values[0]
 
     if not profile.is_steps:
         return spell(message.context.feature[profile.key])
     steps = message.feature_lists.feature_list.get(profile.key)
     return steps and [*map(spell, steps.feature)]
-
-
-def is_json(column: Column) -> bool:
-    return column.scalar is not None and column.scalar.stored_as.notation == "json"
