@@ -25,6 +25,7 @@ with following(["typedrecord"]):
         agrees,
         assert_same_columns,
         companions_agree,
+        declined_rows,
         encodes_columns_alike,
         run_agrees,
         shortcut_for,
@@ -36,7 +37,7 @@ with following(["typedrecord"]):
     from typedrecord._wire.backend import kernel
     from typedrecord._wire.examples.codec import WireCodec
     from typedrecord._wire.examples.reference import Reference
-    from typedrecord._wire.examples.slots import Irregular, Slot, SlotColumn, Stray
+    from typedrecord._wire.examples.slots import Irregular, Slot, Stray
     from typedrecord._wire.frames import frame as frames
     from typedrecord._wire.frames import scanner
     from typedrecord._wire.payloads import Payloads
@@ -124,9 +125,10 @@ def exactly(data):
 
 def try_payload(data):
     exact = exactly(data)
+    alone = Payloads(exact.data, np.int64([0]), np.int64([len(data)]))
     shortcut, slots, closed = SHORTCUTS[sum(data[-4:]) % len(SHORTCUTS)]
     if shortcut.decode(exact) is not None:
-        shortcut.decode_columns(exact, np.int64([0]), np.int64([len(data)]))
+        shortcut.decode_columns(alone)
         assert agrees(shortcut, slots, closed, data)
     # Columns expect the keys of the payload before, so this one goes among sound ones.
     sound = SOUND_PAYLOADS[len(data) % len(SOUND_PAYLOADS)]
@@ -134,7 +136,7 @@ def try_payload(data):
     wire, careful = WITH_COMPANIONS[sum(data[-4:]) % 2]
     if wire.shortcut.decode(exact) is not None:
         with contextlib.suppress(Irregular):
-            wire.decode_columns(Payloads(exact.data, np.int64([0]), np.int64([len(data)])))
+            wire.decode_columns(alone)
         assert companions_agree(wire, careful, data)
 
 
@@ -155,16 +157,16 @@ def try_columns(data):
     shortcut = shortcut_for(slots, closed=True)
     if not encodes_columns_alike(shortcut, slots, columns, rows):
         return
-    buffer, offsets = shortcut.encode_columns(columns, rows)
-    written = Payloads(exactly(buffer).data, offsets[:-1], offsets[1:])
-    found, _ = shortcut.decode_columns(written.buffer, written.starts, written.ends)
+    written = shortcut.encode_columns(columns, rows)
+    offsets = np.append(0, written.ends)
+    written = Payloads(exactly(written.buffer).data, offsets[:-1], offsets[1:])
     expected = Reference(slots, True).decode_columns(written)
-    assert_same_columns([SlotColumn(*members) for members in found], expected)
+    assert_same_columns(shortcut.decode_columns(written), expected)
     framed = frames.frame_payloads(written)
     with without_the_kernel():
         assert frames.frame_payloads(written) == framed
     offsets[source.ConsumeIntInRange(0, rows)] = source.PickValueInList(list(HOSTILE))
-    shortcut.decode_columns(written.buffer, written.starts, written.ends)
+    declined_rows(shortcut, written)
     with contextlib.suppress(ValueError):
         frames.frame_payloads(written)
 

@@ -7,7 +7,7 @@ from typedrecord._models.equality import first_difference
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import zone_in
 from typedrecord._wire.examples.reference import Reference
-from typedrecord._wire.examples.slots import Slot, SlotColumn
+from typedrecord._wire.examples.slots import Irregular, Slot
 from typedrecord._wire.payloads import Payloads
 from typedrecord.features import SequenceExample
 
@@ -41,12 +41,20 @@ def slots_in(payload):
     ]
 
 
+def declined_rows(shortcut, run):
+    """Whether the kernel declines each of these payloads, when asked for their columns."""
+    try:
+        shortcut.decode_columns(run)
+    except Irregular as irregular:
+        return irregular.rows.tolist()
+    return [False] * len(run)
+
+
 def agrees(shortcut, slots, closed, payload, in_columns_too=True):
     """True if the kernel took the payload and False if it declined. Anything else fails."""
     cells = shortcut.decode(payload)
     run = Payloads.join([payload])
-    columns, _ = shortcut.decode_columns(run.buffer, run.starts, run.ends)
-    assert (cells is None) == (columns is None)
+    assert declined_rows(shortcut, run) == [cells is None]
     if cells is None:
         return False
     reference = Reference(slots, closed)
@@ -57,7 +65,7 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
         assert encoded == reference.encode(cells)
     if in_columns_too:
         expected = reference.decode_columns(run)
-        assert_same_columns([SlotColumn(*members) for members in columns], expected)
+        assert_same_columns(shortcut.decode_columns(run), expected)
         assert encodes_columns_alike(shortcut, slots, expected, 1)
     return True
 
@@ -65,15 +73,14 @@ def agrees(shortcut, slots, closed, payload, in_columns_too=True):
 def run_agrees(shortcut, slots, closed, payloads):
     """`agrees` for the columns of many payloads. Returns how many of them the kernel took."""
 
-    def decoded(run):  # From memory with no slack on either side, so that a stray read is seen.
-        return shortcut.decode_columns(np.array(run.buffer, np.uint8), run.starts, run.ends)
+    def joined(some):  # In memory with no slack on either side, so that a stray read is seen.
+        run = Payloads.join(some)
+        return Payloads(np.array(run.buffer, np.uint8).data, run.starts, run.ends)
 
     declined = [shortcut.decode(payload) is None for payload in payloads]
-    if any(declined):
-        assert decoded(Payloads.join(payloads))[1].tolist() == declined
-    run = Payloads.join([one for one, left in zip(payloads, declined, strict=True) if not left])
-    expected = Reference(slots, closed).decode_columns(run)
-    assert_same_columns([SlotColumn(*members) for members in decoded(run)[0]], expected)
+    assert declined_rows(shortcut, joined(payloads)) == declined
+    run = joined([one for one, left in zip(payloads, declined, strict=True) if not left])
+    assert_same_columns(shortcut.decode_columns(run), Reference(slots, closed).decode_columns(run))
     return len(run)
 
 
@@ -111,7 +118,7 @@ def encodes_columns_alike(shortcut, slots, columns, rows):
     except (ValueError, Fault):
         assert encoded is None
         return False
-    data, offsets = encoded
-    assert data.tobytes() == expected.buffer.tobytes()
-    assert offsets.tolist() == [0, *expected.ends.tolist()]
+    assert encoded.buffer.tobytes() == expected.buffer.tobytes()
+    assert encoded.starts.tolist() == expected.starts.tolist()
+    assert encoded.ends.tolist() == expected.ends.tolist()
     return True

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -56,10 +55,10 @@ def test_lists_and_lengths_that_another_thread_changes_never_give_a_value_that_w
         for _ in range(1000):
             if (array := kernel.list_to_array(items, np.dtype(np.int64))) is not None:
                 seen.update(array.tolist())
-            with suppress(IndexError):  # The list shrank while it was being encoded.
-                seen.update(shortcut.decode(shortcut.encode([items]))[0])
+            if payload := shortcut.encode([items]):  # It declines a list that changes meanwhile.
+                seen.update(shortcut.decode(payload)[0])
             if encoded := shortcut.encode_columns([column], 50):
-                seen.update(shortcut.decode(encoded[0][: encoded[1][1]])[0])
+                seen.update(shortcut.decode(encoded[0])[0])
         return seen
 
     with ThreadPoolExecutor(THREADS) as pool:

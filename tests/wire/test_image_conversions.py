@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from tests.images import SAMPLES, Image, noise, saved
-from typedrecord._wire.images.headers import read_header
-from typedrecord._wire.images.pixels import decode_image, png_chunk
+from typedrecord._wire.images import decode_image, png_chunk, read_header
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # TensorFlow takes a BMP's palette indices for grey, and gives an image of under 8 bits an alpha of

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.images import Image, noise, saved
-from typedrecord._wire.images.pixels import decode_image, encode_image
+from typedrecord._wire.images import decode_image, encode_image
 
 
 @pytest.mark.parametrize(

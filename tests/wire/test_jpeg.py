@@ -12,8 +12,8 @@ from PIL import Image
 import typedrecord as tr
 from tests.payloads import model_of, payload_of, strings
 from tests.records.columns import batches_of
-from typedrecord._wire.images import pixels as decoders
-from typedrecord._wire.images.pixels import decode_image
+from typedrecord._wire import images as decoders
+from typedrecord._wire.images import decode_image
 
 
 def picture(size, mode="RGB", format="jpeg", **options):

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import typedrecord as tr
 from tests.payloads import NO_KIND, floats, ints, payload_of, steps, strings
-from tests.wire.differential import agrees, shortcut_for, slots_in
+from tests.wire.differential import agrees, declined_rows, shortcut_for, slots_in
 from typedrecord._wire.examples.reference import Reference
 from typedrecord._wire.examples.slots import Slot, Stray
+from typedrecord._wire.payloads import Payloads
 
 kernel = pytest.importorskip("typedrecord._kernel")
 
@@ -144,5 +145,5 @@ def test_a_list_of_the_longest_varints_is_the_same_on_either_side_of_the_size_at
 
 def test_bounds_outside_the_buffer_are_declined():
     starts, ends = np.int64([-1, 0, 2, 0]), np.int64([0, 3, 1, 2])
-    _, declined = shortcut_for([]).decode_columns(b"\x0a\x00", starts, ends)
-    assert declined.tolist() == [True, True, True, False]
+    run = Payloads(memoryview(b"\x0a\x00"), starts, ends)
+    assert declined_rows(shortcut_for([]), run) == [True, True, True, False]

@@ -127,16 +127,15 @@ class WireCodec:
 
     def decode_columns(self, payloads: Payloads) -> list[SlotColumn]:
         """One column for each slot. Raises Irregular for payloads that it leaves to `decode`."""
-        if not self.shortcut:
-            renamed = self._renamed(payloads, range(len(payloads))) if self.aliased else payloads
-            columns = self._reference.decode_columns(renamed)
-        else:
-            try:
-                columns = self._kernel_columns(payloads)
-            except Irregular as declined:
-                if not self.aliased:
-                    raise
-                columns = self._kernel_columns(self._renamed(payloads, declined.rows.nonzero()[0]))
+        backend = self.shortcut or self._reference
+        if self.aliased and not self.shortcut:  # Only the kernel watches for aliases.
+            payloads = self._renamed(payloads, range(len(payloads)))
+        try:
+            columns: list[SlotColumn] = backend.decode_columns(payloads)
+        except Irregular as declined:
+            if not (self.aliased and self.shortcut):
+                raise
+            columns = backend.decode_columns(self._renamed(payloads, declined.rows.nonzero()[0]))
         for slot, column in zip(self.slots, columns, strict=False):
             if slot.expects is not None and (rows := _unexpected(slot.expects, column)).any():
                 raise Irregular(rows)
@@ -144,13 +143,6 @@ class WireCodec:
             held = None if one.index is None else columns[one.index]
             columns[one.owner] = one.fold_column(columns[one.owner], held)
         return columns[: len(self.slots)]
-
-    def _kernel_columns(self, payloads: Payloads) -> list[SlotColumn]:
-        buffer, starts, ends = payloads.buffer, payloads.starts, payloads.ends
-        found, declined = self.shortcut.decode_columns(buffer, starts, ends)
-        if found is None:
-            raise Irregular(declined)
-        return [SlotColumn(*members) for members in found]
 
     def _renamed(self, payloads: Payloads, rows: Iterable[int]) -> Payloads:
         each: list[Any] = [payloads[row] for row in range(len(payloads))]
@@ -171,10 +163,8 @@ class WireCodec:
         for one in self._companions:
             columns[one.owner], held = one.split_column(columns[one.owner])
             columns += [] if one.index is None else [held]
-        if encoded := self.shortcut and self.shortcut.encode_columns(columns, rows):
-            data, offsets = encoded
-            return Payloads(data.data, offsets[:-1], offsets[1:])
-        return self._reference.encode_columns(columns, rows)
+        payloads: Payloads | None = self.shortcut and self.shortcut.encode_columns(columns, rows)
+        return payloads or self._reference.encode_columns(columns, rows)
 
 
 def _unexpected(choices: tuple[Any, ...], column: SlotColumn) -> Any:
@@ -196,8 +186,7 @@ class Learner:
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self._wanted = frozenset(wanted)
         self._misses = 0
-        self._known: tuple[list[str], Any] = ([], None)  # One value, since threads share it.
-        self._slots: dict[str, Slot] = {}
+        self._known: tuple[dict[str, Slot], Any] = ({}, None)  # One value, since threads share it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Learner, (self._wanted,)
@@ -207,40 +196,33 @@ class Learner:
 
         Raises a Fault that has the key of a feature list.
         """
-        keys, shortcut = self._known
-        cells = shortcut and shortcut.decode(payload)
-        if cells is None or (self._wanted and any(c is not MISSING for c in cells[len(keys) :])):
-            keys, cells = self._decode_slowly(payload)
+        slots, shortcut = self._known
+        if (cells := shortcut and shortcut.decode(payload)) is None:
+            slots, cells = self._decode_slowly(payload)
         return {
             key: None if cell is NO_KIND else cell
-            for key, cell in zip(keys, cells, strict=False)
+            for key, cell in zip(slots, cells, strict=True)
             if cell is not MISSING
         }
 
-    def _decode_slowly(self, payload: bytes | memoryview) -> tuple[list[str], list[Any]]:
+    def _decode_slowly(self, payload: bytes | memoryview) -> tuple[dict[str, Slot], list[Any]]:
         message = parse_either(payload)
         if lists := self._chosen(message.feature_lists.feature_list):
             raise Fault("it is a feature list", key=lists[0], steps=True)
         features = message.context.feature
-        keys = self._chosen(features)
-        slots = [_slot(key, features[key].WhichOneof("kind")) for key in keys]
+        found = {
+            key: _slot(key, features[key].WhichOneof("kind")) for key in self._chosen(features)
+        }
         self._misses += 1
-        if self._misses <= _EAGER_LESSONS or self._misses % _EAGER_LESSONS == 0:
-            self._learn(slots)
-        return keys, [reference.cell_of(slot, features[slot.key]) for slot in slots]
+        if kernel and (self._misses <= _EAGER_LESSONS or self._misses % _EAGER_LESSONS == 0):
+            earlier = self._known[0] if len(self._known[0]) <= len(found) + _SPARE_KEYS else {}
+            slots = {key: _slot(key, None) for key in self._wanted} | earlier | found
+            slots, watched = dict(sorted(slots.items())), [(key, True) for key in self._wanted]
+            self._known = slots, kernel.Shortcut([*slots.values()], watched, not self._wanted)
+        return found, [reference.cell_of(slot, features[key]) for key, slot in found.items()]
 
     def _chosen(self, keys: Collection[str]) -> list[str]:
         return sorted(self._wanted.intersection(keys) if self._wanted else keys)
-
-    def _learn(self, found: list[Slot]) -> None:
-        earlier = self._slots if len(self._slots) <= len(found) + _SPARE_KEYS else {}
-        slots = {key: _slot(key, None) for key in self._wanted} | earlier
-        self._slots = slots = slots | {slot.key: slot for slot in found}
-        keys = sorted(slots)
-        # An open codec would pass over a wanted feature list, so those come last to be watched.
-        lists = [Slot(key, True, "bytes", "list") for key in self._wanted]
-        wire = WireCodec([*map(slots.__getitem__, keys), *lists], closed=not self._wanted)
-        self._known = keys, wire.shortcut
 
 
 def _slot(key: str, found: str | None) -> Slot:

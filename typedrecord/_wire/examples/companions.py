@@ -94,7 +94,7 @@ class Companion:
     def __init__(self, of: Slot, owner: int = 0) -> None:
         key, is_text = key_under(of.key, self.name), self.form == "list"
         self.slot = Slot(key, of.steps, "bytes", self.form, is_text, is_companion=True)
-        self.kind, self.owner = of.kind, owner
+        self.owner = owner
         self.index: int | None = None
 
     def split(self, cell: Any) -> tuple[Any, Any]:

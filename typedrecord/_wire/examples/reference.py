@@ -233,8 +233,9 @@ def is_exact(slot: Slot, cell: Any) -> bool:
     expected = str if slot.text else _TYPE_OF[slot.kind]
     if type(values) is not list or not set(map(type, values)) <= {expected}:
         return False
-    rounded = [v for v in values if to_float32(v) != v == v] if slot.kind == "float" else []
-    return not (rounded and slot.exact)
+    for value in values if slot.kind == "float" else ():
+        to_float32(value)
+    return True
 
 
 def _column(slot: Slot, cells: list[Any]) -> SlotColumn:

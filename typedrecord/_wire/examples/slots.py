@@ -41,7 +41,7 @@ class Slot(NamedTuple):
     kind: Kind
     form: Form
     text: bool = False  # Its bytes are UTF-8, and its cells hold `str`.
-    exact: bool = False  # `encode_exact` declines to round its floats.
+    exact: bool = False  # The kernel declines to round its floats.
     strays: tuple[Stray, ...] = ()
     has_companion: bool = False  # Its floats or times are kept exact; see `companions.py`.
     is_companion: bool = False  # It is read as missing if it is ill-formed.

@@ -4,8 +4,8 @@ Each turn of `FrameScanner.events` takes these steps:
 
 1. If a fault is open, pass over its bytes. Where its header gave a length that can be believed, the
    next frame is there. Otherwise search for a header whose checksum holds.
-2. Give all the sound frames from there on as one run. After a first fault `_CautiousFinder` finds
-   them, so that much damage does not take quadratic time.
+2. Give all the sound frames from there on as one run. `_Finder` finds them, in such a way that much
+   damage does not take quadratic time.
 3. See why the run ended. If the chunk did, wait for more bytes. Anything else opens a fault.
 """
 
@@ -106,7 +106,7 @@ class FrameScanner:
         self.done = False
         self._path = path
         self._max_record_bytes = max_record_bytes
-        self._limits = max_record_bytes, check_payloads
+        self._finder = _Finder(max_record_bytes, check_payloads)
         self._recover = recover
         self._keeps_runs = keeps_runs
         self._record = record
@@ -120,7 +120,6 @@ class FrameScanner:
         self._fault: CorruptRecordError | None = None  # What is being passed over, and
         self._fault_offset = 0  # where it began, and
         self._resume_at: int | None = None  # where it ends, unless that must be searched for.
-        self._cautious: _CautiousFinder | None = None  # From the first fault on.
 
     def space(self) -> memoryview:
         """Where the next chunk goes. This overwrites the earlier runs, unless `keeps_runs`."""
@@ -130,7 +129,7 @@ class FrameScanner:
             self._buffer = _allocate(min(4 * len(held), self._awaited + CHUNK_BYTES))
         elif not self._start:
             return self._buffer[self._end : self._end + self._chunk_bytes]
-        elif self._cautious is not None and len(held) > self._start:
+        elif self._finder.failed_until and len(held) > self._start:
             # Amid damage a long frame may be awaited every few bytes. Moving it would free little.
             if self._end < len(self._buffer):
                 return self._buffer[self._end : self._end + self._chunk_bytes]
@@ -158,20 +157,14 @@ class FrameScanner:
                 if not self._pass_over(view):
                     return
                 yield self._close_fault(self._fault)
-            if self._cautious is None:
-                payloads = whole_frames(view, self._start, *self._limits)
-            else:
-                payloads = self._cautious.find(view, self._start, self._buffer_offset)
-            if len(payloads):
+            if payloads := self._finder.find(view, self._start, self._buffer_offset):
                 records = range(self._record, self._record + len(payloads))
                 self._record = records.stop
-                self._start = int(payloads.ends[-1]) + OVERHEAD_BYTES - HEADER_BYTES
+                self._start = int(payloads.ends[-1]) + FOOTER_BYTES
                 if self._keeps_runs:
                     self._chunk_bytes = _chunk_bytes_for_threads(payloads)
                 yield FrameRun(payloads, self._path, records, self._buffer_offset)
-                length = declared_length(view, self._start)
-                if length is not None and self._start + length + OVERHEAD_BYTES <= len(view):
-                    continue
+                continue
             fault = self._diagnose(view)
             if fault is None:
                 self.done = self._ended
@@ -256,8 +249,6 @@ class FrameScanner:
         if size:
             fault.args = (f"{fault.args[0]} (passed over {size:,} bytes)",)
         self._fault = None
-        self._cautious = self._cautious or _CautiousFinder(*self._limits)
-        self._cautious.note_fault()
         self._record += 1
         return Damage(fault, size)
 
@@ -279,7 +270,7 @@ def _allocate(size: int) -> memoryview:
     return np.empty(size, np.uint8).data  # Unlike a bytearray, this is not filled first.
 
 
-class _CautiousFinder:
+class _Finder:
     """Gives the frames that `whole_frames` would, though it may take several calls.
 
     A search for the next record starts inside the frame that failed, and may find a header every
@@ -289,31 +280,27 @@ class _CautiousFinder:
     def __init__(self, max_record_bytes: int, check_payloads: bool) -> None:
         self._max_record_bytes = max_record_bytes
         self._check_payloads = check_payloads
-        self._reach = _SHORT
         self._shifts = [_ONE]  # What a checksum is multiplied by when so many steps follow.
-        self._failed_until = 0  # In the stream, as are all offsets that are kept here.
+        self.failed_until = 0  # In the stream, the furthest end of a payload that has failed.
         self._first_step = 0
         self._running: list[int] = []  # The checksum from `_first_step` up to each later step.
 
-    def note_fault(self) -> None:
-        self._reach = _SHORT
-
-    def find(self, view: memoryview, position: int, view_offset: int) -> Payloads:
+    def find(self, view: memoryview, position: int, view_offset: int) -> Payloads | None:
         length, limit = declared_length(view, position), self._max_record_bytes
         end = position + OVERHEAD_BYTES + (length or 0)
         if length is None or length > limit or end > len(view):
-            return Payloads.join([])
-        was_checked = view_offset + position < self._failed_until
-        if was_checked and length > _SHORT:
+            return None
+        found: Payloads | None
+        if view_offset + position >= self.failed_until:
+            found = whole_frames(view, position, limit, self._check_payloads)
+        elif length <= _SHORT:
+            found = whole_frames(view[: max(end, position + _SHORT)], position, limit, True)
+        else:
             crc = self._checksum(view, position + HEADER_BYTES, end - FOOTER_BYTES, view_offset)
             is_sound = masked(crc) == int.from_bytes(view[end - FOOTER_BYTES : end], "little")
-            found = whole_frames(view[: end if is_sound else position], position, limit, False)
-        else:
-            stop = max(end, position + (_SHORT if was_checked else self._reach))
-            found = whole_frames(view[:stop], position, limit, self._check_payloads)
-            self._reach = min(2 * self._reach, len(view) + _SHORT)
-        if not len(found):
-            self._failed_until = max(self._failed_until, view_offset + end)
+            found = whole_frames(view[:end], position, limit, False) if is_sound else None
+        if not found:
+            self.failed_until = max(self.failed_until, view_offset + end)
         return found
 
     def _checksum(self, view: memoryview, start: int, stop: int, view_offset: int) -> int:

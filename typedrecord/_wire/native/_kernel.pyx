@@ -13,7 +13,8 @@ import sys
 
 import numpy as np
 
-from typedrecord._wire.examples.slots import Absent
+from typedrecord._wire.examples.slots import Absent, Irregular, SlotColumn
+from typedrecord._wire.payloads import Payloads
 
 cimport cython
 cimport cpython.datetime as times
@@ -164,12 +165,12 @@ cdef class Shortcut:
         """The canonical payload, or None unless every value has exactly its slot's type."""
         return encode_cells(cells_from(self, cells))
 
-    def decode_columns(self, data not None, starts not None, ends not None):
-        """The members of each SlotColumn and None, or None and a mask of the declined payloads."""
-        return decode_columns(&self.slots, data, starts, ends)
+    def decode_columns(self, payloads):
+        """One SlotColumn for each slot. It declines payloads by raising Irregular."""
+        return decode_columns(&self.slots, payloads.buffer, payloads.starts, payloads.ends)
 
     def encode_columns(self, columns, Py_ssize_t rows):
-        """The payloads end to end and the `rows + 1` offsets around them, or None."""
+        """The Payloads, or None."""
         try:
             return encode_columns(&self.slots, columns, rows)
         except (Declined, UnicodeEncodeError):

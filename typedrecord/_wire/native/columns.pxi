@@ -210,11 +210,11 @@ cdef object repeating(int64_t count, Py_ssize_t times, dict made):
     return made[count, times]
 
 
-cdef tuple make_arrays(Gathering* column, Py_ssize_t rows, direct, dict made):
-    """The members of a SlotColumn, for the second pass to fill."""
+cdef object make_arrays(Gathering* column, Py_ssize_t rows, direct, dict made):
+    """A SlotColumn, for the second pass to fill."""
     slot, tally = column.slot, &column.tally
     if column.ones == rows > 0:
-        return direct, repeating(1, rows, made), None, None, 1
+        return SlotColumn(direct, repeating(1, rows, made), None, None, 1)
     steps = sizes = None
     if not slot.steps:
         add_to(tally, 1, 0, column.ones)
@@ -238,7 +238,7 @@ cdef tuple make_arrays(Gathering* column, Py_ssize_t rows, direct, dict made):
         memcpy(column.values, data_of(direct), column.ones * <Py_ssize_t>direct.itemsize)
     if slot.kind == BYTES and slot.form != BUFFER and tally.values:
         make_objects(column)
-    return values, counts, steps, sizes, tally.uniform
+    return SlotColumn(values, counts, steps, sizes, tally.uniform)
 
 
 cdef int make_objects(const Gathering* column) except -1:
@@ -318,7 +318,7 @@ cdef void fill_values(Gathering* column) noexcept nogil:
     column.tally.size = size  # Less the headers between the values.
 
 
-cdef tuple decode_columns(
+cdef list decode_columns(
     const Slots* slots, const uint8_t[::1] data, const int64_t[:] starts, const int64_t[:] ends
 ):
     cdef Py_ssize_t i, rows = starts.shape[0]
@@ -350,7 +350,7 @@ cdef tuple decode_columns(
             )
             any_declined |= is_declined[row]
     if any_declined:
-        return None, declined
+        raise Irregular(declined)
     columns = [make_arrays(&layout.columns[i], rows, own, made) for i, own in enumerate(direct)]
     with nogil:
         for i in range(slots.count):
@@ -358,5 +358,5 @@ cdef tuple decode_columns(
             fill_values(&layout.columns[i])
     for i in range(slots.count):
         if layout.columns[i].sizes:
-            columns[i] = (columns[i][0][:layout.columns[i].tally.size], *columns[i][1:])
-    return columns, None
+            columns[i] = columns[i]._replace(values=columns[i][0][:layout.columns[i].tally.size])
+    return columns

@@ -336,7 +336,7 @@ cdef int put_row(Output* out, const Slots* slots, Supply* supplies, bint steps) 
     close_field(out, section, 2 if steps else 1)
 
 
-cdef tuple encode_columns(const Slots* slots, columns, Py_ssize_t rows):
+cdef object encode_columns(const Slots* slots, columns, Py_ssize_t rows):
     require(len(columns) == slots.count and rows >= 0)
     cdef size_t size = 8 * rows
     kept, owner, bounds = [], [], empty(rows + 1, INT64)
@@ -357,4 +357,5 @@ cdef tuple encode_columns(const Slots* slots, columns, Py_ssize_t rows):
             require(from_end[row] - from_end[row + 1] < INT32_MAX)
     for i in range(slots.count):
         require(supplies[i].values.left == supplies[i].counts.left == supplies[i].steps.left == 0)
-    return owner[0][out.p - out.base:], (out.end - out.p) - bounds
+    offsets = (out.end - out.p) - bounds
+    return Payloads(owner[0][out.p - out.base:].data, offsets[:rows], offsets[1:])

@@ -22,36 +22,33 @@ cdef inline uint32_t masked_crc(Bytes p, size_t size) noexcept nogil:
     return ((crc >> 15) | (crc << 17)) + <uint32_t>0xA282EAD8U
 
 
+cdef inline Py_ssize_t after_frame(Bytes data, Py_ssize_t position) noexcept nogil:
+    size = load64(data + position) + 16
+    prefetch(<void*>(<size_t>data + position + 16 * size))  # A guess, and harmless.
+    return position + size
+
+
 def scan_frames(const uint8_t[::1] data, Py_ssize_t start, max_record_bytes, bint check_payloads):
     """The starts and ends of the payloads in the whole, valid frames from `start` on."""
-    cdef Py_ssize_t size = data.shape[0], position = start, most = 0, count = 0
+    cdef Py_ssize_t size = data.shape[0], position = start, count = 0
     cdef uint64_t length, limit = min(max_record_bytes, size)
     if not 0 <= start <= size:
         raise ValueError("start is outside the buffer")
-    while size - position >= 16:
-        length = load64(&data[position])
-        if length > limit or length > <uint64_t>(size - position - 16):
-            break
-        prefetch(<void*>(<size_t>&data[position] + 16 * (length + 16)))  # A guess, and harmless.
-        position += length + 16
-        most += 1
-    starts, ends = empty(most, INT64), empty(most, INT64)
-    cdef int64_t* start_at = <int64_t*>data_of(starts)
-    cdef int64_t* end_at = <int64_t*>data_of(ends)
-    position = start
     with nogil:
-        while count < most:
+        while size - position >= 16:
             p = &data[position]
-            length = load64(p)
-            if masked_crc(p, 8) != load32(p + 8):
+            length, room = load64(p), <uint64_t>(size - position - 16)
+            if length > min(limit, room) or masked_crc(p, 8) != load32(p + 8):
                 break
             if check_payloads and masked_crc(p + 12, length) != load32(p + 12 + length):
                 break
-            start_at[count] = position + 12
-            end_at[count] = position + 12 + length
-            position += length + 16
-            count += 1
-    return starts[:count], ends[:count]
+            position, count = after_frame(&data[0], position), count + 1
+    starts, ends = empty(count, INT64), empty(count, INT64)
+    start_at, end_at = <int64_t*>data_of(starts), <int64_t*>data_of(ends)
+    for i in range(count):
+        start_at[i], start = start + 12, after_frame(&data[0], start)
+        end_at[i] = start - 4
+    return starts, ends
 
 
 cdef inline uint8_t* put_frame(uint8_t* p, Bytes payload, uint64_t length) noexcept nogil:
