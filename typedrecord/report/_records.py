@@ -23,7 +23,7 @@ from typedrecord._infer.survey import content_of, image_header, is_text, parse_e
 from typedrecord._models.custom import without_reading_back
 from typedrecord._records.resolve import model_of
 from typedrecord._records.shredding import descend
-from typedrecord._wire.images.pixels import decode_image
+from typedrecord._wire.images import decode_image
 from typedrecord._wire.numbers import widened
 
 T = TypeVar("T")
