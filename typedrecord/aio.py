@@ -10,17 +10,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, G
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    Protocol,
-    Self,
-    SupportsIndex,
-    Unpack,
-    cast,
-    overload,
-)
+from typing import Any, Generic, Protocol, Self, SupportsIndex, Unpack, cast, overload
 
 from numpy.typing import NDArray
 
@@ -29,7 +19,7 @@ from typedrecord._batches.batcher import Batcher
 from typedrecord._batches.inputs import Columns
 from typedrecord._errors import TypedRecordError
 from typedrecord._files import T, takes_options_of
-from typedrecord._files.dataset import BaseDataset, DatasetOptions, Indices, RecordTable
+from typedrecord._files.dataset import DatasetOptions, Indices, RecordTable, indexer
 from typedrecord._files.decoding import Groups
 from typedrecord._files.fault_policy import FaultPolicy, Report
 from typedrecord._files.outputs import (
@@ -40,7 +30,7 @@ from typedrecord._files.outputs import (
     output_opener,
     writer_is_closed,
 )
-from typedrecord._files.reader import BaseReader, ReaderOptions, ReaderSchema
+from typedrecord._files.reader import BaseReader, ReaderOptions, ReaderSchema, SpanReader
 from typedrecord._files.writer import Packer, WriterOptions, WriterSchema
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._sets.shards import Source
@@ -70,21 +60,20 @@ class Reader(BaseReader[T]):
     Functions given as `on_invalid` and `on_corrupt` are called on the event loop.
     """
 
-    if TYPE_CHECKING:  # The base class implements these.
-
-        @overload  # type: ignore[no-overload-impl]
-        def __init__(
-            self: "Reader[dict[str, Any]]",
-            source: _Source,
-            schema: type[dict[Any, Any]],
-            **options: Unpack[ReaderOptions],
-        ) -> None: ...
-        @overload
-        def __init__(
-            self, source: _Source, schema: ReaderSchema[T], **options: Unpack[ReaderOptions]
-        ) -> None: ...
-
-    def _take_source(self, source: Any) -> None:
+    @overload
+    def __init__(
+        self: "Reader[dict[str, Any]]",
+        source: _Source,
+        schema: type[dict[Any, Any]],
+        **options: Unpack[ReaderOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: _Source, schema: ReaderSchema[T], **options: Unpack[ReaderOptions]
+    ) -> None: ...
+    @takes_options_of(SpanReader)
+    def __init__(self, source: Any, schema: Any, **options: Any) -> None:
+        super().__init__(SpanReader(schema, **options))
         self._inbox = _Inbox(source) if is_async(source, "read") else None
         self._plan = _OnFirstUse(partial(self._spans.plan, self._inbox or source))
 
@@ -129,29 +118,27 @@ class Reader(BaseReader[T]):
         return begun
 
 
-class Dataset(BaseDataset[T]):
+class Dataset(Generic[T]):
     """`typedrecord.Dataset` for asyncio, with the same arguments and errors.
 
     The files are indexed on first use. `len` cannot wait for that, so before calling it enter
     ``async with``, or ``await`` the dataset itself.
     """
 
-    if TYPE_CHECKING:  # The base class implements these.
-
-        @overload  # type: ignore[no-overload-impl]
-        def __init__(
-            self: "Dataset[dict[str, Any]]",
-            source: Source,
-            schema: type[dict[Any, Any]],
-            **options: Unpack[DatasetOptions],
-        ) -> None: ...
-        @overload
-        def __init__(
-            self, source: Source, schema: ReaderSchema[T], **options: Unpack[DatasetOptions]
-        ) -> None: ...
-
-    def _take_table(self, make: Callable[[], RecordTable[T]]) -> None:
-        self._table = _OnFirstUse(make)
+    @overload
+    def __init__(
+        self: "Dataset[dict[str, Any]]",
+        source: Source,
+        schema: type[dict[Any, Any]],
+        **options: Unpack[DatasetOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: Source, schema: ReaderSchema[T], **options: Unpack[DatasetOptions]
+    ) -> None: ...
+    @takes_options_of(indexer)
+    def __init__(self, source: Source, schema: Any, **options: Any) -> None:
+        self._table: _OnFirstUse[RecordTable[T]] = _OnFirstUse(indexer(source, schema, **options))
 
     def __len__(self) -> int:
         if self._table.made is None:
@@ -180,7 +167,7 @@ class Dataset(BaseDataset[T]):
         return await asyncio.to_thread(lambda: self._table.get().batch(indices))
 
     def __aiter__(self) -> AsyncIterator[T]:
-        return _Pass(lambda report: self._table.get().groups(), self._reader.faults)
+        return _Pass(lambda report: self._table.get().groups(), FaultPolicy("raise", "raise"))
 
     async def close(self) -> None:
         """Close the open files. Reading again opens them again."""

@@ -325,3 +325,9 @@ def test_a_bad_argument_creates_nothing(tmp_path, monkeypatch, destination, opti
     with pytest.raises(kind):
         tr.Writer(destination, bytes, **options)
     assert names_in(Path()) == []
+
+
+@pytest.mark.parametrize("kind", [tr.Reader, tr.Writer, tr.Dataset])
+def test_an_unknown_option_is_refused_in_the_name_of_the_class(tmp_path, kind):
+    with pytest.raises(TypeError, match=f"^{kind.__name__}.*unexpected keyword argument 'level'"):
+        kind(tmp_path / "a", bytes, level=1)

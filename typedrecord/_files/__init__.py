@@ -1,5 +1,6 @@
 """Reader, Writer and Dataset: records through files, in order or by number."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,12 +16,19 @@ else:
 
 def takes_options_of(target: Callable[..., object]) -> Callable[[T], T]:
     """For a function that passes its ``**options`` to `target`, so that `help` lists them."""
+    theirs = inspect.signature(target).parameters.values()
+    options = [each for each in theirs if each.kind is each.KEYWORD_ONLY]
 
-    def sign(function: Any) -> Any:
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            for name in keywords.keys() - signature.parameters:
+                cause = f"got an unexpected keyword argument {name!r}"
+                raise TypeError(f"{function.__qualname__}() {cause}")
+            return function(*arguments, **keywords)
+
         *own, _ = inspect.signature(function).parameters.values()
-        theirs = inspect.signature(target).parameters.values()
-        options = [each for each in theirs if each.kind is each.KEYWORD_ONLY]
-        function.__signature__ = inspect.Signature([*own, *options])
-        return function
+        vars(checked)["__signature__"] = signature = inspect.Signature([*own, *options])
+        return checked
 
-    return sign
+    return decorate

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypedDict, Unpack, overload
+from typing import Any, Generic, Self, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from typedrecord._batches.batch import Batch
 from typedrecord._batches.reading import table_decoder
 from typedrecord._errors import CorruptRecordError, DecodeError, E, TruncatedFileError, locate
-from typedrecord._files import T
+from typedrecord._files import T, takes_options_of
 from typedrecord._files.decoding import Groups, chained, groups_in, reported
 from typedrecord._files.indexes import Bounds, find_frames, index_shard, write_index
 from typedrecord._files.partitions import blame_folder, completed_payload, completed_run
@@ -64,7 +64,7 @@ class RecordTable(Generic[T]):
         self.pool = _FilePool(sources.files, max_open_files)
         self.has_remote_files = any(file.is_remote for file in sources.files)
         self._is_partitioned = any(shard.folder_features for shard in self.shards)
-        self._reader, self._options = reader, plan.options
+        self.reader, self._options = reader, plan.options
         limit = plan.options.max_record_bytes
         self._files = files = map_shards(lambda shard: _IndexedFile(shard, limit), self.shards)
         # An index file spares a shard the check of its digest.
@@ -113,9 +113,9 @@ class RecordTable(Generic[T]):
 
     def batch(self, indices: Indices) -> Batch[T]:
         """Raises the error of the first record that has one."""
-        decoder = table_decoder(required_model(self._reader.codec, "reading batches"))
+        decoder = table_decoder(required_model(self.reader.codec, "reading batches"))
         table = None
-        for run in reported(self.pick(_positions(indices, len(self))), self._reader.faults.report):
+        for run in reported(self.pick(_positions(indices, len(self))), self.reader.faults.report):
             assert run is not None
             table, invalid = decoder.decode(run.payloads)  # Only a fault ends a run early.
             for row, error in invalid:
@@ -169,7 +169,7 @@ class RecordTable(Generic[T]):
             raise self._fault(frame, position)
         features = self.shards[number].folder_features
         try:
-            return self._reader.codec.unpack(
+            return self.reader.codec.unpack(
                 completed_payload(bytes(payload), features) if features else payload
             )
         except DecodeError as error:
@@ -178,8 +178,8 @@ class RecordTable(Generic[T]):
             raise
 
     def _decoded(self, events: Events) -> Groups[T]:
-        report = self._reader.faults.report
-        return groups_in(reported(events, report), self._reader.codec, report)
+        report = self.reader.faults.report
+        return groups_in(reported(events, report), self.reader.codec, report)
 
     def _read(self, number: int, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """Every read comes through here, so that none gives bytes of a replaced file."""
@@ -354,34 +354,28 @@ class DatasetOptions(TypedDict, total=False):
     storage_options: StorageOptions
 
 
-class BaseDataset(Generic[T]):
-    """The arguments of `Dataset` and `aio.Dataset`, which differ in when they index the files."""
-
-    _take_table: Callable[..., None]
-
-    def __init__(
-        self,
-        source: Source,
-        schema: Any,
-        *,
-        max_open_files: int = 64,
-        check_integrity: bool = True,
-        check_schema: bool = True,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        limit = positive("max_open_files", max_open_files)
-        self._reader: SpanReader[T] = SpanReader(
-            schema,
-            check_integrity=check_integrity,
-            check_schema=check_schema,
-            max_record_bytes=max_record_bytes,
-            storage_options=storage_options,
-        )
-        self._take_table(partial(RecordTable, self._reader, source, limit))
+def indexer(
+    source: Source,
+    schema: Any,
+    *,
+    max_open_files: int = 64,
+    check_integrity: bool = True,
+    check_schema: bool = True,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    storage_options: StorageOptions = None,
+) -> Callable[[], RecordTable[Any]]:
+    """Check a `Dataset`'s arguments now, and leave the I/O to the function returned."""
+    reader: SpanReader[Any] = SpanReader(
+        schema,
+        check_integrity=check_integrity,
+        check_schema=check_schema,
+        max_record_bytes=max_record_bytes,
+        storage_options=storage_options,
+    )
+    return partial(RecordTable, reader, source, positive("max_open_files", max_open_files))
 
 
-class Dataset(BaseDataset[T]):
+class Dataset(Generic[T]):
     """The records of uncompressed TFRecord files, by number.
 
     The files are indexed at once, from ``.idx`` or ``.tfindex`` files where those fit. A dataset
@@ -400,22 +394,20 @@ class Dataset(BaseDataset[T]):
             manifest.
     """
 
-    if TYPE_CHECKING:  # The base class implements these.
-
-        @overload  # type: ignore[no-overload-impl]
-        def __init__(
-            self: "Dataset[dict[str, Any]]",
-            source: Source,
-            schema: type[dict[Any, Any]],
-            **options: Unpack[DatasetOptions],
-        ) -> None: ...
-        @overload
-        def __init__(
-            self, source: Source, schema: ReaderSchema[T], **options: Unpack[DatasetOptions]
-        ) -> None: ...
-
-    def _take_table(self, make: Callable[[], RecordTable[T]]) -> None:
-        self._table = make()
+    @overload
+    def __init__(
+        self: "Dataset[dict[str, Any]]",
+        source: Source,
+        schema: type[dict[Any, Any]],
+        **options: Unpack[DatasetOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: Source, schema: ReaderSchema[T], **options: Unpack[DatasetOptions]
+    ) -> None: ...
+    @takes_options_of(indexer)
+    def __init__(self, source: Source, schema: Any, **options: Any) -> None:
+        self._table: RecordTable[T] = indexer(source, schema, **options)()
 
     def __len__(self) -> int:
         return len(self._table)
@@ -457,7 +449,7 @@ class Dataset(BaseDataset[T]):
         return f"<Dataset of {len(self):,} records in {first.file.name!r}{start}{more}>"
 
     def _repr_html_(self) -> str:
-        return self._reader.html_for(self)
+        return self._table.reader.html_for(self)
 
     def write_index(self, *, suffix: str = ".idx") -> None:
         """Save an index beside each file, named by adding `suffix`: ".idx" or ".tfindex".

@@ -170,15 +170,15 @@ def index_shard(shard: Shard, size: int, max_record_bytes: int) -> tuple[Bounds,
 def read_index(shard: Shard, size: int) -> Bounds | None:
     """The bounds in the index beside the file, if any. One that does not fit gets a warning."""
     file, listed = shard.file, shard.listed
+    if not isinstance(file, Location):
+        return None
     for name in index_names(file.base_name):
-        text = file.read_sidecar(name) if listed is None or name in listed else None
-        if text is None:
+        index = file.sibling(name)
+        if (listed is not None and name not in listed) or (text := index.contents()) is None:
             continue
         # It may then describe an earlier file, which only all the headers or the digest can show.
-        is_older = False
-        if isinstance(file, Location):
-            index = listed[name] if listed else file.sibling(name).status()
-            is_older = (file.status().modified or 0) > (index.modified or 0)
+        written = (listed[name] if listed else index.status()).modified
+        is_older = (file.status().modified or 0) > (written or 0)
         try:
             if is_older and file.is_remote:
                 raise ValueError("is older than the file, so all of the file is downloaded")

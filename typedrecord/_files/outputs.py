@@ -6,10 +6,10 @@ import threading
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Literal, Protocol, Self, cast, get_args
+from typing import Literal, Protocol, cast, get_args
 
 from typedrecord._errors import CorruptRecordError, describe, printable
 from typedrecord._files.indexes import count_frames, stored_compression
@@ -283,11 +283,6 @@ class GuardedOutput:
                 self.fail(error)
                 raise
 
-    def add_all(self, payloads: Iterable[bytes]) -> None:
-        with self.storing() as output:
-            for payload in payloads:
-                output.add(payload)
-
     def flush(self) -> None:
         with self.storing() as output:
             output.flush()
@@ -302,12 +297,6 @@ class GuardedOutput:
             self._end(self.output.interrupt)
         except Exception as error:
             _log.warning("%s: %s", printable(self.output.name), describe(error))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self.close() if kind is None else self.interrupt()
 
     def _end(self, step: Callable[[], None]) -> None:
         """It raises an earlier failure, but only once."""

@@ -2,11 +2,11 @@
 
 import copy
 import errno
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
+from typing import Any, Generic, Self, TypedDict, Unpack, overload
 from weakref import WeakSet
 
 from typedrecord._batches.batch import Batch
@@ -160,14 +160,10 @@ class SpanReader(Generic[T]):
 class BaseReader(Generic[T]):
     """What `Reader` and `aio.Reader` share. A pickle leaves out the passes that are under way."""
 
-    _take_source: Callable[..., None]
-
-    @takes_options_of(SpanReader)
-    def __init__(self, source: Source, schema: Any, **options: Unpack[ReaderOptions]) -> None:
-        self._spans: SpanReader[T] = SpanReader(schema, **options)
+    def __init__(self, spans: SpanReader[T]) -> None:
+        self._spans = spans
         self._open_passes: WeakSet[Any] = WeakSet()
         self._samples: Any = None  # The pass that `read_sample` goes on with, or its error.
-        self._take_source(source)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_spans": copy.copy(self._spans), "_open_passes": (), "_samples": None}
@@ -214,21 +210,20 @@ class Reader(BaseReader[T]):
         DecodeError, CorruptRecordError: while iterating, after the good records before the fault.
     """
 
-    if TYPE_CHECKING:  # The base class implements these.
-
-        @overload  # type: ignore[no-overload-impl]
-        def __init__(
-            self: "Reader[dict[str, Any]]",
-            source: Source,
-            schema: type[dict[Any, Any]],
-            **options: Unpack[ReaderOptions],
-        ) -> None: ...
-        @overload
-        def __init__(
-            self, source: Source, schema: ReaderSchema[T], **options: Unpack[ReaderOptions]
-        ) -> None: ...
-
-    def _take_source(self, source: Source) -> None:
+    @overload
+    def __init__(
+        self: "Reader[dict[str, Any]]",
+        source: Source,
+        schema: type[dict[Any, Any]],
+        **options: Unpack[ReaderOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source: Source, schema: ReaderSchema[T], **options: Unpack[ReaderOptions]
+    ) -> None: ...
+    @takes_options_of(SpanReader)
+    def __init__(self, source: Source, schema: Any, **options: Any) -> None:
+        super().__init__(SpanReader(schema, **options))
         self._plan = self._spans.plan(source)
 
     def __repr__(self) -> str:
