@@ -154,9 +154,6 @@ class Input(ABC):
         stream.on_read = self.on_read
         return stream
 
-    def open_random(self) -> RandomAccess:
-        return self.open()
-
     @abstractmethod
     def status(self) -> Status: ...
 
@@ -170,9 +167,6 @@ class Input(ABC):
 
     def can_reread(self) -> bool:
         return self.is_remote or self.size() is not None
-
-    def read_sidecar(self, base_name: str) -> bytes | None:
-        return self.sibling(base_name).contents() if isinstance(self, Location) else None
 
     @property
     def base_name(self) -> str:
