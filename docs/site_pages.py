@@ -11,6 +11,8 @@ import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
+import typedrecord
+
 ROOT = Path(__file__).parents[1]
 
 # A row of the README's table of pages: a section's name in bold, or a link to a page.
@@ -63,7 +65,7 @@ def _reference_pages() -> dict[str, str]:
 
 def _reference_page(module: griffe.Module) -> str:
     lines = [f"# `{module.path}`", module.docstring.value]
-    for name in module.exports:
+    for name in module.exports or typedrecord.__all__:  # The root's are worked out at run time.
         member = module[name]
         if member.is_alias and ".protos." in member.target_path:
             # Protobuf builds these classes at run time, so there is no source to document.

@@ -131,7 +131,7 @@ class Limit(Typedrecord):
     def batches(self):
         import numpy as np
 
-        from typedrecord._batches.ragged import bytes_in
+        from typedrecord._batches.columns import bytes_in
 
         batches = self.reader(self.model).batches(self.size)
         sizes = [sum(map(bytes_in, batch._table.columns.values())) for batch in batches]
