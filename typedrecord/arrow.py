@@ -9,7 +9,7 @@ from typedrecord._files.decoding import chained
 from typedrecord._files.reader import Reader, ReaderOptions, SpanReader
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import codec_for, required_schema
+from typedrecord._records.resolve import codec_for, required_model
 from typedrecord._sets.shards import Source
 
 with needs_extra("arrow", "typedrecord.arrow"):
@@ -30,7 +30,7 @@ def arrow_schema(model: _Model) -> pa.Schema:
 
     Raises SchemaError if the model cannot be stored.
     """
-    return arrow_schema_of(required_schema(codec_for(model), "an Arrow table"))
+    return arrow_schema_of(required_model(codec_for(model), "an Arrow table").schema)
 
 
 @overload

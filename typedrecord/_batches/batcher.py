@@ -14,7 +14,6 @@ from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._errors import DecodeError
 from typedrecord._records.codec import Codec
-from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.expansion import Expansion
 from typedrecord._records.resolve import required_model
 from typedrecord._wire.examples.slots import Irregular
@@ -53,7 +52,7 @@ class Batcher:
         self._decoder = table_decoder(model)
         self._columns = len(model.schema.columns)
         self._has_steps = any(slot.steps for slot in model.layout.slots)
-        self._inflates = has_compressed_arrays(model.schema) or model.expansion is not None
+        self._inflates = model.is_compressed or model.expansion is not None
         self._most_at_once = min(_ROWS_AT_ONCE, 256 + _CELLS_AT_ONCE // (1 + self._columns))
         self.records_a_task = 1 if self._inflates else 2 * self._most_at_once
         self._drop_remainder = drop_remainder

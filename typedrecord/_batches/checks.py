@@ -303,7 +303,7 @@ class Scope:
 
     def has_field(self, member: Member) -> Mask:
         """Which instances of a union are of the members that have this field."""
-        tags, _ = self.scalars[member.tag_path]
+        tags, _ = self.scalars[member.tag.path]
         return np.isin(tags, np.array(member.tags, tags.dtype))
 
     def size_named(self, path: str) -> Counts:

@@ -29,7 +29,7 @@ from typedrecord._batches.columns import (
 )
 from typedrecord._batches.splitting import objects_of, split_lists, without_none
 from typedrecord._faults import Fault, brief, each, unexpected
-from typedrecord._records.extras import is_json_object
+from typedrecord._records.assembly import is_json_object
 from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column, Group
 from typedrecord._types.elements.texts import store_text

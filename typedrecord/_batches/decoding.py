@@ -15,7 +15,6 @@ from typedrecord._batches.columns import Counts, Mask, sums_of
 from typedrecord._batches.tables import Table, repeated, shape_leaves
 from typedrecord._records.model import ModelCodec
 from typedrecord._schema import nodes, tree
-from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Blank, Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples.companions import UTC_ZONE, Zoned, zone_in
 from typedrecord._wire.examples.slots import MISSING_COUNT, Irregular
@@ -82,7 +81,7 @@ def _can_fill_default(column: Column, checks: ScalarChecks) -> bool:
         and own.field.default is not None
         and all(child.if_missing == "inside" for child in above)
         # Pydantic does not validate a default, so the checks must not change it.
-        and checks.leave_alone(thaw(own.field.default))
+        and checks.leave_alone(nodes.thaw(own.field.default))
     )
 
 
@@ -217,7 +216,7 @@ class _Decoding:
         checks, raw = self._decoder.checks[column.path], self._raw[column.slots[0]]
         element, values, zones = checks.element, raw.values, raw.zones
         if raw.uniform != 1 and not scope.trail and column.path in self._decoder.defaulted:
-            is_given, default = raw.counts == 1, thaw(column.field.default or "")
+            is_given, default = raw.counts == 1, nodes.thaw(column.field.default or "")
             scope.require(is_given | (raw.counts < 0))
             values = np.empty(len(is_given), values.dtype)
             values.fill(element.to_wire(default))

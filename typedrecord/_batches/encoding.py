@@ -21,7 +21,6 @@ from typedrecord._errors import EncodeError
 from typedrecord._faults import Fault, brief
 from typedrecord._records.dimensions import misfit
 from typedrecord._schema import nodes
-from typedrecord._schema.plain import thaw
 from typedrecord._schema.tree import Child, Column, Group, OptionalValue, Repeated, Subtree
 from typedrecord._wire.examples import companions
 from typedrecord._wire.examples.slots import MISSING, MISSING_COUNT, NO_KIND_COUNT, SlotColumn
@@ -247,7 +246,7 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
     variants = ((tag, own) for tag, one in group.members.items() for own in one.children)
     by_tag = {tag: own.field for tag, own in variants if member and own.path == path}
     declared = list(dict.fromkeys(by_tag.values())) or [child.field]
-    plain = [thaw(field.default or "null") for field in declared]
+    plain = [nodes.thaw(field.default or "null") for field in declared]
     defaults = object_array([splitting.as_given(child.inner, value) for value in plain])
 
     def write(columns: ByPath, scope: Scope, out: Output) -> None:
@@ -258,7 +257,7 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
             return
         picks = np.zeros(scope.count, np.intp)
         if member and len(declared) > 1:
-            tags = scope.scalars[member.tag_path][0][scope.trail[-1][1] > 0]
+            tags = scope.scalars[member.tag.path][0][scope.trail[-1][1] > 0]
             for tag, field in by_tag.items():
                 picks[tags == np.array(tag, tags.dtype)] = declared.index(field)
         for number, field in enumerate(declared):

@@ -26,10 +26,8 @@ from typedrecord._models.core_schemas import FEW_ITEMS_BYTES
 from typedrecord._models.custom import without_reading_back
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
-from typedrecord._records import dimensions
-from typedrecord._records.assembly import Assembler
+from typedrecord._records.assembly import record_assembler
 from typedrecord._records.changes import change_between
-from typedrecord._records.compressed import has_compressed_arrays
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.shredding import shredder
 from typedrecord._schema.tree import Group
@@ -51,14 +49,13 @@ class _Fields:
         self._codec = codec
         attributes = codec.binding.attributes
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
-        self._read = Assembler(codec.wire.slots).reader(group)
+        self._read = record_assembler(group, codec.wire.slots)
         # Decoding the other features would make an object of each of their values.
         self._used = [child.slots for child in group.children]
         used = (codec.wire.slots[slot] for slots in self._used for slot in slots)
         self._wire = WireCodec([slot._replace(strays=()) for slot in used], closed=False)
         self._blank = [MISSING] * len(codec.wire.slots)
         self._shred = shredder(group, range(len(self._blank)))
-        self._shape = dimensions.shaper(group) if group.is_sized else None
         names = [child.name for child in group.children]
         self._validators = [codec.checks.validator_of(names, fast) for fast in (False, True)]
 
@@ -74,8 +71,7 @@ class _Fields:
         return False
 
     def assemble(self, payload: memoryview) -> Any:
-        plain = self._read(self._cells(payload))
-        return self._shape(plain) if self._shape else plain
+        return self._read(self._cells(payload))
 
     def unpack(self, payload: memoryview, plain: Any = None) -> Any:
         """`plain` is what `assemble` gave, if that was done ahead."""
@@ -124,7 +120,7 @@ class TableDecoder:
                 vouched[vouched] = ~irregular.rows
                 some = payloads.select(vouched.nonzero()[0])
         assembled = {}
-        if is_ahead and has_compressed_arrays(self._codec.schema):
+        if is_ahead and self._codec.is_compressed:
             for row, way in self._left_to_pydantic(vouched):
                 with suppress(Fault, DecodeError):  # It is raised again in its turn.
                     assembled[row] = way.assemble(payloads[row])

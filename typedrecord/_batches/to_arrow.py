@@ -66,7 +66,7 @@ def _array(
             for child in part.children:
                 lacking = None
                 if member := child.member:
-                    tags = columns[member.tag_path]
+                    tags = columns[member.tag.path]
                     lacking = ~np.isin(tags, np.array(member.tags, tags.dtype))
                 children.append(_array(child.inner, columns, masks, lacking, can_be_absent))
                 is_nullable = lacking is not None or isinstance(child.inner, OptionalValue)

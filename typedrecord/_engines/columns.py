@@ -10,7 +10,7 @@ from typedrecord._batches.to_arrow import arrow_schema_of
 from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
-from typedrecord._records.resolve import required_schema
+from typedrecord._records.resolve import required_model
 
 Model = type[Any] | Schema | Codec[Any]
 # Takes the values, the type that the model gives them or else the null type, and their path.
@@ -18,7 +18,7 @@ Convert = Callable[[pa.Array, pa.DataType, str], pa.Array]
 
 
 def columns_of(codec: Codec[Any]) -> pa.Schema:
-    if not (columns := arrow_schema_of(required_schema(codec, "a table"))):
+    if not (columns := arrow_schema_of(required_model(codec, "a table").schema)):
         raise SchemaError("the model has no field, and an engine drops rows that have no column")
     return columns
 

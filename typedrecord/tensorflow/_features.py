@@ -18,7 +18,7 @@ from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import codec_for, required_model
 from typedrecord._records.shredding import shredder
 from typedrecord._records.versions import VersionedCodec
-from typedrecord._schema.plain import thaw
+from typedrecord._schema.nodes import thaw
 from typedrecord._schema.tree import Column
 from typedrecord._wire.examples.slots import Place, Slot
 from typedrecord._wire.protos import example_pb2

@@ -15,7 +15,7 @@ from typedrecord._batches.tables import PRESENT, for_tensors, gather, mask_path
 from typedrecord._errors import SchemaError
 from typedrecord._models.schema import Schema
 from typedrecord._records.model import ModelCodec
-from typedrecord._schema.plain import thaw
+from typedrecord._schema.nodes import thaw
 from typedrecord._schema.tree import Child, Column, Group, Member, OptionalValue, Repeated, Subtree
 from typedrecord.tensorflow import _values
 from typedrecord.tensorflow._features import Cells, features_of, only_declared_keys, parsable_codec
@@ -116,7 +116,7 @@ class _Graph:
             if (member := child.member) is None:
                 tensors = self._field(child, scope)
             else:
-                present = _values.is_among(found[member.tag_path][member.tag_path], member.tags)
+                present = _values.is_among(found[member.tag.path][member.tag.path], member.tags)
                 tensors = _masked(member, present, self._field(child, scope.past(present)))
             found[child.path] = tensors
             if child.path in self._layout.size_paths:
