@@ -73,7 +73,6 @@ def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> "_S
 class _Scan:
     def __init__(self, reader: SpanReader[Any], source: Source) -> None:
         self._reader, self._plan = reader, reader.plan(source)
-        self._plan.check_schema()
         self._schema = arrow_schema(reader.codec)
 
     def __arrow_c_schema__(self) -> object:

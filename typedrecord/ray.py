@@ -21,8 +21,7 @@ with needs_extra("ray", "typedrecord.ray"):
     from ray.data import Dataset, Datasink, Datasource, ReadTask
     from ray.data.block import BlockMetadata
 
-    from typedrecord._engines.columns import Model, columns_of, converted
-    from typedrecord._engines.reading import ReadJob
+    from typedrecord._engines.tables import Model, ReadJob, columns_of, converted
 
 __all__ = ["read_records", "write_records"]
 

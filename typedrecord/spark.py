@@ -20,8 +20,7 @@ with needs_extra("spark", "typedrecord.spark"):
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    from typedrecord._engines.columns import Model, columns_of, converted
-    from typedrecord._engines.reading import ReadJob
+    from typedrecord._engines.tables import Model, ReadJob, columns_of, converted
 
 __all__ = ["read_records", "write_records"]
 

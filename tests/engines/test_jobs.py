@@ -41,9 +41,9 @@ def test_a_failed_job_removes_its_own_parts_and_no_others(tmp_path):
 @pytest.fixture
 def reading():
     pytest.importorskip("pyarrow")
-    from typedrecord._engines import reading
+    from typedrecord._engines import tables
 
-    return reading
+    return tables
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_an_open_file_is_refused(reading, pickler):
 @pytest.mark.slow
 @pytest.mark.parametrize("start", range(4))
 def test_any_slice_of_nested_columns_is_converted_with_its_rows(tmp_path, reading, start):
-    from typedrecord._engines.columns import converted
+    from typedrecord._engines.tables import converted
     from typedrecord.arrow import to_table
 
     (rows,) = to_table(write(tmp_path / "in", Rare, RARE * 2), Rare).drop_columns("a").to_batches()

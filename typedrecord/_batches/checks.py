@@ -401,7 +401,7 @@ class ScalarChecks:
         if has_only_lengths and not (self.element.text and len(data) and greatest(data) >= 0x80):
             return all_between(sizes, limits.get("min_length", 0), limits.get("max_length", np.inf))
         passed: list[Mask] = []
-        distinct = np.array(column.distinct(), object)
+        distinct = np.array(column.array.unique().to_pylist(), object)
         passed.append(self._check_each(distinct, passed.append, is_writing=True) == distinct)
         return all(all(fine.tolist()) for fine in passed)
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, NDArray
 
 from typedrecord._extras import needs_extra
@@ -96,7 +97,7 @@ class Ragged:
         return concatenate(parts)
 
 
-class Nullable:
+class Nullable(NDArrayOperatorsMixin):
     """A column whose rows can be None: row `i` is ``values[i] if present[i] else None``.
 
     It is no array, so that a gap cannot pass for a zero. To compute with it, call `filled`.
@@ -208,12 +209,7 @@ class Nullable:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"a Nullable has no {name!r}: {_HOW_TO_COMPUTE}")
 
-    __array_ufunc__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse
-    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __matmul__ = __divmod__ = _refuse
-    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rmatmul__ = _refuse
-    __neg__ = __pos__ = __abs__ = __invert__ = __bool__ = _refuse
+    __array_ufunc__ = __bool__ = _refuse  # The base class makes a ufunc of each operator.
 
 
 Compound = Ragged | Nullable  # The columns that are made of another one.

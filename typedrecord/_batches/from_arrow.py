@@ -158,9 +158,6 @@ class ArrowValues:
         run = np.frombuffer(data, np.uint8)[offsets.item(0) : offsets.item(-1)]
         return run, offsets[1:] - offsets[:-1]
 
-    def distinct(self) -> list[Any]:
-        return list(self.array.unique().to_pylist())
-
     def times(self, element: Element) -> Any:
         """The times in the element's dtype, if they are of its kind and it holds them all."""
         array, wanted = self.array, arrow_type(element)

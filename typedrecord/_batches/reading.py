@@ -10,7 +10,6 @@
 import functools
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,18 +50,18 @@ class _Fields:
         self._names = [(c.name, attributes.get(c.name, c.name)) for c in group.children]
         self._read = record_assembler(group, codec.wire.slots)
         # Decoding the other features would make an object of each of their values.
-        self._used = [child.slots for child in group.children]
-        used = (codec.wire.slots[slot] for slots in self._used for slot in slots)
-        self._wire = WireCodec([slot._replace(strays=()) for slot in used], closed=False)
+        self._used = [slot for child in group.children for slot in child.slots]
+        used = [codec.wire.slots[slot]._replace(strays=()) for slot in self._used]
+        self._wire = WireCodec(used, closed=False)
         self._blank = [MISSING] * len(codec.wire.slots)
         self._shred = shredder(group, range(len(self._blank)))
         names = [child.name for child in group.children]
         self._validators = [codec.checks.validator_of(names, fast) for fast in (False, True)]
 
     def _cells(self, payload: memoryview) -> list[Any]:
-        cells, found = self._blank.copy(), iter(self._wire.decode(payload))
-        for slots in self._used:
-            cells[slots.start : slots.stop] = islice(found, len(slots))
+        cells = self._blank.copy()
+        for slot, cell in zip(self._used, self._wire.decode(payload), strict=False):
+            cells[slot] = cell
         return cells
 
     def packs_to(self, plain: Any, payload: memoryview) -> bool:
