@@ -243,8 +243,8 @@ def _field_writer(child: Child, group: Group, plan: CheckPlan) -> Write:
     path, member = child.path, child.member
     write_inner = writer_for(child.inner, plan, is_tag=bool(group.members) and member is None)
     has_own_defaults = isinstance(child.field.type, nodes.Struct) and not child.field.has_default
-    variants = ((tag, own) for tag, one in group.members.items() for own in one.children)
-    by_tag = {tag: own.field for tag, own in variants if member and own.path == path}
+    members = {tag: group.members[tag].children for tag in member.tags} if member else {}
+    by_tag = {tag: one.field for tag in members for one in members[tag] if one.path == path}
     declared = list(dict.fromkeys(by_tag.values())) or [child.field]
     plain = [nodes.thaw(field.default or "null") for field in declared]
     defaults = object_array([splitting.as_given(child.inner, value) for value in plain])

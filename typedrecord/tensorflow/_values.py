@@ -15,7 +15,7 @@ from typedrecord._schema import nodes
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
 from typedrecord._types.encodings import ImageFile, RawBytes, TensorBytes, Values, Zlib
-from typedrecord._wire.images.pixels import png_chunk
+from typedrecord._wire.images import png_chunk
 
 Test = tuple[Any, str]  # A bool for each value, and what is wrong where it is false.
 Require = Callable[[Any, Any, str], Any]  # `checked`, with a field's name put before the cause.
