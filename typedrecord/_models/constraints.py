@@ -1,17 +1,18 @@
 """Pydantic's constraints to the schema's, and back."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, cast
+from typing import Any
 
 from annotated_types import BaseMetadata
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, functional_validators
 
-from typedrecord._schema.nodes import Constraints
+from typedrecord._schema.nodes import UNCONSTRAINED, Constraints
 from typedrecord._types.aliases import Sized
-from typedrecord._types.elements.element import BOUNDS, LENGTHS, NUMERIC, TEXT_CHANGES, Element
+from typedrecord._types.annotations import annotated
+from typedrecord._types.elements.element import LENGTHS, NUMERIC, TEXT_CHANGES, Element
 
+STRICTER = {"gt": max, "ge": max, "lt": min, "le": min, "min_length": max, "max_length": min}
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
@@ -28,13 +29,11 @@ def declared_in(metadata: Iterable[Any], all_hold: bool = False) -> dict[str, An
         stacked |= isinstance(item, Sized) and item.narrow is not None
         stacked |= all_hold and type(item).__module__ == functional_validators.__name__
         if isinstance(item, BaseMetadata) or type(item).__module__.startswith("pydantic."):
-            for field in dataclasses.fields(Constraints):
-                if (value := getattr(item, field.name, None)) is not None:
-                    if stacked and field.name in (*BOUNDS, *LENGTHS) and field.name in found:
-                        value = (max if field.name.startswith(("g", "min")) else min)(
-                            value, found[field.name]
-                        )
-                    found[field.name] = value
+            for name in vars(UNCONSTRAINED):
+                if (value := getattr(item, name, None)) is not None:
+                    if stacked and name in found and name in STRICTER:
+                        value = STRICTER[name](value, found[name])
+                    found[name] = value
     return found
 
 
@@ -47,8 +46,7 @@ def allowed_among(choices: list[Any], metadata: Iterable[Any]) -> list[Any]:
     limits = Field(**{k: v for k, v in declared_in(metadata).items() if k not in TEXT_CHANGES})
     if not limits.metadata:
         return choices
-    annotation: Any = cast(Any, Annotated)[type(choices[0]), limits]
-    validate, allowed = TypeAdapter(annotation).validate_python, []
+    validate, allowed = TypeAdapter(annotated(type(choices[0]), [limits])).validate_python, []
     for choice in choices:
         try:
             allowed.append(validate(choice))

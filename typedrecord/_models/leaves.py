@@ -180,7 +180,7 @@ def encoded_image(parts: Unwrapped) -> b.ScalarBinding:
     def store(value: Any) -> bytes:
         image = value if isinstance(value, EncodedImage) else EncodedImage(value)
         if sizes is not None:
-            markers.check_image_shape(image, sizes)
+            markers.check_header(image._header, sizes)
         return bytes(image)
 
     limits = replace(constraints.lengths_in(parts.metadata), shape=sizes)

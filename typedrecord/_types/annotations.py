@@ -1,13 +1,11 @@
 """Taking one annotation apart: aliases, `Annotated`, `| None` and `NewType`."""
 
-from __future__ import annotations
-
 import sys
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 import numpy as np
 from annotated_types import GroupedMetadata
@@ -32,8 +30,7 @@ class Unwrapped:
     metadata: list[Any] = field(default_factory=list)
     optional: bool = False
     aliases: list[Any] = field(default_factory=list)
-    # Aliases, NewTypes and type variables, in order.
-    names: list[Any] = field(default_factory=list)
+    names: list[Any] = field(default_factory=list)  # Aliases, NewTypes and type variables.
     is_overridden: bool = False
 
     @property
@@ -45,7 +42,7 @@ class Unwrapped:
         """The type without its arguments: `list` for ``list[int]``, and `Union` for a union."""
         return typing.Union if len(self.options) > 1 else get_origin(self.type) or self.type
 
-    def without(self, kind: Any) -> Unwrapped:
+    def without(self, kind: Any) -> Self:
         return replace(self, metadata=[one for one in self.metadata if not isinstance(one, kind)])
 
     def marker(self, kind: _Kinds[M]) -> M | None:
@@ -125,9 +122,8 @@ def _flatten(metadata: Iterable[Any]) -> Iterator[Any]:
     for item in metadata:
         if isinstance(item, FieldInfo):
             tag = item.discriminator
-            yield from _flatten(
-                [*item.metadata, Discriminator(tag) if isinstance(tag, str) else tag]
-            )
+            tag = Discriminator(tag) if isinstance(tag, str) else tag
+            yield from _flatten([*item.metadata, tag])
         elif isinstance(item, GroupedMetadata):
             yield from _flatten(item)
         elif item is not None:

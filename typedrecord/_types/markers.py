@@ -127,7 +127,7 @@ class Shape(ArrayMarker):
 
     def _validate(self, value: Any) -> Any:
         if isinstance(value, EncodedImage):
-            check_image_shape(value, self._sizes)
+            check_header(value._header, self._sizes)
             return value
         if not isinstance(value, np.ndarray) or value.shape == self.dims:
             return value
@@ -146,12 +146,8 @@ def fit_shape(array: NDArray[Any], dims: Dims) -> NDArray[Any]:
     return array
 
 
-def check_image_shape(image: EncodedImage, declared: Dims) -> None:
-    _check_header(image._header, declared)
-
-
 @functools.lru_cache(maxsize=64)  # A dataset's images mostly have the same header.
-def _check_header(header: ImageHeader, declared: Dims) -> None:
+def check_header(header: ImageHeader, declared: Dims) -> None:
     # A shape of two axes fits a grey image, or one whose pixels are indices into a palette.
     is_flat = len(declared) == 2 and (header.channels == 1 or header.has_palette)
     check_shape(header[1:3] if is_flat else header[1:4], declared)

@@ -157,9 +157,8 @@ class Float32(Float):
     has_companion = False
 
     def store(self, value: Any) -> float:
-        if (
-            rounded := wire.to_float32(instance(value, _REALS, "float"))
-        ) != value and value == value:
+        rounded = wire.to_float32(instance(value, _REALS, "float"))
+        if rounded != value and value == value:
             raise Unrounded(
                 f"{brief(value)} would read back as {rounded!r}. A Float32 is rounded when it is "
                 "validated: build the model again, or use validate_assignment=True"
