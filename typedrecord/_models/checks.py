@@ -73,7 +73,7 @@ _HARMLESS_SETTINGS = {
     *("validate_default", "validation_error_cause"),
 }
 # Our own validators. They accept, unchanged, any value that its binding has already converted.
-_NARROWS_TO: Any = {to_float32: aliases.Float32, to_int64: int, to_uint64: aliases.UInt64}
+_NARROWS_TO = {to_float32: aliases.Float32, to_int64: int, to_uint64: aliases.UInt64}
 _OUR_CHECKS = (*_NARROWS_TO, *aliases.CHECKS, *markers.CHECKS)
 # The functions of these modules make the standard types, and call nothing that a user gave them.
 _STANDARD_MODULES = {

@@ -46,7 +46,8 @@ def first_difference(
         return difference
     if same_types and not _passes_for(a, b):
         return Fault(f"{brief(a)} and {brief(b)} are of different types")
-    if same_zones and isinstance(a, datetime) and _zone(a) != _zone(b):
+    has_zone = same_zones and isinstance(a, datetime)
+    if has_zone and (a.utcoffset(), place_of(a)) != (b.utcoffset(), place_of(b)):
         cause = f"{a}{place_of(a)} and {b}{place_of(b)} are in different zones"
         return Fault(f"{cause}: convert the time with astimezone(datetime.UTC) first")
     for step, left, right in parts:
@@ -98,10 +99,6 @@ def settings_difference(a: Any, b: Any) -> Fault | None:
                 "values with Field(default_factory=...)"
             )
     return None
-
-
-def _zone(moment: datetime) -> object:
-    return moment.utcoffset(), place_of(moment)
 
 
 def _passes_for(a: Any, b: Any) -> bool:

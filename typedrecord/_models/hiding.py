@@ -28,6 +28,7 @@ from typedrecord._types.annotations import Unwrapped
 from typedrecord._types.markers import HidingMarker, Skip
 
 Attributes = dict[Any, set[str]]  # Some fields of each class.
+Names = tuple[str, ...]
 MarkerOf = Callable[[Any, str], HidingMarker | None]
 
 
@@ -47,7 +48,7 @@ class Hidden:
 def hidden_in(root: Binding) -> Hidden:
     hidden = Hidden()
 
-    def visit(binding: Binding, path: tuple[str, ...], member_path: tuple[str, ...]) -> None:
+    def visit(binding: Binding, path: Names, member_path: Names) -> None:
         if isinstance(binding, HidingJsonBinding):
             hidden.paths.append(".".join(path))
             hidden.secrets += 1
@@ -63,7 +64,7 @@ def hidden_in(root: Binding) -> Hidden:
             for part in binding.parts:
                 visit(part, path, member_path)
 
-    def visit_fields(struct: StructBinding, path: Any, member_path: Any) -> None:
+    def visit_fields(struct: StructBinding, path: Names, member_path: Names) -> None:
         if struct.declared.config.get("hide_input_in_errors"):
             hidden.paths.append(".".join(path))
         for one in struct.bound_fields:

@@ -9,8 +9,13 @@ from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from typedrecord._faults import brief
-from typedrecord._wire.images.headers import ImageFormat, ImageHeader, read_header
-from typedrecord._wire.images.pixels import decode_image, encode_image
+from typedrecord._wire.images import (
+    ImageFormat,
+    ImageHeader,
+    decode_image,
+    encode_image,
+    read_header,
+)
 
 
 class EncodedImage(bytes):

@@ -13,8 +13,7 @@ from typedrecord._faults import Fault, brief, each
 from typedrecord._types.elements.element import Require, convert_each
 from typedrecord._types.markers import ArrayMarker, Dims, Image, Raw, SerializedTensor, check_shape
 from typedrecord._wire.examples.slots import Form, Kind
-from typedrecord._wire.images.headers import ImageHeader, read_header
-from typedrecord._wire.images.pixels import decode_image, encode_image
+from typedrecord._wire.images import ImageHeader, decode_image, encode_image, read_header
 from typedrecord._wire.numbers import tidy_bools, to_array
 from typedrecord._wire.tensors import parse_tensor, serialize_tensor, tensor_bytes
 

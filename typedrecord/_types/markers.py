@@ -14,7 +14,7 @@ from pydantic_core import CoreSchema, core_schema
 from typedrecord._errors import SchemaError
 from typedrecord._types.annotations import unwrap
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._wire.images.headers import ImageHeader
+from typedrecord._wire.images import ImageHeader
 
 Dims = tuple[int | None, ...]
 
