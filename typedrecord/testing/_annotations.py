@@ -39,7 +39,7 @@ from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, is_array, unwrap, unwrap_field
 from typedrecord._types.elements import element_for
 from typedrecord._types.encoded_image import EncodedImage
-from typedrecord._types.markers import AsJson, Skip, Via
+from typedrecord._types.markers import AsJson, Skip, Steps, Via
 from typedrecord.testing import _makers as m
 from typedrecord.testing import _values as v
 from typedrecord.testing._guessing import Hints
@@ -160,10 +160,11 @@ class ModelMakers:
     def _single(self, parts: Unwrapped, site: _Site) -> m.Maker:
         annotation, origin = parts.type, parts.origin
         if is_array(annotation):
-            node = leaves.array(parts).node
-            if not isinstance(node, nodes.Tensor | nodes.Many):
-                return m.Either(*(v.ArrayMaker(nodes.Tensor(*one), {}) for one in v.USUAL_ARRAYS))
-            self._axes += (array := v.ArrayMaker(node, site.dimensions)).dims
+            if (node := getattr(leaves.array(parts), "array", None)) is None:
+                usual = (nodes.Tensor(dtype, shape) for dtype, shape in v.USUAL_ARRAYS)
+                return m.Either(*(v.ArrayMaker(one, {}) for one in usual))
+            array = v.ArrayMaker(node, site.dimensions, has_steps=parts.marker(Steps) is not None)
+            self._axes += array.dims
             return array
         if origin is Literal or leaves.is_subclass(annotation, enum.Enum):
             return _choices(parts, site)

@@ -382,26 +382,19 @@ def _schemes(annotation: Any) -> Iterator[str]:
 
 
 class ArrayMaker(Maker):
-    """`node` is a Tensor, or the `Many` of an array whose first axis is the steps.
+    """`named` has the fields around it. If it `has_steps`, they are its first axis."""
 
-    `named` has the fields around it.
-    """
-
-    def __init__(self, node: nodes.Tensor | nodes.Many, named: Mapping[str, Dimension]) -> None:
-        tensor = node.item if isinstance(node, nodes.Many) else node
-        assert isinstance(tensor, nodes.Tensor)
-        steps = [node.size_name] if isinstance(node, nodes.Many) else []
-        self._dtype, self._has_steps = dtype_named(tensor.dtype), bool(steps)
-        self.dims = [
-            named.get(dim) or Dimension() if isinstance(dim, str) else dim
-            for dim in (*steps, *tensor.dims)
-        ]
+    def __init__(
+        self, node: nodes.Tensor, named: Mapping[str, Dimension], has_steps: bool = False
+    ) -> None:
+        self._dtype, self._has_steps = dtype_named(node.dtype), has_steps
+        self.dims = [named.get(d) or Dimension() if isinstance(d, str) else d for d in node.dims]
         low, high = node.constraints.min_length or 0, node.constraints.max_length
         longest = [high] if high and high <= LONGEST_AXIS else []
         first = [n for n in (*range(low, low + SPARE + 1), *longest) if high is None or n <= high]
-        self._lengths = [first] if steps else []
-        for axis in range(len(tensor.dims)):
-            allowed = tensor.stored_as.sizes(tensor.dtype, axis)
+        self._lengths = [first] if has_steps else []
+        for axis in range(len(node.dims) - has_steps):
+            allowed = node.stored_as.sizes(node.dtype, axis)
             tried = range(SPARE + 1) if self._lengths else first
             self._lengths.append([length for length in tried if length in allowed])
         # Hypothesis does not know bfloat16, which is the top half of a float32.
