@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from typedrecord import EncodeError
-from typedrecord._wire.images.pixels import decode_image
+from typedrecord._wire.images import decode_image
 
 Image = pytest.importorskip("PIL.Image")
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from typedrecord._wire.images.pixels import decode_image
+from typedrecord._wire.images import decode_image
 from typedrecord.tensorboard import EventReader, EventWriter
 
 pytest.importorskip("tensorboard")

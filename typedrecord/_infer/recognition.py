@@ -22,7 +22,7 @@ from typedrecord._infer.fields import SLASHES_AND_DOTS, FieldDraft
 from typedrecord._infer.survey import DTYPE_OF, FeatureId, Profile, Sighting, Survey, image_header
 from typedrecord._schema import nodes
 from typedrecord._wire.examples.slots import Kind
-from typedrecord._wire.images.pixels import decode_image
+from typedrecord._wire.images import decode_image
 from typedrecord._wire.tensors import parse_tensor, tensor_bytes
 
 _TENSOR_START = b"\x08"  # The tag of the dtype, which every writer puts first.

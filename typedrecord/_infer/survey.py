@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ from typedrecord._wire.examples.reference import KIND_OF
 from typedrecord._wire.examples.slots import NO_KIND_COUNT, Irregular, Kind, Slot
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 from typedrecord._wire.frames.scanner import FrameRun
-from typedrecord._wire.images.headers import ImageHeader, read_header
+from typedrecord._wire.images import ImageHeader, read_header
 from typedrecord._wire.protos.event_pb2 import Event
 from typedrecord.features import Feature, Features, SequenceExample
 
@@ -77,12 +76,6 @@ class Profile:
     def has_lists(self) -> bool:
         """Whether any cell has more or fewer values than one."""
         return bool(self.cell_lengths - {1})
-
-    @property
-    def lengths(self) -> Any:  # A bridge.
-        return SimpleNamespace(
-            low=min(self.cell_lengths or [0]), high=max(self.cell_lengths or [0])
-        )
 
     def add_counts(self, seen: Sighting) -> int:
         """Returns how many of these records have it."""

@@ -22,7 +22,7 @@ from typedrecord._schema.problems import Problems, Unstorable
 from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.examples.codec import WireCodec
-from typedrecord._wire.images.headers import read_header
+from typedrecord._wire.images import read_header
 from typedrecord._wire.payloads import Payloads
 from typedrecord.tfds._features import CLASSES, Names, labels_name
 
