@@ -6,7 +6,7 @@ import os
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, Generic, Self, SupportsIndex, TypedDict, Unpack, overload
@@ -313,7 +313,7 @@ class _IndexedFile:
         return False
 
     def _version_now(self) -> _Version | None:
-        with closing(self._file.open()) as opened:
+        with self._file.open() as opened:
             return opened.version()
 
 

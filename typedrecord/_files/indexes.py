@@ -9,7 +9,6 @@ import sys
 import warnings
 from array import array
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import chain, dropwhile
 
 import numpy as np
@@ -52,7 +51,7 @@ _LINES_A_WRITE = 1 << 16
 def stored_compression(file: Input, size: int) -> Compression:
     if not size:
         return "none"
-    with closing(file.open()) as opened:
+    with file.open() as opened:
         return detect(opened.read_at(0, HEADER_BYTES))
 
 
@@ -62,7 +61,7 @@ def _hop(file: Input, size: int, max_record_bytes: int) -> Iterator[tuple[Bounds
     if file.is_remote:  # A request costs megabytes, so only a record that fills a block is jumped.
         block_bytes = large_bytes = _REMOTE_BLOCK_BYTES
     offset = 0
-    with closing(file.open()) as opened:
+    with file.open() as opened:
         block = opened.read_at(0, file.seek_bytes) if size else b""
         while (length := declared_length(block)) is not None:
             end = offset + length + OVERHEAD_BYTES
@@ -241,7 +240,7 @@ def _spot_check(file: Input, bounds: Bounds) -> list[int]:
     spread = np.linspace(len(lengths) - 1, 0, 1 if file.is_remote else _SPOT_CHECKS).astype(int)
     # A line that joins two records or splits one is likely to be the largest or the smallest.
     records = sorted({*spread.tolist(), int(lengths.argmax()), int(lengths.argmin())})
-    with closing(file.open()) as opened:
+    with file.open() as opened:
         headers = opened.read_many(bounds[records].tolist(), [HEADER_BYTES] * len(records))
     declared = zip(records, map(declared_length, headers), strict=True)
     return [record for record, length in declared if length != lengths[record]]

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import random
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
@@ -281,7 +280,7 @@ def _identity(shard: Shard) -> tuple[Any, ...]:
         return file.base_name, size, shard.entry.digest
     if not size:
         return (file.base_name,)
-    with closing(file.open()) as opened:
+    with file.open() as opened:
         tail = opened.read_at(max(size - _TAIL_BYTES, 0), min(size, _TAIL_BYTES))
     return file.base_name, size, bytes(tail).hex()
 
