@@ -104,7 +104,7 @@ class _ListsFaults:
         self._faults = [FaultDetails(field=self.field, key=key, type=rule, msg=msg, input=input)]
         return self
 
-    def _reduced(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """With the faults worked out, since the codec that finds them may not pickle."""
         faults = [fault | {"input": _picklable(fault["input"])} for fault in self.errors()]
         return type(self), self.args, vars(self) | {"_faults": faults}
@@ -118,21 +118,17 @@ def _picklable(value: Any) -> Any:
     return value
 
 
-class EncodeError(TypedRecordError, _ListsFaults):
+class EncodeError(_ListsFaults, TypedRecordError):
     """A record was refused because it would not read back equal. Nothing of it was written."""
 
-    __reduce__ = _ListsFaults._reduced
 
-
-class DecodeError(TypedRecordError, _ListsFaults):
+class DecodeError(_ListsFaults, TypedRecordError):
     """A record's bytes are intact, but do not fit the schema.
 
     Attributes:
         payload: the record's bytes, which a handler can write elsewhere. None if the error is not
             about one record.
     """
-
-    __reduce__ = _ListsFaults._reduced
 
     payload: bytes | None = None
 

@@ -194,7 +194,7 @@ MISFITS = [
         "the steps have different shapes",
     ),
     (Stepped, {"x": ints(1)}, "x", r"in the context and not as a feature list: remove Steps\(\)"),
-    (list[int], {"x": steps(ints(1))}, "x", r"it is there, as a feature list.*add Steps\(\)"),
+    (list[int], {"x": steps(ints(1))}, "x", r"has it, as a feature list.*add Steps\(\)"),
     (Annotated[int, tr.Key("label")], {"Labels": ints(1)}, "x", r"did you mean 'Labels'\?"),
     (int, {"other": ints(1)}, "x", "the record has 'other'"),
 ]

@@ -262,7 +262,7 @@ def _where_else(key: str, steps: bool, payload: bytes | memoryview, layout: Layo
     message = parse_either(payload)
     sections = message.context.feature, message.feature_lists.feature_list
     if key in sections[not steps]:
-        return f", but it is there{how_to_read(key, not steps, key, steps)}"
+        return f"; the record has it{how_to_read(key, not steps, key, steps)}"
     if not (found := sorted({*sections[0], *sections[1]})):
         return "; the record has no features, so it may be some other message"
     plain = re.sub("/(ragged_flat_values|value)$", "", key)
