@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from collections import deque
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
 from types import SimpleNamespace
@@ -39,8 +38,7 @@ from tests.records.test_routes import (
 from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal, records
 
-# Not a list: `records` takes hints from those that a validator names, so its draws would vary.
-CALLS = deque()
+CALLS = []
 
 
 def noted(value):

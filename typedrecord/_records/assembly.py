@@ -42,15 +42,14 @@ def record_assembler(
     root: Group, slots: Sequence[Slot], found: FaultList | None = None
 ) -> Callable[[Cells], Any]:
     """Return the function from the cells of all the `slots` to a record's plain value."""
-    read_fields, companions = Assembler(slots, found).reader(root), tree.extras_in(root)
-    shape = dimensions.shaper(root)
+    read_fields, companions = partial(Assembler(slots, found).one, root), tree.extras_in(root)
 
     def read(cells: Cells) -> Any:
         plain = read_fields(cells)
         if found and (found.listed or found.marks):  # The steps below need whole values.
             return plain
         try:
-            plain = shape(plain)
+            plain = dimensions.with_shapes(root, plain)
         except Fault as fault:
             if found is None:
                 raise
@@ -118,10 +117,7 @@ class Assembler:
 
     # One value. It is NO_KIND if its features have none, and its field decides what that means.
 
-    def reader(self, part: Subtree) -> Callable[[Cells], Any]:
-        return partial(self._one, part)
-
-    def _one(self, part: Subtree, cells: Cells) -> Any:
+    def one(self, part: Subtree, cells: Cells) -> Any:
         if isinstance(part, Column):
             return self._leaf(part, cells)
         if isinstance(part, OptionalValue):
@@ -129,7 +125,7 @@ class Assembler:
         if isinstance(part, Repeated):
             return self._steps(part, cells) if part.node.steps else self._list(part, cells)
         if part.members:
-            if (tag := self._one(part.children[0].inner, cells)) is NO_KIND:
+            if (tag := self.one(part.children[0].inner, cells)) is NO_KIND:
                 return NO_KIND
             part = self._member(part, tag)
         record: dict[str, Any] = {}
@@ -146,7 +142,7 @@ class Assembler:
         if may_be_missing and _all(cells, chain(child.slots, child.extra_slots), MISSING):
             return self._fill_absent(record, child, MISSING)
         try:
-            value = self._one(child.inner, cells)
+            value = self.one(child.inner, cells)
         except (ValueError, Fault) as error:
             return self._refuse(record, child.name, as_fault(error))
         if value is NO_KIND:
@@ -162,7 +158,7 @@ class Assembler:
             return None
         if witness is not None and type(found := cells[witness]) is list and found != [1]:
             raise self._fault(witness, f"expected [1], found {brief(found)}", "literal_error")
-        return self._one(part.inner, cells)
+        return self.one(part.inner, cells)
 
     def _leaf(self, column: Column, cells: Cells) -> Any:
         held = [self._values(cells, slot) for slot in column.slots]
@@ -194,7 +190,7 @@ class Assembler:
         def read_step(step: int) -> Any:
             for slot, steps in found.items():
                 of_step[slot] = steps[step]
-            if (value := self._one(part.inner, of_step)) is NO_KIND:
+            if (value := self.one(part.inner, of_step)) is NO_KIND:
                 raise self._fault(slots[0], "the step has no kind, and so no value", "no_kind")
             return value
 

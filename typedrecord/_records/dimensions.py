@@ -18,14 +18,14 @@ Sizes = Mapping[str, int | None]  # The value of each field that gives a length,
 _FitArray = Callable[[Column, Any, Sizes], Any]
 
 
-def shaper(root: Group) -> Callable[[Any], Any]:
+def with_shapes(root: Group, plain: Any) -> Any:
     """For a reader: gives the flat values that features hold their shapes, in place."""
-    return partial(_fit, _shaped, root, {})
+    return _fit(_shaped, root, {}, plain)
 
 
-def checker(root: Group) -> Callable[[Any], Any]:
+def checked(root: Group, plain: Any) -> Any:
     """For a writer: refuses an array that a reader would give another shape."""
-    return partial(_fit, _checked, root, {})
+    return _fit(_checked, root, {}, plain)
 
 
 def completer(root: Group) -> Callable[[Any], None]:

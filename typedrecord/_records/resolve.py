@@ -126,14 +126,6 @@ def required_model(codec: Codec[Any], purpose: str) -> ModelCodec[Any]:
     return model
 
 
-def required_schema(codec: Codec[Any], purpose: str) -> Schema:
-    return required_model(codec, purpose).schema
-
-
-def stored_schema(codec: Codec[Any]) -> Schema | None:
-    return model.schema if (model := model_of(codec)) else None
-
-
 def stream_codec(
     schema: Any, max_record_bytes: int | None = None, check_schema: bool | None = None
 ) -> Codec[Any]:

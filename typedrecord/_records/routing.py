@@ -259,7 +259,7 @@ class _Planner:
         if is_any_json := is_json and takes_any_json(binding):
             lift = from_json
         exact, table = element.python_type if binding.as_is else None, None
-        if options := binding.options_as_held():
+        if options := binding.held_options:
             exact = type(next(iter(options.values())))
             table = {option: element.to_wire(plain) for plain, option in options.items()}
         measures = {"int64": "int", "float32": "float", "float64": "float", "object": "length"}

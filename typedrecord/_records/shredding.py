@@ -25,8 +25,7 @@ def record_shredder(layout: Layout) -> Callable[[Any], list[Any]]:
     shred = shredder(layout.root, range(len(layout.slots)))
     if not layout.size_paths:
         return shred
-    check_shapes = dimensions.checker(layout.root)
-    return lambda plain: shred(check_shapes(plain))
+    return lambda plain: shred(dimensions.checked(layout.root, plain))
 
 
 def shredder(part: Subtree, slots: range | None = None) -> Callable[[Any], list[Any]]:

@@ -15,9 +15,8 @@ from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._schema.tree import Child, Column, OptionalValue, Repeated, Subtree, extras_in
-from typedrecord._wire.examples.aliases import follow
 from typedrecord._wire.examples.companions import companions_of
-from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray
+from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray, follow
 
 # An alias doubles the keys that the fields inside it may be found under.
 _MAX_KEYS = 1_000_000

@@ -65,7 +65,7 @@ def _presence(column: Column, load: Load) -> str:
         return f"default {brief(load(field.type, nodes.thaw(field.default)))}"
     for level in column.levels:
         if isinstance(level, Member):
-            return f"if {level.tag_path} is {' or '.join(map(brief, level.tags))}"
+            return f"if {level.tag.path} is {' or '.join(map(brief, level.tags))}"
     return "optional" if column.optional else "required"
 
 

@@ -245,10 +245,6 @@ class Member:
     tag: Child
     gaps: tuple[Absent, ...] = ()  # The field's cells in other members, where `ragged` is None.
 
-    @property
-    def tag_path(self) -> str:
-        return self.tag.path
-
 
 @dataclass(eq=False)
 class Child(_Around):

@@ -1,1 +1,0 @@
-from typedrecord._records.assembly import is_json_object as is_json_object

@@ -1,2 +1,0 @@
-from typedrecord._schema.nodes import freeze as freeze
-from typedrecord._schema.nodes import thaw as thaw
