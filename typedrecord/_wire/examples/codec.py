@@ -42,14 +42,13 @@ class WireCodec:
         self, slots: Sequence[Slot], closed: reference.Closed, skipped: Collection[str] = ()
     ) -> None:
         self.slots = slots
-        self._skipped = [f"/{key}/" for key in skipped]
         self._companions = companions_of(slots)
         self.stored = [*slots, *(one.slot for one in self._companions if one.index is not None)]
         self.aliased = [field for slot in slots for field in slot.aliased]
         # The kernel declines a payload that has a stray or an alias, so the others cost nothing.
         watched = dict.fromkeys(stray[:2] for slot in slots for stray in slot.strays)
         watched |= dict.fromkeys(s[:2] for field in self.aliased for s in field.aliased_slots)
-        self._reference = reference.Reference(self.stored, closed)
+        self._reference = reference.Reference(self.stored, closed, skipped)
         declines_others = closed or bool(self._reference.prefixes)  # It watches only whole keys.
         self.shortcut: Any = kernel and kernel.Shortcut(
             self.stored, [*watched], declines_others, self._companions
@@ -83,12 +82,7 @@ class WireCodec:
 
     def salvage(self, payload: bytes | memoryview, refuse: Callable[[Fault], Any]) -> list[Any]:
         """`decode`, but each fault goes to `refuse`, which returns the cell for its feature."""
-
-        def unless_skipped(fault: Fault) -> Any:
-            is_skipped = any(part in f"/{fault.key}/" for part in self._skipped)
-            return None if is_skipped and fault.rule == "extra_forbidden" else refuse(fault)
-
-        cells = self._reference.decode(self.under_own_keys(payload), unless_skipped)
+        cells = self._reference.decode(self.under_own_keys(payload), refuse)
         for one in self._companions:
             if one.index is not None and cells[one.index] is not MISSING:
                 cells[one.owner] = one.fold(cells[one.owner], cells[one.index])
@@ -209,10 +203,8 @@ class Learner:
         message = parse_either(payload)
         if lists := self._chosen(message.feature_lists.feature_list):
             raise Fault("it is a feature list", key=lists[0], steps=True)
-        features = message.context.feature
-        found = {
-            key: _slot(key, features[key].WhichOneof("kind")) for key in self._chosen(features)
-        }
+        features, keys = message.context.feature, self._chosen(message.context.feature)
+        found = {key: _slot(key, features[key].WhichOneof("kind")) for key in keys}
         self._misses += 1
         if kernel and (self._misses <= _EAGER_LESSONS or self._misses % _EAGER_LESSONS == 0):
             earlier = self._known[0] if len(self._known[0]) <= len(found) + _SPARE_KEYS else {}

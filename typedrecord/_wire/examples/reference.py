@@ -3,7 +3,7 @@
 This decides what is right, and owns the errors.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, pairwise, repeat
 from operator import is_not, itemgetter
@@ -52,8 +52,10 @@ def raise_fault(fault: Fault) -> NoReturn:
 class Reference:
     """It finds slots by their keys, so that a record costs what it holds and not what it might."""
 
-    def __init__(self, slots: Sequence[Slot], closed: Closed = False) -> None:
-        self._slots, self._closed = slots, closed
+    def __init__(
+        self, slots: Sequence[Slot], closed: Closed = False, skipped: Collection[str] = ()
+    ) -> None:
+        self._slots, self._closed, self._skipped = slots, closed, skipped
         self._has_steps = any(slot.steps for slot in slots)
         self._places = {(slot.key, slot.steps): at for at, slot in enumerate(slots)}
         self._strays: dict[Place, list[tuple[int, Stray]]] = {}  # With their fields' first slots.
@@ -72,7 +74,8 @@ class Reference:
         found = {(key, False) for key in context} | {(key, True) for key in lists}
         unread = sorted(found.difference(self._places))
         for key, _ in unread if self._closed else ():
-            if self._closed == "wholly" or not is_companion_key(key):
+            is_skipped = any(f"/{part}/" in f"/{key}/" for part in self._skipped)
+            if not is_skipped and (self._closed == "wholly" or not is_companion_key(key)):
                 cause = "the model forbids keys that it does not declare"
                 refuse(Fault(cause, key=key, rule="extra_forbidden"))
         cells: list[Any] = [MISSING] * len(self._slots)
