@@ -12,28 +12,44 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
-from typedrecord._wire.protos import summary_pb2 as typedrecord_dot___wire_dot_protos_dot_summary__pb2
+from typedrecord._wire.protos import tensor_pb2 as typedrecord_dot___wire_dot_protos_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$typedrecord/_wire/protos/event.proto\x12\x0btypedrecord\x1a&typedrecord/_wire/protos/summary.proto\"\xf5\x02\n\x05\x45vent\x12\x11\n\twall_time\x18\x01 \x01(\x01\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x16\n\x0c\x66ile_version\x18\x03 \x01(\tH\x00\x12\x13\n\tgraph_def\x18\x04 \x01(\x0cH\x00\x12\'\n\x07summary\x18\x05 \x01(\x0b\x32\x14.typedrecord.SummaryH\x00\x12.\n\x0blog_message\x18\x06 \x01(\x0b\x32\x17.typedrecord.LogMessageH\x00\x12.\n\x0bsession_log\x18\x07 \x01(\x0b\x32\x17.typedrecord.SessionLogH\x00\x12=\n\x13tagged_run_metadata\x18\x08 \x01(\x0b\x32\x1e.typedrecord.TaggedRunMetadataH\x00\x12\x18\n\x0emeta_graph_def\x18\t \x01(\x0cH\x00\x12\x34\n\x0fsource_metadata\x18\n \x01(\x0b\x32\x1b.typedrecord.SourceMetadataB\x06\n\x04what\" \n\x0eSourceMetadata\x12\x0e\n\x06writer\x18\x01 \x01(\t\"\x9a\x01\n\nLogMessage\x12,\n\x05level\x18\x01 \x01(\x0e\x32\x1d.typedrecord.LogMessage.Level\x12\x0f\n\x07message\x18\x02 \x01(\t\"M\n\x05Level\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tDEBUGGING\x10\n\x12\x08\n\x04INFO\x10\x14\x12\x08\n\x04WARN\x10\x1e\x12\t\n\x05\x45RROR\x10(\x12\t\n\x05\x46\x41TAL\x10\x32\"\xb7\x01\n\nSessionLog\x12\x35\n\x06status\x18\x01 \x01(\x0e\x32%.typedrecord.SessionLog.SessionStatus\x12\x17\n\x0f\x63heckpoint_path\x18\x02 \x01(\t\x12\x0b\n\x03msg\x18\x03 \x01(\t\"L\n\rSessionStatus\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STOP\x10\x02\x12\x0e\n\nCHECKPOINT\x10\x03\"6\n\x11TaggedRunMetadata\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x14\n\x0crun_metadata\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$typedrecord/_wire/protos/event.proto\x12\x0btypedrecord\x1a%typedrecord/_wire/protos/tensor.proto\"\xf5\x02\n\x05\x45vent\x12\x11\n\twall_time\x18\x01 \x01(\x01\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x16\n\x0c\x66ile_version\x18\x03 \x01(\tH\x00\x12\x13\n\tgraph_def\x18\x04 \x01(\x0cH\x00\x12\'\n\x07summary\x18\x05 \x01(\x0b\x32\x14.typedrecord.SummaryH\x00\x12.\n\x0blog_message\x18\x06 \x01(\x0b\x32\x17.typedrecord.LogMessageH\x00\x12.\n\x0bsession_log\x18\x07 \x01(\x0b\x32\x17.typedrecord.SessionLogH\x00\x12=\n\x13tagged_run_metadata\x18\x08 \x01(\x0b\x32\x1e.typedrecord.TaggedRunMetadataH\x00\x12\x18\n\x0emeta_graph_def\x18\t \x01(\x0cH\x00\x12\x34\n\x0fsource_metadata\x18\n \x01(\x0b\x32\x1b.typedrecord.SourceMetadataB\x06\n\x04what\" \n\x0eSourceMetadata\x12\x0e\n\x06writer\x18\x01 \x01(\t\"\x9a\x01\n\nLogMessage\x12,\n\x05level\x18\x01 \x01(\x0e\x32\x1d.typedrecord.LogMessage.Level\x12\x0f\n\x07message\x18\x02 \x01(\t\"M\n\x05Level\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tDEBUGGING\x10\n\x12\x08\n\x04INFO\x10\x14\x12\x08\n\x04WARN\x10\x1e\x12\t\n\x05\x45RROR\x10(\x12\t\n\x05\x46\x41TAL\x10\x32\"\xb7\x01\n\nSessionLog\x12\x35\n\x06status\x18\x01 \x01(\x0e\x32%.typedrecord.SessionLog.SessionStatus\x12\x17\n\x0f\x63heckpoint_path\x18\x02 \x01(\t\x12\x0b\n\x03msg\x18\x03 \x01(\t\"L\n\rSessionStatus\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STOP\x10\x02\x12\x0e\n\nCHECKPOINT\x10\x03\"6\n\x11TaggedRunMetadata\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x14\n\x0crun_metadata\x18\x02 \x01(\x0c\"\x7f\n\x0eHistogramProto\x12\x0b\n\x03min\x18\x01 \x01(\x01\x12\x0b\n\x03max\x18\x02 \x01(\x01\x12\x0b\n\x03num\x18\x03 \x01(\x01\x12\x0b\n\x03sum\x18\x04 \x01(\x01\x12\x13\n\x0bsum_squares\x18\x05 \x01(\x01\x12\x14\n\x0c\x62ucket_limit\x18\x06 \x03(\x01\x12\x0e\n\x06\x62ucket\x18\x07 \x03(\x01\"\xe2\x01\n\x0fSummaryMetadata\x12<\n\x0bplugin_data\x18\x01 \x01(\x0b\x32\'.typedrecord.SummaryMetadata.PluginData\x12\x14\n\x0c\x64isplay_name\x18\x02 \x01(\t\x12\x1b\n\x13summary_description\x18\x03 \x01(\t\x12*\n\ndata_class\x18\x04 \x01(\x0e\x32\x16.typedrecord.DataClass\x1a\x32\n\nPluginData\x12\x13\n\x0bplugin_name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\xe4\x04\n\x07Summary\x12)\n\x05value\x18\x01 \x03(\x0b\x32\x1a.typedrecord.Summary.Value\x1aX\n\x05Image\x12\x0e\n\x06height\x18\x01 \x01(\x05\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x12\n\ncolorspace\x18\x03 \x01(\x05\x12\x1c\n\x14\x65ncoded_image_string\x18\x04 \x01(\x0c\x1a}\n\x05\x41udio\x12\x13\n\x0bsample_rate\x18\x01 \x01(\x02\x12\x14\n\x0cnum_channels\x18\x02 \x01(\x03\x12\x15\n\rlength_frames\x18\x03 \x01(\x03\x12\x1c\n\x14\x65ncoded_audio_string\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63ontent_type\x18\x05 \x01(\t\x1a\xd4\x02\n\x05Value\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x16\n\x0csimple_value\x18\x02 \x01(\x02H\x00\x12&\n\x1cobsolete_old_style_histogram\x18\x03 \x01(\x0cH\x00\x12+\n\x05image\x18\x04 \x01(\x0b\x32\x1a.typedrecord.Summary.ImageH\x00\x12,\n\x05histo\x18\x05 \x01(\x0b\x32\x1b.typedrecord.HistogramProtoH\x00\x12+\n\x05\x61udio\x18\x06 \x01(\x0b\x32\x1a.typedrecord.Summary.AudioH\x00\x12*\n\x06tensor\x18\x08 \x01(\x0b\x32\x18.typedrecord.TensorProtoH\x00\x12\x11\n\tnode_name\x18\x07 \x01(\t\x12.\n\x08metadata\x18\t \x01(\x0b\x32\x1c.typedrecord.SummaryMetadataB\x07\n\x05value*o\n\tDataClass\x12\x16\n\x12\x44\x41TA_CLASS_UNKNOWN\x10\x00\x12\x15\n\x11\x44\x41TA_CLASS_SCALAR\x10\x01\x12\x15\n\x11\x44\x41TA_CLASS_TENSOR\x10\x02\x12\x1c\n\x18\x44\x41TA_CLASS_BLOB_SEQUENCE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'typedrecord._wire.protos.event_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_EVENT']._serialized_start=94
-  _globals['_EVENT']._serialized_end=467
-  _globals['_SOURCEMETADATA']._serialized_start=469
-  _globals['_SOURCEMETADATA']._serialized_end=501
-  _globals['_LOGMESSAGE']._serialized_start=504
-  _globals['_LOGMESSAGE']._serialized_end=658
-  _globals['_LOGMESSAGE_LEVEL']._serialized_start=581
-  _globals['_LOGMESSAGE_LEVEL']._serialized_end=658
-  _globals['_SESSIONLOG']._serialized_start=661
-  _globals['_SESSIONLOG']._serialized_end=844
-  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_start=768
-  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_end=844
-  _globals['_TAGGEDRUNMETADATA']._serialized_start=846
-  _globals['_TAGGEDRUNMETADATA']._serialized_end=900
+  _globals['_DATACLASS']._serialized_start=1874
+  _globals['_DATACLASS']._serialized_end=1985
+  _globals['_EVENT']._serialized_start=93
+  _globals['_EVENT']._serialized_end=466
+  _globals['_SOURCEMETADATA']._serialized_start=468
+  _globals['_SOURCEMETADATA']._serialized_end=500
+  _globals['_LOGMESSAGE']._serialized_start=503
+  _globals['_LOGMESSAGE']._serialized_end=657
+  _globals['_LOGMESSAGE_LEVEL']._serialized_start=580
+  _globals['_LOGMESSAGE_LEVEL']._serialized_end=657
+  _globals['_SESSIONLOG']._serialized_start=660
+  _globals['_SESSIONLOG']._serialized_end=843
+  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_start=767
+  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_end=843
+  _globals['_TAGGEDRUNMETADATA']._serialized_start=845
+  _globals['_TAGGEDRUNMETADATA']._serialized_end=899
+  _globals['_HISTOGRAMPROTO']._serialized_start=901
+  _globals['_HISTOGRAMPROTO']._serialized_end=1028
+  _globals['_SUMMARYMETADATA']._serialized_start=1031
+  _globals['_SUMMARYMETADATA']._serialized_end=1257
+  _globals['_SUMMARYMETADATA_PLUGINDATA']._serialized_start=1207
+  _globals['_SUMMARYMETADATA_PLUGINDATA']._serialized_end=1257
+  _globals['_SUMMARY']._serialized_start=1260
+  _globals['_SUMMARY']._serialized_end=1872
+  _globals['_SUMMARY_IMAGE']._serialized_start=1314
+  _globals['_SUMMARY_IMAGE']._serialized_end=1402
+  _globals['_SUMMARY_AUDIO']._serialized_start=1404
+  _globals['_SUMMARY_AUDIO']._serialized_end=1529
+  _globals['_SUMMARY_VALUE']._serialized_start=1532
+  _globals['_SUMMARY_VALUE']._serialized_end=1872
 # @@protoc_insertion_point(module_scope)
