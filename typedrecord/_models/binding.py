@@ -36,9 +36,6 @@ class Binding:
     # Each plain value's object, if there are only a few, all of one type. The kernel looks them up.
     held_options: Mapping[Any, Any] = {}
 
-    def options_as_held(self) -> Mapping[Any, Any]:
-        return self.held_options
-
     def trace(self, location: Location) -> Path:
         """Translate the location in one of pydantic's errors into a path of fields and indices."""
         return []
