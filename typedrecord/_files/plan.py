@@ -24,11 +24,6 @@ class Plan:
     schema_check: SchemaCheck | None = None
     shows_progress: bool = False
 
-    def check_schema(self) -> None:
-        """Raises SchemaError now, as each pass does before its first record."""
-        if self.schema_check is not None:
-            self.schema_check.run(self.sources)
-
     def pinned(self) -> Self:
         """With the files as they were found, so that every pass and process sees the same."""
         return replace(self, sources=self.sources.pinned())
@@ -39,12 +34,13 @@ class Plan:
         The set may have been written again since the last pass, so its manifest is looked at first.
         It is looked at again at the end, for the spans that no digest has vouched for.
         """
-        plan = replace(self, sources=(sources := self.sources.renewed()))
-        plan.check_schema()
+        sources = self.sources.renewed()
+        if self.schema_check is not None:
+            self.schema_check.run(sources)
         for fault in sources.faults:
             yield Damage(copy.copy(fault))  # Each pass raises its own.
         if spans is None:
-            shards, place = plan._share()
+            shards, place = replace(self, sources=sources)._share()
             spans = [part_of(shard, self.options, place) for shard in shards]
         if self.shows_progress:
             yield from with_progress(spans, self.options, scanned)
