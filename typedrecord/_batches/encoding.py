@@ -3,7 +3,7 @@
 Each part of the tree gets one function, made once for a model. It takes the columns that reach the
 part, by path and with a row for each place in its scope. On the way down, a list or an optional
 value splits the columns, and a leaf converts, checks and stores its values. On the way back up,
-each level adds its own mark to the slots under it. `decoding.py` is the reverse.
+each level adds its own mark to the slots under it. `reading.py` has the reverse.
 """
 
 import functools

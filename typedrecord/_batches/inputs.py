@@ -177,8 +177,6 @@ def _column(name: Any, column: Any) -> Any:
 def _from_polars(series: Any) -> Any:
     if _BEYOND_ARROW.search(str(series.dtype)):
         return object_array(series.to_list())
-    if series.n_chunks() == 1:
-        return series.to_arrow()
     return _arrow().pa.chunked_array([chunk.to_arrow() for chunk in series.get_chunks()])
 
 

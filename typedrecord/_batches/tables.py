@@ -30,7 +30,6 @@ from typedrecord._schema.tree import (
     Repeated,
     extras_in,
 )
-from typedrecord._types.elements import ELEMENTS
 from typedrecord._types.encodings import flatten_arrays
 from typedrecord._wire.examples.companions import UTC_ZONE, zone_in
 
@@ -118,9 +117,9 @@ class Table:
 
 def blank_of(column: Column) -> str | bytes | None:
     """What a column of text or bytes has in the place of no value. Any other has a zero."""
-    if column.dtype != "object":
+    if column.scalar is None or column.dtype != "object":
         return None
-    return "" if ELEMENTS[column.element].text else b""
+    return "" if column.scalar.stored_as.text else b""
 
 
 def repeated(text: str, count: int) -> NDArray[Any]:
