@@ -203,6 +203,15 @@ def test_rejected_parquet_rows_keep_their_types_and_index():
     assert rejected["count"].dtype == "int8"
 
 
+def test_rejected_parquet_rows_keep_the_columns_of_their_folders():
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    for name in ("a", "b"):
+        Path(f"name={name}").mkdir()
+        pq.write_table(pa.table({"count": [1, -1]}), f"name={name}/part-0.parquet")
+    run(f"convert name=*/* good {MODEL} --rejects bad.parquet")
+    assert pq.read_table("bad.parquet").to_pydict() == {"count": [-1, -1], "name": ["a", "b"]}
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -63,6 +63,8 @@ def test_lazy_names_are_the_ones_that_type_checkers_see():
         ("convert data out --encoding klingon", "not a text encoding"),
         ("convert data raising.py data", "there twice"),
         ("repair data ./data", "OUT is IN"),
+        ("repair data out.zstd", "cannot write a .zstd"),
+        ("convert data out --rejects bad.br", "cannot write a .br"),
         ("repair data out.csv", "repair writes TFRecord"),
         ("convert data out --encoding undefined", "not a text encoding"),
         ("index -", "standard input"),

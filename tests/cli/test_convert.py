@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -298,6 +299,14 @@ def test_a_table_at_a_url_is_converted():
     fsspec.filesystem("memory").pipe("/cli/t.csv", b"x\n1\n")
     run("convert memory://cli/t.csv memory://cli/out.jsonl")
     assert fsspec.filesystem("memory").cat("/cli/out.jsonl") == b'{"x": 1}\n'
+
+
+def test_a_table_in_an_archive_goes_by_its_own_suffix():
+    pytest.importorskip("fsspec")
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.writestr("t.csv", "[id],x\n1,2\n")
+    run("convert zip://t.csv::all.zip out")
+    assert run("cat out").objects == [{"[id]": 1, "x": 2}]
 
 
 @pytest.mark.parametrize("outputs", ["{}", "out --rejects {}"])

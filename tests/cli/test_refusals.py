@@ -103,6 +103,42 @@ def test_an_ignored_column_is_not_stored_and_its_name_must_be_right():
     assert "for tables" in run("convert out copy --ignore-column x", status=2).err
 
 
+class Open(BaseModel, extra="allow"):
+    x: int
+
+
+@pytest.mark.parametrize(
+    ("model", "row", "name"),
+    [
+        (Open, '{"x": 1, "password": "hunter2"}', "pasword"),
+        (model_of(int, password=(str, "")), '{"x": 1, "Password": "hunter2"}', "password"),
+        (model_of(Open), '{"x": {"x": 1, "password": "hunter2"}}', "x.pasword"),
+        (model_of(dict[str, str]), '{"x": {"password": "hunter2"}}', "x.password"),
+    ],
+)
+def test_a_model_does_not_store_a_column_that_was_meant_to_be_ignored(model, row, name):
+    options = f"{option_for(model)} --ignore-column {name}"
+    assert f"no column {name!r}" in refused(row, options, "t.jsonl")
+    assert f"no column {name!r}" in run(f"verify t.jsonl {options}", status=1).err
+
+
+def test_an_ignored_column_can_be_absent_from_some_files_or_where_no_field_would_take_it():
+    save("x\n1\n", "a.csv")
+    save("x,password\n2,hunter2\n", "b.csv")
+    for command in ("verify a.csv b.csv", "convert a.csv b.csv out"):
+        run(f"{command} {option_for(Open)} --ignore-column password")
+    assert run("cat out").objects == [{"x": 1}, {"x": 2}]
+    options = f"{option_for(Outer)} --ignore-column debug --ignore-column inner.debug"
+    assert converted('{"id": 1}', options, "t.jsonl")[0][0]["id"] == 1
+
+
+@pytest.mark.parametrize("end", ["Source: a survey,\n", ",\nSource: a survey,\n", "\nSource,\n"])
+def test_totals_above_a_footnote_are_an_invalid_row(end):
+    assert "line 4: the row looks like one of totals" in refused(
+        f"name,n\na,1\nb,2\nTotal,3\n{end}"
+    )
+
+
 @pytest.mark.parametrize(
     ("rows", "line"),
     [
@@ -257,6 +293,19 @@ def test_csv_refuses_empty_text_that_would_come_back_as_none(name):
     run(f"convert data {name}")
     run(f"convert {name} back")
     assert run("cat back").objects == [{"x": ""}, {"x": None}]
+
+
+def test_a_record_that_csv_cannot_hold_is_named_and_can_be_rejected():
+    write("data", [{"x": "a"}, {}, {"x": ""}])
+    assert "data, record 2 (byte" in run("convert data t.csv", status=1).err
+    assert "wrote 2 records" in run("convert data t.csv --rejects bad").err
+    assert run("cat bad").objects == [{"x": ""}]
+
+
+def test_an_object_of_too_many_keys_is_json_even_in_the_last_row():
+    members = ", ".join(f'"k{n}": 1' for n in range(201))
+    records, said = converted(f'{{"x": {{"k0": 1}}}}\n{{"x": {{{members}}}}}', name="t.jsonl")
+    assert "too many keys" in said and list(records[0]) == ["x"]
 
 
 def test_too_many_columns_are_refused_before_any_row_is_read():

@@ -133,6 +133,13 @@ def test_a_damaged_footer_is_named(save_parquet, footer):
     assert "'typedrecord.columns' is damaged" in run("infer t.parquet", status=1).err
 
 
+def test_a_parquet_time_keeps_its_nanoseconds_in_json(save_parquet):
+    pytest.importorskip("pandas")
+    save_parquet(x=np.array([123456789], "datetime64[ns]"))
+    run(f"convert t.parquet out {option_for(create_model('Row', x=Any))}")
+    assert b"00:00:00.123456789" in Path("out").read_bytes()
+
+
 def test_a_piped_table_gets_no_column_from_the_working_folder(save_parquet, monkeypatch):
     Path("day=mon").mkdir()
     monkeypatch.chdir("day=mon")

@@ -24,6 +24,7 @@ from typedrecord._sets.resolving import resolve
 from typedrecord._sets.shard_names import is_manifest_name
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.sources import location_of
+from typedrecord._tables.spelling import is_json
 
 _MODEL_NAME = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 # The members of a verdict that list fields, and what is said of each of those.
@@ -70,7 +71,7 @@ def _in_words(verdict: dict[str, Any]) -> str:
 
 def _compared(new: ModelCodec[Any], old: Schema) -> dict[str, Any]:
     written = {column.key for column in old.columns}
-    in_json = [c.path for c in new.schema.columns if c.element == "json" and c.key in written]
+    in_json = [c.path for c in new.schema.columns if is_json(c) and c.key in written]
     problems = summary(compare_versions([*map(layout_of, new.schemas)], written_layout_of(old)))
     columns = [column for version in new.schemas for column in version.columns]
     read = {column.key for column in columns}

@@ -28,7 +28,7 @@ from typedrecord._models.hiding import Hidden
 from typedrecord._records.resolve import model_of
 from typedrecord._tables.delimited import defused
 from typedrecord._tables.inputs import RecordFiles
-from typedrecord._tables.jsonlines import write_json_lines
+from typedrecord._tables.jsonlines import json_line
 from typedrecord._tables.spelling import spell_time
 from typedrecord._types.elements.numbers import spell_float
 from typedrecord._types.elements.times import Datetime
@@ -46,7 +46,7 @@ _SECTIONS = ("context", "steps")
 def cat(inputs: Inputs) -> None:
     with inputs.opened(rereads=inputs.model is None, prints=True) as plan:
         source = RecordFiles(plan, inputs.or_declared_model(plan))
-        write_json_lines(sys.stdout.buffer, source.view(None).objects(source.runs(), RAISE))
+        sys.stdout.buffer.writelines(source.view(None).lines(source.runs(), RAISE, json_line))
 
 
 def events(path: str, tags: Sequence[str]) -> None:

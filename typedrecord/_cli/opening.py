@@ -121,7 +121,7 @@ def as_usage_error(kind: type[ValueError] = ValueError) -> Iterator[None]:
 
 def seems_a_table(file: Input) -> bool:
     """Found without using up a pipe, and without a request for each remote shard."""
-    head, is_named_so = b"", formats.table_named(file.name) is not None
+    head, is_named_so = b"", formats.table_named(file.base_name) is not None
     if file.name == "<stdin>" and isinstance(stdin := sys.stdin.buffer, io.BufferedReader):
         head = stdin.peek(formats.HEAD_BYTES)
     elif file.can_reread() and (isinstance(file, LocalPath) or not isinstance(file, Location)):

@@ -20,9 +20,7 @@ from typedrecord._files.decoding import records_in
 from typedrecord._files.fault_policy import FaultPolicy
 from typedrecord._files.writer import Writer
 from typedrecord._records.resolve import codec_for
-from typedrecord._storage.sources import location_of
-from typedrecord._tables.conversion import Conversion, check_new, is_among
-from typedrecord._tables.formats import format_to_write
+from typedrecord._tables.conversion import Conversion, Target, check_new, is_among
 from typedrecord._tables.inputs import TableFiles, rereadable
 
 _SUMMARY_HEADING = ("field", "rule", "count", "first at")
@@ -102,6 +100,8 @@ def verify(inputs: Inputs, summary: bool, as_json: bool) -> None:
                     records += 1
             except (DecodeError, CorruptRecordError) as error:
                 report.add(error)
+        if tables and not report.count:
+            inputs.check_ignored()
         found = counted(report.count, "fault") if report.count else "no faults"
         verdict = f"{counted(records, 'good record')}, {found}"
         report.conclude(records, verdict, summarizes=summary or as_json or model is not None)
@@ -112,13 +112,13 @@ def verify(inputs: Inputs, summary: bool, as_json: bool) -> None:
 def repair(inputs: Inputs, path: str, destination: str, overwrite: bool, as_json: bool) -> None:
     records, opening = 0, replace(inputs, paths=[path]).opened(recover=True)
     with as_usage_error():
-        output = location_of(destination)
-        if format_to_write(destination) != "tfrecord":
-            raise click.UsageError("repair writes TFRecord: make a table of its copy with convert")
+        output = Target(destination)
+    if output.format != "tfrecord":
+        raise click.UsageError("repair writes TFRecord: make a table of its copy with convert")
     with closing(FaultReport(as_json)) as faults, opening as plan:
-        if is_among(output, plan.sources.files):
+        if is_among(output.location, plan.sources.files):
             raise click.UsageError("OUT is IN: keep the damaged file until the copy is checked")
-        check_new([output], overwrite)
+        check_new([output.location], overwrite)
         with Writer(destination, bytes) as writer:
             for payload in records_in(plan.runs(faults.add), codec_for(bytes), faults.add):
                 writer.write(payload)
@@ -153,5 +153,6 @@ def convert(inputs: Inputs, skip_invalid: bool, as_json: bool, **about_output: A
         show_json({"records": job.written, "skipped": faults.skipped})
     else:
         skipped = f", and skipped {faults.skipped:,}" * bool(faults.skipped)
-        skipped += f", which {job.rejects} keeps" * bool(faults.skipped and job.rejects)
+        if faults.skipped and job.rejects and not plan.sources.faults:  # It keeps no absent shard.
+            skipped += f", which {job.rejects} keeps"
         say(f"wrote {counted(job.written, 'record')} to {job.destination}{skipped}")

@@ -235,6 +235,8 @@ def as_json(value: Any) -> str:
 
 
 def _jsonable(item: Any) -> Any:
+    if isinstance(item, date | timedelta):  # Pydantic would drop pandas's nanoseconds.
+        return _text(item)
     if not isinstance(item, Numeral):
         return to_jsonable_python(item, bytes_mode="base64")
     if not fits_float64(item):

@@ -27,19 +27,51 @@ from typedrecord._sets.staging import NewSet
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location, Sink
 from typedrecord._storage.sources import location_of
-from typedrecord._tables import formats
-from typedrecord._tables.delimited import write_delimited
-from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
+from typedrecord._tables.delimited import start_delimited
+from typedrecord._tables.formats import (
+    SEPARATORS,
+    WrongRequestError,
+    format_to_read,
+    format_to_write,
+)
 from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, home_of, open_input
-from typedrecord._tables.jsonlines import write_json_lines
+from typedrecord._tables.jsonlines import json_line
 from typedrecord._tables.rows import CopyRow, Reading, RowError
-from typedrecord._wire.frames.compression import Compression, deflater
+from typedrecord._tables.spelling import LineOf
+from typedrecord._wire.frames.compression import Compression, compression_for, deflater
 
 T = TypeVar("T")
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 _log = logging.getLogger("typedrecord")
+
+
+class Target:
+    """A file to write. Raises ValueError if its name promises what cannot be written."""
+
+    def __init__(self, name: str, compression: str = "auto") -> None:
+        self.name, self.location = name, location_of(name)
+        self.format, self.compression = format_to_write(name), compression_for(name, compression)
+        allowed = ("none",) if self.format == "parquet" else ("none", "gzip")
+        if self.format != "tfrecord" and self.compression not in allowed:
+            raise WrongRequestError(f"{self.format} output cannot be {self.compression}-compressed")
+
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        """The file appears only if the block ends well."""
+        sink = self.location.open_staged(fsync=True)
+        try:
+            # Closed beneath its buffer, which can then never be flushed to a sink that is gone.
+            with _SinkStream(sink, self.compression) as raw:
+                yield (stream := io.BufferedWriter(raw, 1 << 18))
+                stream.flush()
+            if raw.deflater:
+                sink.write(raw.deflater.flush())
+            sink.commit()
+        except BaseException:
+            sink.discard()
+            raise
 
 
 @dataclass
@@ -56,10 +88,9 @@ class Conversion:
     written: int = 0
 
     def __post_init__(self) -> None:
-        self.format = formats.format_to_write(self.destination)
-        self._location = location_of(self.destination)
-        self._rejects = location_of(self.rejects) if self.rejects else None
-        self._compression = formats.compression_to_write(self.destination, self.compression)
+        self._out = Target(self.destination, self.compression)
+        self.format, self._location = self._out.format, self._out.location
+        self._rejects = Target(self.rejects) if self.rejects else None
         is_sharded = self.max_records or self.max_bytes or has_placeholder(self._location.base_name)
         if self.format != "tfrecord" and is_sharded:
             raise WrongRequestError("only TFRecord output can be split into shards")
@@ -82,7 +113,7 @@ class Conversion:
         replaced = self._replaced()
         in_place = self._is_in_place(sources, replaced, skips)
         for what, files in (("an input", sources.files), ("OUT", [self._location, *replaced])):
-            if rejects and is_among(rejects, files):
+            if rejects and is_among(rejects.location, files):
                 raise WrongRequestError(f"--rejects is {what}: give another name")
         if not in_place and self.format == "tfrecord" == format_to_read(sources.files[0]):
             read = [*map(location_of, paths), *sources.files]
@@ -97,11 +128,12 @@ class Conversion:
                 f"{self.destination!r} is a file, which readers would take in place of the shards "
                 "of that name: remove it, or give another name"
             )
-        check_new(([] if in_place else replaced) + ([rejects] if rejects else []), self.overwrite)
+        check_new(() if in_place else replaced, self.overwrite)
         source = open_input(replace(plan, sources=replace(sources, faults=[])), reading)
         with ExitStack() as stack:
-            if self.rejects:
-                faults.on_invalid = _rejecter(self.rejects, source, stack)
+            if rejects:
+                check_new([rejects.location], self.overwrite)
+                faults.on_invalid = _rejecter(rejects, source, stack)
             self.write(source, in_place=in_place)
 
     def _is_in_place(self, sources: Sources, outputs: list[Location], skips: bool) -> bool:
@@ -137,7 +169,7 @@ class Conversion:
         if self.format == "tfrecord":
             return self._write_records(source, in_place)
         view, report = source.view(self.format), source.reading.faults.report
-        with _table_stream(self._location, self._compression) as stream:
+        with self._out.stream() as stream:
             if self.format == "parquet":
                 from typedrecord._tables.parquet import write_parquet
 
@@ -145,24 +177,24 @@ class Conversion:
                 batches = self._counted(batches_in(source.runs(), batcher, report), source)
                 write_parquet(stream, view, batches, source.reading.timezone is UTC)
             else:
-                objects = self._counted(view.objects(source.runs(), report), source)
-                if self.format == "jsonl":
-                    return write_json_lines(stream, objects)
-                write_delimited(stream, objects, view, SEPARATORS[self.format])
-            if self.written and not (view.root.fields or view.root.keeps_extras):
+                line_of: LineOf = json_line
+                if self.format in SEPARATORS:
+                    line_of = start_delimited(stream, view, SEPARATORS[self.format])
+                stream.writelines(self._counted(view.lines(source.runs(), report, line_of), source))
+            has_columns = view.root.fields or view.root.keeps_extras
+            if self.written and not has_columns and self.format != "jsonl":
                 raise SchemaError("the records have no features, and a table needs a column")
 
     def _write_records(self, source: InputFiles, in_place: bool) -> None:
-        payloads = self._counted(source.payloads(), source)
+        payloads, compression = self._counted(source.payloads(), source), self._out.compression
         if (new_set := self._set) is None:
-            output: RecordOutput = output_opener(self.destination, compression=self._compression)()
+            output: RecordOutput = output_opener(self.destination, compression=compression)()
         else:
             codec, is_checked = source.declared()
             new_set.schema, new_set.recompress = manifest_schema(codec), in_place
             payloads = payloads if is_checked else _held_to(codec, payloads, new_set)
             # Not early: shards that appeared as they filled would stay if a bad row followed.
-            options = ShardOptions(self.max_records, self.max_bytes, self._compression)
-            output = whole_set(new_set, options)
+            output = whole_set(new_set, ShardOptions(self.max_records, self.max_bytes, compression))
         if self.shuffle is not None:
             output = ShuffledOutput(output, key_stream(self.shuffle))
         try:
@@ -179,6 +211,7 @@ class Conversion:
             yield item
         if source.reading.faults.skipped and not self.written:
             raise DecodeError("every record was skipped, so nothing is written")
+        source.reading.check_ignored()
 
 
 def _held_to(codec: Codec[Any], payloads: Iterator[bytes], new_set: NewSet) -> Iterator[bytes]:
@@ -197,18 +230,18 @@ def _held_to(codec: Codec[Any], payloads: Iterator[bytes], new_set: NewSet) -> I
             yield from payloads
 
 
-def _rejecter(name: str, source: InputFiles, stack: ExitStack) -> Callable[[DecodeError], None]:
+def _rejecter(file: Target, source: InputFiles, stack: ExitStack) -> Callable[[DecodeError], None]:
     """The function that keeps an error's row or record, in the format that it came in.
 
     The file appears if the stack ends well, even if it is empty, so that an older one cannot pass
     for this run's.
     """
-    kinds = {formats.format_to_write(name), source.format}
+    kinds = {file.format, source.format}
     if len(kinds) > 1 and not kinds <= SEPARATORS.keys():
         remedy = f"end their name with .{source.format}"
         raise WrongRequestError(f"rejects keep the format of the input: {remedy}")
     if isinstance(source, RecordFiles):
-        keep: CopyRow = stack.enter_context(Writer(name, bytes)).write
+        keep: CopyRow = stack.enter_context(Writer(file.name, bytes)).write
     else:
         first, *others = source.tables
         if odd := next((table for table in others if table.heading != first.heading), None):
@@ -216,8 +249,7 @@ def _rejecter(name: str, source: InputFiles, stack: ExitStack) -> Callable[[Deco
                 f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
                 "the rejects of both: convert them one at a time"
             )
-        stream = _table_stream(location_of(name), formats.compression_to_write(name, "auto"))
-        keep = stack.enter_context(first.copier(stack.enter_context(stream), name))
+        keep = stack.enter_context(first.copier(stack.enter_context(file.stream()), file.format))
 
     def reject(error: DecodeError) -> None:
         if not isinstance(error, RowError) and source.format != "tfrecord":
@@ -238,23 +270,6 @@ class _SinkStream(io.RawIOBase):
     def write(self, data: Any) -> int:
         self._sink.write(self.deflater.compress(data) if self.deflater else bytes(data))
         return len(data)
-
-
-@contextmanager
-def _table_stream(location: Location, compression: Compression) -> Iterator[IO[bytes]]:
-    """A stream whose file appears only if the block ends well."""
-    sink = location.open_staged(fsync=True)
-    try:
-        # Closed beneath its buffer, which can then never be flushed to a sink that is gone.
-        with _SinkStream(sink, compression) as raw:
-            yield (stream := io.BufferedWriter(raw, 1 << 18))
-            stream.flush()
-        if raw.deflater:
-            sink.write(raw.deflater.flush())
-        sink.commit()
-    except BaseException:
-        sink.discard()
-        raise
 
 
 def check_new(outputs: Iterable[Location], overwrite: bool) -> None:

@@ -1,19 +1,19 @@
 """CSV and TSV: read as spreadsheets and people save them, and written so as to read back."""
 
-import codecs
 import csv
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice, pairwise
 from operator import getitem
+from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
-from typedrecord._errors import DecodeError, EncodeError, SchemaError
-from typedrecord._faults import brief
+from typedrecord._errors import DecodeError, SchemaError
+from typedrecord._faults import Fault, brief
 from typedrecord._files.fault_policy import Report
 from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
@@ -26,12 +26,12 @@ from typedrecord._tables.cells import (
     UndecidedCell,
     readings,
 )
-from typedrecord._tables.formats import SEPARATORS, format_to_write
+from typedrecord._tables.formats import SEPARATORS
 from typedrecord._tables.headers import find_header
 from typedrecord._tables.jsonlines import json_text
 from typedrecord._tables.parsing import FieldFinder, required
 from typedrecord._tables.rows import CopyRow, FieldPath, Reading, Row, TextTable, check_width
-from typedrecord._tables.spelling import View
+from typedrecord._tables.spelling import LineOf, View
 from typedrecord._types.elements.element import Notation
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale)\s*:?\s*", re.IGNORECASE)
@@ -145,26 +145,27 @@ class DelimitedTable(TextTable):
             yield from ((line, cells, None) for line, cells in self._records())
             return
         header = list(map(_as_name, self.heading))
-        for (line, cells), (next_line, _) in pairwise(chain(self._records(), [(0, [])])):
+        for (line, cells), (_, below) in pairwise(chain(self._records(), [(0, [])])):
+            is_last = not below or (any(cells[1:]) and not any(below[1:]))  # But for a footnote.
             doubt = None
             if not cells:
                 doubt = "the row is empty, and may be a gap or a record with no values"
             elif _as_name(cells[0]) == header[0] and list(map(_as_name, cells)) == header:
                 doubt = "the row repeats the header"
-            elif not next_line and (label := next(filter(_TOTAL.fullmatch, cells[:2]), None)):
+            elif is_last and (label := next(filter(_TOTAL.fullmatch, cells[:2]), None)):
                 doubt = f"the row looks like one of totals ({self.shown(brief(label))})"
             elif line == self._units_line:
                 doubt = f"the row has words above numbers, and may be one of units ({brief(cells)})"
             yield line, cells, doubt
 
     @contextmanager
-    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
         # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
-        separator = ";" if self._expects_commas else SEPARATORS[format_to_write(name)]
-        write = _row_writer(stream, separator, list(map(restored, self.heading)))
+        separator = ";" if self._expects_commas else SEPARATORS[format]
+        line_of = _start(stream, separator, list(map(restored, self.heading)))
         # A cell that starts like a formula is kept as text, unless it is just a negative number.
-        yield lambda row: write(
-            [c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row]
+        yield lambda row: stream.write(
+            line_of([c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row])
         )
 
     def _lines_from(self, line: int) -> Iterator[str]:
@@ -306,22 +307,22 @@ def _repeated(names: list[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _row_writer(stream: IO[bytes], separator: str, header: Sequence[str]) -> CopyRow:
-    """Writes the header, and gives the function that writes a row."""
-    text = codecs.getwriter("utf-8")(stream)
-    plainly = csv.writer(text, delimiter=separator)
-    in_quotes = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
+def _start(stream: IO[bytes], separator: str, header: Sequence[str]) -> LineOf:
+    """Writes the header, and gives the function that makes a row's line."""
+    encoder = SimpleNamespace(write=str.encode)  # `writerow` returns what `write` does.
+    plainly = csv.writer(encoder, delimiter=separator)
+    in_quotes = csv.writer(encoder, delimiter=separator, quoting=csv.QUOTE_ALL)
 
-    def write(cells: Sequence[str]) -> None:
+    def line_of(cells: Sequence[str]) -> Any:
         # Unquoted, blank cells would pass for an empty row, and a lone cell's text for several.
         is_plain = len(cells) > 1 and any(map(str.strip, cells))
         if separator == "\t" and not {"\r", "\n"}.isdisjoint("".join(cells)):
             is_plain = False  # Many TSV files know no quoting, so show that this one does.
-        (plainly if is_plain else in_quotes).writerow(cells)
+        return (plainly if is_plain else in_quotes).writerow(cells)
 
     if header:
-        plainly.writerow(map(defused, header))
-    return write
+        stream.write(plainly.writerow(map(defused, header)))
+    return line_of
 
 
 class _OutputColumn(NamedTuple):
@@ -336,11 +337,10 @@ class _OutputColumn(NamedTuple):
         if value is _MISSING or (value is None and self.is_optional and not self.is_boxed):
             return ""
         if self.is_optional and (value is None or (value == "" and self.notation != "json")):
-            raise EncodeError(
-                f"an empty cell in column {'.'.join(self.path)!r} stands for "
-                f"{'a missing key' if self.is_boxed else 'None'}, and so cannot for {value!r}: "
-                "write .jsonl or .parquet"
-            )
+            cause = f"an empty cell in column {'.'.join(self.path)!r} stands for "
+            cause += f"{'a missing key' if self.is_boxed else 'None'}, and so cannot for {value!r}"
+            cause += ": write .jsonl or .parquet"
+            raise Fault(cause, rule_in_words=cause)
         if not isinstance(value, str) or self.notation == "json":
             return json_text(value)
         return value if self.notation == "number" else defused(value)
@@ -359,13 +359,10 @@ def _columns(view: View, struct: nodes.Struct, above: FieldPath) -> Iterator[_Ou
         yield _OutputColumn((*above, nodes.EXTRA), "json", is_optional=False, is_boxed=False)
 
 
-def write_delimited(
-    stream: IO[bytes], objects: Iterable[dict[str, Any]], view: View, separator: str
-) -> None:
+def start_delimited(stream: IO[bytes], view: View, separator: str) -> LineOf:
     columns = list(_columns(view, view.root, ()))
     header = [".".join(column.path) for column in columns]
     if twice := _repeated(header):
         raise SchemaError(f"two columns would be called {twice[0]!r}: write JSON Lines instead")
-    write = _row_writer(stream, separator, header)
-    for record in objects:
-        write([column.cell(record) for column in columns])
+    line_of = _start(stream, separator, header)
+    return lambda record: line_of([column.cell(record) for column in columns])

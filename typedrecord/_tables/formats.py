@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal
 
 from typedrecord._storage.locations import Input
-from typedrecord._wire.frames.compression import Compression, compression_for, detect, split_suffix
+from typedrecord._wire.frames.compression import detect, split_suffix
 from typedrecord._wire.frames.frame import mended_length
 from typedrecord._wire.frames.lookalikes import TELLING_BYTES, lookalike
 
@@ -25,10 +25,7 @@ _SUFFIXES: dict[str, Format] = {
     ".pq": "parquet",
 }
 # TFRecord files go by any name, but whoever asks for one of these expects something else.
-_FOREIGN = (
-    *(".json", ".txt", ".xls", ".xlsx", ".avro", ".arrow", ".feather", ".npy", ".npz"),
-    *(".zip", ".zst", ".bz2", ".xz", ".lz4", ".snappy"),
-)
+_FOREIGN = (".json", ".txt", ".xls", ".xlsx", ".avro", ".arrow", ".feather", ".npy", ".npz")
 
 
 class WrongRequestError(ValueError):
@@ -52,22 +49,13 @@ def format_to_write(name: str) -> Format:
     return _SUFFIXES.get(suffix, "tfrecord")
 
 
-def compression_to_write(name: str, option: str) -> Compression:
-    """Raises WrongRequestError if the name's format cannot have it."""
-    found, compression = format_to_write(name), compression_for(name, option)
-    allowed = ("none",) if found == "parquet" else ("none", "gzip")
-    if found != "tfrecord" and compression not in allowed:
-        raise WrongRequestError(f"{found} output cannot be {compression}-compressed")
-    return compression
-
-
 def format_to_read(file: Input) -> Format:
     """By the suffix if that is a table's, and otherwise by the first bytes."""
-    if named := table_named(file.name):
+    if named := table_named(file.base_name):
         return named
     with file.open() as opened:
         found = format_of_content(opened.read_at(0, HEAD_BYTES))
-    return "jsonl" if found == "csv" and suffix_of(file.name) == ".json" else found
+    return "jsonl" if found == "csv" and suffix_of(file.base_name) == ".json" else found
 
 
 def format_of_content(head: bytes) -> Format:

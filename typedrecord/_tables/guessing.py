@@ -182,10 +182,9 @@ class _ColumnSurvey:
             for item in value:
                 self.item.add(item, row)
             return "list"
-        is_small = len(self.members) <= _MOST_MEMBERS
-        if isinstance(value, dict) and self.depth < _DEEPEST and is_small:
+        if isinstance(value, dict) and self.depth < _DEEPEST and "json" not in self.kinds:
             self.add_members(value, row)
-            return "object"
+            return "object" if len(self.members) <= _MOST_MEMBERS else "json"
         return next((name for kind, name in _ELEMENT_OF.items() if isinstance(value, kind)), "json")
 
     def _kind_of_number(self, number: Number, row: Row) -> str:
@@ -223,6 +222,8 @@ class _ColumnSurvey:
         """The type of these values, which `among` rows or items could have had, or a Fault."""
         kinds = set(self.kinds) - {"blank"}
         is_text = kinds <= {"nan"} or kinds & {"str", "code", "amount"}
+        if "json" in kinds:
+            raise Fault("it is nested too deeply, or has too many keys")
         if len(kinds) > 1 and not (
             kinds <= _NUMBERS or kinds <= {"str", "nan"} or (is_text and self.is_cells)
         ):
@@ -238,8 +239,6 @@ class _ColumnSurvey:
                 remarks.append(f"is stored as text, since {self.examples['amount']} has a unit")
         elif kinds <= _NUMBERS:
             node = self._number(kinds, remarks)
-        elif "json" in kinds:
-            raise Fault("it is nested too deeply, or has too many keys")
         elif self.item is not None:
             hint = hints.get(self.path, ColumnHint(self.path))
             is_tensor = hint.dtype in nodes.DTYPES and hint.lists == self.lists_above

@@ -16,7 +16,7 @@ from typedrecord._tables.rows import TextTable
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 200_000
 # In a tie the rarer one wins: commas turn up in values, as tabs and semicolons seldom do.
 _SEPARATORS = "\t;,|"
-_DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_DECLARATION = re.compile(r'"?sep=([^\r\n])"?\s*', re.IGNORECASE)
 _MOST_TITLE_ROWS = 30
 _YEAR = re.compile("(19|20)[0-9]{2}")
 _NOT_TABLES = {

@@ -142,6 +142,7 @@ class LocalCopy(LocalPath):
     def __init__(self, original: Input, stack: ExitStack) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         super().__init__(original.name, os.path.join(folder, "input"))
+        self.base_name = original.base_name
         self.remote = final_location(original) if original.is_remote else None
         with original.open() as stream, open(self.path, "wb") as copy:
             shutil.copyfileobj(stream, copy, CHUNK_BYTES)
@@ -204,6 +205,7 @@ def _payloads_of(table: TableFile, codec: ModelCodec[Any], labels: Labels) -> It
             cause = f"at {field}: {cause}"
         return table.error(row.number, cause, label, row.original)
 
+    table.reading.left_out.update(table.columns)
     if strays := parser.strays(table.columns, finder):
         if not table.hides or table.is_typed:
             raise table.refusal(strays.cause, strays.rule, strays.key)

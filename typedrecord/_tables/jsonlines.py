@@ -85,7 +85,7 @@ class JsonTable(TextTable):
                 yield Row(self, number, value, item)
 
     @contextmanager
-    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
         def copy(original: Any) -> None:
             text = original if self._items is None else _with_digits(original)
             line = _LINE_END.sub(" ", text.rstrip("\r\n"))
@@ -104,6 +104,5 @@ def _with_digits(value: Any) -> str:
     return str(value) if isinstance(value, Numeral) else json_text(value)
 
 
-def write_json_lines(stream: IO[bytes], objects: Iterable[dict[str, Any]]) -> None:
-    for value in objects:
-        stream.write(f"{json_text(value)}\n".encode())
+def json_line(value: Any) -> bytes:
+    return f"{json_text(value)}\n".encode()

@@ -45,10 +45,12 @@ class ParquetTable(TableFile):
         # Its metadata describes the index of all the rows, not of some.
         metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
         self.heading = pa.schema([*indexes, *schema], metadata)
-        own = self.heading.names
-        self._from_folders = {key: value for key, value in from_folders.items() if key not in own}
-        self.columns = [*own, *self._from_folders]
-        if len(set(own)) < len(own):
+        self._from_folders = {k: v for k, v in from_folders.items() if k not in self.heading.names}
+        for name, value in self._from_folders.items():
+            kind = pa.int64() if isinstance(value, int) else pa.string()
+            self.heading = self.heading.append(pa.field(name, kind))
+        self.columns = self.heading.names
+        if len(set(self.columns)) < len(self.columns):
             raise self.refusal("two columns have the same name")
 
     def rows(self, report: Report) -> Iterator[Row]:
@@ -60,11 +62,14 @@ class ParquetTable(TableFile):
                 for at, (name, index) in enumerate(self._indexes.items()):
                     labels = pa.array(index[number : number + len(batch)], pa.int64())
                     batch = batch.add_column(at, name, labels)
+                for name, value in self._from_folders.items():
+                    kind = self.heading.field(name).type
+                    batch = batch.append_column(name, pa.array([value] * len(batch), kind))
                 for at, values in enumerate(batch.to_pylist()):
                     for field in tensors:
                         values[field.name] = _with_shapes(values[field.name], field.type)
                     number += 1
-                    yield Row(self, number, values | self._from_folders, (batch, at))
+                    yield Row(self, number, values, (batch, at))
 
     def hints(self) -> Hints:
         footer = (self.heading.metadata or {}).get(_METADATA_KEY, "[]")
@@ -80,7 +85,7 @@ class ParquetTable(TableFile):
         return found
 
     @contextmanager
-    def copier(self, stream: IO[bytes], name: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
         with _row_groups(stream, self.heading) as add:
             yield lambda original: add(pa.table(original[0].take([original[1]])))
 

@@ -104,7 +104,6 @@ class RowParser:
         self._reading = table.reading if table else Reading()
         self._is_typed = table is not None and table.is_typed
         self._by_key, self._collects = labels is not None, False
-        self._ignored = frozenset(self._reading.ignored)
         self.finder = FieldFinder(root := with_labels(codec.root, labels), self._by_key)
         self._parse = self._struct(root, "")
         self._complete_shapes = dimensions.completer(codec.layout.root)
@@ -120,7 +119,8 @@ class RowParser:
     def strays(self, labels: Iterable[str], finder: FieldFinder, prefix: str = "") -> Fault | None:
         """The fault, if any of these columns or keys would be lost without the user's leave."""
         names = [prefix + label for label in labels if not finder.has(label)]
-        if finder.keeps_extras or not (names := [n for n in names if n not in self._ignored]):
+        names = [name for name in names if name not in self._reading.ignored]
+        if finder.keeps_extras or not names:
             return None
         shown = names[:_MOST_STRAYS_NAMED]
         more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
@@ -229,6 +229,11 @@ class RowParser:
         names = () if prefix and self._by_key else self._reading.ignored
         ignored = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         finder = FieldFinder(node, self._by_key) if prefix else self.finder
+        left_out = self._reading.left_out
+        for name in () if nodes.holds_extras(self._codec.root) else ignored:
+            # With no field to take it, such a column is refused however it is spelled.
+            if not (finder.has(name) or finder.has(name.partition(".")[0])):
+                left_out.add(prefix + name)
         fields = {field.name: self._field(field, prefix + field.name) for field in node.fields}
 
         def parse(value: Any) -> dict[Any, Any]:
@@ -241,8 +246,8 @@ class RowParser:
             unmatched = {}
             for label, item in value.items():
                 if label in ignored:
-                    continue
-                if (found := finder.find(label)) is None:
+                    left_out.add(prefix + label)
+                elif (found := finder.find(label)) is None:
                     unmatched[label] = item
                 elif not _place(given, found, item):
                     cause = f"{label!r} and another column both stand for this field"

@@ -46,6 +46,13 @@ class Reading:
     decimal: str | None = None
     date_format: str | None = None
     timezone: tzinfo | None = None
+    left_out: set[str] = field(default_factory=set)  # Of `ignored`, those known not to be stored.
+
+    def check_ignored(self) -> None:
+        """Once all rows are read. Under a misspelled name, the column that was meant is stored."""
+        if names := sorted(set(self.ignored) - self.left_out):
+            remedy = "spell it as the table does, or drop that --ignore-column"
+            raise SchemaError(f"there is no column {names[0]!r} to ignore: {remedy}")
 
     def typed_model(self) -> ModelCodec[Any] | None:
         """The model, for work that goes field by field."""
@@ -108,7 +115,7 @@ class TableFile(ABC):
         """A malformed row goes to `report`. Raises DecodeError if no more can be read."""
 
     @abstractmethod
-    def copier(self, stream: IO[bytes], name: str) -> AbstractContextManager[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str) -> AbstractContextManager[CopyRow]:
         """Starts a table like this one in the stream, to copy some of these rows to."""
 
     def hints(self) -> Hints:
@@ -136,11 +143,11 @@ class TextTable(TableFile):
 
     def __init__(self, file: LocalPath, reading: Reading) -> None:
         super().__init__(file, reading)
-        if file.size() == 0 and split_suffix(file.name)[1]:
+        if file.size() == 0 and split_suffix(file.base_name)[1]:
             raise emptied(file.name)
         with self._bytes() as stream:
             head = stream.read(TELLING_BYTES)
-        looks = PROTOBUF_TEXT if suffix_of(file.name) == ".pbtxt" else looks_of(head)
+        looks = PROTOBUF_TEXT if suffix_of(file.base_name) == ".pbtxt" else looks_of(head)
         if reading.encoding is None and looks not in (None, "text"):
             raise self.refusal(f"this is not a table in text; it looks like {looks}")
         self._encoding = reading.encoding or json.detect_encoding(head)

@@ -18,6 +18,7 @@ from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
 from typedrecord._records.resolve import model_codec
 from typedrecord._schema import nodes
+from typedrecord._schema.tree import Column
 from typedrecord._tables.formats import SEPARATORS, Format
 from typedrecord._tables.parsing import FieldFinder, Labels, RowParser, with_labels
 from typedrecord._types.elements import Element
@@ -29,6 +30,7 @@ from typedrecord._wire.numbers import widened
 from typedrecord.features import Feature, SequenceExample
 
 Spell = Callable[[Any], Any]
+LineOf = Callable[[Any], bytes]  # Of a spelled record. Raises Fault if the table cannot hold it.
 
 _spell_float32 = Float32().spell
 
@@ -54,29 +56,28 @@ class View:
     def label(self, field: nodes.Field) -> str:
         return field.key if self.by_key else field.name
 
-    def objects(self, runs: Runs, report: Report) -> Iterator[dict[str, Any]]:
+    def lines(self, runs: Runs, report: Report, line_of: LineOf) -> Iterator[bytes]:
         codec, spell = self.codec, self._struct(self.root)
-        has_json = any(column.element == "json" for column in codec.schema.columns)
+        has_json = any(map(is_json, codec.schema.columns))
         checks_nans = self._table and (has_json or nodes.holds_extras(self.root))
         parse = RowParser(codec, self._labels, None).plain
 
-        def spelled(payload: bytes) -> Any:
+        def line(payload: bytes) -> bytes:
             try:
                 value = spell(codec.binding.lower(record := codec.unpack(payload)))
                 # Only a field that is typed as a float turns the text "NaN" into a number again.
                 is_doubtful = checks_nans and (b"NaN" in payload or b"Infinity" in payload)
                 if is_doubtful and codec.pack(codec.build(parse(value))) != codec.pack(record):
-                    raise Fault("JSON has no NaN or infinity, and it would be text: write .parquet")
-            except Fault as fault:  # Or a default or a validator gave a value of another type.
-                raise codec.reporter.decode_error(fault, payload) from None
-            if self._two_kinds:
-                message = parse_example(payload)
+                    cause = "JSON has no NaN or infinity, and it would be text: write .parquet"
+                    raise Fault(cause, rule_in_words=cause)
                 for profile in self._two_kinds:
                     label = profile.key + "[steps]" * (profile.key in value)
-                    value[label] = _as_found(profile, message)
-            return value
+                    value[label] = _as_found(profile, parse_example(payload))
+                return line_of(value)
+            except Fault as fault:  # Or a default or a validator gave a value of another type.
+                raise codec.reporter.decode_error(fault, payload) from None
 
-        return records_in(runs, Codec(pack=bytes, unpack=spelled), report)
+        return records_in(runs, Codec(pack=bytes, unpack=line), report)
 
     def _of(self, node: nodes.Node) -> Spell:
         match node:
@@ -122,12 +123,12 @@ class View:
 
     def _dict(self, keys: nodes.Node, values: nodes.Node) -> Spell:
         key, value = self._of(keys), self._of(values)
-        is_json = isinstance(keys, nodes.Scalar) and keys.stored_as.notation == "json"
+        in_json = isinstance(keys, nodes.Scalar) and keys.stored_as.notation == "json"
 
         def spell(plain: Any) -> Any:
             pairs = [[key(entry["keys"]), value(entry["values"])] for entry in plain]
             # An object's keys are text, so one that is JSON of another kind would not come back.
-            return pairs if is_json and any(type(k) is not str for k, _ in pairs) else dict(pairs)
+            return pairs if in_json and any(type(k) is not str for k, _ in pairs) else dict(pairs)
 
         return spell
 
@@ -137,7 +138,7 @@ def view_by_key(survey: Survey, declared: Schema | None, table: Format | None) -
     scalars = {}
     if declared is not None:
         slots = layout_of(declared).slots
-        known = (one for one in declared.columns if one.scalar and one.element != "json")
+        known = (one for one in declared.columns if one.scalar and not is_json(one))
         scalars = {slots[column.slots[0]][:2]: nodes.Scalar(column.element) for column in known}
     profiles = survey.profiles
     mixed = {one.key for one in profiles if len(one.kinds) > 1 and table is None}
@@ -147,6 +148,10 @@ def view_by_key(survey: Survey, declared: Schema | None, table: Format | None) -
     root = struct_of(TOP_NAME, drafts)
     labels = [one.label for one in drafts if not (root.keeps_extras and one.label == nodes.EXTRA)]
     return View(model_codec(Schema(root).to_model()), labels, table, two_kinds)
+
+
+def is_json(column: Column) -> bool:
+    return column.scalar is not None and column.scalar.stored_as.notation == "json"
 
 
 def spell_time(element: Element, plain: int) -> str:
