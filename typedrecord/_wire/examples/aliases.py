@@ -1,3 +1,0 @@
-from typedrecord._wire.examples.slots import follow
-
-__all__ = ["follow"]

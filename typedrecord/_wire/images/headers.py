@@ -1,3 +1,0 @@
-from typedrecord._wire.images import ImageFormat, ImageHeader, read_header
-
-__all__ = ["ImageFormat", "ImageHeader", "read_header"]
