@@ -1,6 +1,7 @@
 """Beam's file systems: its real S3 and HDFS classes, over moto and over a folder."""
 
 import io
+import logging
 import re
 from contextlib import contextmanager
 
@@ -13,7 +14,6 @@ beam = pytest.importorskip("apache_beam")
 pytestmark = pytest.mark.slow
 
 from apache_beam.io import hadoopfilesystem  # noqa: E402
-from apache_beam.io.aws.s3io import S3IO  # noqa: E402
 from apache_beam.io.filesystem import FileSystem  # noqa: E402
 from apache_beam.io.filesystems import FileSystems  # noqa: E402
 from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
@@ -102,21 +102,23 @@ def moto(monkeypatch):
         yield server
 
 
-def test_each_pipeline_writes_and_reads_s3_with_one_client(moto, monkeypatch):
-    clients, bucket = [], moto.new_bucket()
-    monkeypatch.setattr(
-        "typedrecord.beam._locations.S3IO",
-        lambda options: clients.append(1) or S3IO(options=options),
-    )
+def test_each_pipeline_writes_and_reads_s3_with_one_client(moto, caplog):
+    def clients_made():
+        """botocore logs this line for each, whoever asks for it."""
+        return sum(line.startswith("Setting s3 timeout") for line in caplog.messages)
+
+    bucket = moto.new_bucket()
+    caplog.set_level(logging.DEBUG, "botocore.endpoint")
     with pipeline(**moto.beam) as running:
         records = running | beam.Create(numbered(30))
         _ = records | WriteRecords(f"{bucket}/data/a", bytes, num_shards=2)
+    assert clients_made() == 1
     names = sorted(path.rpartition("/")[2] for path in moto.files.find(bucket))
     assert names == ["_a.manifest.json", "a-00000-of-00002", "a-00001-of-00002"]
     with pipeline(**moto.beam) as running:
         found = ReadRecords([f"{bucket}/data", f"{bucket}/**/a-*"], bytes, split_bytes=200)
         assert_that(running | found, equal_to(numbered(30) * 2))
-    assert len(clients) == 2
+    assert clients_made() == 2
 
 
 def test_an_empty_shard_is_stored_on_s3(moto):
