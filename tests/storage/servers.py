@@ -101,6 +101,11 @@ class Site(http.server.ThreadingHTTPServer):
         self.pause = 0  # Seconds in the middle of each download.
         self.on_cut = lambda: None
 
+    def tag_of(self, data):
+        """The headers that tell a file's version."""
+        modified = email.utils.formatdate(0, usegmt=True)
+        return {"ETag": f'"{hashlib.sha1(data).hexdigest()}"', "Last-Modified": modified}
+
     def handle_error(self, request, address):
         pass  # Clients hang up once they have enough.
 
@@ -138,11 +143,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self._answer(200, page.encode(), {"Content-Type": "text/html"})
 
     def _send_file(self, data):
-        headers = {
-            "ETag": f'"{hashlib.sha1(data).hexdigest()}"',
-            "Last-Modified": email.utils.formatdate(0, usegmt=True),
-            "Content-Type": "application/octet-stream",
-        }
+        headers = {**self.server.tag_of(data), "Content-Type": "application/octet-stream"}
         asked = self.headers.get("Range") if self.server.offers_ranges else None
         if not asked:
             return self._answer(200, data, headers)

@@ -4,6 +4,7 @@ import http.server
 import os
 import pickle
 import random
+import re
 import shutil
 import tarfile
 import threading
@@ -216,6 +217,17 @@ def test_archives_that_hold_the_same_names_are_told_apart(tmp_path, by_name):
         sources += [f"zip://set/t-{n}::{archive}" for n in (range(10) if by_name else "*")]
         expected += records
     assert read(sources) == tr.Dataset(sources, bytes)[:] == expected
+
+
+def test_a_search_in_an_archive_names_the_archive_and_its_remedy_works(tmp_path):
+    for name in ("test", "train"):
+        with tr.ShardedWriter(tmp_path / "all/sets" / name, bytes) as writer:
+            writer.write(name.encode())
+    archive = shutil.make_archive(tmp_path / "all[1]", "zip", tmp_path / "all")
+    everything = f"zip://sets/*::{archive}"
+    with pytest.raises(ValueError, match=re.escape(f"{everything!r} to read them all")):
+        read(f"zip://sets::{archive}")
+    assert read(everything) == read(f"zip://*/::{archive}") == [b"test", b"train"]
 
 
 def test_archives_that_share_a_cache_do_not_share_its_copies(tmp_path):

@@ -1,9 +1,11 @@
 import asyncio
+import errno
 import gzip
 import io
 import os
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,6 +41,11 @@ def tree(tmp_path, monkeypatch):
         ("*/[d-g]", "sub/d"),
         ("_t*/*", "_temporary/f"),
         ("sub/", "sub/d"),
+        ("s*/", "sub/d"),
+        ("sub/*/", "sub/deep/e"),
+        ("_t*/", "_temporary/f"),
+        ("odd[1]/", "odd[1]/h odd[1]/i*"),
+        ("odd[1]/**/h", "odd[1]/h"),
         ("sub/**", "sub/d sub/deep/e"),
         ("**/[a-g]", "a b sub/d sub/deep/e"),
         ("sub/**/**/*", "sub/d sub/deep/e"),
@@ -74,6 +81,45 @@ def test_a_glob_reads_a_folder_once_however_many_links_lead_to_it(tree):
     assert read("sub/**") == [b"sub/d", b"sub/deep/e"]
 
 
+def test_a_glob_does_not_go_round_links_that_loop(tree):
+    for name in ("one", "two"):
+        (tree / "sub" / name).symlink_to(".")
+    assert read("sub/**") == [b"sub/d", b"sub/deep/e"]
+
+
+@pytest.mark.parametrize(("link", "source"), [("sub/latest", "sub"), ("sub/deep/best", "sub/**")])
+def test_a_search_that_finds_a_file_and_a_link_to_it_is_refused(tree, link, source):
+    (tree / link).symlink_to(tree / "sub/d")
+    with pytest.raises(ValueError, match=r"is a link to .* would come twice"):
+        read(source)
+    assert read([link, "sub/d"]) == [b"sub/d"] * 2
+
+
+def test_links_to_one_file_that_the_search_does_not_find_are_each_read(tree):
+    for name in ("x", "y"):
+        (tree / "sub" / name).symlink_to(tree / "a")
+    assert read("sub") == [b"sub/d", b"a", b"a"]
+
+
+@pytest.mark.parametrize("source", ["*/*/e", "*/deep/e", "**/e", "sub/deep/e"])
+def test_a_folder_that_may_not_be_read_is_not_passed_over(tree, monkeypatch, source):
+    saved(tree / "open/deep/e", [b"e"])
+
+    def refusing(call, start):
+        def guarded(path, **options):
+            if os.path.abspath(path).startswith(start):
+                raise PermissionError(errno.EACCES, "Permission denied", path)
+            return call(path, **options)
+
+        return guarded
+
+    with monkeypatch.context() as patch, pytest.raises(PermissionError, match="sub"):
+        # A mode would not keep root out.
+        patch.setattr(os, "scandir", refusing(os.scandir, str(tree / "sub")))
+        patch.setattr(os, "stat", refusing(os.stat, os.path.join(tree, "sub", "")))
+        read(source)
+
+
 def test_a_path_that_has_read_and_write_methods_is_still_a_path(tmpdir):
     with tr.Writer(tmpdir / "a", bytes) as writer:
         writer.write_many(PAYLOADS)
@@ -84,10 +130,11 @@ def test_a_path_that_has_read_and_write_methods_is_still_a_path(tmpdir):
 
 
 @pytest.mark.parametrize("kind", [tr.Reader, tr.Writer, tr.ShardedWriter])
-def test_a_url_that_pathlib_has_mangled_is_not_taken_for_a_folder(tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize("url", [Path("memory://bucket/a"), "memory:/bucket/a"], ids=type)
+def test_a_url_that_has_lost_a_slash_is_not_taken_for_a_folder(tmp_path, monkeypatch, kind, url):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match="give the URL as a str"):
-        kind(Path("memory://bucket/a"), bytes)
+        kind(url, bytes)
     assert names_in(tmp_path) == []
 
 
@@ -137,6 +184,14 @@ def test_a_file_object_is_read_from_its_position_again_and_again_and_left_open()
     with tr.Reader(file, bytes) as reader:
         assert list(zip(reader, reader, strict=True)) == [(each, each) for each in PAYLOADS]
     assert not file.closed
+
+
+def test_an_object_whose_write_answers_true_is_given_each_byte_once():
+    pieces = []
+    file = SimpleNamespace(write=lambda data: pieces.append(data) or True)
+    with tr.Writer(file, bytes) as writer:
+        writer.write_many(PAYLOADS)
+    assert b"".join(pieces) == framed(PAYLOADS)
 
 
 def test_a_file_object_that_decompresses_is_read(tmp_path):

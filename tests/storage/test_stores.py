@@ -7,6 +7,8 @@ import math
 import operator
 import os
 import re
+import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -37,6 +39,50 @@ def names(moto, bucket):
 @pytest.fixture
 def all_files_are_large(monkeypatch):
     monkeypatch.setattr(uploads, "_HELD_BYTES", 0)
+
+
+class OneConnection(Blobs):
+    """As SFTP: a host in the URL, one request at a time, and one client for all its URLs."""
+
+    in_use = threading.Lock()
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return re.sub(r"^\w+://[^/]*/", "", path).rstrip("/")
+
+    def info(self, path):
+        assert self.in_use.acquire(blocking=False), "two requests at once"
+        time.sleep(0.005)
+        self.in_use.release()
+        return super().info(path)
+
+
+def test_a_client_that_many_urls_share_gets_one_request_at_a_time(no_pauses):
+    store = OneConnection.install()
+    for name in "abcdef":
+        store.store(f"box/{name}", framed([name.encode()]))
+    urls = [f"{store.protocol[0]}://host/box/{name}" for name in "abcdef"]
+    assert b"".join(read(urls)) == b"abcdef"
+
+
+@pytest.mark.parametrize("cache", ["", "simplecache::"])
+def test_a_remedy_keeps_the_host_of_its_url(cache):
+    site = f"{OneConnection.install().protocol[0]}://host:22/box"
+    for name in ("train", "test"):
+        write(f"{site}/{name}", [name.encode()], tr.ShardedWriter)
+    with pytest.raises(ValueError, match=re.escape(f"'{cache}{site}/*' to read them all")):
+        read(cache + site.replace("://", "://me:passw0rd@"))
+
+
+@pytest.mark.parametrize("by_query", [False, True])
+def test_a_cache_does_not_take_two_files_of_one_size_for_the_same(site, tmp_path, by_query):
+    site.tag_of = (lambda data: {"ETag": "time-size"}) if by_query else lambda data: {}
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    for record in "ab":
+        site.files["/get"] = framed([record.encode()])
+        url = f"simplecache::{site.url}/get" + (f"?id={record}" if by_query else "")
+        assert tr.Dataset(url, bytes, storage_options=options)[:] == [record.encode()]
+    assert site.requests.count(("GET", "/get", None)) == 2
 
 
 @pytest.mark.parametrize("kind", [Blobs, Hub])

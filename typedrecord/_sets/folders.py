@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import errno
+import glob
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from typedrecord._errors import CorruptRecordError
@@ -149,6 +154,47 @@ def _list(folder: Location) -> Statuses:
         return folder.listing()
     except (FileNotFoundError, NotADirectoryError):
         return {}
+
+
+def matching_folders(pattern: Location) -> list[Location]:
+    """Those that a glob matches. One that several links or ``**`` lead to is given once.
+
+    Not `glob.glob`, which passes over a folder that it may not read, and goes round looping links.
+    """
+    if pattern.is_folder():
+        return [pattern]
+    if not pattern.is_glob:
+        return []
+    level, is_deep = matching_folders(pattern.parent()), pattern.base_name == "**"
+    if not is_deep:
+        level = _subfolders(level, pattern.base_name)
+    found: dict[str, Location] = {}
+    while level:
+        new = []
+        for folder in level:
+            known = found.get(real := folder.real_path())
+            if known is None or _preference(folder) < _preference(known):
+                found[real] = folder
+                new.append(folder)
+        level = _subfolders(new, "*") if is_deep else []
+    return sorted(found.values(), key=_preference)
+
+
+def _preference(folder: Location) -> tuple[int, str]:
+    """Among the names of one folder. A search may pass over one that starts with ``_``."""
+    return folder.path.count(f"{os.sep}_"), os.path.join(folder.path, "")
+
+
+def _subfolders(parents: list[Location], pattern: str) -> list[Location]:
+    def below(parent: Location) -> list[Location]:
+        if not glob.has_magic(pattern):
+            return [child] if (child := parent.child(pattern)).is_folder() else []
+        with suppress(FileNotFoundError):  # It has just been removed.
+            shown = (n for n in parent.subfolder_names() if n[0] != "." or pattern[0] == ".")
+            return [parent.child(n) for n in shown if n == pattern or fnmatchcase(n, pattern)]
+        return []
+
+    return list(chain(*map_files(below, parents)))
 
 
 class ArrivingFile(Input):

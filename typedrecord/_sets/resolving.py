@@ -21,7 +21,7 @@ from typing import Any
 
 from typedrecord._errors import CorruptRecordError, printable
 from typedrecord._sets import searches, shard_names
-from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.folders import SettledFolder, matching_folders
 from typedrecord._sets.searches import Search, is_bare
 from typedrecord._sets.shard_names import HiddenNames, by_manifest, manifest_names, pattern_of
 from typedrecord._sets.shards import Listing, SetVersion, Shard, Sources, items_of, listed_in
@@ -73,13 +73,15 @@ def resolve(
 
 
 def _item(given: Any, storage_options: StorageOptions) -> Location | Listing | Shard:
-    if isinstance(given, Location | Listing | Shard):
+    if isinstance(given, Listing | Shard):
         return given
-    if isinstance(given, Input):
-        return Shard(given)
     if is_file_object(given, "read"):
         return Shard(FileObject(given))
-    return location_of(given, storage_options)
+    path = given if isinstance(given, Input) else location_of(given, storage_options)
+    if not isinstance(path, Location):
+        return Shard(path)
+    # As in a shell, ``runs/*/`` matches folders.
+    return path.child("*") if path.ends_in_slash and path.is_glob and not path.is_folder() else path
 
 
 class _Look:
@@ -197,6 +199,7 @@ class _Look:
             self._faults += [*search.absences(), *search.strays()]
             has_receipts |= not found and any(map(shard_names.is_receipt_name, folder.names))
         if found:
+            searches.refuse_links([shard.file for _, shard in found])
             return [shard for _, shard in sorted(found, key=itemgetter(0))]
         if has_receipts:
             problem = "No shard is published yet, but parts of a set are waiting for commit_parts"
@@ -247,10 +250,8 @@ class _Look:
 
 
 def _folders_of(path: Location) -> list[Location]:
-    if path.base_name == "**":
-        return path.matching_folders()
-    parent = path.parent()
-    return parent.matching_folders() if parent.is_glob and not parent.is_folder() else [parent]
+    above = path if path.base_name == "**" else path.parent()
+    return matching_folders(above) if above.is_glob else [above]
 
 
 def _unasked_folders(pattern: Location, folder: Location) -> list[str]:

@@ -23,6 +23,8 @@ from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
 from typedrecord._sets.shard_names import Series, by_manifest, manifest_names, pattern_of, series_of
 from typedrecord._sets.tfds_info import FEATURES_NAME, INFO_NAME, DatasetInfo
+from typedrecord._storage.local import LocalPath
+from typedrecord._storage.locations import Input
 from typedrecord._wire.frames.compression import detect, split_suffix
 from typedrecord._wire.frames.frame import HEADER_BYTES, declared_length
 
@@ -220,6 +222,18 @@ def refuse_doubles(search: Search) -> None:
             continue
         if set_name in stems:
             refuse(stems[set_name], name, "a file and a shard of the same records")
+
+
+def refuse_links(files: list[Input]) -> None:
+    """Two links to a file elsewhere pass: caches keep shards with the same bytes that way."""
+    paths = [file for file in files if isinstance(file, LocalPath)]
+    links = {path.real_path(): path for path in paths if os.path.islink(path.path)}
+    for path in paths if links else ():
+        if (link := links.get(path.real_path())) and not os.path.islink(path.path):
+            raise ValueError(
+                f"{link.name!r} is a link to {path.name!r}, so their records would come twice. "
+                "Give a glob that matches only one of them, or a list of the files to read"
+            )
 
 
 def refuse_mixture(search: Search) -> None:

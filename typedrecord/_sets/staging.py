@@ -1,7 +1,6 @@
 """A set that is about to be written, the older one in its way, and each writer's hidden files."""
 
 import errno
-import os
 import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -51,7 +50,7 @@ class NewSet:
     def __post_init__(self) -> None:
         name, self.folder = self.pattern.name, self.pattern.parent()
         self.names = ShardNames(self.pattern.base_name)
-        if name.endswith(("/", os.sep)) or self.pattern.is_folder():
+        if self.pattern.ends_in_slash or self.pattern.is_folder():
             raise ValueError(f"{name!r} is a folder: add a name for the shards to start with")
         if self.names.need_total and naming.has_placeholder(self.folder.name):
             raise ValueError(f"the placeholder in {name!r} must be in the file's own name")

@@ -47,6 +47,8 @@ class LocalPath(Location):
     def find(self) -> Status | None:
         try:
             return FOLDER if stat.S_ISDIR(os.stat(self.path).st_mode) else _FILE
+        except PermissionError:
+            raise
         except (OSError, ValueError):
             return _FILE if os.path.lexists(self.path) else None  # A broken link.
 
@@ -57,6 +59,13 @@ class LocalPath(Location):
     def listing(self, prefix: str = "") -> dict[str, Status]:
         with os.scandir(self.path) as entries:
             return {e.name: _FILE for e in entries if e.name.startswith(prefix) and not e.is_dir()}
+
+    def subfolder_names(self) -> list[str]:
+        with os.scandir(self.path) as entries:
+            return [entry.name for entry in entries if entry.is_dir()]
+
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
 
     def matching_folders(self) -> list[LocalPath]:
         found = glob.glob(os.path.join(self.name, ""), recursive=True)
@@ -69,7 +78,7 @@ class LocalPath(Location):
         return list(folders.values())
 
     def paths_below(self) -> Iterator[str]:
-        root, visited = os.path.realpath(self.path), set()
+        root, visited = self.real_path(), set()
         for parent, children, names in os.walk(self.path, onerror=_unless_gone, followlinks=True):
             children.sort()
             real = PurePath(os.path.realpath(parent))
@@ -187,7 +196,7 @@ def _replacing_lock(path: LocalPath) -> LockFile:
     A writer in place locks the file itself. Each kind takes its own lock and then looks for the
     other's, so one of two always sees.
     """
-    folder, name = os.path.split(os.path.realpath(path.path))
+    folder, name = os.path.split(path.real_path())
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
     return LockFile(os.path.join(folder, hidden_name(name, f"{digest}.lock")), path.name, path.path)
 
@@ -276,7 +285,7 @@ class _NewFile(_LocalFile):
 
 class _StagedFile(_NewFile):
     def __init__(self, path: LocalPath, *, locked: bool, fsync: bool) -> None:
-        self._target, self._lock = os.path.realpath(path.path), _replacing_lock(path)
+        self._target, self._lock = path.real_path(), _replacing_lock(path)
         folder, name = os.path.split(self._target)
         try:
             if locked:

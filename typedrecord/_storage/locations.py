@@ -198,6 +198,9 @@ class Location(Input):
         """This folder's files that start with `prefix`. A disk or a web page tells only names."""
 
     @abstractmethod
+    def subfolder_names(self) -> Iterable[str]: ...
+
+    @abstractmethod
     def matching_folders(self) -> list[Self]:
         """The folders that this name matches as a glob. No wildcard matches a leading dot."""
 
@@ -256,15 +259,28 @@ class Location(Input):
 
     @property
     def is_glob(self) -> bool:
-        return glob.has_magic(self.name)
+        return glob.has_magic(self._own_name)
+
+    @property
+    def ends_in_slash(self) -> bool:
+        return self._own_name.endswith(("/", os.sep))
+
+    @property
+    def _own_name(self) -> str:
+        """Without that of an archive that holds the file."""
+        return self.name
 
     def _refuse_folder(self) -> None:
         # A store that may not be listed refuses to say, and can still be written.
         with suppress(PermissionError):
-            if self.name.endswith(("/", os.sep)) or self.is_folder():
+            if self.ends_in_slash or self.is_folder():
                 raise IsADirectoryError(errno.EISDIR, "a folder, not a file name", self.name)
 
     # The rest does something only on a disk.
+
+    def real_path(self) -> str:
+        """`path`, with every link followed."""
+        return self.path
 
     def stamp(self) -> object:
         """A value that changes with the file, even to absent, or None if asking is not free."""

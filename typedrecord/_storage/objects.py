@@ -222,8 +222,8 @@ class ObjectSink(Sink):
             written = self._file.write(data)
             if not written and isinstance(self._file, io.RawIOBase):
                 raise BlockingIOError(errno.EAGAIN, "the stream takes no more bytes", self.holder)
-            # Raw streams may take only a part, and some other objects return nothing.
-            data = data[written:] if isinstance(written, int) and written else b""
+            # Raw streams may take only a part, and some other objects return None or True.
+            data = data[written:] if type(written) is int and written else b""
 
     def flush(self) -> None:
         if hasattr(self._file, "flush"):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any
 
 from typedrecord._storage.local import LocalPath
@@ -27,9 +26,12 @@ def path_text(path: object) -> str:
         raise ValueError("the path is empty")
     if name[0].isspace() and _URL.match(name.lstrip()):
         raise ValueError(f"the URL {redacted(name)!r} starts with white space: remove that")
-    if isinstance(path, PurePath) and _COLLAPSED_URL.match(name):
+    if _COLLAPSED_URL.match(name):
         shown = redacted(name.replace(":/", "://", 1)).replace("://", ":/", 1)
-        raise ValueError(f"pathlib has turned a URL into {shown!r}: give the URL as a str")
+        raise ValueError(
+            f"{shown!r} is a URL that has lost a slash, as in pathlib: give the URL as a str with "
+            "://, or a local name with ./ before it"
+        )
     return name
 
 

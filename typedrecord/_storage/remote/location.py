@@ -164,7 +164,7 @@ class RemoteLocation(Location):
                 return None
             raise
         # An object store lets a file and a folder share a name, and tools leave such markers.
-        if not status.is_folder and (status.size == 0 or self.name.endswith("/")):
+        if not status.is_folder and (status.size == 0 or self.ends_in_slash):
             with suppress(OSError):
                 return FOLDER if self._entries() else status
         return status
@@ -180,6 +180,9 @@ class RemoteLocation(Location):
                 yield from (f"{name}/{path}" for path in self.child(name).paths_below())
             else:
                 yield name
+
+    def subfolder_names(self) -> set[str]:
+        return {name for name, status in self._entries() if status.is_folder}
 
     def matching_folders(self) -> list[Self]:
         if not self.is_glob:

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import os
 import posixpath
+import re
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -36,8 +37,11 @@ _OBJECT_STORES = {"s3", "gs", "gcs", "az", "abfs", "hf", "oss", "oci"}
 # Clients that are not asynchronous, and yet can be shared by threads.
 _THREAD_SAFE = {"hf", "webhdfs", "memory"}
 # What the clients call a file's version and its time.
-_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC")
+_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "CRC", "modify")
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modificationTime", "modified", "created")
+
+# ``simplecache::zip://a::s3://box/b.zip`` has the file's own address, and then what holds that.
+_CHAIN = re.compile(r"(?s)((?:\w+::)*.+?)(::.*|\Z)")
 
 _S3_PART_BYTES = 1 << 27
 _S3_MOST_PARTS = 10_000
@@ -64,7 +68,9 @@ class Connection:
         is_thread_safe = bool(store.async_impl or self.protocols & _THREAD_SAFE)
         can_rename = not is_object_store and self.has_own("mv")
         self.abilities = Abilities(is_object_store, can_rename, is_thread_safe)
-        self.lock = nullcontext() if is_thread_safe else threading.RLock()
+        # On the client itself, which fsspec shares among URLs.
+        lock = nullcontext() if is_thread_safe else threading.RLock()
+        self.lock = vars(store).setdefault("_typedrecord_lock", lock)
         self.refresh: dict[str, bool] = {}
         """What makes `info` pass over its cache, if anything does."""
         info = store._info if store.async_impl else store.info
@@ -93,6 +99,7 @@ class Url(RemoteLocation):
     def __init__(self, url: str, client: PerProcess[Connection]) -> None:
         super().__init__(url)
         self._client, self.path = client, client.get().path
+        self._downloads: set[str] = set()  # The cached copies made for this URL and its children.
 
     @property
     def connection(self) -> Connection:
@@ -118,8 +125,18 @@ class Url(RemoteLocation):
         """`ask`, for a coroutine of an asynchronous client."""
         return self.ask(lambda: sync(self.connection.store.loop, lambda: request))
 
+    @property
+    def _own_name(self) -> str:
+        return str(_CHAIN.findall(self.name)[0][0])
+
     def _url_of(self, path: str) -> str:
-        return str(self.files.unstrip_protocol(path))
+        """As the given URL is spelled, since a client's paths lack its host, caches and archive."""
+        start, holder = _CHAIN.findall(redacted(self._url))[0]
+        if inner := self.connection.path.strip("/"):
+            if not start.rstrip("/").endswith(f"/{inner}"):
+                return str(self.files.unstrip_protocol(path))
+            start = start.rstrip("/").removesuffix(inner)
+        return f"{posixpath.join(start, path.lstrip('/'))}{holder}"
 
     def _forget(self, path: str) -> None:
         """Drop the listings that the client may answer from. Not all drop a path's parent too."""
@@ -192,16 +209,20 @@ class Url(RemoteLocation):
         """
         # Its address does not say which archive or host it is in.
         within = "".join(str(self.files.storage_options.get(key, "")) for key in ("fo", "host"))
-        status, stem = self.status(), _digest(within + self._url_of(self.path))
+        status, stem = self.status(), _digest(within + self.files.unstrip_protocol(self.path))
         version = next(iter(status.versions.values()), str(status.modified)).strip('"')
         name = f"{stem}-{_digest(f'{status.size} {version}')}"
+        # Where a store names no version, an earlier reader's copy may be of any.
+        is_known = status.versions or status.modified is not None
         for folder in folders:
             copy = LocalPath(self.name, os.path.join(folder, name))
-            if copy.is_file() and status.size in (None, copy.size()):
+            is_current = is_known or copy.path in self._downloads
+            if is_current and copy.is_file() and status.size in (None, copy.size()):
                 return copy
         # Only the last of a cache's folders is written to.
         chunks, cache = self.pinned(status).chunks(0), LocalPath(folders[-1])
         cache.child(name).replace_contents(lambda sink: list(map(sink.write, chunks)), fsync=False)
+        self._downloads.add(copy.path)
         for other_version in cache.listing(stem).keys() - {name}:
             with suppress(OSError):
                 cache.child(other_version).remove()
