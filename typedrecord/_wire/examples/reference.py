@@ -120,7 +120,9 @@ class Reference:
             if is_absent and has_values and (key, steps) not in reported:
                 reported.add((key, steps))
                 remedy = stray.remedy or how_to_read(key, steps, slot.key, slot.steps)
-                cause = f"the key is missing, but {key!r} is there{remedy}. {_OPT_OUT}"
+                instead = f"the key is missing, but {key!r} is there"
+                finding = instead if stray.width else f"{key!r} is there too"
+                cause = f"{finding}{remedy}. {_OPT_OUT}"
                 fault = Fault(cause, key=slot.key, steps=slot.steps, rule="unread_feature")
                 yield fault.under(*stray.path.split("."))
 

@@ -29,7 +29,8 @@ class Stray(NamedTuple):
 
     key: str
     steps: bool
-    width: int  # The field's number of slots, from the one that has this stray.
+    # The field's number of slots, from the one that has this stray. With 0, it is always refused.
+    width: int
     path: str
     is_prefix: bool = False  # Whether it is any such feature whose key starts with `key`.
     remedy: str = ""  # For what the keys alone do not explain.
