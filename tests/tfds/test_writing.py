@@ -19,7 +19,7 @@ import typedrecord as tr
 from tests.generated import models
 from tests.images import SAMPLES
 from tests.tfds import generated
-from tests.tfds.folders import numbered
+from tests.tfds.folders import INTEGER, group, numbered, single
 from tests.tfds.oracle import assert_same, by_key, examples
 from typedrecord import testing, tfds
 
@@ -225,6 +225,38 @@ def test_splits_must_share_their_features_even_if_they_are_written_at_once(tmp_p
     with pytest.raises(tr.SchemaError, match="other class names"):
         tfds.SplitWriter(tmp_path, "val", create_model("E", kind=(swapped, ...), __base__=Episode))
     assert read(tmp_path, "all", Episode) == [episode(1)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(int, list[int]), (list[Row], Row), (list[list[str]], list[list[list[str]]])],
+)
+def test_splits_must_have_their_lists_in_the_same_places(tmp_path, first, second):
+    write(tmp_path, "train", create_model("M", x=(first, ...)), [], name="mine")
+    with pytest.raises(tr.SchemaError, match="differs from it at 'x"):
+        tfds.SplitWriter(tmp_path, "val", create_model("M", x=(second, ...)))
+
+
+def test_a_split_cannot_lack_a_feature_that_has_no_type_of_ours(tmp_path):
+    custom = {"pythonClassName": "theirs.Custom", "jsonFeature": {"json": "{}"}}
+    single(tmp_path, group(n=INTEGER, own=custom), {"n": 1, "own": 2})
+    with pytest.raises(tr.SchemaError, match="differs from it at 'own'"):
+        tfds.SplitWriter(tmp_path, "val", Row)
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_record_keeps_to_the_dtypes_and_lengths_that_the_folder_declares(tmp_path, is_copy):
+    byte = Annotated[tr.Array[np.uint8], tr.Shape()]
+    narrow = create_model("M", n=(byte, ...), pair=(tuple[str, str], ...))
+    write(tmp_path, "train", narrow, [narrow(n=1, pair=("a", "b"))], name="mine")
+    wide = create_model("M", n=(int, ...), pair=(list[str], ...))
+    schema = tfds.schema(tmp_path) if is_copy else wide
+    with tfds.SplitWriter(tmp_path / ("copy" * is_copy), "val", schema, name="mine") as writer:
+        with pytest.raises(tr.EncodeError, match=r"n\s+the folder declares uint8"):
+            writer.write_batch({"n": [300], "pair": [["a", "b"]]})
+        with pytest.raises(tr.EncodeError, match=r"pair\s+the folder declares 2 items, not 1"):
+            writer.write_batch({"n": [255], "pair": [["a"]]})
+        writer.write_batch({"n": [255], "pair": [["a", "b"]]})
 
 
 @pytest.mark.parametrize(

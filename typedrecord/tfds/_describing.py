@@ -2,9 +2,12 @@
 
 import enum
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from typedrecord._batches.inputs import Columns
 from typedrecord._errors import EncodeError, locate
@@ -19,17 +22,20 @@ from typedrecord._records.shredding import record_shredder
 from typedrecord._schema import nodes
 from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems, Unstorable
+from typedrecord._schema.tree import Column
 from typedrecord._sets.tfds_info import FEATURES_NAME
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.images import read_header
 from typedrecord._wire.payloads import Payloads
-from typedrecord.tfds._features import CLASSES, Names, labels_name
+from typedrecord.tfds._features import CLASSES, Names, StoredForm, labels_name
 
 T = TypeVar("T")
 Document = dict[str, Any]
+_Check = Callable[[Sequence[Any]], str | None]  # Why TFDS would misread a feature's values.
 
 _DATASET = "dataset_feature.Dataset"  # Stored as a Sequence is, and read as a `tf.data.Dataset`.
+_NARROW_INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
 
 
 class _Place(NamedTuple):
@@ -224,7 +230,13 @@ def _tuple(item: b.Binding, size: int, place: _Place) -> Document:
 class CheckingPacker(Packer[T]):
     """`is_copy` if the features are another folder's, whose image files may stay as they were."""
 
-    def __init__(self, codec: ModelCodec[T], max_record_bytes: int, is_copy: bool) -> None:
+    def __init__(
+        self,
+        codec: ModelCodec[T],
+        max_record_bytes: int,
+        forms: Mapping[str, StoredForm],
+        is_copy: bool,
+    ) -> None:
         super().__init__(codec, max_record_bytes)
         if not all(column.is_kept for column in codec.layout.columns):
             # TFDS knows no defaults, and would give no rows for a feature that is left out.
@@ -234,10 +246,8 @@ class CheckingPacker(Packer[T]):
             self.codec = replace(codec, layout=whole, to_cells=shred, quick=careful)
         self._checks, slots = [], []
         for column in codec.layout.columns:
-            element = column.scalar.stored_as if column.scalar else None
-            is_image = element and element.python_type is EncodedImage and not is_copy
-            if is_image or (element and element.text and column.optional):
-                self._checks.append((column.path, _unreadable_image if is_image else _missing_text))
+            if checks := list(_checks_of(column, forms.get(column.key), is_copy)):
+                self._checks.append((column.path, checks))
                 slots.append(codec.layout.slots[column.slots[0]]._replace(form="list"))
         self._wire = WireCodec(slots, closed=False)
 
@@ -255,11 +265,33 @@ class CheckingPacker(Packer[T]):
         return runs
 
     def _check(self, payload: bytes | memoryview, path: str, number: int) -> None:
-        for (field, objection), values in zip(
-            self._checks, self._wire.decode(payload), strict=True
-        ):
-            if cause := objection(values if isinstance(values, list) else ()):
-                raise locate(EncodeError(cause, field=field), path, number, None)
+        for (field, checks), values in zip(self._checks, self._wire.decode(payload), strict=True):
+            for check in checks:
+                if cause := check(values if isinstance(values, list) else ()):
+                    raise locate(EncodeError(cause, field=field), path, number, None)
+
+
+def _checks_of(column: Column, form: StoredForm | None, is_copy: bool) -> Iterator[_Check]:
+    element = column.scalar.stored_as if column.scalar else None
+    if element and element.python_type is EncodedImage and not is_copy:
+        yield _unreadable_image
+    if element and element.text and column.optional:
+        yield _missing_text
+    if element and element.kind == "int64" and form and form.dtype in _NARROW_INTEGERS:
+        yield partial(_out_of_range, np.iinfo(form.dtype))
+    if form and form.length and not column.optional:
+        width = column.feature_sets[0].width if column.lists else 1
+        yield partial(_other_length, form.length, width or 1)
+
+
+def _out_of_range(limits: np.iinfo[Any], values: Sequence[int]) -> str | None:
+    fits = not values or limits.min <= min(values) <= max(values) <= limits.max
+    return None if fits else f"the folder declares {limits.dtype}, so TFDS would read another value"
+
+
+def _other_length(length: int, width: int, values: Sequence[Any]) -> str | None:
+    found = len(values) // width
+    return None if found == length else f"the folder declares {length} items, not {found}"
 
 
 def _missing_text(values: Sequence[bytes]) -> str | None:

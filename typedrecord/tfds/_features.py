@@ -60,6 +60,7 @@ class _Settings(ProtoJson):
 
     features: Mapping[str, Any] = {}
     feature: Any = None
+    length: Integer = 0
     dtype: str = ""
     shape: Annotated[tuple[Integer | None, ...], BeforeValidator(_sizes)] = ()
     encoding: str = ""
@@ -119,7 +120,18 @@ class _Untyped(Exception):
 class _Place(NamedTuple):
     names: Names = ()
     depth: int = 0
-    in_sequence: bool = False
+    lengths: nodes.Shape = ()  # Of the sequences that it lies in.
+
+
+@dataclass(frozen=True)
+class StoredForm:
+    """Of a feature that holds no other. Splits of one folder must have equal ones."""
+
+    lists: int  # How many it lies in.
+    leaf: nodes.Node | str  # Its type, or why it has none of ours.
+    # What TFDS holds each record to, though the schema does not.
+    length: int | None = field(default=None, compare=False)
+    dtype: str = field(default="", compare=False)
 
 
 @dataclass
@@ -135,9 +147,8 @@ class Features:
     wire_fields: Mapping[str, list[FieldDraft]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.keys: set[str] = set()  # Of each feature that holds no other.
+        self.forms: dict[str, StoredForm] = {}  # By key.
         self.labels: dict[Names, int | None] = {}  # How many classes each has.
-        self.untyped: dict[str, str] = {}  # Why, by key.
         # The record's own fields, and what cannot be divided among the items of its sequence.
         self._top: list[FieldDraft] = []
         try:
@@ -157,8 +168,8 @@ class Features:
                 raise ValueError(f"it is nested more than {_DEEPEST} deep")
             return self._interpreted(*_Feature.model_validate(document).parts(), place)
         except _Untyped as why:
-            self.untyped[key] = str(why)
-            return self._wire_values(key, place.in_sequence)
+            self.forms[key] = StoredForm(len(place.lengths), str(why))
+            return self._wire_values(key, bool(place.lengths))
         except ValueError as problem:
             subject = f"the feature {key!r}" if place.names else "the features"
             cause = f"{subject} cannot be read: {cause_of(problem)}"
@@ -167,7 +178,8 @@ class Features:
     def _interpreted(
         self, name: str, kind: str | None, settings: _Settings, place: _Place
     ) -> nodes.Node | None:
-        among_items = _Place(place.names, place.depth + 1, in_sequence=True)
+        length = settings.length if settings.length > 0 else None
+        among_items = _Place(place.names, place.depth + 1, (*place.lengths, length))
         match kind:
             case "features_dict":
                 return self._group(settings.features, place)
@@ -176,35 +188,38 @@ class Features:
                 return item and nodes.Many(item)
             case "translation" if not settings.use_encoder:
                 if settings.variable_languages_per_example or name.endswith("VariableLanguages"):
-                    pair = self._group(
-                        {"language": _OLD_TEXT, "translation": _OLD_TEXT}, among_items
-                    )
+                    texts = dict.fromkeys(("language", "translation"), _OLD_TEXT)
+                    pair = self._group(texts, among_items)
                     return pair and nodes.Many(pair)
                 if not settings.languages:
                     raise ValueError("'languages' is missing")
                 return self._group(dict.fromkeys(settings.languages, _OLD_TEXT), place)
-        self.keys.add("/".join(place.names))
-        node = self._leaf(name, kind, settings, place)
-        return nodes.Maybe(node) if settings.optional and not place.in_sequence else node
+        node = leaf = self._leaf(name, kind, settings, place)
+        lengths = place.lengths
+        if isinstance(node, nodes.Many):  # Its first axis is a list, as a video's is.
+            leaf, lengths = node.item, (*lengths, settings.dims[0] if settings.dims else None)
+        length = lengths[0] if len(lengths) == 1 else None
+        self.forms["/".join(place.names)] = StoredForm(len(lengths), leaf, length, settings.dtype)
+        return nodes.Maybe(node) if settings.optional and not place.lengths else node
 
     def _group(self, children: Mapping[str, Any], place: _Place) -> nodes.Node | None:
         drafts = []
         for name in sorted(children):
-            inside = _Place((*place.names, name), place.depth + 1, place.in_sequence)
+            inside = _Place((*place.names, name), place.depth + 1, place.lengths)
             if node := self._node(children[name], inside):
                 drafts.append(FieldDraft(name, name, node))
         if not (place.depth and drafts):
             self._top[:0] = drafts
             return None
         struct = struct_of(nested_name(place.names[-1] if place.names else "item"), drafts)
-        return struct if place.in_sequence else _with_empty_defaults(struct)
+        return struct if place.lengths else _with_empty_defaults(struct)
 
     def _leaf(self, name: str, kind: str | None, settings: _Settings, place: _Place) -> nodes.Node:
         match kind:
             case "audio" if settings.lazy_decode:
                 return _BYTES
             case "tensor" | "audio":
-                return _tensor(settings, place.in_sequence)
+                return _tensor(settings, bool(place.lengths))
             case "bounding_box":
                 return nodes.Tensor("float32", (4,))
             case "text" if not settings.use_encoder:
@@ -288,9 +303,8 @@ def _with_empty_defaults(struct: nodes.Struct) -> nodes.Struct:
 
     def empty(node: nodes.Node) -> str | None:
         if isinstance(node, nodes.Tensor) and not node.stored_as.in_bytes and None in node.shape:
-            return nodes.freeze(
-                np.zeros([size or 0 for size in node.shape], dtype_named(node.dtype))
-            )
+            shape = [size or 0 for size in node.shape]
+            return nodes.freeze(np.zeros(shape, dtype_named(node.dtype)))
         return nodes.freeze([]) if isinstance(node, nodes.Many) else None
 
     fields = (replace(one, default=one.default or empty(one.type)) for one in struct.fields)

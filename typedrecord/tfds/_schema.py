@@ -64,11 +64,19 @@ def schema_of_folder(folder: Folder, *, decode_images: bool = True) -> Schema:
         )
         return _inferred(folder) if decode_images else with_encoded_images(_inferred(folder))
     features, closed = replace(features, decode_images=decode_images), False
-    if features.untyped:  # The metadata gives neither their keys nor their kinds.
+    untyped = {key: form.leaf for key, form in features.forms.items() if isinstance(form.leaf, str)}
+    if untyped:  # The metadata gives neither their keys nor their kinds.
         survey = survey_of(_sample(folder), _SAMPLED_RECORDS)
-        features = replace(features, wire_fields=_wire_fields(folder, features, survey.profiles))
+        features = replace(features, wire_fields=_wire_fields(features, survey.profiles))
         # A key that the sample lacked has no field, and must not be dropped in silence.
         closed = survey.records == _SAMPLED_RECORDS
+    for key, why in untyped.items():
+        has_values = key in features.wire_fields
+        outcome = "is given as its wire values" if has_values else "is left out, having no values"
+        folder.warn(
+            f"the feature {key!r} {outcome}, since {why}. "
+            "If you know its type, edit the model that to_source() gives"
+        )
     result = _checked(_with_companions(features.root, folder), folder, closed)
     vars(result)[_ORIGIN] = folder  # Beside its fields, so it equals any other such schema.
     return result
@@ -158,22 +166,14 @@ def _sample(folder: Folder) -> Plan:
     return Plan(resolve(files), ScanOptions())
 
 
-def _wire_fields(
-    folder: Folder, features: Features, profiles: list[Profile]
-) -> dict[str, list[FieldDraft]]:
+def _wire_fields(features: Features, profiles: list[Profile]) -> dict[str, list[FieldDraft]]:
     """For each feature that has no type of ours, the fields that hold its wire values."""
     owned: dict[str, list[FieldDraft]] = {}
     for profile in profiles:
         owner = key = profile.key
-        while owner and owner not in features.keys:
+        while owner and owner not in features.forms:
             owner = owner.rpartition("/")[0]
         dtype = DTYPE_OF.get(profile.kind)
         values = nodes.Tensor(dtype) if dtype else nodes.Many(nodes.Scalar("bytes"))
         owned.setdefault(owner, []).append(FieldDraft(key, key, nodes.Maybe(values)))
-    for key, why in features.untyped.items():
-        outcome = "is given as its wire values" if key in owned else "is left out, having no values"
-        folder.warn(
-            f"the feature {key!r} {outcome}, since {why}. "
-            "If you know its type, edit the model that to_source() gives"
-        )
     return owned

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from typedrecord._errors import SchemaError
 from typedrecord._files.sharded_writer import PartOutput, ShardOptions, manifest_schema
 from typedrecord._files.writer import BaseWriter, Packer
-from typedrecord._models.schema import Schema, layout_of
+from typedrecord._models.schema import Schema
 from typedrecord._options import MAX_RECORD_BYTES
 from typedrecord._records.codec import Codec
 from typedrecord._records.model import ModelCodec
@@ -83,12 +83,12 @@ class SplitWriter(BaseWriter[T]):
             name = existing.info.name if existing.has_info else place.base_name
         _check_names(name, split)
         metadata = _SplitMetadata(name, split, files)
-        metadata.check(existing)
+        forms = metadata.check(existing).forms
         options = ShardOptions(max_records, max_bytes, compression=None)
         pattern = existing.location.child(f"{name}-{split}.tfrecord")
         staging = Staging(NewSet(pattern, manifest_schema(codec), fsync, metadata.side_files))
         begin, publish = partial(begin_set, staging), partial(metadata.publish, staging)
-        packer = CheckingPacker(codec, max_record_bytes, is_copy=copied is not None)
+        packer = CheckingPacker(codec, max_record_bytes, forms, is_copy=copied is not None)
         super().__init__(packer, PartOutput(staging, options, begin, publish))
 
 
@@ -112,12 +112,16 @@ class _SplitMetadata:
     split: str
     files: dict[str, bytes]
 
-    def check(self, folder: Folder) -> None:
-        """Raises ValueError or SchemaError if the split does not belong with those in `folder`."""
+    def check(self, folder: Folder) -> Features:
+        """The features that TFDS will read the split by.
+
+        Raises ValueError or SchemaError if the split does not belong with those in `folder`.
+        """
+        ours = Features(self.files[FEATURES_NAME], FEATURES_NAME)
         if not all(map(stays_in_folder, self.files)):
             raise SchemaError("a label's key cannot be part of a file's name: change its Key(...)")
         if not folder.has_info:
-            return
+            return ours
         info, place = folder.info, folder.location.name
         if info.name != self.dataset:
             raise ValueError(
@@ -127,18 +131,20 @@ class _SplitMetadata:
         if info.file_formats != ("tfrecord",):
             formats = " and ".join(map(repr, info.file_formats))
             raise ValueError(f"{place!r} holds a dataset in {formats}: give another folder")
-        if info.splits.keys() - {self.split} and (difference := self._difference(folder)):
+        if info.splits.keys() <= {self.split}:
+            return ours
+        if difference := self._difference(ours, folder):
             raise SchemaError(
                 f"all splits share one {FEATURES_NAME}, and {difference}. Use the model that "
                 "wrote the others or their tfds.schema, or write to a new version's folder",
                 path=place,
             )
+        return folder.features or ours
 
-    def _difference(self, folder: Folder) -> str | None:
+    def _difference(self, ours: Features, folder: Folder) -> str | None:
         if folder.features is None:
             return "the folder's other splits have none"
-        ours = Features(self.files[FEATURES_NAME], FEATURES_NAME)
-        old, new = _stored_forms(folder.features), _stored_forms(ours)
+        old, new = folder.features.forms, ours.forms
         if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
             return f"this model differs from it at {', '.join(map(repr, keys[:5]))}"
         for names, count in ours.labels.items():
@@ -227,9 +233,3 @@ def _split_entry(name: str, manifest: Manifest) -> dict[str, Any]:
         "numBytes": str(sum(shard.size - OVERHEAD_BYTES * shard.records for shard in shards)),
         "shardLengths": [str(shard.records) for shard in shards],
     }
-
-
-def _stored_forms(features: Features) -> dict[str, Any]:
-    """What decides how each feature is read, by its first key on the wire."""
-    layout = layout_of(Schema(features.root))
-    return {layout.slots[column.slots[0]].key: column.leaf for column in layout.columns}
