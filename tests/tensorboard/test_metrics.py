@@ -1,12 +1,14 @@
 import enum
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pytest
 from pydantic import BaseModel, Field, computed_field
+from typing_extensions import TypedDict
 
-from typedrecord import Array, EncodeError, Image, Key, Shape
+from tests.payloads import model_of
+from typedrecord import Array, EncodeError, Image, Key, Shape, Skip
 from typedrecord.tensorboard import Histogram
 
 
@@ -69,6 +71,62 @@ def test_each_field_is_logged_by_its_kind_under_its_own_tag(writer, written):
         "lengths": [[1, 5, 1], [5, 9, 1]],
     }
     assert [item.tag for item in reader.images()] == ["sample"]
+
+
+Picture = Annotated[Array[np.uint8], Image()]
+PIXELS = np.zeros((2, 2), np.uint8)
+
+
+class Views(NamedTuple):
+    left: Picture
+    right: Picture
+
+
+class Shown(TypedDict):
+    picture: Picture
+    score: float
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "tags"),
+    [
+        (list[Picture], [PIXELS, PIXELS], ["x/0", "x/1"]),
+        (list[Picture], [], []),
+        (dict[str, list[Picture | None]], {"cat": [None, PIXELS]}, ["x/cat/1"]),
+        (Views, Views(PIXELS, PIXELS), ["x/0", "x/1"]),
+        (Shown, {"picture": PIXELS, "score": 1}, ["x/picture"]),
+    ],
+)
+def test_images_are_images_inside_containers_too(writer, written, annotation, value, tags):
+    pytest.importorskip("PIL")
+    writer.write_record(model_of(annotation)(x=value), step=0)
+    reader = written()
+    assert [item.tag for item in reader.images()] == tags
+    assert not list(reader.histograms())
+
+
+class Payment(NamedTuple):
+    amount: float
+    pin: Annotated[int, Skip()] = 0
+
+
+class Account(TypedDict):
+    amount: float
+    pin: Annotated[int, Field(exclude=True)]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "tag"),
+    [
+        (list[Payment], [Payment(2, 1234)], "x/0/0"),
+        (list[list[Payment]], [[Payment(2, 1234)]], "x/0/0/0"),
+        (list[Account], [{"amount": 2, "pin": 1234}], "x/0/amount"),
+    ],
+)
+def test_hidden_numbers_are_left_out_of_lists_too(writer, written, annotation, value, tag):
+    writer.write_record(model_of(annotation)(x=value), step=0)
+    values = [value for event in written() for value in event.summary.value]
+    assert [(value.tag, value.simple_value) for value in values] == [(tag, 2)]
 
 
 def test_a_prefix_joins_each_tag(writer, written):

@@ -1,11 +1,13 @@
 """A pydantic model of metrics as a summary, each field under its own tag."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from enum import Enum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+import numpy as np
 from pydantic import BaseModel
 
 from typedrecord._errors import EncodeError
@@ -13,10 +15,12 @@ from typedrecord._models.classes import Model, record_class
 from typedrecord._models.core_schemas import nodes_in
 from typedrecord._models.serializers import Serializers
 from typedrecord._schema.problems import Unstorable
-from typedrecord._types.annotations import unwrap, unwrap_field
+from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
 from typedrecord._types.markers import HidingMarker, Image, Key, Skip
 from typedrecord._wire.protos.summary_pb2 import Summary
 from typedrecord.tensorboard import _summaries as summaries
+
+_NO_NUMBERS = (BaseModel, Mapping, str, bytes, summaries.Histogram)
 
 
 class _Class:
@@ -37,12 +41,11 @@ class _Class:
             name: (fields[name].marker(Key) or Key(info.alias or name)).name
             for name, info in {**infos, **computed}.items()
         }
-        self.images, self.marked, self._skipped = (
-            {name for name, parts in fields.items() if parts.marker(marker)}
-            for marker in (Image, HidingMarker, Skip)
-        )
+        self.images = {name for name in fields if _has_images(fields[name])}
+        self.marked = {name for name in fields if fields[name].marker(HidingMarker)}
+        self._skipped = {name for name in fields if fields[name].marker(Skip)}
         if declared.is_root:
-            self.keys, self.images = {"root": ""}, set()
+            self.keys = {"root": ""}
         self._serializers = Serializers(declared)
         self._excluded = {name for name in infos if infos[name].exclude is True} - self.marked
         self._maskable = {*self._serializers.fields} - self.marked - self._excluded
@@ -57,6 +60,13 @@ class _Class:
             return self._skipped
         masked = self._serializers.masked(instance, self._maskable) if self._maskable else ()
         return {*self._skipped, *self._excluded, *masked}
+
+
+def _has_images(parts: Unwrapped, depth: int = 5) -> bool:
+    """`depth` ends the search in an alias that contains itself."""
+    inside = parts.options if len(parts.options) > 1 else get_args(parts.type)
+    found = (_has_images(unwrap(one), depth - 1) for one in inside if depth)
+    return bool(parts.marker(Image)) or any(found)
 
 
 @lru_cache(maxsize=256)
@@ -93,7 +103,6 @@ def add_metrics(summary: Summary, prefix: str, record: BaseModel) -> None:
 
 
 def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Place]]:
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
     if isinstance(value, BaseModel):
         hides = place.hides_input or value.model_config.get("hide_input_in_errors", False)
         own = _class(value.__class__, value.__pydantic_validator__)
@@ -104,25 +113,46 @@ def _leaves(tag: str, value: Any, place: _Place) -> Iterator[tuple[str, Any, _Pl
             yield from _leaves(_join(tag, own.keys[name]), getattr(value, name), inside)
         extras = {key: item for key, item in (value.model_extra or {}).items() if key not in hidden}
         yield from _leaves(tag, extras, _Place(False, place.keeps, hides, own.typed_dicts))
-    elif isinstance(value, Mapping):
-        # A dict does not know its class, so it is taken for each one whose required keys it has.
-        fitting = (one for one in place.typed_dicts if one.required <= value.keys())
-        hidden = {name for one in fitting for name in one.hidden_in({**value}, place.keeps)}
-        for key in (key for key in value if key not in hidden):
-            yield from _leaves(_join(tag, str(_plain(key))), value[key], place)
-    elif is_named_tuple and (hidden := _class(value.__class__).hidden_in(value, place.keeps)):
-        shown = {at: value[at] for at, name in enumerate(value._fields) if name not in hidden}
-        yield from _leaves(tag, shown, place)
-    elif isinstance(value, list | tuple) and any(isinstance(v, BaseModel | str) for v in value):
-        yield from _leaves(tag, dict(enumerate(value)), place)
+    elif isinstance(value, Mapping) or _is_shown_by_item(value, place):
+        value = {**value} if isinstance(value, Mapping) else value
+        entries = value if isinstance(value, dict) else dict(enumerate(value))
+        classes = _classes_of(value, place)
+        hidden = {name for one in classes for name in one.hidden_in(value, place.keeps)}
+        for key, name in zip(entries, getattr(value, "_fields", entries), strict=True):
+            if name not in hidden:
+                is_image = place.is_image or any(name in one.images for one in classes)
+                inside = place._replace(is_image=is_image)
+                yield from _leaves(_join(tag, str(_plain(key))), entries[key], inside)
     elif value is not None:
         yield tag, _plain(value), place
 
 
+def _classes_of(value: Any, place: _Place) -> list[_Class]:
+    """A dict does not know its class, so it is taken for each one whose required keys it has."""
+    if isinstance(value, dict):
+        return [one for one in place.typed_dicts if one.required <= value.keys()]
+    return [_class(value.__class__)] if hasattr(value, "_fields") else []
+
+
+def _is_shown_by_item(value: Any, place: _Place) -> bool:
+    """Whether it is a sequence, and not just of numbers that may all be shown."""
+    if not isinstance(value, list | tuple | deque):
+        return False
+    if any(one.images or one.hidden_in(value, place.keeps) for one in _classes_of(value, place)):
+        return True
+    if place.is_image and all(isinstance(item, np.ndarray | None) for item in value):
+        return True
+    return any(
+        isinstance(item, _NO_NUMBERS)
+        or summaries.is_pillow_image(item)
+        or _is_shown_by_item(item, place)
+        for item in value
+        if type(item) not in (float, int)
+    )
+
+
 def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
-    if is_image or isinstance(value, bytes) or summaries.is_pillow_image(value):
-        summaries.add_image(summary, tag, value, "last")
-    elif isinstance(value, str):
+    if isinstance(value, str):
         summaries.add_text(summary, tag, value)
     elif isinstance(value, summaries.Histogram):
         summaries.add_histogram(summary, tag, value)
@@ -130,6 +160,8 @@ def _add_leaf(summary: Summary, tag: str, value: Any, is_image: bool) -> None:
         summaries.add_scalar(summary, tag, value.total_seconds())
     elif isinstance(value, summaries.PLAIN_NUMBERS):
         summaries.add_scalar(summary, tag, value)
+    elif is_image or isinstance(value, bytes) or summaries.is_pillow_image(value):
+        summaries.add_image(summary, tag, value, "last")
     elif (numbers := summaries.as_numbers(value)).ndim:
         summaries.add_histogram(summary, tag, numbers)
     else:
