@@ -40,6 +40,13 @@ def test_lists_joined_with_dots_become_a_list_of_models(inferred):
     assert dumped(reader)[1] == {"items": [{"id": 5, "n": 6}]}
 
 
+@pytest.mark.parametrize("sizes", [{"shape": [2, 3]}, {"height": 2, "width": 3}])
+def test_an_array_stays_outside_a_model_that_its_sizes_are_outside_of(inferred, sizes):
+    record = {"scan.pixels": bytes(6), "scan.id": 1, "scan.label": 2, **sizes}
+    (found,) = inferred(record)
+    assert (found.scan_pixels.shape, found.scan.label) == ((2, 3), 2)
+
+
 def test_the_ragged_features_of_tensorflow_transform(inferred):
     keys = ["x$ragged_values", "x$row_lengths_1", "x$row_lengths_2"]
     records = [([7, 8, 9], [2], [2, 1]), ([4], [0, 1], [1])]

@@ -32,6 +32,12 @@ class FieldDraft(NamedTuple):
     join: str | None = None
     row_lengths: tuple[str, ...] = ()
 
+    def lies_below(self, prefix: str) -> bool:
+        """Whether the features that give its shape, if it is an array, are under it as well."""
+        node = self.type.item if isinstance(self.type, nodes.Maybe) else self.type
+        keys = (node.shape_key, *node.names) if isinstance(node, nodes.Tensor) else ()
+        return all(key.startswith(prefix) for key in keys if key)
+
     def below(self, prefix: str) -> FieldDraft:
         """As a field of the model whose keys start so."""
         cut = methodcaller("removeprefix", prefix)
@@ -151,8 +157,8 @@ def nest(
     for index, draft in enumerate(drafts):
         join = joins.search(draft.key)
         prefix = draft.key[: join.end()] if join and 0 < join.start() < len(draft.key) - 1 else ""
-        is_safe = prefix and prefix[:-1] not in leaves and depth < _DEEPEST
-        groups.setdefault(prefix if is_safe else index, []).append(draft)
+        is_safe = prefix[:-1] not in leaves and depth < _DEEPEST and draft.lies_below(prefix)
+        groups.setdefault(prefix if prefix and is_safe else index, []).append(draft)
     fields = []
     for shared, group in groups.items():
         if isinstance(shared, str) and len(group) > 1:
