@@ -14,7 +14,16 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from hypothesis.errors import FailedHealthCheck, InvalidArgument
-from pydantic import UUID4, AfterValidator, BaseModel, Field, HttpUrl, PastDate, model_validator
+from pydantic import (
+    UUID4,
+    UUID5,
+    AfterValidator,
+    BaseModel,
+    Field,
+    HttpUrl,
+    PastDate,
+    model_validator,
+)
 
 import typedrecord as tr
 from tests.payloads import model_of
@@ -77,6 +86,9 @@ def limited(annotation, **limits):
         Annotated[Fraction, tr.Via(str, pack=str, unpack=Fraction)],
         Annotated[HttpUrl, tr.AsJson()],
         Annotated[tr.Array[ml_dtypes.bfloat16], tr.Raw(compression="zlib")],
+        limited(str, min_length=5000),
+        limited(bytes, min_length=150_528, max_length=150_528),
+        UUID5,
         *(UUID4, PastDate, list[Span], OrderedDict[int, deque[bool]], set[float], tr.EncodedImage),
     ],
 )

@@ -22,6 +22,7 @@ from typing import Any, Literal, get_args
 import pydantic
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
+from pydantic.types import UuidVersion
 from pydantic_core import MISSING
 
 from typedrecord._faults import spell
@@ -171,7 +172,12 @@ class ModelMakers:
         if annotation is EncodedImage:
             return v.scalar_maker(leaves.encoded_image(parts), site.hints, site.float_element)
         if element_for(annotation):
-            return v.scalar_maker(leaves.scalar(parts, site.config), site.hints, site.float_element)
+            plain = v.scalar_maker(
+                leaves.scalar(parts, site.config), site.hints, site.float_element
+            )
+            if wanted := parts.marker(UuidVersion):
+                return m.Built(functools.partial(v.with_version, wanted.uuid_version), plain)
+            return plain
         if origin in CONTAINER_OF:
             return self._container(CONTAINER_OF[origin], parts, site)
         if declared := classes.record_class(annotation, site.config):

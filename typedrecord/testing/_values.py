@@ -60,7 +60,7 @@ _TEXTS = (
 )
 _BYTES = (b"", b"a", b"\0", b"a\0", b"\0a", b"\xff", b"\x80a", b" a\n", b"a,b", b"\xc3\xa9")
 _PATHS = (".", "a", "a/b.c", "/", "/a", "..", "a/../b", "a b", "a.tar.gz", "A", "\xe9", "~")
-_UUIDS = [f"00000000-0000-{version}000-8000-000000000000" for version in (4, 1, 3, 5, 6, 7, 8)]
+_UUID = "00000000-0000-4000-8000-000000000000"
 
 # A type that is stored as its own text is offered all of these, and keeps those that it takes.
 _URL_ENDINGS = (
@@ -107,6 +107,11 @@ def scalar_maker(binding: ScalarBinding, hints: Hints, float_element: str) -> Ma
     shifted = [_in_zone(moment, zone) for moment in maker.edges[:1] for zone in zones[1:]]
     moments = st.builds(_in_zone, maker.strategy, st.sampled_from(zones))
     return Leaf(moments, [*maker.edges, *shifted])
+
+
+def with_version(version: int, uuid: UUID) -> UUID:
+    digits = UUID(int=uuid.int, version=4).hex  # Which sets the variant too.
+    return UUID(f"{digits[:12]}{version}{digits[13:]}")
 
 
 def _in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
@@ -175,14 +180,12 @@ def _candidates(node: nodes.Scalar, hints: Hints) -> _Candidates:
         usual = [*_TEXTS, *_matches_among(hints)]
         return _texts(node), _at_every_length(usual, "a\xe9", node, hints)
     if kind is bytes:
-        anything = st.binary(min_size=limits.min_length or 0, max_size=limits.max_length)
-        return anything, _at_every_length([*_BYTES], b"a\xff", node, hints)
+        return _sized(st.binary, limits), _at_every_length([*_BYTES], b"a\xff", node, hints)
     if kind is EncodedImage:
         pixels = nodes.Tensor("uint8", limits.shape or (None, None, None), "png")
         return _valid(ArrayMaker(pixels, {}).strategy.map(pixels.stored_as.encode), node), []
     if kind is UUID:
-        uuids = st.one_of(st.uuids(version=4), st.uuids(), st.uuids(version=1)).map(str)
-        return uuids, [*_UUIDS, "0" * 32, "f" * 32]
+        return (st.uuids(version=4) | st.uuids()).map(str), [_UUID, "0" * 32, "f" * 32]
     if kind is Path:
         return st.lists(st.text(_CHARACTERS, max_size=6), max_size=3).map("/".join), [*_PATHS]
 
@@ -269,9 +272,17 @@ def _at_every_length(usual: list[Any], filler: Any, node: nodes.Scalar, hints: H
     return [letter * (low - len(text)) + text for text in (*usual, *long)]
 
 
+def _sized(make: Callable[..., Strategy], limits: nodes.Constraints) -> Strategy:
+    """A long text repeats a short one: hypothesis limits an example's size."""
+    low, high = limits.min_length or 0, limits.max_length
+    if low <= _LONG_TEXT:
+        return make(min_size=low, max_size=high)
+    return st.builds(cycled, make(min_size=1), st.integers(low, min(high or 2 * low, 2 * low)))
+
+
 def _texts(node: nodes.Scalar) -> Strategy:
     limits = node.constraints
-    anything = st.text(_CHARACTERS, min_size=limits.min_length or 0, max_size=limits.max_length)
+    anything = _sized(functools.partial(st.text, _CHARACTERS), limits)
     if limits.pattern is None:
         changes_text = limits.strip_whitespace or limits.to_lower or limits.to_upper
         return _valid(anything, node) if changes_text else anything
