@@ -12,7 +12,7 @@ from functools import cached_property
 from typedrecord._errors import CorruptRecordError, SchemaError, printable
 from typedrecord._files.indexes import count_frames
 from typedrecord._options import MAX_RECORD_BYTES
-from typedrecord._sets.folders import SettledFolder
+from typedrecord._sets.folders import SettledFolder, matching_folders
 from typedrecord._sets.manifest import READ_THE_REST, Manifest
 from typedrecord._sets.searches import is_hugging_faces
 from typedrecord._sets.shard_names import manifest_names
@@ -95,7 +95,7 @@ class Folder:
             if self.location.is_file():
                 return " (give the folder that holds this file)"
             for pattern in ("*.*.*", "*/*.*.*", "*/*/*.*.*"):
-                if versions := self.file(pattern).matching_folders():
+                if versions := matching_folders(self.file(pattern)):
                     return f" (give a version's own folder, such as {versions[-1].name!r})"
         return ""
 
