@@ -1,7 +1,6 @@
 """TensorBoard's event files, written and read without TensorBoard."""
 
-from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.protos.summary_pb2 import Summary
+from typedrecord._wire.protos.event_pb2 import Event, Summary
 from typedrecord.tensorboard._reader import EventReader
 from typedrecord.tensorboard._summaries import Histogram
 from typedrecord.tensorboard._writers import AsyncEventWriter, EventWriter

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from typedrecord._errors import DecodeError
 from typedrecord._wire.examples.messages import parse
 from typedrecord._wire.payloads import Payloads
-from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.protos.summary_pb2 import Summary
+from typedrecord._wire.protos.event_pb2 import Event, Summary
 from typedrecord._wire.tensors import from_tensor_proto
 from typedrecord.tensorboard._summaries import buckets_of
 

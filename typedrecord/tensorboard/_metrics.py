@@ -17,7 +17,7 @@ from typedrecord._models.serializers import Serializers
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, unwrap, unwrap_field
 from typedrecord._types.markers import HidingMarker, Image, Key, Skip
-from typedrecord._wire.protos.summary_pb2 import Summary
+from typedrecord._wire.protos.event_pb2 import Summary
 from typedrecord.tensorboard import _summaries as summaries
 
 _NO_NUMBERS = (BaseModel, Mapping, str, bytes, summaries.Histogram)

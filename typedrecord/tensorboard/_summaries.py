@@ -28,8 +28,12 @@ from typedrecord._faults import brief
 from typedrecord._types.markers import OTHER_COLOUR_MODES
 from typedrecord._wire.images import encode_image
 from typedrecord._wire.numbers import to_array, to_float32, to_int64, to_numbers
-from typedrecord._wire.protos.event_pb2 import Event
-from typedrecord._wire.protos.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, HistogramProto, Summary
+from typedrecord._wire.protos.event_pb2 import (
+    DATA_CLASS_BLOB_SEQUENCE,
+    Event,
+    HistogramProto,
+    Summary,
+)
 from typedrecord._wire.tensors import to_tensor_proto
 
 Channels = Literal["first", "last"] | None
