@@ -5,6 +5,7 @@ from typing import Any, Unpack, overload
 from typedrecord._batches.batch import Batch, arrow_table
 from typedrecord._batches.batcher import SizingBatcher
 from typedrecord._extras import needs_extra
+from typedrecord._files import takes_options_of
 from typedrecord._files.decoding import chained
 from typedrecord._files.reader import Reader, ReaderOptions, SpanReader
 from typedrecord._models.schema import Schema
@@ -37,6 +38,7 @@ def arrow_schema(model: _Model) -> pa.Schema:
 def to_table(source: Batch) -> pa.Table: ...
 @overload
 def to_table(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> pa.Table: ...
+@takes_options_of(SpanReader)
 def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     """Return all the records of `source`, or those of one `Batch`, as an Arrow table.
 
@@ -57,6 +59,7 @@ def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
         return pa.Table.from_batches([part for one in tables for part in one.to_batches()], columns)
 
 
+@takes_options_of(SpanReader)
 def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> "_Scan":
     """Return the records of `source` as something that DuckDB, Polars and PyArrow can query.
 

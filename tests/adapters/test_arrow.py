@@ -25,7 +25,7 @@ pl = pytest.importorskip("polars")
 duckdb = pytest.importorskip("duckdb")
 
 from typedrecord._batches import arrow_arrays, from_arrow  # noqa: E402
-from typedrecord.arrow import arrow_schema, to_table  # noqa: E402
+from typedrecord.arrow import arrow_schema, scan, to_table  # noqa: E402
 
 
 def stored(model, records):
@@ -210,6 +210,34 @@ def test_an_arrow_value_that_python_cannot_hold_is_refused_by_row(annotation, co
         written_back(model, table)
     assert (caught.value.record, caught.value.field.partition(".")[0]) == (1, "x")
     assert len(written_back(model, table.slice(0, 1))) == 1
+
+
+def test_a_time_in_an_unknown_zone_is_refused():
+    column = pa.array([0], pa.timestamp("s", "Mars/Base"))
+    with pytest.raises(tr.EncodeError):
+        written_back(create_model("Model", x=datetime), {"x": column})
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        pa.nulls(3),
+        pa.RunEndEncodedArray.from_arrays([3], pa.nulls(1, pa.string())),
+        pa.UnionArray.from_sparse(pa.array([0] * 3, pa.int8()), [pa.nulls(3, pa.string())]),
+    ],
+)
+def test_a_struct_with_gaps_may_have_a_field_whose_type_has_no_mask(notes):
+    user = create_model("User", id=int, note=(str | None, "default"))
+    model, gaps = create_model("Model", x=user | None), pa.array([False, True, False])
+    users = pa.StructArray.from_arrays([pa.array([1, 2, 3]), notes], ["id", "note"], mask=gaps)
+    expected = [model(x=None), model(x=user(id=3, note=None))]
+    assert written_back(model, {"x": users[1:]}) == expected
+
+
+@pytest.mark.parametrize("read", [scan, to_table])
+def test_an_unknown_option_names_the_function(read):
+    with pytest.raises(TypeError, match=rf"^{read.__name__}\(\) .* argument 'level'"):
+        read("none", Sample, level=1)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import operator
 import pickle
 from datetime import date, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -145,11 +146,15 @@ def test_a_field_is_none_wherever_its_model_is_or_its_member_lacks_it():
     assert batch.present["user"].tolist() == [False, True, False, True]
 
 
+NO_UFUNCS = SimpleNamespace(__array_ufunc__=None)
+
+
 @pytest.mark.parametrize(
     "compute",
     [
         *(np.mean, np.count_nonzero, np.isnan, np.stack, bool, operator.neg, lambda c: c.mean()),
         *(lambda c: c + 1, lambda c: 1 - c, lambda c: c == 0, lambda c: c < 1),
+        *(lambda c: c == NO_UFUNCS, lambda c: c != NO_UFUNCS, lambda c: operator.iadd(c, 1)),
         *(lambda c: np.ones(2) * c, lambda c: np.ones(2) > c, lambda c: np.asarray(c, bool)),
     ],
 )
@@ -165,6 +170,7 @@ def test_computing_with_gaps_is_refused_and_names_filled(compute):
     [
         (int, 2**62 + 1, -1),
         (int, 3, 0.5),
+        (tr.Float32, 0.5, -1e300),
         (bool, True, -1),
         (tr.UInt64, 2**64 - 1, 0),
         (str, "a", "b\0"),

@@ -22,6 +22,8 @@ def test_a_ragged_indexes_like_a_list_of_rows():
         assert ragged[index].tolist() == rows[index]
     with pytest.raises(IndexError):
         ragged[3]
+    with pytest.raises(IndexError, match="by row"):
+        ragged[0, 1]
 
 
 @pytest.mark.parametrize("offsets", [[], [1, 2], [0, 1], [0, 3, 2], [0.0, 2.0], [[0, 2]]])

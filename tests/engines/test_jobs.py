@@ -75,6 +75,13 @@ def test_a_divided_file_gets_its_folders_values(tmp_path, monkeypatch, reading, 
     assert [t["id"].to_pylist() for spans, _ in tasks for t in job.read(spans)] == [[7, 7]] * 2
 
 
+def test_an_unknown_option_is_refused_in_the_name_of_the_public_function(tmp_path, reading):
+    with pytest.raises(TypeError, match=r"^write_records\(\) .* argument 'shuffle'"):
+        WriteJob.at(tmp_path / "s", Row, shuffle=1)
+    with pytest.raises(TypeError, match=r"^read_records\(\) .* argument 'level'"):
+        reading.ReadJob(tmp_path, Row, None, level=1)
+
+
 @pytest.mark.slow
 def test_an_open_file_is_refused(reading, pickler):
     with pytest.raises(TypeError, match="need a path or a URL"):

@@ -66,6 +66,8 @@ class Ragged:
 
         Raises IndexError for a row that is out of range.
         """
+        if isinstance(index, tuple):
+            raise IndexError("a Ragged is indexed by row: [i][j] is an item, and [[i, j]] two rows")
         if isinstance(index, slice) and (rows := range(len(self))[index]) and rows.step == 1:
             return sliced(self, rows.start, rows.stop, copies=False)
         if isinstance(index, slice) or np.ndim(index):
@@ -209,7 +211,8 @@ class Nullable(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"a Nullable has no {name!r}: {_HOW_TO_COMPUTE}")
 
-    __array_ufunc__ = __bool__ = _refuse  # The base class makes a ufunc of each operator.
+    # The base class makes a ufunc of each operator, but may leave `==` to compare identities.
+    __array_ufunc__ = __bool__ = __eq__ = __ne__ = _refuse
 
 
 Compound = Ragged | Nullable  # The columns that are made of another one.
@@ -292,7 +295,10 @@ def _dtype_holding(dtype: np.dtype[Any], value: Any) -> np.dtype[Any]:
         if (wider := np.result_type(dtype, filler.dtype)).kind == "f":
             raise OverflowError(f"no integer type holds both {dtype} and {brief(value)}")
         return wider
-    return np.result_type(dtype, value if isinstance(value, int | float) else filler.dtype)
+    is_python = isinstance(value, int | float)  # NumPy then keeps a float dtype, however small.
+    if is_python and dtype.kind == "f" and float(np.finfo(dtype).max) < abs(value) < np.inf:
+        return np.dtype(float)
+    return np.result_type(dtype, value if is_python else filler.dtype)
 
 
 def _column_like(column: Any, rows: Sequence[Any]) -> Any:

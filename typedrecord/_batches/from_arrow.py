@@ -90,8 +90,8 @@ def _values(array: Any, name: str) -> Any:
             return items.reshape(size, kind.list_size, *items.shape[1:])
         return ragged(items, offsets_of(array.value_lengths().fill_null(0).to_numpy()))
     if isinstance(array, pa.StructArray):
-        fields = zip(kind, array.flatten(), strict=True)
-        columns = {field.name: from_arrow(own, name) for field, own in fields}
+        # `flatten` would put the struct's mask on each field, which ruins a type that has none.
+        columns = {field.name: from_arrow(array.field(at), name) for at, field in enumerate(kind)}
         if len(columns) != kind.num_fields:
             raise EncodeError(f"a field's name is repeated in {kind}", field=name)
         return Structs(columns, size)
@@ -184,7 +184,7 @@ class ArrowValues:
             raise ValueError(f"the times in a {kind} cannot be checked: cast it to one type")
         try:
             values: list[Any] = array.to_pylist()
-        except OverflowError as error:
+        except (OverflowError, KeyError) as error:  # The second is for an unknown zone.
             raise ValueError(f"a {kind} is beyond Python's range: {error}") from None
         return [*map(_as_timedelta, values)] if kind.endswith("_interval") else values
 

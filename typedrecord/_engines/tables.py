@@ -11,7 +11,7 @@ from typedrecord._batches.batch import arrow_table
 from typedrecord._batches.to_arrow import arrow_schema_of
 from typedrecord._engines.parcels import Parcel
 from typedrecord._errors import SchemaError
-from typedrecord._files.reader import SpanReader
+from typedrecord._files.reader import ReaderOptions, SpanReader
 from typedrecord._files.spans import Span, split
 from typedrecord._models.schema import Schema
 from typedrecord._records.codec import Codec
@@ -34,6 +34,8 @@ class ReadJob:
     """The driver's side. Raises at once what `Reader` does."""
 
     def __init__(self, source: Source, model: Model, pickler: Any, **options: Any) -> None:
+        for name in options.keys() - ReaderOptions.__optional_keys__:
+            raise TypeError(f"read_records() got an unexpected keyword argument {name!r}")
         for name in filter(options.get, ("shard", "progress")):
             raise TypeError(f"the engine divides the work and shows its progress: leave out {name}")
         reader: SpanReader[Any] = SpanReader(model, **options)

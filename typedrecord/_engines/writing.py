@@ -48,6 +48,8 @@ class WriteJob:
     @classmethod
     def at(cls, pattern: PathLike, model: Any, **options: Any) -> Self:
         """For a path, or a URL that fsspec reaches."""
+        for name in options.keys() - JobOptions.__optional_keys__:
+            raise TypeError(f"write_records() got an unexpected keyword argument {name!r}")
         return cls(location_of(pattern, options.pop("storage_options", None)), model, **options)
 
     def check(self) -> None:
