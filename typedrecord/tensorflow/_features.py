@@ -108,12 +108,17 @@ class Cells:
         self._payloads, self._slots = payloads, slots
         context = {s.key: f for s, f in zip(slots, features, strict=True) if not s.steps}
         sequence = {slot.key: _ragged_feature(slot) for slot in slots if slot.steps}
+        # The row lengths of a level of lists that the model lacks, which any record may have.
+        deeper = [stray for slot in slots for stray in slot.strays if not stray.width]
+        for stray in deeper:
+            (sequence if stray.steps else context)[stray.key] = tf.io.RaggedFeature(tf.int64)
         # Two ops, because parse_sequence_example gives no default for a Feature with no kind.
         sections = (
             tf.io.parse_example(payloads, context) if context else {},
             tf.io.parse_sequence_example(payloads, None, sequence)[1] if sequence else {},
         )
         self._parsed = [sections[slot.steps][slot.key] for slot in slots]
+        self._deeper = {stray: sections[stray.steps][stray.key] for stray in deeper}
         self._entries = functools.cache(self._find_entries)
 
     def is_fixed(self, slot: int) -> bool:
@@ -155,10 +160,13 @@ class Cells:
         return (self.counts(slot, steps) > 0) | (sizes > 0)
 
     def refuse_strays(self, tensor: Any, model: str) -> Any:
-        """The tensor, once it is asserted that no absent field has values under a similar key."""
+        """The tensor, once it is asserted that no field's values are in another layout."""
+        for stray, lengths in self._deeper.items():
+            cause = f"{model}.{stray.path}: {stray.key!r} is there too{stray.remedy}"
+            tensor = checked(tensor, tf.equal(tf.size(lengths), 0), cause)
         for first, slot in enumerate(self._slots):
             by_field: dict[tuple[str, int, bool], list[str]] = {}
-            for stray in slot.strays:
+            for stray in (stray for stray in slot.strays if stray.width):
                 by_field.setdefault((stray.path, stray.width, stray.steps), []).append(stray.key)
             prefixes = {stray.key for stray in slot.strays if stray.is_prefix}
             for (path, width, in_steps), similar in by_field.items():
