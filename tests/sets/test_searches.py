@@ -317,6 +317,15 @@ def test_a_set_is_read_by_its_writers_pattern_in_the_order_written(way, folder):
         way(f"{folder}/a.rec@11")()
 
 
+@ways()
+def test_a_sets_name_under_a_glob_notices_a_folder_that_has_lost_every_shard(way, folder):
+    for day in ("mon", "tue"):
+        write_set(f"{folder}/{day}/t", [1])
+    remove(f"{folder}/tue/t-00000-of-00001")
+    with pytest.raises(CorruptRecordError, match="the shard is missing"):
+        way(f"{folder}/*/t")()
+
+
 def test_a_file_that_has_a_sets_name_is_read_as_that_file(tmp_path):
     sets("t", beside=["t"])(tmp_path)
     assert by_reader(tmp_path / "t")() == [0]

@@ -169,7 +169,9 @@ def test_the_manifest_holds_a_schema_that_reads_the_shards(tmp_path):
     assert [record.n for record in tr.Reader(tmp_path, schema)] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("pattern", ["{name}", "{}-{}", "v1{}", "{:x}", "{", "{}/a", "new/", "."])
+@pytest.mark.parametrize(
+    "pattern", ["{name}", "{}-{}", "v1{}", "{:x}", "{:099999}", "{", "{}/a", "new/", "."]
+)
 def test_a_bad_pattern_is_refused(tmp_path, pattern):
     with pytest.raises(ValueError, match=r"placeholder|folder"):
         tr.ShardedWriter(f"{tmp_path}/{pattern}", bytes)

@@ -3,6 +3,9 @@
 import gzip
 import io
 import os
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -65,3 +68,32 @@ def test_a_child_may_read_a_stream_that_its_parent_has_not_begun(tmp_path):
     with gzip.open(saved(tmp_path / "a", RECORDS, "gzip")) as file:
         reader = tr.Reader(file, bytes)
         assert in_a_child(lambda: list(reader) == RECORDS) == "True"
+
+
+def test_a_child_is_refused_a_dataset_whose_descriptor_it_shares(tmp_path):
+    with tarfile.open(tmp_path / "all.tar", "w") as archive:
+        archive.add(saved(tmp_path / "a", RECORDS), "a")
+    with tarfile.open(tmp_path / "all.tar") as archive:
+        dataset = tr.Dataset(archive.extractfile("a"), bytes)
+        assert "being read by the parent" in in_a_child(lambda: dataset[7])
+        assert dataset[7] == RECORDS[7]
+
+
+class Slow(io.BytesIO):
+    def seek(self, *where):
+        position = super().seek(*where)
+        time.sleep(0.0005)
+        return position
+
+
+def test_threads_share_file_objects_that_have_one_place_between_them():
+    with tarfile.open(fileobj=(memory := Slow()), mode="w") as archive:
+        for start in (0, 500):
+            member = tarfile.TarInfo(str(start))
+            member.size = len(data := framed(RECORDS[start : start + 500]))
+            archive.addfile(member, io.BytesIO(data))
+    memory.seek(0)
+    with tarfile.open(fileobj=memory) as archive, ThreadPoolExecutor(8) as threads:
+        dataset = tr.Dataset(list(map(archive.extractfile, archive)), bytes, max_open_files=1)
+        order = [number * 457 % 1000 for number in range(200)]
+        assert list(threads.map(dataset.__getitem__, order)) == [RECORDS[n] for n in order]

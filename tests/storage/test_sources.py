@@ -166,6 +166,11 @@ def test_a_broken_link_among_the_matches_is_an_error(tree):
         read("sub")
 
 
+def test_a_link_that_cannot_be_followed_does_not_stop_a_search_for_other_names(tree):
+    (tree / "sub/loop").symlink_to("loop")
+    assert read("sub/d*") == [b"sub/d"]
+
+
 @pytest.mark.parametrize("source", [3, None, framed(PAYLOADS), io.StringIO("text")], ids=type)
 def test_what_is_not_a_source_is_a_type_error(source):
     with pytest.raises(TypeError):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import errno
 import glob
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
-from typing import TypeVar
 
 from typedrecord._errors import CorruptRecordError
 from typedrecord._sets import shard_names
@@ -19,8 +18,6 @@ from typedrecord._sets.manifest import Manifest
 from typedrecord._sets.shard_names import HiddenNames, Series, manifest_names
 from typedrecord._storage.concurrent import Statuses, map_files
 from typedrecord._storage.locations import FileChangedError, Input, Location, RandomAccess, Status
-
-T = TypeVar("T")
 
 
 class SettledFolder:
@@ -206,18 +203,15 @@ class ArrivingFile(Input):
         self.staged, self.final, self.base_name = staged, final, final.base_name
         self.name, self.seek_bytes, self.is_remote = final.name, final.seek_bytes, final.is_remote
 
-    def _where_it_is(self, use: Callable[[Location], T]) -> T:
-        try:
-            return use(self.staged)
-        except FileNotFoundError:
-            return use(self.final)
-
     def status(self) -> Status:
-        return self._where_it_is(lambda file: file.status())
+        with suppress(FileNotFoundError):
+            return self.staged.status()
+        return self.final.status()
 
     def open(self, offset: int = 0) -> RandomAccess:
-        opened = self._where_it_is(lambda file: file.open())
-        return _OpenArrivingFile(opened, self.final, offset)
+        with suppress(FileNotFoundError):
+            return _OpenArrivingFile(self.staged.open(), self.final, offset)
+        return _OpenArrivingFile(self.final.open(), self.final, offset)
 
 
 class _OpenArrivingFile(RandomAccess):

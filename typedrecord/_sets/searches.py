@@ -157,7 +157,7 @@ def set_search(folder: SettledFolder, pattern: str) -> Search | None:
         # Beside ``data-{}`` there may be somebody's ``data-2024``, and only a manifest tells.
         manifest = folder.manifests.get(names.manifest)
         fits = manifest.shards.__contains__ if manifest else names.fits
-        if (search := Search(folder, fits, names.start)).matches:
+        if (search := Search(folder, fits, names.start)).matches or manifest:
             return search
     if not (counted := _NAME_AT_COUNT.fullmatch(pattern)):
         return None
@@ -208,10 +208,8 @@ def refuse_doubles(search: Search) -> None:
                     refuse(other, name, "a file and its copy")
         if found := series_of(name):
             series, number = found
-            set_name, total = (
-                series.start.rstrip("-_.") + series.extension,
-                int(series.written_total),
-            )
+            set_name = series.start.rstrip("-_.") + series.extension
+            total = int(series.written_total)
             if (first := counts.setdefault(set_name, (total, name)))[0] != total:
                 refuse(first[1], name, "shards of two writings of one set")
             if (other := places.setdefault((set_name, number), name)) != name:

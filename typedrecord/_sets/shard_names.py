@@ -18,7 +18,7 @@ _ONE_OF = re.compile(
     r"(?s)(.*(?<![0-9]))([0-9]{1,9})(-of-|_of_)([0-9]{1,9})(?:-[0-9a-f]{16})?((?:\.[A-Za-z]\w*)*)"
 )
 _NUMBER = re.compile(r"[0-9]+")
-_PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]+)?d?)?\}(?![0-9])")
+_PLACEHOLDER = re.compile(r"(?<![0-9])\{(?:shard|0)?(?::(0[0-9]{1,3})?d?)?\}(?![0-9])")
 _MANIFEST = "_{}.manifest.json"
 _HIDDEN = re.compile(r"\.\w*-[0-9a-f]{16}\.\w+")
 _RECEIPT = re.compile(r"\.\w*-[0-9a-f]{16}\.part-[0-9]+\.\w+\.json")

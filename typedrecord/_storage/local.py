@@ -58,7 +58,10 @@ class LocalPath(Location):
 
     def listing(self, prefix: str = "") -> dict[str, Status]:
         with os.scandir(self.path) as entries:
-            return {e.name: _FILE for e in entries if e.name.startswith(prefix) and not e.is_dir()}
+            found = (entry for entry in entries if entry.name.startswith(prefix))
+            # A link that cannot be followed is an error only for whoever wants that name.
+            files = (e for e in found if not (os.path.isdir(e) if e.is_symlink() else e.is_dir()))
+            return {entry.name: _FILE for entry in files}
 
     def subfolder_names(self) -> list[str]:
         with os.scandir(self.path) as entries:

@@ -7,10 +7,11 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import repeat
 from typing import Any, Protocol
 
+from typedrecord._storage.concurrent import PerProcess
 from typedrecord._storage.locations import Input, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.system import can_seek, raw_file, read_at, read_at_into
@@ -62,23 +63,23 @@ class FileObject(Input):
         _check_usable(file, "read")
         self.name = name or name_of(file)
         self._file, self._origin = file, _position(file)
-        self._was_opened = False
-        self._readers: list[int] = []
+        self._process: int | None = None  # The first to open it.
 
-    def open(self, offset: int = 0) -> RandomAccess:
-        if self._origin is None and self._was_opened:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Unlike a fork, pickling copies the file.
+        vars(self).update(state, _process=state["_process"] and os.getpid())
+
+    def open(self, offset: int = 0) -> "_BorrowedFile":
+        if self._origin is None and self._process is not None:
             raise read_only_once(self.name)
-        self._was_opened = True
-        return _BorrowedFile(self._file, self.name, self._origin, offset, self._readers)
+        self._process = self._process or os.getpid()
+        return _BorrowedFile(self._file, self.name, self._origin, offset, self._process)
 
     def can_reread(self) -> bool:
         return self._origin is not None
 
     def status(self) -> Status:
-        if self._origin is None:
-            return Status()
-        self._file.seek(0, os.SEEK_END)
-        return Status(self._file.tell() - self._origin)
+        return Status(self.open().size() if self.can_reread() else None)
 
 
 def _position(file: Any) -> int | None:
@@ -94,26 +95,22 @@ class _BorrowedFile(RandomAccess):
     """Reads a file object, and leaves it open.
 
     Offsets count from `origin`, which is None if it cannot seek. One that can keeps its own place,
-    whoever else reads. `readers` has the process of each pass that is under way: a forked child
-    must not move the first one's place in the file.
+    whoever else reads. `process` is the one whose place in the file a forked child must not move.
     """
 
-    def __init__(
-        self, file: Any, name: str, origin: int | None, offset: int, readers: list[int]
-    ) -> None:
-        self._file, self._name, self.position = file, name, offset
+    # One for all, since objects may share a place in a file, as the members of a tar archive do.
+    _lock = PerProcess(threading.RLock)
+
+    def __init__(self, file: Any, name: str, origin: int | None, offset: int, process: int) -> None:
+        self._file, self._name, self._process, self.position = file, name, process, offset
         self._origin, self._can_seek = origin or 0, origin is not None
-        self._readers, self._opener = readers, os.getpid()
-        readers.append(self._opener)
-        self._process = readers[0]
         # Windows lacks `pread`, and also the forks that make it necessary.
         self._is_positional = self._can_seek and raw_file(file) is not None and hasattr(os, "pread")
-        self._lock = threading.Lock()
 
-    def close(self) -> None:
-        if not self.closed:
-            self._readers.remove(self._opener)
-        super().close()
+    def size(self) -> int:
+        with self._turn():
+            self._file.seek(0, os.SEEK_END)
+            return int(self._file.tell()) - self._origin
 
     def _read_next(self, buffer: memoryview) -> int | None:
         file, start = self._file, self._origin + self.position
@@ -121,12 +118,13 @@ class _BorrowedFile(RandomAccess):
             file.flush()
             size = read_at_into(file.fileno(), buffer, start)
             if self._process == os.getpid():  # The file's owner may watch how far it is read.
-                file.seek(start + size)
+                with self._turn():
+                    file.seek(start + size)
             return size
-        self._refuse_in_child()
-        if self._can_seek and file.tell() != start:
-            file.seek(start)
-        return _read_into(file, buffer)
+        with self._turn():
+            if self._can_seek and file.tell() != start:
+                file.seek(start)
+            return _read_into(file, buffer)
 
     def read_at(self, offset: int, size: int) -> bytes:
         data, start = b"", self._origin + offset
@@ -145,22 +143,19 @@ class _BorrowedFile(RandomAccess):
     def _read_some(self, position: int, size: int) -> bytes:
         if self._is_positional:
             return read_at(self._file.fileno(), size, position)
-        self._refuse_in_child()
-        with self._lock:
+        with self._turn():
             self._file.seek(position)
             return bytes(self._file.read(size))
 
-    def _refuse_in_child(self) -> None:
-        if self._process == os.getpid():
-            return
-        try:
-            self._file.fileno()
-        except (AttributeError, OSError):
-            return  # The child has a copy of its own, as of a BytesIO.
-        raise ValueError(
-            f"{self._name!r} is being read by the parent process, whose place in it would be lost: "
-            "give a path, or open it again here"
-        )
+    def _turn(self) -> AbstractContextManager[object]:
+        """To move the place in the file. A pipe takes no lock, since it may wait for long."""
+        is_shared = not (self._is_positional or isinstance(self._file, io.BytesIO))
+        if is_shared and self._process != os.getpid():
+            raise ValueError(
+                f"{self._name!r} is being read by the parent process, whose place in it would be "
+                "lost: give a path, or open it again here"
+            )
+        return self._lock.get() if self._can_seek else nullcontext()
 
 
 def _read_into(file: Any, buffer: memoryview) -> int | None:
@@ -186,7 +181,8 @@ class OpenFile(_BorrowedFile):
 
     def __init__(self, file: io.FileIO, name: str, offset: int) -> None:
         origin, offset = (0, offset or file.tell()) if can_seek(file) else (None, 0)
-        super().__init__(file, name, origin, offset, [])
+        super().__init__(file, name, origin, offset, os.getpid())
+        self._lock = PerProcess(threading.RLock)
 
     def seekable(self) -> bool:
         return self._can_seek
