@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import glob
 import hashlib
 import io
 import os
@@ -69,16 +68,6 @@ class LocalPath(Location):
 
     def real_path(self) -> str:
         return os.path.realpath(self.path)
-
-    def matching_folders(self) -> list[LocalPath]:
-        found = glob.glob(os.path.join(self.name, ""), recursive=True)
-        if self.name == "**":
-            found.append("")  # The glob module leaves the working directory out.
-        # A link such as `latest`, or a second `**`, leads to the same folder again.
-        folders: dict[str, LocalPath] = {}
-        for name in sorted(found, key=lambda name: (name.count(f"{os.sep}_"), name)):
-            folders.setdefault(os.path.realpath(name), LocalPath(name))
-        return list(folders.values())
 
     def paths_below(self) -> Iterator[str]:
         root, visited = self.real_path(), set()

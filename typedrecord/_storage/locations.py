@@ -201,10 +201,6 @@ class Location(Input):
     def subfolder_names(self) -> Iterable[str]: ...
 
     @abstractmethod
-    def matching_folders(self) -> list[Self]:
-        """The folders that this name matches as a glob. No wildcard matches a leading dot."""
-
-    @abstractmethod
     def paths_below(self) -> Iterator[str]:
         """The relative paths of all the files in this folder and its subfolders."""
 

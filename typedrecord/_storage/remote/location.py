@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import errno
-import glob
 import posixpath
 import sys
 import threading
@@ -15,13 +14,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import partial
-from itertools import chain
 from typing import NamedTuple, Self, TypeVar
 
 from typedrecord._storage import concurrent, locations
-from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, PerProcess, map_files
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, PerProcess
 from typedrecord._storage.locations import FOLDER, Location, RandomAccess, Sink, Status
 from typedrecord._storage.redaction import redacted
 from typedrecord._storage.remote import errors
@@ -183,28 +180,6 @@ class RemoteLocation(Location):
 
     def subfolder_names(self) -> set[str]:
         return {name for name, status in self._entries() if status.is_folder}
-
-    def matching_folders(self) -> list[Self]:
-        if not self.is_glob:
-            return [self] if self.is_folder() else []
-        pattern, parent = self.base_name, self.parent()
-
-        def below(folders: list[Self], pattern: str) -> list[Self]:
-            return list(chain(*map_files(lambda folder: folder._subfolders(pattern), folders)))
-
-        found = level = [parent] if parent.is_folder() else parent.matching_folders()
-        if pattern != "**":
-            return below(found, pattern)
-        while level := below(level, "*"):
-            found = found + level
-        return list({folder.path: folder for folder in found}.values())
-
-    def _subfolders(self, pattern: str) -> list[Self]:
-        if not glob.has_magic(pattern):
-            return [child] if (child := self.child(pattern)).is_folder() else []
-        names = sorted({name for name, status in self._entries() if status.is_folder})
-        shown = (name for name in names if pattern.startswith(".") or not name.startswith("."))
-        return [self.child(name) for name in shown if name == pattern or fnmatchcase(name, pattern)]
 
     # Reading
 
