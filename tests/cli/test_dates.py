@@ -44,6 +44,12 @@ def stored(model, cells, options="", name="t.csv"):
     return [record.at for record in tr.Reader("out", model)]
 
 
+def test_a_zone_in_brackets_is_kept():
+    moments = stored(Instant, ["2024-01-02T10:00+01:00[Europe/Berlin]", "2024-01-02T09:00Z[UTC]"])
+    assert [moment.tzinfo.key for moment in moments] == ["Europe/Berlin", "UTC"]
+    assert set(moments) == {datetime(2024, 1, 2, 9, tzinfo=UTC)}
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl"])
 @pytest.mark.parametrize(
     "ordered",

@@ -61,6 +61,14 @@ def test_a_copy_that_would_double_its_folder_goes_elsewhere(arguments):
     assert run("cat set").objects == run("cat other").objects == [{"x": 1}]
 
 
+@pytest.mark.parametrize("name", ["all.csv", "all.jsonl"])
+def test_a_table_that_would_double_its_folder_goes_elsewhere(name):
+    os.mkdir("tables")
+    save("x\n1\n", "tables/a.csv")
+    assert "another folder" in run(f"convert tables tables/{name}", status=2).err
+    run(f"convert tables {name}")
+
+
 class Inner(BaseModel):
     a: int = 0
 

@@ -19,7 +19,6 @@ from typedrecord._batches.columns import Nullable, Ragged, lengths_of, object_ar
 from typedrecord._faults import Fault, brief
 from typedrecord._infer.survey import DTYPE_OF, Sighting, image_header, is_text
 from typedrecord._schema.display import type_of
-from typedrecord._schema.nodes import Tensor
 from typedrecord._schema.tree import Column
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.numbers import spell_float
@@ -179,12 +178,8 @@ class Field:
 
     @property
     def python_type(self) -> Any:
-        return bool if self._dtype == "bool" else self.element and self.element.python_type
-
-    @property
-    def _dtype(self) -> str | None:
-        leaf = self.column.leaf if self.column else None
-        return leaf.dtype if isinstance(leaf, Tensor) else None
+        is_bool = self.column and self.column.dtype == "bool"  # An array too.
+        return bool if is_bool else self.element and self.element.python_type
 
     @property
     def size_unit(self) -> str:
@@ -265,7 +260,8 @@ class Field:
             return value.decode() if is_text(value) else brief(value)
         if isinstance(value, float):
             value += 0.0  # The two zeros are counted as one.
-            is_double = not self.element.exact if self.element else self._dtype == "float64"
+            has_doubles = self.column and self.column.dtype == "float64"
+            is_double = not self.element.exact if self.element else has_doubles
             return spell_float(value if is_double else as_written(value))
         if self.python_type is bool:
             return bool(value)

@@ -23,7 +23,6 @@ from typedrecord._tables.jsonlines import parse_json
 from typedrecord._types.elements import Element
 from typedrecord._types.elements.times import Timedelta
 from typedrecord._types.markers import fit_shape
-from typedrecord._wire.examples.companions import zone_in, zoned
 from typedrecord._wire.numbers import Number, Numeral, fits_float64, to_array
 
 Parse = Callable[[Any], Any]
@@ -45,7 +44,6 @@ _NUMBER_BY_MARK = {
     for mark, group in ((".", ","), (",", "."))
 }
 _DURATION = Timedelta()
-_NAMED_ZONE = re.compile(r"([^\[]*[+-]\d\d:[\d:.]+)(\[[^\[\]]+\])\s*")
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
@@ -259,16 +257,14 @@ def _word(element: Element, value: Any) -> Any:
 def _moment(element: Element, column: dates.DateColumn, value: Any) -> Any:
     """A date or a datetime."""
     is_text = isinstance(value, str)
-    if element.has_zone and is_text and (named := _NAMED_ZONE.fullmatch(value)):
-        return zoned(plain := _word(element, named[1]), zone_in(plain) + named[2])
     moment = column.read(value) if is_text else value
     if element.python_type is date and is_text:
         # Spreadsheets and pandas add a midnight. Any other time would be lost.
         moment = moment.date() if moment and moment.time() == time.min else None
     elif element.has_zone and isinstance(moment, datetime) and moment.tzinfo is None:
         moment = column.in_zone(moment)
-    elif isinstance(moment, datetime) and str(moment.tzinfo) == "UTC":
-        moment = moment.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
+    elif isinstance(value, datetime) and str(value.tzinfo) == "UTC":
+        moment = value.replace(tzinfo=UTC)  # Arrow gives a zone of that name.
     try:
         return _word(element, value if moment is None else moment)
     except Fault as fault:

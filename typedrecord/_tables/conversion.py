@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
-from typedrecord._files.outputs import RecordOutput, output_opener
+from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opener
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
@@ -115,24 +115,26 @@ class Conversion:
         for what, files in (("an input", sources.files), ("OUT", [self._location, *replaced])):
             if rejects and is_among(rejects.location, files):
                 raise WrongRequestError(f"--rejects is {what}: give another name")
-        if not in_place and self.format == "tfrecord" == format_to_read(sources.files[0]):
-            read = [*map(location_of, paths), *sources.files]
-            if is_among(self._location.parent(), read) or is_among(self._location, read):
-                raise WrongRequestError(
-                    "the input would stay beside OUT, so that their folder would hold each record "
-                    "twice: put OUT in another folder, or rewrite a set in place by giving its "
-                    "name and --max-records or --max-bytes"
-                )
+        read = [*map(location_of, paths), *sources.files]
+        is_beside = is_among(self._location.parent(), read) or is_among(self._location, read)
+        # Tables of any formats are read together, but not with TFRecord.
+        is_alike = (self.format == "tfrecord") == (format_to_read(sources.files[0]) == "tfrecord")
+        if is_beside and is_alike and not in_place:
+            raise WrongRequestError(
+                "the input would stay beside OUT, so that their folder would hold each record "
+                "twice: put OUT in another folder, or rewrite a set in place by giving its "
+                "name and --max-records or --max-bytes"
+            )
         if self._set and self._location.is_file():
             raise WrongRequestError(
                 f"{self.destination!r} is a file, which readers would take in place of the shards "
                 "of that name: remove it, or give another name"
             )
         check_new(() if in_place else replaced, self.overwrite)
+        check_new([rejects.location] if rejects else (), self.overwrite)
         source = open_input(replace(plan, sources=replace(sources, faults=[])), reading)
         with ExitStack() as stack:
             if rejects:
-                check_new([rejects.location], self.overwrite)
                 faults.on_invalid = _rejecter(rejects, source, stack)
             self.write(source, in_place=in_place)
 
@@ -197,13 +199,10 @@ class Conversion:
             output = whole_set(new_set, ShardOptions(self.max_records, self.max_bytes, compression))
         if self.shuffle is not None:
             output = ShuffledOutput(output, key_stream(self.shuffle))
-        try:
+        with (guard := GuardedOutput(output)).storing():
             for payload in payloads:
                 output.add(payload)
-            output.commit()
-        except BaseException:
-            output.discard()
-            raise
+        guard.close()
 
     def _counted(self, items: Iterable[T], source: InputFiles) -> Iterator[T]:
         for item in items:
@@ -249,7 +248,7 @@ def _rejecter(file: Target, source: InputFiles, stack: ExitStack) -> Callable[[D
                 f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
                 "the rejects of both: convert them one at a time"
             )
-        keep = stack.enter_context(first.copier(stack.enter_context(file.stream()), file.format))
+        keep = first.copier(stack.enter_context(file.stream()), file.format, stack)
 
     def reject(error: DecodeError) -> None:
         if not isinstance(error, RowError) and source.format != "tfrecord":

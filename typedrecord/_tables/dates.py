@@ -7,7 +7,7 @@ from datetime import datetime, time
 
 from typedrecord._faults import Fault, brief
 from typedrecord._tables.rows import Reading
-from typedrecord._types.elements.times import BEYOND_MICROSECONDS, iso_moment
+from typedrecord._types.elements.times import BEYOND_MICROSECONDS, iso_moment, placed_moment
 
 Order = str  # "day" or "month": which comes first in a date such as 01/02/2024.
 
@@ -56,7 +56,7 @@ class DateColumn:
                 return datetime.strptime(text, self._form)
         if not BEYOND_MICROSECONDS.search(text):
             with suppress(ValueError):
-                return iso_moment(text)
+                return placed_moment(text) if text.endswith("]") else iso_moment(text)
         if not (found := readings(text)):
             return None
         if len(found) > 1:

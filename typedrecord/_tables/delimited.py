@@ -5,7 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import reduce
 from itertools import chain, islice, pairwise
 from operator import getitem
@@ -158,13 +158,12 @@ class DelimitedTable(TextTable):
                 doubt = f"the row has words above numbers, and may be one of units ({brief(cells)})"
             yield line, cells, doubt
 
-    @contextmanager
-    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
         # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
         separator = ";" if self._expects_commas else SEPARATORS[format]
         line_of = _start(stream, separator, list(map(restored, self.heading)))
         # A cell that starts like a formula is kept as text, unless it is just a negative number.
-        yield lambda row: stream.write(
+        return lambda row: stream.write(
             line_of([c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row])
         )
 

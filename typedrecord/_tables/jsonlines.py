@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from itertools import islice
 from typing import IO, Any
 
@@ -84,14 +84,13 @@ class JsonTable(TextTable):
             else:
                 yield Row(self, number, value, item)
 
-    @contextmanager
-    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
+    def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
         def copy(original: Any) -> None:
             text = original if self._items is None else _with_digits(original)
             line = _LINE_END.sub(" ", text.rstrip("\r\n"))
             stream.write(f"{line}\n".encode())
 
-        yield copy
+        return copy
 
 
 def _with_digits(value: Any) -> str:

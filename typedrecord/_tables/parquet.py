@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -59,12 +59,9 @@ class ParquetTable(TableFile):
         with self._opened() as parquet:
             for batch in parquet.iter_batches(256):
                 _check_times(batch.columns)
-                for at, (name, index) in enumerate(self._indexes.items()):
-                    labels = pa.array(index[number : number + len(batch)], pa.int64())
-                    batch = batch.add_column(at, name, labels)
-                for name, value in self._from_folders.items():
-                    kind = self.heading.field(name).type
-                    batch = batch.append_column(name, pa.array([value] * len(batch), kind))
+                labels = [index[number : number + len(batch)] for index in self._indexes.values()]
+                constants = [[value] * len(batch) for value in self._from_folders.values()]
+                batch = pa.record_batch([*labels, *batch.columns, *constants], self.heading)
                 for at, values in enumerate(batch.to_pylist()):
                     for field in tensors:
                         values[field.name] = _with_shapes(values[field.name], field.type)
@@ -84,10 +81,9 @@ class ParquetTable(TableFile):
                 found[own.path] = own._replace(key=known.key, steps=known.steps)
         return found
 
-    @contextmanager
-    def copier(self, stream: IO[bytes], format: str) -> Iterator[CopyRow]:
-        with _row_groups(stream, self.heading) as add:
-            yield lambda original: add(pa.table(original[0].take([original[1]])))
+    def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
+        add = stack.enter_context(_row_groups(stream, self.heading))
+        return lambda original: add(pa.table(original[0].take([original[1]])))
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:

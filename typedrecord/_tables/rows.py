@@ -10,7 +10,7 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import IO, Any, NamedTuple, cast
@@ -115,8 +115,8 @@ class TableFile(ABC):
         """A malformed row goes to `report`. Raises DecodeError if no more can be read."""
 
     @abstractmethod
-    def copier(self, stream: IO[bytes], format: str) -> AbstractContextManager[CopyRow]:
-        """Starts a table like this one in the stream, to copy some of these rows to."""
+    def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
+        """Starts a table like this one, to copy rows to. It is finished when the stack ends."""
 
     def hints(self) -> Hints:
         return {}
