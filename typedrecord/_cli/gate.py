@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from typedrecord._cli.opening import as_usage_error
 from typedrecord._cli.printing import counted, show, show_json
 from typedrecord._errors import SchemaError, TypedRecordError, describe, printable
 from typedrecord._models.schema import Schema, layout_of, written_layout_of
@@ -87,10 +88,8 @@ def _compared(new: ModelCodec[Any], old: Schema) -> dict[str, Any]:
 
 
 def _model_in(model: Codec[Any]) -> ModelCodec[Any]:
-    try:
+    with as_usage_error(SchemaError):
         return required_model(model, "this command")
-    except SchemaError as error:
-        raise click.UsageError(str(error)) from None
 
 
 def _schemas_of(old: str) -> Iterator[tuple[str, Schema]]:

@@ -1,7 +1,7 @@
 """`head`, `info --records`, `cat` and `events`, which print records one at a time."""
 
+import codecs
 import csv
-import io
 import reprlib
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -54,9 +54,8 @@ def events(path: str, tags: Sequence[str]) -> None:
 
     with as_usage_error():
         reader = EventReader(sys.stdin.buffer if path == "-" else path)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # As every table that we write, in any locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
-    table, seen = csv.writer(sys.stdout, lineterminator="\n"), set()
+    text = codecs.getwriter("utf-8")(sys.stdout.buffer)  # As every table of ours, in any locale.
+    table, seen = csv.writer(text, lineterminator="\n"), set()
     table.writerow(["run", "tag", "step", "wall_time", "value"])
     for run, tag, step, wall_time, value in reader.scalars(tags or None):
         seen.add(tag)

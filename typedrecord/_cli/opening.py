@@ -111,7 +111,7 @@ class Inputs(Reading):
 
 
 @contextmanager
-def as_usage_error(kind: type[ValueError] = ValueError) -> Iterator[None]:
+def as_usage_error(kind: type[Exception] = ValueError) -> Iterator[None]:
     """Around code whose ValueError means a bad argument, such as a URL of an unknown kind."""
     try:
         yield

@@ -27,13 +27,9 @@ from typedrecord._sets.staging import NewSet
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location, Sink
 from typedrecord._storage.sources import location_of
+from typedrecord._tables import formats
 from typedrecord._tables.delimited import start_delimited
-from typedrecord._tables.formats import (
-    SEPARATORS,
-    WrongRequestError,
-    format_to_read,
-    format_to_write,
-)
+from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
 from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, home_of, open_input
 from typedrecord._tables.jsonlines import json_line
 from typedrecord._tables.rows import CopyRow, Reading, RowError
@@ -42,6 +38,8 @@ from typedrecord._wire.frames.compression import Compression, compression_for, d
 
 T = TypeVar("T")
 
+# TFRecord files go by any name, but whoever asks for one of these expects something else.
+_FOREIGN = (".json", ".txt", ".xls", ".xlsx", ".avro", ".arrow", ".feather", ".npy", ".npz")
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/")
 
 _log = logging.getLogger("typedrecord")
@@ -52,7 +50,13 @@ class Target:
 
     def __init__(self, name: str, compression: str = "auto") -> None:
         self.name, self.location = name, location_of(name)
-        self.format, self.compression = format_to_write(name), compression_for(name, compression)
+        if (suffix := formats.suffix_of(name)) in _FOREIGN:
+            raise WrongRequestError(
+                f"cannot write {suffix} files: end the name with .tfrecord, .csv, .tsv, .jsonl or "
+                ".parquet, and with .gz after that to compress it"
+            )
+        self.format = formats.table_named(name) or "tfrecord"
+        self.compression = compression_for(name, compression)
         allowed = ("none",) if self.format == "parquet" else ("none", "gzip")
         if self.format != "tfrecord" and self.compression not in allowed:
             raise WrongRequestError(f"{self.format} output cannot be {self.compression}-compressed")
@@ -92,10 +96,9 @@ class Conversion:
         self.format, self._location = self._out.format, self._out.location
         self._rejects = Target(self.rejects) if self.rejects else None
         is_sharded = self.max_records or self.max_bytes or has_placeholder(self._location.base_name)
-        if self.format != "tfrecord" and is_sharded:
-            raise WrongRequestError("only TFRecord output can be split into shards")
-        if self.format != "tfrecord" and self.shuffle is not None:
-            raise WrongRequestError("only TFRecord output can be shuffled: convert to that first")
+        if self.format != "tfrecord" and (is_sharded or self.shuffle is not None):
+            cause = "only TFRecord output can be shuffled or split into shards"
+            raise WrongRequestError(f"{cause}: convert to that first")
         self._set = NewSet(self._location) if is_sharded else None
 
     def convert(self, plan: Plan, paths: Sequence[str], reading: Reading) -> None:

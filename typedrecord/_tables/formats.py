@@ -24,8 +24,6 @@ _SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
-# TFRecord files go by any name, but whoever asks for one of these expects something else.
-_FOREIGN = (".json", ".txt", ".xls", ".xlsx", ".avro", ".arrow", ".feather", ".npy", ".npz")
 
 
 class WrongRequestError(ValueError):
@@ -38,15 +36,6 @@ def suffix_of(name: str) -> str:
 
 def table_named(name: str) -> Format | None:
     return _SUFFIXES.get(suffix_of(name))
-
-
-def format_to_write(name: str) -> Format:
-    if (suffix := suffix_of(name)) in _FOREIGN:
-        raise WrongRequestError(
-            f"cannot write {suffix} files: end the name with .tfrecord, .csv, .tsv, .jsonl or "
-            ".parquet, and with .gz after that to compress it"
-        )
-    return _SUFFIXES.get(suffix, "tfrecord")
 
 
 def format_to_read(file: Input) -> Format:

@@ -73,11 +73,9 @@ def guess_schema(tables: Sequence[TableFile], max_rows: int | None) -> tuple[Sch
         check_width(len(whole.members), path)
     if not count:
         raise SchemaError("there are no rows to infer a model from", path=path)
-    columns = whole.members
-    for name in set(reading.ignored):
-        if columns.pop(name, None) is None:  # The column that was meant would be stored.
-            cause = f"there is no column {name!r} to ignore among {brief(list(columns))}"
-            raise SchemaError(cause, path=path)
+    reading.left_out.update(whole.members)
+    reading.check_ignored()
+    columns = {name: one for name, one in whole.members.items() if name not in reading.ignored}
     # Only where some number has trailing zeros, and another has fewer decimals than it.
     suspects = [name for name, one in columns.items() if one.padded_decimals > one.fewest_decimals]
     for name in _with_two_spellings(suspects, rows()) if suspects else ():

@@ -74,23 +74,21 @@ class TableFiles:
     """CSV, TSV, JSON Lines or Parquet input, in local files."""
 
     def __init__(self, files: list[Input], reading: Reading) -> None:
-        self.reading = reading
-        self.format = format_to_read(files[0])
-        self._folder_columns = _folder_columns(files, reading)
-        self.tables = [self._open(file) for file in files]
+        self.reading, self.format = reading, format_to_read(files[0])
+        from_folders = _folder_columns(files, reading)
+        self.tables = [self._open(file, from_folders.get(file, {})) for file in files]
 
-    def _open(self, file: Input) -> TableFile:
-        found, reading = format_to_read(file), self.reading
-        if found == "tfrecord":
+    def _open(self, file: Input, from_folders: dict[str, Any]) -> TableFile:
+        if (found := format_to_read(file)) == "tfrecord":
             raise WrongRequestError(f"{file.name} is not a table, as the other inputs are")
         assert isinstance(file, LocalPath)
         if found == "parquet":
             from typedrecord._tables.parquet import ParquetTable
 
-            return ParquetTable(file, reading, self._folder_columns.get(file, {}))
+            return ParquetTable(file, self.reading, from_folders)
         if found == "jsonl":
-            return JsonTable(file, reading)
-        return DelimitedTable(file, reading, SEPARATORS[found])
+            return JsonTable(file, self.reading)
+        return DelimitedTable(file, self.reading, SEPARATORS[found])
 
     @cached_property
     def _typing(self) -> tuple[ModelCodec[Any], Labels]:

@@ -173,21 +173,18 @@ def _row_groups(stream: IO[bytes], schema: pa.Schema) -> Iterator[Callable[[pa.T
     held: list[pa.Table] = []
     size = 0
 
-    def write_held() -> None:
-        if held:
-            writer.write_table(pa.concat_tables(held))
-            held.clear()
-
     def add(part: pa.Table) -> None:
         nonlocal size
         size = part.nbytes + (size if held else 0)
         held.append(part)
         if size >= _ROW_GROUP_BYTES or len(held) >= _ROW_GROUP_PARTS:
-            write_held()
+            writer.write_table(pa.concat_tables(held))
+            held.clear()
 
     with pq.ParquetWriter(stream, schema) as writer:
         yield add
-        write_held()
+        if held:
+            writer.write_table(pa.concat_tables(held))
 
 
 def _storable(field: pa.Field, may_be_null: bool) -> pa.Field:
