@@ -27,6 +27,22 @@ def test_a_column_of_text_does_not_put_the_decimal_mark_in_doubt(version, option
     assert [record["kg"] for record in run("cat out").objects] == [1.25, 3.75]
 
 
+def test_a_number_that_is_stored_as_json_has_the_decimal_mark_of_its_column():
+    model = option_for(create_model("Row", x=int | float, y=int))
+    Path("t.csv").write_text("x;y\n1.234;1\n")
+    assert "--decimal" in run(f"convert t.csv out {model}", status=1).err
+    Path("t.csv").write_text("x;y\n1.234;1\n2,5;1\n")
+    run(f"convert t.csv out {model}")
+    assert [record["x"] for record in run(f"cat out {model}").objects] == [1234, 2.5]
+
+
+def test_a_tuple_of_mixed_types_is_read_from_a_list_as_pydantic_writes_it():
+    model = option_for(create_model("Row", x=tuple[int, str]))
+    run(f"convert - out {model}", stdin=b'{"x": [1, "a"]}')
+    assert run(f"cat out {model}").objects == [{"x": {"0": 1, "1": "a"}}]
+    run(f"convert - longer {model}", stdin=b'{"x": [1, "a", 2]}', status=1)
+
+
 def convert(annotation, value, status=0):
     model = create_model("Row", x=annotation)
     Path("t.jsonl").write_text(f'{{"x": {value}}}')

@@ -229,7 +229,10 @@ def _base64(value: Any) -> bytes:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(parse_json(value) if isinstance(value, Cell) else value, default=_jsonable)
+    if isinstance(value, Cell):  # A lone number, as for `int | float`, has its column's marks.
+        number = number_in(value, value.marks) if "." in value or "," in value else None
+        value = parse_json(value) if number is None or CODE.match(value) else number
+    return json.dumps(value, default=_jsonable)
 
 
 def _jsonable(item: Any) -> Any:

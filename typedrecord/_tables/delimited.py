@@ -89,7 +89,7 @@ class DelimitedTable(TextTable):
         """One pass over the rows, to learn which columns are used and how they write numbers."""
         labels, numbers = [name or f"column_{at + 1}" for at, name in enumerate(names)], {}
         for at, node in enumerate(map(fields.type_of, labels)):
-            if node is None or _notation_of(node) in ("whole", "number"):
+            if node is None or _notation_of(node) in ("whole", "number", "json"):
                 numbers[at] = _NumberColumn(self._separator, is_declared=node is not None)
         used, always_filled = {at for at, name in enumerate(names) if name}, set(range(len(names)))
 

@@ -239,6 +239,8 @@ class RowParser:
         def parse(value: Any) -> dict[Any, Any]:
             if isinstance(value, tuple):  # An entry of a Parquet map.
                 value = dict(zip(("keys", "values"), value, strict=False))
+            elif isinstance(value, list) and "0" in fields:  # A tuple of mixed types.
+                value = {str(at): item for at, item in enumerate(value)}
             if not isinstance(value, dict):
                 raise mismatch("an object", value, "model_type")
             given: dict[str, Any] = {}
