@@ -86,7 +86,7 @@ def store_rounded(value: Any) -> float:
 
 
 def store_member(store: Convert, load: Convert, holds_values: bool, value: Any) -> Any:
-    """For an Enum or a Literal. A field `holds_values` under `use_enum_values`."""
+    """For an Enum, a Literal or a path. A field `holds_values` under `use_enum_values`."""
     plain = store(value.value if isinstance(value, enum.Enum) else value)
     option = load(plain)
     if (read_back := plain if holds_values else option) != value:

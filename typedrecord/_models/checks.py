@@ -192,7 +192,7 @@ class ModelChecks:
         return {attribute: declared[attribute] for attribute in attributes}, node.get("config", {})
 
     def _part_validator(self, node: Any, config: Any, fails_fast: bool = False) -> Validate:
-        schema = core_schema.definitions_schema(node, [*self._definitions.values()])
+        schema = core_schemas.joined(node, self._definitions)
         if fails_fast:
             return self._callable(validator_for(schema, config, fails_fast=True))
         return self._callable(SchemaValidator(schema, config))
@@ -318,7 +318,7 @@ class ModelChecks:
                 found = core["items_schema"]
             case structs.StructBinding(), kind if kind in _CLASSES:
                 found = _nodes_of_fields(binding, core, config)
-            case structs.UnionBinding(), "tagged-union":
+            case structs.UnionBinding(), "tagged-union" if not _is_user_code(core):
                 tags = (binding.node.tags_of(member.node)[0] for member in binding.members)
                 found = [core["choices"][tag] for tag in tags if tag in core["choices"]]
             # Pydantic tries every member, and only the user's code could make a second one fit.
@@ -472,6 +472,8 @@ def _nodes_of_fields(binding: structs.StructBinding, node: Node, config: Node) -
     others = (fields[name]["schema"] for name in fields.keys() - stored)
     if any(not _is_unchecked_default(other, config) or _takes_data(other) for other in others):
         return None
+    if any(fields[name]["schema"]["type"] == "default" for name in binding.declared.omittable):
+        return None  # A key that was left out would come back.
     return [fields[name]["schema"] for name in stored if name in fields]
 
 

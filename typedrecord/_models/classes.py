@@ -21,12 +21,13 @@ from pydantic.fields import FieldInfo
 
 from typedrecord._errors import SchemaError, printable
 from typedrecord._faults import Fault, unexpected
+from typedrecord._models import core_schemas
+from typedrecord._models.core_schemas import Node, Place, has_no_fields, input_of
 from typedrecord._schema.problems import Unstorable
 from typedrecord._types.annotations import Unwrapped, substituted, unwrap, unwrap_field
 from typedrecord._types.markers import Key
 
 Config = Mapping[str, Any]
-Place = tuple[str | int, ...]  # A path of keys and indices.
 
 ANY_CLASS: Any = {"arbitrary_types_allowed": True}  # The config under which an array is a field.
 HOOK = "__get_pydantic_core_schema__"
@@ -64,11 +65,18 @@ class RecordClass:
     @property
     def keeps_extras(self) -> bool:
         takes_names = not (self.is_root or issubclass(self.cls, tuple))
-        return takes_names and self.config.get("extra") == "allow"
+        return takes_names and (self.config.get("extra") == "allow" or self._has_extra_items)
+
+    @property
+    def _has_extra_items(self) -> bool:
+        extra_items = getattr(self.cls, "__extra_items__", None)  # A TypedDict's, by PEP 728.
+        return extra_items not in (None, typing.Never, typing_extensions.NoExtraItems)
 
     @property
     def extras_type(self) -> Any:
-        return dict[str, Any]
+        return types.GenericAlias(
+            dict, (str, self.cls.__extra_items__ if self._has_extra_items else Any)
+        )
 
     def extras_of(self, value: Any) -> Mapping[str, Any]:
         """An instance's extra fields, in their order. `values_of` has checked its class."""
@@ -90,6 +98,24 @@ class RecordClass:
             cause = printable(str(getattr(error, "message", error)))
             raise SchemaError(f"pydantic cannot validate {self.name}: {cause}") from None
         return adapter
+
+    @functools.cached_property
+    def own_nodes(self) -> tuple[list[Node], dict[str, Node]]:
+        """Its core schema down to the node that has its fields, and the schema's definitions."""
+        top, definitions = core_schemas.split(self.adapter.core_schema)
+        around = core_schemas.nodes_in(top, definitions, of_json=True, enters=has_no_fields)
+        return list(around), definitions
+
+    @functools.cached_property
+    def takes_fields(self) -> bool:
+        """False if its own hook replaces its fields with another input, such as a text."""
+        is_hooked = hasattr(self.cls, HOOK) and isinstance(self, Dataclass | NamedTuple)
+        return not (is_hooked and all(map(has_no_fields, self.own_nodes[0])))
+
+    @property
+    def takes_only_data(self) -> bool:
+        """Whether that hook refuses even its instances."""
+        return not self.takes_fields and any(input_of(n) is not n for n in self.own_nodes[0])
 
     def key_of(self, name: str, marker: Key | None) -> Key:
         """A field's `Key`, with what its aliases say wherever the marker is silent."""
@@ -178,10 +204,10 @@ class RecordClass:
         )
 
     def hints(self) -> dict[str, Any]:
+        names = {name: one for name, one in vars(self.cls).items() if isinstance(one, type)}
+        names[self.name] = self.cls
         try:
-            hints = typing_extensions.get_type_hints(
-                self.cls, localns={self.name: self.cls}, include_extras=True
-            )
+            hints = typing_extensions.get_type_hints(self.cls, localns=names, include_extras=True)
         except NameError as error:
             remedy = "define it at the top level of the class's module"
             raise Unstorable(f"{error.name!r} is not defined", remedy) from None
@@ -251,10 +277,7 @@ class Dataclass(RecordClass):
             if isinstance(hint, dataclasses.InitVar) and not hasattr(self.cls, name):
                 cause = f"an instance does not keep its InitVar {name!r}"
                 raise Unstorable(cause, "give that a default, or make it a field")
-        return {
-            name: FieldInfo.from_annotated_attribute(hints[name], field)
-            for name, field in self._declared.items()
-        }
+        return {name: _info_of(hints[name], field) for name, field in self._declared.items()}
 
     def values_of(self, value: Any) -> dict[str, Any]:
         self._check_class(value)
@@ -263,6 +286,16 @@ class Dataclass(RecordClass):
     def extras_of(self, value: Any) -> Mapping[str, Any]:
         held = getattr(value, "__dict__", {}) if self.keeps_extras else {}
         return {name: item for name, item in held.items() if name not in self._declared}
+
+
+def _info_of(hint: Any, field: dataclasses.Field[Any]) -> FieldInfo:
+    info = FieldInfo.from_annotated_attribute(hint, field)
+    if not isinstance(field.default, FieldInfo):
+        return info
+    # Files have such a field under the key that it would have without its `= Field(...)`.
+    assigned = FieldInfo.from_annotated_attribute(hint, field.default)
+    assigned.alias, assigned.alias_priority = info.alias, info.alias_priority
+    return assigned
 
 
 class TypedDict(RecordClass):

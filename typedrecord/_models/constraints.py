@@ -30,7 +30,7 @@ def declared_in(metadata: Iterable[Any], all_hold: bool = False) -> dict[str, An
         stacked |= all_hold and type(item).__module__ == functional_validators.__name__
         if isinstance(item, BaseMetadata) or type(item).__module__.startswith("pydantic."):
             for name in vars(UNCONSTRAINED):
-                if (value := getattr(item, name, None)) is not None:
+                if (value := getattr(item, name, None)) is not None and not callable(value):
                     if stacked and name in found and name in STRICTER:
                         value = STRICTER[name](value, found[name])
                     found[name] = value

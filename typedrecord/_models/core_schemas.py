@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, core_schema
 
 Node = dict[str, Any]
+Place = tuple[str | int, ...]  # A path of keys and indices.
 
 # Pydantic keeps an error for every bad item of a list, and each takes hundreds of times the byte
 # that the item may be stored in. A longer payload needs a validator that bounds them.
@@ -16,6 +17,7 @@ NODES_WITH_FIELDS = (*CLASS_NODES, "named-tuple")
 OUR_PACKAGES = ("pydantic", "typedrecord")  # Their hooks and serializers hold no surprises.
 
 _NOT_SCHEMAS = {"serialization", "metadata", "default", "config", "expected", "members"}
+_DATA = ("str", "int", "float", "list", "typed-dict")
 _ITEMS_OF = {
     **dict.fromkeys(("list", "tuple", "set", "frozenset", "deque"), ("items_schema",)),
     "dict": ("keys_schema", "values_schema"),
@@ -26,6 +28,10 @@ def split(schema: Any) -> tuple[Node, dict[str, Node]]:
     """Return a core schema's top node, and the nodes that its references name."""
     definitions = {each["ref"]: each for each in schema.get("definitions", ())}
     return schema["schema"] if schema["type"] == "definitions" else schema, definitions
+
+
+def joined(top: Any, definitions: Mapping[str, Any]) -> Any:
+    return core_schema.definitions_schema(top, [*definitions.values()]) if definitions else top
 
 
 def nodes_in(
@@ -83,10 +89,43 @@ def fields_of(node: Node) -> dict[str, Node]:
     return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
 
 
+def places_in(schema: Any) -> dict[tuple[Any, str], list[Place]]:
+    """By class and attribute, where each use of the class first looks for the field."""
+    found: dict[tuple[Any, str], list[Place]] = {}
+    for node in nodes_in(schema):
+        by_alias = node.get("config", {}).get("validate_by_alias", True)
+        for name, field in fields_of(node).items() if node["type"] in CLASS_NODES else ():
+            path = field.get("validation_alias", name) if by_alias else name
+            if isinstance(path, list) and isinstance(path[0], list):  # Several choices.
+                path = path[0]
+            place = tuple(path) if isinstance(path, list) else (path,)
+            found.setdefault((node.get("cls"), name), []).append(place)
+    return found
+
+
 def function_of(node: Node) -> Any:
     """The function of a validator's node, or None for any other node."""
     holder = node.get("function")
     return holder.get("function") if isinstance(holder, dict) else None
+
+
+def has_custom_serializer(node: Node) -> bool:
+    """Whether this node has a serializer that is neither pydantic's nor ours, or `exclude_if`."""
+    function = node.get("serialization", {}).get("function")
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    is_ours = package in OUR_PACKAGES and not isinstance(function, type)  # Such as SecretStr.
+    return not (function is None or is_ours) or "serialization_exclude_if" in node
+
+
+def input_of(node: Node) -> Node:
+    """The node of the data that a custom type is made from, if it takes only that. Or else `node`.
+
+    Such a type refuses its own instances, so the class around it must be given the data.
+    """
+    first = node
+    while first["type"] in ("function-after", "chain"):
+        first = first["schema"] if "schema" in first else first["steps"][0]
+    return first if first["type"] in _DATA and has_custom_serializer(node) else node
 
 
 def validator_for(schema: Any, config: Any = None, *, fails_fast: bool = False) -> SchemaValidator:

@@ -17,7 +17,14 @@ from typedrecord._faults import Fault, brief, spell
 from typedrecord._models import core_schemas
 from typedrecord._models.binding import Binding, ScalarBinding, store_rounded
 from typedrecord._models.classes import ANY_CLASS, RecordClass, adapter_for
-from typedrecord._models.core_schemas import Node, has_no_fields, nodes_in, rewritten, validator_for
+from typedrecord._models.core_schemas import (
+    Node,
+    has_no_fields,
+    input_of,
+    nodes_in,
+    rewritten,
+    validator_for,
+)
 from typedrecord._models.equality import first_difference, is_identical
 from typedrecord._models.validation import explain, fault_of, validated
 from typedrecord._schema import nodes
@@ -26,7 +33,7 @@ from typedrecord._types.annotations import members_of, unwrap, unwrap_field
 from typedrecord._types.elements.times import place_of, placed_moment
 from typedrecord._types.markers import Via
 
-_JSON_OPTIONS = ("ser_json_", "val_json_", "use_enum_values", "regex_engine")
+_JSON_OPTIONS = ("ser_json_", "val_", "url_", "use_enum_values", "regex_engine")
 _WITH_NONE = (Any, object, None, type(None))
 _WITHOUT_JSON = ("is-instance", "is-subclass", "callable", "generator")
 _WITH_DEFAULTS = {"model", "default"}
@@ -203,8 +210,7 @@ class FieldAdapter:
         problem = problem or Formless("it has no stored form", "use Via(...)")
         if not getattr(declared.cls, "__pydantic_complete__", True):
             raise problem
-        top, definitions = core_schemas.split(declared.adapter.core_schema)
-        around = nodes_in(top, definitions, enters=has_no_fields)
+        around, definitions = declared.own_nodes
         own = next((node for node in around if not has_no_fields(node)), {})
         if name not in (fields := core_schemas.fields_of(own)):
             raise problem
@@ -226,8 +232,9 @@ class FieldAdapter:
             offer = problem.override and f", or give codec_for overrides={{{problem.override}}}"
             self.remedy = f"{problem}{offer or ''}"
         named = {one["schema_ref"] for one in inside if one["type"] == "definition-ref"}
-        used: list[Any] = [definitions[ref] for ref in sorted(named)]
-        self.core_schema = core_schema.definitions_schema(node, used) if used else node
+        self.core_schema = core_schemas.joined(
+            node, {ref: definitions[ref] for ref in sorted(named)}
+        )
         config = KEEPS_NAN | own.get("config", {})
         self.validator = pydantic_core.SchemaValidator(self.core_schema, config)
         self.serializer = pydantic_core.SchemaSerializer(self.core_schema, config)
@@ -250,6 +257,7 @@ class JsonBinding(Binding):
     """
 
     node = nodes.Scalar("json")
+    needs_instance = False  # Whether the class around it would keep whatever it is given.
     skipped: Mapping[Any, set[str]] = {}  # By class, the fields that are neither written nor read.
     _own_field: Callable[[], FieldAdapter] | None = None  # If the value is a whole field.
     # A default that JSON cannot hold, such as `MISSING`, and the text that stands for it.
@@ -302,7 +310,8 @@ class JsonBinding(Binding):
     def lift(self, plain: Any) -> Any:
         if plain == self.unset_text:
             return self._unset if isinstance(self._unset, Hashable) else copy.deepcopy(self._unset)
-        return _run(from_json if self._takes_data else self._load, plain, "the JSON")
+        load = from_json if self._takes_data else self._load_input or self._load
+        return _run(load, plain, "the JSON")
 
     def is_spelled(self, value: Any, text: str) -> bool:
         """Whether this text is pydantic's own JSON of the value. It is quicker than `lower`."""
@@ -409,8 +418,23 @@ class JsonBinding(Binding):
         return validator_for(schema, self.config, fails_fast=True)
 
     @cached_property
+    def _load_input(self) -> Callable[[str], Any] | None:
+        """In place of `_load`, if a type in it takes only its data. It leaves that type unmade."""
+        top, definitions = core_schemas.split(self._schema_for_reading)
+        if self.needs_instance or all(input_of(n) is n for n in nodes_in(top, enters=_is_remade)):
+            return None
+        schema = core_schemas.joined(rewritten(top, input_of, _is_remade), definitions)
+        validator = validator_for(rewritten(schema, _taking_places), self.config, fails_fast=True)
+        return partial(validator.validate_json, by_name=True)
+
+    @cached_property
     def _own_validator(self) -> Any:
         return validator_for(self._schema_for_reading, self.config, fails_fast=True)
+
+
+def _is_remade(node: Node) -> bool:
+    """Whether validation goes inside a value that it is given, as it does not for an instance."""
+    return node["type"] not in ("model", "dataclass")
 
 
 def _taking_places(node: Node) -> Node:
@@ -450,7 +474,10 @@ def _completed(is_sparse: bool, value: Any, data: Any) -> Any:
             fields = {name: getattr(value, name, None) for name in data} if held is None else held
             fields = fields | (getattr(value, "__pydantic_extra__", None) or {})
             if is_sparse and isinstance(value, BaseModel):
-                unset = vars(value).keys() - value.model_fields_set
+                infos = type(value).__pydantic_fields__
+                unset = {
+                    k for k in infos.keys() - value.model_fields_set if infos[k].default is None
+                }
                 data = {k: v for k, v in data.items() if v is not None or k not in unset}
             return {name: completed(fields.get(name), item) for name, item in data.items()}
     return data

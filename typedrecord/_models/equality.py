@@ -4,6 +4,7 @@ import dataclasses
 import enum
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -147,6 +148,13 @@ def parts_of(a: Any, b: Any, rounded: bool) -> Parts:
 def _canonical(value: Any, rounded: bool) -> Any:
     if isinstance(value, set | frozenset):
         return len(value), frozenset(_canonical(item, rounded) for item in value)
+    if isinstance(value, tuple):
+        return tuple(_canonical(item, rounded) for item in value)
+    if isinstance(value, BaseModel) or hasattr(type(value), "__dataclass_fields__"):
+        held = tuple(item for _, item, _ in parts_of(value, value, rounded))
+        with suppress(TypeError):  # Its own `__hash__` may pass over a list.
+            hash(held)
+            return type(value), _canonical(held, rounded)
     if isinstance(value, Decimal) and value.is_nan():
         return ("NaN",)
     if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):

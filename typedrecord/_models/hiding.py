@@ -16,7 +16,7 @@ import pydantic
 from pydantic_core import PydanticUseDefault, SchemaSerializer, core_schema
 
 from typedrecord._faults import HIDDEN, Fault
-from typedrecord._models import serializers
+from typedrecord._models import core_schemas, serializers
 from typedrecord._models.binding import Binding
 from typedrecord._models.classes import record_class
 from typedrecord._models.core_schemas import CLASS_NODES, Node, fields_of, nodes_in, rewritten
@@ -103,7 +103,7 @@ def following_markers(binding: JsonBinding, marker_of: MarkerOf, keeps: bool) ->
     names, hides = set(), False
     for node in nodes_in(binding.adapter.core_schema, of_json=True):
         binding.hides_input |= bool(node.get("config", {}).get("hide_input_in_errors"))
-        hides |= serializers.has_custom_serializer(node) or bool(node.get("serialization_exclude"))
+        hides |= core_schemas.has_custom_serializer(node) or bool(node.get("serialization_exclude"))
         if node["type"] in ("named-tuple", "call"):  # Pydantic 2.13 calls the class.
             _refuse_hidden_items(node.get("cls") or node["function"], marker_of, keeps)
         for name, its in fields_of(node).items() if node["type"] in CLASS_NODES else ():
@@ -228,7 +228,7 @@ def _unmasked(node: Node) -> Node:
         inner = inner["schema"]
     # Pydantic has no form of its own for a class that it does not know.
     is_known = inner["type"] not in ("is-instance", "function-plain", "json-or-python")
-    if is_known and serializers.has_custom_serializer(node):
+    if is_known and core_schemas.has_custom_serializer(node):
         dropped.add("serialization")
     return {key: value for key, value in node.items() if key not in dropped}
 

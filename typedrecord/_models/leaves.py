@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time
 from functools import partial
+from pathlib import PurePath
 from typing import Any, Literal, Union, get_args, get_origin
 from weakref import WeakSet
 
@@ -18,9 +19,9 @@ from google.protobuf.message import Message
 
 from typedrecord._faults import Fault
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, custom
+from typedrecord._models import constraints, core_schemas, custom
 from typedrecord._models.classes import HOOK, Config, RecordClass, adapter_for, types_within
-from typedrecord._models.core_schemas import OUR_PACKAGES
+from typedrecord._models.core_schemas import OUR_PACKAGES, has_custom_serializer, input_of
 from typedrecord._models.custom import FieldAdapter, Formless, JsonBinding, SerializedBinding
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
@@ -29,7 +30,7 @@ from typedrecord._types.aliases import ArrayHook, Sized
 from typedrecord._types.annotations import Unwrapped, annotated, dtype_of, unwrap, unwrap_field
 from typedrecord._types.elements import ELEMENTS, element_for
 from typedrecord._types.elements.element import LENGTHS
-from typedrecord._types.elements.texts import AnyArray, ImageBytes
+from typedrecord._types.elements.texts import AnyArray, ImageBytes, from_text
 from typedrecord._types.encoded_image import EncodedImage
 from typedrecord._types.encodings import ENCODINGS, Encoding
 from typedrecord._types.markers import ArrayMarker, Marker, Shape, Skip, Steps, Via, sizes_in
@@ -62,8 +63,11 @@ def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.S
     if element.python_type is int and not sized and _is_unsigned(limits):
         element = ELEMENTS["uint64"]
     node = nodes.Scalar(element.name, limits)
+    if is_subclass(parts.type, PurePath):  # The text of one system's path is not another's.
+        load = partial(from_text, parts.type)
+        return b.ScalarBinding(node, load, partial(b.store_member, element.store, load, False))
     store = b.store_rounded if element.exact and is_overridden else None
-    return b.ScalarBinding(node, element.loader(parts.type), store)
+    return b.ScalarBinding(node, element.overrides("load"), store)
 
 
 def _is_unsigned(limits: nodes.Constraints) -> bool:
@@ -244,7 +248,7 @@ def refuse_unsafe(parts: Unwrapped, in_json: bool = False) -> None:
     raise Unstorable(cause, f"{first} annotate it with {via}", f"{target}: tr.{via}")
 
 
-def serialized(parts: Unwrapped, config: Config) -> b.Binding:
+def serialized(parts: Unwrapped, config: Config, needs_instance: bool = False) -> b.Binding:
     """Bind any other type that pydantic knows by its serialized form, such as a URL by its text."""
     annotation = parts.type
     if name := getattr(annotation, "__forward_arg__", isinstance(annotation, str) and annotation):
@@ -265,7 +269,8 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
         kinds = {str(option.get("type")) for option in described.get("anyOf", [described])}
         if is_text or kinds in ({"string"}, {"integer"}):
             element = "int" if kinds == {"integer"} and not is_text else "str"
-            return SerializedBinding(element, candidate, adapter, is_text or has_validators)
+            decodes = is_text or has_validators or (_takes_its_text(adapter) and not needs_instance)
+            return SerializedBinding(element, candidate, adapter, decodes)
         if "None" not in kinds or "$ref" in described:
             return as_json(parts, config)
     if is_subclass(annotation, Message):
@@ -273,6 +278,13 @@ def serialized(parts: Unwrapped, config: Config) -> b.Binding:
         via = Via(bytes, pack=pack, unpack=annotation.FromString)
         return custom.ViaBinding(via, annotation, b.ScalarBinding(nodes.Scalar("bytes")))
     raise _needs_via(f"{_spelled(annotation)} has no stored form", parts)
+
+
+def _takes_its_text(adapter: pydantic.TypeAdapter[Any]) -> bool:
+    """Whether a custom type surely validates its serialized form. It may refuse its instances."""
+    top, _ = core_schemas.split(adapter.core_schema)
+    is_one_function = top["type"] == "function-plain" and top["function"]["type"] == "no-info"
+    return has_custom_serializer(top) if is_one_function else input_of(top) is not top
 
 
 def _needs_via(cause: str, parts: Unwrapped) -> Formless:
@@ -318,9 +330,11 @@ def takes_only_json(declared: RecordClass, name: str, parts: Unwrapped) -> bool:
 
 def _samples_of(parts: Unwrapped, has_validator: bool = False) -> list[Any]:
     """Some values of a standard type, if a validator is the first to see them."""
-    if not (has_validator or parts.marker(_VALIDATING_FIRST)):
+    if not (has_validator or parts.marker(_VALIDATING_FIRST) or hasattr(parts.origin, HOOK)):
         items = get_args(parts.type) if parts.origin is list else ()
         return [[sample] for item in items for sample in _samples_of(unwrap(item))]
+    if is_subclass(parts.origin, enum.Enum):
+        return list(parts.origin)
     module, samples = parts.origin.__module__, []
     if module.partition(".")[0] in sys.stdlib_module_names or module == "pydantic.networks":
         validate = pydantic.TypeAdapter(parts.origin).validate_python
@@ -333,8 +347,8 @@ def _samples_of(parts: Unwrapped, has_validator: bool = False) -> list[Any]:
 def _breaks(validate: abc.Callable[[Any], Any], value: Any) -> bool:
     try:
         validate(value)
-    except (TypeError, AttributeError):
-        return True
+    except Exception as error:  # An enum has no values but its samples.
+        return isinstance(error, TypeError | AttributeError) or isinstance(value, enum.Enum)
     return False
 
 

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
+from itertools import filterfalse
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any
@@ -20,20 +21,18 @@ from pydantic_core import to_jsonable_python
 from typedrecord._errors import SchemaError
 from typedrecord._models import core_schemas
 from typedrecord._models.classes import RecordClass
-from typedrecord._models.core_schemas import Node, fields_of, has_no_fields, nodes_in
+from typedrecord._models.core_schemas import (
+    Node,
+    fields_of,
+    has_custom_serializer,
+    has_no_fields,
+    nodes_in,
+)
 from typedrecord._models.equality import first_difference
 from typedrecord._schema import nodes
 from typedrecord._schema.problems import Unstorable
 
 _TEXTS = (str, bytes, Integral, PurePath, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
-
-
-def has_custom_serializer(node: Node) -> bool:
-    """Whether this node has a serializer that is neither pydantic's nor ours, or `exclude_if`."""
-    serializer = node.get("serialization", {})
-    package = str(getattr(serializer.get("function"), "__module__", "")).partition(".")[0]
-    is_function = "function" in serializer and package not in core_schemas.OUR_PACKAGES
-    return is_function or "serialization_exclude_if" in node
 
 
 def has_model_serializer(node: Node) -> bool:
@@ -62,11 +61,9 @@ class Serializers:
         if declared.cls is tuple:  # The field that holds it answers for its items.
             return
         with suppress(SchemaError, PydanticUserError, Unstorable):  # The walk reports those.
-            top, definitions = core_schemas.split(declared.adapter.core_schema)
-            for node in nodes_in(top, definitions, of_json=True, enters=has_no_fields):
-                if has_no_fields(node):
-                    continue
-                self._of_the_whole |= (is_whole := has_model_serializer(node))
+            around, definitions = declared.own_nodes
+            self._of_the_whole |= (is_whole := any(map(has_custom_serializer, around)))
+            for node in filterfalse(has_no_fields, around):
                 inside = {**fields_of(node)}
                 if declared.keeps_extras:
                     inside[nodes.EXTRA] = node.get("schema", node).get("extras_schema", {})
@@ -89,26 +86,26 @@ class Serializers:
         dumped = self._dumped(instance, names)
         held = instance if isinstance(instance, dict) else self._declared.fields
         for name in self._changed(values, dumped, names):
-            try:
-                data = dumped
-                if not self._of_the_whole:
-                    given = set(held) - self._declared.derived - {name}
-                    data = {other: values[other] for other in given}
-                    data |= {name: dumped[name]} if name in dumped else {}
-                again = self._declared.adapter.validate_python(data, strict=False, by_name=True)
-                if self._is_back(values[name], self._values_of(again)[name]):
+            if not self._of_the_whole:
+                data = {other: values[other] for other in {*held} - self._declared.derived - {name}}
+                data |= {name: dumped[name]} if name in dumped else {}
+                if self._comes_back(values, name, data):
                     continue
-            except Exception:  # The user's code, given a value that it never expected.
-                pass
-            yield name
+            # Another field's type may take only its serialized form.
+            if not self._comes_back(values, name, self._dumped(instance, values)):
+                yield name
 
-    def _is_back(self, value: Any, again: Any) -> bool:
-        if (texts := self._texts(value)) == self._texts(again):
-            return True
-        # A float's default may be a whole number, which validation makes a float of.
-        floats = (one for one in texts_in(again, float) if type(one) is float and one.is_integer())
-        wholes = Counter(str(int(one)) for one in floats)
-        return texts <= self._texts(again) + wholes and not first_difference(value, again)
+    def _comes_back(self, values: Mapping[str, Any], name: str, data: Any) -> bool:
+        with suppress(Exception):  # The user's code, given a value that it never expected.
+            instance = self._declared.adapter.validate_python(data, strict=False, by_name=True)
+            value, again = values[name], self._values_of(instance)[name]
+            if (texts := self._texts(value)) == self._texts(again):
+                return True
+            # A float's default may be a whole number, which validation makes a float of.
+            floats = (one for one in texts_in(again, float) if type(one) is float)
+            wholes = Counter(str(int(one)) for one in floats if one.is_integer())
+            return texts <= self._texts(again) + wholes and not first_difference(value, again)
+        return False
 
     def masks_default(self, name: str) -> bool:
         if not any(texts_in(self._declared.fields[name].get_default(call_default_factory=True))):

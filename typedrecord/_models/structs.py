@@ -1,7 +1,7 @@
 """The bindings of classes that have fields, and of unions of them."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from typedrecord._errors import SchemaError
 from typedrecord._faults import HIDDEN, HOLE, Fault, Path, as_fault, brief, unexpected
 from typedrecord._models.binding import Binding, Collector, Composite, Location, MaybeBinding
-from typedrecord._models.classes import OMITTED, Model, Place, RecordClass
+from typedrecord._models.classes import OMITTED, Model, RecordClass
+from typedrecord._models.core_schemas import Place
 from typedrecord._models.custom import JsonBinding
 from typedrecord._models.names import is_storable_name
 from typedrecord._models.serializers import Serializers
@@ -79,7 +80,7 @@ class StructBinding(Composite):
         is_built: bool = False,
     ) -> None:
         self.declared, self.bound_fields, self.serializers = declared, bound, serializers
-        self.extras, self.is_built = extras, is_built
+        self.extras, self.is_built = extras, is_built or not declared.takes_fields
         self.fields = {field.name: field.binding for field in bound if field.binding}
         self.written = {f.name: f.binding for f in bound if f.binding and f.hiding != "excluded"}
         self.parts = list(self.fields.values())
@@ -99,8 +100,8 @@ class StructBinding(Composite):
         self._given = [f.name for f in bound if f.place and declared.needs_its_default(f.attribute)]
         self._lifted = [(name, field) for name, field in self.fields.items() if field.lifts]
         renames = any(place != (name,) for name, place in self._places.items())
-        leaves_out = declared.omittable or declared.derived or self._unset_by_none
-        self.rearranges = bool(is_built or renames or declared.is_root or leaves_out or self._given)
+        leaves_out = declared.omittable or declared.derived or self._unset_by_none or self._given
+        self.rearranges = bool(self.is_built or renames or declared.is_root or leaves_out)
         self.lifts = bool(self._lifted or extras) or self.rearranges
         self.needs_lax = not isinstance(declared, Model)
 
@@ -176,10 +177,12 @@ class StructBinding(Composite):
         extras = values.pop(nodes.EXTRA, None)
         data = self._arranged(values) if self.rearranges else values
         data = extras | data if extras else data
-        if not self.is_built:
-            return data
-        validate = functools.partial(self.declared.adapter.validate_python, strict=False)
-        return validated(validate, data, self._invalid)
+        return validated(self._instance, data, self._invalid) if self.is_built else data
+
+    def _instance(self, data: Any) -> Any:
+        if self.declared.takes_fields:
+            return self.declared.adapter.validate_python(data, strict=False)
+        return self.declared.cls(**data)
 
     def _invalid(self, error: ValidationError) -> Fault:
         first = error.errors()[0]
@@ -259,15 +262,19 @@ class UnionBinding(Composite):
         self.members = self.parts = members
         self.is_smart = is_smart  # Whether pydantic tries each member, having no discriminator.
         self._by_tag = {tag: member for member in members for tag in self.node.tags_of(member.node)}
-        self._by_class = {member.declared.cls: member for member in reversed(members)}
+        uses = Counter(member.declared.cls for member in members)
+        self._by_class = {one.declared.cls: one for one in members if uses[one.declared.cls] == 1}
 
     def lower(self, value: Any, found: Collector | None = None) -> Any:
         return self.member_for(value).lower(value, found)
 
     def member_for(self, value: Any) -> StructBinding:
         exact = self._by_class.get(type(value))
-        if isinstance(value, dict):  # Only its tag says which TypedDict it is.
-            tag = value.get(self.members[0].attributes.get(self.node.tag, self.node.tag))
+        if (
+            exact is None
+        ):  # Only its tag says which TypedDict it is, or which use of a generic class.
+            name = self.node.tag
+            tag = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
             tag = getattr(tag, "value", tag)
             exact = self._by_tag.get(tag) if isinstance(tag, int | str | bytes) else None
         for member in [exact] if exact else self.members:
@@ -304,7 +311,10 @@ def tag_of(members: list[RecordClass], named: str | None) -> str | None:
             options = members_of(parts).options
             if parts.optional or not all(get_origin(option) is Literal for option in options):
                 break
-            values += {getattr(v, "value", v) for option in options for v in get_args(option)}
+            own = [getattr(value, "value", value) for one in options for value in get_args(one)]
+            if not all(isinstance(value, int | str | bytes) for value in own):
+                break
+            values += set(own)
         else:
             if len(set(values)) == len(values) and is_storable_name(name):
                 return name

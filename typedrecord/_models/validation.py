@@ -43,7 +43,7 @@ def explain(detail: ErrorDetails) -> str:
     """One of pydantic's errors, as a cause that shows the value."""
     value, context = detail["input"], detail.get("ctx", {})
     if detail["type"] in ("value_error", "assertion_error"):
-        return printable(str(context.get("error") or detail["msg"]))
+        return printable(str(context.get("error", "")) or detail["msg"].removesuffix(", "))
     short = as_written(value) if isinstance(value, float) else value
     shown = brief(short)
     if phrase := _BOUND_PHRASES.get(detail["type"]):

@@ -9,6 +9,7 @@ import collections
 import copy
 import enum
 import functools
+import inspect
 from collections import abc
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,8 +20,9 @@ import numpy as np
 import pydantic
 from pydantic.fields import FieldInfo
 
+from typedrecord._errors import SchemaError
 from typedrecord._models import binding as b
-from typedrecord._models import constraints, hiding, leaves, structs
+from typedrecord._models import constraints, core_schemas, hiding, leaves, structs
 from typedrecord._models.classes import MixedTuple, Model, RecordClass, TypedDict, record_class
 from typedrecord._models.custom import FieldAdapter, Formless, JsonBinding, ViaBinding, json_options
 from typedrecord._models.names import storable_names
@@ -71,6 +73,8 @@ def bind_model(
     assert declared is not None
     problems = Problems(declared.name)
     try:
+        with suppress(SchemaError, pydantic.PydanticUserError):  # The walk says more.
+            walk.places = core_schemas.places_in(declared.adapter.core_schema)
         root = _struct(declared, _Site(walk, problems, {}))
     except _TooManyPaths:
         return bind_model(model, overrides, is_shallow=True)
@@ -102,10 +106,17 @@ class _Walk:
         self.overrides = Overrides({} if overrides is None else overrides)
         self.fields = self.recursions = 0  # How many it has met.
         # A class is met once for each path to it, and pydantic is slow to make an adapter.
-        self.serializers: dict[type, Serializers] = {}
+        self._serializers: dict[object, Serializers] = {}
         self.json_made: dict[str, tuple[list[Any], JsonBinding]] = {}
         self.hiding_in: dict[object, JsonBinding | None] = {}
         self.marker_in_class = functools.cache(self.overrides.hiding_marker_in)
+        self.places: dict[tuple[Any, str], list[core_schemas.Place]] = {}
+
+    def serializers_of(self, declared: RecordClass) -> Serializers:
+        key = declared.cls, repr((declared.annotation, declared.config.get("json_encoders")))
+        if key not in self._serializers:
+            self._serializers[key] = Serializers(declared)
+        return self._serializers[key]
 
 
 @dataclass(frozen=True)
@@ -206,10 +217,11 @@ def _by_type(parts: Unwrapped, site: _Site) -> b.Binding:
         return leaves.scalar(parts, site.config, site.is_overridden)
     if parts.origin in CONTAINER_OF:
         return _container(CONTAINER_OF[parts.origin], parts, site)
-    if declared := record_class(parts.type, site.config):
+    declared = record_class(parts.type, site.config)
+    if declared and (site.needs_instance or not declared.takes_only_data):
         struct = _struct(declared, site.inside(parts)) if declared.fields else None
         return struct if struct and (struct.node.fields or site.problems) else _json(parts, site)
-    return leaves.serialized(parts, site.config)
+    return leaves.serialized(parts, site.config, site.needs_instance)
 
 
 def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str) -> None:
@@ -219,7 +231,8 @@ def _refuse_markers(parts: Unwrapped, kinds: type | tuple[type, ...], where: str
 
 
 def _needs_instance(parts: Unwrapped) -> bool:
-    return parts.is_overridden or parts.marker(cast(Any, pydantic.InstanceOf)) is not None
+    takes_it_as_it_is: Any = (pydantic.InstanceOf, pydantic.SkipValidation)
+    return parts.is_overridden or parts.marker(takes_it_as_it_is) is not None
 
 
 def _recurs(parts: Unwrapped, site: _Site) -> bool:
@@ -259,7 +272,9 @@ def _with_hiding(binding: b.Binding, site: _Site) -> b.Binding:
         walk.hiding_in[key] = hiding.following_markers(
             binding, lambda *field: marked.get(field) or walk.marker_in_class(*field), site.keeps
         )
-    return copy.copy(walk.hiding_in[key]) or binding
+    binding = copy.copy(walk.hiding_in[key]) or binding
+    binding.needs_instance = site.needs_instance
+    return binding
 
 
 # Containers.
@@ -306,7 +321,10 @@ def _are_alike(first: Any, second: Any, site: _Site) -> bool:
         return True
     # Two calls of `Field(...)` are never equal, so compare what they say.
     one, other = unwrap(first), unwrap(second)
-    is_one_type = (one.options, one.marker(Via)) == (other.options, other.marker(Via))
+    converters = (Via, *leaves.DECODES)
+    is_one_type = one.options == other.options and one.marker(converters) == other.marker(
+        converters
+    )
     return is_one_type and _bind(one, site).node == _bind(other, site).node
 
 
@@ -341,10 +359,11 @@ def _union(parts: Unwrapped, site: _Site) -> b.Binding | None:
 
 def _struct(declared: RecordClass, site: _Site) -> StructBinding:
     walk, problems = site.walk, site.problems
-    serializers = walk.serializers.get(declared.cls) or Serializers(declared)
-    walk.serializers[declared.cls] = serializers
+    serializers = walk.serializers_of(declared)
+    is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
+    is_unchecked = not declared.takes_fields or (site.needs_instance and not is_built)
     inside = replace(site, config=declared.config, within=(*site.within, declared.annotation))
-    inside = replace(inside, is_overridden=False, needs_instance=False, has_own_types=False)
+    inside = replace(inside, is_overridden=False, needs_instance=is_unchecked, has_own_types=False)
     names = dict(zip(declared.fields, storable_names([*declared.fields]), strict=True))
     bound = _fields(declared, names, inside)
     if any((json := _whole_json(field.binding)) and json.field for field in bound.values()):
@@ -362,7 +381,6 @@ def _struct(declared: RecordClass, site: _Site) -> StructBinding:
         if nodes.EXTRA in serializers.fields and not site.keeps:
             fields.append(BoundField(nodes.EXTRA, nodes.EXTRA, hiding="maskable"))
         extras = _with_hiding(_json(unwrap(declared.extras_type), site), site)
-    is_built = site.needs_instance and not isinstance(declared, TypedDict | MixedTuple)
     return StructBinding(declared, fields, serializers, extras, is_built)
 
 
@@ -408,11 +426,13 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         binding = _stored(declared, attribute, bare, site)
         if json := _whole_json(binding):
             json.belongs_to(declared, attribute)
-        if not keeps and site.walk.serializers[declared.cls].may_mask(attribute, binding.node):
+        if not keeps and site.walk.serializers_of(declared).may_mask(attribute, binding.node):
             field.hiding = "maskable"
     if binding:
         field.binding = structs.omittable(binding) if is_omittable else binding
-        field.place = declared.place_of(attribute)
+        # Pydantic has the last word, since hooks and inherited settings can move a field.
+        place, known = declared.place_of(attribute), site.walk.places.get((declared.cls, attribute))
+        field.place = known[0] if known and place not in known else place
         field.node = _node_of(field, field.binding, declared, site)
         is_null = info.default is None and field.node.default == nodes.freeze("null")  # As JSON.
         field.is_unset_by_none = is_null or (parts.optional and not own.optional)
@@ -462,7 +482,7 @@ def _node_of(
             default = info.get_default(call_default_factory=True)
             computed = bool(record_class(type(default)) or default)  # Unless it is None or empty.
         else:
-            serializers = site.walk.serializers[declared.cls]
+            serializers = site.walk.serializers_of(declared)
             computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
     aliases = dict.fromkeys(alias for alias in key.aliases or () if alias not in (key.name, ""))
     node = nodes.Field(field.name, key.name, binding.node, None if computed else text, computed)
@@ -490,4 +510,16 @@ def _constant_default(info: FieldInfo, binding: b.Binding, config: Mapping[str, 
         raise Unstorable(cause, "write Field(default, validate_default=True)") from None
     except Exception:  # The user's code; and pydantic lets a default be of any type at all.
         return None
+    # A writer leaves these defaults out, so a reader's factory must be sure to give them too.
+    if found <= {nodes.freeze(None), nodes.freeze([])} and factory and _reads_state(factory):
+        return None
     return found.pop() if len(found) == 1 else None
+
+
+def _reads_state(factory: Any) -> bool:
+    """Whether it may depend on the environment, as `list` and `lambda: deque()` cannot."""
+    if not inspect.isfunction(factory):
+        return not isinstance(get_origin(factory) or factory, type)
+    named = inspect.getclosurevars(factory)
+    used = {**named.nonlocals, **named.globals, **named.builtins}.values()
+    return bool(named.unbound) or not all(map(inspect.isclass, used))

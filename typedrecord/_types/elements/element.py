@@ -93,10 +93,6 @@ class Element:
     def load(self, plain: Any) -> Any:
         return plain
 
-    def loader(self, annotation: Any) -> Convert | None:
-        """Return the `load` for a field of this annotation, or None if it changes nothing."""
-        return self.overrides("load")
-
     def to_wire(self, plain: Any) -> Any:
         return plain
 

@@ -67,7 +67,11 @@ class Int(Ordered):
             raise Fault(str(error)).advising(_WIDER_INTEGERS) from None
 
     def store_bound(self, bound: Any) -> Any:
-        return int(bound) if bound % 1 == 0 else float(bound)
+        if bound % 1 == 0:
+            return int(bound)
+        return (
+            None if self.annotation is int else float(bound)
+        )  # Pydantic's own int takes no other.
 
 
 class UInt64(Int):

@@ -5,8 +5,7 @@ import decimal
 import json
 import pathlib
 import uuid
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -84,10 +83,10 @@ class Textual(Element):
         return store_text(str(instance(value, self.python_type, self.python_type.__name__)))
 
     def load(self, plain: str) -> Any:
-        return _from_text(self.python_type, plain)
+        return from_text(self.python_type, plain)
 
 
-def _from_text(python_type: type, text: str) -> Any:
+def from_text(python_type: type, text: str) -> Any:
     try:
         return python_type(text)
     except (ValueError, ArithmeticError):
@@ -117,9 +116,6 @@ class Path(Textual):
 
     def store(self, value: Any) -> str:
         return store_text(str(instance(value, pathlib.PurePath, "Path")))
-
-    def loader(self, annotation: Any) -> Callable[[str], Any]:
-        return partial(_from_text, annotation)
 
 
 class AnyArray(Element):

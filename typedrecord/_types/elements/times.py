@@ -24,6 +24,8 @@ BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 # Python's parser takes 20240131, and any character in place of the T, so it would read many a long
 # number as a date. This pattern rules those out.
 _STARTS_AS_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}($|[Tt ])|[0-9]{8}($|T)")
+# It also takes a fraction of an hour or of a minute for one of a second.
+_EARLY_FRACTION = re.compile(r"(^|[Tt +-])[0-9]{1,2}(:?[0-9]{2})?[.,]")
 
 
 class _Counted(Ordered):
@@ -60,7 +62,7 @@ def _microseconds(delta: timedelta, value: Any) -> int:
 
 
 def iso_moment(word: str) -> datetime:
-    if not _STARTS_AS_DATE.match(word):
+    if not _STARTS_AS_DATE.match(word) or _EARLY_FRACTION.search(word):
         raise ValueError(word)
     return datetime.fromisoformat(word)
 
@@ -223,7 +225,7 @@ class Time(_Counted):
         return (_NAIVE_EPOCH + count * _MICROSECOND).time()
 
     def from_word(self, word: str) -> time:
-        if ":" not in word[1:]:
+        if ":" not in word[1:] or _EARLY_FRACTION.search(word):
             raise ValueError(word)
         return time.fromisoformat(word if word[1] != ":" else f"0{word}")
 
