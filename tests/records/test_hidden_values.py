@@ -35,6 +35,7 @@ from typing_extensions import TypedDict
 import typedrecord as tr
 from tests.cli.running import option_for, run
 from tests.payloads import model_of
+from typedrecord._records.resolve import model_codec
 from typedrecord.tensorboard import EventWriter
 from typedrecord.testing import assert_roundtrip, check_roundtrip
 
@@ -437,6 +438,11 @@ def test_check_roundtrip_passes_over_a_skipped_field():
     codec = tr.codec_for(Login, overrides={"password": tr.Skip()})
     assert_roundtrip(Login(password=SECRET), codec)
     check_roundtrip(codec)
+
+
+def test_an_excluded_field_is_left_out_of_a_model_that_has_a_default():
+    written = model_codec(model_of(Login, Login())).as_written()
+    assert [column.path for column in written.layout.columns] == ["x.name"]
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
@@ -153,6 +153,36 @@ def test_each_optional_of_one_path_has_a_mask_of_its_own():
 def test_a_model_with_a_value_needs_no_witness_to_be_read():
     model = model_of(Notes | None)
     assert tr.codec_for(model).unpack(payload_of({"x/rating": ints(3)})).x == Notes(rating=3)
+
+
+class Open(Notes, extra="allow"):
+    pass
+
+
+class Page(BaseModel):
+    notes: Notes | None = None
+
+
+class Book(BaseModel):
+    kind: Literal["book"] = "book"
+    page: Page = Page(notes=Notes())
+    open: Open = Open()
+
+
+class Film(BaseModel):
+    kind: Literal["film"] = "film"
+    open: Open = Open()
+
+
+@pytest.mark.parametrize("book", [Book(), Book(page=Page()), Book(open=Open(more=1))])
+@pytest.mark.parametrize("annotation", [Book, Book | None, Book | Film])
+def test_a_model_whose_fields_are_all_none_is_not_taken_for_its_default(annotation, book):
+    model = model_of(annotation)
+    codec = tr.codec_for(model)
+    payload = codec.pack(model(x=book))
+    assert codec.unpack(payload).x == book
+    (batch,), _ = batches_of(model, [payload])
+    assert pack_batch(codec, batch) == [payload]
 
 
 SIZES = {"x/h": ints(2), "x/w": ints(3)}

@@ -1,10 +1,12 @@
 """A default must not hide values that the record holds in another layout."""
 
+import functools
+import operator
 import pickle
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 import typedrecord as tr
 from tests.cli.running import option_for, run
@@ -39,6 +41,9 @@ CASES = {
     "empty rows": (model_of(list[list[int]])(x=[[]]), model_of(list[int], []), "x"),
     "dots": (Dotted(n=1), model_of(Label | None), "x"),
 }
+Cat = create_model("Cat", kind=(Literal["cat"], "cat"), size=(int, 0))
+Dog = create_model("Dog", kind=(Literal["dog"], "dog"))
+Eel = create_model("Eel", kind=(Literal["eel"], "eel"), size=(str, ""))
 
 
 def written(path, *records):
@@ -57,6 +62,36 @@ def test_values_that_a_default_would_hide_are_refused(tmp_path, count, record, m
     assert (caught.value.record, caught.value.field) == (5, field)
     assert caught.value.errors()[0]["type"] == "unread_feature"
     assert count(path, model, check_schema=False) == 6
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after", "key"),
+    [((Dog,), (Dog, Eel), "size"), ((Dog, Eel), (Dog,), "cat/size")],
+)
+def test_a_key_that_another_member_has_moved_is_refused(before, after, key, in_list):
+    def model_with(cat, others):
+        pet = functools.reduce(operator.or_, others, cat)
+        return model_of(list[pet] if in_list else pet)
+
+    old, pet = model_with(Cat, before), {"kind": "cat", "size": 3}
+    payload = tr.codec_for(old).pack(old(x=[pet] if in_list else pet))
+    with pytest.raises(tr.DecodeError, match=rf"Key\('{key}'\)"):
+        tr.codec_for(model_with(Cat, after)).unpack(payload)
+    mended = create_model("Cat", __base__=Cat, size=(Annotated[int, tr.Key(key)], 0))
+    read = tr.codec_for(model_with(mended, after)).unpack(payload).model_dump()
+    assert read == {"x": [pet] if in_list else pet}
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [(list[list[int] | None], [[1, 2], []]), (list[list[list[int]]], [[[1, 2], []]])],
+)
+def test_values_are_not_cut_by_the_lengths_of_an_outer_level(tmp_path, count, annotation, value):
+    path = written(tmp_path / "a", model_of(annotation)(x=value))
+    with pytest.raises(tr.DecodeError, match="declare one more list"):
+        count(path, model_of(list[list[int]]))
 
 
 @each_way

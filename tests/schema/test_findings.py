@@ -42,6 +42,8 @@ ANOTHER_MEANING = [
     (raw(np.int8, 2, None), raw(np.int8, None, 2)),
     (array(np.int8, 2, 3, 4), array(np.int8, 6, 4)),
     (list[tuple[int, int, int]], list[tuple[int, int]]),
+    (list[list[int] | None], list[list[int]]),
+    (list[list[list[int]]], list[list[int]]),
     (raw(np.uint8, None), Annotated[tr.Array[np.uint8], tr.Raw(compression="zlib")]),
     (image("png"), Annotated[array(np.float32, None, None), tr.Image("png")]),
     (
@@ -60,11 +62,15 @@ NO_KEY_FOUND = [
     (inner(a=INT), inner(b=(int, 0), c=(int, 0))),
 ]
 NONE = (int | None, None)
+Blank, Filled = inner(a=NONE, b=NONE), inner(a=INT, b=NONE)
 NONE_REPLACED = [
     (model_of(int | None, None), model_of(int | None, 5)),
     (model_of(int | None, None), model_of(int, 5)),
     (model_of(int | None, 1), model_of(bool, True)),
     (model_of(list[int] | None, [1]), model_of(list[int])),
+    (model_of(list[int | None]), model_of(list[list[int]])),
+    (model_of(Blank, Blank()), model_of(Filled, Filled(a=1))),
+    (model_of(list[list[int] | None]), model_of(list[list[int | None]])),
     (model_of(inner(a=(int | None, None))), model_of(inner(a=(int, 0)))),
     (model_of(list[inner(a=(int | None, None))]), model_of(list[inner(a=(int | None, 5))])),
     (model_of(list[inner(a=(list[int], []))]), model_of(list[inner(a=(list[int], [1]))])),
@@ -107,6 +113,14 @@ def test_a_misreading_names_the_field_and_both_types():
 def test_a_field_that_finds_none_of_its_keys_loses_its_values(written, read):
     (misreading,) = found(written, read)
     assert (misreading.path, misreading.kind) == ("x", Effect.LOST)
+
+
+@pytest.mark.parametrize("kept", [(int, 0), (Annotated[int, tr.Key("n")], 0)])
+def test_a_field_whose_key_moves_with_the_members_of_a_union_loses_its_values(kept):
+    alike, unlike = (union(a={"n": kept}, b={"n": own}) for own in ((int, 0), (str, "")))
+    unshared = union(a={"n": kept}, b={"n": (int, 0)}, c={"n": (str, "")})
+    for written, read in ((alike, unlike), (unlike, alike), (alike, unshared)):
+        assert Effect.LOST in {misreading.kind for misreading in found(written, read)}
 
 
 @pytest.mark.parametrize(("written", "read"), NONE_REPLACED)

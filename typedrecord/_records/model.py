@@ -36,7 +36,7 @@ from typedrecord._models.after import AfterValidators
 from typedrecord._models.checks import ModelChecks
 from typedrecord._models.core_schemas import FEW_ITEMS_BYTES, nodes_in
 from typedrecord._models.hiding import Hidden
-from typedrecord._models.schema import Schema, layout_of, schema_from
+from typedrecord._models.schema import Schema, layout_of, schema_from, written_layout_of
 from typedrecord._models.structs import StructBinding
 from typedrecord._models.validation import validated
 from typedrecord._models.walk import bind_model
@@ -249,7 +249,7 @@ class ModelCodec(Codec[M]):
         if self.hidden.excluded_paths:
             with suppress(SchemaError):  # One of them has no default.
                 codec = _recompiled(self, self.max_record_bytes, self.check_schema, skips=True)
-                if codec.root == nodes.as_written(self.root):
+                if codec.layout.slots == written_layout_of(self.schema).slots:
                     return codec
         return self
 

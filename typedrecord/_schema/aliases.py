@@ -1,7 +1,7 @@
 """The other keys under which a record may have a field's values, when it has none of its own.
 
 A field's *aliases* are read in its place. Its *strays* are refused, since it would otherwise take
-its default while its values are there in another layout.
+its default while its values are there in another layout, or in the other section.
 """
 
 import re
@@ -22,6 +22,7 @@ from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray, follow
 _MAX_KEYS = 1_000_000
 _INDEX = re.compile(r"/-?[0-9]+(?=/|$)")
 _NO_ITEMS = ": an alias cannot take one item of a list, so give codec_for an upgrade that does"
+_NO_LEVEL = ": to read that, declare one more list, or `| None` inside the list"
 _NO_COUNT = ": declare that field too, since nothing else says how many items there are"
 
 
@@ -43,26 +44,45 @@ def slots_for_reading(layout: Layout, is_watchful: bool = True) -> list[Slot]:
 
 
 def _strays(layout: Layout) -> Iterator[tuple[Child, Stray]]:
-    """They are in the other section, have or lack row lengths, or have dots and slashes exchanged.
-
-    For a list whose items have only fields that can be left out, they are all the keys inside it.
-    """
     for column in layout.variants:
-        fields, keys = column.fields, [layout.slots[column.slots[0]].key, *_spellings(column.key)]
-        for depth, outer in enumerate(fields[:-1]):
-            inner = [field.field.key for field in fields[depth + 1 :]]
-            keys += (join.join(filter(None, (outer.key, *inner))) for join in "./")
-        if column.feature_sets[0].lengths:
-            keys.append(f"{column.key}$ragged_values")
-        for field in fields:
+        values, own = layout.slots[column.slots[0]], column.fields[-1]
+        remedies = _other_layouts(column, values.key)
+        for field in column.fields:
             if field.field.may_be_missing or field.if_missing == "inside":
-                for key in dict.fromkeys((*keys, *_spellings(field.key))):
+                for key in dict.fromkeys((*remedies, *_spellings(field.key))):
                     for steps in (False, True):
-                        yield field, Stray(key, steps, len(field.slots), field.path)
+                        remedy = remedies.get(key, "")
+                        yield field, Stray(key, steps, len(field.slots), field.path, False, remedy)
+        # With one more level, the field's own row lengths would cut its values into wrong rows.
+        if levels := len(column.feature_sets[0].lengths):
+            key = f"{values.key.removesuffix('/ragged_flat_values')}/ragged_row_lengths_{levels}"
+            yield own, Stray(key, values.steps, 0, own.path, remedy=_NO_LEVEL)
+    # For a list whose items have only fields that can be left out, they are all the keys inside it.
     for field in layout.fields:
         if field.field.may_be_missing and field.field.key and _may_show_nothing(field):
             prefix = field.columns[0].key[: len(field.key) + 1]
             yield field, Stray(prefix, False, len(field.slots), field.path, True, _NO_COUNT)
+
+
+def _other_layouts(column: Column, own: str) -> dict[str, str]:
+    """Where else its values may be, with the remedy if the keys alone do not show it.
+
+    The keys have or lack row lengths or a member's tag, or have dots and slashes exchanged.
+    """
+    fields, keys = column.fields, [own, *_spellings(column.key)]
+    for depth, outer in enumerate(fields[:-1]):
+        inner = [field.field.key for field in fields[depth + 1 :]]
+        keys += (join.join(filter(None, (outer.key, *inner))) for join in "./")
+    if column.feature_sets[0].lengths:
+        keys.append(f"{column.key}$ragged_values")
+    remedies = dict.fromkeys(keys, "")
+    for child in fields:
+        if child.member:  # It has the tag as a prefix only while another member has its key.
+            key, tag = child.field.key, f"{min(child.member.tags)}/"
+            other = key.removeprefix(tag) if key.startswith(tag) else tag + key
+            moved = child.key.removesuffix(key) + other + own.removeprefix(child.key)
+            remedies[moved] = f": to read that, give {child.path} the marker Key({other!r})"
+    return remedies
 
 
 def _spellings(key: str) -> tuple[str, ...]:

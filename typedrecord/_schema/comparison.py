@@ -66,11 +66,17 @@ class _FeatureIndex:
             self.named[column.key].append(column)
             for key in self.of(column):
                 self.users[key].append(column)
-        # Every field at every depth, each before those inside it.
-        self.fields = dict.fromkeys(child for column in layout.columns for child in column.fields)
 
     def of(self, part: tree.Part) -> list[Place]:
         return self.keys[part.slots.start : part.slots.stop]
+
+    def has_any(self, features: list[Place], column: Column) -> bool:
+        """Whether one of them can be in the same record as another schema's column."""
+        users = (self.users[one] for one in self.stored.intersection(features))
+        return any(not own or any(_can_meet(column, other) for other in own) for own in users)
+
+    def lengths(self, column: Column) -> list[Place]:
+        return [self.keys[slot] for slot in column.feature_sets[0].lengths]
 
     def spelled(self, field: Child) -> str:
         lists = "the feature lists " * all(steps for _, steps in self.of(field))
@@ -100,17 +106,32 @@ def compare(new: Layout, old: Layout) -> list[Incompatibility]:
 
 
 def _lost_fields(now: _FeatureIndex, was: _FeatureIndex) -> Iterator[Incompatibility]:
-    """The outermost fields that find none of their keys, though one of that path or key wrote."""
-    by_path, by_key = {c.path: c for c in was.fields}, {c.key: c for c in was.fields}
-    covered = 0  # The slots before this one belong to fields that were already looked at.
-    for child in now.fields:
-        before = by_path.get(child.path) or by_key.get(child.key)
-        if before and child.slots.start >= covered and was.stored.isdisjoint(now.of(child)):
-            covered = child.slots.stop
-            if now.stored.isdisjoint(was.of(before)):
+    """The outermost fields that find none of their keys, though they wrote others before."""
+    known: dict[object, list[Child]] = defaultdict(list)
+    for field in was.layout.fields:
+        for identity in _identities(field, ()):
+            known[identity].append(field)
+    covered = set[Child]()
+    for child in now.layout.fields:
+        first = child.columns[0]
+        if not covered.isdisjoint(first.fields) or was.has_any(now.of(child), first):
+            continue
+        alike = (one for its in _identities(child, child.field.aliases) for one in known[its])
+        if before := next((one for one in alike if _can_meet(first, one.columns[0])), None):
+            covered.add(child)
+            if not now.has_any(was.of(before), first):
                 move = f"it was stored in {was.spelled(before)}, and is looked for in"
                 cause = f"its values would all vanish: {move} {now.spelled(child)}"
                 yield Incompatibility(child.path, child.key, Effect.LOST, cause)
+
+
+def _identities(field: Child, aliases: Iterable[str]) -> list[object]:
+    """What may show it to be another schema's field. Its path changes with a union's members."""
+    fields = field.columns[0].fields
+    outer = fields[: fields.index(field)]
+    prefix = outer[-1].key if outer else ""
+    by_names = (*(one.name for one in outer), field.name)
+    return [by_names, field.key, *((None, prefix, name) for name in (field.name, *aliases))]
 
 
 def summary(findings: list[Incompatibility]) -> list[str]:
@@ -154,8 +175,11 @@ class _Comparison:
         return [other for other in self._old.named[column.key] if _can_meet(column, other)]
 
     def findings_of(self, column: Column) -> _Found:
+        lengths = self._new.lengths(column)
         for other in self._old.users[self._new.of(column)[0]]:
-            if _can_meet(column, other) and _changes_meaning(column, other):
+            # The values would be cut into rows by the lengths of an outer level.
+            is_miscut = lengths and lengths == self._old.lengths(other)[:-1][: len(lengths)]
+            if _can_meet(column, other) and (is_miscut or _changes_meaning(column, other)):
                 change = f"it was written as {type_of(other)}, and is read as {type_of(column)}"
                 yield Effect.MEANING, f"{change}, which gives its bytes another meaning"
         if not self._companions.isdisjoint(self._new.of(column)):
@@ -178,7 +202,7 @@ class _Comparison:
             if may_be_absent and any(c.path != stray.path for c in self._old.users[stray[:2]]):
                 yield (
                     f"the key {stray.key!r} held one plain feature, or one of another layout, "
-                    "which a reader would refuse: give the field another Key"
+                    f"which a reader would refuse{stray.remedy or ': give the field another Key'}"
                 )
                 return
 
@@ -229,7 +253,8 @@ class _Comparison:
             return
         if (now := _form(column)) != (was := _form(source)):
             spell = type_of if now[0] == was[0] else leaf_type_of
-            yield Effect.STRICTER, f"it changed from {spell(source)} to {spell(column)}"
+            kind = Effect.DEFAULT if _none_rows(source) - _none_rows(column) else Effect.STRICTER
+            yield kind, f"it changed from {spell(source)} to {spell(column)}"
         else:
             yield from _stricter(_tighter_leaf(column, source, self._has_companions))
             for level, before in zip(_stored(column), _stored(source), strict=True):
@@ -329,10 +354,12 @@ class _Comparison:
             is_marked = isinstance(before, OptionalValue) and before.marks_none
             written_down = _in_steps(source, depth) or (is_marked and source.section == "context")
             if not ready:
+                models = (field for field in source.fields if isinstance(field.inner, Group))
+                may_be_blank = {m.key for m in models if not nodes.always_stored(m.field.type)}
                 is_filled = isinstance(before, OptionalValue) and any(
                     (level.if_no_kind if written_down else level.if_missing) in ("default", "empty")
                     for level in column.fields
-                    if before in self._written[level]
+                    if before in self._written[level] or level.key in may_be_blank
                 )
                 kind = Effect.DEFAULT if is_filled else Effect.STRICTER
                 yield kind, "it could be absent, and now cannot be None"
@@ -372,6 +399,11 @@ def _stored(column: Column) -> list[Level]:
     """Return the column's lists, and its other levels that store row lengths of their own."""
     levels = (level for level in column.levels if not isinstance(level, Child))
     return [level for level in levels if isinstance(level, Repeated) or level.ragged is not None]
+
+
+def _none_rows(column: Column) -> set[int | None]:
+    """The levels of row lengths at which an empty row is None."""
+    return {level.ragged for level in _stored(column) if isinstance(level, OptionalValue)}
 
 
 def _form(column: Column) -> tuple[object, ...]:

@@ -84,14 +84,19 @@ class Layout:
         self._problems = problems
         self.root = self._struct(root, _Position())
         problems.raise_if_any()
+        self.columns, self.variants = self.root.columns, self.root.variants
+        # At every depth and in every member, each before those inside it.
+        self.fields = [*dict.fromkeys(child for column in self.variants for child in column.fields)]
         for group in self.root.groups:
             structs = group.node.members if isinstance(group.node, nodes.Union) else [group.node]
             if any(struct.keeps_extras for struct in structs):
                 group.extras = self._extras(group)
         self.extras = tree.extras_in(self.root)
-        self.columns, self.variants = self.root.columns, self.root.variants
-        # At every depth and in every member, each before those inside it.
-        self.fields = [*dict.fromkeys(child for column in self.variants for child in column.fields)]
+        slots = {one.path: one.slot for one in self.extras if one.slot is not None}
+        for child in self.fields if slots else ():
+            if isinstance(child.inner, Group) and not nodes.always_stored(child.field.type):
+                paths = (f"{group.path}:extra" for group in child.groups)
+                child.extra_slots = tuple(slots[path] for path in paths if path in slots)
         self.size_paths = {path for column in self.columns for path in column.size_paths}
         self.encodings = [column.array_encoding for column in self.columns if column.array_encoding]
 
@@ -296,9 +301,6 @@ class Layout:
         if self.places.setdefault((key, steps), (slot, path)) != (slot, path):
             return tree.Extras(path, key, steps, levels, None)
         self.slots.append(Slot(key, steps, "bytes", "list", text=True, is_companion=True))
-        for child in fields:
-            if not nodes.always_stored(child.field.type) and len(fields) == len(levels):
-                child.extra_slots += (slot,)
         return tree.Extras(path, key, steps, levels, slot)
 
     def _taken(self, key: str, owner: str) -> Unstorable:
@@ -338,13 +340,15 @@ def _marks_none(field: nodes.Field) -> bool:
     """
     if nodes.always_stored(field.type):
         return False
-    default = nodes.thaw(field.default or "null")
-    is_other = default is not None if isinstance(field.type, nodes.Maybe) else _has_value(default)
-    return field.computed or is_other
+    return field.computed or _has_value(field.type, nodes.thaw(field.default or "null"))
 
 
-def _has_value(plain: Any) -> bool:
-    return any(map(_has_value, plain.values())) if isinstance(plain, dict) else plain is not None
+def _has_value(node: nodes.Node | None, plain: Any) -> bool:
+    """Whether it needs any key. An optional model does, even if its fields are all None."""
+    if plain is None or not isinstance(node, nodes.Struct):
+        return plain is not None
+    types = {field.name: field.type for field in node.fields}
+    return any(_has_value(types.get(name), value) for name, value in plain.items())
 
 
 def _names_in(union: nodes.Union) -> dict[tuple[str, object], str]:
