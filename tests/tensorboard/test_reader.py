@@ -116,6 +116,9 @@ def test_a_killed_runs_file_does_not_hide_the_next(path):
     Path(f"{path}.resumed").write_bytes(scalar(3))
     with pytest.warns(UserWarning, match="killed"):
         assert steps(EventReader(path.parent)) == [1, 3]
+    events = iter(EventReader(path.parent))
+    with pytest.warns(UserWarning, match="killed"):  # Though the pass is never finished.
+        assert steps([next(events), next(events)]) == [1, 3]
 
 
 @pytest.mark.parametrize("following", [{}, {"follow": True, "idle_timeout": 0}])

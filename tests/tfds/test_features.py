@@ -135,6 +135,13 @@ def test_a_tensor_that_has_no_type_of_ours_is_given_as_wire_values(
     assert "'x' is given as its wire values" in caplog.text
 
 
+def test_a_video_that_has_no_type_of_ours_keeps_its_frames_in_its_place(tmp_path):
+    video = {"pythonClassName": "Video", "video": {"dtype": "int32"}}
+    single(tmp_path, group(camera=group(clip=video)), {"camera/clip": [b"a", b"b"]})
+    (record,) = tr.Reader(tfds.split(tmp_path, "train"), tfds.schema(tmp_path))
+    assert record.camera.clip == [b"a", b"b"]
+
+
 def test_a_key_of_such_a_feature_that_the_sample_lacks_is_not_dropped(tmp_path):
     tree = group(n=INTEGER, x=node(tensor={"dtype": "int8", "encoding": "lz4"}))
     folder = single(tmp_path, tree, *[{"n": 0}] * 1000, {"n": 0, "x": [b"late"]})

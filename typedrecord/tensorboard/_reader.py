@@ -164,15 +164,17 @@ class EventReader:
             for run, file in _event_files(self._source):
                 new = _Cursor(file, self._options, self._faults.report)
                 cursor = cursors.setdefault(file.name, new)
-                for chunk in cursor.read_on() if not self._follow or cursor.has_grown() else ():
-                    yield run, chunk
-                    deadline = time.monotonic() + self._idle_timeout
+                if not self._follow or cursor.has_grown():
+                    for chunk in cursor.read_on():
+                        yield run, chunk
+                        deadline = time.monotonic() + self._idle_timeout
+                if is_last:
+                    cursors.pop(file.name).finish()
             if is_last or started >= deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        for error in filter(None, (cursor.unfinished for cursor in cursors.values())):
-            cause = "so its last record is left out; the run is still going, or was killed"
-            warnings.warn(f"{error}, {cause}", stacklevel=1)
+        for cursor in cursors.values():
+            cursor.finish()
 
 
 def _parse_event(payload: memoryview) -> Event:
@@ -236,6 +238,11 @@ class _Cursor:
                     raise
             else:
                 self._start_again("the file was replaced by another while it was read")
+
+    def finish(self) -> None:
+        if self.unfinished:
+            cause = "so its last record is left out; the run is still going, or was killed"
+            warnings.warn(f"{self.unfinished}, {cause}", stacklevel=1)
 
     def _start_again(self, cause: str) -> None:
         self.report(CorruptRecordError(cause, path=self.file.name))
