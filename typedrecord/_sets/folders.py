@@ -187,7 +187,8 @@ def _subfolders(parents: list[Location], pattern: str) -> list[Location]:
         if not glob.has_magic(pattern):
             return [child] if (child := parent.child(pattern)).is_folder() else []
         with suppress(FileNotFoundError):  # It has just been removed.
-            shown = (n for n in parent.subfolder_names() if n[0] != "." or pattern[0] == ".")
+            names = parent.subfolder_names()
+            shown = (n for n in names if pattern.startswith(".") or not n.startswith("."))
             return [parent.child(n) for n in shown if n == pattern or fnmatchcase(n, pattern)]
         return []
 

@@ -106,6 +106,7 @@ class _BorrowedFile(RandomAccess):
         self._origin, self._can_seek = origin or 0, origin is not None
         # Windows lacks `pread`, and also the forks that make it necessary.
         self._is_positional = self._can_seek and raw_file(file) is not None and hasattr(os, "pread")
+        self._is_fork_unsafe = not (self._is_positional or isinstance(file, io.BytesIO))
 
     def size(self) -> int:
         with self._turn():
@@ -149,8 +150,7 @@ class _BorrowedFile(RandomAccess):
 
     def _turn(self) -> AbstractContextManager[object]:
         """To move the place in the file. A pipe takes no lock, since it may wait for long."""
-        is_shared = not (self._is_positional or isinstance(self._file, io.BytesIO))
-        if is_shared and self._process != os.getpid():
+        if self._is_fork_unsafe and self._process != os.getpid():
             raise ValueError(
                 f"{self._name!r} is being read by the parent process, whose place in it would be "
                 "lost: give a path, or open it again here"
