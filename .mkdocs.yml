@@ -33,6 +33,7 @@ plugins:
             allow_inspection: false  # Read the source, so that no framework is imported.
             docstring_options: {warn_missing_types: false}
             docstring_section_style: list
+            extensions: [docs/site_options.py]
             filters: ["!^_", "^__getitem__$"]
             inherited_members: true
             line_length: 80
