@@ -60,6 +60,13 @@ def test_from_prefix_puts_the_usual_name_between_prefix_and_suffix(tmp_path, pre
     assert b"brain.Event:2" in file.read_bytes()
 
 
+@pytest.mark.parametrize("name", [".", ".train"])
+def test_a_prefix_that_would_hide_the_file_from_readers_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="starts with a dot"):
+        EventWriter.from_prefix(f"{tmp_path}/{name}")
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_file_object_is_written_and_left_open():
     file = io.BytesIO()
     with EventWriter(file) as writer:

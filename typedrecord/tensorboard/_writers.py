@@ -36,12 +36,16 @@ class WriterMethods(ABC, Generic[Done]):
         """Write to ``{prefix}.out.tfevents.{seconds}.{host}.{pid}.{n}{suffix}``.
 
         A prefix that ends in a slash is a log directory. `storage_options` are passed to fsspec for
-        a URL. Raises ValueError if the suffix has a slash, and otherwise as the constructor does.
+        a URL. Raises ValueError if the suffix has a slash or the name would start with a dot, and
+        otherwise as the constructor does.
         """
         if os.path.basename(suffix) != suffix:
             raise ValueError(f"suffix is {suffix!r}; it cannot name a folder")
+        if os.path.basename(start := path_text(prefix)).startswith("."):
+            cause = "readers pass over a file whose name starts with a dot"
+            raise ValueError(f"prefix is {start!r}; {cause}, so end a folder's name with a slash")
         writer = cls.__new__(cls)
-        writer._start(EventFile(writer, path_text(prefix), suffix, storage_options))
+        writer._start(EventFile(writer, start, suffix, storage_options))
         return writer
 
     @property
