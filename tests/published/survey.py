@@ -2,6 +2,9 @@
 
 `python -m tests.published.survey PACKAGE [STEP]` prints the outcome as JSON. With a step of 4, it
 tries every fourth class.
+
+Polyfactory calls any class that a field names. Before adding a package, check that none of its data
+classes names a client, or reaches the network when it is made.
 """
 
 import dataclasses
