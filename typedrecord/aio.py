@@ -6,11 +6,18 @@ import io
 import threading
 import weakref
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, Protocol, Self, SupportsIndex, Unpack, cast, overload
+from typing import Any, Generic, Protocol, Self, SupportsIndex, Unpack, overload
 
 from numpy.typing import NDArray
 
@@ -33,7 +40,7 @@ from typedrecord._files.outputs import (
 from typedrecord._files.reader import BaseReader, ReaderOptions, ReaderSchema, SpanReader
 from typedrecord._files.writer import Packer, WriterOptions, WriterSchema
 from typedrecord._options import MAX_RECORD_BYTES
-from typedrecord._sets.shards import Source
+from typedrecord._sets.shards import Source, items_of
 from typedrecord._storage.objects import is_async, name_of
 from typedrecord._wire.frames.frame import OVERHEAD_BYTES
 from typedrecord._wire.frames.scanner import CHUNK_BYTES
@@ -75,7 +82,7 @@ class Reader(BaseReader[T]):
     def __init__(self, source: Any, schema: Any, **options: Any) -> None:
         super().__init__(SpanReader(schema, **options))
         self._inbox = _Inbox(source) if is_async(source, "read") else None
-        self._plan = _OnFirstUse(partial(self._spans.plan, self._inbox or source))
+        self._plan = _OnFirstUse(self._spans.plan, self._inbox or source)
 
     def __aiter__(self) -> AsyncIterator[T]:
         # A stream cannot start again, so a second loop takes over from the first.
@@ -138,7 +145,7 @@ class Dataset(Generic[T]):
     ) -> None: ...
     @takes_options_of(indexer)
     def __init__(self, source: Source, schema: Any, **options: Any) -> None:
-        self._table: _OnFirstUse[RecordTable[T]] = _OnFirstUse(indexer(source, schema, **options))
+        self._table = _OnFirstUse[RecordTable[T]](indexer(schema, **options), source)
 
     def __len__(self) -> int:
         if self._table.made is None:
@@ -188,20 +195,21 @@ class Dataset(Generic[T]):
 class _OnFirstUse(Generic[T]):
     """Looks for files when a thread first needs them, since a constructor runs on the loop."""
 
-    def __init__(self, make: Callable[[], T] | None, made: T | None = None) -> None:
-        self.made = made
-        self._make = make
+    def __init__(self, make: Callable[[Source], T], source: Source, made: T | None = None) -> None:
+        self._make, self._source, self.made = make, source, made
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _OnFirstUse, (self._make, self.made)
+        return _OnFirstUse, (self._make, self._source, self.made)
 
     def get(self) -> T:
         with self._lock:
-            if self._make is not None:
-                # Its source may be a generator, which would not pickle.
-                self.made, self._make = self._make(), None
-        return cast(T, self.made)
+            if self.made is None:
+                if isinstance(source := self._source, Iterator):
+                    self._source = []  # If it fails, the next try must not take the rest for all.
+                    self._source = items_of(source)
+                self.made = self._make(self._source)
+            return self.made
 
 
 @dataclass(frozen=True)
@@ -326,6 +334,7 @@ class Writer(Generic[T]):
         self._packer: Packer[T] = Packer(schema, options.get("max_record_bytes", MAX_RECORD_BYTES))
         self._name = destination_name(destination)
         self._outbox = _Outbox(destination) if is_async(destination, "write") else None
+        self._keeps_partial = options.get("mode", "replace") != "replace"
         self._open_output = output_opener(self._outbox or destination, **options)
         # The loop adds to the queue, and each job in a thread stores all that is in it by then.
         self._queue: deque[bytes | Payloads] = deque()
@@ -391,7 +400,8 @@ class Writer(Generic[T]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is not None and self._outbox is not None:
+        outbox = None if kind is None else self._outbox
+        if is_stalled := outbox is not None and self._lane.is_busy:
             self._lane.cancel()  # The peer may never read again.
         try:
             if kind is None:
@@ -400,6 +410,8 @@ class Writer(Generic[T]):
             self._interrupt()  # Also if closing was cancelled before it began.
         with suppress(Exception):  # The block's own exception is the one to see.
             await self._lane.settle()
+            if outbox is not None and self._keeps_partial and not is_stalled:
+                await outbox.send(flush=True)
 
     def _interrupt(self) -> None:
         """No later call would remove the hidden file, so a thread does, even if nobody waits."""

@@ -7,6 +7,7 @@ import pickle
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -372,3 +373,40 @@ def test_a_block_that_is_cancelled_at_any_wait_leaves_no_hidden_file(tmp_path, m
         is_kept = mode == "live" or number == 3  # The last job is the one that publishes.
         assert names_in(folder) == ["a"] * is_kept
         assert not is_kept or read(folder) == taken
+
+
+@pytest.mark.parametrize("kind", [aio.Reader, aio.Dataset])
+@on_a_loop
+async def test_a_second_try_has_all_of_an_iterators_files_or_none(tmp_path, kind):
+    paths = [tmp_path / "late", saved(tmp_path / "a", [b"a"])]
+    whole, broken = kind(iter(paths), bytes), kind(map(Path.resolve, paths, [True] * 2), bytes)
+    for records in (whole, broken, broken):
+        with pytest.raises(FileNotFoundError):
+            await collect(records)
+    saved(paths[0], [b"late"])
+    assert await collect(whole) == await collect(pickle.loads(pickle.dumps(whole)))
+    assert await collect(whole) == [b"late", b"a"]
+
+
+@pytest.mark.parametrize("mode", ["live", "append"])
+@on_a_loop
+async def test_a_stream_written_in_place_gets_the_records_of_a_block_that_raises(mode):
+    (incoming, near), (_, far) = await connected_streams()
+    with pytest.raises(KeyError):
+        async with aio.Writer(far, bytes, mode=mode) as writer:
+            await writer.write(b"so far")
+            raise KeyError
+    far.close()
+    assert await collect(aio.Reader(incoming, bytes)) == [b"so far"]
+    near.close()
+
+
+@on_a_loop
+async def test_a_live_writer_does_not_outwait_a_timeout_for_a_peer_that_never_reads():
+    (_, near), (_, far) = await connected_streams()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.5), aio.Writer(far, bytes, mode="live") as writer:
+            while True:
+                await writer.write(bytes(1 << 22))
+    far.transport.abort()
+    near.close()

@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +24,7 @@ from tests.wire.samples import (
     until_error,
 )
 from typedrecord import CorruptRecordError, DecodeError, TruncatedFileError
+from typedrecord._storage.local import LocalPath
 
 RECORDS = numbered(30)
 
@@ -72,6 +74,33 @@ def test_threads_share_a_bounded_number_of_open_files(folder):
             assert list(pool.map(dataset.__getitem__, order)) == [RECORDS[n] for n in order]
         assert open_files() == before + 2
     assert open_files() == before
+
+
+def test_threads_that_ask_for_one_file_at_once_open_it_once(folder, monkeypatch):
+    dataset, opened, plain_open = tr.Dataset(folder, bytes), [], LocalPath.open
+
+    def slow_open(file):  # As that of a cache, which downloads the file.
+        opened.append(file)
+        time.sleep(0.05)
+        return plain_open(file)
+
+    monkeypatch.setattr(LocalPath, "open", slow_open)
+    with ThreadPoolExecutor(7) as pool:
+        assert list(pool.map(dataset.__getitem__, range(1, 8))) == RECORDS[1:8]
+    assert len(opened) == 1
+
+
+def test_an_exit_handler_can_read_a_file_that_was_open(tmp_path):
+    result = run_python(
+        """
+        import atexit
+        atexit.register(lambda: print(dataset[1]))
+        dataset = tr.Dataset(sys.argv[1], bytes)
+        dataset[0]
+        """,
+        saved(tmp_path / "a", RECORDS),
+    )
+    assert result.stdout == f"{RECORDS[1]}\n"
 
 
 @pytest.mark.parametrize("source", ["sys.argv[1]", "open(sys.argv[1], 'rb')"])

@@ -28,7 +28,7 @@ from typedrecord._options import MAX_RECORD_BYTES, positive
 from typedrecord._records.resolve import required_model
 from typedrecord._sets.shard_names import INDEX_SUFFIXES
 from typedrecord._sets.shards import Shard, Source, map_shards, replacements
-from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, map_files
+from typedrecord._storage.concurrent import REQUESTS_AT_ONCE, PerProcess, map_files
 from typedrecord._storage.locations import Input
 from typedrecord._storage.sources import StorageOptions
 from typedrecord._wire.frames.frame import (
@@ -251,14 +251,17 @@ class _FilePool:
 
     def __init__(self, files: Sequence[Input], limit: int) -> None:
         self._files, self._limit = files, limit
-        # By process too, since a forked child must not share its parent's locks or connections.
-        self._opened = lru_cache(limit)(lambda number, process: _open_while_held(files[number]))
+        # Opening may be a download, so threads that ask for one file at once wait for the first.
+        # The process is in the key, so that a forked child closes what it inherited as it goes.
+        self._opened = lru_cache(limit)(
+            lambda number, process: PerProcess(partial(_open_while_held, files[number]))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _FilePool, (self._files, self._limit)
 
     def open(self, number: int) -> _ReadRanges:
-        return self._opened(number, os.getpid())
+        return self._opened(number, os.getpid()).get()
 
     def close(self) -> None:
         """Each file is closed once its reads are over. Later reads open files again."""
@@ -270,7 +273,7 @@ def _open_while_held(file: Input) -> _ReadRanges:
         return opened.read_many(offsets, sizes), opened.version()
 
     opened = file.open()
-    weakref.finalize(read, opened.close)
+    weakref.finalize(read, opened.close).atexit = False  # An exit handler may still read it.
     return read
 
 
@@ -355,7 +358,6 @@ class DatasetOptions(TypedDict, total=False):
 
 
 def indexer(
-    source: Source,
     schema: Any,
     *,
     max_open_files: int = 64,
@@ -363,7 +365,7 @@ def indexer(
     check_schema: bool = True,
     max_record_bytes: int = MAX_RECORD_BYTES,
     storage_options: StorageOptions = None,
-) -> Callable[[], RecordTable[Any]]:
+) -> Callable[[Source], RecordTable[Any]]:
     """Check a `Dataset`'s arguments now, and leave the I/O to the function returned."""
     reader: SpanReader[Any] = SpanReader(
         schema,
@@ -372,7 +374,7 @@ def indexer(
         max_record_bytes=max_record_bytes,
         storage_options=storage_options,
     )
-    return partial(RecordTable, reader, source, positive("max_open_files", max_open_files))
+    return partial(RecordTable, reader, max_open_files=positive("max_open_files", max_open_files))
 
 
 class Dataset(Generic[T]):
@@ -407,7 +409,7 @@ class Dataset(Generic[T]):
     ) -> None: ...
     @takes_options_of(indexer)
     def __init__(self, source: Source, schema: Any, **options: Any) -> None:
-        self._table: RecordTable[T] = indexer(source, schema, **options)()
+        self._table: RecordTable[T] = indexer(schema, **options)(source)
 
     def __len__(self) -> int:
         return len(self._table)

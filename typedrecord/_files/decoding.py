@@ -7,6 +7,7 @@ groups, and the async one fetches each in a thread. None passes through from a w
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import repeat
+from operator import length_hint
 from typing import Any
 
 from typedrecord._batches.batch import Batch
@@ -54,13 +55,13 @@ def groups_in(
 def _records(
     codec: Codec[Any], run: FrameRun, report: Report, divert: Divert | None
 ) -> Iterator[Any]:
-    buffer, starts, ends = run.payloads.buffer, run.payloads.starts, run.payloads.ends
+    buffer, starts = run.payloads.buffer, iter(run.payloads.starts.tolist())
     unpackers = run.prepared or repeat(codec.unpack, len(run))
-    for unpack, start, end in zip(unpackers, starts.tolist(), ends.tolist(), strict=True):
+    for unpack, start, end in zip(unpackers, starts, run.payloads.ends.tolist(), strict=True):
         try:
             record = unpack(buffer[start:end])
         except DecodeError as error:
-            run.locate(error, int(starts.searchsorted(start)))
+            run.locate(error, len(run) - length_hint(starts) - 1)  # Counting rows would be slower.
             if divert is None:
                 report(error)
                 continue
