@@ -90,6 +90,20 @@ def test_threads_that_ask_for_one_file_at_once_open_it_once(folder, monkeypatch)
     assert len(opened) == 1
 
 
+def test_a_cache_is_filled_only_with_the_shards_that_are_read(tmp_path):
+    pytest.importorskip("fsspec")
+    with tr.ShardedWriter(f"memory://{tmp_path.name}/set", bytes, max_records=10) as writer:
+        writer.write_many(RECORDS)
+    tr.Dataset(url := f"memory://{tmp_path.name}", bytes).write_index()
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    dataset = tr.Dataset(f"simplecache::{url}", bytes, storage_options=options)
+    for _ in range(2):  # A copy that is removed is fetched again.
+        assert (os.listdir(tmp_path), dataset[15]) == ([], RECORDS[15])
+        dataset.close()
+        (copy,) = tmp_path.iterdir()
+        copy.unlink()
+
+
 def test_an_exit_handler_can_read_a_file_that_was_open(tmp_path):
     result = run_python(
         """

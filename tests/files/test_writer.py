@@ -331,3 +331,11 @@ def test_a_bad_argument_creates_nothing(tmp_path, monkeypatch, destination, opti
 def test_an_unknown_option_is_refused_in_the_name_of_the_class(tmp_path, kind):
     with pytest.raises(TypeError, match=f"^{kind.__name__}.*unexpected keyword argument 'level'"):
         kind(tmp_path / "a", bytes, level=1)
+
+
+def test_a_chained_url_is_compressed_by_the_files_own_name(tmp_path):
+    pytest.importorskip("fsspec")
+    (folder := tmp_path / "not.zst").mkdir()
+    with tr.Writer(f"dir://a.gz::{folder.as_uri()}", bytes) as writer:
+        writer.write(b"record")
+    assert list(tr.Reader(folder / "a.gz", bytes, compression="gzip")) == [b"record"]

@@ -94,6 +94,13 @@ def test_interleaving_takes_turns_and_a_new_file_takes_over_from_one_that_ends(t
     assert ids_of(RecordDataset(tmp_path, Row, interleave=2)) == [1, 10, 20, 11, 21, 12, 13]
 
 
+def test_an_interleaved_record_that_follows_an_empty_one_is_named_by_its_own_place(tmp_path):
+    write(tmp_path / "a", bytes, [b"", b""])
+    write(tmp_path / "b", bytes, [b"", b"not an example"])
+    with pytest.raises(tr.DecodeError, match="b, record 1"):
+        list(RecordDataset(tmp_path, dict, interleave=2))
+
+
 @settings(max_examples=15)
 @given(st.integers(1, 3), st.integers(0, 3))
 def test_no_way_of_shuffling_needs_records(tmp_path_factory, ranks, workers):

@@ -27,8 +27,8 @@ def takes_options_of(target: Callable[..., object]) -> Callable[[T], T]:
                 raise TypeError(f"{function.__qualname__}() {cause}")
             return function(*arguments, **keywords)
 
-        *own, _ = inspect.signature(function).parameters.values()
-        vars(checked)["__signature__"] = signature = inspect.Signature([*own, *options])
+        *own, _ = (declared := inspect.signature(function)).parameters.values()
+        vars(checked)["__signature__"] = signature = declared.replace(parameters=[*own, *options])
         return checked
 
     return decorate

@@ -185,9 +185,9 @@ class RecordTable(Generic[T]):
         """Every read comes through here, so that none gives bytes of a replaced file."""
         try:
             pieces, version = self.pool.open(number)(offsets, sizes)
-            if version is not None:
-                if version != self._files[number].version:
-                    self._files[number].confirm(version)
+            if version and (file := self._files[number]).version:
+                if version != file.version:
+                    file.confirm(version)
                 return pieces
         except (FileNotFoundError, CorruptRecordError):
             self._refuse_if_replaced(number)
@@ -290,7 +290,8 @@ class _IndexedFile:
             raise io.UnsupportedOperation(
                 f"{file.name!r} cannot seek, which random access needs: use a Reader"
             )
-        self.version = self._version_now()  # First, so that a change during the indexing shows too.
+        # First, so that a change during the indexing shows too. A cache would fetch a remote file.
+        self.version = None if file.is_remote else self._version_now()
         self.size = file.size() or 0
         self.bounds, self._digest = index_shard(shard, self.size, max_record_bytes)
         self._refused: _Version | None = None

@@ -206,17 +206,22 @@ def output_opener(
         raise ValueError(f"mode is {mode!r}; it can be 'replace', 'live' or 'append'")
     check_level(compression_level)
     name, in_place = destination_name(destination), mode != "replace"
-    is_object = is_file_object(destination, "write")
+
+    def compression_of(base_name: str) -> Compression:
+        chosen = compression_for(base_name, compression)
+        if mode == "append":
+            _refuse_to_append(name, chosen)
+        return chosen
+
     # A file object's name says nothing: it may be compressing already, as gzip.open's does.
-    chosen = compression_for("" if is_object else name, compression)
-    if mode == "append":
-        _refuse_to_append(name, chosen)
-    if is_object:
+    given = compression_of("")
+    if is_file_object(destination, "write"):
         sink = ObjectSink(cast(BinaryWriter, destination))
-        return partial(FileOutput, sink, name, chosen, compression_level, keeps_partial=in_place)
+        return partial(FileOutput, sink, name, given, compression_level, keeps_partial=in_place)
 
     def open_file() -> FileOutput:
         file = location_of(cast(PathLike, destination), storage_options)
+        chosen = compression_of(file.base_name)  # A chained URL does not end with the file's name.
         refuse_if_unsettled(file)
         records = _count_before_appending(file, max_record_bytes) if mode == "append" else 0
         if in_place:
