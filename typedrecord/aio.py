@@ -6,17 +6,8 @@ import io
 import threading
 import weakref
 from collections import deque
-from collections.abc import (
-    AsyncIterable,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Generator,
-    Iterable,
-    Iterator,
-)
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, SupportsIndex, Unpack, overload
 
 from numpy.typing import NDArray
@@ -205,18 +196,11 @@ class _OnFirstUse(Generic[T]):
     def get(self) -> T:
         with self._lock:
             if self.made is None:
-                if isinstance(source := self._source, Iterator):
+                if hasattr(source := self._source, "__next__"):
                     self._source = []  # If it fails, the next try must not take the rest for all.
                     self._source = items_of(source)
                 self.made = self._make(self._source)
             return self.made
-
-
-@dataclass(frozen=True)
-class _QueuedError:
-    """Queued between the records, to be handled on the loop and in its turn."""
-
-    error: TypedRecordError
 
 
 class _Inbox:
@@ -242,7 +226,8 @@ class _Pass(AsyncIterator[T]):
     def __init__(
         self, begin: Callable[[Report], Groups[T]], faults: FaultPolicy, inbox: _Inbox | None = None
     ) -> None:
-        self._ready: deque[T | _QueuedError] = deque()
+        # Faults wait among the records, to be handled on the loop and in their turn.
+        self._ready: deque[T | TypedRecordError] = deque()
         self._steps = _queueing(begin, faults, self._ready)
         self._faults, self._inbox = faults, inbox
         self._lane, self._lock = _Lane(), threading.Lock()
@@ -252,9 +237,9 @@ class _Pass(AsyncIterator[T]):
     async def __anext__(self) -> T:
         while not self._is_cut_short:
             if self._ready:
-                if not isinstance(item := self._ready.popleft(), _QueuedError):
+                if not isinstance(item := self._ready.popleft(), TypedRecordError):
                     return item
-                self._faults.report(item.error)
+                self._faults.report(item)
             elif self._ending is not None:
                 raise self._ending
             else:
@@ -291,7 +276,7 @@ class _Pass(AsyncIterator[T]):
 
 
 def _queueing(
-    begin: Callable[[Report], Groups[T]], faults: FaultPolicy, ready: deque[T | _QueuedError]
+    begin: Callable[[Report], Groups[T]], faults: FaultPolicy, ready: deque[T | TypedRecordError]
 ) -> Generator[bool, None, None]:
     """Queues a group at each step, and yields whether the stream had no bytes for one.
 
@@ -301,7 +286,7 @@ def _queueing(
     def report(error: TypedRecordError) -> None:
         if faults.is_fatal(error):
             raise error
-        ready.append(_QueuedError(error))
+        ready.append(error)
 
     with closing(begin(report)) as groups:
         for group in groups:
@@ -469,17 +454,19 @@ class _Outbox(io.BytesIO):
         data = self.getvalue()
         self.seek(0)
         self.truncate()
-        if data:
-            await self._call("write", data)
+        while data:
+            written = await self._call("write", data)
             await self._call("drain")
+            # An unbuffered file may take only a part, and other streams return nothing.
+            data = data[written:] if isinstance(written, int) and written else b""
         if flush:
             await self._call("flush")
 
-    async def _call(self, method: str, *arguments: object) -> None:
-        if hasattr(self._stream, method):
-            result = getattr(self._stream, method)(*arguments)
-            if inspect.isawaitable(result):
-                await result
+    async def _call(self, method: str, *arguments: object) -> object:
+        if not hasattr(self._stream, method):
+            return None
+        result = getattr(self._stream, method)(*arguments)
+        return await result if inspect.isawaitable(result) else result
 
 
 def _empty(queue: deque[bytes | Payloads], guard: GuardedOutput) -> None:

@@ -410,3 +410,14 @@ async def test_a_live_writer_does_not_outwait_a_timeout_for_a_peer_that_never_re
                 await writer.write(bytes(1 << 22))
     far.transport.abort()
     near.close()
+
+
+@on_a_loop
+async def test_a_stream_that_takes_only_a_part_is_given_the_rest():
+    class Unbuffered(io.BytesIO):
+        async def write(self, data):
+            return super().write(data[:21])
+
+    async with aio.Writer(stream := Unbuffered(), bytes) as writer:
+        await writer.write_many(PAYLOADS)
+    assert stream.getvalue() == framed(PAYLOADS)

@@ -3,15 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
-if TYPE_CHECKING:
-    import typing_extensions
+from typing_extensions import TypeVar
 
-    # A record. A `Schema` does not tell a type checker its class, which then takes the default.
-    T = typing_extensions.TypeVar("T", default=Any)
-else:
-    T = TypeVar("T")
+# A record. A `Schema` does not tell a type checker its class, which then takes the default.
+T = TypeVar("T", default=Any)
 
 
 def takes_options_of(target: Callable[..., object]) -> Callable[[T], T]:

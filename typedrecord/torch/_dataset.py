@@ -366,9 +366,8 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
         return vars(self) | {"_last_known_rank": self._rank()}
 
     def _rank(self) -> Place:
-        return (
-            self._shard or group_rank() or (self._last_known_rank if get_worker_info() else (0, 1))
-        )
+        without_group = self._last_known_rank if get_worker_info() else (0, 1)
+        return self._shard or group_rank() or without_group
 
     def _check_ranks(self) -> None:
         """Raises ValueError if the ranks would not get each record once."""

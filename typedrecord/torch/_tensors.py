@@ -56,8 +56,7 @@ def collate(
         )
     limit = positive("max_record_bytes", max_record_bytes)
     padding = Padding(model_codec(type(records[0])).schema, pad, length, limit)
-    tensors: dict[str, Any] = for_transport(tensors_of(_table_of(records), padding))
-    return tensors
+    return cast(dict[str, Any], for_transport(tensors_of(_table_of(records), padding)))
 
 
 def _table_of(records: Sequence[Any]) -> Table:

@@ -97,11 +97,8 @@ def loader_batch_size() -> int:
 def refuse_short_length(*, needs_one_worker: bool, holds_for_one_epoch: bool) -> None:
     """Trainers end an epoch at the loader's length, and take a TypeError for an unknown one."""
     loader = _caller("torch.utils.data.dataloader.DataLoader.__len__").get("self")
-    if (
-        needs_one_worker
-        and loader is not None
-        and min(loader.num_workers, loader.batch_size or 1) > 1
-    ):
+    batches_in_workers = loader is not None and min(loader.num_workers, loader.batch_size or 1) > 1
+    if needs_one_worker and batches_in_workers:
         raise TypeError(
             "the DataLoader has no length, since each worker ends with a short batch of its "
             "own: give batch_size to RecordDataset, and batch_size=None to the DataLoader"
