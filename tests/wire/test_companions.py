@@ -65,3 +65,12 @@ def test_every_way_folds_and_splits_alike():
     check()
     assert any(kept)
     assert ignored
+
+
+def test_an_empty_companion_fits_a_step_that_has_no_kind():
+    slots = [Slot("x", True, "float", "list", has_companion=True)]
+    wire, careful = WireCodec(slots, closed=True), without_kernel(slots, True)
+    exact, held = [[0.1], NO_KIND], [[struct.pack("<d", 0.1)], [b""]]
+    payload = Reference(wire.stored).encode([exact, held])
+    assert wire.decode(payload) == careful.decode(payload) == [exact]
+    assert wire.decode_columns(Payloads.join([payload]))[0].values.tolist() == [0.1]

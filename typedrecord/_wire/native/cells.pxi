@@ -335,6 +335,8 @@ cdef object fold_doubles(feature, held):
     cdef bytes data = (<list>held)[0]
     if len(<list>held) > 1:
         return None
+    if feature is NO_KIND:
+        return None if data else feature
     if type(feature) is float and len(data) == 8:
         memcpy(&number, PyBytes_AS_STRING(data), 8)
         return number if rounds_to(number, feature) else None
