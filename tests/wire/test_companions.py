@@ -1,12 +1,18 @@
 """Cells, columns, the kernel and the reference all split and fold companions alike."""
 
+import io
 import math
 import struct
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import AliasChoices, BaseModel, Field
 
+import typedrecord as tr
+from tests.payloads import floats, payload_of, strings
 from tests.wire.differential import spelled, without_kernel
+from tests.wire.samples import framed
 from typedrecord._wire.examples.codec import WireCodec
 from typedrecord._wire.examples.companions import COMPANION_OF
 from typedrecord._wire.examples.reference import Reference
@@ -74,3 +80,16 @@ def test_an_empty_companion_fits_a_step_that_has_no_kind():
     payload = Reference(wire.stored).encode([exact, held])
     assert wire.decode(payload) == careful.decode(payload) == [exact]
     assert wire.decode_columns(Payloads.join([payload]))[0].values.tolist() == [0.1]
+
+
+@pytest.mark.parametrize("left_behind", ["score/_float64", "first/_float64"])
+def test_a_companion_that_was_left_behind_does_not_hide_an_alias(left_behind):
+    class Scored(BaseModel):
+        score: float = Field(0, validation_alias=AliasChoices("first", "second"))
+
+    file = framed(
+        [payload_of({"second": floats(0.5), left_behind: strings(struct.pack("<d", 0.1))})]
+    )
+    assert [record.score for record in tr.Reader(io.BytesIO(file), Scored)] == [0.5]
+    (batch,) = tr.Reader(io.BytesIO(file), Scored).batches(1)
+    assert batch["score"].tolist() == [0.5]

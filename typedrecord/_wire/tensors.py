@@ -15,7 +15,6 @@ from typedrecord._wire.protos import tensor_pb2 as pb
 # A few bytes can ask for any shape to be filled with one value. No real tensor needs more.
 _MAX_FILL_BYTES = 64 << 20
 
-
 # For each of TensorFlow's types: NumPy's, and the field that has the values if `tensor_content` is
 # empty, with that field's own dtype.
 _STORAGE = {

@@ -98,9 +98,7 @@ class Companion:
         self.index: int | None = None
 
     def split(self, cell: Any) -> tuple[Any, Any]:
-        """Return the ordinary cell and its companion's. Raises Fault if the key is taken."""
-        if cell is MISSING:
-            return cell, MISSING
+        """A cell that is there, as the ordinary one and its companion's. Raises `key_is_taken`."""
         if self.slot.steps:
             steps = list(map(self._split_feature, cell))
             ordinary, held = [step for step, _ in steps], [own for _, own in steps]

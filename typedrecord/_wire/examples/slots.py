@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Final, Literal, NamedTuple
 
 import numpy as np
@@ -61,8 +62,8 @@ class Aliased:
     aliases: tuple[str, ...]
     features: frozenset[Slot]  # Each has only the end of its key, which follows the field's.
 
-    def at(self, key: str) -> list[Place]:
-        return [(key + slot.key, slot.steps) for slot in self.features]
+    def at(self, key: str, companions: bool = True) -> list[Place]:
+        return [(key + s.key, s.steps) for s in self.features if companions or not s.is_companion]
 
     def moves(self, alias: str) -> Iterator[tuple[Place, Place]]:
         return zip(self.at(alias), self.at(self.key), strict=True)
@@ -76,7 +77,9 @@ def follow(fields: Sequence[Aliased], found: Collection[Place]) -> dict[Aliased,
     """The alias under which each field is found, for those that are. Outer fields come first."""
     followed, found = {}, set(found)
     for field in fields:
-        keys = (key for key in (field.key, *field.aliases) if not found.isdisjoint(field.at(key)))
+        # A companion alone counts last, since a tool that moved its feature may have left it.
+        tries = product((False, True), (field.key, *field.aliases))
+        keys = (key for companions, key in tries if found.intersection(field.at(key, companions)))
         if (key := next(keys, field.key)) != field.key:
             followed[field] = key
             found.update(new for old, new in field.moves(key) if old in found)

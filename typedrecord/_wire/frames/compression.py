@@ -11,12 +11,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from typedrecord._errors import (
-    CorruptRecordError,
-    TruncatedFileError,
-    TypedRecordError,
-    printable,
-)
+from typedrecord._errors import CorruptRecordError, TruncatedFileError, TypedRecordError, printable
 from typedrecord._wire.frames.frame import HEADER_BYTES, declared_length, mended_length
 from typedrecord._wire.frames.lookalikes import lookalike
 
