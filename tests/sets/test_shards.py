@@ -94,6 +94,14 @@ def test_a_set_with_another_compression_suffix_is_not_replaced(tmp_path, old, ne
     assert (names_in(tmp_path), read(tmp_path)) == (before, numbered(2))
 
 
+@pytest.mark.parametrize(("old", "new"), [("chrN", "chr{}"), ("chr{}", "chrN")])
+def test_a_set_whose_name_has_an_n_for_the_placeholder_is_not_replaced(tmp_path, old, new):
+    write_shards(tmp_path / old, numbered(2), max_records=1)
+    with pytest.raises(FileExistsError, match="N for the placeholder"):
+        write_shards(tmp_path / new, [b"new"])
+    assert read(tmp_path) == numbered(2)
+
+
 @pytest.mark.parametrize("name", ["t", "t-{}"])
 def test_a_new_shard_keeps_the_permissions_of_the_one_it_replaces(tmp_path, name):
     write_shards(tmp_path / name, [b"old"])

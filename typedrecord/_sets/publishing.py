@@ -46,7 +46,7 @@ def begin_set(staging: Staging, *, early: bool = False) -> None:
 def check_way_is_clear(new_set: NewSet, present: Sizes) -> set[str]:
     """Return the older set's shards. Raises OSError if the new one could not take their place."""
     new_set.folder.child(new_set.names.manifest).check_name()
-    new_set.refuse_other_compression(old := new_set.old_shards(present))
+    new_set.refuse_unrelated(old := new_set.old_shards(present))
     return old
 
 
@@ -228,9 +228,9 @@ def begin_part(staging: Staging) -> None:
     if hidden.journal in present and (journal := read_journal(folder.child(hidden.journal))):
         # An earlier run of this part may by now be in a published set.
         leftovers -= {rename.staged for rename in journal.shards}
-        new_set.refuse_other_compression(rename.final for rename in journal.shards)
+        new_set.refuse_unrelated(rename.final for rename in journal.shards)
     else:
-        new_set.refuse_other_compression(new_set.old_shards(present))
+        new_set.refuse_unrelated(new_set.old_shards(present))
     # Receipts first, so that none outlives the shards that it lists.
     receipts = set(filter(naming.is_receipt_name, leftovers))
     remove_all(folder, sorted(receipts))

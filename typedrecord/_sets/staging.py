@@ -96,7 +96,8 @@ class NewSet:
         """Those of the set that has the same manifest name, whatever their compression suffix."""
         start, manifest = self.names.start, self.names.manifest
         alike = {n for n in present if n.startswith(start) and manifest in manifest_names(n)}
-        old = alike.intersection(self._listed_in(manifest)) if alike else set()
+        listed = self._listed_in(manifest) if alike or manifest in present else ()
+        old = {n for n in listed if n in present and manifest in manifest_names(n)}
         if self.names.need_total:
             sets = {name: naming.counted_set(name) for name in alike}
             return old | {n for n, found in sets.items() if found and found.manifest == manifest}
@@ -125,17 +126,23 @@ class NewSet:
                 return Manifest.from_json(text, manifest).shards
         return ()
 
-    def refuse_other_compression(self, old: Iterable[str]) -> None:
-        """Raises FileExistsError if the older set has another suffix, and so looks unrelated."""
-        others = [name for name in old if split_suffix(name)[1] != self.names.suffix]
-        if others and not self.recompress:
+    def refuse_unrelated(self, old: Iterable[str]) -> None:
+        """Raises FileExistsError if the older set has another name, but the same manifest."""
+        for name in sorted(old):
+            counted = naming.counted_set(name)
+            if bool(counted and counted.manifest == self.names.manifest) != self.names.need_total:
+                difference, more = "an N for the placeholder", ""
+            elif split_suffix(name)[1] != self.names.suffix and not self.recompress:
+                difference = "its compression suffix"
+                more = ". To change its compression in place, use `typedrecord convert`"
+            else:
+                continue
             raise FileExistsError(
                 errno.EEXIST,
-                f"A set that differs from {self.names.pattern!r} only in its compression suffix is "
-                "there, and the two would share one manifest. Use another name or folder, or "
-                "delete that set first. To change its compression in place, use "
-                "`typedrecord convert`",
-                self.folder.child(min(others)).name,
+                f"A set that differs from {self.names.pattern!r} only in {difference} is there, "
+                "and the two would share one manifest. Use another name or folder, or delete that "
+                f"set first{more}",
+                self.folder.child(name).name,
             )
 
 
