@@ -18,6 +18,7 @@ from pydantic import (
     Discriminator,
     Field,
     PlainSerializer,
+    PlainValidator,
     SecretStr,
     SkipValidation,
     Tag,
@@ -96,6 +97,24 @@ class Renamed:
 def test_a_value_is_given_where_pydantic_looks_for_it_and_keeps_its_key(record, key):
     check(record)
     assert [column.key for column in tr.schema_of(type(record)).columns] == [key]
+
+
+class Member(NamedTuple):
+    user_id: Annotated[int, Field(serialization_alias="id")] = 0
+
+
+@pytest.mark.parametrize("by_alias", [True, False])
+def test_a_named_tuple_is_given_its_values_there_too(by_alias):
+    if by_alias and pydantic.VERSION.startswith("2.13"):
+        pytest.skip("its core schema has no node for a NamedTuple, so the value is refused")
+    check(held(Member, (7,), alias_generator=to_camel, validate_by_alias=by_alias))
+
+
+@pytest.mark.parametrize("marker", [SkipValidation(), PlainValidator(int)])
+def test_a_schema_has_no_constraint_that_pydantic_discards(marker):
+    record = held(Annotated[int, Field(gt=0), marker], -1)
+    payload = tr.codec_for(type(record)).pack(record)
+    assert tr.codec_for(tr.schema_of(type(record))).unpack(payload).x == -1
 
 
 def hooked(make_schema, dump, dumped=None):

@@ -94,7 +94,7 @@ def places_in(schema: Any) -> dict[tuple[Any, str], list[Place]]:
     found: dict[tuple[Any, str], list[Place]] = {}
     for node in nodes_in(schema):
         by_alias = node.get("config", {}).get("validate_by_alias", True)
-        for name, field in fields_of(node).items() if node["type"] in CLASS_NODES else ():
+        for name, field in fields_of(node).items() if node["type"] in NODES_WITH_FIELDS else ():
             path = field.get("validation_alias", name) if by_alias else name
             if isinstance(path, list) and isinstance(path[0], list):  # Several choices.
                 path = path[0]

@@ -49,6 +49,7 @@ _SAFE_CLASSES: WeakSet[type] = WeakSet()  # An SDK's unions name the same ones a
 _SAMPLES: list[Any] = ["2000-01-02T03:04:05Z", "2000-01-02", "03:04", "1", [], {}]
 _SAMPLES += ["https://example.com/", "127.0.0.1", "12345678-1234-4234-8234-123456789012"]
 _VALIDATING_FIRST: Any = (pydantic.BeforeValidator, pydantic.PlainValidator, pydantic.WrapValidator)
+_REPLACING: Any = (pydantic.PlainValidator, pydantic.SkipValidation)  # They discard constraints.
 _LISTED_FLAGS = 8  # A Flag with more members has too many combinations to list as choices.
 
 
@@ -62,7 +63,8 @@ def scalar(parts: Unwrapped, config: Config, is_overridden: bool = False) -> b.S
     limits = constraints.for_scalar(element, parts.metadata, config)
     if element.python_type is int and not sized and _is_unsigned(limits):
         element = ELEMENTS["uint64"]
-    node = nodes.Scalar(element.name, limits)
+    is_unchecked = parts.marker(_REPLACING)
+    node = nodes.Scalar(element.name, nodes.UNCONSTRAINED if is_unchecked else limits)
     if is_subclass(parts.type, PurePath):  # The text of one system's path is not another's.
         load = partial(from_text, parts.type)
         return b.ScalarBinding(node, load, partial(b.store_member, element.store, load, False))

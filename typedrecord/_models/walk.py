@@ -432,7 +432,8 @@ def _field(declared: RecordClass, attribute: str, site: _Site, is_tag: bool) -> 
         field.binding = structs.omittable(binding) if is_omittable else binding
         # Pydantic has the last word, since hooks and inherited settings can move a field.
         place, known = declared.place_of(attribute), site.walk.places.get((declared.cls, attribute))
-        field.place = known[0] if known and place not in known else place
+        is_by_name = declared.config.get("validate_by_alias") is False
+        field.place = known[0] if known and place not in known and not is_by_name else place
         field.node = _node_of(field, field.binding, declared, site)
         is_null = info.default is None and field.node.default == nodes.freeze("null")  # As JSON.
         field.is_unset_by_none = is_null or (parts.optional and not own.optional)
