@@ -242,3 +242,11 @@ def test_a_tally_holds_no_more_for_ten_times_the_values(dtype):
         return found
 
     assert peak(100) < 1.5 * peak(10)
+
+
+def test_files_that_show_the_same_name_are_not_merged(tmp_path):
+    contents = [Path(write(tmp_path / "a", [{"n": 1}] * count)).read_bytes() for count in (1, 2)]
+    facts = facts_of(list(map(io.BytesIO, contents)))
+    assert facts["records"] == 3
+    listed = [(file["bytes"], file["records"]) for file in facts["files"]]
+    assert listed == [(len(content), None) for content in contents]

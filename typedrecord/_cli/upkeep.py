@@ -20,8 +20,8 @@ from typedrecord._files.decoding import records_in
 from typedrecord._files.fault_policy import FaultPolicy
 from typedrecord._files.writer import Writer
 from typedrecord._records.resolve import codec_for
-from typedrecord._tables.conversion import Conversion, Target, check_new, is_among
-from typedrecord._tables.inputs import TableFiles, rereadable
+from typedrecord._tables.conversion import Conversion, Target, check_new, is_among, lost_folder_key
+from typedrecord._tables.inputs import TableFiles, folder_columns, rereadable
 
 _SUMMARY_HEADING = ("field", "rule", "count", "first at")
 
@@ -94,9 +94,10 @@ def verify(inputs: Inputs, summary: bool, as_json: bool) -> None:
                 records = sum(1 for _ in records_in(runs, model, report.add))
         for fault in () if others else plan.sources.faults:
             report.add(fault)
-        for file in tables:  # A dry run of `convert`. A fault that ends one does not end the rest.
+        # A dry run of `convert`. A fault that ends one table does not end the rest.
+        for file, columns in folder_columns(list(tables), inputs):
             try:
-                for _ in TableFiles([rereadable(file, stack)], inputs).payloads():
+                for _ in TableFiles([(rereadable(file, stack), columns)], inputs).payloads():
                     records += 1
             except (DecodeError, CorruptRecordError) as error:
                 report.add(error)
@@ -118,6 +119,10 @@ def repair(inputs: Inputs, path: str, destination: str, overwrite: bool, as_json
     with closing(FaultReport(as_json)) as faults, opening as plan:
         if is_among(output.location, plan.sources.files):
             raise click.UsageError("OUT is IN: keep the damaged file until the copy is checked")
+        if key := lost_folder_key(plan.sources):
+            cause = f"OUT would lose {key!r}, which is in the names of the folders"
+            raise click.UsageError(f"{cause}: repair one folder at a time")
+        output.check_apart([path], plan.sources)
         check_new([output.location], overwrite)
         with Writer(destination, bytes) as writer:
             for payload in records_in(plan.runs(faults.add), codec_for(bytes), faults.add):

@@ -111,7 +111,7 @@ def mismatch(expected: str, value: Any, rule: str) -> Fault:
 
 
 def parser_for(node: nodes.Scalar, is_typed: bool, column: dates.DateColumn) -> Parse:
-    """A table that `is_typed` holds bytes and JSON text as they are, and the others spell them."""
+    """A table that `is_typed` holds bytes as they are, and the others spell them."""
     element, choices = node.stored_as, node.choices
     match element.notation:
         case "word" if element.python_type in (date, datetime):
@@ -137,7 +137,7 @@ def parser_for(node: nodes.Scalar, is_typed: bool, column: dates.DateColumn) -> 
         case "bytes":
             return _base64
         case "json":
-            return lambda value: value if is_typed and isinstance(value, str) else as_json(value)
+            return as_json
 
 
 def parse_array(node: nodes.Tensor, value: Any) -> NDArray[Any]:
@@ -233,6 +233,17 @@ def as_json(value: Any) -> str:
         number = number_in(value, value.marks) if "." in value or "," in value else None
         value = parse_json(value) if number is None or CODE.match(value) else number
     return json.dumps(value, default=_jsonable)
+
+
+def typed_json(spells_json: bool, value: Any) -> str:
+    """From Parquet, whose text may be JSON already. Another program's 123 may well be text."""
+    if not isinstance(value, str):
+        return as_json(value)
+    if spells_json or value.lstrip().startswith(("{", "[", '"')):
+        return value
+    remedy = "declare the field as str, or convert the table first: to .jsonl for text, "
+    remedy += "or to .csv for JSON"
+    raise Fault(f"{brief(value)} could be text or JSON: {remedy}", rule="json_invalid")
 
 
 def _jsonable(item: Any) -> Any:

@@ -5,7 +5,7 @@ import logging
 import os
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import IO, Any, TypeVar
@@ -14,6 +14,7 @@ from typedrecord._batches.batcher import Batcher
 from typedrecord._errors import DecodeError, SchemaError
 from typedrecord._files.decoding import batches_in
 from typedrecord._files.outputs import GuardedOutput, RecordOutput, output_opener
+from typedrecord._files.partitions import shards_partition
 from typedrecord._files.plan import Plan
 from typedrecord._files.sharded_writer import ShardOptions, manifest_schema, whole_set
 from typedrecord._files.shuffling import ShuffledOutput, key_stream
@@ -21,6 +22,7 @@ from typedrecord._files.writer import Writer
 from typedrecord._records.codec import Codec
 from typedrecord._sets.folders import SettledFolder
 from typedrecord._sets.manifest import READ_THE_REST
+from typedrecord._sets.searches import glob_search
 from typedrecord._sets.shard_names import has_placeholder
 from typedrecord._sets.shards import Sources
 from typedrecord._sets.staging import NewSet
@@ -30,7 +32,14 @@ from typedrecord._storage.sources import location_of
 from typedrecord._tables import formats
 from typedrecord._tables.delimited import start_delimited
 from typedrecord._tables.formats import SEPARATORS, WrongRequestError, format_to_read
-from typedrecord._tables.inputs import BATCH_RECORDS, InputFiles, RecordFiles, home_of, open_input
+from typedrecord._tables.inputs import (
+    BATCH_RECORDS,
+    InputFiles,
+    RecordFiles,
+    home_of,
+    open_input,
+    varying_keys,
+)
 from typedrecord._tables.jsonlines import json_line
 from typedrecord._tables.rows import CopyRow, Reading, RowError
 from typedrecord._tables.spelling import LineOf
@@ -60,6 +69,19 @@ class Target:
         allowed = ("none",) if self.format == "parquet" else ("none", "gzip")
         if self.format != "tfrecord" and self.compression not in allowed:
             raise WrongRequestError(f"{self.format} output cannot be {self.compression}-compressed")
+
+    def check_apart(self, paths: Sequence[str], sources: Sources) -> None:
+        """Refuses to join a folder that is being read. `paths` are as the user named the inputs."""
+        # Tables of any formats are read together, but not with TFRecord.
+        if (self.format == "tfrecord") != (format_to_read(sources.files[0]) == "tfrecord"):
+            return
+        folder, read = self.location.parent(), [*map(location_of, paths), *sources.files]
+        if is_among(folder, read) or is_among(self.location, read) or _is_all_of(folder, sources):
+            raise WrongRequestError(
+                f"the input would stay beside {self.location.name!r}, so that their folder would "
+                "hold records twice: write to another folder. To rewrite a set in place, give "
+                "convert its name and --max-records or --max-bytes"
+            )
 
     @contextmanager
     def stream(self) -> Iterator[IO[bytes]]:
@@ -118,16 +140,12 @@ class Conversion:
         for what, files in (("an input", sources.files), ("OUT", [self._location, *replaced])):
             if rejects and is_among(rejects.location, files):
                 raise WrongRequestError(f"--rejects is {what}: give another name")
-        read = [*map(location_of, paths), *sources.files]
-        is_beside = is_among(self._location.parent(), read) or is_among(self._location, read)
-        # Tables of any formats are read together, but not with TFRecord.
-        is_alike = (self.format == "tfrecord") == (format_to_read(sources.files[0]) == "tfrecord")
-        if is_beside and is_alike and not in_place:
-            raise WrongRequestError(
-                "the input would stay beside OUT, so that their folder would hold each record "
-                "twice: put OUT in another folder, or rewrite a set in place by giving its "
-                "name and --max-records or --max-bytes"
-            )
+        if not in_place:
+            self._out.check_apart(paths, sources)
+        copies_payloads = self.format == format_to_read(sources.files[0]) == "tfrecord"
+        if reading.model and copies_payloads and (key := lost_folder_key(sources)):
+            cause = f"the model has no field for the folders' {key!r}, so OUT would lose it"
+            raise WrongRequestError(f"{cause}: add one, or convert one folder at a time")
         if self._set and self._location.is_file():
             raise WrongRequestError(
                 f"{self.destination!r} is a file, which readers would take in place of the shards "
@@ -246,11 +264,12 @@ def _rejecter(file: Target, source: InputFiles, stack: ExitStack) -> Callable[[D
         keep: CopyRow = stack.enter_context(Writer(file.name, bytes)).write
     else:
         first, *others = source.tables
-        if odd := next((table for table in others if table.heading != first.heading), None):
-            raise WrongRequestError(
-                f"{first.name} and {odd.name} differ in format or columns, so one file cannot keep "
-                "the rejects of both: convert them one at a time"
-            )
+        for other in others:
+            if (other.heading, *other.from_folders) != (first.heading, *first.from_folders):
+                raise WrongRequestError(
+                    f"{first.name} and {other.name} differ in format or columns, so one file "
+                    "cannot keep the rejects of both: convert them one at a time"
+                )
         keep = first.copier(stack.enter_context(file.stream()), file.format, stack)
 
     def reject(error: DecodeError) -> None:
@@ -283,6 +302,24 @@ def check_new(outputs: Iterable[Location], overwrite: bool) -> None:
         )
         if not is_stream and output.is_file():
             raise WrongRequestError(f"{output.name!r} exists: give another name, or --overwrite")
+
+
+def lost_folder_key(sources: Sources) -> str | None:
+    """A column of the records' folders that a copy of their payloads would not have."""
+    given = {key for shard in sources.shards for keys in shard.folder_features for key in keys}
+    partitions = [shards_partition(shard, only_adjacent=True) for shard in sources.shards]
+    return min(varying_keys(partitions) - given, default=None)
+
+
+def _is_all_of(folder: Location, sources: Sources) -> bool:
+    """Whether the inputs have a whole folder's files, as from ``folder/*``. A lone file is none."""
+    place = _place(folder)
+    homes = filter(None, map(home_of, sources.files))
+    names = {home.base_name for home in homes if _place(home.parent()) == place}
+    if len(names) > 1 or (names and sources.manifests):
+        with suppress(OSError, NotImplementedError):  # Nobody can read it as a folder, then.
+            return names == set(glob_search(SettledFolder.listed(folder), "*").matches)
+    return False
 
 
 def is_among(file: Location, files: Iterable[Input]) -> bool:

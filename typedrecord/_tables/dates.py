@@ -32,6 +32,7 @@ _FORMS = [
     )
 ]
 _TIME_OF_DAY = re.compile(_CLOCK, re.ASCII)
+_YEAR_FIRST = re.compile(rf"^(\D*\d{{4}}{_GAP}?)(\d\d?)({_GAP}?)(\d\d?)")
 
 
 class DateColumn:
@@ -47,6 +48,7 @@ class DateColumn:
         self._order: Order | None = None
         if match := re.search(r"%d[^%]*%m[^%]*%[yY]|%m[^%]*%d[^%]*%[yY]", self._form or ""):
             self._order = "day" if match[0].startswith("%d") else "month"
+        self._is_year_day_month = re.search(r"%[yY][^%]*%d[^%]*%m", self._form or "") is not None
 
     def read(self, text: str) -> datetime | None:
         """None if it is no date. Raises Fault if its order is in doubt."""
@@ -54,6 +56,8 @@ class DateColumn:
         if self._form is not None:
             with suppress(ValueError):
                 return datetime.strptime(text, self._form)
+        if self._is_year_day_month:
+            text = _YEAR_FIRST.sub(r"\1\4\3\2", text)
         if not BEYOND_MICROSECONDS.search(text):
             with suppress(ValueError):
                 return placed_moment(text) if text.endswith("]") else iso_moment(text)

@@ -26,7 +26,7 @@ from typedrecord._tables.cells import (
     UndecidedCell,
     readings,
 )
-from typedrecord._tables.formats import SEPARATORS
+from typedrecord._tables.formats import SEPARATORS, format_to_read
 from typedrecord._tables.headers import find_header
 from typedrecord._tables.jsonlines import json_text
 from typedrecord._tables.parsing import FieldFinder, required
@@ -56,15 +56,15 @@ def restored(text: str) -> str:
 
 
 class DelimitedTable(TextTable):
-    """`usual` is the separator that the file's name suggests.
+    """Opening it finds the header and the quoting, and surveys the rows.
 
-    Opening it finds the header and the quoting, and surveys the rows, since a cell such as 1,234
-    can be read only by the rest of its column. A row that may be no record is invalid, unless the
-    user has named the header's line.
+    A cell such as 1,234 can be read only by the rest of its column. A row that may be no record is
+    invalid, unless the user has named the header's line.
     """
 
-    def __init__(self, file: LocalPath, reading: Reading, usual: str) -> None:
-        super().__init__(file, reading)
+    def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
+        super().__init__(file, reading, from_folders)
+        usual = SEPARATORS[format_to_read(file)]
         csv.field_size_limit(2**31 - 1)
         fields = FieldFinder(self.model.root if self.model else nodes.Struct("", ()))
         self._separator, self._line, self.heading = find_header(self, usual, fields.has)
@@ -111,7 +111,8 @@ class DelimitedTable(TextTable):
             self._units_line = first_line
         elif first:
             take_in(first)
-        self.columns = [labels[at] for at in sorted(used)]
+        self.from_folders = self.beside(labels)
+        self.columns = [*(labels[at] for at in sorted(used)), *self.from_folders]
         if twice := _repeated(self.columns):
             cause = f"the header has {self.shown(repr(twice[0]))} twice: rename one"
             raise self.error(self._line, cause)
@@ -127,17 +128,19 @@ class DelimitedTable(TextTable):
         width, needed = len(self.heading), self._cells[-1][0] + 1
         remedy = "remove it, convert with --skip-invalid, or keep it as a record with "
         remedy += f"--header-line {self._line}"
+        # Among the rejects these come first, where a row of the wrong length cannot shift them.
+        added = ["" if value is None else str(value) for value in self.from_folders.values()]
         for line, cells, doubt in self._judged_rows():
             if not (cells or self._has_empty_records):
                 continue
             cells = cells or [""] * width
             if doubt:
-                report(self.error(line, f"{doubt}: {remedy}", original=cells))
+                report(self.error(line, f"{doubt}: {remedy}", original=added + cells))
             elif len(cells) < needed or any(map(str.strip, cells[width:])):
-                report(self._misshapen(line, cells))
+                report(self._misshapen(line, cells, added + cells))
             else:
                 values = {name: cell(restored(cells[at])) for at, name, cell in self._cells}
-                yield Row(self, line, values, cells)
+                yield Row(self, line, values | self.from_folders, added + cells)
 
     def _judged_rows(self) -> Iterator[tuple[int, list[str], str | None]]:
         """Each row with its line, and with the reason why it may be no record, if there is one."""
@@ -161,7 +164,7 @@ class DelimitedTable(TextTable):
     def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
         # Semicolons keep our reader, and a spreadsheet, from taking 1.234 for a decimal point.
         separator = ";" if self._expects_commas else SEPARATORS[format]
-        line_of = _start(stream, separator, list(map(restored, self.heading)))
+        line_of = _start(stream, separator, [*self.from_folders, *map(restored, self.heading)])
         # A cell that starts like a formula is kept as text, unless it is just a negative number.
         return lambda row: stream.write(
             line_of([c if _NEGATIVE.fullmatch(c) else defused(restored(c)) for c in row])
@@ -228,7 +231,7 @@ class DelimitedTable(TextTable):
             'does, put every cell of that row in quotes. If not, write the cell "a as """a"',
         )
 
-    def _misshapen(self, line: int, cells: list[str]) -> DecodeError:
+    def _misshapen(self, line: int, cells: list[str], original: list[str]) -> DecodeError:
         width, separator = len(self.heading), self._separator
         cause = f"the header has {width} cell{'s' * (width > 1)}, and this row has {len(cells)}: "
         cause += self.shown(brief(separator.join(cells)))
@@ -236,9 +239,9 @@ class DelimitedTable(TextTable):
             cause += f". A value with {separator!r} in it needs quotes"
             if line == self._line + 1:
                 cause += f"; if line {line - 1} is a title, give --header-line {line}"
-            return self.error(line, cause, original=cells)
+            return self.error(line, cause, original=original)
         missing = next(name for at, name, _ in self._cells if at >= len(cells))
-        return self.error(line, cause, missing, cells)
+        return self.error(line, f"{cause}. End it with the cells it lacks", missing, original)
 
 
 class _NumberColumn:

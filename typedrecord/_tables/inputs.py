@@ -12,7 +12,7 @@ from typing import Any
 from typedrecord._errors import E, EncodeError, FaultDetails, locate
 from typedrecord._faults import Fault, brief, spell
 from typedrecord._files.decoding import Runs, records_in
-from typedrecord._files.partitions import elements_of, partition_of, scalars_of
+from typedrecord._files.partitions import Partition, elements_of, partition_of, scalars_of
 from typedrecord._files.plan import Plan
 from typedrecord._infer.inference import RAISE, survey_of, with_found_partitions
 from typedrecord._records.codec import Codec
@@ -23,7 +23,7 @@ from typedrecord._sets.schemas import declared_schema, declares_verified
 from typedrecord._storage.local import LocalPath
 from typedrecord._storage.locations import Input, Location
 from typedrecord._tables.delimited import DelimitedTable
-from typedrecord._tables.formats import SEPARATORS, Format, WrongRequestError, format_to_read
+from typedrecord._tables.formats import Format, WrongRequestError, format_to_read
 from typedrecord._tables.guessing import guess_schema
 from typedrecord._tables.jsonlines import JsonTable
 from typedrecord._tables.parsing import Labels, RowParser
@@ -71,12 +71,11 @@ class RecordFiles:
 
 
 class TableFiles:
-    """CSV, TSV, JSON Lines or Parquet input, in local files."""
+    """CSV, TSV, JSON Lines or Parquet input, in local files, each with its `folder_columns`."""
 
-    def __init__(self, files: list[Input], reading: Reading) -> None:
-        self.reading, self.format = reading, format_to_read(files[0])
-        from_folders = _folder_columns(files, reading)
-        self.tables = [self._open(file, from_folders.get(file, {})) for file in files]
+    def __init__(self, files: list[tuple[Input, dict[str, Any]]], reading: Reading) -> None:
+        self.reading, self.format = reading, format_to_read(files[0][0])
+        self.tables = [self._open(file, from_folders) for file, from_folders in files]
 
     def _open(self, file: Input, from_folders: dict[str, Any]) -> TableFile:
         if (found := format_to_read(file)) == "tfrecord":
@@ -86,9 +85,7 @@ class TableFiles:
             from typedrecord._tables.parquet import ParquetTable
 
             return ParquetTable(file, self.reading, from_folders)
-        if found == "jsonl":
-            return JsonTable(file, self.reading)
-        return DelimitedTable(file, self.reading, SEPARATORS[found])
+        return (JsonTable if found == "jsonl" else DelimitedTable)(file, self.reading, from_folders)
 
     @cached_property
     def _typing(self) -> tuple[ModelCodec[Any], Labels]:
@@ -128,7 +125,7 @@ InputFiles = RecordFiles | TableFiles
 def open_input(plan: Plan, reading: Reading) -> InputFiles:
     files = plan.sources.files
     if any(format_to_read(file) != "tfrecord" for file in files):
-        return TableFiles(files, reading)
+        return TableFiles(folder_columns(files, reading), reading)
     if reading.ignored:
         raise WrongRequestError("--ignore-column is for tables, and the input is TFRecord")
     return RecordFiles(plan, reading)
@@ -159,20 +156,27 @@ def home_of(file: Input) -> Location | None:
     return file.remote if isinstance(file, LocalCopy) else final_location(file)
 
 
-def _folder_columns(files: list[Input], reading: Reading) -> dict[Input, dict[str, Any]]:
-    """For each Parquet file, the values that its ``key=value`` folders give."""
-    model = model_of(reading.model)
-    homes = {file: home_of(file) for file in files if format_to_read(file) == "parquet"}
-    found = {f: partition_of(home, only_adjacent=not model) for f, home in homes.items() if home}
-    elements = scalars_of(model.root) if model else elements_of(found.values())
-    return {
-        file: {
-            key: int(text) if text and elements[key] == "int" and not model else text
-            for key, text in partition.items()
-            if key in elements
-        }
-        for file, partition in found.items()
-    }
+def folder_columns(files: list[Input], reading: Reading) -> list[tuple[Input, dict[str, Any]]]:
+    """Each table, with the values that its ``key=value`` folders give."""
+    homes = list(map(home_of, files))
+    found = [partition_of(home, only_adjacent=True) if home else {} for home in homes]
+    elements = elements_of(found)
+    if model := model_of(reading.model):  # It needs no field for a value that all the files share.
+        elements = dict.fromkeys({*scalars_of(model.root), *varying_keys(found)}, "str")
+        found = [partition_of(home) if home else {} for home in homes]
+
+    def typed(key: str, text: str | None) -> Any:
+        return int(text) if text and elements[key] == "int" else text
+
+    return [
+        (file, {key: typed(key, text) for key, text in partition.items() if key in elements})
+        for file, partition in zip(files, found, strict=True)
+    ]
+
+
+def varying_keys(partitions: list[Partition]) -> set[str]:
+    first, *others = (partition.items() for partition in partitions or [{}])
+    return {key for other in others for key, _ in first ^ other}
 
 
 def _payloads_of(table: TableFile, codec: ModelCodec[Any], labels: Labels) -> Iterator[bytes]:

@@ -52,8 +52,8 @@ def json_text(value: Any) -> str:
 class JsonTable(TextTable):
     """One object a line. One array of objects, or one indented object, is read whole."""
 
-    def __init__(self, file: LocalPath, reading: Reading) -> None:
-        super().__init__(file, reading)
+    def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
+        super().__init__(file, reading, from_folders)
         self._items: list[Any] | None = None
         first = list(islice(filter(None, map(str.strip, self.lines())), 2))
         start = "".join(first)
@@ -82,11 +82,14 @@ class JsonTable(TextTable):
                 cause = f"{self.shown(fault.cause)}. Each {unit} must be one JSON object"
                 report(self.error(number, cause, original=item))
             else:
+                if self.from_folders:
+                    item = value = value | self.beside(value)
                 yield Row(self, number, value, item)
 
     def copier(self, stream: IO[bytes], format: str, stack: ExitStack) -> CopyRow:
         def copy(original: Any) -> None:
-            text = original if self._items is None else _with_digits(original)
+            is_line = self._items is None and isinstance(original, str)
+            text = original if is_line else _with_digits(original)
             line = _LINE_END.sub(" ", text.rstrip("\r\n"))
             stream.write(f"{line}\n".encode())
 

@@ -1,7 +1,7 @@
 """Parquet, through pyarrow, and the footer that keeps feature lists, keys and shapes."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -17,7 +17,7 @@ from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.cells import FlatTensor
 from typedrecord._tables.rows import ColumnHint, CopyRow, FieldPath, Hints, Reading, Row, TableFile
-from typedrecord._tables.spelling import View
+from typedrecord._tables.spelling import View, is_json
 
 with needs_extra("arrow", "Parquet"):
     import pyarrow as pa
@@ -36,17 +36,18 @@ class ParquetTable(TableFile):
     unit, is_typed = "row", True
 
     def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
-        super().__init__(file, reading)
+        super().__init__(file, reading, from_folders)
         with self._opened() as parquet:
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
             # Pandas keeps some indexes only as ranges, and uses those that fit the rows.
             self._indexes = {k: one for k, one in range_indexes(schema).items() if len(one) == rows}
             indexes = [pa.field(name, pa.int64()) for name in self._indexes]
+            self.spells_json = _is_ours(schema, parquet.metadata.metadata or {})
         # Its metadata describes the index of all the rows, not of some.
         metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
         self.heading = pa.schema([*indexes, *schema], metadata)
-        self._from_folders = {k: v for k, v in from_folders.items() if k not in self.heading.names}
-        for name, value in self._from_folders.items():
+        self.from_folders = self.beside(self.heading.names)
+        for name, value in self.from_folders.items():
             kind = pa.int64() if isinstance(value, int) else pa.string()
             self.heading = self.heading.append(pa.field(name, kind))
         self.columns = self.heading.names
@@ -60,7 +61,7 @@ class ParquetTable(TableFile):
             for batch in parquet.iter_batches(256):
                 _check_times(batch.columns)
                 labels = [index[number : number + len(batch)] for index in self._indexes.values()]
-                constants = [[value] * len(batch) for value in self._from_folders.values()]
+                constants = [[value] * len(batch) for value in self.from_folders.values()]
                 batch = pa.record_batch([*labels, *batch.columns, *constants], self.heading)
                 for at, values in enumerate(batch.to_pylist()):
                     for field in tensors:
@@ -95,6 +96,12 @@ class ParquetTable(TableFile):
 
     def _damage(self, cause: str) -> CorruptRecordError:
         return CorruptRecordError(f"it cannot be read as Parquet: {cause}", path=self.name)
+
+
+def _is_ours(schema: pa.Schema, keys: Collection[bytes]) -> bool:
+    """By our footer, or else by a required column in a file that no other program has signed."""
+    has_required = not all(field.nullable for field in schema)
+    return _METADATA_KEY in keys or (has_required and set(keys) == {b"ARROW:schema"})
 
 
 def _check_times(arrays: Iterable[pa.Array]) -> None:
@@ -145,7 +152,9 @@ def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_ut
         for label, field in zip(labels, root.fields, strict=False)
         for hint in _in_node(field.type, ColumnHint((label,), field.key if view.by_key else None))
     ]
-    schema = pa.schema(columns, {_METADATA_KEY: json.dumps(entries)} if entries else None)
+    schema, has_json = pa.schema(columns), any(map(is_json, view.codec.schema.columns))
+    if entries or (has_json and all(column.nullable for column in columns)):  # See `_is_ours`.
+        schema = schema.with_metadata({_METADATA_KEY: json.dumps(entries)})
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:

@@ -6,7 +6,6 @@ any other to the parser of its type. A cell that stands for a list or a model ho
 
 import re
 import shlex
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +21,7 @@ from typedrecord._schema import nodes
 from typedrecord._tables import cells, dates
 from typedrecord._tables.cells import NOT_AVAILABLE, Cell, Parse, mismatch
 from typedrecord._tables.jsonlines import parse_json
-from typedrecord._tables.rows import FieldPath, Reading, Row, TableFile
+from typedrecord._tables.rows import FieldPath, Reading, Row, TableFile, loosely
 from typedrecord._wire.examples.slots import key_under
 
 # For a model that was inferred, the column of each field. It is the field's key, unless a feature
@@ -58,7 +57,7 @@ class FieldFinder:
         self._exact = dict(spellings)
         self._loose: dict[str, set[FieldPath]] = {}
         for spelling, path in spellings:
-            self._loose.setdefault(_loosely(spelling), set()).add(path)
+            self._loose.setdefault(loosely(spelling), set()).add(path)
         for path, node in [((), struct), *self._types.items()]:
             if isinstance(node, nodes.Struct) and node.keeps_extras:
                 self._exact[".".join((*path, nodes.EXTRA))] = (*path, nodes.EXTRA)
@@ -66,11 +65,16 @@ class FieldFinder:
         self.find = lru_cache(maxsize=1 << 15)(self._find)
 
     def _find(self, label: str) -> FieldPath | None:
-        similar = self._loose.get(_loosely(label), ())
+        similar = self._loose.get(loosely(label), ())
         return self._exact.get(label) or (min(similar) if len(similar) == 1 else None)
 
     def has(self, label: str) -> bool:
         return self.find(label) is not None
+
+    def may_mean(self, label: str, other: str) -> bool:
+        """Whether one column may be another by a second name, or a part of it."""
+        found, whole = self.find(label) or (), self.find(other)
+        return found[: len(whole)] == whole if whole else loosely(label) == loosely(other)
 
     def type_of(self, label: str) -> nodes.Node | None:
         """What the column's field holds when it is not None."""
@@ -85,11 +89,6 @@ def _paths(
         yield path, key, (inner := required(one.type))
         if isinstance(inner, nodes.Struct):
             yield from _paths(inner, path, key, join if one.join is None else one.join)
-
-
-def _loosely(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 class _Spread(dict[str, Any]):
@@ -158,6 +157,8 @@ class RowParser:
         return lambda value: parse(decode(value) if isinstance(value, Cell) else value)
 
     def _scalar(self, node: nodes.Scalar, path: str) -> Parse:
+        if self._table and self._is_typed and node.stored_as.notation == "json":
+            return partial(cells.typed_json, self._table.spells_json)
         column = dates.DateColumn(self._reading, lambda: self._date_orders[path])
         return cells.parser_for(node, self._is_typed, column)
 
@@ -229,12 +230,16 @@ class RowParser:
         names = () if prefix and self._by_key else self._reading.ignored
         ignored = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         finder = FieldFinder(node, self._by_key) if prefix else self.finder
-        left_out = self._reading.left_out
+        left_out, lookalikes = self._reading.left_out, self._reading.lookalikes
         for name in () if nodes.holds_extras(self._codec.root) else ignored:
             # With no field to take it, such a column is refused however it is spelled.
             if not (finder.has(name) or finder.has(name.partition(".")[0])):
                 left_out.add(prefix + name)
         fields = {field.name: self._field(field, prefix + field.name) for field in node.fields}
+
+        @lru_cache(maxsize=1 << 15)
+        def resembled(label: str) -> list[str]:
+            return [] if label in ignored else [*filter(partial(finder.may_mean, label), ignored)]
 
         def parse(value: Any) -> dict[Any, Any]:
             if isinstance(value, tuple):  # An entry of a Parquet map.
@@ -243,6 +248,10 @@ class RowParser:
                 value = {str(at): item for at, item in enumerate(value)}
             if not isinstance(value, dict):
                 raise mismatch("an object", value, "model_type")
+            for label in value if ignored else ():
+                for name in resembled(label):
+                    pair = prefix + label, prefix + name
+                    lookalikes[pair] = lookalikes.get(pair) or name in value
             given: dict[str, Any] = {}
             plain: dict[Any, Any] = {}  # A fault that is of no one field goes under a number.
             unmatched = {}

@@ -7,12 +7,14 @@ import io
 import json
 import logging
 import re
+import unicodedata
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from functools import lru_cache
 from typing import IO, Any, NamedTuple, cast
 
 from typedrecord._errors import CorruptRecordError, DecodeError, SchemaError, printable
@@ -47,12 +49,18 @@ class Reading:
     date_format: str | None = None
     timezone: tzinfo | None = None
     left_out: set[str] = field(default_factory=set)  # Of `ignored`, those known not to be stored.
+    # Each column that may stand for an ignored one, with that, and whether any row has them both.
+    lookalikes: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def check_ignored(self) -> None:
         """Once all rows are read. Under a misspelled name, the column that was meant is stored."""
         if names := sorted(set(self.ignored) - self.left_out):
             remedy = "spell it as the table does, or drop that --ignore-column"
             raise SchemaError(f"there is no column {names[0]!r} to ignore: {remedy}")
+        for (label, name), is_distinct in self.lookalikes.items():
+            if not is_distinct:
+                remedy = "give --ignore-column for it too, or convert those rows on their own"
+                raise SchemaError(f"column {label!r} seems to be the ignored {name!r}: {remedy}")
 
     def typed_model(self) -> ModelCodec[Any] | None:
         """The model, for work that goes field by field."""
@@ -102,11 +110,13 @@ class TableFile(ABC):
 
     unit = "line"  # What a row's number counts, from 1.
     is_typed = False  # Whether it can hold bytes, so that a text is never base64.
+    spells_json = False  # Whether it is known to hold the JSON text of a field that is stored so.
     columns: Sequence[str] = ()  # The names that it gives ahead of its rows.
     heading: Any  # Equal for two files whose rows can be copied into one.
 
-    def __init__(self, file: LocalPath, reading: Reading) -> None:
+    def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
         self.file, self.name, self.reading = file, file.name, reading
+        self.from_folders = from_folders  # The values that its ``key=value`` folders give.
         self.model = reading.typed_model()
         self.hides = self.model is not None and self.model.reporter.concealer.hides(None)
 
@@ -120,6 +130,11 @@ class TableFile(ABC):
 
     def hints(self) -> Hints:
         return {}
+
+    def beside(self, labels: Iterable[str]) -> dict[str, Any]:
+        """The folders' columns that are not among a row's own."""
+        own = set(map(loosely, labels))
+        return {key: value for key, value in self.from_folders.items() if loosely(key) not in own}
 
     def shown(self, quotation: str) -> str:
         """Whatever a message quotes from a row that has not reached the model goes through here."""
@@ -141,8 +156,8 @@ class TableFile(ABC):
 class TextTable(TableFile):
     """Raises DecodeError if it is not text in the user's encoding, or else in UTF-8, 16 or 32."""
 
-    def __init__(self, file: LocalPath, reading: Reading) -> None:
-        super().__init__(file, reading)
+    def __init__(self, file: LocalPath, reading: Reading, from_folders: dict[str, Any]) -> None:
+        super().__init__(file, reading, from_folders)
         if file.size() == 0 and split_suffix(file.base_name)[1]:
             raise emptied(file.name)
         with self._bytes() as stream:
@@ -176,6 +191,12 @@ class TextTable(TableFile):
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
                 cause = f"the gzip data is damaged: {error}"
                 raise CorruptRecordError(cause, path=self.name) from None
+
+
+@lru_cache(maxsize=1 << 12)
+def loosely(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 def check_width(columns: int, path: str) -> None:

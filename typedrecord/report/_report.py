@@ -5,6 +5,7 @@ import html
 import math
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Unpack
@@ -97,7 +98,9 @@ def report_of(
 ) -> Report:
     census = Census(plan, codec, reader.faults.report if reader else _ignore, limit, reader)
     shards = pin(plan.sources.shards)
-    files = {shard.file.name: _size(shard) for shard in shards}
+    files = Counter(shard.file.name for shard in shards)
+    # Records are counted by name, which files can share once their URLs have lost their secrets.
+    records = {name: census.read_from[name] for name in files if files[name] == 1}
     shared = os.path.commonprefix(list(files))  # noqa: RUF071 (commonpath would spoil a URL)
     parent = shared[: shared.rfind("/") + 1]
     model, folder = model_of(census.codec), folder_of(plan)
@@ -115,8 +118,8 @@ def report_of(
             "shares": plan.shard[1],
             "exact": all(tally.is_exact for tally in tallies),
             "files": [
-                {"name": name, "bytes": size, "records": census.read_from[name]}
-                for name, size in files.items()
+                {"name": one.file.name, "bytes": _size(one), "records": records.get(one.file.name)}
+                for one in shards
             ],
             "faults": census.faults.count,
             "rules": census.faults.summary(),
