@@ -185,6 +185,14 @@ def test_write_batch_does_as_write_does(tmp_path, cls, annotation, held):
     assert list(tr.Reader(tmp_path / "b", bytes)) == [skipping.pack(blank)] * 3
 
 
+def test_write_batch_shows_no_extra_field_of_an_excluded_model(tmp_path):
+    inner = create_model("Open", __config__={"extra": "allow"}, a=(int, 0))
+    model = model_of(inner | None, Field(None, exclude=True), i=(int, 0))
+    with tr.Writer(tmp_path / "a", model) as writer, pytest.raises(tr.EncodeError) as caught:
+        writer.write_batch({"x": [{"a": 1, "_extra": SECRET}]})
+    assert SECRET not in f"{caught.value} {caught.value.errors()}"
+
+
 def test_write_batch_needs_no_column_for_an_excluded_field(tmp_path):
     with tr.Writer(tmp_path / "a", Login) as writer:
         writer.write_batch({"name": ["a"]})

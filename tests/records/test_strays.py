@@ -83,6 +83,20 @@ def test_a_key_that_another_member_has_moved_is_refused(before, after, key, in_l
     assert read == {"x": [pet] if in_list else pet}
 
 
+def test_a_key_that_a_members_new_tag_has_moved_is_refused():
+    renamed = create_model("Cat", __base__=Cat, kind=(Literal["cat", "bobcat"], "cat"))
+    payload = tr.codec_for(old := model_of(Cat | Eel)).pack(old(x=Cat(size=3)))
+    with pytest.raises(tr.DecodeError, match=r"Key\('cat/size'\)"):
+        tr.codec_for(model_of(renamed | Eel)).unpack(payload)
+
+
+def test_values_in_another_layout_under_an_alias_get_that_layouts_remedy():
+    payload = tr.codec_for(old := model_of(list[int])).pack(old(x=[1]))
+    new = model_of(Annotated[list[Label], tr.Key("labels", aliases=["x"])], [])
+    with pytest.raises(tr.DecodeError, match="declare no model"):
+        tr.codec_for(new).unpack(payload)
+
+
 @each_way
 @pytest.mark.parametrize(
     ("annotation", "value"),

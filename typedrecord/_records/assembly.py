@@ -118,11 +118,11 @@ class Assembler:
     # One value. It is NO_KIND if its features have none, and its field decides what that means.
 
     def one(self, part: Subtree, cells: Cells) -> Any:
-        if isinstance(part, Column):
+        if type(part) is Column:
             return self._leaf(part, cells)
-        if isinstance(part, OptionalValue):
+        if type(part) is OptionalValue:
             return self._optional(part, cells)
-        if isinstance(part, Repeated):
+        if type(part) is Repeated:
             return self._steps(part, cells) if part.node.steps else self._list(part, cells)
         if part.members:
             if (tag := self.one(part.children[0].inner, cells)) is NO_KIND:
@@ -209,11 +209,11 @@ class Assembler:
     # All the items of a list.
 
     def _many(self, part: Subtree, cells: Cells, count: int) -> list[Any]:
-        if isinstance(part, Column):
+        if type(part) is Column:
             return self._leaves(part, cells, count)
-        if isinstance(part, Group):
+        if type(part) is Group:
             return self._models(part, cells, count)
-        if isinstance(part, OptionalValue):
+        if type(part) is OptionalValue:
             return self._optionals(part, cells, count)
         lengths = self._lengths(part, cells, count)
         return _split(self._many(part.inner, cells, sum(lengths)), lengths)

@@ -39,11 +39,11 @@ def completer(root: Group) -> Callable[[Any], None]:
 
 
 def _fit(fit_array: _FitArray, part: Subtree, sizes: Sizes, value: Any) -> Any:
-    if isinstance(part, Column):
+    if type(part) is Column:
         return fit_array(part, value, sizes) if part.named else value
-    if isinstance(part, OptionalValue):
+    if type(part) is OptionalValue:
         return None if value is None else _fit(fit_array, part.inner, sizes, value)
-    if isinstance(part, Repeated):
+    if type(part) is Repeated:
         return _fit_items(fit_array, part, sizes, value)
     group = part.members[value[part.children[0].name]] if part.members else part
     givers = group.size_defaults.items()

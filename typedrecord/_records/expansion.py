@@ -166,7 +166,9 @@ class _ColumnShare:
         sizes = {path: np.asarray(values(slot), np.int64) for path, slot in self._named.items()}
         count = min(map(len, sizes.values()))
         axes = self.column.shape_for(0, lambda path: sizes[path][:count], None, np.maximum)
-        shapes = np.stack(np.broadcast_arrays(*axes), axis=1)
+        shapes = np.empty((count, len(axes)), np.int64)
+        for axis, lengths in enumerate(axes):
+            shapes[:, axis] = lengths
         arrays = count
         if self.column.lists and first.width is not None:
             arrays = len(values(first.values)) // first.width

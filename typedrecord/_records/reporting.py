@@ -58,7 +58,8 @@ class Concealer:
     def hides(self, field: str | None) -> bool:
         if self._hides_all or not self._hides_any:
             return self._hides_all
-        names = [*filter(None, SUBSCRIPT.sub("", field or "").split("."))]
+        path = (field or "").removesuffix(":extra").removesuffix(":zone")  # A batch's columns.
+        names = [*filter(None, SUBSCRIPT.sub("", path).split("."))]
         if not self._hidden.isdisjoint(names):
             return True
         while names and names[-1] in ("values", "value") and names[-1] not in self._holders:

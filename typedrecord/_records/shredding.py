@@ -49,19 +49,19 @@ def shredder(part: Subtree, slots: range | None = None) -> Callable[[Any], list[
 
 def _put(part: Subtree, value: Any, cells: Written) -> None:
     """Write one value, which is outside lists."""
-    if isinstance(part, Column):
+    if type(part) is Column:
         if part.feature_sets[0].bare:
             cells[part.slots.start] = _encoded(part, [value])[0][0] if part.to_wire else value
         else:
             cells.update(zip(part.slots, _encoded(part, [value]), strict=True))
-    elif isinstance(part, Group):
+    elif type(part) is Group:
         for child in part.by_tag[value[part.children[0].name]] if part.members else part.children:
             # Of the members that share a field, some may exclude it.
             if child.name in value and not child.field.excluded:
                 _put(child.inner, value[child.name], cells)
         if part.extras and EXTRA in value:
             _put_extras(part.extras, [value], cells)
-    elif isinstance(part, OptionalValue):
+    elif type(part) is OptionalValue:
         if value is None:
             return cells.update(dict.fromkeys(part.marked, NO_KIND))
         if part.witness is not None:
@@ -104,14 +104,14 @@ def _put_items(
     part: Subtree, items: list[Any], lengths: Lengths, cells: Written, must_show: bool = True
 ) -> bool:
     """Write all the items of a list, under these row lengths. Return whether any column was."""
-    if isinstance(part, Column):
+    if type(part) is Column:
         for features, values in zip(part.feature_sets, _encoded(part, items), strict=True):
             cells[features.values] = values
             cells.update(zip(features.lengths, lengths, strict=False))
             if features.width is None:
                 cells[features.lengths[-1]] = [item.size for item in items]
         return True
-    if not isinstance(part, Group):
+    if type(part) is not Group:
         own, inside = descend([part], items)
         return _put_items(part.inner, inside, lengths + own, cells)
     has_written = _put_fields(part, items, lengths, cells)

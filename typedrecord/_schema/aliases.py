@@ -16,6 +16,7 @@ from typedrecord._schema.layout import Layout
 from typedrecord._schema.problems import Problems
 from typedrecord._schema.tree import Child, Column, OptionalValue, Repeated, Subtree, extras_in
 from typedrecord._wire.examples.companions import companions_of
+from typedrecord._wire.examples.reference import how_to_read
 from typedrecord._wire.examples.slots import Aliased, Place, Slot, Stray, follow
 
 # An alias doubles the keys that the fields inside it may be found under.
@@ -35,7 +36,8 @@ def slots_for_reading(layout: Layout, is_watchful: bool = True) -> list[Slot]:
             strays[child.slots.start].append(stray)
     for child, field in reversed(_aliased(layout).items()):
         own = strays[child.slots.start]
-        own += [one for one in _under_aliases(child, field, own) if one[:2] not in layout.places]
+        others = _under_aliases(child, field, own, layout.slots[child.slots.start])
+        own += [one for one in others if one[:2] not in layout.places]
         aliased[child.slots.start].insert(0, field)
     return [
         slot._replace(strays=tuple(own), aliased=tuple(fields))
@@ -77,11 +79,12 @@ def _other_layouts(column: Column, own: str) -> dict[str, str]:
         keys.append(f"{column.key}$ragged_values")
     remedies = dict.fromkeys(keys, "")
     for child in fields:
-        if child.member:  # It has the tag as a prefix only while another member has its key.
-            key, tag = child.field.key, f"{min(child.member.tags)}/"
-            other = key.removeprefix(tag) if key.startswith(tag) else tag + key
-            moved = child.key.removesuffix(key) + other + own.removeprefix(child.key)
-            remedies[moved] = f": to read that, give {child.path} the marker Key({other!r})"
+        if child.member:  # Its least tag is a prefix only while another member has its key.
+            key, tags = child.field.key, child.member.tags
+            bare = key.removeprefix(f"{min(tags)}/")
+            for other in sorted({bare, *(f"{tag}/{bare}" for tag in tags)} - {key}):
+                moved = child.key.removesuffix(key) + other + own.removeprefix(child.key)
+                remedies[moved] = f": to read that, give {child.path} the marker Key({other!r})"
     return remedies
 
 
@@ -96,11 +99,12 @@ def _may_show_nothing(field: Child) -> bool:
     return is_inside and all(any(c.blank and not c.is_kept for c in own) for own in inside)
 
 
-def _under_aliases(child: Child, field: Aliased, strays: list[Stray]) -> Iterator[Stray]:
+def _under_aliases(child: Child, field: Aliased, strays: list[Stray], own: Slot) -> Iterator[Stray]:
     for alias in field.aliases:
         for stray in strays:
             if stray.path == child.path and stray.key.startswith(field.key):
-                yield stray._replace(key=alias + stray.key.removeprefix(field.key))
+                remedy = stray.remedy or how_to_read(stray.key, stray.steps, own.key, own.steps)
+                yield stray._replace(key=alias + stray.key.removeprefix(field.key), remedy=remedy)
         if (whole := _INDEX.sub("", alias)) != alias:
             keys = {key for key, _ in field.at(whole)} | {f"{whole}/ragged_flat_values"}
             for key in sorted(keys):

@@ -21,7 +21,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 import numpy as np
 
@@ -89,6 +89,7 @@ class Part:
         return [slot for slot in self.slots if slot not in excluded]
 
 
+@final
 @dataclass(unsafe_hash=True)
 class Column(Part):
     """A leaf of the tree. It has one feature set for its values, and a second if it stores a shape.
@@ -196,6 +197,7 @@ class _Around(Part):
             self.copies = {one.lengths[ragged]: one.counter(ragged + 1)[0] for one in sets}
 
 
+@final
 @dataclass(eq=False)
 class OptionalValue(_Around):
     """A value that may be None. `path` names its mask in `Batch.present`.
@@ -218,6 +220,7 @@ class OptionalValue(_Around):
         self.empty_is_none = isinstance(inner, Column) and not inner.can_be_empty
 
 
+@final
 @dataclass(eq=False)
 class Repeated(_Around):
     """The items of a list, or the steps of a feature list."""
@@ -274,6 +277,7 @@ class Child(_Around):
         return self.if_missing != "inside" or self.member is not None
 
 
+@final
 @dataclass(eq=False)
 class Group(Part):
     """A model, or a union of models. `levels` lead from the root to it.
