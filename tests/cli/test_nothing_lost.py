@@ -55,10 +55,10 @@ def test_a_column_beside_the_ignored_one_is_another_column():
 
 
 @pytest.mark.parametrize("annotation", [int | str, Any, int | str | None])
-def test_text_in_parquet_is_a_number_only_if_we_wrote_it(annotation):
+def test_text_in_parquet_is_no_number_if_another_program_signed_the_file(annotation):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     option = option_for(model := model_of(annotation))
-    pq.write_table(pa.table({"x": ["123"]}), "t.parquet")
+    pq.write_table(pa.table({"x": ["123"]}, metadata={"pandas": "{}"}), "t.parquet")
     assert "text or JSON" in run(f"convert t.parquet out {option}", status=1).err
     for name, value in {"t.jsonl": "123", "t.csv": 123}.items():
         run(f"convert t.parquet {name}")

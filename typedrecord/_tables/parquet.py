@@ -1,7 +1,7 @@
 """Parquet, through pyarrow, and the footer that keeps feature lists, keys and shapes."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -17,7 +17,7 @@ from typedrecord._schema import nodes
 from typedrecord._storage.local import LocalPath
 from typedrecord._tables.cells import FlatTensor
 from typedrecord._tables.rows import ColumnHint, CopyRow, FieldPath, Hints, Reading, Row, TableFile
-from typedrecord._tables.spelling import View, is_json
+from typedrecord._tables.spelling import View
 
 with needs_extra("arrow", "Parquet"):
     import pyarrow as pa
@@ -42,7 +42,9 @@ class ParquetTable(TableFile):
             # Pandas keeps some indexes only as ranges, and uses those that fit the rows.
             self._indexes = {k: one for k, one in range_indexes(schema).items() if len(one) == rows}
             indexes = [pa.field(name, pa.int64()) for name in self._indexes]
-            self.spells_json = _is_ours(schema, parquet.metadata.metadata or {})
+            # Our files have pyarrow's key and at most one more. Most other programs add their own.
+            keys = {*(parquet.metadata.metadata or ())}
+            self.spells_json = keys - {_METADATA_KEY} == {b"ARROW:schema"}
         # Its metadata describes the index of all the rows, not of some.
         metadata = {key: text for key, text in (schema.metadata or {}).items() if key != b"pandas"}
         self.heading = pa.schema([*indexes, *schema], metadata)
@@ -98,12 +100,6 @@ class ParquetTable(TableFile):
         return CorruptRecordError(f"it cannot be read as Parquet: {cause}", path=self.name)
 
 
-def _is_ours(schema: pa.Schema, keys: Collection[bytes]) -> bool:
-    """By our footer, or else by a required column in a file that no other program has signed."""
-    has_required = not all(field.nullable for field in schema)
-    return _METADATA_KEY in keys or (has_required and set(keys) == {b"ARROW:schema"})
-
-
 def _check_times(arrays: Iterable[pa.Array]) -> None:
     """Raises ArrowInvalid for a time of day whose nanoseconds `to_pylist` would drop."""
     for array in arrays:
@@ -152,9 +148,7 @@ def write_parquet(stream: IO[bytes], view: View, batches: Iterable[Batch], to_ut
         for label, field in zip(labels, root.fields, strict=False)
         for hint in _in_node(field.type, ColumnHint((label,), field.key if view.by_key else None))
     ]
-    schema, has_json = pa.schema(columns), any(map(is_json, view.codec.schema.columns))
-    if entries or (has_json and all(column.nullable for column in columns)):  # See `_is_ours`.
-        schema = schema.with_metadata({_METADATA_KEY: json.dumps(entries)})
+    schema = pa.schema(columns, {_METADATA_KEY: json.dumps(entries)} if entries else None)
     with _row_groups(stream, schema) as add:
         for batch in batches:
             if not to_utc:
