@@ -1,3 +1,4 @@
+import multiprocessing
 from collections import Counter
 from itertools import chain
 
@@ -11,6 +12,8 @@ from tests.adapters.samples import Row, write, write_rows
 from tests.wire.samples import flipped
 
 pytest.importorskip("torch")
+
+from torch.utils.data import DataLoader
 
 from tests.training.loaders import Loader, ids_of
 from typedrecord.torch import RecordDataset
@@ -178,3 +181,23 @@ def test_a_pass_that_ends_inside_a_shard_notices_that_the_set_was_replaced(tmp_p
     write_set(100)
     with pytest.raises(tr.CorruptRecordError, match="the set was replaced"):
         list(records)
+
+
+@pytest.mark.parametrize("is_abandoned", [False, True])
+def test_an_epoch_that_is_set_while_a_worker_starts_is_refused_for_that_pass(rows, is_abandoned):
+    dataset, was_set = RecordDataset(rows, Row, **GLOBAL), multiprocessing.Event()
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=2,
+        persistent_workers=True,
+        worker_init_fn=lambda worker: worker and was_set.wait(),
+        multiprocessing_context="fork",
+    )
+    next(begun := iter(loader))
+    dataset.set_epoch(1)
+    was_set.set()
+    if not is_abandoned:
+        with pytest.raises(ValueError, match=r"before iter\(loader\)"):
+            list(begun)
+    assert ids_of(loader) == ids_of(dataset)

@@ -325,13 +325,19 @@ class RecordDataset(IterableDataset[T], metaclass=_StatesThroughSuper):
             if not hasattr(self, "_states"):
                 _trainers.refuse_replay()
             mark.drawn_seed = int(torch.randint(2**62, (), device="cpu"))
+        is_late = worker[1] > 1 and self._progress.changed_under_new_worker()
         self._progress.begin(mark)
-        return self._pass(mark, counts_pass)
+        return self._pass(mark, counts_pass, is_late)
 
-    def _pass(self, mark: Bookmark, counts_pass: bool) -> Iterator[T]:
+    def _pass(self, mark: Bookmark, counts_pass: bool, is_late: bool) -> Iterator[T]:
         ordering, progress, transform = self._ordering, self._progress, self._transform
         self._check_ranks()  # Not in `__iter__`, where an error would end a persistent worker.
         self._agreement.check_pass()
+        if is_late and ordering.shuffles:
+            raise ValueError(
+                "set_epoch was called while the workers were starting, so it may have reached only "
+                "some, and records would be lost and repeated: call it before iter(loader)"
+            )
         if counts_pass:
             progress.count_pass(order_repeats=ordering.shuffles and ordering.seed is not None)
             if get_worker_info() is None and (ordering.global_shuffle or ordering.even_batches):

@@ -85,6 +85,7 @@ class Progress:
         self._shared = _SharedIntegers(_LOADED.stop)
         self.loaded_in_worker: Bookmark | None = None
         self._is_users_epoch = False
+        self._given: tuple[int, int] | None = (0, 0)  # Not shared: a worker has it as it was made.
 
     def set_epoch(self, epoch: int, start: int, *, order_matters: bool) -> None:
         """Raises ValueError if a trainer's timing would give a pass the wrong epoch."""
@@ -112,6 +113,7 @@ class Progress:
         if shared[_IS_USED] or not (by_accelerate or is_loaded_epoch):
             shared[_IS_LOADED] = False
         shared[_EPOCH], shared[_START], shared[_PASS_FLAGS] = epoch, start, False
+        self._given = epoch, start
         if self.latest is not None and (epoch, start) != (self.latest.epoch, 0):
             self.latest = None
 
@@ -131,6 +133,12 @@ class Progress:
         if self._shared[_IS_LOADED]:
             return Bookmark(*self._shared[_LOADED])
         return Bookmark(self._shared[_EPOCH], self._shared[_START])
+
+    def changed_under_new_worker(self) -> bool:
+        """Whether `set_epoch` came between the making of this worker and its first pass."""
+        given, self._given = self._given, None
+        has_changed = given not in (None, (self._shared[_EPOCH], self._shared[_START]))
+        return has_changed and self._shared.has_own_row and _trainers.loader_is_starting_a_pass()
 
     def begin(self, mark: Bookmark) -> None:
         """A loaded state serves one pass. Several workers leave it, since each must see it."""

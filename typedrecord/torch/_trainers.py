@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-_FETCH = "torch.utils.data._utils.fetch._IterableDatasetFetcher.fetch"
+_FETCHER = "torch.utils.data._utils.fetch._IterableDatasetFetcher"
+_FETCH = f"{_FETCHER}.fetch"
 _ACCELERATE = "accelerate.data_loader."
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 _FIT_LOOPS = [f"{package}loops.fit_loop._FitLoop" for package in _LIGHTNING]
@@ -65,6 +66,11 @@ def lightning_has_begun_the_pass() -> bool:
     return bool(
         getattr(loop, "is_resuming", 0) or loop.restarting or not loop.trainer.current_epoch
     )
+
+
+def loader_is_starting_a_pass() -> bool:
+    """A wrapper that calls later may be in any pass of a persistent worker."""
+    return bool(_caller(f"{_FETCHER}.__init__"))
 
 
 def refuse_replay() -> None:
