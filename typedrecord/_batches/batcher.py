@@ -1,7 +1,6 @@
 """Runs of payloads to batches of a fixed number of rows, or of a bounded number of bytes."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from typedrecord._batches.columns import bytes_in
 from typedrecord._batches.reading import Prepared, table_decoder
 from typedrecord._batches.tables import Table
 from typedrecord._errors import DecodeError
+from typedrecord._options import positive
 from typedrecord._records.codec import Codec
 from typedrecord._records.expansion import Expansion
 from typedrecord._records.resolve import required_model
@@ -45,9 +45,7 @@ def _keep_freed_memory() -> None:
 
 class Batcher:
     def __init__(self, codec: Codec[Any], size: int, drop_remainder: bool) -> None:
-        self._size = operator.index(size)
-        if self._size < 1:
-            raise ValueError(f"a batch's size must be at least 1, not {size}")
+        self._size = positive("a batch's size", size)
         self._model = model = required_model(codec, "reading batches")
         self._decoder = table_decoder(model)
         self._columns = len(model.schema.columns)

@@ -234,8 +234,7 @@ def plain_arrays(column: Column, given: Any) -> tuple[NDArray[Any], Counts]:
 def _only_numbers(column: Any) -> Any:
     """The column as an array of numbers or a Ragged of one, if it is that and has no None."""
     if isinstance(column, Ragged):
-        if (values := _only_numbers(column.values)) is column.values:
-            return column
+        values = _only_numbers(column.values)
         return None if values is None else ragged(values, column.offsets, column._shapes)
     if isinstance(column, Nullable):
         return _only_numbers(column.values) if column._held().all() else None

@@ -159,15 +159,15 @@ def _image(node: nodes.Tensor, data: Any, require: Require) -> Any:
     if len(node.shape) == 2:
         has_palette = is_png & holds(_PNG_COLOUR_TYPE, b"\x03")
         data = tf.cond(has_palette, partial(_with_grey_palette, data), partial(tf.identity, data))
-    # Asked for alpha, TensorFlow gives an opaque pixel of under 8 bits an alpha of 1 or 3.
-    takes_alpha = is_png & (channels == 4) & (is_deep | holds(_PNG_BITS, b"\x08"))
     from_png = partial(tf.io.decode_png, data, asked, node.dtype)
-    decoders = [(takes_alpha, partial(tf.io.decode_png, data, 4, node.dtype))]
+    if channels == 4:  # Asked for alpha, TensorFlow gives an opaque pixel of under 8 bits 1 or 3.
+        with_alpha = partial(tf.io.decode_png, data, 4, node.dtype)
+        from_png = partial(tf.cond, is_deep | holds(_PNG_BITS, b"\x08"), with_alpha, from_png)
     if node.dtype == "uint16":
-        pixels = tf.case(decoders, from_png)
+        pixels = from_png()
     else:  # The JPEG method is Pillow's.
         from_jpeg = partial(tf.io.decode_jpeg, data, asked, dct_method="INTEGER_ACCURATE")
-        decoders += [(is_png, from_png), (holds(0, b"\xff\xd8"), from_jpeg)]
+        decoders = [(is_png, from_png), (holds(0, b"\xff\xd8"), from_jpeg)]
         pixels = tf.case(decoders, partial(tf.io.decode_image, data, expand_animations=False))
     pixels = pixels if channels is None else _with_channels(pixels, channels)
     return pixels if len(node.shape) == 3 else pixels[:, :, 0]
