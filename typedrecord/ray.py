@@ -47,7 +47,8 @@ def read_records(source: Source, model: Model, **options: Unpack[ReaderOptions])
         ReadTask(partial(job.read, spans), BlockMetadata(None, size, None, None), job.columns)
         for spans, size in job.tasks(int(ray.cluster_resources().get("CPU", 1)), _map)
     ]
-    return ray.data.read_datasource(_Records(tasks, job.size), override_num_blocks=len(tasks))
+    records = RecordsDatasource(tasks, job.size)
+    return ray.data.read_datasource(records, override_num_blocks=len(tasks))
 
 
 def write_records(
@@ -79,13 +80,10 @@ def _map(work: Callable[[Any], T], items: list[Any]) -> list[T]:
     return list(ray.get([task.remote(item) for item in items]))
 
 
-class _Records(Datasource):
+class RecordsDatasource(Datasource):  # Ray names the step after the class.
     def __init__(self, tasks: list[ReadTask], size: int) -> None:
         super().__init__()
         self._tasks, self._size = tasks, size
-
-    def get_name(self) -> str:
-        return "Records"
 
     def estimate_inmemory_data_size(self) -> int:
         return self._size

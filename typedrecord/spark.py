@@ -27,6 +27,7 @@ __all__ = ["read_records", "write_records"]
 T = TypeVar("T")
 _Batches = Iterator[pa.RecordBatch]
 
+_RESULT = "pickled binary"  # The schema of what a task sends back.
 _TIME, _SINCE_MIDNIGHT = pa.time64("us"), pa.duration("us")
 # For each type that Spark lacks, the nearest that holds all of its values.
 _NEAREST = {
@@ -131,9 +132,6 @@ def _for_model(values: pa.Array, wanted: pa.DataType, path: str) -> pa.Array:
                 if doubles.cast(pa.string()).cast(values.type) == values:
                     return doubles
     return values
-
-
-_RESULT = "pickled binary"
 
 
 def _result(value: object) -> pa.RecordBatch:

@@ -155,6 +155,11 @@ def test_a_length_is_an_integer(length):
         batch_of(*SCENES).dense(length=length)
 
 
+def test_one_tuple_of_lengths_is_for_every_path():
+    dense = batch_of(*SCENES).dense(length=(4, 5))
+    assert (dense["tokens"].shape, dense["boxes.points"].shape[:3]) == ((2, 4), (2, 4, 5))
+
+
 def test_a_batch_of_no_rows_has_the_lengths_given():
     assert batch_of(*SCENES).take([]).dense(length=4)["tokens"].shape == (0, 4)
 

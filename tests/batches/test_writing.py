@@ -1,6 +1,6 @@
 import enum
 from datetime import date, datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
@@ -249,3 +249,10 @@ def test_a_column_may_be_named_by_its_key():
     assert pack_batch(codec, {"at/_count": [3]}) == expected
     with pytest.raises(tr.EncodeError, match="both by its field's path and by its key"):
         pack_batch(codec, {"at/_count": [3], "x.count": [4]})
+
+
+@pytest.mark.parametrize(("annotation", "column"), [(Any, ['"\ud800"']), (int, bytearray(b"ab"))])
+def test_a_surrogate_in_json_and_a_buffer_for_a_column_are_refused(annotation, column):
+    with pytest.raises(tr.EncodeError) as caught:
+        pack_batch(tr.codec_for(model_of(annotation)), {"x": column})
+    assert caught.value.field == "x"

@@ -28,6 +28,10 @@ from typedrecord._schema.display import html_table
 
 T = TypeVar("T", covariant=True, default=Any)
 
+_HOW = (
+    "a column is chosen by naming one field, as in `lambda r: r.user.age` or "
+    "`lambda r: [b.xmin for b in r.boxes]`"
+)
 _parsed_schema = functools.lru_cache(maxsize=64)(Schema.from_json)
 
 
@@ -130,8 +134,8 @@ class Batch(Mapping[str, Any], Generic[T]):
 
         Args:
             pad: what to pad numbers with, or a value for each path.
-            length: what to pad every list to, or for each path a length or one for each level of
-                lists. The default is the longest row. A model's path stands for all of its fields.
+            length: what to pad lists to, as a length or one for each level of lists, or that for
+                each path. The default is the longest row. A model's path stands for all its fields.
 
         Raises:
             ValueError: a row is longer than its `length`; a path does not vary in length; a column
@@ -151,12 +155,6 @@ def arrow_table(batch: Batch) -> Any:
     with needs_extra("arrow", "a batch as an Arrow table"):
         from typedrecord._batches.to_arrow import table_of
     return table_of(_parsed_schema(batch._schema_json), batch._table)
-
-
-_HOW = (
-    "a column is chosen by naming one field, as in `lambda r: r.user.age` or "
-    "`lambda r: [b.xmin for b in r.boxes]`"
-)
 
 
 @dataclass(eq=False)
@@ -205,9 +203,6 @@ class _StandIn:
 
     def __eq__(self, other: object) -> NoReturn:
         raise TypeError("a field was compared")
-
-    def __format__(self, spec: str) -> NoReturn:
-        raise TypeError("a field was made into text")
 
 
 def _path_of(select: Callable[[Any], object], columns: Collection[str]) -> str:

@@ -111,8 +111,6 @@ class ScalarCoercion:
 
     def _array(self, values: NDArray[Any]) -> NDArray[Any] | None:
         """All the values at once, or None if any needs a closer look."""
-        if values.dtype is self._plain_number:
-            return values
         kind, wanted = values.dtype.kind, self._dtype.kind
         with suppress(ValueError, OverflowError):
             if kind in "mM" and kind == wanted and not _is_in_months(values):
@@ -149,7 +147,8 @@ class ScalarCoercion:
         if isinstance(value, np.generic):
             value = value.item()  # A long double stays one.
         if isinstance(value, str) and self._element.text:
-            return _json_text(value) if self._element.notation == "json" else store_text(value)
+            text = store_text(value)
+            return _json_text(text) if self._element.notation == "json" else text
         if type(value) is self._string_type:
             return value
         is_float = isinstance(value, float | np.longdouble)
@@ -198,7 +197,7 @@ def _json_text(text: str) -> str:
         from_json(text)
     except ValueError:
         raise Fault(f"an AsJson column holds JSON text, and {brief(text)} is not") from None
-    return store_text(text)
+    return text
 
 
 def _checked_zones(own: list[str], column: Any) -> list[str]:

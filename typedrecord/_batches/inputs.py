@@ -169,7 +169,7 @@ def _column(name: Any, column: Any) -> Any:
     except ValueError as error:
         raise EncodeError(str(error), field=str(name)) from None
     sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
-    if not sized or isinstance(column, str | bytes | Mapping | Set):
+    if not sized or isinstance(column, str | bytes | bytearray | Mapping | Set):
         raise EncodeError(f"a column has one value a record, got {kind.__name__}", field=str(name))
     return column if isinstance(column, np.ndarray) else object_array(column)
 

@@ -17,9 +17,9 @@ from typedrecord._schema.tree import Column
 from typedrecord._wire.numbers import dtype_named, to_array
 
 Pad = complex | np.number[Any] | Mapping[str, Any]
-Length = int | Mapping[str, int | Sequence[int | None]] | None
 # A padded length for each level of lists, from the outermost. None is that of the longest row.
 Widths = Sequence[int | None]
+Length = int | Widths | Mapping[str, int | Widths] | None
 
 
 class Padding:
@@ -31,8 +31,7 @@ class Padding:
         numeric = {path: column for path, column in varying.items() if column.dtype != "object"}
         self._widths: dict[str, Widths] = {}
         if length is not None:
-            if not isinstance(length, Mapping):
-                length = {"": positive("length", length)}
+            length = length if isinstance(length, Mapping) else {"": length}
             for path, name in _entry_of_each("length", length, varying).items():
                 self._widths[path] = _widths(varying[path], length[name], is_own=path == name)
         if not isinstance(pad, Mapping):

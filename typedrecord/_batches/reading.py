@@ -395,18 +395,22 @@ class TableDecoder:
             try:
                 if isinstance(way, _Fields):
                     fields.append(way.lower(way.unpack(view, plain), self._binding))
-                elif plain is None:
-                    records.append(self._binding.lower(way.unpack(view)))
                 else:
-                    records.append(self._binding.lower(way.unpack_assembled(plain, view)))
+                    one = way.unpack(view) if plain is None else way.unpack_assembled(plain, view)
+                    records.append(self._binding.lower(one))
             except DecodeError as error:
                 errors.append((row, error))
                 valid[row] = False
             except Fault as fault:
                 unfit = fault
                 break
-        if unfit:
-            raise self._fits_no_column(unfit)
+        if unfit:  # The record is valid, so it must not be skipped as if it were not.
+            cause = self._codec.reporter.details(unfit)["msg"]
+            raise SchemaError(
+                f"{spell([self._codec.name, *unfit.path])}: the model gives a value that "
+                f"no column can hold ({cause}): make its default and validators give the "
+                "declared type, add `| None`, or mark it Skip()"
+            )
         if not (vouched & valid).any():
             return gather(self._stored, records), errors
         if self._fields:  # Their columns go beside the others.
@@ -419,15 +423,6 @@ class TableDecoder:
             rows = np.concatenate([(vouched & valid).nonzero()[0], (~vouched & valid).nonzero()[0]])
             table = Table.join([table, gather(self._stored, records)]).take(rows.argsort())
         return table, errors
-
-    def _fits_no_column(self, fault: Fault) -> SchemaError:
-        """The record is valid, so it must not be skipped as if it were not."""
-        cause = self._codec.reporter.details(fault)["msg"]
-        return SchemaError(
-            f"{spell([self._codec.name, *fault.path])}: the model gives a value that "
-            f"no column can hold ({cause}): make its default and validators give the "
-            "declared type, add `| None`, or mark it Skip()"
-        )
 
     def first_refusal(self, payloads: Payloads, doubted: Mask) -> tuple[int, DecodeError] | None:
         """Return the first of some new payloads that a reader would refuse or change, and why."""

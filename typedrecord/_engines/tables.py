@@ -40,8 +40,7 @@ class ReadJob:
             raise TypeError(f"the engine divides the work and shows its progress: leave out {name}")
         reader: SpanReader[Any] = SpanReader(model, **options)
         self.columns = columns_of(reader.codec)
-        self.read = partial(_tables, Parcel(reader, pickler))
-        """What a worker calls with its task."""
+        self.read = partial(_tables, Parcel(reader, pickler))  # A worker calls it with its task.
         self._scan_options, self._shards = reader.options, reader.find(source)
         self._sizes = map_shards(_size, self._shards)
         self.size = sum(self._sizes)
