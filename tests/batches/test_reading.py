@@ -1,12 +1,13 @@
 import itertools
 import pickle
 import tracemalloc
+from typing import Annotated
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from pydantic import Field, constr
+from pydantic import Field, constr, create_model
 
 import typedrecord as tr
 from tests.batches.samples import PAYLOADS, Sample
@@ -196,3 +197,25 @@ def test_memory_stays_flat_when_batching_a_file_ten_times_longer(tmp_path):
 
     peak(1)
     assert peak(20_000) < 1.2 * peak(2_000)
+
+
+NOTE = create_model("Note", stars=(int, 0))
+
+
+@pytest.mark.parametrize("in_steps", [False, True])
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [((NOTE | None, NOTE()), [[0]]), ((list[NOTE], [NOTE()]), [[[0]]]), ((list[NOTE], ...), None)],
+)
+def test_a_field_added_to_a_lists_items_is_not_taken_for_none_or_empty(added, expected, in_steps):
+    def model_with(**fields):
+        items = list[create_model("Item", id=(int, ...), **fields)]
+        return model_of(Annotated[list[items], tr.Steps()] if in_steps else items)
+
+    old, items = model_with(), [{"id": 1}]
+    payload = tr.codec_for(old).pack(old(x=[items] if in_steps else items))
+    batches, errors = batches_of(model_with(note=added), [payload])
+    if expected is None:
+        assert (batches, len(errors)) == ([], 1)
+    else:
+        assert batches[0]["x.note.stars"].tolist() == ([expected] if in_steps else expected)

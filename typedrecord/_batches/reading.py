@@ -127,8 +127,7 @@ class _Decoding:
             case Group():
                 for child in part.sizes_first:
                     own = self._of_member(child, child.member, scope) if child.member else scope
-                    own = own if child.is_kept else self._unless_left_out(child, own)
-                    self.visit(child.inner, own, child.blank)
+                    self.visit(child.inner, self._unless_left_out(child, own), child.blank)
                 if part.extras:
                     self._table.add_extras(part.extras, scope.trail)
 
@@ -150,11 +149,13 @@ class _Decoding:
         return found
 
     def _unless_left_out(self, child: Child, scope: Scope) -> Scope:
-        """The scope of a field that a record may leave out, and then needs no features for."""
+        """The scope of a field. A record that may leave it out then needs no features for it."""
+        if child.is_kept and getattr(child.inner, "ragged", None) is None:
+            return scope  # With no row lengths to be taken for zeros, its leaves will be missed.
         is_there = ~self._are_missing(child.slots)
         if child.must_show and not child.blank:
             scope.require_of_units(is_there | (scope.per_unit == 0))
-        return replace(scope, outside_lists=scope.outside_lists * is_there)
+        return replace(scope, outside_lists=scope.outside_lists * (is_there | child.is_kept))
 
     def _row_lengths(self, part: tree.Part, scope: Scope, implied: Any = 0) -> Counts:
         """The lengths that the part has copies of. They are `implied` where it has none."""
