@@ -147,8 +147,7 @@ class ScalarCoercion:
         if isinstance(value, np.generic):
             value = value.item()  # A long double stays one.
         if isinstance(value, str) and self._element.text:
-            text = store_text(value)
-            return _json_text(text) if self._element.notation == "json" else text
+            return _json_text(value) if self._element.notation == "json" else store_text(value)
         if type(value) is self._string_type:
             return value
         is_float = isinstance(value, float | np.longdouble)
@@ -194,7 +193,7 @@ def _is_in_months(times: Any) -> bool:
 
 def _json_text(text: str) -> str:
     try:
-        from_json(text)
+        from_json(text := store_text(text))
     except ValueError:
         raise Fault(f"an AsJson column holds JSON text, and {brief(text)} is not") from None
     return text

@@ -295,10 +295,9 @@ def _dtype_holding(dtype: np.dtype[Any], value: Any) -> np.dtype[Any]:
         if (wider := np.result_type(dtype, filler.dtype)).kind == "f":
             raise OverflowError(f"no integer type holds both {dtype} and {brief(value)}")
         return wider
-    is_python = isinstance(value, int | float)  # NumPy then keeps a float dtype, however small.
-    if is_python and dtype.kind == "f" and float(np.finfo(dtype).max) < abs(value) < np.inf:
-        return np.dtype(float)
-    return np.result_type(dtype, value if is_python else filler.dtype)
+    largest = float(np.finfo(dtype).max) if dtype.kind == "f" else np.inf
+    may_round = isinstance(value, int | float) and not largest < abs(value) < np.inf
+    return np.result_type(dtype, value if may_round else filler.dtype)
 
 
 def _column_like(column: Any, rows: Sequence[Any]) -> Any:

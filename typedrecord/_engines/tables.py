@@ -41,22 +41,21 @@ class ReadJob:
         reader: SpanReader[Any] = SpanReader(model, **options)
         self.columns = columns_of(reader.codec)
         self.read = partial(_tables, Parcel(reader, pickler))  # A worker calls it with its task.
-        self._scan_options, self._shards = reader.options, reader.find(source)
-        self._sizes = map_shards(_size, self._shards)
-        self.size = sum(self._sizes)
+        self._scan_options, shards = reader.options, reader.find(source)
+        self._sized = list(zip(shards, map_shards(_size, shards), strict=True))
+        self.size = sum(size for _, size in self._sized)
 
     def tasks(self, workers: int, engine_map: EngineMap) -> list[tuple[list[Span], int]]:
         """Each task's spans and about how many bytes they take. The records stay in order."""
         share = max(-(-self.size // workers), _FEWEST_TASK_BYTES)
         task_bytes, most_whole = min(share, _MOST_TASK_BYTES), min(share, _MOST_WHOLE_BYTES)
-        sized = list(zip(self._shards, self._sizes, strict=True))
-        large = [shard for shard, size in sized if size > most_whole]
+        large = [shard for shard, size in self._sized if size > most_whole]
         divide = partial(split, options=self._scan_options, span_bytes=task_bytes)
         divided = iter(engine_map(divide, large) if large else ())
         tasks: list[tuple[list[Span], int]] = []
         held: list[Span] = []
         held_bytes = 0
-        for shard, size in sized:
+        for shard, size in self._sized:
             spans = next(divided) if size > most_whole else [Span.whole(shard)]
             for span in spans:
                 span_bytes = size // len(spans)
