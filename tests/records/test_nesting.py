@@ -1,6 +1,7 @@
 """The layouts that need version 2 of a schema's JSON, with their features spelled out."""
 
 import json
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -183,6 +184,16 @@ def test_a_model_whose_fields_are_all_none_is_not_taken_for_its_default(annotati
     assert codec.unpack(payload).x == book
     (batch,), _ = batches_of(model, [payload])
     assert pack_batch(codec, batch) == [payload]
+
+
+@pytest.mark.parametrize("held", [list[Open], Annotated[list[Open], tr.Steps()], deque[Open]])
+def test_extra_fields_are_kept_inside_a_field_that_members_share(held):
+    book, film = (
+        create_model(cls.__name__, __base__=cls, parts=(held, ...)) for cls in (Book, Film)
+    )
+    model = model_of(book | film)
+    codec, record = tr.codec_for(model), model(x=film(parts=[Open(), Open(more=1)]))
+    assert codec.unpack(codec.pack(record)) == record
 
 
 SIZES = {"x/h": ints(2), "x/w": ints(3)}

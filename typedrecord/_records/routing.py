@@ -8,7 +8,7 @@ functions for that field.
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, Generic, TypeVar, cast
@@ -74,8 +74,7 @@ def quick_way(
         quick = replace(quick, lean=(short or long, long))
     if layout.size_paths or not (wire.shortcut and layout.slots):
         return quick
-    extras = {one.path: one.slot for one in layout.extras}
-    planner = _Planner(Assembler(layout.slots), extras, has_arrays=bool(layout.encodings))
+    planner = _Planner(Assembler(layout.slots), has_arrays=bool(layout.encodings))
     first = planner.fields(bound.root, layout.root, checks.root)
     finishes = may_finish and routes.can_finish(first)
     # A validator must see an image as it is stored.
@@ -91,8 +90,6 @@ def quick_way(
 @dataclass(frozen=True)
 class _Planner:
     assembler: Assembler
-    # By path, since a union's members have no `Extras` of their own.
-    extras: Mapping[str, int | None]
     has_arrays: bool  # Which are slow to copy or to decode, if the whole record is doubted.
     in_list: bool = False
 
@@ -151,7 +148,7 @@ class _Planner:
             as_input=binding.as_input if binding.rearranges else None,
             made=None if binding.attributes else checks.plain_model,
             is_doubted=is_doubted,
-            extras=_extra_fields(binding, self.extras.get(f"{group.path}:extra")),
+            extras=_extra_fields(binding, group.extras.slot if group.extras else None),
         )
 
     def _field(self, binding: b.Binding, child: Child, checks: FieldChecks) -> routes.Field:

@@ -87,16 +87,9 @@ class Layout:
         self.columns, self.variants = self.root.columns, self.root.variants
         # At every depth and in every member, each before those inside it.
         self.fields = [*dict.fromkeys(child for column in self.variants for child in column.fields)]
-        for group in self.root.groups:
-            structs = group.node.members if isinstance(group.node, nodes.Union) else [group.node]
-            if any(struct.keeps_extras for struct in structs):
-                group.extras = self._extras(group)
-        self.extras = tree.extras_in(self.root)
-        slots = {one.path: one.slot for one in self.extras if one.slot is not None}
-        for child in self.fields if slots else ():
-            if isinstance(child.inner, Group) and not nodes.always_stored(child.field.type):
-                paths = (f"{group.path}:extra" for group in child.groups)
-                child.extra_slots = tuple(slots[path] for path in paths if path in slots)
+        self.extras = [self._extras(group) for group in self.root.groups if _keeps_extras(group)]
+        if self.extras:
+            self._hand_out_extras()
         self.size_paths = {path for column in self.columns for path in column.size_paths}
         self.encodings = [column.array_encoding for column in self.columns if column.array_encoding]
 
@@ -303,9 +296,25 @@ class Layout:
         self.slots.append(Slot(key, steps, "bytes", "list", text=True, is_companion=True))
         return tree.Extras(path, key, steps, levels, slot)
 
+    def _hand_out_extras(self) -> None:
+        """By path, since a union's members and the fields that they share have their own groups."""
+        by_path = {extras.path: extras for extras in self.extras}
+        for group in {group for part in (self.root, *self.fields) for group in part.groups}:
+            for own in (group, *group.members.values()):
+                own.extras = by_path.get(f"{group.path}:extra")
+        for child in self.fields:
+            if isinstance(child.inner, Group) and not nodes.always_stored(child.field.type):
+                slots = (extras.slot for extras in tree.extras_in(child))
+                child.extra_slots = tuple(slot for slot in slots if slot is not None)
+
     def _taken(self, key: str, owner: str) -> Unstorable:
         cause = f"the key {key!r} is taken by {self.node.name}.{owner}"
         return Unstorable(cause, "give one of them another Key(...)", '{path}: tr.Key("...")')
+
+
+def _keeps_extras(group: Group) -> bool:
+    structs = group.node.members if isinstance(group.node, nodes.Union) else [group.node]
+    return any(struct.keeps_extras for struct in structs)
 
 
 def _when_absent(child: Child, in_list: bool) -> tuple[tree.WhenAbsent, tree.WhenAbsent]:
