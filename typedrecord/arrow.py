@@ -42,7 +42,7 @@ def to_table(source: Source, model: _Model, **options: Unpack[ReaderOptions]) ->
 def to_table(source: Any, model: Any = None, **options: Any) -> pa.Table:
     """Return all the records of `source`, or those of one `Batch`, as an Arrow table.
 
-    `source` and `options` are those of `Reader`. A batch's table may share its memory.
+    `source`, `model` and the other arguments are `Reader`'s. A batch's table may share its memory.
 
     Raises what `Reader.batches` does, TypeError unless files come with a model and a batch comes
     alone, and EncodeError for a value that Arrow cannot hold.
@@ -64,7 +64,7 @@ def scan(source: Source, model: _Model, **options: Unpack[ReaderOptions]) -> "_S
     """Return the records of `source` as something that DuckDB, Polars and PyArrow can query.
 
     It has `__arrow_c_stream__`. Each query reads the files afresh, a piece at a time, so they need
-    not fit in memory. `source`, `model` and `options` are those of `Reader`, and records are
+    not fit in memory. `source`, `model` and the other arguments are `Reader`'s, and records are
     checked as batches are.
 
     Raises at once what `Reader` does. An error in the records comes during a query, as the querying
