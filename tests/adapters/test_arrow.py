@@ -316,6 +316,14 @@ def test_series_whose_rows_are_in_different_orders_are_not_joined_by_position():
     assert [row.maybe for row in written_back(Gaps, pd.DataFrame(columns))] == [0.5, 1]
 
 
+def test_series_of_other_rows_are_joined_by_position_only_if_one_has_no_labels():
+    count = pd.Series([5, 6], [0, 2])
+    with pytest.raises(tr.EncodeError, match="other rows"):
+        written_back(Gaps, {"count": count, "maybe": pd.Series([0.5, 1], [0, 3])})
+    rows = written_back(Gaps, {"count": count, "maybe": pd.Series([0.5, 1])})
+    assert rows == [Gaps(count=5, maybe=0.5), Gaps(count=6, maybe=1)]
+
+
 def test_an_index_that_arrow_keeps_only_as_a_range_is_not_lost_silently():
     frame = pd.DataFrame({"maybe": [0.5, 1]}, pd.RangeIndex(5, 7, name="count"))
     assert [row.count for row in written_back(Gaps, frame)] == [5, 6]

@@ -386,3 +386,14 @@ def test_a_fraction_of_a_minute_or_an_hour_is_not_taken_for_one_of_a_second(elem
     with pytest.raises(ValueError, match=word):
         ELEMENTS[element].parse(word)
     assert ELEMENTS["time"].parse("00:00:01.5") == 1_500_000
+
+
+def test_an_extra_field_is_not_lost_behind_a_field_of_its_name():
+    class Person(BaseModel, extra="allow"):
+        name: str = Field(alias="Name")
+
+    payload = tr.codec_for(Person).pack(person := Person(Name="a", name="b"))
+    assert tr.codec_for(Person).unpack(payload) == person
+    with pytest.raises(tr.DecodeError, match="extra field 'name' would be lost") as caught:
+        tr.codec_for(tr.schema_of(Person)).unpack(payload)
+    assert caught.value.errors()

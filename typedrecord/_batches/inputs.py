@@ -110,10 +110,13 @@ def _require_fields(indexes: Collection[Any], fields: Collection[str], without: 
 
 def _require_one_order(indexes: dict[str, Any]) -> None:
     """Columns are joined by position, where pandas would join its Series by their labels."""
-    for (first, labels), (second, others) in itertools.pairwise(indexes.items()):
-        if not labels.equals(others) and len(labels) == len(others) and labels.isin(others).all():
+    for (first, labels), (second, others) in itertools.combinations(indexes.items(), 2):
+        if len(labels) != len(others) or labels.equals(others):
+            continue
+        # A Series that was made from a plain array has no labels of its own, only 0, 1, 2 and on.
+        if labels.isin(others).all() or [*range(len(labels))] not in ([*labels], [*others]):
             raise EncodeError(
-                f"the pandas Series {first!r} and {second!r} have their rows in different orders: "
+                f"the pandas Series {first!r} and {second!r} have other rows, or different orders: "
                 "write pandas.DataFrame(columns) to join them by label, or their to_numpy()"
             )
 

@@ -176,6 +176,9 @@ class StructBinding(Composite):
         """Arrange the fields' objects as the input from which pydantic builds an instance."""
         extras = values.pop(nodes.EXTRA, None)
         data = self._arranged(values) if self.rearranges else values
+        if extras and (clashes := extras.keys() & data.keys()):
+            cause = f"the extra field {brief(min(clashes))} would be lost behind a declared one"
+            raise Fault(f"{cause}: read the record with the class that wrote it")
         data = extras | data if extras else data
         return validated(self._instance, data, self._invalid) if self.is_built else data
 
