@@ -494,3 +494,17 @@ def test_an_empty_batch_gives_empty_tensors():
 def test_a_matrix_of_payloads_is_refused():
     with pytest.raises(ValueError, match="one payload or a vector"):
         parser(Sample)([[b""]])
+
+
+def test_a_companion_that_was_left_behind_does_not_hide_an_alias(tf):
+    model = create_model("Scored", score=(float, Field(0, validation_alias="old")))
+    payload = payload_of({"old": floats(0.5), "score/_float64": strings(np.float64(0.1).tobytes())})
+    with pytest.raises(tf.errors.InvalidArgumentError, match="under an alias"):
+        parser(model)(payload)
+
+
+def test_a_level_of_lists_that_the_model_lacks_is_refused(tf):
+    written = create_model("Rows", x=(list[list[str] | None], ...))
+    payload = tr.codec_for(written).pack(written(x=[["a", "b"], []]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is there too"):
+        parser(create_model("Rows", x=(list[list[str]], ...)))(payload)

@@ -185,7 +185,7 @@ class Cells:
     def refuse_aliases(self, tensor: Any, model: str) -> Any:
         """The tensor, once it is asserted that no field is to be found under an alias."""
         for field in (field for slot in self._slots for field in slot.aliased):
-            has_own = self._has_any(field.at(field.key))
+            has_own = self._has_any(field.at(field.key, companions=False) or field.at(field.key))
             has_alias = self._has_any([slot[:2] for slot in field.aliased_slots])
             cause = (
                 f"{model}.{field.path}: the record has it under an alias, which a graph does not "
