@@ -12,6 +12,8 @@ from pydantic import BaseModel, create_model
 import typedrecord as tr
 from tests.payloads import NO_KIND, features_of, ints, model_of, payload_of, steps, strings
 from tests.records.columns import batches_of, pack_batch
+from typedrecord._records.changes import change_between
+from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "layouts-v2"
@@ -194,6 +196,13 @@ def test_extra_fields_are_kept_inside_a_field_that_members_share(held):
     model = model_of(book | film)
     codec, record = tr.codec_for(model), model(x=film(parts=[Open(), Open(more=1)]))
     assert codec.unpack(codec.pack(record)) == record
+
+
+def test_a_default_that_stores_nothing_is_no_change_that_validation_made():
+    codec = model_codec(model := model_of(Notes, Notes()))
+    stored = codec.assemble(codec.pack(model()))
+    assert change_between(codec.root, stored, codec.binding.lower(model())) is None
+    assert change_between(codec.root, stored, codec.binding.lower(model(x=Notes(rating=1))))
 
 
 SIZES = {"x/h": ints(2), "x/w": ints(3)}

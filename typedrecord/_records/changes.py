@@ -49,8 +49,9 @@ def _comparable(node: nodes.Node | None, plain: Any, hidden: Collection[str]) ->
             return _comparable(node.member_for(plain[node.tag]), plain, hidden)
         case nodes.Struct():
             types = {field.name: field.type for field in node.fields}
-            # Reading leaves out a None or an empty list that is the default.
-            given = {f.name: [] if f.default == "[]" else None for f in node.fields} | plain
+            # Reading leaves out a field that takes its default.
+            unset = (field for field in node.fields if field.name not in plain)
+            given = {field.name: nodes.thaw(field.default or "null") for field in unset} | plain
             compared = given.keys() - {field.name for field in node.fields if field.excluded}
             return {
                 n: _comparable(types.get(n), v, hidden) for n, v in given.items() if n in compared
