@@ -26,7 +26,7 @@ SLOW_FIXTURES = {"tf", "moto_server"}
 
 
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("exhaustive"):
         item.add_marker("slow")
 
 

@@ -25,6 +25,7 @@ def test_importing_every_top_level_name_loads_no_optional_dependency():
     assert loaded & OPTIONAL == set()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("module", "package", "extra"),
     [

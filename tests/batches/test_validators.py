@@ -175,6 +175,7 @@ def outcome(action, *arguments):
         return error
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kernel", [_backend.kernel, None], ids=["kernel", "python"])
 @settings(max_examples=100)
 @given(drawn=twin_models(2, True), data=st.data())

@@ -124,6 +124,7 @@ def stored(annotation, column):
     return [codec.unpack(payload).x for payload in pack_batch(codec, {"x": column})]
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=100)
 @given(models_with_records(most=5), st.data())
 def test_write_batch_gives_the_bytes_of_write_for_any_rows_of_a_batch(drawn, data):

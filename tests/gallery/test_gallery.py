@@ -91,6 +91,7 @@ def test_nine_in_ten_work_unchanged():
     assert len(EXAMPLES.keys() - REMEDIES.keys()) >= 0.9 * len(EXAMPLES) >= 54
 
 
+@pytest.mark.exhaustive
 @pytest.mark.usefixtures("few_examples")
 @pytest.mark.parametrize("model", [one for one in EXAMPLES if one not in REMEDIES], ids=named)
 def test_it_works_unchanged(model):

@@ -1,5 +1,6 @@
 import pickle
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from typedrecord._records.resolve import model_codec
 from typedrecord.testing import assert_equal, records
 
 
+@pytest.mark.exhaustive
 def test_each_model_round_trips_or_is_refused_and_at_least_80_percent_round_trip():
     outcomes = []
 
@@ -60,6 +62,7 @@ def test_the_reference_writes_the_same_bytes_as_the_backend_in_use(drawn):
         assert reference.encode(reference.decode(payload)) == payload
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=200)
 @given(models_with_records(most=5), st.integers(1, 4))
 def test_batches_equal_the_records_they_stand_for(drawn, size):

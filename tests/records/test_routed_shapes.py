@@ -119,6 +119,7 @@ def spoil(data, record):
         holder[key] = data.draw(st.sampled_from(JUNK))
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=100)
 @given(classes(3, "Record", ("model", "open model")).filter(is_storable), st.data())
 def test_generated_shapes_go_both_ways_alike_and_sound_ones_never_the_careful_way(model, data):
@@ -298,6 +299,7 @@ def test_large_values_lie_where_protobuf_puts_them(sizes):
     assert (again["parts"], again["row"].tolist()) == (record.parts, record.row.tolist())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("model", MAKERS)
 def test_routes_keep_no_references(model):
     codec, record, spoilt = model_codec(model), MAKERS[model](), MAKERS[model]()

@@ -139,6 +139,7 @@ def test_any_other_short_or_partial_field_is_refused(features, field):
     assert error.field == field
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(100))
 def test_every_way_agrees_on_generated_models(seed):
     model, records = sparse_records(seed)
@@ -189,6 +190,7 @@ def with_fewer_fields(node, chance):
     return node
 
 
+@pytest.mark.exhaustive
 def test_a_model_that_drops_fields_reads_the_others_right_or_is_reported():
     verdicts = []
     for seed in range(100):

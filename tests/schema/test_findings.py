@@ -53,6 +53,8 @@ ANOTHER_MEANING = [
     (str, tr.Float64),
     (int, timedelta),
     (int, tr.UInt64),
+    (tr.UInt64, int),
+    (inner(a=(array(np.int8, "h", "w"), ...), h=INT, w=INT), inner(a=(array(np.int8, 2, 3), ...))),
     (tr.Float64, str),
     (union(a={"n": (date, ...)}, b={}), union(a={"n": (datetime, ...)}, b={})),
 ]
@@ -80,7 +82,8 @@ NONE_REPLACED = [
 ]
 LEFT_TO_THE_RECORDS = [
     *((bytes, image("png")), (bytes, tr.Float64), (int | None, int), (int, int | None)),
-    *((date, int), (tr.Float64, bytes), (image("png"), bytes), (UUID, str), (tr.UInt64, int)),
+    *((date, int), (tr.Float64, bytes), (image("png"), bytes), (UUID, str)),
+    *((limited(tr.UInt64, le=9), int), (array(np.int8, None, 3), array(np.int8, 2, 3))),
     *((array(np.int8, 2, 3), array(np.int8, None)), (array(np.int8, 2, 3), list[int])),
     *((raw(np.int8, 2, 3), raw(np.int8, None)), (array(np.int8, 2, 3), array(np.int32, None, 3))),
     *((array(np.int8, 2, 3, 1), array(np.int8, 2, 3)), (image("png"), image("jpeg"))),

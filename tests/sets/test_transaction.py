@@ -100,6 +100,7 @@ def test_a_first_set_that_was_stopped_is_whole_absent_or_at_fault(tmp_path, stop
     assert counts - {0} == ({3} if pattern == "t" else {1, 2, 3})
 
 
+@pytest.mark.exhaustive
 @each_way
 @each_pattern
 def test_a_recovery_that_is_stopped_too_loses_nothing(tmp_path, stop, pattern):
@@ -117,6 +118,7 @@ def test_a_recovery_that_is_stopped_too_loses_nothing(tmp_path, stop, pattern):
     assert outcomes[news:] == [NEXT] * (len(outcomes) - news)
 
 
+@pytest.mark.exhaustive
 @each_way
 @pytest.mark.parametrize(("before", "after"), [("t", "t"), ("t-{}", "t-{}"), ("t", "t.gz")])
 def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, before, after):
@@ -131,6 +133,7 @@ def test_resharding_in_place_keeps_every_record_at_every_step(tmp_path, stop, be
         assert (read(folder), len(names_in(folder))) == (OLD, 3)
 
 
+@pytest.mark.exhaustive
 @each_pattern
 def test_ctrl_c_between_any_two_lines_of_publishing_loses_nothing(tmp_path, pattern):
     traced = {module.__file__ for module in (publishing, staging, journals, sharded_writer)}
@@ -442,6 +445,7 @@ def test_side_files_are_published_with_their_set_and_shared_between_sets(tmp_pat
         assert_lists_every_shard(folder)
 
 
+@pytest.mark.exhaustive
 @each_way
 @pytest.mark.parametrize(("pattern", "count"), [("t", 2), ("t", 3), ("t-{}.tfrecord", 2)])
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -206,6 +206,7 @@ def assert_shows(caught, pattern):
     assert re.search(f"x={pattern}[,)]", shown(caught)), shown(caught)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BUGS)
 def test_a_bug_in_a_conversion_is_found_and_shrunk(name):
     annotation, smallest = BUGS[name]

@@ -397,3 +397,15 @@ def test_an_extra_field_is_not_lost_behind_a_field_of_its_name():
     with pytest.raises(tr.DecodeError, match="extra field 'name' would be lost") as caught:
         tr.codec_for(tr.schema_of(Person)).unpack(payload)
     assert caught.value.errors()
+
+
+@pytest.mark.parametrize(("tags", "reads"), [(None, True), ("nightly", False)])
+def test_a_none_that_was_left_out_is_read_only_while_the_factory_gives_none(
+    tags, reads, monkeypatch
+):
+    if tags:
+        monkeypatch.setenv("JOB_TAGS", tags)
+    factory = Job.model_fields["owners"].default_factory
+    now = create_model("Job", owners=(list[str] | None, Field(default_factory=factory)))
+    as_release_2_saved_it = create_model("Job", owners=(list[str] | None, None))
+    assert reads != bool(tr.schema_of(now).problems_reading(tr.schema_of(as_release_2_saved_it)))

@@ -116,6 +116,7 @@ def test_a_compressed_file_cut_anywhere_gives_its_good_records_and_then_an_error
         assert type(error) is TruncatedFileError
 
 
+@pytest.mark.exhaustive
 def test_every_flipped_bit_is_detected_and_costs_one_record(drive):
     for position in range(len(PLAIN)):
         hit = sum(boundary <= position for boundary in BOUNDARIES) - 1

@@ -485,9 +485,12 @@ def _node_of(
         else:
             serializers = site.walk.serializers_of(declared)
             computed = field.hiding == "maskable" and serializers.masks_default(field.attribute)
+        # A writer leaves these defaults out, so a reader's factory must be sure to give them too.
+        if text in ("null", "[]") and info.default_factory and _reads_state(info.default_factory):
+            computed = True
     aliases = dict.fromkeys(alias for alias in key.aliases or () if alias not in (key.name, ""))
     node = nodes.Field(field.name, key.name, binding.node, None if computed else text, computed)
-    node = replace(node, excluded=excluded, join=key.join)
+    node = replace(node, excluded=excluded, join=key.join, gives_none=computed and text == "null")
     return replace(node, row_lengths=tuple(key.row_lengths), aliases=tuple(aliases))
 
 
@@ -510,9 +513,6 @@ def _constant_default(info: FieldInfo, binding: b.Binding, config: Mapping[str, 
         cause = "pydantic leaves its default unvalidated, and so not rounded to float32"
         raise Unstorable(cause, "write Field(default, validate_default=True)") from None
     except Exception:  # The user's code; and pydantic lets a default be of any type at all.
-        return None
-    # A writer leaves these defaults out, so a reader's factory must be sure to give them too.
-    if found <= {nodes.freeze(None), nodes.freeze([])} and factory and _reads_state(factory):
         return None
     return found.pop() if len(found) == 1 else None
 

@@ -367,6 +367,8 @@ class _Comparison:
             elif is_marked and before.path == ready[0].path:
                 continue
             elif ready[0].marks_none and not written_down:
+                if _field_at(column, ready[0]).field.gives_none:
+                    continue
                 cause = "None was stored as no key, which would now take the new default"
                 yield Effect.DEFAULT, cause
 
@@ -420,7 +422,10 @@ def _changes_meaning(column: Column, source: Column) -> bool:
     now, was = _meaning(column), _meaning(source)
     if column.kind != source.kind or was == "bytes":  # Bytes mean nothing until they are decoded.
         return False
-    if now in (was, "bytes") or (now == "number" and column.tensor_dtype in ("int64", "float32")):
+    if now == "number" and was == "unsigned":  # The upper half would be read as negative.
+        highest = source.constraints.le if source.constraints.lt is None else source.constraints.lt
+        is_kept = isinstance(highest, int) and highest < 2**63
+    elif now in (was, "bytes") or (now == "number" and column.tensor_dtype in ("int64", "float32")):
         is_kept = True
     elif now == "unsigned" and was == "number":
         lowest = source.constraints.ge if source.constraints.gt is None else source.constraints.gt
@@ -468,7 +473,12 @@ def _keeps_rows(column: Column, source: Column) -> bool:
         if len(a) == len(b):
             # Unless the shape is stored, Shape(2, None) and Shape(None, 2) cut rows differently.
             wider, narrower = [*map(_covers, a, b)], [*map(_covers, b, a)]
-            if all(wider) or all(narrower) or (same_shapes and all(map(max, wider, narrower))):
+            # The count of values vouches for one size that the reader does not look up, not two.
+            unread = sum(
+                y is None or (isinstance(y, str) and x != y) for x, y in zip(a, b, strict=True)
+            )
+            is_vouched = all(narrower) and unread < 2
+            if all(wider) or is_vouched or (same_shapes and all(map(max, wider, narrower))):
                 return True
     return False
 

@@ -170,7 +170,8 @@ class Field:
     `computed` marks a default that only the user's code can give, such as `uuid4`.
 
     An `excluded` field is never written, and is read where an earlier release stored it. Its
-    default may be a secret, so only the class knows it. The last three are its `Key`'s.
+    default may be a secret, so only the class knows it. `join`, `row_lengths` and `aliases`
+    are its `Key`'s.
     """
 
     name: str
@@ -182,6 +183,8 @@ class Field:
     join: str | None = None
     row_lengths: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    # A computed default that is None at present. It is not saved.
+    gives_none: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def marker(self) -> Key:
