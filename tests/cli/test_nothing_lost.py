@@ -146,3 +146,10 @@ def test_a_model_does_not_drop_the_column_of_several_folders_unasked():
     run(f"convert tables/day=mon/t.csv two {model}")
     run(f"convert 'tables/*/*' kept {option_for(Visit)}")
     assert [visit.day for visit in tr.Reader("kept", Visit)] == ["mon", "tue"]
+
+
+def test_an_ignored_column_is_not_stored_from_inside_an_object():
+    save("t.jsonl", '{"id": 1, "a.b": "secret"}\n{"id": 2, "a": {"b": "secret"}}\n')
+    assert "also inside 'a'" in run("convert t.jsonl out --ignore-column a.b", status=1).err
+    run("convert t.jsonl out --ignore-column a.b --ignore-column a")
+    assert list(tr.Reader("out", dict)) == [{"id": [1]}, {"id": [2]}]

@@ -76,6 +76,14 @@ def guess_schema(tables: Sequence[TableFile], max_rows: int | None) -> tuple[Sch
     reading.left_out.update(whole.members)
     reading.check_ignored()
     columns = {name: one for name, one in whole.members.items() if name not in reading.ignored}
+    for name in reading.ignored:
+        outer, *inner = name.split(".")
+        nested = columns.get(outer)
+        for key in inner:
+            nested = nested and nested.members.get(key)
+        if nested:
+            remedy = f"ignore {outer!r} too, or give a --model"
+            raise SchemaError(f"the ignored {name!r} is also inside {outer!r}: {remedy}", path=path)
     # Only where some number has trailing zeros, and another has fewer decimals than it.
     suspects = [name for name, one in columns.items() if one.padded_decimals > one.fewest_decimals]
     for name in _with_two_spellings(suspects, rows()) if suspects else ():
