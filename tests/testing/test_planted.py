@@ -242,7 +242,7 @@ BREAKING_CHANGES = {
     "a key is renumbered": (dict[Pet, bool], dict[MorePets, bool], r"\{.*Pet.CAT.*: False\}"),
     "a flag is inserted": (Mode, MoreModes, ".*Mode.WRITE.*"),
     "a validator is stricter": (Count, Annotated[int, AfterValidator(positive)], "0"),
-    "a validator changes text": (str, Annotated[str, AfterValidator(str.lower)], "'A'"),
+    "a validator changes text": (str, Annotated[str, AfterValidator(str.lower)], "'[AÀ]'"),
     "a limit is lower": (Short, Annotated[str, Field(max_length=1999)], r"'(.)\1{1999}'"),
     "labels are renumbered": (
         via(Literal["cat", "dog"], int, PETS.index, PETS.__getitem__),

@@ -58,8 +58,11 @@ def lists(rows: Any, items: pa.Array, nulls: Any, container: str = "list") -> pa
     if isinstance(rows, np.ndarray):
         return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=mask(nulls))
     offsets = _narrowed(rows.offsets)
-    if container == "dict":
-        return pa.MapArray.from_arrays(offsets, items.field(0), items.field(1), mask=mask(nulls))
+    if container == "dict":  # In pyarrow 16, only its offset can say that a map is null.
+        offsets = pa.array(
+            offsets.to_numpy(), mask=None if nulls is None else np.append(nulls, False)
+        )
+        return pa.MapArray.from_arrays(offsets, items.field(0), items.field(1))
     return pa.ListArray.from_arrays(offsets, items, mask=mask(nulls))
 
 

@@ -284,7 +284,7 @@ def _checks_of(column: Column, form: StoredForm | None, is_copy: bool) -> Iterat
         yield partial(_other_length, form.length, width or 1)
 
 
-def _out_of_range(limits: np.iinfo[Any], values: Sequence[int]) -> str | None:
+def _out_of_range(limits: "np.iinfo[Any]", values: Sequence[int]) -> str | None:
     fits = not values or limits.min <= min(values) <= max(values) <= limits.max
     return None if fits else f"the folder declares {limits.dtype}, so TFDS would read another value"
 
