@@ -18,11 +18,13 @@ PATIENCE_SECONDS = 0.5
 
 
 def new_bar(unit: str, total: int | None, **options: Any) -> Any:
-    from tqdm import tqdm  # Here, since it is slow to import.
+    from tqdm.std import TqdmDefaultWriteLock, tqdm  # Here, since it is slow to import.
 
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # Its thread would outlive the pass, and make a later fork unsafe.
 
+    # Its usual lock, between processes, starts a process wherever Python does not fork by default.
+    Bar.set_lock(TqdmDefaultWriteLock.th_lock)
     # Left to find the size itself, it draws nothing on a terminal that reports none.
     options |= {"ncols": shutil.get_terminal_size().columns - 1, "nrows": 20}
     return Bar(total=total, unit=unit, unit_scale=True, miniters=1, file=sys.stderr, **options)
