@@ -57,13 +57,10 @@ def lists(rows: Any, items: pa.Array, nulls: Any, container: str = "list") -> pa
     """Items are always declared nullable, as those of `pa.list_` and of other libraries are."""
     if isinstance(rows, np.ndarray):
         return pa.FixedSizeListArray.from_arrays(items, rows.shape[1], mask=mask(nulls))
-    offsets = _narrowed(rows.offsets)
     if container == "dict":  # In pyarrow 16, only its offset can say that a map is null.
-        offsets = pa.array(
-            offsets.to_numpy(), mask=None if nulls is None else np.append(nulls, False)
-        )
+        offsets = _narrowed(rows.offsets, None if nulls is None else np.append(nulls, False))
         return pa.MapArray.from_arrays(offsets, items.field(0), items.field(1))
-    return pa.ListArray.from_arrays(offsets, items, mask=mask(nulls))
+    return pa.ListArray.from_arrays(_narrowed(rows.offsets), items, mask=mask(nulls))
 
 
 def relisted(array: pa.Array, items: pa.Array) -> pa.ListArray:
@@ -72,10 +69,10 @@ def relisted(array: pa.Array, items: pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(_narrowed(np.append(0, ends)), items, mask=array.is_null())
 
 
-def _narrowed(offsets: Any) -> pa.Array:
+def _narrowed(offsets: Any, nulls: Any = None) -> pa.Array:
     if offsets[-1] > _MAX_OFFSET:
         raise OverflowError("one field has more items than an Arrow list holds")
-    return pa.array(offsets, pa.int32())
+    return pa.array(offsets, pa.int32(), mask=nulls)
 
 
 def unfixed(array: pa.Array) -> pa.Array:
